@@ -1,0 +1,140 @@
+"""Programs in protobuf: `__model__` from Paddle 1, and `.pdmodel` from Paddle 2."""
+
+from collections.abc import Callable
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from lite_core import ModelError
+from lite_paddle.formats.program import MAX_NESTING, Block, Computed, Operator, Program, Slots, Variable
+from lite_paddle.formats.schema import ProgramMessage
+
+_TENSOR, _TENSOR_ARRAY = 7, 13
+_BLOCK_ATTRIBUTE = 8
+
+# Tracebacks alone can be nine tenths of a file, so these are never decoded.
+_BOOKKEEPING = {b"op_callstack", b"op_role", b"op_role_var", b"op_namescope", b"op_device", b"with_quant_attr"}
+
+
+def _text(data: bytes) -> str:
+    return data.decode(errors="backslashreplace")
+
+
+def _scalar(scalar: Any) -> bool | int | float:
+    if scalar.kind not in (1, 2, 3):
+        raise ModelError("complex attributes are not supported")
+    return (scalar.bool, scalar.long, scalar.double)[scalar.kind - 1]
+
+
+_ATTRIBUTE_READERS: dict[int, Callable[[Any], Any]] = {
+    0: lambda a: a.int,
+    1: lambda a: a.float,
+    2: lambda a: _text(a.string),
+    3: lambda a: a.ints[:],
+    4: lambda a: a.floats[:],
+    5: lambda a: [_text(string) for string in a.strings],
+    6: lambda a: a.bool,
+    7: lambda a: a.bools[:],
+    9: lambda a: a.long,
+    10: lambda a: a.blocks[:],
+    11: lambda a: a.longs[:],
+    12: lambda a: a.doubles[:],
+    13: lambda a: Computed((_text(a.variable),)),
+    14: lambda a: Computed(tuple(map(_text, a.variables))),
+    15: lambda a: a.double,
+    16: lambda a: _scalar(a.scalar),
+    17: lambda a: [_scalar(scalar) for scalar in a.scalars],
+}
+
+
+def parse_protobuf(data: bytes) -> Program:
+    """Parse a serialised ProgramDesc."""
+    try:
+        message = ProgramMessage.FromString(data)
+    except DecodeError:
+        raise ModelError("the program is truncated or damaged: it does not parse as protobuf") from None
+    if not message.blocks:
+        raise ModelError("the program is empty")
+    parser = _Parser(message.blocks)
+    block = parser.block(0, {}, depth=0)
+    if any(operator.type.endswith("_grad") for operator in block):
+        raise ModelError("this is a training program. Export it for inference, with paddle.jit.save")
+    outputs = _endpoints(block, "fetch")
+    if not outputs:
+        raise ModelError("the program has no outputs: it is truncated, or was not exported for inference")
+    number = message.version.number
+    return Program(
+        block=tuple(operator for operator in block if operator.type not in ("feed", "fetch")),
+        variables=parser.variables,
+        inputs=_endpoints(block, "feed"),
+        outputs=outputs,
+        parameters=tuple(sorted(parser.parameters)),
+        version=(number // 1_000_000, number // 1_000 % 1_000) if number >= 1_000_000 else (),
+    )
+
+
+def _endpoints(block: Block, kind: str) -> tuple[tuple[str, str], ...]:
+    """The feeds or the fetches, ordered by column."""
+    columns = []
+    for operator in block:
+        if operator.type == kind:
+            column, names = operator.attributes.get("col"), operator.written if kind == "feed" else operator.read
+            if not isinstance(column, int) or len(names) != 1:
+                raise ModelError(f"the program is damaged: a {kind} operator lacks its column or its variable")
+            columns.append((column, names[0]))
+    return tuple((name, name) for _, name in sorted(columns))
+
+
+class _Parser:
+    """Turns the flat list of blocks into a tree, and gives each variable a name that is unique in the program."""
+
+    def __init__(self, blocks: Any) -> None:
+        self.blocks = blocks
+        self.variables: dict[str, Variable] = {}
+        self.parameters: set[str] = set()
+        self.visited: set[int] = set()
+
+    def block(self, index: int, outer: dict[bytes, str], depth: int) -> Block:
+        if not 0 <= index < len(self.blocks) or index in self.visited:
+            raise ModelError(f"the program is damaged: block {index} is missing or is used twice")
+        if depth > MAX_NESTING:
+            raise ModelError(f"the program nests blocks more than {MAX_NESTING} deep")
+        self.visited.add(index)
+        scope = dict(outer)
+        for variable in self.blocks[index].variables:
+            scope[variable.name] = self._declare(variable, index)
+        return tuple(self._operator(operator, scope, depth) for operator in self.blocks[index].operators)
+
+    def _declare(self, variable: Any, block_index: int) -> str:
+        name, kind = _text(variable.name), variable.type.kind
+        if variable.persistable and kind == _TENSOR:
+            self.parameters.add(name)
+        elif block_index and name in self.variables:
+            name = f"{name} (block {block_index})"
+        if kind in (_TENSOR, _TENSOR_ARRAY):
+            described = variable.type.tensor if kind == _TENSOR else variable.type.array
+            tensor = described.tensor
+            self.variables[name] = Variable(
+                name, tensor.element, tuple(tensor.dims[:]), described.lod_level, is_array=kind == _TENSOR_ARRAY
+            )
+        return name
+
+    def _operator(self, operator: Any, scope: dict[bytes, str], depth: int) -> Operator:
+        attributes, blocks = {}, []
+        for attribute in operator.attributes:
+            name = attribute.name
+            if name in _BOOKKEEPING:
+                continue
+            kind = attribute.kind
+            if kind == _BLOCK_ATTRIBUTE:
+                blocks.append(self.block(attribute.block, scope, depth + 1))
+            elif kind in _ATTRIBUTE_READERS:
+                attributes[_text(name)] = _ATTRIBUTE_READERS[kind](attribute)
+            else:
+                raise ModelError(f"attribute {_text(name)!r} of {_text(operator.type)!r} has the unknown kind {kind}")
+        inputs, outputs = _slots(operator.inputs, scope), _slots(operator.outputs, scope)
+        return Operator(_text(operator.type), inputs, outputs, attributes, tuple(blocks))
+
+
+def _slots(slots: Any, scope: dict[bytes, str]) -> Slots:
+    return {_text(slot.name): tuple([scope.get(name) or _text(name) for name in slot.variables[:]]) for slot in slots}

@@ -1,0 +1,86 @@
+"""Weight files: runs of unnamed tensor records, tied to the program only by their order."""
+
+import io
+import math
+import struct
+from collections.abc import Sequence
+from typing import BinaryIO
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from lite_core import ModelError
+from lite_paddle.formats.program import Variable, element_type
+from lite_paddle.formats.schema import TensorMessage
+
+_MAX_LOD_LEVELS = 8
+_MAX_RANK = 32
+_MISMATCH = "the weights belong to another model"
+
+
+def read_weights(file: BinaryIO, variables: Sequence[Variable]) -> dict[str, np.ndarray]:
+    """Read one record for each variable, and check that the file holds exactly those."""
+    records = _Records(file)
+    weights = {}
+    for variable in variables:
+        if not records.left:
+            raise ModelError(
+                f"it holds {len(weights)} of the {len(variables)} tensors that the program needs: "
+                f"it is truncated, or {_MISMATCH}"
+            )
+        weights[variable.name] = records.read(variable)
+    if records.left:
+        raise ModelError(f"{records.left} bytes are left after the program's {len(variables)} tensors: {_MISMATCH}")
+    return weights
+
+
+def _fits(stored: tuple[int, ...], declared: tuple[int, ...]) -> bool:
+    """Paddle's quantisers store scales with other axes of size one than they declare, so those do not count."""
+    return min(declared, default=0) < 0 or [n for n in stored if n != 1] == [n for n in declared if n != 1]
+
+
+class _Records:
+    def __init__(self, file: BinaryIO) -> None:
+        self.file = file
+        self.left = file.seek(0, io.SEEK_END)
+        file.seek(0)
+
+    def read(self, variable: Variable) -> np.ndarray:
+        dtype, shape = self._header(variable.name)
+        is_scratch = dtype == np.uint8 and math.prod(variable.shape) <= 1  # RNN buffers declare no size
+        if not is_scratch and not _fits(shape, variable.shape):
+            raise ModelError(
+                f"{variable.name!r} has shape {list(variable.shape)} in the program and {list(shape)} here: {_MISMATCH}"
+            )
+        self._take(math.prod(shape) * dtype.itemsize, variable.name)
+        # Records are not aligned, so each is read into memory of its own.
+        array = np.empty(shape, dtype)
+        self.file.readinto(array.reshape(-1).view(np.uint8))  # type: ignore[attr-defined]
+        return array.view(np.uint8).astype(bool) if dtype.kind == "b" else array
+
+    def _header(self, name: str) -> tuple[np.dtype, tuple[int, ...]]:
+        damaged = ModelError(f"the record of {name!r} is damaged, or this is not a Paddle weight file")
+        version, lod_levels = struct.unpack("<IQ", self._bytes(12, name))
+        if version or lod_levels > _MAX_LOD_LEVELS:
+            raise damaged
+        for _ in range(lod_levels):
+            self._bytes(int.from_bytes(self._bytes(8, name), "little"), name)
+        version, length = struct.unpack("<II", self._bytes(8, name))
+        try:
+            described = TensorMessage.FromString(self._bytes(length, name))
+        except DecodeError:
+            raise damaged from None
+        shape = tuple(described.dims)
+        too_large = math.prod(size or 1 for size in shape) >= 1 << 56
+        if version or len(shape) > _MAX_RANK or min(shape, default=0) < 0 or too_large:
+            raise damaged
+        return element_type(described.element), shape
+
+    def _take(self, count: int, name: str) -> None:
+        if count > self.left:
+            raise ModelError(f"it is truncated: {name!r} needs {count} more bytes, and {self.left} are left")
+        self.left -= count
+
+    def _bytes(self, count: int, name: str) -> bytes:
+        self._take(count, name)
+        return self.file.read(count)
