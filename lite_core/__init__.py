@@ -1,0 +1,1 @@
+from lite_core.errors import *  # noqa: F403

@@ -1,0 +1,22 @@
+"""The graph of core ops: how readers build it and passes rewrite it."""
+
+from lite_core.graph import lowering
+from lite_core.graph.builder import GraphBuilder
+from lite_core.graph.ir import Graph, Model, Node, Origin, Port, Signature, Value
+from lite_core.graph.rewrite import Rewriter, Rule, prune, rewrite
+
+__all__ = [
+    "Graph",
+    "GraphBuilder",
+    "Model",
+    "Node",
+    "Origin",
+    "Port",
+    "Rewriter",
+    "Rule",
+    "Signature",
+    "Value",
+    "lowering",
+    "prune",
+    "rewrite",
+]

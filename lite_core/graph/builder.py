@@ -1,0 +1,218 @@
+"""The vocabulary in which readers and passes write graphs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from lite_core import ops
+from lite_core.errors import ModelError, ShapeError
+from lite_core.graph.control import ControlBuilder
+from lite_core.graph.ir import Model, Port, Signature, Value
+from lite_core.ops import resolve_axis
+from lite_core.sizes import Dim, Size, ceil_div, less, maximum, minimum, select
+from lite_core.types import TensorType, as_dims
+
+Operand = Value | Size | float | np.ndarray
+"""Anything but a `Value` takes the element type of the operand beside it."""
+
+_FAR = 2**31 - 1  # exporters write this, or more, for "to the end"
+
+
+class GraphBuilder(ControlBuilder):
+    """Each method adds the ops that it needs, and none where the result is its argument."""
+
+    def model(
+        self, inputs: Sequence[Port], outputs: Sequence[Port], metadata: Mapping[str, str] | None = None
+    ) -> Model:
+        """Finish the graph. `inputs` must cover every value that `input` made."""
+        for port in (*inputs, *outputs):
+            if not isinstance(port.value.type, TensorType):
+                raise ModelError(f'"{port.name}" is a tensor array; a model\'s inputs and outputs must be tensors')
+        if len({port.name for port in inputs}) != len(inputs):
+            raise ModelError(f"two inputs share a name: {[port.name for port in inputs]}")
+        self.graph.inputs = [value for port in inputs for value in (port.value, *port.lod)]
+        self.set_outputs([value for port in outputs for value in (port.value, *port.lod)])
+        return Model(self.graph, tuple(map(_signature, inputs)), tuple(map(_signature, outputs)), dict(metadata or {}))
+
+    def operand(self, value: Operand, dtype: Any) -> Value:
+        if isinstance(value, Size):
+            return self.cast(self.sizes([value], shape=()), dtype)
+        return value if isinstance(value, Value) else self.constant(value, dtype)
+
+    def unary(self, op: str, x: Value) -> Value:
+        return self.apply(ops.UnaryParam(op=op), x)
+
+    def binary(self, op: str, x: Operand, y: Operand) -> Value:
+        return self.apply(ops.ElementwiseParam(op=op), *self._pair(x, y))
+
+    def add(self, x: Operand, y: Operand) -> Value:
+        return self.binary("elementwise_add", x, y)
+
+    def sub(self, x: Operand, y: Operand) -> Value:
+        return self.binary("elementwise_sub", x, y)
+
+    def mul(self, x: Operand, y: Operand) -> Value:
+        return self.binary("elementwise_mul", x, y)
+
+    def div(self, x: Operand, y: Operand) -> Value:
+        return self.binary("elementwise_div", x, y)
+
+    def where(self, condition: Value, x: Operand, y: Operand) -> Value:
+        return self.apply(ops.WhereParam(), condition, *self._pair(x, y))
+
+    def clip(self, x: Value, low: Operand | None, high: Operand | None) -> Value:
+        bounds: list[Any] = [b.scalar if isinstance(b, Value) and b.scalar is not None else b for b in (low, high)]
+        if x.dtype.kind == "f" and all(isinstance(bound, int | float | None) for bound in bounds):
+            return self.apply(ops.ClipParam(*(d if b is None else b for b, d in zip(bounds, (-np.inf, np.inf)))), x)
+        for op, bound in zip(("elementwise_max", "elementwise_min"), bounds):
+            x = x if bound is None else self.binary(op, x, bound)
+        return x
+
+    def cast(self, x: Value, dtype: Any) -> Value:
+        return x if x.dtype == dtype else self.apply(ops.CastParam(dtype), x)
+
+    def reduce(self, kind: str, x: Value, axes: Iterable[int], *, keep_dims: bool = False) -> Value:
+        """`kind` is sum, mean, max, min or prod."""
+        axes = sorted({resolve_axis(axis, x.rank) for axis in axes})
+        return self.apply(ops.ReduceParam(axes, keep_dims, op=f"reduce_{kind}"), x) if axes else x
+
+    def matmul(self, x: Value, y: Value, *, transpose_x: bool = False, transpose_y: bool = False) -> Value:
+        """As `numpy.matmul`, vectors included."""
+        if y.rank == 1:
+            return self.squeeze(self.matmul(x, self.unsqueeze(y, [1]), transpose_x=transpose_x), [-1])
+        if x.rank == 1:
+            return self.squeeze(self.matmul(self.unsqueeze(x, [0]), y, transpose_y=transpose_y), [-2])
+        return self.apply(ops.MatmulParam(transpose_x, transpose_y), x, y)
+
+    def linear(self, x: Value, weight: Value) -> Value:
+        """x[..., k] @ weight[k, n], as the op that backends pack for where the weight is constant."""
+        is_packable = weight.is_constant and weight.rank == 2 and weight.dtype.kind == "f"
+        return self.apply(ops.FcParam(), x, weight) if is_packable else self.matmul(x, weight)
+
+    def reshape(self, x: Value, shape: Iterable[Dim]) -> Value:
+        """One size may be a literal -1, for what is left."""
+        sizes = list(as_dims(shape))
+        if -1 in sizes:
+            others = math.prod(size for size in sizes if size != -1)
+            if sizes.count(-1) > 1 or others == 0:
+                raise ShapeError(f"cannot reshape {list(x.shape)} to {sizes}")
+            sizes[sizes.index(-1)] = x.type.size // others
+        return x if tuple(sizes) == x.shape else self.apply(ops.ReshapeParam(sizes), x)
+
+    def unsqueeze(self, x: Value, axes: Iterable[int]) -> Value:
+        """`axes` are positions in the result."""
+        axes = list(axes)
+        shape = list(x.shape)
+        for axis in sorted(resolve_axis(axis, x.rank + len(axes)) for axis in axes):
+            shape.insert(axis, 1)
+        return self.reshape(x, shape)
+
+    def squeeze(self, x: Value, axes: Iterable[int]) -> Value:
+        dropped = {resolve_axis(axis, x.rank) for axis in axes}
+        return self.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
+
+    def transpose(self, x: Value, perm: Iterable[int]) -> Value:
+        perm = [resolve_axis(axis, x.rank) for axis in perm]
+        return x if perm == list(range(x.rank)) else self.apply(ops.TransposeParam(perm), x)
+
+    def expand(self, x: Value, shape: Iterable[Dim]) -> Value:
+        shape = as_dims(shape)
+        return x if shape == x.shape else self.apply(ops.ExpandParam(shape), x)
+
+    def full(self, shape: Iterable[Dim], value: Operand, dtype: Any) -> Value:
+        return self.expand(self.reshape(self.cast(self.operand(value, dtype), dtype), ()), shape)
+
+    def tile(self, x: Value, repeats: Sequence[Dim]) -> Value:
+        if len(repeats) != x.rank:
+            raise ShapeError(f"repeats {list(repeats)} do not fit shape {list(x.shape)}")
+        for axis, count in enumerate(repeats):
+            if count != 1:
+                outer, size, inner = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+                copies = self.expand(self.unsqueeze(x, [axis]), (*outer, count, size, *inner))
+                x = self.reshape(copies, (*outer, count * size, *inner))
+        return x
+
+    def concat(self, parts: Sequence[Value], axis: int) -> Value:
+        if not parts:
+            raise ShapeError("there is nothing to join")
+        return parts[0] if len(parts) == 1 else self.apply(ops.ConcatParam(resolve_axis(axis, parts[0].rank)), *parts)
+
+    def stack(self, parts: Sequence[Value], axis: int) -> Value:
+        return self.concat([self.unsqueeze(part, [axis]) for part in parts], axis)
+
+    def narrow(self, x: Value, axis: int, start: Dim, count: Dim, step: Dim = 1) -> Value:
+        """Exactly `count` positions of an axis, which must exist."""
+        axis = resolve_axis(axis, x.rank)
+        if (start, count, step) == (0, x.shape[axis], 1):
+            return x
+        starts: list[Dim] = [0] * x.rank
+        steps: list[Dim] = [1] * x.rank
+        shape = list(x.shape)
+        starts[axis], steps[axis], shape[axis] = start, step, count
+        return self.apply(ops.SliceParam(starts, steps, shape), x)
+
+    def slice(self, x: Value, axis: int, start: Dim | None, stop: Dim | None, step: Dim = 1) -> Value:
+        """As Python's `start:stop:step` on one axis."""
+        size = x.shape[resolve_axis(axis, x.rank)]
+        self.require(less(step, 0) + less(0, step), "a slice's step cannot be zero")
+        backwards = less(step, 0)
+        first, last = -backwards, size - backwards
+
+        def clamped(bound: Dim | None, missing: Dim) -> Dim:
+            if bound is None:
+                return missing
+            if isinstance(bound, int) and abs(bound) >= _FAR:
+                return last if bound > 0 else first
+            return select(less(bound, 0), maximum(bound + size, first), minimum(bound, last))
+
+        start, stop = clamped(start, select(backwards, last, first)), clamped(stop, select(backwards, first, last))
+        count = maximum(select(backwards, ceil_div(start - stop, -step), ceil_div(stop - start, step)), 0)
+        return self.narrow(x, axis, start, count, step)
+
+    def split(self, x: Value, axis: int, counts: Sequence[Dim]) -> list[Value]:
+        size = x.shape[resolve_axis(axis, x.rank)]
+        self.require(1 - less(sum(counts), size), "parts of {} do not cover an axis of {}", tuple(counts), size)
+        return [self.narrow(x, axis, sum(counts[:i]), count) for i, count in enumerate(counts)]
+
+    def gather(self, x: Value, index: Value, axis: int = 0, *, wraps: bool = True) -> Value:
+        return self.apply(ops.GatherParam(resolve_axis(axis, x.rank), wraps), x, index)
+
+    def arange(self, count: Dim) -> Value:
+        return self.apply(ops.RangeParam(count))
+
+    def pad(
+        self, x: Value, before: Sequence[Dim], after: Sequence[Dim], mode: str = "constant", value: Any = 0
+    ) -> Value:
+        """`mode` is constant, edge, reflect or wrap, as in NumPy."""
+        if not len(before) == len(after) == x.rank:
+            raise ShapeError(f"padding {list(before)} and {list(after)} does not fit shape {list(x.shape)}")
+        padded = [axis for axis in range(x.rank) if (before[axis], after[axis]) != (0, 0)]
+        if mode == "constant":
+            return self.apply(ops.PadParam(before, after, value), x) if padded else x
+        for axis in padded:
+            size = x.shape[axis]
+            index = self.sub(self.arange(before[axis] + size + after[axis]), before[axis])
+            if mode == "edge":
+                index = self.clip(index, 0, size - 1)
+            elif mode == "wrap":
+                index = self.binary("elementwise_mod", index, size)
+            elif mode == "reflect":
+                within_period = self.binary("elementwise_mod", index, maximum(2 * size - 2, 1))
+                index = self.sub(size - 1, self.unary("abs", self.sub(within_period, size - 1)))
+            else:
+                raise ShapeError(f"{mode!r} is not a way to pad")
+            x = self.gather(x, index, axis)
+        return x
+
+    def _pair(self, x: Operand, y: Operand) -> tuple[Value, Value]:
+        dtype = next(operand.dtype for operand in (x, y) if isinstance(operand, Value))
+        return self.operand(x, dtype), self.operand(y, dtype)
+
+
+def _signature(port: Port) -> Signature:
+    shape = tuple(s if isinstance(s, int) else s.name if s.kind == "symbol" else "?" for s in port.value.shape)
+    return Signature(port.name, port.value.dtype, shape, len(port.lod))

@@ -1,0 +1,200 @@
+"""Values, nodes and graphs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import attrs
+import numpy as np
+
+from lite_core.ops import Param, SizesParam
+from lite_core.sizes import Dim, Size
+from lite_core.sizes.checks import Check
+from lite_core.sizes.evaluate import sizes_in, symbols_of
+
+if TYPE_CHECKING:
+    from lite_core.backend import Kernel
+
+
+@attrs.frozen
+class Origin:
+    """An operator in the model's own words."""
+
+    op: str
+    name: str = ""
+
+    def __str__(self) -> str:
+        return f'{self.op} "{self.name}"' if self.name else self.op
+
+
+class Value:
+    """One result of a node, an input of a graph, or a constant."""
+
+    __slots__ = ("constant", "graph", "producer", "type", "users")
+
+    def __init__(self, type: Any, graph: Graph | None, producer: Node | None = None, constant: Any = None) -> None:
+        self.type = type  # a TensorType, or an ArrayType
+        self.graph = graph  # None for a constant, which every graph may use
+        self.producer = producer
+        self.constant = constant
+        self.users: list[Node] = []  # once per use; not kept for constants
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.type.dtype
+
+    @property
+    def shape(self) -> tuple[Dim, ...]:
+        return self.type.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.type.shape)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.constant is not None
+
+    @property
+    def scalar(self) -> Any:
+        """The value of a constant with one element, else None."""
+        return self.constant.item() if self.constant is not None and self.constant.size == 1 else None
+
+    @property
+    def sizes(self) -> np.ndarray | None:
+        """The elements as an object array of sizes, where they are known without running anything."""
+        if self.constant is not None:
+            is_small = self.dtype.kind in "biu" and self.constant.size <= 1024
+            return self.constant.astype(np.int64).astype(object) if is_small else None
+        if self.producer is not None and isinstance(param := self.producer.param, SizesParam):
+            return np.array(param.values, object).reshape(param.shape)
+        return None
+
+    def __repr__(self) -> str:
+        return f"{'constant ' * self.is_constant}{self.type}"
+
+
+class Node:
+    """One application of an op."""
+
+    __slots__ = ("claimed", "defines", "inputs", "kernel", "origins", "outputs", "param", "target")
+
+    def __init__(self, param: Any, inputs: Sequence[Value], origins: tuple[Origin, ...] = ()) -> None:
+        self.param = param
+        self.inputs = list(inputs)
+        self.outputs: tuple[Value, ...] = ()
+        self.origins = origins
+        """The model's operators that this node stands for. Fusion joins them."""
+        self.defines: tuple[Size, ...] = ()
+        """Sizes that are known once this node has run."""
+        self.target: str | None = None
+        self.kernel: type[Kernel] | None = None
+        self.claimed = False
+        """True once a kernel from outside the target's own plugin has it: passes then leave it alone."""
+        for value in self.inputs:
+            if value.constant is None:
+                value.users.append(self)
+
+    @property
+    def op(self) -> str:
+        return self.param.op
+
+    @property
+    def output(self) -> Value:
+        return self.outputs[0]
+
+    @property
+    def label(self) -> str:
+        """For messages: the model's own name for the node."""
+        return str(self.origins[0]) if self.origins else self.op
+
+    def symbols(self) -> set[Size]:
+        """The open sizes that the node depends on or defines."""
+        found = symbols_of(sizes_in((self.param, *(value.type for value in (*self.inputs, *self.outputs)))))
+        for body in self.bodies:
+            found |= body.free_symbols()
+        return found
+
+    @property
+    def bodies(self) -> tuple[Graph, ...]:
+        return getattr(self.param, "bodies", ())
+
+    def __repr__(self) -> str:
+        return f"{self.op}({', '.join(map(repr, self.inputs))}) -> {', '.join(map(repr, self.outputs))}"
+
+
+@attrs.frozen
+class _ResultParam(Param):
+    ops = ("result",)
+
+
+class Graph:
+    """Nodes in an order in which they can run."""
+
+    def __init__(self) -> None:
+        self.inputs: list[Value] = []
+        self.nodes: list[Node] = []
+        self.result = Node(_ResultParam(), ())
+        """Stands for the caller as a user of the outputs."""
+        self.defines: set[Size] = set()
+        """Sizes that are read from the shapes of the inputs."""
+        self.checks: dict[Size, tuple[Check, str]] = {}
+        """What must hold of the open sizes, and who demands it. Kept here so that no rewrite can lose it."""
+
+    @property
+    def outputs(self) -> list[Value]:
+        return self.result.inputs
+
+    def own_symbols(self) -> set[Size]:
+        return self.defines.union(*(node.defines for node in self.nodes))
+
+    def free_symbols(self) -> set[Size]:
+        """Sizes that must come from an enclosing graph."""
+        used = symbols_of(sizes_in(tuple((check.condition, check.values) for check, _ in self.checks.values())))
+        return used.union(*(node.symbols() for node in (*self.nodes, self.result))) - self.own_symbols()
+
+    def walk(self) -> Iterator[Graph]:
+        """This graph and those nested in it."""
+        yield self
+        for node in self.nodes:
+            for body in node.bodies:
+                yield from body.walk()
+
+    def __str__(self) -> str:
+        names = {value: f"%{i}" for i, value in enumerate([*self.inputs, *(v for n in self.nodes for v in n.outputs)])}
+
+        def listed(values: Sequence[Value], typed: bool = False) -> str:
+            return ", ".join(f"{names[v]}: {v}" if typed else names.get(v, repr(v)) for v in values)
+
+        lines = [f"  {listed(node.outputs, True)} = {node.op}({listed(node.inputs)})" for node in self.nodes]
+        return "\n".join([f"graph({listed(self.inputs, True)})", *lines, f"  return {listed(self.outputs)}"])
+
+
+@attrs.frozen(eq=False)
+class Port:
+    """An input or output of a model. `lod` holds one int64 offsets value per level, outermost first."""
+
+    name: str
+    value: Value
+    lod: tuple[Value, ...] = attrs.field(default=(), converter=tuple)
+
+
+@attrs.frozen
+class Signature:
+    """What a caller sees of a model's input or output. An open axis is a string."""
+
+    name: str
+    dtype: np.dtype
+    shape: tuple[int | str, ...]
+    lod_level: int = 0
+
+
+@attrs.frozen(eq=False)
+class Model:
+    """What a reader gives. The graph's inputs and outputs are those of the ports, each followed by its LoD."""
+
+    graph: Graph
+    inputs: tuple[Signature, ...]
+    outputs: tuple[Signature, ...]
+    metadata: dict[str, str] = attrs.Factory(dict)

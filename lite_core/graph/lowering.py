@@ -1,0 +1,144 @@
+"""Lowerings that every reader needs: layers in any number of spatial axes, and the norms."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from lite_core import ops
+from lite_core.errors import ShapeError, UnsupportedError
+from lite_core.graph.builder import GraphBuilder
+from lite_core.graph.ir import Value
+from lite_core.ops import resolve_axis
+from lite_core.sizes import Dim, ceil_div, equal, maximum
+
+_NEUTRAL: dict[str, Any] = {"strides": 1, "dilations": 1, "pads_before": 0, "pads_after": 0, "overhang": 0, "window": 1}
+
+
+def _spatial(b: GraphBuilder, make: Any, op: str, x: Value, weights: Sequence[Value], **fields: Any) -> Value:
+    """Apply an op on [batch, channels, *space]. One spatial axis becomes an image of height one."""
+    axes = x.rank - 2
+    if not 1 <= axes <= 3:
+        raise UnsupportedError(f"it takes one to three spatial axes, and {list(x.shape)} has {axes}")
+    per_axis = {name: fields.pop(name) or [_NEUTRAL[name]] * axes for name in _NEUTRAL if name in fields}
+    if axes > 1:
+        return b.apply(make(op=op.format(axes), **fields, **per_axis), x, *weights)
+    per_axis = {name: (_NEUTRAL[name], *values) for name, values in per_axis.items()}
+    weights = [b.unsqueeze(weight, [2]) for weight in weights[:1]] + list(weights[1:])
+    return b.squeeze(b.apply(make(op=op.format(2), **fields, **per_axis), b.unsqueeze(x, [2]), *weights), [2])
+
+
+def conv(
+    b: GraphBuilder,
+    x: Value,
+    weight: Value,
+    bias: Value | None = None,
+    *,
+    strides: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    pads_before: Sequence[Dim] = (),
+    pads_after: Sequence[Dim] = (),
+    groups: int = 1,
+    transposed: bool = False,
+) -> Value:
+    """See `ConvParam` and `ConvTransposeParam`."""
+    kind, op = (ops.ConvTransposeParam, "conv{}d_transpose") if transposed else (ops.ConvParam, "conv{}d")
+    weights = [weight] if bias is None else [weight, bias]
+    geometry = {"strides": strides, "dilations": dilations, "pads_before": pads_before, "pads_after": pads_after}
+    return _spatial(b, kind, op, x, weights, groups=groups, **geometry)
+
+
+def pool(
+    b: GraphBuilder,
+    x: Value,
+    kind: str,
+    window: Sequence[int],
+    *,
+    strides: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    pads_before: Sequence[Dim] = (),
+    pads_after: Sequence[Dim] = (),
+    overhang: Sequence[Dim] = (),
+    exclusive: bool = True,
+) -> Value:
+    """See `PoolParam`. To round a size up, the overhang is `-(padded size - dilated window) % stride`."""
+    geometry = {"strides": strides, "dilations": dilations, "pads_before": pads_before, "pads_after": pads_after}
+    return _spatial(
+        b, ops.PoolParam, "pool{}d", x, (), kind=kind, window=window, overhang=overhang, exclusive=exclusive, **geometry
+    )
+
+
+def adaptive_pool(b: GraphBuilder, x: Value, kind: str, sizes: Sequence[Dim]) -> Value:
+    """See `AdaptivePoolParam`. Sizes of one are global pooling."""
+    if x.rank != len(sizes) + 2:
+        raise ShapeError(f"cannot pool {list(x.shape)} to {list(sizes)}")
+    if all(size == 1 for size in sizes):
+        return b.reduce("mean" if kind == "avg" else kind, x, range(2, x.rank), keep_dims=True)
+    if x.rank == 3:
+        return b.squeeze(adaptive_pool(b, b.unsqueeze(x, [2]), kind, (1, *sizes)), [2])
+    return b.apply(ops.AdaptivePoolParam(kind, sizes, op=f"adaptive_pool{len(sizes)}d"), x)
+
+
+def same_padding(size: Dim, window: int, stride: int, dilation: int = 1) -> Dim:
+    """The padding, both sides together, after which ceil(size / stride) windows fit."""
+    return maximum((ceil_div(size, stride) - 1) * stride + dilation * (window - 1) + 1 - size, 0)
+
+
+def resize(b: GraphBuilder, x: Value, mode: str, axes: dict[int, ops.ResizeAxis], **fields: Any) -> Value:
+    """Resample any axes of a tensor of any rank. `fields` are those of `ResizeParam`."""
+    if x.rank == 4 and set(axes) <= {2, 3}:
+        pair = [axes.get(axis, ops.ResizeAxis(x.shape[axis], 1, 0, 1)) for axis in (2, 3)]
+        return b.apply(ops.ResizeParam(mode, pair, **fields), x)
+    if x.rank == 4 and set(axes) <= {1, 2}:
+        planes = resize(b, b.transpose(x, (0, 3, 1, 2)), mode, {i + 1: axis for i, axis in axes.items()}, **fields)
+        return b.transpose(planes, (0, 2, 3, 1))
+    for position, axis in axes.items():
+        outer, inner = x.shape[:position], x.shape[position + 1 :]
+        image = b.reshape(x, (math.prod(outer), 1, x.shape[position], math.prod(inner)))
+        x = b.reshape(resize(b, image, mode, {2: axis}, **fields), (*outer, axis.size, *inner))
+    return x
+
+
+def per_channel(b: GraphBuilder, weights: Value, like: Value, axis: int = 1) -> Value:
+    """A vector shaped to broadcast along `axis` of `like`."""
+    return b.reshape(weights, (-1, *[1] * (like.rank - 1 - resolve_axis(axis, like.rank))))
+
+
+def batch_norm(
+    b: GraphBuilder, x: Value, mean: Value, variance: Value, scale: Value, bias: Value, epsilon: float, axis: int = 1
+) -> Value:
+    """One multiplication and one addition, which passes fold into a neighbour's weights."""
+    statistics = (mean, variance, scale, bias)
+    precise = "float64" if all(value.is_constant for value in statistics) else x.dtype
+    mean, variance, scale, bias = (b.cast(value, precise) for value in statistics)
+    factor = b.div(scale, b.unary("sqrt", b.add(variance, epsilon)))
+    factor, shift = (per_channel(b, b.cast(v, x.dtype), x, axis) for v in (factor, b.sub(bias, b.mul(mean, factor))))
+    return b.add(b.mul(x, factor), shift)
+
+
+def layer_norm(
+    b: GraphBuilder, x: Value, axis: int, scale: Value | None, bias: Value | None, epsilon: float, *, rms: bool = False
+) -> Value:
+    """Normalise over all axes from `axis` on. The scale and bias hold one value for each position in them."""
+    axis = resolve_axis(axis, x.rank)
+    rows = b.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:])))
+    if scale is None and bias is not None:
+        scale = b.full(bias.shape, 1, bias.dtype)
+    weights = [b.reshape(weight, [-1]) for weight in (scale, bias) if weight is not None]
+    return b.reshape(
+        b.apply(ops.LayerNormParam(epsilon, op="rms_norm" if rms else "layer_norm"), rows, *weights), x.shape
+    )
+
+
+def group_norm(
+    b: GraphBuilder, x: Value, groups: Dim, scale: Value | None, bias: Value | None, epsilon: float
+) -> Value:
+    """Normalise groups of channels on axis 1. With a group per channel this is instance norm."""
+    if x.rank < 2 or groups == 0:
+        raise ShapeError(f"{list(x.shape)} has no {groups} groups of channels")
+    b.require(equal(x.shape[1] % groups, 0), "{} channels do not divide into {} groups", x.shape[1], groups)
+    rows = b.reshape(x, (x.shape[0], groups, x.shape[1] // groups * math.prod(x.shape[2:])))
+    y = b.reshape(b.apply(ops.LayerNormParam(epsilon), rows), x.shape)
+    y = y if scale is None else b.mul(y, per_channel(b, scale, x))
+    return y if bias is None else b.add(y, per_channel(b, bias, x))

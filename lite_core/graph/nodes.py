@@ -1,0 +1,190 @@
+"""Adding nodes to a graph: inference, folding, and the scopes of nested graphs."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from lite_core._limits import limits
+from lite_core.errors import InputError, LimitError, LiteError, ModelError, ShapeError
+from lite_core.graph.ir import Graph, Node, Origin, Value
+from lite_core.ops import Param, ReadSizesParam, SizesParam
+from lite_core.sizes import Dim, Size
+from lite_core.sizes.checks import Findings, findings, require
+from lite_core.sizes.evaluate import sizes_in
+from lite_core.types import ArrayType, TensorType, as_dims
+
+# Folding may not blow a few bytes of model up into more elements than this.
+_LARGEST_GROWN_CONSTANT = 1 << 20
+_LONGEST_SIZE_LIST = 64
+
+
+def as_tuple(results: Any) -> tuple[Any, ...]:
+    return tuple(results) if isinstance(results, tuple | list) else (results,)
+
+
+def run_reference(param: Param, arrays: Sequence[np.ndarray], types: Sequence[TensorType]) -> list[np.ndarray]:
+    with np.errstate(all="ignore"):
+        results = as_tuple(param.reference(*arrays))
+        return [np.asarray(result, kind.dtype, order="C") for result, kind in zip(results, types, strict=True)]
+
+
+class NodeBuilder:
+    """Appends to a graph. What is known at load is worked out on the spot, and adds no node."""
+
+    def __init__(self, graph: Graph | None = None) -> None:
+        self.graph = graph or Graph()
+        self.origins: tuple[Origin, ...] = ()
+        self.target: str | None = None
+        self._enclosing: list[Graph] = []
+        self._captures: dict[Graph, dict[Value, Value]] = {}
+
+    @contextmanager
+    def source(self, op: str, name: str = "") -> Iterator[None]:
+        """Attribute the nodes and errors within to an operator of the model."""
+        outer, self.origins = self.origins, (Origin(op, name),)
+        try:
+            yield
+        except LiteError as error:
+            kind = ModelError if isinstance(error, InputError) else type(error)
+            raise kind(f"{self.origins[0]}: {error}") from error
+        finally:
+            self.origins = outer
+
+    def input(self, kind: TensorType | ArrayType) -> Value:
+        """A new input of the graph. Its open axes, made by `sizes.symbol`, are read from what is passed in."""
+        value = Value(kind, self.graph)
+        self.graph.inputs.append(value)
+        if not self._enclosing and isinstance(kind, TensorType):
+            self.graph.defines.update(size for size in kind.shape if isinstance(size, Size))
+        return value
+
+    def constant(self, array: Any, dtype: Any = None) -> Value:
+        """The array is not copied, so leave it as it is."""
+        with np.errstate(all="ignore"):
+            array = np.asarray(array)
+            kind = TensorType(array.dtype if dtype is None else dtype, array.shape)
+            return Value(kind, None, constant=array.astype(kind.dtype, copy=False))
+
+    def sizes(self, values: Iterable[Dim], dtype: Any = np.int64, shape: Sequence[int] | None = None) -> Value:
+        """A tensor of sizes, such as `builder.sizes(x.shape)`. Integer arithmetic on it launches nothing."""
+        values = as_dims(values)
+        return self.apply(SizesParam(values, (len(values),) if shape is None else tuple(shape), dtype))
+
+    def dims(self, value: Value) -> tuple[Dim, ...]:
+        """The elements of a short integer tensor as sizes. If they depend on data, each run reads them back."""
+        if (known := value.sizes) is not None:
+            return as_dims(known.flat)
+        node = value.producer
+        if node is not None and node.op == "concat" and value.rank == 1:
+            return tuple(size for part in node.inputs for size in self.dims(part))
+        if node is not None and (node.op == "reshape" or (node.op == "cast" and node.inputs[0].dtype.kind == "i")):
+            return self.dims(node.inputs[0])
+        self.apply_all(ReadSizesParam(), value)
+        return self.graph.nodes[-1].defines
+
+    def require(self, condition: Dim, template: str, *values: Any) -> None:
+        """Refuse, now or when a shape arrives, unless `condition` is non-zero. See `sizes.require`."""
+        with self._collecting():
+            require(condition, template, *values)
+
+    def apply(self, param: Param, *inputs: Value) -> Value:
+        """The result of an op that has one."""
+        [result] = self.apply_all(param, *inputs)
+        return result
+
+    def apply_all(self, param: Param, *inputs: Value) -> tuple[Value, ...]:
+        with self._collecting() as found:
+            types = self._infer(param, inputs)
+        if (folded := self._fold(param, inputs, types, found)) is not None:
+            return folded
+        if len(self.graph.nodes) >= limits.nodes:
+            raise LimitError(f"the graph has more than {limits.nodes:,} ops (limits.nodes)")
+        node = Node(param, [self._local(value) for value in inputs], self.origins)
+        node.outputs = tuple(Value(kind, self.graph, node) for kind in types)
+        node.defines, node.target = tuple(found.symbols), self.target
+        self.graph.nodes.append(node)
+        return node.outputs
+
+    def set_outputs(self, values: Sequence[Value]) -> None:
+        self.graph.result = Node(self.graph.result.param, [self._local(value) for value in values])
+
+    @contextmanager
+    def _collecting(self) -> Iterator[Findings]:
+        found = Findings()
+        token = findings.set(found)
+        try:
+            yield found
+        finally:
+            findings.reset(token)
+        for check in found.checks:
+            self.graph.checks.setdefault(check.condition, (check, str(self.origins[0]) if self.origins else ""))
+
+    @staticmethod
+    def _infer(param: Param, inputs: Sequence[Value]) -> tuple[Any, ...]:
+        given = [value.type for value in inputs]
+        if not param.is_control and any(isinstance(kind, ArrayType) for kind in given):
+            raise ShapeError(f"{param.op} takes tensors, not a tensor array")
+        try:
+            types = as_tuple(param.infer(*given))
+        except TypeError:
+            try:
+                inspect.signature(param.infer).bind(*given)
+            except TypeError as error:
+                raise ShapeError(f"{param.op} cannot take {len(given)} operands: {error}") from None
+            raise
+        for kind in types:
+            if isinstance(kind, TensorType):
+                fixed = [size for size in kind.shape if isinstance(size, int) and size]
+                limits.check_elements(math.prod(fixed), fixed)
+        return types
+
+    def _fold(self, param: Param, inputs: Sequence[Value], types: Any, found: Findings) -> tuple[Value, ...] | None:
+        if not param.is_pure or not types or not all(v.constant is not None or v.sizes is not None for v in inputs):
+            return None
+        if next(sizes_in(param), None) is not None:
+            return None
+        if all(value.is_constant for value in inputs):
+            arrays = [value.constant for value in inputs]
+            allowed = max(_LARGEST_GROWN_CONSTANT, sum(array.size for array in arrays))
+            if found.symbols or all(kind.size <= allowed for kind in types):
+                return tuple(map(self.constant, run_reference(param, arrays, types)))
+            return None
+        kind, operands = types[0], [value.sizes for value in inputs]
+        if kind.dtype not in (np.int32, np.int64, np.bool_) or not kind.is_static or kind.size > _LONGEST_SIZE_LIST:
+            return None
+        result = None if any(operand is None for operand in operands) else param.on_sizes(*operands)  # type: ignore[arg-type]
+        return None if result is None else (self.sizes(result.flat, kind.dtype, kind.shape),)
+
+    @contextmanager
+    def _nested(self) -> Iterator[dict[Value, Value]]:
+        """Build a new graph within the current one. Yields the outer values that it uses, which become inputs."""
+        if len(self._enclosing) >= limits.nesting:
+            raise LimitError(f"branches and loops nest more than {limits.nesting} deep (limits.nesting)")
+        self._enclosing.append(self.graph)
+        self.graph = Graph()
+        try:
+            yield self._captures.setdefault(self.graph, {})
+        finally:
+            del self._captures[self.graph]
+            self.graph = self._enclosing.pop()
+
+    def _local(self, value: Value) -> Value:
+        if value.graph is None or value.graph is self.graph:
+            return value
+        if value.producer is not None and isinstance(value.producer.param, SizesParam):
+            return self.apply(value.producer.param)
+        if value.graph not in self._enclosing:
+            raise ModelError("a value is used outside the branch or loop that computes it")
+        for graph in (*self._enclosing[self._enclosing.index(value.graph) + 1 :], self.graph):
+            captures = self._captures[graph]
+            if value not in captures:
+                captures[value] = Value(value.type, graph)
+                graph.inputs.append(captures[value])
+            value = captures[value]
+        return value

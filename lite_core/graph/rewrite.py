@@ -1,0 +1,131 @@
+"""Rewriting a graph in place, one node at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from lite_core.errors import PluginError
+from lite_core.graph.builder import GraphBuilder
+from lite_core.graph.ir import Graph, Node, Origin, Value
+from lite_core.graph.nodes import as_tuple
+from lite_core.sizes import Size
+from lite_core.sizes.evaluate import sizes_in, symbols_of
+
+
+class Rewriter(GraphBuilder):
+    """The builder that a rule is given. Rules look back from a node through `producer`."""
+
+    def owns(self, node: Node) -> bool:
+        """Whether this rewrite may change the node."""
+        return node.target == self.target and not node.claimed and bool(node.outputs)
+
+    def producer(self, value: Value, *ops: str, shared: bool = False) -> Node | None:
+        """The node that makes `value`, if it is ours and one of `ops` (any, if none are named).
+
+        Unless `shared`, nothing else may use the value, so that absorbing its producer repeats no work.
+        """
+        node = value.producer
+        if node is None or not self.owns(node) or (ops and node.op not in ops):
+            return None
+        return node if shared or len(set(value.users)) <= 1 else None
+
+
+Rule = Callable[[Rewriter, Node], Value | Sequence[Value] | None]
+"""Returns the values that replace a node's outputs, or None to leave it. Nodes that end up unused are dropped."""
+
+
+def rewrite(graph: Graph, *rules: Rule, target: str | None = None) -> bool:
+    """Offer each node to the rules in turn, inputs first, and say whether any applied.
+
+    After placement, give `target`: only its nodes are offered, and new ones are placed on it.
+    """
+    builder = Rewriter(graph)
+    builder.target = target
+    pending, graph.nodes = graph.nodes, []
+    changed = False
+    for node in pending:
+        start = len(graph.nodes)
+        replacement = _first_match(builder, node, rules) if builder.owns(node) and _is_used(node) else None
+        if replacement is None:
+            graph.nodes.append(node)
+            continue
+        changed = True
+        _redirect(node, as_tuple(replacement))
+        origins = _release(node)
+        for added in graph.nodes[start:]:
+            added.origins = origins
+    if changed:
+        prune(graph)
+    return changed
+
+
+def _first_match(builder: Rewriter, node: Node, rules: Sequence[Rule]) -> Any:
+    builder.origins = node.origins
+    nodes = builder.graph.nodes
+    start = len(nodes)
+    for rule in rules:
+        if (replacement := rule(builder, node)) is not None:
+            return replacement
+        while len(nodes) > start:  # a rule may give up halfway
+            _detach(nodes.pop())
+    return None
+
+
+def _is_used(node: Node) -> bool:
+    return any(value.users for value in node.outputs)
+
+
+def _redirect(node: Node, replacement: Sequence[Value]) -> None:
+    for old, new in zip(node.outputs, replacement, strict=True):
+        if old.dtype != new.dtype or len(old.shape or ()) != len(new.shape or ()):
+            raise PluginError(f"a pass replaced {old} from {node.label} by {new}")
+        for user in old.users:
+            user.inputs[user.inputs.index(old)] = new
+        if not new.is_constant:
+            new.users += old.users
+        old.users = []
+
+
+def _detach(node: Node) -> None:
+    for value in node.inputs:
+        if not value.is_constant:
+            value.users.remove(node)
+    node.inputs = []
+
+
+def _release(node: Node) -> tuple[Origin, ...]:
+    """Detach a node and whatever only it used. Returns all their origins, the earliest first."""
+    origins: list[Origin] = []
+    dead = [node]
+    while dead:
+        node = dead.pop()
+        origins[:0] = node.origins
+        producers = dict.fromkeys(value.producer for value in node.inputs if value.producer is not None)
+        _detach(node)
+        dead += [producer for producer in producers if not _is_used(producer) and not producer.defines]
+    return tuple(dict.fromkeys(origins))
+
+
+def prune(graph: Graph) -> None:
+    """Drop the nodes that give neither a value nor a size that an output needs."""
+    has_dynamic_sizes = any(node.defines for node in graph.nodes)
+    needed: set[Size] = graph.result.symbols() if has_dynamic_sizes else set()
+    dropped: set[Size] = set()
+    kept = []
+    for node in reversed(graph.nodes):
+        if _is_used(node) or needed.intersection(node.defines):
+            kept.append(node)
+            if has_dynamic_sizes:
+                needed |= node.symbols()
+        else:
+            dropped.update(node.defines)
+            _detach(node)
+    graph.nodes = kept[::-1]
+    if dropped:
+        for inner in graph.walk():
+            inner.checks = {
+                condition: entry
+                for condition, entry in inner.checks.items()
+                if not symbols_of(sizes_in(entry[0])) & dropped
+            }

@@ -1,0 +1,83 @@
+"""The core's ops. Readers lower a framework's operators to these; backends write kernels for them."""
+
+from lite_core.ops.arrays import (
+    ArrayLengthParam,
+    ArrayToTensorParam,
+    CreateArrayParam,
+    ReadFromArrayParam,
+    WriteToArrayParam,
+)
+from lite_core.ops.elementwise import CastParam, ClipParam, ElementwiseParam, UnaryParam, WhereParam
+from lite_core.ops.indexing import (
+    GatherNdParam,
+    GatherParam,
+    NonzeroParam,
+    PutAlongAxisParam,
+    ScatterNdParam,
+    TakeAlongAxisParam,
+)
+from lite_core.ops.linear import AttentionParam, FcParam, MatmulParam
+from lite_core.ops.movement import (
+    ConcatParam,
+    ExpandParam,
+    IoCopyParam,
+    PadParam,
+    ReshapeParam,
+    SliceParam,
+    TransposeParam,
+)
+from lite_core.ops.param import Param, resolve_axis
+from lite_core.ops.recurrent import RecurrentParam, SearchGrnnParam
+from lite_core.ops.reduction import ArgReduceParam, CumsumParam, LayerNormParam, ReduceParam, SoftmaxParam, TopKParam
+from lite_core.ops.resize import ResizeAxis, ResizeParam
+from lite_core.ops.sizes import RangeParam, ReadSizesParam, SizesParam
+from lite_core.ops.windows import AdaptivePoolParam, ConvParam, ConvTransposeParam, PoolParam, SpatialParam
+
+__all__ = [
+    "AdaptivePoolParam",
+    "ArgReduceParam",
+    "ArrayLengthParam",
+    "ArrayToTensorParam",
+    "AttentionParam",
+    "CastParam",
+    "ClipParam",
+    "ConcatParam",
+    "ConvParam",
+    "ConvTransposeParam",
+    "CreateArrayParam",
+    "CumsumParam",
+    "ElementwiseParam",
+    "ExpandParam",
+    "FcParam",
+    "GatherNdParam",
+    "GatherParam",
+    "IoCopyParam",
+    "LayerNormParam",
+    "MatmulParam",
+    "NonzeroParam",
+    "PadParam",
+    "Param",
+    "PoolParam",
+    "PutAlongAxisParam",
+    "RangeParam",
+    "ReadFromArrayParam",
+    "ReadSizesParam",
+    "RecurrentParam",
+    "ReduceParam",
+    "ReshapeParam",
+    "ResizeAxis",
+    "ResizeParam",
+    "ScatterNdParam",
+    "SearchGrnnParam",
+    "SizesParam",
+    "SliceParam",
+    "SoftmaxParam",
+    "SpatialParam",
+    "TakeAlongAxisParam",
+    "TopKParam",
+    "TransposeParam",
+    "UnaryParam",
+    "WhereParam",
+    "WriteToArrayParam",
+    "resolve_axis",
+]

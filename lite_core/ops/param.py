@@ -1,0 +1,120 @@
+"""The base of every op's description."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import attrs
+import numpy as np
+
+from lite_core.errors import InputError, ShapeError
+from lite_core.types import TensorType
+
+if TYPE_CHECKING:
+    from lite_core.graph import GraphBuilder
+
+Validator = Callable[[Any, Any, Any], None]
+
+
+def _known_op(param: Param, _field: Any, op: str) -> None:
+    if op not in param.ops:
+        raise InputError(f"{type(param).__name__} describes {', '.join(param.ops) or 'no op'}, not {op!r}")
+
+
+@attrs.frozen
+class Param:
+    """An op's attributes, shape rule and meaning. Subclasses are frozen attrs classes.
+
+    Fields may hold open sizes; `reference` sees them as plain integers.
+    """
+
+    ops: ClassVar[tuple[str, ...]] = ()
+    """The names of the ops that the class describes."""
+    is_control: ClassVar[bool] = False
+    """Shape arithmetic and control flow are not placements: `strict` lets them run on `host`."""
+    is_pure: ClassVar[bool] = True
+    """False for an op that must run on every call even though its inputs are constant."""
+    takes_lod: ClassVar[bool] = False
+    """Whether the last input is the first one's sequence offsets, which `launch` takes from its LoD."""
+
+    op: str = attrs.field(
+        default=attrs.Factory(lambda param: next(iter(param.ops), ""), takes_self=True),
+        kw_only=True,
+        validator=_known_op,
+    )
+
+    if TYPE_CHECKING:  # each op has its own operands
+
+        def infer(self, *inputs: Any, **_: Any) -> Any: ...
+
+        def reference(self, *inputs: Any, **_: Any) -> Any: ...
+
+    else:
+
+        def infer(self, *inputs):
+            """The type of the result, or a tuple of them. Use `lite_core.sizes.require` for what must hold."""
+            raise NotImplementedError(f"{type(self).__name__} has no shape rule")
+
+        def reference(self, *inputs):
+            """The result in plain NumPy, or a tuple of them. The inputs must be left as they are."""
+            raise NotImplementedError(f"{type(self).__name__} has no reference")
+
+    def on_sizes(self, *inputs: np.ndarray) -> np.ndarray | None:
+        """The result for object arrays of sizes, if the op can work on them. Such an op launches nothing."""
+        return None
+
+    def expand(self, builder: GraphBuilder, *inputs: Any) -> Any:
+        """The op in terms of simpler ones, for a target that has those but not this. None if there are none."""
+        return None
+
+
+def checked(test: Callable[[Any], bool], expected: str) -> Validator:
+    """An attrs validator that raises a `LiteError`."""
+
+    def validate(param: Any, field: Any, value: Any) -> None:
+        if not test(value):
+            raise InputError(f"{type(param).__name__}.{field.name} must be {expected}, not {value!r}")
+
+    return validate
+
+
+def _is_integer(value: Any) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+
+
+def one_of(*choices: str) -> Validator:
+    return checked(lambda value: value in choices, " or ".join(map(repr, choices)))
+
+
+integer = checked(_is_integer, "an integer")
+positive = checked(lambda value: _is_integer(value) and 0 < value < 2**31, "a positive integer")
+all_positive = checked(lambda values: all(_is_integer(v) and 0 < v < 2**31 for v in values), "positive integers")
+
+
+def resolve_axis(axis: int, rank: int) -> int:
+    """`axis` counted from the front."""
+    if not -rank <= axis < rank:
+        raise ShapeError(f"axis {axis} does not exist in a tensor of rank {rank}")
+    return int(axis % rank)
+
+
+def common_dtype(*types: TensorType | None, kinds: str = "biuf") -> np.dtype:
+    """The element type that operands share, which must be of one of NumPy's `kinds`."""
+    first, *others = (t.dtype for t in types if t is not None)
+    if any(other != first for other in others):
+        raise ShapeError(f"the operands differ in type: {', '.join(str(t) for t in types if t is not None)}")
+    if first.kind not in kinds:
+        raise ShapeError(f"it is not defined for {first}")
+    return first
+
+
+def expect_rank(x: TensorType, rank: int, role: str = "the input") -> None:
+    if x.rank != rank:
+        raise ShapeError(f"{role} must have {rank} axes, but is {x}")
+
+
+def widened(x: np.ndarray) -> np.ndarray:
+    """float16 is a storage type: references compute in float32."""
+    return x.astype(np.float32) if x.dtype == np.float16 else x

@@ -1,0 +1,164 @@
+"""Recurrences over ragged sequences."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import attrs
+import numpy as np
+
+from lite_core.errors import InputError
+from lite_core.ops.param import Param, common_dtype, expect_rank, one_of, positive, widened
+from lite_core.sizes import Dim, less, require, require_equal
+from lite_core.types import TensorType
+
+if TYPE_CHECKING:
+    from lite_core.graph import GraphBuilder
+
+_GATES = {"gru": 3, "gru_reset_first": 3, "lstm": 4, "tanh": 1, "relu": 1}
+
+
+def _sigmoid(x: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(-x))
+
+
+def _expect_shape(role: str, value: TensorType, shape: tuple[Dim, ...]) -> None:
+    expect_rank(value, len(shape), role)
+    for have, want in zip(value.shape, shape):
+        require_equal(have, want, f"{role} must have shape {{}}, not {{}}", shape, value.shape)
+
+
+@attrs.frozen
+class RecurrentParam(Param):
+    """One recurrent layer in D directions, over B sequences, with G gates of H units.
+
+    Inputs: x[rows, D*G*H], already multiplied by the input weights and biased; weight[D, G*H, H];
+    bias[D, G*H]; state[S, D, B, H], where S is 2 (hidden, cell) for `lstm` and else 1; int64 starts[B] and
+    lengths[B]; and for `lstm` optionally peepholes[D, 3, H] for i, f and o. Step t of sequence b is row
+    starts[b] + t * stride. A direction that is `reverse` goes from the last step to the first.
+
+    Results: y[rows, D*H], zero in rows of no sequence, and the final state.
+
+    With u = weight @ h + bias, and gates in the order named:
+
+    - `gru` (r, z, c): r = sigmoid(x_r + u_r), z likewise, c = tanh(x_c + r * u_c), h = z * h + (1 - z) * c.
+    - `gru_reset_first`: the same, but c = tanh(x_c + weight_c @ (r * h) + bias_c).
+    - `lstm` (i, f, g, o): cell = f * cell + i * tanh(x_g + u_g), h = o * tanh(cell). The peepholes of i and f
+      see the old cell, that of o the new.
+    - `tanh`, `relu`: h = f(x + u).
+    """
+
+    ops = ("recurrent",)
+
+    cell: str = attrs.field(validator=one_of(*_GATES))
+    reverse: tuple[bool, ...] = attrs.field(default=(False,), converter=tuple)
+    stride: Dim = 1
+
+    @property
+    def gates(self) -> int:
+        return _GATES[self.cell]
+
+    def infer(
+        self,
+        x: TensorType,
+        weight: TensorType,
+        bias: TensorType,
+        state: TensorType,
+        starts: TensorType,
+        lengths: TensorType,
+        peepholes: TensorType | None = None,
+    ) -> tuple[TensorType, TensorType]:
+        common_dtype(x, weight, bias, state, peepholes, kinds="f")
+        require(starts.dtype == lengths.dtype == np.int64, "starts and lengths must be int64")
+        expect_rank(x, 2)
+        expect_rank(weight, 3, "the weight")
+        expect_rank(starts, 1, "the starts")
+        directions, hidden, batch = len(self.reverse), weight.shape[2], starts.shape[0]
+        width = self.gates * hidden
+        require(less(0, hidden * directions), "a recurrence needs hidden units and a direction")
+        _expect_shape("the input", x, (x.shape[0], directions * width))
+        _expect_shape("the weight", weight, (directions, width, hidden))
+        _expect_shape("the bias", bias, (directions, width))
+        _expect_shape("the state", state, (1 + (self.cell == "lstm"), directions, batch, hidden))
+        _expect_shape("the lengths", lengths, (batch,))
+        if peepholes is not None:
+            require(self.cell == "lstm", "only an LSTM has peepholes")
+            _expect_shape("the peepholes", peepholes, (directions, 3, hidden))
+        return x.with_shape((x.shape[0], directions * hidden)), state
+
+    def reference(self, *inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        x, weight, bias, state, starts, lengths, *peepholes = map(widened, inputs)
+        stride: Any = self.stride
+        if np.any((lengths < 0) | (lengths > 0) & ((starts < 0) | (starts + (lengths - 1) * stride >= len(x)))):
+            raise InputError(f"a sequence's length is negative or runs past the {len(x)} rows of the input")
+        directions, width, hidden = weight.shape
+        x, state = x.reshape(len(x), directions, width), state.copy()
+        y = np.zeros((len(x), directions, hidden), x.dtype)
+        for d, reverse in enumerate(self.reverse):
+            peephole = peepholes[0][d] if peepholes else np.zeros(3, x.dtype)
+            for t in range(lengths.max(initial=0)):
+                live = lengths > t
+                rows = starts[live] + (lengths[live] - 1 - t if reverse else t) * stride
+                state[:, d, live] = self._step(x[rows, d], weight[d], bias[d], peephole, *state[:, d, live])
+                y[rows, d] = state[0, d, live]
+        return y.reshape(len(x), directions * hidden), state
+
+    def _step(self, x: np.ndarray, weight: np.ndarray, bias: np.ndarray, peephole: Any, *state: np.ndarray) -> Any:
+        h = state[0]
+        u = h @ weight.T + bias
+        if self.cell == "lstm":
+            i, f, g, o = np.split(x + u, 4, 1)
+            cell = _sigmoid(f + peephole[1] * state[1]) * state[1] + _sigmoid(i + peephole[0] * state[1]) * np.tanh(g)
+            return _sigmoid(o + peephole[2] * cell) * np.tanh(cell), cell
+        if self.gates == 1:
+            return np.tanh(x + u) if self.cell == "tanh" else np.maximum(x + u, 0)
+        last = slice(2 * h.shape[1], None)
+        r, z, _ = np.split(_sigmoid(x + u), 3, 1)
+        recalled = r * u[:, last] if self.cell == "gru" else (r * h) @ weight[last].T + bias[last]
+        return z * h + (1 - z) * np.tanh(x[:, last] + recalled)
+
+
+@attrs.frozen
+class SearchGrnnParam(Param):
+    """A GRU without bias over LoD sequences: x[rows, E], wi[3, H, E] and wh[3, H, H], with gates c, r, z."""
+
+    ops = ("search_grnn",)
+    takes_lod = True
+
+    num_input: int = attrs.field(validator=positive)
+    num_hidden: int = attrs.field(validator=positive)
+
+    def infer(self, x: TensorType, wi: TensorType, wh: TensorType, offsets: TensorType) -> TensorType:
+        common_dtype(x, wi, wh, kinds="f")
+        expect_rank(x, 2)
+        expect_rank(offsets, 1, "the LoD")
+        _expect_shape("the input", x, (x.shape[0], self.num_input))
+        _expect_shape("wi", wi, (3, self.num_hidden, self.num_input))
+        _expect_shape("wh", wh, (3, self.num_hidden, self.num_hidden))
+        return x.with_shape((x.shape[0], self.num_hidden))
+
+    def reference(self, x: np.ndarray, wi: np.ndarray, wh: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        y = np.zeros((len(x), self.num_hidden), widened(x).dtype)
+        for begin, end in zip(offsets[:-1], offsets[1:]):
+            h = np.zeros(self.num_hidden, y.dtype)
+            for row in range(begin, end):
+                (x_c, x_r, x_z), (h_c, h_r, h_z) = wi @ widened(x[row]), wh @ h
+                z = _sigmoid(x_z + h_z)
+                y[row] = h = z * h + (1 - z) * np.tanh(x_c + _sigmoid(x_r + h_r) * h_c)
+        return y
+
+    def expand(self, builder: GraphBuilder, *inputs: Any) -> Any:
+        x, wi, wh, offsets = inputs
+        hidden, batch = self.num_hidden, offsets.shape[0] - 1
+        wi, wh = (builder.concat([builder.slice(w, 0, 1, 3), builder.slice(w, 0, 0, 1)], 0) for w in (wi, wh))
+        starts = builder.slice(offsets, 0, 0, -1)
+        y, _ = builder.apply_all(
+            RecurrentParam("gru"),
+            builder.linear(x, builder.transpose(builder.reshape(wi, (3 * hidden, self.num_input)), (1, 0))),
+            builder.reshape(wh, (1, 3 * hidden, hidden)),
+            builder.full((1, 3 * hidden), 0, x.dtype),
+            builder.full((1, 1, batch, hidden), 0, x.dtype),
+            starts,
+            builder.sub(builder.slice(offsets, 0, 1, None), starts),
+        )
+        return y

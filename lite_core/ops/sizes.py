@@ -1,0 +1,64 @@
+"""Ops that turn sizes into tensors, and tensors into sizes."""
+
+from __future__ import annotations
+
+import math
+
+import attrs
+import numpy as np
+
+from lite_core.errors import ShapeError
+from lite_core.ops.param import Param, common_dtype
+from lite_core.sizes import Dim, data_dependent, less, require
+from lite_core.types import TensorType, as_dims, as_dtype
+
+
+@attrs.frozen
+class SizesParam(Param):
+    """A small integer or boolean tensor whose elements are sizes, such as another tensor's shape."""
+
+    ops = ("sizes",)
+    is_control = True
+
+    values: tuple[Dim, ...] = attrs.field(converter=as_dims)
+    shape: tuple[int, ...] = attrs.field(converter=tuple)
+    dtype: np.dtype = attrs.field(converter=as_dtype)
+
+    def infer(self) -> TensorType:
+        require(len(self.values) == math.prod(self.shape), "{} sizes do not fill {}", len(self.values), self.shape)
+        return TensorType(self.dtype, self.shape)
+
+    def reference(self) -> np.ndarray:
+        return np.array(self.values, np.int64).astype(self.dtype).reshape(self.shape)
+
+
+@attrs.frozen
+class RangeParam(Param):
+    """0, 1, ..., count - 1 as int64."""
+
+    ops = ("range",)
+
+    count: Dim
+
+    def infer(self) -> TensorType:
+        require(less(-1, self.count), "a range cannot have {} elements", self.count)
+        return TensorType(np.int64, (self.count,))
+
+    def reference(self) -> np.ndarray:
+        return np.arange(self.count, dtype=np.int64)  # type: ignore[call-overload]
+
+
+@attrs.frozen
+class ReadSizesParam(Param):
+    """Bind each element of an integer tensor to a new open size. The op has no other result."""
+
+    ops = ("read_sizes",)
+    is_control = True
+
+    def infer(self, x: TensorType) -> tuple[()]:
+        common_dtype(x, kinds="biu")
+        if not isinstance(x.size, int) or x.size > 1024:
+            raise ShapeError(f"{x} gives sizes, so it must be short and its length must be known at load")
+        for _ in range(x.size):
+            data_dependent("value", signed=True)
+        return ()

@@ -1,0 +1,231 @@
+"""Convolution and pooling, over two or three spatial axes.
+
+Data is [batch, channels, *space], or [batch, *space, channels] with `channels_last`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import attrs
+import numpy as np
+
+from lite_core.ops.param import Param, all_positive, common_dtype, expect_rank, one_of, positive, widened
+from lite_core.sizes import Dim, less, require, require_equal
+from lite_core.types import TensorType, as_dims
+
+
+@attrs.frozen
+class SpatialParam(Param):
+    """An op on images. Backends switch it to `channels_last`; readers leave that off."""
+
+    channels_last: bool = attrs.field(default=False, kw_only=True)
+
+    def split(self, shape: tuple[Any, ...]) -> tuple[Any, Any, tuple[Any, ...]]:
+        """Batch, channels and the spatial sizes."""
+        return (shape[0], shape[-1], shape[1:-1]) if self.channels_last else (shape[0], shape[1], shape[2:])
+
+    def joined(self, batch: Dim, channels: Dim, space: Iterable[Dim]) -> tuple[Dim, ...]:
+        return (batch, *space, channels) if self.channels_last else (batch, channels, *space)
+
+    def reference(self, x: np.ndarray, *weights: np.ndarray) -> np.ndarray:
+        if not self.channels_last:
+            return self.on_planes(widened(x), *map(widened, weights))
+        return np.moveaxis(self.on_planes(np.moveaxis(widened(x), -1, 1), *map(widened, weights)), 1, -1)
+
+    def on_planes(self, x: np.ndarray, *weights: np.ndarray) -> np.ndarray:
+        """The reference for channels-first data."""
+        raise NotImplementedError
+
+
+def _integers(values: Iterable[Any]) -> tuple[Any, ...]:
+    return tuple(values)
+
+
+@attrs.frozen
+class _Sliding(SpatialParam):
+    strides: tuple[int, ...] = attrs.field(default=(1, 1), converter=_integers, validator=all_positive, kw_only=True)
+    dilations: tuple[int, ...] = attrs.field(default=(1, 1), converter=_integers, validator=all_positive, kw_only=True)
+    pads_before: tuple[Dim, ...] = attrs.field(default=(0, 0), converter=as_dims, kw_only=True)
+    pads_after: tuple[Dim, ...] = attrs.field(default=(0, 0), converter=as_dims, kw_only=True)
+
+    def _check_axes(self, x: TensorType, window: tuple[Any, ...]) -> None:
+        axes = 3 if "3d" in self.op else 2
+        expect_rank(x, axes + 2)
+        for field in (window, self.strides, self.dilations, self.pads_before, self.pads_after):
+            require(len(field) == axes, "{} does not describe {} spatial axes", field, axes)
+        require(all(isinstance(k, int) and k > 0 for k in window), "the window {} must be fixed and not empty", window)
+
+    def _positions(self, space: tuple[Dim, ...], window: tuple[Any, ...], after: Iterable[Dim]) -> list[Any]:
+        """How many times the window fits along each axis."""
+        counts = []
+        for size, k, stride, dilation, a, b in zip(
+            space, window, self.strides, self.dilations, self.pads_before, after
+        ):
+            require(less(-1, a) * less(-1, b), "padding {} and {} is negative", a, b)
+            slack = size + a + b - dilation * (k - 1) - 1
+            require(less(-1, slack) * less(0, size), "an image of {} is too small for a window of {}", space, window)
+            counts.append(slack // stride + 1)
+        return counts
+
+    def _taps(self, window: tuple[int, ...], counts: Iterable[int]) -> Iterator[tuple[Any, Any]]:
+        """Each position in the window, and the index of what it meets in a padded image."""
+        for tap in np.ndindex(window):
+            axes = zip(tap, self.dilations, self.strides, counts)
+            yield tap, (..., *(slice(t * d, t * d + (n - 1) * s + 1, s) for t, d, s, n in axes))
+
+
+def _pad_space(x: np.ndarray, before: Any, after: Any, value: Any = 0) -> np.ndarray:
+    return np.pad(x, [(0, 0)] * (x.ndim - len(before)) + list(zip(before, after)), constant_values=value)
+
+
+def _mix(weight: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """weight[group, out, in] applied to x[batch, group * in, *space]."""
+    groups, outputs, inputs = weight.shape
+    rows = x.reshape(len(x), groups, inputs, math.prod(x.shape[2:]))
+    mixed = weight * rows if inputs == 1 else np.ascontiguousarray(weight) @ rows
+    return mixed.reshape(len(x), groups * outputs, *x.shape[2:])
+
+
+def _with_bias(y: np.ndarray, bias: tuple[np.ndarray, ...]) -> np.ndarray:
+    return y + bias[0].reshape(-1, *[1] * (y.ndim - 2)) if bias else y
+
+
+@attrs.frozen
+class _Convolution(_Sliding):
+    groups: int = attrs.field(default=1, validator=positive, kw_only=True)
+
+    def _check(self, x: TensorType, weight: TensorType, bias: TensorType | None, *, transposed: bool) -> Dim:
+        """Returns the number of output channels."""
+        common_dtype(x, weight, bias, kinds="f")
+        self._check_axes(x, weight.shape[2:])
+        whole, per_group = weight.shape[:2]
+        require_equal(whole % self.groups, 0, "weights {} do not divide into {} groups", weight.shape, self.groups)
+        inputs, outputs = (whole, per_group * self.groups) if transposed else (per_group * self.groups, whole)
+        channels = self.split(x.shape)[1]
+        require_equal(channels, inputs, "the weights take {} channels, not {}", inputs, channels)
+        if bias is not None:
+            require(bias.shape == (outputs,), "bias {} does not fit {} channels", bias.shape, outputs)
+        return outputs
+
+
+@attrs.frozen
+class ConvParam(_Convolution):
+    """Correlate with weight[out, in / groups, *window], over zero padding, and add the optional bias[out]."""
+
+    ops = ("conv2d", "conv3d")
+
+    def infer(self, x: TensorType, weight: TensorType, bias: TensorType | None = None) -> TensorType:
+        channels = self._check(x, weight, bias, transposed=False)
+        batch, _, space = self.split(x.shape)
+        return x.with_shape(self.joined(batch, channels, self._positions(space, weight.shape[2:], self.pads_after)))
+
+    def on_planes(self, x: np.ndarray, *weights: np.ndarray) -> np.ndarray:
+        window = weights[0].shape[2:]
+        grouped = weights[0].reshape(self.groups, -1, *weights[0].shape[1:])
+        padded = _pad_space(x, self.pads_before, self.pads_after)
+        taps = self._taps(window, self._positions(x.shape[2:], window, self.pads_after))
+        y: Any = sum(_mix(grouped[..., *tap], padded[under]) for tap, under in taps)
+        return _with_bias(y, weights[1:])
+
+
+@attrs.frozen
+class ConvTransposeParam(_Convolution):
+    """Spread each pixel through weight[in, out / groups, *window], and add the optional bias[out].
+
+    The pads are cut from the result. A negative one extends it, which is how output padding is written.
+    """
+
+    ops = ("conv2d_transpose", "conv3d_transpose")
+
+    def _spread(self, space: tuple[Any, ...], window: tuple[Any, ...]) -> list[Any]:
+        return [(n - 1) * s + d * (k - 1) + 1 for n, s, d, k in zip(space, self.strides, self.dilations, window)]
+
+    def infer(self, x: TensorType, weight: TensorType, bias: TensorType | None = None) -> TensorType:
+        channels = self._check(x, weight, bias, transposed=True)
+        batch, _, space = self.split(x.shape)
+        cut = [n - a - b for n, a, b in zip(self._spread(space, weight.shape[2:]), self.pads_before, self.pads_after)]
+        for size in (*space, *cut):
+            require(less(0, size), "an image of {} is too small: the result would be {}", space, tuple(cut))
+        return x.with_shape(self.joined(batch, channels, cut))
+
+    def on_planes(self, x: np.ndarray, *weights: np.ndarray) -> np.ndarray:
+        weight = weights[0]
+        grouped = weight.reshape(self.groups, -1, *weight.shape[1:]).swapaxes(1, 2)
+        y = np.zeros((len(x), self.groups * weight.shape[1], *self._spread(x.shape[2:], weight.shape[2:])), x.dtype)
+        for tap, under in self._taps(weight.shape[2:], x.shape[2:]):
+            y[under] += _mix(grouped[..., *tap], x)
+        before, after = np.array(self.pads_before), np.array(self.pads_after)
+        y = _pad_space(y, np.maximum(-before, 0), np.maximum(-after, 0))
+        kept = map(slice, np.maximum(before, 0), y.shape[2:] - np.maximum(after, 0))
+        return _with_bias(y[..., *kept], weights[1:])
+
+
+@attrs.frozen
+class PoolParam(_Sliding):
+    """The maximum or average of each window.
+
+    `overhang` is further room after `pads_after`, which rounding the size up asks for. An average divides
+    by the number of real elements if `exclusive`, else by those and the padding; never by the overhang.
+    A window that counts nothing gives 0 for an average and -inf for a maximum.
+    """
+
+    ops = ("pool2d", "pool3d")
+
+    kind: str = attrs.field(validator=one_of("max", "avg"))
+    window: tuple[int, ...] = attrs.field(converter=_integers, validator=all_positive)
+    overhang: tuple[Dim, ...] = attrs.field(default=(0, 0), converter=as_dims, kw_only=True)
+    exclusive: bool = attrs.field(default=True, kw_only=True)
+
+    def _room_after(self) -> list[Dim]:
+        return [pad + extra for pad, extra in zip(self.pads_after, self.overhang)]
+
+    def infer(self, x: TensorType) -> TensorType:
+        common_dtype(x, kinds="f")
+        self._check_axes(x, self.window)
+        require(len(self.overhang) == len(self.window), "overhang {} does not fit {}", self.overhang, self.window)
+        batch, channels, space = self.split(x.shape)
+        return x.with_shape(self.joined(batch, channels, self._positions(space, self.window, self._room_after())))
+
+    def on_planes(self, x: np.ndarray, *weights: np.ndarray) -> np.ndarray:
+        counts = self._positions(x.shape[2:], self.window, self._room_after())
+        taps = [under for _, under in self._taps(self.window, counts)]
+        padded = _pad_space(x, self.pads_before, self._room_after(), -np.inf if self.kind == "max" else 0)
+        if self.kind == "max":
+            result = padded[taps[0]]
+            for under in taps[1:]:
+                result = np.maximum(result, padded[under])
+            return result
+        counted = _pad_space(np.ones(x.shape[2:], x.dtype), self.pads_before, self.pads_after, not self.exclusive)
+        counted = _pad_space(counted, [0] * len(self.window), self.overhang)
+        return sum(padded[under] for under in taps) / np.maximum(sum(counted[under] for under in taps), 1)
+
+
+@attrs.frozen
+class AdaptivePoolParam(SpatialParam):
+    """Pool to `sizes`: of n positions, cell i of o covers floor(i * n / o) up to ceil((i + 1) * n / o)."""
+
+    ops = ("adaptive_pool2d", "adaptive_pool3d")
+
+    kind: str = attrs.field(validator=one_of("max", "avg"))
+    sizes: tuple[Dim, ...] = attrs.field(converter=as_dims)
+
+    def infer(self, x: TensorType) -> TensorType:
+        common_dtype(x, kinds="f")
+        expect_rank(x, 5 if "3d" in self.op else 4)
+        batch, channels, space = self.split(x.shape)
+        require(len(space) == len(self.sizes), "cannot pool {} to {}", space, self.sizes)
+        for size in (*space, *self.sizes):
+            require(less(0, size), "cannot pool {} to {}", space, self.sizes)
+        return x.with_shape(self.joined(batch, channels, self.sizes))
+
+    def on_planes(self, x: np.ndarray, *weights: np.ndarray) -> np.ndarray:
+        pool = np.max if self.kind == "max" else np.mean
+        sizes: Any = self.sizes
+        for axis, cells in enumerate(sizes, 2):
+            n = x.shape[axis]
+            spans = (range(i * n // cells, -(-(i + 1) * n // cells)) for i in range(cells))
+            x = np.stack([pool(x.take(span, axis), axis) for span in spans], axis)
+        return x

@@ -1,0 +1,34 @@
+"""Sizes that may be open: integers that record their arithmetic, so one plan serves many shapes."""
+
+from lite_core.sizes.algebra import (
+    Dim,
+    Size,
+    broadcast,
+    ceil_div,
+    equal,
+    less,
+    maximum,
+    minimum,
+    round_up,
+    select,
+    symbol,
+)
+from lite_core.sizes.checks import broadcast_shapes, data_dependent, require, require_equal
+
+__all__ = [
+    "Dim",
+    "Size",
+    "broadcast",
+    "broadcast_shapes",
+    "ceil_div",
+    "data_dependent",
+    "equal",
+    "less",
+    "maximum",
+    "minimum",
+    "require",
+    "require_equal",
+    "round_up",
+    "select",
+    "symbol",
+]

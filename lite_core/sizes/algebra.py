@@ -1,0 +1,323 @@
+"""Integer expressions over open axes.
+
+Expressions are interned and kept in a light normal form, so that sizes which are plainly the same are
+the same object, and a reshape's `-1` cancels down to a static channel count where there is one.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
+from typing import Any, TypeAlias
+from weakref import WeakValueDictionary
+
+from lite_core.errors import ShapeError
+
+Dim: TypeAlias = "int | Size"
+
+decider: ContextVar[Callable[[Size], bool] | None] = ContextVar("decider", default=None)
+"""While kernels record, answers a comparison for the shape at hand and keeps it as a guard."""
+
+_serials = itertools.count()
+_interned: WeakValueDictionary[tuple[Any, ...], Size] = WeakValueDictionary()
+
+
+class Size:
+    """An integer that is known only when a call arrives.
+
+    Arithmetic builds an expression. While a kernel records, a comparison answers for the shape at hand
+    and leaves a guard. Elsewhere `==` means "equal for every shape", and ordering raises unless it is
+    the same for every shape.
+    """
+
+    __slots__ = ("__weakref__", "args", "high", "kind", "low", "name", "serial")
+
+    def __init__(self, kind: str, args: tuple[Dim, ...], low: float, high: float, name: str = "") -> None:
+        self.kind = kind
+        self.args = args  # of a sum: the constant, then coefficient and term by turns
+        self.low = low
+        self.high = high
+        self.name = name
+        self.serial = next(_serials)  # operands are always older, so this is a topological order
+
+    def __add__(self, other: Dim) -> Dim:
+        return _combine(self, _dim(other), 1)
+
+    def __sub__(self, other: Dim) -> Dim:
+        return _combine(self, _dim(other), -1)
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return _combine(_dim(other), self, -1)
+
+    def __neg__(self) -> Dim:
+        return _combine(0, self, -1)
+
+    def __mul__(self, other: Dim) -> Dim:
+        (a, a_factors), (b, b_factors) = _factorise(self), _factorise(_dim(other))
+        return _product(a * b, a_factors + b_factors)
+
+    def __floordiv__(self, other: Dim) -> Dim:
+        return _divide(self, _dim(other))
+
+    def __rfloordiv__(self, other: Dim) -> Dim:
+        return _divide(_dim(other), self)
+
+    def __mod__(self, other: Dim) -> Dim:
+        return self - self // other * other
+
+    def __rmod__(self, other: Dim) -> Dim:
+        return other - other // self * self
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        if self is other:
+            return True
+        if decider.get() is None or not (isinstance(other, Size) or hasattr(other, "__index__")):
+            return False
+        return _decide(equal(self, _dim(other)))
+
+    def __bool__(self) -> bool:
+        return not _decide(equal(self, 0))
+
+    def __lt__(self, other: Dim) -> bool:
+        return _decide(less(self, other))
+
+    def __gt__(self, other: Dim) -> bool:
+        return _decide(less(other, self))
+
+    def __le__(self, other: Dim) -> bool:
+        return not self > other
+
+    def __ge__(self, other: Dim) -> bool:
+        return not self < other
+
+    def __repr__(self) -> str:
+        return _show(self, depth=3)
+
+
+def symbol(name: str, *, signed: bool = False) -> Size:
+    """A new open size, unrelated to any other. Only a `signed` one may be negative."""
+    return Size("symbol", (), -math.inf if signed else 0, math.inf, name)
+
+
+def less(a: Dim, b: Dim) -> Dim:
+    """1 where `a < b`, else 0, without a guard."""
+    gap = _dim(b) - _dim(a)
+    low, high = _bounds(gap)
+    if low > 0 or high <= 0:
+        return int(low > 0)
+    return _intern("positive", (gap,), 0, 1)
+
+
+def equal(a: Dim, b: Dim) -> Dim:
+    """1 where `a == b`, else 0, without a guard."""
+    gap = _dim(a) - _dim(b)
+    low, high = _bounds(gap)
+    if isinstance(gap, int) or low > 0 or high < 0:
+        return int(low == high == 0)
+    return _intern("zero", (gap,), 0, 1)
+
+
+def select(condition: Dim, if_true: Dim, if_false: Dim) -> Dim:
+    """One of two sizes, without a guard."""
+    condition, if_true, if_false = _dim(condition), _dim(if_true), _dim(if_false)
+    if isinstance(condition, int):
+        return if_true if condition else if_false
+    if _key(if_true) == _key(if_false):
+        return if_true
+    lows, highs = zip(_bounds(if_true), _bounds(if_false))
+    return _intern("select", (condition, if_true, if_false), min(lows), max(highs))
+
+
+def maximum(*sizes: Dim) -> Dim:
+    """The largest size, without a guard."""
+    return _extreme("max", sizes)
+
+
+def minimum(*sizes: Dim) -> Dim:
+    """The smallest size, without a guard."""
+    return _extreme("min", sizes)
+
+
+def broadcast(a: Dim, b: Dim) -> Dim:
+    """The length that two axes broadcast to, given that they can."""
+    if isinstance(a, int):
+        return b if a == 1 else a
+    if isinstance(b, int):
+        return a if b == 1 else b
+    parts = _ordered({part for size in (a, b) for part in (size.args if size.kind == "broadcast" else (size,))})
+    return parts[0] if len(parts) == 1 else _intern("broadcast", parts, min(a.low, b.low), max(a.high, b.high))
+
+
+def ceil_div(a: Dim, b: Dim) -> Dim:
+    return (a + b - 1) // b
+
+
+def round_up(a: Dim, multiple: Dim) -> Dim:
+    return ceil_div(a, multiple) * multiple
+
+
+def _dim(value: Any) -> Dim:
+    return value if isinstance(value, Size) else int(operator.index(value))
+
+
+def _decide(condition: Dim) -> bool:
+    if isinstance(condition, int):
+        return bool(condition)
+    decide = decider.get()
+    if decide is None:
+        raise ShapeError(f"this needs to know at load whether {condition}, which depends on the input")
+    return decide(condition)
+
+
+def _bounds(size: Dim) -> tuple[float, float]:
+    return (size, size) if isinstance(size, int) else (size.low, size.high)
+
+
+def _key(size: Dim) -> int | tuple[int]:
+    """Stands for a size in comparisons that must not leave a guard."""
+    return size if isinstance(size, int) else (size.serial,)
+
+
+def _ordered(sizes: Iterable[Any]) -> tuple[Size, ...]:
+    return tuple(sorted(sizes, key=operator.attrgetter("serial")))
+
+
+def _intern(kind: str, args: tuple[Dim, ...], low: float, high: float) -> Size:
+    key = (kind, *map(_key, args))
+    size = _interned.get(key)
+    if size is None:
+        size = _interned[key] = Size(kind, args, low, high)
+    return size
+
+
+def _terms(size: Dim) -> tuple[int, dict[Size, int]]:
+    if isinstance(size, int):
+        return size, {}
+    if size.kind != "sum":
+        return 0, {size: 1}
+    args: tuple[Any, ...] = size.args
+    return args[0], dict(zip(args[2::2], args[1::2]))
+
+
+def _sum(constant: int, terms: dict[Size, int]) -> Dim:
+    present = _ordered(term for term, coefficient in terms.items() if coefficient)
+    if not present:
+        return constant
+    if not constant and len(present) == 1 and terms[present[0]] == 1:
+        return present[0]
+    args: list[Dim] = [constant]
+    low: float = constant
+    high: float = constant
+    for term in present:
+        coefficient = terms[term]
+        args += coefficient, term
+        low += coefficient * (term.low if coefficient > 0 else term.high)
+        high += coefficient * (term.high if coefficient > 0 else term.low)
+    return _intern("sum", tuple(args), low, high)
+
+
+def _combine(a: Dim, b: Dim, times: int) -> Dim:
+    """a + times * b"""
+    (a_constant, terms), (b_constant, b_terms) = _terms(a), _terms(b)
+    for term, coefficient in b_terms.items():
+        terms[term] = terms.get(term, 0) + times * coefficient
+    return _sum(a_constant + times * b_constant, terms)
+
+
+def _factorise(size: Dim) -> tuple[int, list[Size]]:
+    if isinstance(size, int):
+        return size, []
+    constant, terms = _terms(size)
+    common = math.gcd(constant, *terms.values()) * (1 if next(iter(terms.values())) > 0 else -1)
+    rest: Any = size if common == 1 else _sum(constant // common, {t: c // common for t, c in terms.items()})
+    return common, list(rest.args) if rest.kind == "product" else [rest]
+
+
+def _product(coefficient: int, factors: list[Size]) -> Dim:
+    if not factors or not coefficient:
+        return coefficient
+    product = factors[0]
+    if len(factors) > 1:
+        low = 0 if all(factor.low >= 0 for factor in factors) else -math.inf
+        product = _intern("product", _ordered(factors), low, math.inf)
+    return product if coefficient == 1 else _combine(0, product, coefficient)
+
+
+def _divide(a: Dim, b: Dim) -> Dim:
+    if isinstance(b, Size):
+        (a_scale, above), (b_scale, below) = _factorise(a), _factorise(b)
+        kept = []
+        for factor in below:
+            twin = next((i for i, other in enumerate(above) if other is factor), None)
+            if twin is None:
+                kept.append(factor)
+            else:
+                del above[twin]
+        common = math.gcd(a_scale, b_scale)
+        a, b = _product(a_scale // common, above), _product(b_scale // common, kept)
+    if isinstance(b, int):
+        return _divide_by_constant(a, b)
+    return (
+        0 if _key(a) == 0 else _intern("floordiv", (a, b), 0 if min(_bounds(a)[0], b.low) >= 0 else -math.inf, math.inf)
+    )
+
+
+def _divide_by_constant(a: Dim, divisor: int) -> Dim:
+    if divisor == 0:
+        raise ShapeError("a size is divided by zero")
+    if divisor < 0:
+        a, divisor = -a, -divisor
+    constant, terms = _terms(a)
+    whole = _sum(constant // divisor, {term: c // divisor for term, c in terms.items() if c % divisor == 0})
+    terms = {term: c for term, c in terms.items() if c % divisor}
+    if not terms:
+        return whole
+    common = math.gcd(divisor, *terms.values())
+    constant, divisor = constant % divisor // common, divisor // common
+    terms = {term: c // common for term, c in terms.items()}
+    (first, coefficient), *others = terms.items()
+    if not others and coefficient == 1 and first.kind == "floordiv" and isinstance(inner := first.args[1], int):
+        return whole + (first.args[0] + constant * inner) // (inner * divisor)
+    rest = _sum(constant, terms)
+    low, high = (bound if math.isinf(bound) else bound // divisor for bound in _bounds(rest))
+    return whole + _intern("floordiv", (rest, divisor), low, high)
+
+
+def _extreme(kind: str, sizes: Iterable[Dim]) -> Dim:
+    pick, sign = (max, 1) if kind == "max" else (min, -1)
+
+    def beats(a: Dim, b: Dim) -> bool:
+        return _bounds(_combine(a, b, -1) if sign > 0 else _combine(b, a, -1))[0] >= 0
+
+    kept: list[Dim] = []
+    for size in map(_dim, sizes):
+        if not any(beats(other, size) for other in kept):
+            kept = [other for other in kept if not beats(size, other)] + [size]
+    if len(kept) == 1:
+        return kept[0]
+    lows, highs = zip(*map(_bounds, kept))
+    args = (*(s for s in kept if isinstance(s, int)), *_ordered(s for s in kept if isinstance(s, Size)))
+    return _intern(kind, args, pick(lows), pick(highs))
+
+
+def _show(size: Dim, depth: int) -> str:
+    if isinstance(size, int) or size.kind == "symbol":
+        return str(size) if isinstance(size, int) else size.name
+    if depth == 0:
+        return "?"
+    parts = [_show(arg, depth - 1) for arg in size.args]
+    if size.kind == "sum":
+        terms = [term if c == "1" else f"{c}*{term}" for c, term in zip(parts[1::2], parts[2::2])]
+        return "+".join(terms + parts[:1] * (parts[0] != "0")).replace("+-", "-")
+    parts = [
+        f"({part})" if isinstance(arg, Size) and arg.kind == "sum" else part for part, arg in zip(parts, size.args)
+    ]
+    operators = {"product": "*", "floordiv": "//"}
+    return operators[size.kind].join(parts) if size.kind in operators else f"{size.kind}({','.join(parts)})"

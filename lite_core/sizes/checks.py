@@ -1,0 +1,73 @@
+"""What a shape rule demands of its operands: settled at load where possible, else when a shape arrives."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import attrs
+
+from lite_core.errors import ShapeError
+from lite_core.sizes.algebra import Dim, Size, broadcast, equal, maximum, symbol
+
+
+@attrs.frozen(eq=False)
+class Check:
+    condition: Size
+    template: str
+    values: tuple[Any, ...]
+
+
+@attrs.define
+class Findings:
+    """What a shape rule reports besides its result."""
+
+    checks: list[Check] = attrs.Factory(list)
+    symbols: list[Size] = attrs.Factory(list)
+
+
+findings: ContextVar[Findings | None] = ContextVar("findings", default=None)
+
+
+def describe(template: str, values: tuple[Any, ...]) -> str:
+    return template.format(*(list(value) if isinstance(value, tuple) else value for value in values))
+
+
+def require(condition: Dim, template: str, *values: Any) -> None:
+    """Demand that `condition` is not zero. `values` (sizes, or tuples of them) fill the message's `{}`."""
+    if not isinstance(condition, Size):
+        if not condition:
+            raise ShapeError(describe(template, values))
+    elif (found := findings.get()) is not None:
+        found.checks.append(Check(condition, template, values))
+
+
+def require_equal(a: Dim, b: Dim, template: str, *values: Any) -> Dim:
+    """Demand that two sizes agree, and return the better known."""
+    if a is not b:
+        require(equal(a, b), template, *values)
+    return b if isinstance(b, int) else a
+
+
+def data_dependent(name: str, *, signed: bool = False) -> Size:
+    """A size that is known only once the op has run. It must be a whole axis of one of the op's results."""
+    size = symbol(name, signed=signed)
+    if (found := findings.get()) is not None:
+        found.symbols.append(size)
+    return size
+
+
+def broadcast_shapes(*shapes: Sequence[Dim]) -> tuple[Dim, ...]:
+    """NumPy's broadcasting rule."""
+    result = tuple(shapes[0])
+    for shape in map(tuple, shapes[1:]):
+        rank = max(len(result), len(shape))
+        joined = []
+        for a, b in zip((1,) * (rank - len(result)) + result, (1,) * (rank - len(shape)) + shape):
+            if a is not b and not any(isinstance(size, int) and size == 1 for size in (a, b)):
+                fits = maximum(equal(a, b), equal(a, 1), equal(b, 1))
+                require(fits, "shapes {} and {} do not broadcast", result, shape)
+            joined.append(broadcast(a, b))
+        result = tuple(joined)
+    return result

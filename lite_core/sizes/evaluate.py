@@ -1,0 +1,156 @@
+"""Giving expressions their values: once by walking them, or for every new shape by generated code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import attrs
+
+from lite_core.sizes.algebra import Dim, Size, decider
+
+Bindings = dict[Size, int]
+
+# Division by zero gives zero: the check that explains such a shape is evaluated in the same pass.
+_MEANINGS: dict[str, Callable[..., int]] = {
+    "sum": lambda constant, *rest: constant + sum(c * term for c, term in zip(rest[::2], rest[1::2])),
+    "product": lambda first, *rest: first * _MEANINGS["product"](*rest) if rest else first,
+    "floordiv": lambda a, b: a // b if b else 0,
+    "max": max,
+    "min": min,
+    "positive": lambda a: int(a > 0),
+    "zero": lambda a: int(a == 0),
+    "select": lambda condition, a, b: a if condition else b,
+    "broadcast": lambda *parts: next((part for part in parts if part != 1), 1),
+}
+
+
+def _source(kind: str, args: list[str]) -> str:
+    match kind:
+        case "sum":
+            terms = [term if c == "1" else f"{c}*{term}" for c, term in zip(args[1::2], args[2::2])]
+            return "+".join(terms + args[:1] * (args[0] != "0"))
+        case "product":
+            return "*".join(args)
+        case "floordiv":
+            return "{}//{}".format(*args) if args[1].isdigit() else "{0}//{1} if {1} else 0".format(*args)
+        case "max" if len(args) == 2:
+            return "{0} if {0}>{1} else {1}".format(*args)
+        case "min" if len(args) == 2:
+            return "{0} if {0}<{1} else {1}".format(*args)
+        case "positive":
+            return f"1 if {args[0]}>0 else 0"
+        case "zero":
+            return f"0 if {args[0]} else 1"
+        case "select":
+            return "{1} if {0} else {2}".format(*args)
+        case "broadcast":
+            return "".join(f"{part} if {part}!=1 else " for part in args) + "1"
+    return f"{kind}({','.join(args)})"
+
+
+def _in_order(roots: Iterable[Dim], done: Mapping[Size, Any], definitions: Mapping[Size, Dim]) -> Iterator[Size]:
+    """What `roots` are built from, operands first. The caller adds each to `done`."""
+    stack = [root for root in roots if isinstance(root, Size)]
+    while stack:
+        size = stack[-1]
+        operands = (definitions[size],) if size in definitions else size.args
+        waiting = [] if size in done else [o for o in operands if isinstance(o, Size) and o not in done]
+        if waiting:
+            stack += waiting
+        elif stack.pop() not in done:
+            yield size
+
+
+def evaluate(size: Dim, known: Bindings) -> int:
+    """The value of one size. `known` holds the symbols, and keeps what is worked out on the way."""
+    if isinstance(size, int):
+        return size
+    if size not in known:
+        for part in _in_order([size], known, {}):
+            known[part] = _MEANINGS[part.kind](*(a if isinstance(a, int) else known[a] for a in part.args))
+    return known[size]
+
+
+def symbols_of(sizes: Iterable[Dim]) -> set[Size]:
+    seen: dict[Size, None] = {}
+    for size in _in_order(sizes, seen, {}):
+        seen[size] = None
+    return {size for size in seen if size.kind == "symbol"}
+
+
+def sizes_in(record: Any) -> Iterator[Size]:
+    """Every open size in a nest of tuples and attrs records."""
+    if isinstance(record, Size):
+        yield record
+    elif isinstance(record, tuple):
+        for item in record:
+            if not isinstance(item, int):
+                yield from sizes_in(item)
+    elif attrs.has(type(record)):
+        yield from sizes_in(tuple(getattr(record, field.name) for field in attrs.fields(type(record))))
+
+
+def substitute(record: Any, known: Bindings) -> Any:
+    """The same nest of tuples and attrs records, with numbers for its open sizes."""
+    if isinstance(record, Size):
+        return evaluate(record, known)
+    if isinstance(record, tuple):
+        return tuple(substitute(item, known) for item in record)
+    if attrs.has(type(record)):
+        fields = [field for field in attrs.fields(type(record)) if field.init]
+        return attrs.evolve(record, **{f.alias: substitute(getattr(record, f.name), known) for f in fields})
+    return record
+
+
+def compile_sizes(
+    symbols: Sequence[Size],
+    results: Sequence[Dim],
+    guards: Mapping[Size, bool] | None = None,
+    definitions: Mapping[Size, Dim] | None = None,
+) -> Callable[..., list[int] | None]:
+    """A function from the values of `symbols` to those of `results`, or to None where a guard fails.
+
+    The source holds only numbers and generated names, never text from a model.
+    """
+    definitions = definitions or {}
+    names = {size: f"s{i}" for i, size in enumerate(symbols)}
+    lines = [f"def evaluate({','.join(names.values())}):"]
+
+    def name(size: Dim) -> str:
+        return names[size] if isinstance(size, Size) else str(int(size))
+
+    def emit(roots: Iterable[Dim]) -> None:
+        for size in _in_order(roots, names, definitions):
+            if size in definitions:
+                names[size] = name(definitions[size])
+                continue
+            assert size.kind != "symbol", f"{size} has no value"
+            lines.append(f" s{len(names)}={_source(size.kind, [name(arg) for arg in size.args])}")
+            names[size] = f"s{len(names)}"
+
+    for condition, expected in (guards or {}).items():
+        emit([condition])
+        lines.append(f" if {'not ' * expected}{name(condition)}: return None")
+    emit(results)
+    lines.append(f" return [{','.join(map(name, results))}]")
+    scope: dict[str, Any] = {}
+    exec("\n".join(lines), scope)
+    function: Callable[..., list[int] | None] = scope.pop("evaluate")
+    return function
+
+
+@contextmanager
+def tracing(known: Bindings) -> Iterator[dict[Size, bool]]:
+    """Let comparisons answer for the shape in `known`. Yields the guards that they leave."""
+    guards: dict[Size, bool] = {}
+
+    def decide(condition: Size) -> bool:
+        return guards.setdefault(condition, bool(evaluate(condition, known)))
+
+    token = decider.set(decide)
+    try:
+        yield guards
+    finally:
+        decider.reset(token)

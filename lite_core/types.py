@@ -1,0 +1,111 @@
+"""Descriptions of values and of where kernels run."""
+
+from __future__ import annotations
+
+import math
+import operator
+import platform
+from collections.abc import Iterable
+from typing import Any
+
+import attrs
+import numpy as np
+
+from lite_core.errors import ShapeError
+from lite_core.sizes import Dim, Size, symbol
+
+
+def as_dtype(dtype: Any) -> np.dtype:
+    try:
+        result = np.dtype(dtype)
+    except TypeError:
+        raise ShapeError(f"{dtype!r} is not an element type") from None
+    if result.kind not in "biuf" or result.itemsize > 8:
+        raise ShapeError(f"tensors hold booleans, integers or floats of up to 64 bits, not {result}")
+    return result if result.isnative else result.newbyteorder("=")
+
+
+def as_dims(sizes: Iterable[Any]) -> tuple[Dim, ...]:
+    return tuple([size if isinstance(size, Size) else int(operator.index(size)) for size in sizes])
+
+
+_named_axes: dict[str, Size] = {}
+
+
+def _as_shape(sizes: Iterable[Any]) -> tuple[Dim, ...]:
+    shape = as_dims(_named_axes.setdefault(size, symbol(size)) if isinstance(size, str) else size for size in sizes)
+    if any(isinstance(size, int) and size < 0 for size in shape):
+        raise ShapeError(f"shape {list(shape)} has a negative size")
+    if len(shape) > 32:
+        raise ShapeError(f"a tensor has at most 32 axes, not {len(shape)}")
+    return shape
+
+
+@attrs.frozen(repr=False)
+class TensorType:
+    """A dense, row-major tensor in a graph. A string in `shape` is an open axis; equal strings are equal sizes."""
+
+    dtype: np.dtype = attrs.field(converter=as_dtype)
+    shape: tuple[Dim, ...] = attrs.field(converter=_as_shape)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Dim:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> Dim:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def is_static(self) -> bool:
+        return all(isinstance(size, int) for size in self.shape)
+
+    def with_shape(self, shape: Iterable[Dim]) -> TensorType:
+        return TensorType(self.dtype, shape)
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}[{','.join(map(str, self.shape))}]"
+
+
+@attrs.frozen
+class ArrayType:
+    """A tensor array in a graph. `shape` is None until a write; an axis is None where the slots may differ."""
+
+    dtype: np.dtype = attrs.field(converter=as_dtype)
+    shape: tuple[Dim | None, ...] | None = None
+
+    def join(self, other: ArrayType) -> ArrayType:
+        """The type that covers the slots of both."""
+        if self.shape is None or other.shape is None:
+            return other if self.shape is None else self
+        if self.dtype != other.dtype or len(self.shape) != len(other.shape):
+            raise ShapeError(f"one tensor array cannot hold both {self} and {other}")
+        return ArrayType(self.dtype, tuple(a if a == b else None for a, b in zip(self.shape, other.shape)))
+
+    def __str__(self) -> str:
+        return f"array of {self.dtype}{'' if self.shape is None else list(self.shape)}"
+
+
+def canonical_target(name: str) -> str:
+    """Paddle-Lite's name for this machine's processor means `cpu`."""
+    if name not in ("x86", "arm"):
+        return name
+    is_arm = platform.machine().lower().startswith(("arm", "aarch"))
+    return "cpu" if is_arm == (name == "arm") else name
+
+
+@attrs.frozen
+class Place:
+    """Where a kernel runs and on what. `"any"` matches from either side."""
+
+    target: str = attrs.field(converter=canonical_target)
+    precision: str = "any"
+    layout: str = "any"
+
+    def matches(self, other: Place) -> bool:
+        pairs = zip(attrs.astuple(self), attrs.astuple(other))
+        return all(ours == theirs or "any" in (ours, theirs) for ours, theirs in pairs)
