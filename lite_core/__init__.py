@@ -1,1 +1,69 @@
-from lite_core.errors import *  # noqa: F403
+"""Lite runs trained neural networks on whatever the machine has.
+
+    import lite_core as lite
+
+    predictor = lite.load("model/")
+    [scores] = predictor.run(image)
+
+Plugins also build on `lite_core.backend`, `.graph`, `.ops`, `.sizes`, `.toolkit` and `.testing`.
+"""
+
+from lite_core import plugins
+from lite_core._limits import limits
+from lite_core.backend import Kernel, NumpyKernel
+from lite_core.context import Context
+from lite_core.device import Target
+from lite_core.errors import (
+    InputError,
+    LimitError,
+    LiteError,
+    ModelError,
+    PlacementError,
+    PluginError,
+    ShapeError,
+    TargetError,
+    UnsupportedError,
+)
+from lite_core.hookspecs import Format, hookimpl
+from lite_core.loading import read_model
+from lite_core.ops import ConcatParam, ElementwiseParam, IoCopyParam, Param, SearchGrnnParam, WriteToArrayParam
+from lite_core.predictor import Predictor, load
+from lite_core.registry import KernelRegistry
+from lite_core.tensor import Tensor, TensorArray
+from lite_core.types import Place, TensorType
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ConcatParam",
+    "Context",
+    "ElementwiseParam",
+    "Format",
+    "InputError",
+    "IoCopyParam",
+    "Kernel",
+    "KernelRegistry",
+    "LimitError",
+    "LiteError",
+    "ModelError",
+    "NumpyKernel",
+    "Param",
+    "Place",
+    "PlacementError",
+    "PluginError",
+    "Predictor",
+    "SearchGrnnParam",
+    "ShapeError",
+    "Target",
+    "TargetError",
+    "Tensor",
+    "TensorArray",
+    "TensorType",
+    "UnsupportedError",
+    "WriteToArrayParam",
+    "hookimpl",
+    "limits",
+    "load",
+    "plugins",
+    "read_model",
+]

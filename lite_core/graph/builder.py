@@ -88,10 +88,11 @@ class GraphBuilder(ControlBuilder):
             return self.squeeze(self.matmul(self.unsqueeze(x, [0]), y, transpose_y=transpose_y), [-2])
         return self.apply(ops.MatmulParam(transpose_x, transpose_y), x, y)
 
-    def linear(self, x: Value, weight: Value) -> Value:
+    def linear(self, x: Value, weight: Value, *, transposed: bool = False) -> Value:
         """x[..., k] @ weight[k, n], as the op that backends pack for where the weight is constant."""
-        is_packable = weight.is_constant and weight.rank == 2 and weight.dtype.kind == "f"
-        return self.apply(ops.FcParam(), x, weight) if is_packable else self.matmul(x, weight)
+        if weight.is_constant and weight.rank == 2 and weight.dtype.kind == "f":
+            return self.apply(ops.FcParam(), x, self.constant(weight.constant.T) if transposed else weight)
+        return self.matmul(x, weight, transpose_y=transposed)
 
     def reshape(self, x: Value, shape: Iterable[Dim]) -> Value:
         """One size may be a literal -1, for what is left."""

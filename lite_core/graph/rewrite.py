@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import attrs
+
 from lite_core.errors import PluginError
 from lite_core.graph.builder import GraphBuilder
 from lite_core.graph.ir import Graph, Node, Origin, Value
@@ -129,3 +131,19 @@ def prune(graph: Graph) -> None:
                 for condition, entry in inner.checks.items()
                 if not symbols_of(sizes_in(entry[0])) & dropped
             }
+
+
+def clone(graph: Graph) -> Graph:
+    """A copy that can be rewritten and placed without touching the original. Constants are shared."""
+    copy = Graph()
+    copy.defines, copy.checks = set(graph.defines), dict(graph.checks)
+    copy.inputs = [Value(value.type, copy) for value in graph.inputs]
+    twin = dict(zip(graph.inputs, copy.inputs))
+    for node in graph.nodes:
+        param = attrs.evolve(node.param, bodies=tuple(map(clone, node.bodies))) if node.bodies else node.param
+        new = Node(param, [twin.get(value, value) for value in node.inputs], node.origins)
+        new.outputs, new.defines = tuple(Value(value.type, copy, new) for value in node.outputs), node.defines
+        twin.update(zip(node.outputs, new.outputs))
+        copy.nodes.append(new)
+    copy.result = Node(graph.result.param, [twin.get(value, value) for value in graph.outputs])
+    return copy

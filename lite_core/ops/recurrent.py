@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -139,7 +140,7 @@ class SearchGrnnParam(Param):
 
     def reference(self, x: np.ndarray, wi: np.ndarray, wh: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         y = np.zeros((len(x), self.num_hidden), widened(x).dtype)
-        for begin, end in zip(offsets[:-1], offsets[1:]):
+        for begin, end in itertools.pairwise(offsets):
             h = np.zeros(self.num_hidden, y.dtype)
             for row in range(begin, end):
                 (x_c, x_r, x_z), (h_c, h_r, h_z) = wi @ widened(x[row]), wh @ h
@@ -152,9 +153,10 @@ class SearchGrnnParam(Param):
         hidden, batch = self.num_hidden, offsets.shape[0] - 1
         wi, wh = (builder.concat([builder.slice(w, 0, 1, 3), builder.slice(w, 0, 0, 1)], 0) for w in (wi, wh))
         starts = builder.slice(offsets, 0, 0, -1)
+        wi = builder.reshape(wi, (3 * hidden, self.num_input))
         y, _ = builder.apply_all(
             RecurrentParam("gru"),
-            builder.linear(x, builder.transpose(builder.reshape(wi, (3 * hidden, self.num_input)), (1, 0))),
+            builder.linear(x, wi, transposed=True),
             builder.reshape(wh, (1, 3 * hidden, hidden)),
             builder.full((1, 3 * hidden), 0, x.dtype),
             builder.full((1, 1, batch, hidden), 0, x.dtype),

@@ -313,11 +313,11 @@ def _show(size: Dim, depth: int) -> str:
     if depth == 0:
         return "?"
     parts = [_show(arg, depth - 1) for arg in size.args]
-    if size.kind == "sum":
-        terms = [term if c == "1" else f"{c}*{term}" for c, term in zip(parts[1::2], parts[2::2])]
-        return "+".join(terms + parts[:1] * (parts[0] != "0")).replace("+-", "-")
-    parts = [
-        f"({part})" if isinstance(arg, Size) and arg.kind == "sum" else part for part, arg in zip(parts, size.args)
-    ]
-    operators = {"product": "*", "floordiv": "//"}
-    return operators[size.kind].join(parts) if size.kind in operators else f"{size.kind}({','.join(parts)})"
+    if size.kind not in ("sum", "product", "floordiv"):
+        return f"{size.kind}({','.join(parts)})"
+    loose = [isinstance(arg, Size) and arg.kind in ("sum", "floordiv") and depth > 1 for arg in size.args]
+    grouped = [f"({part})" if is_loose else part for part, is_loose in zip(parts, loose)]
+    if size.kind != "sum":
+        return ("*" if size.kind == "product" else "//").join(grouped)
+    terms = [bare if c == "1" else f"{c}*{term}" for c, bare, term in zip(parts[1::2], parts[2::2], grouped[2::2])]
+    return "+".join(terms + parts[:1] * (parts[0] != "0")).replace("+-", "-")

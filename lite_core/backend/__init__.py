@@ -1,0 +1,19 @@
+"""What a target's plugin, or a plugin of kernels, builds on."""
+
+from lite_core.backend.commands import Commands, Program, View
+from lite_core.backend.kernel import CompositeKernel, EagerKernel, Kernel, NumpyKernel
+from lite_core.device import Device, DeviceOptions, Memory, Target
+
+__all__ = [
+    "Commands",
+    "CompositeKernel",
+    "Device",
+    "DeviceOptions",
+    "EagerKernel",
+    "Kernel",
+    "Memory",
+    "NumpyKernel",
+    "Program",
+    "Target",
+    "View",
+]

@@ -1,0 +1,118 @@
+"""Recording: what kernels append to, and what a device makes of it."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lite_core.device import Device, Memory
+from lite_core.graph import Node
+from lite_core.sizes import Dim, Size, symbol
+from lite_core.types import TensorType
+
+
+class View:
+    """Where a dense tensor lies while a program runs: `offset` bytes into some memory.
+
+    That memory is `memories[region]` of each replay, or, where `region` is None, the fixed `memory`.
+    An offset in the arena is settled after recording, so do arithmetic on it but never compare it.
+    """
+
+    def __init__(self, type: TensorType, region: int | None, offset: Dim = 0) -> None:
+        self.type = type
+        self.region = region
+        self.offset = offset
+        self.constant: np.ndarray | None = None
+        self._memory: Callable[[], Memory] | None = None
+
+    @classmethod
+    def of_constant(cls, array: np.ndarray, device: Device) -> View:
+        """A view of fixed data, such as packed weights. It is uploaded when `memory` is first asked for."""
+        view = cls(TensorType(array.dtype, array.shape), None)
+        view.constant = array
+        view._memory = functools.cache(lambda: device.upload(array))
+        return view
+
+    @classmethod
+    def of_memory(cls, memory: Memory, type: TensorType) -> View:
+        """A view of data that is on the device already."""
+        view = cls(type, None)
+        view._memory = lambda: memory
+        return view
+
+    @property
+    def memory(self) -> Memory:
+        assert self._memory is not None, "only a view without a region has fixed memory"
+        return self._memory()
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.type.dtype
+
+    @property
+    def shape(self) -> tuple[Dim, ...]:
+        return self.type.shape
+
+    @property
+    def size(self) -> Dim:
+        return self.type.size
+
+    def part(self, shape: Iterable[Dim], start: Dim = 0) -> View:
+        """The elements from the flat position `start` on, under another shape."""
+        view = copy.copy(self)
+        view.type, view.offset = self.type.with_shape(shape), self.offset + start * self.dtype.itemsize
+        view.constant = None
+        return view
+
+
+class Commands:
+    """A backend's list of commands for one run of nodes. Subclasses add a method for each of their engines."""
+
+    ARENA = 0
+    """The region that holds intermediates. The others are the run's inputs and outputs, which never overlap."""
+
+    def __init__(self) -> None:
+        self.node: Node
+        """The node that is being recorded."""
+        self.faults: list[str] = []
+        self.scratch_requests: list[tuple[Size, Dim]] = []
+
+    def scratch(self, shape: Iterable[Dim], dtype: Any = np.float32) -> View:
+        """Uninitialised room in the arena, for the current node's commands only."""
+        kind, offset = TensorType(dtype, shape), symbol("scratch")
+        self.scratch_requests.append((offset, kind.nbytes))
+        return View(kind, self.ARENA, offset)
+
+    def fault(self, problem: str) -> int:
+        """A code above zero for a kernel to report instead of reading out of range.
+
+        The program then raises `InputError(commands.faults[code - 1])`.
+        """
+        self.faults.append(f"{self.node.label}: {problem}")
+        return len(self.faults)
+
+    def finish(self) -> Program:
+        raise NotImplementedError
+
+
+class Program:
+    """Recorded commands. They serve every shape that passes the guards left while recording."""
+
+    sizes: Sequence[Dim] = ()
+    """The expressions that the commands need."""
+
+    def bind(self, values: list[int]) -> Any:
+        """Whatever `replay` needs for one shape, given the values of `sizes`. The core caches it, up to a cap."""
+        return values
+
+    def replay(self, bound: Any, memories: list[Memory]) -> None:
+        """Run, or enqueue, the commands. Any of `memories`, the arena too, may differ from the last call's."""
+        raise NotImplementedError
+
+    def profile(self, bound: Any, memories: list[Memory]) -> list[tuple[Node, float]]:
+        """Replay, and give each command's node and its seconds by the device's own timer."""
+        raise NotImplementedError

@@ -1,0 +1,140 @@
+"""The kinds of kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from lite_core.graph import GraphBuilder, Node
+from lite_core.graph.nodes import as_tuple
+from lite_core.tensor import Tensor, moved_to, wrap
+from lite_core.types import Place
+
+if TYPE_CHECKING:
+    from lite_core.backend.commands import Commands
+
+
+class Kernel:
+    """Does one or more ops at a place, by recording commands that its device replays without Python.
+
+        class Softmax(Kernel, op="softmax", place=Place("cpu", "float32")): ...
+
+    A node goes to the kernel of highest `priority` that does not refuse it; Lite's own have 0 or less.
+    The place's precision is matched against the node's first floating-point operand, or else its first.
+    """
+
+    ops: ClassVar[tuple[str, ...]]
+    place: ClassVar[Place]
+    alias: ClassVar[str] = "def"
+    priority: ClassVar[int] = 0
+    constants: ClassVar[tuple[int, ...]] = ()
+    """Positions of the inputs that must be constant where they are present. `launch` makes them so."""
+
+    def __init_subclass__(
+        cls,
+        op: str | Iterable[str] | None = None,
+        place: Place | None = None,
+        alias: str | None = None,
+        priority: int | None = None,
+    ) -> None:
+        ops = None if op is None else (op,) if isinstance(op, str) else tuple(op)
+        for name, value in {"ops": ops, "place": place, "alias": alias, "priority": priority}.items():
+            if value is not None:
+                setattr(cls, name, value)
+
+    def __init__(self, node: Node, device: Any) -> None:
+        self.node = node
+        self.param = node.param
+        self.device = device
+        self.prepare()
+
+    @classmethod
+    def refuses(cls, node: Node) -> str | None:
+        """Why the kernel cannot take this node, or None if it can, for every shape that the node may meet."""
+        return None
+
+    @classmethod
+    def is_view(cls, node: Node) -> bool:
+        """True if the result has the very bytes of the first input. They are then shared, and nothing is recorded."""
+        return False
+
+    def prepare(self) -> None:
+        """Pack weights and compile, once. Constants are at `self.node.inputs[i].constant`."""
+
+    if TYPE_CHECKING:  # each kernel has its own operands
+
+        def record(self, commands: Any, *views: Any, **_: Any) -> None: ...
+
+    else:
+
+        def record(self, commands: Commands, *views) -> None:
+            """Append commands, given a `View` of each input and then of each output.
+
+            Sizes may be open. Arithmetic on them is free; a comparison leaves a guard, and a later shape that
+            fails it is recorded afresh. A node whose outputs are all empty is not recorded.
+            """
+            raise NotImplementedError(f"{type(self).__name__} does not record")
+
+
+class EagerKernel(Kernel):
+    """Runs in Python on each call. It may give results whose size depends on the data."""
+
+    moves_inputs: ClassVar[bool] = False
+    """If true, inputs arrive wherever they are, not on the kernel's device."""
+
+    if TYPE_CHECKING:
+
+        def run(self, param: Any, *inputs: Any, **_: Any) -> Any: ...
+
+    else:
+
+        def run(self, param, *inputs):
+            """A new `Tensor`, or a tuple of them. `param` has this call's numbers for its open sizes."""
+            raise NotImplementedError(f"{type(self).__name__} does not run")
+
+
+class NumpyKernel(EagerKernel):
+    """An eager kernel on NumPy arrays."""
+
+    if TYPE_CHECKING:
+
+        def compute(self, param: Any, *inputs: Any, **_: Any) -> Any: ...
+
+    else:
+
+        def compute(self, param, *inputs):
+            """The result, or a tuple of them. The inputs are read-only. By default, the op's reference."""
+            return param.reference(*inputs)
+
+    def run(self, param: Any, *inputs: Tensor, **_: Any) -> tuple[Tensor, ...]:
+        arrays = [tensor.numpy(copy=False) for tensor in inputs]
+        for array in arrays:
+            array.flags.writeable = False
+        with np.errstate(all="ignore"):
+            results = zip(as_tuple(self.compute(param, *arrays)), self.node.outputs, strict=True)
+            dense = [np.asarray(result, value.dtype, order="C") for result, value in results]
+        # What is still read-only is a view of an input.
+        return tuple(moved_to(wrap(r if r.flags.writeable else r.copy()), self.device) for r in dense)
+
+
+class CompositeKernel(Kernel):
+    """Stands for other ops, which are placed in its stead."""
+
+    @classmethod
+    def expand(cls, builder: GraphBuilder, node: Node) -> Any:
+        """The values that replace the node's outputs. By default, the op's own expansion."""
+        return node.param.expand(builder, *node.inputs)
+
+
+def refusal(kernel: type[Kernel], node: Node) -> str | None:
+    """`kernel.refuses`, after the conditions that the class declares."""
+    dtypes = [value.dtype for value in (*node.inputs, *node.outputs)]
+    precision = next((dtype for dtype in dtypes[: len(node.inputs)] if dtype.kind == "f"), dtypes[0]).name
+    if kernel.place.precision not in ("any", precision):
+        return f"takes {kernel.place.precision}, not {precision}"
+    for position in kernel.constants:
+        if position < len(node.inputs) and not node.inputs[position].is_constant:
+            return f"input {position} is not a constant"
+    return kernel.refuses(node)

@@ -1,0 +1,74 @@
+"""Opening a target by name."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lite_core import plugins
+from lite_core.device import Device, DeviceOptions, Target
+from lite_core.errors import InputError, TargetError
+from lite_core.types import canonical_target
+
+_PRECISIONS = ("float32", "float16", "tf32")
+_MOST_THREADS = 1024
+
+
+class Context:
+    """A device and its queue or stream. Tensors live in one, and kernels and predictors can share one.
+
+    `target` is a name such as "cpu" or "cuda:1", or "auto". `stream` is a stream of the caller's to work on.
+    """
+
+    def __init__(
+        self, target: str = "cpu", *, precision: str = "float32", threads: int | None = None, stream: Any = None
+    ) -> None:
+        if not isinstance(target, str):
+            raise InputError(f'a target is a name such as "cpu", not {target!r}')
+        if precision not in _PRECISIONS:
+            raise InputError(f"precision must be one of {', '.join(_PRECISIONS)}, not {precision!r}")
+        if threads is not None and not (hasattr(threads, "__index__") and 0 < threads <= _MOST_THREADS):
+            raise InputError(f"threads must be None or an integer from 1 to {_MOST_THREADS}, not {threads!r}")
+        name, _, selector = target.partition(":")
+        options = DeviceOptions(selector or None, precision, threads and int(threads), stream, name == "auto")
+        self.device = _open_best(options) if options.automatic else _open(find_target(name), options)
+
+    @property
+    def target(self) -> str:
+        return self.device.target
+
+    def synchronize(self) -> None:
+        """Wait for all work queued so far."""
+        self.device.synchronize()
+
+    def __repr__(self) -> str:
+        return f"Context({self.target}: {self.device.name})"
+
+
+def find_target(name: str) -> Target:
+    installed = plugins.installed()
+    name = canonical_target(name.partition(":")[0])
+    if name not in installed.targets:
+        usable = ", ".join(sorted(installed.targets))
+        raise TargetError(f'there is no target "{name}" (installed: {usable}). {installed.advice(name)}'.strip())
+    return installed.targets[name]
+
+
+def _open(target: Target, options: DeviceOptions) -> Device:
+    if options.precision not in target.precisions:
+        offered = ", ".join(target.precisions)
+        raise TargetError(f'target "{target.name}" has no {options.precision} precision; it offers {offered}')
+    if options.stream is not None and not target.takes_stream:
+        raise TargetError(f'target "{target.name}" cannot work on a stream of the caller\'s')
+    if options.selector is not None and target.devices is None:
+        raise TargetError(f'target "{target.name}" has one device, so ":{options.selector}" selects nothing')
+    return target.open(options)
+
+
+def _open_best(options: DeviceOptions) -> Device:
+    reasons = []
+    for target in sorted(plugins.installed().targets.values(), key=lambda target: (-target.priority, target.name)):
+        try:
+            return _open(target, options)
+        except TargetError as error:
+            reasons.append(f"  {target.name}: {error}")
+    raise TargetError("\n".join(["no installed target is usable:", *reasons]))

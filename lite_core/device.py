@@ -1,0 +1,140 @@
+"""What a target's plugin provides: a description of the target, and devices."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import attrs
+import numpy as np
+
+from lite_core._limits import limits
+from lite_core.errors import LimitError, PluginError
+
+if TYPE_CHECKING:
+    from lite_core.backend import Commands
+    from lite_core.tensor import Tensor
+
+Memory = Any
+"""A device's own handle to some bytes, with an `nbytes` attribute. It frees them when it is dropped."""
+
+
+@attrs.frozen
+class DeviceOptions:
+    selector: str | None = None
+    """What follows the colon in "cuda:1"."""
+    precision: str = "float32"
+    threads: int | None = None
+    stream: Any = None
+    automatic: bool = False
+    """The user asked for "auto": raise `TargetError` rather than open a device that `cpu` would beat."""
+
+
+@attrs.frozen
+class Target:
+    """A kind of device. Making one opens nothing."""
+
+    name: str
+    open: Callable[[DeviceOptions], Device]
+    """Raises a `TargetError` that says what to do if the target is unusable."""
+    precisions: tuple[str, ...] = ("float32",)
+    priority: int = 0
+    """"auto" takes the usable target with the highest."""
+    devices: Callable[[], Sequence[str]] | None = None
+    """Names every device, for `lite plugins`. Without it, the default one is opened and named."""
+    takes_stream: bool = False
+
+
+class Device:
+    """Memory, and a queue of work that runs in order.
+
+    This class is complete for a device that works in the host's memory, which is a flat uint8 array.
+    Others override the methods that touch memory. Work may be asynchronous, but a read sees every
+    earlier write.
+    """
+
+    in_host_memory = True
+    is_reentrant = True
+    """Whether several threads may replay at once, each with its own arena. If not, calls take turns."""
+    alignment = 64
+    """In bytes, of what `allocate` gives and of every place in the arena."""
+
+    def __init__(self, target: str, name: str = "", precision: str = "float32") -> None:
+        self.target = target
+        self.name = name or target
+        self.precision = precision
+
+    def allocate(self, nbytes: int) -> Memory:
+        """Uninitialised memory. `nbytes` may be zero."""
+        limits.check_memory(nbytes)
+        try:
+            block = np.empty(nbytes + self.alignment, np.uint8)
+        except MemoryError:
+            raise LimitError(f"out of memory: {nbytes:,} bytes could not be allocated") from None
+        start = -block.ctypes.data % self.alignment
+        return block[start : start + nbytes]
+
+    def write(self, memory: Memory, array: np.ndarray) -> None:
+        """Copy a contiguous array to the start of `memory`. The caller may change the array afterwards."""
+        memory[: array.nbytes] = as_bytes(array)
+
+    def read(self, memory: Memory, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        """A new array with the start of `memory`."""
+        return as_array(memory, shape, dtype).copy()
+
+    def copy(self, destination: Memory, source: Memory, nbytes: int) -> None:
+        """Within this device."""
+        self.write(destination, self.read(source, (nbytes,), np.dtype(np.uint8)))
+
+    def upload(self, array: np.ndarray) -> Memory:
+        """New memory with a copy of the array."""
+        memory = self.allocate(array.nbytes)
+        self.write(memory, np.ascontiguousarray(array))
+        return memory
+
+    @contextmanager
+    def map(self, memory: Memory, shape: tuple[int, ...], dtype: np.dtype) -> Iterator[np.ndarray]:
+        """The memory as an array to read and write, until the block ends."""
+        if self.in_host_memory:
+            yield as_array(memory, shape, dtype)
+            return
+        array = self.read(memory, shape, dtype)
+        try:
+            yield array
+        finally:
+            self.write(memory, array)
+
+    def adopt(self, tensor: Tensor) -> Memory:
+        """Memory with the contents of another device's tensor: its own if this device can use that."""
+        if self.in_host_memory:
+            return tensor.memory if tensor.device.in_host_memory else as_bytes(tensor.numpy())
+        return self.upload(tensor.numpy(copy=False))
+
+    def import_dlpack(self, source: Any) -> Tensor | None:
+        """A tensor that shares a DLPack object's device memory, or None if it is on another kind of device."""
+        return None
+
+    def export_dlpack(self, tensor: Tensor) -> Any:
+        """An object with `__dlpack__` and `__dlpack_device__`. By default, a view or copy on the host."""
+        return tensor.numpy(copy=False)
+
+    def synchronize(self) -> None:
+        """Wait for all queued work."""
+
+    def commands(self) -> Commands:
+        """An empty list of commands for kernels to record into."""
+        raise PluginError(f'target "{self.target}" has no commands to record, so its kernels must be eager')
+
+
+def as_bytes(array: np.ndarray) -> np.ndarray:
+    """A contiguous array as host memory, without a copy."""
+    return array.reshape(-1).view(np.uint8)
+
+
+def as_array(memory: np.ndarray, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    return memory[: math.prod(shape) * dtype.itemsize].view(dtype).reshape(shape)
+
+
+HOST = Device("host", "NumPy")

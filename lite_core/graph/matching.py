@@ -1,0 +1,35 @@
+"""Small questions that rules ask of nodes."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from lite_core.graph.ir import Node, Value
+
+_COMMUTATIVE = ("elementwise_add", "elementwise_mul", "elementwise_max", "elementwise_min")
+
+
+def operand_orders(node: Node) -> list[tuple[Value, Value]]:
+    """A binary node's operands, and the other way round too if that means the same."""
+    x, y = node.inputs
+    return [(x, y), (y, x)] if node.op in _COMMUTATIVE else [(x, y)]
+
+
+def constant_operand(node: Node) -> tuple[Value, Value] | None:
+    """(x, c) if the binary node is `x op c` for a constant c."""
+    return next(((x, y) for x, y in operand_orders(node) if y.is_constant and not x.is_constant), None)
+
+
+def uniform(value: Value) -> Any:
+    """The one value that all of a constant's elements have, else None."""
+    array = value.constant
+    if array is None or array.size == 0:
+        return None
+    first = array.flat[0]
+    return first.item() if array.flat[-1] == first and (array == first).all() else None
+
+
+def is_near(value: Any, expected: float) -> bool:
+    """Exporters round constants such as 1/6 and sqrt(2) to six or seven digits."""
+    return value is not None and math.isclose(value, expected, rel_tol=2e-6)

@@ -1,0 +1,59 @@
+"""The hooks that a plugin may implement. They are called when a model loads, never while it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import attrs
+import pluggy
+
+if TYPE_CHECKING:
+    from lite_core.backend import Kernel
+    from lite_core.device import Device, Target
+    from lite_core.graph import Graph, Model
+
+PLUGIN_API = 1
+"""A plugin that sets `LITE_PLUGIN_API` to another number is left out, with that as the reason."""
+
+hookspec = pluggy.HookspecMarker("lite_core")
+hookimpl = pluggy.HookimplMarker("lite_core")
+
+Pass = Callable[["Graph", "Device"], object]
+
+
+@attrs.frozen
+class Format:
+    """A kind of model file."""
+
+    name: str
+    recognises: Callable[[Path], bool]
+    """Given a file or a folder, says by its content whether `read` should have it, if only to explain a fault."""
+    read: Callable[[Path, Mapping[str, Any]], Model]
+    """Given the path and every plugin's converters for this format."""
+
+
+@hookspec
+def lite_targets() -> Iterable[Target] | None:
+    """The targets that the plugin adds."""
+
+
+@hookspec
+def lite_kernels(target: Target) -> Iterable[type[Kernel]] | None:
+    """The plugin's kernels for a target."""
+
+
+@hookspec
+def lite_passes(target: Target) -> Iterable[Pass] | None:
+    """Functions that rewrite, in place and in this order, the nodes of a graph that were placed on the target."""
+
+
+@hookspec
+def lite_formats() -> Iterable[Format] | None:
+    """The model formats that the plugin reads."""
+
+
+@hookspec
+def lite_converters(format: str) -> Mapping[str, Any] | None:
+    """Converters by operator name for the format of this name. Its plugin says what a converter is."""

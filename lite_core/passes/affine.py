@@ -1,0 +1,144 @@
+"""Folding constant scales and shifts into the weights of a neighbouring layer, or into each other."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import attrs
+import numpy as np
+
+from lite_core import ops
+from lite_core.graph import Graph, Node, Rewriter, Value, rewrite
+from lite_core.graph.matching import constant_operand
+
+_ARITHMETIC = ("elementwise_add", "elementwise_sub", "elementwise_mul", "elementwise_div")
+_LAYERS = (*ops.ConvParam.ops, *ops.ConvTransposeParam.ops, "fc", "layer_norm", "rms_norm")
+
+
+@attrs.frozen
+class _Affine:
+    """x * scale + shift, in float64, where the constants do not widen x."""
+
+    x: Value
+    scale: Any = 1.0
+    shift: Any = 0.0
+    steps: int = 0
+
+    def along(self, axis: int) -> tuple[np.ndarray, np.ndarray] | None:
+        """The scale and shift as vectors over one axis, if they vary along no other."""
+        length = self.x.shape[axis]
+        if not isinstance(length, int):
+            return None
+        shape = [1] * self.x.rank
+        shape[axis] = length
+        try:
+            return np.broadcast_to(self.scale, shape).ravel(), np.broadcast_to(self.shift, shape).ravel()
+        except ValueError:
+            return None
+
+
+def fold(graph: Graph) -> None:
+    # Backwards first: a layer's output has no padding to mind, so that always works.
+    rewrite(graph, _into_previous_layer)
+    rewrite(graph, _into_next_layer, _shorten)
+
+
+def _step(node: Node) -> _Affine | None:
+    found = constant_operand(node) if node.op in _ARITHMETIC else None
+    if found is None or found[0].dtype.kind != "f" or found[0].shape != node.output.shape:
+        return None
+    x, c = found[0], found[1].constant.astype(np.float64)
+    if not np.isfinite(c).all() or (node.op == "elementwise_div" and not c.all()):
+        return None
+    if node.op in ("elementwise_add", "elementwise_sub"):
+        return _Affine(x, shift=c if node.op == "elementwise_add" else -c, steps=1)
+    return _Affine(x, scale=c if node.op == "elementwise_mul" else 1 / c, steps=1)
+
+
+def _run_ending_at(b: Rewriter, node: Node | None) -> _Affine | None:
+    """The unbranched run of constant arithmetic that ends with `node`."""
+    total = None
+    while node is not None and (step := _step(node)) is not None:
+        if total is not None:
+            step = _Affine(step.x, step.scale * total.scale, step.shift * total.scale + total.shift, total.steps + 1)
+        total, node = step, b.producer(step.x)
+    return total
+
+
+def _is_last_step(node: Node) -> bool:
+    users = node.output.users
+    return len(users) != 1 or _step(users[0]) is None
+
+
+def _has_constant_weights(layer: Node) -> bool:
+    return layer.op in _LAYERS and len(layer.inputs) > 1 and all(value.is_constant for value in layer.inputs[1:])
+
+
+def _channel_axis(layer: Node) -> int:
+    return 1 if isinstance(layer.param, ops.SpatialParam) else -1
+
+
+def _bias(layer: Node) -> Any:
+    return layer.inputs[2].constant if len(layer.inputs) > 2 else 0.0
+
+
+def _rebuilt(b: Rewriter, layer: Node, x: Value, weight: np.ndarray, bias: np.ndarray) -> Value | None:
+    constants = [b.constant(array, x.dtype) for array in (weight, bias)]
+    fits = x.dtype != np.float16 or all(np.isfinite(value.constant).all() for value in constants)
+    return b.apply(layer.param, x, *constants) if fits else None
+
+
+def _times(weight: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    return weight if (factors == 1).all() else weight * factors.astype(np.promote_types(weight.dtype, np.float32))
+
+
+def _into_previous_layer(b: Rewriter, node: Node) -> Value | None:
+    run = _step(node)
+    layer = run and b.producer(run.x)
+    if run is None or layer is None or not _has_constant_weights(layer):
+        return None
+    if (vectors := run.along(_channel_axis(layer))) is None:
+        return None
+    scale, shift = vectors
+    weight = layer.inputs[1].constant
+    if isinstance(layer.param, ops.ConvTransposeParam):
+        per_output = np.repeat(scale.reshape(layer.param.groups, -1), len(weight) // layer.param.groups, 0)
+        factors = per_output.reshape(per_output.shape + (1,) * (weight.ndim - 2))
+    else:
+        factors = scale.reshape(-1, *[1] * (weight.ndim - 1)) if isinstance(layer.param, ops.ConvParam) else scale
+    return _rebuilt(b, layer, layer.inputs[0], _times(weight, factors), _bias(layer) * scale + shift)
+
+
+def _into_next_layer(b: Rewriter, layer: Node) -> Value | None:
+    is_conv = isinstance(layer.param, ops.ConvParam)
+    if not (is_conv or layer.op == "fc") or not _has_constant_weights(layer):
+        return None
+    run = _run_ending_at(b, b.producer(layer.inputs[0]))
+    if run is None or (vectors := run.along(_channel_axis(layer))) is None:
+        return None
+    scale, shift = vectors
+    weight, x = layer.inputs[1].constant, run.x
+    if not is_conv:
+        return _rebuilt(b, layer, x, _times(weight, scale[:, None]), _bias(layer) + shift @ weight)
+    if shift.any() and any(pad != 0 for pad in (*layer.param.pads_before, *layer.param.pads_after)):
+        return None  # the padding must stay zero, not become the shift
+
+    def per_weight(vector: np.ndarray) -> np.ndarray:
+        rows = np.repeat(vector.reshape(layer.param.groups, -1), len(weight) // layer.param.groups, 0)
+        return rows.reshape(rows.shape + (1,) * (weight.ndim - 2))
+
+    added = (weight * per_weight(shift)).reshape(len(weight), -1).sum(1)
+    return _rebuilt(b, layer, x, _times(weight, per_weight(scale)), _bias(layer) + added)
+
+
+def _shorten(b: Rewriter, node: Node) -> Value | None:
+    """Any run is at most one multiplication and then one addition."""
+    run = _run_ending_at(b, node) if node.op in _ARITHMETIC and _is_last_step(node) else None
+    if run is None or np.size(run.scale) * np.size(run.shift) > 1 << 24:
+        return None
+    scales, shifts = np.any(run.scale != 1), np.any(run.shift != 0)
+    # (x - mean) * k keeps digits that x * k - mean * k would lose, so it is left unless a step is saved.
+    if run.steps <= int(scales) + int(shifts) and (run.steps > 1 or node.op != "elementwise_div"):
+        return None
+    y = b.mul(run.x, run.scale) if scales else run.x
+    return b.add(y, run.shift) if shifts else y

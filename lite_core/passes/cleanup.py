@@ -1,0 +1,115 @@
+"""Removing work that changes nothing, and putting ops in their usual form."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import attrs
+import numpy as np
+
+from lite_core import ops
+from lite_core.graph import Node, Rewriter, Value
+from lite_core.graph.matching import constant_operand, uniform
+
+_IDENTITIES = {"elementwise_add": 0, "elementwise_sub": 0, "elementwise_mul": 1, "elementwise_div": 1}
+
+
+def align_operands(b: Rewriter, node: Node) -> Value | None:
+    """Write Paddle's `axis` as plain broadcasting."""
+    if not isinstance(node.param, ops.ElementwiseParam) or node.param.axis == -1:
+        return None
+    x, y = node.inputs
+    return b.binary(node.op, *map(b.reshape, node.inputs, node.param.aligned(x.shape, y.shape)))
+
+
+def _refold(b: Rewriter, node: Node) -> Any:
+    """An earlier rule may have made the inputs constant."""
+    if node.inputs and all(value.is_constant for value in node.inputs) and not node.defines and not node.bodies:
+        results = b.apply_all(node.param, *node.inputs)
+        return results if results[0].is_constant else None
+    return None
+
+
+def _drop_identity(b: Rewriter, node: Node) -> Value | None:
+    if node.op in ("reshape", "expand", "cast") and node.inputs[0].type == node.output.type:
+        return node.inputs[0]
+    if node.op in _IDENTITIES and (found := constant_operand(node)):
+        x, constant = found
+        return x if x.type == node.output.type and uniform(constant) == _IDENTITIES[node.op] else None
+    if node.op == "concat":
+        parts = [part for part in node.inputs if part.shape[node.param.axis] != 0]
+        return b.concat(parts, node.param.axis) if 0 < len(parts) < len(node.inputs) else None
+    return None
+
+
+def _usual_arithmetic(b: Rewriter, node: Node) -> Value | None:
+    if node.op == "clip" and (node.param.low, node.param.high) == (0, np.inf):
+        return b.unary("relu", node.inputs[0])
+    if node.op == "elementwise_pow" and node.output.type == node.inputs[0].type and node.output.dtype.kind == "f":
+        x, exponent = node.inputs[0], uniform(node.inputs[1])
+        if exponent in (2, 3):
+            return b.mul(x, x) if exponent == 2 else b.mul(b.mul(x, x), x)
+        return b.unary("sqrt", x) if exponent == 0.5 else x if exponent == 1 else None
+    return None
+
+
+def merge_movement(b: Rewriter, node: Node) -> Value | None:
+    """Successive reshapes or transposes are one, and a transpose that moves only axes of size 1 is a reshape."""
+    if node.op == "reshape" and (inner := b.producer(node.inputs[0], "reshape", shared=True)):
+        return b.reshape(inner.inputs[0], node.output.shape)
+    if node.op != "transpose":
+        return None
+    x, perm = node.inputs[0], list(node.param.perm)
+    if inner := b.producer(x, "transpose", shared=True):
+        x, perm = inner.inputs[0], [inner.param.perm[axis] for axis in perm]
+    moved = [axis for axis in perm if x.shape[axis] != 1]
+    if moved == sorted(moved):
+        return b.reshape(x, node.output.shape)
+    return b.transpose(x, perm) if inner else None
+
+
+def _usual_product(b: Rewriter, node: Node) -> Value | None:
+    """A constant matrix makes a product an `fc`, and transposed operands become flags."""
+    if node.op != "matmul":
+        return None
+    operands, flags = list(node.inputs), [node.param.transpose_x, node.param.transpose_y]
+    x, y = operands
+    if y.is_constant and y.dtype.kind == "f" and all(size == 1 for size in y.shape[:-2]) and y.rank <= x.rank:
+        rows = b.transpose(x, [*range(x.rank - 2), -1, -2]) if flags[0] else x
+        return b.linear(rows, b.reshape(y, y.shape[-2:]), transposed=flags[1])
+    for i, operand in enumerate(operands):
+        inner, last = b.producer(operand, "transpose"), operand.rank - 1
+        if inner and inner.param.perm == (*range(last - 1), last, last - 1):
+            operands[i], flags[i] = inner.inputs[0], not flags[i]
+    return None if operands == node.inputs else b.apply(ops.MatmulParam(*flags), *operands)
+
+
+def _pad_in_convolution(b: Rewriter, node: Node) -> Value | None:
+    pad = b.producer(node.inputs[0], "pad") if node.op == "conv2d" else None
+    if pad is None or pad.param.value != 0 or (*pad.param.before[:2], *pad.param.after[:2]) != (0, 0, 0, 0):
+        return None
+    if not all(isinstance(amount, int) for amount in (*pad.param.before, *pad.param.after)):
+        return None
+    before = [own + extra for own, extra in zip(node.param.pads_before, pad.param.before[2:])]
+    after = [own + extra for own, extra in zip(node.param.pads_after, pad.param.after[2:])]
+    return b.apply(attrs.evolve(node.param, pads_before=before, pads_after=after), pad.inputs[0], *node.inputs[1:])
+
+
+class Repeats:
+    """A rule that replaces a node by an earlier one with the same op and inputs."""
+
+    def __init__(self) -> None:
+        self._seen: dict[Any, Node] = {}
+
+    def __call__(self, b: Rewriter, node: Node) -> Any:
+        if not node.param.is_pure or node.defines:
+            return None
+        operands = [(v.type, v.constant.tobytes()) if v.scalar is not None else v for v in node.inputs]
+        try:
+            first = self._seen.setdefault((node.param, *operands), node)
+        except (TypeError, ValueError):  # a stranger's Param may hold an array
+            return None
+        return first.outputs if first is not node and any(value.users for value in first.outputs) else None
+
+
+RULES = (_refold, _drop_identity, _usual_arithmetic, merge_movement, _usual_product, _pad_in_convolution)

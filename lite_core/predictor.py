@@ -1,0 +1,158 @@
+"""Loading a model and running it."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lite_core import passes, plugins
+from lite_core.context import Context, find_target
+from lite_core.errors import InputError, ShapeError
+from lite_core.graph import Model, Node
+from lite_core.graph.rewrite import clone
+from lite_core.loading import locate, read_model
+from lite_core.runtime.executable import Executable
+from lite_core.runtime.feeds import Feeds
+from lite_core.runtime.placement import Placed, Placer, Site
+from lite_core.sizes.evaluate import Bindings
+from lite_core.tensor import Tensor
+
+Targets = str | Context | Sequence[str | Context]
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    target: Targets = "cpu",
+    precision: str = "float32",
+    threads: int | None = None,
+    strict: bool = False,
+) -> Predictor:
+    """Read a model file, its folder, or "hf://owner/repository/path", and make it ready to run.
+
+    `target` is a name ("cpu", "cuda:1", "auto"), a `Context`, or a list of them in order of preference.
+    An op that they lack runs on `cpu`, else on `host`; with `strict` that is an error.
+    """
+    contexts = _open_contexts(target, precision, threads)  # first: a missing target should not cost a download
+    location = locate(path)
+    predictor = Predictor(read_model(location), target=contexts, threads=threads, strict=strict)
+    names = [t.target if isinstance(t, Context) else t for t in _listed(target)]
+    options = {"precision": contexts[0].device.precision, "threads": threads, "strict": strict}
+    source = path if str(path).startswith("hf://") else location
+    predictor._reload = functools.partial(load, source, target=names, **options)  # type: ignore[arg-type]
+    return predictor
+
+
+class Predictor:
+    """A model that is ready to run, on inputs of any size that it admits. Threads may share one."""
+
+    def __init__(
+        self,
+        model: Model,
+        *,
+        target: Targets = "cpu",
+        precision: str = "float32",
+        threads: int | None = None,
+        strict: bool = False,
+        optimize: bool = True,
+    ) -> None:
+        """See `load`. Without `optimize`, the graph is placed as the reader wrote it."""
+        contexts = _open_contexts(target, precision, threads)
+        self.inputs = model.inputs
+        self.outputs = model.outputs
+        self.metadata = dict(model.metadata)
+        self.context = contexts[0]
+        """Where inputs are best put: `tensor.to(predictor.context)`."""
+        graph = clone(model.graph)
+        passes.simplify(graph, optimize=optimize)
+        self._placer = Placer(sites_for(contexts, threads), strict=strict)
+        self._executable = Executable(graph, self._placer)
+        self._feeds = Feeds(model.inputs, graph.inputs, [context.device for context in contexts])
+        self._reload: functools.partial[Predictor] | None = None
+
+    @functools.cached_property
+    def placement(self) -> tuple[Placed, ...]:
+        """Each op after fusion, with its target and kernel."""
+        return tuple(self._placer.describe(self._executable.graph).values())
+
+    def run(self, /, *inputs: Any, **named: Any) -> list[np.ndarray]:
+        """The outputs as NumPy arrays, which later runs leave alone.
+
+        Inputs are arrays, `Tensor`s or DLPack objects, in the model's order or in a dictionary by name.
+        """
+        return [tensor.numpy(copy=False) for tensor in self._run(inputs, named)]
+
+    def run_tensors(self, /, *inputs: Any, **named: Any) -> list[Tensor]:
+        """As `run`, but the outputs stay on their device and keep their LoD."""
+        return self._run(inputs, named)
+
+    def _run(self, inputs: Any, named: Any, timings: list[tuple[Node, float]] | None = None) -> list[Tensor]:
+        sizes: Bindings = {}
+        sources = self._feeds.in_order(inputs, named)
+        tensors = self._feeds.tensors(sources, sizes)
+        try:
+            results = self._executable.run(tensors, sizes, timings)
+        except ShapeError as error:
+            given = ", ".join(f'"{s.name}" of shape {list(np.shape(x))}' for s, x in zip(self.inputs, sources))
+            raise ShapeError(f"the model cannot take input {given}: {error}") from None
+        return results if len(results) == len(self.outputs) else self._with_lod(results)
+
+    def _with_lod(self, results: list[Tensor]) -> list[Tensor]:
+        remaining = iter(results)
+        outputs = []
+        for signature in self.outputs:
+            outputs.append(next(remaining))
+            outputs[-1].lod = [next(remaining).numpy().tolist() for _ in range(signature.lod_level)]
+        return outputs
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the path and the options, and loads the model again."""
+        if self._reload is None:
+            raise InputError("only a predictor from lite.load can be pickled, since a pickle holds the model's path")
+        return self._reload, ()
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(port.name for port in ports) for ports in (self.inputs, self.outputs))
+        return f"Predictor({inputs} -> {outputs} on {self.context.target})"
+
+
+def _listed(target: Targets) -> list[Any]:
+    targets = list(target) if isinstance(target, list | tuple) else [target]
+    if not targets:
+        raise InputError("the list of targets is empty")
+    return targets
+
+
+def _open_contexts(target: Targets, precision: str, threads: int | None) -> list[Context]:
+    """The first target must have the precision; a later one that lacks it works in float32."""
+    contexts: list[Context] = []
+    for name in _listed(target):
+        if not isinstance(name, Context):
+            lacks_it = contexts and name != "auto" and precision not in find_target(str(name)).precisions
+            name = Context(name, precision="float32" if lacks_it else precision, threads=threads)
+        elif not contexts and precision not in ("float32", name.device.precision):
+            raise InputError(f"{name} was opened for {name.device.precision}; give the precision to the Context")
+        contexts.append(name)
+    return contexts
+
+
+def sites_for(contexts: Sequence[Context], threads: int | None = None) -> list[Site]:
+    """The contexts, then `cpu` and `host` as fallbacks."""
+    targets = plugins.installed().targets
+    sites: dict[str, Site] = {}
+    for context in contexts:
+        sites.setdefault(
+            context.target, Site(find_target(context.target), functools.partial(getattr, context, "device"))
+        )
+    for name in ("cpu", "host"):
+        if name in targets and name not in sites and "host" not in sites:
+            sites[name] = Site(targets[name], functools.partial(_fallback_device, name, threads), is_fallback=True)
+    return list(sites.values())
+
+
+def _fallback_device(name: str, threads: int | None) -> Any:
+    return Context(name, threads=threads).device

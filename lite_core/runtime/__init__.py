@@ -1,0 +1,1 @@
+"""From a graph to results: placement, memory planning, recording and replay."""

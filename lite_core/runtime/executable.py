@@ -1,0 +1,70 @@
+"""A model made ready to run on some sites, by any number of threads."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from lite_core.graph import Graph, Node
+from lite_core.runtime.frame import Frame
+from lite_core.runtime.placement import Placer
+from lite_core.runtime.plan import Plan
+from lite_core.sizes.evaluate import Bindings
+from lite_core.tensor import Tensor, copy_to
+
+_MOST_IDLE_FRAMES = 8
+
+
+class Executable:
+    def __init__(self, graph: Graph, placer: Placer) -> None:
+        placer.place(graph)
+        self.graph = graph
+        self._plan = Plan(graph, placer.device_of)
+        self._idle: list[Frame] = []
+        devices = {placer.device_of(node) for inner in graph.walk() for node in inner.nodes}
+        self._takes_turns = not all(device.is_reentrant for device in devices)
+        self._new_lock()
+        _everything.add(self)
+
+    def run(self, inputs: Sequence[Any], sizes: Bindings, timings: list[tuple[Node, float]] | None = None) -> list[Any]:
+        """Results that share memory with nothing else."""
+        with self._lock:
+            try:
+                frame = self._idle.pop()
+            except IndexError:
+                frame = Frame()
+            frame.sizes, frame.timings = sizes, timings
+            try:
+                return self._unshared(self._plan.run(frame, inputs), inputs)
+            finally:
+                if len(self._idle) < _MOST_IDLE_FRAMES:
+                    self._idle.append(frame)
+
+    def _unshared(self, results: list[Any], inputs: Sequence[Any]) -> list[Any]:
+        taken = {id(tensor.memory) for tensor in inputs if isinstance(tensor, Tensor)}
+        for i, result in enumerate(results):
+            if isinstance(result, Tensor):
+                if id(result.memory) in taken or id(result.memory) in self._plan.kept_memories:
+                    results[i] = copy_to(result, result.device)
+                taken.add(id(result.memory))
+        return results
+
+    def _new_lock(self) -> None:
+        self._lock = threading.Lock() if self._takes_turns else contextlib.nullcontext()
+
+
+_everything: weakref.WeakSet[Executable] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    """A lock that another thread held would never be released in the child."""
+    for executable in _everything:
+        executable._new_lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,61 @@
+"""The state of one call, and the caches that its steps keep per shape."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, Protocol, TypeVar
+
+from lite_core.device import Device, Memory
+from lite_core.graph import Node, Value
+from lite_core.sizes import Size
+from lite_core.sizes.evaluate import Bindings
+
+T = TypeVar("T")
+
+Slots = dict[Value, Any]
+"""The tensors and tensor arrays that pass between the steps of one graph."""
+
+_MOST_SHAPES = 256
+
+
+class Frame:
+    """What one call at a time works in. Frames are reused, so arenas are allocated only when they grow."""
+
+    def __init__(self) -> None:
+        self.sizes: Bindings = {}
+        self.arenas: dict[Device, Memory] = {}
+        self.timings: list[tuple[Node, float]] | None = None
+
+    def arena(self, device: Device, nbytes: int) -> Memory:
+        if device not in self.arenas or self.arenas[device].nbytes < nbytes:
+            self.arenas.pop(device, None)  # first, so that the two are never held together
+            self.arenas[device] = device.allocate(nbytes)
+        return self.arenas[device]
+
+
+class Step(Protocol):
+    reads: list[Value]
+
+    def run(self, frame: Frame, slots: Slots) -> None: ...
+
+
+class ShapeCache(Generic[T]):
+    """What was worked out for recent values of some open sizes."""
+
+    def __init__(self, symbols: Iterable[Size]) -> None:
+        self.symbols = sorted(symbols, key=lambda size: size.serial)
+        self._entries: dict[tuple[int, ...], T] = {}
+
+    def get(self, sizes: Bindings, make: Callable[[tuple[int, ...]], T]) -> T:
+        key = tuple([sizes[symbol] for symbol in self.symbols])
+        entry = self._entries.get(key)
+        if entry is None:
+            entry = make(key)
+            if len(self._entries) >= _MOST_SHAPES:
+                for old in list(self._entries)[: _MOST_SHAPES // 8]:
+                    self._entries.pop(old, None)
+            self._entries[key] = entry
+        return entry
+
+    def clear(self) -> None:
+        self._entries = {}

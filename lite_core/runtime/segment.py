@@ -1,0 +1,131 @@
+"""A run of nodes on one device: recorded once per set of guards, bound per shape, replayed per call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import attrs
+
+from lite_core.backend import Commands, Kernel, Program, View
+from lite_core.device import Device
+from lite_core.graph import Value
+from lite_core.runtime.frame import Frame, ShapeCache, Slots
+from lite_core.runtime.memory import Block, plan_arena
+from lite_core.sizes import Dim, symbol
+from lite_core.sizes.evaluate import compile_sizes, sizes_in, symbols_of, tracing
+from lite_core.tensor import Tensor, moved_to
+
+_MOST_RECORDINGS = 16
+
+
+@attrs.frozen
+class _Recording:
+    program: Program
+    evaluate: Callable[..., list[int] | None]
+    """Gives the program's sizes, the arena's bytes, each new memory's bytes, then each result's shape."""
+
+
+@attrs.frozen
+class _Binding:
+    program: Program
+    bound: Any
+    arena_bytes: int
+    new_bytes: list[int]
+    shapes: list[tuple[int, ...]]
+
+
+class Segment:
+    def __init__(self, kernels: Sequence[Kernel], device: Device) -> None:
+        self._kernels = kernels
+        self._device = device
+        nodes = [kernel.node for kernel in kernels]
+        inside = set(nodes)
+        operands = dict.fromkeys(value for node in nodes for value in node.inputs)
+        self._constants = {v: View.of_constant(v.constant, device) for v in operands if v.is_constant}
+        self._owner: dict[Value, Value] = {}  # for a view, the value whose bytes it shares
+        for kernel in kernels:
+            if kernel.is_view(kernel.node):
+                self._owner[kernel.node.output] = self._owner_of(kernel.node.inputs[0])
+        self._results = [value for node in nodes for value in node.outputs if not inside.issuperset(value.users)]
+        shared_out = dict.fromkeys(map(self._owner_of, self._results))
+        self.reads = [v for v in operands if v.producer not in inside and (not v.is_constant or v in shared_out)]
+        self._allocated = [value for value in shared_out if value.producer in inside]
+        self._regions = {value: region for region, value in enumerate([*self.reads, *self._allocated], 1)}
+        self._result_regions = [(value, value.dtype, self._regions[self._owner_of(value)]) for value in self._results]
+        described = (*(node.param for node in nodes), *(v.type for n in nodes for v in (*n.inputs, *n.outputs)))
+        self._bindings: ShapeCache[_Binding] = ShapeCache(symbols_of(sizes_in(described)))
+        self._recordings: list[_Recording] = []
+
+    def run(self, frame: Frame, slots: Slots) -> None:
+        device = self._device
+        binding = self._bindings.get(frame.sizes, self._bind)
+        memories = [frame.arena(device, binding.arena_bytes)]
+        for value in self.reads:
+            tensor = slots[value]
+            if tensor.device is not device:
+                tensor = slots[value] = moved_to(tensor, device)
+            memories.append(tensor.memory)
+        memories += map(device.allocate, binding.new_bytes)
+        if frame.timings is None:
+            binding.program.replay(binding.bound, memories)
+        else:
+            frame.timings += binding.program.profile(binding.bound, memories)
+        for (value, dtype, region), shape in zip(self._result_regions, binding.shapes):
+            slots[value] = Tensor(shape, dtype, device, memories[region])
+
+    def _owner_of(self, value: Value) -> Value:
+        return self._owner.get(value, value)
+
+    def _bind(self, key: tuple[int, ...]) -> _Binding:
+        for recording in self._recordings:
+            if (numbers := recording.evaluate(*key)) is not None:
+                break
+        else:
+            recording = self._record(key)
+            if len(self._recordings) >= _MOST_RECORDINGS:
+                self._bindings.clear()  # they would keep the dropped program alive
+            self._recordings = [recording, *self._recordings[: _MOST_RECORDINGS - 1]]
+            numbers = recording.evaluate(*key)
+            assert numbers is not None
+        count = len(recording.program.sizes)
+        rest = iter(numbers[count:])
+        return _Binding(
+            recording.program,
+            recording.program.bind(numbers[:count]),
+            arena_bytes=next(rest),
+            new_bytes=[next(rest) for _ in self._allocated],
+            shapes=[tuple([next(rest) for _ in value.shape]) for value in self._results],
+        )
+
+    def _record(self, key: tuple[int, ...]) -> _Recording:
+        example = dict(zip(self._bindings.symbols, key))
+        commands = self._device.commands()
+        blocks: dict[Value, Block] = {}
+        scratch: list[Block] = []
+        with tracing(example) as guards:
+            for step, kernel in enumerate(self._kernels):
+                node = commands.node = kernel.node
+                if node.output in self._owner:
+                    continue
+                views = [self._view(value, step, blocks) for value in (*node.inputs, *node.outputs)]
+                if any(value.type.size != 0 for value in node.outputs):
+                    kernel.record(commands, *views)
+                scratch += [Block(offset, nbytes, step, step) for offset, nbytes in commands.scratch_requests]
+                commands.scratch_requests = []
+            program = commands.finish()
+        offsets, arena_bytes = plan_arena([*blocks.values(), *scratch], example, self._device.alignment)
+        wanted: list[Dim] = [*program.sizes, arena_bytes, *(value.type.nbytes for value in self._allocated)]
+        wanted += [size for value in self._results for size in value.shape]
+        return _Recording(program, compile_sizes(self._bindings.symbols, wanted, guards, offsets))
+
+    def _view(self, value: Value, step: int, blocks: dict[Value, Block]) -> View:
+        owner = self._owner_of(value)
+        if owner.is_constant:
+            return self._constants[owner] if owner is value else self._constants[owner].part(value.shape)
+        if owner in self._regions:
+            return View(value.type, self._regions[owner])
+        if owner not in blocks:
+            blocks[owner] = Block(symbol("offset"), owner.type.nbytes, step, step)
+        blocks[owner].last = step
+        return View(value.type, Commands.ARENA, blocks[owner].offset)
