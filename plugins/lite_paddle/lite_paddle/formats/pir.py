@@ -92,7 +92,8 @@ class _Parser:
         if not self.outputs:
             raise ModelError("the program has no outputs: it was not exported for inference")
         outputs = tuple((name, variable) for _, name, variable in sorted(self.outputs))
-        return Program(block, self.variables, tuple(self.inputs), outputs, tuple(sorted(self.parameters)), (3,))
+        writer = (3, 0) if version <= 1 else (3, 1)  # or later
+        return Program(block, self.variables, tuple(self.inputs), outputs, tuple(sorted(self.parameters)), writer)
 
     def _region(self, region: dict[str, Any], depth: int, targets: Names) -> Block:
         """The region's operators. What it yields is copied to `targets`."""

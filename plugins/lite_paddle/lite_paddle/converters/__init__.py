@@ -1,0 +1,18 @@
+"""Converters from Paddle's operators to the core's ops, one module for each family."""
+
+from lite_paddle.converters import (  # noqa: F401 (importing them fills the table)
+    activations,
+    arithmetic,
+    creation,
+    indexing,
+    norms,
+    products,
+    reductions,
+    resizing,
+    shapes,
+    slicing,
+    windows,
+)
+from lite_paddle.converters.table import CONVERTERS
+
+__all__ = ["CONVERTERS"]

@@ -1,0 +1,90 @@
+"""Small lowerings that converters of several kinds share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lite_core import ops
+from lite_core.graph import GraphBuilder, Value
+from lite_core.graph.builder import Operand
+from lite_paddle.operation import Operation
+
+_CHANNELS_LAST = {
+    **dict.fromkeys(("NCHW", "NCDHW", "NCL", "NCW", "NC", "AnyLayout", "ANYLAYOUT", "ANY_LAYOUT"), False),
+    **dict.fromkeys(("NHWC", "NDHWC", "NLC", "NWC"), True),
+}
+
+
+def is_channels_last(op: Operation) -> bool:
+    return op.choice("data_layout data_format", _CHANNELS_LAST, "NCHW")
+
+
+def channels_first(b: GraphBuilder, op: Operation, x: Value) -> Value:
+    """An input in the operator's layout, with its channels on axis 1."""
+    return move_axis(b, x, -1, 1) if is_channels_last(op) else x
+
+
+def in_layout(b: GraphBuilder, op: Operation, y: Value) -> Value:
+    """A result with its channels on axis 1, in the operator's layout."""
+    return move_axis(b, y, 1, -1) if is_channels_last(op) else y
+
+
+def move_axis(b: GraphBuilder, x: Value, source: int, destination: int) -> Value:
+    order = list(range(x.rank))
+    order.insert(ops.resolve_axis(destination, x.rank), order.pop(ops.resolve_axis(source, x.rank)))
+    return b.transpose(x, order)
+
+
+def flat(b: GraphBuilder, x: Value) -> Value:
+    return b.reshape(x, [x.type.size])
+
+
+def pick(b: GraphBuilder, x: Value, axis: int, position: Any) -> Value:
+    """One position of an axis, without the axis."""
+    return b.squeeze(b.narrow(x, axis, position, 1), [axis])
+
+
+def equal_parts(b: GraphBuilder, x: Value, axis: int, count: int) -> list[Value]:
+    return b.split(x, axis, [x.shape[axis] // count] * count)
+
+
+def affine(b: GraphBuilder, x: Value, scale: Operand, shift: Operand = 0) -> Value:
+    """x * scale + shift, without the steps that change nothing."""
+    x = x if _is(scale, 1) else b.mul(x, scale)
+    return x if _is(shift, 0) else b.add(x, shift)
+
+
+def _is(operand: Operand, number: int) -> bool:
+    return bool((operand.scalar if isinstance(operand, Value) else operand) == number)
+
+
+def less(b: GraphBuilder, x: Operand, y: Operand) -> Value:
+    return b.binary("less_than", x, y)
+
+
+def both(b: GraphBuilder, x: Value, y: Value) -> Value:
+    return b.binary("logical_and", x, y)
+
+
+def square(b: GraphBuilder, x: Value) -> Value:
+    return b.mul(x, x)
+
+
+def round_half_away(b: GraphBuilder, x: Value) -> Value:
+    magnitude = b.unary("abs", x)
+    whole = b.unary("floor", magnitude)
+    rounds_up = b.binary("greater_equal", b.sub(magnitude, whole), 0.5)
+    return b.mul(b.where(rounds_up, b.add(whole, 1), whole), b.unary("sign", x))
+
+
+def counting(b: GraphBuilder, count: Any, dtype: Any, axes_after: int = 0) -> Value:
+    """0, 1, ..., count - 1, shaped to broadcast over `axes_after` later axes."""
+    return b.reshape(b.cast(b.arange(count), dtype), (count, *[1] * axes_after))
+
+
+def literal(b: GraphBuilder, op: Operation, shape: Sequence[int], dtype: np.dtype) -> Value:
+    """A tensor written out in attributes. Older programs have one list attribute for each element type."""
+    names = ("values", "fp32_values", "fp64_values", "int32_values", "int64_values", "bool_values", "fp16_values")
+    values = next(filter(None, (op.attribute(name, []) for name in names)), [])
+    return b.constant(np.array(values).reshape(shape), dtype)

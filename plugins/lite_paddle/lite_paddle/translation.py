@@ -1,0 +1,150 @@
+"""Running a program's operators through their converters, which turns overwritten variables into data flow."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from lite_core import ModelError, TensorType
+from lite_core.graph import GraphBuilder, Value
+from lite_core.sizes import Size, broadcast
+from lite_paddle.formats.program import Block, Operator, Program, walk
+from lite_paddle.operation import Binding, Converter, Operation
+
+_MAIN_OUTPUTS = ("Out", "Output", "Y")
+_DEFAULT_OPERANDS = ("X", "Y", "Z")
+
+# Paddle's optimisers write these into ordinary operators. Each changes the result unless it is false or empty.
+_FUSIONS = frozenset(
+    [
+        "fuse_relu",
+        "fuse_brelu",
+        "fuse_activation",
+        "fuse_with_relu",
+        "fuse_relu_before_depthwise_conv",
+        "fuse_residual_connection",
+        "fused_reshape_X",
+        "fused_reshape_Y",
+        "fused_reshape_Out",
+        "fused_transpose_X",
+        "fused_transpose_Y",
+        "fused_transpose_Out",
+        "fused_squeeze2_axes",
+        "fused_unsqueeze2_axes",
+        "fused_reshape2_shape",
+        "with_act",
+        "enable_int8",
+        "padding_weights",
+    ]
+)
+# What a converter raises when an attribute has the wrong type or length.
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
+
+
+def find_converter(converters: Mapping[str, Any], operator_type: str) -> Converter | None:
+    """A plain function serves its name in both formats. Ours do not, as one name can mean two operators."""
+    bare = converters.get(operator_type.rpartition(".")[2])
+    found = converters.get(operator_type) if bare is None or isinstance(bare, Converter) else bare
+    return found if found is None or isinstance(found, Converter) else Converter(found, operands=_DEFAULT_OPERANDS)
+
+
+def reads_of(operator: Operator) -> list[str]:
+    """The variables that an operator itself depends on."""
+    if operator.blocks:  # its other slots only repeat what the blocks use
+        return [name for slot in ("0", "Cond", "Condition") for name in operator.inputs.get(slot, ())]
+    return operator.read + operator.written if operator.type == "write_to_array" else operator.read
+
+
+def count_reads(block: Block) -> Counter[str]:
+    return Counter(name for operator in walk(block) for name in reads_of(operator))
+
+
+class Translation:
+    """The state of one model's conversion: what each variable holds at this point of the program."""
+
+    def __init__(self, builder: GraphBuilder, program: Program, converters: Mapping[str, Any]) -> None:
+        self.builder = builder
+        self.program = program
+        self.converters = converters
+        self.scope: dict[str, Binding] = {}
+        self.reads = count_reads(program.block) + Counter(variable for _, variable in program.outputs)
+
+    def lookup(self, name: str) -> Binding:
+        if name not in self.scope:
+            raise ModelError(f'it reads "{name}", which no supported output of an earlier operator gives')
+        return self.scope[name]
+
+    def run(self, block: Block) -> None:
+        for operator in block:
+            converter = find_converter(self.converters, operator.type)
+            assert converter is not None
+            op = self._operation(operator, converter)
+            names = op.operator.outputs.get(op.output_slots[0]) if op.output_slots else None
+            with self.builder.source(operator.type, names[0] if names else ""):
+                try:
+                    self._convert(converter, op)
+                except _MALFORMED as error:
+                    raise ModelError(f"its inputs or attributes are malformed ({error!r})") from error
+
+    def _operation(self, operator: Operator, converter: Converter) -> Operation:
+        slots = converter.outputs
+        if "." in operator.type:
+            slots = slots or ("Out", *list(operator.outputs)[1:])
+            inputs, outputs = (
+                _named(operator.inputs, converter.operands),
+                _named(operator.outputs, converter.results or slots),
+            )
+            operator = Operator(operator.type, inputs, outputs, operator.attributes, operator.blocks)
+        elif not slots:
+            slots = tuple(sorted(operator.outputs, key=lambda slot: slot not in _MAIN_OUTPUTS))
+        return Operation(self, operator, slots)
+
+    def _convert(self, converter: Converter, op: Operation) -> None:
+        for name in _FUSIONS.intersection(op.operator.attributes):
+            if op.operator.attributes[name]:
+                op.refuse(name, op.operator.attributes[name])
+        results = converter(self.builder, op)
+        self.scope.update([(name, self._bind(op, name, result)) for name, result in _assignments(op, results)])
+
+    def _bind(self, op: Operation, name: str, result: Value | Binding) -> Binding:
+        if isinstance(result, Binding):
+            return result
+        if not isinstance(result.type, TensorType):
+            return Binding(result)
+        if result.rank:
+            return Binding(result, self._inherited_lod(op, result))
+        # Paddle had no tensors without axes before 2.5, and some operators kept their [1] for longer.
+        declared = self.program.variables.get(name)
+        is_vector = op.predates(2, 5) or (declared is not None and declared.shape == (1,))
+        return Binding(self.builder.reshape(result, [1]) if is_vector else result)
+
+    def _inherited_lod(self, op: Operation, result: Value) -> tuple[Value, ...]:
+        """A result with as many rows as an input has that input's sequences."""
+        for name in (*op.operator.inputs.get("X", ()), *op.operator.read):
+            source = self.scope.get(name)
+            if source is not None and source.lod and has_rows_of(result, source.value):
+                return source.lod
+        return ()
+
+
+def has_rows_of(value: Value, source: Value) -> bool:
+    if not (isinstance(value.type, TensorType) and value.rank and source.rank):
+        return False
+    rows, source_rows = value.shape[0], source.shape[0]
+    return rows == (broadcast(rows, source_rows) if isinstance(rows, Size) and source_rows != 1 else source_rows)
+
+
+def _named(slots: Mapping[str, tuple[str, ...]], names: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
+    """Positional slots under their names, where they have one."""
+    return {names[i] if i < len(names) else slot: variables for i, (slot, variables) in enumerate(slots.items())}
+
+
+def _assignments(op: Operation, results: Any) -> Iterator[tuple[str, Any]]:
+    """Pair variables with results: a tuple fills several slots, a list fills one, and None leaves a slot out."""
+    for slot, result in zip(op.output_slots, results if isinstance(results, tuple) else (results,)):
+        names, values = op.operator.outputs.get(slot, ()), result if isinstance(result, list) else [result]
+        if names and result is not None:
+            if len(names) != len(values):
+                raise ModelError(f"it gives {len(values)} results, and the program expects {len(names)}")
+            yield from zip(names, values)
