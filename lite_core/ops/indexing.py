@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import numpy as np
@@ -11,6 +13,9 @@ from lite_core.errors import InputError, ShapeError
 from lite_core.ops.param import Param, common_dtype, expect_rank, integer, one_of, resolve_axis
 from lite_core.sizes import data_dependent, less, require, require_equal
 from lite_core.types import TensorType
+
+if TYPE_CHECKING:
+    from lite_core.graph import GraphBuilder, Value
 
 _COMBINERS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 _reduction = one_of("none", *_COMBINERS)
@@ -55,6 +60,23 @@ def _picked_shape(x: TensorType, index: TensorType, batch_dims: int = 0) -> tupl
 def _coordinates(x: np.ndarray, index: np.ndarray, batch_dims: int = 0) -> tuple[np.ndarray, ...]:
     batch = np.indices(index.shape[:-1], sparse=True)[:batch_dims]
     return (*batch, *(_in_range(index[..., i], x.shape[batch_dims + i]) for i in range(index.shape[-1])))
+
+
+def _gather_at(b: GraphBuilder, x: Value, coordinates: Sequence[Value]) -> Value:
+    """x[coordinates] as one `gather`. A coordinate out of range gives a position that is out of range too."""
+    position, is_outside = b.constant(np.int64(0)), b.constant(False)
+    for size, coordinate in zip(x.shape, coordinates):
+        coordinate = b.cast(coordinate, np.int64)
+        coordinate = b.where(b.binary("less_than", coordinate, 0), b.add(coordinate, size), coordinate)
+        for op, bound in (("less_than", 0), ("greater_equal", size)):
+            is_outside = b.binary("logical_or", is_outside, b.binary(op, coordinate, bound))
+        position = b.add(b.mul(position, size), coordinate)
+    rows = b.reshape(x, (math.prod(x.shape[: len(coordinates)]), *x.shape[len(coordinates) :]))
+    return b.gather(rows, b.where(is_outside, -1, position), wraps=False)
+
+
+def _own_coordinates(b: GraphBuilder, shape: tuple[Any, ...]) -> list[Value]:
+    return [b.reshape(b.arange(size), (size, *[1] * (len(shape) - 1 - axis))) for axis, size in enumerate(shape)]
 
 
 def _scatter(x: np.ndarray, positions: tuple[np.ndarray, ...], updates: np.ndarray, reduction: str) -> np.ndarray:
@@ -103,6 +125,12 @@ class TakeAlongAxisParam(Param):
     def reference(self, x: np.ndarray, index: np.ndarray) -> np.ndarray:
         return x[_along(x, index, self.axis)]
 
+    def expand(self, builder: GraphBuilder, *inputs: Any) -> Any:
+        x, index = inputs
+        coordinates = _own_coordinates(builder, index.shape)
+        coordinates[self.axis] = index
+        return _gather_at(builder, x, coordinates)
+
 
 @attrs.frozen
 class GatherNdParam(Param):
@@ -117,6 +145,11 @@ class GatherNdParam(Param):
 
     def reference(self, x: np.ndarray, index: np.ndarray) -> np.ndarray:
         return x[_coordinates(x, index, self.batch_dims)]
+
+    def expand(self, builder: GraphBuilder, *inputs: Any) -> Any:
+        x, index = inputs
+        columns = [builder.squeeze(builder.narrow(index, -1, i, 1), [-1]) for i in range(index.shape[-1])]
+        return _gather_at(builder, x, _own_coordinates(builder, index.shape[:-1])[: self.batch_dims] + columns)
 
 
 @attrs.frozen

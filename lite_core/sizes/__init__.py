@@ -10,6 +10,7 @@ from lite_core.sizes.algebra import (
     maximum,
     minimum,
     round_up,
+    same,
     select,
     symbol,
 )
@@ -29,6 +30,7 @@ __all__ = [
     "require",
     "require_equal",
     "round_up",
+    "same",
     "select",
     "symbol",
 ]

@@ -106,6 +106,11 @@ def symbol(name: str, *, signed: bool = False) -> Size:
     return Size("symbol", (), -math.inf if signed else 0, math.inf, name)
 
 
+def same(a: Dim, b: Dim) -> bool:
+    """Whether two sizes are equal for every shape. Unlike `==` while recording, this leaves no guard."""
+    return _key(a) == _key(b)
+
+
 def less(a: Dim, b: Dim) -> Dim:
     """1 where `a < b`, else 0, without a guard."""
     gap = _dim(b) - _dim(a)

@@ -1,0 +1,10 @@
+"""What several backends would otherwise each write. Backends may call it; the rest of the core does not.
+
+| module | for |
+| --- | --- |
+| `engines` | the few engines behind which a backend gets kernels for most ops |
+| `layers` | the base of kernels for convolutions and products, which may carry an epilogue |
+| `pipeline` | the usual backend passes, in order |
+| `channels_last`, `fusion`, `views`, `squeeze_excite` | those passes, and the ops that they make |
+| `chain`, `strided` | elementwise programs and strided views |
+"""

@@ -1,0 +1,62 @@
+"""A few strong engines, from which `standard_kernels` makes a kernel for most ops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lite_core.backend import Commands, View
+from lite_core.sizes import Dim
+from lite_core.toolkit.chain import Chain
+from lite_core.toolkit.strided import broadcast_strides, collapse, dense_strides
+
+Dims = Sequence[Dim]
+
+
+class Engines(Commands):
+    """A backend's commands implement these. Strides are in elements, and may be zero or negative.
+
+    An output is never empty, but an input may be. Shapes with strides have as few axes as will do, and at
+    least one; that number does not depend on the sizes.
+    """
+
+    def copy(self, shape: Dims, source: View, source_strides: Dims, out: View, out_strides: Dims) -> None:
+        """Move elements of any type. `shape` may hold a size that is zero for some calls."""
+        raise NotImplementedError
+
+    def chain(self, chain: Chain, shape: Dims, inputs: Sequence[View], strides: Sequence[Dims], out: View) -> None:
+        """Run a chain at each position of `shape`. `out` is dense; an input's last stride is 0 or 1."""
+        raise NotImplementedError
+
+    def reduce(self, op: str, x: View, out: View) -> None:
+        """x[outer, n, inner] to out[outer, inner], for `reduce_*` (n may be 0), `arg_max` and `arg_min`."""
+        raise NotImplementedError
+
+    def scan(self, x: View, out: View) -> None:
+        """Running sums along the middle axis of x[outer, n, inner]."""
+        raise NotImplementedError
+
+    def softmax(self, op: str, x: View, out: View) -> None:
+        """`softmax` or `log_softmax` along the middle axis of x[outer, n, inner]."""
+        raise NotImplementedError
+
+    def gather(self, x: View, index: View, out: View, wraps: bool, fault: int) -> None:
+        """out[outer, count, inner] = x[outer, index[count], inner], for any type, by int32 or int64 indices."""
+        raise NotImplementedError
+
+    def iota(self, out: View) -> None:
+        """0, 1, 2, ... as int64."""
+        raise NotImplementedError
+
+    def store_sizes(self, values: Dims, out: View) -> None:
+        """Write a few sizes as bool, int32 or int64."""
+        raise NotImplementedError
+
+    def strided_copy(self, shape: Dims, source: View, source_strides: Dims, out: View, out_strides: Dims = ()) -> None:
+        """`copy`, for any number of axes. `out` is dense unless its strides are given."""
+        shape, source_strides, out_strides = collapse(shape, source_strides, out_strides or dense_strides(shape))
+        self.copy(shape, source, source_strides, out, out_strides)
+
+    def broadcast_chain(self, chain: Chain, inputs: Sequence[View], out: View) -> None:
+        """`chain`, for inputs that broadcast to `out`."""
+        shape, *strides = collapse(out.shape, *(broadcast_strides(view.shape, out.shape) for view in inputs))
+        self.chain(chain, shape, inputs, strides, out)
