@@ -99,7 +99,9 @@ def roi_align(image, rois, roi_counts):
 
 @case()
 def roi_pool(image, rois, roi_counts):
-    return ops.roi_pool(image, rois, roi_counts, (2, 3), 0.6), ops.psroi_pool(image, rois, roi_counts, 2, 0.5)
+    return ops.roi_pool(image, rois, roi_counts, (2, 3), 0.6), ops.psroi_pool(
+        paddle.concat([image, -image], 1), rois, roi_counts, 2, 0.5
+    )
 
 
 @case()

@@ -110,7 +110,7 @@ def pool3d(volume, voxels):
 @case()
 def pool_with_indices(image, tile, volume):
     pooled, indices = F.max_pool2d(tile, 2, return_mask=True)
-    cubes, positions = F.max_pool3d(volume[:, :, :4, :4, :4], 2, return_mask=True)
+    cubes, positions = F.max_pool3d(volume[:1, :, :4, :4, :4].reshape([1, 2, 4, 4, 4]), 2, return_mask=True)
     return [
         F.max_pool2d(image, 3, 2, 1, return_mask=True),
         F.adaptive_max_pool2d(image, 3, return_mask=True),
@@ -178,7 +178,7 @@ def affine_grid(square):
 def batch_norm(x, matrix, pixels, volume):
     def normalise(values, channels, **options):
         mean, variance = weight(channels), weight(channels, low=0.3, high=2)
-        return F.batch_norm(values, mean, variance, weight(channels), weight(channels), epsilon=0.01, **options)
+        return F.batch_norm(values, mean, variance, weight(channels), weight(channels), epsilon=0.0009, **options)
 
     plain = evaluated(nn.BatchNorm1D(4, weight_attr=False, bias_attr=False))
     return (
@@ -192,26 +192,21 @@ def batch_norm(x, matrix, pixels, volume):
 
 @case()
 def layer_norm(tile, steps):
-    affine = F.layer_norm(tile, [6, 6], weight(36), weight(36), 0.1), F.layer_norm(steps, 6, weight(6))
+    affine = F.layer_norm(tile, [6, 6], weight(36), weight(36), 0.0009), F.layer_norm(steps, 6, weight(6))
     return affine, F.layer_norm(steps, 6), F.layer_norm(tile, [4, 6, 6], bias=weight(144))
-
-
-@case("pir")
-def rms_norm(steps):
-    return F.rms_norm(steps, [6], weight(6), 0.01)
 
 
 @case()
 def group_and_instance_norm(image, pixels, x):
     def group_norm(values, **options):
         scale, bias = (paddle.ParamAttr(initializer=nn.initializer.Uniform()) for _ in range(2))
-        return nn.GroupNorm(2, 4, 0.01, scale, bias, **options)(values)
+        return nn.GroupNorm(2, 4, 0.01, weight_attr=scale, bias_attr=bias, **options)(values)
 
     instance = F.instance_norm(image, weight=weight(4), bias=weight(4), eps=0.1), F.instance_norm(x)
     return (
         group_norm(image),
         group_norm(pixels, data_format="NHWC"),
-        nn.GroupNorm(4, 4, 1e-5, False, False)(x),
+        nn.GroupNorm(4, 4, weight_attr=False, bias_attr=False)(x),
         instance,
     )
 

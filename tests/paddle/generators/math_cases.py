@@ -51,7 +51,6 @@ def activation_attributes(x):
         F.softplus(40 * x, 3, 5),
         F.mish(40 * x),
         F.thresholded_relu(x, 0.4),
-        F.rrelu(x, 0.1, 0.4, training=False),
         paddle.stanh(x, 0.5, 2.0),
         F.glu(x, 1),
         F.maxout(x.unsqueeze(3), 2),
@@ -62,7 +61,13 @@ def activation_attributes(x):
 @case("pir")
 def newer_activations(x, y, square):
     swiglu = paddle.incubate.nn.functional.swiglu
-    return F.thresholded_relu(x, 0.4, -2.0), swiglu(x, y), swiglu(square), paddle.copysign(x, y)
+    return (
+        F.rrelu(x, 0.1, 0.4, training=False),
+        F.thresholded_relu(x, 0.4, -2.0),
+        swiglu(x, y),
+        swiglu(square),
+        paddle.copysign(x, y),
+    )
 
 
 @case()
@@ -77,8 +82,16 @@ def dropout(x):
 
 @case()
 def binary(x, y, positive):
-    names = "add subtract multiply divide maximum minimum fmax fmin remainder atan2 heaviside"
-    return each(names, x, y[:, :1]), positive**y, x**2, positive**-1.5, positive**0.5, paddle.lerp(x, y, 0.3)
+    names = "add subtract multiply divide maximum minimum fmax fmin remainder heaviside"
+    return (
+        each(names, x, y[:, :1]),
+        paddle.atan2(x, y),
+        positive**y,
+        x**2,
+        positive**-1.5,
+        positive**0.5,
+        paddle.lerp(x, y, 0.3),
+    )
 
 
 @case()

@@ -60,7 +60,7 @@ def tensor_arrays(x, y):
         paddle.tensor.array_write(item, paddle.full([1], i, "int64"), array)
     join = paddle.tensor.manipulation.tensor_array_to_tensor
     second = paddle.tensor.array_read(array, paddle.full([1], 1, "int64"))
-    return join(array, 2), join(array, 0, use_stack=True)[0], second, paddle.tensor.array_length(array)
+    return join(array, 2)[0], join(array, 0, use_stack=True)[0], second, paddle.tensor.array_length(array)
 
 
 @case()
@@ -72,7 +72,7 @@ def linear_quantiser(kind, x, scale, axis, bits=8, round_type=0, only_observer=F
     if FORMAT == "pir":
         limit = 2 ** (bits - 1)
         settings = axis, bits, -limit, limit - 1, round_type, True, only_observer
-        return getattr(paddle._C_ops, kind)(x, scale, scale * 0, None, None, *settings)[0]
+        return getattr(paddle._C_ops, kind)(x, scale, scale * 0, weight(1), weight(1), *settings)[0]
     attributes = {"quant_axis": axis, "bit_length": bits, "round_type": round_type, "only_observer": only_observer}
     return raw(kind, {"X": x, "Scale": scale, "ZeroPoint": scale * 0}, "Y", is_test=True, **attributes)
 
@@ -101,7 +101,7 @@ def fake_quantize(x, matrix):
         [raw(f"fake_quantize_{kind}", inputs, "Out OutScale", is_test=True)[0] for kind in stored],
         raw("fake_quantize_abs_max", {"X": x}, "Out OutScale", bit_length=6),
         raw("fake_quantize_dequantize_abs_max", {"X": x}, "Out OutScale"),
-        [raw(kind, {"X": matrix}, "Out OutScale", quant_axis=axis) for kind in per_channel for axis in (0, 1)],
+        [raw(kind, {"X": matrix}, "Out OutScale", quant_axis=axis)[0] for kind in per_channel for axis in (0, 1)],
         raw("moving_average_abs_max_scale", {"X": x}, "Out OutScale", is_test=True)[0],
     ]
 

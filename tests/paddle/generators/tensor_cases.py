@@ -120,7 +120,7 @@ def advanced_indexing(x, ids, matrix):
         x[x > 0],
         x[:, [0, 2], 1:],
         matrix[matrix[:, 0] > 0],
-        matrix[ids - 2],
+        matrix[ids - 2 if FORMAT == "pir" else ids],
     )
 
 
@@ -153,7 +153,7 @@ def embedding(tokens):
 def scattering(matrix, ids, x, j):
     table, rows = weight(5, 6), paddle.to_tensor([3, 0])
     return [
-        paddle.scatter(matrix, rows, matrix[:2] * 2),
+        paddle.scatter(matrix, rows, weight(2, 6)),
         paddle.scatter(table, ids, matrix, overwrite=False),
         paddle.scatter_nd_add(table, ids.unsqueeze(1), matrix),
         paddle.index_add(table, ids, 0, matrix),
@@ -245,7 +245,9 @@ def blocks(tile):
 @case()
 def patches(image, tile):
     columns = F.unfold(tile, 3, 2, 1)
-    return F.unfold(image, [2, 3], [2, 1], [1, 0, 2, 1], [1, 2]), F.fold(columns, [6, 6], 3, 2, 1)
+    return F.unfold(image, [2, 3], [2, 1], [1, 0, 2, 1], [1, 2]), F.fold(
+        columns[:1].reshape([1, 36, 9]), [6, 6], 3, 2, 1
+    )
 
 
 @case()

@@ -11,7 +11,10 @@ from lite_paddle.converters.common import affine, equal_parts, is_channels_last,
 from lite_paddle.converters.table import converts
 from lite_paddle.operation import Operation
 
-_SAME_IN_CORE = "relu sign sqrt rsqrt exp expm1 log log1p erf sigmoid silu sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh"
+_SAME_IN_CORE = (
+    "relu sign sqrt rsqrt exp expm1 log log1p erf sigmoid silu "
+    "sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh"
+)
 # Beyond this, softplus(x) and x are the same float32.
 _SOFTPLUS_IS_LINEAR = 17
 

@@ -1,0 +1,231 @@
+"""Anchors, box decoding, suppression and proposals."""
+
+import numpy as np
+
+from lite_core import ShapeError
+from lite_core.graph import GraphBuilder, Value
+from lite_paddle.converters.common import affine, counting, equal_parts, less
+from lite_paddle.converters.ragged import Ragged
+from lite_paddle.converters.table import converts
+from lite_paddle.operation import Binding, Operation
+from lite_paddle.ops.proposals import CollectProposalsParam, GenerateProposalsParam, PyramidLevelsParam
+from lite_paddle.ops.suppression import MatrixNmsParam, MulticlassNmsParam, NmsParam
+
+
+def regions_of(b: GraphBuilder, op: Operation, slot: str) -> Ragged:
+    """Which image each region belongs to: by a tensor of counts, else by LoD, else all to one."""
+    rows = op.input(slot).shape[0]
+    if op.has("RoisNum"):
+        return Ragged.from_lengths(b, op.input("RoisNum"), rows)
+    if op.has("RoisLod"):
+        return Ragged(b, b.cast(op.input("RoisLod"), np.int64), rows)
+    return Ragged.of(b, op, slot) if op.binding(slot).lod else Ragged(b, b.sizes([0, rows]), rows)
+
+
+def _counts(b: GraphBuilder, offsets: Value) -> Binding:
+    return Binding(b.cast(b.sub(b.slice(offsets, 0, 1, None), b.slice(offsets, 0, 0, -1)), np.int32))
+
+
+@converts("yolo_box", pir="yolo_box(X ImgSize)", outputs="Boxes Scores")
+def yolo_box(b: GraphBuilder, op: Operation) -> tuple[Value, Value]:
+    x, classes, anchors = op.input(), op.integer("class_num"), np.reshape(op.integers("anchors"), (-1, 1, 1, 2))
+    (n, channels, h, w), count = x.shape, len(anchors)
+    overlaps, x = b.split(x, 1, [count, channels - count]) if op.flag("iou_aware") else (None, x)
+    fields = b.transpose(b.reshape(x, (n, count, 5 + classes, h, w)), (0, 1, 3, 4, 2))
+    shift, log_size, confidence, scores = b.split(fields, 4, [2, 2, 1, classes])
+    confidence = b.unary("sigmoid", confidence)
+    if overlaps is not None:
+        share, overlap = op.number("iou_aware_factor", 0.5), b.unary("sigmoid", b.unsqueeze(overlaps, [4]))
+        confidence = b.mul(
+            b.binary("elementwise_pow", confidence, 1 - share), b.binary("elementwise_pow", overlap, share)
+        )
+
+    # The last axis is (x, y) from here on.
+    image = b.reshape(b.slice(b.cast(op.input("ImgSize"), x.dtype), 1, None, None, -1), (-1, 1, 1, 1, 2))
+    cell = b.div(image, b.cast(b.sizes([w, h]), x.dtype))
+    stretch = op.number("scale_x_y", 1)
+    inside = affine(b, b.unary("sigmoid", shift), stretch, (1 - stretch) / 2)
+    centre = b.mul(b.add(inside, _cell_corners(b, h, w, x.dtype)), cell)
+    half = b.mul(b.mul(b.unary("exp", log_size), anchors / (2 * op.integer("downsample_ratio", 32))), cell)
+    low, high = b.sub(centre, half), b.add(centre, half)
+    if op.flag("clip_bbox", True):
+        low, high = b.clip(low, 0, None), b.clip(high, None, b.sub(image, 1))
+
+    dropped = less(b, confidence, op.number("conf_thresh", 0.01))
+    results = b.concat([low, high], 4), b.mul(b.unary("sigmoid", scores), confidence)
+    boxes, scores = (b.reshape(b.where(dropped, 0, value), (n, count * h * w, value.shape[4])) for value in results)
+    return boxes, scores
+
+
+def _cell_corners(b: GraphBuilder, h: object, w: object, dtype: np.dtype) -> Value:
+    """[h, w, 2]: each cell's column and row."""
+    return b.add(b.mul(counting(b, w, dtype, 1), np.array([1, 0])), b.mul(counting(b, h, dtype, 2), np.array([0, 1])))
+
+
+def _priors(b: GraphBuilder, op: Operation, shapes: list[tuple[float, float, float, float]]) -> tuple[Value, Value]:
+    """Boxes around every cell's centre, as fractions of the image. A shape is (x shift, y shift, width, height)."""
+    features, image = op.input("Input"), op.input("Image")
+    (h, w), dtype = features.shape[2:], features.dtype
+    extent = b.cast(b.sizes(image.shape[:1:-1]), dtype)
+    steps = [op.number("step_w", 0), op.number("step_h", 0)]
+    step = b.constant(steps, dtype) if all(steps) else b.div(extent, b.cast(b.sizes([w, h]), dtype))
+    centres = b.unsqueeze(b.mul(b.add(_cell_corners(b, h, w, dtype), op.number("offset", 0.5)), step), [2])
+    shift, size = np.split(np.reshape(shapes, (-1, 4)), 2, axis=1)
+    boxes = b.concat([b.div(b.add(centres, shift + side * size / 2), extent) for side in (-1, 1)], 3)
+    return b.clip(boxes, 0, 1) if op.flag("clip", True) else boxes, _variances(b, op, boxes)
+
+
+def _variances(b: GraphBuilder, op: Operation, boxes: Value) -> Value:
+    return b.expand(b.constant(op.numbers("variances"), boxes.dtype), boxes.shape)
+
+
+@converts("prior_box", pir="prior_box(Input Image)", outputs="Boxes Variances")
+def prior_box(b: GraphBuilder, op: Operation) -> tuple[Value, Value]:
+    ratios = [1.0]
+    for ratio in op.numbers("aspect_ratios", []):
+        if all(abs(ratio - known) >= 1e-6 for known in ratios):
+            ratios += [ratio, 1 / ratio] if op.flag("flip", True) else [ratio]
+    shapes, largest = [], op.numbers("max_sizes", [])
+    for i, size in enumerate(op.numbers("min_sizes")):
+        own = [(0.0, 0.0, size * np.sqrt(ratio), size / np.sqrt(ratio)) for ratio in ratios]
+        if largest:
+            side = np.sqrt(size * largest[i])
+            own.insert(1 if op.flag("min_max_aspect_ratios_order") else len(own), (0.0, 0.0, side, side))
+        shapes += own
+    return _priors(b, op, shapes)
+
+
+@converts("anchor_generator", pir="anchor_generator(Input)", outputs="Anchors Variances")
+def anchor_generator(b: GraphBuilder, op: Operation) -> tuple[Value, Value]:
+    features, stride = op.input("Input"), np.array(op.numbers("stride", [16, 16]))
+    shapes = []
+    for ratio in op.numbers("aspect_ratios"):
+        width = np.floor(np.sqrt(stride.prod() / ratio) + 0.5)
+        shapes += [size / stride * (width, np.floor(width * ratio + 0.5)) for size in op.numbers("anchor_sizes")]
+    corners = _cell_corners(b, *features.shape[2:], features.dtype)  # type: ignore[call-arg]
+    centres = b.unsqueeze(b.add(b.mul(corners, stride), op.number("offset", 0.5) * (stride - 1)), [2])
+    anchors = b.concat([b.add(centres, side * (np.array(shapes) - 1) / 2) for side in (-1, 1)], 3)
+    return anchors, _variances(b, op, anchors)
+
+
+@converts("box_coder", pir="box_coder(PriorBox PriorBoxVar TargetBox)", outputs="OutputBox")
+def box_coder(b: GraphBuilder, op: Operation) -> Value:
+    decodes = op.choice("code_type", {"encode_center_size": False, "decode_center_size": True}, "encode_center_size")
+    target, priors, extra = op.input("TargetBox"), op.input("PriorBox"), 0 if op.flag("box_normalized", True) else 1
+    variances = op.optional("PriorBoxVar") or b.constant(op.numbers("variance", []) or [1] * 4, target.dtype)
+    if decodes and op.choice("axis", (0, 1), 0):
+        priors, variances = b.unsqueeze(priors, [-2]), b.unsqueeze(variances, [-2])
+    low, high = equal_parts(b, priors, -1, 2)
+    size = affine(b, b.sub(high, low), 1, extra)
+    centre = b.add(low, b.mul(size, 0.5))
+    if decodes:
+        shift, log_scale = equal_parts(b, b.mul(target, variances), -1, 2)
+        centre, half = b.add(b.mul(shift, size), centre), b.mul(b.unary("exp", log_scale), b.mul(size, 0.5))
+        return b.concat([b.sub(centre, half), affine(b, b.add(centre, half), 1, -extra)], -1)
+    low, high = equal_parts(b, b.unsqueeze(target, [1]), -1, 2)
+    shift = b.div(b.sub(b.mul(b.add(low, high), 0.5), centre), size)
+    log_scale = b.unary("log", b.unary("abs", b.div(affine(b, b.sub(high, low), 1, extra), size)))
+    return b.div(b.concat([shift, log_scale], -1), variances)
+
+
+@converts("box_clip", pir="box_clip(Input ImInfo)")
+def box_clip(b: GraphBuilder, op: Operation) -> Value:
+    boxes, (height, width, scale) = op.input("Input"), equal_parts(b, op.input("ImInfo"), 1, 3)
+    sides = b.div(b.concat([width, height, width, height], 1), scale)
+    limits = b.sub(b.unary("floor", b.add(sides, 0.5)), 1)
+    if op.binding("Input").lod:
+        limits = Ragged.of(b, op, "Input").per_row(limits)
+    corners = b.reshape(boxes, (boxes.shape[0], -1, 4))
+    return b.reshape(b.clip(b.clip(corners, None, b.unsqueeze(limits, [1])), 0, None), boxes.shape)
+
+
+@converts("nms", pir="nms(Boxes)", outputs="KeepBoxesIdxs")
+def nms(b: GraphBuilder, op: Operation) -> Value:
+    return b.apply(NmsParam(op.number("iou_threshold threshold", 1)), op.input("Boxes"))
+
+
+@converts(
+    "multiclass_nms multiclass_nms2 multiclass_nms3 matrix_nms",
+    pir="multiclass_nms3 matrix_nms(BBoxes Scores RoisNum)",
+    outputs="Out Index NmsRoisNum RoisNum",
+)
+def detections(b: GraphBuilder, op: Operation) -> tuple[Binding, ...]:
+    boxes, scores = op.input("BBoxes"), op.input("Scores")
+    if boxes.shape[-1] != 4 and isinstance(boxes.shape[-1], int):
+        op.refuse("BBoxes", f"polygons of {boxes.shape[-1]} numbers")
+    shared = (
+        op.number("score_threshold"),
+        op.integer("nms_top_k"),
+        op.integer("keep_top_k"),
+        op.integer("background_label", 0),
+        op.flag("normalized", True),
+    )
+    if op.type == "matrix_nms":
+        sigma = op.number("gaussian_sigma", 2) if op.flag("use_gaussian") else None
+        rows, indices, offsets = b.apply_all(
+            MatrixNmsParam(*shared, op.number("post_threshold", 0), sigma), boxes, scores
+        )
+    else:
+        suppression = op.number("nms_threshold", 0.3), op.number("nms_eta", 1)
+        param = MulticlassNmsParam(*shared, *suppression, marks_nothing=op.type == "multiclass_nms")
+        images = [regions_of(b, op, "BBoxes").offsets] if scores.rank == 2 else []
+        rows, indices, offsets = b.apply_all(param, boxes, scores, *images)
+    counts = _counts(b, offsets)
+    return Binding(rows, (offsets,)), Binding(indices, (offsets,)), counts, counts
+
+
+@converts(
+    "generate_proposals generate_proposals_v2",
+    pir="generate_proposals(Scores BboxDeltas ImShape Anchors Variances)",
+    outputs="RpnRois RpnRoiProbs RpnRoisNum",
+)
+def generate_proposals(b: GraphBuilder, op: Operation) -> tuple[Binding, ...]:
+    param = GenerateProposalsParam(
+        op.integer("pre_nms_topN pre_nms_top_n"),
+        op.integer("post_nms_topN post_nms_top_n"),
+        op.number("nms_thresh"),
+        op.number("eta", 1),
+        op.number("min_size"),
+        op.flag("pixel_offset", True),
+    )
+    inputs = [op.input(name) for name in ("Scores", "BboxDeltas", "ImShape ImInfo", "Anchors", "Variances")]
+    regions, scores, offsets = b.apply_all(param, *inputs)
+    return Binding(regions, (offsets,)), Binding(scores, (offsets,)), _counts(b, offsets)
+
+
+@converts(
+    "distribute_fpn_proposals",
+    pir="distribute_fpn_proposals(FpnRois RoisNum)",
+    outputs="MultiFpnRois MultiLevelRoIsNum RestoreIndex",
+)
+def distribute_proposals(b: GraphBuilder, op: Operation) -> tuple[list[Binding], list[Binding], Binding]:
+    lowest, highest = op.integer("min_level"), op.integer("max_level")
+    if highest - lowest + 1 != op.output_count():
+        raise ShapeError(f"levels {lowest} to {highest} do not fill {op.output_count()} outputs")
+    param = PyramidLevelsParam(
+        lowest, highest, op.integer("refer_level"), op.number("refer_scale"), op.flag("pixel_offset", True)
+    )
+    places, *levels = b.apply_all(param, op.input("FpnRois"), regions_of(b, op, "FpnRois").offsets)
+    pairs = list(zip(levels[::2], levels[1::2]))
+    return (
+        [Binding(rows, (offsets,)) for rows, offsets in pairs],
+        [_counts(b, offsets) for _, offsets in pairs],
+        Binding(places),
+    )
+
+
+@converts(
+    "collect_fpn_proposals",
+    pir="collect_fpn_proposals(MultiLevelRois MultiLevelScores MultiLevelRoIsNum)",
+    outputs="FpnRois RoisNum",
+)
+def collect_proposals(b: GraphBuilder, op: Operation) -> tuple[Binding, Binding]:
+    regions, scores = op.inputs("MultiLevelRois"), op.bindings("MultiLevelScores")
+    levels = [
+        Ragged.from_lengths(b, counts, rows.shape[0]) for counts, rows in zip(op.inputs("MultiLevelRoIsNum"), regions)
+    ]
+    levels = levels or [Ragged(b, level.lod[-1], level.value.shape[0]) for level in scores]
+    param = CollectProposalsParam(op.integer("post_nms_topN post_nms_topn"), levels[0].count)
+    images = b.concat([level.sequence_of_row for level in levels], 0)
+    kept, offsets = b.apply_all(param, b.concat([level.tensor for level in scores], 0), images)
+    return Binding(b.gather(b.concat(regions, 0), kept), (offsets,)), _counts(b, offsets)

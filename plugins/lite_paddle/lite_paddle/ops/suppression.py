@@ -1,0 +1,184 @@
+"""Non-maximum suppression. Boxes are (x1, y1, x2, y2); unless normalised, their last pixel counts too."""
+
+from typing import Any
+
+import attrs
+import numpy as np
+
+from lite_core import Param, TensorType
+from lite_core.sizes import data_dependent, require, require_equal
+from lite_paddle.ops.sequence import offsets_of, pieces
+
+
+def areas(boxes: np.ndarray, normalised: bool) -> np.ndarray:
+    sides = boxes[..., 2:] - boxes[..., :2]
+    return np.where((sides < 0).any(-1), 0, (sides + (not normalised)).prod(-1))
+
+
+def _overlaps(a: np.ndarray, b: np.ndarray, summed_areas: np.ndarray, normalised: bool) -> np.ndarray:
+    """Intersection over union, for boxes whose coordinates are on the first axis."""
+    width, height = np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2])
+    shared = (width + (not normalised)) * (height + (not normalised))
+    return np.where((width < 0) | (height < 0), 0, shared / (summed_areas - shared))
+
+
+def suppress(boxes: np.ndarray, threshold: float, eta: float, normalised: bool, most: int = -1) -> list[int]:
+    """The positions of the boxes, given best first, that overlap no kept box by more than the threshold.
+
+    Above 0.5, each box kept multiplies the threshold by `eta`. A positive `most` stops the search early.
+    """
+    corners, sizes = np.ascontiguousarray(boxes.T), areas(boxes, normalised)
+    worst, limit = np.zeros(len(boxes), boxes.dtype), np.float32(threshold)
+    kept: list[int] = []
+    i = 0
+    while i < len(boxes):
+        kept.append(i)
+        later = slice(i + 1, None)
+        if len(kept) == most or i + 1 == len(boxes):
+            break
+        overlaps = _overlaps(corners[:, i, None], corners[:, later], sizes[i] + sizes[later], normalised)
+        np.maximum(worst[later], overlaps, out=worst[later])
+        limit = limit * np.float32(eta) if eta < 1 and limit > 0.5 else limit
+        clear = worst[later] <= limit
+        i += 1 + (int(clear.argmax()) if clear.any() else len(boxes))
+    return kept
+
+
+def best(scores: np.ndarray, count: int = -1) -> np.ndarray:
+    """The positions of the `count` highest scores, best first and ties in order. A negative count is all."""
+    return np.argsort(-scores, kind="stable")[: count if count >= 0 else None]
+
+
+def require_boxes(boxes: TensorType, rank: int) -> None:
+    require(boxes.rank == rank and boxes.dtype.kind == "f", "{} is not a tensor of boxes with {} axes", boxes, rank)
+    require_equal(boxes.shape[-1], 4, "{} is not a tensor of boxes", boxes.shape)
+
+
+@attrs.frozen
+class NmsParam(Param):
+    """The positions of the boxes that survive, taking them in the order given."""
+
+    ops = ("nms",)
+
+    threshold: float
+
+    def infer(self, boxes: TensorType) -> TensorType:
+        require_boxes(boxes, 2)
+        return TensorType(np.int64, [data_dependent("kept")])
+
+    def reference(self, boxes: np.ndarray) -> np.ndarray:
+        return np.array(suppress(boxes, self.threshold, 1, normalised=True), np.int64)
+
+
+@attrs.frozen
+class _DetectionsParam(Param):
+    """Suppression class by class, over boxes[images, M, 4] and scores[images, classes, M].
+
+    Or, with offsets, over boxes[regions, classes, 4] and scores[regions, classes]. The results are rows of
+    (label, score, box), each row's int32 position among all the boxes, and the offsets of the images' rows.
+    """
+
+    score_threshold: float
+    per_class: int
+    per_image: int
+    background: int
+    normalised: bool
+
+    def infer(self, boxes: TensorType, scores: TensorType, offsets: TensorType | None = None) -> Any:
+        require_boxes(boxes, 3)
+        problem = ("scores {} do not fit boxes {}", scores.shape, boxes.shape)
+        require(scores.rank == (3 if offsets is None else 2), *problem)
+        require_equal(scores.shape[0], boxes.shape[0], *problem)
+        require_equal(scores.shape[-1], boxes.shape[1], *problem)
+        found = data_dependent("detections")
+        images = TensorType(np.int64, [boxes.shape[0] + 1]) if offsets is None else offsets
+        return boxes.with_shape([found, 6]), TensorType(np.int32, [found, 1]), images
+
+    def reference(self, boxes: np.ndarray, scores: np.ndarray, offsets: np.ndarray | None = None) -> Any:
+        positions = np.arange(boxes.size // 4).reshape(boxes.shape[:2])
+        images: Any
+        if offsets is None:
+            images = zip(scores, np.broadcast_to(positions[:, None], scores.shape))
+        else:
+            images = ((part.T, own.T) for part, own in zip(pieces(scores, offsets), pieces(positions, offsets)))
+        everything = boxes.reshape(-1, 4)
+        found = [self._detect(everything, *image, by_position=offsets is not None) for image in images]
+        labels, values, chosen = np.concatenate([np.zeros((3, 0)), *found], axis=1)
+        chosen = chosen.astype(np.int64)
+        return (
+            np.column_stack([labels, values, everything[chosen]]),
+            chosen[:, None],
+            offsets_of(f.shape[1] for f in found),
+        )
+
+    def _detect(self, boxes: np.ndarray, scores: np.ndarray, positions: np.ndarray, by_position: bool) -> np.ndarray:
+        """One image's labels, scores and box positions, as three rows."""
+        passing, columns = scores > np.float32(self.score_threshold), [np.zeros((3, 0))]
+        for label in np.flatnonzero(passing.any(1)):
+            if label != self.background:
+                candidates = np.flatnonzero(passing[label])
+                candidates = candidates[best(scores[label, candidates], self.per_class)]
+                kept, values = self._survivors(boxes[positions[label, candidates]], scores[label, candidates])
+                columns.append(np.stack([np.full(len(kept), label), values, positions[label, candidates[kept]]]))
+        found = np.concatenate(columns, axis=1)
+        return self._ordered(found[:, best(found[1], self.per_image)], by_position)
+
+    def _survivors(self, boxes: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Of one class's boxes, best first: the positions of those kept, and their final scores."""
+        raise NotImplementedError
+
+    def _ordered(self, found: np.ndarray, by_position: bool) -> np.ndarray:
+        return found
+
+
+@attrs.frozen
+class MulticlassNmsParam(_DetectionsParam):
+    """Greedy suppression. Each image's rows are ordered by label. With `marks_nothing`, no rows become one -1."""
+
+    ops = ("multiclass_nms",)
+
+    threshold: float
+    eta: float
+    marks_nothing: bool
+
+    def infer(self, boxes: TensorType, scores: TensorType, offsets: TensorType | None = None) -> Any:
+        rows, positions, images = super().infer(boxes, scores, offsets)
+        if self.marks_nothing:
+            return (
+                rows.with_shape([rows.shape[0], data_dependent("fields")]),
+                positions,
+                images.with_shape([data_dependent("images")]),
+            )
+        return rows, positions, images
+
+    def reference(self, boxes: np.ndarray, scores: np.ndarray, offsets: np.ndarray | None = None) -> Any:
+        results = super().reference(boxes, scores, offsets)
+        if self.marks_nothing and not len(results[0]):
+            return np.full((1, 1), -1), np.full((1, 1), -1), np.array([0, 1])
+        return results
+
+    def _survivors(self, boxes: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        kept = np.array(suppress(boxes, self.threshold, self.eta, self.normalised, self.per_image), np.int64)
+        return kept, scores[kept]
+
+    def _ordered(self, found: np.ndarray, by_position: bool) -> np.ndarray:
+        return found[:, np.lexsort((found[2], found[0]) if by_position else (found[0],))]
+
+
+@attrs.frozen
+class MatrixNmsParam(_DetectionsParam):
+    """Lower each score by the box's overlap with better ones: linearly, or by a Gaussian if there is a `sigma`."""
+
+    ops = ("matrix_nms",)
+
+    final_threshold: float
+    sigma: float | None
+
+    def _survivors(self, boxes: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        sizes, is_better = areas(boxes, self.normalised), np.tri(len(boxes), k=-1, dtype=bool)
+        overlaps = _overlaps(boxes.T[:, :, None], boxes.T[:, None], sizes[:, None] + sizes, self.normalised)
+        own = overlaps.max(1, where=is_better, initial=0)  # how suppressed each suppressor is itself
+        decay = (1 - overlaps) / (1 - own) if self.sigma is None else np.exp((own**2 - overlaps**2) * self.sigma)
+        scores = scores * np.fmin.reduce(decay, 1, where=is_better, initial=1)
+        kept = np.flatnonzero(scores > np.float32(self.final_threshold))
+        return kept, scores[kept]
