@@ -1,0 +1,39 @@
+"""Lite's `cpu` target: C kernels for x86-64 and aarch64, and a thread pool."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lite_core import Kernel, Target, TargetError, hookimpl
+from lite_core.backend import Device, DeviceOptions
+
+
+def _open(options: DeviceOptions) -> Device:
+    try:
+        from lite_cpu.device import CpuDevice
+    except ImportError as error:
+        raise TargetError(f"lite-cpu's C extension did not load ({error}). Reinstall lite-cpu.") from error
+    return CpuDevice(options)
+
+
+@hookimpl
+def lite_targets() -> list[Target]:
+    return [Target("cpu", _open)]
+
+
+@hookimpl
+def lite_kernels(target: Target) -> list[type[Kernel]]:
+    if target.name != "cpu":
+        return []
+    from lite_cpu.kernels import KERNELS
+
+    return KERNELS
+
+
+@hookimpl
+def lite_passes(target: Target) -> list[Any]:
+    if target.name != "cpu":
+        return []
+    from lite_cpu.passes import optimise
+
+    return [optimise]

@@ -1,0 +1,88 @@
+"""A pass that does the same linear algebra with less work. Run it on a channels-last graph, before fusion."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from lite_core.graph import Graph, Node, Rewriter, Value, rewrite
+from lite_core.graph.matching import operand_orders
+from lite_core.sizes import same
+
+
+def simplify_layers(graph: Graph, target: str) -> None:
+    rewrite(graph, _average_before_mixing, _mix_before_enlarging, _merge_convolutions, _gate_once, target=target)
+
+
+def _is_dense(node: Node | None) -> bool:
+    """Whether the node is a channels-last convolution with one group and constant weights."""
+    if node is None or node.op != "conv2d" or not node.param.channels_last or node.param.groups != 1:
+        return False
+    return node.output.dtype != np.float16 and all(value.is_constant for value in node.inputs[1:])
+
+
+def _is_padded(node: Node) -> bool:
+    return not all(same(pad, 0) for pad in (*node.param.pads_before, *node.param.pads_after))
+
+
+def _only_mixes(node: Any) -> bool:
+    """Whether each output pixel is an affine function of the same input pixel."""
+    return _is_dense(node) and (*node.inputs[1].shape[2:], *node.param.strides) == (1, 1, 1, 1) and not _is_padded(node)
+
+
+def _bias(node: Node) -> np.ndarray:
+    return node.inputs[2].constant if node.inputs[2:] else np.zeros(node.inputs[1].shape[:1], node.output.dtype)  # type: ignore[arg-type]
+
+
+def _average_before_mixing(b: Rewriter, node: Node) -> Value | None:
+    """Average the narrower side of a 1x1 convolution. The wide result then has one reader fewer."""
+    if node.op != "reduce_mean" or (node.param.axes, node.param.keep_dims) != ((1, 2), True):
+        return None
+    layer: Any = b.producer(node.inputs[0], shared=True)
+    if not _only_mixes(layer) or layer.inputs[1].shape[1] > layer.inputs[1].shape[0]:
+        return None
+    return b.apply(layer.param, b.apply(node.param, layer.inputs[0]), *layer.inputs[1:])
+
+
+def _mix_before_enlarging(b: Rewriter, node: Node) -> Value | None:
+    """A resize takes weighted means of pixels, so a 1x1 convolution can go first, on fewer of them."""
+    resize = b.producer(node.inputs[0], "resize") if _only_mixes(node) else None
+    if resize is None or node.output.shape[3] > resize.output.shape[3]:
+        return None
+    ratios = [new // old for old, new in zip(resize.inputs[0].shape[1:3], resize.output.shape[1:3])]
+    if not all(isinstance(ratio, int) and ratio >= 2 for ratio in ratios):
+        return None
+    return b.apply(resize.param, b.apply(node.param, resize.inputs[0], *node.inputs[1:]))
+
+
+def _merge_convolutions(b: Rewriter, node: Node) -> Value | None:
+    """Two convolutions with nothing between them are one, if either is 1x1. A narrow waist is cheaper as it is."""
+    inner: Any = b.producer(node.inputs[0]) if _is_dense(node) else None
+    if not _is_dense(inner):
+        return None
+    first, second = inner.inputs[1].constant, node.inputs[1].constant
+    if _only_mixes(node):
+        param, size = inner.param, len(second) * first[0].size
+    elif _only_mixes(inner) and not (_is_padded(node) and _bias(inner).any()):  # padding must not become that bias
+        param, size = node.param, second[:, 0].size * first.shape[1]
+    else:
+        return None
+    if size >= first.size + second.size:
+        return None
+    if _only_mixes(node):
+        weight = np.tensordot(second[:, :, 0, 0], first, 1)
+    else:
+        weight = np.tensordot(second, first[:, :, 0, 0], (1, 0)).transpose(0, 3, 1, 2)
+    bias = _bias(node) + second.sum((2, 3)) @ _bias(inner)
+    return b.apply(param, inner.inputs[0], b.constant(weight), b.constant(bias))
+
+
+def _gate_once(b: Rewriter, node: Node) -> Value | None:
+    """x + x * gate is x * (gate + 1), which for a small gate leaves one op on x."""
+    for x, scaled in operand_orders(node) if node.op == "elementwise_add" and node.output.dtype.kind == "f" else ():
+        product = b.producer(scaled, "elementwise_mul")
+        for factor, gate in operand_orders(product) if product else ():
+            if factor is x and gate.rank == 4 and gate.shape[1:3] == (1, 1) != x.shape[1:3]:
+                return b.mul(x, b.add(gate, 1))
+    return None

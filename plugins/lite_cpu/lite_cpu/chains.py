@@ -1,0 +1,101 @@
+"""Compiling an elementwise chain to the instructions that native/kernels/chain.h runs."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lite_core.backend import View
+from lite_core.sizes import Dim
+from lite_core.toolkit.chain import Chain, Literal, Step
+from lite_core.toolkit.strided import collapse
+from lite_cpu.table import Record, constant
+
+OWN = -1
+"""Stands for the output of the layer that a chain belongs to."""
+
+Operand = tuple[View, Sequence[Dim], Sequence[Dim]]
+"""A tensor, the shape of the result, and the strides that read the tensor in that shape."""
+
+
+def compile_chain(chain: Chain, operands: Sequence[Operand | None], out: View | None) -> Record:
+    """For a layer's chain, `out` and the operand that holds the layer's result are None."""
+    listed: list[Record] = []
+    positions = []
+    for operand in operands:
+        positions.append(OWN if operand is None else len(listed))
+        if operand is not None:
+            listed.append({"data": operand[0], "axes": list(zip(*collapse(*operand[1:])))})
+    assembler = _Assembler(chain, positions)
+    assembler.emit("store", chain.dtype, [assembler.run()], OWN if out is None else len(listed))
+    operand_records = listed if out is None else [*listed, {"data": out}]
+    return {"instructions": assembler.instructions, "operands": operand_records, "registers": assembler.registers}
+
+
+def _with_multiply_adds(chain: Chain) -> dict[int, Step]:
+    """The steps by register, with each float32 product that only a sum uses made part of that sum."""
+    steps = dict(enumerate(chain.steps, len(chain.inputs)))
+    uses = Counter(arg for step in chain.steps for arg in step.args if isinstance(arg, int))
+    for register, step in list(steps.items()):
+        if step.op == "elementwise_add" and step.dtype == np.float32:
+            for product, addend in (step.args, step.args[::-1]):
+                if isinstance(product, int) and product in steps and uses[product] == 1:  # noqa: SIM102
+                    if steps[product].op == "elementwise_mul":
+                        steps[register] = Step("multiply_add", (*steps.pop(product).args, addend), step.dtype)
+                        break
+    return steps
+
+
+def _bits(literal: Literal) -> int:
+    """A number as a register holds it."""
+    held = np.float64 if literal.dtype == np.float64 else np.float32 if literal.dtype.kind in "bf" else np.int64
+    with np.errstate(all="ignore"):
+        value: Any = np.array(literal.value, literal.dtype).astype(held)
+    return int(value.view(f"i{value.itemsize}"))
+
+
+class _Assembler:
+    def __init__(self, chain: Chain, positions: Sequence[int]) -> None:
+        self.instructions: list[tuple[int, ...]] = []
+        self.registers = 0
+        self._steps = _with_multiply_adds(chain)
+        self._dtypes = chain.register_dtypes
+        self._positions = positions
+        self._free: list[int] = []
+        self._held: dict[int, int] = {}
+
+    def run(self) -> int:
+        """Emit every step, and return the register of the result."""
+        last_use = {arg: name for name, step in self._steps.items() for arg in step.args if isinstance(arg, int)}
+        for name, step in self._steps.items():
+            sources = [self._source(arg) for arg in step.args]
+            last = step.args[-1]
+            dtype = self._dtypes[last] if isinstance(last, int) else last.dtype
+            op = step.op.removeprefix("elementwise_")
+            if op == "cast":
+                self._held[name] = self.emit(op, step.dtype, sources, constant("type", dtype))
+            else:
+                self._held[name] = self.emit(op, dtype, sources)
+            # Freed only now: a result may be wider than its sources, so it must not take their place.
+            spent = (s for s, arg in zip(sources, step.args) if isinstance(arg, Literal) or last_use[arg] == name)
+            self._free += dict.fromkeys(spent)
+        return self._held[max(self._steps)]
+
+    def emit(self, op: str, dtype: np.dtype, sources: Sequence[int] = (), immediate: int = 0) -> int:
+        if not self._free:
+            self._free.append(self.registers)
+            self.registers += 1
+        target = self._free.pop()
+        a, b, c = [*sources, *[sources[-1] if sources else 0] * 3][:3]
+        self.instructions.append((constant("op", op), constant("type", dtype), target, a, b, c, immediate))
+        return target
+
+    def _source(self, arg: int | Literal) -> int:
+        if isinstance(arg, Literal):
+            return self.emit("constant", arg.dtype, immediate=_bits(arg))
+        if arg not in self._held:
+            self._held[arg] = self.emit("load", self._dtypes[arg], immediate=self._positions[arg])
+        return self._held[arg]

@@ -1,0 +1,111 @@
+"""What kernels record into: the toolkit's engines, and any other command of native/records.h."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lite_core import TensorType
+from lite_core.backend import View
+from lite_core.graph import Node
+from lite_core.sizes import Dim, round_up
+from lite_core.toolkit.chain import Chain
+from lite_core.toolkit.engines import Dims, Engines
+from lite_core.toolkit.strided import dense_strides
+from lite_cpu.chains import compile_chain
+from lite_cpu.program import CpuProgram
+from lite_cpu.table import Table, constant
+
+if TYPE_CHECKING:
+    from lite_cpu.device import CpuDevice
+
+
+def _along_middle(x: View, out: View) -> dict[str, Any]:
+    return {"x": x, "out": out, **dict(zip(("outer", "count", "inner"), x.shape, strict=True))}
+
+
+class CpuCommands(Engines):
+    def __init__(self, device: CpuDevice) -> None:
+        super().__init__()
+        self.device = device
+        self.table = Table()
+        self.nodes: list[Node] = []
+
+    def add(self, command: str, **fields: Any) -> None:
+        self.table.append(command, fields)
+        self.nodes.append(self.node)
+
+    def finish(self) -> CpuProgram:
+        return CpuProgram(self.device, self.table, self.nodes)
+
+    def copy(self, shape: Dims, source: View, source_strides: Dims, out: View, out_strides: Dims) -> None:
+        axes = list(zip(shape, source_strides, out_strides, strict=True))
+        self.add("copy", x=source, out=out, element_bytes=source.dtype.itemsize, axes=axes)
+
+    def chain(self, chain: Chain, shape: Dims, inputs: Sequence[View], strides: Sequence[Dims], out: View) -> None:
+        operands = [(view, shape, own) for view, own in zip(inputs, strides)]
+        self.add("elementwise", chain=compile_chain(chain, operands, out), count=out.size)
+
+    def reduce(self, op: str, x: View, out: View) -> None:
+        kind = constant("reduce", op.removeprefix("reduce_"))
+        self.add("reduce", op=kind, type=constant("type", x.dtype), **_along_middle(x, out))
+
+    def scan(self, x: View, out: View) -> None:
+        self.reduce("cumsum", x, out)
+
+    def softmax(self, op: str, x: View, out: View) -> None:
+        self.add("softmax", gives_logarithm=op == "log_softmax", **_along_middle(x, out))
+
+    def gather(self, x: View, index: View, out: View, wraps: bool, fault: int) -> None:
+        outer, count, run = x.shape
+        self.gather_runs(x, index, out, [(outer, count * run, 0), (index.size, 0, 1)], [(count, run)], run, wraps)
+
+    def gather_runs(
+        self, x: View, index: View, out: View, axes: Any, coordinates: Any, run: Dim, wraps: bool = True
+    ) -> None:
+        """`axes` are (size, stride in x, stride in the index), and `coordinates` are (size, stride in x)."""
+        sizes = {"element_bytes": x.dtype.itemsize, "index_bytes": index.dtype.itemsize, "run": run}
+        self.add("gather", x=x, index=index, out=out, wraps=wraps, axes=axes, coordinates=coordinates, **sizes)
+
+    def iota(self, out: View) -> None:
+        self.add("write_range", out=out, count=out.size)
+
+    def store_sizes(self, values: Dims, out: View) -> None:
+        self.add("write_integers", out=out, type=constant("type", out.dtype), values=[(value,) for value in values])
+
+    def transposed(self, x: View, perm: Sequence[int]) -> View:
+        strides = dense_strides(x.shape)
+        out = self.scratch([x.shape[axis] for axis in perm], x.dtype)
+        self.strided_copy(out.shape, x, [strides[axis] for axis in perm], out)
+        return out
+
+    def packed(self, x: View, count: Dim, depth: Dim, columns: Dim, *, transposed: bool) -> View:
+        """Matrices x[count, depth, columns], or x[count, columns, depth] if `transposed`, as the GEMM's panels."""
+        out = self.scratch((count, depth, round_up(columns, self.device.lanes)))
+        strides = {"depth_stride": 1 if transposed else columns, "column_stride": depth if transposed else 1}
+        self.add("pack", x=x, out=out, count=count, depth=depth, columns=columns, **strides)
+        return out
+
+
+class LoadTimeCommands(CpuCommands):
+    """Commands on constants, which run at once. Weights are thus packed by the same code at load and at run time."""
+
+    def __init__(self, device: CpuDevice, node: Node) -> None:
+        super().__init__(device)
+        self.node = node
+
+    def scratch(self, shape: Iterable[Dim], dtype: Any = np.float32) -> View:
+        kind: Any = TensorType(dtype, shape)
+        return View.of_memory(self.device.allocate(kind.nbytes), kind)
+
+    def borrow(self, array: np.ndarray) -> View:
+        """A view of the array, without the copy that an upload makes."""
+        return View.of_memory(np.require(array, requirements="CA"), TensorType(array.dtype, array.shape))
+
+    def add(self, command: str, **fields: Any) -> None:
+        table = Table()
+        table.append(command, fields)
+        program = CpuProgram(self.device, table, [self.node])
+        program.replay(program.bind([]), [])

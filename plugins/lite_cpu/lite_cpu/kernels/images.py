@@ -1,0 +1,108 @@
+"""Kernels for images, which the passes have made channels-last."""
+
+from __future__ import annotations
+
+import attrs
+import numpy as np
+
+from lite_core import TensorType, ops
+from lite_core.backend import View
+from lite_core.graph import Node, Value
+from lite_core.toolkit.fusion import FusedParam, layer_of
+from lite_cpu.commands import CpuCommands
+from lite_cpu.kernels.base import FLOAT32, CpuKernel
+from lite_cpu.layers.params import SeriesParam
+from lite_cpu.layers.series import Series, series_of
+
+_LARGEST_STEP = 1 << 16  # so that no product of them can overflow in C
+
+
+class LayerSeries(CpuKernel, op="layer_series", place=FLOAT32):
+    """Convolutions and pools in a row. Where it pays, they run depth first through buffers that stay in cache."""
+
+    def prepare(self) -> None:
+        is_series = isinstance(self.param, SeriesParam)
+        param = self.param if is_series else series_of(self.param, inputs=len(self.node.inputs))
+        self.series = Series(param, self.node.inputs, self.at_load())
+
+    def record(self, commands: CpuCommands, *views: View) -> None:
+        self.series.record(commands, views[:-1], views[-1])
+
+
+def _refuses_window(node: Node) -> str | None:
+    param, inputs, _ = layer_of(node)
+    if not all(value.type.is_static and value.type.size for value in inputs[1:2]):
+        return "the weight is empty, or its shape is open"
+    steps = (*param.strides, *param.dilations, *getattr(param, "window", ()))
+    return f"takes strides, dilations and windows of up to {_LARGEST_STEP}" if max(steps) > _LARGEST_STEP else None
+
+
+class Convolution(LayerSeries, op=("conv2d", "fused_conv2d")):
+    """A packed matrix product over the window's taps, Winograd's F(4x4, 3x3), or a depthwise kernel."""
+
+    refuses = staticmethod(_refuses_window)
+
+
+class TransposedConvolution(CpuKernel, op=("conv2d_transpose", "fused_conv2d_transpose"), place=FLOAT32):
+    """Records nothing itself: a pass makes it a convolution for all output phases, and a copy that weaves them."""
+
+    @classmethod
+    def refuses(cls, node: Node) -> str | None:
+        param = layer_of(node)[0]
+        is_sparse = max(*param.strides, *param.dilations) > 64
+        return "takes strides and dilations of up to 64" if is_sparse else _refuses_window(node)
+
+
+class Pool(LayerSeries, op="pool2d"):
+    """Takes a vector of channels at a time."""
+
+    refuses = staticmethod(_refuses_window)
+
+
+class AdaptivePool(LayerSeries, op="adaptive_pool2d"):
+    """Takes a vector of channels at a time."""
+
+
+class Assemble(LayerSeries, op="assemble"):
+    """Gates, enlarges and joins images in one pass."""
+
+
+class ChannelGate(CpuKernel, op="channel_gate", place=FLOAT32):
+    """The mean of each channel, then both small layers of a squeeze-and-excite block."""
+
+    def prepare(self) -> None:
+        x, *weights = self.node.inputs
+        layers = [
+            ops.FcParam() if activation is None else FusedParam(ops.FcParam(), activation, op="fused_fc")
+            for activation in (self.param.squeeze, self.param.excite)
+        ]
+        means = Value(TensorType(np.float32, (x.shape[0], x.shape[3])), None)
+        self.series = Series(series_of(*layers, inputs=3), [means, *weights], self.at_load())
+
+    def record(self, commands: CpuCommands, x: View, *views: View) -> None:
+        batch, rows, columns, channels = x.shape
+        means = commands.scratch((batch, channels))
+        commands.reduce("reduce_mean", x.part((batch, rows * columns, channels)), means)
+        self.series.record(commands, [means, *views[:-1]], views[-1])
+
+
+class Resize(CpuKernel, op="resize", place=FLOAT32):
+    """Blends input rows into one, then blends along it."""
+
+    def record(self, commands: CpuCommands, x: View, out: View) -> None:
+        rows, columns = ((size, *attrs.astuple(axis)) for size, axis in zip(x.shape[1:], self.param.axes))
+        commands.add(
+            "resize",
+            x=x,
+            out=out,
+            batch=x.shape[0],
+            channels=x.shape[3],
+            rows=rows,
+            columns=columns,
+            taps={"nearest": 1, "linear": 2, "cubic": 4}[self.param.mode],
+            rounds_ratio=self.param.rounded_ratio and self.param.mode == "nearest",
+            cubic_coefficient=self.param.cubic_coefficient,
+        )
+
+
+KERNELS = (LayerSeries, Convolution, TransposedConvolution, Pool, AdaptivePool, Assemble, ChannelGate, Resize)

@@ -1,0 +1,41 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+import math
+
+from lite_core.backend import View
+from lite_core.toolkit.strided import broadcast_strides
+from lite_cpu.commands import CpuCommands
+from lite_cpu.kernels.base import FLOAT32, CpuKernel
+from lite_cpu.kernels.images import LayerSeries
+
+
+class Linear(LayerSeries, op=("fc", "fused_fc")):
+    """A matrix product with weights that are packed at load."""
+
+
+class Matmul(CpuKernel, op="matmul", place=FLOAT32):
+    """Packs the right operand a panel at a time, on the thread that uses it."""
+
+    def record(self, commands: CpuCommands, x: View, y: View, out: View) -> None:
+        *batch, rows, columns = out.shape
+        strides = (
+            [stride * math.prod(view.shape[-2:]) for stride in broadcast_strides(view.shape[:-2], batch)]
+            for view in (x, y)
+        )
+        commands.add(
+            "matmul",
+            x=x,
+            y=y,
+            out=out,
+            batch=list(zip(batch, *strides)),
+            rows=rows,
+            depth=x.shape[-2 if self.param.transpose_x else -1],
+            columns=columns,
+            transposes_x=self.param.transpose_x,
+            transposes_y=self.param.transpose_y,
+        )
+
+
+KERNELS = (Linear, Matmul)

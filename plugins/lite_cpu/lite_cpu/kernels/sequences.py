@@ -1,0 +1,95 @@
+"""The kernels of transformers and recurrent networks."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from lite_core import ops
+from lite_core.backend import View
+from lite_core.toolkit.strided import broadcast_strides, dense_strides
+from lite_core.toolkit.views import StridedAttentionParam
+from lite_cpu.commands import CpuCommands
+from lite_cpu.kernels.base import FLOAT32, CpuKernel
+from lite_cpu.table import constant
+
+
+class LayerNorm(CpuKernel, op=ops.LayerNormParam.ops, place=FLOAT32):
+    """Takes the variance around the mean, so an offset costs no accuracy."""
+
+    def record(self, commands: CpuCommands, x: View, *views: View) -> None:
+        *weights, out = views
+        commands.add(
+            "normalise",
+            x=x,
+            out=out,
+            outer=math.prod(x.shape[:-1]),
+            count=x.shape[-1],
+            keeps_mean=self.param.op == "rms_norm",
+            epsilon=self.param.epsilon,
+            **dict(zip(("scale", "bias"), weights)),
+        )
+
+
+class Attention(CpuKernel, op=("attention", "strided_attention"), place=FLOAT32):
+    """Takes a few queries at a time, so their scores never leave the cache."""
+
+    def prepare(self) -> None:
+        self.strided: Any = StridedAttentionParam.of(self.node)
+
+    def record(self, commands: CpuCommands, *views: View) -> None:
+        *inputs, out = views
+        (batch, heads, queries, depth), _, (_, _, keys, value_depth) = (view.shape for view in self.strided.views)
+        fields: dict[str, Any] = {
+            name: (source.part(view.shape, view.offset), *view.strides[:3])
+            for name, source, view in zip(("query", "key", "value"), inputs, self.strided.views)
+        }
+        if inputs[3:]:
+            *strides, fields["mask_key_stride"] = broadcast_strides(inputs[3].shape, (batch, heads, queries, keys))
+            fields["mask"] = (inputs[3], *strides)
+        first, second, third, _ = dense_strides(out.shape)
+        commands.add(
+            "attention",
+            **fields,
+            out=(out, first, third, second) if self.strided.heads_last else (out, first, second, third),
+            batch=batch,
+            heads=heads,
+            queries=queries,
+            keys=keys,
+            depth=depth,
+            value_depth=value_depth,
+            scale=self.strided.scale,
+        )
+
+
+class Recurrent(CpuKernel, op="recurrent", place=FLOAT32):
+    """Each thread takes a direction and some sequences through all their steps."""
+
+    def prepare(self) -> None:
+        weight, commands = self.node.inputs[1].constant, self.at_load()
+        self.packed = None if weight is None else self._pack(commands, commands.borrow(weight))
+
+    def _pack(self, commands: CpuCommands, weight: View) -> View:
+        directions, _, hidden = weight.shape
+        return commands.packed(weight, directions * self.param.gates, hidden, hidden, transposed=True)
+
+    def record(self, commands: CpuCommands, x: View, weight: View, *views: View) -> None:
+        *inputs, out, out_state = views
+        commands.add(
+            "recurrent",
+            x=x,
+            weight=self.packed or self._pack(commands, weight),
+            **dict(zip(("bias", "state", "starts", "lengths", "peepholes"), inputs)),
+            out=out,
+            out_state=out_state,
+            cell=constant("cell", self.param.cell),
+            gates=self.param.gates,
+            hidden=weight.shape[2],
+            batch=out_state.shape[2],
+            rows=x.shape[0],
+            row_stride=self.param.stride,
+            directions=[(is_reversed,) for is_reversed in self.param.reverse],
+        )
+
+
+KERNELS = (LayerNorm, Attention, Recurrent)

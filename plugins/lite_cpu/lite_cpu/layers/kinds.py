@@ -1,0 +1,163 @@
+"""Each kind of layer: how it packs its weights, and the fields of its record."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lite_core import TensorType, ops
+from lite_core.backend import View
+from lite_core.graph import Value
+from lite_core.sizes import Dim, round_up
+from lite_cpu.commands import CpuCommands, LoadTimeCommands
+from lite_cpu.layers.params import AssembleParam
+from lite_cpu.table import Record, constant
+
+_FEWEST_WINOGRAD_CHANNELS = 8
+_MOST_TRANSFORMED_WEIGHTS = 128 * 128
+"""Pairs of channels. Beyond it, transforming in cache beats reading the transformed weights from memory."""
+
+
+def _plain_window(size: Dim) -> Record:
+    return {"size": size, "out_size": size, "kernel": 1, "stride": 1, "dilation": 1}
+
+
+def _sliding_windows(param: Any, window: Sequence[Dim], x: Sequence[Dim], out: Sequence[Dim]) -> Record:
+    names = ("size", "out_size", "kernel", "stride", "dilation", "pad_before")
+    axes = zip(x[1:3], out[1:3], window, param.strides, param.dilations, param.pads_before)
+    return {name: dict(zip(names, axis)) for name, axis in zip(("rows", "columns"), axes)}
+
+
+class Layer:
+    """`weights` are the op's inputs after the image."""
+
+    def __init__(self, param: Any, weights: Sequence[Value], is_planar: bool, at_load: LoadTimeCommands) -> None:
+        self.param = param
+        self.is_planar = is_planar
+        self.prepare(weights, at_load)
+
+    def prepare(self, weights: Sequence[Value], at_load: LoadTimeCommands) -> None:
+        """Pack what is constant."""
+
+    def fields(self, commands: CpuCommands, x: Any, weights: Sequence[View], out: TensorType) -> Record:
+        """The record, without an epilogue. `x` is the image's channels-last type."""
+        raise NotImplementedError
+
+
+class Linear(Layer):
+    """A pointwise convolution of one column of pixels."""
+
+    def prepare(self, weights: Sequence[Value], at_load: LoadTimeCommands) -> None:
+        self._packed = None
+        if (weight := weights[0].constant) is not None:
+            is_transposed = not weight.flags.c_contiguous
+            matrix = at_load.borrow(weight.T if is_transposed else weight)
+            self._packed = at_load.packed(matrix, 1, *weight.shape, transposed=is_transposed)
+
+    def fields(self, commands: CpuCommands, x: Any, weights: Sequence[View], out: TensorType) -> Record:
+        depth, columns = weights[0].shape
+        return {
+            "kind": constant("layer", "convolution"),
+            "rows": _plain_window(math.prod(x.shape[:-1])),
+            "columns": _plain_window(1),
+            "channels": depth,
+            "out_channels": columns,
+            "groups": 1,
+            "weight": self._packed or commands.packed(weights[0], 1, depth, columns, transposed=False),
+            "bias": weights[1] if weights[1:] else None,
+        }
+
+
+def _merged_groups(weight: np.ndarray, groups: int, lanes: int) -> tuple[np.ndarray, int]:
+    """Join groups too narrow to fill a vector, with zeros between them."""
+    outputs = len(weight) // groups
+    joined = max(count for count in range(1, max(lanes // max(outputs, 1), 1) + 1) if groups % count == 0)
+    if joined == 1:
+        return weight, groups
+    blocks = weight.reshape(groups // joined, joined, outputs, *weight.shape[1:])
+    merged = np.zeros((groups // joined, joined, outputs, joined, *weight.shape[1:]), weight.dtype)
+    for i in range(joined):
+        merged[:, i, :, i] = blocks[:, i]
+    return merged.reshape(len(weight), joined * weight.shape[1], *weight.shape[2:]), groups // joined
+
+
+class Convolution(Layer):
+    def prepare(self, weights: Sequence[Value], at_load: LoadTimeCommands) -> None:
+        self._groups, weight = self.param.groups, weights[0].constant
+        self._is_depthwise = self._groups > 1 and weights[0].shape[:2] == (self._groups, 1)
+        self._packed = None
+        if weight is not None:
+            if not self._is_depthwise:
+                weight, self._groups = _merged_groups(weight, self._groups, at_load.device.lanes)
+            self._packed = self._pack(at_load, at_load.borrow(weight))
+
+    def fields(self, commands: CpuCommands, x: Any, weights: Sequence[View], out: TensorType) -> Record:
+        return {
+            "kind": constant("layer", "depthwise" if self._is_depthwise else "convolution"),
+            **_sliding_windows(self.param, weights[0].shape[2:], x.shape, out.shape),
+            "channels": x.shape[3],
+            "out_channels": out.shape[3],
+            "groups": self._groups,
+            "is_planar": self.is_planar,
+            **(self._packed or self._pack(commands, weights[0])),
+            "bias": weights[1] if weights[1:] else None,
+        }
+
+    def _pack(self, commands: CpuCommands, weight: Any) -> Record:
+        outputs, inputs, *window = weight.shape
+        taps, lanes = math.prod(window), commands.device.lanes
+        if self._is_depthwise:
+            padded = commands.scratch((round_up(outputs, lanes) // lanes, lanes, taps))
+            commands.strided_copy([padded.size], commands.device.constant(0), [0], padded)
+            commands.strided_copy([weight.size], weight, [1], padded)
+            return {"weight": commands.transposed(padded, (0, 2, 1))}
+        if taps > 1 and not self.is_planar:
+            weight = commands.transposed(weight, (0, 2, 3, 1))
+        packed = commands.packed(weight, self._groups, taps * inputs, outputs // self._groups, transposed=True)
+        is_plain = (*window, *self.param.strides, *self.param.dilations, self._groups) == (3, 3, 1, 1, 1, 1, 1)
+        if not is_plain or self.is_planar or min(inputs, outputs) < _FEWEST_WINOGRAD_CHANNELS:
+            return {"weight": packed}
+        transformed = None
+        if isinstance(commands, LoadTimeCommands) and inputs * outputs <= _MOST_TRANSFORMED_WEIGHTS:
+            transformed = commands.scratch([packed.size * 4])
+            commands.add("winograd_weights", packed=packed, out=transformed, channels=inputs, out_channels=outputs)
+        return {"weight": packed, "allows_winograd": True, "transformed_weight": transformed}
+
+
+class Pool(Layer):
+    def fields(self, commands: CpuCommands, x: Any, weights: Sequence[View], out: TensorType) -> Record:
+        if isinstance(self.param, ops.AdaptivePoolParam):
+            axes = zip(("rows", "columns"), x.shape[1:], out.shape[1:])
+            windows = {name: {**_plain_window(size), "out_size": cells, "kernel": 0} for name, size, cells in axes}
+        else:
+            windows = _sliding_windows(self.param, self.param.window, x.shape, out.shape)
+            if not self.param.exclusive:
+                for window, before, after in zip(windows.values(), self.param.pads_before, self.param.pads_after):
+                    window.update(counted_before=before, counted_after=after)
+        kind = constant("layer", "max_pool" if self.param.kind == "max" else "average_pool")
+        return {"kind": kind, **windows, "channels": x.shape[3], "out_channels": x.shape[3]}
+
+
+class Assembly(Layer):
+    """It is always first in a series, and reads its sources itself, so `weights` include the first."""
+
+    def fields(self, commands: CpuCommands, x: Any, weights: Sequence[View], out: TensorType) -> Record:
+        return {
+            "kind": constant("layer", "assembly"),
+            "rows": _plain_window(out.shape[1]),
+            "columns": _plain_window(out.shape[2]),
+            "out_channels": out.shape[3],
+            "sources": [(image, gate, image.shape[3], *repeats) for image, gate, repeats in self.param.parts(weights)],
+        }
+
+
+KINDS: dict[type, type[Layer]] = {
+    ops.FcParam: Linear,
+    ops.ConvParam: Convolution,
+    ops.PoolParam: Pool,
+    ops.AdaptivePoolParam: Pool,
+    AssembleParam: Assembly,
+}

@@ -1,0 +1,95 @@
+"""Recording a series of layers, which may have just one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from lite_core import TensorType, ops
+from lite_core.backend import View
+from lite_core.sizes import same
+from lite_core.toolkit.fusion import FusedParam
+from lite_cpu.commands import CpuCommands, LoadTimeCommands
+from lite_cpu.layers.epilogues import Epilogue
+from lite_cpu.layers.kinds import KINDS, Assembly
+from lite_cpu.layers.params import ONCE, AssembleParam, Member, Repeats, SeriesParam, Source, enlarged
+from lite_cpu.table import Record
+
+
+class _PreparedMember:
+    def __init__(self, member: Member, x: TensorType, others: Sequence[Any], at_load: LoadTimeCommands) -> None:
+        self.member = member
+        is_fused = isinstance(member.param, FusedParam)
+        self.param = member.param.layer if is_fused else member.param
+        self.weight_count = len(others) - (len(member.param.epilogue.inputs) - 1 if is_fused else 0)
+        weights, operands = others[: self.weight_count], others[self.weight_count :]
+        self.layer = KINDS[type(self.param)](self.param, weights, member.is_planar, at_load)
+        self.operand_repeats = member.repeats[1 + self.weight_count :]
+        self.epilogue = None
+        if is_fused:
+            shape = self.types(x, weights)[1].shape
+            self.epilogue = Epilogue(member.param.epilogue, operands, self.operand_repeats, shape, at_load.device)
+
+    def types(self, x: TensorType, weights: Sequence[Any]) -> tuple[TensorType, TensorType]:
+        """The layer's channels-last input, and its result before the epilogue."""
+        seen = self.member.as_seen([x, *(weight.type for weight in weights)])
+        return seen[0], self.param.infer(*seen)
+
+
+class Series:
+    """`inputs` are values, or anything else with their `type`, `shape` and `constant`."""
+
+    def __init__(self, param: SeriesParam, inputs: Sequence[Any], at_load: LoadTimeCommands) -> None:
+        self._param = param
+        self._members = []
+        x = inputs[0].type
+        for member, others in zip(param.members, param.others(inputs)):
+            self._members.append(_PreparedMember(member, x, others, at_load))
+            x = member.param.infer(*member.as_seen([x, *(value.type for value in others)]))
+
+    def record(self, commands: CpuCommands, inputs: Sequence[View], out: View) -> None:
+        source, x = inputs[0], inputs[0].type
+        pending: list[Record] = []
+        for prepared, others in zip(self._members, self._param.others(inputs)):
+            weights, operands = others[: prepared.weight_count], others[prepared.weight_count :]
+            image, x = prepared.types(x, weights)
+            own = [source, *weights] if isinstance(prepared.layer, Assembly) else weights
+            pending.append(prepared.layer.fields(commands, image, own, x))
+            if prepared.epilogue is None:
+                continue
+            if all(_fits(view.type, repeats, x) for view, repeats in zip(operands, prepared.operand_repeats)):
+                pending[-1].update(prepared.epilogue.fields(operands, x.shape))
+                continue
+            plain = commands.scratch(x.shape)
+            self._flush(commands, pending, source, plain)
+            operands = list(map(_enlarge, [commands] * len(operands), operands, prepared.operand_repeats))
+            x = prepared.member.param.infer(image, *(view.type for view in (*weights, *operands)))
+            source = out if prepared is self._members[-1] else commands.scratch(x.shape)
+            commands.broadcast_chain(prepared.member.param.epilogue, [plain, *operands], source)
+        self._flush(commands, pending, source, out)
+
+    def _flush(self, commands: CpuCommands, layers: list[Record], x: View, out: View) -> None:
+        if layers:
+            is_image = not isinstance(self._members[0].param, ops.FcParam)
+            commands.add("layers", x=x, out=out, batch=x.shape[0] if is_image else 1, layers=layers)
+            layers.clear()
+
+
+def series_of(*params: Any, inputs: int) -> SeriesParam:
+    """Plain layers that each take so many inputs."""
+    return SeriesParam(tuple(Member(param, (ONCE,) * inputs) for param in params))
+
+
+def _fits(operand: TensorType, repeats: Repeats, result: TensorType) -> bool:
+    """Open axes that almost always agree may yet broadcast against each other. These are the guards for that."""
+    pairs = zip(enlarged(operand, repeats).shape[::-1], result.shape[::-1])
+    return all((same(size, 1) and repeats == ONCE) or size == full for size, full in pairs)
+
+
+def _enlarge(commands: CpuCommands, x: View, repeats: Repeats) -> View:
+    if repeats == ONCE:
+        return x
+    out = commands.scratch(enlarged(x.type, repeats).shape)
+    param = series_of(AssembleParam((Source(repeats),), out.shape), inputs=1)
+    Series(param, [x], LoadTimeCommands(commands.device, commands.node)).record(commands, [x], out)
+    return out

@@ -1,0 +1,29 @@
+"""The backend's rewrites of its share of a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lite_core.backend import Device
+from lite_core.graph import Graph, Node, rewrite
+from lite_core.toolkit import pipeline
+from lite_core.toolkit.algebra import simplify_layers
+from lite_core.toolkit.chain import Chain
+from lite_cpu.passes import series, transposed
+
+
+def optimise(graph: Graph, device: Device) -> None:
+    pipeline.lay_out(graph, "cpu")
+    simplify_layers(graph, "cpu")
+    pipeline.fuse(graph, "cpu", _takes_epilogue)
+    rewrite(graph, transposed.merge_pair, target="cpu")
+    rewrite(graph, transposed.as_convolution, target="cpu")
+    rewrite(graph, series.assemble, target="cpu")
+    rewrite(graph, series.extend, target="cpu")
+
+
+def _takes_epilogue(layer: Node, chain: Chain, kinds: Sequence[str]) -> bool:
+    has_room = layer.op in ("conv2d", "fc") or (layer.op == "conv2d_transpose" and not kinds)
+    return has_room and chain.dtype == np.float32

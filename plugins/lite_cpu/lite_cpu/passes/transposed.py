@@ -1,0 +1,113 @@
+"""Transposed convolutions as plain ones.
+
+With stride s, output s * q + r reads the inputs up to q through every s-th tap from r. So one convolution gives all
+the phases r as channels, and a copy weaves them into the image.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lite_core import ops
+from lite_core.graph import Node, Rewriter, Value
+from lite_core.sizes import Dim, ceil_div, maximum, same
+from lite_core.toolkit.chain import Chain
+from lite_core.toolkit.fusion import FusedParam, layer_of
+
+_OPS = ("conv2d_transpose", "fused_conv2d_transpose")
+_NARROW = 8
+"""So few output channels leave most of a vector idle."""
+
+
+def _rearranged(b: Rewriter, weight: Value, arrange: Callable[[np.ndarray], np.ndarray]) -> Value:
+    """`arrange` moves elements and adds zeros. A weight that is not constant is gathered to the same effect."""
+    if weight.is_constant:
+        return b.constant(arrange(weight.constant))
+    positions = arrange(np.arange(1, weight.type.size + 1).reshape(weight.shape))
+    return b.gather(b.concat([b.constant([0], weight.dtype), b.reshape(weight, [-1])], 0), b.constant(positions))
+
+
+def _phase_weights(weight: np.ndarray, param: Any) -> np.ndarray:
+    """[in, out / groups, *window] to [groups * phases * out / groups, in / groups, *taps]."""
+    (sy, sx), (dy, dx) = param.strides, param.dilations
+    inputs, outputs, height, width = weight.shape
+    ty, tx = (height - 1) * dy // sy + 1, (width - 1) * dx // sx + 1
+    spread = np.zeros((inputs, outputs, ty * sy, tx * sx), weight.dtype)
+    spread[:, :, : (height - 1) * dy + 1 : dy, : (width - 1) * dx + 1 : dx] = weight
+    split = spread.reshape(param.groups, -1, outputs, ty, sy, tx, sx)[:, :, :, ::-1, :, ::-1]
+    return split.transpose(0, 4, 6, 2, 1, 3, 5).reshape(-1, inputs // param.groups, ty, tx)
+
+
+def _phase_inputs(b: Rewriter, param: Any, weights: Sequence[Value]) -> list[Value]:
+    def per_phase(bias: np.ndarray) -> np.ndarray:
+        return np.tile(bias.reshape(param.groups, -1), math.prod(param.strides)).reshape(-1)
+
+    arrangements = (lambda weight: _phase_weights(weight, param), per_phase)
+    return [_rearranged(b, value, arrange) for value, arrange in zip(weights, arrangements)]
+
+
+def _convolve(b: Rewriter, epilogue: Chain | None, x: Value, *weights: Value, **fields: Any) -> Value:
+    param = ops.ConvParam(channels_last=True, **fields)
+    return b.apply(param if epilogue is None else FusedParam(param, epilogue, op="fused_conv2d"), x, *weights)
+
+
+def _woven(b: Rewriter, y: Value, groups: int, strides: Sequence[int]) -> Value:
+    batch, rows, columns, channels = y.shape
+    (sy, sx), outputs = strides, channels // math.prod(strides)
+    phases = b.reshape(y, (batch, rows, columns, groups, sy, sx, outputs // groups))
+    return b.reshape(b.transpose(phases, (0, 1, 4, 2, 5, 3, 6)), (batch, rows * sy, columns * sx, outputs))
+
+
+def as_convolution(b: Rewriter, node: Node) -> Value | None:
+    if node.op not in _OPS:
+        return None
+    param, (x, *weights), epilogue = layer_of(node)
+    weights = _phase_inputs(b, param, weights)
+    before: list[Dim] = []
+    after: list[Dim] = []
+    starts: list[Dim] = []
+    axes = zip(x.shape[1:], node.output.shape[1:], weights[0].shape[2:], param.strides, param.pads_before)
+    for size, out_size, taps, stride, cut in axes:
+        before.append(maximum(0, taps - 1 - cut // stride))
+        after.append(maximum(0, ceil_div(cut + out_size, stride) - size))
+        starts.append(cut - (taps - 1 - before[-1]) * stride)
+    y = _convolve(b, epilogue, x, *weights, groups=param.groups, pads_before=before, pads_after=after)
+    y = _woven(b, y, param.groups, param.strides)
+    if all(map(same, y.shape, node.output.shape)):
+        return y
+    return b.apply(ops.SliceParam((0, *starts, 0), (1, 1, 1, 1), node.output.shape), y)
+
+
+def _paints_blocks(node: Node | None) -> bool:
+    """Whether each input pixel makes its own block of the output."""
+    if node is None or node.op not in _OPS:
+        return False
+    param, (_, *weights), _ = layer_of(node)
+    geometry = (param.groups, *param.dilations, *param.pads_before, *param.pads_after)
+    is_plain = geometry == (1, 1, 1, 0, 0, 0, 0) and weights[0].shape[2:] == param.strides
+    return is_plain and all(weight.is_constant for weight in weights)
+
+
+def merge_pair(b: Rewriter, node: Node) -> Value | None:
+    """Let the second of two such layers read the first one's phases, so that only its own narrow result is woven."""
+    inner = b.producer(node.inputs[0]) if _paints_blocks(node) else None
+    if inner is None or not _paints_blocks(inner):
+        return None
+    (first, (x, *first_weights), first_epilogue), (second, (_, *weights), epilogue) = map(layer_of, (inner, node))
+    weight, *bias = (value.constant for value in _phase_inputs(b, second, weights))
+    if len(weight) > _NARROW:
+        return None
+    (rows, columns), (sy, sx) = first.strides, second.strides
+    # One group for each row of the first layer's block, whose pixels lie side by side in the result's rows.
+    blocks = np.zeros((rows, sy, columns, len(weight) // sy, columns, weight.shape[1]), weight.dtype)
+    for column in range(columns):
+        blocks[:, :, column, :, column] = weight.reshape(sy, -1, weight.shape[1])
+    merged = [blocks.reshape(-1, columns * weight.shape[1], 1, 1)]
+    merged += [np.broadcast_to(vector.reshape(sy, 1, -1), blocks.shape[:4]).flatten() for vector in bias]
+    y = _convolve(b, first_epilogue, x, *_phase_inputs(b, first, first_weights))
+    y = _convolve(b, epilogue, y, *map(b.constant, merged), groups=rows)
+    return _woven(b, y, 1, (rows * sy, columns * sx))

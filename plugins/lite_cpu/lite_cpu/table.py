@@ -1,0 +1,93 @@
+"""Writing commands as the 64-bit words that the C kernels read. The layouts come from native/records.h."""
+
+from __future__ import annotations
+
+import struct
+from typing import Any
+
+import numpy as np
+
+from lite_core.backend import View
+from lite_core.sizes import Dim
+from lite_cpu import _native
+
+Record = dict[str, Any]
+"""A C struct's fields by name. Those left out are zero, an empty list or a null address."""
+
+CONSTANTS: dict[str, int] = {}
+_LAYOUTS: dict[str, dict[str, str]] = {}
+_ITEMS = {
+    "Chain": {"instructions": "Instruction", "operands": "Operand"},
+    "Operand": {"axes": "OperandAxis"},
+    "Layer": {"sources": "Source"},
+    "Layers": {"layers": "Layer"},
+    "Matmul": {"batch": "Axis"},
+    "Recurrent": {"directions": "Direction"},
+    "Copy": {"axes": "Axis"},
+    "Gather": {"axes": "Axis", "coordinates": "OperandAxis"},
+    "WriteIntegers": {"values": "Integer"},
+}
+
+
+def _read_declarations() -> None:
+    for line in _native.DECLARATIONS.splitlines():
+        name, _, body = line.partition(": ")
+        if name == "constants":
+            CONSTANTS.update((constant, value) for value, constant in enumerate(body.split(", ")))
+        else:
+            declarations = (text.strip().split(" ", 1) for text in body.split(";") if text)
+            _LAYOUTS[name] = {field: kind for kind, fields in declarations for field in fields.split(", ")}
+
+
+_read_declarations()
+
+
+def constant(family: str, name: str | np.dtype) -> int:
+    """The number of a C constant, such as `constant("op", "add")` for OP_ADD."""
+    return CONSTANTS[f"{family}_{name}".upper()]
+
+
+class Table:
+    """Words, some of which are open sizes. A record may also be given as a tuple of all its fields."""
+
+    def __init__(self) -> None:
+        self.words: list[Dim] = []
+        self.kept: list[np.ndarray] = []
+        """The memories whose addresses are among the words."""
+
+    def append(self, command: str, fields: Record) -> None:
+        start = len(self.words)
+        self.words += constant("command", command), 0
+        lists: list[tuple[int, str, Any]] = []
+        self._write(command.title().replace("_", ""), fields, lists)
+        for position, kind, items in lists:  # which grows, as items have lists of their own
+            self.words[position] = len(self.words) - position
+            for item in items:
+                self._write(kind, item, lists)
+        self.words[start + 1] = len(self.words) - start
+
+    def _write(self, name: str, record: Any, lists: list[tuple[int, str, Any]]) -> None:
+        layout, words = _LAYOUTS[name], self.words
+        fields = dict(zip(layout, record, strict=True)) if isinstance(record, tuple) else record or {}
+        assert fields.keys() <= layout.keys(), f"{name} has no {fields.keys() - layout.keys()}"
+        for field, kind in layout.items():
+            value = fields.get(field)
+            if kind == "Int":
+                words.append(0 if value is None else value)
+            elif kind == "Address":
+                words += self._address(value)
+            elif kind == "double":
+                words += struct.unpack("q", struct.pack("d", value or 0.0))
+            elif kind == "List":
+                lists.append((len(words), _ITEMS[name][field], value or ()))
+                words += 0, len(value or ())
+            else:
+                self._write(kind, value, lists)
+
+    def _address(self, view: View | None) -> tuple[Dim, Dim]:
+        if view is None:
+            return 0, 0
+        if view.region is not None:
+            return view.region + 1, view.offset
+        self.kept.append(view.memory)
+        return 0, view.offset + view.memory.ctypes.data

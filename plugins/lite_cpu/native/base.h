@@ -1,0 +1,41 @@
+// Integer helpers that every other file uses.
+#pragma once
+
+#include <math.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef int64_t Int;
+
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
+#define NEVER_INLINE static __attribute__((noinline))
+#define COUNT_OF(array) ((Int)(sizeof(array) / sizeof((array)[0])))
+
+enum { CACHE_LINE = 64, FLOAT_BYTES = sizeof(float) };
+
+ALWAYS_INLINE Int min_int(Int a, Int b) { return a < b ? a : b; }
+ALWAYS_INLINE Int max_int(Int a, Int b) { return a > b ? a : b; }
+ALWAYS_INLINE Int clamp_int(Int value, Int low, Int high) { return max_int(low, min_int(value, high)); }
+ALWAYS_INLINE Int ceil_div(Int a, Int b) { return (a + b - 1) / b; }
+ALWAYS_INLINE Int floor_div(Int a, Int b) { return a / b - (a % b != 0 && (a < 0) != (b < 0)); }
+ALWAYS_INLINE Int round_up(Int a, Int multiple) { return ceil_div(a, multiple) * multiple; }
+
+// The size of the slices that split `total` evenly into the fewest parts of at most `limit`.
+ALWAYS_INLINE Int even_slice(Int total, Int limit) {
+    return total <= limit ? total : ceil_div(total, ceil_div(total, limit));
+}
+
+typedef struct {
+    Int begin, end;
+} Range;
+
+ALWAYS_INLINE Int range_size(Range range) { return range.end - range.begin; }
+
+// One of `parts` nearly equal shares of [0, total), cut at multiples of `granule`.
+ALWAYS_INLINE Range share_of(Int total, Int granule, Int part, Int parts) {
+    Int granules = ceil_div(total, granule);
+    return (Range){granules * part / parts * granule, min_int(total, granules * (part + 1) / parts * granule)};
+}

@@ -1,0 +1,58 @@
+// One replay of a program, and what kernels may ask of it.
+#pragma once
+
+#include <stdatomic.h>
+
+#include "commands.h"
+#include "pool.h"
+
+typedef struct {
+    _Atomic Int code;
+    Int command, value, limit;
+} Fault;
+
+typedef struct {
+    const struct InstructionSet *instruction_set;
+    const uintptr_t *regions;
+    Int threads;  // to plan for, whether or not the pool is ours
+    bool holds_pool;
+    Workspace *workspace;  // of the calling thread
+    Fault *fault;
+} Call;
+
+typedef void CommandKernel(const Call *call, const void *command);
+
+// The job of tasks that need nothing but their command.
+typedef struct {
+    const Call *call;
+    const void *command;
+    Int parts;
+} Job;
+
+typedef struct {
+    Int level1, level2;
+} CacheSizes;
+extern CacheSizes cache_sizes;
+
+extern Int tuning[16];
+#define TUNE(index, value) (tuning[index] ? tuning[index] : (value))
+
+ALWAYS_INLINE void *pointer_at(const Call *call, Address address) {
+    return (void *)(call->regions[address.region] + address.offset);
+}
+
+ALWAYS_INLINE float *floats_at(const Call *call, Address address) { return pointer_at(call, address); }
+
+// Run every command of a table, stopping at the first fault. `seconds`, if given, gets the time of each.
+void replay(Call *call, const Int *table, Int words, double *seconds);
+
+void run_tasks(const Call *call, Task *task, const void *job, Int count);
+
+// Into how many tasks to split `units` of work that take about `cycles` altogether.
+Int count_parts(const Call *call, Int units, double cycles);
+
+// The first fault of a call is the one that is kept.
+void report_fault(const Call *call, Int code, Int value, Int limit);
+
+// `workspace_take`, with a failure reported as a fault.
+void *take(const Call *call, Workspace *workspace, Int bytes);

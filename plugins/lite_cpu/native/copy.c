@@ -1,0 +1,211 @@
+// Moving elements of any size: strided copies and gathers.
+#include "instruction_sets.h"
+
+enum { MAX_AXES = 72, TRANSPOSE_BLOCK = 32, BYTES_PER_CYCLE = 8, LONGEST_RUN = 1 << 16 };
+
+typedef uint32_t Words __attribute__((vector_size(16), aligned(4), may_alias));
+typedef uint32_t Word __attribute__((may_alias));
+
+#if defined(__clang__)
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (Words){__VA_ARGS__})
+#endif
+
+ALWAYS_INLINE void transpose_four(Word *target, Int target_stride, const Word *source, Int source_stride) {
+    Words a = *(const Words *)source, b = *(const Words *)(source + source_stride);
+    Words c = *(const Words *)(source + 2 * source_stride), d = *(const Words *)(source + 3 * source_stride);
+    Words ac_low = SHUFFLE(a, c, 0, 4, 1, 5), ac_high = SHUFFLE(a, c, 2, 6, 3, 7);
+    Words bd_low = SHUFFLE(b, d, 0, 4, 1, 5), bd_high = SHUFFLE(b, d, 2, 6, 3, 7);
+    *(Words *)target = SHUFFLE(ac_low, bd_low, 0, 4, 1, 5);
+    *(Words *)(target + target_stride) = SHUFFLE(ac_low, bd_low, 2, 6, 3, 7);
+    *(Words *)(target + 2 * target_stride) = SHUFFLE(ac_high, bd_high, 0, 4, 1, 5);
+    *(Words *)(target + 3 * target_stride) = SHUFFLE(ac_high, bd_high, 2, 6, 3, 7);
+}
+
+void transpose_words(void *target_data, Int target_stride, const void *source_data, Int source_stride, Int rows,
+                     Int columns) {
+    Word *target = target_data;
+    const Word *source = source_data;
+    for (Int top = 0; top < rows; top += TRANSPOSE_BLOCK) {
+        Int bottom = min_int(rows, top + TRANSPOSE_BLOCK), column = 0;
+        for (; column + 4 <= columns; column += 4) {
+            Int row = top;
+            for (; row + 4 <= bottom; row += 4)
+                transpose_four(target + column * target_stride + row, target_stride,
+                               source + row * source_stride + column, source_stride);
+            for (; row < bottom; row++)
+                for (Int i = column; i < column + 4; i++)
+                    target[i * target_stride + row] = source[row * source_stride + i];
+        }
+        for (; column < columns; column++)
+            for (Int row = top; row < bottom; row++)
+                target[column * target_stride + row] = source[row * source_stride + column];
+    }
+}
+
+// A position along some axes, and the offsets that it has in their two tensors.
+typedef struct {
+    const Axis *axes;
+    Int count, first, second, index[MAX_AXES];
+} Walk;
+
+static Int count_positions(const Axis *axes, Int count) {
+    Int positions = 1;
+    for (Int i = 0; i < count; i++) positions *= axes[i].size;
+    return positions;
+}
+
+static void start_walk(Walk *walk, const Axis *axes, Int count, Int position) {
+    walk->axes = axes;
+    walk->count = count;
+    walk->first = walk->second = 0;
+    for (Int i = count - 1; i >= 0; position /= axes[i--].size) {
+        walk->index[i] = position % axes[i].size;
+        walk->first += walk->index[i] * axes[i].first_stride;
+        walk->second += walk->index[i] * axes[i].second_stride;
+    }
+}
+
+ALWAYS_INLINE void advance(Walk *walk) {
+    for (Int i = walk->count - 1; i >= 0; i--) {
+        const Axis *axis = &walk->axes[i];
+        walk->first += axis->first_stride;
+        walk->second += axis->second_stride;
+        if (++walk->index[i] < axis->size) return;
+        walk->index[i] = 0;
+        walk->first -= axis->size * axis->first_stride;
+        walk->second -= axis->size * axis->second_stride;
+    }
+}
+
+ALWAYS_INLINE void copy_runs_of(Int bytes, char *out, const char *x, Axis axis) {
+    for (Int i = 0; i < axis.size; i++) memcpy(out + i * axis.second_stride, x + i * axis.first_stride, bytes);
+}
+
+// The strides are in bytes. Common lengths get a loop without a call.
+ALWAYS_INLINE void copy_runs(Int bytes, char *out, const char *x, Axis axis) {
+    switch (bytes) {
+        case 1: copy_runs_of(1, out, x, axis); break;
+        case 4: copy_runs_of(4, out, x, axis); break;
+        case 8: copy_runs_of(8, out, x, axis); break;
+        case 16: copy_runs_of(16, out, x, axis); break;
+        case 32: copy_runs_of(32, out, x, axis); break;
+        default: copy_runs_of(bytes, out, x, axis);
+    }
+}
+
+// A copy as outer axes around a line of runs, with strides in bytes. A task takes some positions, or part of a line.
+typedef struct {
+    const char *x;
+    char *out;
+    Axis outer[MAX_AXES], line;
+    Axis across;  // if not empty, the line and this axis are a matrix to transpose
+    Int outer_count, run_bytes, positions, line_parts, parts;
+} CopyJob;
+
+static void copy_task(const void *argument, Int part, Workspace *workspace) {
+    const CopyJob *job = argument;
+    Range positions = share_of(job->positions, 1, part / job->line_parts, job->parts / job->line_parts);
+    Range runs =
+        share_of(job->line.size, job->run_bytes < CACHE_LINE ? 16 : 1, part % job->line_parts, job->line_parts);
+    Axis line = {range_size(runs), job->line.first_stride, job->line.second_stride};
+    Walk walk;
+    start_walk(&walk, job->outer, job->outer_count, positions.begin);
+    for (Int position = positions.begin; position < positions.end && line.size > 0; position++, advance(&walk)) {
+        const char *x = job->x + walk.first + runs.begin * line.first_stride;
+        char *out = job->out + walk.second + runs.begin * line.second_stride;
+        if (!job->across.size) {
+            copy_runs(job->run_bytes, out, x, line);
+        } else if (line.second_stride == 4) {
+            transpose_words(out, job->across.second_stride / 4, x, line.first_stride / 4, line.size, job->across.size);
+        } else {
+            transpose_words(out, line.second_stride / 4, x, job->across.first_stride / 4, job->across.size, line.size);
+        }
+    }
+}
+
+// Drop the axes of size 1, and merge those that continue each other in both tensors.
+static Int simplify_axes(const Copy *copy, Axis *axes) {
+    Int count = 0, bytes = copy->element_bytes;
+    for (Int i = 0; i < copy->axes.count; i++) {
+        Axis axis = ITEMS(Axis, copy->axes)[i];
+        if (axis.size == 1) continue;
+        axis = (Axis){axis.size, axis.first_stride * bytes, axis.second_stride * bytes};
+        if (count && axes[count - 1].first_stride == axis.size * axis.first_stride &&
+            axes[count - 1].second_stride == axis.size * axis.second_stride)
+            axis.size *= axes[--count].size;
+        axes[count++] = axis;
+    }
+    return count;
+}
+
+static void find_transposition(CopyJob *job) {
+    if (job->run_bytes != 4 || job->line.second_stride != 4) return;
+    for (Int i = 0; i < job->outer_count; i++) {
+        if (job->outer[i].first_stride != 4) continue;
+        Axis other = job->outer[i];
+        memmove(job->outer + i, job->outer + i + 1, (--job->outer_count - i) * sizeof(Axis));
+        bool is_longer = other.size > job->line.size;  // tasks split the line
+        job->across = is_longer ? job->line : other;
+        if (is_longer) job->line = other;
+        return;
+    }
+}
+
+void run_copy(const Call *call, const void *command) {
+    const Copy *copy = command;
+    Int elements = count_positions(ITEMS(Axis, copy->axes), copy->axes.count), bytes = copy->element_bytes;
+    if (!elements) return;
+    CopyJob job = {pointer_at(call, copy->x), pointer_at(call, copy->out), .line = {1}, .run_bytes = bytes};
+    job.outer_count = simplify_axes(copy, job.outer);
+    Axis last = job.outer_count ? job.outer[job.outer_count - 1] : job.line;
+    if (last.first_stride == bytes && last.second_stride == bytes) job.run_bytes *= job.outer[--job.outer_count].size;
+    if (job.outer_count) {
+        job.line = job.outer[--job.outer_count];
+    } else {
+        for (; job.run_bytes > LONGEST_RUN && job.run_bytes % 2 == 0; job.run_bytes /= 2) job.line.size *= 2;
+        job.line.first_stride = job.line.second_stride = job.run_bytes;
+    }
+    find_transposition(&job);
+    job.positions = count_positions(job.outer, job.outer_count);
+    Int parts = count_parts(call, job.positions * job.line.size, (double)elements * bytes / BYTES_PER_CYCLE);
+    job.line_parts = job.positions >= parts ? 1 : ceil_div(parts, job.positions);
+    job.parts = min_int(parts, job.positions) * job.line_parts;
+    run_tasks(call, copy_task, &job, job.parts);
+}
+
+static void gather_task(const void *argument, Int part, Workspace *workspace) {
+    const Job *job = argument;
+    const Gather *gather = job->command;
+    const Axis *axes = ITEMS(Axis, gather->axes);
+    const OperandAxis *coordinates = ITEMS(OperandAxis, gather->coordinates);
+    const char *x = pointer_at(job->call, gather->x);
+    const void *indices = pointer_at(job->call, gather->index);
+    char *out = pointer_at(job->call, gather->out);
+    Int run_bytes = gather->run * gather->element_bytes;
+    Range positions = share_of(count_positions(axes, gather->axes.count), 1, part, job->parts);
+    Walk walk;
+    start_walk(&walk, axes, gather->axes.count, positions.begin);
+    for (Int position = positions.begin; position < positions.end; position++, advance(&walk)) {
+        Int offset = walk.first;
+        for (Int i = 0; i < gather->coordinates.count; i++) {
+            Int size = coordinates[i].size, at = walk.second + i;
+            Int index = gather->index_bytes == 8 ? ((const int64_t *)indices)[at] : ((const int32_t *)indices)[at];
+            if (index >= size || index < (gather->wraps ? -size : 0)) {
+                report_fault(job->call, FAULT_INDEX, index, size);
+                return;
+            }
+            offset += (index < 0 ? index + size : index) * coordinates[i].stride;
+        }
+        copy_runs(run_bytes, out + position * run_bytes, x + offset * gather->element_bytes, (Axis){1});
+    }
+}
+
+void run_gather(const Call *call, const void *command) {
+    const Gather *gather = command;
+    Int positions = count_positions(ITEMS(Axis, gather->axes), gather->axes.count);
+    double cycles = positions * (10.0 + (double)gather->run * gather->element_bytes / BYTES_PER_CYCLE);
+    Job job = {call, gather, count_parts(call, positions, cycles)};
+    run_tasks(call, gather_task, &job, job.parts);
+}

@@ -1,0 +1,22 @@
+// The kernels, compiled once for each instruction set, and the commands that need no vectors.
+#pragma once
+
+#include "stage.h"
+
+typedef struct InstructionSet {
+    const char *name;
+    Int lanes;
+    Int (*panel_count)(Int columns);
+    BandKernel *layers[ALGORITHM_COUNT];
+    CommandKernel *commands[COMMAND_COUNT];
+} InstructionSet;
+
+extern const InstructionSet AVX512, AVX2, BASELINE;
+
+// Those that this processor can run, best first and ending in NULL. Also fills in `cache_sizes`.
+const InstructionSet *const *detect_processor(void);
+
+CommandKernel run_layers, run_copy, run_gather, run_write_integers, run_write_range;
+
+// target[column][row] = source[row][column] for 4-byte elements.
+void transpose_words(void *target, Int target_stride, const void *source, Int source_stride, Int rows, Int columns);

@@ -1,0 +1,47 @@
+// Every vector kernel. Each file may use those above it, and the primitives of one file in vectors/.
+#include "functions.h"
+#include "rows.h"
+#include "chain.h"
+#include "epilogue.h"
+#include "gemm.h"
+#include "convolution.h"
+#include "depthwise.h"
+#include "winograd.h"
+#include "pooling.h"
+#include "resize.h"
+#include "reduce.h"
+#include "normalise.h"
+#include "matmul.h"
+#include "recurrent.h"
+
+// clang-format off
+#define INSTRUCTION_SET(set_name) {                          \
+    .name = set_name,                                        \
+    .lanes = LANES,                                          \
+    .panel_count = panel_count,                              \
+    .layers = {                                              \
+        [BY_POINTWISE] = f32_pointwise,                      \
+        [BY_TAPS] = f32_convolution,                         \
+        [BY_WINOGRAD] = f32_winograd,                        \
+        [BY_DEPTHWISE] = f32_depthwise,                      \
+        [BY_POOL] = f32_pool,                                \
+        [BY_ASSEMBLY] = f32_assemble,                        \
+    },                                                       \
+    .commands = {                                            \
+        [COMMAND_ELEMENTWISE] = run_elementwise,             \
+        [COMMAND_LAYERS] = run_layers,                       \
+        [COMMAND_PACK] = run_pack,                           \
+        [COMMAND_WINOGRAD_WEIGHTS] = run_winograd_weights,   \
+        [COMMAND_RESIZE] = run_resize,                       \
+        [COMMAND_MATMUL] = run_matmul,                       \
+        [COMMAND_ATTENTION] = run_attention,                 \
+        [COMMAND_REDUCE] = run_reduce,                       \
+        [COMMAND_SOFTMAX] = run_softmax,                     \
+        [COMMAND_NORMALISE] = run_normalise,                 \
+        [COMMAND_RECURRENT] = run_recurrent,                 \
+        [COMMAND_COPY] = run_copy,                           \
+        [COMMAND_GATHER] = run_gather,                       \
+        [COMMAND_WRITE_INTEGERS] = run_write_integers,       \
+        [COMMAND_WRITE_RANGE] = run_write_range,             \
+    },                                                       \
+}

@@ -1,0 +1,188 @@
+// Elementwise chains. Each instruction runs over a block of elements that stays in the first-level cache.
+
+enum {
+    CHAIN_BLOCK = 512,
+    REGISTER_BYTES = CHAIN_BLOCK * sizeof(Int) + 5 * CACHE_LINE,  // skewed, so that registers do not alias
+    MAX_OPERAND_AXES = 40,
+};
+
+#define MAP(op, expression)                                                                       \
+    case op:                                                                                      \
+        for (Int i = 0; i < count; i += LANES) {                                                  \
+            __attribute__((unused)) Vec a = load((const float *)first.data + (i & first.mask)),   \
+                                        b = load((const float *)second.data + (i & second.mask)), \
+                                        c = load((const float *)third.data + (i & third.mask));   \
+            store(target + i, expression);                                                        \
+        }                                                                                         \
+        return true
+
+// Returns false for an op that has no vector form. Whole vectors are read and written.
+static bool map_floats(Int op, float *target, Register first, Register second, Register third, Int count) {
+    switch (op) {
+        MAP(OP_WHERE, choose(a != 0, b, c));
+        MAP(OP_CLIP, at_most(at_least(a, b), c));
+        MAP(OP_MULTIPLY_ADD, multiply_add(a, b, c));
+        MAP(OP_ADD, a + b);
+        MAP(OP_SUB, a - b);
+        MAP(OP_MUL, a * b);
+        MAP(OP_DIV, a / b);
+        MAP(OP_MAX, maximum(a, b));
+        MAP(OP_MIN, minimum(a, b));
+        MAP(OP_PRELU, choose(a < 0, a * b, a));
+        MAP(OP_EQUAL, one_where(a == b));
+        MAP(OP_NOT_EQUAL, one_where(a != b));
+        MAP(OP_LESS_THAN, one_where(a < b));
+        MAP(OP_LESS_EQUAL, one_where(a <= b));
+        MAP(OP_GREATER_THAN, one_where(a > b));
+        MAP(OP_GREATER_EQUAL, one_where(a >= b));
+        MAP(OP_LOGICAL_AND, a * b);
+        MAP(OP_LOGICAL_OR, at_least(a, b));
+        MAP(OP_LOGICAL_XOR, absolute(a - b));
+        MAP(OP_LOGICAL_NOT, 1 - a);
+        MAP(OP_RELU, at_least(a, splat(0)));
+        MAP(OP_ABS, absolute(a));
+        MAP(OP_NEGATIVE, -a);
+        MAP(OP_SIGN, sign_of(a));
+        MAP(OP_FLOOR, round_down(a));
+        MAP(OP_CEIL, -round_down(-a));
+        MAP(OP_ROUND, round_even(a));
+        MAP(OP_SQRT, square_root(a));
+        MAP(OP_RSQRT, 1 / square_root(a));
+        MAP(OP_EXP, vector_exp(a));
+        MAP(OP_LOG, vector_log(a));
+        MAP(OP_LOG1P, vector_log1p(a));
+        MAP(OP_ERF, vector_erf(a));
+        MAP(OP_SIGMOID, sigmoid(a));
+        MAP(OP_SILU, a / (1 + vector_exp(-a)));
+        MAP(OP_SOFTPLUS, softplus(a));
+        MAP(OP_MISH, mish(a));
+        MAP(OP_HARD_SWISH, hard_swish(a));
+        MAP(OP_GELU, gelu(a));
+        MAP(OP_GELU_TANH, gelu_tanh(a));
+        MAP(OP_SIN, sinusoid(a, false));
+        MAP(OP_COS, sinusoid(a, true));
+        MAP(OP_TANH, vector_tanh(a));
+        default: return false;
+    }
+}
+
+// A block that is used where it lies if it can be, and is otherwise brought into `buffer`.
+static Register load_run(void *buffer, const void *source, Int type, Int stride, Int count) {
+    if (stride == 0) {
+        load_elements(buffer, source, type, 0, LANES);
+        return (Register){buffer, 0};
+    }
+    if (type != TYPE_FLOAT32 || stride != 1) {
+        load_elements(buffer, source, type, stride, count);
+    } else if (count % LANES) {
+        copy_floats(buffer, source, count);
+    } else {
+        return (Register){source, -1};
+    }
+    return (Register){buffer, -1};
+}
+
+static Register load_operand(void *buffer, const char *data, const Operand *operand, Int type, Int first, Int count) {
+    const OperandAxis *axes = ITEMS(OperandAxis, operand->axes);
+    const Int last = operand->axes.count - 1, bytes = element_bytes(type), stride = axes[last].stride;
+    Int index[MAX_OPERAND_AXES], offset = 0;
+    for (Int axis = last; axis >= 0; axis--) {
+        index[axis] = axis ? first % axes[axis].size : first;
+        if (axis) first /= axes[axis].size;
+        offset += index[axis] * axes[axis].stride;
+    }
+    if (index[last] + count <= axes[last].size) return load_run(buffer, data + offset * bytes, type, stride, count);
+
+    for (Int done = 0; done < count;) {
+        Int run = min_int(count - done, axes[last].size - index[last]);
+        if (type == TYPE_FLOAT32 && stride == 1) {
+            copy_floats((float *)buffer + done, (const float *)data + offset, run);
+        } else if (type == TYPE_FLOAT32 && stride == 0) {
+            fill_floats((float *)buffer + done, ((const float *)data)[offset], run);
+        } else {
+            load_elements((char *)buffer + done * (is_held_as_float(type) ? 4 : 8), data + offset * bytes, type, stride,
+                          run);
+        }
+        done += run;
+        offset -= index[last] * stride;
+        index[last] = 0;
+        for (Int axis = last - 1; axis >= 0; axis--) {
+            offset += axes[axis].stride;
+            if (++index[axis] < axes[axis].size) break;
+            offset -= axes[axis].size * axes[axis].stride;
+            index[axis] = 0;
+        }
+    }
+    return (Register){buffer, -1};
+}
+
+ALWAYS_INLINE void *store_address(const Call *call, const Chain *chain, const Instruction *store, Int first,
+                                  float *own) {
+    if (store->immediate < 0) return own;
+    const Operand *operand = &ITEMS(Operand, chain->operands)[store->immediate];
+    return (char *)pointer_at(call, operand->data) + first * element_bytes(store->type);
+}
+
+static void run_block(const Call *call, const Chain *chain, Int first, Int count, float *own, Register *registers,
+                      char *buffers) {
+    const Instruction *step = ITEMS(Instruction, chain->instructions), *end = step + chain->instructions.count;
+    for (; step < end; step++) {
+        void *target = buffers + step->target * REGISTER_BYTES;
+        if (step->op == OP_CONSTANT) {
+            if (is_held_as_float(step->type)) {
+                store(target, (Vec)((Bits){0} + (int32_t)step->immediate));
+            } else {
+                memcpy(target, &step->immediate, sizeof(Int));
+            }
+            registers[step->target] = (Register){target, 0};
+        } else if (step->op == OP_LOAD && step->immediate < 0) {
+            registers[step->target] = load_run(target, own, TYPE_FLOAT32, 1, count);
+        } else if (step->op == OP_LOAD) {
+            const Operand *operand = &ITEMS(Operand, chain->operands)[step->immediate];
+            registers[step->target] =
+                load_operand(target, pointer_at(call, operand->data), operand, step->type, first, count);
+        } else if (step->op == OP_STORE) {
+            void *out = store_address(call, chain, step, first, own);
+            Register source = registers[step->a];
+            if (step->type != TYPE_FLOAT32 || !source.mask) {
+                store_elements(out, source, step->type, count);
+            } else if (source.data != out) {
+                copy_floats(out, source.data, count);
+            }
+        } else {
+            const Instruction *next = step + 1;  // a chain ends with a store
+            if (next->op == OP_STORE && next->a == step->target && next->type == TYPE_FLOAT32 && count % LANES == 0)
+                target = store_address(call, chain, next, first, own);
+            if (!is_held_as_float(step->type) ||
+                !map_floats(step->op, target, registers[step->a], registers[step->b], registers[step->c], count))
+                run_scalar_instruction(step, registers, target, count);
+            registers[step->target] = (Register){target, -1};
+        }
+    }
+}
+
+// Compute `count` elements from `first` on. For a layer's chain, `own` points at that part of the layer's output.
+static void run_chain(const Call *call, const Chain *chain, Int first, Int count, float *own, Workspace *workspace) {
+    Int mark = workspace_mark(workspace);
+    char *buffers = take(call, workspace, chain->registers * (REGISTER_BYTES + sizeof(Register)));
+    if (!buffers) return;
+    Register *registers = (Register *)(buffers + chain->registers * REGISTER_BYTES);
+    for (Int done = 0; done < count; done += CHAIN_BLOCK)
+        run_block(call, chain, first + done, min_int(CHAIN_BLOCK, count - done), own ? own + done : NULL, registers,
+                  buffers);
+    workspace_release(workspace, mark);
+}
+
+static void elementwise_task(const void *argument, Int part, Workspace *workspace) {
+    const Job *job = argument;
+    const Elementwise *command = job->command;
+    Range elements = share_of(command->count, CHAIN_BLOCK, part, job->parts);
+    run_chain(job->call, &command->chain, elements.begin, range_size(elements), NULL, workspace);
+}
+
+static void run_elementwise(const Call *call, const void *command) {
+    const Elementwise *elementwise = command;
+    double cycles = 3.0 * elementwise->count * elementwise->chain.instructions.count / LANES;
+    Job job = {call, command, count_parts(call, ceil_div(elementwise->count, CHAIN_BLOCK), cycles)};
+    run_tasks(call, elementwise_task, &job, job.parts);
+}

@@ -1,0 +1,118 @@
+// Convolutions as matrix products: pixels are rows, and a window is a list of taps into the image.
+
+// Multiply consecutive pixels of a band by the band's share of the weights. A piece is one panel of one group.
+static void multiply_pixels(const Band *band, Left a, Range pixels, Int group_stride, Workspace *workspace) {
+    const Stage *stage = band->stage;
+    Int groups = stage->layer->groups, columns = stage->out_channels / groups, depth = a.taps * a.depth;
+    Int panels = stage->channel_pieces / groups, first_element = band_first_pixel(band) * stage->out_channels;
+    Int block = row_block(range_size(pixels), depth, columns);
+    for (Int pixel = pixels.begin; pixel < pixels.end; pixel += block) {
+        Int rows = min_int(block, pixels.end - pixel);
+        Range channels = {stage->out_channels, 0};
+        for (Int group = band->pieces.begin / panels; group * panels < band->pieces.end; group++) {
+            Int element = pixel * stage->out_channels + group * columns;
+            Epilogue epilogue = epilogue_from(&stage->epilogue, first_element + element, group * columns);
+            Gemm gemm = {.a = a,
+                         .b = stage->weight + group * packed_floats(depth, columns),
+                         .c = band->out + element,
+                         .rows = rows,
+                         .columns = columns,
+                         .c_stride = stage->out_channels,
+                         .panels = {max_int(0, band->pieces.begin - group * panels),
+                                    min_int(panels, band->pieces.end - group * panels)},
+                         .epilogue = &epilogue};
+            gemm.a.data += group * group_stride + (pixel - pixels.begin) * a.stride;
+            if (a.row_offsets) gemm.a.row_offsets += pixel - pixels.begin;
+            multiply(&gemm);
+            Range done = panel_columns(columns, gemm.panels);
+            channels = (Range){min_int(channels.begin, group * columns + done.begin), group * columns + done.end};
+        }
+        finish_pixels(band, (Range){pixel, pixel + rows}, channels, workspace);
+    }
+}
+
+static void f32_pointwise(const Band *band, Workspace *workspace) {
+    const Stage *stage = band->stage;
+    Int depth = stage->channels / stage->layer->groups;
+    Left a = plain_left(row_at(&band->x, band->rows.begin), stage->channels, depth);
+    multiply_pixels(band, a, (Range){0, range_size(band->rows) * stage->columns.out_size}, depth, workspace);
+}
+
+// A copy of the input rows under some output rows, with the padding written out, so that no tile meets an edge.
+typedef struct {
+    float *data;
+    Range columns;
+    Int planes, pixel_floats;  // a planar input has one plane a channel; otherwise one plane has them all
+    Int row_floats, plane_floats;
+} Padded;
+
+static void pad_rows(const Band *band, const Padded *padded, Range rows) {
+    const Stage *stage = band->stage;
+    Int size = padded->pixel_floats, width = stage->columns.size, height = stage->rows.size;
+    Int before = min_int(-padded->columns.begin * size, padded->row_floats);
+    Int inside = clamp_int(padded->columns.end, 0, width) * size;
+    for (Int plane = 0; plane < padded->planes; plane++) {
+        float *target = padded->data + plane * padded->plane_floats;
+        for (Int y = rows.begin; y < rows.end; y++, target += padded->row_floats) {
+            if (y < 0 || y >= height) {
+                fill_floats(target, 0, padded->row_floats);
+                continue;
+            }
+            const float *source =
+                stage->layer->is_planar ? band->x.data + (plane * height + y) * width : row_at(&band->x, y);
+            fill_floats(target, 0, before);
+            copy_floats(target + before, source, inside);
+            fill_floats(target + before + inside, 0, padded->row_floats - before - inside);
+        }
+    }
+}
+
+// List the runs of one window, in the order of the packed weights' rows.
+static Left list_taps(const Stage *stage, const Padded *padded, Int *offsets) {
+    const Window *rows = &stage->rows, *columns = &stage->columns;
+    Int groups = stage->layer->groups, taps = 0;
+    bool columns_touch = columns->dilation == 1 && groups == 1;
+    for (Int plane = 0; plane < padded->planes; plane++)
+        for (Int y = 0; y < rows->kernel; y++)
+            for (Int x = 0; x < (columns_touch ? 1 : columns->kernel); x++)
+                offsets[taps++] = plane * padded->plane_floats + y * rows->dilation * padded->row_floats +
+                                  x * columns->dilation * padded->pixel_floats;
+    Int depth = padded->pixel_floats / groups * (columns_touch ? columns->kernel : 1);
+    return (Left){.data = padded->data, .tap_offsets = offsets, .taps = taps, .depth = depth};
+}
+
+static void f32_convolution(const Band *band, Workspace *workspace) {
+    const Stage *stage = band->stage;
+    const Window *rows = &stage->rows, *columns = &stage->columns;
+    Int width = columns->out_size, window = rows->kernel * columns->kernel;
+    Int block = row_block(range_size(band->rows) * width, window * stage->channels, stage->out_channels);
+    Int step = even_slice(range_size(band->rows), max_int(ceil_div(block, width), min_int(4, rows->kernel + 1)));
+
+    Padded padded = {.columns = window_reach(columns, (Range){0, width})};
+    padded.planes = stage->layer->is_planar ? stage->channels : 1;
+    padded.pixel_floats = stage->layer->is_planar ? 1 : stage->channels;
+    bool is_in_place = !stage->layer->is_planar && band->x.capacity >= rows->size && !rows->pad_before &&
+                       !columns->pad_before && padded.columns.end <= columns->size &&
+                       window_reach(rows, band->rows).end <= rows->size;
+    padded.row_floats = is_in_place ? band->x.stride : range_size(padded.columns) * padded.pixel_floats;
+    padded.plane_floats = range_size(window_reach(rows, (Range){0, step})) * padded.row_floats;
+    padded.data = take(stage->call, workspace, is_in_place ? 0 : padded.planes * padded.plane_floats * FLOAT_BYTES);
+    Int *offsets = take(stage->call, workspace, (step * width + padded.planes * window) * sizeof(Int));
+    if (!padded.data || !offsets) return;
+
+    Left a = list_taps(stage, &padded, offsets + step * width);
+    a.row_offsets = offsets;
+    for (Int y = 0; y < step; y++)
+        for (Int x = 0; x < width; x++)
+            offsets[y * width + x] = y * rows->stride * padded.row_floats + x * columns->stride * padded.pixel_floats;
+    for (Int y = band->rows.begin; y < band->rows.end; y += step) {
+        Range outputs = {y, min_int(y + step, band->rows.end)}, inputs = window_reach(rows, outputs);
+        if (is_in_place) {
+            a.data = row_at(&band->x, inputs.begin);
+        } else {
+            pad_rows(band, &padded, inputs);
+        }
+        Range pixels = {(outputs.begin - band->rows.begin) * width, (outputs.end - band->rows.begin) * width};
+        multiply_pixels(band, a, pixels, stage->channels / stage->layer->groups, workspace);
+    }
+}

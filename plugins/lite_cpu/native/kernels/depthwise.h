@@ -1,0 +1,137 @@
+// Depthwise convolution. A tile is a row of outputs by one vector of channels, and each input that it loads serves
+// every output that it touches. Weights are packed as [vector of channels][row][column][lane].
+
+enum { DEPTHWISE_TILE = 8, DEPTHWISE_STEP = 8, MAX_UNROLLED_KERNEL = 7 };
+
+// One column of tiles, down a few output rows.
+typedef struct {
+    const float *const *inputs;  // the rows from the first one's window on; NULL for padding
+    const Stage *stage;
+    const Epilogue *epilogue;
+    float *out;
+    Int rows, x;
+    Range channels;
+} Strip;
+
+// A `kernel` of 0 stands for any window, with no reuse of loads.
+ALWAYS_INLINE void accumulate_row(Vec *sums, const float *row, Int offset, const float *weight, const Stage *stage,
+                                  Int first, Part part, const int kernel, const int stride, const bool is_edge) {
+    const Window *columns = &stage->columns;
+    const uint64_t width = columns->size;
+    const Int channels = stage->channels;
+    if (!kernel) {
+        for (Int tap = 0; tap < columns->kernel; tap++) {
+            Vec factor = load(weight + tap * LANES);
+            UNROLLED_FOR (i, DEPTHWISE_TILE) {
+                Int x = i * columns->stride + tap * columns->dilation;
+                if ((uint64_t)(first + x) >= width) continue;
+                Vec value = load_part(row + (offset + x * channels), part);
+                ACCUMULATE(sums[i], value, factor);
+            }
+        }
+        return;
+    }
+    Vec factors[MAX_UNROLLED_KERNEL];
+    UNROLLED_FOR (tap, kernel) factors[tap] = load(weight + tap * LANES);
+    uintptr_t address = (uintptr_t)row + offset * FLOAT_BYTES;  // it may start in the padding
+    UNROLLED_FOR (x, (DEPTHWISE_TILE - 1) * stride + kernel) {
+        if (!is_edge || (uint64_t)(first + x) < width) {
+            const float *source = (const float *)address;
+            Vec value = is_edge || PARTS_ARE_FREE ? load_part(source, part) : load(source);
+            UNROLLED_FOR (tap, kernel) {
+                int distance = x - tap;
+                if (distance >= 0 && distance % stride == 0 && distance / stride < DEPTHWISE_TILE)
+                    ACCUMULATE(sums[distance / stride], value, factors[tap]);
+            }
+        }
+        address += channels * FLOAT_BYTES;
+        KEEP_IN_REGISTER(address);
+    }
+}
+
+ALWAYS_INLINE void depthwise_strip(const Strip *strip, const int kernel, const int stride, const bool is_edge) {
+    const Stage *stage = strip->stage;
+    const Int channels = stage->channels, kernel_rows = stage->rows.kernel, width = stage->columns.out_size;
+    const Int row_weights = (kernel ? kernel : stage->columns.kernel) * LANES;
+    const Int first = strip->x * stage->columns.stride - stage->columns.pad_before;
+    const Int valid = is_edge ? width - strip->x : DEPTHWISE_TILE;
+    for (Int channel = strip->channels.begin; channel < strip->channels.end; channel += LANES) {
+        Part part = first_lanes(is_edge || PARTS_ARE_FREE ? min_int(LANES, channels - channel) : LANES);
+        const float *const *inputs = strip->inputs;
+        Int element = strip->x * channels + channel;
+        for (Int y = 0; y < strip->rows; y++, inputs += stage->rows.stride, element += width * channels) {
+            Vec sums[DEPTHWISE_TILE];
+            start_tile(sums, DEPTHWISE_TILE, 1, part, strip->epilogue->bias, channel);
+            const float *weight = stage->weight + channel / LANES * kernel_rows * row_weights;
+            for (Int tap = 0; tap < kernel_rows; tap++, weight += row_weights) {
+                const float *row = inputs[tap * stage->rows.dilation];
+                if (row)
+                    accumulate_row(sums, row, first * channels + channel, weight, stage, first, part, kernel, stride,
+                                   is_edge);
+            }
+            finish_tile(sums, DEPTHWISE_TILE, 1, part, valid, strip->epilogue, channel, strip->out, element, channels);
+        }
+    }
+}
+
+typedef void StripKernel(const Strip *strip, bool is_edge);
+
+#define DEPTHWISE_KERNEL(kernel, stride)                                                     \
+    NEVER_INLINE void f32_depthwise_k##kernel##s##stride(const Strip *strip, bool is_edge) { \
+        if (is_edge || !kernel) {                                                            \
+            depthwise_strip(strip, kernel, stride, true);                                    \
+        } else {                                                                             \
+            depthwise_strip(strip, kernel, stride, false);                                   \
+        }                                                                                    \
+    }
+DEPTHWISE_KERNEL(0, 1)
+DEPTHWISE_KERNEL(3, 1)
+DEPTHWISE_KERNEL(3, 2)
+DEPTHWISE_KERNEL(5, 1)
+DEPTHWISE_KERNEL(5, 2)
+DEPTHWISE_KERNEL(7, 1)
+
+static StripKernel *pick_strip_kernel(const Window *columns) {
+    if (columns->dilation == 1 && columns->stride <= 2) {
+        bool is_dense = columns->stride == 1;
+        if (columns->kernel == 3) return is_dense ? f32_depthwise_k3s1 : f32_depthwise_k3s2;
+        if (columns->kernel == 5) return is_dense ? f32_depthwise_k5s1 : f32_depthwise_k5s2;
+        if (columns->kernel == 7 && is_dense) return f32_depthwise_k7s1;
+    }
+    return f32_depthwise_k0s1;
+}
+
+// A piece is one vector of channels.
+ALWAYS_INLINE Range vector_pieces(const Band *band) {
+    return (Range){band->pieces.begin * LANES, min_int(band->stage->out_channels, band->pieces.end * LANES)};
+}
+
+static void f32_depthwise(const Band *band, Workspace *workspace) {
+    const Stage *stage = band->stage;
+    const Window *rows = &stage->rows, *columns = &stage->columns;
+    StripKernel *kernel = pick_strip_kernel(columns);
+    Int width = columns->out_size, step = even_slice(range_size(band->rows), TUNE(4, DEPTHWISE_STEP));
+    Int most_inputs = range_size(window_reach(rows, (Range){0, step}));
+    const float **inputs = take(stage->call, workspace, most_inputs * sizeof *inputs);
+    if (!inputs) return;
+    Range channels = vector_pieces(band);
+    Int whole_end = PARTS_ARE_FREE ? channels.end : channels.end / LANES * LANES;
+
+    for (Int y = band->rows.begin; y < band->rows.end; y += step) {
+        Int count = min_int(step, band->rows.end - y), pixel = (y - band->rows.begin) * width;
+        Range reach = window_reach(rows, (Range){y, y + count});
+        for (Int row = reach.begin; row < reach.end; row++)
+            inputs[row - reach.begin] = row >= 0 && row < rows->size ? row_at(&band->x, row) : NULL;
+        Epilogue epilogue = epilogue_from(&stage->epilogue, (band_first_pixel(band) + pixel) * stage->channels, 0);
+        Strip strip = {inputs, stage, &epilogue, band->out + pixel * stage->channels, count};
+        for (strip.x = 0; strip.x < width; strip.x += DEPTHWISE_TILE) {
+            Range under = window_reach(columns, (Range){strip.x, strip.x + DEPTHWISE_TILE});
+            bool is_edge = under.begin < 0 || under.end > columns->size || strip.x + DEPTHWISE_TILE > width;
+            strip.channels = (Range){channels.begin, whole_end};
+            kernel(&strip, is_edge);
+            strip.channels = (Range){whole_end, channels.end};
+            if (whole_end < channels.end) kernel(&strip, true);
+        }
+        finish_pixels(band, (Range){pixel, pixel + count * width}, channels, workspace);
+    }
+}

@@ -1,0 +1,70 @@
+// The start and the end of a register tile: `rows` pixels by `vectors` vectors of channels, the last maybe partial.
+
+ALWAYS_INLINE Vec load_tile_vector(const float *row, int vector, int vectors, Part last) {
+    return vector + 1 < vectors ? load(row + vector * LANES) : load_part(row + vector * LANES, last);
+}
+
+ALWAYS_INLINE void start_tile(Vec *sums, int rows, int vectors, Part last, const float *bias, Int channel) {
+    UNROLLED_FOR (v, vectors) {
+        Vec start = bias ? load_tile_vector(bias + channel, v, vectors, last) : splat(0);
+        UNROLLED_FOR (r, rows) sums[r * vectors + v] = start;
+    }
+}
+
+ALWAYS_INLINE void add_to_tile(Vec *sums, int rows, int vectors, Part last, Int valid_rows, const float *source,
+                               Int stride) {
+    UNROLLED_FOR (r, rows) {
+        if (r >= valid_rows) continue;
+        UNROLLED_FOR (v, vectors) sums[r * vectors + v] += load_tile_vector(source, v, vectors, last);
+        source += stride;
+        KEEP_IN_REGISTER(source);
+    }
+}
+
+ALWAYS_INLINE void store_tile(Vec *sums, int rows, int vectors, Part last, Int valid_rows, float *target, Int stride) {
+    UNROLLED_FOR (r, rows) {
+        if (r >= valid_rows) continue;
+        UNROLLED_FOR (v, vectors - 1) store(target + v * LANES, sums[r * vectors + v]);
+        store_part(target + (vectors - 1) * LANES, sums[r * vectors + vectors - 1], last);
+        target += stride;
+        KEEP_IN_REGISTER(target);
+    }
+}
+
+// Apply everything after the bias, and store the tile at out[element].
+ALWAYS_INLINE void finish_tile(Vec *sums, int rows, int vectors, Part last, Int valid_rows, const Epilogue *epilogue,
+                               Int channel, float *out, Int element, Int stride) {
+    if (epilogue->residual) add_to_tile(sums, rows, vectors, last, valid_rows, epilogue->residual + element, stride);
+    if (epilogue->activation == ACTIVATION_CLAMP) {
+        Vec low = splat(epilogue->low), high = splat(epilogue->high);
+        UNROLLED_FOR (i, rows * vectors) sums[i] = at_most(at_least(sums[i], low), high);
+    } else if (epilogue->activation == ACTIVATION_RELU) {
+        UNROLLED_FOR (i, rows * vectors) sums[i] = at_least(sums[i], splat(0));
+    } else if (epilogue->activation == ACTIVATION_HARD_SWISH) {
+        UNROLLED_FOR (i, rows * vectors) sums[i] = hard_swish(sums[i]);
+    }
+    if (epilogue->scale) {
+        UNROLLED_FOR (v, vectors) {
+            Vec scale = load_tile_vector(epilogue->scale + channel, v, vectors, last);
+            Vec shift = load_tile_vector(epilogue->shift + channel, v, vectors, last);
+            UNROLLED_FOR (r, rows) sums[r * vectors + v] = multiply_add(sums[r * vectors + v], scale, shift);
+        }
+    }
+    store_tile(sums, rows, vectors, last, valid_rows, out + element, stride);
+}
+
+static const Epilogue NO_EPILOGUE = {0};
+
+// Run what the registers could not take, over some pixels of a band that are still in cache.
+static void finish_pixels(const Band *band, Range pixels, Range channels, Workspace *workspace) {
+    const Stage *stage = band->stage;
+    const Chain *chain = &stage->layer->chain;
+    if (!chain->instructions.count) return;
+    Int stride = stage->out_channels, first = band_first_pixel(band) * stride;
+    bool whole = range_size(channels) == stride;
+    Int run = whole ? range_size(pixels) * stride : range_size(channels);
+    for (Int pixel = pixels.begin; pixel < (whole ? pixels.begin + 1 : pixels.end); pixel++) {
+        Int element = pixel * stride + channels.begin;
+        run_chain(stage->call, chain, first + element, run, band->out + element, workspace);
+    }
+}

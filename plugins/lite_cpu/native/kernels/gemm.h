@@ -1,0 +1,222 @@
+// C = A B, with B packed in panels of a few vectors' width. An element of A is broadcast against a row of a panel, so
+// A needs no packing, and a convolution only has to say where the runs of its window lie.
+
+typedef struct {
+    Int column, vectors;  // the panel starts at packed[column * depth]
+} Panel;
+
+static Int panel_count(Int columns) { return columns ? PANEL_COUNT(ceil_div(columns, LANES)) : 0; }
+
+// Panels differ in width by at most one vector, so that none is left too narrow to keep the FMA units busy.
+ALWAYS_INLINE Panel panel_at(Int columns, Int index) {
+    uint32_t vectors = ceil_div(columns, LANES), count = PANEL_COUNT(vectors);
+    Int narrow = vectors / count, wide_panels = vectors % count;
+    return (Panel){(index * narrow + min_int(index, wide_panels)) * LANES, narrow + (index < wide_panels)};
+}
+
+ALWAYS_INLINE Range panel_columns(Int columns, Range panels) {
+    return (Range){panel_at(columns, panels.begin).column, min_int(columns, panel_at(columns, panels.end).column)};
+}
+
+typedef struct {
+    const float *data;
+    Int stride;              // between rows, unless
+    const Int *row_offsets;  // is given
+    const Int *tap_offsets;  // a row is `taps` runs of `depth` elements
+    Int taps, depth;
+} Left;
+
+static const Int ONE_TAP[1] = {0};
+
+ALWAYS_INLINE Left plain_left(const float *data, Int stride, Int depth) {
+    return (Left){data, stride, NULL, ONE_TAP, 1, depth};
+}
+
+// One slice of one panel against many rows.
+typedef struct {
+    Left a;
+    const float *b;
+    float *c;
+    Int c_stride, column, last_lanes;
+    bool adds_to_c;
+    const float *bias;
+    const Epilogue *epilogue;
+    const char *prefetch;  // walks through the next slice, a few bytes for each row of this one
+    Int prefetch_step;
+} Pass;
+
+ALWAYS_INLINE void multiply_tile(Pass *pass, Int row, const int rows, const int vectors) {
+    Vec sums[8 * MAX_PANEL_VECTORS];
+    const float *a[8];
+    Part last = first_lanes(pass->last_lanes);
+    Int element = row * pass->c_stride + pass->column;
+    start_tile(sums, rows, vectors, last, pass->bias, pass->column);
+    if (pass->adds_to_c) add_to_tile(sums, rows, vectors, last, rows, pass->c + element, pass->c_stride);
+    if (pass->a.row_offsets) {
+        UNROLLED_FOR (r, rows) a[r] = pass->a.data + pass->a.row_offsets[row + r];
+    } else {
+        UNROLLED_FOR (r, rows) a[r] = pass->a.data + (row + r) * pass->a.stride;
+    }
+    UNROLLED_FOR (r, rows) KEEP_IN_REGISTER(a[r]);
+
+    const float *b = pass->b;
+    const char *prefetch = pass->prefetch;
+    Int prefetch_step = pass->prefetch_step;
+    for (const Int *tap = pass->a.tap_offsets; tap < pass->a.tap_offsets + pass->a.taps; tap++) {
+        Int k = *tap, end = k + pass->a.depth;
+        do {
+            Vec weights[MAX_PANEL_VECTORS];
+            UNROLLED_FOR (v, vectors) weights[v] = load(b + v * LANES);
+            b += vectors * LANES;
+            if (vectors > 1) {
+                __builtin_prefetch(prefetch, 0, 2);
+                prefetch += prefetch_step;
+            }
+            UNROLLED_FOR (r, rows) {
+                Vec value = splat(a[r][k]);
+                UNROLLED_FOR (v, vectors) ACCUMULATE(sums[r * vectors + v], value, weights[v]);
+            }
+        } while (++k != end);
+    }
+    pass->prefetch = prefetch;
+    finish_tile(sums, rows, vectors, last, rows, pass->epilogue, pass->column, pass->c, element, pass->c_stride);
+}
+
+ALWAYS_INLINE void multiply_rows(Pass *pass, Int rows, const int vectors) {
+    const int tile = TILE_ROWS(vectors);
+    Int row = 0;
+    for (; row + tile <= rows; row += tile) multiply_tile(pass, row, tile, vectors);
+    if (tile > 4 && row + 4 <= rows) multiply_tile(pass, row, 4, vectors), row += 4;
+    if (row + 2 <= rows) multiply_tile(pass, row, 2, vectors), row += 2;
+    if (row < rows) multiply_tile(pass, row, 1, vectors);
+}
+
+#define GEMM_KERNEL(vectors)                                                  \
+    NEVER_INLINE void f32_gemm_##vectors##v(Pass *pass, Int rows) {           \
+        if (vectors <= MAX_PANEL_VECTORS) multiply_rows(pass, rows, vectors); \
+    }
+GEMM_KERNEL(1)
+GEMM_KERNEL(2)
+GEMM_KERNEL(3)
+GEMM_KERNEL(4)
+
+// Run a pass, and meanwhile bring the `next_bytes` at `next` into the second-level cache.
+ALWAYS_INLINE void run_pass(Pass *pass, Int rows, Int vectors, const void *next, Int next_bytes) {
+    static void (*const kernels[])(Pass *, Int) = {NULL, f32_gemm_1v, f32_gemm_2v, f32_gemm_3v, f32_gemm_4v};
+    Int steps = ceil_div(rows, TILE_ROWS(vectors)) * pass->a.taps * pass->a.depth;
+    pass->prefetch = next;
+    pass->prefetch_step = next_bytes ? min_int(CACHE_LINE, ceil_div(next_bytes, steps)) : 0;
+    kernels[vectors](pass, rows);
+}
+
+typedef struct {
+    Left a;
+    const float *b;
+    float *c;
+    Int rows, columns, c_stride;
+    Range panels;
+    const Epilogue *epilogue;
+} Gemm;
+
+static void multiply_panel(const Gemm *gemm, Int index) {
+    static const float zero = 0;
+    Panel panel = panel_at(gemm->columns, index);
+    const Left *a = &gemm->a;
+    Int width = panel.vectors * LANES;
+    Pass pass = {.a = *a,
+                 .b = gemm->b + panel.column * a->taps * a->depth,
+                 .c = gemm->c,
+                 .c_stride = gemm->c_stride,
+                 .column = panel.column,
+                 .last_lanes = min_int(LANES, gemm->columns - panel.column - width + LANES),
+                 .bias = gemm->epilogue->bias};
+    if (a->taps * a->depth == 0) {
+        pass.a = (Left){&zero, 0, NULL, ONE_TAP, 0, 0};
+        pass.epilogue = gemm->epilogue;
+        run_pass(&pass, gemm->rows, panel.vectors, NULL, 0);
+        return;
+    }
+
+    // A slice stays in the first-level cache while every row passes over it.
+    Int limit = TUNE(0, cache_sizes.level1 * 2 / 3) / (width * FLOAT_BYTES);
+    Int slice_depth = even_slice(a->depth, limit), slice_taps = even_slice(a->taps, max_int(1, limit / a->depth));
+    for (Int tap = 0; tap < a->taps; tap += slice_taps) {
+        for (Int k = 0; k < a->depth; k += slice_depth) {
+            pass.a.data = a->data + k;
+            pass.a.tap_offsets = a->tap_offsets + tap;
+            pass.a.taps = min_int(slice_taps, a->taps - tap);
+            pass.a.depth = min_int(slice_depth, a->depth - k);
+            bool is_last = tap + slice_taps >= a->taps && k + slice_depth >= a->depth;
+            pass.epilogue = is_last ? gemm->epilogue : &NO_EPILOGUE;
+            const float *next = pass.b + pass.a.taps * pass.a.depth * width;
+            run_pass(&pass, gemm->rows, panel.vectors, next, slice_taps * slice_depth * width * FLOAT_BYTES);
+            pass.b = next;
+            pass.bias = NULL;
+            pass.adds_to_c = true;
+        }
+    }
+}
+
+static void multiply(const Gemm *gemm) {
+    for (Int panel = gemm->panels.begin; panel < gemm->panels.end; panel++) multiply_panel(gemm, panel);
+}
+
+enum { ROW_GRANULE = 24 };  // a multiple of every tile's height
+
+// How many rows to take through all the panels at once.
+static Int row_block(Int rows, Int depth, Int columns) {
+    bool weights_stay = depth * columns * FLOAT_BYTES <= cache_sizes.level1 / 2;
+    Int fitting = TUNE(1, cache_sizes.level2 / 4) / (max_int(1, depth + columns) * FLOAT_BYTES);
+    Int limit =
+        weights_stay ? TUNE(2, 4) * ROW_GRANULE : clamp_int(fitting, TUNE(3, 10) * ROW_GRANULE, 20 * ROW_GRANULE);
+    return round_up(even_slice(rows, limit), ROW_GRANULE);
+}
+
+// Copy some columns of a strided matrix into a panel, padded with zeros.
+static void pack_panel(float *target, Int width, const float *source, Int depth, Int columns, Int depth_stride,
+                       Int column_stride) {
+    if (column_stride == 1) {
+        for (Int k = 0; k < depth; k++) {
+            for (Int column = 0; column < width; column += LANES) {
+                Part part = first_lanes(min_int(LANES, columns - column));
+                store(target + k * width + column, load_part(source + k * depth_stride + column, part));
+            }
+        }
+        return;
+    }
+    if (columns < width)
+        for (Int k = 0; k < depth; k++) store(target + (k + 1) * width - LANES, splat(0));
+    if (depth_stride == 1) {
+        transpose_words(target, width, source, column_stride, columns, depth);
+        return;
+    }
+    for (Int k = 0; k < depth; k++)
+        for (Int column = 0; column < columns; column++)
+            target[k * width + column] = source[k * depth_stride + column * column_stride];
+}
+
+static void pack_matrix(float *target, const float *source, Int depth, Int columns, Int depth_stride, Int column_stride,
+                        Range panels) {
+    for (Int index = panels.begin; index < panels.end; index++) {
+        Panel panel = panel_at(columns, index);
+        Int width = panel.vectors * LANES;
+        pack_panel(target + panel.column * depth, width, source + panel.column * column_stride, depth,
+                   min_int(width, columns - panel.column), depth_stride, column_stride);
+    }
+}
+
+ALWAYS_INLINE Int packed_floats(Int depth, Int columns) { return depth * round_up(columns, LANES); }
+
+static void pack_task(const void *argument, Int index, Workspace *workspace) {
+    const Job *job = argument;
+    const Pack *pack = job->command;
+    Int panels = panel_count(pack->columns), matrix = index / panels, panel = index % panels;
+    pack_matrix(floats_at(job->call, pack->out) + matrix * packed_floats(pack->depth, pack->columns),
+                floats_at(job->call, pack->x) + matrix * pack->depth * pack->columns, pack->depth, pack->columns,
+                pack->depth_stride, pack->column_stride, (Range){panel, panel + 1});
+}
+
+static void run_pack(const Call *call, const void *command) {
+    const Pack *pack = command;
+    if (pack->depth) run_tasks(call, pack_task, &(Job){call, pack}, pack->count * panel_count(pack->columns));
+}

@@ -1,0 +1,143 @@
+// Products of two run-time operands, and attention. The right operand is packed by the thread that uses it.
+
+typedef struct {
+    const Call *call;
+    const Matmul *matmul;
+    Int batch, batch_parts, row_parts, panel_parts;
+} MatmulJob;
+
+static void multiply_matrices(const Matmul *matmul, const float *x, const float *y, float *out, Range rows,
+                              Range panels, float *packed, float *transposed) {
+    const Int depth = matmul->depth, columns = matmul->columns;
+    const float *a = matmul->transposes_x ? transposed : x + rows.begin * depth;
+    if (matmul->transposes_x) transpose_words(transposed, depth, x + rows.begin, matmul->rows, depth, range_size(rows));
+    Int block = row_block(range_size(rows), depth, columns);
+    Int depth_stride = matmul->transposes_y ? 1 : columns, column_stride = matmul->transposes_y ? depth : 1;
+    for (Int index = panels.begin; index < panels.end; index++) {
+        Range own = panel_columns(columns, (Range){index, index + 1});
+        pack_matrix(packed, y + own.begin * column_stride, depth, range_size(own), depth_stride, column_stride,
+                    (Range){0, 1});
+        for (Int row = 0; row < range_size(rows); row += block) {
+            multiply(&(Gemm){plain_left(a + row * depth, depth, depth),
+                             packed,
+                             out + (rows.begin + row) * columns + own.begin,
+                             min_int(block, range_size(rows) - row),
+                             range_size(own),
+                             columns,
+                             {0, 1},
+                             &NO_EPILOGUE});
+        }
+    }
+}
+
+static void matmul_task(const void *argument, Int part, Workspace *workspace) {
+    const MatmulJob *job = argument;
+    const Matmul *matmul = job->matmul;
+    Range matrices = share_of(job->batch, 1, part / job->panel_parts / job->row_parts, job->batch_parts);
+    Range rows = share_of(matmul->rows, 2, part / job->panel_parts % job->row_parts, job->row_parts);
+    Range panels = share_of(panel_count(matmul->columns), 1, part % job->panel_parts, job->panel_parts);
+    float *packed = take(job->call, workspace, matmul->depth * MAX_PANEL_VECTORS * LANES * FLOAT_BYTES);
+    float *transposed =
+        take(job->call, workspace, matmul->transposes_x * range_size(rows) * matmul->depth * FLOAT_BYTES);
+    if (!packed || !transposed) return;
+    for (Int matrix = matrices.begin; matrix < matrices.end; matrix++) {
+        const float *x = floats_at(job->call, matmul->x), *y = floats_at(job->call, matmul->y);
+        for (Int i = matmul->batch.count - 1, rest = matrix; i >= 0; i--) {
+            Axis axis = ITEMS(Axis, matmul->batch)[i];
+            x += rest % axis.size * axis.first_stride;
+            y += rest % axis.size * axis.second_stride;
+            rest /= axis.size;
+        }
+        float *out = floats_at(job->call, matmul->out) + matrix * matmul->rows * matmul->columns;
+        multiply_matrices(matmul, x, y, out, rows, panels, packed, transposed);
+    }
+}
+
+static void run_matmul(const Call *call, const void *command) {
+    const Matmul *matmul = command;
+    MatmulJob job = {call, matmul, 1};
+    for (Int i = 0; i < matmul->batch.count; i++) job.batch *= ITEMS(Axis, matmul->batch)[i].size;
+    if (!job.batch || !matmul->rows || !matmul->columns) return;
+    double cycles = (double)job.batch * (matmul->rows + 16) * matmul->depth * ceil_div(matmul->columns, LANES) / 2;
+    Int parts = count_parts(call, INT32_MAX, cycles);
+    job.batch_parts = min_int(job.batch, parts);
+    job.panel_parts = min_int(panel_count(matmul->columns), ceil_div(parts, job.batch_parts));
+    job.row_parts = min_int(ceil_div(matmul->rows, ROW_GRANULE), ceil_div(parts, job.batch_parts * job.panel_parts));
+    run_tasks(call, matmul_task, &job, job.batch_parts * job.row_parts * job.panel_parts);
+}
+
+ALWAYS_INLINE float *head_row(const Call *call, const Heads *heads, Int image, Int head, Int row) {
+    return floats_at(call, heads->data) + image * heads->batch_stride + head * heads->head_stride +
+           row * heads->row_stride;
+}
+
+// Turn a row of scores into weights, and return the share that would make them sum to one.
+ALWAYS_INLINE float weigh_scores(float *scores, const float *mask, const Attention *attention) {
+    const Int keys = attention->keys;
+    const Vec scale = splat(attention->scale);
+    Vec peak = splat(-INFINITY);
+    for (Int key = 0; key < keys; key += LANES) {
+        Int lanes = min_int(LANES, keys - key);
+        Vec addend = splat(mask && !attention->mask_key_stride ? *mask : 0);
+        if (mask && attention->mask_key_stride)
+            addend = lanes == LANES ? load(mask + key) : load_part(mask + key, first_lanes(lanes));
+        Vec score = multiply_add(load(scores + key), scale, addend);
+        if (lanes < LANES) score = load_or((const float *)&score, lanes, -INFINITY);
+        store(scores + key, score);
+        peak = at_least(peak, score);
+    }
+    return keys ? 1 / exponentiate_row(scores, scores, round_up(keys, LANES), max_lanes(peak)) : 0;
+}
+
+static void attend(const Call *call, const Attention *attention, Int image, Int head, Range queries,
+                   Workspace *workspace) {
+    const Int keys = attention->keys, depth = attention->depth, value_depth = attention->value_depth;
+    const Int stride = round_up(keys, LANES) | LANES;
+    float *packed_keys = take(call, workspace, packed_floats(depth, keys) * FLOAT_BYTES);
+    float *packed_values = take(call, workspace, packed_floats(keys, value_depth) * FLOAT_BYTES);
+    float *scores = take(call, workspace, ROW_GRANULE * stride * FLOAT_BYTES), shares[ROW_GRANULE];
+    if (!packed_keys || !packed_values || !scores) return;
+    Range key_panels = {0, panel_count(keys)}, value_panels = {0, panel_count(value_depth)};
+    pack_matrix(packed_keys, head_row(call, &attention->key, image, head, 0), depth, keys, 1, attention->key.row_stride,
+                key_panels);
+    pack_matrix(packed_values, head_row(call, &attention->value, image, head, 0), keys, value_depth,
+                attention->value.row_stride, 1, value_panels);
+    bool has_mask = floats_at(call, attention->mask.data);
+    for (Int first = queries.begin; first < queries.end; first += ROW_GRANULE) {
+        Int rows = min_int(ROW_GRANULE, queries.end - first);
+        Left query =
+            plain_left(head_row(call, &attention->query, image, head, first), attention->query.row_stride, depth);
+        multiply(&(Gemm){query, packed_keys, scores, rows, round_up(keys, LANES), stride, key_panels, &NO_EPILOGUE});
+        for (Int row = 0; row < rows; row++) {
+            const float *mask = has_mask ? head_row(call, &attention->mask, image, head, first + row) : NULL;
+            shares[row] = weigh_scores(scores + row * stride, mask, attention);
+        }
+        float *out = head_row(call, &attention->out, image, head, first);
+        multiply(&(Gemm){plain_left(scores, stride, keys), packed_values, out, rows, value_depth,
+                         attention->out.row_stride, value_panels, &NO_EPILOGUE});
+        for (Int row = 0; row < rows; row++, out += attention->out.row_stride)
+            FOR_VECTORS(i, part, value_depth, store_part(out + i, load_part(out + i, part) * shares[row], part));
+    }
+}
+
+static void attention_task(const void *argument, Int part, Workspace *workspace) {
+    const Job *job = argument;
+    const Attention *attention = job->command;
+    Int blocks = ceil_div(attention->queries, ROW_GRANULE);
+    Range units = share_of(attention->batch * attention->heads * blocks, 1, part, job->parts);
+    for (Int head = units.begin / blocks; head * blocks < units.end; head++) {
+        Range queries = {max_int(0, units.begin - head * blocks) * ROW_GRANULE,
+                         min_int(attention->queries, (units.end - head * blocks) * ROW_GRANULE)};
+        Int mark = workspace_mark(workspace);
+        attend(job->call, attention, head / attention->heads, head % attention->heads, queries, workspace);
+        workspace_release(workspace, mark);
+    }
+}
+
+static void run_attention(const Call *call, const void *command) {
+    const Attention *attention = command;
+    Int heads = attention->batch * attention->heads;
+    double cycles = (double)heads * (attention->queries + 16) * attention->keys * (attention->depth + 16) / LANES;
+    Job job = {call, attention, count_parts(call, heads * ceil_div(attention->queries, ROW_GRANULE), cycles)};
+    run_tasks(call, attention_task, &job, job.parts);
+}

@@ -1,0 +1,115 @@
+// Softmax and layer normalisation.
+
+// The largest value of a row, leaving NaN aside: it reaches the result through the sum of the weights.
+ALWAYS_INLINE float largest_number(const float *x, Int count) {
+    Vec even = splat(-INFINITY), odd = even;
+    Int i = 0;
+    for (; i + 2 * LANES <= count; i += 2 * LANES)
+        even = at_least(even, load(x + i)), odd = at_least(odd, load(x + i + LANES));
+    for (; i < count; i += LANES) even = at_least(even, load_or(x + i, min_int(LANES, count - i), -INFINITY));
+    return max_lanes(at_least(even, odd));
+}
+
+// out = exp(x - peak). Returns their sum.
+ALWAYS_INLINE float exponentiate_row(float *out, const float *x, Int count, float peak) {
+    Vec total = splat(0);
+    Int i = 0;
+    for (; i + LANES <= count; i += LANES) {
+        Vec weights = bounded_exp(load(x + i) - peak);
+        store(out + i, weights);
+        total += weights;
+    }
+    if (i < count) {
+        Vec weights = bounded_exp(load_or(x + i, count - i, -INFINITY) - peak);
+        store_part(out + i, weights, first_lanes(count - i));
+        total += weights;
+    }
+    return sum_lanes(total);
+}
+
+static void softmax_row(float *out, const float *x, Int count, bool gives_logarithm) {
+    float peak = largest_number(x, count), total = exponentiate_row(out, x, count, peak);
+    if (gives_logarithm) {
+        float logarithm = logf(total);
+        FOR_VECTORS(i, part, count, store_part(out + i, load_part(x + i, part) - peak - logarithm, part));
+    } else {
+        float share = 1 / total;
+        FOR_VECTORS(i, part, count, store_part(out + i, load_part(out + i, part) * share, part));
+    }
+}
+
+static void softmax_columns(float *out, const float *x, Int count, Int stride, Part part, bool gives_logarithm) {
+    Vec peak = splat(-INFINITY), total = splat(0);
+    for (Int i = 0; i < count * stride; i += stride) peak = at_least(peak, load_part(x + i, part));
+    for (Int i = 0; i < count * stride; i += stride) {
+        Vec shifted = load_part(x + i, part) - peak, weights = bounded_exp(shifted);
+        store_part(out + i, gives_logarithm ? shifted : weights, part);
+        total += weights;
+    }
+    Vec factor = gives_logarithm ? splat(1) : 1 / total, shift = gives_logarithm ? -vector_log(total) : splat(0);
+    for (Int i = 0; i < count * stride; i += stride)
+        store_part(out + i, multiply_add(load_part(out + i, part), factor, shift), part);
+}
+
+static void softmax_task(const void *argument, Int part, Workspace *workspace) {
+    const Job *job = argument;
+    const Softmax *softmax = job->command;
+    const float *x = floats_at(job->call, softmax->x);
+    float *out = floats_at(job->call, softmax->out);
+    Int vectors = ceil_div(softmax->inner, LANES);
+    Range units = share_of(softmax->outer * vectors, 1, part, job->parts);
+    for (Int unit = units.begin; unit < units.end; unit++) {
+        Int column = unit % vectors * LANES, start = unit / vectors * softmax->count * softmax->inner + column;
+        if (softmax->inner == 1) {
+            softmax_row(out + start, x + start, softmax->count, softmax->gives_logarithm);
+        } else {
+            softmax_columns(out + start, x + start, softmax->count, softmax->inner,
+                            first_lanes(min_int(LANES, softmax->inner - column)), softmax->gives_logarithm);
+        }
+    }
+}
+
+static void run_softmax(const Call *call, const void *command) {
+    const Softmax *softmax = command;
+    double cycles = 16.0 * softmax->outer * (softmax->count * softmax->inner / LANES + 4);
+    Job job = {call, softmax, count_parts(call, softmax->outer * ceil_div(softmax->inner, LANES), cycles)};
+    run_tasks(call, softmax_task, &job, job.parts);
+}
+
+static void normalise_row(float *out, const float *x, const float *scale, const float *bias, const Normalise *norm) {
+    const Int count = norm->count;
+    float mean = norm->keeps_mean ? 0 : reduce_row(REDUCE_SUM, x, count) / count;
+    Vec even = splat(0), odd = even;
+    Int i = 0;
+    for (; i + 2 * LANES <= count; i += 2 * LANES) {
+        Vec first = load(x + i) - mean, second = load(x + i + LANES) - mean;
+        even = multiply_add(first, first, even);
+        odd = multiply_add(second, second, odd);
+    }
+    for (; i < count; i += LANES) {
+        Vec deviation = load_or(x + i, min_int(LANES, count - i), mean) - mean;
+        even = multiply_add(deviation, deviation, even);
+    }
+    float factor = 1 / sqrtf(sum_lanes(even + odd) / count + (float)norm->epsilon);
+    FOR_VECTORS(j, part, count, {
+        Vec value = (load_part(x + j, part) - mean) * factor;
+        if (scale) value *= load_part(scale + j, part);
+        store_part(out + j, bias ? value + load_part(bias + j, part) : value, part);
+    });
+}
+
+static void normalise_task(const void *argument, Int part, Workspace *workspace) {
+    const Job *job = argument;
+    const Normalise *norm = job->command;
+    Range rows = share_of(norm->outer, 1, part, job->parts);
+    for (Int row = rows.begin; row < rows.end; row++)
+        normalise_row(floats_at(job->call, norm->out) + row * norm->count,
+                      floats_at(job->call, norm->x) + row * norm->count, floats_at(job->call, norm->scale),
+                      floats_at(job->call, norm->bias), norm);
+}
+
+static void run_normalise(const Call *call, const void *command) {
+    const Normalise *norm = command;
+    Job job = {call, norm, count_parts(call, norm->outer, norm->outer * (60 + 6.0 * norm->count / LANES))};
+    run_tasks(call, normalise_task, &job, job.parts);
+}

@@ -1,0 +1,159 @@
+// Recurrent layers. A task takes one direction and some of the sequences through all their steps, so threads never
+// wait for each other. Its sequences are sorted longest first, which makes the live ones the first rows of a matrix.
+
+enum { MOST_SEQUENCES_PER_TASK = 48 };
+
+typedef struct {
+    Int length, start, index;
+} Sequence;
+
+typedef struct {
+    Job job;
+    const Sequence *sequences;
+} RecurrentJob;
+
+// The state of one task. Each row of `recalled` is weight @ h + bias, with every gate padded to whole vectors.
+typedef struct {
+    const Recurrent *layer;
+    const float *weight, *bias, *peepholes;
+    float *hidden, *cell, *recalled;
+    Int padded;
+} Recurrence;
+
+static void recall(const Recurrence *state, const float *source, Int gate, Int rows, bool goes_backwards) {
+    const Int size = state->layer->hidden, panels = panel_count(size);
+    Epilogue epilogue = {.bias = state->bias + gate * size};
+    Gemm gemm = {plain_left(source, state->padded, size),
+                 state->weight + gate * packed_floats(size, size),
+                 state->recalled + gate * state->padded,
+                 rows,
+                 size,
+                 state->layer->gates * state->padded,
+                 {0},
+                 &epilogue};
+    for (Int i = 0; i < panels; i++) multiply_panel(&gemm, goes_backwards ? panels - 1 - i : i);
+}
+
+static void update_units(const Recurrence *state, Int row, const float *x, float *out) {
+    const Int size = state->layer->hidden, kind = state->layer->cell;
+    const float *recalled = state->recalled + row * state->layer->gates * state->padded;
+    for (Int i = 0; i < size; i += LANES) {
+        Part part = first_lanes(min_int(LANES, size - i));
+        float *hidden = state->hidden + row * state->padded + i, *cell = state->cell + row * state->padded + i;
+#define INPUT(gate) load_part(x + (gate)*size + i, part)
+#define RECALLED(gate) load(recalled + (gate)*state->padded + i)
+#define PEEPED(gate, cell) (state->peepholes ? load_part(state->peepholes + (gate)*size + i, part) * (cell) : splat(0))
+        Vec first = INPUT(0) + RECALLED(0), result;
+        if (kind == CELL_LSTM) {
+            Vec old = load(cell), kept = sigmoid(INPUT(1) + RECALLED(1) + PEEPED(1, old)) * old;
+            Vec fresh = multiply_add(sigmoid(first + PEEPED(0, old)), vector_tanh(INPUT(2) + RECALLED(2)), kept);
+            store(cell, fresh);
+            result = sigmoid(INPUT(3) + RECALLED(3) + PEEPED(2, fresh)) * vector_tanh(fresh);
+        } else if (kind == CELL_GRU || kind == CELL_GRU_RESET_FIRST) {
+            Vec candidate = vector_tanh(INPUT(2) + (kind == CELL_GRU ? sigmoid(first) * RECALLED(2) : RECALLED(2)));
+            result = multiply_add(sigmoid(INPUT(1) + RECALLED(1)), load(hidden) - candidate, candidate);
+        } else {
+            result = kind == CELL_TANH ? vector_tanh(first) : at_least(first, splat(0));
+        }
+#undef INPUT
+#undef RECALLED
+#undef PEEPED
+        store(hidden, result);
+        store_part(out + i, result, part);
+    }
+}
+
+// `cell` is free in a GRU, and takes r * h.
+static void reset_units(const Recurrence *state, Int row, const float *x) {
+    const float *recalled = state->recalled + row * state->layer->gates * state->padded;
+    Int start = row * state->padded;
+    FOR_VECTORS(i, part, state->layer->hidden,
+                store(state->cell + start + i,
+                      sigmoid(load_part(x + i, part) + load(recalled + i)) * load(state->hidden + start + i)));
+}
+
+static void run_steps(const Call *call, const Recurrence *state, Int direction, const Sequence *sequences, Int spacing,
+                      Int live) {
+    const Recurrent *layer = state->layer;
+    const Int size = layer->hidden, directions = layer->directions.count;
+    const bool is_reversed = ITEMS(Direction, layer->directions)[direction].is_reversed;
+    const Int plain_gates = layer->gates - (layer->cell == CELL_GRU_RESET_FIRST);
+    const float *x = floats_at(call, layer->x);
+    Int positions[MOST_SEQUENCES_PER_TASK];
+    for (Int step = 0;; step++) {
+        while (live && sequences[(live - 1) * spacing].length <= step) live--;
+        if (!live) return;
+        for (Int row = 0; row < live; row++) {
+            const Sequence *sequence = &sequences[row * spacing];
+            Int time = is_reversed ? sequence->length - 1 - step : step;
+            positions[row] = (sequence->start + time * layer->row_stride) * directions + direction;
+        }
+        // Every other step takes the weights backwards, starting with those that are still in cache.
+        for (Int i = 0; i < plain_gates; i++)
+            recall(state, state->hidden, step % 2 ? plain_gates - 1 - i : i, live, step % 2);
+        if (plain_gates < layer->gates) {
+            for (Int row = 0; row < live; row++) reset_units(state, row, x + positions[row] * layer->gates * size);
+            recall(state, state->cell, plain_gates, live, false);
+        }
+        for (Int row = 0; row < live; row++)
+            update_units(state, row, x + positions[row] * layer->gates * size,
+                         floats_at(call, layer->out) + positions[row] * size);
+    }
+}
+
+static void recurrent_task(const void *argument, Int part, Workspace *workspace) {
+    const RecurrentJob *job = argument;
+    const Call *call = job->job.call;
+    const Recurrent *layer = job->job.command;
+    const Int size = layer->hidden, padded = round_up(size, LANES), groups = job->job.parts, direction = part / groups;
+    const Sequence *sequences = job->sequences + part % groups;  // and every `groups`-th after it
+    const Int rows = ceil_div(layer->batch - part % groups, groups), floats = (2 + layer->gates) * rows * padded;
+    float *memory = take(call, workspace, floats * FLOAT_BYTES), *peepholes = floats_at(call, layer->peepholes);
+    if (!memory) return;
+    fill_floats(memory, 0, floats);
+    Recurrence state = {.layer = layer,
+                        .weight = floats_at(call, layer->weight) + direction * layer->gates * packed_floats(size, size),
+                        .bias = floats_at(call, layer->bias) + direction * layer->gates * size,
+                        .peepholes = peepholes ? peepholes + direction * 3 * size : NULL,
+                        .hidden = memory,
+                        .cell = memory + rows * padded,
+                        .recalled = memory + 2 * rows * padded,
+                        .padded = padded};
+    Int kept = (layer->cell == CELL_LSTM ? 2 : 1) * rows;
+#define STATE_OFFSET(i) \
+    ((((i) / rows * layer->directions.count + direction) * layer->batch + sequences[(i) % rows * groups].index) * size)
+    for (Int i = 0; i < kept; i++)
+        copy_floats(memory + i * padded, floats_at(call, layer->state) + STATE_OFFSET(i), size);
+    run_steps(call, &state, direction, sequences, groups, rows);
+    for (Int i = 0; i < kept; i++)
+        copy_floats(floats_at(call, layer->out_state) + STATE_OFFSET(i), memory + i * padded, size);
+#undef STATE_OFFSET
+}
+
+static int longest_first(const void *left, const void *right) {
+    const Sequence *a = left, *b = right;
+    return a->length != b->length ? (a->length < b->length) - (a->length > b->length)
+                                  : (a->index > b->index) - (a->index < b->index);
+}
+
+static void run_recurrent(const Call *call, const void *command) {
+    const Recurrent *layer = command;
+    const Int *starts = pointer_at(call, layer->starts), *lengths = pointer_at(call, layer->lengths);
+    const Int directions = layer->directions.count;
+    Sequence *sequences = take(call, call->workspace, layer->batch * sizeof(Sequence));
+    if (!sequences) return;
+    for (Int i = 0; i < layer->batch; i++) {
+        Sequence sequence = sequences[i] = (Sequence){lengths[i], starts[i], i};
+        __int128 last = sequence.start + ((__int128)sequence.length - 1) * layer->row_stride;
+        bool fits = sequence.start >= 0 && sequence.start < layer->rows && last >= 0 && last < layer->rows;
+        if (sequence.length < 0 || sequence.length > layer->rows || (sequence.length && !fits)) {
+            report_fault(call, FAULT_SEQUENCE, sequence.length, layer->rows);
+            return;
+        }
+    }
+    qsort(sequences, layer->batch, sizeof(Sequence), longest_first);
+    fill_floats(floats_at(call, layer->out), 0, layer->rows * directions * layer->hidden);
+    Int groups = round_up(ceil_div(layer->batch, MOST_SEQUENCES_PER_TASK), ceil_div(call->threads, directions));
+    RecurrentJob job = {{call, layer, min_int(groups, layer->batch)}, sequences};
+    run_tasks(call, recurrent_task, &job, directions * job.job.parts);
+}

@@ -1,0 +1,97 @@
+// Resampling, one axis after the other: blend input rows into one, then blend along it.
+
+enum { MAX_TAPS = 4 };
+
+typedef struct {
+    Int positions[MAX_TAPS];
+    float weights[MAX_TAPS];
+} Taps;
+
+static double tap_weight(const Resize *resize, double distance) {
+    double a = resize->cubic_coefficient;
+    if (resize->taps < 4) return resize->taps == 1 ? 1 : 1 - distance;
+    if (distance <= 1) return ((a + 2) * distance - (a + 3)) * distance * distance + 1;
+    return a * (((distance - 5) * distance + 8) * distance - 4);
+}
+
+static Taps find_taps(const Resize *resize, const ResizeAxis *axis, Int output) {
+    __int128 numerator = (__int128)output * axis->step + axis->start;
+    __int128 whole = numerator / axis->denominator - (numerator % axis->denominator < 0);
+    double fraction = (double)(Int)(numerator - whole * axis->denominator) / axis->denominator;
+    if (resize->rounds_ratio) {
+        volatile float product = (float)axis->step / (float)axis->denominator * (float)output;  // rounded, not fused
+        whole = (__int128)floorf(product + (float)axis->start / (float)axis->denominator);
+    }
+    Taps taps;
+    for (Int i = 0; i < resize->taps; i++) {
+        Int distance = resize->taps == 4 ? i - 1 : i;
+        taps.positions[i] = whole + distance < 0             ? 0
+                            : whole + distance >= axis->size ? axis->size - 1
+                                                             : whole + distance;
+        taps.weights[i] = tap_weight(resize, fabs(fraction - distance));
+    }
+    return taps;
+}
+
+// out = the weighted sum of runs of `length` floats, which lie at the taps' positions in `x`.
+ALWAYS_INLINE void blend(float *out, const float *x, const Taps *taps, const int count, Int length) {
+    if (length == 1) {
+        float sum = x[taps->positions[0]] * taps->weights[0];
+        UNROLLED_FOR (i, count - 1) sum += x[taps->positions[i + 1]] * taps->weights[i + 1];
+        *out = sum;
+        return;
+    }
+    FOR_VECTORS(offset, part, length, {
+        Vec sum = load_part(x + taps->positions[0] * length + offset, part) * taps->weights[0];
+        UNROLLED_FOR (i, count - 1) {
+            Vec value = load_part(x + taps->positions[i + 1] * length + offset, part);
+            sum = multiply_add(value, splat(taps->weights[i + 1]), sum);
+        }
+        store_part(out + offset, sum, part);
+    });
+}
+
+typedef struct {
+    Job job;
+    const Taps *rows, *columns;
+} ResizeJob;
+
+ALWAYS_INLINE void resize_rows(const ResizeJob *job, Range rows, float *blended, const int taps) {
+    const Resize *resize = job->job.command;
+    const Int channels = resize->channels, row_floats = resize->columns.size * channels,
+              width = resize->columns.out_size;
+    for (Int row = rows.begin; row < rows.end; row++) {
+        const float *image =
+            floats_at(job->job.call, resize->x) + row / resize->rows.out_size * resize->rows.size * row_floats;
+        const Taps *down = &job->rows[row % resize->rows.out_size];
+        const float *line = taps == 1 ? image + down->positions[0] * row_floats : blended;
+        if (taps > 1) blend(blended, image, down, taps, row_floats);
+        float *out = floats_at(job->job.call, resize->out) + row * width * channels;
+        for (Int x = 0; x < width; x++) blend(out + x * channels, line, &job->columns[x], taps, channels);
+    }
+}
+
+static void resize_task(const void *argument, Int part, Workspace *workspace) {
+    const ResizeJob *job = argument;
+    const Resize *resize = job->job.command;
+    float *blended = take(job->job.call, workspace, resize->columns.size * resize->channels * FLOAT_BYTES);
+    if (!blended) return;
+    Range rows = share_of(resize->batch * resize->rows.out_size, 1, part, job->job.parts);
+    switch (resize->taps) {
+        case 1: resize_rows(job, rows, blended, 1); break;
+        case 2: resize_rows(job, rows, blended, 2); break;
+        default: resize_rows(job, rows, blended, 4);
+    }
+}
+
+static void run_resize(const Call *call, const void *command) {
+    const Resize *resize = command;
+    Int height = resize->rows.out_size, width = resize->columns.out_size, rows = resize->batch * height;
+    Taps *taps = take(call, call->workspace, (height + width) * sizeof(Taps));
+    if (!taps) return;
+    for (Int y = 0; y < height; y++) taps[y] = find_taps(resize, &resize->rows, y);
+    for (Int x = 0; x < width; x++) taps[height + x] = find_taps(resize, &resize->columns, x);
+    double cycles = (double)rows * width * ceil_div(resize->channels, LANES) * (3 + resize->taps);
+    ResizeJob job = {{call, resize, count_parts(call, rows, cycles)}, taps, taps + height};
+    run_tasks(call, resize_task, &job, job.job.parts);
+}

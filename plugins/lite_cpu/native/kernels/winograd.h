@@ -1,0 +1,235 @@
+// 3x3 convolution by Winograd's F(4x4, 3x3): 36 products a tile instead of 144.
+// The points are 0, +-P, +-Q and infinity. These two round several times less than the usual 1 and 2.
+
+#define POINT_P 0.625f
+#define POINT_Q 1.5f
+#define SQUARE_P (POINT_P * POINT_P)
+#define SQUARE_Q (POINT_Q * POINT_Q)
+
+ALWAYS_INLINE void transform_inputs(const Vec *d, Vec *out, int stride) {
+    Vec product = splat(SQUARE_P * SQUARE_Q), sum = splat(-SQUARE_P - SQUARE_Q);
+    Vec even_p = multiply_add(d[2], splat(-SQUARE_Q), d[4]), odd_p = multiply_add(d[1], splat(-SQUARE_Q), d[3]);
+    Vec even_q = multiply_add(d[2], splat(-SQUARE_P), d[4]), odd_q = multiply_add(d[1], splat(-SQUARE_P), d[3]);
+    out[0] = multiply_add(d[0], product, multiply_add(d[2], sum, d[4]));
+    out[1 * stride] = even_p + odd_p * POINT_P;
+    out[2 * stride] = even_p - odd_p * POINT_P;
+    out[3 * stride] = even_q + odd_q * POINT_Q;
+    out[4 * stride] = even_q - odd_q * POINT_Q;
+    out[5 * stride] = multiply_add(d[1], product, multiply_add(d[3], sum, d[5]));
+}
+
+ALWAYS_INLINE void transform_weights(const Vec *g, Vec *out, int stride) {
+    const float norm_p = 1 / (2 * SQUARE_P * (SQUARE_P - SQUARE_Q)),
+                norm_q = 1 / (2 * SQUARE_Q * (SQUARE_Q - SQUARE_P));
+    Vec even_p = multiply_add(g[2], splat(SQUARE_P), g[0]) * norm_p;
+    Vec even_q = multiply_add(g[2], splat(SQUARE_Q), g[0]) * norm_q;
+    out[0] = g[0] * (1 / (SQUARE_P * SQUARE_Q));
+    out[1 * stride] = multiply_add(g[1], splat(POINT_P * norm_p), even_p);
+    out[2 * stride] = multiply_add(g[1], splat(-POINT_P * norm_p), even_p);
+    out[3 * stride] = multiply_add(g[1], splat(POINT_Q * norm_q), even_q);
+    out[4 * stride] = multiply_add(g[1], splat(-POINT_Q * norm_q), even_q);
+    out[5 * stride] = g[2];
+}
+
+ALWAYS_INLINE void transform_products(const Vec *m, Vec *out, int stride) {
+    Vec even_p = m[1] + m[2], odd_p = m[1] - m[2], even_q = m[3] + m[4], odd_q = m[3] - m[4];
+    out[0] = m[0] + even_p + even_q;
+    out[1 * stride] = multiply_add(odd_p, splat(POINT_P), odd_q * POINT_Q);
+    out[2 * stride] = multiply_add(even_p, splat(SQUARE_P), even_q * SQUARE_Q);
+    out[3 * stride] =
+        multiply_add(odd_p, splat(SQUARE_P * POINT_P), multiply_add(odd_q, splat(SQUARE_Q * POINT_Q), m[5]));
+}
+
+// Transform `count` floats of each of the nine taps of a packed panel.
+static void transform_panel(float *target, Int point_stride, const float *taps, Int tap_stride, Int count) {
+    for (Int i = 0; i < count; i += LANES) {
+        Vec half[WINOGRAD_PATCH][3], line[WINOGRAD_PATCH];
+        UNROLLED_FOR (x, 3) {
+            UNROLLED_FOR (y, 3) line[y] = load(taps + (y * 3 + x) * tap_stride + i);
+            transform_weights(line, &half[0][0] + x, 3);
+        }
+        float *point = target + i;
+        UNROLLED_FOR (y, WINOGRAD_PATCH) {
+            transform_weights(half[y], line, 1);
+            UNROLLED_FOR (x, WINOGRAD_PATCH) {
+                store(point, line[x]);
+                point += point_stride;
+                KEEP_IN_REGISTER(point);
+            }
+        }
+    }
+}
+
+static void run_winograd_weights(const Call *call, const void *command) {
+    const WinogradWeights *weights = command;
+    for (Int index = 0; index < panel_count(weights->out_channels); index++) {
+        Panel panel = panel_at(weights->out_channels, index);
+        Int start = panel.column * weights->channels, size = weights->channels * panel.vectors * LANES;
+        transform_panel(floats_at(call, weights->out) + start * WINOGRAD_POINTS, size,
+                        floats_at(call, weights->packed) + start * 9, size, size);
+    }
+}
+
+// Some consecutive tiles of a band, and their values at each of the 36 points as matrices with one row a tile.
+typedef struct {
+    const Band *band;
+    Int tiles_across;
+    Range tiles;
+    float *inputs, *products, *weights;
+    Int input_row, input_point, product_point, weight_depth;
+} TileBlock;
+
+ALWAYS_INLINE void transform_patch(const TileBlock *block, const float *const *rows, Int left, float *target,
+                                   const bool is_edge) {
+    const Stage *stage = block->band->stage;
+    const Int channels = stage->channels, point_stride = block->input_point;
+    for (Int channel = 0; channel < channels; channel += LANES) {
+        Part part = first_lanes(min_int(LANES, channels - channel));
+        Vec half[WINOGRAD_PATCH][WINOGRAD_PATCH], line[WINOGRAD_PATCH];
+        Int offset = left * channels + channel;
+        UNROLLED_FOR (x, WINOGRAD_PATCH) {
+            bool is_inside = !is_edge || (uint64_t)(left + x) < (uint64_t)stage->columns.size;
+            UNROLLED_FOR (y, WINOGRAD_PATCH) {
+                if (!is_edge && !PARTS_ARE_FREE) {
+                    line[y] = load(rows[y] + offset);
+                } else {
+                    line[y] = is_inside && (!is_edge || rows[y]) ? load_part(rows[y] + offset, part) : splat(0);
+                }
+            }
+            transform_inputs(line, &half[0][0] + x, WINOGRAD_PATCH);
+            offset += channels;
+            KEEP_IN_REGISTER(offset);
+        }
+        float *point = target + channel;
+        UNROLLED_FOR (y, WINOGRAD_PATCH) {
+            transform_inputs(half[y], line, 1);
+            UNROLLED_FOR (x, WINOGRAD_PATCH) {
+                store(point, line[x]);
+                point += point_stride;
+                KEEP_IN_REGISTER(point);
+            }
+        }
+    }
+}
+
+NEVER_INLINE void transform_block_inputs(const TileBlock *block) {
+    const Band *band = block->band;
+    const Stage *stage = band->stage;
+    for (Int tile = block->tiles.begin; tile < block->tiles.end; tile++) {
+        Int top = band->rows.begin + tile / block->tiles_across * WINOGRAD_TILE - stage->rows.pad_before;
+        Int left = tile % block->tiles_across * WINOGRAD_TILE - stage->columns.pad_before;
+        // The last tile may overhang the output. Rows that only the overhang needs might not exist yet.
+        Int end = min_int(stage->rows.size, window_reach(&stage->rows, band->rows).end);
+        const float *rows[WINOGRAD_PATCH];
+        for (Int y = 0; y < WINOGRAD_PATCH; y++)
+            rows[y] = top + y >= 0 && top + y < end ? row_at(&band->x, top + y) : NULL;
+        float *target = block->inputs + (tile - block->tiles.begin) * block->input_row;
+        bool is_inside =
+            rows[0] && rows[WINOGRAD_PATCH - 1] && left >= 0 && left + WINOGRAD_PATCH <= stage->columns.size;
+        if (is_inside && (PARTS_ARE_FREE || stage->channels % LANES == 0)) {
+            transform_patch(block, rows, left, target, false);
+        } else {
+            transform_patch(block, rows, left, target, true);
+        }
+    }
+}
+
+// Wide layers have no transformed copy of their weights: making a slice of it in cache costs less than reading four
+// times the bytes from memory.
+static void multiply_points(const TileBlock *block, Panel panel) {
+    const Stage *stage = block->band->stage;
+    Int width = panel.vectors * LANES, channels = stage->channels, tap_stride = channels * width;
+    Pass pass = {.c_stride = width, .last_lanes = LANES, .epilogue = &NO_EPILOGUE};
+    for (Int k = 0; k < channels; k += block->weight_depth) {
+        Int depth = min_int(block->weight_depth, channels - k), slice = depth * width;
+        const float *taps = stage->weight + panel.column * channels * 9 + k * width, *weights = block->weights;
+        Int point_stride = slice + CACHE_LINE / FLOAT_BYTES;
+        if (stage->transformed_weight) {
+            weights = stage->transformed_weight + panel.column * channels * WINOGRAD_POINTS + k * width;
+            point_stride = tap_stride;
+        } else {
+            transform_panel(block->weights, point_stride, taps, tap_stride, slice);
+        }
+        const float *next_taps = taps + slice + (k + depth < channels ? 0 : 8 * tap_stride);
+        pass.adds_to_c = k > 0;
+        for (Int point = 0; point < WINOGRAD_POINTS; point++) {
+            pass.a = plain_left(block->inputs + point * block->input_point + k, block->input_row, depth);
+            pass.b = weights + point * point_stride;
+            pass.c = block->products + point * block->product_point;
+            const float *next = stage->transformed_weight ? pass.b + point_stride
+                                                          : next_taps + point / 4 * tap_stride + point % 4 * slice / 4;
+            run_pass(&pass, range_size(block->tiles), panel.vectors, next,
+                     stage->transformed_weight ? slice * FLOAT_BYTES : slice);
+        }
+    }
+}
+
+NEVER_INLINE void transform_block_products(const TileBlock *block, Panel panel) {
+    const Band *band = block->band;
+    const Stage *stage = band->stage;
+    const Int channels = stage->out_channels, width = stage->columns.out_size, point_stride = block->product_point;
+    const Epilogue epilogue = epilogue_from(&stage->epilogue, band_first_pixel(band) * channels, 0);
+    const float *products = block->products;
+    for (Int tile = block->tiles.begin; tile < block->tiles.end; tile++) {
+        Int top = tile / block->tiles_across * WINOGRAD_TILE, left = tile % block->tiles_across * WINOGRAD_TILE;
+        Int height = min_int(WINOGRAD_TILE, range_size(band->rows) - top);
+        for (Int channel = panel.column; channel < panel.column + panel.vectors * LANES; channel += LANES) {
+            Vec half[WINOGRAD_TILE][WINOGRAD_PATCH], line[WINOGRAD_PATCH], bias;
+            const float *point = products;
+            UNROLLED_FOR (x, WINOGRAD_PATCH) {
+                UNROLLED_FOR (y, WINOGRAD_PATCH) line[y] = load(point + y * WINOGRAD_PATCH * point_stride);
+                transform_products(line, &half[0][0] + x, WINOGRAD_PATCH);
+                point += point_stride;
+                KEEP_IN_REGISTER(point);
+            }
+            products += LANES;
+            Part part = first_lanes(min_int(LANES, channels - channel));
+            start_tile(&bias, 1, 1, part, epilogue.bias, channel);
+            for (Int y = 0; y < height; y++) {
+                transform_products(half[y], line, 1);
+                UNROLLED_FOR (x, WINOGRAD_TILE) line[x] += bias;
+                finish_tile(line, WINOGRAD_TILE, 1, part, width - left, &epilogue, channel, band->out,
+                            ((top + y) * width + left) * channels + channel, channels);
+            }
+        }
+    }
+}
+
+static void f32_winograd(const Band *band, Workspace *workspace) {
+    const Stage *stage = band->stage;
+    const Int width = stage->columns.out_size, skew = CACHE_LINE / FLOAT_BYTES;
+    const Int widest = panel_at(stage->out_channels, 0).vectors * LANES;
+    TileBlock block = {band, ceil_div(width, WINOGRAD_TILE), .input_row = round_up(stage->channels, LANES)};
+    Int tiles = ceil_div(range_size(band->rows), WINOGRAD_TILE) * block.tiles_across;
+
+    // Weights that must be fetched or transformed for each block call for larger blocks.
+    bool weights_stay = stage->transformed_weight && stage->weight_bytes <= cache_sizes.level2 / 2;
+    Int tile_bytes = WINOGRAD_POINTS * (block.input_row + widest) * FLOAT_BYTES;
+    Int limit = weights_stay ? clamp_int(cache_sizes.level2 / TUNE(5, 4) / tile_bytes, 8, 48) : TUNE(6, 32);
+    Int tile_rows = TILE_ROWS(widest / LANES);
+    Int step = min_int(tiles, round_up(even_slice(tiles, limit), tile_rows));
+    block.input_point = (step * block.input_row) | skew;  // an odd number of lines, to spread over the cache's sets
+    block.product_point = (step * widest) | skew;
+    block.weight_depth = even_slice(stage->channels, stage->transformed_weight ? 128 : TUNE(7, 32));
+    Int weight_floats = stage->transformed_weight ? 0 : block.weight_depth * widest + skew;
+    block.inputs = take(stage->call, workspace, WINOGRAD_POINTS * block.input_point * FLOAT_BYTES);
+    block.products = take(stage->call, workspace, WINOGRAD_POINTS * block.product_point * FLOAT_BYTES);
+    block.weights = take(stage->call, workspace, WINOGRAD_POINTS * weight_floats * FLOAT_BYTES);
+    if (!block.inputs || !block.products || !block.weights) return;
+
+    Int finished = 0;
+    for (Int tile = 0; tile < tiles; tile += step) {
+        block.tiles = (Range){tile, min_int(tiles, tile + step)};
+        transform_block_inputs(&block);
+        for (Int index = band->pieces.begin; index < band->pieces.end; index++) {
+            Panel panel = panel_at(stage->out_channels, index);
+            multiply_points(&block, panel);
+            transform_block_products(&block, panel);
+        }
+        Int complete = min_int(range_size(band->rows), block.tiles.end / block.tiles_across * WINOGRAD_TILE) * width;
+        if (complete > finished)
+            finish_pixels(band, (Range){finished, complete}, panel_columns(stage->out_channels, band->pieces),
+                          workspace);
+        finished = complete;
+    }
+}

@@ -1,0 +1,170 @@
+#include "pool.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <time.h>
+
+#include "float_state.h"
+
+enum {
+    MAX_THREADS = 256,
+    SPINS_BEFORE_YIELD = 256,
+    IDLE_NS_WHILE_HELD = 2000000,  // between two commands of one replay
+    IDLE_NS_WHILE_FREE = 200000,   // long enough for a loop of calls to come back
+};
+
+// Each thread starts on a share of its own, which keeps successive layers on the same cache, and then helps others.
+typedef struct {
+    _Alignas(CACHE_LINE) _Atomic Int next;
+    Int end;
+} Share;
+
+static struct {
+    pthread_mutex_t mutex;
+    pthread_cond_t wake;
+    Int workers;  // changed only by the holder
+    atomic_bool held;
+    _Atomic Int threads, sleepers;
+
+    // Odd while a job is open. A worker counts itself `inside` before it looks at the job, so that the holder waits
+    // for the workers that took part and never for one that the system has yet to schedule.
+    _Alignas(CACHE_LINE) _Atomic Int generation;
+    Task *task;
+    const void *job;
+    Int share_count;
+    _Alignas(CACHE_LINE) _Atomic Int inside;
+    Share shares[MAX_THREADS];
+} pool = {.mutex = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
+
+static Int now_ns(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1000000000 + time.tv_nsec;
+}
+
+// Returns true on the turns when it gave way, since the thread that we wait for may want this very core.
+static bool spin(Int turn) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#else
+    __asm__ volatile("isb");
+#endif
+    if (turn % SPINS_BEFORE_YIELD) return false;
+    sched_yield();
+    return true;
+}
+
+void run_task(Task *task, const void *job, Int index, Workspace *workspace) {
+    Int mark = workspace_mark(workspace);
+    task(job, index, workspace);
+    workspace_release(workspace, mark);
+}
+
+static void run_shares(Int thread, Workspace *workspace) {
+    for (Int i = 0; i < pool.share_count; i++) {
+        Share *share = &pool.shares[(thread + i) % pool.share_count];
+        while (atomic_load_explicit(&share->next, memory_order_relaxed) < share->end) {
+            Int index = atomic_fetch_add_explicit(&share->next, 1, memory_order_relaxed);
+            if (index < share->end) run_task(pool.task, pool.job, index, workspace);
+        }
+    }
+}
+
+static void sleep_until_needed(Int thread, Int seen) {
+    pthread_mutex_lock(&pool.mutex);
+    pool.sleepers++;
+    while (pool.generation == seen || thread >= pool.threads) {
+        pthread_cond_wait(&pool.wake, &pool.mutex);
+        if (pool.held && thread < pool.threads) break;
+    }
+    pool.sleepers--;
+    pthread_mutex_unlock(&pool.mutex);
+}
+
+static Int wait_for_job(Int thread, Int seen) {
+    Int idle_since = 0;
+    for (Int turn = 1;; turn++) {
+        Int generation = pool.generation;
+        bool wanted = thread < pool.threads;
+        if (generation != seen && generation % 2 && wanted) return generation;
+        if (wanted && !spin(turn)) continue;
+        if (!idle_since) idle_since = now_ns();
+        if (!wanted || now_ns() - idle_since > (pool.held ? IDLE_NS_WHILE_HELD : IDLE_NS_WHILE_FREE)) {
+            sleep_until_needed(thread, generation);
+            idle_since = 0;
+        }
+    }
+}
+
+static void *work(void *argument) {
+    Int thread = (intptr_t)argument;
+    Workspace *workspace = workspace_of_thread();
+    if (!workspace) return NULL;  // the others take over this thread's share
+    set_float_state(KERNEL_FLOAT_STATE);
+    for (Int generation = 0;;) {
+        generation = wait_for_job(thread, generation);
+        pool.inside++;
+        if (pool.generation == generation) run_shares(thread, workspace);
+        pool.inside--;
+    }
+}
+
+// Only the forking thread lives on in the child, so the pool starts afresh there.
+static void forget_workers(void) {
+    pthread_mutex_init(&pool.mutex, NULL);
+    pthread_cond_init(&pool.wake, NULL);
+    pool.workers = pool.sleepers = pool.inside = pool.generation = 0;
+    pool.held = false;
+}
+
+static void watch_forks(void) { pthread_atfork(NULL, NULL, forget_workers); }
+
+static void start_workers(Int count) {
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);  // signals are for Python's threads
+    while (pool.workers < count) {
+        pthread_t worker;
+        if (pthread_create(&worker, NULL, work, (void *)(intptr_t)(pool.workers + 1))) break;
+        pthread_detach(worker);
+        pool.workers++;
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+static void wake_workers(void) {
+    // Workers beyond `threads` are meant to sleep.
+    if (pool.sleepers <= max_int(0, pool.workers + 1 - pool.threads)) return;
+    pthread_mutex_lock(&pool.mutex);
+    pthread_cond_broadcast(&pool.wake);
+    pthread_mutex_unlock(&pool.mutex);
+}
+
+bool pool_acquire(Int threads) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    if (atomic_exchange(&pool.held, true)) return false;
+    pool.threads = min_int(threads, MAX_THREADS);
+    if (pool.workers + 1 < pool.threads) start_workers(pool.threads - 1);
+    return true;
+}
+
+void pool_release(void) { pool.held = false; }
+
+void pool_run(Task *task, const void *job, Int count, Workspace *workspace) {
+    pool.task = task;
+    pool.job = job;
+    pool.share_count = min_int(pool.threads, count);
+    for (Int i = 0; i < pool.share_count; i++) {
+        Range tasks = share_of(count, 1, i, pool.share_count);
+        atomic_store_explicit(&pool.shares[i].next, tasks.begin, memory_order_relaxed);
+        pool.shares[i].end = tasks.end;
+    }
+    pool.generation++;
+    wake_workers();
+    run_shares(0, workspace);
+    pool.generation++;
+    for (Int turn = 1; pool.inside; turn++) spin(turn);
+}

@@ -1,0 +1,17 @@
+// The process's worker threads. One replay at a time holds them; any other runs on its own thread alone.
+#pragma once
+
+#include "workspace.h"
+
+// Whatever a task takes from the workspace is released when it returns.
+typedef void Task(const void *job, Int index, Workspace *workspace);
+
+// Try to take the pool, starting workers until `threads` run, the caller included.
+bool pool_acquire(Int threads);
+void pool_release(void);
+
+// Run tasks [0, count) on the workers and on the caller, who holds the pool.
+void pool_run(Task *task, const void *job, Int count, Workspace *workspace);
+
+// Run one task on the calling thread.
+void run_task(Task *task, const void *job, Int index, Workspace *workspace);

@@ -1,0 +1,96 @@
+// Included by commands.h to define the records, and by module.c to quote them. Strides count elements.
+// clang-format off
+
+CONSTANTS(TYPE_FLOAT32, TYPE_FLOAT16, TYPE_BOOL, TYPE_FLOAT64, TYPE_INT8, TYPE_INT16, TYPE_INT32, TYPE_INT64,
+          TYPE_UINT8, TYPE_UINT16, TYPE_UINT32, TYPE_UINT64)
+
+// Elementwise chains
+
+CONSTANTS(OP_LOAD, OP_STORE, OP_CONSTANT, OP_CAST, OP_WHERE, OP_CLIP, OP_MULTIPLY_ADD,
+          OP_ADD, OP_SUB, OP_MUL, OP_DIV, OP_FLOORDIV, OP_MOD, OP_FMOD, OP_POW, OP_MAX, OP_MIN, OP_ATAN2, OP_PRELU,
+          OP_EQUAL, OP_NOT_EQUAL, OP_LESS_THAN, OP_LESS_EQUAL, OP_GREATER_THAN, OP_GREATER_EQUAL,
+          OP_LOGICAL_AND, OP_LOGICAL_OR, OP_LOGICAL_XOR, OP_LOGICAL_NOT,
+          OP_BITWISE_AND, OP_BITWISE_OR, OP_BITWISE_XOR, OP_BITWISE_NOT, OP_BITWISE_LEFT_SHIFT, OP_BITWISE_RIGHT_SHIFT,
+          OP_RELU, OP_ABS, OP_NEGATIVE, OP_SIGN, OP_FLOOR, OP_CEIL, OP_ROUND, OP_SQRT, OP_RSQRT,
+          OP_EXP, OP_EXPM1, OP_LOG, OP_LOG1P, OP_ERF, OP_SIGMOID, OP_SILU, OP_SOFTPLUS, OP_MISH, OP_HARD_SWISH,
+          OP_GELU, OP_GELU_TANH, OP_SIN, OP_COS, OP_TAN, OP_SINH, OP_COSH, OP_TANH,
+          OP_ASIN, OP_ACOS, OP_ATAN, OP_ASINH, OP_ACOSH, OP_ATANH)
+
+// target = op(a, b, c) on registers of `type`. A load reads operand `immediate`, and a store writes register `a` to
+// it; operand -1 is the output of the layer that owns the chain. A cast converts from the type `immediate`.
+// A constant's `immediate` is its bits, as a register holds them.
+RECORD(Instruction, Int op, type, target, a, b, c, immediate;)
+RECORD(OperandAxis, Int size, stride;)
+RECORD(Operand, Address data; List axes;)
+RECORD(Chain, List instructions, operands; Int registers;)
+RECORD(Elementwise, Chain chain; Int count;)
+
+// Layers: ops on images [batch, rows, columns, channels] that can compute any band of rows by itself
+
+CONSTANTS(LAYER_CONVOLUTION, LAYER_DEPTHWISE, LAYER_MAX_POOL, LAYER_AVERAGE_POOL, LAYER_ASSEMBLY)
+CONSTANTS(ACTIVATION_NONE, ACTIVATION_RELU, ACTIVATION_CLAMP, ACTIVATION_HARD_SWISH)
+
+// An average counts the positions from -counted_before to size + counted_after. An adaptive window has no kernel.
+RECORD(Window, Int size, out_size, kernel, stride, dilation, pad_before, counted_before, counted_after;)
+
+// Some channels of an assembly: an image that is enlarged by repeating its pixels, times gate[batch, channels].
+RECORD(Source, Address data, gate; Int channels, row_repeats, column_repeats;)
+
+RECORD(Layer,
+       Int kind; Window rows, columns; Int channels, out_channels, groups;
+       Int is_planar;  // the input is [batch, channels, rows, columns]
+       Address weight, transformed_weight; Int allows_winograd; List sources;
+       Address bias, residual; Int activation; double low, high; Address scale, shift;
+       Chain chain;)  // applied last
+
+// Each layer reads the one before it.
+RECORD(Layers, Address x, out; Int batch; List layers;)
+
+RECORD(Pack, Address x, out; Int count, depth, columns, depth_stride, column_stride;)
+RECORD(WinogradWeights, Address packed, out; Int channels, out_channels;)
+
+// Everything else
+
+RECORD(ResizeAxis, Int size, out_size, step, start, denominator;)
+RECORD(Resize, Address x, out; Int batch, channels; ResizeAxis rows, columns; Int taps, rounds_ratio;
+       double cubic_coefficient;)
+
+// Two tensors that are walked together.
+RECORD(Axis, Int size, first_stride, second_stride;)
+
+RECORD(Matmul, Address x, y, out; List batch; Int rows, depth, columns, transposes_x, transposes_y;)
+
+RECORD(Heads, Address data; Int batch_stride, head_stride, row_stride;)
+RECORD(Attention, Heads query, key, value, mask, out; Int mask_key_stride;
+       Int batch, heads, queries, keys, depth, value_depth; double scale;)
+
+// These work along the middle axis of [outer, count, inner].
+CONSTANTS(REDUCE_SUM, REDUCE_MEAN, REDUCE_PROD, REDUCE_MAX, REDUCE_MIN, REDUCE_ARG_MAX, REDUCE_ARG_MIN, REDUCE_CUMSUM)
+RECORD(Reduce, Address x, out; Int op, type, outer, count, inner;)
+RECORD(Softmax, Address x, out; Int outer, count, inner, gives_logarithm;)
+RECORD(Normalise, Address x, scale, bias, out; Int outer, count, keeps_mean; double epsilon;)
+
+CONSTANTS(CELL_GRU, CELL_GRU_RESET_FIRST, CELL_LSTM, CELL_TANH, CELL_RELU)
+RECORD(Direction, Int is_reversed;)
+// The weight is a packed matrix for each direction and gate.
+RECORD(Recurrent, Address x, weight, bias, state, starts, lengths, peepholes, out, out_state;
+       Int cell, gates, hidden, batch, rows, row_stride; List directions;)
+
+// The axes' first strides are those of x, and the second those of out.
+RECORD(Copy, Address x, out; Int element_bytes; List axes;)
+
+// For each position along the axes (first x, second index), read coordinates from the index and copy `run` elements.
+RECORD(Gather, Address x, index, out; Int element_bytes, index_bytes, run, wraps; List axes, coordinates;)
+
+RECORD(Integer, Int value;)
+RECORD(WriteIntegers, Address out; Int type; List values;)
+RECORD(WriteRange, Address out; Int count;)
+
+CONSTANTS(COMMAND_ELEMENTWISE, COMMAND_LAYERS, COMMAND_PACK, COMMAND_WINOGRAD_WEIGHTS, COMMAND_RESIZE, COMMAND_MATMUL,
+          COMMAND_ATTENTION, COMMAND_REDUCE, COMMAND_SOFTMAX, COMMAND_NORMALISE, COMMAND_RECURRENT, COMMAND_COPY,
+          COMMAND_GATHER, COMMAND_WRITE_INTEGERS, COMMAND_WRITE_RANGE, COMMAND_COUNT)
+
+// A table is a series of these, each followed by its command and that command's lists.
+RECORD(Header, Int command, words;)
+
+CONSTANTS(FAULT_NONE, FAULT_MEMORY, FAULT_INDEX, FAULT_SEQUENCE)

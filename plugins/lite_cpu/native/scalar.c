@@ -1,0 +1,318 @@
+#include "scalar.h"
+
+static float from_half(uint16_t bits) {
+    int exponent = bits >> 10 & 31, fraction = bits & 1023;
+    float size =
+        exponent == 31 ? (fraction ? NAN : INFINITY) : ldexpf(exponent ? fraction + 1024 : 2 * fraction, exponent - 25);
+    return bits >> 15 ? -size : size;
+}
+
+static uint16_t to_half(double value) {
+    int sign = signbit(value) ? 0x8000 : 0;
+    double size = fabs(value);
+    if (!(size < 65520)) return sign | (isnan(size) ? 0x7e00 : 0x7c00);
+    int exponent = size < 0x1p-14 ? -14 : ilogb(size);
+    return sign | (((exponent + 14) << 10) + (int)rint(ldexp(size, 10 - exponent)));
+}
+
+// clang-format off
+#define FOR_EACH_PLAIN_TYPE(CASE)                                                                  \
+    CASE(TYPE_FLOAT32, float, float) CASE(TYPE_FLOAT64, double, double)                            \
+    CASE(TYPE_INT8, int8_t, Int) CASE(TYPE_INT16, int16_t, Int)                                    \
+    CASE(TYPE_INT32, int32_t, Int) CASE(TYPE_INT64, int64_t, Int)                                  \
+    CASE(TYPE_UINT8, uint8_t, Int) CASE(TYPE_UINT16, uint16_t, Int)                                \
+    CASE(TYPE_UINT32, uint32_t, Int) CASE(TYPE_UINT64, uint64_t, Int)
+// clang-format on
+
+#define FILL(Type, value)                                        \
+    for (Int i = 0; i < count; i++) ((Type *)target)[i] = value; \
+    break
+#define ELEMENT(Type, source) ((const Type *)(source).data)[i & (source).mask]
+
+void load_elements(void *target, const void *source, Int type, Int stride, Int count) {
+#define LOAD_CASE(name, Stored, Held) \
+    case name: FILL(Held, ((const Stored *)source)[i * stride]);
+    switch (type) {
+        FOR_EACH_PLAIN_TYPE(LOAD_CASE)
+        case TYPE_FLOAT16: FILL(float, from_half(((const uint16_t *)source)[i * stride]));
+        case TYPE_BOOL: FILL(float, ((const uint8_t *)source)[i * stride] != 0);
+    }
+}
+
+void store_elements(void *target, Register source, Int type, Int count) {
+#define STORE_CASE(name, Stored, Held) \
+    case name: FILL(Stored, (Stored)ELEMENT(Held, source));
+    switch (type) {
+        FOR_EACH_PLAIN_TYPE(STORE_CASE)
+        case TYPE_FLOAT16: FILL(uint16_t, to_half(ELEMENT(float, source)));
+        case TYPE_BOOL: FILL(uint8_t, ELEMENT(float, source) != 0);
+    }
+}
+
+ALWAYS_INLINE bool is_integer(Int type) { return type >= TYPE_INT8; }
+ALWAYS_INLINE bool is_unsigned(Int type) { return type >= TYPE_UINT8; }
+ALWAYS_INLINE bool is_comparison(Int op) { return op >= OP_EQUAL && op <= OP_GREATER_EQUAL; }
+
+// The value that remains when 64 bits are stored in an integer of `type`.
+ALWAYS_INLINE Int wrapped(uint64_t value, Int type) {
+    int spare = 64 - 8 * element_bytes(type);
+    return is_unsigned(type) ? (Int)(value << spare >> spare) : (Int)(value << spare) >> spare;
+}
+
+static uint64_t integer_power(Int base, Int exponent, bool is_signed) {
+    if (is_signed && exponent < 0 && base != 1 && base != -1) return 0;
+    uint64_t result = 1, square = base;
+    for (uint64_t bits = exponent; bits; bits >>= 1, square *= square)
+        if (bits & 1) result *= square;
+    return result;
+}
+
+static uint64_t integer_division(Int op, Int a, Int b, bool is_signed) {
+    bool gives_quotient = op == OP_DIV || op == OP_FLOORDIV;
+    if (b == 0) return 0;
+    if (!is_signed) return gives_quotient ? (uint64_t)a / b : (uint64_t)a % b;
+    if (b == -1) return gives_quotient ? -(uint64_t)a : 0;  // the lowest integer would trap
+    if (gives_quotient) return op == OP_DIV ? a / b : floor_div(a, b);
+    return op == OP_MOD && a % b && (a < 0) != (b < 0) ? a % b + b : a % b;
+}
+
+ALWAYS_INLINE uint64_t on_integers(Int op, Int a, Int b, bool is_signed) {
+    uint64_t x = a, y = b;  // which wrap round
+    bool is_less = is_signed ? a < b : x < y, is_negative = is_signed && a < 0;
+    switch (op) {
+        case OP_ADD: return x + y;
+        case OP_SUB: return x - y;
+        case OP_MUL: return x * y;
+        case OP_POW: return integer_power(a, b, is_signed);
+        case OP_MAX: return is_less ? y : x;
+        case OP_MIN: return is_less ? x : y;
+        case OP_PRELU: return is_negative ? x * y : x;
+        case OP_EQUAL: return a == b;
+        case OP_NOT_EQUAL: return a != b;
+        case OP_LESS_THAN: return is_less;
+        case OP_LESS_EQUAL: return is_less || a == b;
+        case OP_GREATER_THAN: return !is_less && a != b;
+        case OP_GREATER_EQUAL: return !is_less;
+        case OP_BITWISE_AND: return x & y;
+        case OP_BITWISE_OR: return x | y;
+        case OP_BITWISE_XOR: return x ^ y;
+        case OP_BITWISE_NOT: return ~x;
+        case OP_BITWISE_LEFT_SHIFT: return y < 64 ? x << y : 0;
+        case OP_BITWISE_RIGHT_SHIFT: return is_signed ? (uint64_t)(a >> (y < 64 ? y : 63)) : y < 64 ? x >> y : 0;
+        case OP_RELU: return is_negative ? 0 : x;
+        case OP_ABS: return is_negative ? -x : x;
+        case OP_NEGATIVE: return -x;
+        case OP_SIGN: return is_negative ? -1 : a != 0;
+        default: return integer_division(op, a, b, is_signed);
+    }
+}
+
+static double real_modulo(double a, double b) {
+    double rest = fmod(a, b);
+    return rest == 0 ? copysign(0, b) : (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+static double real_softplus(double x) { return (x > 0 ? x : 0) + log1p(exp(-fabs(x))); }
+
+static double on_reals(Int op, double a, double b, double c) {
+    static double (*const functions[])(double) = {[OP_ABS] = fabs,
+                                                  [OP_FLOOR] = floor,
+                                                  [OP_CEIL] = ceil,
+                                                  [OP_ROUND] = rint,
+                                                  [OP_SQRT] = sqrt,
+                                                  [OP_EXP] = exp,
+                                                  [OP_EXPM1] = expm1,
+                                                  [OP_LOG] = log,
+                                                  [OP_LOG1P] = log1p,
+                                                  [OP_ERF] = erf,
+                                                  [OP_SIN] = sin,
+                                                  [OP_COS] = cos,
+                                                  [OP_TAN] = tan,
+                                                  [OP_SINH] = sinh,
+                                                  [OP_COSH] = cosh,
+                                                  [OP_TANH] = tanh,
+                                                  [OP_ASIN] = asin,
+                                                  [OP_ACOS] = acos,
+                                                  [OP_ATAN] = atan,
+                                                  [OP_ASINH] = asinh,
+                                                  [OP_ACOSH] = acosh,
+                                                  [OP_ATANH] = atanh,
+                                                  [OP_SOFTPLUS] = real_softplus};
+    switch (op) {
+        case OP_CLIP: return (a < b ? b : a) > c ? c : a < b ? b : a;
+        case OP_MULTIPLY_ADD: return a * b + c;
+        case OP_ADD: return a + b;
+        case OP_SUB: return a - b;
+        case OP_MUL: return a * b;
+        case OP_DIV: return a / b;
+        case OP_FLOORDIV: return b == 0 ? a / b : rint((a - fmod(a, b)) / b) - (fmod(a, b) * copysign(1, b) < 0);
+        case OP_MOD: return real_modulo(a, b);
+        case OP_FMOD: return fmod(a, b);
+        case OP_POW: return pow(a, b);
+        case OP_MAX: return a > b || isnan(a) ? a : b;
+        case OP_MIN: return a < b || isnan(a) ? a : b;
+        case OP_ATAN2: return atan2(a, b);
+        case OP_PRELU: return a < 0 ? a * b : a;
+        case OP_EQUAL: return a == b;
+        case OP_NOT_EQUAL: return a != b;
+        case OP_LESS_THAN: return a < b;
+        case OP_LESS_EQUAL: return a <= b;
+        case OP_GREATER_THAN: return a > b;
+        case OP_GREATER_EQUAL: return a >= b;
+        case OP_RELU: return a < 0 ? 0 : a;
+        case OP_NEGATIVE: return -a;
+        case OP_SIGN: return a > 0 ? 1 : a < 0 ? -1 : a;
+        case OP_RSQRT: return 1 / sqrt(a);
+        case OP_SIGMOID: return 1 / (1 + exp(-a));
+        case OP_SILU: return a / (1 + exp(-a));
+        case OP_MISH: return a * tanh(real_softplus(a));
+        case OP_HARD_SWISH: return a * on_reals(OP_CLIP, a + 3, 0, 6) / 6;
+        case OP_GELU: return 0.5 * a * erfc(-a * sqrt(0.5));
+        case OP_GELU_TANH: return 0.5 * a * (1 + tanh(sqrt(2 / M_PI) * (a + 0.044715 * a * a * a)));
+        default: return functions[op](a);
+    }
+}
+
+ALWAYS_INLINE double real_at(Register source, Int type, Int i) {
+    if (is_held_as_float(type)) return ELEMENT(float, source);
+    if (type == TYPE_FLOAT64) return ELEMENT(double, source);
+    return type == TYPE_UINT64 ? (double)ELEMENT(uint64_t, source) : (double)ELEMENT(Int, source);
+}
+
+// C leaves a value out of range undefined; here it is the lowest integer.
+static uint64_t truncated(double value) {
+    return value >= 0x1p63 && value < 0x1p64 ? (uint64_t)value
+                                             : (uint64_t)(fabs(value) < 0x1p63 ? (Int)value : INT64_MIN);
+}
+
+static void cast(void *target, Int type, Register a, Int from, Int count) {
+    switch (type) {
+        case TYPE_FLOAT32: FILL(float, real_at(a, from, i));
+        case TYPE_FLOAT16: FILL(float, from_half(to_half(real_at(a, from, i))));
+        case TYPE_BOOL: FILL(float, real_at(a, from, i) != 0);
+        case TYPE_FLOAT64: FILL(double, real_at(a, from, i));
+        default: FILL(Int, wrapped(is_integer(from) ? ELEMENT(uint64_t, a) : truncated(real_at(a, from, i)), type));
+    }
+}
+
+void run_scalar_instruction(const Instruction *instruction, const Register *registers, void *target, Int count) {
+    Register a = registers[instruction->a], b = registers[instruction->b], c = registers[instruction->c];
+    Int op = instruction->op, type = instruction->type;
+    if (op == OP_CAST) {
+        cast(target, type, a, instruction->immediate, count);
+        return;
+    }
+    for (Int i = 0; i < count; i++) {
+        if (op == OP_WHERE) {
+            memcpy((Int *)target + i, ELEMENT(float, a) ? &ELEMENT(Int, b) : &ELEMENT(Int, c), sizeof(Int));
+        } else if (is_integer(type)) {
+            uint64_t result = on_integers(op, ELEMENT(Int, a), ELEMENT(Int, b), !is_unsigned(type));
+            if (is_comparison(op)) {
+                ((float *)target)[i] = result;
+            } else {
+                ((Int *)target)[i] = wrapped(result, type);
+            }
+        } else {
+            double result = on_reals(op, real_at(a, type, i), real_at(b, type, i), real_at(c, type, i));
+            if (type == TYPE_FLOAT64 && !is_comparison(op)) {
+                ((double *)target)[i] = result;
+            } else {
+                ((float *)target)[i] = result;
+            }
+        }
+    }
+}
+
+// One element of any type. Floats are widened to double.
+typedef union {
+    float narrow;
+    double real;
+    Int integer;
+} Number;
+
+ALWAYS_INLINE Number read_number(const char *source, Int type) {
+    if (type == TYPE_FLOAT32) return (Number){.real = *(const float *)source};
+    Number number;
+    load_elements(&number, source, type, 0, 1);
+    return is_held_as_float(type) ? (Number){.real = number.narrow} : number;
+}
+
+static void write_number(char *target, Number number, Int type) {
+    if (is_held_as_float(type)) number = (Number){.narrow = number.real};
+    store_elements(target, (Register){&number, 0}, type, 1);
+}
+
+static Number identity_of(Int op, Int type) {
+    if (op != OP_MAX && op != OP_MIN)
+        return is_integer(type) ? (Number){.integer = op == OP_MUL} : (Number){.real = op == OP_MUL};
+    if (type == TYPE_BOOL) return (Number){.real = op == OP_MIN};
+    if (!is_integer(type)) return (Number){.real = op == OP_MIN ? INFINITY : -INFINITY};
+    uint64_t lowest = is_unsigned(type) ? 0 : (uint64_t)1 << (8 * element_bytes(type) - 1);
+    return (Number){.integer = wrapped(op == OP_MIN ? ~lowest : lowest, type)};
+}
+
+static Int find_extreme(const char *x, Int stride, Int count, Int type, bool wants_largest) {
+    Number best = read_number(x, type);
+    Int position = 0, op = wants_largest ? OP_GREATER_THAN : OP_LESS_THAN;
+    for (Int i = 1; i < count && (is_integer(type) || !isnan(best.real)); i++) {
+        Number number = read_number(x + i * stride, type);
+        bool is_better = is_integer(type) ? on_integers(op, number.integer, best.integer, !is_unsigned(type))
+                         : wants_largest  ? !(number.real <= best.real)
+                                          : !(number.real >= best.real);
+        if (is_better) best = number, position = i;
+    }
+    return position;
+}
+
+static void scalar_reduce_task(const void *argument, Int part, Workspace *workspace) {
+    static const Int ops[] = {[REDUCE_SUM] = OP_ADD, [REDUCE_MEAN] = OP_ADD, [REDUCE_PROD] = OP_MUL,
+                              [REDUCE_MAX] = OP_MAX, [REDUCE_MIN] = OP_MIN,  [REDUCE_CUMSUM] = OP_ADD};
+    const Job *job = argument;
+    const Reduce *reduce = job->command;
+    const Int type = reduce->type, bytes = element_bytes(type), stride = reduce->inner * bytes, op = ops[reduce->op];
+    const char *x = pointer_at(job->call, reduce->x);
+    char *out = pointer_at(job->call, reduce->out);
+    Range lines = share_of(reduce->outer * reduce->inner, 1, part, job->parts);
+    for (Int line = lines.begin; line < lines.end; line++) {
+        Int start = line / reduce->inner * reduce->count * stride + line % reduce->inner * bytes;
+        if (reduce->op == REDUCE_ARG_MAX || reduce->op == REDUCE_ARG_MIN) {
+            ((Int *)out)[line] = find_extreme(x + start, stride, reduce->count, type, reduce->op == REDUCE_ARG_MAX);
+            continue;
+        }
+        Number total = identity_of(op, type);
+        for (Int i = 0; i < reduce->count; i++) {
+            Number number = read_number(x + start + i * stride, type);
+            if (is_integer(type)) {
+                total.integer = on_integers(op, total.integer, number.integer, !is_unsigned(type));
+            } else {
+                total.real = on_reals(op, total.real, number.real, 0);
+            }
+            if (reduce->op == REDUCE_CUMSUM) write_number(out + start + i * stride, total, type);
+        }
+        if (reduce->op == REDUCE_MEAN) total.real /= reduce->count;
+        if (reduce->op != REDUCE_CUMSUM) write_number(out + line * bytes, total, type);
+    }
+}
+
+void run_scalar_reduce(const Call *call, const void *command) {
+    const Reduce *reduce = command;
+    Int lines = reduce->outer * reduce->inner;
+    Job job = {call, reduce, count_parts(call, lines, 4.0 * lines * reduce->count)};
+    run_tasks(call, scalar_reduce_task, &job, job.parts);
+}
+
+void run_write_integers(const Call *call, const void *command) {
+    const WriteIntegers *write = command;
+    char *out = pointer_at(call, write->out);
+    for (Int i = 0; i < write->values.count; i++) {
+        Int value = ITEMS(Integer, write->values)[i].value;
+        Number number = is_integer(write->type) ? (Number){.integer = value} : (Number){.real = value};
+        write_number(out + i * element_bytes(write->type), number, write->type);
+    }
+}
+
+void run_write_range(const Call *call, const void *command) {
+    const WriteRange *range = command;
+    Int *out = pointer_at(call, range->out);
+    for (Int i = 0; i < range->count; i++) out[i] = i;
+}

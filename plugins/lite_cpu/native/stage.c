@@ -1,0 +1,157 @@
+// Choosing how to compute a layer, and computing one layer by itself on all threads.
+#include "layers.h"
+
+enum { LEAST_PIXELS_PER_TASK = 192 };
+
+static bool is_pointwise(const Window *window) {
+    return window->kernel == 1 && window->stride == 1 && window->out_size == window->size;
+}
+
+// Cycles for one row of tiles. Each transform is bound by the 36 cache lines that it writes or reads.
+static double winograd_cycles(const Stage *stage, Int lanes) {
+    const double transform = 150, tiles = ceil_div(stage->columns.out_size, WINOGRAD_TILE);
+    const double inputs = ceil_div(stage->channels, lanes), outputs = ceil_div(stage->out_channels, lanes);
+    double cycles = tiles * (WINOGRAD_POINTS / 2 * stage->channels * outputs + transform * (inputs + outputs));
+    double blocks = fmax(tiles / 32, 1.0 / ceil_div(stage->rows.out_size, WINOGRAD_TILE));
+    return cycles + blocks * stage->channels * outputs * (stage->transformed_weight ? transform / 2 : transform * 1.5);
+}
+
+static void choose_convolution(Stage *stage, const InstructionSet *set) {
+    const Layer *layer = stage->layer;
+    Int columns = stage->out_channels / layer->groups;
+    Int depth = stage->rows.kernel * stage->columns.kernel * stage->channels / layer->groups;
+    Int vectors = layer->groups * ceil_div(columns, set->lanes);
+    stage->algorithm =
+        is_pointwise(&stage->rows) && is_pointwise(&stage->columns) && !layer->is_planar ? BY_POINTWISE : BY_TAPS;
+    stage->channel_pieces = layer->groups * set->panel_count(columns);
+    stage->weight_bytes = depth * vectors * set->lanes * FLOAT_BYTES;
+    stage->row_cycles = (double)stage->columns.out_size * vectors * (depth / 2.0 + 4);
+    if (!layer->allows_winograd) return;
+    double cycles = winograd_cycles(stage, set->lanes);
+    if (cycles * ceil_div(stage->rows.out_size, WINOGRAD_TILE) * TUNE(8, 100) / 100 >=
+        stage->row_cycles * stage->rows.out_size)
+        return;
+    stage->algorithm = BY_WINOGRAD;
+    stage->row_granule = WINOGRAD_TILE;
+    stage->row_cycles = cycles / WINOGRAD_TILE;
+    if (stage->transformed_weight) stage->weight_bytes *= WINOGRAD_POINTS / 9;
+}
+
+Stage prepare_stage(const Call *call, const Layer *layer) {
+    Stage stage = {.call = call,
+                   .layer = layer,
+                   .rows = layer->rows,
+                   .columns = layer->columns,
+                   .channels = layer->channels,
+                   .out_channels = layer->out_channels,
+                   .weight = floats_at(call, layer->weight),
+                   .transformed_weight = floats_at(call, layer->transformed_weight),
+                   .epilogue = {floats_at(call, layer->bias), floats_at(call, layer->residual), layer->activation,
+                                layer->low, layer->high, floats_at(call, layer->scale), floats_at(call, layer->shift)},
+                   .row_granule = 1};
+    Int vectors = ceil_div(layer->out_channels, call->instruction_set->lanes);
+    if (layer->kind == LAYER_CONVOLUTION) {
+        choose_convolution(&stage, call->instruction_set);
+    } else {
+        double window = (double)layer->rows.kernel * layer->columns.kernel;
+        if (!window)
+            window = (double)layer->rows.size * layer->columns.size / layer->rows.out_size / layer->columns.out_size;
+        stage.algorithm = layer->kind == LAYER_DEPTHWISE  ? BY_DEPTHWISE
+                          : layer->kind == LAYER_ASSEMBLY ? BY_ASSEMBLY
+                                                          : BY_POOL;
+        stage.channel_pieces = layer->kind == LAYER_ASSEMBLY ? 1 : vectors;
+        stage.weight_bytes = layer->kind == LAYER_DEPTHWISE ? window * layer->channels * FLOAT_BYTES : 0;
+        stage.row_cycles = (double)layer->columns.out_size * vectors * (window * 0.75 + 4);
+    }
+    stage.row_cycles += (double)layer->columns.out_size * vectors * 2 * layer->chain.instructions.count;
+    return stage;
+}
+
+void run_band(const Band *band, Workspace *workspace) {
+    Int mark = workspace_mark(workspace);
+    band->stage->call->instruction_set->layers[band->stage->algorithm](band, workspace);
+    workspace_release(workspace, mark);
+}
+
+Rows image_rows(const Stage *stage, const float *x, Int image) {
+    Int stride = input_row_floats(stage);
+    return (Rows){x ? (float *)x + image * stage->rows.size * stride : NULL, 0, stage->rows.size, stride};
+}
+
+void for_each_image(const Stage *stage, Int batch, Int part, Int parts, ImageVisitor *visit, const void *job,
+                    Workspace *workspace) {
+    Int granules = ceil_div(stage->rows.out_size, stage->row_granule);
+    Range share = share_of(batch * granules, 1, part, parts);
+    for (Int image = share.begin / granules; image * granules < share.end && share.begin < share.end; image++) {
+        Range rows = {max_int(0, share.begin - image * granules) * stage->row_granule,
+                      min_int(stage->rows.out_size, (share.end - image * granules) * stage->row_granule)};
+        visit(job, image, rows, workspace);
+    }
+}
+
+typedef struct {
+    Stage stage;
+    const float *x;
+    float *out;
+    Int batch, row_parts, channel_parts;
+} StageJob;
+
+typedef struct {
+    const StageJob *job;
+    Range pieces;
+} StageTask;
+
+static void run_image_rows(const void *argument, Int image, Range rows, Workspace *workspace) {
+    const StageTask *task = argument;
+    const Stage *stage = &task->job->stage;
+    float *out = task->job->out + (image * stage->rows.out_size + rows.begin) * output_row_floats(stage);
+    run_band(&(Band){stage, image, rows, task->pieces, image_rows(stage, task->job->x, image), out}, workspace);
+}
+
+static void stage_task(const void *argument, Int part, Workspace *workspace) {
+    const StageJob *job = argument;
+    StageTask task = {job, share_of(job->stage.channel_pieces, 1, part % job->channel_parts, job->channel_parts)};
+    for_each_image(&job->stage, job->batch, part / job->channel_parts, job->row_parts, run_image_rows, &task,
+                   workspace);
+}
+
+// Splitting rows makes every thread read all the weights; splitting channels, all the input.
+static void split_stage(StageJob *job) {
+    const Stage *stage = &job->stage;
+    Int rows = job->batch * stage->rows.out_size,
+        granules = job->batch * ceil_div(stage->rows.out_size, stage->row_granule);
+    double cycles = rows * stage->row_cycles, best = INFINITY;
+    double weight_cycles =
+        stage->weight_bytes * (stage->algorithm == BY_WINOGRAD && !stage->transformed_weight ? 0.4 : 0.15);
+    double input_cycles =
+        (double)job->batch * stage->rows.size * input_row_floats(stage) * (stage->algorithm == BY_WINOGRAD ? 1.0 : 0.4);
+    Int tasks = count_parts(stage->call, INT32_MAX, cycles + weight_cycles),
+        threads = min_int(tasks, stage->call->threads);
+    for (Int channel_parts = 1; channel_parts <= min_int(threads, stage->channel_pieces); channel_parts++) {
+        Int row_parts = min_int(granules, threads / channel_parts);
+        double channel_share = (double)ceil_div(stage->channel_pieces, channel_parts) / stage->channel_pieces;
+        double row_share = (double)ceil_div(granules, row_parts) / granules;
+        double time = cycles * channel_share * row_share + weight_cycles * channel_share + input_cycles * row_share;
+        if (time < best) best = time, job->row_parts = row_parts, job->channel_parts = channel_parts;
+    }
+    // Smaller tasks let a fast thread relieve a slow one.
+    if (job->channel_parts > 1 && job->row_parts == 1 && stage->algorithm == BY_POINTWISE) {
+        job->channel_parts = min_int(stage->channel_pieces, tasks);
+    } else if (stage->weight_bytes <= cache_sizes.level2 / 2) {
+        Int most = min_int(rows * stage->columns.out_size / LEAST_PIXELS_PER_TASK, granules / 2) / job->row_parts;
+        job->row_parts *= clamp_int(most, 1, tasks / threads);
+    }
+}
+
+void run_stage(const Stage *stage, Int batch, const float *x, float *out) {
+    StageJob job = {*stage, x, out, batch, 1, 1};
+    if (stage->algorithm == BY_POINTWISE) {  // any pixels will do as a band, so make them one column
+        Int pixels = batch * stage->rows.size * stage->columns.size;
+        job.stage.row_cycles /= stage->columns.size;
+        job.stage.rows.size = job.stage.rows.out_size = pixels;
+        job.stage.columns.size = job.stage.columns.out_size = job.batch = 1;
+        job.stage.row_granule = pixels > 400 ? 24 : 2;
+    }
+    split_stage(&job);
+    run_tasks(stage->call, stage_task, &job, job.row_parts * job.channel_parts);
+}

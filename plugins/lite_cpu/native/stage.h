@@ -1,0 +1,84 @@
+// A layer with its addresses resolved, and the band of output rows that a layer kernel computes in one go.
+#pragma once
+
+#include "call.h"
+
+// What happens to a sum while it is still in a register, in this order.
+typedef struct {
+    const float *bias;      // per channel
+    const float *residual;  // shaped like the output
+    Int activation;
+    float low, high;             // of ACTIVATION_CLAMP
+    const float *scale, *shift;  // per channel
+} Epilogue;
+
+typedef enum { BY_POINTWISE, BY_TAPS, BY_WINOGRAD, BY_DEPTHWISE, BY_POOL, BY_ASSEMBLY, ALGORITHM_COUNT } Algorithm;
+
+enum { WINOGRAD_TILE = 4, WINOGRAD_PATCH = 6, WINOGRAD_POINTS = WINOGRAD_PATCH * WINOGRAD_PATCH };
+
+typedef struct {
+    const Call *call;
+    const Layer *layer;
+    Window rows, columns;
+    Int channels, out_channels;
+    const float *weight, *transformed_weight;
+    Epilogue epilogue;
+
+    Algorithm algorithm;
+    Int row_granule;     // bands start at multiples of this
+    Int channel_pieces;  // into how many parts the output channels can be split
+    Int weight_bytes;
+    double row_cycles;  // a rough cost of one output row
+} Stage;
+
+// Rows of an image, from `first` on. With fewer rows of `capacity` than the image has, it is a ring.
+typedef struct {
+    float *data;
+    Int first, capacity, stride;
+} Rows;
+
+ALWAYS_INLINE float *row_at(const Rows *rows, Int row) {
+    Int index = row - rows->first;
+    return rows->data + (index < rows->capacity ? index : index % rows->capacity) * rows->stride;
+}
+
+typedef struct {
+    const Stage *stage;
+    Int image;
+    Range rows;
+    Range pieces;  // of the stage's channel_pieces
+    Rows x;
+    float *out;  // of the band's first row; the others follow it
+} Band;
+
+typedef void BandKernel(const Band *band, Workspace *workspace);
+
+ALWAYS_INLINE Int window_extent(const Window *window) { return (window->kernel - 1) * window->dilation + 1; }
+
+// The input positions that some outputs read, padding included.
+ALWAYS_INLINE Range window_reach(const Window *window, Range outputs) {
+    return (Range){outputs.begin * window->stride - window->pad_before,
+                   (outputs.end - 1) * window->stride - window->pad_before + window_extent(window)};
+}
+
+// The kernel positions of one output that fall inside the input.
+ALWAYS_INLINE Range window_taps(const Window *window, Int output) {
+    Int start = output * window->stride - window->pad_before, room = max_int(0, window->size - start);
+    if (window->dilation == 1) return (Range){max_int(0, -start), min_int(window->kernel, room)};
+    return (Range){ceil_div(max_int(0, -start), window->dilation),
+                   min_int(window->kernel, ceil_div(room, window->dilation))};
+}
+
+// Where the band starts in the layer's whole output, in pixels.
+ALWAYS_INLINE Int band_first_pixel(const Band *band) {
+    return (band->image * band->stage->rows.out_size + band->rows.begin) * band->stage->columns.out_size;
+}
+
+// The epilogue as seen from a later element of the output, which lies in a later channel.
+ALWAYS_INLINE Epilogue epilogue_from(const Epilogue *whole, Int element, Int channel) {
+    Epilogue moved = *whole;
+    if (moved.bias) moved.bias += channel;
+    if (moved.residual) moved.residual += element;
+    if (moved.scale) moved.scale += channel, moved.shift += channel;
+    return moved;
+}

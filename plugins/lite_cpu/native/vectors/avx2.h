@@ -1,0 +1,58 @@
+// Vector primitives and register tiles for AVX2 with FMA.
+enum { LANES = 8, MAX_PANEL_VECTORS = 3 };
+#define TILE_ROWS(vectors) ((vectors) == 3 ? 4 : (vectors) == 2 ? 6 : 8)
+#define PANEL_COUNT(vectors) max_int(1, (vectors) / 2)
+
+#include "types.h"
+
+// The first few lanes of a vector.
+typedef Int Part;
+
+ALWAYS_INLINE Part first_lanes(Int count) { return count; }
+
+ALWAYS_INLINE Vec load_part(const float *source, Part part) {
+    static const int32_t masks[2 * LANES] = {-1, -1, -1, -1, -1, -1, -1, -1};
+    if (__builtin_constant_p(part) && part == LANES) return load(source);
+    return _mm256_maskload_ps(source, _mm256_loadu_si256((const __m256i *)(masks + LANES - part)));
+}
+
+// In pieces, because a masked store is microcoded on AMD's cores.
+ALWAYS_INLINE void store_part(float *target, Vec value, Part part) {
+    if (part == LANES) {
+        store(target, value);
+        return;
+    }
+    __m128 rest = _mm256_castps256_ps128(value);
+    if (part & 4) {
+        _mm_storeu_ps(target, rest);
+        rest = _mm256_extractf128_ps(value, 1);
+    }
+    if (part & 2) {
+        memcpy(target + (part & 4), &rest, 2 * sizeof(float));
+        rest = _mm_movehl_ps(rest, rest);
+    }
+    if (part & 1) target[part - 1] = rest[0];
+}
+enum { PARTS_ARE_FREE = false };
+
+ALWAYS_INLINE Vec splat(float value) { return _mm256_set1_ps(value); }
+ALWAYS_INLINE Vec multiply_add(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
+ALWAYS_INLINE Vec at_least(Vec x, Vec bound) { return _mm256_max_ps(bound, x); }
+ALWAYS_INLINE Vec at_most(Vec x, Vec bound) { return _mm256_min_ps(bound, x); }
+ALWAYS_INLINE Vec square_root(Vec x) { return _mm256_sqrt_ps(x); }
+ALWAYS_INLINE Vec round_even(Vec x) { return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
+
+ALWAYS_INLINE float sum_lanes(Vec x) {
+    __m128 half = _mm256_castps256_ps128(x) + _mm256_extractf128_ps(x, 1);
+    half += _mm_movehl_ps(half, half);
+    return half[0] + half[1];
+}
+
+ALWAYS_INLINE float max_lanes(Vec x) {
+    __m128 half = _mm_max_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1));
+    half = _mm_max_ps(half, _mm_movehl_ps(half, half));
+    return half[0] > half[1] ? half[0] : half[1];
+}
+
+// In assembly, because compilers otherwise pick another form of the instruction and then shuffle or spill registers.
+#define ACCUMULATE(sum, a, b) __asm__("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b))

@@ -1,0 +1,16 @@
+// Vector primitives and register tiles for NEON on aarch64.
+enum { LANES = 4, MAX_PANEL_VECTORS = 4 };
+#define TILE_ROWS(vectors) ((vectors) == 4 ? 6 : 8)
+#define PANEL_COUNT(vectors) ceil_div(vectors, 4)
+
+#include "four_lanes.h"
+
+ALWAYS_INLINE Vec multiply_add(Vec a, Vec b, Vec c) { return vfmaq_f32(c, a, b); }
+ALWAYS_INLINE Vec at_least(Vec x, Vec bound) { return vmaxq_f32(x, bound); }
+ALWAYS_INLINE Vec at_most(Vec x, Vec bound) { return vminq_f32(x, bound); }
+ALWAYS_INLINE Vec square_root(Vec x) { return vsqrtq_f32(x); }
+ALWAYS_INLINE Vec round_even(Vec x) { return vrndnq_f32(x); }
+ALWAYS_INLINE float max_lanes(Vec x) { return vmaxvq_f32(x); }
+
+// In assembly, because compilers otherwise hoist every load of a tile and then spill registers.
+#define ACCUMULATE(sum, a, b) __asm__ volatile("fmla %0.4s, %1.4s, %2.4s" : "+w"(sum) : "w"(a), "w"(b))

@@ -1,0 +1,23 @@
+// Vector primitives and register tiles for SSE2, which every x86-64 processor has.
+enum { LANES = 4, MAX_PANEL_VECTORS = 2 };
+#define TILE_ROWS(vectors) ((vectors) == 2 ? 6 : 8)
+#define PANEL_COUNT(vectors) ceil_div(vectors, 2)
+
+#include "four_lanes.h"
+
+ALWAYS_INLINE Vec multiply_add(Vec a, Vec b, Vec c) { return a * b + c; }
+ALWAYS_INLINE Vec at_least(Vec x, Vec bound) { return _mm_max_ps(bound, x); }
+ALWAYS_INLINE Vec at_most(Vec x, Vec bound) { return _mm_min_ps(bound, x); }
+ALWAYS_INLINE Vec square_root(Vec x) { return _mm_sqrt_ps(x); }
+
+ALWAYS_INLINE Vec round_even(Vec x) {
+    Vec size = absolute(x), whole = splat(0x1p23f);  // from here up, every float is a whole number
+    return choose(size < whole, with_sign_of((size + whole) - whole, x), x);
+}
+
+ALWAYS_INLINE float max_lanes(Vec x) {
+    Vec half = _mm_max_ps(x, _mm_movehl_ps(x, x));
+    return half[0] > half[1] ? half[0] : half[1];
+}
+
+#define ACCUMULATE(sum, a, b) ((sum) += (a) * (b))

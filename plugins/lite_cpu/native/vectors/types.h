@@ -1,0 +1,22 @@
+// The vector types, and what the compiler's vector extension can say for any LANES.
+// Each instruction set adds the rest. Its `at_least` and `at_most` keep a NaN in their first argument.
+typedef float Vec __attribute__((vector_size(LANES * sizeof(float))));
+typedef int32_t Bits __attribute__((vector_size(LANES * sizeof(float))));
+typedef uint32_t UnsignedBits __attribute__((vector_size(LANES * sizeof(float))));
+typedef float UnalignedVec __attribute__((vector_size(LANES * sizeof(float)), aligned(sizeof(float))));
+
+// A loop with a constant count, unrolled so that arrays indexed by it live in registers.
+#if defined(__clang__)
+#define UNROLLED_FOR(i, count) _Pragma("clang loop unroll(full)") for (int i = 0; i < (count); i++)
+#else
+#define UNROLLED_FOR(i, count) _Pragma("GCC unroll 32") for (int i = 0; i < (count); i++)
+#endif
+
+// Hides how a pointer was computed, so that the compiler steps it instead of keeping a table of offsets on the stack.
+#define KEEP_IN_REGISTER(pointer) __asm__("" : "+r"(pointer))
+
+ALWAYS_INLINE Vec load(const float *source) { return *(const UnalignedVec *)source; }
+ALWAYS_INLINE void store(float *target, Vec value) { *(UnalignedVec *)target = value; }
+ALWAYS_INLINE Vec choose(Bits mask, Vec yes, Vec no) { return (Vec)((mask & (Bits)yes) | (~mask & (Bits)no)); }
+ALWAYS_INLINE Vec absolute(Vec x) { return (Vec)((Bits)x & INT32_MAX); }
+ALWAYS_INLINE Vec with_sign_of(Vec size, Vec sign) { return (Vec)((Bits)size | ((Bits)sign & INT32_MIN)); }
