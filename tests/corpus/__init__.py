@@ -65,5 +65,8 @@ def path(name):
 def cases(name):
     """A model's two cases. The second has other sizes than the first."""
     # One value that rounds the other way moves a whole quantisation step.
-    tolerance = 2e-2 if name.startswith("int8") else 1e-4
-    return [Case.from_arrays(dict(np.load(path(name) / file)), tolerance) for file in ("case.npz", "case2.npz")]
+    return cases_in(path(name), tolerance=2e-2 if name.startswith("int8") else 1e-4)
+
+
+def cases_in(folder, tolerance=1e-4):
+    return [Case.from_arrays(dict(np.load(folder / file)), tolerance) for file in ("case.npz", "case2.npz")]

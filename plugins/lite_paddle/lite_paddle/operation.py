@@ -84,10 +84,7 @@ class Operation:
         return [self.translation.lookup(name) for name in self._variables(names)]
 
     def binding(self, names: str = "X") -> Binding:
-        variables = self._variables(names)
-        if len(variables) != 1:
-            raise ModelError(f"its input {names.split()[0]} must be one variable, not {len(variables)}")
-        return self.translation.lookup(variables[0])
+        return self.translation.lookup(self._variable(names))
 
     def input(self, names: str = "X") -> Value:
         return self.binding(names).tensor
@@ -100,10 +97,7 @@ class Operation:
 
     def lod(self, names: str = "X") -> tuple[Value, ...]:
         """An input's int64 offsets, one value per level, outermost first."""
-        lod = self.binding(names).lod
-        if not lod:
-            raise ModelError(f'it needs sequences, and its input "{self._variables(names)[0]}" has no LoD')
-        return lod
+        return self.translation.lod_of(self._variable(names))
 
     def attribute(self, names: str, default: Any = _REQUIRED) -> Any:
         """A setting that must be known at load. One that is given as tensors comes as a list."""
@@ -181,6 +175,12 @@ class Operation:
     def refuse(self, names: str, value: Any) -> NoReturn:
         name = next((name for name in names.split() if name in self.operator.attributes), names.split()[0])
         raise UnsupportedError(f"{name}={value!r} is not supported")
+
+    def _variable(self, names: str) -> str:
+        variables = self._variables(names)
+        if len(variables) != 1:
+            raise ModelError(f"its input {names.split()[0]} must be one variable, not {len(variables)}")
+        return variables[0]
 
     def _variables(self, names: str) -> tuple[str, ...]:
         return next(filter(None, map(self.operator.inputs.get, names.split())), ())

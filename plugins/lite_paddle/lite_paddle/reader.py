@@ -4,17 +4,12 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
-from lite_core import ModelError, TensorType, UnsupportedError
-from lite_core.graph import GraphBuilder, Model, Port, Value
-from lite_core.sizes import symbol
+from lite_core import UnsupportedError
+from lite_core.graph import GraphBuilder, Model, Port
 from lite_paddle.formats.files import Source, Weights, read_files
 from lite_paddle.formats.program import Program, walk
 from lite_paddle.operation import Binding
 from lite_paddle.translation import Translation, find_converter
-
-_MAX_LOD_LEVELS = 8
 
 
 def read_model(program: Source, weights: Source | None = None, *, converters: Mapping[str, Any]) -> Model:
@@ -40,27 +35,13 @@ def _build(program: Program, weights: Weights, converters: Mapping[str, Any]) ->
     for name, array in weights.items():
         with builder.source("parameter", name):
             translation.scope[name] = Binding(builder.constant(array))
-    inputs = []
     for name, variable in program.inputs:
         with builder.source("input", name):
-            inputs.append(_input(builder, program, name, variable))
-        translation.scope[variable] = Binding(inputs[-1].value, inputs[-1].lod)
+            translation.add_input(name, variable)
     translation.run(program.block)
     outputs = []
     for name, variable in program.outputs:
         with builder.source("output", name):
             binding = translation.lookup(variable)
             outputs.append(Port(name, binding.tensor, binding.lod))
-    return builder.model(inputs, outputs)
-
-
-def _input(builder: GraphBuilder, program: Program, name: str, variable: str) -> Port:
-    declared = program.variables.get(variable)
-    if declared is None or declared.is_array or not 0 <= declared.lod_level <= _MAX_LOD_LEVELS:
-        raise ModelError("it is not declared as a tensor")
-    shape = [symbol(f"{name}[{axis}]") if size < 0 else size for axis, size in enumerate(declared.shape)]
-    value = builder.input(TensorType(declared.dtype, shape))
-    lod: list[Value] = [
-        builder.input(TensorType(np.int64, [symbol(f"{name}.lod[{level}]")])) for level in range(declared.lod_level)
-    ]
-    return Port(name, value, lod)
+    return builder.model(translation.inputs, outputs)

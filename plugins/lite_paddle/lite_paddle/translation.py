@@ -6,12 +6,15 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from lite_core import ModelError, TensorType
-from lite_core.graph import GraphBuilder, Value
-from lite_core.sizes import Size, broadcast
+from lite_core.graph import GraphBuilder, Port, Value
+from lite_core.sizes import Size, broadcast, symbol
 from lite_paddle.formats.program import Block, Operator, Program, walk
 from lite_paddle.operation import Binding, Converter, Operation
 
+_MAX_LOD_LEVELS = 8
 _MAIN_OUTPUTS = ("Out", "Output", "Y")
 _DEFAULT_OPERANDS = ("X", "Y", "Z")
 
@@ -67,8 +70,36 @@ class Translation:
         self.builder = builder
         self.program = program
         self.converters = converters
+        self.inputs: list[Port] = []
         self.scope: dict[str, Binding] = {}
         self.reads = count_reads(program.block) + Counter(variable for _, variable in program.outputs)
+
+    def add_input(self, name: str, variable: str) -> None:
+        declared = self.program.variables.get(variable)
+        if declared is None or declared.is_array or not 0 <= declared.lod_level <= _MAX_LOD_LEVELS:
+            raise ModelError("it is not declared as a tensor")
+        shape = [symbol(f"{name}[{axis}]") if size < 0 else size for axis, size in enumerate(declared.shape)]
+        value = self.builder.input(TensorType(declared.dtype, shape))
+        lod = tuple(self._offsets(name, level) for level in range(declared.lod_level))
+        self.inputs.append(Port(name, value, lod))
+        self.scope[variable] = Binding(value, lod)
+
+    def lod_of(self, name: str) -> tuple[Value, ...]:
+        """A variable's LoD. Paddle lets an input bring one that it does not declare, so that one is declared now."""
+        for i, port in enumerate(self.inputs):
+            binding = self.lookup(name)
+            is_at_top = port.value.graph is self.builder.graph
+            if is_at_top and not (binding.lod or port.lod) and has_rows_of(binding.value, port.value):
+                self.inputs[i] = port = Port(port.name, port.value, [self._offsets(port.name, 0)])
+                for other, held in self.scope.items():
+                    if not (held.lod or held.value.is_constant) and has_rows_of(held.value, port.value):
+                        self.scope[other] = Binding(held.value, port.lod, held.imaginary)
+        if not self.lookup(name).lod:
+            raise ModelError(f'it needs sequences, and its input "{name}" has no LoD')
+        return self.lookup(name).lod
+
+    def _offsets(self, name: str, level: int) -> Value:
+        return self.builder.input(TensorType(np.int64, [symbol(f"{name}.lod[{level}]")]))
 
     def lookup(self, name: str) -> Binding:
         if name not in self.scope:

@@ -29,12 +29,12 @@ def fixed(value, dtype):
     return lambda rng: np.array(value, dtype)
 
 
-def randomise(net, rng):
+def randomise(net, rng, gain):
     for name, p in net.named_parameters():
         shape = tuple(p.shape)
         if len(shape) > 1:
             fan_in = shape[0] if len(shape) == 2 else np.prod(shape[1:])
-            value = rng.normal(size=shape) / np.sqrt(fan_in)
+            value = gain * rng.normal(size=shape) / np.sqrt(fan_in)
         elif name.endswith(("weight", "scale")):
             value = rng.uniform(0.6, 1.3, shape)
         else:
@@ -80,8 +80,11 @@ def predict(folder, feed):
     return [predictor.get_output_handle(n).copy_to_cpu() for n in predictor.get_output_names()]
 
 
-def export(root, name, build, inputs):
-    """inputs: {feed name: (declared shape, maker for case.npz[, maker for case2.npz])}."""
+def export(root, name, build, inputs, gain=1, least_change=0.02):
+    """inputs: {feed name: (declared shape, maker for case.npz[, maker for case2.npz])}.
+
+    `gain` scales the weights. Another input must move the first output by `least_change` of its size.
+    """
     rng = np.random.default_rng(zlib.crc32(name.encode()))
     folder = Path(root) / f"{name}_{SUFFIX}"
     shutil.rmtree(folder, ignore_errors=True)
@@ -92,7 +95,7 @@ def export(root, name, build, inputs):
     with paddle.utils.unique_name.guard():
         net = build()
         net.eval()
-        randomise(net, rng)
+        randomise(net, rng, gain)
         feeds = [draw(i) for i in range(len(next(iter(inputs.values()))) - 1)]
         calibrate(net, draw(0), rng)
         expected = [eager(net, feed) for feed in feeds]
@@ -115,6 +118,6 @@ def export(root, name, build, inputs):
 
     a, b = predict(folder, feeds[0])[0], predict(folder, draw(0))[0]
     moved = 1.0 if a.shape != b.shape else np.abs(a - b).max() / np.abs(a).max()
-    assert a.std() > 0 and moved > 0.02, f"{name} barely depends on its input ({moved})"
+    assert a.std() > 0 and moved > least_change, f"{name} barely depends on its input ({moved})"
     size = sum(f.stat().st_size for f in folder.iterdir())
     print(f"{folder.name:26} {size // 1024:6} KiB  moved {moved:.2f}  {[o.shape for o in outs]}")

@@ -37,12 +37,12 @@ def parameter(values):
     return create_parameter(list(values.shape), "float32", default_initializer=Assign(values))
 
 
-def raw(kind, inputs, outputs="Out", **attributes):
+def raw(kind, inputs, outputs="Out", overwritten=(), **attributes):
     """Append a protobuf operator that has no Python function. Gives its outputs, which are slots as "Name[:dtype]"."""
     helper = LayerHelper(kind)
     slots = {}
     for slot in outputs.split():
         name, _, dtype = slot.partition(":")
         slots[name] = helper.create_variable_for_type_inference(dtype or "float32")
-    helper.append_op(type=kind, inputs=inputs, outputs=slots, attrs=attributes)
+    helper.append_op(type=kind, inputs=inputs, outputs={**slots, **dict(overwritten)}, attrs=attributes)
     return list(slots.values()) if len(slots) > 1 else slots[name]

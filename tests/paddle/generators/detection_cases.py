@@ -99,9 +99,12 @@ def roi_align(image, rois, roi_counts):
 
 @case()
 def roi_pool(image, rois, roi_counts):
-    return ops.roi_pool(image, rois, roi_counts, (2, 3), 0.6), ops.psroi_pool(
-        paddle.concat([image, -image], 1), rois, roi_counts, 2, 0.5
-    )
+    return ops.roi_pool(image, rois, roi_counts, (2, 3), 0.6)
+
+
+@case("pir")
+def psroi_pool(image, rois, roi_counts):
+    return ops.psroi_pool(paddle.concat([image, -image], 1), rois, roi_counts, 2, 0.5)
 
 
 @case()

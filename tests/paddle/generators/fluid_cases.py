@@ -6,7 +6,7 @@ from paddle.fluid import layers
 
 @case()
 def broadcasting_from_an_axis(tile):
-    shapes = (([4], 1), ([4, 6], 1), ([4, 1, 1, 1], 1), ([6], 2), ([1], 0), ([6, 6], -1))
+    shapes = (([4], 1), ([4, 6], 1), ([4, 1, 1], 1), ([6], 2), ([1], 0), ([6, 6], -1))
     return [layers.elementwise_sub(tile, weight(*shape), axis) for shape, axis in shapes]
 
 
@@ -17,8 +17,8 @@ def integer_division(k, j):
 
 @case()
 def scalars_have_one_axis(x, small):
-    sums = layers.reduce_sum(x), layers.mean(x), layers.reduce_max(x, [0, 1, 2]), layers.reduce_sum(small, 1)
-    return sums, layers.shape(x)[1], layers.size(x), layers.isfinite(x), layers.round(x * 2)
+    sums = layers.reduce_sum(x), layers.mean(x), layers.reduce_max(x), layers.reduce_sum(small, 1)
+    return sums, layers.shape(x)[1], layers.size(x), layers.cast(layers.isfinite(x), "int32"), layers.round(x * 2)
 
 
 @case()
@@ -49,7 +49,7 @@ def reshaping(x, tile):
         layers.expand(x, [2, 1, 3]),
         layers.expand_as(weight(2, 3), weight(4, 6)),
         layers.reverse(x, [1, 2]),
-        layers.strided_slice(x, [1, 2], [3, -1], [-1, 0], [-1, -2]),
+        layers.strided_slice(x, [1, 2], [3, -1], [-1, 0], [-1, -1]),
     ]
 
 

@@ -19,7 +19,7 @@ import paddle
 from building import CASES, FORMAT
 from inputs import declared_shape, draw
 
-sys.path.append(str(Path(__file__).parents[2] / "corpus" / "generators"))
+sys.path.append(str(Path(__file__).resolve().parents[2] / "corpus" / "generators"))
 
 if FORMAT == "fluid":
     from paddle import fluid as static

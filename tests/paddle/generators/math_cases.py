@@ -199,7 +199,7 @@ def exclusive_and_reversed_sums(x):
 
 @case()
 def softmax(x):
-    return F.softmax(x), F.softmax(x, 1), F.softmax(30 * x, 0), F.log_softmax(30 * x), F.log_softmax(x, 1)
+    return F.softmax(x), F.softmax(x, 1), F.softmax(30 * x, 0), F.log_softmax(10 * x), F.log_softmax(x, 1)
 
 
 @case()
@@ -250,6 +250,8 @@ def fourier(x):
         spectrum.real(),
         spectrum.imag(),
         spectrum.abs(),
+        paddle.as_complex(paddle.as_real(spectrum) * 2).imag(),
+        paddle.fft.irfft2(whole),
         paddle.fft.irfft(spectrum),
         whole.real(),
         paddle.fft.ifft(whole).imag(),

@@ -86,6 +86,13 @@ def quantize_linear(x):
         linear_quantiser("quantize_linear", x / 2, scale * 4, -1),
         linear_quantiser("quantize_linear", x, scales, 1, bits=4),
         linear_quantiser("quantize_linear", x, scale, -1, only_observer=True),
+    ]
+
+
+@case("legacy")  # Paddle 3.3.1 runs the quantising kernel for this operator
+def dequantize_linear(x):
+    scale, scales = parameter([1.984375]), parameter([1.0, 2.0, 3.0, 0.5])
+    return [
         linear_quantiser("dequantize_linear", x, scale, -1),
         linear_quantiser("dequantize_linear", x, scales, 1, bits=4),
         linear_quantiser("dequantize_linear", x, scale, -1, only_observer=True),
@@ -96,12 +103,13 @@ def quantize_linear(x):
 def fake_quantize(x, matrix):
     inputs = {"X": x, "InScale": parameter([2.1])}
     stored = "range_abs_max", "moving_average_abs_max", "dequantize_moving_average_abs_max"
-    per_channel = "fake_channel_wise_quantize_abs_max", "fake_channel_wise_quantize_dequantize_abs_max"
+    per_channel, saved = "fake_channel_wise_quantize_dequantize_abs_max", {"OutScale": weight(6, low=1, high=3)}
     return [
         [raw(f"fake_quantize_{kind}", inputs, "Out OutScale", is_test=True)[0] for kind in stored],
         raw("fake_quantize_abs_max", {"X": x}, "Out OutScale", bit_length=6),
         raw("fake_quantize_dequantize_abs_max", {"X": x}, "Out OutScale"),
-        [raw(kind, {"X": matrix}, "Out OutScale", quant_axis=axis)[0] for kind in per_channel for axis in (0, 1)],
+        [raw(per_channel, {"X": matrix}, "Out OutScale", quant_axis=axis) for axis in (0, 1)],
+        raw("fake_channel_wise_quantize_abs_max", {"X": matrix}, "Out", saved, quant_axis=1, is_test=True),
         raw("moving_average_abs_max_scale", {"X": x}, "Out OutScale", is_test=True)[0],
     ]
 

@@ -14,21 +14,28 @@ def foreign(kind, inputs, outputs="Out", **attributes):
         type="assign", inputs={"X": next(iter(inputs.values()))}, outputs={"Out": results[outputs.split()[0]]}
     )
     op = block.ops[-1].desc
+    op.set_input("X", [])
+    op.set_output("Out", [])
     for slot, variable in inputs.items():
         op.set_input(slot, [variable.name])
     for slot, variable in results.items():
         op.set_output(slot, [variable.name])
     for name, value in {**attributes, "real_type": kind}.items():
-        op._set_attr(name, value)
+        op._set_attr(name, str(value) if isinstance(value, bool) else value)  # it would store a flag as an integer
     return list(results.values())
 
 
 def run(folder, feed):
     program = framework_pb2.ProgramDesc.FromString((folder / "__model__").read_bytes())
     for op in program.blocks[0].ops:
+        for flag in [attribute for attribute in op.attrs if attribute.s in ("False", "True")]:
+            flag.type, flag.b = framework_pb2.BOOLEAN, flag.s == "True"
         for attribute in [attribute for attribute in op.attrs if attribute.name == "real_type"]:
             op.type = attribute.s
             op.attrs.remove(attribute)
+            for slots in (op.inputs, op.outputs):
+                for slot in [slot for slot in slots if not slot.arguments]:
+                    slots.remove(slot)
     (folder / "__model__").write_bytes(program.SerializeToString())
     return [(value, []) for value, _ in run_paddle_lite(folder, feed)]  # its output LoD is not reliable
 

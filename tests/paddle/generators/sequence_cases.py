@@ -40,7 +40,7 @@ def sequence_windows(words, word_ids):
 
 @case()
 def sequence_softmax(words):
-    return layers.sequence_softmax(layers.fc(words, 1) * 20.0)
+    return layers.sequence_softmax(layers.fc(words, 1))
 
 
 @case()

@@ -157,7 +157,7 @@ def scattering(matrix, ids, x, j):
         paddle.scatter(table, ids, matrix, overwrite=False),
         paddle.scatter_nd_add(table, ids.unsqueeze(1), matrix),
         paddle.index_add(table, ids, 0, matrix),
-        paddle.put_along_axis(x, j[:, :1], 9.0, 1),
+        paddle.put_along_axis(x, j[:, :1], x[:, :1] * 9, 1),
         paddle.put_along_axis(x, j, x, 1, "add"),
     ]
 

@@ -6,6 +6,7 @@ from lite_paddle.converters import (  # noqa: F401 (importing them fills the tab
     control,
     creation,
     detection,
+    fourier,
     indexing,
     norms,
     products,

@@ -62,6 +62,8 @@ def binary(b: GraphBuilder, op: Operation) -> Value:
     name = _PIR_NAMES.get(op.type, op.type)
     if name == "elementwise_floordiv" and op.predates(2, 6) and x.dtype.kind == "i":
         name = "elementwise_div"  # it rounded towards zero then
+    if name == "elementwise_mod" and op.predates(2, 0):
+        name = "elementwise_fmod"  # it took the sign of the dividend then
     if name == "elementwise_pow":
         return _power(b, x, y)
     return b.binary(_ON_BOOLEANS.get(name, name) if x.dtype.kind == "b" else name, x, y)

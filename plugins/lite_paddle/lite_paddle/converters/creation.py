@@ -7,6 +7,7 @@ from lite_core.graph import GraphBuilder, Value
 from lite_paddle.converters.common import affine, counting, less, literal
 from lite_paddle.converters.table import converts
 from lite_paddle.operation import Binding, Operation
+from lite_paddle.ops.numeric import RandomParam
 
 _SHAPE = "ShapeTensor ShapeTensorList shape"
 
@@ -141,3 +142,13 @@ def one_hot(b: GraphBuilder, op: Operation) -> Value:
         ids = b.gather(classes, ids, wraps=False)  # for its check
     ids = ids if op.type == "one_hot" and not op.is_pir else b.unsqueeze(ids, [-1])
     return b.cast(b.binary("equal", b.cast(ids, np.int64), classes), op.dtype("dtype", np.float32))
+
+
+@converts("uniform_random gaussian_random randint", pir="uniform gaussian randint(ShapeTensor min max)")
+def random(b: GraphBuilder, op: Operation) -> Value:
+    """From the same distribution as Paddle's, but not the same numbers."""
+    op.choice("diag_num", [0], 0)
+    name = op.type.removesuffix("_random")
+    bounds = op.number("min mean low", -(name == "uniform")), op.number("max std high", 1)
+    dtype = op.dtype("dtype", np.int64 if name == "randint" else np.float32)
+    return b.apply(RandomParam(op.sizes(_SHAPE), dtype, *bounds, op.integer("seed", 0), op=name))

@@ -4,12 +4,15 @@ import numpy as np
 
 from lite_core import ShapeError
 from lite_core.graph import GraphBuilder, Value
+from lite_core.sizes import Dim
 from lite_paddle.converters.common import affine, counting, equal_parts, less
 from lite_paddle.converters.ragged import Ragged
 from lite_paddle.converters.table import converts
 from lite_paddle.operation import Binding, Operation
 from lite_paddle.ops.proposals import CollectProposalsParam, GenerateProposalsParam, PyramidLevelsParam
 from lite_paddle.ops.suppression import MatrixNmsParam, MulticlassNmsParam, NmsParam
+
+_DENSEST = 64
 
 
 def regions_of(b: GraphBuilder, op: Operation, slot: str) -> Ragged:
@@ -57,22 +60,23 @@ def yolo_box(b: GraphBuilder, op: Operation) -> tuple[Value, Value]:
     return boxes, scores
 
 
-def _cell_corners(b: GraphBuilder, h: object, w: object, dtype: np.dtype) -> Value:
+def _cell_corners(b: GraphBuilder, h: Dim, w: Dim, dtype: np.dtype) -> Value:
     """[h, w, 2]: each cell's column and row."""
     return b.add(b.mul(counting(b, w, dtype, 1), np.array([1, 0])), b.mul(counting(b, h, dtype, 2), np.array([0, 1])))
 
 
-def _priors(b: GraphBuilder, op: Operation, shapes: list[tuple[float, float, float, float]]) -> tuple[Value, Value]:
-    """Boxes around every cell's centre, as fractions of the image. A shape is (x shift, y shift, width, height)."""
+def _prior_grid(b: GraphBuilder, op: Operation) -> tuple[Value, Value, Value]:
+    """In pixels, as (x, y): the cells' centres [h, w, 1, 2], the distance between them, and the image's size."""
     features, image = op.input("Input"), op.input("Image")
     (h, w), dtype = features.shape[2:], features.dtype
     extent = b.cast(b.sizes(image.shape[:1:-1]), dtype)
     steps = [op.number("step_w", 0), op.number("step_h", 0)]
     step = b.constant(steps, dtype) if all(steps) else b.div(extent, b.cast(b.sizes([w, h]), dtype))
-    centres = b.unsqueeze(b.mul(b.add(_cell_corners(b, h, w, dtype), op.number("offset", 0.5)), step), [2])
-    shift, size = np.split(np.reshape(shapes, (-1, 4)), 2, axis=1)
-    boxes = b.concat([b.div(b.add(centres, shift + side * size / 2), extent) for side in (-1, 1)], 3)
-    return b.clip(boxes, 0, 1) if op.flag("clip", True) else boxes, _variances(b, op, boxes)
+    return b.unsqueeze(b.mul(b.add(_cell_corners(b, h, w, dtype), op.number("offset", 0.5)), step), [2]), step, extent
+
+
+def _corners(b: GraphBuilder, centres: Value, shapes: list[tuple[float, float]], extent: Value) -> list[Value]:
+    return [b.div(b.add(centres, side * np.reshape(shapes, (-1, 2)) / 2), extent) for side in (-1, 1)]
 
 
 def _variances(b: GraphBuilder, op: Operation, boxes: Value) -> Value:
@@ -87,12 +91,37 @@ def prior_box(b: GraphBuilder, op: Operation) -> tuple[Value, Value]:
             ratios += [ratio, 1 / ratio] if op.flag("flip", True) else [ratio]
     shapes, largest = [], op.numbers("max_sizes", [])
     for i, size in enumerate(op.numbers("min_sizes")):
-        own = [(0.0, 0.0, size * np.sqrt(ratio), size / np.sqrt(ratio)) for ratio in ratios]
+        own = [(size * np.sqrt(ratio), size / np.sqrt(ratio)) for ratio in ratios]
         if largest:
             side = np.sqrt(size * largest[i])
-            own.insert(1 if op.flag("min_max_aspect_ratios_order") else len(own), (0.0, 0.0, side, side))
+            own.insert(1 if op.flag("min_max_aspect_ratios_order") else len(own), (side, side))
         shapes += own
-    return _priors(b, op, shapes)
+    centres, _, extent = _prior_grid(b, op)
+    boxes = b.concat(_corners(b, centres, shapes, extent), 3)
+    return b.clip(boxes, 0, 1) if op.flag("clip", True) else boxes, _variances(b, op, boxes)
+
+
+@converts("density_prior_box", outputs="Boxes Variances")
+def density_prior_box(b: GraphBuilder, op: Operation) -> tuple[Value, Value]:
+    """Each size is repeated on a square lattice within the cell, whose spacing is a whole number of pixels."""
+    densities = op.integers("densities")
+    if not all(0 < density <= _DENSEST for density in densities):
+        op.refuse("densities", densities)
+    priors = [
+        ((size * np.sqrt(ratio), size / np.sqrt(ratio)), (column + 0.5, row + 0.5), (density,))
+        for size, density in zip(op.numbers("fixed_sizes"), densities, strict=True)
+        for ratio in op.numbers("fixed_ratios")
+        for row, column in np.ndindex(density, density)
+    ]
+    shapes, places, divisors = map(list, zip(*priors))
+    centres, step, extent = _prior_grid(b, op)
+    cell = b.unary("floor", b.reduce("mean", step, [0]))
+    shifts = b.sub(b.mul(b.unary("floor", b.div(cell, np.array(divisors))), np.array(places)), b.mul(cell, 0.5))
+    low, high = _corners(b, b.add(centres, shifts), shapes, extent)
+    boxes = b.concat([b.clip(low, 0, None), b.clip(high, None, 1)], 3)
+    boxes = b.clip(boxes, 0, 1) if op.flag("clip", True) else boxes
+    boxes = b.reshape(boxes, (-1, 4)) if op.flag("flatten_to_2d") else boxes
+    return boxes, _variances(b, op, boxes)
 
 
 @converts("anchor_generator", pir="anchor_generator(Input)", outputs="Anchors Variances")

@@ -6,6 +6,7 @@ from lite_core.graph import GraphBuilder, Value
 from lite_paddle.converters.common import affine
 from lite_paddle.converters.table import converts
 from lite_paddle.operation import Operation
+from lite_paddle.ops.numeric import InverseParam
 
 
 @converts("matmul matmul_v2 bmm mv", pir="matmul legacy_matmul bmm mv(X Y)")
@@ -73,3 +74,8 @@ def kronecker(b: GraphBuilder, op: Operation) -> Value:
     outer = b.reshape(x, [size for a, _ in pairs for size in (a, 1)])
     inner = b.reshape(y, [size for _, c in pairs for size in (1, c)])
     return b.reshape(b.mul(outer, inner), [a * c for a, c in pairs])
+
+
+@converts("inverse", pir="inverse(Input)")
+def inverse(b: GraphBuilder, op: Operation) -> Value:
+    return b.apply(InverseParam(), op.input("Input"))

@@ -56,7 +56,9 @@ _MEASURED = (
 @converts(f"{_STORED} {_MEASURED}", pir=f"{_STORED} {_MEASURED}(X InScale)", outputs="Out OutScale")
 def fake_quantise(b: GraphBuilder, op: Operation) -> tuple[Value, Value | None]:
     x, axis, measured = op.input(), op.integer("quant_axis", 0), None
-    if not op.has("InScale"):
+    if op.type == "fake_channel_wise_quantize_abs_max" and op.flag("is_test"):
+        measured = op.translation.lookup(op.operator.outputs["OutScale"][0]).tensor  # saved by training
+    elif not op.has("InScale"):
         axes = [i for i in range(x.rank) if i != axis or "channel_wise" not in op.type]
         measured = b.reshape(b.reduce("max", b.unary("abs", x), axes), [-1])
     scale = _along(b, measured or op.input("InScale"), x, axis)

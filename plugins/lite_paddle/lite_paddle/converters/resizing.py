@@ -54,8 +54,8 @@ def _axis(op: Operation, mode: str, source: Dim, size: Dim, step: Dim, denominat
     if mode == "nearest" or (mode == "linear" and op.choice("align_mode", (0, 1), 1) == 1):
         return ops.ResizeAxis(size, step, 0, denominator)
     start = step - denominator
-    if op.predates(3, 1) and (step != 1 or denominator == 1):
-        start = sizes.select(sizes.equal(size, 1), -denominator, start)  # a lone result had a step of zero
+    if step != 1 or denominator == 1:
+        start = sizes.select(sizes.equal(size, 1), -denominator, start)  # Paddle gives a lone result a step of zero
     return ops.ResizeAxis(size, 2 * step, start, 2 * denominator)
 
 

@@ -1,11 +1,12 @@
 """Convolution and pooling."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from lite_core import ModelError
 from lite_core.graph import GraphBuilder, Value, lowering
-from lite_core.sizes import Dim
+from lite_core.sizes import Dim, minimum
 from lite_paddle.converters.common import channels_first, in_layout
 from lite_paddle.converters.table import converts
 from lite_paddle.operation import Operation
@@ -75,7 +76,13 @@ def pooled(b: GraphBuilder, op: Operation, x: Value, kind: str, exclusive: bool 
     if op.flag("global_pooling"):
         return lowering.adaptive_pool(b, x, kind, [1] * (x.rank - 2))
     if not op.flag("adaptive"):
-        return lowering.pool(b, x, kind, exclusive=exclusive, **window_geometry(op, x))
+        geometry = window_geometry(op, x)
+        if not exclusive and geometry["pads_before"] != geometry["pads_after"]:
+            # Paddle's divisor counts as much padding behind the image as there is in front of it.
+            room = [pad + more for pad, more in zip(geometry["pads_after"], geometry["overhang"])]
+            geometry["pads_after"] = list(map(minimum, geometry["pads_before"], room))
+            geometry["overhang"] = [whole - pad for whole, pad in zip(room, geometry["pads_after"])]
+        return lowering.pool(b, x, kind, exclusive=exclusive, **geometry)
     space, cells = x.shape[2:], op.sizes("ksize kernel_size")
     if tuple(cells) == space:
         return x
@@ -86,3 +93,17 @@ def pooled(b: GraphBuilder, op: Operation, x: Value, kind: str, exclusive: bool 
 def pool(b: GraphBuilder, op: Operation) -> Value:
     x, kind = channels_first(b, op, op.input()), op.choice("pooling_type", ("max", "avg"))
     return in_layout(b, op, pooled(b, op, x, kind, op.flag("exclusive", True)))
+
+
+@converts(pir="lp_pool2d(X)")
+def norm_pool(b: GraphBuilder, op: Operation) -> Value:
+    x, order = channels_first(b, op, op.input()), op.number("norm_type")
+    if math.isinf(order):
+        return in_layout(b, op, pooled(b, op, x, "max"))
+    # Windows that hang over the edge count fewer elements, so pad in full and average to get sums.
+    geometry = window_geometry(op, x)
+    after = [pad + more for pad, more in zip(geometry.pop("pads_after"), geometry.pop("overhang"))]
+    means = lowering.pool(
+        b, b.binary("elementwise_pow", x, order), "avg", pads_after=after, exclusive=False, **geometry
+    )
+    return in_layout(b, op, b.binary("elementwise_pow", b.mul(means, math.prod(geometry["window"])), 1 / order))

@@ -15,6 +15,7 @@ class Content(enum.Enum):
     WEIGHTS = "a Paddle weight file"
     EMPTY = "empty: it was not downloaded or copied in full"
     LFS_POINTER = "a Git LFS pointer, not the file itself. Fetch it with `git lfs pull`"
+    WEB_PAGE = "a web page. Download the raw file"
     ARCHIVE = "an archive. Unpack it, and load the folder inside"
     CHECKPOINT = (
         "a training checkpoint (a pickle, as .pdparams files are), which has no graph. "
@@ -32,6 +33,7 @@ _SIGNATURES = {
     # Block 0, its length, and its fields `idx` = 0 and `parent_idx`.
     Content.PROTOBUF: rb"\x0a[\x80-\xff]{0,4}[\x00-\x7f]\x08\x00\x10",
     Content.LFS_POINTER: rb"version https://git-lfs",
+    Content.WEB_PAGE: rb"(?i)\s*<(?:!doctype )?html",
     Content.ARCHIVE: rb"PK\x03\x04|\x1f\x8b|BZh\d|\xfd7zXZ|7z\xbc\xaf|Rar!|\x28\xb5\x2f\xfd|.{257}ustar",
     Content.CHECKPOINT: rb"\x80[\x02-\x05]",
     Content.NAIVE_BUFFER: rb"[\x00-\x02]\x00[ -~]{4}",

@@ -123,6 +123,8 @@ class _Parser:
         if op.get("OA", [True])[0]:
             self.parameters.add(name)
             self._define(op["O"]["%"], op["O"]["TT"], name)
+            if name not in self.variables:
+                raise ModelError(f"the parameter {name!r} is not a dense tensor")
         else:  # scratch state, with no record in the weight file
             self.values[op["O"]["%"]] = ()
 

@@ -8,7 +8,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 _MESSAGES = {
     "Program": "1 blocks Block*, 4 version Version",
     "Version": "1 number int64",
-    "Block": "3 variables Variable*, 4 operators Operator*",
+    "Block": "1 index int32, 2 parent int32, 3 variables Variable*, 4 operators Operator*",
     "Variable": "1 name bytes, 2 type VariableType, 3 persistable bool",
     "VariableType": "1 kind int32, 3 tensor LodTensor, 4 array LodTensor",
     "LodTensor": "1 tensor Tensor, 2 lod_level int32",

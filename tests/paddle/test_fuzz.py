@@ -1,0 +1,115 @@
+"""However a model's files are damaged, Lite either runs it or raises a `LiteError`."""
+
+import json
+import random
+
+import attrs
+import pytest
+
+import lite_core as lite
+from lite_paddle.converters import CONVERTERS
+from lite_paddle.formats.schema import ProgramMessage
+from lite_paddle.reader import read_model
+from tests.paddle.archives import archived_cases, calls, program_and_weights
+
+NUMBERS = [0, 1, -1, 2, -2, 3, 5, 7, 64, 1000, -1000, 2**31 - 1, -(2**31)]
+REALS = [0.0, -1.0, 0.5, 1e30, float("inf"), float("nan")]
+ODDITIES = [None, True, "", "NHWC", "1.relu", "int64", [], [[]], {}, 2**63, 10**400]
+
+
+def damage_bytes(data, rng):
+    position = rng.randrange(len(data))
+    patch = rng.choice([b"", b"\0", b"\xff" * rng.randrange(1, 9), rng.randbytes(1), rng.randbytes(4)])
+    return data[:position] + patch + data[position + rng.choice([len(patch), len(patch), 1, len(data)]) :]
+
+
+def damage_list(items, rng):
+    position = rng.randrange(len(items))
+    if rng.random() < 0.5:
+        del items[position]
+    else:
+        items.insert(rng.randrange(len(items)), items[position])
+
+
+def damage_json(data, rng):
+    def containers(node):
+        if isinstance(node, dict | list) and node:
+            yield node
+            for key, child in node.items() if isinstance(node, dict) else enumerate(node):
+                yield from () if key == "OA" else containers(child)
+
+    document = json.loads(data)
+    node = rng.choice(list(containers(document)))
+    key = rng.choice(list(node)) if isinstance(node, dict) else rng.randrange(len(node))
+    if isinstance(node, list) and rng.random() < 0.3:
+        damage_list(node, rng)
+    elif isinstance(node[key], int | float) and rng.random() < 0.8:
+        node[key] = rng.choice([*NUMBERS, *REALS, node[key] + 1, node[key] - 1])
+    else:
+        node[key] = rng.choice(ODDITIES)
+    return json.dumps(document).encode()
+
+
+def damage_message(data, rng):
+    """Byte damage seldom gets past the protobuf parser, so this changes one field of a sound message."""
+    program = ProgramMessage.FromString(data)
+    block = rng.choice(program.blocks)
+    op = rng.choice(block.operators)
+    settings = [item for item in op.attributes if not item.name.startswith((b"op_", b"use_", b"with_"))]
+    slots = [slot for slot in (*op.inputs, *op.outputs) if slot.variables]
+    draw = rng.random()
+    if draw < 0.55 and settings:
+        setting = rng.choice(settings)
+        setting.int = setting.long = setting.block = rng.choice(NUMBERS)
+        setting.float, setting.bool, setting.string = rng.choice(REALS), not setting.bool, b"NHWC"
+        for items in filter(None, (setting.ints, setting.longs, setting.floats)):
+            if rng.random() < 0.3:
+                damage_list(items, rng)
+            else:
+                items[rng.randrange(len(items))] = rng.choice(NUMBERS)
+        setting.kind = rng.randrange(18) if draw < 0.1 else setting.kind
+    elif draw < 0.8 and slots:
+        rng.choice(slots).variables[0] = rng.choice(program.blocks[0].variables).name
+    elif draw < 0.9:
+        op.type = rng.choice([name for name in CONVERTERS if "." not in name]).encode()
+    else:
+        damage_list(block.operators, rng)
+    return program.SerializeToString()
+
+
+@pytest.fixture(autouse=True)
+def small_limits():
+    """So that a size or a loop that the damage made huge is refused rather than run."""
+    usual = attrs.asdict(lite.limits)
+    lite.limits.elements, lite.limits.loop_steps, lite.limits.nodes = 10**6, 50, 5000
+    yield
+    for name, value in usual.items():
+        setattr(lite.limits, name, value)
+
+
+def is_refused(seed):
+    rng = random.Random(seed)
+    name = rng.choice(list(archived_cases()))
+    program, weights = program_and_weights(name)
+    draw = rng.random()
+    if draw < 0.1 and weights:
+        weights = damage_bytes(weights, rng)
+    elif draw < 0.25:
+        program = damage_bytes(program, rng)
+    else:
+        program = (damage_json if name.startswith("pir/") else damage_message)(program, rng)
+    try:
+        lite.Predictor(read_model(program, weights, converters=CONVERTERS), target="host").run(calls(name)[0].inputs)
+    except lite.LiteError:
+        return True
+    except Exception as error:
+        error.add_note(f"seed {seed}, case {name}")
+        raise
+    return False
+
+
+@pytest.mark.filterwarnings("ignore:PIR version")
+@pytest.mark.parametrize("seeds", [range(600), pytest.param(range(600, 6000), marks=pytest.mark.slow)], ids=str)
+def test_damage_gives_a_result_or_a_lite_error(seeds):
+    refused = sum(map(is_refused, seeds))
+    assert 0.2 < refused / len(seeds) < 0.9  # the damage both bites and gets past the parsers
