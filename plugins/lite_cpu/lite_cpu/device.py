@@ -16,12 +16,12 @@ from lite_cpu.commands import CpuCommands
 class CpuDevice(Device):
     def __init__(self, options: DeviceOptions) -> None:
         sets = _native.instruction_sets()
-        names = [name for name, _ in sets]
+        names = [name for name, *_ in sets]
         wanted = os.environ.get("LITE_CPU_INSTRUCTIONS") or names[0]
         if wanted not in names:
             raise TargetError(f'this processor has the instruction sets {", ".join(names)}, not "{wanted}"')
         self.instruction_set = names.index(wanted)
-        self.lanes = sets[self.instruction_set][1]
+        _, self.lanes, self.most_paired_columns = sets[self.instruction_set]
         # More threads than cores could only wait for each other.
         cores = processor.usable_cores()
         self.threads = min(options.threads or cores, cores)

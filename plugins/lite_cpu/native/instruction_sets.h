@@ -5,7 +5,7 @@
 
 typedef struct InstructionSet {
     const char *name;
-    Int lanes;
+    Int lanes, most_paired_columns;
     Int (*panel_count)(Int columns);
     BandKernel *layers[ALGORITHM_COUNT];
     CommandKernel *commands[COMMAND_COUNT];

@@ -69,7 +69,8 @@ static PyObject *replay_table(PyObject *module, PyObject *arguments) {
 static PyObject *list_instruction_sets(PyObject *module, PyObject *unused) {
     PyObject *sets = PyList_New(supported_count);
     for (Int i = 0; sets && i < supported_count; i++) {
-        PyObject *entry = Py_BuildValue("si", supported[i]->name, (int)supported[i]->lanes);
+        PyObject *entry =
+            Py_BuildValue("sii", supported[i]->name, (int)supported[i]->lanes, (int)supported[i]->most_paired_columns);
         if (!entry || PyList_SetItem(sets, i, entry) < 0) Py_CLEAR(sets);
     }
     return sets;
@@ -85,7 +86,7 @@ static PyObject *tune(PyObject *module, PyObject *arguments) {
 static PyMethodDef METHODS[] = {
     {"tune", tune, METH_VARARGS, ""},
     {"replay", replay_table, METH_VARARGS, "Run a table without the GIL. Returns None, or a fault."},
-    {"instruction_sets", list_instruction_sets, METH_NOARGS, "The name and lanes of each usable set, best first."},
+    {"instruction_sets", list_instruction_sets, METH_NOARGS, "Name, lanes and pairing limit of each usable set."},
     {NULL},
 };
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from lite_core import TensorType, ops
 from lite_core.backend import View
 from lite_core.graph import Value
 from lite_core.sizes import Dim, round_up
+from lite_core.toolkit.strided import dense_strides
 from lite_cpu.commands import CpuCommands, LoadTimeCommands
 from lite_cpu.layers.params import AssembleParam
 from lite_cpu.table import Record, constant
@@ -84,6 +86,20 @@ def _merged_groups(weight: np.ndarray, groups: int, lanes: int) -> tuple[np.ndar
     return merged.reshape(len(weight), joined * weight.shape[1], *weight.shape[2:]), groups // joined
 
 
+def _zeros(commands: CpuCommands, shape: Sequence[Dim]) -> View:
+    out = commands.scratch(shape)
+    commands.strided_copy([out.size], commands.device.constant(0), [0], out)
+    return out
+
+
+def _paired(commands: CpuCommands, x: View, count: int, depth: int, columns: int) -> View:
+    """Matrices x[count, columns, depth] as panels whose rows are interleaved in twos."""
+    width = round_up(columns, commands.device.lanes)
+    out, shape = _zeros(commands, (count, depth, width)), (count, columns, depth // 2, 2)
+    commands.strided_copy(shape, x, dense_strides(shape), out, (depth * width, 2, 2 * width, 1))
+    return out
+
+
 class Convolution(Layer):
     def prepare(self, weights: Sequence[Value], at_load: LoadTimeCommands) -> None:
         self._groups, weight = self.param.groups, weights[0].constant
@@ -110,21 +126,24 @@ class Convolution(Layer):
         outputs, inputs, *window = weight.shape
         taps, lanes = math.prod(window), commands.device.lanes
         if self._is_depthwise:
-            padded = commands.scratch((round_up(outputs, lanes) // lanes, lanes, taps))
-            commands.strided_copy([padded.size], commands.device.constant(0), [0], padded)
+            padded = _zeros(commands, (round_up(outputs, lanes) // lanes, lanes, taps))
             commands.strided_copy([weight.size], weight, [1], padded)
             return {"weight": commands.transposed(padded, (0, 2, 1))}
         if taps > 1 and not self.is_planar:
             weight = commands.transposed(weight, (0, 2, 3, 1))
-        packed = commands.packed(weight, self._groups, taps * inputs, outputs // self._groups, transposed=True)
+        columns = outputs // self._groups
+        is_paired = columns <= commands.device.most_paired_columns and inputs % 2 == 0 and not self.is_planar
+        pack = _paired if is_paired else functools.partial(CpuCommands.packed, transposed=True)
+        packed = pack(commands, weight, self._groups, taps * inputs, columns)
+        fields = {"weight": packed, "is_paired": is_paired}
         is_plain = (*window, *self.param.strides, *self.param.dilations, self._groups) == (3, 3, 1, 1, 1, 1, 1)
         if not is_plain or self.is_planar or min(inputs, outputs) < _FEWEST_WINOGRAD_CHANNELS:
-            return {"weight": packed}
+            return fields
         transformed = None
         if isinstance(commands, LoadTimeCommands) and inputs * outputs <= _MOST_TRANSFORMED_WEIGHTS:
             transformed = commands.scratch([packed.size * 4])
             commands.add("winograd_weights", packed=packed, out=transformed, channels=inputs, out_channels=outputs)
-        return {"weight": packed, "allows_winograd": True, "transformed_weight": transformed}
+        return {**fields, "allows_winograd": True, "transformed_weight": transformed}
 
 
 class Pool(Layer):

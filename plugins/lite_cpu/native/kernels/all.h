@@ -18,6 +18,7 @@
 #define INSTRUCTION_SET(set_name) {                          \
     .name = set_name,                                        \
     .lanes = LANES,                                          \
+    .most_paired_columns = MOST_PAIRED_COLUMNS,              \
     .panel_count = panel_count,                              \
     .layers = {                                              \
         [BY_POINTWISE] = f32_pointwise,                      \

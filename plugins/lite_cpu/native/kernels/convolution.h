@@ -20,7 +20,8 @@ static void multiply_pixels(const Band *band, Left a, Range pixels, Int group_st
                          .c_stride = stage->out_channels,
                          .panels = {max_int(0, band->pieces.begin - group * panels),
                                     min_int(panels, band->pieces.end - group * panels)},
-                         .epilogue = &epilogue};
+                         .epilogue = &epilogue,
+                         .is_paired = stage->layer->is_paired};
             gemm.a.data += group * group_stride + (pixel - pixels.begin) * a.stride;
             if (a.row_offsets) gemm.a.row_offsets += pixel - pixels.begin;
             multiply(&gemm);

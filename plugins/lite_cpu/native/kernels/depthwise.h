@@ -1,7 +1,10 @@
 // Depthwise convolution. A tile is a row of outputs by one vector of channels, and each input that it loads serves
 // every output that it touches. Weights are packed as [vector of channels][row][column][lane].
 
-enum { DEPTHWISE_TILE = 8, DEPTHWISE_STEP = 8, MAX_UNROLLED_KERNEL = 7 };
+enum { DEPTHWISE_ROWS = REGISTERS / 16, DEPTHWISE_TILE = 8, DEPTHWISE_STEP = 8, MAX_UNROLLED_KERNEL = 7 };
+
+// What a tile may meet. Each costs time: an edge a test for each load, and a partial vector a mask.
+enum { TILE_INSIDE, TILE_AT_EDGE, TILE_PARTIAL };
 
 // One column of tiles, down a few output rows.
 typedef struct {
@@ -15,7 +18,7 @@ typedef struct {
 
 // A `kernel` of 0 stands for any window, with no reuse of loads.
 ALWAYS_INLINE void accumulate_row(Vec *sums, const float *row, Int offset, const float *weight, const Stage *stage,
-                                  Int first, Part part, const int kernel, const int stride, const bool is_edge) {
+                                  Int first, Part part, const int kernel, const int stride, const int meets) {
     const Window *columns = &stage->columns;
     const uint64_t width = columns->size;
     const Int channels = stage->channels;
@@ -35,54 +38,65 @@ ALWAYS_INLINE void accumulate_row(Vec *sums, const float *row, Int offset, const
     UNROLLED_FOR (tap, kernel) factors[tap] = load(weight + tap * LANES);
     uintptr_t address = (uintptr_t)row + offset * FLOAT_BYTES;  // it may start in the padding
     UNROLLED_FOR (x, (DEPTHWISE_TILE - 1) * stride + kernel) {
-        if (!is_edge || (uint64_t)(first + x) < width) {
-            const float *source = (const float *)address;
-            Vec value = is_edge || PARTS_ARE_FREE ? load_part(source, part) : load(source);
+        if (meets == TILE_INSIDE || (uint64_t)(first + x) < width) {
+            const float *source = (const float *)(address + x % 4 * channels * FLOAT_BYTES);
+            Vec value = load_part(source, part);
             UNROLLED_FOR (tap, kernel) {
                 int distance = x - tap;
                 if (distance >= 0 && distance % stride == 0 && distance / stride < DEPTHWISE_TILE)
                     ACCUMULATE(sums[distance / stride], value, factors[tap]);
             }
         }
-        address += channels * FLOAT_BYTES;
+        if (x % 4 < 3) continue;
+        address += 4 * channels * FLOAT_BYTES;
         KEEP_IN_REGISTER(address);
     }
 }
 
-ALWAYS_INLINE void depthwise_strip(const Strip *strip, const int kernel, const int stride, const bool is_edge) {
+ALWAYS_INLINE void depthwise_strip(const Strip *strip, const int kernel, const int stride, const int meets) {
     const Stage *stage = strip->stage;
     const Int channels = stage->channels, kernel_rows = stage->rows.kernel, width = stage->columns.out_size;
     const Int row_weights = (kernel ? kernel : stage->columns.kernel) * LANES;
     const Int first = strip->x * stage->columns.stride - stage->columns.pad_before;
-    const Int valid = is_edge ? width - strip->x : DEPTHWISE_TILE;
+    const Int valid = meets == TILE_INSIDE ? DEPTHWISE_TILE : width - strip->x;
     for (Int channel = strip->channels.begin; channel < strip->channels.end; channel += LANES) {
-        Part part = first_lanes(is_edge || PARTS_ARE_FREE ? min_int(LANES, channels - channel) : LANES);
+        Part part = first_lanes(meets == TILE_PARTIAL ? min_int(LANES, channels - channel) : LANES);
         const float *const *inputs = strip->inputs;
         Int element = strip->x * channels + channel;
-        for (Int y = 0; y < strip->rows; y++, inputs += stage->rows.stride, element += width * channels) {
-            Vec sums[DEPTHWISE_TILE];
-            start_tile(sums, DEPTHWISE_TILE, 1, part, strip->epilogue->bias, channel);
+        for (Int y = 0; y < strip->rows; y += DEPTHWISE_ROWS) {
+            Vec sums[DEPTHWISE_ROWS][DEPTHWISE_TILE];
+            UNROLLED_FOR (r, DEPTHWISE_ROWS)
+                start_tile(sums[r], DEPTHWISE_TILE, 1, part, strip->epilogue->bias, channel);
             const float *weight = stage->weight + channel / LANES * kernel_rows * row_weights;
             for (Int tap = 0; tap < kernel_rows; tap++, weight += row_weights) {
-                const float *row = inputs[tap * stage->rows.dilation];
-                if (row)
-                    accumulate_row(sums, row, first * channels + channel, weight, stage, first, part, kernel, stride,
-                                   is_edge);
+                UNROLLED_FOR (r, DEPTHWISE_ROWS) {
+                    const float *row = inputs[(y + r) * stage->rows.stride + tap * stage->rows.dilation];
+                    if (row && (r == 0 || y + r < strip->rows))
+                        accumulate_row(sums[r], row, first * channels + channel, weight, stage, first, part, kernel,
+                                       stride, meets);
+                }
             }
-            finish_tile(sums, DEPTHWISE_TILE, 1, part, valid, strip->epilogue, channel, strip->out, element, channels);
+            UNROLLED_FOR (r, DEPTHWISE_ROWS) {
+                if (r && y + r == strip->rows) continue;
+                finish_tile(sums[r], DEPTHWISE_TILE, 1, part, valid, strip->epilogue, channel, strip->out, element,
+                            channels);
+                element += width * channels;
+            }
         }
     }
 }
 
-typedef void StripKernel(const Strip *strip, bool is_edge);
+typedef void StripKernel(const Strip *strip, int meets);
 
-#define DEPTHWISE_KERNEL(kernel, stride)                                                     \
-    NEVER_INLINE void f32_depthwise_k##kernel##s##stride(const Strip *strip, bool is_edge) { \
-        if (is_edge || !kernel) {                                                            \
-            depthwise_strip(strip, kernel, stride, true);                                    \
-        } else {                                                                             \
-            depthwise_strip(strip, kernel, stride, false);                                   \
-        }                                                                                    \
+#define DEPTHWISE_KERNEL(kernel, stride)                                                  \
+    NEVER_INLINE void f32_depthwise_k##kernel##s##stride(const Strip *strip, int meets) { \
+        if (meets == TILE_PARTIAL || !kernel) {                                           \
+            depthwise_strip(strip, kernel, stride, TILE_PARTIAL);                         \
+        } else if (meets == TILE_AT_EDGE) {                                               \
+            depthwise_strip(strip, kernel, stride, TILE_AT_EDGE);                         \
+        } else {                                                                          \
+            depthwise_strip(strip, kernel, stride, TILE_INSIDE);                          \
+        }                                                                                 \
     }
 DEPTHWISE_KERNEL(0, 1)
 DEPTHWISE_KERNEL(3, 1)
@@ -110,27 +124,28 @@ static void f32_depthwise(const Band *band, Workspace *workspace) {
     const Stage *stage = band->stage;
     const Window *rows = &stage->rows, *columns = &stage->columns;
     StripKernel *kernel = pick_strip_kernel(columns);
-    Int width = columns->out_size, step = even_slice(range_size(band->rows), TUNE(4, DEPTHWISE_STEP));
+    Int width = columns->out_size,
+        step = round_up(even_slice(range_size(band->rows), TUNE(4, DEPTHWISE_STEP)), DEPTHWISE_ROWS);
     Int most_inputs = range_size(window_reach(rows, (Range){0, step}));
     const float **inputs = take(stage->call, workspace, most_inputs * sizeof *inputs);
     if (!inputs) return;
     Range channels = vector_pieces(band);
-    Int whole_end = PARTS_ARE_FREE ? channels.end : channels.end / LANES * LANES;
+    Int whole_end = channels.end / LANES * LANES;
 
     for (Int y = band->rows.begin; y < band->rows.end; y += step) {
         Int count = min_int(step, band->rows.end - y), pixel = (y - band->rows.begin) * width;
         Range reach = window_reach(rows, (Range){y, y + count});
-        for (Int row = reach.begin; row < reach.end; row++)
-            inputs[row - reach.begin] = row >= 0 && row < rows->size ? row_at(&band->x, row) : NULL;
+        for (Int row = reach.begin; row < reach.begin + most_inputs; row++)
+            inputs[row - reach.begin] = row >= 0 && row < min_int(rows->size, reach.end) ? row_at(&band->x, row) : NULL;
         Epilogue epilogue = epilogue_from(&stage->epilogue, (band_first_pixel(band) + pixel) * stage->channels, 0);
         Strip strip = {inputs, stage, &epilogue, band->out + pixel * stage->channels, count};
         for (strip.x = 0; strip.x < width; strip.x += DEPTHWISE_TILE) {
             Range under = window_reach(columns, (Range){strip.x, strip.x + DEPTHWISE_TILE});
             bool is_edge = under.begin < 0 || under.end > columns->size || strip.x + DEPTHWISE_TILE > width;
             strip.channels = (Range){channels.begin, whole_end};
-            kernel(&strip, is_edge);
+            kernel(&strip, is_edge ? TILE_AT_EDGE : TILE_INSIDE);
             strip.channels = (Range){whole_end, channels.end};
-            if (whole_end < channels.end) kernel(&strip, true);
+            if (whole_end < channels.end) kernel(&strip, TILE_PARTIAL);
         }
         finish_pixels(band, (Range){pixel, pixel + count * width}, channels, workspace);
     }

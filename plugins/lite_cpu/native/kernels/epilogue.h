@@ -40,10 +40,22 @@ ALWAYS_INLINE void finish_tile(Vec *sums, int rows, int vectors, Part last, Int 
         UNROLLED_FOR (i, rows * vectors) sums[i] = at_most(at_least(sums[i], low), high);
     } else if (epilogue->activation == ACTIVATION_RELU) {
         UNROLLED_FOR (i, rows * vectors) sums[i] = at_least(sums[i], splat(0));
-    } else if (epilogue->activation == ACTIVATION_HARD_SWISH) {
-        UNROLLED_FOR (i, rows * vectors) sums[i] = hard_swish(sums[i]);
     }
-    if (epilogue->scale) {
+    if (epilogue->activation == ACTIVATION_HARD_SWISH) {  // with the scale in its gate, it takes three instructions
+        UNROLLED_FOR (v, vectors) {
+            Vec sixth = splat(1.0f / 6), shift = splat(0);
+            if (epilogue->scale) {
+                sixth *= load_tile_vector(epilogue->scale + channel, v, vectors, last);
+                shift = load_tile_vector(epilogue->shift + channel, v, vectors, last);
+            }
+            sixth = (Vec)(((Bits)sixth + 2) & ~3);  // two spare bits make `half` exact, so the gate shuts exactly
+            Vec half = 3 * sixth;
+            UNROLLED_FOR (r, rows) {
+                Vec x = sums[r * vectors + v];
+                sums[r * vectors + v] = multiply_add(x, multiply_add(within(x, splat(3)), sixth, half), shift);
+            }
+        }
+    } else if (epilogue->scale) {
         UNROLLED_FOR (v, vectors) {
             Vec scale = load_tile_vector(epilogue->scale + channel, v, vectors, last);
             Vec shift = load_tile_vector(epilogue->shift + channel, v, vectors, last);

@@ -12,9 +12,7 @@ ALWAYS_INLINE Vec one_where(Bits mask) { return (Vec)(mask & (Bits)splat(1)); }
 ALWAYS_INLINE Vec round_down(Vec x) { return round_even(x) - one_where(round_even(x) > x); }
 ALWAYS_INLINE Vec sign_of(Vec x) { return choose(absolute(x) > 0, with_sign_of(splat(1), x), x); }
 
-ALWAYS_INLINE Vec hard_swish(Vec x) {
-    return x * at_most(at_least(multiply_add(x, splat(1.0f / 6), splat(0.5f)), splat(0)), splat(1));
-}
+ALWAYS_INLINE Vec hard_swish(Vec x) { return x * ((within(x, splat(3)) + 3) * (1.0f / 6)); }
 
 // exp(x) = 2^halvings * power * (1 + excess), where `power` is a power of two, or 0 once it would be denormal.
 typedef struct {

@@ -1,5 +1,8 @@
 // C = A B, with B packed in panels of a few vectors' width. An element of A is broadcast against a row of a panel, so
 // A needs no packing, and a convolution only has to say where the runs of its window lie.
+//
+// A narrow B would leave lanes idle and need a load for every product. It may be paired instead: two successive rows
+// are interleaved at the start of their room in the panel, and two elements of A are broadcast at once.
 
 typedef struct {
     Int column, vectors;  // the panel starts at packed[column * depth]
@@ -37,7 +40,7 @@ typedef struct {
     Left a;
     const float *b;
     float *c;
-    Int c_stride, column, last_lanes;
+    Int c_stride, column, last_lanes, pairs;
     bool adds_to_c;
     const float *bias;
     const Epilogue *epilogue;
@@ -45,68 +48,103 @@ typedef struct {
     Int prefetch_step;
 } Pass;
 
-ALWAYS_INLINE void multiply_tile(Pass *pass, Int row, const int rows, const int vectors) {
-    Vec sums[8 * MAX_PANEL_VECTORS];
-    const float *a[8];
-    Part last = first_lanes(pass->last_lanes);
-    Int element = row * pass->c_stride + pass->column;
-    start_tile(sums, rows, vectors, last, pass->bias, pass->column);
-    if (pass->adds_to_c) add_to_tile(sums, rows, vectors, last, rows, pass->c + element, pass->c_stride);
+enum { MAX_TILE_ROWS = 8, UNROLLED_DEPTH = 4 };
+
+// A step takes one element of each row of A, or two with `pairs` vectors. `vectors` is the width of the panel.
+ALWAYS_INLINE void accumulate_step(Vec *sums, const float **a, Int k, const float *b, const int rows, const int vectors,
+                                   const int pairs) {
+    const int count = pairs ? pairs : vectors;
+    Vec weights[MAX_PANEL_VECTORS];
+    UNROLLED_FOR (v, count) weights[v] = load(b + v * LANES);
+    UNROLLED_FOR (r, rows) {
+        Vec value = pairs ? splat_pair(a[r] + k) : splat(a[r][k]);
+        UNROLLED_FOR (v, count) ACCUMULATE(sums[r * count + v], value, weights[v]);
+    }
+}
+
+ALWAYS_INLINE void accumulate_taps(Vec *sums, const float **a, Pass *pass, const int rows, const int vectors,
+                                   const int pairs) {
+    const int step = pairs ? 2 : 1, width = vectors * LANES;
+    const float *b = pass->b;
+    const char *prefetch = pass->prefetch;
+    const Int prefetch_step = pass->prefetch_step, whole = rows < 4 ? 0 : pass->a.depth & -UNROLLED_DEPTH;
+    for (const Int *tap = pass->a.tap_offsets; tap < pass->a.tap_offsets + pass->a.taps; tap++) {
+        Int k = *tap;
+        for (Int end = k + whole; k != end; k += UNROLLED_DEPTH, b += UNROLLED_DEPTH * width) {
+            KEEP_IN_REGISTER(k);
+            UNROLLED_FOR (i, UNROLLED_DEPTH / step) {
+                if (i % 2 == 0) __builtin_prefetch(prefetch, 0, 2), prefetch += prefetch_step;
+                accumulate_step(sums, a, k + i * step, b + i * step * width, rows, vectors, pairs);
+            }
+        }
+        for (Int end = *tap + pass->a.depth; k != end; k += step, b += step * width)
+            accumulate_step(sums, a, k, b, rows, vectors, pairs);
+    }
+    pass->prefetch = prefetch;
+}
+
+ALWAYS_INLINE void multiply_tile(Pass *pass, Int row, const int rows, const int vectors, const int pairs) {
+    Vec sums[MAX_TILE_ROWS * MAX_PANEL_VECTORS], halves[MAX_TILE_ROWS * MAX_PANEL_VECTORS];
+    const float *a[MAX_TILE_ROWS];
     if (pass->a.row_offsets) {
         UNROLLED_FOR (r, rows) a[r] = pass->a.data + pass->a.row_offsets[row + r];
     } else {
-        UNROLLED_FOR (r, rows) a[r] = pass->a.data + (row + r) * pass->a.stride;
+        UNROLLED_FOR (r, rows) a[r] = r ? a[r - 1] + pass->a.stride : pass->a.data + row * pass->a.stride;
     }
     UNROLLED_FOR (r, rows) KEEP_IN_REGISTER(a[r]);
-
-    const float *b = pass->b;
-    const char *prefetch = pass->prefetch;
-    Int prefetch_step = pass->prefetch_step;
-    for (const Int *tap = pass->a.tap_offsets; tap < pass->a.tap_offsets + pass->a.taps; tap++) {
-        Int k = *tap, end = k + pass->a.depth;
-        do {
-            Vec weights[MAX_PANEL_VECTORS];
-            UNROLLED_FOR (v, vectors) weights[v] = load(b + v * LANES);
-            b += vectors * LANES;
-            if (vectors > 1) {
-                __builtin_prefetch(prefetch, 0, 2);
-                prefetch += prefetch_step;
-            }
-            UNROLLED_FOR (r, rows) {
-                Vec value = splat(a[r][k]);
-                UNROLLED_FOR (v, vectors) ACCUMULATE(sums[r * vectors + v], value, weights[v]);
-            }
-        } while (++k != end);
+    if (pairs) {
+        UNROLLED_FOR (i, rows * pairs) halves[i] = splat(0);
+        accumulate_taps(halves, a, pass, rows, vectors, pairs);
     }
-    pass->prefetch = prefetch;
+    Part last = first_lanes(pass->last_lanes);
+    Int element = row * pass->c_stride + pass->column;
+    start_tile(sums, rows, vectors, last, pass->bias, pass->column);
+    if (pairs) {
+        UNROLLED_FOR (r, rows)
+            UNROLLED_FOR (v, vectors) {
+                int first = r * pairs + 2 * v;
+                sums[r * vectors + v] += add_pairs(halves[first], halves[2 * v + 1 < pairs ? first + 1 : first]);
+            }
+    }
+    if (pass->adds_to_c) add_to_tile(sums, rows, vectors, last, rows, pass->c + element, pass->c_stride);
+    if (!pairs) accumulate_taps(sums, a, pass, rows, vectors, 0);
     finish_tile(sums, rows, vectors, last, rows, pass->epilogue, pass->column, pass->c, element, pass->c_stride);
 }
 
-ALWAYS_INLINE void multiply_rows(Pass *pass, Int rows, const int vectors) {
+ALWAYS_INLINE void multiply_rows(Pass *pass, Int rows, const int vectors, const int pairs) {
     const int tile = TILE_ROWS(vectors);
     Int row = 0;
-    for (; row + tile <= rows; row += tile) multiply_tile(pass, row, tile, vectors);
-    if (tile > 4 && row + 4 <= rows) multiply_tile(pass, row, 4, vectors), row += 4;
-    if (row + 2 <= rows) multiply_tile(pass, row, 2, vectors), row += 2;
-    if (row < rows) multiply_tile(pass, row, 1, vectors);
+    for (; row + tile <= rows; row += tile) multiply_tile(pass, row, tile, vectors, pairs);
+    if (tile > 4 && row + 4 <= rows) multiply_tile(pass, row, 4, vectors, pairs), row += 4;
+    if (row + 2 <= rows) multiply_tile(pass, row, 2, vectors, pairs), row += 2;
+    if (row < rows) multiply_tile(pass, row, 1, vectors, pairs);
 }
 
-#define GEMM_KERNEL(vectors)                                                  \
-    NEVER_INLINE void f32_gemm_##vectors##v(Pass *pass, Int rows) {           \
-        if (vectors <= MAX_PANEL_VECTORS) multiply_rows(pass, rows, vectors); \
+#define GEMM_KERNEL(name, vectors, pairs)                                             \
+    NEVER_INLINE void name(Pass *pass, Int rows) {                                    \
+        if (vectors <= MAX_PANEL_VECTORS && pairs * LANES / 2 <= MOST_PAIRED_COLUMNS) \
+            multiply_rows(pass, rows, vectors, pairs);                                \
     }
-GEMM_KERNEL(1)
-GEMM_KERNEL(2)
-GEMM_KERNEL(3)
-GEMM_KERNEL(4)
+GEMM_KERNEL(f32_gemm_1v, 1, 0)
+GEMM_KERNEL(f32_gemm_2v, 2, 0)
+GEMM_KERNEL(f32_gemm_3v, 3, 0)
+GEMM_KERNEL(f32_gemm_4v, 4, 0)
+GEMM_KERNEL(f32_gemm_1v_paired, 1, 1)
+GEMM_KERNEL(f32_gemm_2v_paired, 1, 2)
+GEMM_KERNEL(f32_gemm_3v_paired, 2, 3)
+
+// In how many vectors a matrix with so many columns has its pairs, or 0 if it is packed plainly.
+ALWAYS_INLINE Int pair_vectors(bool is_paired, Int columns) { return is_paired ? ceil_div(2 * columns, LANES) : 0; }
 
 // Run a pass, and meanwhile bring the `next_bytes` at `next` into the second-level cache.
 ALWAYS_INLINE void run_pass(Pass *pass, Int rows, Int vectors, const void *next, Int next_bytes) {
-    static void (*const kernels[])(Pass *, Int) = {NULL, f32_gemm_1v, f32_gemm_2v, f32_gemm_3v, f32_gemm_4v};
-    Int steps = ceil_div(rows, TILE_ROWS(vectors)) * pass->a.taps * pass->a.depth;
+    static void (*const kernels[])(Pass *, Int) = {
+        NULL,        f32_gemm_1v,        f32_gemm_2v,        f32_gemm_3v,
+        f32_gemm_4v, f32_gemm_1v_paired, f32_gemm_2v_paired, f32_gemm_3v_paired};
+    Int steps = max_int(1, rows / TILE_ROWS(vectors) * pass->a.taps * pass->a.depth / 2);
     pass->prefetch = next;
     pass->prefetch_step = next_bytes ? min_int(CACHE_LINE, ceil_div(next_bytes, steps)) : 0;
-    kernels[vectors](pass, rows);
+    kernels[pass->pairs ? 4 + pass->pairs : vectors](pass, rows);
 }
 
 typedef struct {
@@ -116,6 +154,7 @@ typedef struct {
     Int rows, columns, c_stride;
     Range panels;
     const Epilogue *epilogue;
+    bool is_paired;
 } Gemm;
 
 static void multiply_panel(const Gemm *gemm, Int index) {
@@ -129,6 +168,7 @@ static void multiply_panel(const Gemm *gemm, Int index) {
                  .c_stride = gemm->c_stride,
                  .column = panel.column,
                  .last_lanes = min_int(LANES, gemm->columns - panel.column - width + LANES),
+                 .pairs = pair_vectors(gemm->is_paired, gemm->columns),
                  .bias = gemm->epilogue->bias};
     if (a->taps * a->depth == 0) {
         pass.a = (Left){&zero, 0, NULL, ONE_TAP, 0, 0};
@@ -139,7 +179,8 @@ static void multiply_panel(const Gemm *gemm, Int index) {
 
     // A slice stays in the first-level cache while every row passes over it.
     Int limit = TUNE(0, cache_sizes.level1 * 2 / 3) / (width * FLOAT_BYTES);
-    Int slice_depth = even_slice(a->depth, limit), slice_taps = even_slice(a->taps, max_int(1, limit / a->depth));
+    Int slice_depth = round_up(even_slice(a->depth, limit), UNROLLED_DEPTH),
+        slice_taps = even_slice(a->taps, max_int(1, limit / a->depth));
     for (Int tap = 0; tap < a->taps; tap += slice_taps) {
         for (Int k = 0; k < a->depth; k += slice_depth) {
             pass.a.data = a->data + k;
@@ -149,7 +190,7 @@ static void multiply_panel(const Gemm *gemm, Int index) {
             bool is_last = tap + slice_taps >= a->taps && k + slice_depth >= a->depth;
             pass.epilogue = is_last ? gemm->epilogue : &NO_EPILOGUE;
             const float *next = pass.b + pass.a.taps * pass.a.depth * width;
-            run_pass(&pass, gemm->rows, panel.vectors, next, slice_taps * slice_depth * width * FLOAT_BYTES);
+            run_pass(&pass, gemm->rows, panel.vectors, next, (next - pass.b) * FLOAT_BYTES);
             pass.b = next;
             pass.bias = NULL;
             pass.adds_to_c = true;

@@ -53,6 +53,7 @@ static void transform_panel(float *target, Int point_stride, const float *taps, 
             transform_weights(half[y], line, 1);
             UNROLLED_FOR (x, WINOGRAD_PATCH) {
                 store(point, line[x]);
+
                 point += point_stride;
                 KEEP_IN_REGISTER(point);
             }
@@ -88,12 +89,12 @@ ALWAYS_INLINE void transform_patch(const TileBlock *block, const float *const *r
         Vec half[WINOGRAD_PATCH][WINOGRAD_PATCH], line[WINOGRAD_PATCH];
         Int offset = left * channels + channel;
         UNROLLED_FOR (x, WINOGRAD_PATCH) {
-            bool is_inside = !is_edge || (uint64_t)(left + x) < (uint64_t)stage->columns.size;
+            bool is_inside = (uint64_t)(left + x) < (uint64_t)stage->columns.size;
             UNROLLED_FOR (y, WINOGRAD_PATCH) {
-                if (!is_edge && !PARTS_ARE_FREE) {
+                if (!is_edge) {
                     line[y] = load(rows[y] + offset);
                 } else {
-                    line[y] = is_inside && (!is_edge || rows[y]) ? load_part(rows[y] + offset, part) : splat(0);
+                    line[y] = is_inside && rows[y] ? load_part(rows[y] + offset, part) : splat(0);
                 }
             }
             transform_inputs(line, &half[0][0] + x, WINOGRAD_PATCH);
@@ -105,6 +106,7 @@ ALWAYS_INLINE void transform_patch(const TileBlock *block, const float *const *r
             transform_inputs(half[y], line, 1);
             UNROLLED_FOR (x, WINOGRAD_PATCH) {
                 store(point, line[x]);
+
                 point += point_stride;
                 KEEP_IN_REGISTER(point);
             }
@@ -126,7 +128,7 @@ NEVER_INLINE void transform_block_inputs(const TileBlock *block) {
         float *target = block->inputs + (tile - block->tiles.begin) * block->input_row;
         bool is_inside =
             rows[0] && rows[WINOGRAD_PATCH - 1] && left >= 0 && left + WINOGRAD_PATCH <= stage->columns.size;
-        if (is_inside && (PARTS_ARE_FREE || stage->channels % LANES == 0)) {
+        if (is_inside && stage->channels % LANES == 0) {
             transform_patch(block, rows, left, target, false);
         } else {
             transform_patch(block, rows, left, target, true);
@@ -139,7 +141,10 @@ NEVER_INLINE void transform_block_inputs(const TileBlock *block) {
 static void multiply_points(const TileBlock *block, Panel panel) {
     const Stage *stage = block->band->stage;
     Int width = panel.vectors * LANES, channels = stage->channels, tap_stride = channels * width;
-    Pass pass = {.c_stride = width, .last_lanes = LANES, .epilogue = &NO_EPILOGUE};
+    Pass pass = {.c_stride = width,
+                 .last_lanes = LANES,
+                 .pairs = pair_vectors(stage->layer->is_paired, stage->out_channels),
+                 .epilogue = &NO_EPILOGUE};
     for (Int k = 0; k < channels; k += block->weight_depth) {
         Int depth = min_int(block->weight_depth, channels - k), slice = depth * width;
         const float *taps = stage->weight + panel.column * channels * 9 + k * width, *weights = block->weights;
@@ -205,12 +210,13 @@ static void f32_winograd(const Band *band, Workspace *workspace) {
     // Weights that must be fetched or transformed for each block call for larger blocks.
     bool weights_stay = stage->transformed_weight && stage->weight_bytes <= cache_sizes.level2 / 2;
     Int tile_bytes = WINOGRAD_POINTS * (block.input_row + widest) * FLOAT_BYTES;
-    Int limit = weights_stay ? clamp_int(cache_sizes.level2 / TUNE(5, 4) / tile_bytes, 8, 48) : TUNE(6, 32);
+    Int limit = weights_stay ? clamp_int(cache_sizes.level2 / TUNE(5, 4) / tile_bytes, 8, 48) : TUNE(6, 56);
     Int tile_rows = TILE_ROWS(widest / LANES);
     Int step = min_int(tiles, round_up(even_slice(tiles, limit), tile_rows));
     block.input_point = (step * block.input_row) | skew;  // an odd number of lines, to spread over the cache's sets
     block.product_point = (step * widest) | skew;
-    block.weight_depth = even_slice(stage->channels, stage->transformed_weight ? 128 : TUNE(7, 32));
+    block.weight_depth =
+        round_up(even_slice(stage->channels, stage->transformed_weight ? 128 : TUNE(7, 32)), UNROLLED_DEPTH);
     Int weight_floats = stage->transformed_weight ? 0 : block.weight_depth * widest + skew;
     block.inputs = take(stage->call, workspace, WINOGRAD_POINTS * block.input_point * FLOAT_BYTES);
     block.products = take(stage->call, workspace, WINOGRAD_POINTS * block.product_point * FLOAT_BYTES);

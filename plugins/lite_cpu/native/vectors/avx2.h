@@ -1,5 +1,5 @@
 // Vector primitives and register tiles for AVX2 with FMA.
-enum { LANES = 8, MAX_PANEL_VECTORS = 3 };
+enum { LANES = 8, REGISTERS = 16, MAX_PANEL_VECTORS = 3, MOST_PAIRED_COLUMNS = 0 };
 #define TILE_ROWS(vectors) ((vectors) == 3 ? 4 : (vectors) == 2 ? 6 : 8)
 #define PANEL_COUNT(vectors) max_int(1, (vectors) / 2)
 
@@ -33,12 +33,12 @@ ALWAYS_INLINE void store_part(float *target, Vec value, Part part) {
     }
     if (part & 1) target[part - 1] = rest[0];
 }
-enum { PARTS_ARE_FREE = false };
 
 ALWAYS_INLINE Vec splat(float value) { return _mm256_set1_ps(value); }
 ALWAYS_INLINE Vec multiply_add(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
 ALWAYS_INLINE Vec at_least(Vec x, Vec bound) { return _mm256_max_ps(bound, x); }
 ALWAYS_INLINE Vec at_most(Vec x, Vec bound) { return _mm256_min_ps(bound, x); }
+ALWAYS_INLINE Vec within(Vec x, Vec size) { return at_most(at_least(x, -size), size); }
 ALWAYS_INLINE Vec square_root(Vec x) { return _mm256_sqrt_ps(x); }
 ALWAYS_INLINE Vec round_even(Vec x) { return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
 

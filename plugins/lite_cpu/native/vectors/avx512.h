@@ -1,8 +1,9 @@
 // Vector primitives and register tiles for AVX-512.
-enum { LANES = 16, MAX_PANEL_VECTORS = 4 };
+enum { LANES = 16, REGISTERS = 32, MAX_PANEL_VECTORS = 4, MOST_PAIRED_COLUMNS = 24 };
 #define TILE_ROWS(vectors) ((vectors) == 4 ? 6 : 8)
 #define PANEL_COUNT(vectors) ceil_div(vectors, 4)
 
+#define HAS_PAIRS
 #include "types.h"
 
 // The first few lanes of a vector.
@@ -15,16 +16,28 @@ ALWAYS_INLINE Vec load_part(const float *source, Part part) {
 }
 
 ALWAYS_INLINE void store_part(float *target, Vec value, Part part) { _mm512_mask_storeu_ps(target, part, value); }
-enum { PARTS_ARE_FREE = true };
 
 ALWAYS_INLINE Vec splat(float value) { return _mm512_set1_ps(value); }
 ALWAYS_INLINE Vec multiply_add(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
 ALWAYS_INLINE Vec at_least(Vec x, Vec bound) { return _mm512_max_ps(bound, x); }
 ALWAYS_INLINE Vec at_most(Vec x, Vec bound) { return _mm512_min_ps(bound, x); }
+ALWAYS_INLINE Vec within(Vec x, Vec size) { return _mm512_range_ps(x, size, 2); }
 ALWAYS_INLINE Vec square_root(Vec x) { return _mm512_sqrt_ps(x); }
 ALWAYS_INLINE Vec round_even(Vec x) { return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
 ALWAYS_INLINE float sum_lanes(Vec x) { return _mm512_reduce_add_ps(x); }
 ALWAYS_INLINE float max_lanes(Vec x) { return _mm512_reduce_max_ps(x); }
+
+ALWAYS_INLINE Vec splat_pair(const float *source) {
+    double pair;
+    memcpy(&pair, source, sizeof pair);
+    return (Vec)_mm512_set1_pd(pair);
+}
+
+// The sums of neighbouring lanes: eight from each vector.
+ALWAYS_INLINE Vec add_pairs(Vec low, Vec high) {
+    Bits even = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
+    return _mm512_permutex2var_ps(low, (__m512i)even, high) + _mm512_permutex2var_ps(low, (__m512i)(even + 1), high);
+}
 
 // In assembly, because compilers otherwise pick another form of the instruction and then shuffle or spill registers.
 #define ACCUMULATE(sum, a, b) __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))

@@ -20,7 +20,6 @@ ALWAYS_INLINE void store_part(float *target, Vec value, Part part) {
     if (part > 1) target[1] = value[1];
     if (part > 2) target[2] = value[2];
 }
-enum { PARTS_ARE_FREE = false };
 
 ALWAYS_INLINE Vec splat(float value) { return (Vec){value, value, value, value}; }
 ALWAYS_INLINE float sum_lanes(Vec x) { return (x[0] + x[2]) + (x[1] + x[3]); }

@@ -1,5 +1,5 @@
 // Vector primitives and register tiles for SSE2, which every x86-64 processor has.
-enum { LANES = 4, MAX_PANEL_VECTORS = 2 };
+enum { LANES = 4, REGISTERS = 16, MAX_PANEL_VECTORS = 2, MOST_PAIRED_COLUMNS = 0 };
 #define TILE_ROWS(vectors) ((vectors) == 2 ? 6 : 8)
 #define PANEL_COUNT(vectors) ceil_div(vectors, 2)
 
@@ -8,6 +8,7 @@ enum { LANES = 4, MAX_PANEL_VECTORS = 2 };
 ALWAYS_INLINE Vec multiply_add(Vec a, Vec b, Vec c) { return a * b + c; }
 ALWAYS_INLINE Vec at_least(Vec x, Vec bound) { return _mm_max_ps(bound, x); }
 ALWAYS_INLINE Vec at_most(Vec x, Vec bound) { return _mm_min_ps(bound, x); }
+ALWAYS_INLINE Vec within(Vec x, Vec size) { return at_most(at_least(x, -size), size); }
 ALWAYS_INLINE Vec square_root(Vec x) { return _mm_sqrt_ps(x); }
 
 ALWAYS_INLINE Vec round_even(Vec x) {

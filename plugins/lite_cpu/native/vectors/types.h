@@ -1,5 +1,6 @@
 // The vector types, and what the compiler's vector extension can say for any LANES.
-// Each instruction set adds the rest. Its `at_least` and `at_most` keep a NaN in their first argument.
+// Each instruction set adds the rest. Its `at_least` and `at_most` keep a NaN in their first argument;
+// `within`, which clamps to plus or minus a size, need not.
 typedef float Vec __attribute__((vector_size(LANES * sizeof(float))));
 typedef int32_t Bits __attribute__((vector_size(LANES * sizeof(float))));
 typedef uint32_t UnsignedBits __attribute__((vector_size(LANES * sizeof(float))));
@@ -20,3 +21,9 @@ ALWAYS_INLINE void store(float *target, Vec value) { *(UnalignedVec *)target = v
 ALWAYS_INLINE Vec choose(Bits mask, Vec yes, Vec no) { return (Vec)((mask & (Bits)yes) | (~mask & (Bits)no)); }
 ALWAYS_INLINE Vec absolute(Vec x) { return (Vec)((Bits)x & INT32_MAX); }
 ALWAYS_INLINE Vec with_sign_of(Vec size, Vec sign) { return (Vec)((Bits)size | ((Bits)sign & INT32_MIN)); }
+
+// For paired matrices, which only AVX-512 uses: elsewhere, loads keep up with products.
+#ifndef HAS_PAIRS
+ALWAYS_INLINE Vec splat_pair(const float *source) { __builtin_unreachable(); }
+ALWAYS_INLINE Vec add_pairs(Vec low, Vec high) { __builtin_unreachable(); }
+#endif
