@@ -29,7 +29,8 @@ from lite_core.ops.movement import (
 from lite_core.ops.param import Param, resolve_axis
 from lite_core.ops.recurrent import RecurrentParam, SearchGrnnParam
 from lite_core.ops.reduction import ArgReduceParam, CumsumParam, LayerNormParam, ReduceParam, SoftmaxParam, TopKParam
-from lite_core.ops.resize import ResizeAxis, ResizeParam
+from lite_core.ops.resize import ResizeAxis, ResizeParam, cubic_weight
+from lite_core.ops.sampling import DeformConvParam, GridSampleParam, RoiAlignParam, greedy_suppression
 from lite_core.ops.sizes import RangeParam, ReadSizesParam, SizesParam
 from lite_core.ops.windows import AdaptivePoolParam, ConvParam, ConvTransposeParam, PoolParam, SpatialParam
 
@@ -46,11 +47,13 @@ __all__ = [
     "ConvTransposeParam",
     "CreateArrayParam",
     "CumsumParam",
+    "DeformConvParam",
     "ElementwiseParam",
     "ExpandParam",
     "FcParam",
     "GatherNdParam",
     "GatherParam",
+    "GridSampleParam",
     "IoCopyParam",
     "LayerNormParam",
     "MatmulParam",
@@ -67,6 +70,7 @@ __all__ = [
     "ReshapeParam",
     "ResizeAxis",
     "ResizeParam",
+    "RoiAlignParam",
     "ScatterNdParam",
     "SearchGrnnParam",
     "SizesParam",
@@ -79,5 +83,7 @@ __all__ = [
     "UnaryParam",
     "WhereParam",
     "WriteToArrayParam",
+    "cubic_weight",
+    "greedy_suppression",
     "resolve_axis",
 ]

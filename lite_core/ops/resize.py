@@ -78,8 +78,10 @@ class ResizeParam(SpatialParam):
         return sum(x.take(whole + tap, axis, mode="clip") * self._weight(np.abs(fraction - tap)) for tap in taps)
 
     def _weight(self, distance: np.ndarray) -> np.ndarray:
-        if self.mode == "linear":
-            return 1 - distance
-        a = self.cubic_coefficient
-        near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
-        return np.where(distance <= 1, near, a * (((distance - 5) * distance + 8) * distance - 4))
+        return 1 - distance if self.mode == "linear" else cubic_weight(distance, self.cubic_coefficient)
+
+
+def cubic_weight(distance: np.ndarray, a: float = -0.75) -> np.ndarray:
+    """Keys' cubic kernel, for distances of up to 2."""
+    near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
+    return np.where(distance <= 1, near, a * (((distance - 5) * distance + 8) * distance - 4))

@@ -156,6 +156,9 @@ def broadcast(a: Dim, b: Dim) -> Dim:
         return b if a == 1 else a
     if isinstance(b, int):
         return a if b == 1 else b
+    for whole, cut in ((a, b), (b, a)):  # a table of positions, cut to a sequence's length, fits only if long enough
+        if cut.kind == "min" and cut.args[-1] is whole and len(cut.args) == 2 and _bounds(cut.args[0])[0] > 1:
+            return whole
     parts = _ordered({part for size in (a, b) for part in (size.args if size.kind == "broadcast" else (size,))})
     return parts[0] if len(parts) == 1 else _intern("broadcast", parts, min(a.low, b.low), max(a.high, b.high))
 

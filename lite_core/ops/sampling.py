@@ -1,0 +1,221 @@
+"""Ops that read images at real-valued positions, and the suppression of overlapping boxes."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import attrs
+import numpy as np
+
+from lite_core._limits import limits
+from lite_core.errors import InputError
+from lite_core.ops.param import Param, common_dtype, expect_rank, one_of, positive, widened
+from lite_core.ops.resize import cubic_weight
+from lite_core.ops.windows import ConvParam
+from lite_core.sizes import less, require, require_equal
+from lite_core.types import TensorType
+
+
+def _reflected(position: np.ndarray, low: float, high: float) -> np.ndarray:
+    span = high - low
+    return high - np.abs(np.mod(position - low, 2 * span) - span) if span else np.full_like(position, low)
+
+
+def _sample(
+    image: np.ndarray, positions: Sequence[np.ndarray], mode: str, padding: str, margin: float = 0.5
+) -> np.ndarray:
+    """image[channels, *space] at pixel positions, one array for each axis. Mirrors stand `margin` past the edge."""
+    per_axis = []
+    for position, size in zip(positions, image.shape[1:]):
+        first = np.rint(position) if mode == "nearest" else np.floor(position)
+        taps = []
+        for step in {"nearest": (0,), "linear": (0, 1), "cubic": (-1, 0, 1, 2)}[mode]:
+            index = first + step
+            distance = np.abs(position - index)
+            weight = (
+                1 + 0 * distance if mode == "nearest" else 1 - distance if mode == "linear" else cubic_weight(distance)
+            )
+            if padding == "zeros":
+                weight = np.where((index < 0) | (index >= size), 0, weight)
+            elif padding == "reflection":
+                index = np.rint(_reflected(index, -margin, size - 1 + margin))
+            taps.append((np.clip(np.nan_to_num(index), 0, size - 1).astype(np.intp), weight))
+        per_axis.append(taps)
+    result = np.zeros((len(image), *np.broadcast_shapes(*(p.shape for p in positions))), image.dtype)
+    for corner in itertools.product(*per_axis):
+        indices, weights = zip(*corner)
+        weight = math.prod(weights)
+        result += np.where(weight == 0, 0, image[:, *indices] * weight)
+    return result
+
+
+def _expect_pixels(x: TensorType) -> None:
+    for size in x.shape[2:]:
+        require(less(0, size), "an image of {} has no pixels", x.shape)
+
+
+@attrs.frozen
+class GridSampleParam(Param):
+    """Read x[batch, channels, *space] at grid[batch, *places, axes], whose coordinates run from -1 to 1, x first."""
+
+    ops = ("grid_sampler",)
+
+    mode: str = attrs.field(default="linear", validator=one_of("nearest", "linear", "cubic"))
+    padding: str = attrs.field(default="zeros", validator=one_of("zeros", "border", "reflection"))
+    align_corners: bool = False
+
+    def infer(self, x: TensorType, grid: TensorType) -> TensorType:
+        for operand in (x, grid):
+            common_dtype(operand, kinds="f")
+        problem = ("a grid of {} does not fit an image of {}", grid.shape, x.shape)
+        require(3 <= x.rank == grid.rank <= 6, *problem)
+        require_equal(grid.shape[-1], x.rank - 2, *problem)
+        _expect_pixels(x)
+        return x.with_shape((require_equal(x.shape[0], grid.shape[0], *problem), x.shape[1], *grid.shape[1:-1]))
+
+    def reference(self, x: np.ndarray, grid: np.ndarray) -> np.ndarray:
+        x, margin = widened(x), 0 if self.align_corners else 0.5
+        y = np.empty((*x.shape[:2], *grid.shape[1:-1]), x.dtype)
+        for n, (image, points) in enumerate(zip(x, widened(grid))):
+            positions = []
+            for size, coordinate in zip(x.shape[2:], np.moveaxis(points, -1, 0)[::-1]):
+                position = (coordinate + 1) / 2 * (size - 1 + 2 * margin) - margin
+                if self.padding != "zeros" and self.mode != "cubic":
+                    is_mirrored = self.padding == "reflection"
+                    position = _reflected(position, -margin, size - 1 + margin) if is_mirrored else position
+                    position = np.clip(position, 0, size - 1)
+                positions.append(position)
+            y[n] = _sample(image, positions, self.mode, self.padding, margin)
+        return y
+
+
+@attrs.frozen
+class RoiAlignParam(Param):
+    """Pool boxes[count, 4] (x1, y1, x2, y2) of the images[count] of x to `height` by `width` bins.
+
+    A bin takes `samples` by `samples` points, or with 0 about one for each pixel. `aligned` moves the boxes back
+    by half a pixel; without it they span at least one. `max` takes the largest weighted corner of any point.
+    """
+
+    ops = ("roi_align",)
+
+    height: int = attrs.field(validator=positive)
+    width: int = attrs.field(validator=positive)
+    scale: float = attrs.field(default=1.0, converter=float)
+    samples: int = 0
+    aligned: bool = True
+    kind: str = attrs.field(default="avg", validator=one_of("avg", "max"))
+
+    def infer(self, x: TensorType, boxes: TensorType, images: TensorType) -> TensorType:
+        common_dtype(x, boxes, kinds="f")
+        common_dtype(images, kinds="i")
+        expect_rank(x, 4)
+        _expect_pixels(x)
+        problem = ("boxes {} and their images {} must be [count, 4] and [count]", boxes.shape, images.shape)
+        require((boxes.rank, images.rank) == (2, 1), *problem)
+        require_equal(boxes.shape[1], 4, *problem)
+        count = require_equal(boxes.shape[0], images.shape[0], *problem)
+        return x.with_shape((count, x.shape[1], self.height, self.width))
+
+    def reference(self, x: np.ndarray, boxes: np.ndarray, images: np.ndarray) -> np.ndarray:
+        if ((images < 0) | (images >= len(x))).any() or not np.isfinite(boxes).all():
+            raise InputError(f"a box is not finite, or names an image outside the batch of {len(x)}")
+        x = widened(x)
+        y = np.empty((len(boxes), x.shape[1], self.height, self.width), x.dtype)
+        for n, (left, top, right, bottom) in enumerate(widened(boxes) * self.scale - 0.5 * self.aligned):
+            rows = self._taps(top, bottom, self.height, x.shape[2])
+            columns = self._taps(left, right, self.width, x.shape[3])
+            limits.check_elements(x.shape[1] * rows[0].size * columns[0].size, (rows[0].size, columns[0].size))
+            corners = x[images[n]][:, rows[0]][..., columns[0]] * rows[1][..., None, None] * columns[1]
+            points = max(rows[0].shape[1] * columns[0].shape[1] // 4, 1)
+            is_max = self.kind == "max" and corners.size
+            y[n] = corners.max((2, 4)) if is_max else corners.sum((2, 4)) / points
+        return y
+
+    def _taps(self, start: float, end: float, bins: int, size: int) -> tuple[np.ndarray, np.ndarray]:
+        """[bins, 2 * samples]: the pixels on both sides of each point, and their weights."""
+        pitch = (end - start if self.aligned else max(end - start, 1)) / bins
+        samples = self.samples if self.samples > 0 else max(math.ceil(pitch), 0)
+        limits.check_elements(16 * bins * samples, (bins, samples))
+        points = start + pitch * (np.arange(bins)[:, None] + (np.arange(samples) + 0.5) / max(samples, 1))
+        counts = (points >= -1) & (points <= size)
+        low, fraction = np.divmod(np.clip(points, 0, size - 1), 1)
+        pixels = np.concatenate([low, np.minimum(low + 1, size - 1)], 1).astype(np.intp)
+        return pixels, np.concatenate([(1 - fraction) * counts, fraction * counts], 1)
+
+
+@attrs.frozen
+class DeformConvParam(Param):
+    """A convolution whose taps move. Inputs: x, weight, offsets and optionally a mask; there is no bias.
+
+    offsets[batch, offset_groups * taps * 2, *places] holds (dy, dx), and mask[batch, offset_groups * taps, *places].
+    """
+
+    ops = ("deformable_conv",)
+
+    strides: tuple[int, ...] = attrs.field(default=(1, 1), converter=tuple)
+    dilations: tuple[int, ...] = attrs.field(default=(1, 1), converter=tuple)
+    pads_before: tuple[int, ...] = attrs.field(default=(0, 0), converter=tuple)
+    pads_after: tuple[int, ...] = attrs.field(default=(0, 0), converter=tuple)
+    groups: int = attrs.field(default=1, validator=positive)
+    offset_groups: int = attrs.field(default=1, validator=positive)
+
+    def infer(
+        self, x: TensorType, weight: TensorType, offsets: TensorType, mask: TensorType | None = None
+    ) -> TensorType:
+        common_dtype(x, offsets, mask)
+        plain = attrs.asdict(self, filter=lambda field, _: field.name not in ("op", "offset_groups"))
+        y = ConvParam(**plain).infer(x, weight)
+        require_equal(
+            x.shape[1] % self.offset_groups, 0, "{} channels are not {} groups", x.shape[1], self.offset_groups
+        )
+        for operand, per_tap in [(offsets, 2)] + ([] if mask is None else [(mask, 1)]):
+            wanted = (y.shape[0], self.offset_groups * math.prod(weight.shape[2:]) * per_tap, *y.shape[2:])
+            expect_rank(operand, 4, "the offsets or mask")
+            for have, want in zip(operand.shape, wanted):
+                require_equal(have, want, "the offsets or mask must be {}, not {}", wanted, operand.shape)
+        return y
+
+    def reference(self, x: np.ndarray, weight: np.ndarray, offsets: np.ndarray, *mask: np.ndarray) -> np.ndarray:
+        x, (window, places) = widened(x), (weight.shape[2:], offsets.shape[2:])
+        taps, area = math.prod(window), math.prod(places)
+        regular = np.indices(window).reshape(2, taps, 1) * np.reshape(self.dilations, (2, 1, 1))
+        regular = regular + (np.indices(places).reshape(2, area).T * self.strides - self.pads_before).T[:, None]
+        moves = widened(offsets).reshape(len(x), self.offset_groups, taps, 2, area).swapaxes(2, 3)
+        patches = np.empty((len(x), self.offset_groups, x.shape[1] // self.offset_groups, taps, area), x.dtype)
+        for n, group in np.ndindex(patches.shape[:2]):
+            image = np.split(x[n], self.offset_groups)[group]
+            patches[n, group] = _sample(image, list(regular + moves[n, group]), "linear", "zeros")
+        if mask:
+            patches *= mask[0].reshape(len(x), self.offset_groups, 1, taps, area)
+        depth = weight.shape[1] * taps
+        y = widened(weight).reshape(self.groups, -1, depth) @ patches.reshape(len(x), self.groups, depth, area)
+        return y.reshape(len(x), len(weight), *places)
+
+
+def greedy_suppression(
+    boxes: np.ndarray, order: np.ndarray, threshold: float, most: int, *, offset: float = 0, decay: float = 1
+) -> list[int]:
+    """Up to `most` of the boxes that `order` names, leaving out each that overlaps a kept one by over `threshold`.
+
+    Boxes are (x1, y1, x2, y2), and `offset` is added to their sides, as by code that counts pixels. After each kept
+    box, a threshold above 0.5 is multiplied by `decay`.
+    """
+    low, high = boxes[order, :2], boxes[order, 2:]
+    areas = np.where((high < low).any(1), 0, (high - low + offset).prod(1))
+    worst = np.zeros(len(order))  # each box's largest overlap with a kept one
+    kept: list[int] = []
+    for i in range(len(order)):
+        if len(kept) >= most:
+            break
+        if kept and worst[i] > threshold:
+            continue
+        kept.append(int(order[i]))
+        sides = np.minimum(high[i], high[i:]) - np.maximum(low[i], low[i:])
+        shared = np.where((sides < 0).any(1), 0, (sides + offset).prod(1))
+        with np.errstate(all="ignore"):
+            worst[i:] = np.fmax(worst[i:], shared / (areas[i] + areas[i:] - shared))
+        threshold *= decay if threshold > 0.5 else 1
+    return kept
