@@ -1,0 +1,197 @@
+"""Attention, its linear relative, and rotary position embeddings."""
+
+import functools
+import math
+from typing import Literal
+
+import numpy as np
+
+from lite_core import ModelError, UnsupportedError, ops
+from lite_core.graph import GraphBuilder, Value
+from lite_core.sizes import Dim, equal, maximum
+from lite_onnx.converters.control import counted_loop
+from lite_onnx.converters.table import converts
+from lite_onnx.operation import Operation
+
+
+def _split_heads(b: GraphBuilder, x: Value, heads: int | None) -> Value:
+    """[batch, length, heads * depth] as [batch, heads, length, depth], unless it is that already."""
+    if x.rank == 4:
+        return x
+    if not heads:
+        raise ModelError("an input with three axes needs the number of heads")
+    batch, length, width = x.shape
+    return b.transpose(b.reshape(x, (batch, length, heads, width // heads)), (0, 2, 1, 3))
+
+
+def _join_heads(b: GraphBuilder, x: Value) -> Value:
+    batch, heads, length, depth = x.shape
+    return b.reshape(b.transpose(x, (0, 2, 1, 3)), (batch, length, heads * depth))
+
+
+def _repeat_heads(b: GraphBuilder, x: Value, heads: Dim) -> Value:
+    batch, own, length, depth = x.shape
+    if own == heads:
+        return x
+    copies = b.expand(b.unsqueeze(x, [2]), (batch, own, heads // own, length, depth))
+    return b.reshape(copies, (batch, heads, length, depth))
+
+
+def _default_scale(depth: Dim) -> float:
+    if not isinstance(depth, int):
+        raise UnsupportedError("without a scale, the depth of a head must be known at load")
+    return 1 / math.sqrt(depth)
+
+
+def _visible(
+    b: GraphBuilder, queries: Dim, keys: Dim, past: Dim, real: Value | None, left: int, right: int
+) -> list[Value]:
+    """Which keys each query may see. A negative `left` or `right` is no limit; `real` counts keys without padding."""
+    tests, key = [], b.arange(keys)
+    if real is not None:
+        real = b.reshape(real, (-1, 1, 1, 1))
+        tests.append(b.binary("less_than", key, real))
+    query = b.add(b.unsqueeze(b.arange(queries), [1]), past if real is None else b.sub(real, queries))
+    if left >= 0:
+        tests.append(b.binary("greater_equal", key, b.sub(query, left)))
+    if right >= 0:
+        tests.append(b.binary("less_equal", key, b.add(query, right)))
+    return tests
+
+
+def _bias(b: GraphBuilder, mask: Value | None, visible: list[Value], keys: Dim, dtype: np.dtype) -> Value | None:
+    """What to add to the scores."""
+    if mask is not None:
+        missing = [*[0] * (mask.rank - 1), maximum(keys - mask.shape[-1], 0)]
+        mask = b.pad(mask, [0] * mask.rank, missing, value=0 if mask.dtype == np.bool_ else -np.inf)
+        if mask.dtype == np.bool_:
+            mask, visible = None, [*visible, mask]
+    bias = mask and b.cast(mask, dtype)
+    if visible:
+        allowed = functools.reduce(functools.partial(b.binary, "logical_and"), visible)
+        bias = b.where(allowed, bias or b.constant(0, dtype), -np.inf)
+    return bias and b.unsqueeze(bias, range(4 - bias.rank))
+
+
+@converts("Attention")
+def attention(
+    b: GraphBuilder,
+    query: Value,
+    key: Value,
+    value: Value,
+    mask: Value | None,
+    past_key: Value | None,
+    past_value: Value | None,
+    real_keys: Value | None,
+    *,
+    op: Operation,
+    is_causal: bool = False,
+    kv_num_heads: int | None = None,
+    left_window_size: int = -1,
+    q_num_heads: int | None = None,
+    qk_matmul_output_mode: Literal[0, 1, 2, 3] = 0,
+    right_window_size: int = -1,
+    scale: float | None = None,
+    softcap: float = 0.0,
+    softmax_precision: int = 0,  # never less than float32
+) -> tuple[Value | None, ...]:
+    if (past_key is None) != (past_value is None) or (past_key and real_keys):
+        raise ModelError("past keys and values come together, and never with nonpad_kv_seqlen")
+    q = _split_heads(b, query, q_num_heads)
+    present = [_split_heads(b, x, kv_num_heads) for x in (key, value)]
+    present = [b.concat([old, new], 2) if old else new for old, new in zip((past_key, past_value), present)]
+    k, v = (b.cast(_repeat_heads(b, x, q.shape[1]), q.dtype) for x in present)
+    scale = _default_scale(q.shape[3]) if scale is None else scale
+    window = left_window_size, 0 if is_causal else right_window_size
+    visible = _visible(b, q.shape[2], k.shape[2], past_key.shape[2] if past_key else 0, real_keys, *window)
+    bias = _bias(b, mask, visible, k.shape[2], q.dtype)
+
+    def zero_where_blind(x: Value) -> Value:
+        """A query that may see no key gives zeros."""
+        if bias is None or (mask is None and real_keys is None and left_window_size < 0):
+            return x
+        return b.where(b.binary("equal", b.reduce("max", bias, [-1], keep_dims=True), -np.inf), 0, x)
+
+    stage = None
+    if softcap > 0 or op.wants(3):
+        scores = b.mul(b.matmul(q, k, transpose_y=True), scale)
+        capped = b.mul(b.unary("tanh", b.div(scores, softcap)), softcap) if softcap > 0 else scores
+        biased = b.add(capped, bias) if bias else capped
+        weights = zero_where_blind(b.apply(ops.SoftmaxParam(3), biased))
+        y, stage = b.matmul(weights, v), (scores, capped, biased, weights)[qk_matmul_output_mode]
+    else:
+        y = zero_where_blind(b.apply(ops.AttentionParam(scale), q, k, v, *filter(None, [bias])))
+    return _join_heads(b, y) if query.rank == 3 else y, *present, stage
+
+
+@converts("LinearAttention")
+def linear_attention(
+    b: GraphBuilder,
+    query: Value,
+    key: Value,
+    value: Value,
+    past: Value | None,
+    decay: Value | None,
+    beta: Value | None,
+    *,
+    op: Operation,
+    kv_num_heads: int,
+    q_num_heads: int,
+    chunk_size: int = 64,
+    scale: float = 0.0,
+    update_rule: Literal["linear", "gated", "delta", "gated_delta"] = "gated_delta",
+    v_num_heads: int = 0,
+) -> tuple[Value, ...]:
+    if ("gated" in update_rule) != (decay is not None) or ("delta" in update_rule) != (beta is not None):
+        raise ModelError(f"its decay and beta do not fit the rule {update_rule}")
+    heads = v_num_heads or kv_num_heads
+
+    def per_head(x: Value, count: Dim, wanted: int = heads) -> Value:
+        return _repeat_heads(b, _split_heads(b, b.cast(x, np.float32), int(count)), wanted)  # type: ignore[arg-type]
+
+    q, k, v = per_head(query, q_num_heads, max(heads, q_num_heads)), per_head(key, kv_num_heads), per_head(value, heads)
+    (batch, readers, length, depth), width = q.shape, v.shape[3]
+    kept = decay and b.unary("exp", per_head(decay, heads))
+    rate = beta and per_head(beta, beta.shape[-1])
+
+    def step(t: Value, state: Value) -> list[Value]:
+        def row(x: Value) -> Value:
+            return b.unsqueeze(b.gather(x, t, 2), [2])
+
+        state = b.mul(state, b.transpose(row(kept), (0, 1, 3, 2))) if kept else state
+        update = b.mul(row(rate), b.sub(row(v), b.matmul(row(k), state))) if rate else row(v)
+        state = b.add(state, b.matmul(row(k), update, transpose_x=True))
+        y = b.matmul(b.reshape(row(q), (batch, heads, readers // heads, depth)), state)
+        return [state, b.reshape(y, (batch, readers * width)), *[state] * op.wants(2)]
+
+    first = b.cast(past, np.float32) if past else b.full((batch, heads, depth, width), 0, np.float32)
+    last, y, *states = counted_loop(b, length, [first], 1 + op.wants(2), step)
+    y = b.mul(b.transpose(y, (1, 0, 2)), scale or _default_scale(depth))
+    states = [last, *(b.transpose(each, (1, 0, 2, 3, 4)) for each in states)]
+    return b.cast(y, query.dtype), *(b.cast(state, (past or query).dtype) for state in states)
+
+
+@converts("RotaryEmbedding")
+def rotary_embedding(
+    b: GraphBuilder,
+    x: Value,
+    cos: Value,
+    sin: Value,
+    positions: Value | None,
+    *,
+    interleaved: bool = False,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+) -> Value:
+    heads = x if x.rank == 4 else b.reshape(x, (*x.shape[:2], num_heads, x.shape[2] // num_heads))
+    turned = rotary_embedding_dim or heads.shape[3]
+    b.require(equal(2 * cos.shape[-1], turned), "angles {} do not turn {} features", cos.shape, turned)
+    tables = (b.gather(table, positions, wraps=False) if positions else table for table in (cos, sin))
+    cos, sin = (b.unsqueeze(table, [1 if x.rank == 4 else 2]) for table in tables)
+    first, second = (
+        b.narrow(heads, 3, start, turned // 2, 1 + interleaved) for start in (0, 1 if interleaved else turned // 2)
+    )
+    pair = [b.sub(b.mul(cos, first), b.mul(sin, second)), b.add(b.mul(sin, first), b.mul(cos, second))]
+    parts = [b.reshape(b.stack(pair, 4), (*heads.shape[:3], turned))] if interleaved else pair
+    rest = [b.slice(heads, 3, turned, None)] if turned != heads.shape[3] else []
+    return b.reshape(b.concat(parts + rest, 3), x.shape)

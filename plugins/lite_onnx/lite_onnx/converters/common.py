@@ -1,0 +1,71 @@
+"""What several families of converters share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lite_core import ShapeError, UnsupportedError
+from lite_core.graph import GraphBuilder, Value
+from lite_core.ops import resolve_axis
+from lite_core.sizes import Dim, equal, less, select
+
+
+def constant_of(value: Value, role: str) -> np.ndarray:
+    if not value.is_constant:
+        raise UnsupportedError(f"its {role} must be a constant")
+    return value.constant
+
+
+def one_size(b: GraphBuilder, value: Value, role: str) -> Dim:
+    sizes = b.dims(value)
+    if len(sizes) != 1:
+        raise ShapeError(f"its {role} must be one number, not {len(sizes)}")
+    return sizes[0]
+
+
+def resolve_axes(b: GraphBuilder, axes: Sequence[Dim], rank: int) -> list[Dim]:
+    """Axes counted from the front. Those that come with the data are checked on each run."""
+    resolved: list[Dim] = []
+    for axis in axes:
+        if not isinstance(axis, int):
+            b.require(less(-rank - 1, axis) * less(axis, rank), "axis {} does not exist in rank {}", axis, rank)
+        new = resolve_axis(axis, rank) if isinstance(axis, int) else select(less(axis, 0), axis + rank, axis)
+        b.require(equal(sum(equal(new, other) for other in resolved), 0), "axes {} name one axis twice", tuple(axes))
+        resolved.append(new)
+    return resolved
+
+
+def per_axis(axes: Sequence[Dim], values: Sequence[Dim], defaults: Sequence[Dim]) -> list[Dim]:
+    """For every axis, its entry in `values` if `axes` names it, else its default."""
+    if len(axes) != len(values):
+        raise ShapeError(f"{len(values)} values are given for {len(axes)} axes")
+    result = list(defaults)
+    for axis, value in zip(axes, values):
+        result = [select(equal(axis, position), value, old) for position, old in enumerate(result)]
+    return result
+
+
+def flipped(b: GraphBuilder, x: Value, axis: int) -> Value:
+    return b.slice(x, axis, None, None, -1)
+
+
+def positions(b: GraphBuilder, shape: Sequence[Dim], axis: int) -> Value:
+    """0, 1, 2, ... along one axis, shaped to broadcast against `shape`."""
+    axis = resolve_axis(axis, len(shape))
+    return b.reshape(b.arange(shape[axis]), (shape[axis], *[1] * (len(shape) - 1 - axis)))
+
+
+def precise(b: GraphBuilder, x: Value) -> Value:
+    """As a float that can hold squares and long sums."""
+    return b.cast(x, np.float32 if x.dtype in (np.float16, np.float32) else np.float64)
+
+
+def as_index(b: GraphBuilder, x: Value) -> Value:
+    if x.dtype.kind not in "iu":
+        raise ShapeError(f"indices must be integers, not {x.dtype}")
+    return x if x.dtype in (np.int32, np.int64) else b.cast(x, np.int64)
+
+
+def scalar(b: GraphBuilder, x: Value, dtype: Any = None) -> Value:
+    return b.cast(b.reshape(x, ()), dtype or x.dtype)

@@ -1,0 +1,115 @@
+"""Branches and loops."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from lite_core import ModelError, ops
+from lite_core.graph import GraphBuilder, Value
+from lite_core.ops import resolve_axis
+from lite_core.sizes import Dim, equal
+from lite_onnx.converters.common import flipped, scalar
+from lite_onnx.converters.sequences import as_value
+from lite_onnx.converters.table import converts
+from lite_onnx.operation import Ints, Item, Subgraph
+
+_Step = Callable[..., Sequence[Item]]
+
+
+@converts("If")
+def branch(b: GraphBuilder, condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Item, ...]:
+    if condition.scalar is not None:
+        return tuple(then_branch() if condition.scalar else else_branch())
+    return b.branch(
+        condition,
+        lambda: [as_value(b, item) for item in then_branch()],
+        lambda: [as_value(b, item) for item in else_branch()],
+    )
+
+
+def _repeat(
+    b: GraphBuilder, trips: Value | None, going: Value, initial: Sequence[Item], collected: int, step: _Step
+) -> tuple[Value, ...]:
+    """The final state, then what the steps gave besides, stacked on a new first axis.
+
+    `step(index, *state)` gives whether to go on, the next state, and `collected` more values.
+    """
+
+    def may_run(index: Value, condition: Value) -> Value:
+        condition = scalar(b, condition)
+        return condition if trips is None else b.binary("logical_and", condition, b.binary("less_than", index, trips))
+
+    def body(index: Value, *carried: Value) -> list[Value]:
+        condition, *results = (as_value(b, item) for item in step(index, *carried[: len(initial)]))
+        state, extras = results[: len(initial)], results[len(initial) :]
+        arrays = [b.apply(ops.WriteToArrayParam(), x, index, old) for x, old in zip(extras, carried[len(initial) :])]
+        following = b.add(index, 1)
+        return [may_run(following, condition), following, *state, *arrays]
+
+    if collected < 0:
+        raise ModelError("its body gives fewer values than it carries")
+    zero = b.constant(0, np.int64)
+    start = [as_value(b, item) for item in (*initial, *[[]] * collected)]
+    steps, *final = b.loop(may_run(zero, going), [zero, *start], body)
+    return *final[: len(initial)], *(_stacked(b, array, steps) for array in final[len(initial) :])
+
+
+def _stacked(b: GraphBuilder, array: Value, count: Value) -> Value:
+    nothing = (0, *(0 if size is None else size for size in array.shape))
+    [result] = b.branch(
+        b.binary("greater_than", count, 0),
+        lambda: [b.apply(ops.ArrayToTensorParam(0, stack=True), array)],
+        lambda: [b.full(nothing, 0, array.dtype)],
+    )
+    return result
+
+
+@converts("Loop")
+def loop(
+    b: GraphBuilder, trips: Value | None, going: Value | None, *initial: Item, body: Subgraph
+) -> tuple[Value, ...]:
+    true = b.constant(True)
+    collected = body.output_count - 1 - len(initial)
+    trips = trips and scalar(b, trips)
+    return _repeat(b, trips, going or true, initial, collected, lambda index, *state: body(index, true, *state))
+
+
+def counted_loop(b: GraphBuilder, count: Dim, initial: Sequence[Value], collected: int, step: _Step) -> list[Value]:
+    """As `_repeat`, for a `step` that gives no condition."""
+    true = b.constant(True)
+    results = _repeat(b, b.operand(count, np.int64), true, initial, collected, lambda *given: [true, *step(*given)])
+    return [*results[: len(initial)], *(b.reshape(x, (count, *x.shape[1:])) for x in results[len(initial) :])]
+
+
+@converts("Scan")
+def scan(
+    b: GraphBuilder,
+    *inputs: Value,
+    body: Subgraph,
+    num_scan_inputs: int,
+    scan_input_axes: Ints = (),
+    scan_input_directions: Ints = (),
+    scan_output_axes: Ints = (),
+    scan_output_directions: Ints = (),
+) -> tuple[Value, ...]:
+    if not 0 < num_scan_inputs <= len(inputs):
+        raise ModelError(f"it cannot scan {num_scan_inputs} of {len(inputs)} inputs")
+    initial, scanned = inputs[:-num_scan_inputs], list(inputs[-num_scan_inputs:])
+    axes = [resolve_axis(a, x.rank) for x, a in zip(scanned, scan_input_axes or [0] * len(scanned), strict=True)]
+    count = scanned[0].shape[axes[0]]
+    for x, axis in zip(scanned, axes):
+        b.require(equal(x.shape[axis], count), "it scans axes of {} and {} together", count, x.shape[axis])
+    for i, backwards in enumerate(scan_input_directions):
+        scanned[i] = flipped(b, scanned[i], axes[i]) if backwards else scanned[i]
+
+    def step(index: Value, *state: Value) -> list[Item]:
+        return body(*state, *(b.gather(x, index, axis) for x, axis in zip(scanned, axes)))
+
+    results = counted_loop(b, count, initial, body.output_count - len(initial), step)
+    for i, backwards in enumerate(scan_output_directions, len(initial)):
+        results[i] = flipped(b, results[i], 0) if backwards else results[i]
+    for i, axis in enumerate(scan_output_axes, len(initial)):
+        order = list(range(1, results[i].rank))
+        order.insert(resolve_axis(axis, results[i].rank), 0)
+        results[i] = b.transpose(results[i], order)
+    return tuple(results)

@@ -1,0 +1,121 @@
+"""Normalisation layers."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+import numpy as np
+
+from lite_core.graph import GraphBuilder, Value, lowering, patches
+from lite_core.ops import resolve_axis
+from lite_onnx.converters.common import precise
+from lite_onnx.converters.table import converts
+from lite_onnx.operation import Ints, Operation
+
+_FLOAT32 = np.dtype(np.float32)
+
+
+def _moments(b: GraphBuilder, x: Value, axes: Iterable[int]) -> tuple[Value, Value]:
+    """The mean and the variance, with the axes kept."""
+    axes = list(axes)
+    mean = b.reduce("mean", x, axes, keep_dims=True)
+    centred = b.sub(x, mean)
+    return mean, b.reduce("mean", b.mul(centred, centred), axes, keep_dims=True)
+
+
+@converts("BatchNormalization")
+def batch_norm(
+    b: GraphBuilder,
+    x: Value,
+    scale: Value,
+    bias: Value,
+    mean: Value,
+    variance: Value,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    training_mode: bool = False,
+) -> tuple[Value, ...]:
+    axis = min(1, x.rank - 1)
+    if not training_mode:
+        return (lowering.batch_norm(b, x, mean, variance, scale, bias, epsilon, axis),)
+    seen = [b.reshape(moment, [-1]) for moment in _moments(b, precise(b, x), set(range(x.rank)) - {axis})]
+    running = [
+        b.add(b.mul(old, momentum), b.mul(b.cast(new, old.dtype), 1 - momentum))
+        for old, new in zip((mean, variance), seen)
+    ]
+    return lowering.batch_norm(b, x, seen[0], seen[1], scale, bias, epsilon, axis), *running
+
+
+def _norm(b: GraphBuilder, x: Value, axis: int, scale: Value, bias: Value | None, epsilon: float, rms: bool) -> Value:
+    normalised = x.shape[axis:]
+
+    def fits(weight: Value | None) -> bool:
+        return weight is None or (weight.dtype == x.dtype and weight.shape == normalised)
+
+    if fits(scale) and fits(bias):
+        return lowering.layer_norm(b, x, axis, scale, bias, epsilon, rms=rms)
+    y = b.mul(b.cast(lowering.layer_norm(b, x, axis, None, None, epsilon, rms=rms), scale.dtype), scale)
+    return y if bias is None else b.add(y, bias)
+
+
+@converts("LayerNormalization")
+def layer_norm(
+    b: GraphBuilder,
+    x: Value,
+    scale: Value,
+    bias: Value | None,
+    *,
+    op: Operation,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: np.dtype = _FLOAT32,
+) -> tuple[Value, ...]:
+    axis = resolve_axis(axis, x.rank)
+    y = _norm(b, x, axis, scale, bias, epsilon, rms=False)
+    if not (op.wants(1) or op.wants(2)):
+        return (y,)
+    mean, variance = _moments(b, b.cast(x, stash_type), range(axis, x.rank))
+    return y, mean, b.unary("rsqrt", b.add(variance, epsilon))
+
+
+# ONNX Runtime's optimiser writes the second name, in the default domain.
+@converts("RMSNormalization", "SimplifiedLayerNormalization")
+def rms_norm(
+    b: GraphBuilder, x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Value:
+    return _norm(b, x, resolve_axis(axis, x.rank), scale, None, epsilon, rms=True)
+
+
+@converts("GroupNormalization")
+def group_norm(
+    b: GraphBuilder, x: Value, scale: Value, bias: Value, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
+) -> Value:
+    return lowering.group_norm(b, x, num_groups, scale, bias, epsilon)
+
+
+@converts("InstanceNormalization")
+def instance_norm(b: GraphBuilder, x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
+    y = lowering.layer_norm(b, x, 2, None, None, epsilon)
+    return b.add(b.mul(y, lowering.per_channel(b, scale, x)), lowering.per_channel(b, bias, x))
+
+
+@converts("MeanVarianceNormalization")
+def mean_variance_norm(b: GraphBuilder, x: Value, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9) -> Value:
+    wide = precise(b, x)
+    mean, variance = _moments(b, wide, axes or range(x.rank))
+    return b.cast(b.div(b.sub(wide, mean), b.add(b.unary("sqrt", variance), epsilon)), x.dtype)
+
+
+@converts("LpNormalization")
+def lp_norm(b: GraphBuilder, x: Value, *, axis: int = -1, p: Literal[1, 2] = 2) -> Value:
+    wide = precise(b, x)
+    total = b.reduce("sum", b.unary("abs", wide) if p == 1 else b.mul(wide, wide), [axis], keep_dims=True)
+    norm = total if p == 1 else b.unary("sqrt", total)
+    return b.cast(b.where(b.binary("equal", norm, 0), 0, b.div(wide, norm)), x.dtype)
+
+
+@converts("LRN")
+def local_response_norm(
+    b: GraphBuilder, x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Value:
+    return patches.local_response_norm(b, x, size, (size - 1) // 2, alpha / size, beta, bias)

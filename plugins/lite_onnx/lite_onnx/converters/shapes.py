@@ -1,0 +1,200 @@
+"""Operators that move elements without looking at them, and those that tell shapes."""
+
+import math
+from typing import Literal
+
+import numpy as np
+
+from lite_core import ShapeError
+from lite_core.graph import GraphBuilder, Value
+from lite_core.ops import resolve_axis
+from lite_core.sizes import Dim, broadcast_shapes, ceil_div, equal, less, maximum, minimum, select
+from lite_onnx.converters.common import one_size, per_axis, resolve_axes, scalar
+from lite_onnx.converters.table import converts
+from lite_onnx.operation import Ints, Item, Operation
+
+BlockOrder = Literal["DCR", "CRD"]
+
+
+@converts("Identity")
+def identity(b: GraphBuilder, x: Item) -> Item:
+    return x
+
+
+@converts("Shape")
+def shape_of(b: GraphBuilder, x: Value, *, start: int = 0, end: int | None = None) -> Value:
+    return b.sizes(x.shape[start:end])
+
+
+@converts("Size")
+def size_of(b: GraphBuilder, x: Value) -> Value:
+    return b.sizes([x.type.size], shape=())
+
+
+@converts("Reshape")
+def reshape(b: GraphBuilder, x: Value, shape: Value, *, allowzero: bool = False) -> Value:
+    sizes = list(b.dims(shape))
+    for axis, size in enumerate(sizes):
+        # A size worked out from shapes stands for itself. Only a literal, or one read from data, can be a code.
+        if not allowzero and (isinstance(size, int) or less(size, 0) != 0):
+            b.require(maximum(axis < x.rank, 1 - equal(size, 0)), "{} has no axis {} to copy", x.shape, axis)
+            sizes[axis] = select(equal(size, 0), x.shape[axis], size) if axis < x.rank else size
+    is_rest = [equal(size, -1) for size in sizes]
+    if all(isinstance(flag, int) for flag in is_rest):
+        return b.reshape(x, sizes)
+    others = math.prod(select(flag, 1, size) for flag, size in zip(is_rest, sizes))
+    b.require(less(sum(is_rest), 1 + less(0, others)), "cannot reshape {} to {}", x.shape, tuple(sizes))
+    return b.reshape(x, [select(flag, x.type.size // maximum(others, 1), size) for flag, size in zip(is_rest, sizes)])
+
+
+@converts("Flatten")
+def flatten(b: GraphBuilder, x: Value, *, axis: int = 1) -> Value:
+    axis = axis if axis == x.rank else resolve_axis(axis, x.rank)
+    return b.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+
+
+def without_axes(shape: tuple[Dim, ...], axes: list[Dim]) -> list[Dim]:
+    """The sizes of the axes that are not named."""
+    is_kept = per_axis(axes, [0] * len(axes), [1] * len(shape))
+    places = [select(kept, sum(is_kept[:axis]), -1) for axis, kept in enumerate(is_kept)]
+    return per_axis(places, shape, [1] * (len(shape) - len(axes)))
+
+
+@converts("Squeeze")
+def squeeze(b: GraphBuilder, x: Value, axes: Value | None) -> Value:
+    if axes is None:
+        for size in x.shape:
+            if not isinstance(size, int):
+                b.require(1 - equal(size, 1), "without axes, an open axis of {} must not be 1", x.shape)
+        return b.reshape(x, [size for size in x.shape if size != 1])
+    dropped = resolve_axes(b, b.dims(axes), x.rank)
+    for size, is_dropped in zip(x.shape, per_axis(dropped, [1] * len(dropped), [0] * x.rank)):
+        b.require(select(is_dropped, equal(size, 1), 1), "axes {} of {} are not all 1", tuple(dropped), x.shape)
+    return b.reshape(x, without_axes(x.shape, dropped))
+
+
+@converts("Unsqueeze")
+def unsqueeze(b: GraphBuilder, x: Value, axes: Value) -> Value:
+    given = b.dims(axes)
+    rank = x.rank + len(given)
+    if rank > 32:
+        raise ShapeError(f"a tensor has at most 32 axes, not {rank}")
+    old_axes = without_axes(tuple(range(rank)), resolve_axes(b, given, rank))
+    return b.reshape(x, per_axis(old_axes, x.shape, [1] * rank))
+
+
+@converts("Transpose")
+def transpose(b: GraphBuilder, x: Value, *, perm: Ints | None = None) -> Value:
+    return b.transpose(x, reversed(range(x.rank)) if perm is None else perm)
+
+
+@converts("Expand")
+def expand(b: GraphBuilder, x: Value, shape: Value) -> Value:
+    sizes = b.dims(shape)
+    result = broadcast_shapes(x.shape, sizes)
+    for asked, given in zip(reversed(sizes), reversed(result)):
+        b.require(maximum(equal(asked, given), equal(asked, 1)), "cannot expand {} to {}", x.shape, sizes)
+    return b.expand(x, result)
+
+
+@converts("Tile")
+def tile(b: GraphBuilder, x: Value, repeats: Value) -> Value:
+    return b.tile(x, b.dims(repeats))
+
+
+@converts("Concat")
+def concat(b: GraphBuilder, *parts: Value, axis: int) -> Value:
+    return b.concat(parts, axis)
+
+
+@converts("Split")
+def split(
+    b: GraphBuilder, x: Value, sizes: Value | None, *, op: Operation, axis: int = 0, num_outputs: int | None = None
+) -> tuple[Value, ...]:
+    count, length = len(op.outputs), x.shape[resolve_axis(axis, x.rank)]
+    if sizes is None:
+        each = ceil_div(length, count)
+        counts = [*[each] * (count - 1), length - each * (count - 1)]
+    else:
+        counts = list(b.dims(sizes))
+    if len(counts) != count or num_outputs not in (None, count):
+        raise ShapeError(f"it has {count} outputs for {num_outputs or len(counts)} parts")
+    return tuple(b.split(x, axis, counts))
+
+
+@converts("Slice")
+def slice_(b: GraphBuilder, x: Value, starts: Value, ends: Value, axes: Value | None, steps: Value | None) -> Value:
+    firsts = b.dims(starts)
+    chosen = resolve_axes(b, range(len(firsts)) if axes is None else b.dims(axes), x.rank)
+    bounds = (
+        per_axis(chosen, firsts, [0] * x.rank),
+        per_axis(chosen, b.dims(ends), x.shape),
+        per_axis(chosen, [1] * len(chosen) if steps is None else b.dims(steps), [1] * x.rank),
+    )
+    for axis, (start, end, step) in enumerate(zip(*bounds)):
+        # Going backwards, Python takes nothing from a start before the axis, and ONNX takes the first element.
+        start = select(less(step, 0), maximum(start, -x.shape[axis]), start)
+        x = x if (start, end, step) == (0, x.shape[axis], 1) else b.slice(x, axis, start, end, step)
+    return x
+
+
+@converts("Pad")
+def pad(
+    b: GraphBuilder,
+    x: Value,
+    pads: Value,
+    value: Value | None,
+    axes: Value | None,
+    *,
+    mode: Literal["constant", "reflect", "edge", "wrap"] = "constant",
+) -> Value:
+    amounts = b.dims(pads)
+    chosen = resolve_axes(b, range(x.rank) if axes is None else b.dims(axes), x.rank)
+    before, after = (per_axis(chosen, side, [0] * x.rank) for side in (amounts[: len(chosen)], amounts[len(chosen) :]))
+    fill = None if value is None or value.type.size == 0 or mode != "constant" else scalar(b, value)
+    if fill is None or fill.is_constant:
+        return _crop_and_pad(b, x, before, after, mode, 0 if fill is None else fill.scalar)
+    is_inside = _crop_and_pad(b, b.full(x.shape, True, np.bool_), before, after, mode, False)
+    return b.where(is_inside, _crop_and_pad(b, x, before, after, mode, 0), fill)
+
+
+def _crop_and_pad(b: GraphBuilder, x: Value, before: list[Dim], after: list[Dim], mode: str, fill: float) -> Value:
+    for axis, size in enumerate(x.shape):
+        cut = maximum(-before[axis], 0)
+        x = b.narrow(x, axis, cut, size - cut + minimum(after[axis], 0))
+    return b.pad(x, [maximum(amount, 0) for amount in before], [maximum(amount, 0) for amount in after], mode, fill)
+
+
+@converts("CenterCropPad")
+def center_crop_pad(b: GraphBuilder, x: Value, shape: Value, *, axes: Ints | None = None) -> Value:
+    sizes = per_axis(resolve_axes(b, range(x.rank) if axes is None else axes, x.rank), b.dims(shape), x.shape)
+    growth = [new - old for new, old in zip(sizes, x.shape)]
+    before = [select(less(amount, 0), -(-amount // 2), amount // 2) for amount in growth]
+    return _crop_and_pad(b, x, before, [total - first for total, first in zip(growth, before)], "constant", 0)
+
+
+@converts("DepthToSpace")
+def depth_to_space(b: GraphBuilder, x: Value, *, blocksize: int, mode: BlockOrder = "DCR") -> Value:
+    (n, c, h, w), k = x.shape, blocksize
+    if mode == "DCR":
+        blocks = b.transpose(b.reshape(x, (n, k, k, c // k**2, h, w)), (0, 3, 4, 1, 5, 2))
+    else:
+        blocks = b.transpose(b.reshape(x, (n, c // k**2, k, k, h, w)), (0, 1, 4, 2, 5, 3))
+    return b.reshape(blocks, (n, c // k**2, h * k, w * k))
+
+
+@converts("SpaceToDepth")
+def space_to_depth(b: GraphBuilder, x: Value, *, blocksize: int, mode: BlockOrder = "DCR") -> Value:
+    (n, c, h, w), k = x.shape, blocksize
+    order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
+    return b.reshape(b.transpose(b.reshape(x, (n, c, h // k, k, w // k, k)), order), (n, c * k * k, h // k, w // k))
+
+
+@converts("Dropout")
+def dropout(
+    b: GraphBuilder, x: Value, ratio: Value | None, training: Value | None, *, op: Operation, seed: int = 0
+) -> tuple[Value, Value | None]:
+    if training is not None and training.scalar is not False:
+        drops = b.binary("logical_and", training, b.binary("not_equal", ratio or b.constant(0.5), 0))
+        b.require(equal(one_size(b, drops, "training mode"), 0), "training mode is not supported")
+    return x, b.full(x.shape, True, np.bool_) if op.wants(1) else None

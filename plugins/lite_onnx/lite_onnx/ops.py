@@ -1,0 +1,187 @@
+"""Ops that only ONNX has and no backend speeds up. `host` runs them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import attrs
+import numpy as np
+
+from lite_core import InputError, Param, ShapeError, TensorType
+from lite_core.ops import greedy_suppression
+from lite_core.sizes import Dim, data_dependent, less, require, require_equal
+
+
+def _expect_floats(x: TensorType) -> None:
+    require(x.dtype.kind == "f", "it is not defined for {}", x.dtype)
+
+
+@attrs.frozen
+class BitCastParam(Param):
+    """The same bits as another type of the same width."""
+
+    ops = ("bit_cast",)
+
+    dtype: np.dtype
+
+    def infer(self, x: TensorType) -> TensorType:
+        if x.dtype.itemsize != self.dtype.itemsize:
+            raise ShapeError(f"{x.dtype} and {self.dtype} differ in width")
+        return TensorType(self.dtype, x.shape)
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        return x != 0 if self.dtype == np.bool_ else x.view(self.dtype)
+
+
+@attrs.frozen
+class AccumulateParam(Param):
+    """Running products, or running logarithms of sums of exponentials, along `axis`."""
+
+    ops = ("cumprod", "logcumsumexp")
+
+    axis: int
+
+    def infer(self, x: TensorType) -> TensorType:
+        require(x.dtype.kind in ("iuf" if self.op == "cumprod" else "f"), "it is not defined for {}", x.dtype)
+        return x
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        step = np.multiply if self.op == "cumprod" else np.logaddexp
+        return step.accumulate(x.astype(np.float64) if x.dtype.kind == "f" else x, self.axis)
+
+
+@attrs.frozen
+class DeterminantParam(Param):
+    """The determinant of the matrices in the last two axes."""
+
+    ops = ("determinant",)
+
+    def infer(self, x: TensorType) -> TensorType:
+        _expect_floats(x)
+        require(x.rank >= 2, "{} holds no matrices", x.shape)
+        require_equal(*x.shape[-2:], "the matrices in {} are not square", x.shape)
+        return x.with_shape(x.shape[:-2])
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        return np.linalg.det(x.astype(np.float64))
+
+
+@attrs.frozen
+class UniqueParam(Param):
+    """The distinct slices along `axis`, where each first occurs, which one each slice is, and how often each occurs."""
+
+    ops = ("unique",)
+
+    axis: int
+    is_sorted: bool
+
+    def infer(self, x: TensorType) -> tuple[TensorType, ...]:
+        count = data_dependent("distinct")
+        slices = x.with_shape((*x.shape[: self.axis], count, *x.shape[self.axis + 1 :]))
+        return slices, *(TensorType(np.int64, [size]) for size in (count, x.shape[self.axis], count))
+
+    def reference(self, x: np.ndarray) -> tuple[np.ndarray, ...]:
+        _, first, inverse, counts = np.unique(x, True, True, True, axis=self.axis if x.ndim > 1 else None)
+        order = np.arange(len(first)) if self.is_sorted else np.argsort(first)
+        return x.take(first[order], self.axis), first[order], np.argsort(order)[inverse.ravel()], counts[order]
+
+
+@attrs.frozen(eq=False)
+class RandomParam(Param):
+    """Fresh numbers on each run: uniform in [0, 1), or standard normal. A seed fixes the series of runs."""
+
+    ops = ("random_uniform", "random_normal")
+    is_pure = False
+
+    shape: tuple[Dim, ...]
+    dtype: np.dtype
+    generator: np.random.Generator
+
+    def infer(self) -> TensorType:
+        return TensorType(self.dtype, self.shape)
+
+    def reference(self) -> np.ndarray:
+        draw: Any = self.generator.random if self.op == "random_uniform" else self.generator.standard_normal
+        return draw(self.shape)
+
+
+@attrs.frozen
+class FourierParam(Param):
+    """The transform of `length` points along the last axis but one. The last holds (real) or (real, imaginary).
+
+    With `onesided`, a real signal gives half of its spectrum, and the inverse gives that signal back.
+    """
+
+    ops = ("dft",)
+
+    length: Dim
+    inverse: bool
+    onesided: bool
+
+    def infer(self, x: TensorType) -> TensorType:
+        _expect_floats(x)
+        parts = (1 + self.inverse,) if self.onesided else (1, 2)
+        require(x.rank >= 2 and x.shape[-1] in parts, "the last axis of {} must be one of {}", x.shape, parts)
+        require(less(0, self.length), "a transform cannot have {} points", self.length)
+        if not self.onesided:
+            return x.with_shape((*x.shape[:-2], self.length, 2))
+        return x.with_shape((*x.shape[:-2], *((self.length, 1) if self.inverse else (self.length // 2 + 1, 2))))
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        signal = x.astype(np.float64)
+        signal = signal[..., 0] if x.shape[-1] == 1 else signal[..., 0] + 1j * signal[..., 1]
+        transform: Any = getattr(np.fft, "i" * self.inverse + "r" * self.onesided + "fft")
+        y = transform(signal, self.length)
+        return np.stack([y.real, y.imag], -1) if np.iscomplexobj(y) else y[..., None]
+
+
+@attrs.frozen
+class MelWeightsParam(Param):
+    """float32 [spectrum, bins]: triangles spaced evenly in mels. Inputs: the sample rate, and the edges in hertz."""
+
+    ops = ("mel_weights",)
+
+    bins: Dim
+    length: Dim
+
+    def infer(self, rate: TensorType, low: TensorType, high: TensorType) -> TensorType:
+        require(less(0, self.bins) * less(0, self.length), "{} bins do not fit {} points", self.bins, self.length)
+        return TensorType(np.float32, (self.length // 2 + 1, self.bins))
+
+    def reference(self, rate: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        if not 0 <= low <= high <= rate / 2 or rate <= 0:
+            raise InputError(f"{low} to {high} Hz is not a band at a sample rate of {rate}")
+        bins, length = int(self.bins), int(self.length)  # type: ignore[arg-type]
+        mels = np.linspace(*(np.log10(1 + float(edge) / 700) for edge in (low, high)), bins + 2, endpoint=False)
+        edges = (length + 1) * 700 * (10**mels - 1) // rate
+        left, peak, right, row = edges[:-2], edges[1:-1], edges[2:], np.arange(length // 2 + 1)[:, None]
+        slope = np.where(row < peak, (row - left) / (peak - left), (right - row) / (right - peak))
+        return np.where(row == peak, 1, np.where((row > left) & (row < right), slope, 0))
+
+
+@attrs.frozen
+class SuppressionParam(Param):
+    """int64 rows of (image, class, box) for the boxes that no better one of their class overlaps.
+
+    Inputs: boxes[images, count, 4] as two corners, scores[images, classes, count], and three scalars: the most
+    boxes for each class, the overlap threshold and the score threshold.
+    """
+
+    ops = ("non_max_suppression",)
+
+    def infer(self, boxes: TensorType, scores: TensorType, *settings: TensorType) -> TensorType:
+        _expect_floats(boxes)
+        problem = ("boxes {} and scores {} do not agree", boxes.shape, scores.shape)
+        require(boxes.rank == scores.rank == 3, *problem)
+        for have, want in zip(boxes.shape, (scores.shape[0], scores.shape[2], 4)):
+            require_equal(have, want, *problem)
+        return TensorType(np.int64, (data_dependent("selected"), 3))
+
+    def reference(self, boxes: np.ndarray, scores: np.ndarray, most: Any, overlap: Any, floor: Any) -> np.ndarray:
+        corners = np.sort(boxes.reshape(*boxes.shape[:2], 2, 2), 2).reshape(boxes.shape)
+        rows = []
+        for image, kind in np.ndindex(scores.shape[:2]):
+            passing = np.flatnonzero(scores[image, kind] > floor)
+            order = passing[np.argsort(-scores[image, kind, passing], kind="stable")]
+            rows += [(image, kind, box) for box in greedy_suppression(corners[image], order, float(overlap), int(most))]
+        return np.array(rows, np.int64).reshape(-1, 3)

@@ -1,0 +1,67 @@
+"""From an ONNX file to a graph of core ops."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lite_core import LiteError, ModelError, UnsupportedError
+from lite_core.graph import Model, Port
+from lite_core.sizes import Size
+from lite_onnx import schema, tensors
+from lite_onnx.files import WeightFiles, mapped
+from lite_onnx.operation import Converter
+from lite_onnx.ports import input_type
+from lite_onnx.schema import text
+from lite_onnx.survey import Survey
+from lite_onnx.translation import Scope, Translation, opset_version
+
+
+def read_file(file: Path, converters: Mapping[str, Converter]) -> Model:
+    try:
+        return read_bytes(mapped(file), converters, file)
+    except LiteError as error:
+        raise type(error)(f"{file}: {error}") from error
+
+
+def read_bytes(content: bytes | memoryview, converters: Mapping[str, Converter], file: Path | None = None) -> Model:
+    """Without the `file` that it came from, a model can have no external weights."""
+    model, graph, initializers = schema.parse(memoryview(content))
+    if not model.opsets:
+        raise ModelError("the model is truncated or damaged: it names no opset")
+    translation = Translation(model, converters, WeightFiles(file))
+    try:
+        with np.errstate(all="ignore"):
+            return _translate(translation, model, graph, initializers)
+    except UnsupportedError as error:
+        weights = (tensor for tensor, _ in initializers)
+        raise UnsupportedError(Survey(translation).report(model, graph, weights, error)) from None
+
+
+def _translate(translation: Translation, model: Any, graph: Any, initializers: Any) -> Model:
+    b, scope = translation.builder, Scope(opset_version(model.opsets))
+    translation.add_weights(graph, initializers, scope)
+    named_axes: dict[str, Size] = {}
+    inputs = []
+    for port in [port for port in graph.inputs if port.name not in scope.values]:  # old files list weights here too
+        with b.source("input", text(port.name)):
+            inputs.append(Port(text(port.name), b.input(input_type(port, named_axes))))
+            scope.define(port.name, inputs[-1].value)
+    translation.add_nodes(graph.nodes, (port.name for port in graph.outputs), scope)
+    if not graph.outputs:
+        raise ModelError("the model has no outputs")
+    outputs = [_output(translation, port, scope) for port in graph.outputs]
+    return b.model(inputs, outputs, {text(entry.key): text(entry.value) for entry in model.metadata})
+
+
+def _output(translation: Translation, port: Any, scope: Scope) -> Port:
+    with translation.builder.source("output", text(port.name)):
+        value = translation.result(port.name, scope)
+        if isinstance(value, list) or port.type.HasField("sequence") or port.type.HasField("optional"):
+            raise UnsupportedError("only tensors are supported as outputs")
+        if (code := port.type.tensor.element) and (declared := tensors.element_type(code)) != value.dtype:
+            raise ModelError(f"it is declared as {declared}, and the graph gives {value.dtype}")
+    return Port(text(port.name), value)

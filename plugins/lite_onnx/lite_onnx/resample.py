@@ -1,0 +1,97 @@
+"""Resize in full, for what the core's op leaves out: antialiasing, cropping, and scales that come with the data."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import attrs
+import numpy as np
+
+from lite_core import InputError, Param, TensorType, limits
+from lite_core.ops import cubic_weight
+from lite_core.sizes import Dim, less, require
+
+
+@attrs.frozen
+class ResampleParam(Param):
+    """Inputs: x, a scale for each of `axes`, and the region's starts followed by its ends."""
+
+    ops = ("resample",)
+
+    axes: tuple[int, ...]
+    sizes: tuple[Dim, ...]
+    mode: str
+    transform: str
+    rounding: str
+    cubic_coefficient: float
+    antialias: bool
+    exclude_outside: bool
+    fill: float
+
+    def infer(self, x: TensorType, scales: TensorType, region: TensorType) -> TensorType:
+        require(region.shape == (2 * len(self.axes),), "its region {} does not fit axes {}", region.shape, self.axes)
+        shape = list(x.shape)
+        for axis, size in zip(self.axes, self.sizes):
+            require(
+                less(-1, size) * (1 - less(0, size) * less(shape[axis], 1)), "cannot resize {} to {}", x.shape, size
+            )
+            shape[axis] = size
+        return x.with_shape(shape)
+
+    def reference(self, x: np.ndarray, scales: np.ndarray, region: np.ndarray) -> np.ndarray:
+        sizes: Any = self.sizes
+        if 0 in sizes or x.size == 0:
+            return np.zeros([dict(zip(self.axes, sizes)).get(axis, n) for axis, n in enumerate(x.shape)], x.dtype)
+        if not (np.isfinite(scales) & (scales > 0)).all() or not np.isfinite(region).all():
+            raise InputError(f"scales {scales.tolist()} must be positive, and the region finite")
+        y, is_outside = x, np.False_
+        for axis, size, scale, bounds in zip(self.axes, sizes, scales.tolist(), region.reshape(2, -1).T.tolist()):
+            if (size, scale, bounds) != (x.shape[axis], 1, [0, 1]):
+                source = self._sources(x.shape[axis], size, scale, *bounds)
+                y = np.moveaxis(self._along_last(np.moveaxis(y, axis, -1), source, scale), -1, axis)
+                is_beyond = (source < 0) | (source > x.shape[axis] - 1)
+                is_outside = is_outside | is_beyond.reshape(-1, *[1] * (x.ndim - 1 - axis))
+        if x.dtype.kind in "iu" and y.dtype.kind == "f":
+            y = np.clip(np.rint(y), np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+        return np.where(is_outside, self.fill, y) if self.transform == "tf_crop_and_resize" else y
+
+    def _sources(self, old: int, new: int, scale: float, start: float, end: float) -> np.ndarray:
+        """Where in the input each new position lies."""
+        index = np.arange(new, dtype=np.float64)
+        match self.transform:
+            case "asymmetric":
+                return index / scale
+            case "tf_half_pixel_for_nn":
+                return (index + 0.5) / scale
+            case "align_corners":
+                return index * (old - 1) / max(new - 1, 1)
+            case "tf_crop_and_resize":
+                return (old - 1) * (start + (end - start) * (index / (new - 1) if new > 1 else index + 0.5))
+            case "pytorch_half_pixel" if new == 1:
+                return index
+            case "half_pixel_symmetric":
+                return (index + 0.5) / scale - 0.5 + (old - new / scale) / 2
+        return (index + 0.5) / scale - 0.5
+
+    def _along_last(self, x: np.ndarray, source: np.ndarray, scale: float) -> np.ndarray:
+        old = x.shape[-1]
+        source = np.clip(source, -old - 2, 2 * old + 2)
+        if self.mode == "nearest":
+            rounding = ("ceil" if scale < 1 else "floor") if self.rounding == "by_direction" else self.rounding
+            index = {
+                "round_prefer_floor": np.ceil(source - 0.5),
+                "round_prefer_ceil": np.floor(source + 0.5),
+                "floor": np.floor(source),
+                "ceil": np.ceil(source),
+            }[rounding]
+            return x.take(index.astype(np.intp), -1, mode="clip")
+        stretch, radius = max(1 / scale, 1) if self.antialias else 1, 1 if self.mode == "linear" else 2
+        reach = math.ceil(radius * stretch)
+        limits.check_elements(2 * reach * len(source) * (x.size // old), (len(source), 2 * reach))
+        taps = np.floor(source).astype(np.intp)[:, None] + np.arange(1 - reach, reach + 1)
+        distance = np.minimum(np.abs(taps - source[:, None]) / stretch, radius)
+        weights = 1 - distance if self.mode == "linear" else cubic_weight(distance, self.cubic_coefficient)
+        if self.exclude_outside:
+            weights = weights * ((taps >= 0) & (taps < old))
+        return (x.take(taps, -1, mode="clip") * (weights / weights.sum(1, keepdims=True))).sum(-1)

@@ -1,0 +1,74 @@
+"""Listing everything in a model that Lite does not support, so that one error tells the whole story."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from lite_core import LiteError, UnsupportedError
+from lite_onnx import tensors
+from lite_onnx.operation import signature_of
+from lite_onnx.ports import declared_type
+from lite_onnx.schema import text
+from lite_onnx.translation import (
+    GRAPH_ATTRIBUTE,
+    PLAIN_ATTRIBUTES,
+    TENSOR_ATTRIBUTE,
+    Translation,
+    operator_name,
+    opset_version,
+)
+
+_MOST_NAMES = 3
+
+
+class Survey:
+    def __init__(self, translation: Translation) -> None:
+        self._translation = translation
+        self._found: dict[tuple[str, str], list[str]] = {}
+
+    def report(self, model: Any, graph: Any, weights: Iterable[Any], first: UnsupportedError) -> str:
+        """`first` stopped the translation. It may be something that only a converter can tell."""
+        for port in graph.inputs:
+            self._attempt("input", port.name, declared_type, port)
+        self._weights(weights)
+        self._nodes(graph.nodes, opset_version(model.opsets))
+        for function in model.functions:
+            self._nodes(function.nodes, opset_version(function.opsets) or opset_version(model.opsets))
+        is_listed = any(str(first).endswith(problem) and subject in str(first) for subject, problem in self._found)
+        lines = [str(first)] * (not is_listed)
+        for (subject, problem), names in self._found.items():
+            more = f" and {len(names) - _MOST_NAMES} more" * (len(names) > _MOST_NAMES)
+            quoted = ", ".join(f'"{name}"' for name in names[:_MOST_NAMES])
+            lines.append(f"{subject} {quoted}{more}: {problem}")
+        return "\n  ".join(["the model uses what Lite does not support:", *lines])
+
+    def _weights(self, weights: Iterable[Any]) -> None:
+        for tensor in weights:
+            if tensor.element not in tensors.STORAGE_ONLY:
+                self._attempt("weight", tensor.name, tensors.element_type, tensor.element)
+
+    def _nodes(self, nodes: Iterable[Any], version: int | None) -> None:
+        for node in nodes:
+            where = operator_name(node), node.name or next(iter(node.outputs), b"")
+            is_call = self._translation.function_for(node) is not None
+            converter = None if is_call else self._attempt(*where, self._translation.converter_for, node, version)
+            for attribute in node.attributes:
+                if attribute.kind == GRAPH_ATTRIBUTE:
+                    self._weights(attribute.graph.initializers)
+                    self._nodes(attribute.graph.nodes, version)
+                elif attribute.kind == TENSOR_ATTRIBUTE and not attribute.reference:
+                    self._attempt(*where, tensors.element_type, attribute.tensor.element)
+                elif converter and attribute.kind in PLAIN_ATTRIBUTES and not attribute.reference:
+                    name, value = text(attribute.name), PLAIN_ATTRIBUTES[attribute.kind](attribute)
+                    signature = signature_of(converter)
+                    if name not in signature.attributes:  # an old version passes the others on to the newest
+                        signature = signature_of(self._translation.converters.get(where[0], converter))
+                    self._attempt(*where, signature.checked_attribute, name, value)
+
+    def _attempt(self, subject: str, name: bytes, check: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return check(*arguments)
+        except LiteError as error:
+            self._found.setdefault((subject, str(error)), []).append(text(name))
+            return None

@@ -1,0 +1,106 @@
+"""Element types, and tensors as a file stores them."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from lite_core import ModelError, UnsupportedError, limits
+from lite_onnx.files import WeightFiles
+from lite_onnx.schema import text
+
+_LISTING = """
+    undefined float32 uint8 int8 uint16 int16 int32 int64 string bool float16 float64 uint32 uint64 complex64 complex128
+    bfloat16 float8e4m3fn float8e4m3fnuz float8e5m2 float8e5m2fnuz uint4 int4 float4e2m1 float8e8m0 uint2 int2
+"""
+_NAMES = _LISTING.split()
+_DTYPES = {code: np.dtype(_NAMES[code]) for code in (*range(1, 8), *range(9, 14))}
+
+_BFLOAT16 = 16
+_PACKED = {21: (4, np.uint8), 22: (4, np.int8), 25: (2, np.uint8), 26: (2, np.int8)}
+STORAGE_ONLY = {_BFLOAT16, *_PACKED}
+"""Types that NumPy lacks. A weight of such a type is widened, for the operators that only read its numbers."""
+
+
+def element_type(code: int) -> np.dtype:
+    if code not in _DTYPES:
+        raise UnsupportedError(f"type {_NAMES[code] if 0 <= code < len(_NAMES) else code} is not supported")
+    return _DTYPES[code]
+
+
+def decode(tensor: Any, files: WeightFiles, raw: memoryview | None = None) -> np.ndarray:
+    """The array in a tensor message. `raw` stands in for the message's own raw bytes."""
+    shape, code = _checked_shape(tensor.dims[:]), tensor.element
+    count = math.prod(shape)
+    if tensor.HasField("segment"):
+        raise UnsupportedError("tensors in segments are not supported")
+    if code in _PACKED:
+        bits, dtype = _PACKED[code]
+        packed = _elements(tensor, files, raw, np.dtype(np.uint8), -(-count * bits // 8))
+        at_top = (packed[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)).view(dtype)
+        return (at_top >> (8 - bits)).ravel()[:count].reshape(shape)
+    if code == _BFLOAT16:
+        halves = _elements(tensor, files, raw, np.dtype(np.uint16), count)
+        return (halves.astype(np.uint32) << 16).view(np.float32).reshape(shape)
+    return _elements(tensor, files, raw, element_type(code), count).reshape(shape)
+
+
+def decode_sparse(sparse: Any, files: WeightFiles) -> np.ndarray:
+    element_type(sparse.values.element)
+    shape, values, indices = _checked_shape(sparse.dims[:]), decode(sparse.values, files), decode(sparse.indices, files)
+    dense = np.zeros(shape, values.dtype)
+    indexed = dense.reshape(-1) if indices.ndim == 1 else dense
+    coordinates = indices[:, None] if indices.ndim == 1 else indices
+    fits = indices.dtype == np.int64 and values.ndim == 1 and coordinates.shape == (len(values), indexed.ndim)
+    if not fits or not indexed.ndim or ((coordinates < 0) | (coordinates >= indexed.shape)).any():
+        raise ModelError(f"the indices of a sparse tensor do not fit its values or its shape {shape}")
+    indexed[tuple(coordinates.T)] = values
+    return dense
+
+
+def _checked_shape(shape: list[int]) -> list[int]:
+    if len(shape) > 32 or min(shape, default=0) < 0:
+        raise ModelError(f"{shape[:33]} is not a shape")
+    limits.check_elements(math.prod(size for size in shape if size), shape)
+    return shape
+
+
+def _elements(tensor: Any, files: WeightFiles, raw: Any, dtype: np.dtype, count: int) -> np.ndarray:
+    if tensor.is_external:
+        raw = _external(tensor, files, count * dtype.itemsize)
+    elif raw is None and tensor.HasField("raw"):
+        raw = tensor.raw
+    if raw is None:
+        return _listed(tensor, dtype, count)
+    if len(raw) != count * dtype.itemsize:
+        raise ModelError(f"{count:,} values of {dtype} take {count * dtype.itemsize:,} bytes, not {len(raw):,}")
+    if dtype == np.bool_:
+        return np.frombuffer(raw, np.uint8) != 0
+    array = np.frombuffer(raw, dtype.newbyteorder("<"))
+    # The model's own file is not kept mapped, so that it may be replaced while the predictor lives.
+    may_share = array.flags.aligned and (tensor.is_external or isinstance(raw, bytes))
+    return array.astype(dtype, copy=not may_share)
+
+
+def _external(tensor: Any, files: WeightFiles, nbytes: int) -> memoryview:
+    entries = {entry.key: entry.value for entry in tensor.external}
+    numbers = entries.get(b"offset") or b"0", entries.get(b"length") or b"%d" % nbytes
+    if not entries.get(b"location") or not all(number.isdigit() and len(number) < 20 for number in numbers):
+        raise ModelError("the location, offset or length of its external data is damaged")
+    location, (offset, length) = text(entries[b"location"]), map(int, numbers)
+    content = files.open(location)
+    if offset + length > len(content):
+        raise ModelError(f"its data ends at byte {offset + length:,} of {location!r}, which has {len(content):,}")
+    return content[offset : offset + length]
+
+
+def _listed(tensor: Any, dtype: np.dtype, count: int) -> np.ndarray:
+    fields = {"float32": "floats", "float64": "doubles", "int64": "int64s", "uint32": "uint64s", "uint64": "uint64s"}
+    field = fields.get(dtype.name, "int32s")
+    values = getattr(tensor, field)
+    if len(values) != count:
+        raise ModelError(f"its shape needs {count:,} values, and it has {len(values):,}")
+    array = np.array(values[:], {"floats": "f4", "doubles": "f8", "uint64s": "u8"}.get(field, "i8"))
+    return array.astype(np.uint16).view(dtype) if dtype == np.float16 else array.astype(dtype, copy=False)

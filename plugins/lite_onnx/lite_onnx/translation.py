@@ -1,0 +1,241 @@
+"""Walking a model's nodes, subgraphs and functions, and handing each node to its converter."""
+
+from __future__ import annotations
+
+import functools
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import attrs
+
+from lite_core import LimitError, LiteError, ModelError, UnsupportedError, limits
+from lite_core.graph import GraphBuilder, Value
+from lite_onnx import tensors, versions
+from lite_onnx.files import WeightFiles
+from lite_onnx.operation import Converter, Item, Operation, Subgraph, signature_of
+from lite_onnx.schema import text
+
+TENSOR_ATTRIBUTE, GRAPH_ATTRIBUTE, _SPARSE_ATTRIBUTE = 4, 5, 11
+PLAIN_ATTRIBUTES = {
+    1: lambda attribute: attribute.float,
+    2: lambda attribute: attribute.int,
+    3: lambda attribute: text(attribute.string),
+    6: lambda attribute: attribute.floats[:],
+    7: lambda attribute: attribute.ints[:],
+    8: lambda attribute: [text(string) for string in attribute.strings],
+}
+_FLOAT32 = 1
+_READ_STORAGE_TYPES = ("Cast", "DequantizeLinear", "com.microsoft.DequantizeLinear")
+
+
+def _domain(name: bytes) -> bytes:
+    return b"" if name == b"ai.onnx" else name
+
+
+def operator_name(node: Any) -> str:
+    """The key of a node's converter: "Conv", or "com.microsoft.Gelu" outside the default domain."""
+    return text(node.domain + b"." + node.type if _domain(node.domain) else node.type)
+
+
+def opset_version(opsets: Iterable[Any]) -> int | None:
+    """The version of the default domain."""
+    return next((opset.version for opset in opsets if not _domain(opset.domain)), None)
+
+
+@attrs.frozen
+class Scope:
+    """What the nodes of one graph or function can see."""
+
+    version: int | None
+    values: ChainMap[bytes, Item] = attrs.Factory(ChainMap)
+    arguments: Mapping[str, Any] = attrs.Factory(dict)
+    """Within a function, the attributes of its call."""
+
+    def lookup(self, name: bytes) -> Item:
+        try:
+            return self.values[name]
+        except KeyError:
+            raise ModelError(f'"{text(name)}" is read, and nothing before it gives it a value') from None
+
+    def define(self, name: bytes, value: Item) -> None:
+        if name in self.values.maps[0]:
+            raise ModelError(f'"{text(name)}" is given a value twice')
+        self.values[name] = value
+
+
+class Translation:
+    def __init__(self, model: Any, converters: Mapping[str, Converter], files: WeightFiles) -> None:
+        self.builder = GraphBuilder()
+        self.converters = converters
+        self._files = files
+        self._functions = {(_domain(f.domain), f.name, f.overload): f for f in model.functions}
+        self._widened: dict[Value, int] = {}  # weights of types that only some operators may read
+        self._depth = 0
+        self._converted = 0
+
+    def function_for(self, node: Any) -> Any:
+        """The model's own definition of the node's operator, unless a converter has it."""
+        if not self._functions or operator_name(node) in self.converters:
+            return None
+        return self._functions.get((_domain(node.domain), node.type, node.overload))
+
+    def converter_for(self, node: Any, version: int | None) -> Converter:
+        name = operator_name(node)
+        converter = self.converters.get(name)
+        if not _domain(node.domain):
+            converter = versions.converter_at(name, version, converter)
+        if converter is None:
+            raise UnsupportedError("the operator is not supported")
+        return converter
+
+    def add_weights(self, graph: Any, initializers: Iterable[tuple[Any, Any]], scope: Scope) -> None:
+        for tensor, raw in initializers:
+            with self.builder.source("weight", text(tensor.name)):
+                value = self.builder.constant(tensors.decode(tensor, self._files, raw))
+            scope.values[tensor.name] = value
+            if tensor.element in tensors.STORAGE_ONLY:
+                self._widened[value] = tensor.element
+        for sparse in graph.sparse_initializers:
+            with self.builder.source("weight", text(sparse.values.name)):
+                scope.values[sparse.values.name] = self.builder.constant(tensors.decode_sparse(sparse, self._files))
+
+    def add_nodes(self, nodes: Sequence[Any], results: Iterable[bytes], scope: Scope) -> None:
+        """`results` name what is read after the last node."""
+        seen_as_is = functools.cache(lambda: {*results, *_read_as_is(nodes)})
+
+        def is_only_cast(outputs: Sequence[bytes]) -> bool:
+            return set(outputs[:1]).isdisjoint(seen_as_is())
+
+        for node in _in_order(nodes, scope):
+            self._converted += 1
+            if self._converted > limits.nodes:
+                raise LimitError(f"the model unfolds to more than {limits.nodes:,} ops (limits.nodes)")
+            name, outputs = operator_name(node), node.outputs[:]
+            with self.builder.source(name, text(node.name or (outputs[0] if outputs else b""))):
+                op = Operation(name, tuple(map(bool, outputs)), functools.partial(is_only_cast, outputs), self)
+                values = self._convert(node, op, scope)
+                for position, output in enumerate(outputs):
+                    if output and (position >= len(values) or values[position] is None):
+                        raise UnsupportedError(f"its output {position} is not supported")
+                    if output:
+                        scope.define(output, values[position])
+
+    def result(self, name: bytes, scope: Scope) -> Item:
+        return self._readable(scope.lookup(name), "")
+
+    def call(self, converter: Converter, op: Operation, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Any:
+        signature = signature_of(converter)
+        signature.check_inputs(inputs)
+        checked = ((name, signature.checked_attribute(name, v)) for name, v in attributes.items() if v is not None)
+        keywords = {name: value for name, value in checked if value is not None}
+        if missing := signature.required.difference(keywords):
+            raise ModelError(f"its attribute {min(missing)} is missing")
+        if signature.takes_operation:
+            keywords["op"] = op
+        try:
+            return converter(self.builder, *inputs, *[None] * (len(signature.inputs) - len(inputs)), **keywords)
+        except (LiteError, MemoryError):
+            raise
+        except Exception as error:  # no converter foresees every wrong rank or length in a damaged file
+            operands = ", ".join(map(repr, inputs))
+            raise ModelError(f"it cannot take ({operands}) with these attributes: {error!r}") from error
+
+    def _convert(self, node: Any, op: Operation, scope: Scope) -> Sequence[Any]:
+        function = self.function_for(node)
+        converter = self.converter_for(node, scope.version) if function is None else None
+        inputs = [self._input(name, op.type, scope) for name in node.inputs]
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        attributes = self._attributes(node.attributes, scope)
+        if converter is None:
+            return self._inline(function, inputs, attributes, scope)
+        results = self.call(converter, op, inputs, attributes)
+        return results if isinstance(results, tuple) else (results,)
+
+    def _input(self, name: bytes, operator: str, scope: Scope) -> Item | None:
+        return self._readable(scope.lookup(name), operator) if name else None
+
+    def _readable(self, item: Item, operator: str) -> Item:
+        if self._widened and isinstance(item, Value) and item in self._widened and operator not in _READ_STORAGE_TYPES:
+            tensors.element_type(self._widened[item])
+        return item
+
+    def _attributes(self, attributes: Iterable[Any], scope: Scope) -> dict[str, Any]:
+        return {text(attribute.name): self._attribute(attribute, scope) for attribute in attributes}
+
+    def _attribute(self, attribute: Any, scope: Scope) -> Any:
+        kind = attribute.kind
+        if attribute.reference:
+            return scope.arguments.get(text(attribute.reference))
+        if kind in PLAIN_ATTRIBUTES:
+            return PLAIN_ATTRIBUTES[kind](attribute)
+        if kind == TENSOR_ATTRIBUTE:
+            tensors.element_type(attribute.tensor.element)
+            return tensors.decode(attribute.tensor, self._files)
+        if kind == _SPARSE_ATTRIBUTE:
+            return tensors.decode_sparse(attribute.sparse, self._files)
+        if kind == GRAPH_ATTRIBUTE:
+            graph = attribute.graph
+            return Subgraph(functools.partial(self._subgraph, graph, scope), len(graph.inputs), len(graph.outputs))
+        raise UnsupportedError(f"attribute {text(attribute.name)} is of a kind that is not supported ({kind})")
+
+    def _subgraph(self, graph: Any, outer: Scope, inputs: Sequence[Item]) -> list[Item]:
+        if len(inputs) != len(graph.inputs):
+            raise ModelError(f"its graph takes {len(graph.inputs)} inputs, and is given {len(inputs)}")
+        scope = attrs.evolve(outer, values=outer.values.new_child())
+        with self._deeper():
+            self.add_weights(graph, ((tensor, None) for tensor in graph.initializers), scope)
+            scope.values.update(zip((port.name for port in graph.inputs), inputs))
+            self.add_nodes(graph.nodes, (port.name for port in graph.outputs), scope)
+        return [self.result(port.name, scope) for port in graph.outputs]
+
+    def _inline(self, function: Any, inputs: list[Any], attributes: dict[str, Any], caller: Scope) -> list[Item]:
+        if len(inputs) > len(function.inputs):
+            raise ModelError(f"it takes at most {len(function.inputs)} inputs, not {len(inputs)}")
+        version = opset_version(function.opsets) or caller.version
+        given = {name: value for name, value in attributes.items() if value is not None}
+        scope = Scope(version, arguments=self._attributes(function.defaults, Scope(version)) | given)
+        scope.values.update(zip(function.inputs, inputs + [None] * len(function.inputs)))
+        with self._deeper():
+            self.add_nodes(function.nodes, function.outputs, scope)
+        return [scope.lookup(name) for name in function.outputs]
+
+    @contextmanager
+    def _deeper(self) -> Iterator[None]:
+        if self._depth >= limits.nesting:
+            raise LimitError(f"subgraphs and functions nest more than {limits.nesting} deep (limits.nesting)")
+        self._depth += 1
+        try:
+            yield
+        finally:
+            self._depth -= 1
+
+
+def _in_order(nodes: Iterable[Any], scope: Scope) -> Iterator[Any]:
+    """Files should list nodes in an order in which they can run, but graph editors often leave them otherwise."""
+    waiting: dict[bytes, list[Any]] = {}
+    for listed in nodes:
+        ready = [listed]
+        while ready:
+            node = ready.pop()
+            missing = next((name for name in node.inputs if name and name not in scope.values), None)
+            if missing is not None:
+                waiting.setdefault(missing, []).append(node)
+                continue
+            yield node
+            for name in node.outputs if waiting else ():
+                ready += waiting.pop(name, ())
+    for stuck in waiting.values():
+        yield stuck[0]  # to fail with its name
+
+
+def _read_as_is(nodes: Iterable[Any]) -> Iterator[bytes]:
+    """The names that anything but a cast to float32 reads."""
+    for node in nodes:
+        if operator_name(node) != "Cast" or not any(a.name == b"to" and a.int == _FLOAT32 for a in node.attributes):
+            yield from node.inputs
+        for graph in (attribute.graph for attribute in node.attributes if attribute.kind == GRAPH_ATTRIBUTE):
+            yield from (port.name for port in graph.outputs)
+            yield from _read_as_is(graph.nodes)
