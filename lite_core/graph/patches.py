@@ -63,6 +63,23 @@ def max_pool_indices(
     return b.reshape(b.apply(ops.TakeAlongAxisParam(0), positions, best), (batch, channels, *counts))
 
 
+def im2col(
+    b: GraphBuilder,
+    x: Value,
+    window: Sequence[Dim],
+    *,
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    pads_before: Sequence[Dim],
+    pads_after: Sequence[Dim],
+) -> Value:
+    """Cut images into patches, as [batch, channels * taps, windows]."""
+    batch, channels, *space = x.shape
+    positions, _ = _window_positions(b, space, window, strides, dilations, pads_before, pads_after)
+    planes = b.pad(b.reshape(x, (batch * channels, math.prod(space))), (0, 0), (0, 1))
+    return b.reshape(b.gather(planes, positions, 1), (batch, channels * positions.shape[0], positions.shape[1]))
+
+
 def col2im(
     b: GraphBuilder,
     x: Value,
