@@ -15,3 +15,13 @@ def test_model_matches_paddle_as_sizes_change(name, target):
     first, second = corpus.cases(name)
     for case in (first, second, first):
         case.check(predictor)
+
+
+# Only these may leave the target: they search or sort, and their work depends on the data.
+LEFT_TO_THE_HOST = {"multiclass_nms", "crf_decoding", "where_index", "top_k", "scatter_nd"}
+
+
+@pytest.mark.parametrize("name", corpus.NAMES)
+def test_the_arithmetic_stays_on_the_target(name, backend):
+    placement = lite.load(corpus.path(name), target=backend).placement
+    assert not [str(placed) for placed in placement if placed.target != backend and placed.op not in LEFT_TO_THE_HOST]

@@ -8,9 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from lite_core import Format, hookimpl
 from lite_paddle.formats.files import find_program, looks_like_paddle
+from lite_paddle.standing_in import stand_in
 
 if TYPE_CHECKING:
     from lite_core.graph import Model
+
+__all__ = ["stand_in"]
 
 
 def _read(path: Path, converters: Mapping[str, Any]) -> Model:

@@ -116,12 +116,6 @@ def window_larger_than_the_image(tile):
 
 
 @case()
-def deformable_conv_without_a_mask(tile):
-    inputs = {"Input": tile, "Offset": layers.conv2d(tile, 18, 1), "Filter": weight(2, 4, 3, 3)}
-    return raw("deformable_conv_v1", inputs, "Output", paddings=[1, 1])
-
-
-@case()
 def multiclass_nms(boxes, scores):
     inputs = {"BBoxes": boxes, "Scores": scores}
     settings = {"nms_top_k": 10, "keep_top_k": 8, "normalized": False}

@@ -14,6 +14,7 @@ from lite_paddle.converters import (  # noqa: F401 (importing them fills the tab
     recurrent,
     reductions,
     resizing,
+    sampling,
     search,
     sequences,
     shapes,

@@ -86,5 +86,5 @@ def counting(b: GraphBuilder, count: Any, dtype: Any, axes_after: int = 0) -> Va
 def literal(b: GraphBuilder, op: Operation, shape: Sequence[int], dtype: np.dtype) -> Value:
     """A tensor written out in attributes. Older programs have one list attribute for each element type."""
     names = ("values", "fp32_values", "fp64_values", "int32_values", "int64_values", "bool_values", "fp16_values")
-    values = next(filter(None, (op.attribute(name, []) for name in names)), [])
+    values: list[Any] = next(filter(None, (op.attribute(name, []) for name in names)), [])
     return b.constant(np.array(values).reshape(shape), dtype)

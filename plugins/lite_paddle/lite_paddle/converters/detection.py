@@ -131,7 +131,7 @@ def anchor_generator(b: GraphBuilder, op: Operation) -> tuple[Value, Value]:
     for ratio in op.numbers("aspect_ratios"):
         width = np.floor(np.sqrt(stride.prod() / ratio) + 0.5)
         shapes += [size / stride * (width, np.floor(width * ratio + 0.5)) for size in op.numbers("anchor_sizes")]
-    corners = _cell_corners(b, *features.shape[2:], features.dtype)  # type: ignore[call-arg]
+    corners = _cell_corners(b, features.shape[2], features.shape[3], features.dtype)
     centres = b.unsqueeze(b.add(b.mul(corners, stride), op.number("offset", 0.5) * (stride - 1)), [2])
     anchors = b.concat([b.add(centres, side * (np.array(shapes) - 1) / 2) for side in (-1, 1)], 3)
     return anchors, _variances(b, op, anchors)

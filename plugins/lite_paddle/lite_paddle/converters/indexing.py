@@ -110,7 +110,7 @@ def index_put(b: GraphBuilder, op: Operation) -> Value:
         mask = b.reshape(indices[0], indices[0].shape + (1,) * (x.rank - indices[0].rank))
         return b.where(mask, b.reshape(value, ()), x)
     rows = _coordinates(b, indices)
-    shape = rows.shape[:-1] + x.shape[rows.shape[-1] :]  # type: ignore[misc]
+    shape = rows.shape[:-1] + x.shape[sum(index.rank if index.dtype.kind == "b" else 1 for index in indices) :]
     updates = b.expand(b.reshape(value, value.shape[max(value.rank - len(shape), 0) :]), shape)
     return b.apply(ops.ScatterNdParam("add" if adds else "none"), x, rows, updates)
 

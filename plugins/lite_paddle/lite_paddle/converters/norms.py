@@ -1,10 +1,8 @@
 """Normalisation layers."""
 
-import math
-
 from lite_core import ops
-from lite_core.graph import GraphBuilder, Value, lowering
-from lite_paddle.converters.common import affine, channels_first, in_layout, is_channels_last, move_axis, square
+from lite_core.graph import GraphBuilder, Value, lowering, patches
+from lite_paddle.converters.common import channels_first, in_layout, is_channels_last, move_axis, square
 from lite_paddle.converters.reductions import vector_norm
 from lite_paddle.converters.table import converts
 from lite_paddle.operation import Operation
@@ -59,11 +57,8 @@ def group_norm(b: GraphBuilder, op: Operation) -> Value:
 @converts("lrn", pir="lrn(X)")
 def local_response_norm(b: GraphBuilder, op: Operation) -> Value:
     x, count = channels_first(b, op, op.input()), op.integer("n", 5)
-    columns = b.reshape(square(b, x), (x.shape[0], 1, x.shape[1], math.prod(x.shape[2:])))
-    pads = {"pads_before": ((count - 1) // 2, 0), "pads_after": (count // 2, 0)}
-    means = b.reshape(lowering.pool(b, columns, "avg", (count, 1), exclusive=False, **pads), x.shape)
-    base = affine(b, means, op.number("alpha", 1e-4) * count, op.number("k", 2))
-    return in_layout(b, op, b.mul(x, b.binary("elementwise_pow", base, -op.number("beta", 0.75))))
+    settings = op.number("alpha", 1e-4), op.number("beta", 0.75), op.number("k", 2)
+    return in_layout(b, op, patches.local_response_norm(b, x, count, (count - 1) // 2, *settings))
 
 
 @converts("spectral_norm", pir="spectral_norm(Weight U V)")

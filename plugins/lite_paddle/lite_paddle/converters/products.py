@@ -3,6 +3,7 @@
 import math
 
 from lite_core.graph import GraphBuilder, Value
+from lite_core.graph.einsum import einsum
 from lite_paddle.converters.common import affine
 from lite_paddle.converters.table import converts
 from lite_paddle.operation import Operation
@@ -79,3 +80,8 @@ def kronecker(b: GraphBuilder, op: Operation) -> Value:
 @converts("inverse", pir="inverse(Input)")
 def inverse(b: GraphBuilder, op: Operation) -> Value:
     return b.apply(InverseParam(), op.input("Input"))
+
+
+@converts("einsum", pir="einsum(Operands)")
+def einstein_sum(b: GraphBuilder, op: Operation) -> Value:
+    return einsum(b, op.attribute("equation"), op.inputs("Operands"))

@@ -63,7 +63,7 @@ def parse_pir(data: bytes) -> Program:
 def _attribute(attribute: dict[str, Any]) -> Any:
     if "VD" in attribute:
         return float(attribute["VD"])
-    kind, value = attribute["#"], attribute.get("D")
+    kind, value = attribute["#"], attribute.get("D", [])
     if kind == "0.a_array":
         return [_attribute(item) for item in value]
     return value[1] if kind == "1.a_scalar" else value

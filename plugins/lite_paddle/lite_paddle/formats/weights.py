@@ -21,7 +21,7 @@ _MISMATCH = "the weights belong to another model"
 def read_weights(file: BinaryIO, variables: Sequence[Variable]) -> dict[str, np.ndarray]:
     """Read one record for each variable, and check that the file holds exactly those."""
     records = _Records(file)
-    weights = {}
+    weights: dict[str, np.ndarray] = {}
     for variable in variables:
         if not records.left:
             raise ModelError(

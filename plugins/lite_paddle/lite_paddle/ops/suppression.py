@@ -6,42 +6,26 @@ import attrs
 import numpy as np
 
 from lite_core import Param, TensorType
+from lite_core.ops import greedy_suppression
 from lite_core.sizes import data_dependent, require, require_equal
 from lite_paddle.ops.sequence import offsets_of, pieces
 
 
+def _area(sides: np.ndarray, normalised: bool) -> np.ndarray:
+    width, height = sides[..., 0], sides[..., 1]
+    return np.where((width < 0) | (height < 0), 0, (width + (not normalised)) * (height + (not normalised)))
+
+
 def areas(boxes: np.ndarray, normalised: bool) -> np.ndarray:
-    sides = boxes[..., 2:] - boxes[..., :2]
-    return np.where((sides < 0).any(-1), 0, (sides + (not normalised)).prod(-1))
+    return _area(boxes[:, 2:] - boxes[:, :2], normalised)
 
 
-def _overlaps(a: np.ndarray, b: np.ndarray, summed_areas: np.ndarray, normalised: bool) -> np.ndarray:
-    """Intersection over union, for boxes whose coordinates are on the first axis."""
-    width, height = np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2])
-    shared = (width + (not normalised)) * (height + (not normalised))
-    return np.where((width < 0) | (height < 0), 0, shared / (summed_areas - shared))
-
-
-def suppress(boxes: np.ndarray, threshold: float, eta: float, normalised: bool, most: int = -1) -> list[int]:
-    """The positions of the boxes, given best first, that overlap no kept box by more than the threshold.
-
-    Above 0.5, each box kept multiplies the threshold by `eta`. A positive `most` stops the search early.
-    """
-    corners, sizes = np.ascontiguousarray(boxes.T), areas(boxes, normalised)
-    worst, limit = np.zeros(len(boxes), boxes.dtype), np.float32(threshold)
-    kept: list[int] = []
-    i = 0
-    while i < len(boxes):
-        kept.append(i)
-        later = slice(i + 1, None)
-        if len(kept) == most or i + 1 == len(boxes):
-            break
-        overlaps = _overlaps(corners[:, i, None], corners[:, later], sizes[i] + sizes[later], normalised)
-        np.maximum(worst[later], overlaps, out=worst[later])
-        limit = limit * np.float32(eta) if eta < 1 and limit > 0.5 else limit
-        clear = worst[later] <= limit
-        i += 1 + (int(clear.argmax()) if clear.any() else len(boxes))
-    return kept
+def suppress(boxes: np.ndarray, threshold: float, eta: float, normalised: bool, most: int = -1) -> np.ndarray:
+    """The positions of the boxes, given best first, that survive. A positive `most` stops the search early."""
+    order, most = np.arange(len(boxes)), most if most > 0 else len(boxes)
+    return np.array(
+        greedy_suppression(boxes, order, threshold, most, offset=not normalised, decay=min(eta, 1)), np.int64
+    )
 
 
 def best(scores: np.ndarray, count: int = -1) -> np.ndarray:
@@ -67,7 +51,7 @@ class NmsParam(Param):
         return TensorType(np.int64, [data_dependent("kept")])
 
     def reference(self, boxes: np.ndarray) -> np.ndarray:
-        return np.array(suppress(boxes, self.threshold, 1, normalised=True), np.int64)
+        return suppress(boxes, self.threshold, 1, normalised=True)
 
 
 @attrs.frozen
@@ -102,7 +86,7 @@ class _DetectionsParam(Param):
         else:
             images = ((part.T, own.T) for part, own in zip(pieces(scores, offsets), pieces(positions, offsets)))
         everything = boxes.reshape(-1, 4)
-        found = [self._detect(everything, *image, by_position=offsets is not None) for image in images]
+        found = [self._detect(everything, own, places, offsets is not None) for own, places in images]
         labels, values, chosen = np.concatenate([np.zeros((3, 0)), *found], axis=1)
         chosen = chosen.astype(np.int64)
         return (
@@ -158,7 +142,7 @@ class MulticlassNmsParam(_DetectionsParam):
         return results
 
     def _survivors(self, boxes: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        kept = np.array(suppress(boxes, self.threshold, self.eta, self.normalised, self.per_image), np.int64)
+        kept = suppress(boxes, self.threshold, self.eta, self.normalised, self.per_image)
         return kept, scores[kept]
 
     def _ordered(self, found: np.ndarray, by_position: bool) -> np.ndarray:
@@ -176,7 +160,9 @@ class MatrixNmsParam(_DetectionsParam):
 
     def _survivors(self, boxes: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         sizes, is_better = areas(boxes, self.normalised), np.tri(len(boxes), k=-1, dtype=bool)
-        overlaps = _overlaps(boxes.T[:, :, None], boxes.T[:, None], sizes[:, None] + sizes, self.normalised)
+        sides = np.minimum(boxes[:, None, 2:], boxes[:, 2:]) - np.maximum(boxes[:, None, :2], boxes[:, :2])
+        shared = _area(sides, self.normalised)
+        overlaps = np.where(shared > 0, shared / (sizes[:, None] + sizes - shared), 0)
         own = overlaps.max(1, where=is_better, initial=0)  # how suppressed each suppressor is itself
         decay = (1 - overlaps) / (1 - own) if self.sigma is None else np.exp((own**2 - overlaps**2) * self.sigma)
         scores = scores * np.fmin.reduce(decay, 1, where=is_better, initial=1)

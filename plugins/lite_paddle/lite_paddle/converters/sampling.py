@@ -1,0 +1,134 @@
+"""Reading images at places that data gives, and cutting them into patches."""
+
+import math
+
+import numpy as np
+
+from lite_core import ops, sizes
+from lite_core.graph import GraphBuilder, Value, patches
+from lite_core.sizes import Dim
+from lite_paddle.converters.common import affine, channels_first, counting, in_layout
+from lite_paddle.converters.detection import regions_of
+from lite_paddle.converters.table import converts
+from lite_paddle.converters.windows import pooled, window_geometry
+from lite_paddle.operation import Binding, Operation
+from lite_paddle.ops.regions import RegionPoolParam
+
+
+@converts("grid_sampler", pir="grid_sample(X Grid)")
+def grid_sample(b: GraphBuilder, op: Operation) -> Value:
+    mode = op.choice("mode", {"bilinear": "linear", "nearest": "nearest"}, "bilinear")
+    padding = op.choice("padding_mode", ("zeros", "border", "reflection"), "zeros")
+    return b.apply(ops.GridSampleParam(mode, padding, op.flag("align_corners", True)), op.input(), op.input("Grid"))
+
+
+@converts("affine_grid", pir="affine_grid(Theta OutputShape)")
+def affine_grid(b: GraphBuilder, op: Operation) -> Value:
+    theta, space = op.input("Theta"), op.sizes("OutputShape output_shape")[2:]
+    coordinates = []
+    for axes_after, size in enumerate(reversed(space)):
+        steps = affine(b, counting(b, size, theta.dtype, axes_after), 2)
+        if op.flag("align_corners", True):
+            coordinates.append(b.sub(b.div(steps, sizes.maximum(size - 1, 1)), 1))
+        else:
+            coordinates.append(b.sub(b.div(b.add(steps, 1), size), 1))
+    points = b.stack([b.expand(line, space) for line in (*coordinates, b.constant(1, theta.dtype))], -1)
+    moved = b.matmul(b.reshape(points, (math.prod(space), len(space) + 1)), theta, transpose_y=True)
+    return b.reshape(moved, (theta.shape[0], *space, len(space)))
+
+
+@converts("deformable_conv deformable_conv_v1", pir="deformable_conv(Input Offset Filter Mask)")
+def deformable_conv(b: GraphBuilder, op: Operation) -> Value:
+    strides, dilations = (tuple(op.integers(name, [1, 1])) for name in ("strides", "dilations"))
+    pads = tuple(op.integers("paddings", [0, 0]))
+    param = ops.DeformConvParam(
+        strides, dilations, pads, pads, op.integer("groups", 1), op.integer("deformable_groups", 1)
+    )
+    return b.apply(param, op.input("Input"), op.input("Filter"), op.input("Offset"), *op.inputs("Mask"))
+
+
+@converts("roi_align roi_pool psroi_pool", pir="roi_align roi_pool psroi_pool(X ROIs RoisNum)")
+def pool_regions(b: GraphBuilder, op: Operation) -> Binding:
+    cells, scale = (op.integer("pooled_height", 1), op.integer("pooled_width", 1)), op.number("spatial_scale", 1)
+    if op.type == "roi_align":
+        param: ops.Param = ops.RoiAlignParam(
+            *cells, scale, max(op.integer("sampling_ratio", -1), 0), op.flag("aligned")
+        )
+    else:
+        param = RegionPoolParam(cells, scale, op=op.type)
+    images = regions_of(b, op, "ROIs").sequence_of_row
+    return Binding(b.apply(param, op.input(), op.input("ROIs"), images), op.binding("ROIs").lod)
+
+
+@converts(
+    "max_pool2d_with_index max_pool3d_with_index",
+    pir="max_pool2d_with_index max_pool3d_with_index(X)",
+    outputs="Out Mask",
+)
+def max_pool_with_index(b: GraphBuilder, op: Operation) -> tuple[Value, Value | None]:
+    x = op.input()
+    y = pooled(b, op, x, "max")
+    if not op.is_read("Mask"):
+        return y, None
+    if op.flag("adaptive") or op.flag("global_pooling"):
+        return y, b.cast(_adaptive_indices(b, x, y.shape[2:]), np.int32)
+    return y, b.cast(patches.max_pool_indices(b, x, **window_geometry(op, x)), np.int32)
+
+
+def _adaptive_indices(b: GraphBuilder, x: Value, cells: tuple[Dim, ...]) -> Value:
+    """Where each cell's first maximum lies in its plane. Cells are made as large as the largest, by repeating edges."""
+    space, axes = x.shape[2:], len(cells)
+    positions = b.constant(0, np.int64)
+    for axis, (size, count) in enumerate(zip(space, cells)):
+        scaled = b.mul(counting(b, count, np.int64, axes - 1 - axis), size)
+        first, last = (b.binary("elementwise_floordiv", edge, count) for edge in (scaled, b.add(scaled, size - 1)))
+        taps = counting(b, sizes.ceil_div(size, count) + 1, np.int64, 2 * axes - 1 - axis)
+        positions = b.add(b.mul(positions, size), b.clip(b.add(first, taps), None, last))
+    positions = b.reshape(positions, (math.prod(positions.shape[:axes]), math.prod(cells)))
+    values = b.gather(b.reshape(x, (x.shape[0] * x.shape[1], math.prod(space))), positions, 1)
+    best = b.apply(ops.TakeAlongAxisParam(0), positions, b.apply(ops.ArgReduceParam(1), values))
+    return b.reshape(best, x.shape[:2] + cells)
+
+
+@converts("unpool unpool3d", pir="unpool unpool3d(X Indices output_size)")
+def max_unpool(b: GraphBuilder, op: Operation) -> Value:
+    x, indices = (channels_first(b, op, op.input(name)) for name in ("X", "Indices"))
+    axes = x.rank - 2
+    space = op.sizes("output_size", [])[-axes:]
+    if not space or any(isinstance(size, int) and size <= 0 for size in space):
+        geometry = op.integers("ksize"), op.integers("strides", [1] * axes), op.integers("paddings padding", [0] * axes)
+        space = [(n - 1) * s - 2 * p + k for n, k, s, p in zip(x.shape[2:], *geometry, strict=True)]
+    planes = x.shape[0] * x.shape[1]
+    rows = [b.reshape(value, (planes, math.prod(x.shape[2:]))) for value in (indices, x)]
+    y = b.apply(ops.PutAlongAxisParam(1), b.full((planes, math.prod(space)), 0, x.dtype), *rows)
+    return in_layout(b, op, b.reshape(y, (*x.shape[:2], *space)))
+
+
+def _patch_geometry(op: Operation) -> dict[str, list[int]]:
+    pads = op.integers("paddings", [0] * 4)
+    return {
+        "strides": op.integers("strides", [1, 1]),
+        "dilations": op.integers("dilations", [1, 1]),
+        "pads_before": pads[:2],
+        "pads_after": pads[-2:],
+    }
+
+
+@converts("unfold", pir="unfold(X)")
+def unfold(b: GraphBuilder, op: Operation) -> Value:
+    return patches.im2col(b, op.input(), op.integers("kernel_sizes"), **_patch_geometry(op))
+
+
+@converts("fold", pir="fold(X)")
+def fold(b: GraphBuilder, op: Operation) -> Value:
+    return patches.col2im(b, op.input(), op.sizes("output_sizes"), op.integers("kernel_sizes"), **_patch_geometry(op))
+
+
+@converts("im2sequence", pir="im2sequence(X Y)")
+def patches_as_sequences(b: GraphBuilder, op: Operation) -> Binding:
+    if op.has("Y"):
+        op.refuse("Y", "a tensor of image sizes")
+    columns = patches.im2col(b, op.input(), op.integers("kernels"), **_patch_geometry(op))
+    batch, width, steps = columns.shape
+    rows = b.reshape(b.transpose(columns, (0, 2, 1)), (batch * steps, width))
+    return Binding(rows, (b.mul(b.arange(batch + 1), steps),))
