@@ -118,4 +118,6 @@ def lp_norm(b: GraphBuilder, x: Value, *, axis: int = -1, p: Literal[1, 2] = 2) 
 def local_response_norm(
     b: GraphBuilder, x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Value:
-    return patches.local_response_norm(b, x, size, (size - 1) // 2, alpha / size, beta, bias)
+    return b.cast(
+        patches.local_response_norm(b, precise(b, x), size, (size - 1) // 2, alpha / size, beta, bias), x.dtype
+    )

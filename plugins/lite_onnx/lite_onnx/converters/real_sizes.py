@@ -40,7 +40,7 @@ def _ratios(x: Value, steps: int) -> _Ratios | None:
     if x.is_constant:
         scaled = x.constant.astype(np.float64) * _FINEST
         is_exact = (scaled == np.floor(scaled)).all() and (np.abs(x.constant) <= 1 << 16).all()
-        return _reduced(scaled.astype(np.int64).astype(object), _FINEST) if is_exact else None
+        return _reduced(np.array(scaled, np.int64).astype(object), _FINEST) if is_exact else None
     node = x.producer
     if node is None or not 0 < len(node.inputs) <= 4:
         return None
@@ -76,7 +76,11 @@ def _apply(param: Any, operands: list[_Ratios], *, rounds_next: bool) -> _Ratios
             factor = Fraction(y_bottom, divisor * x_bottom)
             # A third is not exact, but its floor is.
             is_exact = rounds_next or _FINEST % factor.denominator == 0
-            return (np.array(x * np.full(y.shape, factor.numerator, object)), factor.denominator) if is_exact else None
+            return (
+                (np.array(x * np.full(y.shape, factor.numerator, object), object), factor.denominator)
+                if is_exact
+                else None
+            )
         case "elementwise_add" | "elementwise_sub" | "concat" | "reshape":
             bottom = math.lcm(*(own for _, own in operands))
             tops = [np.array(top * (bottom // own), object) for top, own in operands]

@@ -7,9 +7,10 @@ import numpy as np
 
 from lite_core import UnsupportedError, ops
 from lite_core.graph import GraphBuilder, Value
-from lite_core.sizes import equal, less, maximum
+from lite_core.sizes import equal
 from lite_onnx.converters.table import converts
 from lite_onnx.operation import Floats, Operation
+from lite_onnx.ops import GuardParam
 
 _REVERSE = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 # For each of the core's gates, its place among ONNX's.
@@ -79,9 +80,8 @@ def recurrent(
     if lengths is None:
         lengths = b.full([batch], time, np.int64)
     elif layout:  # a sequence that is too long would run into the next one
-        [longest] = b.dims(b.reduce("max", lengths, [0]))
-        b.require(
-            maximum(less(longest, time + 1), equal(batch, 0)), "a sequence of {} has only {} steps", longest, time
+        lengths = b.apply(
+            GuardParam("a sequence is longer than the input"), lengths, b.binary("greater_than", lengths, time)
         )
     y, final = b.apply_all(
         ops.RecurrentParam(cell, reverse, stride=1 if layout else batch),

@@ -5,13 +5,14 @@ from typing import Literal
 
 import numpy as np
 
-from lite_core import ShapeError
+from lite_core import ShapeError, UnsupportedError
 from lite_core.graph import GraphBuilder, Value
 from lite_core.ops import resolve_axis
 from lite_core.sizes import Dim, broadcast_shapes, ceil_div, equal, less, maximum, minimum, select
-from lite_onnx.converters.common import one_size, per_axis, resolve_axes, scalar
+from lite_onnx.converters.common import per_axis, resolve_axes, scalar
 from lite_onnx.converters.table import converts
 from lite_onnx.operation import Ints, Item, Operation
+from lite_onnx.ops import GuardParam
 
 BlockOrder = Literal["DCR", "CRD"]
 
@@ -159,10 +160,20 @@ def pad(
 
 
 def _crop_and_pad(b: GraphBuilder, x: Value, before: list[Dim], after: list[Dim], mode: str, fill: float) -> Value:
-    for axis, size in enumerate(x.shape):
-        cut = maximum(-before[axis], 0)
-        x = b.narrow(x, axis, cut, size - cut + minimum(after[axis], 0))
-    return b.pad(x, [maximum(amount, 0) for amount in before], [maximum(amount, 0) for amount in after], mode, fill)
+    """Negative amounts crop. A constant border may be cropped too, but other borders mirror only what is left."""
+
+    def cropped(y: Value) -> Value:
+        for axis, size in enumerate(y.shape):
+            cut = maximum(-before[axis], 0)
+            y = b.narrow(y, axis, cut, size - cut + minimum(after[axis], 0))
+        return y
+
+    added = [[maximum(amount, 0) for amount in side] for side in (before, after)]
+    return (
+        cropped(b.pad(x, added[0], added[1], value=fill))
+        if mode == "constant"
+        else b.pad(cropped(x), added[0], added[1], mode)
+    )
 
 
 @converts("CenterCropPad")
@@ -196,5 +207,7 @@ def dropout(
 ) -> tuple[Value, Value | None]:
     if training is not None and training.scalar is not False:
         drops = b.binary("logical_and", training, b.binary("not_equal", ratio or b.constant(0.5), 0))
-        b.require(equal(one_size(b, drops, "training mode"), 0), "training mode is not supported")
+        if drops.scalar:
+            raise UnsupportedError("training mode is not supported")
+        x = x if drops.is_constant else b.apply(GuardParam("training mode is not supported"), x, drops)
     return x, b.full(x.shape, True, np.bool_) if op.wants(1) else None

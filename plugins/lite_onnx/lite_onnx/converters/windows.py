@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from lite_core import ShapeError, ops
+from lite_core import ShapeError, UnsupportedError, ops
 from lite_core.graph import GraphBuilder, Value, lowering, patches
 from lite_core.sizes import Dim, ceil_div, maximum, minimum
 from lite_onnx.converters.table import converts
@@ -175,6 +175,11 @@ def average_pool(
     strides: Ints = (),
 ) -> Value:
     sliding = _pooling(x, kernel_shape, ceil_mode, strides, dilations, pads, auto_pad)
+    if count_include_pad and max(sliding["dilations"]) > 1 and any(extra != 0 for extra in sliding["overhang"]):
+        raise UnsupportedError(
+            "dilations with ceil_mode and count_include_pad are not supported: "
+            "ONNX's own tests and ONNX Runtime disagree on the divisor"
+        )
     return lowering.pool(b, x, "avg", kernel_shape, exclusive=not count_include_pad, **sliding)
 
 
