@@ -39,11 +39,12 @@ def export_lstm(prefix):
 
     class Network(paddle.nn.LSTM):
         def forward(self, x):
-            return paddle.nn.LSTM.forward(self, x)[0]
+            state = paddle.zeros([4, 6, 256])  # Paddle-Lite cannot read how Paddle 2.6 sizes the default
+            return paddle.nn.LSTM.forward(self, x, (state, state))[0]
 
     network = Network(256, 256, num_layers=2, direction="bidirect")
     network.eval()
-    paddle.jit.save(network, prefix, [paddle.static.InputSpec([None, None, 256], "float32", "x")])
+    paddle.jit.save(network, prefix, [paddle.static.InputSpec([6, None, 256], "float32", "x")])
 
 
 def export_tagger(prefix):
@@ -77,7 +78,7 @@ def export_tagger(prefix):
     tags = operator("crf_decoding", slots, "ViterbiPath", "int64")
     executor = static.Executor(paddle.CPUPlace())
     executor.run(static.default_startup_program())
-    static.save_inference_model(prefix, [words], [tags], executor)
+    static.save_inference_model(prefix, [words], [tags], executor, clip_extra=False)
 
 
 def paddle_inference(prefix, x, lod, threads, onednn):

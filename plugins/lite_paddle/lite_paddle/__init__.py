@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lite_core import Format, hookimpl
-from lite_paddle.formats.files import find_program, looks_like_paddle
 from lite_paddle.standing_in import stand_in
 
 if TYPE_CHECKING:
@@ -16,7 +15,14 @@ if TYPE_CHECKING:
 __all__ = ["stand_in"]
 
 
+def _recognises(path: Path) -> bool:
+    from lite_paddle.formats.files import looks_like_paddle
+
+    return looks_like_paddle(path)
+
+
 def _read(path: Path, converters: Mapping[str, Any]) -> Model:
+    from lite_paddle.formats.files import find_program
     from lite_paddle.reader import read_model
 
     return read_model(find_program(path), converters=converters)
@@ -24,7 +30,7 @@ def _read(path: Path, converters: Mapping[str, Any]) -> Model:
 
 @hookimpl
 def lite_formats() -> list[Format]:
-    return [Format(name="paddle", recognises=looks_like_paddle, read=_read)]
+    return [Format(name="paddle", recognises=_recognises, read=_read)]
 
 
 @hookimpl

@@ -89,6 +89,18 @@ def _step_by_step(b: GraphBuilder, op: Operation, ragged: Ragged, step: _Step, *
     return [in_order(ragged.unpadded(history)) for history in histories]
 
 
+def _arranged(b: GraphBuilder, x: Value, arrange: Callable[[Value], Value]) -> Value:
+    """`arrange(x)`, which is linear. Where x comes from a projection, its weights are arranged instead, once."""
+    node = x.producer
+    if node is not None and node.op == "fc" and all(value.is_constant for value in node.inputs[1:]):
+        return b.apply(node.param, node.inputs[0], *map(arrange, node.inputs[1:]))
+    if node is not None and node.op == "elementwise_add":
+        first, second = node.inputs
+        if second.is_constant and first.shape[-1:] == second.shape[-1:]:
+            return b.add(_arranged(b, first, arrange), arrange(second))
+    return arrange(x)
+
+
 def _over_sequences(
     b: GraphBuilder,
     op: Operation,
@@ -101,9 +113,10 @@ def _over_sequences(
     *peepholes: Value,
 ) -> Value:
     """The core's op. `arrange` puts the gates, which are on the last axis, in its order."""
+    is_only_reader = op.translation.reads[op.operator.inputs["Input"][0]] == 1
     y, _ = b.apply_all(
         ops.RecurrentParam(cell, [op.flag("is_reverse")]),
-        arrange(op.input("Input")),
+        _arranged(b, op.input("Input"), arrange) if is_only_reader else arrange(op.input("Input")),
         b.unsqueeze(b.transpose(arrange(weight), (1, 0)), [0]),
         b.unsqueeze(arrange(bias), [0]),
         b.unsqueeze(b.stack(states, 0), [1]),

@@ -1,46 +1,23 @@
 """The fields of Paddle's protobuf messages that Lite reads. The parser skips all others."""
 
-from typing import Any
+from lite_core.toolkit.protobuf import message_classes
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-
-# message: fields as "number name type", with * for a repeated one. Text is bytes, as files need not hold valid UTF-8.
-_MESSAGES = {
-    "Program": "1 blocks Block*, 4 version Version",
-    "Version": "1 number int64",
-    "Block": "1 index int32, 2 parent int32, 3 variables Variable*, 4 operators Operator*",
-    "Variable": "1 name bytes, 2 type VariableType, 3 persistable bool",
-    "VariableType": "1 kind int32, 3 tensor LodTensor, 4 array LodTensor",
-    "LodTensor": "1 tensor Tensor, 2 lod_level int32",
-    "Tensor": "1 element int32, 2 dims int64*",
-    "Operator": "1 inputs Slot*, 2 outputs Slot*, 3 type bytes, 4 attributes Attribute*",
-    "Slot": "1 name bytes, 2 variables bytes*",
-    "Attribute": "1 name bytes, 2 kind int32, 3 int int32, 4 float float, 5 string bytes, 6 ints int32*, "
+# Text is declared as bytes, since files need not hold valid UTF-8.
+_MESSAGES = message_classes(
+    Program="1 blocks Block*, 4 version Version",
+    Version="1 number int64",
+    Block="1 index int32, 2 parent int32, 3 variables Variable*, 4 operators Operator*",
+    Variable="1 name bytes, 2 type VariableType, 3 persistable bool",
+    VariableType="1 kind int32, 3 tensor LodTensor, 4 array LodTensor",
+    LodTensor="1 tensor Tensor, 2 lod_level int32",
+    Tensor="1 element int32, 2 dims int64*",
+    Operator="1 inputs Slot*, 2 outputs Slot*, 3 type bytes, 4 attributes Attribute*",
+    Slot="1 name bytes, 2 variables bytes*",
+    Attribute="1 name bytes, 2 kind int32, 3 int int32, 4 float float, 5 string bytes, 6 ints int32*, "
     "7 floats float*, 8 strings bytes*, 10 bool bool, 11 bools bool*, 12 block int32, 13 long int64, "
     "14 blocks int32*, 15 longs int64*, 16 doubles double*, 17 variable bytes, 18 variables bytes*, "
     "19 double double, 20 scalar Scalar, 21 scalars Scalar*",
-    "Scalar": "1 kind int32, 2 bool bool, 3 long int64, 4 double double",
-}
-
-
-def _build_pool() -> descriptor_pool.DescriptorPool:
-    field_proto = descriptor_pb2.FieldDescriptorProto
-    file = descriptor_pb2.FileDescriptorProto(name="paddle.proto")
-    for message_name, fields in _MESSAGES.items():
-        message = file.message_type.add(name=message_name)
-        for number, name, kind in map(str.split, fields.split(",")):
-            label = field_proto.LABEL_REPEATED if kind.endswith("*") else field_proto.LABEL_OPTIONAL
-            field = message.field.add(name=name, number=int(number), label=label)
-            kind = kind.rstrip("*")
-            if kind in _MESSAGES:
-                field.type, field.type_name = field_proto.TYPE_MESSAGE, f".{kind}"
-            else:
-                field.type = getattr(field_proto, f"TYPE_{kind.upper()}")
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return pool
-
-
-_POOL = _build_pool()
-ProgramMessage: Any = message_factory.GetMessageClass(_POOL.FindMessageTypeByName("Program"))
-TensorMessage: Any = message_factory.GetMessageClass(_POOL.FindMessageTypeByName("Tensor"))
+    Scalar="1 kind int32, 2 bool bool, 3 long int64, 4 double double",
+)
+ProgramMessage = _MESSAGES["Program"]
+TensorMessage = _MESSAGES["Tensor"]

@@ -23,20 +23,20 @@ def _best_paths(
     order = np.argsort(-lengths, kind="stable")  # so that the sequences still running are always a prefix
     starts, running = starts[order], (lengths[:, None] > np.arange(lengths.max(initial=0))).sum(0).tolist()
     scores = np.tile(first, (len(starts), 1))
-    arriving, sources = np.ascontiguousarray(transitions.T), []
+    history: list[np.ndarray] = []
     for t, count in enumerate(running):
-        if t:
-            totals = (scores[:count, None, :] + arriving).reshape(-1, len(arriving))
-            best = totals.argmax(1)
-            scores[:count] = totals[np.arange(len(best)), best].reshape(count, -1)
-            sources.append(best.reshape(count, -1))
-        scores[:count] += emissions[starts[:count] + t]
+        # Only the maxima, over the outermost axis, where NumPy is fastest. The way back finds who won.
+        best = (
+            np.add(history[-1][:count].T[:, :, None], transitions[:, None], order="C").max(0) if t else scores[:count]
+        )
+        history.append(best + emissions[starts[:count] + t])
+        scores[:count] = history[-1]
     scores += last
-    current, tags, everyone = scores.argmax(1), np.zeros(len(emissions), np.int64), np.arange(len(starts))
+    current, tags, arriving = scores.argmax(1), np.zeros(len(emissions), np.int64), transitions.T.copy()
     for t, count in reversed(list(enumerate(running))):
         tags[starts[:count] + t] = current[:count]
         if t:
-            current[:count] = sources[t - 1][everyone[:count], current[:count]]
+            current[:count] = (history[t - 1][:count] + arriving[current[:count]]).argmax(1)
     return scores.max(1)[np.argsort(order)], tags
 
 
