@@ -6,6 +6,8 @@ import attrs
 
 from lite_core.errors import LimitError
 
+_MOST_ELEMENTS = 2**31 - 1
+
 
 @attrs.define
 class Limits:
@@ -15,15 +17,19 @@ class Limits:
     """Depth of branches and loops within each other."""
     nodes: int = 200_000
     """Ops in one graph, after lowering."""
-    elements: int = 2**31 - 1
+    elements: int = _MOST_ELEMENTS
     """Elements in one tensor. Kernels index with 32 bits, so this one can only be lowered."""
     memory: int = 64 * 2**30
     """Bytes in one allocation: a tensor, or the arena that holds a run's intermediates."""
     loop_steps: int = 100_000
     """Iterations of one loop, and slots in a tensor array."""
 
+    def surely_admit(self, count: int) -> bool:
+        """Whether a tensor of this many elements passes both checks below, whatever its type."""
+        return count <= min(self.elements, _MOST_ELEMENTS, self.memory // 8)
+
     def check_elements(self, count: int, shape: Sequence[int]) -> None:
-        most = min(self.elements, 2**31 - 1)
+        most = min(self.elements, _MOST_ELEMENTS)
         if count > most:
             raise LimitError(f"a tensor of shape {list(shape)} has more than {most:,} elements (limits.elements)")
 

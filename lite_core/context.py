@@ -9,7 +9,7 @@ from lite_core.device import Device, DeviceOptions, Target
 from lite_core.errors import InputError, TargetError
 from lite_core.types import canonical_target
 
-_PRECISIONS = ("float32", "float16", "tf32")
+PRECISIONS = ("float32", "float16", "tf32")
 _MOST_THREADS = 1024
 
 
@@ -24,8 +24,8 @@ class Context:
     ) -> None:
         if not isinstance(target, str):
             raise InputError(f'a target is a name such as "cpu", not {target!r}')
-        if precision not in _PRECISIONS:
-            raise InputError(f"precision must be one of {', '.join(_PRECISIONS)}, not {precision!r}")
+        if precision not in PRECISIONS:
+            raise InputError(f"precision must be one of {', '.join(PRECISIONS)}, not {precision!r}")
         if threads is not None and not (hasattr(threads, "__index__") and 0 < threads <= _MOST_THREADS):
             raise InputError(f"threads must be None or an integer from 1 to {_MOST_THREADS}, not {threads!r}")
         name, _, selector = target.partition(":")

@@ -11,7 +11,8 @@ from lite_core.graph import Model
 
 _HUB_PREFIX = "hf://"
 _ARCHIVES = {b"PK\x03\x04": "zip", b"\x1f\x8b": "gzip", b"BZh": "bzip2", b"\xfd7zXZ": "xz", b"7z\xbc\xaf": "7z"}
-_SUFFIX_PLUGINS = {".onnx": "onnx", ".pdmodel": "paddle", ".pdiparams": "paddle", ".json": "paddle", "": "paddle"}
+# Only so that an error can say which plugin to install.
+_PLUGIN_BY_NAME = {".onnx": "onnx", ".pdmodel": "paddle", ".pdiparams": "paddle", "__model__": "paddle"}
 
 
 def locate(path: str | os.PathLike[str]) -> Path:
@@ -40,7 +41,7 @@ def read_model(path: str | os.PathLike[str]) -> Model:
             raise ModelError(f"{location} holds models of more than one format ({names}); name the file to load")
         if not formats:
             raise ModelError(_why_unrecognised(location))
-        return formats[0].read(location, installed.converters(formats[0].name))
+        return formats[0].read(location, plugins.converters(formats[0].name))
     except OSError as error:
         raise ModelError(f"{error.filename or location}: {error.strerror or error}") from error
     except MemoryError:
@@ -48,13 +49,18 @@ def read_model(path: str | os.PathLike[str]) -> Model:
 
 
 def _why_unrecognised(location: Path) -> str:
-    files = sorted(file for file in location.iterdir() if file.is_file()) if location.is_dir() else [location]
-    for file in files:
-        if mistake := _mistake(file):
-            return f"{file} {mistake}"
     installed = plugins.installed()
-    likely = dict.fromkeys(_SUFFIX_PLUGINS[file.suffix] for file in files if file.suffix in _SUFFIX_PLUGINS)
-    advice = [installed.advice(name) for name in likely or ("paddle", "onnx") if name not in installed.formats]
+    entries = sorted(location.iterdir()) if location.is_dir() else [location]
+    files, folders = [path for path in entries if path.is_file()], [path for path in entries if path.is_dir()]
+    likely = {_PLUGIN_BY_NAME.get(file.suffix or file.name) for file in files}
+    missing = [name for name in ("paddle", "onnx") if name not in installed.formats]
+    if not likely.intersection(missing):
+        if inner := [str(f) for f in folders[:100] if any(form.recognises(f) for form in installed.formats.values())]:
+            return f"{location} holds no model itself. There is a model in {' and in '.join(inner[:5])}"
+        for file in files:
+            if (file == location or file.suffix != ".npz") and (mistake := _mistake(file)):
+                return f"{file} {mistake}"
+    advice = [installed.advice(name) for name in [name for name in missing if name in likely] or missing]
     problem = "holds no model" if location.is_dir() else "is not a model"
     formats = ", ".join(installed.formats) or "none"
     return " ".join([f"{location} {problem} in a format that is installed ({formats}).", *advice])

@@ -18,7 +18,7 @@ from lite_core.hookspecs import PLUGIN_API, Format, Pass
 if TYPE_CHECKING:
     from lite_core.backend import Kernel
 
-__all__ = ["disable", "enable", "register", "unregister"]
+__all__ = ["converters", "disable", "enable", "register", "unregister"]
 
 # Only so that an error can say what to install.
 KNOWN_PLUGINS = {
@@ -58,6 +58,14 @@ def enable(name: str) -> None:
     """Undo `disable`."""
     _disabled.discard(name)
     installed.cache_clear()
+
+
+def converters(format: str) -> dict[str, Any]:
+    """Every plugin's converters for a format, by operator name."""
+    found = installed()
+    if format not in found.formats:
+        raise PluginError(f'there is no format "{format}". {found.advice(format)}'.strip())
+    return {op: converter for _, table in found.converters_by_plugin(format) for op, converter in table.items()}
 
 
 def install_command(*names: str) -> str:
@@ -109,13 +117,14 @@ class Installed:
 
     def passes(self, target: Target) -> list[Pass]:
         """Strangers' passes come first, while the graph still holds only core ops."""
-        answers = self._ask("lite_passes", self.owners["target", target.name], target=target)
-        return [item for _, items in (*answers[1:], *answers[:1]) for item in items]
+        owner = self.owners["target", target.name]
+        answers = sorted(self._ask("lite_passes", owner, target=target), key=lambda answer: answer[0] == owner)
+        return [item for _, items in answers for item in items]
 
-    def converters(self, format_name: str) -> dict[str, Any]:
-        """Strangers' converters replace those of the format's own plugin."""
+    def converters_by_plugin(self, format_name: str) -> list[tuple[str, dict[str, Any]]]:
+        """The format's own plugin comes first, so that strangers' converters replace its own."""
         answers = self._ask("lite_converters", self.owners["format", format_name], format=format_name)
-        return {op: converter for _, converters in answers for op, converter in dict(converters).items()}
+        return [(plugin, converters) for plugin, converters in answers if isinstance(converters, Mapping)]
 
     def advice(self, name: str) -> str:
         """What to do about a plugin that is needed and not there."""
@@ -147,19 +156,17 @@ class Installed:
 
     def _ask(self, hook: str, first: str = "host", **arguments: Any) -> list[tuple[str, Any]]:
         """Each plugin's answer to a hook, `first`'s first. A plugin that raises is reported and answers nothing."""
-        loaded = dict(self._manager.list_name_plugin())
+        implementations = {impl.plugin_name: impl for impl in getattr(self._manager.hook, hook).get_hookimpls()}
         answers = []
-        for name in sorted(loaded, key=lambda name: (name != first, name not in KNOWN_PLUGINS, name)):
-            others = [plugin for other, plugin in loaded.items() if other != name]
-            answer: Any = ()
+        for name in sorted(implementations, key=lambda name: (name != first, name not in KNOWN_PLUGINS, name)):
+            impl = implementations[name]
             try:
-                for result in self._manager.subset_hook_caller(hook, others)(**arguments):
-                    answer = result if isinstance(result, Mapping) else list(result)
+                result = impl.function(*(arguments[argument] for argument in impl.argnames)) or ()
+                answers.append((name, result if isinstance(result, Mapping) else list(result)))
             except Exception as error:
                 self.entries[name].report(f"{hook} failed: {error!r}")
                 if name == first != "host":
                     raise PluginError(f'plugin "{name}": {hook} failed: {error!r}') from error
-            answers.append((name, answer))
         return answers
 
     def _named(self, noun: str, hook: str, kind: type) -> dict[str, Any]:

@@ -12,11 +12,13 @@ import numpy as np
 from lite_core import passes, plugins
 from lite_core.context import Context, find_target
 from lite_core.errors import InputError, ShapeError
-from lite_core.graph import Model, Node
+from lite_core.graph import Model
 from lite_core.graph.rewrite import clone
+from lite_core.graph.work import Work
 from lite_core.loading import locate, read_model
 from lite_core.runtime.executable import Executable
 from lite_core.runtime.feeds import Feeds
+from lite_core.runtime.frame import Timings
 from lite_core.runtime.placement import Placed, Placer, Site
 from lite_core.sizes.evaluate import Bindings
 from lite_core.tensor import Tensor
@@ -37,7 +39,7 @@ def load(
     `target` is a name ("cpu", "cuda:1", "auto"), a `Context`, or a list of them in order of preference.
     An op that they lack runs on `cpu`, else on `host`; with `strict` that is an error.
     """
-    contexts = _open_contexts(target, precision, threads)  # first: a missing target should not cost a download
+    contexts = open_contexts(target, precision, threads)  # first: a missing target should not cost a download
     location = locate(path)
     predictor = Predictor(read_model(location), target=contexts, threads=threads, strict=strict)
     names = [t.target if isinstance(t, Context) else t for t in _listed(target)]
@@ -61,7 +63,7 @@ class Predictor:
         optimize: bool = True,
     ) -> None:
         """See `load`. Without `optimize`, the graph is placed as the reader wrote it."""
-        contexts = _open_contexts(target, precision, threads)
+        contexts = open_contexts(target, precision, threads)
         self.inputs = model.inputs
         self.outputs = model.outputs
         self.metadata = dict(model.metadata)
@@ -69,6 +71,7 @@ class Predictor:
         """Where inputs are best put: `tensor.to(predictor.context)`."""
         graph = clone(model.graph)
         passes.simplify(graph, optimize=optimize)
+        self._work = Work(graph)
         self._placer = Placer(sites_for(contexts, threads), strict=strict)
         self._executable = Executable(graph, self._placer)
         self._feeds = Feeds(model.inputs, graph.inputs, [context.device for context in contexts])
@@ -84,14 +87,13 @@ class Predictor:
 
         Inputs are arrays, `Tensor`s or DLPack objects, in the model's order or in a dictionary by name.
         """
-        return [tensor.numpy(copy=False) for tensor in self._run(inputs, named)]
+        return [tensor.numpy(copy=False) for tensor in self._run(inputs, named, {})]
 
     def run_tensors(self, /, *inputs: Any, **named: Any) -> list[Tensor]:
         """As `run`, but the outputs stay on their device and keep their LoD."""
-        return self._run(inputs, named)
+        return self._run(inputs, named, {})
 
-    def _run(self, inputs: Any, named: Any, timings: list[tuple[Node, float]] | None = None) -> list[Tensor]:
-        sizes: Bindings = {}
+    def _run(self, inputs: Any, named: Any, sizes: Bindings, timings: Timings | None = None) -> list[Tensor]:
         sources = self._feeds.in_order(inputs, named)
         tensors = self._feeds.tensors(sources, sizes)
         try:
@@ -127,7 +129,7 @@ def _listed(target: Targets) -> list[Any]:
     return targets
 
 
-def _open_contexts(target: Targets, precision: str, threads: int | None) -> list[Context]:
+def open_contexts(target: Targets, precision: str, threads: int | None) -> list[Context]:
     """The first target must have the precision; a later one that lacks it works in float32."""
     contexts: list[Context] = []
     for name in _listed(target):

@@ -9,8 +9,8 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from lite_core.graph import Graph, Node
-from lite_core.runtime.frame import Frame
+from lite_core.graph import Graph
+from lite_core.runtime.frame import Frame, Timings
 from lite_core.runtime.placement import Placer
 from lite_core.runtime.plan import Plan
 from lite_core.sizes.evaluate import Bindings
@@ -30,7 +30,7 @@ class Executable:
         self._new_lock()
         _everything.add(self)
 
-    def run(self, inputs: Sequence[Any], sizes: Bindings, timings: list[tuple[Node, float]] | None = None) -> list[Any]:
+    def run(self, inputs: Sequence[Any], sizes: Bindings, timings: Timings | None = None) -> list[Any]:
         """Results that share memory with nothing else."""
         with self._lock:
             try:

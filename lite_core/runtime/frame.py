@@ -15,6 +15,8 @@ T = TypeVar("T")
 Slots = dict[Value, Any]
 """The tensors and tensor arrays that pass between the steps of one graph."""
 
+Timings = list[tuple[Node, float]]
+
 _MOST_SHAPES = 256
 
 
@@ -24,7 +26,7 @@ class Frame:
     def __init__(self) -> None:
         self.sizes: Bindings = {}
         self.arenas: dict[Device, Memory] = {}
-        self.timings: list[tuple[Node, float]] | None = None
+        self.timings: Timings | None = None
 
     def arena(self, device: Device, nbytes: int) -> Memory:
         if device not in self.arenas or self.arenas[device].nbytes < nbytes:

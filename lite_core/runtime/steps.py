@@ -25,7 +25,7 @@ class Gate:
     def __init__(self, checks: Sequence[tuple[Check, str]], types: Iterable[TensorType]) -> None:
         self.reads: list[Value] = []
         self._checks = checks
-        self._types = list({kind.size: kind for kind in types}.values())
+        self._types = list({kind.nbytes: kind for kind in types}.values())
         wanted = [*(check.condition for check, _ in checks), *(kind.size for kind in self._types)]
         self._passed: ShapeCache[bool] = ShapeCache(symbols_of(wanted))
         self._evaluate = compile_sizes(self._passed.symbols, wanted)
@@ -41,8 +41,10 @@ class Gate:
             check, label = self._checks[holds.index(0)]
             problem = describe(check.template, substitute(check.values, dict(sizes)))
             raise ShapeError(f"{label}: {problem}" if label else problem)
-        if counts and max(counts) > min(limits.elements, 2**31 - 1):
-            limits.check_elements(max(counts), substitute(self._types[counts.index(max(counts))].shape, dict(sizes)))
+        if not limits.surely_admit(max(counts, default=0)):
+            for kind, count in zip(self._types, counts):
+                limits.check_elements(count, substitute(kind.shape, dict(sizes)))
+                limits.check_memory(count * kind.dtype.itemsize)
         return True
 
 

@@ -1,0 +1,41 @@
+"""The `lite` command."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+import lite_core
+from lite_core.cli import installation, measure, run
+from lite_core.cli.output import complain, print_json
+from lite_core.errors import LiteError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns 0 on success, 1 if something failed or differed, and 2 for a mistake in the arguments."""
+    parser = argparse.ArgumentParser(prog="lite", description="Run and examine neural networks.")
+    parser.add_argument("--version", action="version", version=f"lite {lite_core.__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for module in (run, measure, installation):
+        module.add_commands(commands)
+    argv = list(sys.argv[1:] if argv is None else argv)
+    if argv and argv[0] in commands.choices:
+        options = commands.choices[argv[0]].parse_intermixed_args(argv[1:])  # inputs may follow options
+    else:
+        parser.parse_args(argv)
+        parser.print_help()
+        return 0
+    try:
+        return options.command(options)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (LiteError, OSError) as error:
+        if options.json:
+            print_json({"error": str(error), "kind": type(error).__name__})
+        complain(f"error: {error}")
+        return 1
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,86 @@
+"""Arguments that several commands share."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lite_core.errors import InputError
+from lite_core.graph import Signature
+from lite_core.predictor import Predictor, load
+
+Command = Callable[[argparse.Namespace], int]
+
+
+def add_command(commands: Any, command: Command, example: str) -> argparse.ArgumentParser:
+    """A command named and described by its function."""
+    summary, _, details = (command.__doc__ or "").partition("\n")
+    parser: argparse.ArgumentParser = commands.add_parser(
+        command.__name__.removesuffix("_command"),
+        help=summary,
+        description=f"{summary} {details}",
+        epilog=f"example: {example}",
+    )
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    parser.set_defaults(command=command)
+    return parser
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive integer")
+    return int(text)
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a model file, its folder, or hf://owner/repository[/path]")
+    parser.add_argument("--target", default="cpu", help="cpu (default), cuda, opencl, host, auto, or a list: cuda,cpu")
+    parser.add_argument("--precision", default="float32", help="float32 (default), float16 or tf32")
+    parser.add_argument("--threads", type=positive, help="for cpu; by default, the cores that the process may use")
+    parser.add_argument("--strict", action="store_true", help="fail rather than run an op on another target")
+    parser.add_argument(
+        "--shape",
+        action="append",
+        default=[],
+        type=_shape,
+        metavar="[NAME=]1,3,48,100:499",
+        help="the shape of a made-up input; an axis may be a range LOW:HIGH[:STEP], drawn anew for each call",
+    )
+
+
+def predictor_options(options: argparse.Namespace) -> dict[str, Any]:
+    shared = {name: getattr(options, name) for name in ("precision", "threads", "strict")}
+    return {"target": options.target.split(","), **shared}
+
+
+def load_predictor(options: argparse.Namespace) -> Predictor:
+    return load(options.model, **predictor_options(options))
+
+
+def draw_shapes(options: argparse.Namespace, inputs: Sequence[Signature], seed: int = 0) -> dict[str, list[int]]:
+    """The `--shape` arguments as numbers. One without a name serves every input of its rank; equal ranges agree."""
+    rng = np.random.default_rng(seed)
+    ranges = dict.fromkeys(axis for _, axes in options.shape for axis in axes)
+    drawn = {axis: axis[rng.integers(len(axis))] for axis in ranges}
+    shapes = {}
+    for name, axes in sorted(options.shape, key=lambda shape: bool(shape[0])):
+        names = [name] if name else [port.name for port in inputs if len(port.shape) == len(axes)]
+        if not names:
+            raise InputError(f"--shape has {len(axes)} axes, and no input of the model does")
+        shapes.update({name: [drawn[axis] for axis in axes] for name in names})
+    return shapes
+
+
+def _shape(text: str) -> tuple[str, list[range]]:
+    name, _, sizes = text.rpartition("=")
+    axes = []
+    for axis in sizes.replace("x", ",").split(","):
+        bounds = [int(bound) if bound.strip().isdecimal() else -1 for bound in axis.split(":")]
+        low, high, step = (*bounds, 1)[:3] if len(bounds) > 1 else (*bounds, *bounds, 1)
+        if len(bounds) > 3 or not 0 <= low <= high < 2**31 or step < 1:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a shape such as 1,3,224,224 or x=1,3,48,100:499")
+        axes.append(range(low, high + 1, step))
+    return name, axes

@@ -1,0 +1,127 @@
+"""`lite run`"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lite_core.cli import files
+from lite_core.cli.options import add_command, add_model_options, load_predictor
+from lite_core.cli.output import complain, print_json, say, type_text
+from lite_core.errors import InputError, LiteError
+from lite_core.predictor import Predictor
+from lite_core.tensor import Tensor
+
+_FEW_VALUES = 8
+
+
+def add_commands(commands: Any) -> None:
+    parser = add_command(commands, run_command, "lite run model/ photos/ --size 224x224 --save results/")
+    add_model_options(parser)
+    files.add_input_options(parser)
+    parser.add_argument(
+        "--save", type=Path, help="a .npz or .npy file for the outputs, or a folder for a .npz per call"
+    )
+
+
+def run_command(options: argparse.Namespace) -> int:
+    """Run a model, and summarise or save its outputs.
+    Among several files, a bad one is reported and the rest still run."""
+    predictor = load_predictor(options)
+    calls = files.plan_calls(options.inputs, predictor.inputs)
+    destinations = _destinations(options.save, calls or [[]])
+    if len(calls) <= 1:
+        sample = files.one_sample(options, predictor.inputs)
+        if not calls and not options.json:
+            say("made-up inputs: " + ", ".join(f"{k} {type_text(v.dtype, v.shape)}" for k, v in sample.items()))
+        results = [_run(predictor, sample, calls[0] if calls else [], destinations[0], options)]
+    else:
+        results = []
+        for call, destination in _with_progress(list(zip(calls, destinations))):
+            try:
+                results.append(
+                    _run(predictor, files.read_call(call, predictor.inputs, options), call, destination, options)
+                )
+            except (LiteError, OSError) as error:
+                path = call[0][1]
+                results.append({"files": [str(path)], "error": str(error).removeprefix(f"{path}: ")})
+                complain(f"error: {path}: {results[-1]['error']}")
+    failed = sum("error" in result for result in results)
+    if options.json:
+        print_json({"results": results, "failed": failed})
+    elif len(calls) > 1:
+        say(f"{len(calls) - failed} of {len(calls)} files ran" + f"; {failed} failed" * bool(failed))
+    return int(failed > 0)
+
+
+def _destinations(save: Path | None, calls: list[files.Call]) -> list[Path | None]:
+    if save is None:
+        return [None] * len(calls)
+    if save.suffix in (".npz", ".npy") and not save.is_dir():
+        if len(calls) > 1:
+            raise InputError(f"there are {len(calls)} calls, so --save needs a folder, not {save}")
+        paths = [save]
+    else:
+        paths = [save / f"{call[0][1].name if call else 'outputs'}.npz" for call in calls]
+    resolved = {path.resolve() for path in paths}
+    if len(resolved) < len(paths):
+        raise InputError("two inputs have the same file name, so their results would overwrite each other")
+    if clash := resolved.intersection(path.resolve() for call in calls for _, path in call):
+        raise InputError(f"--save would overwrite the input {min(clash)}")
+    return list(paths)
+
+
+def _with_progress(items: list[Any]) -> Iterable[Any]:
+    if not sys.stderr.isatty():
+        for done, item in enumerate(items, 1):
+            yield item
+            if done * 10 // len(items) > (done - 1) * 10 // len(items):
+                complain(f"{done}/{len(items)}")
+        return
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
+        yield from bar.track(items, description="running")
+
+
+def _run(predictor: Predictor, sample: Any, call: files.Call, destination: Path | None, options: Any) -> dict[str, Any]:
+    outputs = predictor.run_tensors(sample)
+    if destination is not None:
+        files.save_outputs(destination, predictor.outputs, outputs)
+    names = [str(path) for _, path in call]
+    summaries = [_summary(port.name, tensor) for port, tensor in zip(predictor.outputs, outputs)]
+    if not options.json:
+        lines = [", ".join(names)] * bool(names) + [f"  {_summary_text(summary)}" for summary in summaries]
+        say("\n".join(lines + [f"  saved to {destination}"] * bool(destination)))
+    return {"files": names, "outputs": summaries, "saved": destination and str(destination)}
+
+
+def _summary(name: str, tensor: Tensor) -> dict[str, Any]:
+    array = tensor.numpy(copy=False)
+    summary: dict[str, Any] = {"name": name, "dtype": array.dtype, "shape": array.shape}
+    if tensor.lod:
+        summary["lod"] = tensor.lod
+    if array.size <= _FEW_VALUES:
+        return summary | {"values": array.ravel().tolist()}
+    if array.dtype.kind == "f" and array.size in array.shape:  # one row of scores
+        scores = array.ravel()
+        summary["top"] = [{"index": int(i), "value": scores[i]} for i in np.argsort(-scores, kind="stable")[:3]]
+    with np.errstate(all="ignore"):
+        return summary | {"min": array.min(), "mean": array.mean(dtype=np.float64), "max": array.max()}
+
+
+def _summary_text(summary: dict[str, Any]) -> str:
+    if "values" in summary:
+        content = " ".join(f"{value:.5g}" if isinstance(value, float) else str(value) for value in summary["values"])
+    elif "top" in summary:
+        content = "top: " + ", ".join(f"{entry['index']} ({entry['value']:.4g})" for entry in summary["top"])
+    else:
+        content = ", ".join(f"{key} {float(summary[key]):.5g}" for key in ("min", "mean", "max"))
+    return f"{summary['name']}: {type_text(summary['dtype'], summary['shape'])}  {content}"

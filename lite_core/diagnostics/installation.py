@@ -1,0 +1,88 @@
+"""What is installed, what works, and which targets have which ops."""
+
+from __future__ import annotations
+
+import contextlib
+
+import attrs
+
+from lite_core import ops, plugins
+from lite_core.device import DeviceOptions, Target
+from lite_core.errors import LiteError, PluginError
+
+
+@attrs.frozen
+class TargetStatus:
+    name: str
+    precisions: tuple[str, ...]
+    devices: tuple[str, ...]
+    kernels: int
+    problem: str | None
+
+
+@attrs.frozen
+class PluginStatus:
+    name: str
+    distribution: str
+    targets: tuple[TargetStatus, ...]
+    formats: tuple[str, ...]
+    adds: tuple[str, ...]
+    """Kernels and converters for other plugins' targets and formats."""
+    problems: tuple[str, ...]
+
+
+def list_plugins() -> list[PluginStatus]:
+    """Every plugin that was found. This opens each target, to see whether it is usable."""
+    installed = plugins.installed()
+    statuses = {name: _status(target) for name, target in installed.targets.items()}
+    adds: dict[str, list[str]] = {name: [] for name in installed.entries}
+    for name, target in installed.targets.items():
+        for kernel, plugin in installed.kernels(target).items() if statuses[name].kernels else ():
+            if plugin != installed.owners["target", name]:
+                adds[plugin].append(f"kernel {kernel.__name__} for {', '.join(kernel.ops)} on {name}")
+    for name in installed.formats:
+        with contextlib.suppress(PluginError):  # it is among its plugin's problems
+            for plugin, converters in installed.converters_by_plugin(name):
+                if plugin != installed.owners["format", name]:
+                    adds[plugin] += [f"{name} operator {op}" for op in converters]
+
+    def owned(kind: str, plugin: str) -> list[str]:
+        return [name for (noun, name), owner in installed.owners.items() if (noun, owner) == (kind, plugin)]
+
+    return [
+        PluginStatus(
+            name,
+            entry.distribution,
+            tuple(statuses[target] for target in owned("target", name)),
+            tuple(owned("format", name)),
+            tuple(adds[name]),
+            tuple(entry.problems),
+        )
+        for name, entry in installed.entries.items()
+    ]
+
+
+def _status(target: Target) -> TargetStatus:
+    kernels, devices, problem = 0, [], None
+    try:
+        kernels = len(plugins.installed().kernels(target))
+        devices = list(target.devices()) if target.devices else [target.open(DeviceOptions()).name]
+    except Exception as error:
+        problem = str(error) if isinstance(error, LiteError) else repr(error)
+    return TargetStatus(target.name, target.precisions, tuple(devices), kernels, problem)
+
+
+def op_table() -> dict[str, dict[str, str]]:
+    """For each core op and target: "yes", "as parts" if it runs as simpler ops, or "" if it falls back."""
+    installed = plugins.installed()
+    covered = {
+        name: {op for kernel in installed.kernels(target) for op in kernel.ops}
+        for name, target in sorted(installed.targets.items())
+    }
+    params = [param for param in vars(ops).values() if isinstance(param, type) and issubclass(param, ops.Param)]
+    table = {}
+    for param in params:
+        fallback = "as parts" if param.expand is not ops.Param.expand else ""
+        for op in () if param.is_control else param.ops:
+            table[op] = {name: "yes" if {op, "*"} & kernels else fallback for name, kernels in covered.items()}
+    return dict(sorted(table.items()))
