@@ -62,3 +62,16 @@ def hub_file(repository, filename):
 
 def minilm():
     return hub_file("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+
+
+def python_with(*requirements):
+    """The interpreter of a cached environment with packages that would not mix with ours, such as Paddle."""
+    folder = CACHE / "environments" / "+".join(requirements)
+    python, finished = folder / "bin" / "python", folder / "finished"
+    if not finished.exists():
+        subprocess.run([sys.executable, "-m", "venv", "--clear", "--without-pip", folder], check=True)
+        install = [sys.executable, "-m", "pip", "--python", python, "install", "--quiet", "--no-compile", *requirements]
+        if (done := subprocess.run(install, capture_output=True, text=True)).returncode:
+            unavailable(f"{' '.join(requirements)}: {done.stderr.strip()[-200:]}")
+        finished.touch()
+    return python

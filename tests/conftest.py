@@ -1,6 +1,8 @@
 """Fixtures for every suite."""
 
 import functools
+import os
+import types
 
 import numpy as np
 import pytest
@@ -41,3 +43,26 @@ def backend(request):
 @pytest.fixture
 def rng():
     return np.random.default_rng(2024)
+
+
+@pytest.fixture
+def register():
+    """Registers a plugin made of the given hooks, for one test."""
+    names = []
+
+    def register(name="test_plugin", **hooks):
+        lite.plugins.register(types.SimpleNamespace(**{hook: lite.hookimpl(f) for hook, f in hooks.items()}), name)
+        names.append(name)
+
+    yield register
+    for name in names:
+        lite.plugins.unregister(name)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """In CI, only a test that needs a GPU may skip."""
+    report = yield
+    if report.skipped and os.environ.get("CI") and not item.get_closest_marker("gpu"):
+        report.outcome, report.longrepr = "failed", f"only GPU tests may skip in CI: {report.longrepr}"
+    return report

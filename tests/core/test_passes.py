@@ -1,0 +1,82 @@
+"""Portable passes change the ops and keep the answer."""
+
+import math
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import signal, special
+
+import lite_core as lite
+from lite_core.graph import lowering
+from tests.graphs import floats, model_of, ops_of
+
+
+def on_host(function, **inputs):
+    return lite.Predictor(model_of(function, **inputs), target="host")
+
+
+SPELT_OUT = {
+    "silu": (lambda b, x: b.mul(b.unary("sigmoid", x), x), lambda x: x * special.expit(x)),
+    "hard_swish": (lambda b, x: b.div(b.mul(x, b.clip(b.add(x, 3), 0, 6)), 6), lambda x: x * np.clip(x + 3, 0, 6) / 6),
+    "gelu": (
+        lambda b, x: b.mul(b.mul(x, 0.5), b.add(b.unary("erf", b.div(x, math.sqrt(2))), 1)),
+        lambda x: x * special.ndtr(x),
+    ),
+}
+
+
+@pytest.mark.parametrize("op", SPELT_OUT)
+def test_an_activation_that_is_spelt_out_becomes_one_op(op):
+    spelt_out, meaning = SPELT_OUT[op]
+    predictor, x = on_host(spelt_out, x=floats("n")), np.linspace(-7, 7, 99, dtype=np.float32)
+    assert ops_of(predictor) == [op]
+    assert_allclose(predictor.run(x)[0], meaning(x), atol=2e-6)
+
+
+def test_a_gate_with_other_constants_is_not_taken_for_hard_swish():
+    predictor = on_host(lambda b, x: b.mul(x, b.clip(b.add(b.mul(x, 0.2), 0.5), 0, 1)), x=floats("n"))
+    assert_allclose(predictor.run(np.float32([1, -2]))[0], [0.7, -0.2], rtol=1e-6)
+
+
+@pytest.mark.parametrize(("pad", "expected"), [(0, ["conv2d"]), (1, ["elementwise_mul", "elementwise_add", "conv2d"])])
+def test_a_shift_folds_into_the_next_convolution_only_without_padding(pad, expected, rng):
+    weight, x = rng.normal(size=(3, 3)).astype(np.float32), rng.normal(size=(6, 7)).astype(np.float32)
+
+    def network(b, x):
+        y = b.add(b.mul(x, 2), 5)
+        y = lowering.conv(b, y, b.constant(weight[None, None]), pads_before=(pad, pad), pads_after=(pad, pad))
+        return b.sub(b.div(y, 4), 1)
+
+    predictor = on_host(network, x=floats(1, 1, "h", "w"))
+    assert ops_of(predictor) == expected
+    answer = signal.correlate2d(2 * x + 5, weight, "same" if pad else "valid") / 4 - 1
+    assert_allclose(predictor.run(x[None, None])[0][0, 0], answer, atol=1e-5)
+
+
+def test_a_layer_whose_result_is_also_an_output_keeps_its_weights():
+    def network(b, x):
+        y = b.matmul(x, b.constant(np.float32([[2]])))
+        return y, b.mul(y, 10)
+
+    assert [y.item() for y in on_host(network, x=floats(1, 1)).run(np.float32([[3]]))] == [6, 60]
+
+
+def test_the_models_own_names_survive_fusion(backend):
+    def network(b, x):
+        with b.source("Gemm", "dense"):
+            y = b.matmul(x, b.constant(np.eye(4, dtype=np.float32)))
+        with b.source("Relu", "activation"):
+            return b.unary("relu", y)
+
+    [placed] = lite.Predictor(model_of(network, x=floats("n", 4)), target=backend).placement
+    assert [origin.name for origin in placed.origins] == ["dense", "activation"]
+
+
+def test_a_fused_residual_still_broadcasts_either_way(backend, rng):
+    weight = rng.normal(size=(4, 4)).astype(np.float32)
+    model = model_of(lambda b, x, y: b.add(b.matmul(x, b.constant(weight)), y), x=floats("n", 4), y=floats("m", 4))
+    predictor = lite.Predictor(model, target=backend, strict=True)
+    for n, m in [(3, 3), (1, 5), (5, 1), (2, 2)]:
+        x, y = rng.normal(size=(n, 4)).astype(np.float32), rng.normal(size=(m, 4)).astype(np.float32)
+        assert_allclose(predictor.run(x, y)[0], x @ weight + y, atol=1e-5)
