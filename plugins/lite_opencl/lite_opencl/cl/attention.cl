@@ -1,0 +1,69 @@
+// softmax(scale * q @ k.T + mask) @ v. A team takes one query, and the keys a block at a time, so that the
+// scores never leave local memory. The result is rescaled whenever a block raises the largest score.
+//
+// The strides are those of the batch, the heads and the positions. The mask's fourth is that of the keys.
+
+typedef struct {
+    Offset q, k, v, mask, out;
+    int batch, heads, queries, keys, depth, value_depth, team, masked;
+    int q_strides[3], k_strides[3], v_strides[3], mask_strides[4], out_strides[3];
+    float scale;
+} Arguments;
+
+#define KEYS_PER_MEMBER 4
+#define HEAD(strides) (image * a.strides[0] + head * a.strides[1])
+
+static inline float dot_product(global const float *q, global const float *k, int depth) {
+#if ALIGNED
+    float4 sums = 0;
+    for (int i = 0; i < depth; i += 4) sums += load4(q + i) * load4(k + i);
+    return sums.x + sums.y + sums.z + sums.w;
+#else
+    float sum = 0;
+    for (int i = 0; i < depth; i++) sum += q[i] * k[i];
+    return sum;
+#endif
+}
+
+kernel void run(const Arguments a, global const float *restrict q, global const float *restrict k,
+                global const float *restrict v, global const float *restrict mask, global float *restrict out) {
+    SEEK(q), SEEK(k), SEEK(v), SEEK(mask), SEEK(out);
+    local float slots[LARGEST_GROUP], all_weights[KEYS_PER_MEMBER * LARGEST_GROUP];
+    const Team team = join_team(a.team, true);
+    const int query = team.job % a.queries, head = team.job / a.queries % a.heads;
+    const int image = team.job / a.queries / a.heads, block = KEYS_PER_MEMBER * team.size;
+    const bool active = image < a.batch;
+    local float *weights = all_weights + KEYS_PER_MEMBER * team.first;
+    q += HEAD(q_strides) + query * a.q_strides[2];
+    k += HEAD(k_strides);
+    v += HEAD(v_strides);
+    mask += HEAD(mask_strides) + query * a.mask_strides[2];
+    out += HEAD(out_strides) + query * a.out_strides[2];
+
+    float largest = -FLT_MAX, total = 0;
+    for (int start = 0; start < a.keys; start += block) {
+        const int count = active ? min(block, a.keys - start) : 0;
+        const float previous = largest;
+        for (int i = team.member; i < count; i += team.size) {
+            float score = a.scale * dot_product(q, k + (start + i) * a.k_strides[2], a.depth);
+            if (a.masked) score += mask[(start + i) * a.mask_strides[3]];
+            weights[i] = score;
+            largest = fmax(largest, score);
+        }
+        TEAM_REDUCE(team, slots, largest, fmax);
+        for (int i = team.member; i < count; i += team.size) weights[i] = exp(weights[i] - largest);
+        barrier(CLK_LOCAL_MEM_FENCE);
+
+        const float fade = exp(previous - largest), faded_total = total * fade;
+        for (int d = team.member; active && d < a.value_depth; d += team.size) {
+            float sum = start ? out[d] * fade : 0;
+            total = faded_total;
+            for (int i = 0; i < count; i++) {
+                sum += weights[i] * v[(start + i) * a.v_strides[2] + d];
+                total += weights[i];
+            }
+            out[d] = start + block < a.keys ? sum : sum / total;
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
+    }
+}

@@ -1,0 +1,38 @@
+// An elementwise program that the host has printed as the function `chain`.
+//
+//   INPUTS(X)   X(number, type, field of a Number) for each input
+//   OUT_TYPE    and OUT_FIELD say the same of the result
+//   WIDE        everything is float, and an item gives four neighbours
+//   VARYING     one bit for each input that has four values for those, not one
+
+#include "operands.cl"
+
+#define ONE(i, type, field) load_number(in##i, places[i], type).field
+#define FOUR(i, type, field) \
+    (VARYING >> i & 1 ? load4((global const float *)in##i + places[i]) : (float4)(ONE(i, type, field)))
+#define LANE(i, type, field) values[i].x
+
+kernel void run(const Arguments a, global const uchar *restrict in0, global const uchar *restrict in1,
+                global const uchar *restrict in2, global const uchar *restrict in3, global const uchar *restrict in4,
+                global const uchar *restrict in5, global const uchar *restrict in6, global const uchar *restrict in7,
+                global const long4 *restrict steps, global uchar *restrict out) {
+    SEEK(in0), SEEK(in1), SEEK(in2), SEEK(in3), SEEK(in4), SEEK(in5), SEEK(in6), SEEK(in7), SEEK(out);
+    const uint element = get_global_id(0) * (WIDE ? 4 : 1);
+    if (element >= a.count) return;
+    int places[9];
+    locate_operands(a, element, places);
+    float literals[LITERALS];
+    UNROLLED_FOR (i, LITERALS) literals[i] = a.literals[i];
+#if WIDE
+    float4 values[] = {INPUTS(FOUR)}, result = 0;
+    UNROLLED_FOR (lane, 4) {
+        result = (float4)(result.yzw, chain(literals, INPUTS(LANE)));
+        UNROLLED_FOR (i, sizeof values / sizeof *values) values[i] = values[i].yzwx;
+    }
+    *(global float4 *)((global float *)out + places[8]) = result;
+#else
+    Number result = {0, 0};
+    result.OUT_FIELD = chain(literals, INPUTS(ONE));
+    store_number(out, places[8], OUT_TYPE, result);
+#endif
+}

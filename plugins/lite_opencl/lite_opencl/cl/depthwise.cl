@@ -1,0 +1,62 @@
+// Convolution of each channel alone. An item gives four channels of PIXELS neighbours in a line.
+//
+// With WINDOW, the window is that square, is not dilated, and moves STRIDE along a line, so each pixel that is
+// loaded serves several results. The weights are [tap][channels rounded up to 4].
+
+#include "epilogue.cl"
+
+typedef struct {
+    Offset x, weight, bias, first, second, out;
+    int batch, channels, in_height, in_width, out_height, out_width;
+    int window[2], strides[2], dilations[2], pads[2];
+    Ramp ramp;
+    Operand first_layout, second_layout;
+} Arguments;
+
+kernel void run(const Arguments a, global const float *restrict x, global const float *restrict weight,
+                global const float *restrict bias, global const float *restrict first,
+                global const float *restrict second, global float *restrict out) {
+    SEEK(x), SEEK(weight), SEEK(bias), SEEK(first), SEEK(second), SEEK(out);
+    const uint vectors = ceil_div(a.channels, 4), runs = ceil_div(a.out_width, PIXELS);
+    const uint id = get_global_id(0), place = id / vectors, line = place / runs, image = line / a.out_height;
+    if (image >= a.batch) return;
+    const int channel = 4 * (id - place * vectors), left = a.channels - channel;
+    const int out_x = (place - line * runs) * PIXELS, out_y = line - image * a.out_height;
+    const int left_edge = out_x * a.strides[1] - a.pads[1], top_edge = out_y * a.strides[0] - a.pads[0];
+    x += image * a.in_height * a.in_width * a.channels + channel;
+    weight += channel;
+
+    float4 sums[PIXELS];
+    UNROLLED_FOR (p, PIXELS) sums[p] = load_some(bias + channel, left, ALIGNED);
+#if WINDOW
+    UNROLLED_FOR (tap_y, WINDOW) {
+        const int in_y = top_edge + tap_y;
+        float4 values[(PIXELS - 1) * STRIDE + WINDOW];
+        UNROLLED_FOR (i, (PIXELS - 1) * STRIDE + WINDOW) {
+            const bool inside = within(in_y, a.in_height) && within(left_edge + i, a.in_width);
+            values[i] = inside ? load_some(x + (in_y * a.in_width + left_edge + i) * a.channels, left, ALIGNED) : 0;
+        }
+        UNROLLED_FOR (tap_x, WINDOW) {
+            const float4 factor = load4(weight + (tap_y * WINDOW + tap_x) * 4 * vectors);
+            UNROLLED_FOR (p, PIXELS) sums[p] += values[p * STRIDE + tap_x] * factor;
+        }
+    }
+#else
+    for (int tap_y = 0; tap_y < a.window[0]; tap_y++) {
+        const int in_y = top_edge + tap_y * a.dilations[0];
+        if (!within(in_y, a.in_height)) continue;
+        for (int tap_x = 0; tap_x < a.window[1]; tap_x++) {
+            const float4 factor = load4(weight + (tap_y * a.window[1] + tap_x) * 4 * vectors);
+            UNROLLED_FOR (p, PIXELS) {
+                const int in_x = left_edge + p * a.strides[1] + tap_x * a.dilations[1];
+                if (within(in_x, a.in_width))
+                    sums[p] += load_some(x + (in_y * a.in_width + in_x) * a.channels, left, ALIGNED) * factor;
+            }
+        }
+    }
+#endif
+    UNROLLED_FOR (p, PIXELS) {
+        const int pixel = line * a.out_width + out_x + p;
+        if (out_x + p < a.out_width) FINISH(sums[p], pixel, channel, a.channels, left, ALIGNED);
+    }
+}

@@ -1,0 +1,22 @@
+// Writes up to eight given integers of `width` bytes or, if it `counts`, 0, 1, 2, ...
+
+typedef struct {
+    Offset out;
+    long values[8];
+    int count, width, counts;
+} Arguments;
+
+kernel void run(const Arguments a, global uchar *restrict out) {
+    SEEK(out);
+    const uint id = get_global_id(0);
+    if (id >= a.count) return;
+    long value = id;
+    UNROLLED_FOR (i, 8)
+        if (!a.counts && id == i) value = a.values[i];
+    if (a.width == 8)
+        ((global long *)out)[id] = value;
+    else if (a.width == 4)
+        ((global int *)out)[id] = value;
+    else
+        out[id] = value != 0;
+}

@@ -1,0 +1,37 @@
+// Normalises each row. The mean is left in unless it `centres`. Of scale and bias, the first `weights` are given.
+
+typedef struct {
+    Offset x, scale, bias, out;
+    int rows, n, team, centres, weights;
+    float epsilon;
+} Arguments;
+
+kernel void run(const Arguments a, global const float *restrict x, global const float *restrict scale,
+                global const float *restrict bias, global float *restrict out) {
+    SEEK(x), SEEK(scale), SEEK(bias), SEEK(out);
+    local float2 slots[LARGEST_GROUP];
+    const Team team = join_team(a.team, true);
+    const uint n = team.job < a.rows ? a.n : 0, start = team.job * a.n;
+
+    float2 sums = 0;
+    for (uint i = team.member; a.centres && i < n; i += team.size) sums.x += x[start + i];
+    TEAM_REDUCE(team, slots, sums, PLUS);
+    const float mean = sums.x / a.n;
+
+    // What the deviations add up to is the error in the mean, which matters for rows far from zero.
+    sums = 0;
+    for (uint i = team.member; i < n; i += team.size) {
+        const float deviation = x[start + i] - mean;
+        sums += (float2)(deviation, deviation * deviation);
+    }
+    TEAM_REDUCE(team, slots, sums, PLUS);
+    const float error = a.centres ? sums.x / a.n : 0;
+    const float factor = rsqrt(fdim(sums.y / a.n, error * error) + a.epsilon);
+
+    for (uint i = team.member; i < n; i += team.size) {
+        float y = (x[start + i] - mean - error) * factor;
+        if (a.weights > 0) y *= scale[i];
+        if (a.weights > 1) y += bias[i];
+        out[start + i] = y;
+    }
+}

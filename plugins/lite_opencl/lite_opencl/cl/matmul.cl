@@ -1,0 +1,42 @@
+// Products of matrices that are both known only at run time. An item gives four rows of four columns.
+//
+// The strides are those of three batch axes, then of the rows and the columns. The result is dense.
+
+#include "epilogue.cl"
+
+typedef struct {
+    Offset x, y, first, second, out;
+    int batch[3], rows, columns, depth;
+    int x_strides[5], y_strides[5];
+    Ramp ramp;
+    Operand first_layout, second_layout;
+} Arguments;
+
+kernel void run(const Arguments a, global const float *restrict x, global const float *restrict y,
+                global const float *restrict first, global const float *restrict second, global float *restrict out) {
+    SEEK(x), SEEK(y), SEEK(first), SEEK(second), SEEK(out);
+    const uint across = ceil_div(a.columns, 4), down = ceil_div(a.rows, 4);
+    const uint id = get_global_id(0), band = id / across, matrix = band / down;
+    const int column = (id - band * across) * 4, row = (band - matrix * down) * 4;
+    uint rest = matrix;
+    UNROLLED_FOR (i, 3) {
+        const int axis = 2 - i, position = rest % a.batch[axis];
+        x += position * a.x_strides[axis];
+        y += position * a.y_strides[axis];
+        rest /= a.batch[axis];
+    }
+    if (rest) return;
+
+    const int4 rows = min(row + (int4)(0, 1, 2, 3), a.rows - 1) * a.x_strides[3];
+    const int4 columns = min(column + (int4)(0, 1, 2, 3), a.columns - 1) * a.y_strides[4];
+    float4 sums[4] = {(float4)0, (float4)0, (float4)0, (float4)0};
+    for (int k = 0; k < a.depth; k++, x += a.x_strides[4], y += a.y_strides[3]) {
+        const float4 factors = (float4)(y[columns.x], y[columns.y], y[columns.z], y[columns.w]);
+        sums[0] += x[rows.x] * factors;
+        sums[1] += x[rows.y] * factors;
+        sums[2] += x[rows.z] * factors;
+        sums[3] += x[rows.w] * factors;
+    }
+    UNROLLED_FOR (r, 4)
+        if (row + r < a.rows) FINISH(sums[r], matrix * a.rows + row + r, column, a.columns, a.columns - column, false);
+}

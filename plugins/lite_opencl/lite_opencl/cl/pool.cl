@@ -1,0 +1,50 @@
+// The maximum or average of each window, or of each `adaptive` cell. An item gives four channels of one pixel.
+
+typedef struct {
+    Offset x, out;
+    int batch, channels, in_height, in_width, out_height, out_width;
+    int window[2], strides[2], dilations[2], pads[2], pads_after[2];
+    int adaptive, largest, exclusive;
+} Arguments;
+
+typedef struct {
+    int start, taps, step;
+    int counted;  // in an average
+} Span;
+
+static inline Span cell(int position, int cells, int size) {
+    const int start = (long)position * size / cells, end = ((long)(position + 1) * size + cells - 1) / cells;
+    const Span span = {start, end - start, 1, end - start};
+    return span;
+}
+
+static inline Span window(const Arguments a, int axis, int position, int size) {
+    Span span = {position * a.strides[axis] - a.pads[axis], a.window[axis], a.dilations[axis], 0};
+    for (int tap = 0, at = span.start; tap < span.taps; tap++, at += span.step)
+        span.counted += a.exclusive ? within(at, size) : at < size + a.pads_after[axis];
+    return span;
+}
+
+kernel void run(const Arguments a, global const float *restrict x, global float *restrict out) {
+    SEEK(x), SEEK(out);
+    const uint vectors = ceil_div(a.channels, 4);
+    const uint id = get_global_id(0), pixel = id / vectors, line = pixel / a.out_width, image = line / a.out_height;
+    if (image >= a.batch) return;
+    const int channel = 4 * (id - pixel * vectors), left = a.channels - channel;
+    const int out_x = pixel - line * a.out_width, out_y = line - image * a.out_height;
+    const bool aligned = a.channels % 4 == 0;
+    const Span down = a.adaptive ? cell(out_y, a.out_height, a.in_height) : window(a, 0, out_y, a.in_height);
+    const Span across = a.adaptive ? cell(out_x, a.out_width, a.in_width) : window(a, 1, out_x, a.in_width);
+    x += image * a.in_height * a.in_width * a.channels + channel;
+
+    float4 result = a.largest ? -INFINITY : 0;
+    for (int i = 0, in_y = down.start; i < down.taps; i++, in_y += down.step) {
+        for (int j = 0, in_x = across.start; j < across.taps; j++, in_x += across.step) {
+            if (!within(in_y, a.in_height) || !within(in_x, a.in_width)) continue;
+            const float4 value = load_some(x + (in_y * a.in_width + in_x) * a.channels, left, aligned);
+            result = a.largest ? select(result, value, (value > result) | (value != value)) : result + value;
+        }
+    }
+    if (!a.largest) result /= (float)max(down.counted * across.counted, 1);
+    store_some(out + pixel * a.channels + channel, result, left, aligned);
+}

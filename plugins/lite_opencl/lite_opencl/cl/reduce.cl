@@ -1,0 +1,31 @@
+// x[outer, n, inner] to out[outer, parts, inner], where each part covers an equal share of n.
+// Elements are of type T, from LOWEST to HIGHEST. They are added and multiplied as WRAPPING.
+
+typedef struct {
+    Offset x, out;
+    int outer, n, inner, parts, team;
+    int op;       // sum, product, maximum, minimum
+    int divisor;  // of a mean, else 1
+} Arguments;
+
+static inline T combine(int op, T a, T b) {
+    if (op == 0) return (WRAPPING)a + (WRAPPING)b;
+    if (op == 1) return (WRAPPING)a * (WRAPPING)b;
+    return (op == 2 ? a > b : a < b) || a != a ? a : b;
+}
+
+#define COMBINE(x, y) combine(a.op, x, y)
+
+kernel void run(const Arguments a, global const T *restrict x, global T *restrict out) {
+    SEEK(x), SEEK(out);
+    local T slots[LARGEST_GROUP];
+    const Team team = join_team(a.team, a.inner == 1);
+    const uint row = team.job / a.inner, outer = row / a.parts, share = ceil_div(a.n, a.parts);
+    const uint begin = (row - outer * a.parts) * share, end = outer < a.outer ? min(begin + share, (uint)a.n) : 0;
+    x += outer * a.n * a.inner + (team.job - row * a.inner);
+
+    T result = a.op < 2 ? (T)a.op : a.op == 2 ? (T)LOWEST : (T)HIGHEST;
+    for (uint i = begin + team.member; i < end; i += team.size) result = COMBINE(result, x[i * a.inner]);
+    TEAM_REDUCE(team, slots, result, COMBINE);
+    if (outer < a.outer && team.member == 0) out[team.job] = a.divisor == 1 ? result : result / (T)a.divisor;
+}

@@ -1,0 +1,60 @@
+// Resamples with 1, 2 or 4 `taps` along each axis. An item gives four channels of one pixel.
+
+// Position d reads the source at (d * step + start) / denominator.
+typedef struct {
+    long step, start, denominator;
+} Axis;
+
+typedef struct {
+    Offset x, out;
+    Axis down, across;
+    int batch, channels, in_height, in_width, out_height, out_width, taps, rounds_ratio;
+    float cubic;
+} Arguments;
+
+// One step of Newton's method gives the last bit, which OpenCL's division need not.
+static inline float quotient(float a, float b) {
+    const float rough = a / b;
+    return fma(fma(-rough, b, a), 1 / b, rough);
+}
+
+static inline int source_of(Axis axis, int d, bool rounds_ratio, float *fraction) {
+#pragma OPENCL FP_CONTRACT OFF
+    *fraction = 0;
+    if (rounds_ratio) return floor(quotient(axis.step, axis.denominator) * d + quotient(axis.start, axis.denominator));
+    const long numerator = d * axis.step + axis.start;
+    const long whole = (numerator < 0 ? numerator - axis.denominator + 1 : numerator) / axis.denominator;
+    *fraction = (float)(numerator - whole * axis.denominator) / (float)axis.denominator;
+    return clamp(whole, -4L, INT_MAX - 4L);
+}
+
+static inline float tap_weight(float distance, int taps, float c) {
+    if (taps < 4) return taps == 1 ? 1 : 1 - distance;
+    if (distance <= 1) return ((c + 2) * distance - (c + 3)) * distance * distance + 1;
+    return c * (((distance - 5) * distance + 8) * distance - 4);
+}
+
+kernel void run(const Arguments a, global const float *restrict x, global float *restrict out) {
+    SEEK(x), SEEK(out);
+    const uint vectors = ceil_div(a.channels, 4);
+    const uint id = get_global_id(0), pixel = id / vectors, line = pixel / a.out_width, image = line / a.out_height;
+    if (image >= a.batch) return;
+    const int channel = 4 * (id - pixel * vectors), left = a.channels - channel, first_tap = a.taps == 4 ? -1 : 0;
+    const bool aligned = a.channels % 4 == 0;
+    float past_x, past_y;
+    const int near_x = source_of(a.across, pixel - line * a.out_width, a.rounds_ratio, &past_x);
+    const int near_y = source_of(a.down, line - image * a.out_height, a.rounds_ratio, &past_y);
+    x += image * a.in_height * a.in_width * a.channels + channel;
+
+    float4 sum = 0;
+    for (int i = first_tap; i < first_tap + a.taps; i++) {
+        const int line_start = clamp(near_y + i, 0, a.in_height - 1) * a.in_width;
+        const float line_weight = tap_weight(fabs(past_y - i), a.taps, a.cubic);
+        for (int j = first_tap; j < first_tap + a.taps; j++) {
+            const int source = line_start + clamp(near_x + j, 0, a.in_width - 1);
+            const float weight = line_weight * tap_weight(fabs(past_x - j), a.taps, a.cubic);
+            sum += weight * load_some(x + source * a.channels, left, aligned);
+        }
+    }
+    store_some(out + pixel * a.channels + channel, sum, left, aligned);
+}

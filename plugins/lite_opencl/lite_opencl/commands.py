@@ -1,0 +1,171 @@
+"""Recording launches, and the engines behind the toolkit's standard kernels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lite_core.backend import View
+from lite_core.sizes import Dim, ceil_div, equal, less, maximum, minimum, same, select
+from lite_core.toolkit.c_printer import OPENCL
+from lite_core.toolkit.chain import Chain, Literal
+from lite_core.toolkit.engines import Dims, Engines
+from lite_core.toolkit.fusion import MOST_OPERANDS
+from lite_core.toolkit.strided import dense_strides
+from lite_opencl import chains
+from lite_opencl.templates import Variant, variant
+from lite_opencl.tuning import LARGEST_GROUP, always_divides
+
+if TYPE_CHECKING:
+    from lite_opencl.device import OpenCLDevice
+    from lite_opencl.program import Launch, OpenCLProgram
+
+_USUAL_AXES = 6
+_WIDEST_MOVE = 16
+_REDUCTIONS = {"reduce_sum": 0, "reduce_mean": 0, "reduce_prod": 1, "reduce_max": 2, "reduce_min": 3}
+_TERMS_PER_PART = 4096
+_SIZES_PER_LAUNCH = 8
+
+
+class OpenCLCommands(Engines):
+    def __init__(self, device: OpenCLDevice) -> None:
+        super().__init__()
+        self.device = device
+        self.tuning = device.tuning
+        self.fault_flag = View.of_constant(np.zeros(1, np.int32), device)
+        """Where a kernel puts a code from `fault`."""
+        self._launches: list[Launch] = []
+
+    def launch(
+        self,
+        kernel: Variant,
+        grid: Dims,
+        arguments: dict[str, Any],
+        *,
+        group: int = LARGEST_GROUP,
+        counts_groups: bool = False,
+        when: Dim = 1,
+    ) -> None:
+        """`arguments` has the fields of the kernel's struct, with a view for each buffer.
+
+        `when` is 0 for the shapes that some other launch serves, so choosing a kernel by size leaves no guard.
+        """
+        from lite_opencl.program import Launch
+
+        if not same(when, 0):
+            first, second, third = (*grid, 1, 1)[:3]
+            self._launches.append(
+                Launch(self.node, kernel, (first * when, second, third), counts_groups, group, arguments)
+            )
+
+    def finish(self) -> OpenCLProgram:
+        from lite_opencl.program import OpenCLProgram
+
+        return OpenCLProgram(self.device, self._launches, self.faults, self.fault_flag)
+
+    def copy(self, shape: Dims, source: View, source_strides: Dims, out: View, out_strides: Dims) -> None:
+        width: Dim = out.dtype.itemsize
+        if same(source_strides[-1], 1) and same(out_strides[-1], 1):
+            run = _run_length(source, out, shape[-1], *source_strides[:-1], *out_strides[:-1])
+            shape, width = (*shape[:-1], shape[-1] // run), width * run
+            source_strides, out_strides = ((*(s // run for s in all[:-1]), 1) for all in (source_strides, out_strides))
+        count = math.prod(shape)
+        arguments = dict(x=source, out=out, count=count, width=width, rank=len(shape), shape=shape[::-1])
+        arguments.update(x_strides=source_strides[::-1], out_strides=out_strides[::-1])
+        self.launch(variant("copy", AXES=max(len(shape), _USUAL_AXES)), [count], arguments)
+
+    def chain(
+        self,
+        chain: Chain,
+        shape: Dims,
+        inputs: Sequence[View],
+        strides: Sequence[Dims],
+        out: View,
+        out_strides: Dims = (),
+    ) -> None:
+        """`out` is dense unless its strides are given. Its start must then be as aligned as they are."""
+        out_strides, count, axes = out_strides or dense_strides(shape), math.prod(shape), max(len(shape), _USUAL_AXES)
+        table = [*strides, *[()] * (MOST_OPERANDS - len(strides)), out_strides]
+        arguments: dict[str, Any] = {f"in{i}": view for i, view in enumerate(inputs)}
+        arguments.update(out=out, count=count, rank=len(shape), shape=shape[::-1])
+        arguments["strides"] = [step for row in table for step in (*row[::-1], *[0] * (axes - len(row)))]
+        if self.tuning.is_cpu:
+            kernel, steps = chains.interpreted(chain, axes)
+            types = [*chain.inputs, *[chain.dtype] * (MOST_OPERANDS + 1 - len(inputs))]
+            arguments.update(inputs=len(inputs), step_count=len(steps), types=[*map(chains.type_code, types)])
+            self.launch(kernel, [count], {**arguments, "steps": View.of_constant(steps, self.device)})
+            return
+        varying = [not same(row[-1], 0) for row in strides]
+        is_wide = {chain.dtype, *chain.inputs} == {np.dtype(np.float32)} and always_divides(4, shape[-1])
+        is_wide &= same(out_strides[-1], 1) and always_divides(4, *out_strides[:-1])
+        kernel, literals = chains.printed(chain, axes, varying if is_wide else None)
+        self.launch(kernel, [count // 4 if is_wide else count], {**arguments, "literals": literals})
+
+    def reduce(self, op: str, x: View, out: View) -> None:
+        outer, n, inner = x.shape
+        if op not in _REDUCTIONS:
+            self._launch_teams(variant("arg_reduce", T=OPENCL.type(x.dtype)), x, out, largest=op == "arg_max")
+            return
+        # A few long sums would leave the device idle, so they are cut into parts, which a second launch joins.
+        idle = self.tuning.items // (LARGEST_GROUP // 8) // maximum(outer * inner, 1)
+        parts = maximum(minimum(n // _TERMS_PER_PART, idle), 1)
+        is_cut, divisor = less(1, parts), n if op == "reduce_mean" else 1
+        kernel, code = _typed("reduce", x.dtype), _REDUCTIONS[op]
+        self._launch_teams(kernel, x, out, when=1 - is_cut, op=code, parts=1, divisor=divisor)
+        if not same(is_cut, 0):
+            partial = self.scratch((outer * is_cut, parts, inner), x.dtype)
+            self._launch_teams(kernel, x, partial, when=is_cut, op=code, parts=parts, divisor=1)
+            self._launch_teams(kernel, partial, out, when=is_cut, op=code, parts=1, divisor=divisor)
+
+    def scan(self, x: View, out: View) -> None:
+        self._launch_teams(_typed("scan", x.dtype), x, out)
+
+    def softmax(self, op: str, x: View, out: View) -> None:
+        self._launch_teams(variant("softmax"), x, out, logarithm=op == "log_softmax")
+
+    def gather(self, x: View, index: View, out: View, wraps: bool, fault: int) -> None:
+        outer, count, inner = out.shape
+        run = _run_length(x, out, inner)
+        arguments = dict(x=x, index=index, out=out, fault=self.fault_flag, code=fault, wraps=wraps)
+        arguments.update(outer=outer, size=x.shape[1], count=count, inner=inner // run)
+        arguments.update(width=out.dtype.itemsize * run, long_indices=index.dtype.itemsize == 8)
+        self.launch(variant("gather"), [outer * count * (inner // run)], arguments)
+
+    def fill_with_zeros(self, out: View) -> None:
+        self.copy([out.size], View.of_constant(np.zeros(1, out.dtype), self.device), [0], out, [1])
+
+    def iota(self, out: View) -> None:
+        self.launch(variant("integers"), [out.size], dict(out=out, count=out.size, width=8, counts=True))
+
+    def store_sizes(self, values: Dims, out: View) -> None:
+        for start in range(0, len(values), _SIZES_PER_LAUNCH):
+            some = values[start : start + _SIZES_PER_LAUNCH]
+            arguments = dict(out=out.part([len(some)], start), values=some, count=len(some), width=out.dtype.itemsize)
+            self.launch(variant("integers"), [len(some)], arguments)
+
+    def _launch_teams(self, kernel: Variant, x: View, out: View, when: Dim = 1, **arguments: Any) -> None:
+        """For the kernels that work along the middle axis of x[outer, n, inner]."""
+        (outer, n, inner), parts = x.shape, arguments.get("parts", 1)
+        jobs = outer * parts * inner
+        team = self.tuning.team(jobs, ceil_div(n, parts), adjacent=equal(inner, 1))
+        arguments.update(x=x, out=out, outer=outer, n=n, inner=inner, team=team)
+        self.launch(kernel, [jobs * team], arguments, when=when)
+
+
+def _run_length(source: View, out: View, *counts: Dim) -> Dim:
+    """How many elements each item can move at once."""
+    most = _WIDEST_MOVE // out.dtype.itemsize
+    remainders = source.offset % _WIDEST_MOVE + out.offset % _WIDEST_MOVE + sum(count % most for count in counts)
+    return select(equal(remainders, 0), most, 1)
+
+
+def _typed(template: str, dtype: np.dtype) -> Variant:
+    limits: Any = (-math.inf, math.inf) if dtype.kind == "f" else (0, 1)
+    if dtype.kind in "iu":
+        limits = np.iinfo(dtype).min, np.iinfo(dtype).max
+    lowest, highest = (OPENCL.literal(Literal(limit, dtype)) for limit in limits)
+    wrapping = dtype if dtype.kind == "f" else np.dtype(f"u{max(dtype.itemsize, 4)}")
+    return variant(template, T=OPENCL.type(dtype), WRAPPING=OPENCL.type(wrapping), LOWEST=lowest, HIGHEST=highest)

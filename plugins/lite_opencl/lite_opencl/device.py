@@ -1,0 +1,100 @@
+"""A device, its queue and its memory."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+import pyopencl as cl
+
+from lite_core import limits
+from lite_core.backend import Device
+from lite_opencl import driver
+from lite_opencl.commands import OpenCLCommands
+from lite_opencl.compiler import compiler_for
+from lite_opencl.memory import Memory, Pool
+from lite_opencl.tuning import Tuning
+
+T = TypeVar("T")
+
+
+def _calls_the_driver(method: Callable[..., T]) -> Callable[..., T]:
+    @functools.wraps(method)
+    def checked(self: OpenCLDevice, *args: Any) -> T:
+        driver.check_process()
+        try:
+            return method(self, *args)
+        except cl.Error as error:
+            raise driver.explained(error, self.name) from None
+
+    return checked
+
+
+class OpenCLDevice(Device):
+    """Kernels and writes share one in-order queue.
+
+    Reads have a queue of their own and wait only for the last write to their buffer, not for later work.
+    """
+
+    in_host_memory = False
+    is_reentrant = False  # a recorded program owns its kernels' arguments
+    alignment = 256
+
+    def __init__(self, device: cl.Device) -> None:
+        super().__init__("opencl", driver.describe(device))
+        self.tuning = Tuning(device.max_compute_units, driver.is_cpu(device))
+        self._connect(device)
+
+    @_calls_the_driver
+    def _connect(self, device: cl.Device) -> None:
+        self.compiler = compiler_for(device)
+        self.queue = cl.CommandQueue(self.compiler.context)
+        self._reading_queue = cl.CommandQueue(self.compiler.context)
+        self._pool = Pool(self.compiler.context, device)
+
+    @_calls_the_driver
+    def allocate(self, nbytes: int) -> Memory:
+        limits.check_memory(nbytes)
+        return self._pool.take(nbytes)
+
+    @_calls_the_driver
+    def upload(self, array: np.ndarray) -> Memory:
+        limits.check_memory(array.nbytes)
+        memory = self._pool.exact(array.nbytes)
+        self.write(memory, np.ascontiguousarray(array))
+        return memory
+
+    def adopt(self, tensor: Any) -> Memory:
+        memory = self.allocate(tensor.nbytes)
+        self.write(memory, tensor.numpy(copy=False))
+        return memory
+
+    @_calls_the_driver
+    def write(self, memory: Memory, array: np.ndarray) -> None:
+        if array.nbytes:
+            memory.written = cl.enqueue_copy(self.queue, memory.block.buffer, array, is_blocking=True)
+
+    @_calls_the_driver
+    def read(self, memory: Memory, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        array = np.empty(shape, dtype)
+        if array.nbytes:
+            self.queue.flush()
+            last_write = [] if memory.written is None else [memory.written]
+            cl.enqueue_copy(self._reading_queue, array, memory.block.buffer, wait_for=last_write, is_blocking=True)
+        return array
+
+    @_calls_the_driver
+    def copy(self, destination: Memory, source: Memory, nbytes: int) -> None:
+        if nbytes and destination is not source:
+            buffers = destination.block.buffer, source.block.buffer
+            destination.written = cl.enqueue_copy(self.queue, *buffers, byte_count=nbytes)
+
+    @_calls_the_driver
+    def synchronize(self) -> None:
+        self.queue.finish()
+
+    @_calls_the_driver
+    def commands(self) -> OpenCLCommands:
+        return OpenCLCommands(self)

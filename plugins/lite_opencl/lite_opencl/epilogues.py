@@ -1,0 +1,132 @@
+"""Epilogues as the arguments of epilogue.cl. The usual ones are numbers for a fixed formula, and build nothing."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from lite_core.sizes import Dim
+from lite_core.toolkit.c_printer import OPENCL, chain_function
+from lite_core.toolkit.chain import Chain, Literal
+from lite_core.toolkit.layers import Epilogue
+from lite_opencl.templates import Variant, variant
+
+MOST_EXTRA_OPERANDS = 2
+_FLOAT32 = np.dtype(np.float32)
+_COMMUTATIVE = ("elementwise_add", "elementwise_mul", "elementwise_max", "elementwise_min")
+
+
+@attrs.frozen
+class Ramp:
+    """As in common.cl."""
+
+    gated: bool = False
+    slope: float = 1
+    intercept: float = 0
+    low: float = -math.inf
+    high: float = math.inf
+    scale: float = 1
+    shift: float = 0
+
+    def then(self, op: str, constants: Sequence[float]) -> Ramp | None:
+        """The ramp that also does this op afterwards, if there is one."""
+        if any(math.isnan(constant) or (math.isinf(constant) and op != "clip") for constant in constants):
+            return None
+        is_straight = (self.gated, self.low, self.high) == (False, -math.inf, math.inf)
+        match op, *constants:
+            case "elementwise_add", c:
+                return attrs.evolve(self, shift=self.shift + c)
+            case "elementwise_sub", c:
+                return attrs.evolve(self, shift=self.shift - c)
+            case "elementwise_mul", c if not self.shift:
+                return attrs.evolve(self, scale=self.scale * c)
+            case "clip", low, high if is_straight:
+                return Ramp(slope=self.scale, intercept=self.shift, low=low, high=high)
+            case ("relu",):
+                return self.then("clip", (0, math.inf))
+            case ("hard_swish",) if self == Ramp():
+                return Ramp(gated=True, intercept=3, low=0, high=6, scale=1 / 6)
+        return None
+
+
+@attrs.frozen
+class Finish:
+    """What a layer's kernel needs for its epilogue."""
+
+    arguments: dict[str, Any]
+    function: str = ""
+
+    def variant(self, template: str, **macros: int | str) -> Variant:
+        return variant(template, self.function, GENERATED=bool(self.function), **macros)
+
+
+def is_on_floats(chain: Chain) -> bool:
+    return {chain.dtype, *chain.inputs} == {_FLOAT32} and len(chain.inputs) <= 1 + MOST_EXTRA_OPERANDS
+
+
+def finish_with(epilogue: Epilogue | None, shape: Sequence[Dim], *, may_generate: bool) -> Finish | None:
+    """For a result of `shape`. None if the epilogue has to be a launch of its own."""
+    if epilogue is None:
+        return Finish({"ramp": attrs.asdict(Ramp())})
+    chain = epilogue.chain
+    if not is_on_floats(chain) or None in epilogue.kinds:
+        return None
+    if fitted := _fit_ramp(chain):
+        ramp, *added = fitted
+        return Finish({"ramp": attrs.asdict(ramp), **_operands(epilogue, added, shape)})
+    if not may_generate:
+        return None
+    padded = _with_inputs(chain, 1 + MOST_EXTRA_OPERANDS)
+    return Finish(_operands(epilogue, range(1, len(chain.inputs)), shape), chain_function("epilogue", padded, OPENCL))
+
+
+def _fit_ramp(chain: Chain) -> tuple[Ramp, int | None, int | None] | None:
+    """The chain as ramp(sum + first) + second. The last two are inputs of the chain, or absent."""
+    ramp: Ramp | None = Ramp()
+    first = second = None
+    current, count = 0, len(chain.inputs)
+    for position, step in enumerate(chain.steps):
+        x, *others = step.args[::-1] if step.op in _COMMUTATIVE and step.args[0] != current else step.args
+        if x != current or ramp is None or step.dtype != _FLOAT32:
+            return None
+        if all(isinstance(other, Literal) for other in others):
+            ramp = ramp.then(step.op, [other.value for other in others])  # type: ignore[union-attr]
+        elif step.op != "elementwise_add" or others[0] not in range(1, count):
+            return None
+        elif position == 0:
+            first = others[0]
+        elif position == len(chain.steps) - 1:
+            second = others[0]
+        else:
+            return None
+        current = count + position
+    return ramp and (ramp, first, second)  # type: ignore[return-value]
+
+
+def _with_inputs(chain: Chain, count: int) -> Chain:
+    """The same chain, with unused inputs at the end."""
+    have = len(chain.inputs)
+
+    def moved(arg: Any) -> Any:
+        return arg + count - have if isinstance(arg, int) and arg >= have else arg
+
+    steps = tuple(attrs.evolve(step, args=tuple(map(moved, step.args))) for step in chain.steps)
+    return Chain((_FLOAT32,) * count, steps)
+
+
+def _operands(epilogue: Epilogue, inputs: Any, shape: Sequence[Dim]) -> dict[str, Any]:
+    arguments: dict[str, Any] = {}
+    for name, position in zip(("first", "second"), inputs):
+        if position is not None:
+            kind = epilogue.kinds[position - 1]
+            arguments[name] = epilogue.operands[position - 1]
+            arguments[f"{name}_layout"] = {
+                "rows": math.prod(shape[1:-1]) if kind == "sample" else 1,
+                "row_stride": shape[-1] if kind in ("full", "sample") else 0,
+                "column_stride": kind != "scalar",
+            }
+    return arguments

@@ -1,0 +1,14 @@
+"""The target's kernels."""
+
+from lite_core.toolkit.kernels import standard_kernels
+from lite_opencl.kernels.base import refuses_types
+from lite_opencl.kernels.images import AdaptivePool, ChannelGate, Pool, Resize
+from lite_opencl.kernels.layers import Convolution, Depthwise, Linear, Matmul, TransposedConvolution
+from lite_opencl.kernels.sequences import Attention, LayerNorm, Recurrent
+
+KERNELS = [
+    *standard_kernels("opencl", refuses_types),
+    *(Convolution, Depthwise, TransposedConvolution, Linear, Matmul),
+    *(Pool, AdaptivePool, Resize, ChannelGate),
+    *(LayerNorm, Attention, Recurrent),
+]

@@ -1,0 +1,94 @@
+"""Device buffers, and a pool that keeps the driver's slow allocator out of each call."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import threading
+import weakref
+
+import attrs
+import pyopencl as cl
+
+from lite_core import LimitError
+
+_SMALLEST = 256
+_MOST_OVERSIZE = 16
+_MOST_IDLE_BLOCKS = 64
+_MOST_IDLE_BYTES = 128 << 20
+
+
+@attrs.frozen(eq=False)
+class Block:
+    buffer: cl.Buffer
+    nbytes: int
+    serial: int = attrs.field(factory=itertools.count().__next__)
+    """Tells a kernel whether its argument is still this block, without keeping the block alive."""
+
+
+class Memory:
+    """A block in use."""
+
+    __slots__ = ("_pool", "block", "nbytes", "written")
+
+    def __init__(self, block: Block, pool: Pool | None) -> None:
+        self.block = block
+        self.nbytes = block.nbytes
+        self.written: cl.Event | None = None
+        """The last command that wrote to it."""
+        self._pool = pool and weakref.ref(pool)
+
+    def __del__(self) -> None:
+        if self._pool and (pool := self._pool()):
+            pool.give_back(self.block)
+
+
+class Pool:
+    """Serves one in-order queue, so a block can be handed out again while earlier work on it is still queued."""
+
+    def __init__(self, context: cl.Context, device: cl.Device) -> None:
+        self._context = context
+        self._largest = device.max_mem_alloc_size
+        self._most_idle_bytes = min(_MOST_IDLE_BYTES, device.global_mem_size // 16)
+        self._idle: list[Block] = []
+        self._returned: collections.deque[Block] = collections.deque(maxlen=_MOST_IDLE_BLOCKS)
+        self._lock = threading.Lock()
+
+    def exact(self, nbytes: int) -> Memory:
+        """For what is allocated once, such as weights."""
+        return Memory(self._new_block(nbytes, max(nbytes, 1)), None)
+
+    def take(self, nbytes: int) -> Memory:
+        wanted = max(nbytes, _SMALLEST)
+        with self._lock:
+            idle = self._idle
+            while self._returned:
+                idle.append(self._returned.popleft())
+            fitting = [block for block in idle if wanted <= block.nbytes <= wanted * _MOST_OVERSIZE]
+            if fitting:
+                block = min(fitting, key=lambda block: block.nbytes)
+                idle.remove(block)
+                return Memory(block, self)
+            while len(idle) > _MOST_IDLE_BLOCKS or sum(block.nbytes for block in idle) > self._most_idle_bytes:
+                del idle[0]
+        return Memory(self._new_block(nbytes, _with_room_to_grow(wanted)), self)
+
+    def give_back(self, block: Block) -> None:
+        """The garbage collector may call this at any moment, so it takes no lock."""
+        if block.nbytes <= self._most_idle_bytes:
+            self._returned.append(block)
+
+    def _new_block(self, needed: int, wanted: int) -> Block:
+        if needed > self._largest:
+            raise LimitError(
+                f"{needed:,} bytes are needed in one buffer, and this OpenCL device allows {self._largest:,}. "
+                "Use a smaller input or batch."
+            )
+        nbytes = min(wanted, self._largest)
+        return Block(cl.Buffer(self._context, cl.mem_flags.READ_WRITE, nbytes), nbytes)
+
+
+def _with_room_to_grow(nbytes: int) -> int:
+    """The next of four sizes to each doubling."""
+    step = 1 << (nbytes.bit_length() - 3)
+    return -(-nbytes // step) * step

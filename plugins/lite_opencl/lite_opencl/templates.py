@@ -1,0 +1,91 @@
+"""The kernel templates in cl/: their text for a choice of macros, and the layout of their arguments."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import math
+import re
+from collections.abc import Iterator, Mapping
+from importlib import resources
+from typing import Any
+
+import attrs
+import numpy as np
+
+_CODES = {"int": "i", "float": "f", "long": "q", "Offset": "q"}
+_STRUCT = re.compile(r"typedef struct \{(.*?)\} (\w+);", re.DOTALL)
+_DEFINED_NAME = re.compile(r"^static inline [\w ]*?(\w+)\(|^\} (\w+);", re.MULTILINE)
+
+
+@functools.cache
+def read_source(name: str) -> str:
+    text = (resources.files("lite_opencl") / "cl" / f"{name}.cl").read_text()
+    return re.sub(r'#include "(\w+)\.cl"', lambda match: read_source(match[1]), text)
+
+
+@attrs.frozen
+class Field:
+    name: str
+    type: str
+    count: int | None
+    """Of an array's elements."""
+
+
+@attrs.frozen(eq=False)
+class Variant:
+    """One kernel. Get it from `variant`."""
+
+    name: str
+    """Differs whenever the source does."""
+    source: str
+    """Needs common.cl before it. Any number of variants can follow each other in one program."""
+    buffers: tuple[tuple[str, bool], ...]
+    """Each argument after the struct, and whether the kernel may write to it."""
+    structs: Mapping[str, tuple[Field, ...]]
+
+    def flatten(self, values: Mapping[str, Any], struct: str = "Arguments") -> Iterator[tuple[str, Any]]:
+        """The `struct` module's code and the value of each number in the struct. What is not given is zero."""
+        fields = self.structs[struct]
+        assert values.keys() <= {field.name for field in fields}, f"{self.name} lacks some of {list(values)}"
+        for field in fields:
+            value = values.get(field.name)
+            if field.type in self.structs:
+                yield from self.flatten(value or {}, field.type)
+            elif field.count is None:
+                yield _CODES[field.type], 0 if value is None else value
+            else:
+                given = [] if value is None else list(value)
+                assert len(given) <= field.count, f"{field.name} of {self.name} has room for {field.count}"
+                yield from ((_CODES[field.type], item) for item in given + [0] * (field.count - len(given)))
+
+
+@functools.lru_cache(maxsize=1024)
+def variant(template: str, functions: str = "", **macros: int | str) -> Variant:
+    """A template with its macros set, after any generated `functions` that it calls."""
+    settings = {name: str(value if isinstance(value, str) else int(value)) for name, value in sorted(macros.items())}
+    definitions = "".join(f"#define {name.replace('_OF_X', '(X)')} {value}\n" for name, value in settings.items())
+    text = definitions + functions + read_source(template)
+    name = f"{template}_{hashlib.sha256((read_source('common') + text).encode()).hexdigest()[:16]}"
+    renames = "".join(f"#define {own} {name}_{own}\n" for own in map("".join, _DEFINED_NAME.findall(text)))
+    scoped = f"#define run {name}\n{renames}{text}"
+    scoped += "".join(f"#undef {macro}\n" for macro in re.findall(r"^#define (\w+)", scoped, re.MULTILINE))
+
+    code = re.sub(r"//.*", "", read_source("common") + read_source(template))
+    parameters = re.findall(r"kernel void run\((.*?)\)", code, re.DOTALL)[0].split(",")[1:]
+    buffers = tuple((re.findall(r"\w+", parameter)[-1], "const" not in parameter) for parameter in parameters)
+    structs = {struct: tuple(_fields(body, settings)) for body, struct in _STRUCT.findall(code)}
+    return Variant(name, scoped, buffers, structs)
+
+
+def _fields(body: str, macros: Mapping[str, str]) -> Iterator[Field]:
+    for declaration in body.split(";")[:-1]:
+        kind, declarators = declaration.split(None, 1)
+        for name, *extents in (re.findall(r"\w+", declarator) for declarator in declarators.split(",")):
+            yield Field(name, kind, math.prod(int(macros.get(n, n)) for n in extents) if extents else None)
+
+
+def as_float32(value: float) -> float:
+    """What is too large becomes infinite, where `struct` would raise."""
+    with np.errstate(over="ignore"):
+        return float(np.float32(value))
