@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import numpy as np
@@ -14,8 +16,11 @@ from lite_core.errors import InputError
 from lite_core.ops.param import Param, common_dtype, expect_rank, one_of, positive, widened
 from lite_core.ops.resize import cubic_weight
 from lite_core.ops.windows import ConvParam
-from lite_core.sizes import less, require, require_equal
+from lite_core.sizes import less, maximum, require, require_equal
 from lite_core.types import TensorType
+
+if TYPE_CHECKING:
+    from lite_core.graph import GraphBuilder, Value
 
 
 def _reflected(position: np.ndarray, low: float, high: float) -> np.ndarray:
@@ -49,6 +54,31 @@ def _sample(
         weight = math.prod(weights)
         result += np.where(weight == 0, 0, image[:, *indices] * weight)
     return result
+
+
+def _sample_by_gathers(b: GraphBuilder, x: Value, positions: Sequence[Value], mode: str) -> Value:
+    """`_sample` with zero padding, as plain ops. Positions [batch, points] give [batch, points, channels]."""
+    batch, channels, *space = x.shape
+    area = math.prod(space)
+    pixels = b.reshape(b.transpose(b.reshape(x, (batch, channels, area)), (0, 2, 1)), (batch * area, channels))
+    per_axis = []
+    for position, size in zip(positions, space):
+        first = b.unary("round" if mode == "nearest" else "floor", position)
+        fraction, taps = b.sub(position, first), []
+        weights = [b.add(b.mul(fraction, 0), 1)] if mode == "nearest" else [b.sub(1, fraction), fraction]
+        for step, weight in enumerate(weights):
+            index = b.add(first, step)
+            is_inside = b.binary("equal", index, b.clip(index, 0, size - 1))
+            taps.append((b.cast(b.where(is_inside, index, 0), np.int64), b.mul(weight, b.cast(is_inside, x.dtype))))
+        per_axis.append(taps)
+    terms = []
+    for corner in itertools.product(*per_axis):
+        row = b.unsqueeze(b.arange(batch), [1])
+        for (index, _), size in zip(corner, space):
+            row = b.add(b.mul(row, size), index)
+        weight = b.unsqueeze(functools.reduce(b.mul, [weight for _, weight in corner]), [2])
+        terms.append(b.where(b.binary("equal", weight, 0), 0, b.mul(b.gather(pixels, row), weight)))
+    return functools.reduce(b.add, terms)
 
 
 def _expect_pixels(x: TensorType) -> None:
@@ -89,6 +119,24 @@ class GridSampleParam(Param):
                 positions.append(position)
             y[n] = _sample(image, positions, self.mode, self.padding, margin)
         return y
+
+    def expand(self, builder: GraphBuilder, *inputs: Any) -> Any:
+        (x, grid), b = inputs, builder
+        if self.mode == "cubic" or x.dtype != grid.dtype or x.dtype == np.float16:
+            return None
+        margin, points = 0 if self.align_corners else 0.5, (x.shape[0], math.prod(grid.shape[1:-1]))
+        positions = []
+        for axis, size in enumerate(x.shape[2:], 1):
+            span = size - self.align_corners
+            coordinate = b.reshape(b.narrow(grid, -1, grid.shape[-1] - axis, 1), points)
+            position = b.mul(b.mul(b.add(coordinate, 1), 0.5), span)
+            if self.padding == "reflection":
+                within_period = b.binary("elementwise_mod", position, maximum(2 * span, 1))
+                position = b.sub(span, b.unary("abs", b.sub(within_period, span)))
+            position = b.sub(position, margin)
+            positions.append(position if self.padding == "zeros" else b.clip(position, 0, size - 1))
+        y = b.transpose(_sample_by_gathers(b, x, positions, self.mode), (0, 2, 1))
+        return b.reshape(y, (*x.shape[:2], *grid.shape[1:-1]))
 
 
 @attrs.frozen
@@ -193,6 +241,24 @@ class DeformConvParam(Param):
         depth = weight.shape[1] * taps
         y = widened(weight).reshape(self.groups, -1, depth) @ patches.reshape(len(x), self.groups, depth, area)
         return y.reshape(len(x), len(weight), *places)
+
+    def expand(self, builder: GraphBuilder, *inputs: Any) -> Any:
+        (x, weight, offsets, *mask), b = inputs, builder
+        if x.dtype == np.float16:
+            return None
+        (batch, channels, *space), window, places = x.shape, weight.shape[2:], offsets.shape[2:]
+        images, taps = batch * self.offset_groups, math.prod(window)
+        points, moves = (images, taps * math.prod(places)), b.reshape(offsets, (images, taps, 2, *places))
+        positions = []
+        for axis, tap in enumerate(np.indices(window).reshape(2, taps, 1, 1, 1)):
+            starts = b.unsqueeze(b.mul(b.arange(places[axis]), self.strides[axis]), [1 - axis])
+            regular = b.cast(b.add(starts, tap * self.dilations[axis] - self.pads_before[axis]), x.dtype)
+            positions.append(b.reshape(b.add(b.narrow(moves, 2, axis, 1), regular), points))
+        width = channels // self.offset_groups
+        patches = _sample_by_gathers(b, b.reshape(x, (images, width, *space)), positions, "linear")
+        patches = b.mul(patches, b.reshape(mask[0], (*points, 1))) if mask else patches
+        columns = b.reshape(b.transpose(patches, (0, 2, 1)), (batch, channels * taps, *places))
+        return b.apply(ConvParam(groups=self.groups), columns, b.reshape(weight, (weight.shape[0], -1, 1, 1)))
 
 
 def greedy_suppression(
