@@ -1,5 +1,7 @@
 // The kernels for AVX2 with FMA.
 #if defined(__x86_64__)
+#include "compiler.h"
+
 #include <immintrin.h>
 
 #include "scalar.h"

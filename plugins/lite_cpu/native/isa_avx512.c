@@ -1,5 +1,7 @@
 // The kernels for AVX-512.
 #if defined(__x86_64__)
+#include "compiler.h"
+
 #include <immintrin.h>
 
 #include "scalar.h"

@@ -1,4 +1,5 @@
 // The kernels for what every processor of the architecture has.
+#include "compiler.h"
 #include "scalar.h"
 
 #if defined(__x86_64__)

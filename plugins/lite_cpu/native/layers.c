@@ -6,6 +6,7 @@
 enum {
     MAX_DEPTH = 12,
     LEAST_PIXELS_PER_STEP = 40,  // fewer would leave a matrix product waiting for its weights
+    MOST_OVERSHOOT = 3,          // times the second-level cache: what the third level can be trusted to hold
     BARRIER_CYCLES = 3000,
 };
 
@@ -50,29 +51,45 @@ static Int choose_steps(Segment *segment, Int pixels) {
     return bytes + (rows_held(first, segment->steps[0]) - segment->steps[0]) * input_row_floats(first) * FLOAT_BYTES;
 }
 
-// Choose the largest steps that fit in cache. False if none do.
-static bool fit_segment(Segment *segment) {
-    Int budget = cache_sizes.level2 * TUNE(9, 70) / 100, pixels = LEAST_PIXELS_PER_STEP;
-    if (choose_steps(segment, pixels) > budget) return false;
-    while (pixels < TUNE(10, 1200) && choose_steps(segment, 2 * pixels) <= budget * TUNE(11, 80) / 100) pixels *= 2;
-    choose_steps(segment, pixels);
-    return true;
+static Int cache_budget(void) { return cache_sizes.level2 * TUNE(9, 70) / 100; }
+
+// Choose the largest steps that fit in cache, or else the smallest. Returns the bytes that they need.
+static Int fit_segment(Segment *segment) {
+    Int pixels = LEAST_PIXELS_PER_STEP;
+    while (pixels < TUNE(10, 1200) && choose_steps(segment, 2 * pixels) <= cache_budget() * TUNE(11, 70) / 100)
+        pixels *= 2;
+    return choose_steps(segment, pixels);
+}
+
+// Cycles to write a byte and read it again, when a thread goes through so many bytes in between.
+static double round_trip_cycles(double distance) {
+    return distance < cache_sizes.level2 / 3 ? 0.05 : distance < MOST_OVERSHOOT * cache_sizes.level2 ? 0.2 : 0.4;
+}
+
+static double output_bytes_per_thread(const Stage *stage, Int batch) {
+    return (double)batch * stage->rows.out_size * output_row_floats(stage) * FLOAT_BYTES / stage->call->threads;
 }
 
 // Roughly the cycles until every thread is done with a segment, its output's trip through memory included.
-static double estimate_cycles(const Segment *segment) {
+static double estimate_cycles(const Segment *segment, Int working_bytes) {
     const Stage *last = &segment->stages[segment->count - 1];
     const Int threads = last->call->threads, height = last->rows.out_size;
-    double bytes = (double)segment->batch * height * output_row_floats(last) * FLOAT_BYTES / threads;
-    double cycles = bytes * (bytes > cache_sizes.level2 / 3 ? 0.4 : 0.05) + (threads > 1) * BARRIER_CYCLES;
+    double bytes = output_bytes_per_thread(last, segment->batch);
+    double cycles = bytes * round_trip_cycles(bytes) + (threads > 1) * BARRIER_CYCLES;
     if (segment->count == 1) return cycles + segment->batch * height * last->row_cycles / threads;
 
+    double spilled = fmin(1, (double)working_bytes / cache_budget() - 1);
     Int granules = ceil_div(height, last->row_granule), share = ceil_div(segment->batch * granules, threads);
     Int images = share / granules, rows = share % granules * last->row_granule;  // and a strip, with its margins
     for (const Stage *stage = last; stage >= segment->stages; stage--) {
         rows = min_int(stage->rows.out_size, round_up(rows, stage->row_granule));
         cycles += (images * stage->rows.out_size + rows) * stage->row_cycles;
         if (rows) rows = rows_held(stage, rows);
+        if (spilled <= 0) continue;
+        double passes =
+            (double)segment->batch * stage->rows.out_size / threads / segment->steps[stage - segment->stages];
+        cycles += spilled * 0.2 *
+                  (passes * stage->weight_bytes / 2 + (stage < last) * output_bytes_per_thread(stage, segment->batch));
     }
     return cycles;
 }
@@ -83,6 +100,7 @@ typedef struct {
     Int image;
     Rows outputs[MAX_DEPTH];
     Int made[MAX_DEPTH];  // the next row of each stage
+    Lookahead lookahead;
     Workspace *workspace;
 } Descent;
 
@@ -104,8 +122,11 @@ static void make_rows(Descent *descent, Int index, Int end) {
         }
         if (index) make_rows(descent, index - 1, rows_under(stage, rows).end);
         Rows x = index ? descent->outputs[index - 1] : image_rows(stage, segment->x, descent->image);
-        run_band(&(Band){stage, descent->image, rows, {0, stage->channel_pieces}, x, row_at(out, begin)},
-                 descent->workspace);
+        Band band = {
+            stage, descent->image, rows, {0, stage->channel_pieces}, x, row_at(out, begin), &descent->lookahead};
+        if (index == 0 && TUNE(14, 6) < 100) look_at_next_input(&band, segment->steps[index]);
+        if (index == segment->count - 1 && TUNE(14, 6) < 100) look_at_next_output(&band, segment->steps[index]);
+        run_band(&band, descent->workspace);
         descent->made[index] = rows.end;
     }
 }
@@ -113,7 +134,8 @@ static void make_rows(Descent *descent, Int index, Int end) {
 static void descend(const void *argument, Int image, Range rows, Workspace *workspace) {
     const Segment *segment = argument;
     const Int last = segment->count - 1, mark = workspace_mark(workspace);
-    Descent descent = {segment, image, .workspace = workspace};
+    Descent descent = {segment, image, .lookahead.bytes_per_cycle = lookahead_pace(segment->stages, segment->count),
+                       .workspace = workspace};
     for (Int i = last, begin = rows.begin; i >= 0; i--) {
         const Stage *stage = &segment->stages[i];
         Int stride = output_row_floats(stage), height = stage->rows.out_size, capacity = segment->capacities[i];
@@ -152,8 +174,9 @@ static void choose_cuts(const Stage *stages, Int count, Int batch, Int *lengths,
         costs[first] = INFINITY;
         for (Int length = 1; length <= min_int(TUNE(12, MAX_DEPTH), count - first); length++) {
             Segment segment = {stages + first, length, batch};
-            if (length > 1 && !fit_segment(&segment)) break;
-            double cost = estimate_cycles(&segment) + costs[first + length];
+            Int working_bytes = length > 1 ? fit_segment(&segment) : 0;
+            if (working_bytes > MOST_OVERSHOOT * cache_sizes.level2) break;
+            double cost = estimate_cycles(&segment, working_bytes) + costs[first + length];
             if (cost < costs[first]) costs[first] = cost, lengths[first] = length;
         }
     }

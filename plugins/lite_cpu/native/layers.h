@@ -10,6 +10,11 @@ Stage prepare_stage(const Call *call, const Layer *layer);
 void run_stage(const Stage *stage, Int batch, const float *x, float *out);
 void run_band(const Band *band, Workspace *workspace);
 
+// Have what follows a band in memory, for `step` more rows, prefetched while it and the bands in between run.
+void look_at_next_input(const Band *band, Int step);
+void look_at_next_output(const Band *band, Int step);
+double lookahead_pace(const Stage *stages, Int count);
+
 // One image of a stage's whole input.
 Rows image_rows(const Stage *stage, const float *x, Int image);
 

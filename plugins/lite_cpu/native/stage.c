@@ -73,6 +73,52 @@ void run_band(const Band *band, Workspace *workspace) {
     workspace_release(workspace, mark);
 }
 
+static bool multiplies(const Stage *stage) { return stage->layer->kind == LAYER_CONVOLUTION; }
+
+static double input_bytes_per_row(const Stage *stage) {
+    return (double)stage->rows.stride * input_row_floats(stage) * FLOAT_BYTES;
+}
+
+static double output_bytes_per_row(const Stage *stage) {
+    return (stage->epilogue.residual ? 2.0 : 1.0) * output_row_floats(stage) * FLOAT_BYTES;
+}
+
+double lookahead_pace(const Stage *stages, Int count) {
+    const Stage *last = &stages[count - 1];
+    double cycles = 1;
+    for (const Stage *stage = stages; stage <= last; stage++)
+        cycles += multiplies(stage) * stage->rows.out_size * stage->row_cycles;
+    double bytes =
+        stages->rows.out_size * input_bytes_per_row(stages) + last->rows.out_size * output_bytes_per_row(last);
+    return TUNE(15, 150) / 100.0 * bytes / cycles;
+}
+
+// How many of its `rows` a stage by itself should make at a time, so that the next lot can be fetched meanwhile.
+static Int lookahead_step(const Stage *stage, Int rows) {
+    Int fitting = cache_sizes.level2 / TUNE(14, 6) / (input_bytes_per_row(stage) + output_bytes_per_row(stage));
+    Int least_pixels = stage->algorithm == BY_WINOGRAD ? 384 : stage->weight_bytes > cache_sizes.level1 ? 48 : 24;
+    Int granule = stage->columns.out_size == 1 ? 24 : stage->row_granule;
+    Int step = round_up(max_int(fitting / granule * granule, ceil_div(least_pixels, stage->columns.out_size)), granule);
+    return multiplies(stage) && stage->weight_bytes <= cache_sizes.level2 / 2 && TUNE(14, 6) < 100 ? step : rows;
+}
+
+void look_at_next_input(const Band *band, Int step) {
+    const Stage *stage = band->stage;
+    if (stage->layer->is_planar || stage->algorithm == BY_ASSEMBLY || !stage->rows.kernel) return;
+    Int first = clamp_int(window_reach(&stage->rows, band->rows).end, 0, stage->rows.size);
+    Int rows = min_int(step * stage->rows.stride, stage->rows.size - first);
+    band->lookahead->streams[STREAM_INPUT] = stream_of(band->x.data + first * band->x.stride, rows * band->x.stride);
+}
+
+void look_at_next_output(const Band *band, Int step) {
+    const Stage *stage = band->stage;
+    Int done = range_size(band->rows) * output_row_floats(stage);
+    Int floats = min_int(step, stage->rows.out_size - band->rows.end) * output_row_floats(stage);
+    Epilogue next = epilogue_from(&stage->epilogue, band_first_pixel(band) * stage->out_channels + done, 0);
+    band->lookahead->streams[STREAM_RESIDUAL] = stream_of(next.residual, floats);
+    band->lookahead->streams[STREAM_OUTPUT] = stream_of(band->out + done, floats);
+}
+
 Rows image_rows(const Stage *stage, const float *x, Int image) {
     Int stride = input_row_floats(stage);
     return (Rows){x ? (float *)x + image * stage->rows.size * stride : NULL, 0, stage->rows.size, stride};
@@ -104,8 +150,20 @@ typedef struct {
 static void run_image_rows(const void *argument, Int image, Range rows, Workspace *workspace) {
     const StageTask *task = argument;
     const Stage *stage = &task->job->stage;
-    float *out = task->job->out + (image * stage->rows.out_size + rows.begin) * output_row_floats(stage);
-    run_band(&(Band){stage, image, rows, task->pieces, image_rows(stage, task->job->x, image), out}, workspace);
+    Lookahead lookahead = {0};
+    Band band = {stage, image, rows, task->pieces, image_rows(stage, task->job->x, image), .lookahead = &lookahead};
+    Int step =
+        range_size(task->pieces) == stage->channel_pieces ? lookahead_step(stage, range_size(rows)) : range_size(rows);
+    if (step < range_size(rows)) lookahead.bytes_per_cycle = lookahead_pace(stage, 1);
+    for (Int row = rows.begin; row < rows.end; row += step) {
+        band.rows = (Range){row, min_int(rows.end, row + step)};
+        band.out = task->job->out + (image * stage->rows.out_size + row) * output_row_floats(stage);
+        if (band.rows.end < rows.end) {
+            look_at_next_input(&band, step);
+            look_at_next_output(&band, step);
+        }
+        run_band(&band, workspace);
+    }
 }
 
 static void stage_task(const void *argument, Int part, Workspace *workspace) {

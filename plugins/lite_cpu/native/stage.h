@@ -42,6 +42,23 @@ ALWAYS_INLINE float *row_at(const Rows *rows, Int row) {
     return rows->data + (index < rows->capacity ? index : index % rows->capacity) * rows->stride;
 }
 
+// Memory that will be needed soon. Matrix products leave the memory bus idle, so their inner loop prefetches these
+// streams, one after the other, a few bytes at each step.
+enum { STREAM_WEIGHTS, STREAM_INPUT, STREAM_RESIDUAL, STREAM_OUTPUT, STREAM_COUNT };
+
+typedef struct {
+    uintptr_t at, end;
+} Stream;
+
+typedef struct {
+    Stream streams[STREAM_COUNT];
+    double bytes_per_cycle;  // the pace for all but the weights
+} Lookahead;
+
+ALWAYS_INLINE Stream stream_of(const float *data, Int floats) {
+    return (Stream){(uintptr_t)data, data ? (uintptr_t)data + floats * FLOAT_BYTES : 0};
+}
+
 typedef struct {
     const Stage *stage;
     Int image;
@@ -49,6 +66,7 @@ typedef struct {
     Range pieces;  // of the stage's channel_pieces
     Rows x;
     float *out;  // of the band's first row; the others follow it
+    Lookahead *lookahead;
 } Band;
 
 typedef void BandKernel(const Band *band, Workspace *workspace);

@@ -21,7 +21,8 @@ static void multiply_pixels(const Band *band, Left a, Range pixels, Int group_st
                          .panels = {max_int(0, band->pieces.begin - group * panels),
                                     min_int(panels, band->pieces.end - group * panels)},
                          .epilogue = &epilogue,
-                         .is_paired = stage->layer->is_paired};
+                         .is_paired = stage->layer->is_paired,
+                         .lookahead = band->lookahead};
             gemm.a.data += group * group_stride + (pixel - pixels.begin) * a.stride;
             if (a.row_offsets) gemm.a.row_offsets += pixel - pixels.begin;
             multiply(&gemm);

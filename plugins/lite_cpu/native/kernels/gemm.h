@@ -44,11 +44,25 @@ typedef struct {
     bool adds_to_c;
     const float *bias;
     const Epilogue *epilogue;
-    const char *prefetch;  // walks through the next slice, a few bytes for each row of this one
+    Stream *stream, *last_stream;
     Int prefetch_step;
 } Pass;
 
 enum { MAX_TILE_ROWS = 8, UNROLLED_DEPTH = 4 };
+
+// Steps from one prefetch to the next. Narrow tiles have few load slots to spare.
+ALWAYS_INLINE int prefetch_spacing(int vectors, int pairs) { return pairs || (vectors > 2 && REGISTERS > 16) ? 1 : 2; }
+
+ALWAYS_INLINE void skip_spent_streams(Pass *pass) {
+    while (pass->prefetch_step && pass->stream->at >= pass->stream->end) {
+        if (pass->stream == pass->last_stream) {
+            pass->prefetch_step = 0;
+            pass->stream->at = pass->stream->end = (uintptr_t)pass;  // so that the idle prefetches are cheap hits
+        } else {
+            pass->stream++;
+        }
+    }
+}
 
 // A step takes one element of each row of A, or two with `pairs` vectors. `vectors` is the width of the panel.
 ALWAYS_INLINE void accumulate_step(Vec *sums, const float **a, Int k, const float *b, const int rows, const int vectors,
@@ -66,21 +80,24 @@ ALWAYS_INLINE void accumulate_taps(Vec *sums, const float **a, Pass *pass, const
                                    const int pairs) {
     const int step = pairs ? 2 : 1, width = vectors * LANES;
     const float *b = pass->b;
-    const char *prefetch = pass->prefetch;
+    uintptr_t prefetch = pass->stream->at;
     const Int prefetch_step = pass->prefetch_step, whole = rows < 4 ? 0 : pass->a.depth & -UNROLLED_DEPTH;
-    for (const Int *tap = pass->a.tap_offsets; tap < pass->a.tap_offsets + pass->a.taps; tap++) {
+    const Int *tap = pass->a.tap_offsets;
+    do {
         Int k = *tap;
         for (Int end = k + whole; k != end; k += UNROLLED_DEPTH, b += UNROLLED_DEPTH * width) {
             KEEP_IN_REGISTER(k);
             UNROLLED_FOR (i, UNROLLED_DEPTH / step) {
-                if (i % 2 == 0) __builtin_prefetch(prefetch, 0, 2), prefetch += prefetch_step;
+                if (i % prefetch_spacing(vectors, pairs) == 0)
+                    __builtin_prefetch((const void *)prefetch, 0, 2), prefetch += prefetch_step;
                 accumulate_step(sums, a, k + i * step, b + i * step * width, rows, vectors, pairs);
             }
         }
         for (Int end = *tap + pass->a.depth; k != end; k += step, b += step * width)
             accumulate_step(sums, a, k, b, rows, vectors, pairs);
-    }
-    pass->prefetch = prefetch;
+    } while (++tap < pass->a.tap_offsets + pass->a.taps);
+    pass->stream->at = prefetch;
+    skip_spent_streams(pass);
 }
 
 ALWAYS_INLINE void multiply_tile(Pass *pass, Int row, const int rows, const int vectors, const int pairs) {
@@ -106,8 +123,9 @@ ALWAYS_INLINE void multiply_tile(Pass *pass, Int row, const int rows, const int 
                 sums[r * vectors + v] += add_pairs(halves[first], halves[2 * v + 1 < pairs ? first + 1 : first]);
             }
     }
-    if (pass->adds_to_c) add_to_tile(sums, rows, vectors, last, rows, pass->c + element, pass->c_stride);
+
     if (!pairs) accumulate_taps(sums, a, pass, rows, vectors, 0);
+    if (pass->adds_to_c) add_to_tile(sums, rows, vectors, last, rows, pass->c + element, pass->c_stride);
     finish_tile(sums, rows, vectors, last, rows, pass->epilogue, pass->column, pass->c, element, pass->c_stride);
 }
 
@@ -136,14 +154,23 @@ GEMM_KERNEL(f32_gemm_3v_paired, 2, 3)
 // In how many vectors a matrix with so many columns has its pairs, or 0 if it is packed plainly.
 ALWAYS_INLINE Int pair_vectors(bool is_paired, Int columns) { return is_paired ? ceil_div(2 * columns, LANES) : 0; }
 
-// Run a pass, and meanwhile bring the `next_bytes` at `next` into the second-level cache.
-ALWAYS_INLINE void run_pass(Pass *pass, Int rows, Int vectors, const void *next, Int next_bytes) {
+// Run a pass, and meanwhile prefetch the `next` weights, then whatever else is wanted. `lookahead` may be NULL.
+ALWAYS_INLINE void run_pass(Pass *pass, Int rows, Int vectors, Stream next, Lookahead *lookahead) {
     static void (*const kernels[])(Pass *, Int) = {
         NULL,        f32_gemm_1v,        f32_gemm_2v,        f32_gemm_3v,
         f32_gemm_4v, f32_gemm_1v_paired, f32_gemm_2v_paired, f32_gemm_3v_paired};
-    Int steps = max_int(1, rows / TILE_ROWS(vectors) * pass->a.taps * pass->a.depth / 2);
-    pass->prefetch = next;
-    pass->prefetch_step = next_bytes ? min_int(CACHE_LINE, ceil_div(next_bytes, steps)) : 0;
+    Int spacing = pass->pairs ? 2 : prefetch_spacing(vectors, 0), tile = TILE_ROWS(vectors);
+    float prefetches = max_int(1, rows / tile * pass->a.taps * pass->a.depth / spacing);
+    float step = (next.end - next.at) / prefetches;
+    pass->stream = pass->last_stream = &next;
+    if (lookahead) {
+        lookahead->streams[STREAM_WEIGHTS] = next;
+        pass->stream = lookahead->streams;
+        pass->last_stream = lookahead->streams + STREAM_COUNT - 1;
+        step += lookahead->bytes_per_cycle * spacing * tile * vectors / 2;
+    }
+    pass->prefetch_step = step < CACHE_LINE ? (Int)step + 1 : CACHE_LINE;
+    skip_spent_streams(pass);
     kernels[pass->pairs ? 4 + pass->pairs : vectors](pass, rows);
 }
 
@@ -155,6 +182,7 @@ typedef struct {
     Range panels;
     const Epilogue *epilogue;
     bool is_paired;
+    Lookahead *lookahead;
 } Gemm;
 
 static void multiply_panel(const Gemm *gemm, Int index) {
@@ -171,14 +199,15 @@ static void multiply_panel(const Gemm *gemm, Int index) {
                  .pairs = pair_vectors(gemm->is_paired, gemm->columns),
                  .bias = gemm->epilogue->bias};
     if (a->taps * a->depth == 0) {
-        pass.a = (Left){&zero, 0, NULL, ONE_TAP, 0, 0};
+        pass.a = (Left){&zero, 0, NULL, ONE_TAP, 1, 0};
         pass.epilogue = gemm->epilogue;
-        run_pass(&pass, gemm->rows, panel.vectors, NULL, 0);
+        run_pass(&pass, gemm->rows, panel.vectors, (Stream){0}, NULL);
         return;
     }
 
     // A slice stays in the first-level cache while every row passes over it.
     Int limit = TUNE(0, cache_sizes.level1 * 2 / 3) / (width * FLOAT_BYTES);
+    if (a->taps * a->depth <= 2 * limit) limit *= 2;  // cheaper to stream than to slice
     Int slice_depth = round_up(even_slice(a->depth, limit), UNROLLED_DEPTH),
         slice_taps = even_slice(a->taps, max_int(1, limit / a->depth));
     for (Int tap = 0; tap < a->taps; tap += slice_taps) {
@@ -189,8 +218,10 @@ static void multiply_panel(const Gemm *gemm, Int index) {
             pass.a.depth = min_int(slice_depth, a->depth - k);
             bool is_last = tap + slice_taps >= a->taps && k + slice_depth >= a->depth;
             pass.epilogue = is_last ? gemm->epilogue : &NO_EPILOGUE;
+            bool wraps =
+                is_last && index + 1 == gemm->panels.end && gemm->lookahead && gemm->lookahead->bytes_per_cycle;
             const float *next = pass.b + pass.a.taps * pass.a.depth * width;
-            run_pass(&pass, gemm->rows, panel.vectors, next, (next - pass.b) * FLOAT_BYTES);
+            run_pass(&pass, gemm->rows, panel.vectors, stream_of(next, wraps ? 0 : next - pass.b), gemm->lookahead);
             pass.b = next;
             pass.bias = NULL;
             pass.adds_to_c = true;

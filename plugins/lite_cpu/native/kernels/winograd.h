@@ -163,8 +163,8 @@ static void multiply_points(const TileBlock *block, Panel panel) {
             pass.c = block->products + point * block->product_point;
             const float *next = stage->transformed_weight ? pass.b + point_stride
                                                           : next_taps + point / 4 * tap_stride + point % 4 * slice / 4;
-            run_pass(&pass, range_size(block->tiles), panel.vectors, next,
-                     stage->transformed_weight ? slice * FLOAT_BYTES : slice);
+            run_pass(&pass, range_size(block->tiles), panel.vectors,
+                     stream_of(next, stage->transformed_weight ? slice : slice / 4), block->band->lookahead);
         }
     }
 }
