@@ -36,7 +36,7 @@ class Compiler:
         self._device = device
         room = min(device.max_work_group_size, device.max_work_item_sizes[0])
         self._largest_group = _power_of_two(min(LARGEST_GROUP, room, device.local_mem_size // _LOCAL_BYTES_PER_ITEM))
-        self._options = [f"-DLARGEST_GROUP={self._largest_group}"]
+        self._options = ["-w", f"-DLARGEST_GROUP={self._largest_group}"]
         if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         versions = (device.version, device.driver_version, device.platform.version)

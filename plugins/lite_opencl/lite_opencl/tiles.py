@@ -7,7 +7,6 @@ import attrs
 from lite_core.sizes import Dim, ceil_div, less, maximum, minimum
 from lite_opencl.tuning import Tuning, power_of_two
 
-GROUP = 128
 _LARGEST_TEAM = 16
 _LEAST_SHARE = 16
 
@@ -21,6 +20,7 @@ class Tile:
     unroll: int
     splits: bool = False
     most_lanes: int = 8
+    group: int = 128
 
     def lanes(self, columns: int) -> tuple[int, int]:
         """How many neighbouring items lie along the columns, and how many such blocks cover them."""

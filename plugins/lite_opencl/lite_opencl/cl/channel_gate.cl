@@ -10,7 +10,7 @@ typedef struct {
 } Arguments;
 
 // result[vectors] = x[depth] @ weight[depth][stride], or the sum of the weight's rows if there is no x.
-static inline void multiply(global const float *x, global const float4 *restrict weight, int depth, int stride,
+static inline ALWAYS_INLINE void multiply(global const float *x, global const float4 *restrict weight, int depth, int stride,
                             int vectors, local float4 *slots, global float4 *result) {
     const int id = get_local_id(0), group = get_local_size(0);
     const int lanes = clamp(vectors, 1, group), members = group / lanes, member = id / lanes;

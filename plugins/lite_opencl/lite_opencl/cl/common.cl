@@ -7,6 +7,8 @@
 typedef long Offset;
 
 #define SEEK(buffer) buffer += a.buffer / sizeof *buffer
+// For functions that are given local memory: PoCL can otherwise share it between work-groups.
+#define ALWAYS_INLINE __attribute__((always_inline))
 #define UNROLLED_FOR(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
 
 static inline int ceil_div(int a, int b) { return (a + b - 1) / b; }

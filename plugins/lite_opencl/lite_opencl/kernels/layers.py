@@ -54,7 +54,7 @@ class _WeightedLayer(OpenCLLayer):
             lanes, blocks = tile.lanes(columns)
             grid = (ceil_div(rows, tile.rows) * lanes * choice.team, blocks, copies)
             everything = {**arguments, **finish.arguments, "lanes": lanes, "team": choice.team}
-            commands.launch(kernel, grid, everything, group=tiles.GROUP, when=choice.when)
+            commands.launch(kernel, grid, everything, group=tile.group, when=choice.when)
 
 
 def geometry(param: Any, window: Sequence[Dim], x: View, out: View) -> dict[str, Any]:
@@ -179,7 +179,7 @@ class Matmul(OpenCLLayer, op=("matmul", "fused_matmul"), place=FLOAT32):
         for name, view, outer, flips in zip("xy", inputs, steps, (self.layer.transpose_x, self.layer.transpose_y)):
             arguments[f"{name}_strides"] = (*outer, *((1, view.shape[-1]) if flips else (view.shape[-1], 1)))
         items = math.prod(batch) * ceil_div(rows, 4) * ceil_div(columns, 4)
-        commands.launch(finish.variant("matmul"), [items], arguments, group=tiles.GROUP)
+        commands.launch(finish.variant("matmul"), [items], arguments, group=128)
 
     @staticmethod
     def _spread(commands: OpenCLCommands, view: View, batch: Sequence[Dim]) -> View:
