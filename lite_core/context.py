@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Set
 from typing import Any
 
 from lite_core import plugins
@@ -17,10 +18,17 @@ class Context:
     """A device and its queue or stream. Tensors live in one, and kernels and predictors can share one.
 
     `target` is a name such as "cpu" or "cuda:1", or "auto". `stream` is a stream of the caller's to work on.
+    Ops whose type or name is in `keep_float32` stay in float32 whatever the precision.
     """
 
     def __init__(
-        self, target: str = "cpu", *, precision: str = "float32", threads: int | None = None, stream: Any = None
+        self,
+        target: str = "cpu",
+        *,
+        precision: str = "float32",
+        threads: int | None = None,
+        stream: Any = None,
+        keep_float32: Collection[str] = (),
     ) -> None:
         if not isinstance(target, str):
             raise InputError(f'a target is a name such as "cpu", not {target!r}')
@@ -28,8 +36,11 @@ class Context:
             raise InputError(f"precision must be one of {', '.join(PRECISIONS)}, not {precision!r}")
         if threads is not None and not (hasattr(threads, "__index__") and 0 < threads <= _MOST_THREADS):
             raise InputError(f"threads must be None or an integer from 1 to {_MOST_THREADS}, not {threads!r}")
+        if not isinstance(keep_float32, list | tuple | Set) or not all(isinstance(op, str) for op in keep_float32):
+            raise InputError(f"keep_float32 is a list of the types or names of ops, not {keep_float32!r}")
+        self.keep_float32 = kept = frozenset(keep_float32)
         name, _, selector = target.partition(":")
-        options = DeviceOptions(selector or None, precision, threads and int(threads), stream, name == "auto")
+        options = DeviceOptions(selector or None, precision, threads and int(threads), stream, name == "auto", kept)
         self.device = _open_best(options) if options.automatic else _open(find_target(name), options)
 
     @property

@@ -30,6 +30,8 @@ class DeviceOptions:
     stream: Any = None
     automatic: bool = False
     """The user asked for "auto": raise `TargetError` rather than open a device that `cpu` would beat."""
+    keep_float32: frozenset[str] = frozenset()
+    """Types and names of the ops that a lower precision leaves alone."""
 
 
 @attrs.frozen

@@ -31,7 +31,7 @@ class Format:
     recognises: Callable[[Path], bool]
     """Given a file or a folder, says by its content whether `read` should have it, if only to explain a fault."""
     read: Callable[[Path, Mapping[str, Any]], Model]
-    """Given the path and every plugin's converters for this format."""
+    """Given the path and every plugin's converters for this format, makes a new model."""
 
 
 @hookspec

@@ -75,7 +75,7 @@ class ArrayToTensor(_ArrayKernel, op="tensor_array_to_tensor", place=_ANYTHING):
         if len(parts) < max(len(array), 1):
             raise InputError("the array has empty slots" if len(array) else "the array is empty")
         try:
-            return wrap((np.stack if param.stack else np.concatenate)(parts, param.axis))  # type: ignore[operator]
+            return wrap((np.stack if param.stack else np.concatenate)(parts, param.axis))
         except ValueError:
             raise InputError(f"slots of shapes {sorted({part.shape for part in parts})} cannot be joined") from None
 

@@ -121,7 +121,7 @@ class Installed:
         answers = sorted(self._ask("lite_passes", owner, target=target), key=lambda answer: answer[0] == owner)
         return [item for _, items in answers for item in items]
 
-    def converters_by_plugin(self, format_name: str) -> list[tuple[str, dict[str, Any]]]:
+    def converters_by_plugin(self, format_name: str) -> list[tuple[str, Mapping[str, Any]]]:
         """The format's own plugin comes first, so that strangers' converters replace its own."""
         answers = self._ask("lite_converters", self.owners["format", format_name], format=format_name)
         return [(plugin, converters) for plugin, converters in answers if isinstance(converters, Mapping)]
@@ -169,16 +169,16 @@ class Installed:
                     raise PluginError(f'plugin "{name}": {hook} failed: {error!r}') from error
         return answers
 
-    def _named(self, noun: str, hook: str, kind: type) -> dict[str, Any]:
+    def _named(self, noun: str, hook: str, kind: Any) -> dict[str, Any]:
         found: dict[str, Any] = {}
         for plugin, items in self._ask(hook):
             for item in items:
                 if not isinstance(item, kind):
                     self.entries[plugin].report(f"{hook} gave {item!r}, which is not a {kind.__name__}")
-                elif (owner := self.owners.setdefault((noun, item.name), plugin)) != plugin:  # type: ignore[attr-defined]
-                    self.entries[plugin].report(f'{noun} "{item.name}" already belongs to "{owner}"')  # type: ignore[attr-defined]
+                elif (owner := self.owners.setdefault((noun, item.name), plugin)) != plugin:
+                    self.entries[plugin].report(f'{noun} "{item.name}" already belongs to "{owner}"')
                 else:
-                    found[item.name] = item  # type: ignore[attr-defined]
+                    found[item.name] = item
         return found
 
     def _collect_kernels(self, target: Target) -> dict[type[Kernel], str]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from lite_core import passes, plugins
 from lite_core.context import Context, find_target
-from lite_core.errors import InputError, ShapeError
+from lite_core.errors import InputError, LimitError, PluginError, ShapeError
 from lite_core.graph import Model
 from lite_core.graph.rewrite import clone
 from lite_core.graph.work import Work
@@ -41,11 +41,14 @@ def load(
     """
     contexts = open_contexts(target, precision, threads)  # first: a missing target should not cost a download
     location = locate(path)
-    predictor = Predictor(read_model(location), target=contexts, threads=threads, strict=strict)
+    model = read_model(location)
+    predictor = Predictor(model, target=contexts, threads=threads, strict=strict)
+    model.graph.release()
     names = [t.target if isinstance(t, Context) else t for t in _listed(target)]
     options = {"precision": contexts[0].device.precision, "threads": threads, "strict": strict}
     source = path if str(path).startswith("hf://") else location
-    predictor._reload = functools.partial(load, source, target=names, **options)  # type: ignore[arg-type]
+    if not contexts[0].keep_float32:  # names and options would not bring that back
+        predictor._reload = functools.partial(load, source, target=names, **options)  # type: ignore[arg-type]
     return predictor
 
 
@@ -69,11 +72,18 @@ class Predictor:
         self.metadata = dict(model.metadata)
         self.context = contexts[0]
         """Where inputs are best put: `tensor.to(predictor.context)`."""
+        if model.graph.is_released:
+            raise PluginError(
+                "this model was used up by an earlier load; a format's `read` must give a new one each time"
+            )
         graph = clone(model.graph)
-        passes.simplify(graph, optimize=optimize)
-        self._work = Work(graph)
         self._placer = Placer(sites_for(contexts, threads), strict=strict)
-        self._executable = Executable(graph, self._placer)
+        try:
+            passes.simplify(graph, optimize=optimize)
+            self._work = Work(graph)
+            self._executable = Executable(graph, self._placer)
+        except MemoryError:
+            raise LimitError("out of memory while preparing the model") from None
         self._feeds = Feeds(model.inputs, graph.inputs, [context.device for context in contexts])
         self._reload: functools.partial[Predictor] | None = None
 
@@ -114,7 +124,7 @@ class Predictor:
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the path and the options, and loads the model again."""
         if self._reload is None:
-            raise InputError("only a predictor from lite.load can be pickled, since a pickle holds the model's path")
+            raise InputError("a pickle holds the model's path, so it needs lite.load, and no keep_float32")
         return self._reload, ()
 
     def __repr__(self) -> str:

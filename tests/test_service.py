@@ -68,12 +68,11 @@ def test_a_spawned_worker_runs_a_pickled_predictor(backend, rng):
 
 
 MEASURE = """
-import gc, itertools, random, sys
+import itertools, random, sys
 import numpy as np
 import lite_core as lite
 
 def resident():
-    gc.collect()
     return int(open("/proc/self/statm").read().split()[1])
 
 def load_and_run():

@@ -26,6 +26,8 @@ class View:
         self.type = type
         self.region = region
         self.offset = offset
+        self.start: Dim = 0
+        """How many elements `part` has skipped since a place that has the device's alignment."""
         self.constant: np.ndarray | None = None
         self._memory: Callable[[], Memory] | None = None
 
@@ -65,7 +67,7 @@ class View:
         """The elements from the flat position `start` on, under another shape."""
         view = copy.copy(self)
         view.type, view.offset = self.type.with_shape(shape), self.offset + start * self.dtype.itemsize
-        view.constant = None
+        view.start, view.constant = self.start + start, None
         return view
 
 
@@ -79,6 +81,8 @@ class Commands:
         self.node: Node
         """The node that is being recorded."""
         self.faults: list[str] = []
+        self.overlapping: set[Node] = set()
+        """Nodes whose commands may start before those of the node before them end. They share no room with it."""
         self.scratch_requests: list[tuple[Size, Dim]] = []
 
     def scratch(self, shape: Iterable[Dim], dtype: Any = np.float32) -> View:

@@ -86,7 +86,7 @@ def save_outputs(path: Path, ports: Sequence[Signature], outputs: Sequence[Tenso
     if path.suffix == ".npy":
         if len(arrays) != 1:
             raise InputError(f"there are {len(arrays)} arrays to save, so give --save a .npz file")
-        np.save(path, *arrays.values())
+        np.save(path, outputs[0].numpy(copy=False))
         return
     with zipfile.ZipFile(path, "w") as archive:  # np.savez cannot take every name
         for name, array in arrays.items():
@@ -108,5 +108,5 @@ def _read_file(path: Path, port: Signature, ports: Sequence[Signature], options:
         arrays = dict(zip((port.name for port in ports), arrays.values()))
     for name, levels in ((port.name, port.lod_level) for port in ports if port.name in arrays):
         if lod := [arrays.pop(f"{name}.lod{level}") for level in range(levels) if f"{name}.lod{level}" in arrays]:
-            arrays[name] = Tensor.from_numpy(arrays[name], lod)  # type: ignore[assignment]
+            arrays[name] = Tensor.from_numpy(arrays[name], lod)
     return arrays

@@ -9,6 +9,7 @@ import attrs
 import numpy as np
 
 from lite_core.ops import Param, SizesParam
+from lite_core.ops.param import frozen_sequence
 from lite_core.sizes import Dim, Size
 from lite_core.sizes.checks import Check
 from lite_core.sizes.evaluate import sizes_in, symbols_of
@@ -137,6 +138,7 @@ class Graph:
         self.nodes: list[Node] = []
         self.result = Node(_ResultParam(), ())
         """Stands for the caller as a user of the outputs."""
+        self.is_released = False
         self.defines: set[Size] = set()
         """Sizes that are read from the shapes of the inputs."""
         self.checks: dict[Size, tuple[Check, str]] = {}
@@ -161,6 +163,13 @@ class Graph:
             for body in node.bodies:
                 yield from body.walk()
 
+    def release(self) -> None:
+        """Let go of the weights now. Nodes and values refer to each other, so they would wait for the collector."""
+        self.is_released = True
+        for graph in list(self.walk()):
+            for node in (*graph.nodes, graph.result):
+                node.inputs = []
+
     def __str__(self) -> str:
         names = {value: f"%{i}" for i, value in enumerate([*self.inputs, *(v for n in self.nodes for v in n.outputs)])}
 
@@ -177,7 +186,7 @@ class Port:
 
     name: str
     value: Value
-    lod: tuple[Value, ...] = attrs.field(default=(), converter=tuple)
+    lod: tuple[Value, ...] = attrs.field(default=(), converter=frozen_sequence)
 
 
 @attrs.frozen

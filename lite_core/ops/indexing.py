@@ -42,7 +42,7 @@ def _check_along(x: TensorType, index: TensorType, axis: int) -> None:
 
 
 def _along(x: np.ndarray, index: np.ndarray, axis: int) -> tuple[np.ndarray, ...]:
-    positions = list(np.indices(index.shape, sparse=True))
+    positions: list[np.ndarray] = list(np.indices(index.shape, sparse=True))
     positions[axis] = _in_range(index, x.shape[axis])
     return tuple(positions)
 

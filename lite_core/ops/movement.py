@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import attrs
 import numpy as np
 
 from lite_core.errors import ShapeError
-from lite_core.ops.param import Param, common_dtype, expect_rank, integer, resolve_axis
+from lite_core.ops.param import Param, as_axes, common_dtype, expect_rank, integer, resolve_axis
 from lite_core.sizes import Dim, equal, less, maximum, minimum, require, require_equal
 from lite_core.types import TensorType, as_dims
 
@@ -48,7 +48,7 @@ class TransposeParam(_Movement):
 
     ops = ("transpose",)
 
-    perm: tuple[int, ...] = attrs.field(converter=lambda perm: tuple(map(int, perm)))
+    perm: tuple[int, ...] = attrs.field(converter=as_axes)
 
     def infer(self, x: TensorType) -> TensorType:
         if sorted(self.perm) != list(range(x.rank)):
@@ -80,7 +80,7 @@ class SliceParam(_Movement):
                 require(maximum(equal(count, 0), inside), "{} elements from {} leave an axis of {}", count, start, size)
         return x.with_shape(self.shape)
 
-    def reference(self, x: np.ndarray) -> np.ndarray:
+    def reference(self, x: Any) -> np.ndarray:
         strided = x[(*(slice(start, None, step or 1) for start, step in zip(self.starts, self.steps)), ...)]
         return strided[(*map(slice, self.shape), ...)]
 
@@ -101,7 +101,7 @@ class ExpandParam(_Movement):
         return x.with_shape(self.shape)
 
     def reference(self, x: Any) -> np.ndarray:
-        return np.broadcast_to(x, self.shape)  # type: ignore[arg-type]
+        return np.broadcast_to(x, cast(tuple[int, ...], self.shape))
 
 
 @attrs.frozen

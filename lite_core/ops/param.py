@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import attrs
@@ -78,6 +78,15 @@ def checked(test: Callable[[Any], bool], expected: str) -> Validator:
             raise InputError(f"{type(param).__name__}.{field.name} must be {expected}, not {value!r}")
 
     return validate
+
+
+def frozen_sequence(values: Iterable[Any]) -> tuple[Any, ...]:
+    """An attrs converter to a tuple."""
+    return tuple(values)
+
+
+def as_axes(axes: Iterable[Any]) -> tuple[int, ...]:
+    return tuple(map(int, axes))
 
 
 def _is_integer(value: Any) -> bool:

@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from lite_core.errors import InputError
-from lite_core.ops.param import Param, common_dtype, expect_rank, one_of, positive, widened
+from lite_core.ops.param import Param, common_dtype, expect_rank, frozen_sequence, one_of, positive, widened
 from lite_core.sizes import Dim, less, require, require_equal
 from lite_core.types import TensorType
 
@@ -52,7 +52,7 @@ class RecurrentParam(Param):
     ops = ("recurrent",)
 
     cell: str = attrs.field(validator=one_of(*_GATES))
-    reverse: tuple[bool, ...] = attrs.field(default=(False,), converter=tuple)
+    reverse: tuple[bool, ...] = attrs.field(default=(False,), converter=frozen_sequence)
     stride: Dim = 1
 
     @property

@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from lite_core.errors import ShapeError
-from lite_core.ops.param import Param, common_dtype, expect_rank, integer, resolve_axis, widened
+from lite_core.ops.param import Param, as_axes, common_dtype, expect_rank, integer, resolve_axis, widened
 from lite_core.sizes import Dim, less, minimum, require, require_equal
 from lite_core.types import TensorType
 
@@ -33,7 +33,7 @@ class ReduceParam(Param):
 
     ops = ("reduce_sum", "reduce_mean", "reduce_max", "reduce_min", "reduce_prod")
 
-    axes: tuple[int, ...] = attrs.field(converter=lambda axes: tuple(map(int, axes)))
+    axes: tuple[int, ...] = attrs.field(converter=as_axes)
     keep_dims: bool = False
 
     def infer(self, x: TensorType) -> TensorType:
@@ -43,7 +43,7 @@ class ReduceParam(Param):
             raise ShapeError(f"axes {list(self.axes)} name one axis twice")
         return x.with_shape(_reduced(x.shape, axes, self.keep_dims))
 
-    def reference(self, x: np.ndarray) -> np.ndarray:
+    def reference(self, x: np.ndarray) -> Any:
         if self.op in ("reduce_max", "reduce_min"):
             extreme, start = (np.max, 0) if self.op == "reduce_max" else (np.min, 1)
             return extreme(x, self.axes, keepdims=self.keep_dims, initial=_range_of(x.dtype)[start])

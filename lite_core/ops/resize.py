@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from lite_core.ops.param import common_dtype, expect_rank, one_of
+from lite_core.ops.param import common_dtype, expect_rank, frozen_sequence, one_of
 from lite_core.ops.windows import SpatialParam
 from lite_core.sizes import Dim, less, require
 from lite_core.types import TensorType
@@ -47,7 +47,7 @@ class ResizeParam(SpatialParam):
     ops = ("resize",)
 
     mode: str = attrs.field(validator=one_of("nearest", "linear", "cubic"))
-    axes: tuple[ResizeAxis, ...] = attrs.field(converter=tuple)
+    axes: tuple[ResizeAxis, ...] = attrs.field(converter=frozen_sequence)
     cubic_coefficient: float = attrs.field(default=-0.75, converter=float)
     rounded_ratio: bool = False
 

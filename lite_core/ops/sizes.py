@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from typing import cast
 
 import attrs
 import numpy as np
 
 from lite_core.errors import ShapeError
-from lite_core.ops.param import Param, common_dtype
+from lite_core.ops.param import Param, common_dtype, frozen_sequence
 from lite_core.sizes import Dim, data_dependent, less, require
 from lite_core.types import TensorType, as_dims, as_dtype
 
@@ -21,7 +22,7 @@ class SizesParam(Param):
     is_control = True
 
     values: tuple[Dim, ...] = attrs.field(converter=as_dims)
-    shape: tuple[int, ...] = attrs.field(converter=tuple)
+    shape: tuple[int, ...] = attrs.field(converter=frozen_sequence)
     dtype: np.dtype = attrs.field(converter=as_dtype)
 
     def infer(self) -> TensorType:
@@ -45,7 +46,7 @@ class RangeParam(Param):
         return TensorType(np.int64, (self.count,))
 
     def reference(self) -> np.ndarray:
-        return np.arange(self.count, dtype=np.int64)  # type: ignore[call-overload]
+        return np.arange(cast(int, self.count), dtype=np.int64)
 
 
 @attrs.frozen

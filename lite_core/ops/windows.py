@@ -12,7 +12,16 @@ from typing import Any
 import attrs
 import numpy as np
 
-from lite_core.ops.param import Param, all_positive, common_dtype, expect_rank, one_of, positive, widened
+from lite_core.ops.param import (
+    Param,
+    all_positive,
+    common_dtype,
+    expect_rank,
+    frozen_sequence,
+    one_of,
+    positive,
+    widened,
+)
 from lite_core.sizes import Dim, less, require, require_equal
 from lite_core.types import TensorType, as_dims
 
@@ -40,14 +49,14 @@ class SpatialParam(Param):
         raise NotImplementedError
 
 
-def _integers(values: Iterable[Any]) -> tuple[Any, ...]:
-    return tuple(values)
-
-
 @attrs.frozen
 class _Sliding(SpatialParam):
-    strides: tuple[int, ...] = attrs.field(default=(1, 1), converter=_integers, validator=all_positive, kw_only=True)
-    dilations: tuple[int, ...] = attrs.field(default=(1, 1), converter=_integers, validator=all_positive, kw_only=True)
+    strides: tuple[int, ...] = attrs.field(
+        default=(1, 1), converter=frozen_sequence, validator=all_positive, kw_only=True
+    )
+    dilations: tuple[int, ...] = attrs.field(
+        default=(1, 1), converter=frozen_sequence, validator=all_positive, kw_only=True
+    )
     pads_before: tuple[Dim, ...] = attrs.field(default=(0, 0), converter=as_dims, kw_only=True)
     pads_after: tuple[Dim, ...] = attrs.field(default=(0, 0), converter=as_dims, kw_only=True)
 
@@ -159,8 +168,8 @@ class ConvTransposeParam(_Convolution):
             y[under] += _mix(grouped[..., *tap], x)
         before, after = np.array(self.pads_before), np.array(self.pads_after)
         y = _pad_space(y, np.maximum(-before, 0), np.maximum(-after, 0))
-        kept = map(slice, np.maximum(before, 0), y.shape[2:] - np.maximum(after, 0))
-        return _with_bias(y[..., *kept], weights[1:])
+        kept: Any = map(slice, np.maximum(before, 0), y.shape[2:] - np.maximum(after, 0))
+        return _with_bias(y[(slice(None), slice(None), *kept)], weights[1:])
 
 
 @attrs.frozen
@@ -175,7 +184,7 @@ class PoolParam(_Sliding):
     ops = ("pool2d", "pool3d")
 
     kind: str = attrs.field(validator=one_of("max", "avg"))
-    window: tuple[int, ...] = attrs.field(converter=_integers, validator=all_positive)
+    window: tuple[int, ...] = attrs.field(converter=frozen_sequence, validator=all_positive)
     overhang: tuple[Dim, ...] = attrs.field(default=(0, 0), converter=as_dims, kw_only=True)
     exclusive: bool = attrs.field(default=True, kw_only=True)
 

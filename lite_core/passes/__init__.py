@@ -1,7 +1,7 @@
 """Portable passes: rewrites that help on every target, run before placement."""
 
 from lite_core.graph import Graph, prune, rewrite
-from lite_core.passes import affine, cleanup, patterns
+from lite_core.passes import affine, attention, cleanup, hoisting, patterns
 
 
 def simplify(model_graph: Graph, *, optimize: bool = True) -> None:
@@ -11,6 +11,10 @@ def simplify(model_graph: Graph, *, optimize: bool = True) -> None:
         rewrite(graph, cleanup.align_operands)
         if optimize:
             rewrite(graph, *cleanup.RULES, cleanup.Repeats())
-            rewrite(graph, *patterns.RULES)
+            if rewrite(graph, *patterns.RULES):
+                rewrite(graph, patterns.norm_weights)
+            rewrite(graph, cleanup.merge_movement, hoisting.BeforeReshapes())
             affine.fold(graph)
-            rewrite(graph, *cleanup.RULES, patterns.attention)
+            rewrite(graph, *cleanup.RULES, attention.recognise)
+            if any(node.op == "attention" for node in graph.nodes):
+                rewrite(graph, cleanup.Repeats())  # the layers share their masks

@@ -94,7 +94,7 @@ def _times(weight: np.ndarray, factors: np.ndarray) -> np.ndarray:
 
 def _into_previous_layer(b: Rewriter, node: Node) -> Value | None:
     run = _step(node)
-    layer = run and b.producer(run.x)
+    layer = b.producer(run.x) if run else None
     if run is None or layer is None or not _has_constant_weights(layer):
         return None
     if (vectors := run.along(_channel_axis(layer))) is None:

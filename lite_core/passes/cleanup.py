@@ -68,6 +68,17 @@ def merge_movement(b: Rewriter, node: Node) -> Value | None:
     return b.transpose(x, perm) if inner else None
 
 
+def _transposed_matrices(b: Rewriter, node: Node) -> Value | None:
+    """PyTorch swaps the last two axes of a batch of matrices between two reshapes of the others."""
+    swap = b.producer(node.inputs[0], "transpose") if node.op == "reshape" else None
+    inner = swap and swap.param.perm == (0, 2, 1) and b.producer(swap.inputs[0], "reshape", shared=True)
+    if not inner:
+        return None
+    x, rank = inner.inputs[0], node.output.rank
+    is_same = x.shape[-2:] == inner.output.shape[1:] and node.output.shape == (*x.shape[:-2], *x.shape[:-3:-1])
+    return b.transpose(x, (*range(rank - 2), rank - 1, rank - 2)) if is_same else None
+
+
 def _usual_product(b: Rewriter, node: Node) -> Value | None:
     """A constant matrix makes a product an `fc`, and transposed operands become flags."""
     if node.op != "matmul":
@@ -112,4 +123,12 @@ class Repeats:
         return first.outputs if first is not node and any(value.users for value in first.outputs) else None
 
 
-RULES = (_refold, _drop_identity, _usual_arithmetic, merge_movement, _usual_product, _pad_in_convolution)
+RULES = (
+    _refold,
+    _drop_identity,
+    _usual_arithmetic,
+    _transposed_matrices,
+    merge_movement,
+    _usual_product,
+    _pad_in_convolution,
+)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import threading
 import weakref
 from collections.abc import Sequence
 from typing import Any
 
+from lite_core.errors import LimitError
 from lite_core.graph import Graph
 from lite_core.runtime.frame import Frame, Timings
+from lite_core.runtime.lock import ForkSafeLock
 from lite_core.runtime.placement import Placer
 from lite_core.runtime.plan import Plan
 from lite_core.sizes.evaluate import Bindings
@@ -21,14 +21,13 @@ _MOST_IDLE_FRAMES = 8
 
 class Executable:
     def __init__(self, graph: Graph, placer: Placer) -> None:
+        weakref.finalize(self, graph.release).atexit = False
         placer.place(graph)
         self.graph = graph
         self._plan = Plan(graph, placer.device_of)
         self._idle: list[Frame] = []
         devices = {placer.device_of(node) for inner in graph.walk() for node in inner.nodes}
-        self._takes_turns = not all(device.is_reentrant for device in devices)
-        self._new_lock()
-        _everything.add(self)
+        self._lock = contextlib.nullcontext() if all(device.is_reentrant for device in devices) else ForkSafeLock()
 
     def run(self, inputs: Sequence[Any], sizes: Bindings, timings: Timings | None = None) -> list[Any]:
         """Results that share memory with nothing else."""
@@ -40,6 +39,8 @@ class Executable:
             frame.sizes, frame.timings = sizes, timings
             try:
                 return self._unshared(self._plan.run(frame, inputs), inputs)
+            except MemoryError:
+                raise LimitError("out of memory while running the model") from None
             finally:
                 if len(self._idle) < _MOST_IDLE_FRAMES:
                     self._idle.append(frame)
@@ -52,19 +53,3 @@ class Executable:
                     results[i] = copy_to(result, result.device)
                 taken.add(id(result.memory))
         return results
-
-    def _new_lock(self) -> None:
-        self._lock = threading.Lock() if self._takes_turns else contextlib.nullcontext()
-
-
-_everything: weakref.WeakSet[Executable] = weakref.WeakSet()
-
-
-def _after_fork() -> None:
-    """A lock that another thread held would never be released in the child."""
-    for executable in _everything:
-        executable._new_lock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

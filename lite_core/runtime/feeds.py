@@ -21,12 +21,13 @@ class Feeds:
         self._values = values
         self._devices = devices
 
-    def in_order(self, given: tuple[Any, ...], named: Mapping[str, Any]) -> Sequence[Any]:
+    def in_order(self, given: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
         """One object per input, from a dictionary, positions or keywords."""
-        if len(given) == 1 and isinstance(given[0], Mapping):
-            given, named = (), {**given[0], **named}
-        elif len(given) == 1 and _is_list_of_arrays(given[0]) and len(given[0]) == len(self._signatures):
-            given = tuple(given[0])
+        if len(given) == 1 and not isinstance(only := given[0], np.ndarray | Tensor):
+            if isinstance(only, Mapping):
+                given, named = (), {**only, **named}
+            elif _is_list_of_arrays(only) and len(only) == len(self._signatures):
+                given = only
         if not named and len(given) == len(self._signatures):
             return given
         names = [signature.name for signature in self._signatures]

@@ -10,6 +10,7 @@ from lite_core.backend import EagerKernel, Kernel
 from lite_core.device import HOST, Device
 from lite_core.errors import LimitError
 from lite_core.graph import Graph, Node, Value
+from lite_core.runtime.blame import blamed
 from lite_core.runtime.frame import Frame, Slots, Step
 from lite_core.runtime.segment import Segment
 from lite_core.runtime.steps import EagerStep, Gate, ReadSizes, bind_shapes
@@ -64,7 +65,7 @@ class Plan:
             if node.kernel is not None and not issubclass(node.kernel, EagerKernel):
                 if segment and next(iter(segment)).target != node.target:
                     close_segment()
-                segment[node] = node.kernel(node, device_of(node))
+                segment[node] = _prepared(node, device_of(node))
                 continue
             if any(value.producer in segment for value in node.inputs):
                 close_segment()
@@ -75,7 +76,7 @@ class Plan:
 
     def _python_step(self, node: Node, device_of: DeviceOf) -> Step:
         if node.kernel is not None:
-            kernel: Any = node.kernel(node, device_of(node))
+            kernel = _prepared(node, device_of(node))
             self._keep_constants(node.inputs, HOST if kernel.moves_inputs else kernel.device)
             return EagerStep(kernel)
         self._keep_constants(node.inputs, HOST)
@@ -116,6 +117,14 @@ class _Gates:
             must_wait = self._unknown and symbols_of(sizes_in(record_of(item))) & self._unknown
             (waiting if must_wait else ready).append(item)
         return ready, waiting
+
+
+def _prepared(node: Node, device: Device) -> Any:
+    assert node.kernel is not None
+    try:
+        return node.kernel(node, device)
+    except Exception as error:
+        raise blamed(error, node) from error
 
 
 def _holds(condition: Any) -> bool:

@@ -10,7 +10,9 @@ import attrs
 from lite_core.backend import Commands, Kernel, Program, View
 from lite_core.device import Device
 from lite_core.graph import Value
+from lite_core.runtime.blame import blamed
 from lite_core.runtime.frame import Frame, ShapeCache, Slots
+from lite_core.runtime.lock import ForkSafeLock
 from lite_core.runtime.memory import Block, plan_arena
 from lite_core.sizes import Dim, symbol
 from lite_core.sizes.evaluate import compile_sizes, sizes_in, symbols_of, tracing
@@ -56,6 +58,7 @@ class Segment:
         described = (*(node.param for node in nodes), *(v.type for n in nodes for v in (*n.inputs, *n.outputs)))
         self._bindings: ShapeCache[_Binding] = ShapeCache(symbols_of(sizes_in(described)))
         self._recordings: list[_Recording] = []
+        self._recording_lock = ForkSafeLock()
 
     def run(self, frame: Frame, slots: Slots) -> None:
         device = self._device
@@ -78,16 +81,8 @@ class Segment:
         return self._owner.get(value, value)
 
     def _bind(self, key: tuple[int, ...]) -> _Binding:
-        for recording in self._recordings:
-            if (numbers := recording.evaluate(*key)) is not None:
-                break
-        else:
-            recording = self._record(key)
-            if len(self._recordings) >= _MOST_RECORDINGS:
-                self._bindings.clear()  # they would keep the dropped program alive
-            self._recordings = [recording, *self._recordings[: _MOST_RECORDINGS - 1]]
-            numbers = recording.evaluate(*key)
-            assert numbers is not None
+        with self._recording_lock:  # so that kernels need not expect two threads
+            recording, numbers = self._recording_for(key)
         count = len(recording.program.sizes)
         rest = iter(numbers[count:])
         return _Binding(
@@ -97,6 +92,18 @@ class Segment:
             new_bytes=[next(rest) for _ in self._allocated],
             shapes=[tuple([next(rest) for _ in value.shape]) for value in self._results],
         )
+
+    def _recording_for(self, key: tuple[int, ...]) -> tuple[_Recording, list[int]]:
+        for recording in self._recordings:
+            if (numbers := recording.evaluate(*key)) is not None:
+                return recording, numbers
+        if len(self._recordings) >= _MOST_RECORDINGS:
+            self._bindings.clear()  # they would keep the dropped program alive
+        recording = self._record(key)
+        self._recordings = [recording, *self._recordings[: _MOST_RECORDINGS - 1]]
+        numbers = recording.evaluate(*key)
+        assert numbers is not None
+        return recording, numbers
 
     def _record(self, key: tuple[int, ...]) -> _Recording:
         example = dict(zip(self._bindings.symbols, key))
@@ -110,7 +117,10 @@ class Segment:
                     continue
                 views = [self._view(value, step, blocks) for value in (*node.inputs, *node.outputs)]
                 if any(value.type.size != 0 for value in node.outputs):
-                    kernel.record(commands, *views)
+                    try:
+                        kernel.record(commands, *views)
+                    except Exception as error:
+                        raise blamed(error, node) from error
                 scratch += [Block(offset, nbytes, step, step) for offset, nbytes in commands.scratch_requests]
                 commands.scratch_requests = []
             program = commands.finish()

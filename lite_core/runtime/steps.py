@@ -8,9 +8,10 @@ from typing import Any
 
 from lite_core._limits import limits
 from lite_core.backend import EagerKernel
-from lite_core.errors import LimitError, LiteError, PluginError, ShapeError
+from lite_core.errors import PluginError, ShapeError
 from lite_core.graph import Node, Value
 from lite_core.graph.nodes import as_tuple
+from lite_core.runtime.blame import blamed
 from lite_core.runtime.frame import Frame, ShapeCache, Slots
 from lite_core.sizes import Size
 from lite_core.sizes.checks import Check, describe
@@ -71,12 +72,8 @@ class EagerStep:
         started = time.perf_counter()
         try:
             results = as_tuple(kernel.run(param, *(slots[value] for value in node.inputs)))
-        except LiteError as error:
-            raise type(error)(f"{node.label}: {error}") from error
-        except MemoryError:
-            raise LimitError(f"{node.label}: out of memory") from None
         except Exception as error:
-            raise PluginError(f"{node.label}: kernel {type(kernel).__name__} failed: {error!r}") from error
+            raise blamed(error, node) from error
         if frame.timings is not None:
             kernel.device.synchronize()
             frame.timings.append((node, time.perf_counter() - started))

@@ -311,7 +311,10 @@ def _extreme(kind: str, sizes: Iterable[Dim]) -> Dim:
     if len(kept) == 1:
         return kept[0]
     lows, highs = zip(*map(_bounds, kept))
-    args = (*(s for s in kept if isinstance(s, int)), *_ordered(s for s in kept if isinstance(s, Size)))
+    args: tuple[Dim, ...] = (
+        *(s for s in kept if isinstance(s, int)),
+        *_ordered(s for s in kept if isinstance(s, Size)),
+    )
     return _intern(kind, args, pick(lows), pick(highs))
 
 

@@ -85,7 +85,8 @@ class Arena:
         return [report for handle in handles if (report := self._judge(handle, case))]
 
     def _handles(self, case: Case) -> list[KernelHandle]:
-        return KernelRegistry.default().create(case.param.op, *attrs.astuple(self.place), alias=self.alias)
+        place = self.place
+        return KernelRegistry.default().create(case.param.op, place.target, place.precision, place.layout, self.alias)
 
     def _judge(self, handle: KernelHandle, case: Case) -> Report | None:
         handle.set_param(case.param)

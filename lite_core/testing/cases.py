@@ -59,7 +59,13 @@ def _elementwise(data: _Data) -> Iterator[Case]:
     yield Case(ops.ElementwiseParam(axis=1), [data(2, 3, 4, 5), data(3)], name="at axis 1")
     yield Case(add, [data.integers(-9, 9, 9).astype(np.int32)] * 2, name="int32")
 
-    domains = {"sqrt": (0.1, 9), "rsqrt": (0.1, 9), "log": (0.01, 9), "log1p": (-0.9, 9), "acosh": (1.1, 9)}
+    domains: dict[str, tuple[float, float]] = {
+        "sqrt": (0.1, 9),
+        "rsqrt": (0.1, 9),
+        "log": (0.01, 9),
+        "log1p": (-0.9, 9),
+        "acosh": (1.1, 9),
+    }
     domains |= dict.fromkeys(("asin", "acos", "atanh", "tan"), (-0.95, 0.95))
     for op in ops.UnaryParam.ops:
         unary = ops.UnaryParam(op=op)

@@ -88,8 +88,8 @@ class Strided:
     def take(self, x: np.ndarray) -> np.ndarray:
         """The view of an array, once its sizes are numbers."""
         positions: Any = np.array(self.offset)
-        for size, stride in self.runs:
-            positions = positions[..., None] + np.arange(size) * stride  # type: ignore[call-overload]
+        for size, stride in np.array(self.runs, np.int64):
+            positions = positions[..., None] + np.arange(size) * stride
         return x.reshape(-1)[positions].reshape(self.shape)
 
     def _sliced(self, param: Any, shape: Sequence[Dim]) -> Strided | None:

@@ -27,9 +27,11 @@ def lite_json(capsys):
 def model_file(register, tmp_path):
     """Gives a path at which a model built in the test is found."""
 
-    def save(model):
+    def save(function, **inputs):
         (path := tmp_path / "model.built").write_text("built")
-        register(lite_formats=lambda: [lite.Format("built", lambda p: p == path, lambda p, converters: model)])
+        register(
+            lite_formats=lambda: [lite.Format("built", lambda p: p == path, lambda *_: model_of(function, **inputs))]
+        )
         return path
 
     return save
@@ -43,14 +45,14 @@ def test_the_sample_image_is_a_seven(capsys):
 @pytest.mark.parametrize("shape", [("n", 3, "h", "w"), (1, "h", "w", 3)])
 def test_an_image_is_resized_normalised_and_laid_out_for_the_model(lite_json, model_file, tmp_path, shape):
     Image.new("RGB", (9, 9), (10, 20, 30)).save(tmp_path / "x.png")
-    model, saved = model_file(model_of(lambda b, x: x, x=floats(*shape))), tmp_path / "y.npy"
+    model, saved = model_file(lambda b, x: x, x=floats(*shape)), tmp_path / "y.npy"
     lite_json("run", model, "--size=4x2", "--mean=1,2,3", "--scale=1/2", "--bgr", tmp_path / "x.png", "--save", saved)
     y = np.load(saved) if shape[3] == 3 else np.load(saved).transpose(0, 2, 3, 1)
     assert_allclose(y, np.broadcast_to([14.5, 9, 3.5], (1, 2, 4, 3)))
 
 
 def test_16_bit_transparent_and_rotated_images_are_read_as_a_viewer_shows_them(lite_json, model_file, tmp_path):
-    model = model_file(model_of(lambda b, x: x, x=floats(1, 1, "h", "w")))
+    model = model_file(lambda b, x: x, x=floats(1, 1, "h", "w"))
     Image.fromarray(np.uint16([[0, 0x8080]])).save(tmp_path / "deep.png")
     Image.new("LA", (2, 1), (0, 0)).save(tmp_path / "clear.png")
     exif = Image.Exif()
@@ -106,7 +108,7 @@ def dense(b, x):
 
 
 def test_inspect_counts_flops_and_keeps_names_as_text(lite_json, model_file, tmp_path, capsys):
-    model = model_file(model_of(dense, x=floats("n", 30)))
+    model = model_file(dense, x=floats("n", 30))
     found = lite_json("inspect", model, "--shape=7,30", "--draw", tmp_path / "graph.svg")
     assert (found["flops"], found["parameters"], found["placement"][0]["target"]) == (2 * 7 * 30 * 20, 600, "cpu")
     drawing = ElementTree.parse(tmp_path / "graph.svg").getroot()
@@ -143,7 +145,7 @@ def test_diff_names_the_first_op_that_is_not_finite(lite_json, model_file):
                 x = b.unary(op, x)
         return x
 
-    found = lite_json("diff", model_file(model_of(network, x=floats(50))), status=1)
+    found = lite_json("diff", model_file(network, x=floats(50)), status=1)
     assert (found["verdict"], found["first_op"]) == ("not finite", 'log "my_log"')
 
 

@@ -1,10 +1,12 @@
 """What `lite.load` says about paths, files and options that will not do."""
 
+import gc
 import io
 import os
 import pickle
 import shutil
 import tarfile
+import weakref
 
 import numpy as np
 import pytest
@@ -96,3 +98,15 @@ def test_a_pickled_predictor_keeps_its_options_and_survives_a_change_of_folder(m
     copy = pickle.loads(data)
     assert copy.context.target == "host"
     corpus.cases("bert_pir")[0].check(copy)
+
+
+def test_dropping_a_predictor_frees_its_weights_without_waiting_for_the_collector():
+    gc.disable()
+    try:
+        predictor = lite.load(DIGITS, target="host")
+        layer = next(node for node in predictor._executable.graph.nodes if node.op == "conv2d")
+        weights = weakref.ref(layer.inputs[1].constant)
+        del predictor
+        assert weights() is None
+    finally:
+        gc.enable()

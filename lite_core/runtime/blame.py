@@ -1,0 +1,15 @@
+"""Saying which op, and which kernel, an exception came from."""
+
+from __future__ import annotations
+
+from lite_core.errors import LimitError, LiteError, PluginError
+from lite_core.graph import Node
+
+
+def blamed(error: Exception, node: Node) -> LiteError:
+    """What to raise in place of an exception from the node's kernel."""
+    if isinstance(error, LiteError):
+        return type(error)(f"{node.label}: {error}")
+    if isinstance(error, MemoryError):
+        return LimitError(f"{node.label}: out of memory")
+    return PluginError(f"{node.label}: kernel {getattr(node.kernel, '__name__', '')} failed: {error!r}")
