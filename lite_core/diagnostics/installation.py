@@ -75,10 +75,10 @@ def _status(target: Target) -> TargetStatus:
 def op_table() -> dict[str, dict[str, str]]:
     """For each core op and target: "yes", "as parts" if it runs as simpler ops, or "" if it falls back."""
     installed = plugins.installed()
-    covered = {
-        name: {op for kernel in installed.kernels(target) for op in kernel.ops}
-        for name, target in sorted(installed.targets.items())
-    }
+    covered = {}
+    for name, target in sorted(installed.targets.items()):
+        with contextlib.suppress(PluginError):  # `list_plugins` reports it
+            covered[name] = {op for kernel in installed.kernels(target) for op in kernel.ops}
     params = [param for param in vars(ops).values() if isinstance(param, type) and issubclass(param, ops.Param)]
     table = {}
     for param in params:

@@ -16,8 +16,6 @@ from weakref import WeakValueDictionary
 
 from lite_core.errors import ShapeError
 
-Dim: TypeAlias = "int | Size"
-
 decider: ContextVar[Callable[[Size], bool] | None] = ContextVar("decider", default=None)
 """While kernels record, answers a comparison for the shape at hand and keeps it as a guard."""
 
@@ -99,6 +97,9 @@ class Size:
 
     def __repr__(self) -> str:
         return _show(self, depth=3)
+
+
+Dim: TypeAlias = int | Size
 
 
 def symbol(name: str, *, signed: bool = False) -> Size:
