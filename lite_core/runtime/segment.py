@@ -110,9 +110,11 @@ class Segment:
         commands = self._device.commands()
         blocks: dict[Value, Block] = {}
         scratch: list[Block] = []
+        moments: list[int] = []  # for each step; nodes that overlap have the same
         with tracing(example) as guards:
             for step, kernel in enumerate(self._kernels):
                 node = commands.node = kernel.node
+                moments.append(moments[-1] if moments else 0)
                 if node.output in self._owner:
                     continue
                 views = [self._view(value, step, blocks) for value in (*node.inputs, *node.outputs)]
@@ -121,9 +123,12 @@ class Segment:
                         kernel.record(commands, *views)
                     except Exception as error:
                         raise blamed(error, node) from error
+                    moments[-1] += node not in commands.overlapping
                 scratch += [Block(offset, nbytes, step, step) for offset, nbytes in commands.scratch_requests]
                 commands.scratch_requests = []
             program = commands.finish()
+        for block in (*blocks.values(), *scratch):
+            block.first, block.last = moments[block.first], moments[block.last]
         offsets, arena_bytes = plan_arena([*blocks.values(), *scratch], example, self._device.alignment)
         wanted: list[Dim] = [*program.sizes, arena_bytes, *(value.type.nbytes for value in self._allocated)]
         wanted += [size for value in self._results for size in value.shape]

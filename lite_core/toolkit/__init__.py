@@ -6,5 +6,7 @@
 | `layers` | the base of kernels for convolutions and products, which may carry an epilogue |
 | `pipeline` | the usual backend passes, in order |
 | `channels_last`, `fusion`, `views`, `squeeze_excite` | those passes, and the ops that they make |
+| `half`, `siblings`, `schedule` | passes for GPUs: float16 storage, fewer products, independent nodes together |
+| `disk_cache` | compiled kernels, kept between processes |
 | `chain`, `strided` | elementwise programs and strided views |
 """

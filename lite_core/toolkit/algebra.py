@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,11 @@ from lite_core.sizes import same
 
 def simplify_layers(graph: Graph, target: str) -> None:
     rewrite(graph, _average_before_mixing, _mix_before_enlarging, _merge_convolutions, _gate_once, target=target)
+
+
+def merge_convolutions(graph: Graph, target: str, growth: float) -> None:
+    """For a target where one layer fewer is worth up to `growth` times the weights."""
+    rewrite(graph, functools.partial(_merge_convolutions, growth=growth), target=target)
 
 
 def _is_dense(node: Node | None) -> bool:
@@ -56,7 +62,7 @@ def _mix_before_enlarging(b: Rewriter, node: Node) -> Value | None:
     return b.apply(resize.param, b.apply(node.param, resize.inputs[0], *node.inputs[1:]))
 
 
-def _merge_convolutions(b: Rewriter, node: Node) -> Value | None:
+def _merge_convolutions(b: Rewriter, node: Node, growth: float = 1) -> Value | None:
     """Two convolutions with nothing between them are one, if either is 1x1. A narrow waist is cheaper as it is."""
     inner: Any = b.producer(node.inputs[0]) if _is_dense(node) else None
     if not _is_dense(inner):
@@ -68,7 +74,7 @@ def _merge_convolutions(b: Rewriter, node: Node) -> Value | None:
         param, size = node.param, second[:, 0].size * first.shape[1]
     else:
         return None
-    if size >= first.size + second.size:
+    if size >= growth * (first.size + second.size):
         return None
     if _only_mixes(node):
         weight = np.tensordot(second[:, :, 0, 0], first, 1)

@@ -42,7 +42,7 @@ class LayerKernel(Kernel):
         if self.chain is None:
             self.record_layer(commands, inputs, out, None)
             return
-        own = self.layer.infer(*(view.type for view in inputs))
+        own = self.layer.infer(*(attrs.evolve(view.type, dtype=self.chain.inputs[0]) for view in inputs))
         # Open axes that almost always agree may yet broadcast against each other. These are the guards for that.
         pairs = (pair for view in operands for pair in zip(view.shape[::-1], own.shape[::-1]))
         if all(same(size, 1) or size == full for size, full in pairs):

@@ -1,0 +1,110 @@
+"""A pass that stores activations as float16, for backends whose kernels convert as they load and store.
+
+It runs last, and changes only the types of values: no cast is added, and arithmetic stays in float32.
+A value is narrowed if a product reads it, or if it reaches one through ops that keep its magnitude. So the
+inputs of norms, softmax and exponentials stay float32, as do masks, residual streams that only norms read,
+and whatever enters or leaves the target.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Collection, Sequence
+
+import numpy as np
+
+from lite_core.graph import Graph, Node, Value
+from lite_core.toolkit.chain import ELEMENTWISE_OPS, Chain, Literal, chain_of
+from lite_core.toolkit.fusion import layer_of
+from lite_core.toolkit.views import VIEW_OPS
+from lite_core.types import TensorType
+
+CarriedInputs = Callable[[Node], Sequence[Value] | None]
+"""For a backend's own op, the inputs that may be float16 if its result is. None for any other op."""
+
+_LARGEST = float(np.finfo(np.float16).max)
+_LAYERS = tuple(prefix + op for prefix in ("", "fused_") for op in ("conv2d", "conv2d_transpose", "fc"))
+_ATTENTION = ("attention", "strided_attention")
+_CARRIERS = (*VIEW_OPS, "strided_copy", "concat", "pad", "pool2d", "adaptive_pool2d", "resize", "reduce_mean")
+_CONVERTERS = (*_LAYERS, *_ATTENTION, *_CARRIERS, *ELEMENTWISE_OPS, "channel_gate", "softmax", "matmul", "fused_matmul")
+_CONVERTERS += ("layer_norm", "rms_norm", "fused_layer_norm", "fused_rms_norm")
+_TAME_STEPS = {f"elementwise_{name}" for name in ("add", "sub", "mul", "max", "min")}
+_TAME_STEPS |= {"relu", "prelu", "clip", "sigmoid", "tanh", "silu", "mish", "hard_swish", "gelu", "gelu_tanh"}
+
+
+def is_named(node: Node, names: Collection[str]) -> bool:
+    """Whether the node, or an operator of the model that it stands for, has one of these types or names."""
+    return any(name in names for origin in node.origins for name in (origin.op, origin.name) if name) or (
+        node.op.removeprefix("fused_") in names
+    )
+
+
+def is_tame(chain: Chain | None) -> bool:
+    """Whether the chain's inputs must be about as large as its result."""
+    steps = chain.steps if chain else ()
+    numbers = (abs(arg.value) for step in steps for arg in step.args if isinstance(arg, Literal))
+    return all(step.op in _TAME_STEPS for step in steps) and all(n == 0 or 1e-3 < n < 1e3 for n in numbers)
+
+
+def store_as_half(graph: Graph, target: str, keep: Collection[str], own: CarriedInputs = lambda node: None) -> None:
+    """Nodes that `keep` names, and layers with weights beyond float16's range, read and write float32."""
+    converts = {
+        node
+        for node in graph.nodes
+        if node.target == target and not node.claimed and (node.op in _CONVERTERS or own(node) is not None)
+        if not is_named(node, keep) and _weights_fit(node)
+    }
+    pending = [value for node in graph.nodes if node in converts for value in _factors(node)]
+    seen: set[Value] = set()
+    while pending:
+        source, *views = group = _sharing_bytes(pending.pop())
+        if source in seen or source.dtype != np.float32 or source.producer is None:
+            continue
+        seen.add(source)
+        if source.producer not in converts or any(user not in converts for value in group for user in value.users):
+            continue
+        for value in (source, *views):
+            value.type = TensorType(np.float16, value.shape)
+        carried = own(source.producer)
+        pending += _carried(source.producer) if carried is None else carried
+
+
+def _weights_fit(node: Node) -> bool:
+    weights = node.inputs[1].constant if node.op in _LAYERS else None
+    if weights is None or weights.size == 0 or max(weights.max(), -weights.min()) <= _LARGEST:
+        return True
+    warnings.warn(f"{node.label} has weights beyond the range of float16, so it runs in float32", stacklevel=2)
+    return False
+
+
+def _factors(node: Node) -> Sequence[Value]:
+    if node.op in _LAYERS:
+        return node.inputs[:1]
+    return node.inputs[:3] if node.op in _ATTENTION else []
+
+
+def _carried(node: Node) -> Sequence[Value]:
+    if node.op in _CARRIERS:
+        return node.inputs
+    if node.op in ELEMENTWISE_OPS:
+        chain, operands = chain_of([node])
+    elif node.op in _LAYERS:
+        _, inputs, epilogue = layer_of(node)
+        if epilogue is None:
+            return []
+        chain, operands = epilogue, node.inputs[len(inputs) :]
+    else:
+        return []
+    # Of a chain's operands, only those that a layer made are activations for certain.
+    made = [value for value in operands if (maker := _sharing_bytes(value)[0].producer) and maker.op in _LAYERS]
+    return made if is_tame(chain) else []
+
+
+def _sharing_bytes(value: Value) -> list[Value]:
+    """The value behind any reshapes, and then all its reshapes."""
+    while value.producer is not None and value.producer.op == "reshape":
+        value = value.producer.inputs[0]
+    group = [value]
+    for member in group:
+        group += [user.output for user in member.users if user.op == "reshape"]
+    return group

@@ -1,0 +1,25 @@
+"""A pass that puts independent nodes next to each other, for a backend that runs neighbours side by side."""
+
+from __future__ import annotations
+
+from lite_core.graph import Graph, Node
+
+_LONGEST_ADVANCE = 64
+
+
+def depths(nodes: list[Node]) -> dict[Node | None, int]:
+    """For each node, how many others must run before it, one after another. Reshapes are free."""
+    depth: dict[Node | None, int] = {}
+    for position, node in enumerate(nodes):
+        ready = max((depth.get(value.producer, 0) for value in node.inputs), default=0)
+        depth[node] = ready + (node.op != "reshape")
+        # A result that is made far too early holds its memory all that time.
+        if position >= _LONGEST_ADVANCE:
+            depth[node] = max(depth[node], depth[nodes[position - _LONGEST_ADVANCE]])
+    return depth
+
+
+def sort_by_depth(graph: Graph, target: str) -> None:
+    """Only a graph that runs as one piece on the target is sorted."""
+    if all(node.target == target and not node.defines and not node.claimed for node in graph.nodes):
+        graph.nodes.sort(key=depths(graph.nodes).__getitem__)
