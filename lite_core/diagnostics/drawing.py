@@ -97,7 +97,7 @@ def _text(text: str, most: int = 2000) -> str:
 
 def _edge(source: _Box, box: _Box) -> str:
     x1, y1, x2, y2 = source.x + _WIDTH // 2, source.y + _HEIGHT, box.x + _WIDTH // 2, box.y
-    bow = _WIDTH * 3 // 4 if box.row > source.row + 1 and x1 == x2 else 0  # round the boxes in between
+    bow = _WIDTH * 7 // 8 if box.row > source.row + 1 and x1 == x2 else 0  # round the boxes in between
     curve = f"M{x1} {y1} C{x1 + bow} {y1 + _GAP_Y // 2} {x2 + bow} {y2 - _GAP_Y // 2} {x2} {y2}"
     return f'<path d="{curve}" fill="none" stroke="#6b7280"/>'
 

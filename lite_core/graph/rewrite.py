@@ -96,17 +96,21 @@ def _detach(node: Node) -> None:
     node.inputs = []
 
 
-def _release(node: Node) -> tuple[Origin, ...]:
-    """Detach a node and whatever only it used. Returns all their origins, the earliest first."""
-    origins: list[Origin] = []
-    dead = [node]
+def _release(root: Node) -> tuple[Origin, ...]:
+    """Detach a node and whatever only it used. Returns the origins that they alone stood for, the earliest first."""
+    absorbed: list[Origin] = []
+    sources: list[Node] = []
+    dead = [root]
     while dead:
         node = dead.pop()
-        origins[:0] = node.origins
+        absorbed[:0] = node.origins
         producers = dict.fromkeys(value.producer for value in node.inputs if value.producer is not None)
         _detach(node)
+        sources += producers
         dead += [producer for producer in producers if not _is_used(producer) and not producer.defines]
-    return tuple(dict.fromkeys(origins))
+    # A transpose that was added after a layer bears the layer's name, which must not spread to the next one.
+    surviving = {origin for source in sources if _is_used(source) for origin in source.origins}
+    return tuple(origin for origin in dict.fromkeys(absorbed) if origin in root.origins or origin not in surviving)
 
 
 def prune(graph: Graph) -> None:

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import signal, special
 
 import lite_core as lite
+from lite_core import ops
 from lite_core.graph import lowering
 from tests.graphs import floats, model_of, ops_of
 
@@ -80,3 +81,14 @@ def test_a_fused_residual_still_broadcasts_either_way(backend, rng):
     for n, m in [(3, 3), (1, 5), (5, 1), (2, 2)]:
         x, y = rng.normal(size=(n, 4)).astype(np.float32), rng.normal(size=(m, 4)).astype(np.float32)
         assert_allclose(predictor.run(x, y)[0], x @ weight + y, atol=1e-5)
+
+
+def test_a_layers_name_does_not_spread_to_the_ops_after_it(backend):
+    def network(b, x):
+        with b.source("Conv", "first"):
+            y = lowering.conv(b, x, b.constant(np.ones((8, 8, 1, 1), np.float32)))
+        with b.source("Softmax", "second"):
+            return b.apply(ops.SoftmaxParam(1), y)
+
+    placement = lite.Predictor(model_of(network, x=floats("n", 8, "h", "w")), target=backend).placement
+    assert [origin.name for placed in placement if placed.op == "softmax" for origin in placed.origins] == ["second"]
