@@ -85,6 +85,8 @@ class NodeBuilder:
             return tuple(size for part in node.inputs for size in self.dims(part))
         if node is not None and (node.op == "reshape" or (node.op == "cast" and node.inputs[0].dtype.kind == "i")):
             return self.dims(node.inputs[0])
+        if value.graph is self.graph and (earlier := [user for user in value.users if user.op == "read_sizes"]):
+            return earlier[0].defines
         self.apply_all(ReadSizesParam(), value)
         return self.graph.nodes[-1].defines
 

@@ -16,5 +16,4 @@ def simplify(model_graph: Graph, *, optimize: bool = True) -> None:
             rewrite(graph, cleanup.merge_movement, hoisting.BeforeReshapes())
             affine.fold(graph)
             rewrite(graph, *cleanup.RULES, attention.recognise)
-            if any(node.op == "attention" for node in graph.nodes):
-                rewrite(graph, cleanup.Repeats())  # the layers share their masks
+            rewrite(graph, cleanup.Repeats())  # those made reshapes and masks that layers can share

@@ -68,6 +68,8 @@ def mean(b: GraphBuilder, first: Value, *others: Value) -> Value:
 
 @converts("Pow")
 def power(b: GraphBuilder, x: Value, y: Value) -> Value:
+    if x.dtype.kind == "i" and y.scalar in (1, 2, 3, 4) and y.rank <= x.rank:  # products of sizes stay sizes
+        return functools.reduce(b.mul, [x] * int(y.scalar))
     dtype = np.float64 if x.dtype.kind != "f" and y.dtype.kind == "f" else x.dtype
     return b.cast(b.binary("elementwise_pow", b.cast(x, dtype), b.cast(y, dtype)), x.dtype)
 

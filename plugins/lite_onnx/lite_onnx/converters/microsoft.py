@@ -126,6 +126,19 @@ def dynamic_quantize_matmul(
     return matmul_integer_to_float(b, codes, y, x_scale, y_scale, x_zero, y_zero, bias)
 
 
+@converts(*_names("DynamicQuantizeLSTM"))
+def dynamic_quantize_lstm(b: GraphBuilder, x: Value, *inputs: Value | None, op: Operation, **others: Any) -> Any:
+    """Only the weights are taken as quantised. ONNX Runtime also rounds the input and each state to eight bits."""
+    weight, recurrence, *optional, weight_scale, weight_zero, recurrence_scale, recurrence_zero = inputs
+
+    def real(codes: Value, *parameters: Value) -> Value:
+        scale, zero = (b.reshape(value, (codes.shape[0], 1, -1)) for value in parameters)
+        return b.transpose(b.mul(centred(b, codes, zero), scale), (0, 2, 1))
+
+    weights = real(weight, weight_scale, weight_zero), real(recurrence, recurrence_scale, recurrence_zero)
+    return op.convert("LSTM", x, *weights, *optional, **others)
+
+
 @converts(*_names("QGemm"))
 def qlinear_gemm(
     b: GraphBuilder,

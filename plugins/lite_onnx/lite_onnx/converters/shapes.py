@@ -86,7 +86,10 @@ def unsqueeze(b: GraphBuilder, x: Value, axes: Value) -> Value:
 
 @converts("Transpose")
 def transpose(b: GraphBuilder, x: Value, *, perm: Ints | None = None) -> Value:
-    return b.transpose(x, reversed(range(x.rank)) if perm is None else perm)
+    order = range(x.rank)[::-1] if perm is None else perm
+    if x.is_constant and sorted(order) == list(range(x.rank)):
+        return b.constant(x.constant.transpose(order))  # a view: tied embeddings are large, and get packed anyway
+    return b.transpose(x, order)
 
 
 @converts("Expand")

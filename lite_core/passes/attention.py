@@ -1,0 +1,148 @@
+"""Recognising attention: a product, its scale and masks, a softmax, and a second product."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+
+import attrs
+import numpy as np
+
+from lite_core import ops
+from lite_core.graph import Node, Rewriter, Value
+from lite_core.graph.matching import operand_orders
+from lite_core.passes.patterns import with_scalar
+from lite_core.sizes import Dim
+
+_ADD, _MUL = "elementwise_add", "elementwise_mul"
+_MOST_STEPS = 6
+
+
+@attrs.frozen
+class _Mask:
+    make: Callable[[], Value]
+    """Builds what to add to the scores."""
+    shape: tuple[Dim, ...]
+    """That of the scores where the mask met them. Exporters join and part the batch and head axes as they go."""
+
+
+@attrs.frozen
+class _Scores:
+    product: Node
+    scale: float
+    masks: tuple[_Mask, ...] = ()
+    is_reshaped: bool = False
+
+
+def recognise(b: Rewriter, node: Node) -> Value | None:
+    if node.op != "matmul" or node.param != ops.MatmulParam() or node.output.rank not in (3, 4):
+        return None
+    weights, v = node.inputs
+    unguarded = _without_nan_guard(b, weights)
+    softmax = b.producer(unguarded or weights, "softmax", shared=unguarded is not None)
+    if softmax is None or softmax.param.axis % weights.rank != weights.rank - 1:
+        return None
+    scores = _scores(b, softmax.inputs[0], _MOST_STEPS)
+    if scores is None or scores.product.param.transpose_x or not _is_plain(scores, weights, node):
+        return None
+    (q, q_scale), (k, k_scale) = (_unscaled(b, operand) for operand in scores.product.inputs)
+    k = k if scores.product.param.transpose_y else _swap_last_axes(b, k)
+    batch = node.output.shape[:-2]
+    heads = (*batch, 1)[:2]
+    if scores.is_reshaped:
+        heads = next((mask.shape[:2] for mask in scores.masks if len(mask.shape) == 4), heads)
+    # Open batch axes of q, k and v may be different sizes that only broadcast.
+    q, k, v = (b.reshape(b.expand(x, (*batch, *x.shape[-2:])), (*heads, *x.shape[-2:])) for x in (q, k, v))
+    met = [mask.shape[:-2] if scores.is_reshaped else batch for mask in scores.masks]
+    masks = [_fitted(b, mask.make(), leading, heads) for mask, leading in zip(scores.masks, met)]
+    total = [functools.reduce(b.add, masks)] if masks else []
+    y = b.apply(ops.AttentionParam(scores.scale * q_scale * k_scale), q, k, v, *total)
+    if unguarded and masks and not (len(masks) == 1 and _is_finite(b, masks[0])):
+        y = b.where(b.binary("equal", b.reduce("max", total[0], [3], keep_dims=True), -np.inf), 0, y)
+    return b.reshape(y, node.output.shape)
+
+
+def _is_plain(scores: _Scores, weights: Value, node: Node) -> bool:
+    """The products broadcast where attention does not: keys shared between heads, or masks that add rows."""
+    operands, batch = (*scores.product.inputs, node.inputs[1]), node.output.shape[:-2]
+    if any(x.rank != node.output.rank for x in (*operands, weights)):
+        return False
+    if any(isinstance(want, int) and have != want for x in operands for have, want in zip(x.shape, batch)):
+        return False
+    if scores.is_reshaped:
+        return scores.product.output.shape == weights.shape and weights.shape[:-2] == batch
+    return not any(size == 1 != wide for size, wide in zip(scores.product.output.shape[-2:], weights.shape[-2:]))
+
+
+def _without_nan_guard(b: Rewriter, weights: Value) -> Value | None:
+    """p if the weights are where(isnan(p), 0, p), by which PyTorch gives zeros to a query that sees no key."""
+    node = b.producer(weights, "where")
+    test = node and node.inputs[1].scalar == 0 and b.producer(node.inputs[0], "not_equal")
+    if not node or not test or test.inputs != [node.inputs[2]] * 2 or set(node.inputs[2].users) != {node, test}:
+        return None
+    return node.inputs[2] if node.inputs[2].type == weights.type else None
+
+
+def _is_finite(b: Rewriter, mask: Value) -> bool:
+    node = b.producer(mask, "where", "reshape", shared=True)
+    if node is None:
+        return mask.is_constant and bool(np.isfinite(mask.constant).all())
+    return all(_is_finite(b, value) for value in node.inputs if value.dtype.kind == "f")
+
+
+def _unscaled(b: Rewriter, value: Value) -> tuple[Value, float]:
+    x, factor = with_scalar(b, value, _MUL)
+    return x, 1.0 if factor is None else factor
+
+
+def _scores(b: Rewriter, value: Value, steps: int) -> _Scores | None:
+    value, scale = _unscaled(b, value)
+    node = b.producer(value, "matmul", _ADD, "where", "reshape")
+    if node is None or node.op == "matmul":
+        return None if node is None else _Scores(node, scale)
+    if scale != 1 or not steps:
+        return None
+    if node.op == "reshape":
+        found = _scores(b, node.inputs[0], steps - 1) if node.inputs[0].shape[-2:] == value.shape[-2:] else None
+        return found and attrs.evolve(found, is_reshaped=True)
+    for inner, make in _maskings(b, node):
+        if found := _scores(b, inner, steps - 1):
+            return attrs.evolve(found, masks=(*found.masks, _Mask(make, value.shape)))
+    return None
+
+
+def _maskings(b: Rewriter, node: Node) -> list[tuple[Value, Callable[[], Value]]]:
+    """Each way to read the node as scores and a mask."""
+    if node.op == _ADD:
+        return [(inner, functools.partial(_unexpanded, b, mask)) for inner, mask in operand_orders(node)]
+    # A fill this low swallows any score, so adding it is the same as choosing it.
+    condition, *sides = node.inputs
+    fills = [side.scalar if side.scalar is not None and side.scalar <= -1e30 else 0 for side in sides]
+
+    def additive() -> Value:
+        return b.where(_unexpanded(b, condition), *(b.constant(fill, node.output.dtype) for fill in fills))
+
+    return [(side, additive) for side, other in zip(sides, fills[::-1]) if other]
+
+
+def _unexpanded(b: Rewriter, mask: Value) -> Value:
+    node = b.producer(mask, "expand", shared=True)
+    return node.inputs[0] if node else mask
+
+
+def _fitted(b: Rewriter, mask: Value, leading: tuple[Dim, ...], heads: tuple[Dim, ...]) -> Value:
+    """A mask whose batch axes broadcast to `leading`, with two that broadcast to `heads`."""
+    mask = b.unsqueeze(mask, range(len(leading) + 2 - mask.rank))
+    matrix, count = mask.shape[-2:], math.prod(mask.shape[:-2])
+    if leading == heads:
+        return mask
+    if count == 1 or (*leading, 1) == heads:
+        return b.reshape(mask, (count, 1, *matrix))
+    return b.reshape(b.expand(mask, (*leading, *matrix)), (*heads, *matrix))
+
+
+def _swap_last_axes(b: Rewriter, x: Value) -> Value:
+    perm = [*range(x.rank - 2), x.rank - 1, x.rank - 2]
+    inner = b.producer(x, "transpose", shared=True)
+    return b.transpose(inner.inputs[0], [inner.param.perm[axis] for axis in perm]) if inner else b.transpose(x, perm)

@@ -1,0 +1,52 @@
+"""Moving pointwise work ahead of the reshape that parts it from a layer, so that it can fold or fuse into that.
+
+Such reshapes surround every one-dimensional convolution, and every product that an exporter flattened to a matrix.
+"""
+
+from __future__ import annotations
+
+from lite_core import ops
+from lite_core.graph import Node, Rewriter, Value
+from lite_core.sizes import Dim
+
+_LAYERS = (*ops.ConvParam.ops, *ops.ConvTransposeParam.ops, "fc")
+_POINTWISE = (ops.UnaryParam, ops.ClipParam, ops.ElementwiseParam)
+
+
+class BeforeReshapes:
+    """A rule. Pointwise work on a layer's result counts as part of the layer, so whole runs of ops follow."""
+
+    def __init__(self) -> None:
+        self._results: set[Value] = set()
+
+    def __call__(self, b: Rewriter, node: Node) -> Value | None:
+        is_pointwise = isinstance(node.param, _POINTWISE)
+        if node.op in _LAYERS or (is_pointwise and self._results.intersection(node.inputs)):
+            self._results.add(node.output)
+            return None
+        for operand in node.inputs if is_pointwise else ():
+            reshape = b.producer(operand, "reshape", shared=True) if operand.shape == node.output.shape else None
+            if reshape is None or reshape.inputs[0] not in self._results:
+                continue
+            shapes = [_shape_before(value, operand.shape, reshape.inputs[0].shape) for value in node.inputs]
+            if None not in shapes:
+                y = b.apply(node.param, *(_reshaped(b, x, shape or ()) for x, shape in zip(node.inputs, shapes)))
+                self._results.add(y)
+                return b.reshape(y, node.output.shape)
+        return None
+
+
+def _reshaped(b: Rewriter, x: Value, shape: tuple[Dim, ...]) -> Value:
+    inner = b.producer(x, "reshape", shared=True)
+    return b.reshape(inner.inputs[0] if inner else x, shape)
+
+
+def _shape_before(x: Value, after: tuple[Dim, ...], before: tuple[Dim, ...]) -> tuple[Dim, ...] | None:
+    """The shape under which x broadcasts against `before` as it does now against `after`."""
+    if x.shape == after or x.type.size == 1:
+        return before if x.shape == after else ()
+    if [size for size in after if size != 1] == [size for size in before if size != 1]:
+        padded = (1,) * (len(after) - x.rank) + x.shape
+        own = (size for size, full in zip(padded, after) if full != 1)
+        return tuple(1 if full == 1 else next(own) for full in before)
+    return x.shape[-1:] if x.type.size == x.shape[-1] == after[-1] == before[-1] else None

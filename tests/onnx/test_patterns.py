@@ -1,0 +1,123 @@
+"""What exporters spell out becomes one op, what only looks like it does not, and both give the same answers."""
+
+import numpy as np
+import pytest
+
+from tests.onnx.graphs import check, parsed, portable_ops, saved
+
+NUMBERS = {"one": 1, "two": 2, "three": 3, "six": 6, "zero": 0, "half": 0.5, "eps": 1e-5, "root2": 1.4142135}
+NUMBERS |= {"slope": 0.7978846, "cubic": 0.044715, "minus_half": -0.5, "lowest": -3.4028235e38, "never": -np.inf}
+GEMM_TAIL = "m = Gemm(r, w, bias) s = Shape(x) u = Reshape(m, s)"
+CENTRED = "m = ReduceMean<axes=[{0}]>(x) c = Sub(x, m) s = Pow(c, two) v = ReduceMean<axes=[{0}]>(s) e = Add(v, eps)"
+MEAN_SQUARE = "s = Mul(x, x) v = ReduceMean<axes=[-1]>(s) e = Add(v, eps)"
+
+SPELLINGS = {
+    "gelu": [
+        "a = Div(x, root2) e = Erf(a) g = Add(e, one) p = Mul(x, g) y = Mul(p, half)",
+        "h = Mul(half, x) a = Div(x, root2) e = Erf(a) g = Add(one, e) y = Mul(h, g)",
+        "a = Div(x, root2) e = Erf(a) g = Add(e, one) h = Mul(half, g) y = Mul(x, h)",
+    ],
+    "gelu_tanh": [
+        "h = Mul(x, half) c = Pow(x, three) d = Mul(c, cubic) s = Add(x, d) a = Mul(s, slope) t = Tanh(a) "
+        "g = Add(t, one) y = Mul(h, g)"
+    ],
+    "hard_swish": [
+        "g = HardSigmoid<alpha=0.16666667, beta=0.5>(x) y = Mul(x, g)",
+        "a = Add(x, three) g = Clip(a, zero, six) p = Mul(x, g) y = Div(p, six)",
+        "a = Add(x, three) g = Clip(a, zero, six) p = Div(g, six) y = Mul(p, x)",
+    ],
+    "silu": ["g = Sigmoid(x) y = Mul(g, x)"],
+    "layer_norm": [
+        CENTRED.format(-1) + " r = Sqrt(e) n = Div(c, r) p = Mul(n, scale) y = Add(p, bias)",
+        CENTRED.format("2, 3") + " r = Sqrt(e) y = Div(c, r)",
+        CENTRED.format(1) + " r = Sqrt(e) y = Div(c, r)",
+        CENTRED.format(-1) + " r = Sqrt(e) i = Reciprocal(r) k = Mul(i, scale) a = Mul(x, k) p = Mul(m, k) "
+        "d = Sub(bias, p) y = Add(a, d)",
+    ],
+    "rms_norm": [
+        MEAN_SQUARE + " r = Sqrt(e) i = Div(one, r) n = Mul(x, i) y = Mul(scale, n)",
+        MEAN_SQUARE + " i = Pow(e, minus_half) y = Mul(x, i)",
+    ],
+}
+LOOKALIKES = [
+    "g = HardSigmoid<alpha=0.2, beta=0.5>(x) y = Mul(x, g)",
+    "a = Div(x, two) e = Erf(a) g = Add(e, one) p = Mul(x, g) y = Mul(p, half)",
+    "n = Neg(x) g = Sigmoid(n) y = Mul(g, x)",
+    CENTRED.format(2) + " r = Sqrt(e) y = Div(c, r)",
+    "s = Mul(x, x) v = ReduceMean<axes=[-1]>(s) r = Sqrt(v) e = Add(r, eps) y = Div(x, e)",
+    "m = ReduceMean<axes=[1]>(x) c = Sub(x, m) s = Mul(c, c) v = ReduceMean<axes=[3]>(s) e = Add(v, eps) "
+    "r = Sqrt(e) y = Div(c, r)",
+]
+
+
+def written(folder, rng, inputs, body, **weights):
+    numbers = {name: np.float32(value) for name, value in NUMBERS.items()}
+    vectors = {name: rng.normal(size=8).astype(np.float32) for name in ("scale", "bias")}
+    return saved(parsed(f"({inputs}) => (float y) {{ {body} }}", opset=17, **numbers, **vectors, **weights), folder)
+
+
+def images(rng):
+    return [[rng.normal(scale=3, size=(n, 4, h, 8)).astype(np.float32)] for n, h in ((2, 5), (1, 1))]
+
+
+@pytest.mark.parametrize(("op", "body"), [(op, body) for op, bodies in SPELLINGS.items() for body in bodies])
+def test_a_spelling_becomes_one_op(tmp_path, rng, op, body):
+    path = written(tmp_path, rng, "float[n,4,h,8] x", body)
+    assert {name: n for name, n in portable_ops(path).items() if name not in ("reshape", "transpose")} == {op: 1}
+    check(path, *images(rng))
+
+
+@pytest.mark.parametrize("body", LOOKALIKES)
+def test_a_lookalike_keeps_its_meaning(tmp_path, rng, body):
+    check(written(tmp_path, rng, "float[n,4,h,8] x", body), *images(rng))
+
+
+SCORES = "t = Transpose<perm=[0,1,3,2]>(k) p = MatMul(q, t) s = Div(p, two)"
+JOINED = "q3 = Reshape(q, q_rows) k3 = Reshape(k, k_rows) v3 = Reshape(v, k_rows) t = Transpose<perm=[0,2,1]>(k3)"
+ATTENTIONS = {
+    "plain": f"{SCORES} w = Softmax(s) y = MatMul(w, v)",
+    "added mask": f"{SCORES} m = Where(seen, zero, lowest) a = Add(s, m) w = Softmax(a) y = MatMul(w, v)",
+    "masked_fill": f"{SCORES} z = Shape(s) n = Not(seen) e = Expand(n, z) a = Where(e, lowest, s) w = Softmax(a) "
+    "y = MatMul(w, v)",
+    "two masks": f"{SCORES} c = Where(seen, s, lowest) f = Cast<to=1>(seen) a = Add(f, c) w = Softmax(a) "
+    "y = MatMul(w, v)",
+    "scaled operands and a guard": "t = Transpose<perm=[0,1,3,2]>(k) qs = Mul(q, half) ts = Mul(t, half) "
+    "s = MatMul(qs, ts) m = Where(seen, zero, never) a = Add(s, m) w = Softmax(a) n = IsNaN(w) g = Where(n, zero, w) "
+    "y = MatMul(g, v)",
+    "joined heads": f"{JOINED} p = MatMul(q3, t) s = Reshape(p, parted) m = Where(seen, zero, lowest) a = Add(s, m) "
+    "j = Reshape(a, joined) w = Softmax(j) y = MatMul(w, v3)",
+}
+
+
+@pytest.mark.parametrize("body", ATTENTIONS.values(), ids=ATTENTIONS)
+def test_attention_is_recognised(tmp_path, rng, body):
+    shapes = {"q_rows": [-1, 3, 8], "k_rows": [-1, 5, 8], "parted": [-1, 2, 3, 5], "joined": [-1, 3, 5]}
+    path = written(
+        tmp_path, rng, "float[n,2,3,8] q, float[n,2,5,8] k, float[n,2,5,8] v, bool[n,1,3,5] seen", body, **shapes
+    )
+    ops = portable_ops(path)
+    assert (ops["attention"], ops["softmax"], ops["matmul"], ops["expand"]) == (1, 0, 0, 0)
+    for batch in (3, 1):
+        seen = rng.random((batch, 1, 3, 5)) < 0.7
+        seen[0, 0, 1] = False  # a query that sees no key
+        check(path, [*(rng.normal(size=(batch, 2, length, 8)).astype(np.float32) for length in (3, 5, 5)), seen])
+
+
+def test_keys_that_heads_share_keep_their_meaning(tmp_path, rng):
+    path = written(tmp_path, rng, "float[n,2,3,8] q, float[n,1,5,8] k, float[n,1,5,8] v", ATTENTIONS["plain"])
+    check(path, [rng.normal(size=shape).astype(np.float32) for shape in ((2, 2, 3, 8), (2, 1, 5, 8), (2, 1, 5, 8))])
+
+
+def test_batch_norm_folds_into_a_one_dimensional_convolution(tmp_path, rng):
+    body = "c = Conv<pads=[1,1]>(x, w) n = BatchNormalization(c, scale, bias, bias, variance) r = Relu(n) y = Add(r, x)"
+    weights = {"w": rng.normal(size=(8, 8, 3)).astype(np.float32), "variance": np.full(8, 2, np.float32)}
+    path = written(tmp_path, rng, "float[n,8,t] x", body, **weights)
+    assert portable_ops(path) == {"conv2d": 1, "relu": 1, "elementwise_add": 1, "reshape": 2}
+    check(path, [rng.normal(size=(2, 8, 7)).astype(np.float32)], [rng.normal(size=(1, 8, 1)).astype(np.float32)])
+
+
+def test_work_after_a_flattened_product_fuses_into_it(tmp_path, rng):
+    body = f"r = Reshape(x, rows) {GEMM_TAIL} p = Mul(u, scale) a = Relu(p) y = Add(a, x)"
+    path = written(tmp_path, rng, "float[n,t,8] x", body, rows=[-1, 8], w=rng.normal(size=(8, 8)).astype(np.float32))
+    predictor = check(path, [rng.normal(size=(2, 5, 8)).astype(np.float32)])
+    assert [placed.op for placed in predictor.placement if placed.op != "reshape"] == ["fused_fc"]
