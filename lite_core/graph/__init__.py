@@ -1,7 +1,7 @@
 """The graph of core ops: how readers build it and passes rewrite it."""
 
-from lite_core.graph import lowering
-from lite_core.graph.builder import GraphBuilder
+from lite_core.graph import lowering, patches
+from lite_core.graph.builder import GraphBuilder, Operand
 from lite_core.graph.ir import Graph, Model, Node, Origin, Port, Signature, Value
 from lite_core.graph.rewrite import Rewriter, Rule, prune, rewrite
 
@@ -10,6 +10,7 @@ __all__ = [
     "GraphBuilder",
     "Model",
     "Node",
+    "Operand",
     "Origin",
     "Port",
     "Rewriter",
@@ -17,6 +18,7 @@ __all__ = [
     "Signature",
     "Value",
     "lowering",
+    "patches",
     "prune",
     "rewrite",
 ]

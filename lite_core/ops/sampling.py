@@ -13,7 +13,7 @@ import numpy as np
 
 from lite_core._limits import limits
 from lite_core.errors import InputError
-from lite_core.ops.param import Param, common_dtype, expect_rank, one_of, positive, widened
+from lite_core.ops.param import Param, common_dtype, expect_rank, frozen_sequence, one_of, positive, widened
 from lite_core.ops.resize import cubic_weight
 from lite_core.ops.windows import ConvParam
 from lite_core.sizes import less, maximum, require, require_equal
@@ -203,10 +203,10 @@ class DeformConvParam(Param):
 
     ops = ("deformable_conv",)
 
-    strides: tuple[int, ...] = attrs.field(default=(1, 1), converter=tuple)
-    dilations: tuple[int, ...] = attrs.field(default=(1, 1), converter=tuple)
-    pads_before: tuple[int, ...] = attrs.field(default=(0, 0), converter=tuple)
-    pads_after: tuple[int, ...] = attrs.field(default=(0, 0), converter=tuple)
+    strides: tuple[int, ...] = attrs.field(default=(1, 1), converter=frozen_sequence)
+    dilations: tuple[int, ...] = attrs.field(default=(1, 1), converter=frozen_sequence)
+    pads_before: tuple[int, ...] = attrs.field(default=(0, 0), converter=frozen_sequence)
+    pads_after: tuple[int, ...] = attrs.field(default=(0, 0), converter=frozen_sequence)
     groups: int = attrs.field(default=1, validator=positive)
     offset_groups: int = attrs.field(default=1, validator=positive)
 

@@ -6,8 +6,8 @@ Data is [batch, channels, *space], or [batch, *space, channels] with `channels_l
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import numpy as np
@@ -24,6 +24,9 @@ from lite_core.ops.param import (
 )
 from lite_core.sizes import Dim, less, require, require_equal
 from lite_core.types import TensorType, as_dims
+
+if TYPE_CHECKING:
+    from lite_core.graph import GraphBuilder
 
 
 @attrs.frozen
@@ -47,6 +50,24 @@ class SpatialParam(Param):
     def on_planes(self, x: np.ndarray, *weights: np.ndarray) -> np.ndarray:
         """The reference for channels-first data."""
         raise NotImplementedError
+
+    def _is_volumetric(self) -> bool:
+        """Whether `expand` applies: it spells three spatial axes as ops on two."""
+        return "3d" in self.op and not self.channels_last
+
+    def _planar(self, pick: Callable[[tuple[Any, ...], int], tuple[Any, ...]], **changes: Any) -> Any:
+        """The op on two axes. `pick` turns each setting for three axes, and its neutral value, into one for two."""
+        neutral = {"pads_before": 0, "pads_after": 0, "overhang": 0}
+        settings = attrs.asdict(self, recurse=False, filter=lambda _, value: isinstance(value, tuple))
+        per_axis: dict[str, Any] = {name: pick(values, neutral.get(name, 1)) for name, values in settings.items()}
+        return attrs.evolve(self, **per_axis | changes, op=self.op.replace("3d", "2d"))
+
+    def _over_planes(self) -> Any:
+        return self._planar(lambda values, _: values[1:])
+
+    def _over_depth(self, **changes: Any) -> Any:
+        """For data of shape [batch, channels, depth, height * width]."""
+        return self._planar(lambda values, neutral: (values[0], neutral), **changes)
 
 
 @attrs.frozen
@@ -139,6 +160,19 @@ class ConvParam(_Convolution):
         y: Any = sum(_mix(grouped[..., *tap], padded[under]) for tap, under in taps)
         return _with_bias(y, weights[1:])
 
+    def expand(self, builder: GraphBuilder, *inputs: Any) -> Any:
+        """Each plane of the result is a convolution of the planes under it, side by side as channels."""
+        if not self._is_volumetric():
+            return None
+        (x, weight, *bias), b = inputs, builder
+        (batch, channels, _, *plane), taps = x.shape, weight.shape[2]
+        depth = self._positions(x.shape[2:], weight.shape[2:], self.pads_after)[0]
+        padded = b.pad(x, (0, 0, self.pads_before[0], 0, 0), (0, 0, self.pads_after[0], 0, 0))
+        under = [b.narrow(padded, 2, tap * self.dilations[0], depth, self.strides[0]) for tap in range(taps)]
+        images = b.reshape(b.transpose(b.stack(under, 2), (0, 3, 1, 2, 4, 5)), (batch * depth, channels * taps, *plane))
+        y = b.apply(self._over_planes(), images, b.reshape(weight, (weight.shape[0], -1, *weight.shape[3:])), *bias)
+        return b.transpose(b.reshape(y, (batch, depth, *y.shape[1:])), (0, 2, 1, 3, 4))
+
 
 @attrs.frozen
 class ConvTransposeParam(_Convolution):
@@ -170,6 +204,29 @@ class ConvTransposeParam(_Convolution):
         y = _pad_space(y, np.maximum(-before, 0), np.maximum(-after, 0))
         kept: Any = map(slice, np.maximum(before, 0), y.shape[2:] - np.maximum(after, 0))
         return _with_bias(y[(slice(None), slice(None), *kept)], weights[1:])
+
+    def expand(self, builder: GraphBuilder, *inputs: Any) -> Any:
+        """Spread each plane into one channel per depth tap, then add those up along the depth."""
+        if not self._is_volumetric():
+            return None
+        (x, weight, *bias), b = inputs, builder
+        (batch, channels, depth, *plane), taps = x.shape, weight.shape[2]
+        images = b.reshape(b.transpose(x, (0, 2, 1, 3, 4)), (batch * depth, channels, *plane))
+        y = b.apply(self._over_planes(), images, b.reshape(weight, (weight.shape[0], -1, *weight.shape[3:])))
+        outputs, plane, area = weight.shape[1] * self.groups, list(y.shape[2:]), math.prod(y.shape[2:])
+        y = b.transpose(b.reshape(y, (batch, depth, outputs * taps, area)), (0, 2, 1, 3))
+        placing = b.constant(np.tile(np.eye(taps), (outputs, 1))[:, None, :, None], x.dtype)
+        y = b.apply(self._over_depth(groups=outputs), y, placing, *bias)
+        return b.reshape(y, (*y.shape[:3], *plane))
+
+
+def _pooled_in_two_steps(b: GraphBuilder, x: Any, over_planes: Param, over_depth: Callable[[Dim], Param]) -> Any:
+    """Maxima and averages over a box are those over its planes, and then over its depth."""
+    batch, channels, depth, *plane = x.shape
+    y = b.apply(over_planes, b.reshape(x, (batch * depth, channels, *plane)))
+    plane, area = list(y.shape[2:]), math.prod(y.shape[2:])
+    y = b.apply(over_depth(area), b.reshape(y, (batch, channels, depth, area)))
+    return b.reshape(y, (*y.shape[:3], *plane))
 
 
 @attrs.frozen
@@ -211,6 +268,11 @@ class PoolParam(_Sliding):
         counted = _pad_space(counted, [0] * len(self.window), self.overhang)
         return sum(padded[under] for under in taps) / np.maximum(sum(counted[under] for under in taps), 1)
 
+    def expand(self, builder: GraphBuilder, *inputs: Any) -> Any:
+        if not self._is_volumetric():
+            return None
+        return _pooled_in_two_steps(builder, inputs[0], self._over_planes(), lambda _: self._over_depth())
+
 
 @attrs.frozen
 class AdaptivePoolParam(SpatialParam):
@@ -238,3 +300,11 @@ class AdaptivePoolParam(SpatialParam):
             spans = (range(i * n // cells, -(-(i + 1) * n // cells)) for i in range(cells))
             x = np.stack([pool(x.take(span, axis), axis) for span in spans], axis)
         return x
+
+    def expand(self, builder: GraphBuilder, *inputs: Any) -> Any:
+        if not self._is_volumetric():
+            return None
+        depth = self.sizes[0]
+        return _pooled_in_two_steps(
+            builder, inputs[0], self._over_planes(), lambda area: self._over_depth(sizes=(depth, area))
+        )
