@@ -14,6 +14,13 @@ typedef int64_t Int;
 #define NEVER_INLINE static __attribute__((noinline))
 #define COUNT_OF(array) ((Int)(sizeof(array) / sizeof((array)[0])))
 
+// A loop with a constant count, unrolled so that arrays indexed by it live in registers.
+#if defined(__clang__)
+#define UNROLLED_FOR(i, count) _Pragma("clang loop unroll(full)") for (int i = 0; i < (count); i++)
+#else
+#define UNROLLED_FOR(i, count) _Pragma("GCC unroll 32") for (int i = 0; i < (count); i++)
+#endif
+
 enum { CACHE_LINE = 64, FLOAT_BYTES = sizeof(float) };
 
 ALWAYS_INLINE Int min_int(Int a, Int b) { return a < b ? a : b; }

@@ -1,26 +1,16 @@
 // Moving elements of any size: strided copies and gathers.
 #include "instruction_sets.h"
+#include "quads.h"
 
 enum { MAX_AXES = 72, TRANSPOSE_BLOCK = 32, BYTES_PER_CYCLE = 8, LONGEST_RUN = 1 << 16 };
 
-typedef uint32_t Words __attribute__((vector_size(16), aligned(4), may_alias));
 typedef uint32_t Word __attribute__((may_alias));
 
-#if defined(__clang__)
-#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
-#else
-#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (Words){__VA_ARGS__})
-#endif
-
 ALWAYS_INLINE void transpose_four(Word *target, Int target_stride, const Word *source, Int source_stride) {
-    Words a = *(const Words *)source, b = *(const Words *)(source + source_stride);
-    Words c = *(const Words *)(source + 2 * source_stride), d = *(const Words *)(source + 3 * source_stride);
-    Words ac_low = SHUFFLE(a, c, 0, 4, 1, 5), ac_high = SHUFFLE(a, c, 2, 6, 3, 7);
-    Words bd_low = SHUFFLE(b, d, 0, 4, 1, 5), bd_high = SHUFFLE(b, d, 2, 6, 3, 7);
-    *(Words *)target = SHUFFLE(ac_low, bd_low, 0, 4, 1, 5);
-    *(Words *)(target + target_stride) = SHUFFLE(ac_low, bd_low, 2, 6, 3, 7);
-    *(Words *)(target + 2 * target_stride) = SHUFFLE(ac_high, bd_high, 0, 4, 1, 5);
-    *(Words *)(target + 3 * target_stride) = SHUFFLE(ac_high, bd_high, 2, 6, 3, 7);
+    Quad rows[4];
+    UNROLLED_FOR (i, 4) rows[i] = load_quad(source + i * source_stride);
+    transpose_quads(rows);
+    UNROLLED_FOR (i, 4) store_quad(target + i * target_stride, rows[i]);
 }
 
 void transpose_words(void *target_data, Int target_stride, const void *source_data, Int source_stride, Int rows,

@@ -31,14 +31,22 @@ static Int rows_held(const Stage *stage, Int step) {
                               : stage->rows.size;
 }
 
+// A depthwise layer reuses what it loads only within a step, and makes no more at a time than its reader asks for.
+static Int least_rows(const Stage *stage, bool has_producer) {
+    const Stage *depthwise = stage->algorithm != BY_DEPTHWISE && has_producer ? stage - 1 : stage;
+    return depthwise->algorithm == BY_DEPTHWISE && depthwise->rows.kernel >= 5 ? 4 : 1;
+}
+
 // Let the stages make about `pixels` at a time. Returns the bytes that must then stay in cache.
 static Int choose_steps(Segment *segment, Int pixels) {
     Int bytes = 0, wanted = INT64_MAX;
     for (Int i = segment->count - 1; i >= 0; i--) {
         const Stage *stage = &segment->stages[i];
         Int granule = stage->row_granule, height = stage->rows.out_size;
-        segment->steps[i] =
-            round_up(min_int(even_slice(height, ceil_div(pixels, stage->columns.out_size)), wanted), granule);
+        segment->steps[i] = round_up(
+            min_int(even_slice(height, max_int(least_rows(stage, i > 0), ceil_div(pixels, stage->columns.out_size))),
+                    wanted),
+            granule);
         if (i + 1 < segment->count) {
             Int held = rows_held(stage + 1, segment->steps[i + 1]) + granule - 1;
             segment->capacities[i] = min_int(height, round_up(held, granule));

@@ -38,7 +38,7 @@ RECORD(Source, Address data, gate; Int channels, row_repeats, column_repeats;)
 
 RECORD(Layer,
        Int kind; Window rows, columns; Int channels, out_channels, groups;
-       Int is_planar;  // the input is [batch, channels, rows, columns]
+       Int planes;  // if not 0, the input is [batch, planes, rows, columns], and any further channels are zero
        Address weight, transformed_weight; Int is_paired, allows_winograd; List sources;
        Address bias, residual; Int activation; double low, high; Address scale, shift;
        Chain chain;)  // applied last

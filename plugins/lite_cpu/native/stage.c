@@ -22,7 +22,7 @@ static void choose_convolution(Stage *stage, const InstructionSet *set) {
     Int depth = stage->rows.kernel * stage->columns.kernel * stage->channels / layer->groups;
     Int vectors = layer->groups * ceil_div(columns, set->lanes);
     stage->algorithm =
-        is_pointwise(&stage->rows) && is_pointwise(&stage->columns) && !layer->is_planar ? BY_POINTWISE : BY_TAPS;
+        is_pointwise(&stage->rows) && is_pointwise(&stage->columns) && !layer->planes ? BY_POINTWISE : BY_TAPS;
     stage->channel_pieces = layer->groups * set->panel_count(columns);
     stage->weight_bytes = depth * vectors * set->lanes * FLOAT_BYTES;
     stage->row_cycles = (double)stage->columns.out_size * vectors * (depth / 2.0 + 4);
@@ -104,7 +104,7 @@ static Int lookahead_step(const Stage *stage, Int rows) {
 
 void look_at_next_input(const Band *band, Int step) {
     const Stage *stage = band->stage;
-    if (stage->layer->is_planar || stage->algorithm == BY_ASSEMBLY || !stage->rows.kernel) return;
+    if (stage->layer->planes || stage->algorithm == BY_ASSEMBLY || !stage->rows.kernel) return;
     Int first = clamp_int(window_reach(&stage->rows, band->rows).end, 0, stage->rows.size);
     Int rows = min_int(step * stage->rows.stride, stage->rows.size - first);
     band->lookahead->streams[STREAM_INPUT] = stream_of(band->x.data + first * band->x.stride, rows * band->x.stride);
@@ -120,7 +120,7 @@ void look_at_next_output(const Band *band, Int step) {
 }
 
 Rows image_rows(const Stage *stage, const float *x, Int image) {
-    Int stride = input_row_floats(stage);
+    Int stride = stage->layer->planes ? stage->layer->planes * stage->columns.size : input_row_floats(stage);
     return (Rows){x ? (float *)x + image * stage->rows.size * stride : NULL, 0, stage->rows.size, stride};
 }
 

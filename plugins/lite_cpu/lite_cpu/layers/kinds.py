@@ -104,8 +104,11 @@ class Convolution(Layer):
     def prepare(self, weights: Sequence[Value], at_load: LoadTimeCommands) -> None:
         self._groups, weight = self.param.groups, weights[0].constant
         self._is_depthwise = self._groups > 1 and weights[0].shape[:2] == (self._groups, 1)
-        self._packed = None
+        self._packed, self._spare_channels = None, 0
         if weight is not None:
+            if self.is_planar and len(weight) <= at_load.device.most_paired_columns:  # pairs need an even depth
+                self._spare_channels = weight.shape[1] % 2
+                weight = np.pad(weight, [(0, 0), (0, self._spare_channels), (0, 0), (0, 0)])
             if not self._is_depthwise:
                 weight, self._groups = _merged_groups(weight, self._groups, at_load.device.lanes)
             self._packed = self._pack(at_load, at_load.borrow(weight))
@@ -114,10 +117,10 @@ class Convolution(Layer):
         return {
             "kind": constant("layer", "depthwise" if self._is_depthwise else "convolution"),
             **_sliding_windows(self.param, weights[0].shape[2:], x.shape, out.shape),
-            "channels": x.shape[3],
+            "channels": x.shape[3] + self._spare_channels,
             "out_channels": out.shape[3],
             "groups": self._groups,
-            "is_planar": self.is_planar,
+            "planes": x.shape[3] if self.is_planar else 0,
             **(self._packed or self._pack(commands, weights[0])),
             "bias": weights[1] if weights[1:] else None,
         }
@@ -129,10 +132,10 @@ class Convolution(Layer):
             padded = _zeros(commands, (round_up(outputs, lanes) // lanes, lanes, taps))
             commands.strided_copy([weight.size], weight, [1], padded)
             return {"weight": commands.transposed(padded, (0, 2, 1))}
-        if taps > 1 and not self.is_planar:
+        if taps > 1:
             weight = commands.transposed(weight, (0, 2, 3, 1))
         columns = outputs // self._groups
-        is_paired = columns <= commands.device.most_paired_columns and inputs % 2 == 0 and not self.is_planar
+        is_paired = columns <= commands.device.most_paired_columns and inputs % 2 == 0
         pack = _paired if is_paired else functools.partial(CpuCommands.packed, transposed=True)
         packed = pack(commands, weight, self._groups, taps * inputs, columns)
         fields = {"weight": packed, "is_paired": is_paired}

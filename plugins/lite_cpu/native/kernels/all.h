@@ -1,4 +1,5 @@
 // Every vector kernel. Each file may use those above it, and the primitives of one file in vectors/.
+#include "../quads.h"
 #include "functions.h"
 #include "rows.h"
 #include "chain.h"

@@ -44,28 +44,43 @@ static void f32_pointwise(const Band *band, Workspace *workspace) {
 typedef struct {
     float *data;
     Range columns;
-    Int planes, pixel_floats;  // a planar input has one plane a channel; otherwise one plane has them all
-    Int row_floats, plane_floats;
+    Int row_floats;
 } Padded;
+
+// Make pixels of up to four planes. Channels beyond the planes are zero. It may write a few floats too many.
+static void interleave_planes(float *target, const float *source, Int plane_floats, Int planes, Int channels,
+                              Int width) {
+    Int x = 0;
+    for (; x + 4 <= width; x += 4) {
+        Quad quads[4];
+        UNROLLED_FOR (i, 4) quads[i] = i < planes ? load_quad(source + i * plane_floats + x) : (Quad){0};
+        transpose_quads(quads);
+        UNROLLED_FOR (i, 4) store_quad(target + (x + i) * channels, quads[i]);
+        __builtin_prefetch(source + x / 4 % 4 * plane_floats + 2 * width + x);
+    }
+    for (; x < width; x++)
+        for (Int i = 0; i < channels; i++) target[x * channels + i] = i < planes ? source[i * plane_floats + x] : 0;
+}
 
 static void pad_rows(const Band *band, const Padded *padded, Range rows) {
     const Stage *stage = band->stage;
-    Int size = padded->pixel_floats, width = stage->columns.size, height = stage->rows.size;
-    Int before = min_int(-padded->columns.begin * size, padded->row_floats);
-    Int inside = clamp_int(padded->columns.end, 0, width) * size;
-    for (Int plane = 0; plane < padded->planes; plane++) {
-        float *target = padded->data + plane * padded->plane_floats;
-        for (Int y = rows.begin; y < rows.end; y++, target += padded->row_floats) {
-            if (y < 0 || y >= height) {
-                fill_floats(target, 0, padded->row_floats);
-                continue;
-            }
-            const float *source =
-                stage->layer->is_planar ? band->x.data + (plane * height + y) * width : row_at(&band->x, y);
-            fill_floats(target, 0, before);
-            copy_floats(target + before, source, inside);
-            fill_floats(target + before + inside, 0, padded->row_floats - before - inside);
+    Int channels = stage->channels, planes = stage->layer->planes, width = stage->columns.size,
+        height = stage->rows.size;
+    Int before = min_int(-padded->columns.begin * channels, padded->row_floats);
+    Int pixels = clamp_int(padded->columns.end, 0, width), end = before + pixels * channels;
+    float *target = padded->data;
+    for (Int y = rows.begin; y < rows.end; y++, target += padded->row_floats) {
+        if (y < 0 || y >= height) {
+            fill_floats(target, 0, padded->row_floats);
+            continue;
         }
+        fill_floats(target, 0, before);
+        if (planes) {
+            interleave_planes(target + before, band->x.data + y * width, height * width, planes, channels, pixels);
+        } else {
+            copy_floats(target + before, row_at(&band->x, y), pixels * channels);
+        }
+        fill_floats(target + end, 0, padded->row_floats - end);
     }
 }
 
@@ -74,12 +89,10 @@ static Left list_taps(const Stage *stage, const Padded *padded, Int *offsets) {
     const Window *rows = &stage->rows, *columns = &stage->columns;
     Int groups = stage->layer->groups, taps = 0;
     bool columns_touch = columns->dilation == 1 && groups == 1;
-    for (Int plane = 0; plane < padded->planes; plane++)
-        for (Int y = 0; y < rows->kernel; y++)
-            for (Int x = 0; x < (columns_touch ? 1 : columns->kernel); x++)
-                offsets[taps++] = plane * padded->plane_floats + y * rows->dilation * padded->row_floats +
-                                  x * columns->dilation * padded->pixel_floats;
-    Int depth = padded->pixel_floats / groups * (columns_touch ? columns->kernel : 1);
+    for (Int y = 0; y < rows->kernel; y++)
+        for (Int x = 0; x < (columns_touch ? 1 : columns->kernel); x++)
+            offsets[taps++] = y * rows->dilation * padded->row_floats + x * columns->dilation * stage->channels;
+    Int depth = stage->channels / groups * (columns_touch ? columns->kernel : 1);
     return (Left){.data = padded->data, .tap_offsets = offsets, .taps = taps, .depth = depth};
 }
 
@@ -91,22 +104,20 @@ static void f32_convolution(const Band *band, Workspace *workspace) {
     Int step = even_slice(range_size(band->rows), max_int(ceil_div(block, width), min_int(4, rows->kernel + 1)));
 
     Padded padded = {.columns = window_reach(columns, (Range){0, width})};
-    padded.planes = stage->layer->is_planar ? stage->channels : 1;
-    padded.pixel_floats = stage->layer->is_planar ? 1 : stage->channels;
-    bool is_in_place = !stage->layer->is_planar && band->x.capacity >= rows->size && !rows->pad_before &&
+    bool is_in_place = !stage->layer->planes && band->x.capacity >= rows->size && !rows->pad_before &&
                        !columns->pad_before && padded.columns.end <= columns->size &&
                        window_reach(rows, band->rows).end <= rows->size;
-    padded.row_floats = is_in_place ? band->x.stride : range_size(padded.columns) * padded.pixel_floats;
-    padded.plane_floats = range_size(window_reach(rows, (Range){0, step})) * padded.row_floats;
-    padded.data = take(stage->call, workspace, is_in_place ? 0 : padded.planes * padded.plane_floats * FLOAT_BYTES);
-    Int *offsets = take(stage->call, workspace, (step * width + padded.planes * window) * sizeof(Int));
+    padded.row_floats = is_in_place ? band->x.stride : range_size(padded.columns) * stage->channels;
+    Int floats = is_in_place ? 0 : range_size(window_reach(rows, (Range){0, step})) * padded.row_floats;
+    padded.data = take(stage->call, workspace, floats * FLOAT_BYTES + sizeof(Quad));
+    Int *offsets = take(stage->call, workspace, (step * width + window) * sizeof(Int));
     if (!padded.data || !offsets) return;
 
     Left a = list_taps(stage, &padded, offsets + step * width);
     a.row_offsets = offsets;
     for (Int y = 0; y < step; y++)
         for (Int x = 0; x < width; x++)
-            offsets[y * width + x] = y * rows->stride * padded.row_floats + x * columns->stride * padded.pixel_floats;
+            offsets[y * width + x] = y * rows->stride * padded.row_floats + x * columns->stride * stage->channels;
     for (Int y = band->rows.begin; y < band->rows.end; y += step) {
         Range outputs = {y, min_int(y + step, band->rows.end)}, inputs = window_reach(rows, outputs);
         if (is_in_place) {

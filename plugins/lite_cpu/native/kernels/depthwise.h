@@ -124,8 +124,7 @@ static void f32_depthwise(const Band *band, Workspace *workspace) {
     const Stage *stage = band->stage;
     const Window *rows = &stage->rows, *columns = &stage->columns;
     StripKernel *kernel = pick_strip_kernel(columns);
-    Int width = columns->out_size,
-        step = round_up(even_slice(range_size(band->rows), TUNE(4, DEPTHWISE_STEP)), DEPTHWISE_ROWS);
+    Int width = columns->out_size, step = round_up(even_slice(range_size(band->rows), DEPTHWISE_STEP), DEPTHWISE_ROWS);
     Int most_inputs = range_size(window_reach(rows, (Range){0, step}));
     const float **inputs = take(stage->call, workspace, most_inputs * sizeof *inputs);
     if (!inputs) return;

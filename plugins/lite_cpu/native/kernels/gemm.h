@@ -41,17 +41,20 @@ typedef struct {
     const float *b;
     float *c;
     Int c_stride, column, last_lanes, pairs;
-    bool adds_to_c;
+    bool adds_to_c, c_is_far;
     const float *bias;
     const Epilogue *epilogue;
     Stream *stream, *last_stream;
     Int prefetch_step;
 } Pass;
 
-enum { MAX_TILE_ROWS = 8, UNROLLED_DEPTH = 4 };
+enum { MAX_TILE_ROWS = 8, UNROLLED_DEPTH = 4, FAR_STRIDE = 2048 };
 
-// Steps from one prefetch to the next. Narrow tiles have few load slots to spare.
-ALWAYS_INLINE int prefetch_spacing(int vectors, int pairs) { return pairs || (vectors > 2 && REGISTERS > 16) ? 1 : 2; }
+// The depth from one prefetch to the next. Narrow tiles have few load slots to spare.
+ALWAYS_INLINE int prefetch_spacing(int vectors, int pairs) {
+    if (pairs) return pairs > 2 ? 2 : 4;
+    return vectors == 1 ? 4 : vectors > 2 && REGISTERS > 16 ? 1 : 2;
+}
 
 ALWAYS_INLINE void skip_spent_streams(Pass *pass) {
     while (pass->prefetch_step && pass->stream->at >= pass->stream->end) {
@@ -88,7 +91,7 @@ ALWAYS_INLINE void accumulate_taps(Vec *sums, const float **a, Pass *pass, const
         for (Int end = k + whole; k != end; k += UNROLLED_DEPTH, b += UNROLLED_DEPTH * width) {
             KEEP_IN_REGISTER(k);
             UNROLLED_FOR (i, UNROLLED_DEPTH / step) {
-                if (i % prefetch_spacing(vectors, pairs) == 0)
+                if (i * step % prefetch_spacing(vectors, pairs) == 0)
                     __builtin_prefetch((const void *)prefetch, 0, 2), prefetch += prefetch_step;
                 accumulate_step(sums, a, k + i * step, b + i * step * width, rows, vectors, pairs);
             }
@@ -100,6 +103,18 @@ ALWAYS_INLINE void accumulate_taps(Vec *sums, const float **a, Pass *pass, const
     skip_spent_streams(pass);
 }
 
+// The rows of a wide result lie too far apart for the processor to fetch them ahead by itself.
+ALWAYS_INLINE void prefetch_next_tile(const Pass *pass, Int row, const int rows, const int vectors) {
+    Int element = row * pass->c_stride + pass->column;
+    const float *residual = pass->epilogue->residual;
+    for (int r = 0; r < rows; r++, element += pass->c_stride) {
+        for (int i = 0; i < vectors * LANES; i += CACHE_LINE / FLOAT_BYTES) {
+            if (!pass->adds_to_c) __builtin_prefetch(pass->c + element + i, 0, 2);
+            if (residual) __builtin_prefetch(residual + element + i, 0, 2);
+        }
+    }
+}
+
 ALWAYS_INLINE void multiply_tile(Pass *pass, Int row, const int rows, const int vectors, const int pairs) {
     Vec sums[MAX_TILE_ROWS * MAX_PANEL_VECTORS], halves[MAX_TILE_ROWS * MAX_PANEL_VECTORS];
     const float *a[MAX_TILE_ROWS];
@@ -109,6 +124,7 @@ ALWAYS_INLINE void multiply_tile(Pass *pass, Int row, const int rows, const int 
         UNROLLED_FOR (r, rows) a[r] = r ? a[r - 1] + pass->a.stride : pass->a.data + row * pass->a.stride;
     }
     UNROLLED_FOR (r, rows) KEEP_IN_REGISTER(a[r]);
+    if (pass->c_is_far) prefetch_next_tile(pass, row + rows, rows, vectors);
     if (pairs) {
         UNROLLED_FOR (i, rows * pairs) halves[i] = splat(0);
         accumulate_taps(halves, a, pass, rows, vectors, pairs);
@@ -159,7 +175,7 @@ ALWAYS_INLINE void run_pass(Pass *pass, Int rows, Int vectors, Stream next, Look
     static void (*const kernels[])(Pass *, Int) = {
         NULL,        f32_gemm_1v,        f32_gemm_2v,        f32_gemm_3v,
         f32_gemm_4v, f32_gemm_1v_paired, f32_gemm_2v_paired, f32_gemm_3v_paired};
-    Int spacing = pass->pairs ? 2 : prefetch_spacing(vectors, 0), tile = TILE_ROWS(vectors);
+    Int spacing = prefetch_spacing(vectors, pass->pairs), tile = TILE_ROWS(vectors);
     float prefetches = max_int(1, rows / tile * pass->a.taps * pass->a.depth / spacing);
     float step = (next.end - next.at) / prefetches;
     pass->stream = pass->last_stream = &next;
@@ -196,6 +212,7 @@ static void multiply_panel(const Gemm *gemm, Int index) {
                  .c_stride = gemm->c_stride,
                  .column = panel.column,
                  .last_lanes = min_int(LANES, gemm->columns - panel.column - width + LANES),
+                 .c_is_far = gemm->c_stride >= FAR_STRIDE,
                  .pairs = pair_vectors(gemm->is_paired, gemm->columns),
                  .bias = gemm->epilogue->bias};
     if (a->taps * a->depth == 0) {
@@ -239,8 +256,7 @@ enum { ROW_GRANULE = 24 };  // a multiple of every tile's height
 static Int row_block(Int rows, Int depth, Int columns) {
     bool weights_stay = depth * columns * FLOAT_BYTES <= cache_sizes.level1 / 2;
     Int fitting = TUNE(1, cache_sizes.level2 / 4) / (max_int(1, depth + columns) * FLOAT_BYTES);
-    Int limit =
-        weights_stay ? TUNE(2, 4) * ROW_GRANULE : clamp_int(fitting, TUNE(3, 10) * ROW_GRANULE, 20 * ROW_GRANULE);
+    Int limit = weights_stay ? 4 * ROW_GRANULE : clamp_int(fitting, TUNE(3, 10) * ROW_GRANULE, 20 * ROW_GRANULE);
     return round_up(even_slice(rows, limit), ROW_GRANULE);
 }
 

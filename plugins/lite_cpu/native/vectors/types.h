@@ -6,13 +6,6 @@ typedef int32_t Bits __attribute__((vector_size(LANES * sizeof(float))));
 typedef uint32_t UnsignedBits __attribute__((vector_size(LANES * sizeof(float))));
 typedef float UnalignedVec __attribute__((vector_size(LANES * sizeof(float)), aligned(sizeof(float))));
 
-// A loop with a constant count, unrolled so that arrays indexed by it live in registers.
-#if defined(__clang__)
-#define UNROLLED_FOR(i, count) _Pragma("clang loop unroll(full)") for (int i = 0; i < (count); i++)
-#else
-#define UNROLLED_FOR(i, count) _Pragma("GCC unroll 32") for (int i = 0; i < (count); i++)
-#endif
-
 // Hides how a pointer was computed, so that the compiler steps it instead of keeping a table of offsets on the stack.
 #define KEEP_IN_REGISTER(pointer) __asm__("" : "+r"(pointer))
 
