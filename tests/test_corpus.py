@@ -17,7 +17,7 @@ def test_model_matches_paddle_as_sizes_change(name, target):
         case.check(predictor)
 
 
-# Only these may leave the target: they search or sort, and their work depends on the data.
+# Only searching, sorting and scattering may leave the target.
 LEFT_TO_THE_HOST = {"multiclass_nms", "crf_decoding", "where_index", "top_k", "scatter_nd"}
 
 

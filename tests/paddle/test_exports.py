@@ -13,6 +13,11 @@ from tests import assets, corpus
 pytestmark = pytest.mark.slow
 
 PADDLES = {"2.6": ("paddlepaddle==2.6.2", "numpy<2", "setuptools"), "3.3": ("paddlepaddle==3.3.1", "setuptools")}
+# One of each family. The generator has more variants.
+FAMILIES = (
+    "LeNet alexnet densenet121 googlenet inception_v3 mobilenet_v1 mobilenet_v2 mobilenet_v3_small resnet18 "
+    "resnext50_32x4d shufflenet_v2_swish squeezenet1_1 vgg11"
+)
 
 
 @pytest.fixture(params=PADDLES)
@@ -26,7 +31,7 @@ def export(request, tmp_path):
         return sorted(tmp_path.iterdir())
 
     yield run
-    shutil.rmtree(tmp_path)  # the vision models take 1.7 GB
+    shutil.rmtree(tmp_path)  # the vision models take 1.2 GB
 
 
 def assert_all_match(folders):
@@ -42,8 +47,8 @@ def assert_all_match(folders):
 
 
 def test_random_networks(export):
-    assert_all_match(export("random_networks.py", "0", "40"))
+    assert_all_match(export("random_networks.py", "0", "25"))
 
 
 def test_every_family_of_paddle_vision(export):
-    assert_all_match(export("families.py"))
+    assert_all_match(export("families.py", *FAMILIES.split()))

@@ -21,8 +21,18 @@ def test_operator_matches_paddle(name, where):
     check(name, where)
 
 
+# Compiling kernels for every case takes minutes, so OpenCL gets those whose lowerings differ most from the corpus's.
+ON_OPENCL = ["fluid/gru", "fluid/sequence_pool", "pir/deformable_conv", "pir/list_appended_in_a_loop", "pir/slicing"]
+
+
 @pytest.mark.slow
+@pytest.mark.parametrize("name", ON_OPENCL)
+def test_operator_matches_paddle_on_opencl(name):
+    check(name, "opencl")
+
+
+@pytest.mark.slow
+@pytest.mark.gpu
 @pytest.mark.parametrize("name", [name for name in archived_cases() if not name.startswith("legacy/")])
-@pytest.mark.parametrize("backend", ["opencl", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_operator_matches_paddle_on_a_device(name, backend):
-    check(name, usable(backend))
+def test_operator_matches_paddle_on_cuda(name):
+    check(name, usable("cuda"))

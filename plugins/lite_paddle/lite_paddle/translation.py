@@ -10,6 +10,7 @@ import numpy as np
 
 from lite_core import ModelError, TensorType
 from lite_core.graph import GraphBuilder, Port, Value
+from lite_core.ops import CreateArrayParam
 from lite_core.sizes import Size, broadcast, symbol
 from lite_paddle.formats.program import Block, Operator, Program, walk
 from lite_paddle.operation import Binding, Converter, Operation
@@ -102,9 +103,12 @@ class Translation:
         return self.builder.input(TensorType(np.int64, [symbol(f"{name}.lod[{level}]")]))
 
     def lookup(self, name: str) -> Binding:
-        if name not in self.scope:
+        if name in self.scope:
+            return self.scope[name]
+        declared = self.program.variables.get(name)
+        if declared is None or not declared.is_array:
             raise ModelError(f'it reads "{name}", which no supported output of an earlier operator gives')
-        return self.scope[name]
+        return Binding(self.builder.apply(CreateArrayParam(declared.dtype)))  # in protobuf, declaring one creates it
 
     def run(self, block: Block) -> None:
         for operator in block:

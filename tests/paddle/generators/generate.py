@@ -32,7 +32,7 @@ else:
     from paddle.base import Tensor
     from paddle.base.proto import framework_pb2
 
-    TOPICS = ["math_cases", "tensor_cases", "layer_cases", "detection_cases", "program_cases"]
+    TOPICS = ["math_cases", "tensor_cases", "layer_cases", "detection_cases", "program_cases", "scripted_cases"]
     paddle.enable_static()
 
 PLACE = static.CPUPlace() if FORMAT == "fluid" else paddle.CPUPlace()
@@ -52,6 +52,13 @@ def export(build, feed, folder):
             static.io.save_inference_model(str(folder), list(feed), outputs, executor, params_filename="__params__")
         else:
             static.save_inference_model(str(folder / "model"), inputs, outputs, executor, program=program)
+
+
+def export_script(function, feed, folder):
+    specs = [static.InputSpec(declared_shape(name), str(x.dtype), name) for name, (x, _) in feed.items()]
+    paddle.disable_static()
+    paddle.jit.save(paddle.jit.to_static(function, specs, full_graph=True), str(folder / "model"))
+    paddle.enable_static()
 
 
 def run_paddle(folder, feed):
@@ -78,7 +85,7 @@ def write_case(name, folder):
         feeds = [{key: (x, [] if key == "rois" else lod) for key, (x, lod) in feed.items()} for feed in feeds]
         paddle.seed(0)
     np.random.seed(zlib.crc32(name.encode()))
-    export(build, feeds[0], folder)
+    (export_script if build.__module__ == "scripted_cases" else export)(build, feeds[0], folder)
     for program in [*folder.glob("*.pdmodel"), *folder.glob("__model__")]:
         scrub(program, framework_pb2)
     run = getattr(build, "run", run_paddle)

@@ -255,3 +255,42 @@ def scaled_dot_product_attention(tile):
 def viterbi_decode(steps, lengths):
     potentials = steps.transpose([1, 0, 2])
     return [paddle.text.viterbi_decode(potentials, weight(6, 6), lengths, tags) for tags in (False, True)]
+
+
+@case("pir")
+def operators_kept_from_paddle_1(tile, matrix):
+    ops = paddle._C_ops
+    return [
+        ops.affine_channel(tile, weight(4), weight(4), "NCHW"),
+        ops.shuffle_channel(tile, 2),
+        ops.norm(tile, 1, 1e-3, False)[0],
+        ops.reverse(tile, [1, 3]),
+        ops.shape(tile),
+        ops.share_data(tile),
+        ops.full_batch_size_like(tile, [1, 3], paddle.float32, 2.5, 0, 0, paddle.CPUPlace()),
+        ops.gru_unit(matrix, matrix[:, :2], weight(2, 6), weight(1, 6), 2, 1, False),
+        paddle.baddbmm(tile[0], tile[0], tile[0], 0.5, 2.0),
+    ]
+
+
+@case("pir")
+def fractional_max_pool(image, volume):
+    return [
+        F.fractional_max_pool2d(image, (3, 4), random_u=0.3, return_mask=True),
+        F.fractional_max_pool2d(image, 3, 2, 0.8),
+        F.fractional_max_pool3d(volume, (2, 3, 5), random_u=0.6),
+    ]
+
+
+@case()
+def small_layers(tile):
+    layers = nn.Softmax2D(), nn.Unflatten(1, [2, 2]), nn.ZeroPad2D([1, 0, 2, 1])
+    others = nn.Dropout2D(), nn.AlphaDropout(), nn.UpsamplingBilinear2D([4, 9]), nn.UpsamplingNearest2D(scale_factor=2)
+    return [evaluated(layer)(tile * 2) for layer in (*layers, *others)]
+
+
+@case("legacy")  # Paddle 3.3.1 cannot build it with an open batch
+def beam_search_decoder(square):
+    cell, table, head = nn.GRUCell(4, 4), nn.Embedding(5, 4), nn.Linear(4, 5)
+    decoder = nn.BeamSearchDecoder(cell, 0, 1, 2, table, head)
+    return nn.dynamic_decode(decoder, square[:, 0], max_step_num=4)[0]

@@ -242,7 +242,7 @@ def losses(unit, y, matrix, ids):
     ]
 
 
-@case("pir")
+@case()
 def fourier(x):
     spectrum = paddle.fft.rfft(x, norm="ortho")
     whole = paddle.fft.fft2(x)

@@ -265,3 +265,8 @@ def axes_from_tensors(x):
 @case()
 def printing(x):
     return paddle.static.Print(x[:1, :1, :1], message=FORMAT) * 2
+
+
+@case()
+def uninitialised(x):
+    return paddle.shape(paddle.empty([2, paddle.shape(x)[2]])), paddle.allclose(x, x + 1e-3, atol=1e-2)

@@ -3,10 +3,12 @@
 from lite_paddle.converters import (  # noqa: F401 (importing them fills the table)
     activations,
     arithmetic,
+    arrays,
     control,
     creation,
     detection,
     fourier,
+    indexed_pooling,
     indexing,
     norms,
     products,

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from lite_core import ops
-from lite_core.graph import GraphBuilder, Value
-from lite_core.graph.builder import Operand
+from lite_core.graph import GraphBuilder, Operand, Value
 from lite_paddle.operation import Operation
 
 _CHANNELS_LAST = {

@@ -1,4 +1,4 @@
-"""Branches, loops and tensor arrays.
+"""Branches and loops.
 
 Paddle's blocks overwrite variables by name. Here each block becomes a function of the variables that matter after it.
 """
@@ -159,12 +159,8 @@ class _Unset(Exception):
 def while_loop(b: GraphBuilder, op: Operation) -> None:
     translation, scope = op.translation, op.translation.scope
     [block], [condition_name] = op.operator.blocks, reads_of(op.operator)
-    names, read_first = [name for name in _lasting(op) if name != condition_name], _carried_in(op)
-    if condition_name in _written([block]):
-        names.append(condition_name)
-    for name in names:
-        if name not in scope and name in read_first:
-            scope[name] = Binding(_array(b, op, name))
+    names, read_first = _lasting(op), _carried_in(op)
+    scope.update({name: translation.lookup(name) for name in names if name in read_first})
 
     def body(*values: Value) -> list[Value]:
         given = {name: _keeping_lod(value, scope[name]) for name, value in zip(carried, values)}
@@ -188,57 +184,6 @@ def while_loop(b: GraphBuilder, op: Operation) -> None:
         else:
             return scope.update({name: _keeping_lod(value, scope[name]) for name, value in zip(names, results)})
     raise ModelError("a variable changes its type or rank from one step to the next")
-
-
-def _array(b: GraphBuilder, op: Operation, name: str) -> Value:
-    """The array in a variable. In protobuf, declaring one creates it."""
-    declared = op.translation.program.variables.get(name)
-    if name not in op.translation.scope and declared is not None and declared.is_array:
-        return b.apply(ops.CreateArrayParam(declared.dtype))
-    return op.translation.lookup(name).tensor
-
-
-def _array_input(b: GraphBuilder, op: Operation) -> Value:
-    return _array(b, op, op.operator.inputs["X"][0])
-
-
-@converts(pir="create_array()")
-def create_array(b: GraphBuilder, op: Operation) -> Value:
-    return b.apply(ops.CreateArrayParam(op.dtype("dtype")))
-
-
-@converts("write_to_array", pir="array_write(Array X I)")
-def write_to_array(b: GraphBuilder, op: Operation) -> Value:
-    array = op.optional("Array") or _array(b, op, op.operator.written[0])
-    return b.apply(ops.WriteToArrayParam(), op.input(), op.input("I"), array)
-
-
-@converts("read_from_array", pir="array_read(X I)")
-def read_from_array(b: GraphBuilder, op: Operation) -> Value:
-    return b.apply(ops.ReadFromArrayParam(), _array_input(b, op), op.input("I"))
-
-
-@converts("lod_array_length", pir="array_length(X)")
-def array_length(b: GraphBuilder, op: Operation) -> Value:
-    return b.apply(ops.ArrayLengthParam(), _array_input(b, op))
-
-
-@converts("tensor_array_to_tensor", pir="array_to_tensor(X)", outputs="Out OutIndex")
-def array_to_tensor(b: GraphBuilder, op: Operation) -> tuple[Value, Value | None]:
-    array, axis = _array_input(b, op), op.integer("axis", 0)
-    joined = b.apply(ops.ArrayToTensorParam(axis, op.flag("use_stack")), array)
-    return joined, _slot_sizes(b, array, axis) if op.is_read("OutIndex") else None
-
-
-def _slot_sizes(b: GraphBuilder, array: Value, axis: int) -> Value:
-    count, zero = b.apply(ops.ArrayLengthParam(), array), b.constant(0, np.int64)
-
-    def measure(i: Value, found: Value) -> list[Value]:
-        size = b.sizes([b.apply(ops.ReadFromArrayParam(), array, i).shape[axis]], np.int32)
-        following = b.add(i, 1)
-        return [b.binary("less_than", following, count), following, b.concat([found, size], 0)]
-
-    return b.loop(b.binary("less_than", zero, count), [zero, b.full([0], 0, np.int32)], measure)[1]
 
 
 @converts("assert", pir="assert(Cond)")

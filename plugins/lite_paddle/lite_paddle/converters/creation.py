@@ -151,4 +151,4 @@ def random(b: GraphBuilder, op: Operation) -> Value:
     name = op.type.removesuffix("_random")
     bounds = op.number("min mean low", -(name == "uniform")), op.number("max std high", 1)
     dtype = op.dtype("dtype", np.int64 if name == "randint" else np.float32)
-    return b.apply(RandomParam(op.sizes(_SHAPE), dtype, *bounds, op.integer("seed", 0), op=name))
+    return b.apply(RandomParam(tuple(op.sizes(_SHAPE)), dtype, *bounds, op.integer("seed", 0), op=name))

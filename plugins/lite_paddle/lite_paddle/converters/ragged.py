@@ -8,8 +8,7 @@ import attrs
 import numpy as np
 
 from lite_core import ops, sizes
-from lite_core.graph import GraphBuilder, Value
-from lite_core.graph.builder import Operand
+from lite_core.graph import GraphBuilder, Operand, Value
 from lite_core.sizes import Dim
 from lite_paddle.converters.common import less
 from lite_paddle.operation import Binding, Operation

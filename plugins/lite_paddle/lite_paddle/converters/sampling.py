@@ -2,15 +2,11 @@
 
 import math
 
-import numpy as np
-
 from lite_core import ops, sizes
 from lite_core.graph import GraphBuilder, Value, patches
-from lite_core.sizes import Dim
-from lite_paddle.converters.common import affine, channels_first, counting, in_layout
+from lite_paddle.converters.common import affine, counting
 from lite_paddle.converters.detection import regions_of
 from lite_paddle.converters.table import converts
-from lite_paddle.converters.windows import pooled, window_geometry
 from lite_paddle.operation import Binding, Operation
 from lite_paddle.ops.regions import RegionPoolParam
 
@@ -58,50 +54,6 @@ def pool_regions(b: GraphBuilder, op: Operation) -> Binding:
         param = RegionPoolParam(cells, scale, op=op.type)
     images = regions_of(b, op, "ROIs").sequence_of_row
     return Binding(b.apply(param, op.input(), op.input("ROIs"), images), op.binding("ROIs").lod)
-
-
-@converts(
-    "max_pool2d_with_index max_pool3d_with_index",
-    pir="max_pool2d_with_index max_pool3d_with_index(X)",
-    outputs="Out Mask",
-)
-def max_pool_with_index(b: GraphBuilder, op: Operation) -> tuple[Value, Value | None]:
-    x = op.input()
-    y = pooled(b, op, x, "max")
-    if not op.is_read("Mask"):
-        return y, None
-    if op.flag("adaptive") or op.flag("global_pooling"):
-        return y, b.cast(_adaptive_indices(b, x, y.shape[2:]), np.int32)
-    return y, b.cast(patches.max_pool_indices(b, x, **window_geometry(op, x)), np.int32)
-
-
-def _adaptive_indices(b: GraphBuilder, x: Value, cells: tuple[Dim, ...]) -> Value:
-    """Where each cell's first maximum lies in its plane. Cells are made as large as the largest, by repeating edges."""
-    space, axes = x.shape[2:], len(cells)
-    positions = b.constant(0, np.int64)
-    for axis, (size, count) in enumerate(zip(space, cells)):
-        scaled = b.mul(counting(b, count, np.int64, axes - 1 - axis), size)
-        first, last = (b.binary("elementwise_floordiv", edge, count) for edge in (scaled, b.add(scaled, size - 1)))
-        taps = counting(b, sizes.ceil_div(size, count) + 1, np.int64, 2 * axes - 1 - axis)
-        positions = b.add(b.mul(positions, size), b.clip(b.add(first, taps), None, last))
-    positions = b.reshape(positions, (math.prod(positions.shape[:axes]), math.prod(cells)))
-    values = b.gather(b.reshape(x, (x.shape[0] * x.shape[1], math.prod(space))), positions, 1)
-    best = b.apply(ops.TakeAlongAxisParam(0), positions, b.apply(ops.ArgReduceParam(1), values))
-    return b.reshape(best, x.shape[:2] + cells)
-
-
-@converts("unpool unpool3d", pir="unpool unpool3d(X Indices output_size)")
-def max_unpool(b: GraphBuilder, op: Operation) -> Value:
-    x, indices = (channels_first(b, op, op.input(name)) for name in ("X", "Indices"))
-    axes = x.rank - 2
-    space = op.sizes("output_size", [])[-axes:]
-    if not space or any(isinstance(size, int) and size <= 0 for size in space):
-        geometry = op.integers("ksize"), op.integers("strides", [1] * axes), op.integers("paddings padding", [0] * axes)
-        space = [(n - 1) * s - 2 * p + k for n, k, s, p in zip(x.shape[2:], *geometry, strict=True)]
-    planes = x.shape[0] * x.shape[1]
-    rows = [b.reshape(value, (planes, math.prod(x.shape[2:]))) for value in (indices, x)]
-    y = b.apply(ops.PutAlongAxisParam(1), b.full((planes, math.prod(space)), 0, x.dtype), *rows)
-    return in_layout(b, op, b.reshape(y, (*x.shape[:2], *space)))
 
 
 def _patch_geometry(op: Operation) -> dict[str, list[int]]:

@@ -44,14 +44,13 @@ def flatten_to_matrix(b: GraphBuilder, op: Operation) -> Value:
 
 @converts("squeeze squeeze2", pir="squeeze(X axes)")
 def squeeze(b: GraphBuilder, op: Operation) -> Value:
-    """Paddle leaves alone an axis that is not of size one. For an open axis, the declared result tells."""
+    """Paddle leaves alone an axis that is not of size one. Ranks are fixed here, so an open one must be decided."""
     x, declared = op.input(), op.declared()
     named = {ops.resolve_axis(axis, x.rank) for axis in op.integers("axes", [])} if x.rank else set()
     candidates = sorted(named) or range(x.rank)
     certain = [axis for axis in candidates if x.shape[axis] == 1]
     open_axes = [axis for axis in candidates if isinstance(x.shape[axis], Size)]
     wanted = x.rank - len(certain) - len(declared.shape) if declared is not None else 0
-    # Paddle's own guess keeps an open axis, so that says nothing against one that the model names.
     drops_open = bool(named) or wanted == len(open_axes)
     return b.squeeze(x, certain + open_axes if drops_open else certain)
 

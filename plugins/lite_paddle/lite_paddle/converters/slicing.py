@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 import attrs
-import numpy as np
 
 from lite_core import TensorType, ops, sizes
 from lite_core.graph import GraphBuilder, Value
 from lite_core.sizes import Dim
+from lite_paddle.converters.arrays import slice_array
 from lite_paddle.converters.common import literal
 from lite_paddle.converters.table import converts
 from lite_paddle.operation import Operation
@@ -43,15 +43,11 @@ def _spans(op: Operation, rank: int, singles: Sequence[int]) -> list[_Span]:
     return [_Span(*fields, fields[0] in singles) for fields in zip(axes, starts, stops, steps, strict=True)]
 
 
-@converts(
-    "slice strided_slice", pir="slice strided_slice slice_array_dense(Input StartsTensor EndsTensor StridesTensor)"
-)
+@converts("slice strided_slice", pir="slice strided_slice(Input StartsTensor EndsTensor StridesTensor)")
 def take_slice(b: GraphBuilder, op: Operation) -> Value:
     x = op.input("Input")
-    if not isinstance(x.type, TensorType):
-        if op.type != "slice_array_dense":
-            op.choice("decrease_axis", [[0]], [])
-        return b.apply(ops.ReadFromArrayParam(), x, op.scalar("StartsTensor StartsTensorList starts", np.int64))
+    if op.type == "slice" and not isinstance(x.type, TensorType):
+        return slice_array(b, op)
     dropped = [ops.resolve_axis(axis, x.rank) for axis in op.integers("decrease_axis", [])]
     for span in _spans(op, x.rank, dropped):
         x = span.of(b, x)

@@ -159,7 +159,7 @@ class _Parser:
             case "pd_op.while":
                 return self._while(op, flat, produced, depth)
         inputs = {str(i): names for i, names in enumerate(operands)}
-        if kind.endswith("_"):
+        if kind.endswith("_") or kind == "pd_op.array_pop":
             kind = kind.rstrip("_")
             if (overwritten := _OVERWRITTEN_OPERAND.get(kind, "0")) is not None:
                 results[0] = self.values[op["O"][0]["%"]] = inputs[overwritten]

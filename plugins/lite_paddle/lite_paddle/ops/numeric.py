@@ -91,7 +91,7 @@ class RandomParam(Param):
     ops = ("uniform", "gaussian", "randint")
     is_pure = False
 
-    shape: tuple[Dim, ...] = attrs.field(converter=tuple)
+    shape: tuple[Dim, ...]
     dtype: np.dtype
     first: float
     second: float
