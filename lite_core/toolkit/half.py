@@ -9,7 +9,7 @@ and whatever enters or leaves the target.
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -19,15 +19,12 @@ from lite_core.toolkit.fusion import layer_of
 from lite_core.toolkit.views import VIEW_OPS
 from lite_core.types import TensorType
 
-CarriedInputs = Callable[[Node], Sequence[Value] | None]
-"""For a backend's own op, the inputs that may be float16 if its result is. None for any other op."""
-
 _LARGEST = float(np.finfo(np.float16).max)
 _LAYERS = tuple(prefix + op for prefix in ("", "fused_") for op in ("conv2d", "conv2d_transpose", "fc"))
 _ATTENTION = ("attention", "strided_attention")
 _CARRIERS = (*VIEW_OPS, "strided_copy", "concat", "pad", "pool2d", "adaptive_pool2d", "resize", "reduce_mean")
 _CONVERTERS = (*_LAYERS, *_ATTENTION, *_CARRIERS, *ELEMENTWISE_OPS, "channel_gate", "softmax", "matmul", "fused_matmul")
-_CONVERTERS += ("layer_norm", "rms_norm", "fused_layer_norm", "fused_rms_norm")
+_CONVERTERS += ("layer_norm", "rms_norm", "fused_layer_norm", "fused_rms_norm", "channel_squeeze", "blend")
 _TAME_STEPS = {f"elementwise_{name}" for name in ("add", "sub", "mul", "max", "min")}
 _TAME_STEPS |= {"relu", "prelu", "clip", "sigmoid", "tanh", "silu", "mish", "hard_swish", "gelu", "gelu_tanh"}
 
@@ -39,19 +36,19 @@ def is_named(node: Node, names: Collection[str]) -> bool:
     )
 
 
-def is_tame(chain: Chain | None) -> bool:
+def _is_tame(chain: Chain | None) -> bool:
     """Whether the chain's inputs must be about as large as its result."""
     steps = chain.steps if chain else ()
     numbers = (abs(arg.value) for step in steps for arg in step.args if isinstance(arg, Literal))
     return all(step.op in _TAME_STEPS for step in steps) and all(n == 0 or 1e-3 < n < 1e3 for n in numbers)
 
 
-def store_as_half(graph: Graph, target: str, keep: Collection[str], own: CarriedInputs = lambda node: None) -> None:
+def store_as_half(graph: Graph, target: str, keep: Collection[str]) -> None:
     """Nodes that `keep` names, and layers with weights beyond float16's range, read and write float32."""
     converts = {
         node
         for node in graph.nodes
-        if node.target == target and not node.claimed and (node.op in _CONVERTERS or own(node) is not None)
+        if node.target == target and not node.claimed and node.op in _CONVERTERS
         if not is_named(node, keep) and _weights_fit(node)
     }
     pending = [value for node in graph.nodes if node in converts for value in _factors(node)]
@@ -65,8 +62,7 @@ def store_as_half(graph: Graph, target: str, keep: Collection[str], own: Carried
             continue
         for value in (source, *views):
             value.type = TensorType(np.float16, value.shape)
-        carried = own(source.producer)
-        pending += _carried(source.producer) if carried is None else carried
+        pending += _carried(source.producer)
 
 
 def _weights_fit(node: Node) -> bool:
@@ -86,6 +82,9 @@ def _factors(node: Node) -> Sequence[Value]:
 def _carried(node: Node) -> Sequence[Value]:
     if node.op in _CARRIERS:
         return node.inputs
+    if node.op == "blend":
+        parts = node.param.split(node.inputs)
+        return [x for part, own in parts if _is_tame(part.chain) for x in own[len(own) - len(part.factors) :]]
     if node.op in ELEMENTWISE_OPS:
         chain, operands = chain_of([node])
     elif node.op in _LAYERS:
@@ -97,7 +96,7 @@ def _carried(node: Node) -> Sequence[Value]:
         return []
     # Of a chain's operands, only those that a layer made are activations for certain.
     made = [value for value in operands if (maker := _sharing_bytes(value)[0].producer) and maker.op in _LAYERS]
-    return made if is_tame(chain) else []
+    return made if _is_tame(chain) else []
 
 
 def _sharing_bytes(value: Value) -> list[Value]:

@@ -1,0 +1,47 @@
+"""Lite's `cuda` target: kernels compiled by NVRTC for the GPU at hand, replayed as CUDA graphs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lite_core import Kernel, Target, hookimpl
+from lite_core.backend import Device, DeviceOptions
+
+
+def _open(options: DeviceOptions) -> Device:
+    from lite_cuda.discovery import choose_gpu
+
+    index, chip = choose_gpu(options)
+    from lite_cuda.gpu import Gpu
+
+    return Gpu(index, chip, options)
+
+
+def _devices() -> list[str]:
+    from lite_cuda.discovery import chips
+
+    return [chip.name for chip in chips()]
+
+
+@hookimpl
+def lite_targets() -> list[Target]:
+    precisions = ("float32", "float16", "tf32")
+    return [Target("cuda", _open, precisions, priority=20, devices=_devices, takes_stream=True)]
+
+
+@hookimpl
+def lite_kernels(target: Target) -> list[type[Kernel]]:
+    if target.name != "cuda":
+        return []
+    from lite_cuda.kernels import KERNELS
+
+    return KERNELS
+
+
+@hookimpl
+def lite_passes(target: Target) -> list[Any]:
+    if target.name != "cuda":
+        return []
+    from lite_cuda.passes import optimise
+
+    return [optimise]

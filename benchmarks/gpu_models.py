@@ -1,0 +1,112 @@
+"""The GPU benchmark's cases. They need no download but PP-OCRv4: the others have seeded weights."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import lite_core as lite
+from benchmarks import cpu_models
+from lite_core import ops
+from lite_core.graph import GraphBuilder, Model, Port, Value
+from lite_core.sizes import symbol
+
+LAYERS, HEADS, WIDTH, INNER_WIDTH, VOCABULARY, POSITIONS = 6, 12, 384, 1536, 30522, 512  # all-MiniLM-L6-v2's
+
+
+class Case(NamedTuple):
+    model: str
+    shape: tuple[int, ...]
+    precision: str
+    goal: float
+    """How many times as fast as the peer: PyTorch's CUDA graph, and for float16 of what torch.compile made."""
+
+    def __str__(self) -> str:
+        return f"{self.model} {'x'.join(map(str, self.shape))} {self.precision}"
+
+    def inputs(self) -> dict[str, np.ndarray]:
+        return cpu_models.inputs(self.model, self.shape)
+
+
+CASES = [
+    Case("det", (1, 3, 640, 640), "float32", 1.3),
+    Case("rec", (6, 3, 48, 320), "float32", 1.3),
+    Case("det", (1, 3, 640, 640), "float16", 1.5),
+    Case("rec", (6, 3, 48, 320), "float16", 1.5),
+    Case("resnet50", (1, 3, 224, 224), "float16", 1.3),
+    Case("minilm", (1, 128), "float16", 1.3),
+    Case("resnet50", (32, 3, 224, 224), "float16", 1.0),
+]
+
+
+def read(name: str) -> Model:
+    return _bert() if name == "minilm" else lite.read_model(cpu_models.lite_file(name))
+
+
+def bert_weights() -> dict[str, np.ndarray]:
+    """By the names that transformers' BertModel gives them."""
+    rng, weights = np.random.default_rng(0), {}
+    for name, shape in _bert_shapes():
+        is_norm = len(shape) == 1
+        weights[f"{name}.weight"] = rng.normal(is_norm, 0.1 if is_norm else 1 / math.sqrt(shape[1]), shape).astype("f")
+        if not name.endswith("embeddings"):
+            weights[f"{name}.bias"] = rng.normal(0, 0.1, shape[0]).astype("f")
+    return weights
+
+
+def _bert_shapes() -> Iterator[tuple[str, tuple[int, ...]]]:
+    for table, rows in (("word", VOCABULARY), ("position", POSITIONS), ("token_type", 2)):
+        yield f"embeddings.{table}_embeddings", (rows, WIDTH)
+    yield "embeddings.LayerNorm", (WIDTH,)
+    for layer in (f"encoder.layer.{i}" for i in range(LAYERS)):
+        for part in ("self.query", "self.key", "self.value", "output.dense"):
+            yield f"{layer}.attention.{part}", (WIDTH, WIDTH)
+        yield f"{layer}.attention.output.LayerNorm", (WIDTH,)
+        yield f"{layer}.intermediate.dense", (INNER_WIDTH, WIDTH)
+        yield f"{layer}.output.dense", (WIDTH, INNER_WIDTH)
+        yield f"{layer}.output.LayerNorm", (WIDTH,)
+
+
+def _bert() -> Model:
+    """The ops that MiniLM's ONNX file reads as, mask included."""
+    b, weights, (batch, length) = GraphBuilder(), bert_weights(), (symbol("batch"), symbol("length"))
+    names = ("input_ids", "attention_mask", "token_type_ids")
+    tokens, mask, kinds = inputs = [b.input(lite.TensorType(np.int64, (batch, length))) for _ in names]
+
+    def apply(param: Any, x: Value, name: str) -> Value:
+        return b.apply(param, x, b.constant(weights[f"{name}.weight"].T), b.constant(weights[f"{name}.bias"]))
+
+    def embed(table: str, index: Value) -> Value:
+        return b.gather(b.constant(weights[f"embeddings.{table}_embeddings.weight"]), index)
+
+    def heads(x: Value, name: str) -> Value:
+        return b.transpose(b.reshape(apply(dense, x, name), (batch, length, HEADS, WIDTH // HEADS)), (0, 2, 1, 3))
+
+    dense, norm = ops.FcParam(), ops.LayerNormParam(1e-12)
+    bias = b.mul(b.sub(1, b.cast(b.unsqueeze(mask, [1, 2]), np.float32)), np.finfo(np.float32).min)
+    x = b.add(b.add(embed("word", tokens), embed("token_type", kinds)), embed("position", b.arange(length)))
+    x = apply(norm, x, "embeddings.LayerNorm")
+    for layer in (f"encoder.layer.{i}" for i in range(LAYERS)):
+        q, k, v = (heads(x, f"{layer}.attention.self.{part}") for part in ("query", "key", "value"))
+        y = b.apply(ops.AttentionParam((WIDTH // HEADS) ** -0.5), q, k, v, bias)
+        y = apply(dense, b.reshape(b.transpose(y, (0, 2, 1, 3)), x.shape), f"{layer}.attention.output.dense")
+        x = apply(norm, b.add(y, x), f"{layer}.attention.output.LayerNorm")
+        y = apply(dense, b.unary("gelu", apply(dense, x, f"{layer}.intermediate.dense")), f"{layer}.output.dense")
+        x = apply(norm, b.add(y, x), f"{layer}.output.LayerNorm")
+    return b.model(list(map(Port, names, inputs)), [Port("last_hidden_state", x)])
+
+
+def median_ms(call: Any, wait: Any, count: int = 50) -> float:
+    """Of a call and the wait for its result."""
+    times = []
+    for _ in range(count + 10):
+        wait()
+        start = time.perf_counter()
+        call()
+        wait()
+        times.append(time.perf_counter() - start)
+    return 1e3 * float(np.median(times[10:]))

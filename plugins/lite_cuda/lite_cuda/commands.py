@@ -1,0 +1,114 @@
+"""The engines behind the toolkit's standard kernels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lite_core.backend import View
+from lite_core.sizes import Dim, ceil_div, less, same
+from lite_core.toolkit.c_printer import CUDA
+from lite_core.toolkit.chain import Chain, Literal
+from lite_core.toolkit.engines import Dims, Engines
+from lite_core.toolkit.strided import dense_strides
+from lite_cuda.launches import Launches, Variant, lanes_of, per_item, widest_vector
+from lite_cuda.source import Divisor, Operand, chain_code
+
+_REDUCTIONS = ("reduce_sum", "reduce_mean", "reduce_prod", "reduce_max", "reduce_min", "arg_max", "arg_min")
+
+
+class CudaCommands(Launches, Engines):
+    def copy(self, shape: Dims, source: View, source_strides: Dims, out: View, out_strides: Dims) -> None:
+        if source.dtype == out.dtype:
+            source, out = _as_bits(source), _as_bits(out)
+        self._map(None, shape, [source], [source_strides], out, out_strides)
+
+    def chain(self, chain: Chain, shape: Dims, inputs: Sequence[View], strides: Sequence[Dims], out: View) -> None:
+        self._map(chain, shape, inputs, strides, out, dense_strides(shape))
+
+    def reduce(self, op: str, x: View, out: View) -> None:
+        total = _total_type(x.dtype)
+        identity = f"DEVICE Total identity() {{ return {CUDA.literal(Literal(_identity(op, x.dtype), total))}; }}\n"
+        self._along_lines("reduce", x, out, {"KIND": _REDUCTIONS.index(op), "Total": total}, identity)
+
+    def softmax(self, op: str, x: View, out: View) -> None:
+        self._along_lines("softmax", x, out, {"IS_LOGARITHM": op == "log_softmax"})
+
+    def scan(self, x: View, out: View) -> None:
+        arguments = _line_arguments(x, out)
+        self.launch("scan", [Variant(ceil_div(arguments["lines"], 4), 128)], {"Total": _total_type(x.dtype)}, arguments)
+
+    def gather(self, x: View, index: View, out: View, wraps: bool, fault: int) -> None:
+        outer, picks, inner = out.shape
+        vector = widest_vector([inner], lanes_of(x))
+        count = outer * picks * (inner // vector)
+        arguments = {"x": _as_bits(x), "index": index, "out": _as_bits(out), "count": count, "length": x.shape[1]}
+        arguments |= {"inner": Divisor(inner // vector), "picks": Divisor(picks), **self.fault_arguments(fault)}
+        self.launch("gather", [per_item(count, 128)], {"VECTOR": vector, "WRAPS": wraps}, arguments)
+
+    def iota(self, out: View) -> None:
+        self.launch("count", [per_item(out.size)], {"IS_LISTED": False}, {"out": out, "count": out.size, "values": [0]})
+
+    def store_sizes(self, values: Dims, out: View) -> None:
+        self.launch("count", [Variant(1, 32)], {"IS_LISTED": True}, {"out": out, "count": len(values), "values": values})
+
+    def _map(
+        self, chain: Chain | None, shape: Dims, inputs: Sequence[View], strides: Sequence[Dims], out: View, out_strides: Dims
+    ) -> None:
+        views, strides = [*inputs, out], [*strides, out_strides]
+        moves = [not same(steps[-1], 0) for steps in strides]
+        vector = 1
+        if all(same(steps[-1], 0) or same(steps[-1], 1) for steps in strides):
+            offsets = (size for view, steps, on in zip(views, strides, moves) if on for size in (view.start, *steps[:-1]))
+            vector = widest_vector([shape[-1], *offsets], lanes_of(*views))
+        shape = [*shape[:-1], shape[-1] // vector]
+        operands = [Operand(view, f"at.offset(a.strides{i})", moves[i]) for i, view in enumerate(inputs)]
+        code, pointers = chain_code(chain, operands, takes_value=False)
+        names = [*(f"strides{i}" for i in range(len(inputs))), "out_strides"]
+        arguments: dict[str, Any] = {"out": out, "count": math.prod(shape), "shape": list(map(Divisor, shape))}
+        arguments |= {name: [*steps[:-1], steps[-1] * vector] for name, steps in zip(names, strides)}
+        variants, constants = [per_item(math.prod(shape))], {"RANK": len(shape), "VECTOR": vector}
+        self.launch("map", variants, constants, arguments | pointers, code, is_independent=self.node.op == "concat")
+
+    def _along_lines(self, name: str, x: View, out: View, constants: dict[str, Any], code: str = "") -> None:
+        arguments = _line_arguments(x, out)
+        lines, length, is_contiguous = arguments["lines"], x.shape[1], same(x.shape[2], 1)
+
+        def shared_by(along: int, threads: int, when: Dim = 1) -> Variant:
+            own = {"ALONG": along, "HELD": 16}
+            return Variant(ceil_div(lines, threads // along), threads, own, threads * 16, when)
+
+        if is_contiguous:
+            variants = [shared_by(2, 128, less(length, 17)), shared_by(32, 128, less(length, 513)), shared_by(512, 512)]
+        else:
+            variants = [shared_by(1, 128, less(length, 17)), shared_by(16, 512, less(length, 257)), shared_by(64, 512)]
+        self.launch(name, variants, {**constants, "IS_CONTIGUOUS": is_contiguous}, arguments, code)
+
+
+def _line_arguments(x: View, out: View) -> dict[str, Any]:
+    outer, length, inner = x.shape
+    return {"x": x, "out": out, "lines": outer * inner, "length": length, "inner": Divisor(inner)}
+
+
+def _as_bits(view: View) -> View:
+    """Types of one width share a kernel that only moves them."""
+    bits = view.part(view.shape)
+    bits.type = type(view.type)(f"u{view.dtype.itemsize}", view.shape)
+    return bits
+
+
+def _total_type(dtype: np.dtype) -> np.dtype:
+    return np.dtype(np.float32) if dtype == np.float16 else dtype
+
+
+def _identity(op: str, dtype: np.dtype) -> Any:
+    if not op.endswith(("max", "min")):
+        return int(op == "reduce_prod")
+    if dtype.kind in "bf":
+        low, high = (0, 1) if dtype.kind == "b" else (-math.inf, math.inf)
+    else:
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    return low if op.endswith("max") else high

@@ -1,0 +1,54 @@
+"""Compiling kernels with NVRTC, through the disk cache. It needs no GPU."""
+
+from __future__ import annotations
+
+import functools
+
+from lite_core import TargetError
+from lite_core.toolkit.disk_cache import DiskCache
+from lite_cuda.source import FOLDER, Source
+
+
+class Compiler:
+    def __init__(self, capability: int) -> None:
+        from cupy.cuda import nvrtc
+
+        self._nvrtc = nvrtc
+        self._cache = DiskCache("cuda")
+        try:
+            version, known = nvrtc.getVersion(), nvrtc.getSupportedArchs()
+        except (RuntimeError, OSError) as error:
+            raise TargetError(f"NVRTC did not load ({error}). Install lite-cuda with its extra cu12 or cu13.") from None
+        # For a GPU newer than the compiler, the driver finishes the job from PTX.
+        self._is_native = capability in known
+        architecture = f"sm_{capability}" if self._is_native else f"compute_{max(a for a in known if a < capability)}"
+        self._options = [f"-arch={architecture}", "-std=c++17", *["-minimal"] * (version >= (12, 4))]
+        self._signature = f"{version} {self._options}\n"
+        self.compiled = 0
+        """How many kernels were not in the cache."""
+
+    def binary(self, source: Source) -> bytes:
+        text = _intrinsics() + source.text
+        binary = self._cache.get(self._signature + text)
+        if binary is None:
+            binary = self._compile(source.name, text)
+            self.compiled += 1
+            self._cache.put(self._signature + text, binary)
+        return binary
+
+    def _compile(self, name: str, text: str) -> bytes:
+        nvrtc = self._nvrtc
+        program = nvrtc.createProgram(text, f"{name}.cu", [], [])
+        try:
+            nvrtc.compileProgram(program, self._options)
+            # CuPy drops the last byte, which is a zero, from both kinds of result.
+            return (nvrtc.getCUBIN(program) if self._is_native else nvrtc.getPTX(program)) + b"\0"
+        except nvrtc.NVRTCError as error:
+            raise TargetError(f"NVRTC could not compile {name}.cu: {error}\n{nvrtc.getProgramLog(program)}") from None
+        finally:
+            nvrtc.destroyProgram(program)
+
+
+@functools.cache
+def _intrinsics() -> str:
+    return (FOLDER / "intrinsics.cuh").read_text()

@@ -1,0 +1,23 @@
+// The maximum or average of each cell of a grid laid over the image.
+#include "common.cuh"
+#include "images.cuh"
+
+struct Cell {
+    int first, end;
+    DEVICE Cell(long long index, int size, int cells)
+        : first(index * size / cells), end(((index + 1) * size + cells - 1) / cells) {}
+};
+
+KERNEL adaptive_pool(const Args *table) {
+    const Args a = read(table);
+    Turn turn(a.order);
+    EACH_ITEM (item, a.count) {
+        const Pixel pixel(a, item);
+        const Cell rows(pixel.y, a.height, a.out_height.value), columns(pixel.x, a.width, a.out_width.value);
+        turn.begin();
+        Pooled<IS_MAXIMUM> pooled;
+        for (int y = rows.first; y < rows.end; y++)
+            UNROLLED_BY_4 for (int x = columns.first; x < columns.end; x++) pooled.add(pixel.source(a, y, x));
+        pooled.store_over(a, item, (rows.end - rows.first) * (columns.end - columns.first));
+    }
+}

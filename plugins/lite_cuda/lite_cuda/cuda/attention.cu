@@ -1,0 +1,162 @@
+// softmax(scale * q @ k.T + mask) @ v. A block has QUERIES rows of one head and goes through the keys, KEYS at a
+// time, with a running maximum and total, so the scores never leave the chip. Strides are of batch, head and row.
+#include "common.cuh"
+#include "panels.cuh"
+
+constexpr int WARPS = THREADS / 32;
+constexpr int DEPTH_CHUNKS = DEPTH <= 4 * CHUNK ? 4 : 8, DEPTH_PANELS = ceil_div(DEPTH, DEPTH_CHUNKS * CHUNK);
+constexpr int KEY_PANEL = 8 * CHUNK, KEY_PANELS = KEYS / KEY_PANEL;
+constexpr int OWN_COLUMNS = ceil_div(VALUE_DEPTH, 8 * WARPS) * 8;  // of the result, for each warp
+constexpr int VALUE_ROWS = ceil_div(VALUE_DEPTH, OWN_COLUMNS) * OWN_COLUMNS, VALUE_CHUNKS = VALUE_ROWS / CHUNK;
+constexpr int ROW_THREADS = THREADS / QUERIES, OWN_KEYS = KEYS / ROW_THREADS;
+
+struct Shared {
+    char queries[DEPTH_PANELS][QUERIES * DEPTH_CHUNKS * 16];
+    char keys[DEPTH_PANELS][KEYS * DEPTH_CHUNKS * 16];
+    // Transposed. Element e of chunk c is in row e * VALUE_CHUNKS + c, which spreads the stores over the banks.
+    char values[KEY_PANELS][VALUE_ROWS * 128];
+    char weights[KEY_PANELS][QUERIES * 128];
+    float scores[QUERIES][KEYS + 8];
+    float factors[QUERIES];
+};
+
+// A thread's share of ROWS x CHUNKS chunks of a matrix that is WIDTH wide, and zero beyond its edges.
+template <int ROWS, int CHUNKS, int WIDTH>
+class Share {
+    static constexpr int COUNT = ceil_div(ROWS * CHUNKS, THREADS);
+    Chunk chunks[COUNT];
+
+   public:
+    template <class T>
+    DEVICE Share(const T *matrix, int stride, int rows) {
+        UNROLLED_FOR (i, COUNT) {
+            const int item = threadIdx.x + i * THREADS, row = item / CHUNKS;
+            UNROLLED_FOR (part, CHUNK / GRANULE) {
+                const int column = item % CHUNKS * CHUNK + part * GRANULE;
+                const bool exists = row < least(rows, ROWS) && column < WIDTH;
+                const auto loaded = load_or_zero<GRANULE>(matrix + (long long)row * stride + column, exists);
+                UNROLLED_FOR (e, GRANULE) chunks[i].set(part * GRANULE + e, loaded[e]);
+            }
+        }
+    }
+
+    template <class Visit>
+    DEVICE void for_each(Visit visit) const {
+        UNROLLED_FOR (i, COUNT) {
+            const int item = threadIdx.x + i * THREADS;
+            if (item < ROWS * CHUNKS) visit(item / CHUNKS, item % CHUNKS, chunks[i]);
+        }
+    }
+
+    DEVICE void store_panels(char (*panels)[ROWS * DEPTH_CHUNKS * 16]) const {
+        for_each([&](int row, int chunk, const Chunk &content) {
+            *(Chunk *)&panels[chunk / DEPTH_CHUNKS][chunk_offset<DEPTH_CHUNKS>(row, chunk % DEPTH_CHUNKS)] = content;
+        });
+    }
+};
+
+template <int BYTES>
+DEVICE Factor &at_key(char (*panels)[BYTES], int row, int key) {
+    return ((Factor *)&panels[key / KEY_PANEL][chunk_offset<8>(row, key % KEY_PANEL / CHUNK)])[key % CHUNK];
+}
+
+DEVICE void score(Shared &shared) {
+    constexpr int WARP_KEYS = most(KEYS / WARPS, 8);
+    const int first_key = threadIdx.x / 32 * WARP_KEYS;
+    if (first_key >= KEYS) return;
+    Sums<QUERIES, WARP_KEYS> scores;
+    UNROLLED_FOR (panel, DEPTH_PANELS)
+        scores.add_product<DEPTH_CHUNKS>(shared.queries[panel], shared.keys[panel] + first_key * DEPTH_CHUNKS * 16);
+    scores.for_each_pair([&](int row, int key, float first, float second) {
+        shared.scores[row][first_key + key] = first;
+        shared.scores[row][first_key + key + 1] = second;
+    });
+}
+
+// The softmax of one row so far, which ROW_THREADS threads share.
+struct RunningSoftmax {
+    const int row = threadIdx.x / ROW_THREADS, member = threadIdx.x % ROW_THREADS;
+    float top = -infinity(), total = 0;
+
+    // Turns scores into weights, and leaves the factor by which the earlier keys' share must shrink.
+    DEVICE void advance(Shared &shared, const float (&mask)[OWN_KEYS], float scale, int keys) {
+        float scores[OWN_KEYS], new_top = top, sum = 0;
+        UNROLLED_FOR (i, OWN_KEYS) {
+            const int key = member + i * ROW_THREADS;
+            scores[i] = key < keys ? shared.scores[row][key] * scale + mask[i] : -infinity();
+            new_top = fmaxf(new_top, scores[i]);
+        }
+        UNROLLED for (int gap = 1; gap < ROW_THREADS; gap *= 2)
+            new_top = fmaxf(new_top, from_lane(new_top, threadIdx.x % 32 ^ gap));
+        const float shift = new_top == -infinity() ? 0 : new_top, shrink = expf(top - shift);
+        UNROLLED_FOR (i, OWN_KEYS) {
+            const float weight = expf(scores[i] - shift);
+            at_key(shared.weights, row, member + i * ROW_THREADS) = Factor(weight);
+            sum += weight;
+        }
+        UNROLLED for (int gap = 1; gap < ROW_THREADS; gap *= 2) sum += from_lane(sum, threadIdx.x % 32 ^ gap);
+        top = new_top;
+        total = total * shrink + sum;
+        if (member == 0) shared.factors[row] = shrink;
+    }
+};
+
+KERNEL attention(const Args *table) {
+    const Args a = read(table);
+    Turn turn(a.order);
+    Shared &shared = *(Shared *)shared_memory();
+    const int first_column = threadIdx.x / 32 * OWN_COLUMNS, tiles_down = ceil_div(a.queries, QUERIES);
+    EACH_TILE (tile, a.matrices * tiles_down) {
+        int sample = tile / tiles_down;
+        const int top = (tile - sample * tiles_down) * QUERIES, head = a.heads.peel(sample), rows = a.queries - top;
+        const auto at = [&](const long long(&strides)[3], int row) {
+            return sample * (int)strides[0] + head * (int)strides[1] + row * (int)strides[2];
+        };
+        RunningSoftmax softmax;
+        Sums<QUERIES, OWN_COLUMNS> result;
+        turn.begin();
+        const Share<QUERIES, DEPTH_PANELS * DEPTH_CHUNKS, DEPTH> queries(a.q + at(a.q_strides, top), a.q_strides[2], rows);
+
+        for (int first = 0; first < a.keys; first += KEYS) {
+            const int count = a.keys - first;
+            const Share<KEYS, DEPTH_PANELS * DEPTH_CHUNKS, DEPTH> keys(a.k + at(a.k_strides, first), a.k_strides[2], count);
+            const Share<KEYS, VALUE_CHUNKS, VALUE_DEPTH> values(a.v + at(a.v_strides, first), a.v_strides[2], count);
+            float mask[OWN_KEYS] = {};
+            if constexpr (HAS_MASK) UNROLLED_FOR (i, OWN_KEYS) {
+                const int key = first + softmax.member + i * ROW_THREADS;
+                const int offset = at(a.mask_strides, least(top + softmax.row, a.queries - 1)) + key * a.mask_key_stride;
+                mask[i] = load_or_zero<1>(a.mask + offset, key < a.keys)[0];
+            }
+            if (first == 0) queries.store_panels(shared.queries);
+            keys.store_panels(shared.keys);
+            values.for_each([&](int key, int chunk, const Chunk &content) {
+                UNROLLED_FOR (e, CHUNK) at_key(shared.values, e * VALUE_CHUNKS + chunk, key) = content[e];
+            });
+            __syncthreads();
+            score(shared);
+            __syncthreads();
+            softmax.advance(shared, mask, a.scale, count);
+            __syncthreads();
+            if (first_column < VALUE_ROWS) {
+                result.for_each_pair([&](int row, int, float &one, float &other) {
+                    one *= shared.factors[row];
+                    other *= shared.factors[row];
+                });
+                UNROLLED_FOR (panel, KEY_PANELS)
+                    result.add_product<8>(shared.weights[panel], shared.values[panel] + first_column * 128);
+            }
+            __syncthreads();
+        }
+
+        if (softmax.member == 0) shared.factors[softmax.row] = a.keys ? 1 / softmax.total : 0;
+        __syncthreads();
+        result.for_each_pair([&](int row, int column, float one, float other) {
+            UNROLLED_FOR (i, 2) {
+                const int place = first_column + column + i, depth = place % VALUE_CHUNKS * CHUNK + place / VALUE_CHUNKS;
+                if (row < rows && place < VALUE_ROWS && depth < VALUE_DEPTH)
+                    write(a.out + at(a.out_strides, top + row) + depth, (i ? other : one) * shared.factors[row]);
+            }
+        });
+        __syncthreads();
+    }
+}

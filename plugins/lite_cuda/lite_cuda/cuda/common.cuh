@@ -1,0 +1,132 @@
+// What every kernel starts with. Names in capitals and `Args` come from source.py, by way of generated.cuh.
+#define UNROLLED_FOR(i, count) UNROLLED for (int i = 0; i < (count); i++)
+// A kernel is right for any size of grid, which is what lets one graph serve many shapes.
+#define EACH_TILE(tile, count) for (unsigned tile = blockIdx.x; tile < (unsigned)(count); tile += gridDim.x)
+#define EACH_ITEM(item, count) \
+    for (unsigned item = blockIdx.x * THREADS + threadIdx.x; item < (unsigned)(count); item += gridDim.x * THREADS)
+
+DEVICE constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
+DEVICE constexpr int least(int a, int b) { return a < b ? a : b; }
+DEVICE constexpr int most(int a, int b) { return a > b ? a : b; }
+DEVICE constexpr bool within(int position, int size) { return (unsigned)position < (unsigned)size; }
+DEVICE float infinity() { return __int_as_float(0x7f800000); }
+
+// For storage only: arithmetic is in float.
+struct half {
+    unsigned short bits;
+    half() = default;
+    DEVICE explicit half(float value) : bits(to_half_bits(value)) {}
+    DEVICE operator float() const { return from_half_bits(bits); }
+};
+
+DEVICE float round_to_half(float value) { return half(value); }
+
+template <int BYTES>
+struct alignas(BYTES < 16 ? BYTES : 16) Bits {
+    unsigned words[BYTES / 4];
+};
+template <>
+struct Bits<2> {
+    unsigned short word;
+};
+template <>
+struct Bits<1> {
+    unsigned char word;
+};
+
+// N neighbouring elements, which move in as few accesses as can be.
+template <class T, int N>
+struct Pack {
+    Bits<sizeof(T) * N> bits;
+    DEVICE T operator[](int i) const { return ((const T *)&bits)[i]; }
+    template <class Value>
+    DEVICE void set(int i, Value value) {
+        ((T *)&bits)[i] = T(value);
+    }
+};
+
+template <int N, class T>
+DEVICE Pack<T, N> load(const T *from) {
+    return *in_global((const Pack<T, N> *)from);
+}
+
+template <int N, class T>
+DEVICE Pack<T, N> load_or_zero(const T *from, bool is_real) {
+    Pack<T, N> pack = {};
+    if (is_real) pack = load<N>(from);
+    return pack;
+}
+
+template <int N, class T, class Value>
+DEVICE void store(T *to, const Value (&values)[N]) {
+    Pack<T, N> pack;
+    UNROLLED_FOR (i, N) pack.set(i, values[i]);
+    *in_global((Pack<T, N> *)to) = pack;
+}
+
+template <class T>
+DEVICE T read(const T *from) {
+    return *in_global(from);
+}
+
+template <class T, class Value>
+DEVICE void write(T *to, Value value) {
+    *in_global(to) = T(value);
+}
+
+template <class T>
+DEVICE T from_lane(T value, int lane) {
+    union {
+        T value;
+        unsigned words[(sizeof(T) + 3) / 4];
+    } both = {value};
+    UNROLLED_FOR (i, (int)(sizeof(T) + 3) / 4) both.words[i] = shuffle(both.words[i], lane);
+    return both.value;
+}
+
+// A size that is divided by, with its reciprocal as 2^62 / value + 1. Exact below 2^31.
+struct Divisor {
+    alignas(8) int value;
+    unsigned long long reciprocal;
+    DEVICE int quotient(unsigned n) const { return (int)__umul64hi((unsigned long long)n << 2, reciprocal); }
+    // Gives n % value, and leaves the quotient in n.
+    DEVICE int peel(int &n) const {
+        const int whole = quotient(n), rest = n - whole * value;
+        n = whole;
+        return rest;
+    }
+};
+
+// Programmatic dependent launch. A kernel starts while the one before it still runs, and may read its arguments
+// and constant weights at once; `begin` comes before it touches anything else.
+//
+// A kernel that is BESIDE its predecessors does not need their results and does not wait. It starts only once the
+// first of them has begun, so all before that one are done. It waits at its end instead, so that it is never done
+// before they are.
+class Turn {
+    enum Order { AFTER, BESIDE, AFTER_AND_EARLY };
+    int order;
+    bool has_begun = false;
+
+   public:
+    DEVICE explicit Turn(int order) : order(order) {
+        if (order != AFTER) let_next_kernel_start();
+    }
+    DEVICE void begin() {
+        if (has_begun) return;
+        has_begun = true;
+        if (order == BESIDE) {
+            drop_stale_cache_lines();
+        } else {
+            wait_for_previous_kernel();
+            let_next_kernel_start();
+        }
+    }
+    DEVICE ~Turn() {
+        if (blockIdx.x == 0 && (order == BESIDE || !has_begun)) wait_for_previous_kernel();
+    }
+};
+
+enum Arithmetic { FLOAT32, TF32, FLOAT16 };
+
+#include "generated.cuh"

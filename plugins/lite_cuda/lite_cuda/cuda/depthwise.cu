@@ -1,0 +1,52 @@
+// Convolution of each channel by itself. A thread makes TILE_Y x TILE_X pixels of VECTOR channels, and holds their
+// weights[tap, channel] in registers. A dilated axis has tiles of one pixel.
+#include "common.cuh"
+#include "epilogue.cuh"
+
+constexpr int SPAN_Y = (TILE_Y - 1) * STRIDE_Y + WINDOW_Y, SPAN_X = (TILE_X - 1) * STRIDE_X + WINDOW_X;
+constexpr int LANES = Args::out_channels / VECTOR;
+
+KERNEL depthwise(const Args *table) {
+    const Args a = read(table);
+    Turn turn(a.order);
+    const unsigned tiles_down = ceil_div(a.out_height, TILE_Y), tiles_across = ceil_div(a.out_width, TILE_X);
+    EACH_ITEM (item, a.batch * tiles_down * tiles_across * LANES) {
+        const int channel = item % LANES * VECTOR;
+        const unsigned tile = item / LANES, strip = tile / tiles_across;
+        const int sample = strip / tiles_down, top = strip % tiles_down * TILE_Y, left = tile % tiles_across * TILE_X;
+        const int first_y = top * STRIDE_Y - a.pad_y, first_x = left * STRIDE_X - a.pad_x;
+
+        Pack<float, VECTOR> weights[WINDOW_Y * WINDOW_X];
+        UNROLLED_FOR (tap, WINDOW_Y * WINDOW_X) weights[tap] = load<VECTOR>(a.weights + tap * a.out_channels + channel);
+        const auto bias = load<VECTOR>(a.bias + channel);
+        turn.begin();
+
+        decltype(load<VECTOR>(a.x)) pixels[SPAN_Y][SPAN_X];
+        UNROLLED_FOR (i, SPAN_Y) {
+            const int y = first_y + i * DILATION_Y;
+            const auto *row = a.x + ((long long)(sample * a.height + y) * a.width + first_x) * a.out_channels + channel;
+            UNROLLED_FOR (j, SPAN_X) {
+                const bool is_inside = within(y, a.height) & within(first_x + j * DILATION_X, a.width);
+                pixels[i][j] = load_or_zero<VECTOR>(row + (long long)j * DILATION_X * a.out_channels, is_inside);
+            }
+        }
+
+        float sums[TILE_Y][TILE_X][VECTOR];
+        UNROLLED_FOR (y, TILE_Y)
+            UNROLLED_FOR (x, TILE_X) {
+                UNROLLED_FOR (c, VECTOR) sums[y][x][c] = bias[c];
+                UNROLLED_FOR (i, WINDOW_Y)
+                    UNROLLED_FOR (j, WINDOW_X)
+                        UNROLLED_FOR (c, VECTOR)
+                            sums[y][x][c] += pixels[y * STRIDE_Y + i][x * STRIDE_X + j][c] * weights[i * WINDOW_X + j][c];
+            }
+
+        UNROLLED_FOR (y, TILE_Y)
+            UNROLLED_FOR (x, TILE_X) {
+                if (top + y >= a.out_height || left + x >= a.out_width) continue;
+                const int pixel = (sample * a.out_height + top + y) * a.out_width + left + x;
+                const Spot spot = {pixel * a.out_channels + channel, channel};
+                finish(a, spot, sums[y][x], fetch(a, spot));
+            }
+    }
+}

@@ -1,0 +1,19 @@
+// out[outer, picks, inner] = x[outer, index[pick], inner], where `inner` counts in steps of VECTOR.
+#include "common.cuh"
+
+KERNEL gather(const Args *table) {
+    const Args a = read(table);
+    Turn turn(a.order);
+    turn.begin();
+    EACH_ITEM (item, a.count) {
+        int outer = item;
+        const int lane = a.inner.peel(outer), pick = a.picks.peel(outer);
+        long long index = read(a.index + pick);
+        if (WRAPS && index < 0) index += a.length;
+        const bool is_inside = index >= 0 && index < a.length;
+        if (!is_inside) write(a.flag, a.fault);
+        const int source = is_inside ? ((outer * a.length + (int)index) * a.inner.value + lane) * VECTOR : 0;
+        const auto values = load_or_zero<VECTOR>(a.x + source, is_inside);
+        write((decltype(load<VECTOR>(a.out)) *)a.out + item, values);
+    }
+}

@@ -1,0 +1,153 @@
+// Convolution, transposed convolution and matrix products, as one implicit GEMM on channels-last data.
+//
+// A block makes TILE_ROWS x TILE_COLUMNS of one group's result. It has TEAMS teams of warps, which take turns along
+// the summed axis (split-K), and loads AHEAD turns before it needs them. Weights are [group, panel, column, chunks].
+#include "common.cuh"
+#include "epilogue.cuh"
+#include "panels.cuh"
+
+constexpr int TEAM_THREADS = THREADS / TEAMS;
+constexpr int WARPS_ACROSS = TILE_COLUMNS / WARP_COLUMNS;
+constexpr int ROW_BYTES = CHUNKS * 16;
+constexpr int PANEL_BYTES = (TILE_ROWS + TILE_COLUMNS) * ROW_BYTES;
+constexpr int RESULT_PITCH = TILE_COLUMNS + 8;
+
+#include "gemm_rows.cuh"
+
+DEVICE const Factor *weight_row(const Args &a, int group, int panel, int column) {
+    return a.weights + ((long long)(group * a.panels + panel) * a.columns + column) * (CHUNKS * CHUNK);
+}
+
+DEVICE void load_weights(const Args &a, int group, int panel, int left, char *to) {
+    const unsigned member = threadIdx.x % TEAM_THREADS;
+    const Factor *from = weight_row(a, group, panel, left) + member * CHUNK;
+    UNROLLED_FOR (i, ceil_div(TILE_COLUMNS * CHUNKS, TEAM_THREADS)) {
+        const int column = member / CHUNKS + i * (TEAM_THREADS / CHUNKS);
+        if (TILE_COLUMNS * CHUNKS >= TEAM_THREADS || column < TILE_COLUMNS)
+            start_copy<16, false>(to + chunk_offset<CHUNKS>(column, member % CHUNKS), from + i * TEAM_THREADS * CHUNK,
+                                  a.columns % TILE_COLUMNS == 0 || left + column < a.columns);
+    }
+}
+
+// Brings the weights that do not fit in shared memory as far as the L2 cache, while the previous kernel runs.
+DEVICE void prefetch_weights(const Args &a, int group, int left) {
+    const int column = left + threadIdx.x % TILE_COLUMNS;
+    if (column >= a.columns) return;
+    ROLLED for (int panel = AHEAD * TEAMS + threadIdx.x / TILE_COLUMNS; panel < a.panels; panel += THREADS / TILE_COLUMNS)
+        prefetch(weight_row(a, group, panel, column));
+}
+
+// One thread's part in finishing a tile: VECTOR columns of PASSES rows.
+class Finisher {
+    static constexpr int LANES = TILE_COLUMNS / VECTOR, STEP = THREADS / LANES;
+    static constexpr int PASSES = ceil_div(TILE_ROWS, STEP);
+    const int first_row = threadIdx.x / LANES, own_column = threadIdx.x % LANES * VECTOR;
+    int group, top, column;
+    Pack<float, VECTOR> bias = {};
+    Operands operands[PASSES];
+
+   public:
+    static constexpr bool IS_SMALL = PASSES * sizeof(Operands) <= 96;
+
+    DEVICE Finisher(int group, int top, int left) : group(group), top(top), column(left + own_column) {}
+
+    DEVICE void fetch_operands(const Args &a) {
+        if (HAS_BIAS && column < a.columns) bias = load<VECTOR>(a.bias + spot(a, 0).channel);
+        UNROLLED_FOR (pass, PASSES)
+            if (has(a, pass)) operands[pass] = fetch(a, spot(a, pass));
+    }
+
+    DEVICE void store_results(const Args &a, const float *results) const {
+        UNROLLED_FOR (pass, PASSES) {
+            if (!has(a, pass)) break;
+            float values[VECTOR];
+            UNROLLED_FOR (i, VECTOR) values[i] = bias[i];
+            UNROLLED_FOR (team, TEAMS) {
+                const float *from = results + (team * TILE_ROWS + first_row + pass * STEP) * RESULT_PITCH + own_column;
+                const auto part = *(const Pack<float, VECTOR> *)from;
+                UNROLLED_FOR (i, VECTOR) values[i] += part[i];
+            }
+            finish(a, spot(a, pass), values, operands[pass]);
+        }
+    }
+
+   private:
+    DEVICE bool has(const Args &a, int pass) const {
+        const int row = first_row + pass * STEP;
+        return (STEP <= TILE_ROWS || row < TILE_ROWS) && top + row < a.rows && column < a.columns;
+    }
+
+    DEVICE Spot spot(const Args &a, int pass) const {
+        int row = top + first_row + pass * STEP;
+        if constexpr (PATCH_Y * PATCH_X > 1) {
+            // A transposed convolution whose windows do not overlap: the columns are a patch of output pixels.
+            const int x = a.out_width.peel(row), span = PATCH_X * a.out_channels;
+            const int patch = (row * PATCH_Y + column / span) * a.out_width.value + x;
+            return {patch * span + column % span, column % a.out_channels};
+        }
+        return {row * a.out_channels + group * a.out_group_stride + column, group * a.channel_group_stride + column};
+    }
+};
+
+KERNEL gemm(const Args *table) {
+    const Args a = read(table);
+    Turn turn(a.order);
+    const int team = threadIdx.x / TEAM_THREADS, warp = threadIdx.x % TEAM_THREADS / 32;
+    const int warp_top = warp / WARPS_ACROSS * WARP_ROWS, warp_left = warp % WARPS_ACROSS * WARP_COLUMNS;
+    const int tiles_down = ceil_div(a.rows, TILE_ROWS), tiles_across = ceil_div(a.columns, TILE_COLUMNS);
+    const int steps = ceil_div(a.panels, TEAMS);
+    const auto buffer = [=](int stage) { return shared_memory() + (stage * TEAMS + team) * PANEL_BYTES; };
+
+    EACH_TILE (tile, a.groups * tiles_down * tiles_across) {
+        const int left = tile % tiles_across * TILE_COLUMNS, strip = tile / tiles_across;
+        const int group = a.groups == 1 ? 0 : strip / tiles_down, top = (strip - group * tiles_down) * TILE_ROWS;
+        const RowLoader rows(a, group, top);
+        Finisher finisher(group, top, left);
+
+        if (!HAS_CONSTANT_WEIGHTS) turn.begin();
+        ROLLED for (int stage = 0, panel = team; stage < AHEAD && panel < a.panels; stage++, panel += TEAMS)
+            load_weights(a, group, panel, left, buffer(stage) + TILE_ROWS * ROW_BYTES);
+        if (HAS_CONSTANT_WEIGHTS && top == 0) prefetch_weights(a, group, left);
+        turn.begin();
+        ROLLED for (int stage = 0, panel = team; stage < AHEAD; stage++, panel += TEAMS) {
+            if (panel < a.panels) rows.load_panel(a, panel, buffer(stage));
+            close_copy_group();
+        }
+        if (Finisher::IS_SMALL) finisher.fetch_operands(a);
+
+        Sums<WARP_ROWS, WARP_COLUMNS> sums;
+        int stage = 0, free_stage = AHEAD;
+        ROLLED for (int step = 0; step < steps; step++) {
+            const int panel = step * TEAMS + team, coming = panel + AHEAD * TEAMS;
+            wait_for_copies<AHEAD - 1>();
+            if (TEAM_THREADS == 32)
+                __syncwarp();
+            else
+                __syncthreads();
+            if (steps > AHEAD && coming < a.panels) {
+                load_weights(a, group, coming, left, buffer(free_stage) + TILE_ROWS * ROW_BYTES);
+                rows.load_panel(a, coming, buffer(free_stage));
+            }
+            close_copy_group();
+            if (TEAMS == 1 || panel < a.panels)
+                sums.add_product<CHUNKS>(buffer(stage) + warp_top * ROW_BYTES,
+                                         buffer(stage) + (TILE_ROWS + warp_left) * ROW_BYTES);
+            free_stage = stage;
+            stage = stage == AHEAD ? 0 : stage + 1;
+        }
+
+        // The sums pass through shared memory, which adds the teams' and lets each thread store a whole vector.
+        float *results = (float *)shared_memory();
+        __syncthreads();
+        sums.for_each_pair([&](int row, int column, float first, float second) {
+            Pack<float, 2> pair;
+            pair.set(0, first);
+            pair.set(1, second);
+            *(Pack<float, 2> *)&results[(team * TILE_ROWS + warp_top + row) * RESULT_PITCH + warp_left + column] = pair;
+        });
+        if (!Finisher::IS_SMALL) finisher.fetch_operands(a);
+        __syncthreads();
+        finisher.store_results(a, results);
+        __syncthreads();
+    }
+}

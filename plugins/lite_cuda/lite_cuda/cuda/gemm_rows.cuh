@@ -1,0 +1,102 @@
+// The left factor of an implicit GEMM. A row is an output pixel, and runs over the window and then the channels.
+//
+// GRANULE neighbouring elements of a row are neighbours in `x` too. With COPIES_ASYNC they go to shared memory as they
+// are; otherwise through registers, which converts them.
+
+// Single elements are best read with a warp across pixels, and whole chunks with a warp along the row.
+constexpr bool ACROSS_PIXELS = GRANULE == 1 && !IS_POINTWISE;
+constexpr int ROW_STEP = least(ACROSS_PIXELS ? 32 : TEAM_THREADS / CHUNKS, TILE_ROWS);
+constexpr int CHUNK_STEP = TEAM_THREADS / ROW_STEP;
+constexpr int OWN_ROWS = TILE_ROWS / ROW_STEP;
+
+// A place along a row.
+struct Tap {
+    int y, x, channel;
+    bool exists;
+
+    DEVICE Tap(const Args &a, unsigned k) : y(0), x(0), channel(k), exists(k < (unsigned)a.depth) {
+        if constexpr (!IS_POINTWISE) {
+            const unsigned position = k / a.channels;
+            y = position / WINDOW_X * DILATION_Y;
+            x = position % WINDOW_X * DILATION_X;
+            channel = k - position * a.channels;
+        }
+    }
+};
+
+struct Row {
+    static constexpr int NOWHERE = -(1 << 30);
+    int start, y, x;
+
+    Row() = default;
+    DEVICE Row(const Args &a, int row) : start(0), y(0), x(0) {
+        const bool exists = row < a.rows;
+        if constexpr (!IS_POINTWISE) {
+            x = a.out_width.peel(row);
+            y = a.out_height.peel(row);
+            x = IS_TRANSPOSED ? x + a.pad_x : x * STRIDE_X - a.pad_x;
+            y = IS_TRANSPOSED ? y + a.pad_y : y * STRIDE_Y - a.pad_y;
+        }
+        start = exists ? row * a.outer_stride : 0;
+        if (!exists) y = NOWHERE;
+    }
+
+    // False for padding.
+    DEVICE bool locate(const Args &a, const Tap &tap, int &offset) const {
+        if constexpr (IS_POINTWISE) {
+            offset = start + tap.channel;
+            return tap.exists && y == 0;
+        }
+        int source_y = IS_TRANSPOSED ? y - tap.y : y + tap.y, source_x = IS_TRANSPOSED ? x - tap.x : x + tap.x;
+        bool is_hit = tap.exists;
+        if constexpr (IS_TRANSPOSED) {
+            is_hit = is_hit && source_y % STRIDE_Y == 0 && source_x % STRIDE_X == 0;
+            source_y /= STRIDE_Y;
+            source_x /= STRIDE_X;
+        }
+        offset = start + (unsigned)source_y * a.y_stride + (unsigned)source_x * a.x_stride +
+                 (unsigned)tap.channel * a.channel_stride;
+        return is_hit & within(source_y, a.height) & within(source_x, a.width);
+    }
+};
+
+// One thread's part in bringing a tile's rows to shared memory.
+class RowLoader {
+    decltype(Args::x) source;
+    int first_row, first_chunk;
+    Row rows[OWN_ROWS];
+
+   public:
+    DEVICE RowLoader(const Args &a, int group, int top) : source(a.x + group * a.x_group_stride) {
+        const unsigned member = threadIdx.x % TEAM_THREADS;
+        first_row = ACROSS_PIXELS ? member % ROW_STEP : member / CHUNK_STEP;
+        first_chunk = ACROSS_PIXELS ? member / ROW_STEP : member % CHUNK_STEP;
+        UNROLLED_FOR (i, OWN_ROWS) rows[i] = Row(a, top + first_row + i * ROW_STEP);
+    }
+
+    DEVICE void load_panel(const Args &a, int panel, char *to) const {
+        if (CHUNK_STEP > CHUNKS && first_chunk >= CHUNKS) return;
+        UNROLLED_FOR (j, ceil_div(CHUNKS, CHUNK_STEP)) {
+            const int chunk = first_chunk + j * CHUNK_STEP;
+            Chunk converted[OWN_ROWS];
+            UNROLLED_FOR (part, CHUNK / GRANULE) {
+                const Tap tap(a, (panel * CHUNKS + chunk) * CHUNK + part * GRANULE);
+                UNROLLED_FOR (i, OWN_ROWS) {
+                    int offset;
+                    const bool is_real = rows[i].locate(a, tap, offset);
+                    if constexpr (COPIES_ASYNC) {
+                        constexpr int BYTES = COPIES_ASYNC ? GRANULE * sizeof(Factor) : 4;
+                        start_copy<BYTES, REREADS_PIXELS>(to + place(i, chunk) + part * BYTES, source + offset, is_real);
+                    } else {
+                        const auto values = load_or_zero<GRANULE>(source + offset, is_real);
+                        UNROLLED_FOR (e, GRANULE) converted[i].set(part * GRANULE + e, values[e]);
+                    }
+                }
+            }
+            if constexpr (!COPIES_ASYNC) UNROLLED_FOR (i, OWN_ROWS) *(Chunk *)(to + place(i, chunk)) = converted[i];
+        }
+    }
+
+   private:
+    DEVICE int place(int i, int chunk) const { return chunk_offset<CHUNKS>(first_row + i * ROW_STEP, chunk); }
+};

@@ -1,0 +1,36 @@
+// For kernels in which a thread makes VECTOR channels of one pixel of a channels-last image.
+struct Pixel {
+    int sample, y, x, channel;
+
+    DEVICE Pixel(const Args &a, int item) : sample(item) {
+        channel = a.lanes.peel(sample) * VECTOR;
+        x = a.out_width.peel(sample);
+        y = a.out_height.peel(sample);
+    }
+
+    // The same channels of a pixel of the input.
+    DEVICE auto source(const Args &a, int source_y, int source_x, bool is_inside = true) const {
+        const unsigned pixel = ((unsigned)sample * a.height + source_y) * a.width + source_x;
+        return load_or_zero<VECTOR>(a.x + (pixel * a.lanes.value * VECTOR + channel), is_inside);
+    }
+};
+
+// The maximum or the sum of some pixels.
+template <bool IS_MAXIMUM>
+struct Pooled {
+    float values[VECTOR];
+
+    DEVICE Pooled() { UNROLLED_FOR (c, VECTOR) values[c] = IS_MAXIMUM ? -infinity() : 0; }
+    template <class T>
+    DEVICE void add(const Pack<T, VECTOR> &pixel) {
+        UNROLLED_FOR (c, VECTOR) {
+            const float value = pixel[c];
+            values[c] = !IS_MAXIMUM ? values[c] + value : value > values[c] || value != value ? value : values[c];
+        }
+    }
+    DEVICE void store_over(const Args &a, int item, int count) {
+        const float share = 1.f / most(count, 1);
+        if (!IS_MAXIMUM) UNROLLED_FOR (c, VECTOR) values[c] *= share;
+        store(a.out + item * VECTOR, values);
+    }
+};

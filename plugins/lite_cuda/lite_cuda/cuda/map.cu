@@ -1,0 +1,27 @@
+// An elementwise chain, or a plain copy, over strided operands. The last axis counts in steps of VECTOR.
+#include "common.cuh"
+
+struct Position {
+    int along[RANK];
+    DEVICE int offset(const long long (&strides)[RANK]) const {
+        int total = 0;
+        UNROLLED_FOR (axis, RANK) total += along[axis] * (int)strides[axis];
+        return total;
+    }
+};
+
+KERNEL map(const Args *table) {
+    const Args a = read(table);
+    Turn turn(a.order);
+    EACH_ITEM (item, a.count) {
+        Position position;
+        int rest = item;
+        UNROLLED for (int axis = RANK - 1; axis > 0; axis--) position.along[axis] = a.shape[axis].peel(rest);
+        position.along[0] = rest;
+        turn.begin();
+        const Operands operands = fetch(a, position);
+        decltype(combine(0.f, operands, 0)) results[VECTOR];
+        UNROLLED_FOR (i, VECTOR) results[i] = combine(0.f, operands, i);
+        store(a.out + position.offset(a.out_strides), results);
+    }
+}

@@ -1,0 +1,18 @@
+// Lays out a right factor that is not constant as gemm.cu wants it: [group, panel, column, PANEL].
+#include "common.cuh"
+
+KERNEL pack(const Args *table) {
+    const Args a = read(table);
+    Turn turn(a.order);
+    turn.begin();
+    EACH_ITEM (item, a.count) {
+        int group = item / PANEL;
+        const int column = a.columns.peel(group), k = a.panels.peel(group) * PANEL + item % PANEL;
+        int tap = k;
+        const int channel = a.channels.peel(tap);
+        float value = 0;
+        if (k < a.depth)
+            value = read(a.source + group * a.strides[0] + column * a.strides[1] + tap * a.strides[2] + channel * a.strides[3]);
+        write(a.out + item, value);
+    }
+}

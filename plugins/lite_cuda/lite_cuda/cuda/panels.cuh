@@ -1,0 +1,85 @@
+// Products of matrices in shared memory, in float32, TF32 or float16, always summed in float32.
+//
+// A panel is some rows of CHUNKS chunks of 16 bytes along the summed axis. The chunks of each row are permuted so
+// that the same chunk of eight neighbouring rows lies in different banks.
+constexpr int CHUNK = 16 / sizeof(Factor);
+using Chunk = Pack<Factor, CHUNK>;
+
+template <int CHUNKS>
+DEVICE int chunk_offset(int row, int chunk) {
+    return (row * CHUNKS + (chunk ^ (row * CHUNKS / 8 % CHUNKS))) * 16;
+}
+
+// A warp's share of a product, as tiles of 16 x 8. A lane has two neighbouring columns of two rows of each.
+template <int ROWS, int COLUMNS>
+struct Sums {
+    static constexpr int DOWN = ROWS / 16, ACROSS = COLUMNS / 8;
+    float tiles[DOWN][ACROSS][4] = {};
+
+    // Calls visit(row, column, sum of that column, sum of the next).
+    template <class Visit>
+    DEVICE void for_each_pair(Visit visit) {
+        const int lane = threadIdx.x % 32;
+        UNROLLED_FOR (m, DOWN)
+            UNROLLED_FOR (n, ACROSS)
+                UNROLLED_FOR (lower, 2)
+                    visit(m * 16 + lower * 8 + lane / 4, n * 8 + lane % 4 * 2, tiles[m][n][2 * lower],
+                          tiles[m][n][2 * lower + 1]);
+    }
+
+    // Adds left[ROWS, k] * right[COLUMNS, k]. Both start at a row of their panel that is a multiple of 8.
+    template <int CHUNKS>
+    DEVICE void add_product(const char *left, const char *right) {
+        if constexpr (ARITHMETIC == FLOAT32)
+            add_plain_product<CHUNKS>(left, right);
+        else
+            add_tensor_product<CHUNKS>(left, right);
+    }
+
+   private:
+    template <int CHUNKS>
+    DEVICE void add_plain_product(const char *left, const char *right) {
+        const int lane = threadIdx.x % 32;
+        constexpr int ROW_BYTES = CHUNKS * 16;
+        UNROLLED_BY_4 for (int chunk = 0; chunk < CHUNKS; chunk++) {
+            Chunk rows[2 * DOWN];
+            UNROLLED_FOR (i, 2 * DOWN)
+                rows[i] = *(const Chunk *)(left + i * 8 * ROW_BYTES + chunk_offset<CHUNKS>(lane / 4, chunk));
+            UNROLLED_FOR (j, 2 * ACROSS) {
+                const int place = j / 2 * 8 * ROW_BYTES + chunk_offset<CHUNKS>(lane % 4 * 2 + j % 2, chunk);
+                const Chunk column = *(const Chunk *)(right + place);
+                UNROLLED_FOR (k, CHUNK)
+                    UNROLLED_FOR (i, 2 * DOWN) tiles[i / 2][j / 2][i % 2 * 2 + j % 2] += rows[i][k] * column[k];
+            }
+        }
+    }
+
+    template <int CHUNKS>
+    DEVICE void add_tensor_product(const char *left, const char *right) {
+        const int lane = threadIdx.x % 32;
+        constexpr int ROW_BYTES = CHUNKS * 16;
+        UNROLLED_FOR (quad, CHUNKS / 4) {
+            unsigned b[ACROSS][4];
+            UNROLLED_FOR (n, ACROSS)
+                load_factors(b[n], right + n * 8 * ROW_BYTES + chunk_offset<CHUNKS>(lane % 8, quad * 4 + lane / 8));
+            UNROLLED_FOR (pair, 2) {
+                const int place = chunk_offset<CHUNKS>(lane % 16, quad * 4 + pair * 2 + lane / 16);
+                UNROLLED_FOR (m, DOWN) {
+                    unsigned a[4];
+                    load_factors(a, left + m * 16 * ROW_BYTES + place);
+                    UNROLLED_FOR (n, ACROSS) {
+                        if constexpr (ARITHMETIC == TF32)
+                            multiply_tf32(tiles[m][n], a, b[n][2 * pair], b[n][2 * pair + 1]);
+                        else
+                            multiply_halves(tiles[m][n], a, b[n][2 * pair], b[n][2 * pair + 1]);
+                    }
+                }
+            }
+        }
+    }
+
+    static DEVICE void load_factors(unsigned (&words)[4], const char *row) {
+        load_matrices(words, row);
+        if constexpr (ARITHMETIC == TF32) UNROLLED_FOR (i, 4) words[i] = round_to_tf32(words[i]);
+    }
+};

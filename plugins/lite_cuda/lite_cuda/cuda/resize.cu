@@ -1,0 +1,50 @@
+// Nearest, linear or cubic resampling, by TAPS = 1, 2 or 4 along each axis.
+#include "common.cuh"
+#include "images.cuh"
+
+DEVICE float weight_at(float distance, float a) {
+    if (TAPS == 2) return 1 - distance;
+    return distance <= 1 ? ((a + 2) * distance - (a + 3)) * distance * distance + 1
+                         : a * (((distance - 5) * distance + 8) * distance - 4);
+}
+
+// Where one position reads along one axis, whose `rule` is its step, start and denominator.
+struct Taps {
+    int positions[TAPS];
+    float weights[TAPS];
+
+    DEVICE Taps(int position, int size, const long long (&rule)[3], float cubic_coefficient) {
+        const long long numerator = position * rule[0] + rule[1];
+        long long whole = numerator / rule[2];
+        whole -= whole * rule[2] > numerator;
+        const float fraction = (float)(numerator - whole * rule[2]) / (float)rule[2];
+        if (ROUNDS_RATIO) {
+            const float ratio = __fdiv_rn(rule[0], rule[2]), start = __fdiv_rn(rule[1], rule[2]);
+            whole = (long long)floorf(__fadd_rn(__fmul_rn(ratio, position), start));
+        }
+        UNROLLED_FOR (i, TAPS) {
+            const int tap = i - (TAPS == 4);
+            positions[i] = whole + tap < 0 ? 0 : whole + tap >= size ? size - 1 : whole + tap;
+            weights[i] = TAPS == 1 ? 1 : weight_at(fabsf(fraction - tap), cubic_coefficient);
+        }
+    }
+};
+
+KERNEL resize(const Args *table) {
+    const Args a = read(table);
+    Turn turn(a.order);
+    EACH_ITEM (item, a.count) {
+        const Pixel pixel(a, item);
+        const Taps rows(pixel.y, a.height, a.rule_y, a.cubic_coefficient);
+        const Taps columns(pixel.x, a.width, a.rule_x, a.cubic_coefficient);
+        turn.begin();
+        float sums[VECTOR] = {};
+        UNROLLED_FOR (i, TAPS)
+            UNROLLED_FOR (j, TAPS) {
+                const auto values = pixel.source(a, rows.positions[i], columns.positions[j]);
+                UNROLLED_FOR (c, VECTOR)
+                    sums[c] = TAPS == 1 ? values[c] : sums[c] + rows.weights[i] * columns.weights[j] * values[c];
+            }
+        store(a.out + item * VECTOR, sums);
+    }
+}

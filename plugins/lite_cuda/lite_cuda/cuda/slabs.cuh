@@ -1,0 +1,74 @@
+// For kernels in which a block has a slab of one sample: LANES x VECTOR channels of a share of its pixels.
+constexpr int SLAB_CHANNELS = LANES * VECTOR, SLAB_ROWS = THREADS / LANES;
+constexpr int CHANNEL_SLABS = ceil_div(CHANNELS, SLAB_CHANNELS);
+
+struct Slab {
+    int sample, first_channel;
+    int channel, first_pixel, pixel_step;  // of this thread
+    bool has_work;
+
+    DEVICE Slab(const Args &a, int tile) : sample(tile / CHANNEL_SLABS) {
+        const int row = threadIdx.x / LANES;
+        first_channel = tile % CHANNEL_SLABS * SLAB_CHANNELS;
+        channel = first_channel + threadIdx.x % LANES * VECTOR;
+        first_pixel = a.shares.peel(sample) * SLAB_ROWS + row;
+        pixel_step = a.shares.value * SLAB_ROWS;
+        has_work = row < SLAB_ROWS && channel < CHANNELS;
+    }
+};
+
+// A small matrix[INPUTS, OUTPUTS] in the block's registers, four threads to a column.
+template <int INPUTS, int OUTPUTS>
+class SmallMatrix {
+    static constexpr int WIDTH = THREADS / 4, ROUNDS = ceil_div(OUTPUTS, WIDTH), DEPTH = ceil_div(INPUTS, 4);
+    const int part = threadIdx.x % 4, first_column = threadIdx.x / 4;
+    float weights[ROUNDS][DEPTH];
+
+   public:
+    // Only `rows` x `columns` of it exist; the rest is zero.
+    DEVICE SmallMatrix(const float *matrix, int pitch, int rows, int columns) {
+        UNROLLED_FOR (round, ROUNDS)
+            UNROLLED_FOR (i, DEPTH) {
+                const int row = i * 4 + part, column = round * WIDTH + first_column;
+                weights[round][i] = load_or_zero<1>(matrix + row * pitch + column, row < rows && column < columns)[0];
+            }
+    }
+
+    // Calls deliver(column, sum) once for each column of vector @ matrix.
+    template <class Deliver>
+    DEVICE void multiply(const float *vector, Deliver deliver) const {
+        UNROLLED_FOR (round, ROUNDS) {
+            float sum = 0;
+            UNROLLED_FOR (i, DEPTH)
+                if (i * 4 + part < INPUTS) sum += vector[i * 4 + part] * weights[round][i];
+            sum += from_lane(sum, threadIdx.x % 32 ^ 1);
+            sum += from_lane(sum, threadIdx.x % 32 ^ 2);
+            if (part == 0 && round * WIDTH + first_column < OUTPUTS) deliver(round * WIDTH + first_column, sum);
+        }
+    }
+};
+
+// Calls deliver(column, sum) once for each column of a table of `rows` x COLUMNS, whose cells `cell` gives.
+// It needs THREADS floats of `scratch`, and what is delivered to shared memory is visible when it returns.
+template <int COLUMNS, class Cell, class Deliver>
+DEVICE void sum_columns(int rows, float *scratch, Cell cell, Deliver deliver) {
+    constexpr int WIDTH = least(COLUMNS, THREADS), GROUPS = least(THREADS / WIDTH, 16);
+    const int group = threadIdx.x / WIDTH;
+    for (int first = 0; first < COLUMNS; first += WIDTH) {
+        const int column = first + threadIdx.x % WIDTH;
+        float sum = 0;
+        if (group < GROUPS && column < COLUMNS)
+            for (int row = group; row < rows; row += 8 * GROUPS) {
+                float cells[8];
+                UNROLLED_FOR (i, 8) cells[i] = row + i * GROUPS < rows ? cell(row + i * GROUPS, column) : 0;
+                UNROLLED_FOR (i, 8) sum += cells[i];
+            }
+        scratch[threadIdx.x] = sum;
+        __syncthreads();
+        if (group == 0 && column < COLUMNS) {
+            UNROLLED for (int other = 1; other < GROUPS; other++) sum += scratch[other * WIDTH + threadIdx.x];
+            deliver(column, sum);
+        }
+        __syncthreads();
+    }
+}

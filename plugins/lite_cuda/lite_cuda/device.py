@@ -1,0 +1,80 @@
+"""What kernels and programs need of a GPU. `gpu.py` provides it; nothing else in the planning touches CUDA."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import attrs
+import numpy as np
+
+from lite_core.backend import Device, DeviceOptions
+
+if TYPE_CHECKING:
+    from lite_cuda.commands import CudaCommands
+    from lite_cuda.source import Source
+
+
+@attrs.frozen
+class Chip:
+    name: str
+    capability: int
+    """Such as 75 or 90."""
+    multiprocessors: int
+    shared_bytes: int
+    """The most that one block may have."""
+
+
+@attrs.define(eq=False, weakref_slot=True)
+class Memory:
+    address: int
+    nbytes: int
+    owner: Any
+    """Keeps the bytes allocated."""
+    is_shared: bool = False
+    """Another library has it too, and may use it on a stream of its own."""
+
+
+@attrs.frozen
+class Call:
+    """One kernel in a graph. Its only parameter is the address of its arguments."""
+
+    source: Source
+    blocks: int
+    arguments: int
+
+
+class CudaDevice(Device):
+    in_host_memory = False
+    is_reentrant = False
+    alignment = 256
+
+    def __init__(self, chip: Chip, options: DeviceOptions) -> None:
+        super().__init__("cuda", chip.name, options.precision)
+        self.chip = chip
+        self.keep_float32 = options.keep_float32
+
+    def commands(self) -> CudaCommands:
+        from lite_cuda.commands import CudaCommands
+
+        return CudaCommands(self)
+
+    def prepare(self, sources: Sequence[Source]) -> Any:
+        """Start to compile and load these kernels, in this order. They stay loaded while the result is kept."""
+        raise NotImplementedError
+
+    def graph(self, calls: Sequence[Call]) -> Callable[[], None]:
+        """A function that enqueues the calls."""
+        raise NotImplementedError
+
+    def seconds(self, enqueue: Callable[[], None]) -> float:
+        """How long some work takes, by the GPU's timer."""
+        raise NotImplementedError
+
+    def flag(self) -> tuple[Memory, np.ndarray]:
+        """One int32, which kernels write and the host reads in place."""
+        raise NotImplementedError
+
+    def release_shared(self) -> None:
+        """Let other libraries have their memory back, after work on it was enqueued."""
+        self.synchronize()

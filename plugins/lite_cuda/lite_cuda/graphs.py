@@ -1,0 +1,135 @@
+"""Loading kernels and building graphs of them, through the driver's own API, which CuPy covers only in part."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import threading
+import weakref
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from ctypes import byref, c_size_t, c_uint, c_void_p
+from typing import Any
+
+from lite_core import LimitError, TargetError
+from lite_cuda.compiler import Compiler
+from lite_cuda.device import Call, Chip
+from lite_cuda.discovery import driver, driver_version
+from lite_cuda.source import Source
+
+_OUT_OF_MEMORY = 2
+_MOST_DYNAMIC_SHARED, _CARVEOUT = 8, 9
+_PROGRAMMATIC_EDGE = bytes([1, 0, 1, 0, 0, 0, 0, 0])  # from the kernel's trigger, not its end
+_KEPT_KERNELS = 512
+CARVEOUT = -1
+
+
+class _KernelNode(ctypes.Structure):
+    _fields_ = (
+        ("function", c_void_p),
+        *((name, c_uint) for name in ("grid_x", "grid_y", "grid_z", "block_x", "block_y", "block_z", "shared_bytes")),
+        *((name, c_void_p) for name in ("parameters", "extra", "kernel", "context")),
+    )
+
+
+def _call(name: str, *arguments: Any) -> None:
+    if status := getattr(driver(), name)(*arguments):
+        text = ctypes.c_char_p()
+        driver().cuGetErrorString(status, byref(text))
+        problem = f"{name} failed on the GPU: {(text.value or b'unknown error').decode()}"
+        raise LimitError(f"{problem}. Free some of its memory.") if status == _OUT_OF_MEMORY else TargetError(problem)
+
+
+def _destroy_with(holder: object, name: str, handle: c_void_p) -> None:
+    def destroy(process: int = os.getpid()) -> None:
+        if process == os.getpid():
+            getattr(driver(), name)(handle)
+
+    weakref.finalize(holder, destroy).atexit = False
+
+
+class _Function:
+    def __init__(self, source: Source, binary: bytes) -> None:
+        module, self.handle = c_void_p(), c_void_p()
+        _call("cuModuleLoadData", byref(module), binary)
+        _destroy_with(self, "cuModuleUnload", module)
+        _call("cuModuleGetFunction", byref(self.handle), module, source.name.encode())
+        _call("cuFuncSetAttribute", self.handle, _MOST_DYNAMIC_SHARED, source.shared_bytes)
+        _call("cuFuncSetAttribute", self.handle, _CARVEOUT, CARVEOUT)
+
+
+class Graph:
+    """Kernels in a line. Where the GPU allows it, each starts before the last has ended: see `Turn` in common.cuh."""
+
+    def __init__(self, calls: Sequence[Call], functions: Sequence[_Function], *, overlaps: bool) -> None:
+        self._functions = functions
+        graph, executable = c_void_p(), c_void_p()
+        _call("cuGraphCreate", byref(graph), 0)
+        try:
+            nodes, edges = self._add_nodes(graph, calls), len(calls) - 1
+            ends = (graph, nodes, byref(nodes, ctypes.sizeof(c_void_p)))
+            if edges and driver_version() >= 12030:
+                _call("cuGraphAddDependencies_v2", *ends, _PROGRAMMATIC_EDGE * edges if overlaps else None, c_size_t(edges))
+            elif edges:
+                _call("cuGraphAddDependencies", *ends, c_size_t(edges))
+            _call("cuGraphInstantiateWithFlags", byref(executable), graph, ctypes.c_ulonglong(0))
+        finally:
+            driver().cuGraphDestroy(graph)
+        _destroy_with(self, "cuGraphExecDestroy", executable)
+        self.handle = executable.value
+
+    def _add_nodes(self, graph: c_void_p, calls: Sequence[Call]) -> Any:
+        nodes, argument = (c_void_p * len(calls))(), c_void_p()
+        parameters = (c_void_p * 1)(ctypes.addressof(argument))
+        node = _KernelNode(grid_y=1, grid_z=1, block_y=1, block_z=1, parameters=ctypes.addressof(parameters))
+        for i, (call, function) in enumerate(zip(calls, self._functions)):
+            node.function, node.grid_x, argument.value = function.handle, call.blocks, call.arguments
+            node.block_x, node.shared_bytes = call.source.threads, call.source.shared_bytes
+            place = byref(nodes, i * ctypes.sizeof(c_void_p))
+            _call("cuGraphAddKernelNode_v2", place, graph, None, c_size_t(0), byref(node))
+        return nodes
+
+
+class Loader:
+    """One GPU's kernels, compiled and loaded by a pool of threads."""
+
+    def __init__(self, index: int, chip: Chip) -> None:
+        self.compiler = Compiler(chip.capability)
+        self._overlaps = chip.capability >= 90
+        self._context = c_void_p()
+        _call("cuDevicePrimaryCtxRetain", byref(self._context), index)
+        self._loaded: weakref.WeakValueDictionary[Source, Future[_Function]] = weakref.WeakValueDictionary()
+        self._recent: deque[Future[_Function]] = deque(maxlen=_KEPT_KERNELS)
+        self._lock = threading.Lock()
+        self._pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 32), "lite-nvrtc")
+
+    def prepare(self, sources: Sequence[Source]) -> list[Future[_Function]]:
+        futures = []
+        with self._lock:
+            for source in sources:
+                future = self._loaded.get(source)
+                if future is None or (future.done() and future.exception()):
+                    future = self._loaded[source] = self._pool.submit(self._load, source)
+                    self._recent.append(future)
+                futures.append(future)
+        return futures
+
+    def graph(self, calls: Sequence[Call]) -> Graph:
+        functions = [future.result() for future in self.prepare([call.source for call in calls])]
+        _call("cuCtxPushCurrent_v2", self._context)
+        try:
+            return Graph(calls, functions, overlaps=self._overlaps)
+        finally:
+            driver().cuCtxPopCurrent_v2(byref(c_void_p()))
+
+    def _load(self, source: Source) -> _Function:
+        binary = self.compiler.binary(source)
+        _call("cuCtxSetCurrent", self._context)
+        return _Function(source, binary)
+
+
+@functools.cache
+def loader_for(index: int, chip: Chip) -> Loader:
+    return Loader(index, chip)

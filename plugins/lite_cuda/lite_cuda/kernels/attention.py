@@ -1,0 +1,66 @@
+"""Fused attention."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lite_core.backend import View
+from lite_core.graph import Node
+from lite_core.sizes import ceil_div, equal, less, round_up, select
+from lite_core.toolkit.strided import dense_strides
+from lite_core.toolkit.views import StridedAttentionParam
+from lite_cuda.commands import CudaCommands
+from lite_cuda.kernels.base import FloatKernel
+from lite_cuda.launches import Variant, widest_vector
+from lite_cuda.source import Absent, Divisor
+
+_DEEPEST = 128
+_THREADS = 256
+
+
+class Attention(FloatKernel, op=("attention", "strided_attention")):
+    """Scores, mask, softmax and values in one pass, on the tensor cores for float16 and TF32."""
+
+    @classmethod
+    def refuses(cls, node: Node) -> str | None:
+        depths = [view.shape[3] for view in StridedAttentionParam.of(node).views]
+        if not all(isinstance(depth, int) and 0 < depth <= _DEEPEST for depth in depths):
+            return f"takes heads of a fixed depth, up to {_DEEPEST}"
+        return super().refuses(node)
+
+    def record(self, commands: CudaCommands, *views: View) -> None:
+        param, (*masks, out) = StridedAttentionParam.of(self.node), views[3:]
+        (batch, heads, queries, depth), (_, _, keys, value_depth) = param.views[0].shape, param.views[2].shape
+        arguments: dict[str, Any] = {"out": out, "scale": param.scale, "matrices": batch * heads}
+        arguments |= {"heads": Divisor(heads), "queries": queries, "keys": keys}
+        offsets: list[Any] = [depth, value_depth]
+        for name, view, strided in zip("qkv", views, param.views):
+            strides: Any = strided.strides
+            arguments |= {name: view.part(view.shape, strided.offset), f"{name}_strides": strides[:3]}
+            offsets += [strided.offset, *strides[:3]]
+        sample, outer, inner, _ = dense_strides(out.shape)
+        arguments["out_strides"] = (sample, inner, outer) if param.heads_last else (sample, outer, inner)
+        shape = masks[0].shape if masks else (1, 1, 1, 1)
+        steps = [select(equal(size, 1), 0, stride) for size, stride in zip(shape, dense_strides(shape))]
+        arguments |= {"mask": masks[0] if masks else Absent(), "mask_strides": steps[:3], "mask_key_stride": steps[3]}
+
+        constants = {**self.arithmetic(), "DEPTH": depth, "VALUE_DEPTH": value_depth, "HAS_MASK": bool(masks)}
+        constants["GRANULE"] = widest_vector(offsets, 16 // constants["Factor"].itemsize)
+        variants = []
+        for rows in (64, 16):
+            blocks = batch * heads * ceil_div(queries, rows)
+            room = {count: _shared_bytes(rows, count, constants) for count in (128, 64, 32)}
+            fitting = [count for count in room if room[count] <= min(self.device.chip.shared_bytes, 100 << 10)]
+            fitting = [count for count in fitting if count * constants["Factor"].itemsize >= 128]
+            if fitting:
+                own, when = {"QUERIES": rows, "KEYS": fitting[0]}, less(self.device.chip.multiprocessors, blocks)
+                variants.append(Variant(blocks, _THREADS, own, room[fitting[0]], when))
+        commands.launch("attention", variants, constants, arguments)
+
+
+def _shared_bytes(queries: int, keys: int, constants: dict[str, Any]) -> int:
+    """The size of attention.cu's `Shared`."""
+    itemsize, depth, value_depth = constants["Factor"].itemsize, constants["DEPTH"], constants["VALUE_DEPTH"]
+    row_bytes = 64 if depth * itemsize <= 64 else round_up(depth * itemsize, 128)
+    value_rows = round_up(value_depth, ceil_div(value_depth, _THREADS // 4) * 8)
+    return int((queries + keys) * row_bytes + (value_rows + queries) * keys * itemsize + queries * (keys + 9) * 4)

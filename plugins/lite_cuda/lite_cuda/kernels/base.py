@@ -1,0 +1,54 @@
+"""What the kernels share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lite_core import Kernel, Place
+from lite_core.backend import View
+from lite_core.graph import Node
+from lite_core.sizes import Dim
+from lite_core.toolkit.half import is_named
+from lite_core.toolkit.layers import Epilogue
+from lite_cuda.device import CudaDevice
+from lite_cuda.source import Divisor, Fixed, Operand, Word, chain_code
+
+_OFFSETS = {"channel": "at.channel", "full": "at.element", "sample": "at.sample_channel(a)", "scalar": "0"}
+
+
+class FloatKernel(Kernel, place=Place("cuda")):
+    """Reads and writes float32 or float16, in any mixture, and sums in float32."""
+
+    device: CudaDevice
+
+    @classmethod
+    def refuses(cls, node: Node) -> str | None:
+        return None if node.inputs[0].dtype in (np.float16, np.float32) else "takes float16 or float32"
+
+    def constant(self, array: Any, dtype: Any = np.float32) -> View:
+        return View.of_constant(np.ascontiguousarray(array, dtype), self.device)
+
+    def arithmetic(self) -> dict[str, Any]:
+        """How a product is formed. One that reads or writes float16 goes to the tensor cores."""
+        if np.float16 in (self.node.inputs[0].dtype, self.node.output.dtype):
+            return {"ARITHMETIC": Word("FLOAT16"), "Factor": np.dtype(np.float16)}
+        is_tf32 = self.device.precision == "tf32" and not is_named(self.node, self.device.keep_float32)
+        return {"ARITHMETIC": Word("TF32" if is_tf32 else "FLOAT32"), "Factor": np.dtype(np.float32)}
+
+
+def ending(epilogue: Epilogue | None, out: View, channels: Dim) -> tuple[str, dict[str, Any]]:
+    """The code and arguments for epilogue.cuh."""
+    pairs: Sequence[Any] = list(zip(epilogue.operands, epilogue.kinds)) if epilogue else []
+    operands = [Operand(view, _OFFSETS[kind], kind != "scalar") for view, kind in pairs]
+    code, pointers = chain_code(epilogue.chain if epilogue else None, operands, takes_value=True)
+    sample_size = math.prod(out.shape[1:]) if any(kind == "sample" for _, kind in pairs) else 1
+    return code, {"out": out, "out_channels": Fixed(channels), "sample_size": Divisor(sample_size), **pointers}
+
+
+def window_constants(window: Sequence[Any], strides: Sequence[int], dilations: Sequence[int]) -> dict[str, Any]:
+    fields = {"WINDOW": window, "STRIDE": strides, "DILATION": dilations}
+    return {f"{name}_{axis}": value for name, pair in fields.items() for axis, value in zip("YX", pair)}

@@ -1,0 +1,79 @@
+"""Channel gates, enlargements and joins of images."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+
+from lite_core.backend import View
+from lite_core.sizes import Dim, equal, select
+from lite_core.toolkit.blend import Part
+from lite_core.toolkit.strided import dense_strides
+from lite_cuda.commands import CudaCommands
+from lite_cuda.kernels.base import FloatKernel
+from lite_cuda.kernels.slabs import THREADS, Slabs
+from lite_cuda.launches import Variant, widest_vector
+from lite_cuda.source import Absent, Divisor, Fixed, Operand, activation_code, chain_code
+
+
+class Squeeze(FloatKernel, op="channel_squeeze"):
+    """Averages slabs of an image and multiplies each by its rows of a small matrix."""
+
+    def prepare(self) -> None:
+        self._weights = self.constant(self.node.inputs[1].constant)
+
+    def record(self, commands: CudaCommands, x: View, weights: View, out: View) -> None:
+        batch, height, width, _ = x.shape
+        channels: Any = weights.shape[0]
+        slabs = Slabs.across(channels)
+        shares = slabs.summing_shares(height * width)
+        arguments = {"x": x, "weights": self._weights, "out": out, "pixels": height * width}
+        arguments |= {"shares": Divisor(shares), "tiles": batch * out.shape[1]}
+        variant = Variant(batch * out.shape[1], THREADS, shared_bytes=4 * (THREADS * (slabs.vector + 1) + 64))
+        commands.launch("squeeze", [variant], {**slabs.constants, "HIDDEN": weights.shape[1]}, arguments)
+
+
+class Blend(FloatKernel, op="blend"):
+    """Finishes channel gates, applies chains to enlarged images, and writes them side by side."""
+
+    def prepare(self) -> None:
+        weights = (value for part, own in self.param.split(self.node.inputs) if part.gate for value in own[1:4])
+        self._weights = {value: self.constant(value.constant) for value in weights}
+
+    def record(self, commands: CudaCommands, *views: View) -> None:
+        *inputs, out = views
+        inputs = [self._weights.get(value, view) for value, view in zip(self.node.inputs, inputs)]
+        start = 0
+        for part, own in self.param.split(inputs):
+            self._record_part(commands, part, own, out.part(out.shape, start))
+            start += part.channels
+
+    def _record_part(self, commands: CudaCommands, part: Part, inputs: Sequence[View], out: View) -> None:
+        batch, height, width, channels = out.shape
+        slabs = Slabs.across(part.channels, widest_vector([channels, out.start], 8))
+        images = inputs[4:] if part.gate else inputs
+        operands = [
+            Operand(view, f"at.template offset<{down}, {across}>(a.strides{i})")
+            for i, (view, (down, across)) in enumerate(zip(images, part.factors))
+        ]
+        code, pointers = chain_code(part.chain, operands, takes_value=part.gate is not None)
+        for name, chain in zip(("squeeze", "excite"), attrs.astuple(part.gate, recurse=False) if part.gate else [None] * 2):
+            code += activation_code(f"{name}_activation", chain)
+        terms, hidden_bias, weights, bias = inputs[:4] if part.gate else [Absent()] * 4
+        term_shape = inputs[0].shape if part.gate else (1, 0, 0)
+        shares = slabs.writing_shares(batch, height * width, self.device.chip.multiprocessors)
+        tiles = batch * shares * slabs.count
+        arguments: dict[str, Any] = {"out": out, "out_channels": Fixed(channels), "tiles": tiles, **pointers}
+        arguments |= {"pixels": height * width, "width": Divisor(width), "shares": Divisor(shares)}
+        arguments |= {"terms": terms, "hidden_bias": hidden_bias, "weights": weights, "bias": bias}
+        arguments |= {"term_count": term_shape[1], "term_stride": _broadcasting(term_shape)[0]}
+        arguments |= {f"strides{i}": _broadcasting(view.shape)[:3] for i, view in enumerate(images)}
+        hidden: Any = term_shape[2]
+        variant = Variant(tiles, THREADS, shared_bytes=4 * (THREADS + hidden + 65))
+        commands.launch("blend", [variant], {**slabs.constants, "HIDDEN": hidden}, arguments, code, is_independent=True)
+
+
+def _broadcasting(shape: Sequence[Dim]) -> list[Dim]:
+    return [select(equal(size, 1), 0, stride) for size, stride in zip(shape, dense_strides(shape))]

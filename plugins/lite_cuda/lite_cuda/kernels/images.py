@@ -1,0 +1,50 @@
+"""Pooling and resizing."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lite_core.backend import View
+from lite_cuda.commands import CudaCommands
+from lite_cuda.kernels.base import FloatKernel, window_constants
+from lite_cuda.launches import lanes_of, per_item, widest_vector
+from lite_cuda.source import Divisor
+
+
+def _per_pixel(commands: CudaCommands, name: str, x: View, out: View, constants: Any, arguments: Any) -> None:
+    batch, height, width, channels = out.shape
+    vector = widest_vector([channels], lanes_of(x, out))
+    count = batch * height * width * (channels // vector)
+    arguments |= {"x": x, "out": out, "count": count, "height": x.shape[1], "width": x.shape[2]}
+    arguments |= {"lanes": Divisor(channels // vector), "out_height": Divisor(height), "out_width": Divisor(width)}
+    commands.launch(name, [per_item(count, 128)], {"VECTOR": vector, **constants}, arguments)
+
+
+class Pool(FloatKernel, op="pool2d"):
+    """The maximum or average of sliding windows."""
+
+    def record(self, commands: CudaCommands, x: View, out: View) -> None:
+        param = self.param
+        constants = window_constants(param.window, param.strides, param.dilations)
+        constants |= {"IS_MAXIMUM": param.kind == "max", "IS_EXCLUSIVE": bool(param.exclusive)}
+        arguments = {"pad_y": param.pads_before[0], "pad_x": param.pads_before[1]}
+        arguments |= {"padded_height": x.shape[1] + param.pads_after[0], "padded_width": x.shape[2] + param.pads_after[1]}
+        _per_pixel(commands, "pool", x, out, constants, arguments)
+
+
+class AdaptivePool(FloatKernel, op="adaptive_pool2d"):
+    """The maximum or average of the cells of a grid."""
+
+    def record(self, commands: CudaCommands, x: View, out: View) -> None:
+        _per_pixel(commands, "adaptive_pool", x, out, {"IS_MAXIMUM": self.param.kind == "max"}, {})
+
+
+class Resize(FloatKernel, op="resize"):
+    """Nearest, linear and cubic resampling."""
+
+    def record(self, commands: CudaCommands, x: View, out: View) -> None:
+        param = self.param
+        taps = {"nearest": 1, "linear": 2, "cubic": 4}[param.mode]
+        arguments = {f"rule_{name}": (a.step, a.start, a.denominator) for name, a in zip("yx", param.axes)}
+        constants = {"TAPS": taps, "ROUNDS_RATIO": taps == 1 and bool(param.rounded_ratio)}
+        _per_pixel(commands, "resize", x, out, constants, {**arguments, "cubic_coefficient": param.cubic_coefficient})

@@ -1,0 +1,55 @@
+"""Layer norm, RMS norm and softmax."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lite_core.backend import View
+from lite_core.graph import Node
+from lite_core.sizes import ceil_div
+from lite_core.toolkit.kernels import Softmax
+from lite_core.toolkit.layers import Epilogue, LayerKernel
+from lite_cuda.kernels.base import FloatKernel, ending
+from lite_cuda.launches import Variant, widest_vector
+from lite_cuda.source import Divisor, Fixed
+
+_LONGEST_ROW = 8192
+
+
+class LayerNorm(LayerKernel, FloatKernel, op=("layer_norm", "rms_norm", "fused_layer_norm", "fused_rms_norm")):
+    """Reads each row once, into registers."""
+
+    @classmethod
+    def refuses(cls, node: Node) -> str | None:
+        length = node.inputs[0].shape[-1]
+        if not isinstance(length, int) or not 0 < length <= _LONGEST_ROW:
+            return f"takes rows of a fixed length, up to {_LONGEST_ROW}"
+        return super().refuses(node)
+
+    def prepare(self) -> None:
+        length = self.layer_inputs[0].shape[-1]
+        self._defaults = [self.constant(np.ones(length)), self.constant(np.zeros(length))]
+
+    def record_layer(self, commands: Any, inputs: Sequence[View], out: View, epilogue: Epilogue | None) -> None:
+        x, scale, bias = *inputs, *self._defaults[len(inputs) - 1 :]
+        length: Any = x.shape[-1]
+        lines, vector = math.prod(x.shape[:-1]), widest_vector([length], 4)
+        along = min(max(1 << (ceil_div(length, 16) - 1).bit_length(), 32), 512)  # type: ignore[union-attr]
+        threads = max(along, 64)
+        constants = {"ALONG": along, "VECTOR": vector, "IS_CONTIGUOUS": True, "CENTRES": self.layer.op == "layer_norm"}
+        constants["HAS_CONSTANT_WEIGHTS"] = scale.region is None and bias.region is None
+        code, arguments = ending(epilogue, out, length)
+        arguments |= {"x": x, "scale": scale, "bias": bias, "epsilon": self.layer.epsilon}
+        arguments |= {"lines": lines, "length": Fixed(length), "inner": Divisor(1)}
+        variant = Variant(ceil_div(lines, threads // along), threads, shared_bytes=4 * threads)
+        commands.launch("norm", [variant], constants, arguments, code)
+
+
+class AnySoftmax(FloatKernel, op=Softmax.ops, alias="any", priority=-1):
+    """Softmax or its logarithm of float16, summed in float32."""
+
+    record = Softmax.record

@@ -1,0 +1,128 @@
+"""Recording launches: their variants, their arguments, and which of them may run side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from lite_core.backend import Commands, View
+from lite_core.graph import Node, Value
+from lite_core.sizes import Dim, ceil_div, minimum, same, select
+from lite_core.types import TensorType
+from lite_cuda.device import CudaDevice
+from lite_cuda.program import CudaProgram, Launch
+from lite_cuda.source import Source, declare_constants, lay_out
+
+_MOST_SIDE_BY_SIDE = 8
+_MOST_BLOCKS = 1 << 20
+
+
+@attrs.frozen(eq=False)
+class Variant:
+    """One way to compile and launch a kernel. The first of a launch's variants whose `when` is not zero runs."""
+
+    blocks: Dim
+    threads: int = 256
+    constants: Mapping[str, Any] = attrs.Factory(dict)
+    shared_bytes: int = 0
+    when: Dim = 1
+    resident_blocks: int = 1
+    """How many blocks a multiprocessor's registers must hold."""
+
+
+def per_item(count: Dim, threads: int = 256, **options: Any) -> Variant:
+    """A thread for each item."""
+    return Variant(ceil_div(count, threads), threads, **options)
+
+
+def divides(factor: int, size: Dim) -> bool:
+    """Whether it does for every shape."""
+    return same(size // factor * factor, size)
+
+
+def widest_vector(sizes: Iterable[Dim], most: int) -> int:
+    """The largest power of two, up to `most`, that always divides these sizes."""
+    for size in sizes:
+        while most > 1 and not divides(most, size):
+            most //= 2
+    return most
+
+
+def lanes_of(*views: View) -> int:
+    """How many elements of the narrowest view make 16 bytes, but no more than 32 bytes of the widest."""
+    sizes = [view.dtype.itemsize for view in views]
+    return min(16 // min(sizes), 32 // max(sizes))
+
+
+class Launches(Commands):
+    def __init__(self, device: CudaDevice) -> None:
+        super().__init__()
+        self.device = device
+        self._launches: list[Launch] = []
+        self._launched: set[Node] = set()
+        self._running: list[Node] = []  # the nodes whose last launches run side by side
+        self._flag: tuple[Any, Any] | None = None
+
+    def launch(
+        self,
+        name: str,
+        variants: Sequence[Variant],
+        constants: Mapping[str, Any],
+        arguments: Mapping[str, Any],
+        code: str = "",
+        *,
+        is_independent: bool = False,
+    ) -> None:
+        """Record the kernel in cuda/`name`.cu. `is_independent` says that it needs none of this node's launches."""
+        record, slots = lay_out(arguments)
+        variants = _reachable(variants)
+        sources = []
+        for variant in variants:
+            own = {"THREADS": variant.threads, "RESIDENT_BLOCKS": variant.resident_blocks, **variant.constants}
+            generated = declare_constants({**constants, **own}) + record + code
+            sources.append(Source(name, generated, variant.threads, variant.shared_bytes))
+        choice: Dim = len(variants) - 1
+        blocks = variants[-1].blocks
+        for index, variant in reversed(list(enumerate(variants[:-1]))):
+            choice, blocks = select(variant.when, index, choice), select(variant.when, variant.blocks, blocks)
+        is_beside = self._take_place(is_independent)
+        self._launches.append(Launch(self.node, sources, choice, minimum(blocks, _MOST_BLOCKS), slots, is_beside))
+
+    def fault_arguments(self, fault: int) -> dict[str, Any]:
+        """Where a kernel reports a fault, and the code to write there."""
+        self._flag = self._flag or self.device.flag()
+        return {"flag": View.of_memory(self._flag[0], TensorType("int32", (1,))), "fault": fault}
+
+    def finish(self) -> CudaProgram:
+        return CudaProgram(self.device, self._launches, self.faults, self._flag[1] if self._flag else None)
+
+    def _take_place(self, is_independent: bool) -> bool:
+        """Whether the next launch may run beside those since the last that waited."""
+        node = self.node
+        if node in self._launched:
+            is_beside = is_independent
+        else:
+            is_beside = 0 < len(self._running) < _MOST_SIDE_BY_SIDE and not any(map(self._is_pending, node.inputs))
+            if is_beside:
+                self.overlapping.add(node)
+        self._running = list(dict.fromkeys([*self._running, node])) if is_beside else [node]
+        self._launched.add(node)
+        return is_beside
+
+    def _is_pending(self, value: Value) -> bool:
+        node = value.producer
+        while node is not None and node.kernel is not None and node.kernel.is_view(node):
+            node = node.inputs[0].producer
+        return node in self._running
+
+
+def _reachable(variants: Sequence[Variant]) -> list[Variant]:
+    kept = []
+    for variant in variants[:-1]:
+        if not same(variant.when, 0):
+            kept.append(variant)
+            if isinstance(variant.when, int):
+                return kept
+    return [*kept, variants[-1]]

@@ -1,0 +1,127 @@
+"""Copies between NumPy and the GPU, through pinned memory."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import mmap
+import os
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor, wait
+
+import numpy as np
+from cupy.cuda import runtime
+
+_SMALL_BYTES = 64 << 10  # the driver puts this much straight into the stream
+_WINDOW_BYTES = 32 << 20
+_BYTES_PER_THREAD = 768 << 10
+_MOST_THREADS = 6
+_MOST_RESULT_BYTES = 256 << 20
+_PORTABLE = 1
+
+
+class Pinned:
+    """Ordinary pages, pinned. Unlike the driver's own, a forked child can still read them."""
+
+    def __init__(self, nbytes: int) -> None:
+        private = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
+        self.array = np.frombuffer(mmap.mmap(-1, nbytes, **private), np.uint8)
+        self.address = self.array.ctypes.data
+        runtime.hostRegister(self.address, nbytes, _PORTABLE)
+        weakref.finalize(self, _unpin, self.address, self.array, os.getpid()).atexit = False
+
+
+def _unpin(address: int, pages: np.ndarray, process: int) -> None:
+    if process == os.getpid():
+        runtime.hostUnregister(address)
+
+
+class _Loan:
+    """The base of a result array. Its pages go back to the pool when the last view of it is dropped."""
+
+    def __init__(self, block: Pinned, nbytes: int, free: list[Pinned]) -> None:
+        self._block, self._free = block, free
+        self.__array_interface__ = {"shape": (nbytes,), "typestr": "|u1", "data": (block.address, False), "version": 3}
+
+    def __del__(self) -> None:
+        self._free.append(self._block)
+
+
+class Staging:
+    """One GPU's pinned memory, shared by all its contexts."""
+
+    def __init__(self, index: int) -> None:
+        self._lock = threading.Lock()
+        self._window: Pinned | None = None
+        self._window_is_free = runtime.eventCreateWithFlags(runtime.eventDisableTiming)
+        self._threads = min(_MOST_THREADS, os.cpu_count() or 1)
+        self._helpers = ThreadPoolExecutor(_MOST_THREADS, "lite-copy", runtime.setDevice, (index,))
+        self._free: dict[int, list[Pinned]] = {}
+        self._result_bytes = 0
+
+    def upload(self, address: int, array: np.ndarray, stream: int) -> None:
+        source, nbytes = array.ctypes.data, array.nbytes
+        if nbytes <= _SMALL_BYTES:
+            # From pageable memory, this returns once the bytes are read. A view may be of pinned memory.
+            array = array if array.flags.owndata else array.copy()
+            runtime.memcpyAsync(address, array.ctypes.data, nbytes, runtime.memcpyHostToDevice, stream)
+            return
+        with self._lock:
+            for start in range(0, nbytes, _WINDOW_BYTES):
+                self._upload_window(address + start, source + start, min(nbytes - start, _WINDOW_BYTES), stream)
+
+    def download(self, address: int, nbytes: int, stream: int) -> np.ndarray:
+        """The result is the pinned memory itself, while no more than a fixed amount is out on loan."""
+        array = self._borrow(nbytes) if nbytes > _SMALL_BYTES else None
+        array = np.empty(nbytes, np.uint8) if array is None else array
+        runtime.memcpyAsync(array.ctypes.data, address, nbytes, runtime.memcpyDeviceToHost, stream)
+        runtime.streamSynchronize(stream)
+        return array
+
+    def _upload_window(self, address: int, source: int, nbytes: int, stream: int) -> None:
+        """One core copies slower than the bus does, so several each stage and send a piece."""
+        runtime.eventSynchronize(self._window_is_free)
+        if self._window is None or len(self._window.array) < nbytes:
+            self._window = Pinned(_size_class(nbytes))
+        staged = self._window.address
+        piece = -(-nbytes // max(min(self._threads, nbytes // _BYTES_PER_THREAD), 1) // 4096) * 4096
+
+        def send(start: int) -> None:
+            length = min(piece, nbytes - start)
+            ctypes.memmove(staged + start, source + start, length)
+            runtime.memcpyAsync(address + start, staged + start, length, runtime.memcpyHostToDevice, stream)
+
+        others = [self._helpers.submit(send, start) for start in range(piece, nbytes, piece)]
+        try:
+            send(0)
+            for other in others:
+                other.result()
+        except BaseException:
+            wait(others)
+            raise
+        finally:
+            runtime.eventRecord(self._window_is_free, stream)
+
+    def _borrow(self, nbytes: int) -> np.ndarray | None:
+        size = _size_class(nbytes)
+        with self._lock:
+            free = self._free.setdefault(size, [])
+            if not free:
+                for idle in self._free.values():
+                    while idle and self._result_bytes + size > _MOST_RESULT_BYTES:
+                        self._result_bytes -= len(idle.pop().array)
+                if self._result_bytes + size > _MOST_RESULT_BYTES:
+                    return None
+                free.append(Pinned(size))
+                self._result_bytes += size
+            return np.asarray(_Loan(free.pop(), nbytes, free))
+
+
+def _size_class(nbytes: int) -> int:
+    return 1 << (nbytes - 1).bit_length()
+
+
+@functools.cache
+def staging_for(index: int) -> Staging:
+    return Staging(index)

@@ -1,0 +1,139 @@
+"""The cuda target without a GPU: the same planning and the same kernel sources, compiled by g++ and run on the CPU.
+
+`pytest -p tests.cuda.emulator -k cuda ...` runs any test on it.
+"""
+
+import ctypes
+import functools
+import hashlib
+import os
+import subprocess
+import tempfile
+import threading
+import time
+import weakref
+from pathlib import Path
+
+import numpy as np
+
+import lite_core as lite
+from lite_core.backend import DeviceOptions
+from lite_cuda.device import Chip, CudaDevice, Memory
+from tests import assets
+
+FOLDER = Path(__file__).parent
+H100 = Chip("emulated H100", 90, 132, 227 << 10)
+T4 = Chip("emulated T4", 75, 40, 64 << 10)
+
+_BESIDE = 1
+_one_at_a_time = threading.RLock()
+
+
+def _library(text, *options):
+    path = assets.CACHE / "cuda-emulator" / f"{hashlib.sha256(text.encode()).hexdigest()}.so"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            flags = ["-std=c++17", "-shared", "-fPIC", "-fno-strict-aliasing", "-fwrapv", "-w", "-pipe", *options]
+            done = subprocess.run(
+                ["g++", *flags, "-xc++", "-", "-o", f"{folder}/made.so"], input=text, text=True, capture_output=True
+            )
+            assert done.returncode == 0, done.stderr[:3000]
+            os.replace(f"{folder}/made.so", path)
+    return str(path)
+
+
+@functools.cache
+def _runtime():
+    text = (FOLDER / "runtime.cpp").read_text()
+    runtime = ctypes.PyDLL(_library(text, "-O2", "-U_FORTIFY_SOURCE"), ctypes.RTLD_GLOBAL)
+    runtime.launch.restype = ctypes.c_char_p
+    runtime.launch.argtypes = [ctypes.c_void_p] * 2 + [ctypes.c_int] * 3
+    runtime.add_allocation.argtypes = runtime.remove_allocation.argtypes = [ctypes.c_size_t] * 2
+    return runtime
+
+
+@functools.cache
+def _function(source):
+    text = (FOLDER / "intrinsics.h").read_text() + source.text
+    return getattr(ctypes.CDLL(_library(text, "-O0", "-nostdlib")), source.name)
+
+
+class Planner(CudaDevice):
+    """Plans everything and runs nothing. It keeps what would have been compiled and launched."""
+
+    def __init__(self, chip, options):
+        super().__init__(chip, options)
+        self.sources = {}
+        self.graphs = []
+
+    def allocate(self, nbytes):
+        lite.limits.check_memory(nbytes)
+        block = np.empty(nbytes + 2 * self.alignment, np.uint8)
+        block = block[-block.ctypes.data % self.alignment :][: max(nbytes, 1)]
+        return Memory(block.ctypes.data, nbytes, block)
+
+    def write(self, memory, array):
+        memory.owner[: array.nbytes] = array.reshape(-1).view(np.uint8)
+
+    def read(self, memory, shape, dtype):
+        return np.ndarray(shape, dtype, memory.owner).copy()
+
+    def flag(self):
+        memory = self.upload(np.zeros(1, np.int32))
+        return memory, memory.owner.view(np.int32)
+
+    def prepare(self, sources):
+        self.sources.update(dict.fromkeys(sources))
+        return sources
+
+    def graph(self, calls):
+        for call in calls:
+            assert call.source in self.sources, "a kernel was not prepared"
+            assert call.source.shared_bytes <= self.chip.shared_bytes
+        self.graphs.append(calls)
+        return functools.partial(self.run, calls)
+
+    def run(self, calls):
+        pass
+
+    def seconds(self, enqueue):
+        start = time.perf_counter()
+        enqueue()
+        return time.perf_counter() - start
+
+
+class Emulator(Planner):
+    def allocate(self, nbytes):
+        memory = super().allocate(nbytes)
+        memory.owner[:] = 0xFF
+        _runtime().add_allocation(memory.address, nbytes)
+        weakref.finalize(memory.owner, _runtime().remove_allocation, memory.address, nbytes)
+        return memory
+
+    def run(self, calls):
+        """Kernels that may run side by side go last to first, which exposes any that should have waited."""
+        waves = []
+        for call in calls:
+            if ctypes.c_int.from_address(call.arguments).value != _BESIDE:
+                waves.append([])
+            waves[-1].insert(0, call)
+        with _one_at_a_time:
+            for call in (call for wave in waves for call in wave):
+                source = call.source
+                function = ctypes.cast(_function(source), ctypes.c_void_p)
+                problem = _runtime().launch(function, call.arguments, call.blocks, source.threads, source.shared_bytes)
+                assert problem is None, f"{source.name}: {problem.decode()}\n{source.generated}"
+
+
+def context(kind=Emulator, chip=H100, precision="float32", keep_float32=()):
+    made = lite.Context("host", keep_float32=keep_float32)
+    made.device = kind(chip, DeviceOptions(precision=precision, keep_float32=made.keep_float32))
+    return made
+
+
+def pytest_configure():
+    import lite_cuda
+
+    lite_cuda._open = lambda options: Emulator(H100, options)
+    lite.plugins.installed.cache_clear()

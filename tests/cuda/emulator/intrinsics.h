@@ -1,0 +1,80 @@
+// Stands in for intrinsics.cuh, so that the kernels run on the CPU. Threads are fibers: see runtime.cpp.
+#define DEVICE inline
+#define KERNEL extern "C" void
+#define UNROLLED
+#define ROLLED
+#define UNROLLED_BY_4
+
+struct Index {
+    unsigned x;
+};
+extern "C" {
+extern Index threadIdx, blockIdx, gridDim;
+char *shared_memory();
+void __syncthreads();
+void __syncwarp();
+void check_access(const void *pointer, long bytes, long alignment);
+unsigned shuffle(unsigned word, int lane);
+void queue_copy(char *to, const void *from, int bytes);
+void close_copy_group();
+void finish_copies(int groups_left);
+void load_matrices(unsigned (&words)[4], const char *row);
+void multiply_halves(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1);
+void multiply_tf32(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1);
+unsigned short to_half_bits(float value);
+float from_half_bits(unsigned short bits);
+}
+
+template <class T>
+T *in_global(T *pointer) {
+    check_access(pointer, sizeof(T), alignof(T));
+    return pointer;
+}
+
+template <int BYTES, bool THROUGH_L1>
+void start_copy(char *to, const void *from, bool is_real) {
+    if (is_real) check_access(from, BYTES, BYTES);
+    queue_copy(to, is_real ? from : nullptr, BYTES);
+}
+
+template <int GROUPS_LEFT>
+void wait_for_copies() {
+    finish_copies(GROUPS_LEFT);
+}
+
+inline void prefetch(const void *pointer) { check_access(pointer, 1, 1); }
+inline void wait_for_previous_kernel() {}
+inline void let_next_kernel_start() {}
+inline void drop_stale_cache_lines() {}
+inline unsigned round_to_tf32(unsigned bits) { return (bits << 1 >> 24 == 255 ? bits : bits + 0x1000) & ~0x1fffu; }
+
+inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
+inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) { return (unsigned __int128)a * b >> 64; }
+inline float __fdiv_rn(float a, float b) { return a / b; }
+inline float __fmul_rn(float a, float b) { return a * b; }
+inline float __fadd_rn(float a, float b) { return a + b; }
+
+// <cmath> would take longer to compile than a kernel does.
+#define UNARY(name)                                                 \
+    inline float name(float x) { return __builtin_##name##f(x); }  \
+    inline double name(double x) { return __builtin_##name(x); }
+#define BINARY(name)                                                           \
+    inline float name(float x, float y) { return __builtin_##name##f(x, y); } \
+    inline double name(double x, double y) { return __builtin_##name(x, y); }
+UNARY(ceil) UNARY(floor) UNARY(sqrt) UNARY(exp) UNARY(expm1) UNARY(log) UNARY(log1p) UNARY(erf) UNARY(fabs) UNARY(rint)
+UNARY(sin) UNARY(cos) UNARY(tan) UNARY(sinh) UNARY(cosh) UNARY(tanh)
+UNARY(asin) UNARY(acos) UNARY(atan) UNARY(asinh) UNARY(acosh) UNARY(atanh)
+BINARY(fmod) BINARY(pow) BINARY(atan2) BINARY(fmin) BINARY(fmax)
+template <class T>
+T rsqrt(T x) {
+    return 1 / sqrt(x);
+}
+#define expf exp
+#define logf log
+#define tanhf tanh
+#define fabsf fabs
+#define fmaxf fmax
+#define floorf floor
+#define rsqrtf rsqrt
+#define __device__
+#define __forceinline__ inline

@@ -1,0 +1,237 @@
+// Runs a kernel's blocks one after another, with a fiber for each thread.
+//
+// Shared memory starts as NaN, asynchronous copies land only when they are waited for, and every access to global
+// memory is checked against the allocations. A broken rule ends the launch with a message.
+#include <ucontext.h>
+
+#include <cstdint>
+#include <cstring>
+#include <deque>
+#include <map>
+#include <vector>
+
+struct Index {
+    unsigned x;
+};
+extern "C" {
+Index threadIdx, blockIdx, gridDim;
+}
+
+namespace {
+constexpr int MOST_THREADS = 1024, STACK_BYTES = 128 << 10, SHARED_BYTES = 256 << 10;
+
+struct Copy {
+    char *to;
+    const void *from;
+    int bytes, group;
+};
+
+struct Barrier {
+    int expected, arrived, generation;
+};
+
+struct Fiber {
+    void *resume[5];
+    std::vector<char> stack;
+    std::deque<Copy> copies;
+    int closed_groups, exchanges;
+    bool is_done;
+    const Barrier *barrier;
+    int generation;
+};
+
+struct Offer {
+    const char *row;
+    unsigned word;
+    float a[8], b[4];
+};
+
+Fiber fibers[MOST_THREADS];
+Offer offers[2][MOST_THREADS];
+Barrier block_barrier, warp_barriers[MOST_THREADS / 32];
+void *scheduler[5];
+alignas(128) char shared[SHARED_BYTES];
+std::map<uintptr_t, uintptr_t> allocations;  // end to start
+void (*kernel)(void *);
+void *arguments;
+const char *problem;
+
+[[gnu::noipa]] void jump(void **to) { __builtin_longjmp(to, 1); }
+
+[[gnu::noipa]] void swap(void **from, void **to) {
+    if (!__builtin_setjmp(from)) jump(to);
+}
+
+void yield() { swap(fibers[threadIdx.x].resume, scheduler); }
+
+void fail(const char *what) {
+    problem = what;
+    yield();
+}
+
+void release_if_full(Barrier &barrier) {
+    if (barrier.arrived < barrier.expected) return;
+    barrier.arrived = 0;
+    barrier.generation++;
+}
+
+void arrive(Barrier &barrier) {
+    Fiber &fiber = fibers[threadIdx.x];
+    fiber.barrier = &barrier;
+    fiber.generation = barrier.generation;
+    barrier.arrived++;
+    release_if_full(barrier);
+    yield();
+}
+
+// The warp's offers, once all have made theirs.
+const Offer *exchange(const Offer &own) {
+    Offer *side = offers[fibers[threadIdx.x].exchanges++ % 2];
+    side[threadIdx.x] = own;
+    arrive(warp_barriers[threadIdx.x / 32]);
+    return side + threadIdx.x / 32 * 32;
+}
+
+void run_fiber() {
+    for (;;) {
+        yield();
+        kernel(arguments);
+        fibers[threadIdx.x].is_done = true;
+        block_barrier.expected--;
+        release_if_full(block_barrier);
+    }
+}
+
+[[gnu::noipa]] void create_fiber(int thread) {
+    static ucontext_t context;
+    fibers[thread].stack.resize(STACK_BYTES);
+    getcontext(&context);
+    context.uc_stack = {fibers[thread].stack.data(), 0, STACK_BYTES};
+    makecontext(&context, run_fiber, 0);
+    threadIdx.x = thread;
+    if (!__builtin_setjmp(scheduler)) setcontext(&context);
+}
+
+void run_block(int threads) {
+    block_barrier = {threads, 0, 0};
+    for (int thread = 0; thread < threads; thread++) {
+        Fiber &fiber = fibers[thread];
+        if (fiber.stack.empty()) create_fiber(thread);
+        warp_barriers[thread / 32] = {32, 0, 0};
+        fiber.copies.clear();
+        fiber.closed_groups = fiber.exchanges = fiber.is_done = 0;
+        fiber.barrier = nullptr;
+    }
+    // Each warp goes as far as it can alone, in an order that alternates, which exposes a missing barrier.
+    while (block_barrier.expected && !problem) {
+        bool has_moved = false;
+        for (int turn = 0; turn < threads / 32; turn++) {
+            const int warp = blockIdx.x % 2 ? threads / 32 - 1 - turn : turn;
+            for (bool is_moving = true; is_moving && !problem;) {
+                is_moving = false;
+                for (int lane = 0; lane < 32 && !problem; lane++) {
+                    Fiber &fiber = fibers[threadIdx.x = warp * 32 + lane];
+                    if (fiber.is_done || (fiber.barrier && fiber.barrier->generation == fiber.generation)) continue;
+                    fiber.barrier = nullptr;
+                    swap(scheduler, fiber.resume);
+                    is_moving = has_moved = true;
+                }
+            }
+        }
+        if (!has_moved) problem = "its threads wait for each other for ever";
+    }
+}
+
+// Each lane offers PER_WORD numbers for each word of its fragments.
+template <int PER_WORD>
+void multiply(float (&sums)[4], const Offer &own) {
+    const Offer *lanes = exchange(own);
+    const int row = threadIdx.x % 32 / 4, pair = threadIdx.x % 4;
+    for (int i = 0; i < 4; i++)
+        for (int part = 0; part < 4; part++) {
+            const Offer &left = lanes[row * 4 + part], &right = lanes[(pair * 2 + i % 2) * 4 + part];
+            for (int far = 0; far < 2; far++)
+                for (int e = 0; e < PER_WORD; e++)
+                    sums[i] += left.a[(far * 2 + i / 2) * PER_WORD + e] * right.b[far * PER_WORD + e];
+        }
+}
+}  // namespace
+
+extern "C" {
+void add_allocation(uintptr_t start, uintptr_t bytes) { allocations[start + bytes] = start; }
+void remove_allocation(uintptr_t start, uintptr_t bytes) { allocations.erase(start + bytes); }
+
+const char *launch(void (*function)(void *), void *record, int blocks, int threads, int shared_bytes) {
+    kernel = function;
+    arguments = record;
+    gridDim.x = blocks;
+    problem = nullptr;
+    for (blockIdx.x = 0; blockIdx.x < gridDim.x && !problem; blockIdx.x++) {
+        memset(shared, 0xff, shared_bytes + 1024);
+        run_block(threads);
+        for (int i = 0; i < 1024; i++)
+            if (shared[shared_bytes + i] != (char)0xff) problem = "it wrote past its shared memory";
+    }
+    if (problem)
+        for (Fiber &fiber : fibers) fiber.stack.clear();
+    return problem;
+}
+
+void check_access(const void *pointer, long bytes, long alignment) {
+    const uintptr_t start = (uintptr_t)pointer;
+    const auto found = allocations.lower_bound(start + bytes);
+    if (found == allocations.end() || start < found->second) fail("it went outside every allocation");
+    if (start % alignment) fail("it made a misaligned access");
+}
+
+char *shared_memory() { return shared; }
+void __syncthreads() { arrive(block_barrier); }
+void __syncwarp() { arrive(warp_barriers[threadIdx.x / 32]); }
+unsigned shuffle(unsigned word, int lane) { return exchange({nullptr, word})[lane].word; }
+unsigned short to_half_bits(float value) { return __builtin_bit_cast(unsigned short, (_Float16)value); }
+
+float from_half_bits(unsigned short bits) {
+    static const std::vector<float> table = [] {
+        std::vector<float> values;
+        for (int i = 0; i < 1 << 16; i++) values.push_back(__builtin_bit_cast(_Float16, (unsigned short)i));
+        return values;
+    }();
+    return table[bits];
+}
+
+void queue_copy(char *to, const void *from, int bytes) {
+    memset(to, 0xff, bytes);
+    fibers[threadIdx.x].copies.push_back({to, from, bytes, fibers[threadIdx.x].closed_groups});
+}
+
+void close_copy_group() { fibers[threadIdx.x].closed_groups++; }
+
+void finish_copies(int groups_left) {
+    Fiber &fiber = fibers[threadIdx.x];
+    for (; !fiber.copies.empty() && fiber.copies[0].group < fiber.closed_groups - groups_left; fiber.copies.pop_front()) {
+        const Copy &copy = fiber.copies[0];
+        copy.from ? memcpy(copy.to, copy.from, copy.bytes) : memset(copy.to, 0, copy.bytes);
+    }
+}
+
+void load_matrices(unsigned (&words)[4], const char *row) {
+    const Offer *lanes = exchange({row});
+    for (int i = 0; i < 4; i++) memcpy(&words[i], lanes[i * 8 + threadIdx.x % 32 / 4].row + threadIdx.x % 4 * 4, 4);
+    __syncwarp();
+}
+
+void multiply_halves(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+    Offer own;
+    for (int i = 0; i < 8; i++) own.a[i] = from_half_bits(a[i / 2] >> i % 2 * 16);
+    for (int i = 0; i < 4; i++) own.b[i] = from_half_bits((i < 2 ? b0 : b1) >> i % 2 * 16);
+    multiply<2>(sums, own);
+}
+
+void multiply_tf32(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+    Offer own;
+    memcpy(own.a, a, 16);
+    memcpy(&own.b[0], &b0, 4);
+    memcpy(&own.b[1], &b1, 4);
+    multiply<1>(sums, own);
+}
+}

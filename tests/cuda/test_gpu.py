@@ -1,0 +1,158 @@
+"""What only a real GPU shows: streams, other libraries' tensors, its memory, and half precision on real models."""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import lite_core as lite
+from tests import assets, corpus
+from tests.conftest import usable
+from tests.graphs import ROOT, floats, model_of
+from tests.rendering import batch, page
+
+pytestmark = pytest.mark.gpu
+
+SLEEP_CYCLES = 50_000_000
+
+
+@pytest.fixture(autouse=True)
+def needs_a_gpu():
+    usable("cuda")
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+def doubler(context="cuda"):
+    predictor = lite.Predictor(model_of(lambda b, x: b.add(x, x), x=floats("n")), target=context, strict=True)
+    predictor.run(np.ones(1 << 20, np.float32))
+    return predictor
+
+
+def python(code, *arguments, **environment):
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    return subprocess.check_output(command, cwd=ROOT, env={**os.environ, **environment}, text=True).strip()
+
+
+@pytest.mark.parametrize("hidden", [6, 100, 128, 512])
+def test_search_grnn_matches_pytorch_on_ragged_batches(torch, hidden, rng):
+    lengths = [3, 0, 1, 500, *rng.integers(0, 40, 12).tolist(), 0]
+    x = rng.standard_normal((sum(lengths), 37), np.float32)
+    wi, wh = (rng.standard_normal((3, hidden, n), np.float32) / n**0.5 for n in (37, hidden))
+    [kernel] = lite.KernelRegistry.default().create("search_grnn", "cuda")
+    kernel.set_param(lite.SearchGrnnParam(37, hidden))
+    y = kernel.launch(lite.Tensor.from_numpy(x, lod=[[0, *np.cumsum(lengths)]]), wi, wh)
+
+    gru = torch.nn.GRU(37, hidden, bias=False).requires_grad_(False)
+    for parameter, weight in zip(gru.parameters(), (wi, wh)):
+        parameter.copy_(torch.from_numpy(weight[[1, 2, 0]].reshape(3 * hidden, -1)))
+    expected = torch.cat([gru(rows)[0] for rows in torch.from_numpy(x).split(lengths) if len(rows)])
+    assert_allclose(y.numpy(), expected.numpy(), atol=2e-5)
+
+
+def test_tensors_go_in_and_out_without_a_copy(torch):
+    import cupy
+
+    context = lite.Context("cuda")
+    for x, address in ((t := torch.ones(8, device="cuda"), t.data_ptr()), (a := cupy.ones(8, "f"), a.data.ptr)):
+        tensor = lite.Tensor.from_dlpack(x, context)
+        assert torch.from_dlpack(tensor).data_ptr() == cupy.from_dlpack(tensor).data.ptr == address
+
+
+def test_strided_and_misaligned_tensors_are_read_correctly(torch):
+    x, predictor = torch.arange(64.0, device="cuda"), doubler()
+    for view in (x[::2], x[1:33], x[:0]):
+        assert_array_equal(predictor.run(view)[0], 2 * view.cpu().numpy())
+
+
+def test_an_input_still_being_written_on_another_stream_is_waited_for(torch):
+    x, predictor = torch.zeros(1 << 20, device="cuda"), doubler()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(SLEEP_CYCLES)
+        [y] = predictor.run_tensors(x.fill_(3))
+        x.fill_(5)
+    assert (y.numpy() == 6).all()
+
+
+def test_a_consumer_waits_for_work_on_the_callers_stream(torch):
+    stream = torch.cuda.Stream()
+    x, predictor = torch.zeros(1 << 20, device="cuda"), doubler(lite.Context("cuda", stream=stream))
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(10 * SLEEP_CYCLES)
+        [y] = predictor.run_tensors(x.fill_(3))
+    assert not stream.query(), "the call should only have enqueued its work"
+    assert (torch.from_dlpack(y) == 6).all()
+
+
+def test_an_output_is_not_reused_while_its_consumer_still_reads_it(torch):
+    predictor, ones = doubler(), np.ones(1 << 20, np.float32)
+    y = torch.from_dlpack(predictor.run_tensors(ones)[0])
+    torch.cuda._sleep(SLEEP_CYCLES)
+    kept = y.clone()
+    del y
+    predictor.run(9 * ones)
+    assert (kept == 2).all()
+
+
+@pytest.mark.parametrize("order", ["torch, cupy", "cupy, torch", "lite_core; lite_core.Context('cuda'); import torch"])
+def test_either_library_may_be_imported_first(torch, order):
+    code = f"import {order}\nfrom tests.cuda.test_gpu import doubler\n"
+    code += "print(torch.from_dlpack(doubler().run_tensors(torch.ones(4, device='cuda'))[0]).sum().item())"
+    assert python(code) == "8.0"
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_large_results_survive_later_runs_and_a_fork(rng):
+    predictor, inputs = doubler(), rng.standard_normal((3, 10_000_001), np.float32)
+    results = [predictor.run(x)[0] for x in inputs]
+    child = multiprocessing.get_context("fork").Process(target=assert_array_equal, args=(results, 2 * inputs))
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+
+
+def test_running_out_of_memory_is_a_limit_error_and_the_context_still_works(monkeypatch):
+    monkeypatch.setattr(lite.limits, "memory", 1 << 50)
+    context = lite.Context("cuda")
+    with pytest.raises(lite.LimitError, match="out of memory"):
+        context.device.allocate(1 << 42)
+    assert doubler(context).run(np.ones(2, np.float32))[0].tolist() == [2, 2]
+
+
+def test_a_gpu_that_is_not_there_is_named():
+    with pytest.raises(lite.TargetError, match=r'no GPU "cuda:99"; this machine has cuda:0'):
+        lite.Context("cuda:99")
+
+
+def test_a_second_process_compiles_nothing_even_for_other_sizes(tmp_path):
+    code = "import sys, numpy, lite_core; p = lite_core.load(sys.argv[1], target='cuda')\n"
+    code += "p.run(numpy.ones((1, 3, int(sys.argv[2]), 64), 'f')); print(p.context.device.compiled)"
+    first, second = (python(code, corpus.path("resnet_pir"), n, LITE_CACHE_DIR=str(tmp_path)) for n in (32, 4000))
+    assert int(first) > 0 and second == "0"
+
+
+def test_float16_reads_the_same_text_as_float32_on_100_lines(rng):
+    words = "invoice total due friday quick brown fox order number street market price report 2048 1375 60".split()
+    predictors = [lite.load(assets.ocr_model("rec"), target="cuda", precision=p) for p in ("float32", "float16")]
+    alphabet = ["", *assets.ocr_alphabet().read_text(encoding="utf-8").splitlines(), " "]
+
+    def read(predictor, x):
+        best = predictor.run(x)[0][0].argmax(1)
+        return "".join(alphabet[i] for i, before in zip(best, [0, *best]) if i != before)
+
+    right = 0
+    for line in (" ".join(rng.choice(words, rng.integers(1, 5))).capitalize() for _ in range(100)):
+        x = batch(page([line], (40 + 18 * len(line), 48)))
+        exact, half = (read(predictor, x) for predictor in predictors)
+        assert half == exact
+        right += exact.replace(" ", "") == line.replace(" ", "")
+    assert right >= 90

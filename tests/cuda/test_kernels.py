@@ -1,0 +1,84 @@
+"""The kernels' variants, precisions and fusions, on the emulator and on a GPU."""
+
+import attrs
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import lite_core as lite
+from lite_core.testing import guarded
+from tests.conftest import usable
+from tests.cuda import emulator, layers
+from tests.graphs import floats, model_of
+
+TOLERANCES = {"float32": 2e-5, "tf32": 4e-3, "float16": 6e-3}
+EMULATED = pytest.param("emulator", marks=pytest.mark.slow)
+
+
+@pytest.fixture(params=[EMULATED, pytest.param("gpu", marks=pytest.mark.gpu)])
+def open_context(request):
+    def opened(precision="float32", multiprocessors=None, **options):
+        if request.param == "gpu":
+            context = lite.Context(usable("cuda"), precision=precision, **options)
+        else:
+            context = emulator.context(precision=precision, **options)
+        if multiprocessors:  # so that small inputs reach the large tiles
+            context.device.chip = attrs.evolve(context.device.chip, multiprocessors=multiprocessors)
+        return context
+
+    return opened
+
+
+def assert_matches_host(model, context, inputs, tolerance):
+    predictor, host = lite.Predictor(model, target=context, strict=True), lite.Predictor(model, target="host")
+    with guarded(context):
+        for x in inputs:
+            [expected] = host.run(x)
+            assert_allclose(predictor.run(x)[0], expected, rtol=0, atol=tolerance * abs(expected).max())
+
+
+@pytest.mark.parametrize("precision", TOLERANCES)
+@pytest.mark.parametrize("network", layers.SIZES)
+def test_networks_match_numpy_as_their_inputs_grow_and_shrink(open_context, network, precision):
+    context = open_context(precision, multiprocessors=2)
+    assert_matches_host(layers.model(network), context, layers.inputs(network), TOLERANCES[precision])
+
+
+@pytest.mark.parametrize("precision", ["float32", "float16"])
+def test_every_tile_of_a_deep_product_matches_numpy(open_context, precision, rng):
+    def network(b, x):
+        return layers.Weights(b).dense(b.unary("tanh", x), 136)
+
+    inputs = [rng.standard_normal((rows, 1100), np.float32) for rows in (1, 33, 130, 641)]
+    context = open_context(precision, multiprocessors=8)
+    assert_matches_host(model_of(network, x=floats("rows", 1100)), context, inputs, TOLERANCES[precision])
+
+
+def test_a_graph_that_a_repeated_shape_earns_gives_the_same_bits(open_context):
+    predictor = lite.Predictor(layers.model(layers.pyramid), target=open_context())
+    small, large, _ = layers.inputs(layers.pyramid)
+    results = [predictor.run(x)[0] for x in [*[small] * 10, large, small]]
+    assert all(np.array_equal(y, results[0]) for y in results[:10] + results[11:])
+
+
+def large_then_small(weight):
+    def network(b, x):
+        with b.source("Gemm", "up"):
+            y = b.unary("relu", b.linear(x, b.constant(np.eye(8) * weight, np.float32)))
+        with b.source("Gemm", "down"):
+            return b.linear(y, b.constant(np.eye(8) / weight, np.float32))
+
+    return model_of(network, x=floats(1, 8))
+
+
+def test_weights_beyond_float16_are_reported_at_load_and_kept_in_float32(open_context):
+    with pytest.warns(UserWarning, match='Gemm "up" has weights beyond the range of float16'):
+        predictor = lite.Predictor(large_then_small(1e6), target=open_context("float16"))
+    assert_allclose(predictor.run(np.ones((1, 8), np.float32))[0], 1, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["up", "Gemm", "fc"])
+def test_an_op_that_overflows_in_float16_can_be_kept_in_float32(open_context, name):
+    model, x = large_then_small(1e3), np.full((1, 8), 100, np.float32)
+    assert not np.isfinite(lite.Predictor(model, target=open_context("float16")).run(x)[0]).any()
+    assert_allclose(lite.Predictor(model, target=open_context("float16", keep_float32=[name])).run(x)[0], x, rtol=1e-6)
