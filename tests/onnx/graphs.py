@@ -59,3 +59,9 @@ def portable_ops(path):
     """How often each op occurs after the portable passes, shape arithmetic and control flow included."""
     graph = lite.load(path, target="host")._executable.graph
     return collections.Counter(node.op for inner in graph.walk() for node in inner.nodes)
+
+
+def padded_batch(rng, *lengths):
+    """Token ids, their mask and their types, for sentences of these lengths."""
+    mask = (np.arange(max(lengths)) < np.array(lengths)[:, None]).astype(np.int64)
+    return [rng.integers(1000, 20000, mask.shape) * mask, mask, np.zeros_like(mask)]

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from tests import assets
-from tests.onnx.graphs import assert_matches, check, portable_ops, reference_session
+from tests.onnx.graphs import assert_matches, check, padded_batch, portable_ops, reference_session
 
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("exporter", ["dynamo", "torchscript"])]
 
@@ -57,6 +57,11 @@ def test_distilgpt2_decodes_with_a_cache(backend, exporter, rng):
             inputs = [rng.integers(50257, size=(batch, length)), mask, *past]
             assert_matches(predictor, session, inputs, tolerance=1e-4)
             _, *past = predictor.run(*inputs)
+
+
+def test_minilm_with_padded_batches(backend, exporter, rng):
+    batches = (padded_batch(rng, *lengths)[:2] for lengths in ((9, 4), (1,), (33, 2, 17)))
+    check(exported("minilm", exporter), *batches, target=backend, strict=True, tolerance=2e-5)
 
 
 def test_whisper_encoder(backend, exporter, rng):

@@ -6,7 +6,7 @@ import pytest
 import lite_core as lite
 from tests import assets
 from tests.conftest import usable
-from tests.onnx.graphs import check, portable_ops, reference_session
+from tests.onnx.graphs import check, padded_batch, portable_ops, reference_session
 
 OCR_SHAPES = {
     "det": [(1, 3, 96, 160), (2, 3, 64, 32)],
@@ -20,11 +20,6 @@ OCR_SHAPES = {
 )
 def backend(request):
     return usable(request.param)
-
-
-def padded_batch(rng, *lengths):
-    mask = (np.arange(max(lengths)) < np.array(lengths)[:, None]).astype(np.int64)
-    return [rng.integers(1000, 20000, mask.shape) * mask, mask, np.zeros_like(mask)]
 
 
 def test_minilm_with_padded_batches(backend, rng):

@@ -58,13 +58,13 @@ def distilgpt2(seeded):
     return CachedGpt2(model), inputs, ["logits", *(f"present.{part}" for part in parts)]
 
 
-class WhisperEncoder(torch.nn.Module):
-    def __init__(self, model):
+class Hidden(torch.nn.Module):
+    def __init__(self, encoder):
         super().__init__()
-        self.encoder = model.encoder
+        self.encoder = encoder
 
-    def forward(self, features):
-        return self.encoder(features).last_hidden_state
+    def forward(self, *inputs):
+        return self.encoder(*inputs).last_hidden_state
 
 
 def whisper_encoder(seeded):
@@ -72,10 +72,20 @@ def whisper_encoder(seeded):
 
     kind = transformers.WhisperModel  # its default configuration is whisper-tiny's
     model = kind(transformers.WhisperConfig()) if seeded else kind.from_pretrained("openai/whisper-tiny")
-    return WhisperEncoder(model), {"features": (torch.randn(2, 80, 3000), {0: "batch"})}, ["hidden"]
+    return Hidden(model.encoder), {"features": (torch.randn(2, 80, 3000), {0: "batch"})}, ["hidden"]
 
 
-MODELS = {function.__name__: function for function in (resnet18, distilgpt2, whisper_encoder)}
+def minilm(seeded):
+    import transformers
+
+    sizes = {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}
+    kind, name = transformers.BertModel, "sentence-transformers/all-MiniLM-L6-v2"
+    model = kind(transformers.BertConfig(**sizes)) if seeded else kind.from_pretrained(name)
+    ids, axes = torch.randint(1000, (2, 7)), {0: "batch", 1: "length"}
+    return Hidden(model), {"input_ids": (ids, axes), "attention_mask": ((ids > 300).long(), axes)}, ["hidden"]
+
+
+MODELS = {function.__name__: function for function in (resnet18, distilgpt2, whisper_encoder, minilm)}
 
 
 def export(model, inputs, outputs, path, *, dynamo):
