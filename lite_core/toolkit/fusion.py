@@ -12,6 +12,7 @@ from lite_core import ops
 from lite_core.graph import Graph, GraphBuilder, Node, Rewriter, Value, rewrite
 from lite_core.sizes import Dim, same
 from lite_core.toolkit.chain import ELEMENTWISE_OPS, Chain, ChainParam, chain_of
+from lite_core.toolkit.schedule import depths
 from lite_core.types import TensorType
 
 MOST_OPERANDS = 8
@@ -112,12 +113,14 @@ def _may_join(node: Node, group: list[Node], takes: TakesChain) -> bool:
 def fuse_epilogues(graph: Graph, target: str, takes: TakesEpilogue) -> None:
     """Make elementwise nodes part of the layer that feeds them. Run `fuse_chains` first."""
     layers = [op.removeprefix("fused_") for op in FusedParam.ops]
+    depth = depths(graph.nodes)
 
     def attach(b: Rewriter, node: Node) -> Value | None:
         if node.op not in ELEMENTWISE_OPS:
             return None
         whole, inputs = chain_of([node])
-        for position, value in reversed(list(enumerate(inputs))):
+        # The layer that is ready last takes the chain, which leaves the others free to run beside earlier ones.
+        for position, value in sorted(enumerate(inputs), key=lambda item: depth.get(item[1].producer, 0))[::-1]:
             others = inputs[:position] + inputs[position + 1 :]
             reshape = None if others else b.producer(value, "reshape")
             layer = b.producer(reshape.inputs[0] if reshape else value, *layers)
