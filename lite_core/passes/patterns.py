@@ -115,8 +115,9 @@ def _under_inverse_root(b: Rewriter, value: Value) -> Value | None:
 def _normalised(b: Rewriter, x: Value, radicand: Value | None) -> Value | None:
     """x / sqrt(radicand) as a norm, if the radicand is the mean square of x and a number."""
     variance, epsilon = (x, None) if radicand is None else with_scalar(b, radicand, _ADD)
-    squares = None if epsilon is None else _mean_of(b, variance)
-    if squares is None or squares[0].shape != x.shape or not _is_multiple(b, squares[0], x, 1, power=2):
+    if epsilon is None or (squares := _mean_of(b, variance)) is None:
+        return None
+    if squares[0].shape != x.shape or not _is_multiple(b, squares[0], x, 1, power=2):
         return None
     axes, centring = squares[1], b.producer(x, _SUB, shared=True)
     is_centred = centring is not None and _mean_of(b, centring.inputs[1]) == (centring.inputs[0], axes)

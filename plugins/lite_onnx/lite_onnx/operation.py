@@ -81,7 +81,8 @@ class Signature:
         parameters: list[Any] = [*self.inputs, *[self.variadic] * (len(given) - len(self.inputs))]
         for position, parameter in enumerate(parameters):
             value = given[position] if position < len(given) else None
-            if value is None and parameter.default is not None and type(None) not in _options(parameter.annotation):
+            is_optional = parameter.default is None or parameter.annotation is parameter.empty
+            if value is None and not is_optional and type(None) not in _options(parameter.annotation):
                 raise ModelError(f"its input {position} ({parameter.name}) is missing")
             if isinstance(value, list) and parameter.annotation in (Value, Value | None):
                 raise ModelError(f"its input {position} ({parameter.name}) must be a tensor, not a sequence")
@@ -117,7 +118,7 @@ def _fits(value: Any, expected: Any) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def signature_of(converter: Converter) -> Signature:
-    _builder, *parameters = inspect.signature(converter).parameters.values()
+    _builder, *parameters = inspect.signature(converter, eval_str=True).parameters.values()
     keywords = {p.name: p for p in parameters if p.kind is p.KEYWORD_ONLY}
     takes_operation = keywords.pop("op", None) is not None
     return Signature(

@@ -77,7 +77,7 @@ class DeterminantParam(Param):
     def infer(self, x: TensorType) -> TensorType:
         _expect_floats(x)
         require(x.rank >= 2, "{} holds no matrices", x.shape)
-        require_equal(*x.shape[-2:], "the matrices in {} are not square", x.shape)
+        require_equal(x.shape[-2], x.shape[-1], "the matrices in {} are not square", x.shape)
         return x.with_shape(x.shape[:-2])
 
     def reference(self, x: np.ndarray) -> np.ndarray:
@@ -170,7 +170,8 @@ class MelWeightsParam(Param):
         if not 0 <= low <= high <= rate / 2 or rate <= 0:
             raise InputError(f"{low} to {high} Hz is not a band at a sample rate of {rate}")
         bins, length = int(self.bins), int(self.length)  # type: ignore[arg-type]
-        mels = np.linspace(*(np.log10(1 + float(edge) / 700) for edge in (low, high)), bins + 2, endpoint=False)
+        lowest, highest = (np.log10(1 + float(edge) / 700) for edge in (low, high))
+        mels = np.linspace(lowest, highest, bins + 2, endpoint=False)
         edges = (length + 1) * 700 * (10**mels - 1) // rate
         left, peak, right, row = edges[:-2], edges[1:-1], edges[2:], np.arange(length // 2 + 1)[:, None]
         slope = np.where(row < peak, (row - left) / (peak - left), (right - row) / (right - peak))

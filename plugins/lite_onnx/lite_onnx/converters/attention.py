@@ -6,19 +6,20 @@ from typing import Literal
 
 import numpy as np
 
-from lite_core import ModelError, UnsupportedError, ops
+from lite_core import ModelError, ops
 from lite_core.graph import GraphBuilder, Value
 from lite_core.sizes import Dim, equal, maximum
+from lite_onnx.converters.common import fixed
 from lite_onnx.converters.control import counted_loop
 from lite_onnx.converters.table import converts
 from lite_onnx.operation import Operation
 
 
-def _split_heads(b: GraphBuilder, x: Value, heads: int | None) -> Value:
+def _split_heads(b: GraphBuilder, x: Value, heads: Dim | None) -> Value:
     """[batch, length, heads * depth] as [batch, heads, length, depth], unless it is that already."""
     if x.rank == 4:
         return x
-    if not heads:
+    if heads is None:
         raise ModelError("an input with three axes needs the number of heads")
     batch, length, width = x.shape
     return b.transpose(b.reshape(x, (batch, length, heads, width // heads)), (0, 2, 1, 3))
@@ -38,9 +39,7 @@ def _repeat_heads(b: GraphBuilder, x: Value, heads: Dim) -> Value:
 
 
 def _default_scale(depth: Dim) -> float:
-    if not isinstance(depth, int):
-        raise UnsupportedError("without a scale, the depth of a head must be known at load")
-    return 1 / math.sqrt(depth)
+    return 1 / math.sqrt(fixed(depth, "head size, without a scale,"))
 
 
 def _visible(
@@ -61,12 +60,14 @@ def _visible(
 
 def _bias(b: GraphBuilder, mask: Value | None, visible: list[Value], keys: Dim, dtype: np.dtype) -> Value | None:
     """What to add to the scores."""
+    bias = None
     if mask is not None:
         missing = [*[0] * (mask.rank - 1), maximum(keys - mask.shape[-1], 0)]
         mask = b.pad(mask, [0] * mask.rank, missing, value=0 if mask.dtype == np.bool_ else -np.inf)
         if mask.dtype == np.bool_:
-            mask, visible = None, [*visible, mask]
-    bias = mask and b.cast(mask, dtype)
+            visible = [*visible, mask]
+        else:
+            bias = b.cast(mask, dtype)
     if visible:
         allowed = functools.reduce(functools.partial(b.binary, "logical_and"), visible)
         bias = b.where(allowed, bias or b.constant(0, dtype), -np.inf)
@@ -147,7 +148,7 @@ def linear_attention(
     heads = v_num_heads or kv_num_heads
 
     def per_head(x: Value, count: Dim, wanted: int = heads) -> Value:
-        return _repeat_heads(b, _split_heads(b, b.cast(x, np.float32), int(count)), wanted)  # type: ignore[arg-type]
+        return _repeat_heads(b, _split_heads(b, b.cast(x, np.float32), count), wanted)
 
     q, k, v = per_head(query, q_num_heads, max(heads, q_num_heads)), per_head(key, kv_num_heads), per_head(value, heads)
     (batch, readers, length, depth), width = q.shape, v.shape[3]

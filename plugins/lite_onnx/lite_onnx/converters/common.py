@@ -17,6 +17,12 @@ def constant_of(value: Value, role: str) -> np.ndarray:
     return value.constant
 
 
+def fixed(size: Dim, role: str) -> int:
+    if not isinstance(size, int):
+        raise UnsupportedError(f"its {role} must be known at load")
+    return size
+
+
 def one_size(b: GraphBuilder, value: Value, role: str) -> Dim:
     sizes = b.dims(value)
     if len(sizes) != 1:

@@ -131,7 +131,7 @@ def dynamic_quantize_lstm(b: GraphBuilder, x: Value, *inputs: Value | None, op: 
     """Only the weights are taken as quantised. ONNX Runtime also rounds the input and each state to eight bits."""
     weight, recurrence, *optional, weight_scale, weight_zero, recurrence_scale, recurrence_zero = inputs
 
-    def real(codes: Value, *parameters: Value) -> Value:
+    def real(codes: Any, *parameters: Any) -> Value:
         scale, zero = (b.reshape(value, (codes.shape[0], 1, -1)) for value in parameters)
         return b.transpose(b.mul(centred(b, codes, zero), scale), (0, 2, 1))
 

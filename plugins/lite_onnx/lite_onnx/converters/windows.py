@@ -9,6 +9,7 @@ import numpy as np
 from lite_core import ShapeError, UnsupportedError, ops
 from lite_core.graph import GraphBuilder, Value, lowering, patches
 from lite_core.sizes import Dim, ceil_div, maximum, minimum
+from lite_onnx.converters.common import fixed
 from lite_onnx.converters.table import converts
 from lite_onnx.operation import Ints, Operation
 
@@ -252,7 +253,7 @@ def causal_conv(
     dilation: int = 1,
 ) -> tuple[Value, Value]:
     (batch, _, length), (channels, _, window) = x.shape, weight.shape
-    history = (window - 1) * dilation
+    history, groups = (window - 1) * dilation, fixed(channels, "number of channels")
     joined = b.concat([past or b.full((batch, channels, history), 0, x.dtype), x], 2)
-    y = x if length == 0 else lowering.conv(b, joined, weight, bias, dilations=[dilation], groups=int(channels))
+    y = x if length == 0 else lowering.conv(b, joined, weight, bias, dilations=[dilation], groups=groups)
     return y if activation == "none" else b.unary("silu", y), b.narrow(joined, 2, length, history)

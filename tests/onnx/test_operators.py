@@ -1,0 +1,150 @@
+"""What ONNX's own cases leave out: old opsets, open axes, and attributes in combination. ONNX Runtime is the judge."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import lite_core as lite
+from tests.onnx.graphs import check, parsed, saved
+
+_rng = np.random.default_rng(6)
+WEIGHTS = {
+    name: _rng.normal(size=shape).astype(np.float32)
+    for name, shape in {"w": (4, 4, 3, 2), "grouped": (4, 2, 3, 3), "v": 4, "pair": 2, "one": ()}.items()
+}
+WEIGHTS |= {"positive": np.abs(WEIGHTS["v"]) + 1, "nothing": np.zeros(0, np.float32)}
+
+
+def run(folder, rng, body, opset=21, tolerance=1e-5, **weights):
+    model = parsed(f"(float[n,4,h,w_] x) => (float y) {{ {body} }}", opset=opset, **WEIGHTS, **weights)
+    shapes = [(2, 4, 9, 12), (1, 4, 10, 7), (1, 4, 5, 5)]
+    check(saved(model, folder), *([rng.normal(size=shape).astype(np.float32)] for shape in shapes), tolerance=tolerance)
+
+
+@pytest.mark.parametrize(
+    ("opset", "body"),
+    [
+        (7, "y = Clip<min=-0.5, max=0.25>(x)"),
+        (7, "y = BatchNormalization<spatial=1>(x, v, v, v, positive)"),
+        (7, "y = Dropout<ratio=0.9>(x)"),
+        (7, "y = Pad<pads=[0,0,1,-2,0,0,2,1], value=1.5>(x)"),
+        (7, 'y = Pad<pads=[0,0,1,2,0,0,3,1], mode="reflect">(x)'),
+        (7, "y = Slice<starts=[1,-4], ends=[99,-1], axes=[2,3]>(x)"),
+        (7, "y, i = TopK<k=2, axis=2>(x)"),
+        (7, "y = Upsample<scales=[1.0,1.0,2.0,3.0]>(x)"),
+        (7, 'y = Upsample<scales=[1.0,1.0,2.0,1.5], mode="linear">(x)'),
+        (9, "s = Constant<value=float[4]{1,1,2.5,2}>() y = Upsample(x, s)"),
+        (10, "s = Constant<value=float[4]{1,1,0.75,1.5}>() y = Resize(x, s)"),
+        (11, "y = Softmax(x)"),
+        (11, "y = LogSoftmax<axis=2>(x)"),
+        (11, "y = Hardmax<axis=-2>(x)"),
+        (11, "a, y = Split<axis=1, split=[1,3]>(x)"),
+        (11, "u = Unsqueeze<axes=[-1,1]>(x) y = Squeeze<axes=[1]>(u)"),
+        (11, "y = ReduceSum<axes=[0,-1], keepdims=0>(x)"),
+        (17, "y = ReduceLogSumExp<axes=[2]>(x)"),
+        (17, "t = Transpose<perm=[0,2,3,1]>(x) y = LayerNormalization(t, v)"),
+        (17, "a, b = Split<axis=1>(x) t = Transpose<perm=[0,2,3,1]>(a) y = DFT(t)"),
+        (16, 'a, b = Split<axis=1>(x) g = Transpose<perm=[0,2,3,1]>(a) y = GridSample<mode="bicubic">(x, g)'),
+    ],
+)
+def test_old_versions(tmp_path, rng, opset, body):
+    run(tmp_path, rng, body, opset)
+
+
+PADDINGS = ["pads=[1,0,0,1]", 'auto_pad="SAME_UPPER"', 'auto_pad="SAME_LOWER"', 'auto_pad="VALID"']
+
+
+@pytest.mark.parametrize("padding", PADDINGS)
+@pytest.mark.parametrize(
+    "layer",
+    [
+        "Conv<strides=[2,3], {}>(x, w, v)",
+        "Conv<group=2, {}>(x, grouped)",
+        "ConvTranspose<strides=[2,2], {}>(x, w, v)",
+        "ConvTranspose<strides=[3,2], output_padding=[1,1], group=2, {}>(x, grouped)",
+        "MaxPool<kernel_shape=[3,2], strides=[2,2], {}>(x)",
+        "MaxPool<kernel_shape=[2,3], strides=[2,2], ceil_mode=1, {}>(x)",
+        "AveragePool<kernel_shape=[3,3], strides=[2,3], ceil_mode=1, {}>(x)",
+        "AveragePool<kernel_shape=[3,3], strides=[2,3], ceil_mode=1, count_include_pad=1, {}>(x)",
+        "LpPool<kernel_shape=[3,3], strides=[2,2], p=3, {}>(x)",
+    ],
+)
+def test_windows_on_open_axes(tmp_path, rng, layer, padding):
+    run(tmp_path, rng, "y = " + layer.format(padding))
+
+
+TRANSFORMS = ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"]
+MODES = [
+    'mode="linear"',
+    'mode="cubic"',
+    *(f'nearest_mode="{name}"' for name in ("floor", "ceil", "round_prefer_floor")),
+]
+
+
+@pytest.mark.parametrize(
+    ("transform", "mode"), [*itertools.product(TRANSFORMS, MODES), ("half_pixel_symmetric", MODES[0])]
+)
+def test_resize_on_open_axes(tmp_path, rng, transform, mode):
+    settings = f'coordinate_transformation_mode="{transform}", {mode}'
+    for scales in ([2, 4], [1.25, 0.5], [1.4142, 0.7071]):
+        run(tmp_path, rng, f"y = Resize<{settings}>(x, , s)", s=np.array([1, 1, *scales], np.float32))
+    run(tmp_path, rng, f"y = Resize<{settings}, axes=[2,3]>(x, , , s)", s=[17, 2])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        'y = Einsum<equation="nchw,dcab->ndwb">(x, w)',
+        'y = Einsum<equation="...hw,...kw,c">(x, x, v)',
+        "y = LRN<size=3, alpha=0.5>(x)",
+        "y = InstanceNormalization(x, v, positive)",
+        "y = GroupNormalization<num_groups=2>(x, v, positive)",
+        "p, i = MaxPool<kernel_shape=[3,2], strides=[2,2], pads=[1,1,1,0], ceil_mode=1>(x) y = Cast<to=1>(i)",
+        "p, i = MaxPool<kernel_shape=[2,2], storage_order=1>(x) y = Cast<to=1>(i)",
+        "p, i = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x) s = Shape(x) y = MaxUnpool<kernel_shape=[2,2], strides=[2,2]>(p, i, s)",
+        "a = Constant<value_ints=[-99,-1]>() b = Constant<value_ints=[-999,2]>() c = Constant<value_ints=[2,3]>() "
+        "d = Constant<value_ints=[-1,-2]>() y = Slice(x, a, b, c, d)",
+        "a = Constant<value_int=-1>() y = CumSum<exclusive=1, reverse=1>(x, a)",
+        "a, b, y = Split<axis=3, num_outputs=3>(x)",
+        "y = Trilu<upper=0>(x)",
+        "s = Constant<value_ints=[8,8]>() y = CenterCropPad<axes=[2,3]>(x, s)",
+        "g = Greater(x, one) i = NonZero(g) t = Transpose(i) y = GatherND(x, t)",
+        "i = ArgMax<axis=3, select_last_index=1>(x) y = GatherElements<axis=3>(x, i)",
+    ],
+)
+def test_other_operators_on_open_axes(tmp_path, rng, body):
+    run(tmp_path, rng, body, tolerance=2e-5)
+
+
+@pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
+@pytest.mark.parametrize(
+    ("layer", "gates"),
+    [
+        ("RNN<{}>(x, w, r, bias, lengths, h)", 1),
+        ("GRU<{}>(x, w, r, bias, lengths, h)", 3),
+        ("GRU<{}, linear_before_reset=1>(x, w, r, bias, lengths)", 3),
+        ("LSTM<{}>(x, w, r, bias, lengths, h, h, peepholes)", 4),
+    ],
+)
+def test_recurrences_over_ragged_batches(tmp_path, rng, layer, gates, direction):
+    count = 1 + (direction == "bidirectional")
+    shapes = {"w": (gates * 5, 3), "r": (gates * 5, 5), "bias": (gates * 10,), "h": (3, 5), "peepholes": (15,)}
+    weights = {name: rng.normal(size=(count, *shape)).astype(np.float32) for name, shape in shapes.items()}
+    node = layer.format(f'hidden_size=5, direction="{direction}"')
+    model = parsed(f"(float[t,3,3] x, int32[3] lengths) => (float y, float last) {{ y, last = {node} }}", **weights)
+    calls = ([rng.normal(size=(max(n), 3, 3)).astype(np.float32), np.int32(n)] for n in ([4, 1, 2], [1, 1, 1]))
+    check(saved(model, tmp_path), *calls, strict=True)
+
+
+def test_random_numbers_are_fresh_on_each_run_and_repeat_with_a_seed(tmp_path):
+    model = parsed("""(float[n] x) => (float normal, float uniform) {
+        normal = RandomNormalLike<mean=3.0, scale=2.0, seed=1.0>(x)
+        uniform = RandomUniform<shape=[4000], low=-1.0, high=5.0>()
+    }""")
+    x, path = np.zeros(4000, np.float32), saved(model, tmp_path)
+    predictor = lite.load(path)
+    (normal, uniform), later, again = predictor.run(x), predictor.run(x), lite.load(path).run(x)
+    np.testing.assert_allclose([normal.mean(), normal.std(), uniform.min(), uniform.max()], [3, 2, -1, 5], atol=0.15)
+    assert (normal == again[0]).all()
+    assert (normal != later[0]).any() and (uniform != later[1]).any()
