@@ -13,8 +13,6 @@ from lite_core.sizes import Dim, ceil_div, equal, less, maximum, minimum, same, 
 from lite_core.toolkit.c_printer import OPENCL
 from lite_core.toolkit.chain import Chain, Literal
 from lite_core.toolkit.engines import Dims, Engines
-from lite_core.toolkit.fusion import MOST_OPERANDS
-from lite_core.toolkit.strided import dense_strides
 from lite_opencl import chains
 from lite_opencl.templates import Variant, variant
 from lite_opencl.tuning import LARGEST_GROUP, always_divides
@@ -77,30 +75,19 @@ class OpenCLCommands(Engines):
         arguments.update(x_strides=source_strides[::-1], out_strides=out_strides[::-1])
         self.launch(variant("copy", AXES=max(len(shape), _USUAL_AXES)), [count], arguments)
 
-    def chain(
-        self,
-        chain: Chain,
-        shape: Dims,
-        inputs: Sequence[View],
-        strides: Sequence[Dims],
-        out: View,
-        out_strides: Dims = (),
-    ) -> None:
-        """`out` is dense unless its strides are given. Its start must then be as aligned as they are."""
-        out_strides, count, axes = out_strides or dense_strides(shape), math.prod(shape), max(len(shape), _USUAL_AXES)
-        table = [*strides, *[()] * (MOST_OPERANDS - len(strides)), out_strides]
+    def chain(self, chain: Chain, shape: Dims, inputs: Sequence[View], strides: Sequence[Dims], out: View) -> None:
+        count, axes = math.prod(shape), max(len(shape), _USUAL_AXES)
         arguments: dict[str, Any] = {f"in{i}": view for i, view in enumerate(inputs)}
         arguments.update(out=out, count=count, rank=len(shape), shape=shape[::-1])
-        arguments["strides"] = [step for row in table for step in (*row[::-1], *[0] * (axes - len(row)))]
+        arguments["strides"] = [step for row in strides for step in (*row[::-1], *[0] * (axes - len(row)))]
         if self.tuning.is_cpu:
             kernel, steps = chains.interpreted(chain, axes)
-            types = [*chain.inputs, *[chain.dtype] * (MOST_OPERANDS + 1 - len(inputs))]
-            arguments.update(inputs=len(inputs), step_count=len(steps), types=[*map(chains.type_code, types)])
+            arguments.update(inputs=len(inputs), step_count=len(steps), out_type=chains.type_code(chain.dtype))
+            arguments["types"] = [*map(chains.type_code, chain.inputs)]
             self.launch(kernel, [count], {**arguments, "steps": View.of_constant(steps, self.device)})
             return
         varying = [not same(row[-1], 0) for row in strides]
         is_wide = {chain.dtype, *chain.inputs} == {np.dtype(np.float32)} and always_divides(4, shape[-1])
-        is_wide &= same(out_strides[-1], 1) and always_divides(4, *out_strides[:-1])
         kernel, literals = chains.printed(chain, axes, varying if is_wide else None)
         self.launch(kernel, [count // 4 if is_wide else count], {**arguments, "literals": literals})
 

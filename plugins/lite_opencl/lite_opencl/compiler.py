@@ -21,7 +21,7 @@ from lite_opencl.tuning import LARGEST_GROUP
 _log = logging.getLogger("lite_opencl")
 
 _MOST_KEPT_KERNELS = 2048
-_LOCAL_BYTES_PER_ITEM = 64  # the most that any kernel takes
+_LOCAL_BYTES_PER_ITEM = 20  # the most that any kernel takes, the tiled convolution aside
 
 
 class Compiler:
@@ -35,8 +35,8 @@ class Compiler:
         self.context = cl.Context([device])
         self._device = device
         room = min(device.max_work_group_size, device.max_work_item_sizes[0])
-        self._largest_group = _power_of_two(min(LARGEST_GROUP, room, device.local_mem_size // _LOCAL_BYTES_PER_ITEM))
-        self._options = ["-w", f"-DLARGEST_GROUP={self._largest_group}"]
+        self.largest_group = _power_of_two(min(LARGEST_GROUP, room, device.local_mem_size // _LOCAL_BYTES_PER_ITEM))
+        self._options = ["-w", f"-DLARGEST_GROUP={self.largest_group}"]
         if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         versions = (device.version, device.driver_version, device.platform.version)
@@ -58,7 +58,7 @@ class Compiler:
     def group_size(self, kernel: cl.Kernel, wanted: int) -> int:
         """A kernel that needs many registers may allow less than the device does."""
         allowed = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device)
-        return _power_of_two(min(wanted, allowed, self._largest_group))
+        return _power_of_two(min(wanted, allowed, self.largest_group))
 
     def _find(self, name: str) -> bool:
         if name not in self._programs:

@@ -15,7 +15,8 @@ from lite_opencl import driver
 from lite_opencl.commands import OpenCLCommands
 from lite_opencl.compiler import compiler_for
 from lite_opencl.memory import Memory, Pool
-from lite_opencl.tuning import Tuning
+from lite_opencl.tiles import MOST_LOCAL_BYTES
+from lite_opencl.tuning import LARGEST_GROUP, Tuning
 
 T = TypeVar("T")
 
@@ -44,8 +45,10 @@ class OpenCLDevice(Device):
 
     def __init__(self, device: cl.Device) -> None:
         super().__init__("opencl", driver.describe(device))
-        self.tuning = Tuning(device.max_compute_units, driver.is_cpu(device))
         self._connect(device)
+        has_room = device.local_mem_size >= MOST_LOCAL_BYTES and self.compiler.largest_group == LARGEST_GROUP
+        is_on_chip = device.local_mem_type == cl.device_local_mem_type.LOCAL and not driver.is_cpu(device)
+        self.tuning = Tuning(device.max_compute_units, driver.is_cpu(device), has_room and is_on_chip)
 
     @_calls_the_driver
     def _connect(self, device: cl.Device) -> None:

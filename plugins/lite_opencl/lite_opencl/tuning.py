@@ -7,6 +7,8 @@ import attrs
 from lite_core.sizes import Dim, ceil_div, less, maximum, minimum, same
 
 LARGEST_GROUP = 256
+SMALL_GROUP = 128
+MOST_LANES = 8
 _ITEMS_PER_UNIT = 512
 _COALESCED = 32
 
@@ -16,6 +18,7 @@ class Tuning:
     units: int
     is_cpu: bool
     """A processor gets few, general kernels: its OpenCL compiler is slow, and `cpu` is the fast way to use it."""
+    tiles_in_local_memory: bool
 
     @property
     def items(self) -> int:
@@ -31,6 +34,13 @@ class Tuning:
 def power_of_two(size: Dim, most: int) -> Dim:
     """The largest that exceeds neither, and at least 1."""
     return 1 + sum(less((2 << i) - 1, size) * (1 << i) for i in range(most.bit_length() - 1))
+
+
+def lanes_and_slabs(channels: int) -> tuple[int, int]:
+    """How many neighbouring items take four channels each, and how many such slabs cover them all."""
+    vectors = max(-(-channels // 4), 1)
+    slabs = -(-vectors // MOST_LANES)
+    return -(-vectors // slabs), slabs
 
 
 def always_divides(divisor: int, *sizes: Dim) -> bool:

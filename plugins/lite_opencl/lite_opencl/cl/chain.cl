@@ -19,7 +19,7 @@ kernel void run(const Arguments a, global const uchar *restrict in0, global cons
     SEEK(in0), SEEK(in1), SEEK(in2), SEEK(in3), SEEK(in4), SEEK(in5), SEEK(in6), SEEK(in7), SEEK(out);
     const uint element = get_global_id(0) * (WIDE ? 4 : 1);
     if (element >= a.count) return;
-    int places[9];
+    int places[8];
     locate_operands(a, element, places);
     float literals[LITERALS];
     UNROLLED_FOR (i, LITERALS) literals[i] = a.literals[i];
@@ -29,10 +29,10 @@ kernel void run(const Arguments a, global const uchar *restrict in0, global cons
         result = (float4)(result.yzw, chain(literals, INPUTS(LANE)));
         UNROLLED_FOR (i, sizeof values / sizeof *values) values[i] = values[i].yzwx;
     }
-    *(global float4 *)((global float *)out + places[8]) = result;
+    *(global float4 *)((global float *)out + element) = result;
 #else
     Number result = {0, 0};
     result.OUT_FIELD = chain(literals, INPUTS(ONE));
-    store_number(out, places[8], OUT_TYPE, result);
+    store_number(out, element, OUT_TYPE, result);
 #endif
 }

@@ -3,12 +3,12 @@
 // Each other file is a template for one kernel, `run`. Its first argument is a struct, which the host fills by
 // field name. An `Offset` field says how many bytes into the buffer argument of the same name a tensor starts.
 // A work-group is a row of a power of two items, at most LARGEST_GROUP.
+//
+// No function is given local memory, which PoCL may then share between work-groups: macros do that work.
 
 typedef long Offset;
 
 #define SEEK(buffer) buffer += a.buffer / sizeof *buffer
-// For functions that are given local memory: PoCL can otherwise share it between work-groups.
-#define ALWAYS_INLINE __attribute__((always_inline))
 #define UNROLLED_FOR(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
 
 static inline int ceil_div(int a, int b) { return (a + b - 1) / b; }
@@ -76,6 +76,17 @@ static inline Team join_team(int wanted_size, bool adjacent) {
     } while (0)
 
 #define PLUS(a, b) ((a) + (b))
+
+// Takes the slots as rows of `lanes`, and adds all the rows to the first. The whole work-group must get here.
+#define SUM_DOWN_LANES(slots, lanes, rows) \
+    do { \
+        const int slot = get_local_id(0); \
+        barrier(CLK_LOCAL_MEM_FENCE); \
+        for (int remaining = rows; remaining > 1; remaining = (remaining + 1) / 2) { \
+            if (slot < remaining / 2 * lanes) slots[slot] += slots[slot + (remaining + 1) / 2 * lanes]; \
+            barrier(CLK_LOCAL_MEM_FENCE); \
+        } \
+    } while (0)
 
 // y = clamp(slope * x + intercept, low, high), times x if `gated`, then scaled and shifted.
 // That covers ReLU, hard sigmoid and hard swish without a kernel for each.

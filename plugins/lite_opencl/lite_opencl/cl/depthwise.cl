@@ -29,12 +29,18 @@ kernel void run(const Arguments a, global const float *restrict x, global const 
     float4 sums[PIXELS];
     UNROLLED_FOR (p, PIXELS) sums[p] = load_some(bias + channel, left, ALIGNED);
 #if WINDOW
-    UNROLLED_FOR (tap_y, WINDOW) {
+#pragma unroll LINES
+    for (int tap_y = 0; tap_y < WINDOW; tap_y++) {
         const int in_y = top_edge + tap_y;
         float4 values[(PIXELS - 1) * STRIDE + WINDOW];
         UNROLLED_FOR (i, (PIXELS - 1) * STRIDE + WINDOW) {
             const bool inside = within(in_y, a.in_height) && within(left_edge + i, a.in_width);
-            values[i] = inside ? load_some(x + (in_y * a.in_width + left_edge + i) * a.channels, left, ALIGNED) : 0;
+#if CLAMPED
+            values[i] = load4(x + (inside ? (in_y * a.in_width + left_edge + i) * a.channels : 0));
+            values[i] = as_float4(as_int4(values[i]) & -(int)inside);
+#else
+            values[i] = inside ? load4(x + (in_y * a.in_width + left_edge + i) * a.channels) : 0;
+#endif
         }
         UNROLLED_FOR (tap_x, WINDOW) {
             const float4 factor = load4(weight + (tap_y * WINDOW + tap_x) * 4 * vectors);
@@ -55,8 +61,9 @@ kernel void run(const Arguments a, global const float *restrict x, global const 
         }
     }
 #endif
-    UNROLLED_FOR (p, PIXELS) {
-        const int pixel = line * a.out_width + out_x + p;
-        if (out_x + p < a.out_width) FINISH(sums[p], pixel, channel, a.channels, left, ALIGNED);
+#pragma unroll 1
+    for (int p = out_x; p < min(out_x + PIXELS, a.out_width); p++) {
+        FINISH(sums[0], line * a.out_width + p, channel, a.channels, left, ALIGNED);
+        UNROLLED_FOR (i, PIXELS - 1) sums[i] = sums[i + 1];  // one copy of the epilogue
     }
 }

@@ -11,7 +11,7 @@ kernel void run(const Arguments a, global const uchar *restrict in0, global cons
                 global const long4 *restrict steps, global uchar *restrict out) {
     SEEK(in0), SEEK(in1), SEEK(in2), SEEK(in3), SEEK(in4), SEEK(in5), SEEK(in6), SEEK(in7), SEEK(steps), SEEK(out);
     if (get_global_id(0) >= a.count) return;
-    int places[9];
+    int places[8];
     locate_operands(a, get_global_id(0), places);
     global const uchar *inputs[] = {in0, in1, in2, in3, in4, in5, in6, in7};
     Number registers[REGISTERS];
@@ -26,5 +26,5 @@ kernel void run(const Arguments a, global const uchar *restrict in0, global cons
         }
         registers[a.inputs + i] = result;
     }
-    store_number(out, places[8], a.types[8], registers[a.inputs + a.step_count - 1]);
+    store_number(out, get_global_id(0), a.out_type, registers[a.inputs + a.step_count - 1]);
 }

@@ -37,6 +37,9 @@ kernel void run(const Arguments a, global const float *restrict x, global const 
         sums[2] += x[rows.z] * factors;
         sums[3] += x[rows.w] * factors;
     }
-    UNROLLED_FOR (r, 4)
-        if (row + r < a.rows) FINISH(sums[r], matrix * a.rows + row + r, column, a.columns, a.columns - column, false);
+#pragma unroll 1
+    for (int r = row; r < min(row + 4, a.rows); r++) {
+        FINISH(sums[0], matrix * a.rows + r, column, a.columns, a.columns - column, false);
+        UNROLLED_FOR (i, 3) sums[i] = sums[i + 1];  // one copy of the epilogue
+    }
 }

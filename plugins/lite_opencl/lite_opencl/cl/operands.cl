@@ -1,18 +1,17 @@
 // What the elementwise kernels share. The axes come innermost first, and `rank` of them count.
-// Of the nine sets of strides, and the nine types, the last are those of the result.
 
 typedef struct {
     Offset in0, in1, in2, in3, in4, in5, in6, in7, steps, out;
-    int count, rank, shape[AXES], strides[9][AXES];
-    int inputs, step_count, types[9];  // for the interpreter
+    int count, rank, shape[AXES], strides[8][AXES];
+    int inputs, step_count, types[8], out_type;  // for the interpreter
     float literals[LITERALS];          // for a printed chain
 } Arguments;
 
 static inline void locate_operands(const Arguments a, uint element, int *places) {
-    UNROLLED_FOR (i, 9) places[i] = 0;
+    UNROLLED_FOR (i, 8) places[i] = 0;
     UNROLLED_FOR (axis, AXES) {
         const uint outer = axis + 1 < a.rank ? element / a.shape[axis] : 0, position = element - outer * a.shape[axis];
-        UNROLLED_FOR (i, 9) places[i] += position * a.strides[i][axis];
+        UNROLLED_FOR (i, 8) places[i] += position * a.strides[i][axis];
         element = outer;
     }
 }

@@ -8,74 +8,87 @@ from typing import Any
 
 import numpy as np
 
-from lite_core import ops
 from lite_core.backend import View
 from lite_core.graph import Node
-from lite_core.sizes import Dim, ceil_div, same
+from lite_core.sizes import Dim, ceil_div, round_up, same
 from lite_core.toolkit.fusion import layer_of
+from lite_core.toolkit.planar import PlanarConvParam
 from lite_core.toolkit.strided import broadcast_strides, collapse, dense_strides
 from lite_opencl import tiles
 from lite_opencl.commands import OpenCLCommands
 from lite_opencl.epilogues import Finish
 from lite_opencl.kernels.base import FLOAT32, OpenCLLayer, Packed
+from lite_opencl.tuning import SMALL_GROUP, lanes_and_slabs
 
-_COLUMN_MULTIPLE = 8
+_DIRECT_ROWS = 4
 _BATCH_AXES = 3
 
 
 class _WeightedLayer(OpenCLLayer):
+    weight: Packed
+
     @classmethod
     def refuses(cls, node: Node) -> str | None:
         weight = layer_of(node)[1][1]
         return super().refuses(node) if weight.type.is_static else "the weight has an open size"
 
-    def _bias(self, inputs: Sequence[View], out: View) -> View:
-        return inputs[2] if inputs[2:] else View.of_constant(np.zeros(out.shape[-1], np.float32), self.device)  # type: ignore[arg-type]
+    def _buffers(self, commands: OpenCLCommands, inputs: Sequence[View], out: View) -> dict[str, Any]:
+        channels: Any = out.shape[-1]
+        bias = inputs[2] if inputs[2:] else View.of_constant(np.zeros(channels, np.float32), self.device)
+        return dict(x=inputs[0], weight=self.weight.view(commands, inputs[1]), bias=bias, out=out)
 
-    def _multiply(
-        self, commands: OpenCLCommands, finish: Finish, phases: int = 1, pointwise: bool = False, **arguments: Any
-    ) -> None:
-        rows, columns, depth = arguments["rows"], arguments["columns"], arguments["depth"]
-        copies, is_transposed = arguments["groups"] * phases, isinstance(self.layer, ops.ConvTransposeParam)
-        terms, is_common = depth * math.prod(arguments["window"]), depth % 4 == 0 and not is_transposed
-        for choice in tiles.choose_tiles(commands.tuning, rows * copies, columns, terms, is_common=is_common):
-            tile = choice.tile
-            kernel = finish.variant(
-                "convolution",
-                ROWS=tile.rows,
-                VECTORS=tile.vectors,
-                UNROLL=tile.unroll,
-                SPLIT=tile.splits,
-                POINTWISE=pointwise,
-                TRANSPOSED=is_transposed,
-                ALIGNED_IN=depth % 4 == 0,
-                ALIGNED_OUT=columns % 4 == 0,
-            )
-            lanes, blocks = tile.lanes(columns)
-            grid = (ceil_div(rows, tile.rows) * lanes * choice.team, blocks, copies)
-            everything = {**arguments, **finish.arguments, "lanes": lanes, "team": choice.team}
-            commands.launch(kernel, grid, everything, group=tile.group, when=choice.when)
+    def _multiply(self, commands: OpenCLCommands, finish: Finish, phases: int = 0, **arguments: Any) -> None:
+        """`phases` are those of a transposed convolution's stride."""
+        rows, columns, depth, groups = (arguments[name] for name in ("rows", "columns", "depth", "groups"))
+        arguments |= finish.arguments
+        if commands.tuning.tiles_in_local_memory and not phases:
+            terms = math.prod(arguments["window"]) * round_up(depth, 4)
+            for tile, when in tiles.choose_tiles(commands.tuning, rows, columns, terms, groups):
+                grid = (ceil_div(rows, tile.height), ceil_div(columns, tile.width), groups)
+                kernel = finish.variant("tiled_convolution", **tile.macros)
+                commands.launch(kernel, grid, arguments, group=tile.group, counts_groups=True, when=when)
+            return
+        is_aligned = depth % 4 == 0 and same(arguments["channel_stride"], 1)
+        kernel = finish.variant("direct_convolution", ROWS=_DIRECT_ROWS, TRANSPOSED=phases > 0, ALIGNED=is_aligned)
+        lanes, blocks = lanes_and_slabs(columns)
+        grid = (ceil_div(rows, _DIRECT_ROWS) * lanes, blocks, groups * max(phases, 1))
+        commands.launch(kernel, grid, dict(arguments, lanes=lanes), group=SMALL_GROUP)
 
 
-def geometry(param: Any, window: Sequence[Dim], x: View, out: View) -> dict[str, Any]:
+def _geometry(param: Any, window: Sequence[Dim], x: View, out: View) -> dict[str, Any]:
     """The arguments that every kernel with a sliding window takes."""
-    sizes = dict(zip(("in_height", "in_width", "out_height", "out_width"), (*x.shape[1:3], *out.shape[1:3])))
-    return dict(
-        sizes, x=x, out=out, window=window, strides=param.strides, dilations=param.dilations, pads=param.pads_before
-    )
+    space = x.shape[2:] if isinstance(param, PlanarConvParam) else x.shape[1:3]
+    sizes = dict(zip(("in_height", "in_width", "out_height", "out_width"), (*space, *out.shape[1:3])))
+    return dict(sizes, window=window, strides=param.strides, dilations=param.dilations, pads=param.pads_before)
+
+
+def _as_line(rows: Dim, channels: Dim) -> dict[str, Any]:
+    """The geometry of a layer whose row m reads row m and nothing else. A kernel need not divide to find it."""
+    sizes = dict(in_height=1, in_width=rows, out_height=1, out_width=rows, pixel_stride=channels, channel_stride=1)
+    return dict(sizes, window=(1, 1), strides=(1, 1), dilations=(1, 1))
+
+
+def _input_strides(param: Any, x: View) -> dict[str, Dim]:
+    image, first, _, last = dense_strides(x.shape)
+    if isinstance(param, PlanarConvParam):
+        return dict(image_stride=image, pixel_stride=last, channel_stride=first)
+    return dict(image_stride=image, pixel_stride=x.shape[3], channel_stride=last)
+
+
+def _by_group(weight: np.ndarray, groups: int) -> np.ndarray:
+    return weight.reshape(groups, len(weight) // groups, *weight.shape[1:])
 
 
 class Linear(_WeightedLayer, op=("fc", "fused_fc"), place=FLOAT32):
     """A register-tiled product with packed weights."""
 
     def prepare(self) -> None:
-        self.weight = Packed(self.layer_inputs[1], self.device, _COLUMN_MULTIPLE)
+        self.weight = Packed(self.layer_inputs[1], self.device, padded_axes=2)
 
     def launch(self, commands: OpenCLCommands, inputs: Sequence[View], out: View, finish: Finish) -> None:
-        depth, columns = inputs[1].shape
-        buffers = dict(x=inputs[0], weight=self.weight.view(commands, inputs[1]), bias=self._bias(inputs, out), out=out)
-        sizes = dict(rows=math.prod(out.shape[:-1]), columns=columns, depth=depth, groups=1)
-        self._multiply(commands, finish, 1, True, **buffers, **sizes, window=(1, 1), strides=(1, 1))
+        rows, (depth, columns) = math.prod(out.shape[:-1]), inputs[1].shape
+        arguments = self._buffers(commands, inputs, out) | _as_line(rows, depth)
+        self._multiply(commands, finish, rows=rows, columns=columns, depth=depth, groups=1, **arguments)
 
 
 class Convolution(_WeightedLayer, op=("conv2d", "fused_conv2d"), place=FLOAT32, priority=-1):
@@ -83,26 +96,20 @@ class Convolution(_WeightedLayer, op=("conv2d", "fused_conv2d"), place=FLOAT32, 
 
     def prepare(self) -> None:
         def arrange(weight: np.ndarray) -> np.ndarray:
-            groups = self.layer.groups
-            return weight.reshape(groups, len(weight) // groups, *weight.shape[1:]).transpose(0, 3, 4, 2, 1)
+            return _by_group(weight, self.layer.groups).transpose(0, 3, 4, 2, 1)
 
-        self.weight = Packed(self.layer_inputs[1], self.device, _COLUMN_MULTIPLE, arrange)
+        self.weight = Packed(self.layer_inputs[1], self.device, arrange, padded_axes=2)
 
     def launch(self, commands: OpenCLCommands, inputs: Sequence[View], out: View, finish: Finish) -> None:
-        param, (channels, depth, *window) = self.layer, inputs[1].shape
+        param, x, (channels, depth, *window) = self.layer, inputs[0], inputs[1].shape
+        rows, arguments = math.prod(out.shape[:-1]), self._buffers(commands, inputs, out)
         is_padded = not all(same(pad, 0) for pad in (*param.pads_before, *param.pads_after))
-        self._multiply(
-            commands,
-            finish,
-            pointwise=(*window, *param.strides) == (1, 1, 1, 1) and not is_padded,
-            weight=self.weight.view(commands, inputs[1]),
-            bias=self._bias(inputs, out),
-            rows=math.prod(out.shape[:-1]),
-            columns=channels // param.groups,
-            depth=depth,
-            groups=param.groups,
-            **geometry(param, window, inputs[0], out),
-        )
+        if (*window, *param.strides) == (1, 1, 1, 1) and not is_padded and not isinstance(param, PlanarConvParam):
+            arguments |= _as_line(rows, x.shape[3])
+        else:
+            arguments |= _geometry(param, window, x, out) | _input_strides(param, x)
+        columns = channels // param.groups
+        self._multiply(commands, finish, rows=rows, columns=columns, depth=depth, groups=param.groups, **arguments)
 
 
 class TransposedConvolution(_WeightedLayer, op=("conv2d_transpose", "fused_conv2d_transpose"), place=FLOAT32):
@@ -110,25 +117,16 @@ class TransposedConvolution(_WeightedLayer, op=("conv2d_transpose", "fused_conv2
 
     def prepare(self) -> None:
         def arrange(weight: np.ndarray) -> np.ndarray:
-            groups = self.layer.groups
-            return weight.reshape(groups, len(weight) // groups, *weight.shape[1:]).transpose(0, 3, 4, 1, 2)
+            return _by_group(weight, self.layer.groups).transpose(0, 3, 4, 1, 2)
 
-        self.weight = Packed(self.layer_inputs[1], self.device, _COLUMN_MULTIPLE, arrange)
+        self.weight = Packed(self.layer_inputs[1], self.device, arrange, padded_axes=2)
 
     def launch(self, commands: OpenCLCommands, inputs: Sequence[View], out: View, finish: Finish) -> None:
-        param, (channels, columns, *window) = self.layer, inputs[1].shape
-        self._multiply(
-            commands,
-            finish,
-            phases=math.prod(param.strides),
-            weight=self.weight.view(commands, inputs[1]),
-            bias=self._bias(inputs, out),
-            rows=out.shape[0] * math.prod(map(ceil_div, out.shape[1:3], param.strides)),
-            columns=columns,
-            depth=channels // param.groups,
-            groups=param.groups,
-            **geometry(param, window, inputs[0], out),
-        )
+        param, x, (channels, columns, *window) = self.layer, inputs[0], inputs[1].shape
+        arguments = self._buffers(commands, inputs, out) | _geometry(param, window, x, out) | _input_strides(param, x)
+        rows = out.shape[0] * math.prod(map(ceil_div, out.shape[1:3], param.strides))
+        arguments.update(rows=rows, columns=columns, depth=channels // param.groups, groups=param.groups)
+        self._multiply(commands, finish, math.prod(param.strides), **arguments)
 
 
 class Depthwise(_WeightedLayer, op=("conv2d", "fused_conv2d"), place=FLOAT32, alias="depthwise"):
@@ -136,14 +134,18 @@ class Depthwise(_WeightedLayer, op=("conv2d", "fused_conv2d"), place=FLOAT32, al
 
     PIXELS = 4
     GROUP = 128
+    LINES = 1
+    CLAMPED = 1
 
     @classmethod
     def refuses(cls, node: Node) -> str | None:
         param, (_, weight, *_), _ = layer_of(node)
+        if isinstance(param, PlanarConvParam):
+            return "takes channels-last input"
         return super().refuses(node) if weight.shape[:2] == (param.groups, 1) else "takes one channel per group"
 
     def prepare(self) -> None:
-        self.weight = Packed(self.layer_inputs[1], self.device, 4, lambda weight: weight[:, 0].transpose(1, 2, 0))
+        self.weight = Packed(self.layer_inputs[1], self.device, lambda weight: weight[:, 0].transpose(1, 2, 0))
 
     def launch(self, commands: OpenCLCommands, inputs: Sequence[View], out: View, finish: Finish) -> None:
         param, (channels, _, *window) = self.layer, inputs[1].shape
@@ -153,13 +155,15 @@ class Depthwise(_WeightedLayer, op=("conv2d", "fused_conv2d"), place=FLOAT32, al
         kernel = finish.variant(
             "depthwise",
             PIXELS=self.PIXELS,
+            LINES=self.LINES,
+            CLAMPED=self.CLAMPED,
             WINDOW=window[0] * is_unrolled,  # type: ignore[arg-type]
             STRIDE=param.strides[1] * is_unrolled,
             ALIGNED=is_aligned,
         )
         batch, height, width, _ = out.shape
-        arguments = dict(weight=self.weight.view(commands, inputs[1]), bias=self._bias(inputs, out))
-        arguments |= geometry(param, window, inputs[0], out) | finish.arguments | dict(batch=batch, channels=channels)
+        arguments = self._buffers(commands, inputs, out) | _geometry(param, window, inputs[0], out) | finish.arguments
+        arguments.update(batch=batch, channels=channels)
         items = batch * height * ceil_div(width, self.PIXELS) * ceil_div(channels, 4)
         commands.launch(kernel, [items], arguments, group=self.GROUP)
 
@@ -179,7 +183,7 @@ class Matmul(OpenCLLayer, op=("matmul", "fused_matmul"), place=FLOAT32):
         for name, view, outer, flips in zip("xy", inputs, steps, (self.layer.transpose_x, self.layer.transpose_y)):
             arguments[f"{name}_strides"] = (*outer, *((1, view.shape[-1]) if flips else (view.shape[-1], 1)))
         items = math.prod(batch) * ceil_div(rows, 4) * ceil_div(columns, 4)
-        commands.launch(finish.variant("matmul"), [items], arguments, group=128)
+        commands.launch(finish.variant("matmul"), [items], arguments, group=SMALL_GROUP)
 
     @staticmethod
     def _spread(commands: OpenCLCommands, view: View, batch: Sequence[Dim]) -> View:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from lite_core import ops
 from lite_core.backend import View
 from lite_core.graph import Node
@@ -15,7 +13,7 @@ from lite_core.toolkit.views import StridedAttentionParam
 from lite_opencl.commands import OpenCLCommands
 from lite_opencl.kernels.base import FLOAT32, OpenCLKernel, Packed
 from lite_opencl.templates import variant
-from lite_opencl.tuning import always_divides, power_of_two
+from lite_opencl.tuning import SMALL_GROUP, always_divides, power_of_two
 
 _CELLS = ("gru", "gru_reset_first", "lstm", "tanh", "relu")
 _MOST_DIRECTIONS = 31
@@ -59,7 +57,7 @@ class Attention(OpenCLKernel, op=("attention", "strided_attention"), place=FLOAT
         arguments["out_strides"] = (first, third, second) if self.strided.heads_last else (first, second, third)
         is_aligned = all(always_divides(4, depth, layout.offset, *layout.strides[:3]) for layout in layouts[:2])
         commands.launch(
-            variant("attention", ALIGNED=is_aligned), [batch * heads * queries * team], arguments, group=128
+            variant("attention", ALIGNED=is_aligned), [batch * heads * queries * team], arguments, group=SMALL_GROUP
         )
 
 
@@ -73,7 +71,7 @@ class Recurrent(OpenCLKernel, op="recurrent", place=FLOAT32):
         return None if node.inputs[1].type.is_static else "the weight has an open size"
 
     def prepare(self) -> None:
-        self.weight = Packed(self.node.inputs[1], self.device, 1, lambda weight: np.swapaxes(weight, 1, 2))
+        self.weight = Packed(self.node.inputs[1], self.device, lambda weight: weight.mT, padded_axes=0)
 
     def record(self, commands: OpenCLCommands, x: View, weight: View, bias: View, initial: View, *views: View) -> None:
         starts, lengths, *peepholes, y, state = views

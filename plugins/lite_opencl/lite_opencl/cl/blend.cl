@@ -1,0 +1,74 @@
+// One part of a blend: a chain of a gate and of images that may be enlarged, written into some channels of the result.
+// A work-group takes one share of the pixels and one slab of `lanes` times four channels.
+//
+// The host defines `mix_operands`, of the gate if GATED and then of IMAGES images, and the gate's `squeeze` and
+// `excite`. OPERANDS lists the first lane of each.
+// The rows of w2 are padded to a multiple of 4.
+
+typedef struct {
+    Offset terms, b1, w2, b2, in0, in1, in2, in3, in4, in5, in6, in7, out;
+    int height, width, channels, out_channels, lanes;
+    int term_count, term_stride, hidden;
+    int factors[8][2], strides[8][3];  // down and across; of an image, a line and a pixel
+} Arguments;
+
+#define FETCH(i)                                                                                         \
+    if (i < IMAGES) {                                                                                    \
+        const uint line = a.factors[i][0] == 1 ? y : y / a.factors[i][0];                                \
+        const uint column = a.factors[i][1] == 1 ? x : x / a.factors[i][1];                              \
+        const int place = image * a.strides[i][0] + line * a.strides[i][1] + column * a.strides[i][2];   \
+        operands[GATED + i] = load_some(in##i + place + channel, left, ALIGNED);                         \
+    }
+
+kernel void run(const Arguments a, global const float *restrict terms, global const float *restrict b1,
+                global const float *restrict w2, global const float *restrict b2, global const float *restrict in0,
+                global const float *restrict in1, global const float *restrict in2, global const float *restrict in3,
+                global const float *restrict in4, global const float *restrict in5, global const float *restrict in6,
+                global const float *restrict in7, global float *restrict out) {
+    SEEK(terms), SEEK(b1), SEEK(w2), SEEK(b2), SEEK(out);
+    SEEK(in0), SEEK(in1), SEEK(in2), SEEK(in3), SEEK(in4), SEEK(in5), SEEK(in6), SEEK(in7);
+    const int id = get_local_id(0), group = get_local_size(0), image = get_group_id(2);
+    const int members = group / a.lanes, member = id / a.lanes, lane = id - member * a.lanes;
+    const int channel = 4 * (a.lanes * get_group_id(1) + lane), left = a.channels - channel;
+    const bool active = left > 0 && member < members;
+
+    float4 gate = 0;
+#if GATED
+    local float4 slots[LARGEST_GROUP];
+    local float units[LARGEST_GROUP];
+    terms += image * a.term_stride;
+    for (int start = 0; start < a.hidden; start += group) {
+        const int count = min(group, a.hidden - start), helpers = group / count, helper = id / count;
+        float sum = 0;
+#pragma unroll 8
+        for (int t = helper < helpers ? helper : a.term_count; t < a.term_count; t += helpers)
+            sum += terms[t * a.hidden + start + id - helper * count];
+        units[id] = sum;
+        SUM_DOWN_LANES(units, count, helpers);
+        if (id < count) units[id] = squeeze(units[id] + b1[start + id]);
+        barrier(CLK_LOCAL_MEM_FENCE);
+#pragma unroll 4
+        for (int unit = member; active && unit < count; unit += members)
+            gate += units[unit] * load4(w2 + (start + unit) * ((a.channels + 3) & ~3) + channel);
+        barrier(CLK_LOCAL_MEM_FENCE);
+    }
+    slots[id] = gate;
+    SUM_DOWN_LANES(slots, a.lanes, members);
+    if (active) gate = slots[lane] + load_some(b2 + channel, left, ALIGNED);
+    gate = (float4)(excite(gate.x), excite(gate.y), excite(gate.z), excite(gate.w));
+#endif
+
+    const int pixels = a.height * a.width, share = ceil_div(pixels, get_num_groups(0));
+    const int begin = get_group_id(0) * share, end = active ? min(begin + share, pixels) : 0;
+    for (int pixel = begin + member; pixel < end; pixel += members) {
+        const uint y = (uint)pixel / a.width, x = pixel - y * a.width;
+        float4 operands[9], result = 0;
+        operands[0] = gate;
+        FETCH(0) FETCH(1) FETCH(2) FETCH(3) FETCH(4) FETCH(5) FETCH(6) FETCH(7)
+        UNROLLED_FOR (turn, 4) {
+            result = (float4)(result.yzw, mix_operands(OPERANDS));
+            UNROLLED_FOR (i, GATED + IMAGES) operands[i] = operands[i].yzwx;
+        }
+        store_some(out + (image * pixels + pixel) * a.out_channels + channel, result, left, ALIGNED);
+    }
+}
