@@ -4,10 +4,10 @@ import numpy as np
 
 from lite_core import sizes
 from lite_core.graph import GraphBuilder, Value
+from lite_paddle import ops as host_ops
 from lite_paddle.converters.common import affine, counting, less, literal
 from lite_paddle.converters.table import converts
 from lite_paddle.operation import Binding, Operation
-from lite_paddle.ops.numeric import RandomParam
 
 _SHAPE = "ShapeTensor ShapeTensorList shape"
 
@@ -151,4 +151,6 @@ def random(b: GraphBuilder, op: Operation) -> Value:
     name = op.type.removesuffix("_random")
     bounds = op.number("min mean low", -(name == "uniform")), op.number("max std high", 1)
     dtype = op.dtype("dtype", np.int64 if name == "randint" else np.float32)
-    return b.apply(RandomParam(tuple(op.sizes(_SHAPE)), dtype, *bounds, op.integer("seed", 0), op=name))
+    return b.apply(
+        host_ops.numeric.RandomParam(tuple(op.sizes(_SHAPE)), dtype, *bounds, op.integer("seed", 0), op=name)
+    )

@@ -5,12 +5,11 @@ import numpy as np
 from lite_core import ShapeError
 from lite_core.graph import GraphBuilder, Value
 from lite_core.sizes import Dim
+from lite_paddle import ops as host_ops
 from lite_paddle.converters.common import affine, counting, equal_parts, less
 from lite_paddle.converters.ragged import Ragged
 from lite_paddle.converters.table import converts
 from lite_paddle.operation import Binding, Operation
-from lite_paddle.ops.proposals import CollectProposalsParam, GenerateProposalsParam, PyramidLevelsParam
-from lite_paddle.ops.suppression import MatrixNmsParam, MulticlassNmsParam, NmsParam
 
 _DENSEST = 64
 
@@ -170,7 +169,7 @@ def box_clip(b: GraphBuilder, op: Operation) -> Value:
 
 @converts("nms", pir="nms(Boxes)", outputs="KeepBoxesIdxs")
 def nms(b: GraphBuilder, op: Operation) -> Value:
-    return b.apply(NmsParam(op.number("iou_threshold threshold", 1)), op.input("Boxes"))
+    return b.apply(host_ops.suppression.NmsParam(op.number("iou_threshold threshold", 1)), op.input("Boxes"))
 
 
 @converts(
@@ -192,11 +191,13 @@ def detections(b: GraphBuilder, op: Operation) -> tuple[Binding, ...]:
     if op.type == "matrix_nms":
         sigma = op.number("gaussian_sigma", 2) if op.flag("use_gaussian") else None
         rows, indices, offsets = b.apply_all(
-            MatrixNmsParam(*shared, op.number("post_threshold", 0), sigma), boxes, scores
+            host_ops.suppression.MatrixNmsParam(*shared, op.number("post_threshold", 0), sigma), boxes, scores
         )
     else:
         suppression = op.number("nms_threshold", 0.3), op.number("nms_eta", 1)
-        param = MulticlassNmsParam(*shared, *suppression, marks_nothing=op.type == "multiclass_nms")
+        param = host_ops.suppression.MulticlassNmsParam(
+            *shared, *suppression, marks_nothing=op.type == "multiclass_nms"
+        )
         images = [regions_of(b, op, "BBoxes").offsets] if scores.rank == 2 else []
         rows, indices, offsets = b.apply_all(param, boxes, scores, *images)
     counts = _counts(b, offsets)
@@ -209,7 +210,7 @@ def detections(b: GraphBuilder, op: Operation) -> tuple[Binding, ...]:
     outputs="RpnRois RpnRoiProbs RpnRoisNum",
 )
 def generate_proposals(b: GraphBuilder, op: Operation) -> tuple[Binding, ...]:
-    param = GenerateProposalsParam(
+    param = host_ops.proposals.GenerateProposalsParam(
         op.integer("pre_nms_topN pre_nms_top_n"),
         op.integer("post_nms_topN post_nms_top_n"),
         op.number("nms_thresh"),
@@ -231,7 +232,7 @@ def distribute_proposals(b: GraphBuilder, op: Operation) -> tuple[list[Binding],
     lowest, highest = op.integer("min_level"), op.integer("max_level")
     if highest - lowest + 1 != op.output_count():
         raise ShapeError(f"levels {lowest} to {highest} do not fill {op.output_count()} outputs")
-    param = PyramidLevelsParam(
+    param = host_ops.proposals.PyramidLevelsParam(
         lowest, highest, op.integer("refer_level"), op.number("refer_scale"), op.flag("pixel_offset", True)
     )
     places, *levels = b.apply_all(param, op.input("FpnRois"), regions_of(b, op, "FpnRois").offsets)
@@ -254,7 +255,7 @@ def collect_proposals(b: GraphBuilder, op: Operation) -> tuple[Binding, Binding]
         Ragged.from_lengths(b, counts, rows.shape[0]) for counts, rows in zip(op.inputs("MultiLevelRoIsNum"), regions)
     ]
     levels = levels or [Ragged(b, level.lod[-1], level.value.shape[0]) for level in scores]
-    param = CollectProposalsParam(op.integer("post_nms_topN post_nms_topn"), levels[0].count)
+    param = host_ops.proposals.CollectProposalsParam(op.integer("post_nms_topN post_nms_topn"), levels[0].count)
     images = b.concat([level.sequence_of_row for level in levels], 0)
     kept, offsets = b.apply_all(param, b.concat([level.tensor for level in scores], 0), images)
     return Binding(b.gather(b.concat(regions, 0), kept), (offsets,)), _counts(b, offsets)

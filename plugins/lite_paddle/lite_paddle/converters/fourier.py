@@ -2,10 +2,10 @@
 
 from lite_core import ops
 from lite_core.graph import GraphBuilder, Value
+from lite_paddle import ops as host_ops
 from lite_paddle.converters.common import pick
 from lite_paddle.converters.table import converts
 from lite_paddle.operation import Binding, Operation
-from lite_paddle.ops.numeric import FourierParam
 
 
 def _parts(b: GraphBuilder, op: Operation) -> tuple[Value, Value]:
@@ -15,7 +15,9 @@ def _parts(b: GraphBuilder, op: Operation) -> tuple[Value, Value]:
 
 def _transformed(b: GraphBuilder, op: Operation, axes: list[int], *parts: Value) -> tuple[Value, ...]:
     norm = op.choice("normalization", ("backward", "forward", "ortho"))
-    return b.apply_all(FourierParam(tuple(axes), norm, op="fft" if op.flag("forward") else "ifft"), *parts)
+    return b.apply_all(
+        host_ops.numeric.FourierParam(tuple(axes), norm, op="fft" if op.flag("forward") else "ifft"), *parts
+    )
 
 
 @converts("fft_c2c fft_r2c", pir="fft_c2c fft_r2c(X)")

@@ -4,11 +4,10 @@ import numpy as np
 
 from lite_core import ops, sizes
 from lite_core.graph import GraphBuilder, Value
+from lite_paddle import ops as host_ops
 from lite_paddle.converters.common import counting, flat, move_axis
 from lite_paddle.converters.table import converts
 from lite_paddle.operation import Operation
-from lite_paddle.ops.numeric import UniqueParam
-from lite_paddle.ops.sequence import SequenceOfRowParam
 
 
 def _index_list(b: GraphBuilder, index: Value) -> Value:
@@ -134,7 +133,7 @@ def masked_select(b: GraphBuilder, op: Operation) -> Value:
 def unique(b: GraphBuilder, op: Operation) -> tuple[Value, ...]:
     x, axes, dtype = op.input(), op.integers("axis", []), op.dtype("dtype", np.int64)
     x, axis = (x, ops.resolve_axis(axes[0], x.rank)) if axes else (flat(b, x), 0)
-    firsts, inverse, counts = b.apply_all(UniqueParam(axis, op.flag("is_sorted", op.is_pir)), x)
+    firsts, inverse, counts = b.apply_all(host_ops.numeric.UniqueParam(axis, op.flag("is_sorted", op.is_pir)), x)
     return b.gather(x, firsts, axis), *(b.cast(value, dtype) for value in (inverse, firsts, counts, counts))
 
 
@@ -151,7 +150,7 @@ def repeat_interleave(b: GraphBuilder, op: Operation) -> Value:
     repeats = b.expand(b.cast(op.input("RepeatsTensor"), np.int64), [size])
     offsets = b.pad(b.apply(ops.CumsumParam(0), repeats), [1], [0])
     [total] = b.dims(b.slice(offsets, 0, -1, None))
-    return b.gather(x, b.apply(SequenceOfRowParam(total), offsets), axis)
+    return b.gather(x, b.apply(host_ops.sequence.SequenceOfRowParam(total), offsets), axis)
 
 
 @converts("tril_triu", pir="tril triu(X)")

@@ -4,10 +4,10 @@ import math
 
 from lite_core.graph import GraphBuilder, Value
 from lite_core.graph.einsum import einsum
+from lite_paddle import ops as host_ops
 from lite_paddle.converters.common import affine
 from lite_paddle.converters.table import converts
 from lite_paddle.operation import Operation
-from lite_paddle.ops.numeric import InverseParam
 
 
 @converts("matmul matmul_v2 bmm mv", pir="matmul legacy_matmul bmm mv(X Y)")
@@ -79,7 +79,7 @@ def kronecker(b: GraphBuilder, op: Operation) -> Value:
 
 @converts("inverse", pir="inverse(Input)")
 def inverse(b: GraphBuilder, op: Operation) -> Value:
-    return b.apply(InverseParam(), op.input("Input"))
+    return b.apply(host_ops.numeric.InverseParam(), op.input("Input"))
 
 
 @converts("einsum", pir="einsum(Operands)")

@@ -6,10 +6,10 @@ import numpy as np
 
 from lite_core import ops
 from lite_core.graph import GraphBuilder, Value
+from lite_paddle import ops as host_ops
 from lite_paddle.converters.common import flat, less, square
 from lite_paddle.converters.table import converts
 from lite_paddle.operation import Operation
-from lite_paddle.ops.numeric import RunningParam
 
 _KINDS = {"all": "min", "any": "max", "amin": "min", "amax": "max"}
 
@@ -163,5 +163,5 @@ def scan(b: GraphBuilder, op: Operation) -> Value:
     if op.flag("exclusive"):
         before, neutral = [int(i == axis) for i in range(x.rank)], {"cumsum": 0, "cumprod": 1}.get(op.type, -math.inf)
         x = b.narrow(b.pad(x, before, [0] * x.rank, value=neutral), axis, 0, x.shape[axis])
-    x = b.apply(ops.CumsumParam(axis) if op.type == "cumsum" else RunningParam(axis, op=op.type), x)
+    x = b.apply(ops.CumsumParam(axis) if op.type == "cumsum" else host_ops.numeric.RunningParam(axis, op=op.type), x)
     return b.slice(x, axis, None, None, -1) if op.flag("reverse") else x

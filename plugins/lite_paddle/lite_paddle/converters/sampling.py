@@ -4,11 +4,11 @@ import math
 
 from lite_core import ops, sizes
 from lite_core.graph import GraphBuilder, Value, patches
+from lite_paddle import ops as host_ops
 from lite_paddle.converters.common import affine, counting
 from lite_paddle.converters.detection import regions_of
 from lite_paddle.converters.table import converts
 from lite_paddle.operation import Binding, Operation
-from lite_paddle.ops.regions import RegionPoolParam
 
 
 @converts("grid_sampler", pir="grid_sample(X Grid)")
@@ -51,7 +51,7 @@ def pool_regions(b: GraphBuilder, op: Operation) -> Binding:
             *cells, scale, max(op.integer("sampling_ratio", -1), 0), op.flag("aligned")
         )
     else:
-        param = RegionPoolParam(cells, scale, op=op.type)
+        param = host_ops.regions.RegionPoolParam(cells, scale, op=op.type)
     images = regions_of(b, op, "ROIs").sequence_of_row
     return Binding(b.apply(param, op.input(), op.input("ROIs"), images), op.binding("ROIs").lod)
 

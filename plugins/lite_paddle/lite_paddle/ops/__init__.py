@@ -1,1 +1,20 @@
-"""Ops that only Paddle has and no backend speeds up. The `host` target runs their NumPy references."""
+"""Ops that only Paddle has and no backend speeds up. The `host` target runs their NumPy references.
+
+Most models need none, and defining them takes longer than importing all the converters. So each module is imported
+when it is first named.
+"""
+
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from lite_paddle.ops import decoding, numeric, proposals, regions, sequence, suppression
+
+__all__ = ["decoding", "numeric", "proposals", "regions", "sequence", "suppression"]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name not in __all__:
+        raise AttributeError(name)
+    return importlib.import_module(f"{__name__}.{name}")
