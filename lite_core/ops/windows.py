@@ -95,7 +95,7 @@ class _Sliding(SpatialParam):
             space, window, self.strides, self.dilations, self.pads_before, after
         ):
             require(less(-1, a) * less(-1, b), "padding {} and {} is negative", a, b)
-            slack = size + a + b - dilation * (k - 1) - 1
+            slack = size + (a + b - dilation * (k - 1) - 1)
             require(less(-1, slack) * less(0, size), "an image of {} is too small for a window of {}", space, window)
             counts.append(slack // stride + 1)
         return counts

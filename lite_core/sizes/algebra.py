@@ -6,6 +6,7 @@ the same object, and a reshape's `-1` cancels down to a static channel count whe
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
@@ -19,6 +20,7 @@ from lite_core.errors import ShapeError
 decider: ContextVar[Callable[[Size], bool] | None] = ContextVar("decider", default=None)
 """While kernels record, answers a comparison for the shape at hand and keeps it as a guard."""
 
+_MOST_REMEMBERED = 1024
 _serials = itertools.count()
 _interned: WeakValueDictionary[tuple[Any, ...], Size] = WeakValueDictionary()
 
@@ -54,8 +56,7 @@ class Size:
         return _combine(0, self, -1)
 
     def __mul__(self, other: Dim) -> Dim:
-        (a, a_factors), (b, b_factors) = _factorise(self), _factorise(_dim(other))
-        return _product(a * b, a_factors + b_factors)
+        return _multiply(self, _dim(other))
 
     def __floordiv__(self, other: Dim) -> Dim:
         return _divide(self, _dim(other))
@@ -100,6 +101,22 @@ class Size:
 
 
 Dim: TypeAlias = int | Size
+
+
+def _remembered(function: Callable[..., Dim]) -> Callable[..., Dim]:
+    """Every pass infers the same few shapes again, and that arithmetic would be most of the time to load a model."""
+    results: dict[tuple[Any, ...], Dim] = {}
+
+    @functools.wraps(function)
+    def lookup(*operands: Any) -> Dim:
+        key = tuple([(operand.serial,) if type(operand) is Size else operand for operand in operands])
+        if (result := results.get(key)) is None:
+            if len(results) >= _MOST_REMEMBERED:
+                results.clear()
+            result = results[key] = function(*operands)
+        return result
+
+    return lookup
 
 
 def symbol(name: str, *, signed: bool = False) -> Size:
@@ -232,6 +249,7 @@ def _sum(constant: int, terms: dict[Size, int]) -> Dim:
     return _intern("sum", tuple(args), low, high)
 
 
+@_remembered
 def _combine(a: Dim, b: Dim, times: int) -> Dim:
     """a + times * b"""
     (a_constant, terms), (b_constant, b_terms) = _terms(a), _terms(b)
@@ -259,6 +277,13 @@ def _product(coefficient: int, factors: list[Size]) -> Dim:
     return product if coefficient == 1 else _combine(0, product, coefficient)
 
 
+@_remembered
+def _multiply(a: Dim, b: Dim) -> Dim:
+    (a_scale, a_factors), (b_scale, b_factors) = _factorise(a), _factorise(b)
+    return _product(a_scale * b_scale, a_factors + b_factors)
+
+
+@_remembered
 def _divide(a: Dim, b: Dim) -> Dim:
     if isinstance(b, Size):
         (a_scale, above), (b_scale, below) = _factorise(a), _factorise(b)
