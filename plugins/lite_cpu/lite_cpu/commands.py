@@ -67,7 +67,9 @@ class CpuCommands(Engines):
     ) -> None:
         """`axes` are (size, stride in x, stride in the index), and `coordinates` are (size, stride in x)."""
         sizes = {"element_bytes": x.dtype.itemsize, "index_bytes": index.dtype.itemsize, "run": run}
-        self.add("gather", x=x, index=index, out=out, wraps=wraps, axes=axes, coordinates=coordinates, **sizes)
+        self.add(
+            "gather", x=x, index=index, out=out, wraps=wraps, axes=axes or [(1, 0, 0)], coordinates=coordinates, **sizes
+        )
 
     def iota(self, out: View) -> None:
         self.add("write_range", out=out, count=out.size)

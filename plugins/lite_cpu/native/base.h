@@ -15,7 +15,9 @@ typedef int64_t Int;
 #define COUNT_OF(array) ((Int)(sizeof(array) / sizeof((array)[0])))
 
 // A loop with a constant count, unrolled so that arrays indexed by it live in registers.
-#if defined(__clang__)
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define UNROLLED_FOR(i, count) for (int i = 0; i < (count); i++)
+#elif defined(__clang__)
 #define UNROLLED_FOR(i, count) _Pragma("clang loop unroll(full)") for (int i = 0; i < (count); i++)
 #else
 #define UNROLLED_FOR(i, count) _Pragma("GCC unroll 32") for (int i = 0; i < (count); i++)

@@ -165,30 +165,47 @@ void run_copy(const Call *call, const void *command) {
     run_tasks(call, copy_task, &job, job.parts);
 }
 
+// Copy `count` runs along the last axis. Returns false after reporting an index that is out of range.
+ALWAYS_INLINE bool gather_line(const Job *job, const Walk *walk, Int count, char *out, const Int run_bytes,
+                               const Int depth) {
+    const Gather gather = *(const Gather *)job->command;
+    const OperandAxis *coordinates = ITEMS(OperandAxis, ((const Gather *)job->command)->coordinates);
+    const Axis line = walk->axes[walk->count - 1];
+    const char *x = pointer_at(job->call, gather.x);
+    const void *indices = pointer_at(job->call, gather.index);
+    for (Int position = 0; position < count; position++) {
+        Int offset = walk->first + position * line.first_stride;
+        for (Int i = 0; i < depth; i++) {
+            Int size = coordinates[i].size, at = walk->second + position * line.second_stride + i;
+            Int index = gather.index_bytes == 8 ? ((const int64_t *)indices)[at] : ((const int32_t *)indices)[at];
+            Int wrapped = index < 0 && gather.wraps ? index + size : index;
+            if ((uint64_t)wrapped >= (uint64_t)size) {
+                report_fault(job->call, FAULT_INDEX, index, size);
+                return false;
+            }
+            offset += wrapped * coordinates[i].stride;
+        }
+        memcpy(out + position * run_bytes, x + offset * gather.element_bytes, run_bytes);
+    }
+    return true;
+}
+
 static void gather_task(const void *argument, Int part, Workspace *workspace) {
     const Job *job = argument;
     const Gather *gather = job->command;
     const Axis *axes = ITEMS(Axis, gather->axes);
-    const OperandAxis *coordinates = ITEMS(OperandAxis, gather->coordinates);
-    const char *x = pointer_at(job->call, gather->x);
-    const void *indices = pointer_at(job->call, gather->index);
-    char *out = pointer_at(job->call, gather->out);
-    Int run_bytes = gather->run * gather->element_bytes;
-    Range positions = share_of(count_positions(axes, gather->axes.count), 1, part, job->parts);
-    Walk walk;
-    start_walk(&walk, axes, gather->axes.count, positions.begin);
-    for (Int position = positions.begin; position < positions.end; position++, advance(&walk)) {
-        Int offset = walk.first;
-        for (Int i = 0; i < gather->coordinates.count; i++) {
-            Int size = coordinates[i].size, at = walk.second + i;
-            Int index = gather->index_bytes == 8 ? ((const int64_t *)indices)[at] : ((const int32_t *)indices)[at];
-            if (index >= size || index < (gather->wraps ? -size : 0)) {
-                report_fault(job->call, FAULT_INDEX, index, size);
-                return;
-            }
-            offset += (index < 0 ? index + size : index) * coordinates[i].stride;
-        }
-        copy_runs(run_bytes, out + position * run_bytes, x + offset * gather->element_bytes, (Axis){1});
+    const Int run_bytes = gather->run * gather->element_bytes, depth = gather->coordinates.count,
+              last = gather->axes.count - 1;
+    Range positions = share_of(count_positions(axes, last + 1), 1, part, job->parts);
+    for (Int position = positions.begin, count; position < positions.end; position += count) {
+        Walk walk;
+        start_walk(&walk, axes, last + 1, position);
+        count = min_int(positions.end - position, axes[last].size - walk.index[last]);
+        char *out = (char *)pointer_at(job->call, gather->out) + position * run_bytes;
+        bool is_common = run_bytes == 4 && depth == 1;
+        if (!(is_common ? gather_line(job, &walk, count, out, 4, 1)
+                        : gather_line(job, &walk, count, out, run_bytes, depth)))
+            return;
     }
 }
 

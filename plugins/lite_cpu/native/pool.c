@@ -1,3 +1,4 @@
+#define _GNU_SOURCE
 #include "pool.h"
 
 #include <pthread.h>
@@ -128,6 +129,9 @@ static void start_workers(Int count) {
     while (pool.workers < count) {
         pthread_t worker;
         if (pthread_create(&worker, NULL, work, (void *)(intptr_t)(pool.workers + 1))) break;
+#ifdef __linux__
+        pthread_setname_np(worker, "lite-cpu");
+#endif
         pthread_detach(worker);
         pool.workers++;
     }

@@ -1,18 +1,25 @@
 #include "scalar.h"
 
-static float from_half(uint16_t bits) {
-    int exponent = bits >> 10 & 31, fraction = bits & 1023;
-    float size =
-        exponent == 31 ? (fraction ? NAN : INFINITY) : ldexpf(exponent ? fraction + 1024 : 2 * fraction, exponent - 25);
-    return bits >> 15 ? -size : size;
+ALWAYS_INLINE float from_half(uint16_t half) {
+    int32_t size = half & 0x7fff;
+    union {
+        uint32_t bits;
+        float value;
+    } wide = {(size << 13) + (size >= 0x7c00 ? 0x70000000 : 0x38000000)};  // moves the exponent's bias
+    if (size < 0x400) wide.value = size * 0x1p-24f;
+    wide.bits |= (uint32_t)(half & 0x8000) << 16;
+    return wide.value;
 }
 
-static uint16_t to_half(double value) {
+ALWAYS_INLINE uint16_t to_half(double value) {
     int sign = signbit(value) ? 0x8000 : 0;
     double size = fabs(value);
     if (!(size < 65520)) return sign | (isnan(size) ? 0x7e00 : 0x7c00);
-    int exponent = size < 0x1p-14 ? -14 : ilogb(size);
-    return sign | (((exponent + 14) << 10) + (int)rint(ldexp(size, 10 - exponent)));
+    if (size < 0x1p-14) return sign | (int)(size * 0x1p24 + 0x1p52 - 0x1p52);  // the sum rounds to a whole number
+    uint64_t bits;
+    memcpy(&bits, &size, sizeof bits);
+    bits += (1ull << 41) - 1 + (bits >> 42 & 1);  // rounds the 42 bits that go, halves to even
+    return sign | ((bits >> 42) - (1008 << 10));
 }
 
 // clang-format off

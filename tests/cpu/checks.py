@@ -1,0 +1,38 @@
+"""Building and checking models on the cpu target."""
+
+import numpy as np
+
+import lite_core as lite
+from lite_core import ops
+from lite_core.testing import guarded
+from lite_core.testing.arena import compare
+
+
+def conv(b, rng, x, channels, size=1, stride=1, groups=1, dilation=1, pad=None, bias=True):
+    shape = (channels, x.shape[1] // groups, size, size)
+    weights = [rng.normal(size=shape) / np.sqrt(np.prod(shape[1:])), rng.normal(size=channels)][: 1 + bias]
+    pads = (size // 2 * dilation if pad is None else pad,) * 2
+    param = ops.ConvParam(
+        strides=(stride,) * 2, dilations=(dilation,) * 2, pads_before=pads, pads_after=pads, groups=groups
+    )
+    return b.apply(param, x, *(b.constant(weight, np.float32) for weight in weights))
+
+
+def upsample(b, x, factor, mode="nearest"):
+    return b.apply(ops.ResizeParam(mode, [ops.ResizeAxis(size * factor, 1, 0, factor) for size in x.shape[2:]]), x)
+
+
+def run(model, context, *inputs):
+    """The outputs, computed over poisoned memory."""
+    with guarded(context):
+        return lite.Predictor(model, target=context, strict=True).run(*inputs)
+
+
+def assert_matches_host(model, context, *inputs, tolerance=2e-5):
+    """`host` runs the graph as it was written, so this judges the passes too."""
+    expected = lite.Predictor(model, target="host", optimize=False).run(*inputs)
+    assert compare(run(model, context, *inputs), expected, tolerance)[1] is None
+
+
+def normal(rng, *shape):
+    return rng.standard_normal(shape, np.float32)

@@ -1,0 +1,70 @@
+// Replays the calls that remote.py sends. Each memory is an allocation of its own, so a sanitizer knows its bounds.
+// With --twice, a second thread replays a copy at the same time and competes for the pool.
+#include <pthread.h>
+#include <stdio.h>
+
+#include "instruction_sets.h"
+
+typedef struct {
+    Int instruction_set, threads, constants, blocks;
+} Request;
+
+typedef struct {
+    Request request;
+    const InstructionSet *set;
+    Int *sizes;
+    void **blocks;  // the constants, the table, and then the call's memories
+    Fault fault;
+} Run;
+
+static void *receive(Int bytes) {
+    void *data = malloc(bytes);
+    if ((Int)fread(data, 1, bytes, stdin) < bytes) _Exit(0);
+    return data;
+}
+
+static void *replay_run(void *argument) {
+    Run *run = argument;
+    Int table = run->request.constants;
+    uintptr_t regions[run->request.blocks];
+    for (Int i = 0; i < run->request.blocks; i++) regions[i] = i == table ? 0 : (uintptr_t)run->blocks[i];
+    Call call = {run->set, regions + table, run->request.threads, .fault = &run->fault};
+    replay(&call, run->blocks[table], run->sizes[table] / sizeof(Int), NULL);
+    return NULL;
+}
+
+static void replay_twice(Run *run) {
+    void *copies[run->request.blocks];
+    Run rival = {run->request, run->set, run->sizes, copies};
+    for (Int i = 0; i < run->request.blocks; i++) copies[i] = memcpy(malloc(run->sizes[i]), run->blocks[i], run->sizes[i]);
+    pthread_t thread;
+    pthread_create(&thread, NULL, replay_run, &rival);
+    replay_run(run);
+    pthread_join(thread, NULL);
+    for (Int i = 0; i < run->request.blocks; i++) free(copies[i]);
+}
+
+int main(int count, char **arguments) {
+    const InstructionSet *const *sets = detect_processor();
+    for (int i = 0; sets[i]; i++)
+        printf("%s[\"%s\", %d, %d]", i ? ", " : "[", sets[i]->name, (int)sets[i]->lanes, (int)sets[i]->most_paired_columns);
+    puts("]");
+    while (fflush(stdout) == 0) {
+        Request *request = receive(sizeof *request);
+        void *blocks[request->blocks];
+        Run run = {*request, sets[request->instruction_set], receive(request->blocks * sizeof(Int)), blocks};
+        for (Int i = 0; i < request->blocks; i++) blocks[i] = receive(run.sizes[i]);
+        if (count > 1 && !strcmp(arguments[1], "--twice")) {
+            replay_twice(&run);
+        } else {
+            replay_run(&run);
+        }
+        fwrite(&run.fault, sizeof run.fault, 1, stdout);
+        for (Int i = 0; i < request->blocks; i++) {
+            fwrite(blocks[i], 1, run.sizes[i], stdout);
+            free(blocks[i]);
+        }
+        free(run.sizes);
+        free(request);
+    }
+}

@@ -1,0 +1,53 @@
+"""A pytest plugin that runs the kernels in another process: remote.c, built for Arm or with a sanitizer.
+
+pytest -p tests.cpu.remote --kernels "qemu-aarch64 build/neon" tests/cpu
+"""
+
+import json
+import shlex
+import subprocess
+
+import numpy as np
+import pytest
+
+from lite_cpu import _native
+from lite_cpu.program import CpuProgram
+from lite_cpu.table import Table
+
+
+def pytest_addoption(parser):
+    parser.addoption("--kernels", required=True, help="the command that runs remote.c")
+
+
+def _address(table, view):
+    """Constants travel with each call too, as the regions below zero."""
+    if view is None or view.region is not None:
+        return (0, 0) if view is None else (view.region + 1, view.offset)
+    table.kept.append(view.memory)
+    return -len(table.kept), view.offset
+
+
+def pytest_configure(config):
+    process = subprocess.Popen(shlex.split(config.getoption("kernels")), stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    sets = json.loads(process.stdout.readline())
+
+    def receive(nbytes):
+        if len(data := process.stdout.read(nbytes)) < nbytes:
+            pytest.exit(f"the kernels' process ended with status {process.wait()}", 1)
+        return data
+
+    def replay(program, bound, memories, seconds=None):
+        blocks = [array.reshape(-1).view(np.uint8) for array in (*program._kept[::-1], bound, *memories)]
+        header = [program._device.instruction_set, program._device.threads, len(program._kept), len(blocks)]
+        process.stdin.writelines([np.array(header + [block.size for block in blocks]), *blocks])
+        process.stdin.flush()
+        fault = np.frombuffer(receive(32), np.int64).tolist()
+        for block in blocks:
+            data = np.frombuffer(receive(block.size), np.uint8)
+            if not np.array_equal(block, data):
+                block[:] = data
+        if fault[0]:
+            raise program._explain(*fault)
+
+    _native.instruction_sets, Table._address, CpuProgram.replay = lambda: sets, _address, replay
+    config.add_cleanup(process.communicate)

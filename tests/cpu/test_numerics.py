@@ -1,0 +1,101 @@
+import numpy as np
+import pytest
+import scipy.special
+from numpy.testing import assert_allclose, assert_array_equal
+
+import lite_core as lite
+from lite_core import ops
+from lite_core.testing import check, single_op
+from tests.cpu.checks import assert_matches_host, normal, run
+from tests.graphs import floats, model_of
+
+FUNCTIONS = {
+    **{name: getattr(np, name) for name in ("exp", "log", "log1p", "tanh", "sqrt", "floor", "ceil", "round", "sign")},
+    "erf": scipy.special.erf,
+    "sigmoid": scipy.special.expit,
+    "softplus": lambda x: np.logaddexp(x, 0),
+}
+GATES = {
+    "gelu": lambda x: x * scipy.special.ndtr(x),
+    "silu": lambda x: x * scipy.special.expit(x),
+    "mish": lambda x: x * np.tanh(np.logaddexp(x, 0)),
+    "gelu_tanh": lambda x: x * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))) / 2,
+    "sin": np.sin,
+    "cos": np.cos,
+}
+
+
+def test_every_instruction_set_passes_the_conformance_cases(cpu):
+    assert [str(report) for report in check("cpu") if not report.passed] == []
+
+
+@pytest.mark.parametrize("name", [*FUNCTIONS, *GATES])
+def test_a_function_is_accurate_over_the_whole_range(cpu, name):
+    sizes = np.concatenate([np.geomspace(1e-30, 1e30, 2000), np.linspace(0, 100, 8001), [np.nan]])
+    x = np.concatenate([sizes, -sizes, [np.inf, -np.inf] * (name in FUNCTIONS)]).astype(np.float32)
+    [y] = run(single_op(ops.UnaryParam(op=name), floats(len(x))), cpu(), x)
+    with np.errstate(all="ignore"):
+        expected = (FUNCTIONS | GATES)[name](x.astype(np.float64)).astype(np.float32)
+    assert_allclose(y, expected, rtol=1e-6, atol=2**-125 if name in FUNCTIONS else 3e-7)  # exp is 0 below that
+
+
+def test_every_float16_survives_the_round_trip_and_halves_round_to_even(cpu):
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    [wide] = run(single_op(ops.CastParam(np.float32), lite.TensorType(np.float16, halves.shape)), cpu(), halves)
+    assert_array_equal(wide, halves.astype(np.float32))
+    with np.errstate(all="ignore"):
+        x = np.concatenate([wide, (wide[1:] + wide[:-1]) / 2, [65519, 65520, 1e-9]], dtype=np.float32)
+        expected = x.astype(np.float16)
+    assert_array_equal(run(single_op(ops.CastParam(np.float16), floats(len(x))), cpu(), x)[0], expected)
+
+
+@pytest.mark.parametrize("op", ["div", "floordiv", "mod", "fmod"])
+def test_integer_division_never_traps(op):
+    x, y = np.array([[-(2**63), 7, -7, 7], [-1, 0, 2, -2]])
+    kind = lite.TensorType(np.int64, x.shape)
+    assert_matches_host(single_op(ops.ElementwiseParam(op=f"elementwise_{op}"), kind, kind), lite.Context("cpu"), x, y)
+
+
+@pytest.mark.parametrize("shape", [(1, 1 << 20, 1), (2, 40000, 19)])
+def test_a_long_sum_keeps_its_accuracy_on_any_threads(cpu, rng, shape):
+    x, model = normal(rng, *shape) + 100, single_op(ops.ReduceParam([1]), floats(*shape))
+    assert_allclose(run(model, cpu(), x)[0], x.sum(1, np.float64), rtol=1e-6)
+    assert_array_equal(run(model, cpu(1), x), run(model, cpu(4), x))
+
+
+@pytest.mark.parametrize(("queries", "keys", "depth"), [(1, 1, 1), (50, 77, 15), (7, 600, 70)])
+def test_attention_matches_scipy(cpu, rng, queries, keys, depth):
+    q, k, v = (normal(rng, 2, 3, length, depth) for length in (queries, keys, keys))
+    mask = np.where(np.arange(keys) % 3 == 1, -np.inf, normal(rng, 2, 1, queries, keys)).astype(np.float32)
+    model = single_op(ops.AttentionParam(0.3), *(floats(*array.shape) for array in (q, k, v, mask)))
+    expected = scipy.special.softmax(q.astype(np.float64) @ k.mT * 0.3 + mask, -1) @ v
+    assert_allclose(run(model, cpu(), q, k, v, mask)[0], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("flags", [(False, False), (True, False), (False, True)])
+def test_a_large_product_is_split_among_threads(cpu, rng, flags):
+    x, y = normal(rng, 2, 101, 530), normal(rng, 530, 87)
+    operands = [array.mT.copy() if flag else array for array, flag in zip((x, y), flags)]
+    model = single_op(ops.MatmulParam(*flags), *(floats(*array.shape) for array in operands))
+    assert_allclose(run(model, cpu(7), *operands)[0], x.astype(np.float64) @ y, atol=2e-4)
+
+
+def test_large_copies_and_gathers_are_split_among_threads(cpu, rng):
+    def network(b, x):
+        rows = b.constant(rng.integers(-131, 131, 140))
+        return (
+            b.transpose(x, (0, 2, 1)),
+            b.transpose(x, (2, 1, 0)),
+            b.concat([x, x], 0),
+            b.gather(x, rows, 1),
+            b.gather(x, rows, 2),
+        )
+
+    assert_matches_host(model_of(network, x=floats(3, 131, 257)), cpu(5), normal(rng, 3, 131, 257), tolerance=0)
+
+
+def test_denormals_are_flushed_in_the_kernels_but_not_for_the_caller(cpu):
+    tiny = np.full(4, 1e-30, np.float32)
+    [y] = run(model_of(lambda b, x: b.mul(x, 1e-10), x=floats(4)), cpu(), tiny)
+    assert not y.any()
+    assert (tiny * np.float32(1e-10)).all()

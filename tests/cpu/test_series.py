@@ -1,0 +1,106 @@
+"""Layers that run depth first, and the passes that gather them."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import lite_core as lite
+from lite_core import ops
+from tests.cpu.checks import assert_matches_host, conv, normal, run, upsample
+from tests.graphs import floats, model_of, ops_of
+
+
+def random_layer(b, rng, x):
+    size, stride, channels = rng.choice([2, 3, 3, 5]), rng.choice([1, 1, 1, 2]), rng.choice([8, 12, 24, 35])
+    match rng.integers(7):
+        case 0 | 1:
+            return conv(b, rng, x, channels, stride=int(stride))
+        case 2 | 3:
+            return conv(b, rng, x, x.shape[1], int(size), int(stride), x.shape[1], int(rng.choice([1, 1, 2])))
+        case 4:
+            return conv(b, rng, x, channels, 3, pad=int(rng.integers(1, 5)))
+        case 5:
+            return conv(b, rng, x, channels, int(size), int(stride))
+    pads = {"pads_before": (1, 0), "pads_after": (1, 2)}
+    return b.apply(ops.PoolParam(str(rng.choice(["max", "avg"])), (3, 3), strides=(int(stride), 1), **pads), x)
+
+
+@pytest.mark.parametrize("seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 10))])
+def test_a_random_series_is_right_and_the_same_on_any_threads(cpu, seed):
+    rng = np.random.default_rng(seed)
+
+    def network(b, x):
+        for _ in range(6):
+            x = b.unary(str(rng.choice(["relu", "hard_swish", "tanh"])), random_layer(b, rng, x))
+        return x
+
+    model = model_of(network, x=floats("n", 3, "h", "w"))
+    x = normal(rng, 1 + seed % 2, 3, rng.integers(50, 90), rng.integers(100, 260))
+    assert_matches_host(model, cpu(1), x, tolerance=5e-5)
+    assert_array_equal(run(model, cpu(5), x), run(model, cpu(1), x))
+
+
+def gate(b, rng, x):
+    squeezed = b.unary("relu", conv(b, rng, b.reduce("mean", x, [2, 3], keep_dims=True), 4))
+    return b.unary("sigmoid", conv(b, rng, squeezed, x.shape[1]))
+
+
+def test_a_feature_pyramid_never_stores_an_enlarged_image(cpu, rng):
+    def network(b, x):
+        coarse = b.unary("relu", conv(b, rng, x, 20, 3, 2))
+        lateral = conv(b, rng, x, 20)
+        fine = b.add(b.add(lateral, b.mul(lateral, gate(b, rng, lateral))), upsample(b, coarse, 2))
+        side = b.unary("relu", conv(b, rng, coarse, 9))
+        return conv(
+            b, rng, b.concat([conv(b, rng, fine, 8, 3), upsample(b, b.mul(side, gate(b, rng, side)), 2)], 1), 9, 3
+        )
+
+    model = model_of(network, x=floats("n", 6, "h", "w"))
+    assert not {"resize", "concat", "elementwise_chain"} & set(ops_of(lite.Predictor(model, target=cpu())))
+    assert_matches_host(model, cpu(), normal(rng, 2, 6, 24, 38))
+
+
+def test_an_open_axis_of_one_still_broadcasts_inside_a_series(cpu, rng):
+    def network(b, x, other):
+        y = b.add(conv(b, rng, b.unary("relu", conv(b, rng, x, 8)), 8), upsample(b, conv(b, rng, other, 8), 2))
+        return conv(b, rng, y, 5, 3)
+
+    model = model_of(network, x=floats(1, 3, "h", "w"), other=floats(1, 3, "rows", "columns"))
+    for height in (6, 1):
+        assert_matches_host(model, cpu(), normal(rng, 1, 3, height, 8), normal(rng, 1, 3, 3, 4))
+
+
+def test_two_upscaling_layers_weave_their_result_once(cpu, rng):
+    def network(b, x):
+        for channels, strides in ((6, (2, 3)), (2, (2, 2))):
+            weights = (b.constant(normal(rng, x.shape[1], channels, *strides)), b.constant(normal(rng, channels)))
+            x = b.unary("tanh", b.apply(ops.ConvTransposeParam(strides=strides), x, *weights))
+        return x
+
+    model = model_of(network, x=floats(2, 5, "h", "w"))
+    assert ops_of(lite.Predictor(model, target=cpu())).count("layer_series") == 1
+    assert_matches_host(model, cpu(), normal(rng, 2, 5, 4, 7))
+
+
+LINEAR = {
+    "mixing after a window": (lambda b, rng, x: conv(b, rng, conv(b, rng, x, 30, 3, 2), 6), True),
+    "mixing before a window": (lambda b, rng, x: conv(b, rng, conv(b, rng, x, 30, bias=False), 6, 3), True),
+    "a bias before padding": (lambda b, rng, x: conv(b, rng, conv(b, rng, x, 30), 6, 3), False),
+    "a narrow waist": (lambda b, rng, x: conv(b, rng, conv(b, rng, x, 2), 30), False),
+}
+
+
+@pytest.mark.parametrize("name", LINEAR)
+def test_linear_convolutions_merge_only_where_that_is_right_and_cheaper(rng, name):
+    network, merges = LINEAR[name]
+    model = model_of(lambda b, x: network(b, rng, x), x=floats(1, 8, 7, 9))
+    assert ("conv2d" in ops_of(lite.Predictor(model))) == merges
+    assert_matches_host(model, lite.Context("cpu"), normal(rng, 1, 8, 7, 9))
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+def test_a_pointwise_convolution_moves_ahead_of_an_upsample(rng, mode):
+    model = model_of(lambda b, x: conv(b, rng, upsample(b, x, 2, mode), 5), x=floats(1, 8, "h", "w"))
+    placed = ops_of(lite.Predictor(model))
+    assert placed.index("conv2d") < placed.index("resize")
+    assert_matches_host(model, lite.Context("cpu"), normal(rng, 1, 8, 4, 5))
