@@ -49,7 +49,8 @@ def pyramid(b, x):
 
 def transformer(b, x):
     w, (batch, length, width) = Weights(b), x.shape
-    y = b.apply(ops.LayerNormParam(), x, w.of(width), w.of(width))
+    positions = b.gather(w.of(200, width), b.arange(length))
+    y = b.apply(ops.LayerNormParam(), b.add(x, positions), w.of(width), w.of(width))
     q, k, v = (b.transpose(b.reshape(w.dense(y, width), (batch, length, 2, -1)), (0, 2, 1, 3)) for _ in "qkv")
     mask = b.reshape(b.mul(b.cast(b.binary("greater_than", b.narrow(x, 2, 0, 1), 1), "f"), -1e30), (batch, 1, 1, length))
     y = b.reshape(b.transpose(b.apply(ops.AttentionParam(0.2), q, k, v, mask), (0, 2, 1, 3)), x.shape)

@@ -22,7 +22,7 @@ class Compiler:
         # For a GPU newer than the compiler, the driver finishes the job from PTX.
         self._is_native = capability in known
         architecture = f"sm_{capability}" if self._is_native else f"compute_{max(a for a in known if a < capability)}"
-        self._options = [f"-arch={architecture}", "-std=c++17", *["-minimal"] * (version >= (12, 4))]
+        self._options = [f"-arch={architecture}", "-std=c++17", "-default-device", *["-minimal"] * (version >= (12, 4))]
         self._signature = f"{version} {self._options}\n"
         self.compiled = 0
         """How many kernels were not in the cache."""

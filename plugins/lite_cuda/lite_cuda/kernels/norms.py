@@ -46,7 +46,7 @@ class LayerNorm(LayerKernel, FloatKernel, op=("layer_norm", "rms_norm", "fused_l
         arguments |= {"x": x, "scale": scale, "bias": bias, "epsilon": self.layer.epsilon}
         arguments |= {"lines": lines, "length": Fixed(length), "inner": Divisor(1)}
         variant = Variant(ceil_div(lines, threads // along), threads, shared_bytes=4 * threads)
-        commands.launch("norm", [variant], constants, arguments, code)
+        commands.launch("layer_norm", [variant], constants, arguments, code)
 
 
 class AnySoftmax(FloatKernel, op=Softmax.ops, alias="any", priority=-1):

@@ -5,7 +5,7 @@
 
 constexpr int HELD = ceil_div(Args::length, ALONG * VECTOR);
 
-KERNEL norm(const Args *table) {
+KERNEL layer_norm(const Args *table) {
     const Args a = read(table);
     Turn turn(a.order);
     EACH_TILE (tile, ceil_div(a.lines, LINES)) {

@@ -1,0 +1,64 @@
+"""NVRTC takes every kernel, for the oldest GPU and for Hopper. It needs no GPU."""
+
+import contextlib
+
+import numpy as np
+import pytest
+
+import lite_core as lite
+from lite_core.testing import conformance_cases, single_op
+from lite_cuda.compiler import Compiler
+from lite_cuda.source import FOLDER, Source
+from tests.cuda import emulator, layers
+
+ELF = b"\x7fELF"
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("LITE_CACHE_DIR", str(tmp_path))
+
+
+def sources_of_cases(chip):
+    context = emulator.context(emulator.Planner, chip)
+    for case in (case for case in conformance_cases() if not case.param.takes_lod):
+        with contextlib.suppress(lite.PlacementError):
+            model = single_op(case.param, *(lite.TensorType(x.dtype, x.shape) for x in case.inputs))
+            lite.Predictor(model, target=context, strict=True).run(*map(np.asarray, case.inputs))
+    return list(context.device.sources)
+
+
+def sources_of_networks(chip, precision):
+    context = emulator.context(emulator.Planner, chip, precision)
+    for network in layers.SIZES:
+        lite.Predictor(layers.model(network), target=context, strict=True).run(layers.inputs(network)[0])
+    return list(context.device.sources)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("chip", [emulator.T4, emulator.H100], ids=["sm_75", "sm_90"])
+def test_every_kernel_compiles(chip):
+    sources = sources_of_cases(chip) + sources_of_networks(chip, "float16")
+    if chip.capability >= 80:
+        sources += {source.name: source for source in sources_of_networks(chip, "tf32")}.values()
+    assert {source.name for source in sources} == {path.stem for path in FOLDER.glob("*.cu")}
+    compiler = Compiler(chip.capability)
+    for source in sources:
+        assert source.shared_bytes <= chip.shared_bytes
+        assert compiler.binary(source).startswith(ELF)
+
+
+def test_a_second_compiler_finds_the_kernel_on_disk_but_only_for_its_own_gpu():
+    source = sources_of_networks(emulator.H100, "float16")[0]
+    first, second, other = Compiler(90), Compiler(90), Compiler(75)
+    assert first.binary(source) == second.binary(source) != other.binary(source)
+    assert (first.compiled, second.compiled, other.compiled) == (1, 0, 1)
+
+
+def test_a_gpu_newer_than_the_compiler_gets_ptx():
+    assert b".entry gemm" in Compiler(990).binary(sources_of_networks(emulator.H100, "float16")[0])
+
+
+def test_a_kernel_that_does_not_compile_is_a_target_error_with_the_log():
+    with pytest.raises(lite.TargetError, match=r"(?s)could not compile map\.cu.*Args"):
+        Compiler(90).binary(Source("map", "", 32, 0))
