@@ -102,7 +102,8 @@ def test_resize_on_open_axes(tmp_path, rng, transform, mode):
         "y = GroupNormalization<num_groups=2>(x, v, positive)",
         "p, i = MaxPool<kernel_shape=[3,2], strides=[2,2], pads=[1,1,1,0], ceil_mode=1>(x) y = Cast<to=1>(i)",
         "p, i = MaxPool<kernel_shape=[2,2], storage_order=1>(x) y = Cast<to=1>(i)",
-        "p, i = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x) s = Shape(x) y = MaxUnpool<kernel_shape=[2,2], strides=[2,2]>(p, i, s)",
+        "p, i = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x) s = Shape(x) "
+        "y = MaxUnpool<kernel_shape=[2,2], strides=[2,2]>(p, i, s)",
         "a = Constant<value_ints=[-99,-1]>() b = Constant<value_ints=[-999,2]>() c = Constant<value_ints=[2,3]>() "
         "d = Constant<value_ints=[-1,-2]>() y = Slice(x, a, b, c, d)",
         "a = Constant<value_int=-1>() y = CumSum<exclusive=1, reverse=1>(x, a)",
