@@ -130,6 +130,8 @@ class Placer:
         for site in self._allowed(node):
             if (kernel := site.pick(node)) is not None:
                 return kernel.expand(builder, node) if issubclass(kernel, CompositeKernel) else None
+            if (widened := _in_float32(builder, node, site)) is not None:
+                return widened
             start = len(builder.graph.nodes)
             if (expansion := node.param.expand(builder, *node.inputs)) is not None:
                 parts = builder.graph.nodes[start:]
@@ -216,6 +218,19 @@ class Placer:
             lines += [f"no kernel for {node.label} ({operands}) on target {wanted}"]
             lines += [f"  {reason}" for reason in self._refusals(node)]
         return "\n".join([*lines, "Drop strict=True to run what the target lacks on cpu or in NumPy (slow)."])
+
+
+def _in_float32(builder: Rewriter, node: Node, site: Site) -> list[Value] | None:
+    """A float16 op between casts, if the site has it only for float32."""
+    if node.param.is_control or node.defines or not site.candidates(node):
+        return None
+    if not any(value.dtype == "float16" for value in node.inputs):
+        return None
+    start = len(builder.graph.nodes)
+    operands = (builder.cast(value, "float32") if value.dtype == "float16" else value for value in node.inputs)
+    results = builder.apply_all(node.param, *operands)
+    narrowed = [builder.cast(result, value.dtype) for result, value in zip(results, node.outputs)]
+    return narrowed if all(map(site.pick, builder.graph.nodes[start:])) else None
 
 
 def _has_fixed_place(node: Node | None) -> bool:

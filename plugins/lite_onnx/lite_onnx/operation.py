@@ -94,8 +94,9 @@ class Signature:
                 return value
             raise UnsupportedError(f"attribute {name} is not supported")
         expected = _options(self.attributes[name])[0]
-        if typing.get_origin(expected) is Literal:
-            if not isinstance(value, int | str) or value not in typing.get_args(expected):
+        if expected is bool or typing.get_origin(expected) is Literal:
+            # Engines differ on whether a flag of 2 is set.
+            if not isinstance(value, int | str) or value not in (typing.get_args(expected) or (0, 1)):
                 raise UnsupportedError(f"{name}={value!r} is not supported")
         elif not _fits(value, expected):
             raise ModelError(f"its attribute {name} is of the wrong kind ({type(value).__name__})")
@@ -112,8 +113,8 @@ def _options(annotation: Any) -> tuple[Any, ...]:
 def _fits(value: Any, expected: Any) -> bool:
     if typing.get_origin(expected) is Sequence:
         return isinstance(value, list | tuple) and all(_fits(v, typing.get_args(expected)[0]) for v in value[:1])
-    accepted: Any = {bool: int, float: int | float, np.dtype: int | np.dtype}.get(expected, expected)
-    return expected not in (bool, int, float, str, np.dtype, np.ndarray, Subgraph) or isinstance(value, accepted)
+    accepted: Any = {float: int | float, np.dtype: int | np.dtype}.get(expected, expected)
+    return expected not in (int, float, str, np.dtype, np.ndarray, Subgraph) or isinstance(value, accepted)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -22,14 +22,14 @@ def gemm(
     *,
     alpha: float = 1.0,
     beta: float = 1.0,
-    transA: bool = False,
-    transB: bool = False,
+    transA: int = 0,
+    transB: int = 0,
 ) -> Value:
     b.require(weight.rank == 2, "its second operand must be a matrix, not {}", weight.shape)
     dtype = x.dtype
     if transA and x.rank > 1:
         x = b.transpose(x, (*range(x.rank - 2), -1, -2))
-    y = b.linear(x, weight, transposed=transB)
+    y = b.linear(x, weight, transposed=transB != 0)
     if dtype.kind != "f" and (alpha % 1 or beta % 1):
         y = b.cast(y, np.float64)
     y = y if alpha == 1 else b.mul(y, alpha)

@@ -144,8 +144,6 @@ def affine_grid(b: GraphBuilder, theta: Value, size: Value, *, align_corners: bo
     coordinates = []
     for axis, length in reversed(list(enumerate(space))):
         centred = b.cast(b.sub(b.mul(positions(b, space, axis), 2), length - 1), theta.dtype)
-        if align_corners:
-            centred = b.sub(centred, 1 - less(1, length))
         coordinates.append(b.expand(b.div(centred, maximum(length - 1, 1) if align_corners else length), space))
     points = b.reshape(b.stack([*coordinates, b.full(space, 1, theta.dtype)], -1), (-1, len(space) + 1))
     return b.reshape(b.matmul(points, theta, transpose_y=True), (theta.shape[0], *space, len(space)))
