@@ -1,7 +1,8 @@
 """The graph of core ops: how readers build it and passes rewrite it."""
 
-from lite_core.graph import lowering, patches
+from lite_core.graph import lowering, matching, patches
 from lite_core.graph.builder import GraphBuilder, Operand
+from lite_core.graph.einsum import einsum
 from lite_core.graph.ir import Graph, Model, Node, Origin, Port, Signature, Value
 from lite_core.graph.rewrite import Rewriter, Rule, prune, rewrite
 
@@ -17,7 +18,9 @@ __all__ = [
     "Rule",
     "Signature",
     "Value",
+    "einsum",
     "lowering",
+    "matching",
     "patches",
     "prune",
     "rewrite",

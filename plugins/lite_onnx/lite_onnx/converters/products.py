@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from lite_core.graph import GraphBuilder, Value
-from lite_core.graph.einsum import einsum
+from lite_core.graph import GraphBuilder, Value, einsum
 from lite_onnx.converters.table import converts
 from lite_onnx.ops import DeterminantParam
 

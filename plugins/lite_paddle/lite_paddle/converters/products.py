@@ -2,8 +2,7 @@
 
 import math
 
-from lite_core.graph import GraphBuilder, Value
-from lite_core.graph.einsum import einsum
+from lite_core.graph import GraphBuilder, Value, einsum
 from lite_paddle import ops as host_ops
 from lite_paddle.converters.common import affine
 from lite_paddle.converters.table import converts
