@@ -25,7 +25,7 @@ def _divide(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 def _power(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     if x.dtype.kind != "i":
         return np.power(x, y)
-    return np.where((y >= 0) | (np.abs(x) == 1), np.power(x, np.abs(y)), 0)
+    return np.where((y >= 0) | (np.abs(x) == 1), np.power(x, np.where(y < 0, y & 1, y)), 0)
 
 
 def _erf(x: np.ndarray) -> np.ndarray:
