@@ -33,7 +33,7 @@ class Weights:
 
 def residual(b, x):
     w = Weights(b)
-    x = b.apply(ops.PoolParam("max", (3, 3), strides=(2, 2), pads_before=(1, 1), pads_after=(1, 1)), w.conv(x, 48, 3))
+    x = b.apply(ops.PoolParam("max", (3, 3), strides=(2, 2), pads_before=(1, 1), pads_after=(1, 1)), w.conv(x, 48, 5))
     y = w.conv(w.conv(x, 72, 3), 128, activation=None)
     y = b.unary("relu", b.add(y, w.conv(x, 128, activation=None)))
     return b.apply(ops.SoftmaxParam(), w.dense(b.reduce("mean", y, [2, 3]), 10))

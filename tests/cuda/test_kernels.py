@@ -44,21 +44,22 @@ def test_networks_match_numpy_as_their_inputs_grow_and_shrink(open_context, netw
     assert_matches_host(layers.model(network), context, layers.inputs(network), TOLERANCES[precision])
 
 
-@pytest.mark.parametrize("precision", ["float32", "float16"])
-def test_every_tile_of_a_deep_product_matches_numpy(open_context, precision, rng):
+@pytest.mark.parametrize(("precision", "columns"), [("float32", 200), ("float16", 200), ("float16", 56)])
+def test_every_tile_of_a_deep_product_matches_numpy(open_context, precision, columns, rng):
     def network(b, x):
-        return layers.Weights(b).dense(b.unary("tanh", x), 136)
+        return layers.Weights(b).dense(b.unary("tanh", x), columns)
 
-    inputs = [rng.standard_normal((rows, 1100), np.float32) for rows in (1, 33, 130, 641)]
+    inputs = [rng.standard_normal((rows, 700), np.float32) for rows in (1, 33, 65, 130, 300, 1410)]
     context = open_context(precision, multiprocessors=8)
-    assert_matches_host(model_of(network, x=floats("rows", 1100)), context, inputs, TOLERANCES[precision])
+    assert_matches_host(model_of(network, x=floats("rows", 700)), context, inputs, TOLERANCES[precision])
 
 
-def test_a_graph_that_a_repeated_shape_earns_gives_the_same_bits(open_context):
-    predictor = lite.Predictor(layers.model(layers.pyramid), target=open_context())
-    small, large, _ = layers.inputs(layers.pyramid)
-    results = [predictor.run(x)[0] for x in [*[small] * 10, large, small]]
-    assert all(np.array_equal(y, results[0]) for y in results[:10] + results[11:])
+def test_a_result_does_not_depend_on_which_shapes_came_before(open_context, rng):
+    model, context = layers.model(layers.pyramid), open_context()
+    x, other = (rng.standard_normal((1, 5, 13, width), np.float32) for width in (12, 11))
+    fresh, used = (lite.Predictor(model, target=context) for _ in range(2))
+    used.run(other)
+    assert np.array_equal(used.run(x)[0], fresh.run(x)[0])
 
 
 def large_then_small(weight):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lite_core.backend import View
-from lite_core.sizes import Dim, ceil_div, less, same
+from lite_core.sizes import Dim, ceil_div, less, maximum, same
 from lite_core.toolkit.c_printer import CUDA
 from lite_core.toolkit.chain import Chain, Literal
 from lite_core.toolkit.engines import Dims, Engines
@@ -84,7 +84,8 @@ class CudaCommands(Launches, Engines):
         if is_contiguous:
             variants = [shared_by(2, 128, less(length, 17)), shared_by(32, 128, less(length, 513)), shared_by(512, 512)]
         else:
-            variants = [shared_by(1, 128, less(length, 17)), shared_by(16, 512, less(length, 257)), shared_by(64, 512)]
+            is_short = maximum(less(length, 17), less(256 * self.device.chip.multiprocessors, lines))
+            variants = [shared_by(1, 128, is_short), shared_by(16, 512, less(length, 257)), shared_by(64, 512)]
         self.launch(name, variants, {**constants, "IS_CONTIGUOUS": is_contiguous}, arguments, code)
 
 

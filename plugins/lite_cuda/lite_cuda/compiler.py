@@ -21,7 +21,9 @@ class Compiler:
             raise TargetError(f"NVRTC did not load ({error}). Install lite-cuda with its extra cu12 or cu13.") from None
         # For a GPU newer than the compiler, the driver finishes the job from PTX.
         self._is_native = capability in known
-        architecture = f"sm_{capability}" if self._is_native else f"compute_{max(a for a in known if a < capability)}"
+        architecture = f"sm_{capability}{'a' * (capability == 90)}"  # Hopper's own instructions need the suffix
+        if not self._is_native:
+            architecture = f"compute_{max(other for other in known if other < capability)}"
         self._options = [f"-arch={architecture}", "-std=c++17", "-default-device", *["-minimal"] * (version >= (12, 4))]
         self._signature = f"{version} {self._options}\n"
         self.compiled = 0

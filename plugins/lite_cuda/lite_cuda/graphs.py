@@ -20,10 +20,9 @@ from lite_cuda.discovery import driver, driver_version
 from lite_cuda.source import Source
 
 _OUT_OF_MEMORY = 2
-_MOST_DYNAMIC_SHARED, _CARVEOUT = 8, 9
+_MOST_DYNAMIC_SHARED = 8
 _PROGRAMMATIC_EDGE = bytes([1, 0, 1, 0, 0, 0, 0, 0])  # from the kernel's trigger, not its end
 _KEPT_KERNELS = 512
-CARVEOUT = -1
 
 
 class _KernelNode(ctypes.Structure):
@@ -57,7 +56,6 @@ class _Function:
         _destroy_with(self, "cuModuleUnload", module)
         _call("cuModuleGetFunction", byref(self.handle), module, source.name.encode())
         _call("cuFuncSetAttribute", self.handle, _MOST_DYNAMIC_SHARED, source.shared_bytes)
-        _call("cuFuncSetAttribute", self.handle, _CARVEOUT, CARVEOUT)
 
 
 class Graph:

@@ -63,6 +63,8 @@ class Launches(Commands):
         self._launches: list[Launch] = []
         self._launched: set[Node] = set()
         self._running: list[Node] = []  # the nodes whose last launches run side by side
+        self.goes_backwards = False
+        """Whether the last product ended on its first rows."""
         self._flag: tuple[Any, Any] | None = None
 
     def launch(
@@ -88,6 +90,7 @@ class Launches(Commands):
         for index, variant in reversed(list(enumerate(variants[:-1]))):
             choice, blocks = select(variant.when, index, choice), select(variant.when, variant.blocks, blocks)
         is_beside = self._take_place(is_independent)
+        self.goes_backwards = bool(arguments.get("goes_backwards"))
         self._launches.append(Launch(self.node, sources, choice, minimum(blocks, _MOST_BLOCKS), slots, is_beside))
 
     def fault_arguments(self, fault: int) -> dict[str, Any]:

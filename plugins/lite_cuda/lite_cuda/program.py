@@ -22,9 +22,8 @@ from lite_cuda.source import Slot, Source
 
 _MOST_GRAPHS = 32
 _SIZE_STEP = 1.5  # shapes within this factor of each other share a graph
-_STREAK_FOR_OWN_GRAPH = 8
 _PROFILE_REPEATS = 10
-_AFTER, _BESIDE, _AFTER_AND_EARLY = range(3)  # `Turn` in common.cuh
+_AFTER, _BESIDE = 0, 1  # `Turn` in common.cuh
 
 
 @attrs.frozen(eq=False)
@@ -80,7 +79,6 @@ class CudaProgram(Program):
         self._in_table: tuple[_Bound | None, list[int]] = None, []
         self._graphs: dict[Any, Callable[[], None]] = {}
         self._graph: Callable[[], None] = lambda: None
-        self._streak = 0
         self._kernels: Any = None
 
     def bind(self, values: list[int]) -> _Bound:
@@ -93,13 +91,12 @@ class CudaProgram(Program):
     def replay(self, bound: _Bound, memories: list[Memory]) -> None:
         if not self.launches:
             return
-        if bound is not self._in_table[0]:
-            self._graph, self._streak = self._graph_for(bound.graph_key, bound, bound.headroom), 0
-        elif self._streak < _STREAK_FOR_OWN_GRAPH:
-            self._streak += 1
-            if self._streak == _STREAK_FOR_OWN_GRAPH and self.sizes:
-                self._graph = self._graph_for(bound, bound, None)
-        self._fill_table(bound, memories)
+        addresses = [memory.address for memory in memories]
+        if bound is not self._in_table[0] or addresses != self._in_table[1]:
+            self._in_table = None, []  # in case either step fails
+            self._graph = self._graph_for(bound)
+            self._device.write(self._table, self._addressed(bound, addresses))
+            self._in_table = bound, addresses
         self._graph()
         self._settle(memories)
 
@@ -111,7 +108,7 @@ class CudaProgram(Program):
         self._in_table = None, []
         self._device.write(self._table, table)
         timings = []
-        for launch, call in zip(self.launches, self._calls(bound, None)):
+        for launch, call in zip(self.launches, self._calls(bound)):
             graph = self._device.graph([call] * _PROFILE_REPEATS)
             graph()
             timings.append((launch.node, self._device.seconds(graph) / _PROFILE_REPEATS))
@@ -136,13 +133,6 @@ class CudaProgram(Program):
     def _addressed(self, bound: _Bound, addresses: list[int]) -> np.ndarray:
         return bound.table + np.array([*addresses, 0], np.int64)[self._regions]
 
-    def _fill_table(self, bound: _Bound, memories: list[Memory]) -> None:
-        addresses = [memory.address for memory in memories]
-        if bound is not self._in_table[0] or addresses != self._in_table[1]:
-            self._in_table = None, []
-            self._device.write(self._table, self._addressed(bound, addresses))
-            self._in_table = bound, addresses
-
     def _settle(self, memories: list[Memory]) -> None:
         if self._flag is not None:
             try:
@@ -157,24 +147,23 @@ class CudaProgram(Program):
                 self._device.release_shared()
                 return
 
-    def _graph_for(self, key: Any, bound: _Bound, headroom: float | None) -> Callable[[], None]:
-        self._in_table = None, []  # until this call's table is written, lest it be run with another's graph
-        graph = self._graphs.pop(key, None) or self._device.graph(self._calls(bound, headroom))
+    def _graph_for(self, bound: _Bound) -> Callable[[], None]:
+        graph = self._graphs.pop(bound.graph_key, None) or self._device.graph(self._calls(bound))
         if len(self._graphs) >= _MOST_GRAPHS:
             del self._graphs[next(iter(self._graphs))]
-        self._graphs[key] = graph
+        self._graphs[bound.graph_key] = graph
         return graph
 
-    def _calls(self, bound: _Bound, headroom: float | None) -> list[Call]:
+    def _calls(self, bound: _Bound) -> list[Call]:
         def value(size: Dim) -> int:
             return bound.values[self._index[size]] if isinstance(size, Size) else size
 
         calls = []
         for launch, start in zip(self.launches, self._starts):
             blocks = max(value(launch.blocks), 1)
-            if headroom is not None and isinstance(launch.blocks, Size):
+            if isinstance(launch.blocks, Size):
                 # Spare blocks cost little, and a small grid grows in coarse steps.
-                blocks = math.ceil(blocks * headroom * 1.05) + min(blocks, 16)
+                blocks = math.ceil(blocks * bound.headroom * 1.05) + min(blocks, 16)
             calls.append(Call(launch.sources[value(launch.choice)], blocks, self._table.address + 8 * start))
         if self._kernels is None:
             # This shape's kernels come first. The others follow in the background, so no later shape compiles.

@@ -21,6 +21,7 @@ void finish_copies(int groups_left);
 void load_matrices(unsigned (&words)[4], const char *row);
 void multiply_halves(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1);
 void multiply_tf32(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1);
+void multiply_panels(float (*sums)[4], int tiles, const char *left, const char *right);
 unsigned short to_half_bits(float value);
 float from_half_bits(unsigned short bits);
 }
@@ -31,7 +32,7 @@ T *in_global(T *pointer) {
     return pointer;
 }
 
-template <int BYTES, bool THROUGH_L1>
+template <int BYTES>
 void start_copy(char *to, const void *from, bool is_real) {
     if (is_real) check_access(from, BYTES, BYTES);
     queue_copy(to, is_real ? from : nullptr, BYTES);
@@ -42,6 +43,15 @@ void wait_for_copies() {
     finish_copies(GROUPS_LEFT);
 }
 
+template <int TILES>
+void start_group_product(float (&sums)[TILES][4], const char *left, const char *right) {
+    multiply_panels(sums, TILES, left, right);
+}
+
+template <int TILES>
+void finish_group_product(float (&)[TILES][4]) {}
+
+inline void show_copies_to_warp_groups() {}
 inline void prefetch(const void *pointer) { check_access(pointer, 1, 1); }
 inline void wait_for_previous_kernel() {}
 inline void let_next_kernel_start() {}

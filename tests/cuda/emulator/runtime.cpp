@@ -50,7 +50,7 @@ Fiber fibers[MOST_THREADS];
 Offer offers[2][MOST_THREADS];
 Barrier block_barrier, warp_barriers[MOST_THREADS / 32];
 void *scheduler[5];
-alignas(128) char shared[SHARED_BYTES];
+alignas(1024) char shared[SHARED_BYTES];
 std::map<uintptr_t, uintptr_t> allocations;  // end to start
 void (*kernel)(void *);
 void *arguments;
@@ -225,6 +225,18 @@ void multiply_halves(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsi
     for (int i = 0; i < 8; i++) own.a[i] = from_half_bits(a[i / 2] >> i % 2 * 16);
     for (int i = 0; i < 4; i++) own.b[i] = from_half_bits((i < 2 ? b0 : b1) >> i % 2 * 16);
     multiply<2>(sums, own);
+}
+
+void multiply_panels(float (*sums)[4], int tiles, const char *left, const char *right) {
+    if ((uintptr_t)left % 1024 || (uintptr_t)right % 1024) fail("a warp group's panel is misaligned");
+    const auto element = [](const char *panel, int row, int k) {
+        return from_half_bits(((const unsigned short *)panel)[row * 64 + (k ^ row % 8 * 8)]);
+    };
+    const int lane = threadIdx.x % 32, top = threadIdx.x / 32 % 4 * 16 + lane / 4;
+    for (int n = 0; n < tiles; n++)
+        for (int i = 0; i < 4; i++)
+            for (int k = 0; k < 64; k++)
+                sums[n][i] += element(left, top + i / 2 * 8, k) * element(right, n * 8 + lane % 4 * 2 + i % 2, k);
 }
 
 void multiply_tf32(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {

@@ -104,13 +104,13 @@ struct Divisor {
 // first of them has begun, so all before that one are done. It waits at its end instead, so that it is never done
 // before they are.
 class Turn {
-    enum Order { AFTER, BESIDE, AFTER_AND_EARLY };
+    enum Order { AFTER, BESIDE };
     int order;
     bool has_begun = false;
 
    public:
     DEVICE explicit Turn(int order) : order(order) {
-        if (order != AFTER) let_next_kernel_start();
+        if (order == BESIDE) let_next_kernel_start();
     }
     DEVICE void begin() {
         if (has_begun) return;

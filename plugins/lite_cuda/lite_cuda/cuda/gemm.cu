@@ -22,9 +22,9 @@ DEVICE void load_weights(const Args &a, int group, int panel, int left, char *to
     const unsigned member = threadIdx.x % TEAM_THREADS;
     const Factor *from = weight_row(a, group, panel, left) + member * CHUNK;
     UNROLLED_FOR (i, ceil_div(TILE_COLUMNS * CHUNKS, TEAM_THREADS)) {
-        const int column = member / CHUNKS + i * (TEAM_THREADS / CHUNKS);
+        const int further = i * (TEAM_THREADS / CHUNKS), column = member / CHUNKS + further;
         if (TILE_COLUMNS * CHUNKS >= TEAM_THREADS || column < TILE_COLUMNS)
-            start_copy<16, false>(to + chunk_offset<CHUNKS>(column, member % CHUNKS), from + i * TEAM_THREADS * CHUNK,
+            start_copy<16>(to + chunk_offset<CHUNKS>(member / CHUNKS, member % CHUNKS, further), from + i * TEAM_THREADS * CHUNK,
                                   a.columns % TILE_COLUMNS == 0 || left + column < a.columns);
     }
 }
@@ -47,7 +47,7 @@ class Finisher {
     Operands operands[PASSES];
 
    public:
-    static constexpr bool IS_SMALL = PASSES * sizeof(Operands) <= 96;
+    static constexpr bool IS_SMALL = PASSES * sizeof(Operands) <= (USES_WARP_GROUPS ? 128 : 96);
 
     DEVICE Finisher(int group, int top, int left) : group(group), top(top), column(left + own_column) {}
 
@@ -92,13 +92,16 @@ class Finisher {
 KERNEL gemm(const Args *table) {
     const Args a = read(table);
     Turn turn(a.order);
-    const int team = threadIdx.x / TEAM_THREADS, warp = threadIdx.x % TEAM_THREADS / 32;
+    const int team = TEAMS == 1 ? 0 : threadIdx.x / TEAM_THREADS, warp = threadIdx.x % TEAM_THREADS / 32;
     const int warp_top = warp / WARPS_ACROSS * WARP_ROWS, warp_left = warp % WARPS_ACROSS * WARP_COLUMNS;
     const int tiles_down = ceil_div(a.rows, TILE_ROWS), tiles_across = ceil_div(a.columns, TILE_COLUMNS);
     const int steps = ceil_div(a.panels, TEAMS);
     const auto buffer = [=](int stage) { return shared_memory() + (stage * TEAMS + team) * PANEL_BYTES; };
 
-    EACH_TILE (tile, a.groups * tiles_down * tiles_across) {
+    const unsigned tiles = a.groups * tiles_down * tiles_across;
+    EACH_TILE (rank, tiles) {
+        // Every other product goes backwards, and so starts on what the last one left in the L2 cache.
+        const unsigned tile = a.goes_backwards ? tiles - 1 - rank : rank;
         const int left = tile % tiles_across * TILE_COLUMNS, strip = tile / tiles_across;
         const int group = a.groups == 1 ? 0 : strip / tiles_down, top = (strip - group * tiles_down) * TILE_ROWS;
         const RowLoader rows(a, group, top);
@@ -120,18 +123,23 @@ KERNEL gemm(const Args *table) {
         ROLLED for (int step = 0; step < steps; step++) {
             const int panel = step * TEAMS + team, coming = panel + AHEAD * TEAMS;
             wait_for_copies<AHEAD - 1>();
+            if constexpr (USES_WARP_GROUPS) show_copies_to_warp_groups();
             if (TEAM_THREADS == 32)
                 __syncwarp();
             else
                 __syncthreads();
+            const char *columns = buffer(stage) + (TILE_ROWS + warp_left) * ROW_BYTES;
+            if constexpr (USES_WARP_GROUPS)
+                start_group_product(sums.tiles[0], buffer(stage) + warp_top / 64 * 64 * ROW_BYTES, columns);
             if (steps > AHEAD && coming < a.panels) {
                 load_weights(a, group, coming, left, buffer(free_stage) + TILE_ROWS * ROW_BYTES);
                 rows.load_panel(a, coming, buffer(free_stage));
             }
             close_copy_group();
-            if (TEAMS == 1 || panel < a.panels)
-                sums.add_product<CHUNKS>(buffer(stage) + warp_top * ROW_BYTES,
-                                         buffer(stage) + (TILE_ROWS + warp_left) * ROW_BYTES);
+            if constexpr (USES_WARP_GROUPS)
+                finish_group_product(sums.tiles[0]);
+            else if (TEAMS == 1 || panel < a.panels)
+                sums.add_product<CHUNKS>(buffer(stage) + warp_top * ROW_BYTES, columns);
             free_stage = stage;
             stage = stage == AHEAD ? 0 : stage + 1;
         }

@@ -86,7 +86,7 @@ class RowLoader {
                     const bool is_real = rows[i].locate(a, tap, offset);
                     if constexpr (COPIES_ASYNC) {
                         constexpr int BYTES = COPIES_ASYNC ? GRANULE * sizeof(Factor) : 4;
-                        start_copy<BYTES, REREADS_PIXELS>(to + place(i, chunk) + part * BYTES, source + offset, is_real);
+                        start_copy<BYTES>(to + place(i, chunk) + part * BYTES, source + offset, is_real);
                     } else {
                         const auto values = load_or_zero<GRANULE>(source + offset, is_real);
                         UNROLLED_FOR (e, GRANULE) converted[i].set(part * GRANULE + e, values[e]);
@@ -98,5 +98,5 @@ class RowLoader {
     }
 
    private:
-    DEVICE int place(int i, int chunk) const { return chunk_offset<CHUNKS>(first_row + i * ROW_STEP, chunk); }
+    DEVICE int place(int i, int chunk) const { return chunk_offset<CHUNKS>(first_row, chunk, i * ROW_STEP); }
 };

@@ -5,7 +5,7 @@
 #define ROLLED _Pragma("unroll 1")
 #define UNROLLED_BY_4 _Pragma("unroll 4")
 
-extern __shared__ __align__(128) char dynamic_shared[];
+extern __shared__ __align__(1024) char dynamic_shared[];
 
 DEVICE char *shared_memory() { return dynamic_shared; }
 DEVICE unsigned shared_address(const void *pointer) { return (unsigned)__cvta_generic_to_shared(pointer); }
@@ -47,11 +47,11 @@ DEVICE void let_next_kernel_start() {
 DEVICE void drop_stale_cache_lines() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
 
 // Starts a copy of 4, 8 or 16 bytes to shared memory, or of zeros unless `is_real`.
-template <int BYTES, bool THROUGH_L1>
+template <int BYTES>
 DEVICE void start_copy(char *to, const void *from, bool is_real) {
 #if __CUDA_ARCH__ >= 800
     const int length = is_real ? BYTES : 0;
-    if (THROUGH_L1 || BYTES < 16)
+    if (BYTES < 16)
         asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(shared_address(to)), "l"(from), "n"(BYTES),
                      "r"(length)
                      : "memory");
@@ -112,4 +112,47 @@ DEVICE void multiply_tf32(float (&sums)[4], const unsigned (&a)[4], unsigned b0,
     asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+// Hopper's products by four warps at once. They read panels of 128-byte rows in place, while the warps go on.
+DEVICE void show_copies_to_warp_groups() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+DEVICE unsigned long long describe_panel(const char *panel) {
+    constexpr unsigned long long SWIZZLED = 1ull << 62, EIGHT_ROWS_APART = 1024ull / 16 << 32;
+    return SWIZZLED | EIGHT_ROWS_APART | 1 << 16 | shared_address(panel) / 16 % (1 << 14);
+}
+
+#define SUMS_1(n) "+f"(sums[n][0]), "+f"(sums[n][1]), "+f"(sums[n][2]), "+f"(sums[n][3])
+#define SUMS_4(n) SUMS_1(n), SUMS_1(n + 1), SUMS_1(n + 2), SUMS_1(n + 3)
+#define REGISTERS_0_TO_31                                          \
+    "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17," \
+    "%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
+#define REGISTERS_32_TO_63                                             \
+    "%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47," \
+    "%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+
+// Starts sums[64, 8 * TILES] += left[64, 64] * right[8 * TILES, 64] in float16. Each warp has 16 of the rows.
+template <int TILES>
+DEVICE void start_group_product(float (&sums)[TILES][4], const char *left, const char *right) {
+    const unsigned long long a = describe_panel(left), b = describe_panel(right);
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+    UNROLLED for (int chunk = 0; chunk < 8; chunk += 2) {
+        if constexpr (TILES == 8)
+            asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" REGISTERS_0_TO_31
+                         "}, %32, %33, 1, 1, 1, 0, 0;"
+                         : SUMS_4(0), SUMS_4(4)
+                         : "l"(a + chunk), "l"(b + chunk));
+        else
+            asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {" REGISTERS_0_TO_31
+                         "," REGISTERS_32_TO_63 "}, %64, %65, 1, 1, 1, 0, 0;"
+                         : SUMS_4(0), SUMS_4(4), SUMS_4(8), SUMS_4(12)
+                         : "l"(a + chunk), "l"(b + chunk));
+    }
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+template <int TILES>
+DEVICE void finish_group_product(float (&sums)[TILES][4]) {
+    asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+    UNROLLED for (int n = 0; n < TILES; n++) asm volatile("" : SUMS_1(n)::"memory");
 }

@@ -5,9 +5,11 @@
 constexpr int CHUNK = 16 / sizeof(Factor);
 using Chunk = Pack<Factor, CHUNK>;
 
+// The pattern repeats every eight rows, so a constant number of `further` rows mostly costs nothing.
 template <int CHUNKS>
-DEVICE int chunk_offset(int row, int chunk) {
-    return (row * CHUNKS + (chunk ^ (row * CHUNKS / 8 % CHUNKS))) * 16;
+DEVICE int chunk_offset(unsigned row, int chunk, int further = 0) {
+    row += further % 8;
+    return (row * CHUNKS + (chunk ^ (row * CHUNKS / 8 % CHUNKS))) * 16 + further / 8 * 8 * CHUNKS * 16;
 }
 
 // A warp's share of a product, as tiles of 16 x 8. A lane has two neighbouring columns of two rows of each.

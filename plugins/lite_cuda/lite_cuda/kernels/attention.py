@@ -47,14 +47,13 @@ class Attention(FloatKernel, op=("attention", "strided_attention")):
         constants = {**self.arithmetic(), "DEPTH": depth, "VALUE_DEPTH": value_depth, "HAS_MASK": bool(masks)}
         constants["GRANULE"] = widest_vector(offsets, 16 // constants["Factor"].itemsize)
         variants = []
-        for rows in (64, 16):
-            blocks = batch * heads * ceil_div(queries, rows)
-            room = {count: _shared_bytes(rows, count, constants) for count in (128, 64, 32)}
-            fitting = [count for count in room if room[count] <= min(self.device.chip.shared_bytes, 100 << 10)]
-            fitting = [count for count in fitting if count * constants["Factor"].itemsize >= 128]
-            if fitting:
-                own, when = {"QUERIES": rows, "KEYS": fitting[0]}, less(self.device.chip.multiprocessors, blocks)
-                variants.append(Variant(blocks, _THREADS, own, room[fitting[0]], when))
+        chip, fewest_keys = self.device.chip, 128 // constants["Factor"].itemsize
+        fills_the_chip = less(chip.multiprocessors, batch * heads * ceil_div(queries, 64))
+        for rows, count, when in ((64, 64, fills_the_chip), (16, 128, less(64, keys)), (16, 64, 1), (16, 32, 1)):
+            room = _shared_bytes(rows, count, constants)
+            if count >= fewest_keys and room <= min(chip.shared_bytes, 100 << 10):
+                blocks = batch * heads * ceil_div(queries, rows)
+                variants.append(Variant(blocks, _THREADS, {"QUERIES": rows, "KEYS": count}, room, when))
         commands.launch("attention", variants, constants, arguments)
 
 

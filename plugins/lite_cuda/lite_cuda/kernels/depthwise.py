@@ -18,8 +18,6 @@ from lite_cuda.kernels.base import FloatKernel, ending, window_constants
 from lite_cuda.launches import per_item, widest_vector
 
 _MOST_TAPS = 81
-TILES = [(2, 4), (1, 2)]
-VECTORS = [4, 2]
 
 
 class DepthwiseConv(LayerKernel, FloatKernel, op=("conv2d", "fused_conv2d"), alias="depthwise"):
@@ -45,12 +43,12 @@ class DepthwiseConv(LayerKernel, FloatKernel, op=("conv2d", "fused_conv2d"), ali
         layer, x, window = self.layer, inputs[0], inputs[1].shape[2:]
         batch, height, width, channels = out.shape
         taps = math.prod(window)
-        vector = widest_vector([channels], VECTORS[0] if taps <= 9 else VECTORS[1] if taps <= 25 else 1)
+        vector = widest_vector([channels], 4 if taps <= 9 else 2 if taps <= 25 else 1)
         variants = []
-        for tile in TILES:
+        for tile in ((2, 4) if 9 < taps <= 49 else (2, 2), (1, 2)):
             down, across = (1 if dilation > 1 else size for size, dilation in zip(tile, layer.dilations))
             count = batch * ceil_div(height, down) * ceil_div(width, across) * (channels // vector)
-            fills_the_chip = less(self.device.chip.multiprocessors * 256, count)
+            fills_the_chip = less(self.device.chip.multiprocessors * 128, count)
             variants.append(per_item(count, 128, constants={"TILE_Y": down, "TILE_X": across}, when=fills_the_chip))
         code, arguments = ending(epilogue, out, channels)
         arguments |= {"x": x, "weights": self._weights, "bias": self._bias, "batch": batch}

@@ -47,7 +47,7 @@ class _Left:
     arguments: dict[str, Any] = attrs.Factory(dict)
 
 
-_NO_WINDOW = {"IS_POINTWISE": True, "IS_TRANSPOSED": False, "PATCH_Y": 1, "PATCH_X": 1, "REREADS_PIXELS": False}
+_NO_WINDOW = {"IS_POINTWISE": True, "IS_TRANSPOSED": False, "PATCH_Y": 1, "PATCH_X": 1}
 _NO_WINDOW |= window_constants((1, 1), (1, 1), (1, 1))
 _NO_IMAGE: dict[str, Any] = dict.fromkeys(("height", "width", "pad_y", "pad_x", "y_stride", "x_stride"), Fixed(0))
 _NO_IMAGE |= {"channel_stride": Fixed(1), "out_width": Divisor(1), "out_height": Divisor(1)}
@@ -97,6 +97,7 @@ class _Product(LayerKernel, FloatKernel):
             "weights": weights,
             "bias": self._float_bias(commands, bias[0]) if bias else Absent(),
             "rows": left.rows,
+            "goes_backwards": int(not commands.goes_backwards),
             "groups": Fixed(groups) if groups_are_channels else groups,
             "outer_stride": left.outer_stride,
             "x_group_stride": left.group_stride,
@@ -106,8 +107,7 @@ class _Product(LayerKernel, FloatKernel):
         if not right.is_weight:
             arguments["out_channels"] = columns
         vector = widest_vector([columns, out.shape[-1]], lanes_of(out))
-        has_tensor_cores = constants["ARITHMETIC"].text != "FLOAT32"
-        problem = tiles.Problem(groups, left.rows, columns, panels, chunks, has_tensor_cores, vector)
+        problem = tiles.Problem(groups, left.rows, columns, panels, chunks, constants["ARITHMETIC"].text, vector)
         commands.launch("gemm", tiles.variants_for(problem, self.device.chip), constants, arguments, code)
 
     def _float_bias(self, commands: CudaCommands, bias: View) -> View:
@@ -143,11 +143,11 @@ class _Convolution(_Product):
         is_open = not all(isinstance(size, int) for size in layer_of(node)[1][1].shape)
         return "the shape of the weights is open" if is_open else super().refuses(node)
 
-    def windows(self, x: View, window: Sequence[Dim], out: View, *, is_transposed: bool) -> _Left:
-        layer, is_planar = self.layer, isinstance(self.layer, PlanarConvParam)
-        channels, (height, width) = self.input_channels, x.shape[2:] if is_planar else x.shape[1:3]
+    def windows(self, x: View, channels: Dim, out: View, *, is_planar: bool = False) -> _Left:
+        layer, window, is_transposed = self.layer, self.layer_inputs[1].shape[2:], self.layer.op != "conv2d"
+        height, width = x.shape[2:] if is_planar else x.shape[1:3]
         constants = window_constants(window, layer.strides, layer.dilations)
-        constants |= {"IS_POINTWISE": False, "IS_TRANSPOSED": is_transposed, "REREADS_PIXELS": REREADS[0]}
+        constants |= {"IS_POINTWISE": False, "IS_TRANSPOSED": is_transposed}
         arguments = {
             "height": height,
             "width": width,
@@ -162,46 +162,50 @@ class _Convolution(_Product):
         rows, group_stride = math.prod(out.shape[:3]), channels // layer.groups
         return _Left(x, rows, height * width * channels, group_stride, 1 if is_planar else 8, constants, arguments)
 
-    def pixels(self, x: View) -> _Left:
-        channels = self.input_channels
+    def pixels(self, x: View, channels: Dim) -> _Left:
         return _Left(x, math.prod(x.shape[:3]), channels, channels // self.layer.groups)
-
-    @property
-    def input_channels(self) -> Dim:
-        raise NotImplementedError
 
     @property
     def is_padded(self) -> bool:
         return not all(same(pad, 0) for pad in (*self.layer.pads_before, *self.layer.pads_after))
 
 
-REREADS = [False]
-
-
 class Conv(_Convolution, op=("conv2d", "fused_conv2d"), priority=-1):
     """Implicit GEMM with a fused epilogue, on the tensor cores for float16 and TF32."""
 
-    @property
-    def input_channels(self) -> Dim:
-        return self.layer_inputs[1].shape[1] * self.layer.groups
+    def prepare(self) -> None:
+        super().prepare()
+        weight = self.layer_inputs[1].constant
+        self._padded_weight = None
+        if isinstance(self.layer, PlanarConvParam) and weight is not None and math.prod(weight.shape[2:]) > 9:
+            self._padded_weight = self.constant(np.pad(weight, [(0, 0), (0, 4 - weight.shape[1]), (0, 0), (0, 0)]))
 
     def record_layer(self, commands: Any, inputs: Sequence[View], out: View, epilogue: Epilogue | None) -> None:
         x, weight, *bias = inputs
+        is_planar = isinstance(self.layer, PlanarConvParam)
+        if self._padded_weight is not None:
+            x, weight, is_planar = self._interleave(commands, x), self._padded_weight, False
         outputs, channels, *window = weight.shape
         groups, taps = self.layer.groups, math.prod(window)
         strides = (outputs // groups * channels * taps, channels * taps, 1, taps)
         right = _Right(weight, (groups, outputs // groups, taps, channels), strides)
-        is_plain = (taps, *self.layer.strides) == (1, 1, 1) and not isinstance(self.layer, PlanarConvParam)
-        left = self.pixels(x) if is_plain and not self.is_padded else self.windows(x, window, out, is_transposed=False)
+        if (taps, *self.layer.strides) == (1, 1, 1) and not (is_planar or self.is_padded):
+            left = self.pixels(x, channels * groups)
+        else:
+            left = self.windows(x, channels * groups, out, is_planar=is_planar)
         self.multiply(commands, left, right, bias, out, epilogue)
+
+    def _interleave(self, commands: CudaCommands, x: View) -> View:
+        """A large window reads each pixel so often that it pays to make the pixel one access first."""
+        batch, _, height, width = x.shape
+        out, count = commands.scratch((batch, height, width, 4), self.arithmetic()["Factor"]), batch * height * width
+        arguments = {"x": x, "out": out, "count": count, "pixels": Divisor(height * width)}
+        commands.launch("interleave", [per_item(count)], {"PLANES": self.layer_inputs[1].shape[1]}, arguments)
+        return out
 
 
 class ConvTranspose(_Convolution, op=("conv2d_transpose", "fused_conv2d_transpose")):
     """Implicit GEMM. Where windows do not overlap, each input pixel is a row that gives a whole patch."""
-
-    @property
-    def input_channels(self) -> Dim:
-        return self.layer_inputs[1].shape[0]
 
     def prepare(self) -> None:
         super().prepare()
@@ -218,11 +222,11 @@ class ConvTranspose(_Convolution, op=("conv2d_transpose", "fused_conv2d_transpos
         if self._patches is None:
             strides = (channels // groups * outputs * taps, taps, 1, outputs * taps)
             right = _Right(weight, (groups, outputs, taps, channels // groups), strides)
-            left = self.windows(x, window, out, is_transposed=True)
+            left = self.windows(x, channels, out)
         else:
             right = _Right(self._patches, (1, taps * outputs, 1, channels), (0, channels, 0, 1))
             patch = {"PATCH_Y": window[0], "PATCH_X": window[1]}
-            left = attrs.evolve(self.pixels(x), constants=patch, arguments={"out_width": Divisor(x.shape[2])})
+            left = attrs.evolve(self.pixels(x, channels), constants=patch, arguments={"out_width": Divisor(x.shape[2])})
         self.multiply(commands, left, right, bias, out, epilogue)
 
 

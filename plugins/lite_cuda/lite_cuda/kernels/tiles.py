@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import attrs
 
 from lite_core.sizes import Dim, ceil_div, less
@@ -9,6 +11,8 @@ from lite_cuda.device import Chip
 from lite_cuda.launches import Variant
 
 _UNKNOWN_COLUMNS, _UNKNOWN_PANELS = 64, 4
+_HOPPER = 90
+_HALF_OF_SHARED, _THIRD_OF_SHARED = 100 << 10, 74 << 10
 
 
 @attrs.frozen
@@ -20,7 +24,7 @@ class Problem:
     columns: Dim
     panels: Dim
     chunks: int
-    has_tensor_cores: bool
+    arithmetic: str
     vector: int
     """The most columns that can be stored at once."""
 
@@ -31,8 +35,9 @@ class Tile:
     columns: int
     warp_rows: int
     warp_columns: int
-    teams: int
-    ahead: int
+    teams: int = 1
+    ahead: int = 1
+    uses_warp_groups: bool = False
 
     @property
     def threads(self) -> int:
@@ -45,6 +50,15 @@ class Tile:
         pipeline = buffers * (self.rows + self.columns) * problem.chunks * 16
         return max(pipeline, self.teams * self.rows * (self.columns + 8) * 4)
 
+    def count(self, problem: Problem) -> Dim:
+        return problem.groups * ceil_div(problem.rows, self.rows) * ceil_div(problem.columns, self.columns)
+
+    def deepened(self, problem: Problem, budget: int) -> Tile:
+        """Loading as far ahead as fits. The budget leaves room for other blocks, which may be the next kernel's."""
+        steps = -(-problem.panels // self.teams) if isinstance(problem.panels, int) else 2
+        options = (attrs.evolve(self, ahead=n) for n in range(min(steps, 4 if self.rows >= 64 else 8), 1, -1))
+        return next((tile for tile in options if tile.shared_bytes(problem) <= budget), self)
+
     def variant(self, problem: Problem, when: Dim = 1) -> Variant:
         constants = {
             "TILE_ROWS": self.rows,
@@ -53,56 +67,51 @@ class Tile:
             "WARP_COLUMNS": self.warp_columns,
             "TEAMS": self.teams,
             "AHEAD": self.ahead,
+            "USES_WARP_GROUPS": self.uses_warp_groups,
             "VECTOR": min(problem.vector, max(self.rows * self.columns // self.threads, 2)),
         }
         resident = 2 if self.threads >= 256 else 3
         return Variant(self.count(problem), self.threads, constants, self.shared_bytes(problem), when, resident)
 
-    def count(self, problem: Problem) -> Dim:
-        return problem.groups * ceil_div(problem.rows, self.rows) * ceil_div(problem.columns, self.columns)
-
 
 def variants_for(problem: Problem, chip: Chip) -> list[Variant]:
-    """From large tiles to small. The largest runs that still gives every multiprocessor work."""
-    ladder = _ladder(problem, chip)
-    return [tile.variant(problem, less(int(share * chip.multiprocessors), tile.count(problem))) for tile, share in ladder]
+    """From large tiles to small. The largest runs of which there are enough for the GPU's multiprocessors."""
+    variants = []
+    for tile, budget, per_multiprocessor in _ladder(problem, chip):
+        tile = tile.deepened(problem, min(budget, chip.shared_bytes))
+        are_enough = less(int(per_multiprocessor * chip.multiprocessors), tile.count(problem))
+        variants.append(tile.variant(problem, are_enough))
+    return variants
 
 
-def _ladder(problem: Problem, chip: Chip) -> list[tuple[Tile, float]]:
+def _ladder(problem: Problem, chip: Chip) -> Iterator[tuple[Tile, int, float]]:
     columns = problem.columns if isinstance(problem.columns, int) else _UNKNOWN_COLUMNS
     panels = problem.panels if isinstance(problem.panels, int) else _UNKNOWN_PANELS
-    shapes = [(64, 64, 32, 32, 1, 0.9), (32, 32, 16, 16, 2, 0.7)]
-    if panels >= 2 and columns >= 64:
-        shapes.insert(0, (128, 128, 64, 32, 1, 1.4))
-    if panels >= 6:
-        shapes.append((16, 16, 16, 16, 8, 0))
-    ladder = []
-    for rows, widest, warp_rows, warp_columns, teams, share in shapes:
-        width = _width(columns, widest)
-        if width < widest and rows == 128:
-            warp_rows = 32
-        elif width < widest and rows == 64:
-            rows = 128
-        tile = Tile(rows, width, warp_rows, min(warp_columns, width), teams if panels >= 2 * teams or teams == 8 else 1, 1)
-        ladder.append((deepened(tile, problem, chip), share))
-    return ladder
+    has_warp_groups = (chip.capability, problem.arithmetic, problem.chunks) == (_HOPPER, "FLOAT16", 8)
+
+    width = _width(columns, 128)
+    if width >= 64:
+        if has_warp_groups:
+            large = Tile(64 * 128 // width, width, 16, width, uses_warp_groups=True)
+        else:
+            large = Tile(64, 128, 32, 64) if width == 128 else Tile(128, 64, 64, 32)
+        yield large, _THIRD_OF_SHARED, 5 if problem.arithmetic == "FLOAT32" else 1.3 if panels > 4 else 2.5
+
+    width = _width(columns, 64)
+    teams = 2 if problem.arithmetic == "FLOAT32" and panels >= 8 and width == 64 else 1
+    yield Tile(64 if width == 64 else 128, width, 32, min(width, 32), teams), _HALF_OF_SHARED, 0.73
+
+    width = _width(columns, 32)
+    yield Tile(32, width, 16, width, 4) if panels >= 6 else Tile(32, width, 16, min(width, 16)), _HALF_OF_SHARED, 0.7
+
+    if panels >= 4:
+        width = _width(columns, 16)
+        yield Tile(16, width, 16, width, 8 if panels >= 20 else 4), _HALF_OF_SHARED, 0
 
 
 def _width(columns: int, widest: int) -> int:
-    """The widest power of two that wastes no more than a quarter."""
+    """The widest power of two that wastes no more than a quarter, or than half once it is narrow."""
     width = widest
     while width > 8 and (width >= 2 * columns or (width > 32 and 3 * -(-columns // width) * width > 4 * columns)):
         width //= 2
     return width
-
-
-def deepened(tile: Tile, problem: Problem, chip: Chip, budget: int = 100 << 10) -> Tile:
-    """Load as far ahead as leaves room for a second block, which may be the next kernel's."""
-    steps = ceil_div(problem.panels, tile.teams) if isinstance(problem.panels, int) else 2
-    for ahead in range(min(max(int(steps), 1), 4 if tile.rows >= 64 else 8), 0, -1):
-        deeper = attrs.evolve(tile, ahead=ahead)
-        if deeper.shared_bytes(problem) <= min(budget, chip.shared_bytes):
-            return deeper
-    if deeper.shared_bytes(problem) <= chip.shared_bytes:
-        return deeper
-    return deepened(attrs.evolve(tile, rows=tile.rows // 2, warp_rows=tile.warp_rows // 2), problem, chip, budget)
