@@ -15,7 +15,11 @@ import pytest
 from tests import assets
 from tests.onnx.graphs import assert_matches, check, padded_batch, portable_ops, reference_session
 
-pytestmark = [pytest.mark.slow, pytest.mark.parametrize("exporter", ["dynamo", "torchscript"])]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.xdist_group("exports"),
+    pytest.mark.parametrize("exporter", ["dynamo", "torchscript"]),
+]
 
 SCRIPT = Path(__file__).with_name("torch_exports.py")
 
