@@ -84,11 +84,11 @@ def _without_nan_guard(b: Rewriter, weights: Value) -> Value | None:
     return node.inputs[2] if node.inputs[2].type == weights.type else None
 
 
-def _is_finite(b: Rewriter, mask: Value) -> bool:
-    node = b.producer(mask, "where", "reshape", shared=True)
+def _is_finite(b: Rewriter, mask: Value, steps: int = _MOST_STEPS) -> bool:
+    node = b.producer(mask, "where", "reshape", shared=True) if steps else None
     if node is None:
         return mask.is_constant and bool(np.isfinite(mask.constant).all())
-    return all(_is_finite(b, value) for value in node.inputs if value.dtype.kind == "f")
+    return all(_is_finite(b, value, steps - 1) for value in node.inputs if value.dtype.kind == "f")
 
 
 def _unscaled(b: Rewriter, value: Value) -> tuple[Value, float]:

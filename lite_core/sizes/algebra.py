@@ -15,12 +15,14 @@ from contextvars import ContextVar
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
-from lite_core.errors import ShapeError
+from lite_core.errors import LimitError, ShapeError
 
 decider: ContextVar[Callable[[Size], bool] | None] = ContextVar("decider", default=None)
 """While kernels record, answers a comparison for the shape at hand and keeps it as a guard."""
 
 _MOST_REMEMBERED = 1024
+_MOST_FACTORS = 256
+
 _serials = itertools.count()
 _interned: WeakValueDictionary[tuple[Any, ...], Size] = WeakValueDictionary()
 
@@ -270,6 +272,8 @@ def _factorise(size: Dim) -> tuple[int, list[Size]]:
 def _product(coefficient: int, factors: list[Size]) -> Dim:
     if not factors or not coefficient:
         return coefficient
+    if len(factors) > _MOST_FACTORS:  # each squaring doubles them
+        raise LimitError(f"a size is the product of more than {_MOST_FACTORS} open sizes")
     product = factors[0]
     if len(factors) > 1:
         low = 0 if all(factor.low >= 0 for factor in factors) else -math.inf
