@@ -115,15 +115,20 @@ def _release(root: Node) -> tuple[Origin, ...]:
 
 def prune(graph: Graph) -> None:
     """Drop the nodes that give neither a value nor a size that an output needs."""
-    has_dynamic_sizes = any(node.defines for node in graph.nodes)
-    needed: set[Size] = graph.result.symbols() if has_dynamic_sizes else set()
+    needed: set[Size] = set()
+    unread = [graph.result]  # kept nodes whose sizes are not yet in `needed`; reading them all would be slow
+
+    def is_needed(sizes: Sequence[Size]) -> bool:
+        while sizes and unread and needed.isdisjoint(sizes):
+            needed.update(unread.pop().symbols())
+        return not needed.isdisjoint(sizes)
+
     dropped: set[Size] = set()
     kept = []
     for node in reversed(graph.nodes):
-        if _is_used(node) or needed.intersection(node.defines):
+        if _is_used(node) or is_needed(node.defines):
             kept.append(node)
-            if has_dynamic_sizes:
-                needed |= node.symbols()
+            unread.append(node)
         else:
             dropped.update(node.defines)
             _detach(node)

@@ -20,6 +20,7 @@ import numpy as np
 
 from lite_core import ModelError, UnsupportedError
 from lite_core.graph import Value
+from lite_onnx.lookahead import Readers
 from lite_onnx.tensors import element_type
 
 if TYPE_CHECKING:
@@ -49,14 +50,13 @@ class Operation:
     """One node of a model."""
 
     type: str
-    outputs: tuple[bool, ...]
-    """For each output, whether the model gives it a name."""
-    is_only_cast_to_float: Callable[[], bool]
-    """Says whether all that reads the first output is casts to float32, so that its own type is never seen."""
+    outputs: Sequence[bytes]
+    """The names of the outputs, empty for one that is left out."""
+    readers: Readers
     _translation: Translation
 
     def wants(self, output: int) -> bool:
-        return output < len(self.outputs) and self.outputs[output]
+        return output < len(self.outputs) and bool(self.outputs[output])
 
     def convert(self, type: str, /, *inputs: Any, **attributes: Any) -> Any:
         """The results of another operator, in its newest version."""

@@ -14,6 +14,7 @@ from lite_core import LimitError, LiteError, ModelError, UnsupportedError, limit
 from lite_core.graph import GraphBuilder, Value
 from lite_onnx import tensors, versions
 from lite_onnx.files import WeightFiles
+from lite_onnx.lookahead import Readers
 from lite_onnx.operation import Converter, Item, Operation, Subgraph, signature_of
 from lite_onnx.schema import text
 
@@ -26,7 +27,6 @@ PLAIN_ATTRIBUTES = {
     7: lambda attribute: attribute.ints[:],
     8: lambda attribute: [text(string) for string in attribute.strings],
 }
-_FLOAT32 = 1
 _READ_STORAGE_TYPES = ("Cast", "DequantizeLinear", "com.microsoft.DequantizeLinear")
 
 
@@ -103,18 +103,14 @@ class Translation:
 
     def add_nodes(self, nodes: Sequence[Any], results: Iterable[bytes], scope: Scope) -> None:
         """`results` name what is read after the last node."""
-        seen_as_is = functools.cache(lambda: {*results, *_read_as_is(nodes)})
-
-        def is_only_cast(outputs: Sequence[bytes]) -> bool:
-            return set(outputs[:1]).isdisjoint(seen_as_is())
-
+        readers = Readers(nodes, results)
         for node in _in_order(nodes, scope):
             self._converted += 1
             if self._converted > limits.nodes:
                 raise LimitError(f"the model unfolds to more than {limits.nodes:,} ops (limits.nodes)")
             name, outputs = operator_name(node), node.outputs[:]
             with self.builder.source(name, text(node.name or (outputs[0] if outputs else b""))):
-                op = Operation(name, tuple(map(bool, outputs)), functools.partial(is_only_cast, outputs), self)
+                op = Operation(name, outputs, readers, self)
                 values = self._convert(node, op, scope)
                 for position, output in enumerate(outputs):
                     if output and (position >= len(values) or values[position] is None):
@@ -229,13 +225,3 @@ def _in_order(nodes: Iterable[Any], scope: Scope) -> Iterator[Any]:
                 ready += waiting.pop(name, ())
     for stuck in waiting.values():
         yield stuck[0]  # to fail with its name
-
-
-def _read_as_is(nodes: Iterable[Any]) -> Iterator[bytes]:
-    """The names that anything but a cast to float32 reads."""
-    for node in nodes:
-        if operator_name(node) != "Cast" or not any(a.name == b"to" and a.int == _FLOAT32 for a in node.attributes):
-            yield from node.inputs
-        for graph in (attribute.graph for attribute in node.attributes if attribute.kind == GRAPH_ATTRIBUTE):
-            yield from (port.name for port in graph.outputs)
-            yield from _read_as_is(graph.nodes)

@@ -1,10 +1,11 @@
 """Quantised operators. Their integers are held exactly in floats, so that the float kernels serve them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from lite_core import ShapeError
+from lite_core import ShapeError, ops
 from lite_core.graph import GraphBuilder, Value, lowering
 from lite_core.ops import resolve_axis
 from lite_onnx.converters.table import converts
@@ -33,7 +34,26 @@ def rounded(b: GraphBuilder, steps: Value, zero: Value | None, dtype: Any) -> Va
 
 
 def centred(b: GraphBuilder, x: Value, zero: Value | None, dtype: Any = np.float32) -> Value:
-    return b.cast(x, dtype) if zero is None else b.sub(b.cast(x, dtype), b.cast(zero, dtype))
+    real = b.cast(_before_cast(x), dtype)
+    return real if zero is None else b.sub(real, b.cast(_before_cast(zero), dtype))
+
+
+def _before_cast(codes: Value) -> Value:
+    """The floats that `rounded` made these integers from, if it did. The integers are then often never stored."""
+    cast = codes.producer
+    clip = cast.inputs[0].producer if cast and cast.op == "cast" and codes.dtype.kind in "iu" else None
+    if clip is None or clip.param != ops.ClipParam(np.iinfo(codes.dtype).min, np.iinfo(codes.dtype).max):
+        return codes
+    return clip.output if _is_whole(clip.inputs[0]) else codes
+
+
+def _is_whole(x: Value, steps: int = 2) -> bool:
+    node = x.producer
+    if node is None or not steps:
+        return x.is_constant and not (x.constant % 1).any()
+    if node.op == "elementwise_add":
+        return all(_is_whole(term, steps - 1) for term in node.inputs)
+    return node.op == "round" or (node.op == "cast" and node.inputs[0].dtype.kind != "f")
 
 
 @converts("QuantizeLinear", "com.microsoft.QuantizeLinear")
@@ -101,25 +121,26 @@ def _integer_conv(b: GraphBuilder, op: Operation, operands: Any, dtype: Any, att
     return op.convert("Conv", x, weight, **attributes)
 
 
-# float32 can lose the last digits of a sum. That matters only where the integers themselves are read.
+def _integer_sums(b: GraphBuilder, op: Operation, compute: Callable[[Any], Value]) -> Value:
+    """float32 can lose the last digits of a sum. That matters only where the integers themselves are read."""
+    if op.readers.only_cast_to_float(op.outputs[0]):
+        return compute(np.float32)
+    is_approximate = op.readers.only_cast_to_float(op.outputs[0], after_addition=True)
+    return b.cast(b.unary("round", compute(np.float32 if is_approximate else np.float64)), np.int32)
 
 
 @converts("MatMulInteger")
 def matmul_integer(
     b: GraphBuilder, x: Value, y: Value, x_zero: Value | None, y_zero: Value | None, *, op: Operation
 ) -> Value:
-    if op.is_only_cast_to_float():
-        return integer_product(b, x, y, x_zero, y_zero)
-    return b.cast(integer_product(b, x, y, x_zero, y_zero, np.float64), np.int32)
+    return _integer_sums(b, op, lambda dtype: integer_product(b, x, y, x_zero, y_zero, dtype))
 
 
 @converts("ConvInteger")
 def conv_integer(
     b: GraphBuilder, x: Value, weight: Value, x_zero: Value | None, zero: Value | None, *, op: Operation, **others: Any
 ) -> Value:
-    if op.is_only_cast_to_float():
-        return _integer_conv(b, op, (x, weight, x_zero, zero), np.float32, others)
-    return b.cast(b.unary("round", _integer_conv(b, op, (x, weight, x_zero, zero), np.float64, others)), np.int32)
+    return _integer_sums(b, op, lambda dtype: _integer_conv(b, op, (x, weight, x_zero, zero), dtype, others))
 
 
 def _rescaled(b: GraphBuilder, total: Value, x_scale: Any, y_scale: Value, scale: Value, zero: Value) -> Value:
