@@ -73,6 +73,7 @@ def table() -> None:
         outputs = [predictor.run(case.inputs())[0] for predictor, case in zip(predictors, CASES)]
         prepared = [peer.prepared for peer in peers]
         print(f"{predictors[0].context.device.name}; the peer is a CUDA graph, for float16 of torch.compile's code")
+        print("The peer's float32 convolutions are TF32, which is PyTorch's default. Lite's are float32.")
         print("| case | Lite ms | peer ms | ratio | goal | floor ms | kernels | peer's compile s | difference |")
         print("| --- " * 9 + "|")
         for case, predictor, peer, ours, (theirs, seconds) in zip(CASES, predictors, peers, outputs, prepared):
@@ -114,9 +115,12 @@ def shapes() -> None:
     for precision in ("float32", "float16"):
         for name, sizes in (("det", cpu_models.unseen_shapes("det")), ("rec", widths)):
             predictor = load(name, precision)
-            predictor.run(cpu_models.inputs(name))
-            time.sleep(2)  # kernels for other sizes are loaded in the background
+            usual = on_gpu(predictor, cpu_models.inputs(name))
             calls = [on_gpu(predictor, cpu_models.inputs(name, size)) for size in sizes]
+            usual()
+            until = time.perf_counter() + 2  # the kernels for other sizes are loaded in the background meanwhile
+            while time.perf_counter() < until:
+                _total_ms([usual], predictor.context.synchronize)
             free, compiled = torch.cuda.mem_get_info()[0], predictor.context.device.compiled
             unseen, again = (_total_ms(calls, predictor.context.synchronize) / len(calls) for _ in range(2))
             grown, compiled = free - torch.cuda.mem_get_info()[0], predictor.context.device.compiled - compiled
@@ -138,14 +142,16 @@ def copies() -> None:
     for case in CASES[2:4]:
         predictor, inputs = load(case.model, case.precision), case.inputs()
         wait, arrays = predictor.context.synchronize, (inputs["x"], predictor.run(inputs)[0])
-        added = median_ms(functools.partial(predictor.run, inputs["x"]), wait) - median_ms(on_gpu(predictor, inputs), wait)
         x, y = (torch.from_numpy(array).pin_memory() for array in arrays)
+        alone = median_ms(on_gpu(predictor, inputs), wait)
+        added, pinned = (median_ms(functools.partial(predictor.run, a), wait) - alone for a in (inputs["x"], x.numpy()))
         pairs = ((x.cuda(), x), (y, y.cuda()))
         bus = sum(median_ms(functools.partial(a.copy_, b, non_blocking=True), torch.cuda.synchronize) for a, b in pairs)
         staging = median_ms(functools.partial(np.copyto, x.numpy(), inputs["x"]), wait)
         print(
             f"{case}: NumPy adds {added:.3f} ms, {added / bus:.2f} times the pinned transfers' {bus:.3f}; "
-            f"one core takes {staging:.3f} to copy the input into pinned memory"
+            f"one core takes {staging:.3f} to copy the input into pinned memory. "
+            f"With the input pinned already: {pinned:.3f} ms, {pinned / bus:.2f} times"
         )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import multiprocessing
 import time
@@ -47,7 +48,7 @@ def _operator(op: str, a: dict[str, Any], known: list[Any]) -> Callable[..., Any
 
     if op in ("Add", "Sub", "Mul", "Div", "Pow"):
         function, is_number = getattr(torch, op.lower()), known[1] is not None and known[1].size == 1
-        return (lambda x, _, number=known[1].item(): function(x, number)) if is_number else function
+        return (lambda x, _: function(x, known[1].item())) if is_number else function
     strides, pads = a.get("strides", 1), a.get("pads", [0, 0])[:2]
     bounds = [array.ravel().tolist() if array is not None and array.size <= 4 else None for array in known]
     return {
@@ -141,4 +142,6 @@ class Peer:
         return self._pipe.recv()
 
     def close(self) -> None:
-        self._process.terminate()
+        with contextlib.suppress(OSError):
+            self._pipe.send(False)
+        self._pipe.close()

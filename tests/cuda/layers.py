@@ -33,7 +33,9 @@ class Weights:
 
 def residual(b, x):
     w = Weights(b)
-    x = b.apply(ops.PoolParam("max", (3, 3), strides=(2, 2), pads_before=(1, 1), pads_after=(1, 1)), w.conv(x, 48, 5))
+    x = b.apply(
+        ops.PoolParam("max", (3, 3), strides=(2, 2), pads_before=(1, 1), pads_after=(1, 1)), w.conv(x, 48, 7, 2)
+    )
     y = w.conv(w.conv(x, 72, 3), 128, activation=None)
     y = b.unary("relu", b.add(y, w.conv(x, 128, activation=None)))
     return b.apply(ops.SoftmaxParam(), w.dense(b.reduce("mean", y, [2, 3]), 10))
@@ -52,13 +54,15 @@ def transformer(b, x):
     positions = b.gather(w.of(200, width), b.arange(length))
     y = b.apply(ops.LayerNormParam(), b.add(x, positions), w.of(width), w.of(width))
     q, k, v = (b.transpose(b.reshape(w.dense(y, width), (batch, length, 2, -1)), (0, 2, 1, 3)) for _ in "qkv")
-    mask = b.reshape(b.mul(b.cast(b.binary("greater_than", b.narrow(x, 2, 0, 1), 1), "f"), -1e30), (batch, 1, 1, length))
+    mask = b.reshape(
+        b.mul(b.cast(b.binary("greater_than", b.narrow(x, 2, 0, 1), 1), "f"), -1e30), (batch, 1, 1, length)
+    )
     y = b.reshape(b.transpose(b.apply(ops.AttentionParam(0.2), q, k, v, mask), (0, 2, 1, 3)), x.shape)
     return b.add(x, w.dense(b.unary("gelu", w.dense(y, 400)), width))
 
 
 SIZES = {
-    residual: (floats("n", 3, "h", "w"), [(1, 3, 9, 7), (2, 3, 26, 30), (1, 3, 2, 3)]),
+    residual: (floats("n", 3, "h", "w"), [(1, 3, 9, 7), (2, 3, 50, 61), (1, 3, 2, 3)]),
     pyramid: (floats("n", 5, "h", "w"), [(1, 5, 3, 4), (2, 5, 13, 11), (1, 5, 1, 1)]),
     transformer: (floats("n", "length", 48), [(1, 5, 48), (2, 135, 48), (3, 1, 48)]),
 }

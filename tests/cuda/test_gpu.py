@@ -120,6 +120,13 @@ def test_large_results_survive_later_runs_and_a_fork(rng):
     assert child.exitcode == 0
 
 
+def test_a_pinned_input_may_be_changed_as_soon_as_the_call_returns(torch):
+    x = torch.ones(1 << 24).pin_memory().numpy()
+    [y] = doubler().run_tensors(x)
+    x[-1000:] = 7
+    assert (y.numpy() == 2).all()
+
+
 def test_running_out_of_memory_is_a_limit_error_and_the_context_still_works(monkeypatch):
     monkeypatch.setattr(lite.limits, "memory", 1 << 50)
     context = lite.Context("cuda")
@@ -141,7 +148,24 @@ def test_a_second_process_compiles_nothing_even_for_other_sizes(tmp_path):
 
 
 def test_float16_reads_the_same_text_as_float32_on_100_lines(rng):
-    words = "invoice total due friday quick brown fox order number street market price report 2048 1375 60".split()
+    words = [
+        "invoice",
+        "total",
+        "due",
+        "friday",
+        "quick",
+        "brown",
+        "fox",
+        "order",
+        "number",
+        "street",
+        "market",
+        "price",
+        "report",
+        "2048",
+        "1375",
+        "60",
+    ]
     predictors = [lite.load(assets.ocr_model("rec"), target="cuda", precision=p) for p in ("float32", "float16")]
     alphabet = ["", *assets.ocr_alphabet().read_text(encoding="utf-8").splitlines(), " "]
 

@@ -6,7 +6,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import lite_core as lite
+from lite_core.ops import ConvParam
 from lite_core.testing import guarded
+from tests import assets
 from tests.conftest import usable
 from tests.cuda import emulator, layers
 from tests.graphs import floats, model_of
@@ -60,6 +62,26 @@ def test_a_result_does_not_depend_on_which_shapes_came_before(open_context, rng)
     fresh, used = (lite.Predictor(model, target=context) for _ in range(2))
     used.run(other)
     assert np.array_equal(used.run(x)[0], fresh.run(x)[0])
+
+
+@pytest.mark.parametrize(("window", "stride", "pad"), [(4, 4, 0), (5, 2, 2), (6, 2, 1), (5, 3, 1)])
+def test_a_first_layer_with_a_large_window_reads_planes_of_any_width(open_context, window, stride, pad, rng):
+    def network(b, x):
+        param = ConvParam(strides=(stride, stride), pads_before=(pad, pad), pads_after=(0, pad))
+        return b.apply(param, x, layers.Weights(b).of(8, 3, window, window))
+
+    inputs = [rng.standard_normal((2, 3, 9, width), np.float32) for width in (12, 13)]
+    assert_matches_host(model_of(network, x=floats(2, 3, 9, "width")), open_context(), inputs, TOLERANCES["float32"])
+
+
+def test_minilm_in_float16_gives_the_embeddings_of_float32(open_context):
+    tokens = np.array([[101, 2023, 2003, 2019, 2742, 6251, 1012, 102], [101, 4937, 2938, 102, 0, 0, 0, 0]])
+    mask = (tokens > 0).astype(np.int64)
+    feed = {"input_ids": tokens, "attention_mask": mask, "token_type_ids": 0 * tokens}
+    predictors = lite.load(assets.minilm(), target=open_context("float16"), strict=True), lite.load(assets.minilm())
+    half, exact = ((predictor.run(feed)[0] * mask[..., None]).sum(1) for predictor in predictors)
+    cosines = (half * exact).sum(1) / np.linalg.norm(half, axis=1) / np.linalg.norm(exact, axis=1)
+    assert cosines.min() >= 0.999 and not np.array_equal(half, exact)
 
 
 def large_then_small(weight):

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lite_core import TensorType
 from lite_core.backend import View
 from lite_core.sizes import Dim, ceil_div, less, maximum, same
 from lite_core.toolkit.c_printer import CUDA
@@ -15,7 +16,7 @@ from lite_core.toolkit.chain import Chain, Literal
 from lite_core.toolkit.engines import Dims, Engines
 from lite_core.toolkit.strided import dense_strides
 from lite_cuda.launches import Launches, Variant, lanes_of, per_item, widest_vector
-from lite_cuda.source import Divisor, Operand, chain_code
+from lite_cuda.source import Arguments, Divisor, Operand, chain_code
 
 _REDUCTIONS = ("reduce_sum", "reduce_mean", "reduce_prod", "reduce_max", "reduce_min", "arg_max", "arg_min")
 
@@ -45,7 +46,13 @@ class CudaCommands(Launches, Engines):
         outer, picks, inner = out.shape
         vector = widest_vector([inner], lanes_of(x))
         count = outer * picks * (inner // vector)
-        arguments = {"x": _as_bits(x), "index": index, "out": _as_bits(out), "count": count, "length": x.shape[1]}
+        arguments: Arguments = {
+            "x": _as_bits(x),
+            "index": index,
+            "out": _as_bits(out),
+            "count": count,
+            "length": x.shape[1],
+        }
         arguments |= {"inner": Divisor(inner // vector), "picks": Divisor(picks), **self.fault_arguments(fault)}
         self.launch("gather", [per_item(count, 128)], {"VECTOR": vector, "WRAPS": wraps}, arguments)
 
@@ -53,22 +60,32 @@ class CudaCommands(Launches, Engines):
         self.launch("count", [per_item(out.size)], {"IS_LISTED": False}, {"out": out, "count": out.size, "values": [0]})
 
     def store_sizes(self, values: Dims, out: View) -> None:
-        self.launch("count", [Variant(1, 32)], {"IS_LISTED": True}, {"out": out, "count": len(values), "values": values})
+        self.launch(
+            "count", [Variant(1, 32)], {"IS_LISTED": True}, {"out": out, "count": len(values), "values": values}
+        )
 
     def _map(
-        self, chain: Chain | None, shape: Dims, inputs: Sequence[View], strides: Sequence[Dims], out: View, out_strides: Dims
+        self,
+        chain: Chain | None,
+        shape: Dims,
+        inputs: Sequence[View],
+        strides: Sequence[Dims],
+        out: View,
+        out_strides: Dims,
     ) -> None:
         views, strides = [*inputs, out], [*strides, out_strides]
         moves = [not same(steps[-1], 0) for steps in strides]
         vector = 1
         if all(same(steps[-1], 0) or same(steps[-1], 1) for steps in strides):
-            offsets = (size for view, steps, on in zip(views, strides, moves) if on for size in (view.start, *steps[:-1]))
+            offsets = (
+                size for view, steps, on in zip(views, strides, moves) if on for size in (view.start, *steps[:-1])
+            )
             vector = widest_vector([shape[-1], *offsets], lanes_of(*views))
         shape = [*shape[:-1], shape[-1] // vector]
         operands = [Operand(view, f"at.offset(a.strides{i})", moves[i]) for i, view in enumerate(inputs)]
         code, pointers = chain_code(chain, operands, takes_value=False)
         names = [*(f"strides{i}" for i in range(len(inputs))), "out_strides"]
-        arguments: dict[str, Any] = {"out": out, "count": math.prod(shape), "shape": list(map(Divisor, shape))}
+        arguments: Arguments = {"out": out, "count": math.prod(shape), "shape": list(map(Divisor, shape))}
         arguments |= {name: [*steps[:-1], steps[-1] * vector] for name, steps in zip(names, strides)}
         variants, constants = [per_item(math.prod(shape))], {"RANK": len(shape), "VECTOR": vector}
         self.launch("map", variants, constants, arguments | pointers, code, is_independent=self.node.op == "concat")
@@ -97,7 +114,7 @@ def _line_arguments(x: View, out: View) -> dict[str, Any]:
 def _as_bits(view: View) -> View:
     """Types of one width share a kernel that only moves them."""
     bits = view.part(view.shape)
-    bits.type = type(view.type)(f"u{view.dtype.itemsize}", view.shape)
+    bits.type = TensorType(f"u{view.dtype.itemsize}", view.shape)
     return bits
 
 

@@ -34,7 +34,8 @@ def driver() -> ctypes.CDLL:
         return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
         raise TargetError(
-            'there is no NVIDIA driver on this machine. Install one (in a container, pass --gpus), or use target="cpu".'
+            "there is no NVIDIA driver on this machine. The cuda target needs one (in a container, pass --gpus) "
+            'and the extra cu12 or cu13 of lite-cuda. Without a GPU, use target="cpu".'
         ) from None
 
 
@@ -52,7 +53,9 @@ def chips() -> list[Chip]:
     if (status := driver().cuInit(0)) == _NOT_INITIALISED:
         raise TargetError(_AFTER_FORK)
     if status == _NO_DEVICE:
-        raise TargetError('the NVIDIA driver sees no GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES, or use target="cpu".')
+        raise TargetError(
+            'the NVIDIA driver sees no GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES, or use target="cpu".'
+        )
     if status:
         raise TargetError(f"the NVIDIA driver did not start (CUDA error {status}). Check nvidia-smi.")
     _started_in = os.getpid()

@@ -11,9 +11,8 @@ import cupy
 import numpy as np
 from cupy.cuda import runtime
 
-from lite_core import InputError, LimitError, TargetError, Tensor, limits
+from lite_core import InputError, LimitError, TargetError, Tensor, TensorType, limits
 from lite_core.backend import DeviceOptions
-from lite_core.types import as_dtype
 from lite_cuda.device import Call, Chip, CudaDevice, Memory
 from lite_cuda.discovery import refuse_after_fork
 from lite_cuda.graphs import Graph, loader_for
@@ -25,7 +24,7 @@ _Method = TypeVar("_Method", bound=Callable[..., Any])
 _DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
 _LEGACY_STREAM = 1
 _VECTOR_BYTES = 16
-_IDLE_BYTES = 64 << 20
+_IDLE_BYTES = 128 << 20
 
 
 def _on_gpu(method: _Method) -> _Method:
@@ -69,8 +68,17 @@ class Gpu(CudaDevice):
         """How many kernels this process has compiled, rather than found in the cache."""
         return self._loader.compiler.compiled
 
-    @_on_gpu
     def allocate(self, nbytes: int) -> Memory:
+        return self._allocate(nbytes, _rounded(nbytes))
+
+    def upload(self, array: np.ndarray) -> Memory:
+        """Weights get no room to spare."""
+        memory = self._allocate(array.nbytes, max(array.nbytes, 1))
+        self.write(memory, np.ascontiguousarray(array))
+        return memory
+
+    @_on_gpu
+    def _allocate(self, nbytes: int, room: int) -> Memory:
         limits.check_memory(nbytes)
         if self._retired:
             retired, self._retired[:] = self._retired[:], []
@@ -78,7 +86,7 @@ class Gpu(CudaDevice):
             del retired
         pool = self._pool
         held = pool.total_bytes()
-        block = pool.malloc(_rounded(nbytes))
+        block = pool.malloc(room)
         if pool.total_bytes() > held and pool.free_bytes() > _IDLE_BYTES:
             pool.free_all_blocks()
         return Memory(block.ptr, nbytes, block)
@@ -106,7 +114,9 @@ class Gpu(CudaDevice):
 
     def adopt(self, tensor: Tensor) -> Memory:
         if not isinstance(tensor.device, Gpu):
-            return super().adopt(tensor)
+            memory = self.allocate(tensor.nbytes)
+            self.write(memory, tensor.numpy(copy=False))
+            return memory
         tensor.device.synchronize()
         memory = self.allocate(tensor.nbytes)
         self.copy(memory, tensor.memory, tensor.nbytes)
@@ -129,7 +139,7 @@ class Gpu(CudaDevice):
             return None
         # The producer makes our stream wait for its own current one.
         array = cupy.from_dlpack(_Capsule(source.__dlpack__(stream=self._stream.ptr or _LEGACY_STREAM), (kind, index)))
-        dtype = as_dtype(array.dtype)
+        dtype = TensorType(array.dtype, ()).dtype
         limits.check_elements(array.size, array.shape)
         if array.flags.c_contiguous and array.data.ptr % _VECTOR_BYTES == 0:
             return Tensor(array.shape, dtype, self, Memory(array.data.ptr, array.nbytes, array, is_shared=True))
@@ -226,6 +236,7 @@ def _as_stream(stream: Any, index: int) -> Any:
 
 
 def _rounded(nbytes: int) -> int:
-    """One of four sizes to an octave, so that the pool can reuse what a slightly different shape freed."""
-    step = 1 << max(nbytes.bit_length() - 3, 8)
+    """Few sizes, so that the pool can reuse what another shape freed: powers of two, and finer ones when large."""
+    bits = max(nbytes - 1, 1).bit_length()
+    step = 1 << (bits if nbytes <= _IDLE_BYTES else bits - 3)
     return max(-(-nbytes // step), 1) * step

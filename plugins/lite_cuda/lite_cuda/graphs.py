@@ -69,7 +69,12 @@ class Graph:
             nodes, edges = self._add_nodes(graph, calls), len(calls) - 1
             ends = (graph, nodes, byref(nodes, ctypes.sizeof(c_void_p)))
             if edges and driver_version() >= 12030:
-                _call("cuGraphAddDependencies_v2", *ends, _PROGRAMMATIC_EDGE * edges if overlaps else None, c_size_t(edges))
+                _call(
+                    "cuGraphAddDependencies_v2",
+                    *ends,
+                    _PROGRAMMATIC_EDGE * edges if overlaps else None,
+                    c_size_t(edges),
+                )
             elif edges:
                 _call("cuGraphAddDependencies", *ends, c_size_t(edges))
             _call("cuGraphInstantiateWithFlags", byref(executable), graph, ctypes.c_ulonglong(0))

@@ -7,10 +7,10 @@ from typing import Any
 
 import attrs
 
+from lite_core import TensorType
 from lite_core.backend import Commands, View
 from lite_core.graph import Node, Value
-from lite_core.sizes import Dim, ceil_div, minimum, same, select
-from lite_core.types import TensorType
+from lite_core.sizes import Dim, ceil_div, less, minimum, same, select
 from lite_cuda.device import CudaDevice
 from lite_cuda.program import CudaProgram, Launch
 from lite_cuda.source import Source, declare_constants, lay_out
@@ -35,6 +35,14 @@ class Variant:
 def per_item(count: Dim, threads: int = 256, **options: Any) -> Variant:
     """A thread for each item."""
     return Variant(ceil_div(count, threads), threads, **options)
+
+
+def exceeds(size: Dim, threshold: float) -> Dim:
+    """For a variant's `when`. The threshold is rounded down to a power of two.
+
+    A network's layers then change variants at the same few input sizes, so it needs few graphs.
+    """
+    return less(1 << max(int(threshold).bit_length() - 1, 0), size)
 
 
 def divides(factor: int, size: Dim) -> bool:

@@ -6,7 +6,6 @@ grid. So a new shape or a new buffer costs one small copy, and a graph serves al
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,7 +20,8 @@ from lite_cuda.device import Call, CudaDevice, Memory
 from lite_cuda.source import Slot, Source
 
 _MOST_GRAPHS = 32
-_SIZE_STEP = 1.5  # shapes within this factor of each other share a graph
+_REACH = 2  # a graph serves shapes with up to this many times more or less work than its first
+_BLOCKS_AT_ONCE = 4  # on a multiprocessor, about
 _PROFILE_REPEATS = 10
 _AFTER, _BESIDE = 0, 1  # `Turn` in common.cuh
 
@@ -43,13 +43,20 @@ class _Bound:
     values: list[int]
     table: np.ndarray
     """Its addresses still lack the start of their region."""
-    graph_key: tuple[Any, ...]
-    headroom: float
-    """How much larger a shape with this key can be."""
+    choices: list[int]
+    work: int
+    """The blocks that it needs, where their number is open."""
 
 
 def _open_sizes(dims: Sequence[Dim]) -> list[Size]:
     return list(dict.fromkeys(dim for dim in dims if isinstance(dim, Size)))
+
+
+def _as_slots(numbers: list[int]) -> np.ndarray:
+    try:
+        return np.array(numbers, np.int64)
+    except OverflowError:  # the stride of an axis of one element may be anything
+        return np.array([number % 2**64 for number in numbers], np.uint64).view(np.int64)
 
 
 class CudaProgram(Program):
@@ -70,23 +77,21 @@ class CudaProgram(Program):
         self._choices = slice(len(choices))
         self._blocks = slice(len(choices), len(_open_sizes([*choices, *blocks])))
 
-        self._template = np.array([0 if isinstance(number, Size) else number for number in numbers], np.int64)
+        self._template = _as_slots([0 if isinstance(number, Size) else number for number in numbers])
         opened = [(i, self._index[number]) for i, number in enumerate(numbers) if isinstance(number, Size)]
         self._open_slots, self._open_values = np.array(opened, np.intp).reshape(-1, 2).T.copy()
         # Region -1 starts at zero.
         self._regions = np.array([-1 if region is None else region for _, region in entries], np.intp)
         self._table = device.allocate(self._template.nbytes)
         self._in_table: tuple[_Bound | None, list[int]] = None, []
-        self._graphs: dict[Any, Callable[[], None]] = {}
+        self._graphs: list[tuple[_Bound, Callable[[], None]]] = []  # the latest first
         self._graph: Callable[[], None] = lambda: None
         self._kernels: Any = None
 
     def bind(self, values: list[int]) -> _Bound:
         table = self._template.copy()
-        table[self._open_slots] = np.array(values, np.int64)[self._open_values]
-        work = max(sum(values[self._blocks]), 1)
-        level = math.ceil(math.log(work, _SIZE_STEP))
-        return _Bound(values, table, (level, *values[self._choices]), _SIZE_STEP**level / work)
+        table[self._open_slots] = _as_slots(values)[self._open_values]
+        return _Bound(values, table, values[self._choices], sum(values[self._blocks]))
 
     def replay(self, bound: _Bound, memories: list[Memory]) -> None:
         if not self.launches:
@@ -148,10 +153,12 @@ class CudaProgram(Program):
                 return
 
     def _graph_for(self, bound: _Bound) -> Callable[[], None]:
-        graph = self._graphs.pop(bound.graph_key, None) or self._device.graph(self._calls(bound))
-        if len(self._graphs) >= _MOST_GRAPHS:
-            del self._graphs[next(iter(self._graphs))]
-        self._graphs[bound.graph_key] = graph
+        for i, (first, graph) in enumerate(self._graphs):
+            if first.choices == bound.choices and first.work / _REACH <= bound.work <= first.work * _REACH:
+                self._graphs.insert(0, self._graphs.pop(i))
+                return graph
+        graph = self._device.graph(self._calls(bound))
+        self._graphs = [(bound, graph), *self._graphs[: _MOST_GRAPHS - 1]]
         return graph
 
     def _calls(self, bound: _Bound) -> list[Call]:
@@ -162,8 +169,8 @@ class CudaProgram(Program):
         for launch, start in zip(self.launches, self._starts):
             blocks = max(value(launch.blocks), 1)
             if isinstance(launch.blocks, Size):
-                # Spare blocks cost little, and a small grid grows in coarse steps.
-                blocks = math.ceil(blocks * bound.headroom * 1.05) + min(blocks, 16)
+                # Spare blocks cost little while there is room for them. A grid that fills the GPU needs none.
+                blocks = max(blocks, min(_REACH * blocks, _BLOCKS_AT_ONCE * self._device.chip.multiprocessors))
             calls.append(Call(launch.sources[value(launch.choice)], blocks, self._table.address + 8 * start))
         if self._kernels is None:
             # This shape's kernels come first. The others follow in the background, so no later shape compiles.

@@ -71,6 +71,9 @@ class Word:
     text: str
 
 
+Arguments = dict[str, Any]
+"""By their names in the kernel: views, sizes, floats, lists of sizes, and the kinds above."""
+
 Slot = Dim | View
 """Eight bytes of the table: a number, or the address of a view."""
 
@@ -150,7 +153,8 @@ def chain_code(chain: Chain | None, operands: Sequence[Operand], *, takes_value:
     inputs = ", ".join([*["value"] * takes_value, *lanes])
     code = (
         f"struct Operands {{{members} }};\n"
-        f"template <class Position>\nDEVICE Operands fetch(const Args &a, const Position &at) {{ return {{{loads}}}; }}\n"
+        "template <class Position>\n"
+        f"DEVICE Operands fetch(const Args &a, const Position &at) {{ return {{{loads}}}; }}\n"
         f"{chain_function('chain', chain, CUDA) if chain else ''}"
         f"DEVICE auto combine(float value, const Operands &operands, int lane) "
         f"{{ return {f'chain({inputs})' if chain else inputs}; }}\n"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import mmap
@@ -16,6 +17,7 @@ from cupy.cuda import runtime
 _SMALL_BYTES = 64 << 10  # the driver puts this much straight into the stream
 _WINDOW_BYTES = 32 << 20
 _BYTES_PER_THREAD = 768 << 10
+_CHUNK_BYTES = 1 << 20
 _MOST_THREADS = 6
 _MOST_RESULT_BYTES = 256 << 20
 _PORTABLE = 1
@@ -26,7 +28,10 @@ class Pinned:
 
     def __init__(self, nbytes: int) -> None:
         private = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
-        self.array = np.frombuffer(mmap.mmap(-1, nbytes, **private), np.uint8)
+        pages = mmap.mmap(-1, nbytes, **private)
+        with contextlib.suppress(AttributeError, OSError):
+            pages.madvise(mmap.MADV_HUGEPAGE)
+        self.array = np.frombuffer(pages, np.uint8)
         self.address = self.array.ctypes.data
         runtime.hostRegister(self.address, nbytes, _PORTABLE)
         weakref.finalize(self, _unpin, self.address, self.array, os.getpid()).atexit = False
@@ -67,6 +72,10 @@ class Staging:
             array = array if array.flags.owndata else array.copy()
             runtime.memcpyAsync(address, array.ctypes.data, nbytes, runtime.memcpyHostToDevice, stream)
             return
+        if runtime.pointerGetAttributes(source).type == runtime.memoryTypeHost:  # the caller's own pinned memory
+            runtime.memcpyAsync(address, source, nbytes, runtime.memcpyHostToDevice, stream)
+            runtime.streamSynchronize(stream)
+            return
         with self._lock:
             for start in range(0, nbytes, _WINDOW_BYTES):
                 self._upload_window(address + start, source + start, min(nbytes - start, _WINDOW_BYTES), stream)
@@ -85,12 +94,15 @@ class Staging:
         if self._window is None or len(self._window.array) < nbytes:
             self._window = Pinned(_size_class(nbytes))
         staged = self._window.address
-        piece = -(-nbytes // max(min(self._threads, nbytes // _BYTES_PER_THREAD), 1) // 4096) * 4096
+        threads = max(min(self._threads, nbytes // _BYTES_PER_THREAD), 1)
+        piece = -(-nbytes // (threads * mmap.PAGESIZE)) * mmap.PAGESIZE
 
-        def send(start: int) -> None:
-            length = min(piece, nbytes - start)
-            ctypes.memmove(staged + start, source + start, length)
-            runtime.memcpyAsync(address + start, staged + start, length, runtime.memcpyHostToDevice, stream)
+        def send(first: int) -> None:
+            end = min(first + piece, nbytes)
+            for start in range(first, end, _CHUNK_BYTES):
+                length = min(_CHUNK_BYTES, end - start)
+                ctypes.memmove(staged + start, source + start, length)
+                runtime.memcpyAsync(address + start, staged + start, length, runtime.memcpyHostToDevice, stream)
 
         others = [self._helpers.submit(send, start) for start in range(piece, nbytes, piece)]
         try:

@@ -59,6 +59,10 @@ def _function(source):
     return getattr(ctypes.CDLL(_library(text, "-O0", "-nostdlib")), source.name)
 
 
+def is_beside(call):
+    return ctypes.c_int.from_address(call.arguments).value == _BESIDE
+
+
 class Planner(CudaDevice):
     """Plans everything and runs nothing. It keeps what would have been compiled and launched."""
 
@@ -115,7 +119,7 @@ class Emulator(Planner):
         """Kernels that may run side by side go last to first, which exposes any that should have waited."""
         waves = []
         for call in calls:
-            if ctypes.c_int.from_address(call.arguments).value != _BESIDE:
+            if not is_beside(call):
                 waves.append([])
             waves[-1].insert(0, call)
         with _one_at_a_time:

@@ -208,7 +208,8 @@ void close_copy_group() { fibers[threadIdx.x].closed_groups++; }
 
 void finish_copies(int groups_left) {
     Fiber &fiber = fibers[threadIdx.x];
-    for (; !fiber.copies.empty() && fiber.copies[0].group < fiber.closed_groups - groups_left; fiber.copies.pop_front()) {
+    for (; !fiber.copies.empty() && fiber.copies[0].group < fiber.closed_groups - groups_left;
+         fiber.copies.pop_front()) {
         const Copy &copy = fiber.copies[0];
         copy.from ? memcpy(copy.to, copy.from, copy.bytes) : memset(copy.to, 0, copy.bytes);
     }

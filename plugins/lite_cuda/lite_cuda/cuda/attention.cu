@@ -4,7 +4,7 @@
 #include "panels.cuh"
 
 constexpr int WARPS = THREADS / 32;
-constexpr int DEPTH_CHUNKS = DEPTH <= 4 * CHUNK ? 4 : 8, DEPTH_PANELS = ceil_div(DEPTH, DEPTH_CHUNKS * CHUNK);
+constexpr int DEPTH_CHUNKS = DEPTH <= 4 * CHUNK ? 4 : 8, DEPTH_PANELS = ceil_div(DEPTH, DEPTH_CHUNKS *CHUNK);
 constexpr int KEY_PANEL = 8 * CHUNK, KEY_PANELS = KEYS / KEY_PANEL;
 constexpr int OWN_COLUMNS = ceil_div(VALUE_DEPTH, 8 * WARPS) * 8;  // of the result, for each warp
 constexpr int VALUE_ROWS = ceil_div(VALUE_DEPTH, OWN_COLUMNS) * OWN_COLUMNS, VALUE_CHUNKS = VALUE_ROWS / CHUNK;
@@ -86,8 +86,9 @@ struct RunningSoftmax {
             scores[i] = key < keys ? shared.scores[row][key] * scale + mask[i] : -infinity();
             new_top = fmaxf(new_top, scores[i]);
         }
-        UNROLLED for (int gap = 1; gap < ROW_THREADS; gap *= 2)
+        UNROLLED for (int gap = 1; gap < ROW_THREADS; gap *= 2) {
             new_top = fmaxf(new_top, from_lane(new_top, threadIdx.x % 32 ^ gap));
+        }
         const float shift = new_top == -infinity() ? 0 : new_top, shrink = expf(top - shift);
         UNROLLED_FOR (i, OWN_KEYS) {
             const float weight = expf(scores[i] - shift);
@@ -115,18 +116,22 @@ KERNEL attention(const Args *table) {
         RunningSoftmax softmax;
         Sums<QUERIES, OWN_COLUMNS> result;
         turn.begin();
-        const Share<QUERIES, DEPTH_PANELS * DEPTH_CHUNKS, DEPTH> queries(a.q + at(a.q_strides, top), a.q_strides[2], rows);
+        const Share<QUERIES, DEPTH_PANELS * DEPTH_CHUNKS, DEPTH> queries(a.q + at(a.q_strides, top), a.q_strides[2],
+                                                                         rows);
 
         for (int first = 0; first < a.keys; first += KEYS) {
             const int count = a.keys - first;
-            const Share<KEYS, DEPTH_PANELS * DEPTH_CHUNKS, DEPTH> keys(a.k + at(a.k_strides, first), a.k_strides[2], count);
+            const Share<KEYS, DEPTH_PANELS * DEPTH_CHUNKS, DEPTH> keys(a.k + at(a.k_strides, first), a.k_strides[2],
+                                                                       count);
             const Share<KEYS, VALUE_CHUNKS, VALUE_DEPTH> values(a.v + at(a.v_strides, first), a.v_strides[2], count);
             float mask[OWN_KEYS] = {};
-            if constexpr (HAS_MASK) UNROLLED_FOR (i, OWN_KEYS) {
-                const int key = first + softmax.member + i * ROW_THREADS;
-                const int offset = at(a.mask_strides, least(top + softmax.row, a.queries - 1)) + key * a.mask_key_stride;
-                mask[i] = load_or_zero<1>(a.mask + offset, key < a.keys)[0];
-            }
+            if constexpr (HAS_MASK)
+                UNROLLED_FOR (i, OWN_KEYS) {
+                    const int key = first + softmax.member + i * ROW_THREADS;
+                    const int offset =
+                        at(a.mask_strides, least(top + softmax.row, a.queries - 1)) + key * a.mask_key_stride;
+                    mask[i] = load_or_zero<1>(a.mask + offset, key < a.keys)[0];
+                }
             if (first == 0) queries.store_panels(shared.queries);
             keys.store_panels(shared.keys);
             values.for_each([&](int key, int chunk, const Chunk &content) {
@@ -152,7 +157,8 @@ KERNEL attention(const Args *table) {
         __syncthreads();
         result.for_each_pair([&](int row, int column, float one, float other) {
             UNROLLED_FOR (i, 2) {
-                const int place = first_column + column + i, depth = place % VALUE_CHUNKS * CHUNK + place / VALUE_CHUNKS;
+                const int place = first_column + column + i,
+                          depth = place % VALUE_CHUNKS * CHUNK + place / VALUE_CHUNKS;
                 if (row < rows && place < VALUE_ROWS && depth < VALUE_DEPTH)
                     write(a.out + at(a.out_strides, top + row) + depth, (i ? other : one) * shared.factors[row]);
             }

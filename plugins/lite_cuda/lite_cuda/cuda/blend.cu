@@ -43,7 +43,8 @@ KERNEL blend(const Args *table) {
         float gate[VECTOR] = {};
         if constexpr (HIDDEN > 0) {
             const float *gates = finish_gate(a, slab, turn);
-            if (slab.has_work) UNROLLED_FOR (c, VECTOR) gate[c] = gates[slab.channel - slab.first_channel + c];
+            if (slab.has_work)
+                UNROLLED_FOR (c, VECTOR) gate[c] = gates[slab.channel - slab.first_channel + c];
         }
         turn.begin();
 

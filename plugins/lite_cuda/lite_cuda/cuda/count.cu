@@ -4,5 +4,6 @@
 KERNEL count(const Args *table) {
     Turn turn(read(&table->order));
     turn.begin();
-    EACH_ITEM (item, read(&table->count)) write(read(&table->out) + item, IS_LISTED ? read(table->values + item) : item);
+    EACH_ITEM (item, read(&table->count))
+        write(read(&table->out) + item, IS_LISTED ? read(table->values + item) : item);
 }

@@ -38,7 +38,8 @@ KERNEL depthwise(const Args *table) {
                 UNROLLED_FOR (i, WINDOW_Y)
                     UNROLLED_FOR (j, WINDOW_X)
                         UNROLLED_FOR (c, VECTOR)
-                            sums[y][x][c] += pixels[y * STRIDE_Y + i][x * STRIDE_X + j][c] * weights[i * WINDOW_X + j][c];
+                            sums[y][x][c] +=
+                                pixels[y * STRIDE_Y + i][x * STRIDE_X + j][c] * weights[i * WINDOW_X + j][c];
             }
 
         UNROLLED_FOR (y, TILE_Y)

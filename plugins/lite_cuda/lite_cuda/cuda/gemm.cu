@@ -24,8 +24,8 @@ DEVICE void load_weights(const Args &a, int group, int panel, int left, char *to
     UNROLLED_FOR (i, ceil_div(TILE_COLUMNS * CHUNKS, TEAM_THREADS)) {
         const int further = i * (TEAM_THREADS / CHUNKS), column = member / CHUNKS + further;
         if (TILE_COLUMNS * CHUNKS >= TEAM_THREADS || column < TILE_COLUMNS)
-            start_copy<16>(to + chunk_offset<CHUNKS>(member / CHUNKS, member % CHUNKS, further), from + i * TEAM_THREADS * CHUNK,
-                                  a.columns % TILE_COLUMNS == 0 || left + column < a.columns);
+            start_copy<16>(to + chunk_offset<CHUNKS>(member / CHUNKS, member % CHUNKS, further),
+                           from + i * TEAM_THREADS * CHUNK, a.columns % TILE_COLUMNS == 0 || left + column < a.columns);
     }
 }
 
@@ -33,8 +33,8 @@ DEVICE void load_weights(const Args &a, int group, int panel, int left, char *to
 DEVICE void prefetch_weights(const Args &a, int group, int left) {
     const int column = left + threadIdx.x % TILE_COLUMNS;
     if (column >= a.columns) return;
-    ROLLED for (int panel = AHEAD * TEAMS + threadIdx.x / TILE_COLUMNS; panel < a.panels; panel += THREADS / TILE_COLUMNS)
-        prefetch(weight_row(a, group, panel, column));
+    ROLLED for (int panel = AHEAD * TEAMS + threadIdx.x / TILE_COLUMNS; panel < a.panels;
+                panel += THREADS / TILE_COLUMNS) prefetch(weight_row(a, group, panel, column));
 }
 
 // One thread's part in finishing a tile: VECTOR columns of PASSES rows.

@@ -93,7 +93,8 @@ class RowLoader {
                     }
                 }
             }
-            if constexpr (!COPIES_ASYNC) UNROLLED_FOR (i, OWN_ROWS) *(Chunk *)(to + place(i, chunk)) = converted[i];
+            if constexpr (!COPIES_ASYNC)
+                UNROLLED_FOR (i, OWN_ROWS) *(Chunk *)(to + place(i, chunk)) = converted[i];
         }
     }
 

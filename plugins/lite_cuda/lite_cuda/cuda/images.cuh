@@ -20,7 +20,9 @@ template <bool IS_MAXIMUM>
 struct Pooled {
     float values[VECTOR];
 
-    DEVICE Pooled() { UNROLLED_FOR (c, VECTOR) values[c] = IS_MAXIMUM ? -infinity() : 0; }
+    DEVICE Pooled() {
+        UNROLLED_FOR (c, VECTOR) values[c] = IS_MAXIMUM ? -infinity() : 0;
+    }
     template <class T>
     DEVICE void add(const Pack<T, VECTOR> &pixel) {
         UNROLLED_FOR (c, VECTOR) {
@@ -30,7 +32,8 @@ struct Pooled {
     }
     DEVICE void store_over(const Args &a, int item, int count) {
         const float share = 1.f / most(count, 1);
-        if (!IS_MAXIMUM) UNROLLED_FOR (c, VECTOR) values[c] *= share;
+        if (!IS_MAXIMUM)
+            UNROLLED_FOR (c, VECTOR) values[c] *= share;
         store(a.out + item * VECTOR, values);
     }
 };

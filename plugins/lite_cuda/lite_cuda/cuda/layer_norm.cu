@@ -3,7 +3,7 @@
 #include "epilogue.cuh"
 #include "lines.cuh"
 
-constexpr int HELD = ceil_div(Args::length, ALONG * VECTOR);
+constexpr int HELD = ceil_div(Args::length, ALONG *VECTOR);
 
 KERNEL layer_norm(const Args *table) {
     const Args a = read(table);

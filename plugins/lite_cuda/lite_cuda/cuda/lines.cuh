@@ -22,16 +22,18 @@ struct Line {
 template <class T, class Merge>
 DEVICE T merge_line(T value, Merge merge) {
     constexpr int REACH = PEER_STEP * ALONG;
-    UNROLLED for (int gap = PEER_STEP; gap < least(REACH, 32); gap *= 2)
+    UNROLLED for (int gap = PEER_STEP; gap < least(REACH, 32); gap *= 2) {
         value = merge(value, from_lane(value, threadIdx.x % 32 ^ gap));
+    }
     if constexpr (ALONG > 1 && REACH > 32) {
         T *values = (T *)shared_memory();
         const int first = IS_CONTIGUOUS ? threadIdx.x / ALONG * ALONG : threadIdx.x % LINES;
         values[threadIdx.x] = value;
         __syncthreads();
         value = values[first];
-        UNROLLED for (int gap = most(PEER_STEP, 32); gap < REACH; gap += most(PEER_STEP, 32))
+        UNROLLED for (int gap = most(PEER_STEP, 32); gap < REACH; gap += most(PEER_STEP, 32)) {
             value = merge(value, values[first + gap]);
+        }
         __syncthreads();
     }
     return value;

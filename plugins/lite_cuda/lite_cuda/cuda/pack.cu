@@ -12,7 +12,8 @@ KERNEL pack(const Args *table) {
         const int channel = a.channels.peel(tap);
         float value = 0;
         if (k < a.depth)
-            value = read(a.source + group * a.strides[0] + column * a.strides[1] + tap * a.strides[2] + channel * a.strides[3]);
+            value = read(a.source + group * a.strides[0] + column * a.strides[1] + tap * a.strides[2] +
+                         channel * a.strides[3]);
         write(a.out + item, value);
     }
 }

@@ -82,6 +82,7 @@ struct Sums {
 
     static DEVICE void load_factors(unsigned (&words)[4], const char *row) {
         load_matrices(words, row);
-        if constexpr (ARITHMETIC == TF32) UNROLLED_FOR (i, 4) words[i] = round_to_tf32(words[i]);
+        if constexpr (ARITHMETIC == TF32)
+            UNROLLED_FOR (i, 4) words[i] = round_to_tf32(words[i]);
     }
 };

@@ -7,6 +7,7 @@
 enum Cell { GRU, GRU_RESET_FIRST, LSTM, TANH, RELU };
 constexpr Cell KIND = Cell(CELL);
 constexpr int WIDTH = GATES * HIDDEN, PADDED = ceil_div(HIDDEN, 4) * 4, OWN_UNITS = ceil_div(HIDDEN, THREADS);
+constexpr int VECTOR = HIDDEN % 4 ? 1 : 4;
 
 struct Shared {
     alignas(16) float hidden[PADDED], reset_hidden[PADDED];
@@ -27,9 +28,14 @@ class Projection {
         : weights(a.weights + direction * WIDTH * HIDDEN), bias(a.bias + direction * WIDTH) {
         if constexpr (IS_ON_CHIP) {
             const int row = least(threadIdx.x, WIDTH - 1);
-            const auto weight = [&](int k) { return k < HIDDEN ? (float)read(weights + row * HIDDEN + k) : 0; };
-            UNROLLED_FOR (k, IN_REGISTERS) held[k] = weight(k);
-            for (int k = IN_REGISTERS; k < PADDED; k++) shared.weights[k - IN_REGISTERS][threadIdx.x] = weight(k);
+            UNROLLED_FOR (part, PADDED / VECTOR) {
+                const auto loaded =
+                    load_or_zero<VECTOR>(weights + row * HIDDEN + part * VECTOR, part * VECTOR < HIDDEN);
+                UNROLLED_FOR (i, VECTOR) {
+                    const int k = part * VECTOR + i;
+                    (k < IN_REGISTERS ? held[k] : shared.weights[k - IN_REGISTERS][threadIdx.x]) = loaded[i];
+                }
+            }
             own_bias = read(bias + row);
         }
     }
@@ -48,7 +54,7 @@ class Projection {
             }
             shared.projected[threadIdx.x] = (sums[0] + sums[1]) + (sums[2] + sums[3]);
         } else {
-            constexpr int VECTOR = HIDDEN % 4 ? 1 : 4, ROWS = 4;
+            constexpr int ROWS = 4;
             const int lane = threadIdx.x % 32;
             for (int top = first + threadIdx.x / 32 * ROWS; top < end; top += THREADS / 32 * ROWS) {
                 float sums[ROWS] = {};
@@ -102,7 +108,8 @@ KERNEL recurrent(const Args *table) {
     Turn turn(a.order);
     turn.begin();
     Shared &shared = *(Shared *)shared_memory();
-    if (threadIdx.x < PADDED - HIDDEN) shared.hidden[HIDDEN + threadIdx.x] = shared.reset_hidden[HIDDEN + threadIdx.x] = 0;
+    if (threadIdx.x < PADDED - HIDDEN)
+        shared.hidden[HIDDEN + threadIdx.x] = shared.reset_hidden[HIDDEN + threadIdx.x] = 0;
     EACH_TILE (tile, a.sequences * DIRECTIONS) {
         const int direction = tile / a.sequences, sequence = tile % a.sequences;
         const Projection projection(a, shared, direction);

@@ -34,8 +34,9 @@ KERNEL reduce(const Args *table) {
         for (unsigned run = line.member; run < (unsigned)line.length; run += 256 * ALONG) {
             const unsigned end = run + least(256 * ALONG, line.length - run);
             Partial part = nothing;
-            UNROLLED_BY_4 for (unsigned i = run; i < end; i += ALONG)
+            UNROLLED_BY_4 for (unsigned i = run; i < end; i += ALONG) {
                 part = merge(part, {Total(read(a.x + line.at(i))), (int)i});
+            }
             total = merge(total, part);
         }
         total = merge_line(total, [](Partial x, Partial y) { return merge(x, y); });

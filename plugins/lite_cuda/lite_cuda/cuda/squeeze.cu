@@ -9,7 +9,8 @@ KERNEL squeeze(const Args *table) {
     EACH_TILE (tile, a.tiles) {
         const Slab slab(a, tile);
         const int channels = least(SLAB_CHANNELS, CHANNELS - slab.first_channel);
-        const SmallMatrix<SLAB_CHANNELS, HIDDEN> matrix(a.weights + slab.first_channel * HIDDEN, HIDDEN, channels, HIDDEN);
+        const SmallMatrix<SLAB_CHANNELS, HIDDEN> matrix(a.weights + slab.first_channel * HIDDEN, HIDDEN, channels,
+                                                        HIDDEN);
         const float share = 1.f / a.pixels;
         turn.begin();
 

@@ -4,10 +4,11 @@ from lite_core import Kernel
 from lite_core.toolkit.kernels import standard_kernels
 from lite_cuda.kernels.attention import Attention
 from lite_cuda.kernels.blending import Blend, Squeeze
+from lite_cuda.kernels.convolutions import Conv, ConvTranspose
 from lite_cuda.kernels.depthwise import DepthwiseConv
 from lite_cuda.kernels.images import AdaptivePool, Pool, Resize
 from lite_cuda.kernels.norms import AnySoftmax, LayerNorm
-from lite_cuda.kernels.products import Conv, ConvTranspose, Linear, Matmul
+from lite_cuda.kernels.products import Linear, Matmul
 from lite_cuda.kernels.recurrent import Recurrent
 
 KERNELS: list[type[Kernel]] = [

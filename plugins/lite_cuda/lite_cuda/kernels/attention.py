@@ -12,7 +12,7 @@ from lite_core.toolkit.views import StridedAttentionParam
 from lite_cuda.commands import CudaCommands
 from lite_cuda.kernels.base import FloatKernel
 from lite_cuda.launches import Variant, widest_vector
-from lite_cuda.source import Absent, Divisor
+from lite_cuda.source import Absent, Arguments, Divisor
 
 _DEEPEST = 128
 _THREADS = 256
@@ -31,7 +31,7 @@ class Attention(FloatKernel, op=("attention", "strided_attention")):
     def record(self, commands: CudaCommands, *views: View) -> None:
         param, (*masks, out) = StridedAttentionParam.of(self.node), views[3:]
         (batch, heads, queries, depth), (_, _, keys, value_depth) = param.views[0].shape, param.views[2].shape
-        arguments: dict[str, Any] = {"out": out, "scale": param.scale, "matrices": batch * heads}
+        arguments: Arguments = {"out": out, "scale": param.scale, "matrices": batch * heads}
         arguments |= {"heads": Divisor(heads), "queries": queries, "keys": keys}
         offsets: list[Any] = [depth, value_depth]
         for name, view, strided in zip("qkv", views, param.views):

@@ -15,7 +15,7 @@ from lite_cuda.commands import CudaCommands
 from lite_cuda.kernels.base import FloatKernel
 from lite_cuda.kernels.slabs import THREADS, Slabs
 from lite_cuda.launches import Variant, widest_vector
-from lite_cuda.source import Absent, Divisor, Fixed, Operand, activation_code, chain_code
+from lite_cuda.source import Absent, Arguments, Divisor, Fixed, Operand, activation_code, chain_code
 
 
 class Squeeze(FloatKernel, op="channel_squeeze"):
@@ -29,7 +29,7 @@ class Squeeze(FloatKernel, op="channel_squeeze"):
         channels: Any = weights.shape[0]
         slabs = Slabs.across(channels)
         shares = slabs.summing_shares(height * width)
-        arguments = {"x": x, "weights": self._weights, "out": out, "pixels": height * width}
+        arguments: Arguments = {"x": x, "weights": self._weights, "out": out, "pixels": height * width}
         arguments |= {"shares": Divisor(shares), "tiles": batch * out.shape[1]}
         variant = Variant(batch * out.shape[1], THREADS, shared_bytes=4 * (THREADS * (slabs.vector + 1) + 64))
         commands.launch("squeeze", [variant], {**slabs.constants, "HIDDEN": weights.shape[1]}, arguments)
@@ -59,13 +59,15 @@ class Blend(FloatKernel, op="blend"):
             for i, (view, (down, across)) in enumerate(zip(images, part.factors))
         ]
         code, pointers = chain_code(part.chain, operands, takes_value=part.gate is not None)
-        for name, chain in zip(("squeeze", "excite"), attrs.astuple(part.gate, recurse=False) if part.gate else [None] * 2):
+        for name, chain in zip(
+            ("squeeze", "excite"), attrs.astuple(part.gate, recurse=False) if part.gate else [None] * 2
+        ):
             code += activation_code(f"{name}_activation", chain)
         terms, hidden_bias, weights, bias = inputs[:4] if part.gate else [Absent()] * 4
         term_shape = inputs[0].shape if part.gate else (1, 0, 0)
         shares = slabs.writing_shares(batch, height * width, self.device.chip.multiprocessors)
         tiles = batch * shares * slabs.count
-        arguments: dict[str, Any] = {"out": out, "out_channels": Fixed(channels), "tiles": tiles, **pointers}
+        arguments: Arguments = {"out": out, "out_channels": Fixed(channels), "tiles": tiles, **pointers}
         arguments |= {"pixels": height * width, "width": Divisor(width), "shares": Divisor(shares)}
         arguments |= {"terms": terms, "hidden_bias": hidden_bias, "weights": weights, "bias": bias}
         arguments |= {"term_count": term_shape[1], "term_stride": _broadcasting(term_shape)[0]}

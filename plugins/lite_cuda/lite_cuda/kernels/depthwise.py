@@ -10,12 +10,12 @@ import numpy as np
 
 from lite_core.backend import View
 from lite_core.graph import Node
-from lite_core.sizes import ceil_div, less
+from lite_core.sizes import ceil_div
 from lite_core.toolkit.fusion import layer_of
 from lite_core.toolkit.layers import Epilogue, LayerKernel
 from lite_core.toolkit.planar import PlanarConvParam
 from lite_cuda.kernels.base import FloatKernel, ending, window_constants
-from lite_cuda.launches import per_item, widest_vector
+from lite_cuda.launches import exceeds, per_item, widest_vector
 
 _MOST_TAPS = 81
 
@@ -44,11 +44,11 @@ class DepthwiseConv(LayerKernel, FloatKernel, op=("conv2d", "fused_conv2d"), ali
         batch, height, width, channels = out.shape
         taps = math.prod(window)
         vector = widest_vector([channels], 4 if taps <= 9 else 2 if taps <= 25 else 1)
-        variants = []
+        variants, enough = [], 160 * self.device.chip.multiprocessors * vector / self.layer.groups
         for tile in ((2, 4) if 9 < taps <= 49 else (2, 2), (1, 2)):
             down, across = (1 if dilation > 1 else size for size, dilation in zip(tile, layer.dilations))
             count = batch * ceil_div(height, down) * ceil_div(width, across) * (channels // vector)
-            fills_the_chip = less(self.device.chip.multiprocessors * 128, count)
+            fills_the_chip = exceeds(batch * height * width, enough * down * across)
             variants.append(per_item(count, 128, constants={"TILE_Y": down, "TILE_X": across}, when=fills_the_chip))
         code, arguments = ending(epilogue, out, channels)
         arguments |= {"x": x, "weights": self._weights, "bias": self._bias, "batch": batch}

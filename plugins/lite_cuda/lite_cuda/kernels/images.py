@@ -28,7 +28,10 @@ class Pool(FloatKernel, op="pool2d"):
         constants = window_constants(param.window, param.strides, param.dilations)
         constants |= {"IS_MAXIMUM": param.kind == "max", "IS_EXCLUSIVE": bool(param.exclusive)}
         arguments = {"pad_y": param.pads_before[0], "pad_x": param.pads_before[1]}
-        arguments |= {"padded_height": x.shape[1] + param.pads_after[0], "padded_width": x.shape[2] + param.pads_after[1]}
+        arguments |= {
+            "padded_height": x.shape[1] + param.pads_after[0],
+            "padded_width": x.shape[2] + param.pads_after[1],
+        }
         _per_pixel(commands, "pool", x, out, constants, arguments)
 
 

@@ -6,11 +6,10 @@ from typing import Any
 
 from lite_core.backend import View
 from lite_core.graph import Node
-from lite_core.sizes import round_up
 from lite_cuda.commands import CudaCommands
 from lite_cuda.kernels.base import FloatKernel
 from lite_cuda.launches import Variant
-from lite_cuda.source import Absent
+from lite_cuda.source import Absent, Arguments
 
 _CELLS = ("gru", "gru_reset_first", "lstm", "tanh", "relu")
 _MOST_HIDDEN = 2048
@@ -40,7 +39,7 @@ class Recurrent(FloatKernel, op="recurrent"):
         constants |= {"DIRECTIONS": len(param.reverse), "HAS_PEEPHOLES": bool(peepholes)}
         constants["REVERSED"] = sum(bool(reverse) << direction for direction, reverse in enumerate(param.reverse))
         fault = commands.fault("a sequence's length is negative or runs past the rows of the input")
-        arguments: dict[str, Any] = {"x": x, "weights": weights, "bias": bias, "state": state}
+        arguments: Arguments = {"x": x, "weights": weights, "bias": bias, "state": state}
         arguments |= {"starts": starts, "lengths": lengths, "peepholes": peepholes[0] if peepholes else Absent()}
         arguments |= {"out": out, "final_state": final_state, "rows": x.shape[0], "sequences": sequences}
         arguments |= {"stride": param.stride, **commands.fault_arguments(fault)}
@@ -48,9 +47,10 @@ class Recurrent(FloatKernel, op="recurrent"):
 
     def _variant(self, blocks: Any, hidden: int) -> Variant:
         width = self.param.gates * hidden
-        padded, threads = int(round_up(hidden, 4)), int(round_up(width, 32))
+        padded, threads = -(-hidden // 4) * 4, -(-width // 32) * 32
         vectors = 4 * (2 * padded + width) + 16
-        held = min(padded, min(_REGISTERS // int(round_up(threads, 128)) // 8 * 8, 248) - _WORKING_REGISTERS)
+        registers = min(_REGISTERS // (-(-threads // 128) * 128) // 8 * 8, 248)  # they are dealt to four warps at once
+        held = min(padded, registers - _WORKING_REGISTERS)
         on_chip = vectors + 4 * (padded - held + 1) * threads
         if threads <= 1024 and on_chip <= self.device.chip.shared_bytes:
             return Variant(blocks, threads, {"IS_ON_CHIP": True, "IN_REGISTERS": held}, on_chip)

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 
 import attrs
 
-from lite_core.sizes import Dim, ceil_div, less
+from lite_core.sizes import Dim, ceil_div
 from lite_cuda.device import Chip
-from lite_cuda.launches import Variant
+from lite_cuda.launches import Variant, exceeds
 
 _UNKNOWN_COLUMNS, _UNKNOWN_PANELS = 64, 4
 _HOPPER = 90
-_HALF_OF_SHARED, _THIRD_OF_SHARED = 100 << 10, 74 << 10
+_HALF_OF_SHARED, _THIRD_OF_SHARED, _QUARTER_OF_SHARED = 100 << 10, 74 << 10, 50 << 10
 
 
 @attrs.frozen
@@ -70,39 +70,42 @@ class Tile:
             "USES_WARP_GROUPS": self.uses_warp_groups,
             "VECTOR": min(problem.vector, max(self.rows * self.columns // self.threads, 2)),
         }
-        resident = 2 if self.threads >= 256 else 3
+        resident = 2 if self.threads >= 256 else 5 if self.uses_warp_groups and self.columns == 64 else 3
         return Variant(self.count(problem), self.threads, constants, self.shared_bytes(problem), when, resident)
 
 
 def variants_for(problem: Problem, chip: Chip) -> list[Variant]:
     """From large tiles to small. The largest runs of which there are enough for the GPU's multiprocessors."""
+    columns = problem.columns if isinstance(problem.columns, int) else _UNKNOWN_COLUMNS
     variants = []
-    for tile, budget, per_multiprocessor in _ladder(problem, chip):
+    for tile, budget, per_multiprocessor in _ladder(problem, columns, chip):
         tile = tile.deepened(problem, min(budget, chip.shared_bytes))
-        are_enough = less(int(per_multiprocessor * chip.multiprocessors), tile.count(problem))
-        variants.append(tile.variant(problem, are_enough))
+        rows = per_multiprocessor * chip.multiprocessors * tile.rows / -(-columns // tile.columns)
+        variants.append(tile.variant(problem, exceeds(problem.groups * problem.rows, rows)))
     return variants
 
 
-def _ladder(problem: Problem, chip: Chip) -> Iterator[tuple[Tile, int, float]]:
-    columns = problem.columns if isinstance(problem.columns, int) else _UNKNOWN_COLUMNS
+def _ladder(problem: Problem, columns: int, chip: Chip) -> Iterator[tuple[Tile, int, float]]:
+    """Each tile, the shared memory that it may use, and how many of it there should be to a multiprocessor."""
     panels = problem.panels if isinstance(problem.panels, int) else _UNKNOWN_PANELS
     has_warp_groups = (chip.capability, problem.arithmetic, problem.chunks) == (_HOPPER, "FLOAT16", 8)
 
     width = _width(columns, 128)
-    if width >= 64:
-        if has_warp_groups:
-            large = Tile(64 * 128 // width, width, 16, width, uses_warp_groups=True)
-        else:
-            large = Tile(64, 128, 32, 64) if width == 128 else Tile(128, 64, 64, 32)
-        yield large, _THIRD_OF_SHARED, 5 if problem.arithmetic == "FLOAT32" else 1.3 if panels > 4 else 2.5
+    if width == 128 and has_warp_groups:
+        yield Tile(64, 128, 16, 128, uses_warp_groups=True), _THIRD_OF_SHARED, 0.9 if panels > 4 else 3
+    elif width >= 64 and not has_warp_groups:
+        large = Tile(64, 128, 32, 64) if width == 128 else Tile(128, 64, 64, 32)
+        yield large, _THIRD_OF_SHARED, 6 if problem.arithmetic == "FLOAT32" else 1.7 if panels > 4 else 3
 
     width = _width(columns, 64)
-    teams = 2 if problem.arithmetic == "FLOAT32" and panels >= 8 and width == 64 else 1
-    yield Tile(64 if width == 64 else 128, width, 32, min(width, 32), teams), _HALF_OF_SHARED, 0.73
+    if width == 64 and has_warp_groups:
+        yield Tile(64, 64, 16, 64, uses_warp_groups=True), _THIRD_OF_SHARED if panels <= 8 else _QUARTER_OF_SHARED, 0.9
+    else:
+        teams = 2 if problem.arithmetic == "FLOAT32" and panels >= 8 and width == 64 else 1
+        yield Tile(64 if width == 64 else 128, width, 32, min(width, 32), teams), _HALF_OF_SHARED, 0.9
 
     width = _width(columns, 32)
-    yield Tile(32, width, 16, width, 4) if panels >= 6 else Tile(32, width, 16, min(width, 16)), _HALF_OF_SHARED, 0.7
+    yield Tile(32, width, 16, width, 4) if panels >= 6 else Tile(32, width, 16, min(width, 16)), _HALF_OF_SHARED, 0.9
 
     if panels >= 4:
         width = _width(columns, 16)

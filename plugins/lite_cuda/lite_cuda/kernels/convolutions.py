@@ -1,0 +1,133 @@
+"""Convolutions as implicit GEMMs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from lite_core.backend import View
+from lite_core.graph import Node
+from lite_core.ops import ConvParam
+from lite_core.sizes import Dim, ceil_div, same
+from lite_core.toolkit.fusion import layer_of
+from lite_core.toolkit.layers import Epilogue
+from lite_core.toolkit.planar import PlanarConvParam
+from lite_cuda.commands import CudaCommands
+from lite_cuda.kernels.base import window_constants
+from lite_cuda.kernels.gemm import Left, Product, Right
+from lite_cuda.launches import per_item
+from lite_cuda.source import Arguments, Divisor, Fixed
+
+
+class _Convolution(Product):
+    @classmethod
+    def refuses(cls, node: Node) -> str | None:
+        is_open = not all(isinstance(size, int) for size in layer_of(node)[1][1].shape)
+        return "the shape of the weights is open" if is_open else super().refuses(node)
+
+
+def _windows(layer: Any, x: View, channels: Dim, window: Sequence[Dim], out: View) -> Left:
+    is_planar = isinstance(layer, PlanarConvParam)
+    height, width = x.shape[2:] if is_planar else x.shape[1:3]
+    constants = window_constants(window, layer.strides, layer.dilations)
+    constants |= {"IS_POINTWISE": False, "IS_TRANSPOSED": not isinstance(layer, ConvParam)}
+    arguments = {
+        "height": height,
+        "width": width,
+        "pad_y": layer.pads_before[0],
+        "pad_x": layer.pads_before[1],
+        "y_stride": width if is_planar else width * channels,
+        "x_stride": Fixed(1 if is_planar else channels),
+        "channel_stride": height * width if is_planar else Fixed(1),
+        "out_height": Divisor(out.shape[1]),
+        "out_width": Divisor(out.shape[2]),
+    }
+    rows, group_stride = math.prod(out.shape[:3]), channels // layer.groups
+    return Left(x, rows, height * width * channels, group_stride, 1 if is_planar else 8, constants, arguments)
+
+
+def _pixels(layer: Any, x: View, channels: Dim) -> Left:
+    return Left(x, math.prod(x.shape[:3]), channels, channels // layer.groups)
+
+
+def _is_padded(layer: Any) -> bool:
+    return not all(same(pad, 0) for pad in (*layer.pads_before, *layer.pads_after))
+
+
+class Conv(_Convolution, op=("conv2d", "fused_conv2d"), priority=-1):
+    """Implicit GEMM with a fused epilogue, on the tensor cores for float16 and TF32."""
+
+    def prepare(self) -> None:
+        super().prepare()
+        self._over_pairs = self._as_layer_over_pairs()
+
+    def record_layer(self, commands: Any, inputs: Sequence[View], out: View, epilogue: Epilogue | None) -> None:
+        layer, (x, weight, *bias) = self.layer, inputs
+        if self._over_pairs is not None:
+            x, (layer, weight) = self._interleave(commands, x), self._over_pairs
+        outputs, channels, *window = weight.shape
+        groups, taps = layer.groups, math.prod(window)
+        strides = (outputs // groups * channels * taps, channels * taps, 1, taps)
+        right = Right(weight, (groups, outputs // groups, taps, channels), strides)
+        if (taps, *layer.strides) == (1, 1, 1) and not (isinstance(layer, PlanarConvParam) or _is_padded(layer)):
+            left = _pixels(layer, x, channels * groups)
+        else:
+            left = _windows(layer, x, channels * groups, window, out)
+        self.multiply(commands, left, right, bias, out, epilogue)
+
+    def _as_layer_over_pairs(self) -> tuple[ConvParam, View] | None:
+        """A large window reads each pixel so often that it pays to make two of a few planes' pixels one chunk first."""
+        layer, weight = self.layer, self.layer_inputs[1].constant
+        if not isinstance(layer, PlanarConvParam) or weight is None or math.prod(weight.shape[2:]) <= 9:
+            return None
+        outputs, planes, height, width = weight.shape
+        above, left = layer.pads_before
+        if planes > 4 or layer.strides[1] % 2 or layer.dilations != (1, 1) or not isinstance(left, int):
+            return None
+        padded = np.pad(weight, [(0, 0), (0, 4 - planes), (0, 0), (left % 2, (left + width) % 2)])
+        paired = padded.reshape(outputs, 4, height, -1, 2).transpose(0, 4, 1, 2, 3).reshape(outputs, 8, height, -1)
+        strides = (layer.strides[0], layer.strides[1] // 2)
+        return ConvParam(strides=strides, pads_before=(above, (left + 1) // 2)), self.constant(paired)
+
+    def _interleave(self, commands: CudaCommands, x: View) -> View:
+        batch, _, height, width = x.shape
+        pairs = ceil_div(width, 2)
+        out, count = commands.scratch((batch, height, pairs, 8), self.arithmetic()["Factor"]), batch * height * pairs
+        arguments: Arguments = {"x": x, "out": out, "count": count, "width": width}
+        arguments |= {"height": Divisor(height), "pairs": Divisor(pairs)}
+        commands.launch("interleave", [per_item(count)], {"PLANES": self.layer_inputs[1].shape[1]}, arguments)
+        return out
+
+
+class ConvTranspose(_Convolution, op=("conv2d_transpose", "fused_conv2d_transpose")):
+    """Implicit GEMM. Where windows do not overlap, each input pixel is a row that gives a whole patch."""
+
+    def prepare(self) -> None:
+        super().prepare()
+        layer, weight = self.layer, self.layer_inputs[1]
+        is_tiling = (layer.strides, layer.dilations, layer.groups) == (weight.shape[2:], (1, 1), 1) and not _is_padded(
+            layer
+        )
+        self._patches = None
+        if is_tiling and weight.constant is not None:
+            self._patches = self.constant(weight.constant.transpose(2, 3, 1, 0))
+
+    def record_layer(self, commands: Any, inputs: Sequence[View], out: View, epilogue: Epilogue | None) -> None:
+        x, weight, *bias = inputs
+        channels, outputs, *window = weight.shape
+        groups, taps = self.layer.groups, math.prod(window)
+        if self._patches is None:
+            strides = (channels // groups * outputs * taps, taps, 1, outputs * taps)
+            right = Right(weight, (groups, outputs, taps, channels // groups), strides)
+            left = _windows(self.layer, x, channels, window, out)
+        else:
+            right = Right(self._patches, (1, taps * outputs, 1, channels), (0, channels, 0, 1))
+            patch = {"PATCH_Y": window[0], "PATCH_X": window[1]}
+            left = attrs.evolve(
+                _pixels(self.layer, x, channels), constants=patch, arguments={"out_width": Divisor(x.shape[2])}
+            )
+        self.multiply(commands, left, right, bias, out, epilogue)

@@ -1,0 +1,144 @@
+"""Launching gemm.cu, which does all convolutions but the depthwise, and all matrix products."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from lite_core.backend import View
+from lite_core.sizes import Dim, ceil_div
+from lite_core.toolkit.layers import Epilogue, LayerKernel
+from lite_cuda.commands import CudaCommands
+from lite_cuda.kernels import tiles
+from lite_cuda.kernels.base import FloatKernel, ending, window_constants
+from lite_cuda.launches import lanes_of, per_item, widest_vector
+from lite_cuda.source import Absent, Arguments, Divisor, Fixed
+
+
+@attrs.frozen(eq=False)
+class Right:
+    """The right factor, as a strided view [group, column, tap, channel]."""
+
+    view: View
+    shape: Sequence[Dim]
+    strides: Sequence[Dim]
+    is_weight: bool = True
+    """Whether kernels may be specialised on its shape."""
+
+
+@attrs.frozen(eq=False)
+class Left:
+    """The left factor. Without a window, a row is `outer_stride` from the next; with one, a sample is."""
+
+    view: View
+    rows: Dim
+    outer_stride: Dim
+    group_stride: Dim
+    granule: int = 8
+    constants: dict[str, Any] = attrs.Factory(dict)
+    arguments: Arguments = attrs.Factory(dict)
+
+
+_NO_WINDOW = {"IS_POINTWISE": True, "IS_TRANSPOSED": False, "PATCH_Y": 1, "PATCH_X": 1}
+_NO_WINDOW |= window_constants((1, 1), (1, 1), (1, 1))
+_NO_IMAGE: dict[str, Any] = dict.fromkeys(("height", "width", "pad_y", "pad_x", "y_stride", "x_stride"), Fixed(0))
+_NO_IMAGE |= {"channel_stride": Fixed(1), "out_width": Divisor(1), "out_height": Divisor(1)}
+
+
+class Product(LayerKernel, FloatKernel):
+    def prepare(self) -> None:
+        self._packed: dict[int, View] = {}
+        bias = self.layer_inputs[2].constant if len(self.layer_inputs) > 2 else None
+        self._bias = None if bias is None else self.constant(bias)
+
+    def multiply(
+        self,
+        commands: CudaCommands,
+        left: Left,
+        right: Right,
+        bias: Sequence[View],
+        out: View,
+        epilogue: Epilogue | None,
+        *,
+        groups_are_channels: bool = True,
+    ) -> None:
+        groups, columns, taps, channels = right.shape
+        constants = self.arithmetic()
+        factor, depth = constants["Factor"], taps * channels
+        chunks = 4 if right.is_weight and isinstance(depth, int) and depth * factor.itemsize <= 64 else 8
+        panel = chunks * 16 // factor.itemsize
+        panels = ceil_div(depth, panel)
+        weights = self._pack(commands, right, panel, factor)
+        granule = widest_vector([channels], min(left.granule, 16 // factor.itemsize))
+        constants |= {
+            **_NO_WINDOW,
+            **left.constants,
+            "CHUNKS": chunks,
+            "GRANULE": granule,
+            "COPIES_ASYNC": left.view.dtype == factor and granule * factor.itemsize >= 4,
+            "HAS_BIAS": bool(bias),
+            "HAS_CONSTANT_WEIGHTS": weights.region is None,
+        }
+        sizes = {"columns": columns, "panels": panels, "depth": depth, "channels": channels}
+        code, arguments = ending(epilogue, out, out.shape[-1])
+        arguments |= {name: Fixed(size) if right.is_weight else size for name, size in sizes.items()}
+        arguments |= {
+            **_NO_IMAGE,
+            **left.arguments,
+            "x": left.view,
+            "weights": weights,
+            "bias": self._float_bias(commands, bias[0]) if bias else Absent(),
+            "rows": left.rows,
+            "goes_backwards": int(not commands.goes_backwards),
+            "groups": Fixed(groups) if groups_are_channels else groups,
+            "outer_stride": left.outer_stride,
+            "x_group_stride": left.group_stride,
+            "out_group_stride": Fixed(columns) if groups_are_channels else left.rows * columns,
+            "channel_group_stride": Fixed(columns if groups_are_channels else 0),
+        }
+        if not right.is_weight:
+            arguments["out_channels"] = columns
+        vector = widest_vector([columns, out.shape[-1]], lanes_of(out))
+        problem = tiles.Problem(groups, left.rows, columns, panels, chunks, constants["ARITHMETIC"].text, vector)
+        commands.launch("gemm", tiles.variants_for(problem, self.device.chip), constants, arguments, code)
+
+    def _float_bias(self, commands: CudaCommands, bias: View) -> View:
+        if self._bias is not None or bias.dtype == np.float32:
+            return self._bias or bias
+        widened = commands.scratch(bias.shape)
+        commands.strided_copy(bias.shape, bias, [1], widened)
+        return widened
+
+    def _pack(self, commands: CudaCommands, right: Right, panel: int, dtype: np.dtype) -> View:
+        """The right factor as [group, panel, column, k], padded with zeros."""
+        groups, columns, taps, channels = right.shape
+        depth, panels = taps * channels, ceil_div(taps * channels, panel)
+        if right.view.constant is None:
+            out = commands.scratch((groups, panels, columns, panel), dtype)
+            arguments: Arguments = {
+                "source": right.view,
+                "out": out,
+                "count": out.size,
+                "depth": depth,
+                "strides": right.strides,
+            }
+            arguments |= {"columns": Divisor(columns), "panels": Divisor(panels), "channels": Divisor(channels)}
+            commands.launch("pack", [per_item(out.size)], {"PANEL": panel}, arguments)
+            return out
+        if panel not in self._packed:
+            self._packed[panel] = self.constant(
+                _in_panels(right.view.constant, right.shape, right.strides, panel), dtype
+            )
+        return self._packed[panel]
+
+
+def _in_panels(weight: np.ndarray, shape: Any, strides: Any, panel: int) -> np.ndarray:
+    groups, columns, taps, channels = shape
+    depth, panels = taps * channels, -(-taps * channels // panel)
+    strided = np.lib.stride_tricks.as_strided(weight.ravel(), shape, [step * weight.itemsize for step in strides])
+    padded = np.zeros((groups, columns, panels * panel), weight.dtype)
+    padded[..., :depth] = strided.reshape(groups, columns, depth)
+    return padded.reshape(groups, columns, panels, panel).swapaxes(1, 2)
