@@ -100,11 +100,11 @@ _FLOAT = {
     "mish": "{a} * tanh" + _SOFTPLUS,
     "hard_swish": "{a} * fmin(fmax({a} + 3, 0.0{f}), 6.0{f}) * 0.16666666666666666{f}",
     "gelu": "0.5{f} * {a} * (1 + erf({a} * 0.7071067811865476{f}))",
-    "gelu_tanh": "0.5{f} * {a} * (1 + tanh(0.7978845608028654{f} * ({a} + 0.044715{f} * {a} * {a} * {a})))",
+    "gelu_tanh": "{a} / (1 + exp(-1.5957691216057308{f} * ({a} + 0.044715{f} * {a} * {a} * {a})))",
 }
 _POWER = (
     "{{ {U} base = {a}, product = 1; "
-    "for ({U} rest = {b} < 0 ? 0 - ({U}){b} : ({U}){b}; rest; rest >>= 1, base *= base) if (rest & 1) product *= base; "
+    "for ({U} rest = {b} < 0 ? {b} & 1 : {b}; rest; rest >>= 1, base *= base) if (rest & 1) product *= base; "
     "{r} = {b} >= 0 || {a} == 1 || {a} == -1 ? product : 0; }}"
 )
 _UNSIGNED = {
@@ -118,7 +118,7 @@ _UNSIGNED = {
     "elementwise_fmod": "{b} ? {a} % {b} : 0",
     "elementwise_pow": _POWER,
     "prelu": "{a} < 0 ? ({U}){a} * ({U}){b} : ({U}){a}",
-    "abs": "{a} < 0 ? 0 - ({U}){a} : ({U}){a}",
+    "abs": "{a}",
     "bitwise_and": "{a} & {b}",
     "bitwise_or": "{a} | {b}",
     "bitwise_xor": "{a} ^ {b}",
@@ -136,6 +136,7 @@ _SIGNED = {
     "elementwise_mod": "{r} = " + _REMAINDER + "; if ({r} != 0 && ({r} < 0) != ({b} < 0)) {r} += {b};",
     "elementwise_fmod": _REMAINDER,
     "negative": "0 - ({U}){a}",
+    "abs": "abs({a})",
 }
 _TEMPLATES = {"f": _FLOAT, "i": _SIGNED, "u": _UNSIGNED, "b": _ANY_KIND}
 

@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lite_core.backend import View
+from lite_core.backend import Program, View
 from lite_core.sizes import Dim, ceil_div, equal, less, maximum, minimum, same, select
 from lite_core.toolkit.c_printer import OPENCL
 from lite_core.toolkit.chain import Chain, Literal
 from lite_core.toolkit.engines import Dims, Engines
 from lite_opencl import chains
+from lite_opencl.launches import Launch
 from lite_opencl.templates import Variant, variant
 from lite_opencl.tuning import LARGEST_GROUP, always_divides
 
 if TYPE_CHECKING:
     from lite_opencl.device import OpenCLDevice
-    from lite_opencl.program import Launch, OpenCLProgram
 
 _USUAL_AXES = 6
 _WIDEST_MOVE = 16
@@ -35,61 +35,47 @@ class OpenCLCommands(Engines):
         self.tuning = device.tuning
         self.fault_flag = View.of_constant(np.zeros(1, np.int32), device)
         """Where a kernel puts a code from `fault`."""
-        self._launches: list[Launch] = []
+        self.launches: list[Launch] = []
 
     def launch(
-        self,
-        kernel: Variant,
-        grid: Dims,
-        arguments: dict[str, Any],
-        *,
-        group: int = LARGEST_GROUP,
-        counts_groups: bool = False,
-        when: Dim = 1,
-    ) -> None:
-        """`arguments` has the fields of the kernel's struct, with a view for each buffer.
-
-        `when` is 0 for the shapes that some other launch serves, so choosing a kernel by size leaves no guard.
-        """
-        from lite_opencl.program import Launch
-
+        self, kernel: Variant, grid: Dims, *, group: int = LARGEST_GROUP, counts_groups: bool = False, when: Dim = 1
+    ) -> Launch:
+        """`when` is 0 for the shapes that some other launch serves, so choosing a kernel by size leaves no guard."""
+        first, second, third = (*grid, 1, 1)[:3]
+        launch = Launch(self.node, kernel, (first * when, second, third), counts_groups, group)
         if not same(when, 0):
-            first, second, third = (*grid, 1, 1)[:3]
-            self._launches.append(
-                Launch(self.node, kernel, (first * when, second, third), counts_groups, group, arguments)
-            )
+            self.launches.append(launch)
+        return launch
 
-    def finish(self) -> OpenCLProgram:
-        from lite_opencl.program import OpenCLProgram
-
-        return OpenCLProgram(self.device, self._launches, self.faults, self.fault_flag)
+    def finish(self) -> Program:
+        return self.device.program(self)
 
     def copy(self, shape: Dims, source: View, source_strides: Dims, out: View, out_strides: Dims) -> None:
-        width: Dim = out.dtype.itemsize
+        run: Dim = 1
         if same(source_strides[-1], 1) and same(out_strides[-1], 1):
             run = _run_length(source, out, shape[-1], *source_strides[:-1], *out_strides[:-1])
-            shape, width = (*shape[:-1], shape[-1] // run), width * run
-            source_strides, out_strides = ((*(s // run for s in all[:-1]), 1) for all in (source_strides, out_strides))
+            shape = (*shape[:-1], shape[-1] // run)
+            source_strides, out_strides = ((*(s // run for s in row[:-1]), 1) for row in (source_strides, out_strides))
         count = math.prod(shape)
-        arguments = dict(x=source, out=out, count=count, width=width, rank=len(shape), shape=shape[::-1])
-        arguments.update(x_strides=source_strides[::-1], out_strides=out_strides[::-1])
-        self.launch(variant("copy", AXES=max(len(shape), _USUAL_AXES)), [count], arguments)
+        launch = self.launch(variant("copy", AXES=max(len(shape), _USUAL_AXES)), [count])
+        launch.set(x=source, out=out, count=count, width=out.dtype.itemsize * run, rank=len(shape), shape=shape[::-1])
+        launch.set(x_strides=source_strides[::-1], out_strides=out_strides[::-1])
 
     def chain(self, chain: Chain, shape: Dims, inputs: Sequence[View], strides: Sequence[Dims], out: View) -> None:
         count, axes = math.prod(shape), max(len(shape), _USUAL_AXES)
-        arguments: dict[str, Any] = {f"in{i}": view for i, view in enumerate(inputs)}
-        arguments.update(out=out, count=count, rank=len(shape), shape=shape[::-1])
-        arguments["strides"] = [step for row in strides for step in (*row[::-1], *[0] * (axes - len(row)))]
         if self.tuning.is_cpu:
             kernel, steps = chains.interpreted(chain, axes)
-            arguments.update(inputs=len(inputs), step_count=len(steps), out_type=chains.type_code(chain.dtype))
-            arguments["types"] = [*map(chains.type_code, chain.inputs)]
-            self.launch(kernel, [count], {**arguments, "steps": View.of_constant(steps, self.device)})
-            return
-        varying = [not same(row[-1], 0) for row in strides]
-        is_wide = {chain.dtype, *chain.inputs} == {np.dtype(np.float32)} and always_divides(4, shape[-1])
-        kernel, literals = chains.printed(chain, axes, varying if is_wide else None)
-        self.launch(kernel, [count // 4 if is_wide else count], {**arguments, "literals": literals})
+            launch = self.launch(kernel, [count])
+            launch.set(steps=View.of_constant(steps, self.device), step_count=len(steps), inputs=len(inputs))
+            launch.set(types=[*map(chains.type_code, chain.inputs)], out_type=chains.type_code(chain.dtype))
+        else:
+            is_wide = {chain.dtype, *chain.inputs} == {np.dtype(np.float32)} and always_divides(4, shape[-1])
+            kernel, literals = chains.printed(chain, axes, [not same(s[-1], 0) for s in strides] if is_wide else None)
+            launch = self.launch(kernel, [count // 4 if is_wide else count])
+            launch.set(literals=literals)
+        launch.set(**{f"in{i}": view for i, view in enumerate(inputs)})
+        launch.set(out=out, count=count, rank=len(shape), shape=shape[::-1])
+        launch.set(strides=[step for row in strides for step in (*row[::-1], *[0] * (axes - len(row)))])
 
     def reduce(self, op: str, x: View, out: View) -> None:
         outer, n, inner = x.shape
@@ -116,30 +102,30 @@ class OpenCLCommands(Engines):
     def gather(self, x: View, index: View, out: View, wraps: bool, fault: int) -> None:
         outer, count, inner = out.shape
         run = _run_length(x, out, inner)
-        arguments = dict(x=x, index=index, out=out, fault=self.fault_flag, code=fault, wraps=wraps)
-        arguments.update(outer=outer, size=x.shape[1], count=count, inner=inner // run)
-        arguments.update(width=out.dtype.itemsize * run, long_indices=index.dtype.itemsize == 8)
-        self.launch(variant("gather"), [outer * count * (inner // run)], arguments)
+        launch = self.launch(variant("gather"), [outer * count * (inner // run)])
+        launch.set(x=x, index=index, out=out, fault=self.fault_flag, code=fault, wraps=wraps)
+        launch.set(outer=outer, size=x.shape[1], count=count, inner=inner // run)
+        launch.set(width=out.dtype.itemsize * run, long_indices=index.dtype.itemsize == 8)
 
     def fill_with_zeros(self, out: View) -> None:
         self.copy([out.size], View.of_constant(np.zeros(1, out.dtype), self.device), [0], out, [1])
 
     def iota(self, out: View) -> None:
-        self.launch(variant("integers"), [out.size], dict(out=out, count=out.size, width=8, counts=True))
+        self.launch(variant("integers"), [out.size]).set(out=out, count=out.size, width=8, counts=True)
 
     def store_sizes(self, values: Dims, out: View) -> None:
         for start in range(0, len(values), _SIZES_PER_LAUNCH):
             some = values[start : start + _SIZES_PER_LAUNCH]
-            arguments = dict(out=out.part([len(some)], start), values=some, count=len(some), width=out.dtype.itemsize)
-            self.launch(variant("integers"), [len(some)], arguments)
+            launch = self.launch(variant("integers"), [len(some)])
+            launch.set(out=out.part([len(some)], start), values=some, count=len(some), width=out.dtype.itemsize)
 
     def _launch_teams(self, kernel: Variant, x: View, out: View, when: Dim = 1, **arguments: Any) -> None:
         """For the kernels that work along the middle axis of x[outer, n, inner]."""
         (outer, n, inner), parts = x.shape, arguments.get("parts", 1)
         jobs = outer * parts * inner
         team = self.tuning.team(jobs, ceil_div(n, parts), adjacent=equal(inner, 1))
-        arguments.update(x=x, out=out, outer=outer, n=n, inner=inner, team=team)
-        self.launch(kernel, [jobs * team], arguments, when=when)
+        launch = self.launch(kernel, [jobs * team], when=when)
+        launch.set(x=x, out=out, outer=outer, n=n, inner=inner, team=team, **arguments)
 
 
 def _run_length(source: View, out: View, *counts: Dim) -> Dim:

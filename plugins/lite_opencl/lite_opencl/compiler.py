@@ -82,7 +82,7 @@ class Compiler:
             ) from None
         names = self._keep(program)
         digest = hashlib.sha256(source.encode()).digest()
-        if binary := program.get_info(cl.program_info.BINARIES)[0]:
+        if binary := program.binaries[0]:
             self._cache.put(self._identity + digest.hex(), bytes(binary))
             for name in names:
                 self._cache.put(self._identity + name, digest)
@@ -94,7 +94,7 @@ class Compiler:
             return program.build(self._options, cache_dir=False)  # type: ignore[arg-type]
 
     def _keep(self, program: cl.Program) -> list[str]:
-        names = program.get_info(cl.program_info.KERNEL_NAMES).split(";")
+        names = program.kernel_names.split(";")
         self._programs.update(dict.fromkeys(names, program))
         return names
 

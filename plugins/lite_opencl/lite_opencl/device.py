@@ -15,6 +15,7 @@ from lite_opencl import driver
 from lite_opencl.commands import OpenCLCommands
 from lite_opencl.compiler import compiler_for
 from lite_opencl.memory import Memory, Pool
+from lite_opencl.program import OpenCLProgram
 from lite_opencl.tiles import MOST_LOCAL_BYTES
 from lite_opencl.tuning import LARGEST_GROUP, Tuning
 
@@ -101,3 +102,7 @@ class OpenCLDevice(Device):
     @_calls_the_driver
     def commands(self) -> OpenCLCommands:
         return OpenCLCommands(self)
+
+    @_calls_the_driver
+    def program(self, commands: OpenCLCommands) -> OpenCLProgram:
+        return OpenCLProgram(commands)

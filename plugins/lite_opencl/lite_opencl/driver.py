@@ -54,8 +54,8 @@ def choose_device(selector: str | None, *, automatic: bool = False) -> cl.Device
     """`selector` is a position in `list_devices`, or part of a name."""
     devices = list_devices()
     if selector is None:
-        if automatic and devices[0].type & cl.device_type.CPU:
-            raise TargetError(f'its best device is {describe(devices[0])}, a processor, on which "cpu" is faster')
+        if automatic and (devices[0].type & cl.device_type.CPU or not _is_gpu(devices[0])):
+            raise TargetError(f'its best device, {describe(devices[0])}, is no GPU, so "cpu" is faster')
         return devices[0]
     is_position = selector.isascii() and selector.isdigit() and len(selector) < 3  # "3090" is part of a name
     for position, device in enumerate(devices):

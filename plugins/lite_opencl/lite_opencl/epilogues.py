@@ -37,7 +37,8 @@ class Ramp:
         if any(math.isnan(constant) or (math.isinf(constant) and op != "clip") for constant in constants):
             return None
         is_straight = (self.gated, self.low, self.high) == (False, -math.inf, math.inf)
-        match op, *constants:
+        step: Any = (op, *constants)
+        match step:
             case "elementwise_add", c:
                 return attrs.evolve(self, shift=self.shift + c)
             case "elementwise_sub", c:

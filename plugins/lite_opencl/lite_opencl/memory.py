@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-import collections
+import contextlib
 import itertools
-import threading
+import operator
+import sys
 import weakref
+from collections.abc import Callable
 
 import attrs
 import pyopencl as cl
@@ -16,6 +18,8 @@ _SMALLEST = 256
 _MOST_OVERSIZE = 16
 _MOST_IDLE_BLOCKS = 64
 _MOST_IDLE_BYTES = 128 << 20
+
+_size = operator.attrgetter("nbytes")
 
 
 @attrs.frozen(eq=False)
@@ -38,21 +42,22 @@ class Memory:
         """The last command that wrote to it."""
         self._pool = pool and weakref.ref(pool)
 
-    def __del__(self) -> None:
-        if self._pool and (pool := self._pool()):
+    def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_exiting() and self._pool and (pool := self._pool()):
             pool.give_back(self.block)
 
 
 class Pool:
-    """Serves one in-order queue, so a block can be handed out again while earlier work on it is still queued."""
+    """Serves one in-order queue, so a block can be handed out again while earlier work on it is still queued.
+
+    The garbage collector may give a block back at any moment, so there is no lock: each change is one list operation.
+    """
 
     def __init__(self, context: cl.Context, device: cl.Device) -> None:
         self._context = context
         self._largest = device.max_mem_alloc_size
         self._most_idle_bytes = min(_MOST_IDLE_BYTES, device.global_mem_size // 16)
         self._idle: list[Block] = []
-        self._returned: collections.deque[Block] = collections.deque(maxlen=_MOST_IDLE_BLOCKS)
-        self._lock = threading.Lock()
 
     def exact(self, nbytes: int) -> Memory:
         """For what is allocated once, such as weights."""
@@ -60,23 +65,18 @@ class Pool:
 
     def take(self, nbytes: int) -> Memory:
         wanted = max(nbytes, _SMALLEST)
-        with self._lock:
-            idle = self._idle
-            while self._returned:
-                idle.append(self._returned.popleft())
-            fitting = [block for block in idle if wanted <= block.nbytes <= wanted * _MOST_OVERSIZE]
-            if fitting:
-                block = min(fitting, key=lambda block: block.nbytes)
-                idle.remove(block)
-                return Memory(block, self)
-            while len(idle) > _MOST_IDLE_BLOCKS or sum(block.nbytes for block in idle) > self._most_idle_bytes:
-                del idle[0]
+        for block in sorted(self._idle, key=_size):
+            if wanted <= block.nbytes <= wanted * _MOST_OVERSIZE:
+                with contextlib.suppress(ValueError):  # another thread took it
+                    self._idle.remove(block)
+                    return Memory(block, self)
         return Memory(self._new_block(nbytes, _with_room_to_grow(wanted)), self)
 
     def give_back(self, block: Block) -> None:
-        """The garbage collector may call this at any moment, so it takes no lock."""
         if block.nbytes <= self._most_idle_bytes:
-            self._returned.append(block)
+            self._idle.append(block)
+            while len(self._idle) > _MOST_IDLE_BLOCKS or sum(map(_size, self._idle)) > self._most_idle_bytes:
+                del self._idle[:1]
 
     def _new_block(self, needed: int, wanted: int) -> Block:
         if needed > self._largest:

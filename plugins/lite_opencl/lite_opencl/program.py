@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import operator
 import struct
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
-import attrs
 import numpy as np
 import pyopencl as cl
 
@@ -16,71 +15,82 @@ from lite_core.backend import Program, View
 from lite_core.graph import Node
 from lite_core.sizes import Dim, Size, ceil_div
 from lite_opencl import driver
+from lite_opencl.commands import OpenCLCommands
+from lite_opencl.enqueue import Enqueuer
+from lite_opencl.launches import Launch
 from lite_opencl.memory import Memory
-from lite_opencl.templates import Variant, as_float32
-
-if TYPE_CHECKING:
-    from lite_opencl.device import OpenCLDevice
+from lite_opencl.templates import as_float32
 
 _INT32 = np.dtype(np.int32)
+_set_bytes = getattr(cl.Kernel, "_set_arg_buf", cl.Kernel.set_arg)  # set_arg takes 20 us to see what it was given
 
 
-@attrs.frozen
-class Launch:
+class _Step(NamedTuple):
+    """A launch, for any shape."""
+
+    kernel: cl.Kernel
+    group: tuple[int, int, int]
     node: Node
-    variant: Variant
-    grid: tuple[Dim, Dim, Dim]
-    """Nothing is launched for a shape where the first is zero."""
-    counts_groups: bool
-    """Whether the grid's first axis is in work-groups rather than items."""
-    group: int
-    """The size of work-group that it would like."""
-    arguments: Mapping[str, Any]
+    enqueuer: Enqueuer
+    layout: struct.Struct
+    pick_arguments: operator.itemgetter
+    pick_grid: operator.itemgetter
 
 
-_Bound = list[tuple[cl.Kernel, bytes, tuple[int, ...], tuple[int, ...], Node]]
+_Bound = list[tuple[_Step, bytes, tuple[int, ...], Callable[[], int]]]
+"""For one shape: each launch with its struct, its grid and its quick way into the queue."""
+
+
+class _Table:
+    """Every number that some launch needs, in one list: the open sizes, then the constants."""
+
+    def __init__(self, rows: Sequence[Sequence[Any]]) -> None:
+        distinct = {id(number): number for row in rows for number in row}.values()  # `==` would leave guards
+        self.sizes = [number for number in distinct if isinstance(number, Size)]
+        self.constants = [number for number in distinct if not isinstance(number, Size)]
+        self._positions = {id(number): i for i, number in enumerate([*self.sizes, *self.constants])}
+
+    def picker(self, row: Sequence[Any]) -> operator.itemgetter:
+        return operator.itemgetter(*(self._positions[id(number)] for number in row))
+
+
+def _in_items(launch: Launch, group: int) -> tuple[Dim, ...]:
+    first, *others = launch.grid
+    return (group * (first if launch.counts_groups else ceil_div(first, group)), *others)
+
+
+def _struct_of(launch: Launch) -> tuple[struct.Struct, list[Any]]:
+    values = {name: value.offset if isinstance(value, View) else value for name, value in launch.arguments.items()}
+    fields = list(launch.variant.flatten(values))
+    layout = struct.Struct("".join(code for code, _ in fields) + "0q")  # padded as C does
+    return layout, [as_float32(number) if code == "f" else number for code, number in fields]
 
 
 class OpenCLProgram(Program):
-    def __init__(self, device: OpenCLDevice, launches: Sequence[Launch], faults: Sequence[str], flag: View) -> None:
-        self._device = device
-        self._faults = faults
-        self._flag = flag
+    def __init__(self, commands: OpenCLCommands) -> None:
+        self._device = device = commands.device
+        self._faults = commands.faults
+        self._flag = commands.fault_flag
         self._fixed: list[Memory] = []  # a kernel does not keep its arguments alive
         self._users: dict[int, list[tuple[cl.Kernel, int]]] = {}
         self._written: set[int] = set()
         self._serials: dict[int, int] = {}
         self._loaded: _Bound | None = None
 
+        launches = commands.launches
         kernels = device.compiler.kernels([launch.variant for launch in launches])
-        rows = []
         for launch, kernel in zip(launches, kernels):
             self._attach_buffers(launch, kernel)
-            group = device.compiler.group_size(kernel, launch.group)
-            groups = launch.grid[0] if launch.counts_groups else ceil_div(launch.grid[0], group)
-            values = {name: v.offset if isinstance(v, View) else v for name, v in launch.arguments.items()}
-            codes, numbers = zip(*launch.variant.flatten(values))
-            numbers = tuple(as_float32(n) if code == "f" else n for code, n in zip(codes, numbers))
-            rows.append(
-                (kernel, "".join(codes) + "0q", numbers, (groups * group, *launch.grid[1:]), group, launch.node)
-            )
-
-        # Binding picks each launch's numbers out of one list: the open sizes, then the constants.
-        self.sizes = list({id(n): n for row in rows for n in (*row[2], *row[3]) if isinstance(n, Size)}.values())
-        positions = {id(size): i for i, size in enumerate(self.sizes)}
-        self._constants: list[Any] = []
-
-        def picker(numbers: Sequence[Any]) -> operator.itemgetter:
-            for number in numbers:
-                if not isinstance(number, Size) and id(number) not in positions:
-                    positions[id(number)] = len(positions)
-                    self._constants.append(number)
-            return operator.itemgetter(*(positions[id(number)] for number in numbers))
-
-        self._launches = [
-            (kernel, struct.Struct(codes).pack, picker(numbers), picker(grid), (group, 1, 1), node)
-            for kernel, codes, numbers, grid, group, node in rows
-        ]
+        groups = [device.compiler.group_size(kernel, launch.group) for launch, kernel in zip(launches, kernels)]
+        grids = [_in_items(launch, group) for launch, group in zip(launches, groups)]
+        structs = [_struct_of(launch) for launch in launches]
+        self._table = table = _Table([*grids, *(numbers for _, numbers in structs)])
+        self.sizes = table.sizes
+        self._steps = []
+        for launch, kernel, size, grid, (layout, numbers) in zip(launches, kernels, groups, grids, structs):
+            group, pickers = (size, 1, 1), (table.picker(numbers), table.picker(grid))
+            enqueuer = Enqueuer(device.queue, kernel, group)
+            self._steps.append(_Step(kernel, group, launch.node, enqueuer, layout, *pickers))
 
     def _attach_buffers(self, launch: Launch, kernel: cl.Kernel) -> None:
         for position, (name, is_written) in enumerate(launch.variant.buffers, 1):
@@ -96,33 +106,33 @@ class OpenCLProgram(Program):
                     self._written.add(view.region)
 
     def bind(self, values: list[int]) -> _Bound:
-        numbers = values + self._constants
+        numbers = values + self._table.constants
         bound = []
-        for kernel, pack, arguments, grid_of, group, node in self._launches:
-            if 0 not in (grid := grid_of(numbers)):
+        for step in self._steps:
+            if 0 not in (grid := step.pick_grid(numbers)):
                 try:
-                    bound.append((kernel, pack(*arguments(numbers)), grid, group, node))
+                    arguments = step.layout.pack(*step.pick_arguments(numbers))
                 except struct.error:
-                    raise LimitError(f"{node.label}: a size does not fit the 32 bits of an OpenCL kernel") from None
+                    raise LimitError(f"{step.node.label}: a size does not fit a kernel's 32 bits") from None
+                bound.append((step, arguments, grid, step.enqueuer.for_grid(grid)))
         return bound
 
     def replay(self, bound: _Bound, memories: list[Memory]) -> None:
         driver.check_process()
-        enqueue, queue, event = cl.enqueue_nd_range_kernel, self._device.queue, None
+        queue, event, last = self._device.queue, None, bound[-1][0] if bound else None
+        is_new, self._loaded = bound is not self._loaded, None
         try:
             self._point_at(memories)
-            if bound is self._loaded:
-                for kernel, _, grid, group, _ in bound:
-                    event = enqueue(queue, kernel, grid, group)
-            else:
-                self._loaded = None
-                for kernel, arguments, grid, group, _ in bound:
-                    kernel._set_arg_buf(0, arguments)  # set_arg takes 20 us to find out what it was given
-                    event = enqueue(queue, kernel, grid, group)
-                self._loaded = bound
+            for step, arguments, grid, enqueue in bound:
+                if is_new:
+                    _set_bytes(step.kernel, 0, arguments)
+                # Only the last launch needs an event. After a failure, pyopencl tries again and raises.
+                if step is last or enqueue():
+                    event = cl.enqueue_nd_range_kernel(queue, step.kernel, grid, step.group)
             queue.flush()
         except cl.Error as error:
             raise driver.explained(error, self._device.name) from None
+        self._loaded = bound
         for region in self._written:
             memories[region].written = event
         if self._faults:
@@ -133,9 +143,9 @@ class OpenCLProgram(Program):
         self._device.synchronize()
         try:
             queue = cl.CommandQueue(self._device.compiler.context, None, cl.command_queue_properties.PROFILING_ENABLE)
-            events = [(node, cl.enqueue_nd_range_kernel(queue, k, grid, group)) for k, _, grid, group, node in bound]
+            events = [cl.enqueue_nd_range_kernel(queue, step.kernel, grid, step.group) for step, _, grid, _ in bound]
             queue.finish()
-            return [(node, 1e-9 * (event.profile.end - event.profile.start)) for node, event in events]
+            return [(step.node, 1e-9 * (e.profile.end - e.profile.start)) for (step, *_), e in zip(bound, events)]
         except cl.Error as error:
             raise driver.explained(error, self._device.name) from None
 

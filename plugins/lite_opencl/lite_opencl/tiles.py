@@ -15,11 +15,11 @@ class Tile:
     """The kernel's macros."""
 
     rows: int
-    vectors: int
     down: int
     across: int
     slices: int
     slab: int
+    unroll: int
 
     @property
     def macros(self) -> dict[str, int]:
@@ -31,18 +31,33 @@ class Tile:
 
     @property
     def width(self) -> int:
-        return 4 * self.vectors * self.across
+        return 4 * self.across
 
     @property
     def group(self) -> int:
         return self.slices * self.down * self.across
 
 
-_LARGE = Tile(4, 2, 16, 8, 1, 16)
-_SMALL = Tile(4, 1, 8, 8, 4, 64)
+# The best three of some forty, timed on 33 layers on an H200.
+_LARGE = Tile(rows=8, down=16, across=8, slices=1, slab=32, unroll=1)
+_SMALL = Tile(rows=4, down=8, across=8, slices=4, slab=64, unroll=4)
+_TINY = Tile(rows=4, down=4, across=4, slices=16, slab=128, unroll=2)
+TILES = (_SMALL, _LARGE, _TINY)
 
 
-def choose_tiles(tuning: Tuning, rows: Dim, columns: int, terms: int, groups: int) -> list[tuple[Tile, Dim]]:
-    """Each tile that some shape may need, with 1 for those shapes and 0 for the others."""
-    is_large = less(tuning.units, ceil_div(rows, _LARGE.height) * ceil_div(columns, _LARGE.width) * groups)
-    return [(_LARGE, is_large), (_SMALL, 1 - is_large)]
+def choose_tiles(
+    tuning: Tuning, rows: Dim, columns: int, terms: int, groups: int, is_aligned: bool
+) -> list[tuple[Tile, Dim]]:
+    """Each tile that some shape may need, with 1 for those shapes and 0 for the others.
+
+    A tile is taken if there are enough of it to go round the device. Unaligned layers are too rare to build three for.
+    """
+
+    def count(tile: Tile) -> Dim:
+        return ceil_div(rows, tile.height) * ceil_div(columns, tile.width) * groups
+
+    if not is_aligned:
+        return [(_SMALL, 1)]
+    is_large = less(tuning.units, count(_LARGE))
+    is_tiny = less(count(_SMALL), 2 * tuning.units // 3) if terms >= _TINY.slab else 0
+    return [(_LARGE, is_large), (_SMALL, 1 - is_large - is_tiny), (_TINY, is_tiny)]

@@ -2,8 +2,7 @@
 // A work-group takes one share of the pixels and one slab of `lanes` times four channels.
 //
 // The host defines `mix_operands`, of the gate if GATED and then of IMAGES images, and the gate's `squeeze` and
-// `excite`. OPERANDS lists the first lane of each.
-// The rows of w2 are padded to a multiple of 4.
+// `excite`. OPERANDS lists the first lane of each. The rows of w2 are padded to a multiple of 4.
 
 typedef struct {
     Offset terms, b1, w2, b2, in0, in1, in2, in3, in4, in5, in6, in7, out;
@@ -12,13 +11,14 @@ typedef struct {
     int factors[8][2], strides[8][3];  // down and across; of an image, a line and a pixel
 } Arguments;
 
-#define FETCH(i)                                                                                         \
-    if (i < IMAGES) {                                                                                    \
-        const uint line = a.factors[i][0] == 1 ? y : y / a.factors[i][0];                                \
-        const uint column = a.factors[i][1] == 1 ? x : x / a.factors[i][1];                              \
-        const int place = image * a.strides[i][0] + line * a.strides[i][1] + column * a.strides[i][2];   \
-        operands[GATED + i] = load_some(in##i + place + channel, left, ALIGNED);                         \
-    }
+static inline int place_in(const Arguments a, int i, int image, uint y, uint x) {
+    const uint line = a.factors[i][0] == 1 ? y : y / a.factors[i][0];
+    const uint column = a.factors[i][1] == 1 ? x : x / a.factors[i][1];
+    return image * a.strides[i][0] + line * a.strides[i][1] + column * a.strides[i][2];
+}
+
+#define FETCH(i) \
+    operands[GATED + i] = i < IMAGES ? load_some(in##i + place_in(a, i, image, y, x) + channel, left, ALIGNED) : 0
 
 kernel void run(const Arguments a, global const float *restrict terms, global const float *restrict b1,
                 global const float *restrict w2, global const float *restrict b2, global const float *restrict in0,
@@ -64,7 +64,7 @@ kernel void run(const Arguments a, global const float *restrict terms, global co
         const uint y = (uint)pixel / a.width, x = pixel - y * a.width;
         float4 operands[9], result = 0;
         operands[0] = gate;
-        FETCH(0) FETCH(1) FETCH(2) FETCH(3) FETCH(4) FETCH(5) FETCH(6) FETCH(7)
+        FETCH(0), FETCH(1), FETCH(2), FETCH(3), FETCH(4), FETCH(5), FETCH(6), FETCH(7);
         UNROLLED_FOR (turn, 4) {
             result = (float4)(result.yzw, mix_operands(OPERANDS));
             UNROLLED_FOR (i, GATED + IMAGES) operands[i] = operands[i].yzwx;

@@ -62,30 +62,30 @@ static inline Team join_team(int wanted_size, bool adjacent) {
 }
 
 // Gives every member the combination of all their values. The whole work-group must get here.
-#define TEAM_REDUCE(team, slots, value, combine)                                                  \
-    do {                                                                                          \
-        const int slot = get_local_id(0);                                                         \
-        slots[slot] = value;                                                                      \
-        barrier(CLK_LOCAL_MEM_FENCE);                                                             \
-        for (int reach = team.size / 2; reach > 0; reach /= 2) {                                  \
+#define TEAM_REDUCE(team, slots, value, combine)                                                             \
+    do {                                                                                                     \
+        const int slot = get_local_id(0);                                                                    \
+        slots[slot] = value;                                                                                 \
+        barrier(CLK_LOCAL_MEM_FENCE);                                                                        \
+        for (int reach = team.size / 2; reach > 0; reach /= 2) {                                             \
             if (team.member < reach) slots[slot] = combine(slots[slot], slots[slot + reach * team.spacing]); \
-            barrier(CLK_LOCAL_MEM_FENCE);                                                         \
-        }                                                                                         \
-        value = slots[team.first];                                                                \
-        barrier(CLK_LOCAL_MEM_FENCE);                                                             \
+            barrier(CLK_LOCAL_MEM_FENCE);                                                                    \
+        }                                                                                                    \
+        value = slots[team.first];                                                                           \
+        barrier(CLK_LOCAL_MEM_FENCE);                                                                        \
     } while (0)
 
 #define PLUS(a, b) ((a) + (b))
 
 // Takes the slots as rows of `lanes`, and adds all the rows to the first. The whole work-group must get here.
-#define SUM_DOWN_LANES(slots, lanes, rows) \
-    do { \
-        const int slot = get_local_id(0); \
-        barrier(CLK_LOCAL_MEM_FENCE); \
-        for (int remaining = rows; remaining > 1; remaining = (remaining + 1) / 2) { \
+#define SUM_DOWN_LANES(slots, lanes, rows)                                                              \
+    do {                                                                                                \
+        const int slot = get_local_id(0);                                                               \
+        barrier(CLK_LOCAL_MEM_FENCE);                                                                   \
+        for (int remaining = rows; remaining > 1; remaining = (remaining + 1) / 2) {                    \
             if (slot < remaining / 2 * lanes) slots[slot] += slots[slot + (remaining + 1) / 2 * lanes]; \
-            barrier(CLK_LOCAL_MEM_FENCE); \
-        } \
+            barrier(CLK_LOCAL_MEM_FENCE);                                                               \
+        }                                                                                               \
     } while (0)
 
 // y = clamp(slope * x + intercept, low, high), times x if `gated`, then scaled and shifted.
@@ -108,7 +108,8 @@ typedef struct {
     int rows, row_stride, column_stride;
 } Operand;
 
-static inline float4 load_operand(Operand operand, global const float *x, int row, int column, int count, bool aligned) {
+static inline float4 load_operand(Operand operand, global const float *x, int row, int column, int count,
+                                  bool aligned) {
     if (!operand.rows) return 0;
     x += (operand.rows == 1 ? row : row / operand.rows) * operand.row_stride;
     return operand.column_stride ? load_some(x + column, count, aligned) : (float4)(*x);

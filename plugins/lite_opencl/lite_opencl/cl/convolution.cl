@@ -1,4 +1,5 @@
 // What both convolution kernels share. A plain product is a convolution of one long line with a window of one.
+// The weights are [group][tap][depth rounded up to 4][columns rounded up to 4].
 
 #include "epilogue.cl"
 
@@ -19,5 +20,4 @@ static inline int3 locate(int row, int2 grid) {
     return (int3)(row - line * grid.x, line - image * grid.y, image);
 }
 
-#define ADD_PRODUCTS(sum, value, w, v) \
-    sum = value.w * w[3][v] + (value.z * w[2][v] + (value.y * w[1][v] + (value.x * w[0][v] + sum)))
+#define ADD_PRODUCTS(sum, value, w) sum = value.w * w[3] + (value.z * w[2] + (value.y * w[1] + (value.x * w[0] + sum)))

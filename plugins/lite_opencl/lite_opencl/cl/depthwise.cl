@@ -29,18 +29,12 @@ kernel void run(const Arguments a, global const float *restrict x, global const 
     float4 sums[PIXELS];
     UNROLLED_FOR (p, PIXELS) sums[p] = load_some(bias + channel, left, ALIGNED);
 #if WINDOW
-#pragma unroll LINES
-    for (int tap_y = 0; tap_y < WINDOW; tap_y++) {
+    UNROLLED_FOR (tap_y, WINDOW) {
         const int in_y = top_edge + tap_y;
         float4 values[(PIXELS - 1) * STRIDE + WINDOW];
         UNROLLED_FOR (i, (PIXELS - 1) * STRIDE + WINDOW) {
             const bool inside = within(in_y, a.in_height) && within(left_edge + i, a.in_width);
-#if CLAMPED
-            values[i] = load4(x + (inside ? (in_y * a.in_width + left_edge + i) * a.channels : 0));
-            values[i] = as_float4(as_int4(values[i]) & -(int)inside);
-#else
             values[i] = inside ? load4(x + (in_y * a.in_width + left_edge + i) * a.channels) : 0;
-#endif
         }
         UNROLLED_FOR (tap_x, WINDOW) {
             const float4 factor = load4(weight + (tap_y * WINDOW + tap_x) * 4 * vectors);

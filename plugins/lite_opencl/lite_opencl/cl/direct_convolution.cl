@@ -1,10 +1,8 @@
-// Convolution without local memory, for devices that have little or none, and transposed convolution for all.
+// Convolution without local memory, for devices that have none to speak of, and for shallow or transposed layers.
 // An item keeps ROWS pixels by four channels in registers, and leaves the sharing of operands to the cache.
 //
 //   TRANSPOSED   the third axis of the grid also counts the stride's phases, each an ordinary convolution
 //   ALIGNED      x is read four channels at a time
-//
-// The weights are [group][tap][depth rounded up to 4][columns rounded up to 4].
 
 #include "convolution.cl"
 
@@ -50,11 +48,11 @@ kernel void run(const Arguments a, global const float *restrict x, global const 
             }
             for (int k = 0; k < a.depth; k += ALIGNED ? 4 : 1) {
 #if ALIGNED
-                float4 w[4][1];
-                UNROLLED_FOR (j, 4) w[j][0] = load4(weight + (k + j) * padded_columns);
+                float4 w[4];
+                UNROLLED_FOR (j, 4) w[j] = load4(weight + (k + j) * padded_columns);
                 UNROLLED_FOR (r, ROWS) {
                     const float4 value = places[r] < 0 ? 0 : load4(x + places[r] + k);
-                    ADD_PRODUCTS(sums[r], value, w, 0);
+                    ADD_PRODUCTS(sums[r], value, w);
                 }
 #else
                 const float4 w = load4(weight + k * padded_columns);
@@ -71,7 +69,8 @@ kernel void run(const Arguments a, global const float *restrict x, global const 
     for (int r = 0; r < min(ROWS, a.rows - first_row); r++) {
         const int2 at = TRANSPOSED ? spots[0].xy * strides + phase : spots[0].xy;
         const int pixel = (spots[0].z * size.y + at.y) * size.x + at.x;
-        if (at.x < size.x && at.y < size.y) FINISH(sums[0] + shift, pixel, channel, a.groups * a.columns, left, aligned);
+        if (at.x < size.x && at.y < size.y)
+            FINISH(sums[0] + shift, pixel, channel, a.groups * a.columns, left, aligned);
         UNROLLED_FOR (i, ROWS - 1) sums[i] = sums[i + 1], spots[i] = spots[i + 1];  // one copy of the epilogue
     }
 }

@@ -16,8 +16,8 @@ static inline float4 finish_four(Ramp ramp, float4 sum, float4 first, float4 sec
 }
 
 // Stores up to four of the `count` sums that remain in a row of `width`.
-#define FINISH(sum, row, column, width, count, aligned)                                      \
-    store_some(out + (row) * (width) + (column),                                             \
+#define FINISH(sum, row, column, width, count, aligned)                                                   \
+    store_some(out + (row) * (width) + (column),                                                          \
                finish_four(a.ramp, sum, load_operand(a.first_layout, first, row, column, count, aligned), \
                            load_operand(a.second_layout, second, row, column, count, aligned)),           \
                count, aligned)

@@ -27,8 +27,8 @@ kernel void run(const Arguments a, global const float *restrict x, global const 
     }
     if (rest) return;
 
-    const int4 rows = min(row + (int4)(0, 1, 2, 3), a.rows - 1) * a.x_strides[3];
-    const int4 columns = min(column + (int4)(0, 1, 2, 3), a.columns - 1) * a.y_strides[4];
+    const int4 rows = min(row + (int4)(0, 1, 2, 3), (int4)(a.rows - 1)) * a.x_strides[3];
+    const int4 columns = min(column + (int4)(0, 1, 2, 3), (int4)(a.columns - 1)) * a.y_strides[4];
     float4 sums[4] = {(float4)0, (float4)0, (float4)0, (float4)0};
     for (int k = 0; k < a.depth; k++, x += a.x_strides[4], y += a.y_strides[3]) {
         const float4 factors = (float4)(y[columns.x], y[columns.y], y[columns.z], y[columns.w]);

@@ -4,7 +4,7 @@ typedef struct {
     Offset in0, in1, in2, in3, in4, in5, in6, in7, steps, out;
     int count, rank, shape[AXES], strides[8][AXES];
     int inputs, step_count, types[8], out_type;  // for the interpreter
-    float literals[LITERALS];          // for a printed chain
+    float literals[LITERALS];                    // for a printed chain
 } Arguments;
 
 static inline void locate_operands(const Arguments a, uint element, int *places) {

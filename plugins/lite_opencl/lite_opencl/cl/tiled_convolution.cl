@@ -1,59 +1,58 @@
 // Convolution as a matrix product, through local memory: rows are output pixels, columns are output channels.
 //
-// A work-group is SLICES layers of DOWN x ACROSS items, each with ROWS x 4 * VECTORS sums in registers. It walks
+// A work-group is SLICES layers of DOWN x ACROSS items, each with ROWS x 4 sums in registers. It walks
 // along the depth a SLAB at a time, and fetches the next while it multiplies. The layers share out each slab,
 // which keeps the device busy when the result is small, and add up their sums at the end.
 //
-// The weights are [group][tap][depth rounded up to 4][columns rounded up to 4].
+// With ALIGNED, x is read four channels at a time.
 
 #include "convolution.cl"
 
 #define GROUP (SLICES * DOWN * ACROSS)
 #define HEIGHT (DOWN * ROWS)
-#define WIDTH (ACROSS * VECTORS)  // this and those below count float4s
-#define DEPTH (SLAB / 4)
+#define DEPTH (SLAB / 4)   // this and those below count float4s
 #define PITCH (DEPTH + 1)  // so that rows start in different banks
 #define X_LOADS (HEIGHT * DEPTH / GROUP)
-#define W_LOADS (SLAB * WIDTH / GROUP)
-#define SLAB_ROOM (HEIGHT * PITCH + SLAB * WIDTH)
-#define SUM_ROOM (SLICES * HEIGHT * WIDTH)
+#define W_LOADS (SLAB * ACROSS / GROUP)
+#define SLAB_ROOM (HEIGHT * PITCH + SLAB * ACROSS)
+#define SUM_ROOM (SLICES * HEIGHT * ACROSS)
 
-// One item's share of the slab that starts at `start`. What lies past the depth or outside the image is zero.
-static inline void fetch(const Arguments a, global const float *restrict x, global const float *restrict weight,
-                         const int3 *corners, int start, float4 *values, float4 *factors) {
-    const uint id = get_local_id(0), depth = (a.depth + 3) & ~3, terms = a.window[0] * a.window[1] * depth;
-    UNROLLED_FOR (i, W_LOADS) {
-        const uint k = start + id / WIDTH + i * (GROUP / WIDTH);
-        factors[i] = 0;
-        if (k < terms) factors[i] = load4(weight + k * ((a.columns + 3) & ~3));
-    }
+// A place along the depth of the product: the tap's x and y, and the channel.
+static inline int3 place_of(const Arguments a, uint k) {
+    const uint depth = max((a.depth + 3) & ~3, 4), tap = k / depth, tap_y = tap / a.window[1];
+    return (int3)(tap - tap_y * a.window[1], tap_y, k - tap * depth);
+}
 
-    const uint k = start + id % DEPTH * 4;
-    uint tap = 0, tap_y = 0;
-    if (terms > depth) tap = k / depth, tap_y = tap / a.window[1];
-    const int channel = k - tap * depth, left = a.depth - channel;
-    const int2 shift = (int2)((tap - tap_y * a.window[1]) * a.dilations[1], tap_y * a.dilations[0]);
-    int places[X_LOADS];
+// Adding with carries costs less than dividing again for each slab.
+static inline int3 advanced(const Arguments a, int3 place, int3 step) {
+    place += step;
+    if (place.z >= a.depth) place.z -= (a.depth + 3) & ~3, place.x++;
+    if (place.x >= a.window[1]) place.x -= a.window[1], place.y++;
+    return place;
+}
+
+// One item's share of a slab of x. What lies past the depth or outside the image is zero.
+static inline void fetch(const Arguments a, global const float *restrict x, const int3 *corners, int3 place,
+                         float4 *values) {
+    const int2 shift = place.xy * (int2)(a.dilations[1], a.dilations[0]);
+    const int offset = (shift.y * a.in_width + shift.x) * a.pixel_stride + place.z * a.channel_stride;
+    const int height = place.y < a.window[0] ? a.in_height : 0, left = a.depth - place.z;
     UNROLLED_FOR (i, X_LOADS) {
-        const int2 at = corners[i].xy + shift;
-        const bool inside = k < terms && within(at.x, a.in_width) && within(at.y, a.in_height);
-        places[i] = inside ? corners[i].z + (at.y * a.in_width + at.x) * a.pixel_stride + channel * a.channel_stride : -1;
+        const bool inside = within(corners[i].x + shift.x, a.in_width) & within(corners[i].y + shift.y, height);
+        global const float *source = x + (corners[i].z + offset);
         values[i] = 0;
-    }
-    if (a.depth % 4 == 0 && a.channel_stride == 1) {
-        UNROLLED_FOR (i, X_LOADS)
-            if (places[i] >= 0) values[i] = load4(x + places[i]);
-    } else {
-        UNROLLED_FOR (i, X_LOADS) {
-            if (places[i] >= 0) values[i].x = x[places[i]];
-            if (places[i] >= 0 && left > 1) values[i].y = x[places[i] + a.channel_stride];
-            if (places[i] >= 0 && left > 2) values[i].z = x[places[i] + 2 * a.channel_stride];
-            if (places[i] >= 0 && left > 3) values[i].w = x[places[i] + 3 * a.channel_stride];
-        }
+#if ALIGNED
+        if (inside) values[i] = load4(source);
+#else
+        if (inside) values[i].x = source[0];
+        if (inside & (left > 1)) values[i].y = source[a.channel_stride];
+        if (inside & (left > 2)) values[i].z = source[2 * a.channel_stride];
+        if (inside & (left > 3)) values[i].w = source[3 * a.channel_stride];
+#endif
     }
 }
 
-__attribute__((reqd_work_group_size(GROUP, 1, 1)))
+__attribute__((reqd_work_group_size(GROUP, 1, 1)))  // so that the compiler leaves room for it
 kernel void run(const Arguments a, global const float *restrict x, global const float *restrict weight,
                 global const float *restrict bias, global const float *restrict first,
                 global const float *restrict second, global float *restrict out) {
@@ -62,49 +61,61 @@ kernel void run(const Arguments a, global const float *restrict x, global const 
     local float4 *const x_slab = room, *const w_slab = room + HEIGHT * PITCH;
     const uint id = get_local_id(0), across = id % ACROSS, down = id / ACROSS % DOWN, slice = id / (ACROSS * DOWN);
     const int first_row = get_group_id(0) * HEIGHT, group = get_group_id(2);
-    const int column = 4 * (get_group_id(1) * WIDTH + id % WIDTH), left = a.columns - column;  // to fetch and store
+    const int column = 4 * (get_group_id(1) * ACROSS + across), left = a.columns - column;
     const int padded_columns = (a.columns + 3) & ~3, terms = a.window[0] * a.window[1] * ((a.depth + 3) & ~3);
     x += group * a.depth * a.channel_stride;
-    weight += (size_t)group * terms * padded_columns + min(column, padded_columns - 4);
+    weight += (size_t)(group * terms + id / ACROSS) * padded_columns + min(column, padded_columns - 4);
 
-    int3 corners[X_LOADS];  // the window's x and y, and the start of the image
+    int3 corners[X_LOADS];  // the x, y and offset of each window's first pixel
     UNROLLED_FOR (i, X_LOADS) {
         const int row = min(first_row + (int)(id / DEPTH) + i * (GROUP / DEPTH), a.rows - 1);
-        corners[i] = a.out_width == a.rows ? (int3)(row, 0, 0) : locate(row, (int2)(a.out_width, a.out_height));
-        corners[i] = corners[i] * (int3)(a.strides[1], a.strides[0], a.image_stride) - (int3)(a.pads[1], a.pads[0], 0);
+        const int3 spot = a.out_width == a.rows ? (int3)(row, 0, 0) : locate(row, (int2)(a.out_width, a.out_height));
+        const int2 at = spot.xy * (int2)(a.strides[1], a.strides[0]) - (int2)(a.pads[1], a.pads[0]);
+        corners[i] = (int3)(at, spot.z * a.image_stride + (at.y * a.in_width + at.x) * a.pixel_stride);
     }
     const bool aligned = a.columns % 4 == 0;
     const int channel = group * a.columns + column;
     const float4 shift = left > 0 ? load_some(bias + channel, left, aligned) : 0;
 
-    float4 sums[ROWS][VECTORS], values[X_LOADS], factors[W_LOADS];
-    UNROLLED_FOR (r, ROWS) UNROLLED_FOR (v, VECTORS) sums[r][v] = 0;
-    fetch(a, x, weight, corners, 0, values, factors);
-    for (int start = 0; start < terms; start += SLAB) {
-        UNROLLED_FOR (i, X_LOADS) x_slab[(id / DEPTH + i * (GROUP / DEPTH)) * PITCH + id % DEPTH] = values[i];
-        UNROLLED_FOR (i, W_LOADS) w_slab[id + i * GROUP] = factors[i];
-        barrier(CLK_LOCAL_MEM_FENCE);
-        if (start + SLAB < terms) fetch(a, x, weight, corners, start + SLAB, values, factors);
-        UNROLLED_FOR (step, DEPTH / SLICES) {
+    float4 sums[ROWS], values[X_LOADS], factors[W_LOADS];
+    UNROLLED_FOR (r, ROWS) sums[r] = 0;
+    const int3 slab = place_of(a, SLAB);
+    int3 place = place_of(a, id % DEPTH * 4);
+    // The first turn only fetches.
+    for (int next = 0;; next += SLAB) {
+        if (next < terms) {
+            fetch(a, x, corners, place, values);
+            place = advanced(a, place, slab);
+            UNROLLED_FOR (i, W_LOADS) {
+                const int k = next + i * (GROUP / ACROSS);
+                factors[i] = 0;
+                if (k + id / ACROSS < terms) factors[i] = load4(weight + k * padded_columns);
+            }
+        }
+#pragma unroll UNROLL
+        for (int step = 0; next > 0 && step < DEPTH / SLICES; step++) {
             const int k = step * SLICES + slice;
-            float4 w[4][VECTORS];
-            UNROLLED_FOR (j, 4) UNROLLED_FOR (v, VECTORS) w[j][v] = w_slab[(4 * k + j) * WIDTH + v * ACROSS + across];
+            float4 w[4];
+            UNROLLED_FOR (j, 4) w[j] = w_slab[(4 * k + j) * ACROSS + across];
             UNROLLED_FOR (r, ROWS) {
                 const float4 value = x_slab[(r * DOWN + down) * PITCH + k];
-                UNROLLED_FOR (v, VECTORS) ADD_PRODUCTS(sums[r][v], value, w, v);
+                ADD_PRODUCTS(sums[r], value, w);
             }
         }
         barrier(CLK_LOCAL_MEM_FENCE);
+        if (next >= terms) break;
+        UNROLLED_FOR (i, X_LOADS) x_slab[(id / DEPTH + i * (GROUP / DEPTH)) * PITCH + id % DEPTH] = values[i];
+        UNROLLED_FOR (i, W_LOADS) w_slab[id + i * GROUP] = factors[i];
+        barrier(CLK_LOCAL_MEM_FENCE);
     }
 
-    UNROLLED_FOR (r, ROWS) UNROLLED_FOR (v, VECTORS)
-        room[(slice * HEIGHT + r * DOWN + down) * WIDTH + v * ACROSS + across] = sums[r][v];
+    UNROLLED_FOR (r, ROWS) room[(slice * HEIGHT + r * DOWN + down) * ACROSS + across] = sums[r];
     barrier(CLK_LOCAL_MEM_FENCE);
     const int rows = left > 0 ? min(HEIGHT, a.rows - first_row) : 0;
 #pragma unroll 1
-    for (int r = id / WIDTH; r < rows; r += GROUP / WIDTH) {
+    for (int r = id / ACROSS; r < rows; r += GROUP / ACROSS) {
         float4 sum = shift;
-        UNROLLED_FOR (s, SLICES) sum += room[(s * HEIGHT + r) * WIDTH + id % WIDTH];
+        UNROLLED_FOR (s, SLICES) sum += room[(s * HEIGHT + r) * ACROSS + across];
         FINISH(sum, first_row + r, channel, a.groups * a.columns, left, aligned);
     }
 }

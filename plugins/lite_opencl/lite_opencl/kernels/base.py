@@ -10,6 +10,7 @@ import numpy as np
 from lite_core import Kernel, Place
 from lite_core.backend import View
 from lite_core.graph import Node, Value
+from lite_core.sizes import Dim, equal, select
 from lite_core.toolkit.fusion import MOST_OPERANDS, MOST_STEPS, layer_of
 from lite_core.toolkit.layers import Epilogue, LayerKernel
 from lite_core.toolkit.strided import dense_strides
@@ -33,6 +34,11 @@ def refuses_types(node: Node) -> str | None:
     if chain and (len(chain.inputs) > MOST_OPERANDS or len(chain.steps) > MOST_STEPS):
         return f"takes chains of up to {MOST_OPERANDS} inputs and {MOST_STEPS} steps"
     return None
+
+
+def broadcasting_strides(view: View) -> list[Dim]:
+    """Zero along each axis that turns out to be of length one. This leaves no guard."""
+    return [select(equal(size, 1), 0, step) for size, step in zip(view.shape, dense_strides(view.shape))]
 
 
 class OpenCLKernel(Kernel):

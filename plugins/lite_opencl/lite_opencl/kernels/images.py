@@ -2,41 +2,40 @@
 
 from __future__ import annotations
 
-import math
-from typing import Any
-
 import attrs
 
 from lite_core.backend import View
 from lite_core.sizes import ceil_div
 from lite_opencl.commands import OpenCLCommands
 from lite_opencl.kernels.base import FLOAT32, OpenCLKernel
+from lite_opencl.launches import Launch
 from lite_opencl.templates import variant
 
+_TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
 
-def _launch_per_pixel(commands: OpenCLCommands, template: str, x: View, out: View, **arguments: Any) -> None:
-    batch, out_height, out_width, channels = out.shape
-    arguments.update(x=x, out=out, batch=batch, channels=channels, in_height=x.shape[1], in_width=x.shape[2])
-    arguments.update(out_height=out_height, out_width=out_width)
-    commands.launch(variant(template), [math.prod(out.shape[:3]) * ceil_div(channels, 4)], arguments)
+
+def _launch_per_pixel(commands: OpenCLCommands, template: str, x: View, out: View) -> Launch:
+    batch, height, width, channels = out.shape
+    launch = commands.launch(variant(template), [batch * height * width * ceil_div(channels, 4)])
+    launch.set(x=x, out=out, batch=batch, channels=channels)
+    launch.set(in_height=x.shape[1], in_width=x.shape[2], out_height=height, out_width=width)
+    return launch
 
 
 class Pool(OpenCLKernel, op="pool2d", place=FLOAT32):
     """Takes four channels at a time."""
 
     def record(self, commands: OpenCLCommands, x: View, out: View) -> None:
-        param = self.param
-        same_names = {
-            name: getattr(param, name) for name in ("window", "strides", "dilations", "pads_after", "exclusive")
-        }
-        _launch_per_pixel(commands, "pool", x, out, pads=param.pads_before, largest=param.kind == "max", **same_names)
+        param, launch = self.param, _launch_per_pixel(commands, "pool", x, out)
+        launch.set(window=param.window, strides=param.strides, dilations=param.dilations, pads=param.pads_before)
+        launch.set(pads_after=param.pads_after, exclusive=param.exclusive, largest=param.kind == "max")
 
 
 class AdaptivePool(OpenCLKernel, op="adaptive_pool2d", place=FLOAT32):
     """Takes four channels at a time."""
 
     def record(self, commands: OpenCLCommands, x: View, out: View) -> None:
-        _launch_per_pixel(commands, "pool", x, out, adaptive=True, largest=self.param.kind == "max")
+        _launch_per_pixel(commands, "pool", x, out).set(adaptive=True, largest=self.param.kind == "max")
 
 
 class Resize(OpenCLKernel, op="resize", place=FLOAT32):
@@ -45,14 +44,6 @@ class Resize(OpenCLKernel, op="resize", place=FLOAT32):
     def record(self, commands: OpenCLCommands, x: View, out: View) -> None:
         param = self.param
         down, across = (attrs.asdict(axis, filter=lambda field, _: field.name != "size") for axis in param.axes)
-        _launch_per_pixel(
-            commands,
-            "resize",
-            x,
-            out,
-            down=down,
-            across=across,
-            taps={"nearest": 1, "linear": 2, "cubic": 4}[param.mode],
-            rounds_ratio=param.rounded_ratio and param.mode == "nearest",
-            cubic=param.cubic_coefficient,
-        )
+        launch = _launch_per_pixel(commands, "resize", x, out)
+        launch.set(down=down, across=across, taps=_TAPS[param.mode], cubic=param.cubic_coefficient)
+        launch.set(rounds_ratio=param.rounded_ratio and param.mode == "nearest")

@@ -20,7 +20,8 @@ from lite_opencl.epilogues import Finish
 from lite_opencl.kernels.base import FLOAT32, OpenCLLayer, Packed
 from lite_opencl.tuning import SMALL_GROUP, lanes_and_slabs
 
-_DIRECT_ROWS = 4
+_PIXELS = 4  # for each item of the direct and depthwise kernels
+_FEW_TERMS = 36  # up to here, local memory costs more than it saves
 _BATCH_AXES = 3
 
 
@@ -35,24 +36,24 @@ class _WeightedLayer(OpenCLLayer):
     def _buffers(self, commands: OpenCLCommands, inputs: Sequence[View], out: View) -> dict[str, Any]:
         channels: Any = out.shape[-1]
         bias = inputs[2] if inputs[2:] else View.of_constant(np.zeros(channels, np.float32), self.device)
-        return dict(x=inputs[0], weight=self.weight.view(commands, inputs[1]), bias=bias, out=out)
+        return {"x": inputs[0], "weight": self.weight.view(commands, inputs[1]), "bias": bias, "out": out}
 
     def _multiply(self, commands: OpenCLCommands, finish: Finish, phases: int = 0, **arguments: Any) -> None:
         """`phases` are those of a transposed convolution's stride."""
         rows, columns, depth, groups = (arguments[name] for name in ("rows", "columns", "depth", "groups"))
         arguments |= finish.arguments
-        if commands.tuning.tiles_in_local_memory and not phases:
-            terms = math.prod(arguments["window"]) * round_up(depth, 4)
-            for tile, when in tiles.choose_tiles(commands.tuning, rows, columns, terms, groups):
-                grid = (ceil_div(rows, tile.height), ceil_div(columns, tile.width), groups)
-                kernel = finish.variant("tiled_convolution", **tile.macros)
-                commands.launch(kernel, grid, arguments, group=tile.group, counts_groups=True, when=when)
-            return
         is_aligned = depth % 4 == 0 and same(arguments["channel_stride"], 1)
-        kernel = finish.variant("direct_convolution", ROWS=_DIRECT_ROWS, TRANSPOSED=phases > 0, ALIGNED=is_aligned)
+        terms: Any = math.prod(arguments["window"]) * round_up(depth, 4)
+        if commands.tuning.tiles_in_local_memory and terms > _FEW_TERMS and not phases:
+            for tile, when in tiles.choose_tiles(commands.tuning, rows, columns, terms, groups, is_aligned):
+                grid = (ceil_div(rows, tile.height), ceil_div(columns, tile.width), groups)
+                kernel = finish.variant("tiled_convolution", ALIGNED=is_aligned, **tile.macros)
+                commands.launch(kernel, grid, group=tile.group, counts_groups=True, when=when).set(**arguments)
+            return
+        kernel = finish.variant("direct_convolution", ROWS=_PIXELS, TRANSPOSED=phases > 0, ALIGNED=is_aligned)
         lanes, blocks = lanes_and_slabs(columns)
-        grid = (ceil_div(rows, _DIRECT_ROWS) * lanes, blocks, groups * max(phases, 1))
-        commands.launch(kernel, grid, dict(arguments, lanes=lanes), group=SMALL_GROUP)
+        grid = (ceil_div(rows, _PIXELS) * lanes, blocks, groups * max(phases, 1))
+        commands.launch(kernel, grid, group=SMALL_GROUP).set(**arguments, lanes=lanes)
 
 
 def _geometry(param: Any, window: Sequence[Dim], x: View, out: View) -> dict[str, Any]:
@@ -64,15 +65,14 @@ def _geometry(param: Any, window: Sequence[Dim], x: View, out: View) -> dict[str
 
 def _as_line(rows: Dim, channels: Dim) -> dict[str, Any]:
     """The geometry of a layer whose row m reads row m and nothing else. A kernel need not divide to find it."""
-    sizes = dict(in_height=1, in_width=rows, out_height=1, out_width=rows, pixel_stride=channels, channel_stride=1)
-    return dict(sizes, window=(1, 1), strides=(1, 1), dilations=(1, 1))
+    sizes = {"in_height": 1, "in_width": rows, "out_height": 1, "out_width": rows}
+    return dict(sizes, pixel_stride=channels, channel_stride=1, window=(1, 1), strides=(1, 1), dilations=(1, 1))
 
 
 def _input_strides(param: Any, x: View) -> dict[str, Dim]:
-    image, first, _, last = dense_strides(x.shape)
-    if isinstance(param, PlanarConvParam):
-        return dict(image_stride=image, pixel_stride=last, channel_stride=first)
-    return dict(image_stride=image, pixel_stride=x.shape[3], channel_stride=last)
+    image, plane, _, _ = dense_strides(x.shape)
+    pixel, channel = (1, plane) if isinstance(param, PlanarConvParam) else (x.shape[3], 1)
+    return {"image_stride": image, "pixel_stride": pixel, "channel_stride": channel}
 
 
 def _by_group(weight: np.ndarray, groups: int) -> np.ndarray:
@@ -132,11 +132,6 @@ class TransposedConvolution(_WeightedLayer, op=("conv2d_transpose", "fused_conv2
 class Depthwise(_WeightedLayer, op=("conv2d", "fused_conv2d"), place=FLOAT32, alias="depthwise"):
     """Reuses each pixel that it loads along a line of results."""
 
-    PIXELS = 4
-    GROUP = 128
-    LINES = 1
-    CLAMPED = 1
-
     @classmethod
     def refuses(cls, node: Node) -> str | None:
         param, (_, weight, *_), _ = layer_of(node)
@@ -152,20 +147,12 @@ class Depthwise(_WeightedLayer, op=("conv2d", "fused_conv2d"), place=FLOAT32, al
         is_aligned = channels % 4 == 0
         is_common = window in ([3, 3], [5, 5], [7, 7]) and param.dilations == (1, 1) and param.strides[1] <= 2
         is_unrolled = is_common and is_aligned and not commands.tuning.is_cpu
-        kernel = finish.variant(
-            "depthwise",
-            PIXELS=self.PIXELS,
-            LINES=self.LINES,
-            CLAMPED=self.CLAMPED,
-            WINDOW=window[0] * is_unrolled,  # type: ignore[arg-type]
-            STRIDE=param.strides[1] * is_unrolled,
-            ALIGNED=is_aligned,
-        )
+        unrolled: Any = (window[0], param.strides[1]) if is_unrolled else (0, 0)
+        kernel = finish.variant("depthwise", PIXELS=_PIXELS, WINDOW=unrolled[0], STRIDE=unrolled[1], ALIGNED=is_aligned)
         batch, height, width, _ = out.shape
         arguments = self._buffers(commands, inputs, out) | _geometry(param, window, inputs[0], out) | finish.arguments
-        arguments.update(batch=batch, channels=channels)
-        items = batch * height * ceil_div(width, self.PIXELS) * ceil_div(channels, 4)
-        commands.launch(kernel, [items], arguments, group=self.GROUP)
+        items = batch * height * ceil_div(width, _PIXELS) * ceil_div(channels, 4)
+        commands.launch(kernel, [items], group=SMALL_GROUP).set(**arguments, batch=batch, channels=channels)
 
 
 class Matmul(OpenCLLayer, op=("matmul", "fused_matmul"), place=FLOAT32):
@@ -177,13 +164,13 @@ class Matmul(OpenCLLayer, op=("matmul", "fused_matmul"), place=FLOAT32):
             inputs = [self._spread(commands, view, batch) for view in inputs]
         x, y = inputs
         steps = [[s * math.prod(v.shape[-2:]) for s in broadcast_strides(v.shape[:-2], batch)] for v in inputs]
-        shape, *steps = ((*[1] * _BATCH_AXES, *row)[-_BATCH_AXES:] for row in collapse(batch, *steps))  # type: ignore[assignment]
-        arguments = dict(x=x, y=y, out=out, batch=shape, rows=rows, columns=columns, **finish.arguments)
-        arguments["depth"] = x.shape[-2 if self.layer.transpose_x else -1]
-        for name, view, outer, flips in zip("xy", inputs, steps, (self.layer.transpose_x, self.layer.transpose_y)):
-            arguments[f"{name}_strides"] = (*outer, *((1, view.shape[-1]) if flips else (view.shape[-1], 1)))
+        shape, x_steps, y_steps = ((*[1] * _BATCH_AXES, *row)[-_BATCH_AXES:] for row in collapse(batch, *steps))
+        x_matrix = (1, x.shape[-1]) if self.layer.transpose_x else (x.shape[-1], 1)
+        y_matrix = (1, y.shape[-1]) if self.layer.transpose_y else (y.shape[-1], 1)
         items = math.prod(batch) * ceil_div(rows, 4) * ceil_div(columns, 4)
-        commands.launch(finish.variant("matmul"), [items], arguments, group=SMALL_GROUP)
+        launch = commands.launch(finish.variant("matmul"), [items], group=SMALL_GROUP)
+        launch.set(x=x, y=y, out=out, x_strides=x_steps + x_matrix, y_strides=y_steps + y_matrix, **finish.arguments)
+        launch.set(batch=shape, rows=rows, columns=columns, depth=x.shape[-2 if self.layer.transpose_x else -1])
 
     @staticmethod
     def _spread(commands: OpenCLCommands, view: View, batch: Sequence[Dim]) -> View:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from lite_core import ops
 from lite_core.backend import View
 from lite_core.graph import Node
-from lite_core.sizes import equal, maximum, select
+from lite_core.sizes import maximum
 from lite_core.toolkit.strided import dense_strides
 from lite_core.toolkit.views import StridedAttentionParam
 from lite_opencl.commands import OpenCLCommands
-from lite_opencl.kernels.base import FLOAT32, OpenCLKernel, Packed
+from lite_opencl.kernels.base import FLOAT32, OpenCLKernel, Packed, broadcasting_strides
 from lite_opencl.templates import variant
 from lite_opencl.tuning import SMALL_GROUP, always_divides, power_of_two
 
@@ -27,9 +28,9 @@ class LayerNorm(OpenCLKernel, op=ops.LayerNormParam.ops, place=FLOAT32):
         *weights, out = views
         rows, n = math.prod(x.shape[:-1]), x.shape[-1]
         team = commands.tuning.team(rows, n)
-        arguments = dict(zip(("scale", "bias"), weights), x=x, out=out)
-        settings = dict(weights=len(weights), centres=self.param.op == "layer_norm", epsilon=self.param.epsilon)
-        commands.launch(variant("layer_norm"), [rows * team], dict(arguments, rows=rows, n=n, team=team, **settings))
+        launch = commands.launch(variant("layer_norm"), [rows * team])
+        launch.set(x=x, out=out, **dict(zip(("scale", "bias"), weights)), weights=len(weights))
+        launch.set(rows=rows, n=n, team=team, centres=self.param.op == "layer_norm", epsilon=self.param.epsilon)
 
 
 class Attention(OpenCLKernel, op=("attention", "strided_attention"), place=FLOAT32):
@@ -40,25 +41,23 @@ class Attention(OpenCLKernel, op=("attention", "strided_attention"), place=FLOAT
 
     def record(self, commands: OpenCLCommands, *views: View) -> None:
         *inputs, out = views
-        layouts = self.strided.views
+        layouts: Any = self.strided.views
         (batch, heads, queries, depth), (*_, keys, value_depth) = layouts[0].shape, layouts[2].shape
         if keys == 0:
             commands.fill_with_zeros(out)
             return
         team = power_of_two(maximum(2 * value_depth - 1, 32), _LARGEST_ATTENTION_TEAM)
-        arguments = dict(batch=batch, heads=heads, queries=queries, keys=keys, depth=depth, value_depth=value_depth)
-        arguments.update(team=team, scale=self.strided.scale, masked=len(inputs) > 3, out=out)
-        for name, view, layout in zip("qkv", inputs, layouts):
-            arguments |= {name: view.part(view.shape, layout.offset), f"{name}_strides": layout.strides[:3]}
-        for mask in inputs[3:]:
-            steps = [select(equal(size, 1), 0, step) for size, step in zip(mask.shape, dense_strides(mask.shape))]
-            arguments.update(mask=mask, mask_strides=steps)
-        first, second, third, _ = dense_strides(out.shape)
-        arguments["out_strides"] = (first, third, second) if self.strided.heads_last else (first, second, third)
         is_aligned = all(always_divides(4, depth, layout.offset, *layout.strides[:3]) for layout in layouts[:2])
-        commands.launch(
-            variant("attention", ALIGNED=is_aligned), [batch * heads * queries * team], arguments, group=SMALL_GROUP
-        )
+        kernel = variant("attention", ALIGNED=is_aligned)
+        launch = commands.launch(kernel, [batch * heads * queries * team], group=SMALL_GROUP)
+        launch.set(batch=batch, heads=heads, queries=queries, keys=keys, depth=depth, value_depth=value_depth)
+        launch.set(team=team, scale=self.strided.scale)
+        for name, view, layout in zip("qkv", inputs, layouts):
+            launch.set(**{name: view.part(view.shape, layout.offset), f"{name}_strides": layout.strides[:3]})
+        for mask in inputs[3:]:
+            launch.set(masked=True, mask=mask, mask_strides=broadcasting_strides(mask))
+        first, second, third, _ = dense_strides(out.shape)
+        launch.set(out=out, out_strides=(first, third, second) if self.strided.heads_last else (first, second, third))
 
 
 class Recurrent(OpenCLKernel, op="recurrent", place=FLOAT32):
@@ -77,25 +76,13 @@ class Recurrent(OpenCLKernel, op="recurrent", place=FLOAT32):
         starts, lengths, *peepholes, y, state = views
         (directions, width, hidden), batch = weight.shape, starts.shape[0]
         commands.fill_with_zeros(y)
-        arguments = dict(
-            x=x,
-            weight=self.weight.view(commands, weight),
-            bias=bias,
-            initial=initial,
-            starts=starts,
-            lengths=lengths,
-            peepholes=peepholes[0] if peepholes else None,
-            has_peepholes=bool(peepholes),
-            room=commands.scratch((directions, batch, width + hidden)),
-            y=y,
-            state=state,
-            fault=commands.fault_flag,
-            code=commands.fault("a sequence's length is negative or runs past the rows of the input"),
-            rows=x.shape[0],
-            stride=self.param.stride,
-            hidden=hidden,
-            gates=self.param.gates,
-            cell=_CELLS.index(self.param.cell),
-            reverse=sum(bool(reverse) << i for i, reverse in enumerate(self.param.reverse)),
-        )
-        commands.launch(variant("recurrent"), (batch, directions), arguments, counts_groups=True)
+        param, packed = self.param, self.weight.view(commands, weight)
+        launch = commands.launch(variant("recurrent"), (batch, directions), counts_groups=True)
+        launch.set(x=x, weight=packed, bias=bias, initial=initial, starts=starts, lengths=lengths, y=y, state=state)
+        launch.set(room=commands.scratch((directions, batch, width + hidden)), fault=commands.fault_flag)
+        launch.set(code=commands.fault("a sequence's length is negative or runs past the rows of the input"))
+        launch.set(rows=x.shape[0], stride=param.stride, hidden=hidden)
+        launch.set(gates=param.gates, cell=_CELLS.index(param.cell))
+        launch.set(reverse=sum(bool(reverse) << i for i, reverse in enumerate(param.reverse)))
+        if peepholes:
+            launch.set(peepholes=peepholes[0], has_peepholes=True)

@@ -1,0 +1,42 @@
+"""Enqueueing without an event.
+
+pyopencl asks for an event for every launch, which costs a GPU about 2 us each time. So, where the loader's own
+function can be found, it is called directly.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import struct
+import sys
+from collections.abc import Callable, Sequence
+
+import pyopencl as cl
+
+_pack_sizes = struct.Struct("3N").pack
+
+
+def _unavailable(*_: object) -> int:
+    return cl.status_code.INVALID_OPERATION
+
+
+@functools.cache
+def _native() -> Callable[..., int]:
+    """The function that pyopencl is linked to, by the dynamic linker's order: a preloaded one, else its loader's."""
+    for library in (None, cl._cl.__file__) if sys.platform == "linux" else ():
+        if function := getattr(ctypes.CDLL(library), "clEnqueueNDRangeKernel", None):
+            return function
+    return _unavailable
+
+
+class Enqueuer:
+    """For one kernel on one queue, which the caller keeps alive."""
+
+    def __init__(self, queue: cl.CommandQueue, kernel: cl.Kernel, group: Sequence[int]) -> None:
+        self._enqueue = functools.partial(_native(), *map(ctypes.c_void_p, (queue.int_ptr, kernel.int_ptr)), 3, None)
+        self._group = _pack_sizes(*group)
+
+    def for_grid(self, grid: Sequence[int]) -> Callable[[], int]:
+        """A call that gives zero if it has enqueued the kernel."""
+        return functools.partial(self._enqueue, _pack_sizes(*grid), self._group, 0, None, None)
