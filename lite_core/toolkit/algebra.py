@@ -38,7 +38,8 @@ def _only_mixes(node: Any) -> bool:
 
 
 def _bias(node: Node) -> np.ndarray:
-    return node.inputs[2].constant if node.inputs[2:] else np.zeros(node.inputs[1].shape[:1], node.output.dtype)  # type: ignore[arg-type]
+    weight, *bias = (value.constant for value in node.inputs[1:])
+    return bias[0] if bias else np.zeros(len(weight), weight.dtype)
 
 
 def _average_before_mixing(b: Rewriter, node: Node) -> Value | None:

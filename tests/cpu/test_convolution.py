@@ -6,7 +6,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
 
-from lite_core import ops
+from lite_core import TensorType, ops
 from lite_core.testing import single_op
 from tests.cpu.checks import assert_matches_host, conv, normal, run
 from tests.graphs import floats, model_of
@@ -120,3 +120,16 @@ def test_activations_keep_nan_and_close_exactly(cpu):
     x = np.array([[np.nan], [-1e30], [np.inf]], np.float32)
     results = run(model_of(network, x=floats(3, 1)), cpu(), x)
     assert_array_equal([y[:, 0] for y in results], [[np.nan, 0, np.inf], [np.nan, 0, 6], [np.nan, 0, np.inf]])
+
+
+def test_a_dilation_wider_than_the_image_reads_only_its_own_rows(cpu, rng):
+    model = model_of(lambda b, x: conv(b, rng, x, 9, 3, 2, dilation=13), x=floats(1, 6, 30, 11))
+    assert_matches_host(model, cpu(), normal(rng, 1, 6, 30, 11))
+
+
+def test_a_float16_convolution_stays_on_the_target(cpu, rng):
+    param, *inputs = layer(rng, "winograd")
+    x, weight, bias = (array.astype(np.float16) for array in inputs)
+    [y] = run(single_op(param, TensorType(x.dtype, x.shape), weight, bias), cpu(), x)
+    assert y.dtype == np.float16
+    assert_allclose(y[0], correlate(x[0], weight, bias, 1, 1), rtol=2**-11, atol=2e-5)

@@ -104,7 +104,7 @@ class LoadTimeCommands(CpuCommands):
 
     def borrow(self, array: np.ndarray) -> View:
         """A view of the array, without the copy that an upload makes."""
-        return View.of_memory(np.require(array, requirements="CA"), TensorType(array.dtype, array.shape))
+        return View.of_memory(np.require(array, requirements=("C", "A")), TensorType(array.dtype, array.shape))
 
     def add(self, command: str, **fields: Any) -> None:
         table = Table()

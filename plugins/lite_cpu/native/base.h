@@ -12,7 +12,6 @@ typedef int64_t Int;
 
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 #define NEVER_INLINE static __attribute__((noinline))
-#define COUNT_OF(array) ((Int)(sizeof(array) / sizeof((array)[0])))
 
 // A loop with a constant count, unrolled so that arrays indexed by it live in registers.
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)

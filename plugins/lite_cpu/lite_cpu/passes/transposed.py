@@ -27,7 +27,8 @@ def _rearranged(b: Rewriter, weight: Value, arrange: Callable[[np.ndarray], np.n
     """`arrange` moves elements and adds zeros. A weight that is not constant is gathered to the same effect."""
     if weight.is_constant:
         return b.constant(arrange(weight.constant))
-    positions = arrange(np.arange(1, weight.type.size + 1).reshape(weight.shape))
+    shape: Any = weight.shape
+    positions = arrange(np.arange(1, math.prod(shape) + 1).reshape(shape))
     return b.gather(b.concat([b.constant([0], weight.dtype), b.reshape(weight, [-1])], 0), b.constant(positions))
 
 
@@ -106,7 +107,7 @@ def merge_pair(b: Rewriter, node: Node) -> Value | None:
     blocks = np.zeros((rows, sy, columns, len(weight) // sy, columns, weight.shape[1]), weight.dtype)
     for column in range(columns):
         blocks[:, :, column, :, column] = weight.reshape(sy, -1, weight.shape[1])
-    merged = [blocks.reshape(-1, columns * weight.shape[1], 1, 1)]
+    merged: list[np.ndarray] = [blocks.reshape(-1, columns * weight.shape[1], 1, 1)]
     merged += [np.broadcast_to(vector.reshape(sy, 1, -1), blocks.shape[:4]).flatten() for vector in bias]
     y = _convolve(b, first_epilogue, x, *_phase_inputs(b, first, first_weights))
     y = _convolve(b, epilogue, y, *map(b.constant, merged), groups=rows)

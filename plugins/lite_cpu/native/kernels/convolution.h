@@ -62,14 +62,24 @@ static void interleave_planes(float *target, const float *source, Int plane_floa
         for (Int i = 0; i < channels; i++) target[x * channels + i] = i < planes ? source[i * plane_floats + x] : 0;
 }
 
-static void pad_rows(const Band *band, const Padded *padded, Range rows) {
+// Strides and dilations may step over a row, which is `distance` below the first under `count` outputs.
+static bool is_read(const Window *window, Int distance, Int count) {
+    for (Int tap = 0; tap < window->kernel && distance >= 0; tap++, distance -= window->dilation)
+        if (distance % window->stride == 0 && distance / window->stride < count) return true;
+    return false;
+}
+
+static void pad_rows(const Band *band, const Padded *padded, Range outputs) {
     const Stage *stage = band->stage;
     Int channels = stage->channels, planes = stage->layer->planes, width = stage->columns.size,
         height = stage->rows.size;
     Int before = min_int(-padded->columns.begin * channels, padded->row_floats);
     Int pixels = clamp_int(padded->columns.end, 0, width), end = before + pixels * channels;
+    Range rows = window_reach(&stage->rows, outputs);
+    bool has_gaps = stage->rows.dilation > 1 || stage->rows.stride > stage->rows.kernel;
     float *target = padded->data;
     for (Int y = rows.begin; y < rows.end; y++, target += padded->row_floats) {
+        if (has_gaps && !is_read(&stage->rows, y - rows.begin, range_size(outputs))) continue;
         if (y < 0 || y >= height) {
             fill_floats(target, 0, padded->row_floats);
             continue;
@@ -108,8 +118,8 @@ static void f32_convolution(const Band *band, Workspace *workspace) {
                        !columns->pad_before && padded.columns.end <= columns->size &&
                        window_reach(rows, band->rows).end <= rows->size;
     padded.row_floats = is_in_place ? band->x.stride : range_size(padded.columns) * stage->channels;
-    Int floats = is_in_place ? 0 : range_size(window_reach(rows, (Range){0, step})) * padded.row_floats;
-    padded.data = take(stage->call, workspace, floats * FLOAT_BYTES + sizeof(Quad));
+    double floats = is_in_place ? 0 : (double)range_size(window_reach(rows, (Range){0, step})) * padded.row_floats;
+    padded.data = take(stage->call, workspace, (Int)fmin(floats, 0x1p56) * FLOAT_BYTES + sizeof(Quad));
     Int *offsets = take(stage->call, workspace, (step * width + window) * sizeof(Int));
     if (!padded.data || !offsets) return;
 
@@ -119,11 +129,11 @@ static void f32_convolution(const Band *band, Workspace *workspace) {
         for (Int x = 0; x < width; x++)
             offsets[y * width + x] = y * rows->stride * padded.row_floats + x * columns->stride * stage->channels;
     for (Int y = band->rows.begin; y < band->rows.end; y += step) {
-        Range outputs = {y, min_int(y + step, band->rows.end)}, inputs = window_reach(rows, outputs);
+        Range outputs = {y, min_int(y + step, band->rows.end)};
         if (is_in_place) {
-            a.data = row_at(&band->x, inputs.begin);
+            a.data = row_at(&band->x, y * rows->stride);
         } else {
-            pad_rows(band, &padded, inputs);
+            pad_rows(band, &padded, outputs);
         }
         Range pixels = {(outputs.begin - band->rows.begin) * width, (outputs.end - band->rows.begin) * width};
         multiply_pixels(band, a, pixels, stage->channels / stage->layer->groups, workspace);
