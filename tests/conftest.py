@@ -9,6 +9,9 @@ import pytest
 
 import lite_core as lite
 
+# PoCL would otherwise compile each kernel again for each size of launch, which takes a third of the OpenCL tests' time.
+os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
+
 BACKENDS = ["cpu", "opencl", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
