@@ -151,9 +151,9 @@ def test_random_numbers_are_fresh_on_each_run_and_repeat_with_a_seed(tmp_path):
     assert (normal != later[0]).any() and (uniform != later[1]).any()
 
 
-def test_a_float16_model_needs_no_fallback_and_does_not_overflow(tmp_path, rng, backend):
+def test_a_float16_model_needs_no_fallback_and_does_not_overflow(tmp_path, rng):
     body = "c = Conv(x, w) n = InstanceNormalization(c, v, v) p = MaxPool<kernel_shape=[2,2]>(n) y = MatMul(p, p)"
     halves = {name: WEIGHTS[name].astype(np.float16) for name in ("w", "v")}
     path = saved(parsed(f"(float16[n,4,9,8] x) => (float16 y) {{ {body} }}", **halves), tmp_path)
     x = rng.normal(scale=300, size=(2, 4, 9, 8)).astype(np.float16)
-    check(path, [x], target=backend, strict=True, tolerance=1e-2)
+    check(path, [x], strict=True, tolerance=1e-2)

@@ -1,6 +1,7 @@
 """Graphs: open axes, subgraphs, functions, other people's converters, and what is refused."""
 
 import numpy as np
+import onnx
 import pytest
 
 import lite_core as lite
@@ -11,10 +12,18 @@ def floats(rng, *shape):
     return rng.normal(size=shape).astype(np.float32)
 
 
-def test_axes_of_one_name_are_one_size(tmp_path, rng):
+def test_first_axes_of_one_name_are_one_size(tmp_path, rng):
     predictor = lite.load(saved(parsed("(float[n] x, float[n] z) => (float y) { y = Add(x, z) }"), tmp_path))
     with pytest.raises(lite.InputError, match='agree with "n"'):
         predictor.run(floats(rng, 3), floats(rng, 1))
+
+
+def test_other_axes_of_one_name_may_differ_unless_the_file_holds_inferred_shapes(tmp_path, rng):
+    model = parsed("(float[n,length] past, float[n,length] x) => (float y) { e = Exp(x) y = Concat<axis=1>(past, e) }")
+    inputs = [floats(rng, 2, 5), floats(rng, 2, 1)]
+    check(saved(model, tmp_path), inputs)
+    with pytest.raises(lite.InputError, match='agree with "length"'):
+        lite.load(saved(onnx.shape_inference.infer_shapes(model), tmp_path)).run(*inputs)
 
 
 @pytest.mark.parametrize("name", ["?", "-1", "None", ""])

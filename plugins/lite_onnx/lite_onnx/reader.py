@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import attrs
 import numpy as np
 
 from lite_core import LiteError, ModelError, UnsupportedError
@@ -14,7 +15,7 @@ from lite_core.sizes import Size
 from lite_onnx import schema, tensors
 from lite_onnx.files import WeightFiles, mapped
 from lite_onnx.operation import Converter
-from lite_onnx.ports import input_type
+from lite_onnx.ports import input_type, with_declared_names
 from lite_onnx.schema import text
 from lite_onnx.survey import Survey
 from lite_onnx.translation import Scope, Translation, opset_version
@@ -45,16 +46,18 @@ def _translate(translation: Translation, model: Any, graph: Any, initializers: A
     b, scope = translation.builder, Scope(opset_version(model.opsets))
     translation.add_weights(graph, initializers, scope)
     named_axes: dict[str, Size] = {}
+    trusts_names = len(graph.inferred) > 0  # an exporter that worked out every shape may have relied on them
     inputs = []
     for port in [port for port in graph.inputs if port.name not in scope.values]:  # old files list weights here too
         with b.source("input", text(port.name)):
-            inputs.append(Port(text(port.name), b.input(input_type(port, named_axes))))
+            inputs.append(Port(text(port.name), b.input(input_type(port, named_axes, trusts_names=trusts_names))))
             scope.define(port.name, inputs[-1].value)
     translation.add_nodes(graph.nodes, (port.name for port in graph.outputs), scope)
     if not graph.outputs:
         raise ModelError("the model has no outputs")
     outputs = [_output(translation, port, scope) for port in graph.outputs]
-    return b.model(inputs, outputs, {text(entry.key): text(entry.value) for entry in model.metadata})
+    built = b.model(inputs, outputs, {text(entry.key): text(entry.value) for entry in model.metadata})
+    return attrs.evolve(built, outputs=tuple(map(with_declared_names, built.outputs, graph.outputs)))
 
 
 def _output(translation: Translation, port: Any, scope: Scope) -> Port:

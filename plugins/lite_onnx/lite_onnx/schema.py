@@ -14,7 +14,8 @@ _MESSAGES = message_classes(
     Entry="1 key bytes, 2 value bytes",
     Function="1 name bytes, 4 inputs bytes*, 5 outputs bytes*, 7 nodes Node*, 9 opsets Opset*, 10 domain bytes, "
     "11 defaults Attribute*, 13 overload bytes",
-    Graph="1 nodes Node*, 5 initializers Tensor*, 11 inputs Port*, 12 outputs Port*, 15 sparse_initializers Sparse*",
+    Graph="1 nodes Node*, 5 initializers Tensor*, 11 inputs Port*, 12 outputs Port*, 13 inferred Unread*, "
+    "15 sparse_initializers Sparse*",
     Node="1 inputs bytes*, 2 outputs bytes*, 3 name bytes, 4 type bytes, 5 attributes Attribute*, 7 domain bytes, "
     "8 overload bytes",
     Attribute="1 name bytes, 2 float float, 3 int int64, 4 string bytes, 5 tensor Tensor, 6 graph Graph, "

@@ -22,14 +22,9 @@ _OLD_FORMS: dict[str, list[tuple[int, Converter]]] = {}
 def converter_at(name: str, version: int | None, newest: Converter | None) -> Converter | None:
     if version is None:
         raise ModelError("the model names no version of the default opset")
-    introduced = _ONLY_FORM_SINCE.get(name, OLDEST)
-    if not min(introduced, OLDEST) <= version <= NEWEST:
+    if not OLDEST <= version <= NEWEST:
         raise UnsupportedError(f"opset {version} is not supported, only {OLDEST} to {NEWEST}")
     return next((form for until, form in _OLD_FORMS.get(name, ()) if version < until), newest)
-
-
-# Tools stamp a model with the lowest opset that its operators need, so these also turn up in older ones.
-_ONLY_FORM_SINCE = {"GlobalAveragePool": 1, "GlobalMaxPool": 1, "Not": 1, "Softsign": 1, "Softplus": 1, "Constant": 1}
 
 
 def _before(version: int, *names: str) -> Callable[[Converter], Converter]:
