@@ -11,6 +11,7 @@ import argparse
 import importlib.util
 import json
 import math
+import os
 import statistics
 import subprocess
 import sys
@@ -24,6 +25,7 @@ import numpy as np
 
 from benchmarks import cpu_engines, cpu_models
 from benchmarks.cpu_engines import Feeds, Runner
+from tests import assets
 
 _PACKAGES = {"onnxruntime": "onnxruntime", "openvino": "openvino", "openvino-fixed": "openvino", "mnn": "MNN"}
 _TOLERANCE = 2e-3
@@ -103,7 +105,10 @@ def _in_new_process(engine: str, task: str) -> tuple[float, float]:
     path = cpu_models.lite_file("det") if engine == "lite" else cpu_models.onnx_file("det")
     start = time.perf_counter()
     command = [sys.executable, "-m", "benchmarks.cpu_process", engine, str(path), task]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=Path(__file__).parent.parent) as process:
+    # Every engine gets cached bytecode, as after `pip install`.
+    environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(assets.CACHE / "bytecode")}
+    root = Path(__file__).parents[1]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=root, env=environment) as process:
         report = next(line for line in process.stdout or () if line.startswith("peak "))
         return time.perf_counter() - start, float(report.split()[1])
 
@@ -111,9 +116,9 @@ def _in_new_process(engine: str, task: str) -> tuple[float, float]:
 def measure_processes(options: argparse.Namespace) -> Iterable[Row]:
     """det on one thread, each engine in a process of its own"""
     engines = ["lite", *(peer for peer in options.peers if peer != "openvino-fixed")]
+    peaks = {engine: [_in_new_process(engine, "unseen")[1]] for engine in engines}  # also fills the caches
     rounds = [[_in_new_process(engine, "first")[0] for engine in engines] for _ in range(options.rounds)]
     yield {"measure": "ms to the first result", **_compared(dict(zip(engines, map(list, zip(*rounds)))))}
-    peaks = {engine: [_in_new_process(engine, "unseen")[1]] for engine in engines}
     yield {"measure": "peak MiB, 30 unseen sizes", **_compared(peaks, 1)}
 
 

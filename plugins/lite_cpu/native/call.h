@@ -34,9 +34,6 @@ typedef struct {
 } CacheSizes;
 extern CacheSizes cache_sizes;
 
-extern Int tuning[16];
-#define TUNE(index, value) (tuning[index] ? tuning[index] : (value))
-
 ALWAYS_INLINE void *pointer_at(const Call *call, Address address) {
     return (void *)(call->regions[address.region] + address.offset);
 }

@@ -6,7 +6,8 @@
 enum {
     MAX_DEPTH = 12,
     LEAST_PIXELS_PER_STEP = 40,  // fewer would leave a matrix product waiting for its weights
-    MOST_OVERSHOOT = 3,          // times the second-level cache: what the third level can be trusted to hold
+    ENOUGH_PIXELS_PER_STEP = 1200,
+    MOST_OVERSHOOT = 3,  // times the second-level cache: what the third level can be trusted to hold
     BARRIER_CYCLES = 3000,
 };
 
@@ -43,10 +44,8 @@ static Int choose_steps(Segment *segment, Int pixels) {
     for (Int i = segment->count - 1; i >= 0; i--) {
         const Stage *stage = &segment->stages[i];
         Int granule = stage->row_granule, height = stage->rows.out_size;
-        segment->steps[i] = round_up(
-            min_int(even_slice(height, max_int(least_rows(stage, i > 0), ceil_div(pixels, stage->columns.out_size))),
-                    wanted),
-            granule);
+        Int rows = max_int(least_rows(stage, i > 0), ceil_div(pixels, stage->columns.out_size));
+        segment->steps[i] = round_up(min_int(even_slice(height, rows), wanted), granule);
         if (i + 1 < segment->count) {
             Int held = rows_held(stage + 1, segment->steps[i + 1]) + granule - 1;
             segment->capacities[i] = min_int(height, round_up(held, granule));
@@ -59,13 +58,12 @@ static Int choose_steps(Segment *segment, Int pixels) {
     return bytes + (rows_held(first, segment->steps[0]) - segment->steps[0]) * input_row_floats(first) * FLOAT_BYTES;
 }
 
-static Int cache_budget(void) { return cache_sizes.level2 * TUNE(9, 70) / 100; }
+static Int cache_budget(void) { return cache_sizes.level2 * 7 / 10; }
 
 // Choose the largest steps that fit in cache, or else the smallest. Returns the bytes that they need.
 static Int fit_segment(Segment *segment) {
     Int pixels = LEAST_PIXELS_PER_STEP;
-    while (pixels < TUNE(10, 1200) && choose_steps(segment, 2 * pixels) <= cache_budget() * TUNE(11, 70) / 100)
-        pixels *= 2;
+    while (pixels < ENOUGH_PIXELS_PER_STEP && choose_steps(segment, 2 * pixels) <= cache_budget() * 7 / 10) pixels *= 2;
     return choose_steps(segment, pixels);
 }
 
@@ -94,10 +92,11 @@ static double estimate_cycles(const Segment *segment, Int working_bytes) {
         cycles += (images * stage->rows.out_size + rows) * stage->row_cycles;
         if (rows) rows = rows_held(stage, rows);
         if (spilled <= 0) continue;
-        double passes =
+        // What does not fit goes through the next level: the rings once, and the weights on every step.
+        double steps =
             (double)segment->batch * stage->rows.out_size / threads / segment->steps[stage - segment->stages];
-        cycles += spilled * 0.2 *
-                  (passes * stage->weight_bytes / 2 + (stage < last) * output_bytes_per_thread(stage, segment->batch));
+        double ring_bytes = stage < last ? output_bytes_per_thread(stage, segment->batch) : 0;
+        cycles += spilled * round_trip_cycles(cache_sizes.level2) * (steps * stage->weight_bytes / 2 + ring_bytes);
     }
     return cycles;
 }
@@ -132,8 +131,8 @@ static void make_rows(Descent *descent, Int index, Int end) {
         Rows x = index ? descent->outputs[index - 1] : image_rows(stage, segment->x, descent->image);
         Band band = {
             stage, descent->image, rows, {0, stage->channel_pieces}, x, row_at(out, begin), &descent->lookahead};
-        if (index == 0 && TUNE(14, 6) < 100) look_at_next_input(&band, segment->steps[index]);
-        if (index == segment->count - 1 && TUNE(14, 6) < 100) look_at_next_output(&band, segment->steps[index]);
+        if (index == 0) look_at_next_input(&band, segment->steps[index]);
+        if (index == segment->count - 1) look_at_next_output(&band, segment->steps[index]);
         run_band(&band, descent->workspace);
         descent->made[index] = rows.end;
     }
@@ -180,7 +179,7 @@ static void choose_cuts(const Stage *stages, Int count, Int batch, Int *lengths,
     costs[count] = 0;
     for (Int first = count - 1; first >= 0; first--) {
         costs[first] = INFINITY;
-        for (Int length = 1; length <= min_int(TUNE(12, MAX_DEPTH), count - first); length++) {
+        for (Int length = 1; length <= min_int(MAX_DEPTH, count - first); length++) {
             Segment segment = {stages + first, length, batch};
             Int working_bytes = length > 1 ? fit_segment(&segment) : 0;
             if (working_bytes > MOST_OVERSHOOT * cache_sizes.level2) break;

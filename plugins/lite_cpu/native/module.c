@@ -76,15 +76,8 @@ static PyObject *list_instruction_sets(PyObject *module, PyObject *unused) {
     return sets;
 }
 
-static PyObject *tune(PyObject *module, PyObject *arguments) {
-    int index, value;
-    if (!PyArg_ParseTuple(arguments, "ii", &index, &value)) return NULL;
-    tuning[index] = value;
-    Py_RETURN_NONE;
-}
-
 static PyMethodDef METHODS[] = {
-    {"tune", tune, METH_VARARGS, ""},
+
     {"replay", replay_table, METH_VARARGS, "Run a table without the GIL. Returns None, or a fault."},
     {"instruction_sets", list_instruction_sets, METH_NOARGS, "Name, lanes and pairing limit of each usable set."},
     {NULL},

@@ -6,7 +6,6 @@
 
 enum { CYCLES_WORTH_A_THREAD = 6000, CYCLES_WORTH_A_TASK = 100000, MOST_TASKS_PER_THREAD = 4 };
 
-Int tuning[16];
 CacheSizes cache_sizes = {.level1 = 32 << 10, .level2 = 512 << 10};
 
 const InstructionSet *const *detect_processor(void) {

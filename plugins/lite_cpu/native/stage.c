@@ -28,9 +28,7 @@ static void choose_convolution(Stage *stage, const InstructionSet *set) {
     stage->row_cycles = (double)stage->columns.out_size * vectors * (depth / 2.0 + 4);
     if (!layer->allows_winograd) return;
     double cycles = winograd_cycles(stage, set->lanes);
-    if (cycles * ceil_div(stage->rows.out_size, WINOGRAD_TILE) * TUNE(8, 100) / 100 >=
-        stage->row_cycles * stage->rows.out_size)
-        return;
+    if (cycles * ceil_div(stage->rows.out_size, WINOGRAD_TILE) >= stage->row_cycles * stage->rows.out_size) return;
     stage->algorithm = BY_WINOGRAD;
     stage->row_granule = WINOGRAD_TILE;
     stage->row_cycles = cycles / WINOGRAD_TILE;
@@ -90,16 +88,16 @@ double lookahead_pace(const Stage *stages, Int count) {
         cycles += multiplies(stage) * stage->rows.out_size * stage->row_cycles;
     double bytes =
         stages->rows.out_size * input_bytes_per_row(stages) + last->rows.out_size * output_bytes_per_row(last);
-    return TUNE(15, 150) / 100.0 * bytes / cycles;
+    return 1.5 * bytes / cycles;  // early rather than late
 }
 
 // How many of its `rows` a stage by itself should make at a time, so that the next lot can be fetched meanwhile.
 static Int lookahead_step(const Stage *stage, Int rows) {
-    Int fitting = cache_sizes.level2 / TUNE(14, 6) / (input_bytes_per_row(stage) + output_bytes_per_row(stage));
+    Int fitting = cache_sizes.level2 / 6 / (input_bytes_per_row(stage) + output_bytes_per_row(stage));
     Int least_pixels = stage->algorithm == BY_WINOGRAD ? 384 : stage->weight_bytes > cache_sizes.level1 ? 48 : 24;
     Int granule = stage->columns.out_size == 1 ? 24 : stage->row_granule;
     Int step = round_up(max_int(fitting / granule * granule, ceil_div(least_pixels, stage->columns.out_size)), granule);
-    return multiplies(stage) && stage->weight_bytes <= cache_sizes.level2 / 2 && TUNE(14, 6) < 100 ? step : rows;
+    return multiplies(stage) && stage->weight_bytes <= cache_sizes.level2 / 2 ? step : rows;
 }
 
 void look_at_next_input(const Band *band, Int step) {
@@ -179,6 +177,7 @@ static void split_stage(StageJob *job) {
     Int rows = job->batch * stage->rows.out_size,
         granules = job->batch * ceil_div(stage->rows.out_size, stage->row_granule);
     double cycles = rows * stage->row_cycles, best = INFINITY;
+    // Cycles to fetch, and for Winograd to transform, all the weights and all the input.
     double weight_cycles =
         stage->weight_bytes * (stage->algorithm == BY_WINOGRAD && !stage->transformed_weight ? 0.4 : 0.15);
     double input_cycles =

@@ -21,8 +21,9 @@ class LayerSeries(CpuKernel, op="layer_series", place=FLOAT32):
     """Convolutions and pools in a row. Where it pays, they run depth first through buffers that stay in cache."""
 
     def prepare(self) -> None:
-        is_series = isinstance(self.param, SeriesParam)
-        param = self.param if is_series else series_of(self.param, inputs=len(self.node.inputs))
+        param = self.param
+        if not isinstance(param, SeriesParam):
+            param = series_of(param, inputs=len(self.node.inputs), shape=self.node.output.shape)
         self.series = Series(param, self.node.inputs, self.at_load())
 
     def record(self, commands: CpuCommands, *views: View) -> None:
@@ -77,7 +78,8 @@ class ChannelGate(CpuKernel, op="channel_gate", place=FLOAT32):
             for activation in (self.param.squeeze, self.param.excite)
         ]
         means = Value(TensorType(np.float32, (x.shape[0], x.shape[3])), None)
-        self.series = Series(series_of(*layers, inputs=3), [means, *weights], self.at_load())
+        param = series_of(*layers, inputs=3, shape=self.node.output.shape)
+        self.series = Series(param, [means, *weights], self.at_load())
 
     def record(self, commands: CpuCommands, x: View, *views: View) -> None:
         batch, rows, columns, channels = x.shape

@@ -80,20 +80,18 @@ class SeriesParam(Param):
     ops = ("layer_series",)
 
     members: tuple[Member, ...]
+    shape: tuple[Dim, ...]
 
     def others(self, inputs: Sequence[Any]) -> Iterator[list[Any]]:
         """Each member's inputs after its image."""
         rest = iter(inputs[1:])
         return ([next(rest) for _ in member.repeats[1:]] for member in self.members)
 
-    def _through(self, method: str, inputs: Sequence[Any]) -> Any:
-        x = inputs[0]
-        for member, others in zip(self.members, self.others(inputs)):
-            x = getattr(member.param, method)(*member.as_seen([x, *others]))
-        return x
-
     def infer(self, *inputs: TensorType) -> TensorType:
-        return self._through("infer", inputs)
+        return inputs[0].with_shape(self.shape)
 
     def reference(self, *inputs: np.ndarray) -> np.ndarray:
-        return self._through("reference", inputs)
+        x = inputs[0]
+        for member, others in zip(self.members, self.others(inputs)):
+            x = member.param.reference(*member.as_seen([x, *others]))
+        return x

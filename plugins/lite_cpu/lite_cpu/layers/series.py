@@ -7,7 +7,7 @@ from typing import Any
 
 from lite_core import TensorType, ops
 from lite_core.backend import View
-from lite_core.sizes import same
+from lite_core.sizes import Dim, same
 from lite_core.toolkit.fusion import FusedParam
 from lite_cpu.commands import CpuCommands, LoadTimeCommands
 from lite_cpu.layers.epilogues import Epilogue
@@ -75,9 +75,9 @@ class Series:
             layers.clear()
 
 
-def series_of(*params: Any, inputs: int) -> SeriesParam:
+def series_of(*params: Any, inputs: int, shape: tuple[Dim, ...]) -> SeriesParam:
     """Plain layers that each take so many inputs."""
-    return SeriesParam(tuple(Member(param, (ONCE,) * inputs) for param in params))
+    return SeriesParam(tuple(Member(param, (ONCE,) * inputs) for param in params), shape)
 
 
 def _fits(operand: TensorType, repeats: Repeats, result: TensorType) -> bool:
@@ -90,6 +90,6 @@ def _enlarge(commands: CpuCommands, x: View, repeats: Repeats) -> View:
     if repeats == ONCE:
         return x
     out = commands.scratch(enlarged(x.type, repeats).shape)
-    param = series_of(AssembleParam((Source(repeats),), out.shape), inputs=1)
+    param = series_of(AssembleParam((Source(repeats),), out.shape), inputs=1, shape=out.shape)
     Series(param, [x], LoadTimeCommands(commands.device, commands.node)).record(commands, [x], out)
     return out

@@ -94,5 +94,5 @@ def extend(b: Rewriter, node: Node) -> Value | None:
         is_series = before.op == "layer_series"
         members = before.param.members if is_series else (Member(before.param, (ONCE,) * len(before.inputs)),)
         if len(members) < _LONGEST_SERIES:
-            return b.apply(SeriesParam((*members, member)), *before.inputs, *others)
-    return None if [x, *others] == node.inputs else b.apply(SeriesParam((member,)), x, *others)
+            return b.apply(SeriesParam((*members, member), node.output.shape), *before.inputs, *others)
+    return None if [x, *others] == node.inputs else b.apply(SeriesParam((member,), node.output.shape), x, *others)

@@ -223,7 +223,7 @@ static void multiply_panel(const Gemm *gemm, Int index) {
     }
 
     // A slice stays in the first-level cache while every row passes over it.
-    Int limit = TUNE(0, cache_sizes.level1 * 2 / 3) / (width * FLOAT_BYTES);
+    Int limit = cache_sizes.level1 * 2 / 3 / (width * FLOAT_BYTES);
     if (a->taps * a->depth <= 2 * limit) limit *= 2;  // cheaper to stream than to slice
     Int slice_depth = round_up(even_slice(a->depth, limit), UNROLLED_DEPTH),
         slice_taps = even_slice(a->taps, max_int(1, limit / a->depth));
@@ -235,10 +235,11 @@ static void multiply_panel(const Gemm *gemm, Int index) {
             pass.a.depth = min_int(slice_depth, a->depth - k);
             bool is_last = tap + slice_taps >= a->taps && k + slice_depth >= a->depth;
             pass.epilogue = is_last ? gemm->epilogue : &NO_EPILOGUE;
-            bool wraps =
+            // When a layer runs in steps, what follows its last slice is its first, which the last step left in cache.
+            bool is_cached =
                 is_last && index + 1 == gemm->panels.end && gemm->lookahead && gemm->lookahead->bytes_per_cycle;
             const float *next = pass.b + pass.a.taps * pass.a.depth * width;
-            run_pass(&pass, gemm->rows, panel.vectors, stream_of(next, wraps ? 0 : next - pass.b), gemm->lookahead);
+            run_pass(&pass, gemm->rows, panel.vectors, stream_of(next, is_cached ? 0 : next - pass.b), gemm->lookahead);
             pass.b = next;
             pass.bias = NULL;
             pass.adds_to_c = true;
@@ -255,8 +256,8 @@ enum { ROW_GRANULE = 24 };  // a multiple of every tile's height
 // How many rows to take through all the panels at once.
 static Int row_block(Int rows, Int depth, Int columns) {
     bool weights_stay = depth * columns * FLOAT_BYTES <= cache_sizes.level1 / 2;
-    Int fitting = TUNE(1, cache_sizes.level2 / 4) / (max_int(1, depth + columns) * FLOAT_BYTES);
-    Int limit = weights_stay ? 4 * ROW_GRANULE : clamp_int(fitting, TUNE(3, 10) * ROW_GRANULE, 20 * ROW_GRANULE);
+    Int fitting = cache_sizes.level2 / 4 / (max_int(1, depth + columns) * FLOAT_BYTES);
+    Int limit = weights_stay ? 4 * ROW_GRANULE : clamp_int(fitting, 10 * ROW_GRANULE, 20 * ROW_GRANULE);
     return round_up(even_slice(rows, limit), ROW_GRANULE);
 }
 

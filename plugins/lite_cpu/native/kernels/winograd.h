@@ -210,13 +210,12 @@ static void f32_winograd(const Band *band, Workspace *workspace) {
     // Weights that must be fetched or transformed for each block call for larger blocks.
     bool weights_stay = stage->transformed_weight && stage->weight_bytes <= cache_sizes.level2 / 2;
     Int tile_bytes = WINOGRAD_POINTS * (block.input_row + widest) * FLOAT_BYTES;
-    Int limit = weights_stay ? clamp_int(cache_sizes.level2 / TUNE(5, 4) / tile_bytes, 8, 48) : TUNE(6, 56);
+    Int limit = weights_stay ? clamp_int(cache_sizes.level2 / 4 / tile_bytes, 8, 48) : 56;
     Int tile_rows = TILE_ROWS(widest / LANES);
     Int step = min_int(tiles, round_up(even_slice(tiles, limit), tile_rows));
     block.input_point = (step * block.input_row) | skew;  // an odd number of lines, to spread over the cache's sets
     block.product_point = (step * widest) | skew;
-    block.weight_depth =
-        round_up(even_slice(stage->channels, stage->transformed_weight ? 128 : TUNE(7, 32)), UNROLLED_DEPTH);
+    block.weight_depth = round_up(even_slice(stage->channels, stage->transformed_weight ? 128 : 32), UNROLLED_DEPTH);
     Int weight_floats = stage->transformed_weight ? 0 : block.weight_depth * widest + skew;
     block.inputs = take(stage->call, workspace, WINOGRAD_POINTS * block.input_point * FLOAT_BYTES);
     block.products = take(stage->call, workspace, WINOGRAD_POINTS * block.product_point * FLOAT_BYTES);
