@@ -66,8 +66,9 @@ def store_as_half(graph: Graph, target: str, keep: Collection[str]) -> None:
 
 
 def _weights_fit(node: Node) -> bool:
-    weights = node.inputs[1].constant if node.op in _LAYERS else None
-    if weights is None or weights.size == 0 or max(weights.max(), -weights.min()) <= _LARGEST:
+    factors = node.inputs[:2] if node.op in (*_LAYERS, "matmul", "fused_matmul") else []
+    weights = [value.constant for value in factors if value.is_constant and value.dtype == np.float32]
+    if all(array.size == 0 or max(array.max(), -array.min()) <= _LARGEST for array in weights):
         return True
     warnings.warn(f"{node.label} has weights beyond the range of float16, so it runs in float32", stacklevel=2)
     return False

@@ -38,7 +38,11 @@ def sources_of_networks(chip, precision):
 @pytest.mark.slow
 @pytest.mark.parametrize("chip", [emulator.T4, emulator.H100], ids=["sm_75", "sm_90"])
 def test_every_kernel_compiles(chip):
-    sources = sources_of_cases(chip) + sources_of_networks(chip, "float16")
+    sources = sources_of_cases(chip)
+    chains = [source for source in sources if source.name == "map"]
+    if chip.capability < 80:  # the chains are the same for every GPU, so a sample will do the second time
+        sources = [source for source in sources if source.name != "map"] + chains[::10]
+    sources += sources_of_networks(chip, "float16")
     if chip.capability >= 80:
         sources += {source.name: source for source in sources_of_networks(chip, "tf32")}.values()
     assert {source.name for source in sources} == {path.stem for path in FOLDER.glob("*.cu")}

@@ -135,6 +135,18 @@ def test_running_out_of_memory_is_a_limit_error_and_the_context_still_works(monk
     assert doubler(context).run(np.ones(2, np.float32))[0].tolist() == [2, 2]
 
 
+def test_gpu_memory_stays_flat_over_200_widths_and_goes_with_the_predictor(rng):
+    predictor = lite.load(assets.ocr_model("rec"), target="cuda")
+    predictor.run(np.zeros((1, 3, 48, 500), np.float32))
+    pool = predictor.context.device._pool
+    level = pool.total_bytes()
+    for width in rng.permutation(np.arange(100, 500))[:200]:
+        predictor.run(np.zeros((1, 3, 48, width), np.float32))
+    assert pool.total_bytes() <= 1.1 * level
+    del predictor
+    assert pool.used_bytes() == 0
+
+
 def test_a_gpu_that_is_not_there_is_named():
     with pytest.raises(lite.TargetError, match=r'no GPU "cuda:99"; this machine has cuda:0'):
         lite.Context("cuda:99")

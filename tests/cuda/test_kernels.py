@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import lite_core as lite
-from lite_core.ops import ConvParam
+from lite_core.ops import ConvParam, ConvTransposeParam
 from lite_core.testing import guarded
 from tests import assets
 from tests.conftest import usable
@@ -72,6 +72,24 @@ def test_a_first_layer_with_a_large_window_reads_planes_of_any_width(open_contex
 
     inputs = [rng.standard_normal((2, 3, 9, width), np.float32) for width in (12, 13)]
     assert_matches_host(model_of(network, x=floats(2, 3, 9, "width")), open_context(), inputs, TOLERANCES["float32"])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_convolutions_match_numpy_in_float16(open_context, seed):
+    rng = np.random.default_rng(seed)
+    groups, channels, outputs = (int(rng.choice(n)) for n in ([1, 1, 2, 3], [1, 2, 3, 4, 12, 40], [1, 3, 10, 24, 64]))
+    window, strides, dilations, pads = rng.integers([[1], [1], [1], [0]], [[4], [3], [3], [2]], (4, 2)).tolist()
+    kind, whole, part = (ConvParam, outputs, channels) if seed % 2 else (ConvTransposeParam, channels, outputs)
+    param = kind(strides=strides, dilations=dilations, pads_before=pads, groups=groups)
+
+    def network(b, x):
+        w = layers.Weights(b)
+        y = b.apply(param, b.unary("tanh", x), w.of(groups * whole, part, *window, fan_in=channels))
+        return w.conv(b.unary("relu", b.add(y, w.of(groups * outputs, 1, 1))), 4)
+
+    model = model_of(network, x=floats("n", groups * channels, "h", "w"))
+    inputs = [rng.standard_normal((n, groups * channels, h, w), np.float32) for n, h, w in ((1, 5, 6), (3, 13, 11))]
+    assert_matches_host(model, open_context("float16", multiprocessors=4), inputs, TOLERANCES["float16"])
 
 
 def test_minilm_in_float16_gives_the_embeddings_of_float32(open_context):

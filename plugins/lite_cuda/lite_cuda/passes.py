@@ -20,7 +20,8 @@ _WEIGHT_GROWTH = 4
 
 
 def optimise(graph: Graph, device: CudaDevice) -> None:
-    merge_sibling_products(graph, "cuda")
+    if not device.keep_float32:  # a merged product would answer to one name only
+        merge_sibling_products(graph, "cuda")
     pipeline.lay_out(graph, "cuda")
     merge_convolutions(graph, "cuda", _WEIGHT_GROWTH)
     read_planes(graph, "cuda")

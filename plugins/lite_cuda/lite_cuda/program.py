@@ -6,6 +6,7 @@ grid. So a new shape or a new buffer costs one small copy, and a graph serves al
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -54,8 +55,8 @@ def _open_sizes(dims: Sequence[Dim]) -> list[Size]:
 
 def _as_slots(numbers: list[int]) -> np.ndarray:
     try:
-        return np.array(numbers, np.int64)
-    except OverflowError:  # the stride of an axis of one element may be anything
+        return np.frombuffer(struct.pack(f"{len(numbers)}q", *numbers), np.int64)  # several times np.array's speed
+    except struct.error:  # the stride of an axis of one element may be anything
         return np.array([number % 2**64 for number in numbers], np.uint64).view(np.int64)
 
 

@@ -14,11 +14,11 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import numpy as np
 from cupy.cuda import runtime
 
-_SMALL_BYTES = 64 << 10  # the driver puts this much straight into the stream
+_SMALL_BYTES = 64 << 10
+_MOST_FOR_THE_DRIVER = 12 << 20  # its own pinned buffers are the faster way until several threads pay
 _WINDOW_BYTES = 32 << 20
-_BYTES_PER_THREAD = 768 << 10
-_CHUNK_BYTES = 1 << 20
-_MOST_THREADS = 6
+_CHUNK_BYTES = 2 << 20
+_THREADS = 4
 _MOST_RESULT_BYTES = 256 << 20
 _PORTABLE = 1
 
@@ -60,21 +60,18 @@ class Staging:
         self._lock = threading.Lock()
         self._window: Pinned | None = None
         self._window_is_free = runtime.eventCreateWithFlags(runtime.eventDisableTiming)
-        self._threads = min(_MOST_THREADS, os.cpu_count() or 1)
-        self._helpers = ThreadPoolExecutor(_MOST_THREADS, "lite-copy", runtime.setDevice, (index,))
+        self._helpers = ThreadPoolExecutor(_THREADS - 1, "lite-copy", runtime.setDevice, (index,))
         self._free: dict[int, list[Pinned]] = {}
         self._result_bytes = 0
 
     def upload(self, address: int, array: np.ndarray, stream: int) -> None:
+        """Returns once the array has been read."""
         source, nbytes = array.ctypes.data, array.nbytes
-        if nbytes <= _SMALL_BYTES:
-            # From pageable memory, this returns once the bytes are read. A view may be of pinned memory.
-            array = array if array.flags.owndata else array.copy()
-            runtime.memcpyAsync(address, array.ctypes.data, nbytes, runtime.memcpyHostToDevice, stream)
-            return
-        if runtime.pointerGetAttributes(source).type == runtime.memoryTypeHost:  # the caller's own pinned memory
+        is_pinned = runtime.pointerGetAttributes(source).type == runtime.memoryTypeHost
+        if is_pinned or nbytes <= _MOST_FOR_THE_DRIVER:
             runtime.memcpyAsync(address, source, nbytes, runtime.memcpyHostToDevice, stream)
-            runtime.streamSynchronize(stream)
+            if is_pinned:
+                runtime.streamSynchronize(stream)
             return
         with self._lock:
             for start in range(0, nbytes, _WINDOW_BYTES):
@@ -91,11 +88,9 @@ class Staging:
     def _upload_window(self, address: int, source: int, nbytes: int, stream: int) -> None:
         """One core copies slower than the bus does, so several each stage and send a piece."""
         runtime.eventSynchronize(self._window_is_free)
-        if self._window is None or len(self._window.array) < nbytes:
-            self._window = Pinned(_size_class(nbytes))
+        self._window = self._window or Pinned(_WINDOW_BYTES)
         staged = self._window.address
-        threads = max(min(self._threads, nbytes // _BYTES_PER_THREAD), 1)
-        piece = -(-nbytes // (threads * mmap.PAGESIZE)) * mmap.PAGESIZE
+        piece = -(-nbytes // (_THREADS * mmap.PAGESIZE)) * mmap.PAGESIZE
 
         def send(first: int) -> None:
             end = min(first + piece, nbytes)

@@ -79,6 +79,8 @@ template <class T>
 T rsqrt(T x) {
     return 1 / sqrt(x);
 }
+inline int abs(int x) { return __builtin_abs(x); }
+inline long long abs(long long x) { return __builtin_llabs(x); }
 #define expf exp
 #define logf log
 #define tanhf tanh

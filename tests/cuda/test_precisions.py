@@ -1,0 +1,23 @@
+"""The corpus in the lower precisions, judged by Paddle's float32 answers."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import lite_core as lite
+from tests import corpus
+from tests.conftest import usable
+
+# The others round, rank or threshold, where a last digit changes the answer.
+CONTINUOUS = [name for name in corpus.NAMES if not name.startswith(("int8", "ssd", "yolo", "decoder"))]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["float16", "tf32"])
+@pytest.mark.parametrize("name", CONTINUOUS)
+def test_model_stays_near_its_float32_answers(name, precision):
+    predictor = lite.load(corpus.path(name), target=usable("cuda"), precision=precision)
+    for case in corpus.cases(name):
+        for actual, expected in zip(predictor.run(case.inputs), map(np.asarray, case.outputs), strict=True):
+            if expected.dtype.kind == "f" and expected.size:
+                assert_allclose(actual.reshape(expected.shape), expected, rtol=0, atol=1e-2 * abs(expected).max())
