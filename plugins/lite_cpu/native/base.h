@@ -17,7 +17,7 @@ typedef int64_t Int;
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 #define UNROLLED_FOR(i, count) for (int i = 0; i < (count); i++)
 #elif defined(__clang__)
-#define UNROLLED_FOR(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
+#define UNROLLED_FOR(i, count) _Pragma("clang loop unroll(full)") for (int i = 0; i < (count); i++)
 #else
 #define UNROLLED_FOR(i, count) _Pragma("GCC unroll 32") for (int i = 0; i < (count); i++)
 #endif

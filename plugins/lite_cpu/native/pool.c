@@ -116,7 +116,10 @@ static void *work(void *argument) {
 static void forget_workers(void) {
     pthread_mutex_init(&pool.mutex, NULL);
     pthread_cond_init(&pool.wake, NULL);
-    pool.workers = pool.sleepers = pool.inside = pool.generation = 0;
+    pool.workers = 0;
+    pool.sleepers = 0;
+    pool.inside = 0;
+    pool.generation = 0;
     pool.held = false;
 }
 

@@ -75,7 +75,7 @@ ALWAYS_INLINE void accumulate_step(Vec *sums, const float **a, Int k, const floa
     UNROLLED_FOR (v, count) weights[v] = load(b + v * LANES);
     UNROLLED_FOR (r, rows) {
         Vec value = pairs ? splat_pair(a[r] + k) : splat(a[r][k]);
-        UNROLLED_FOR (v, count) ACCUMULATE(sums[r * count + v], value, weights[v]);
+        UNROLLED_FOR (v, count) ACCUMULATE_SPLAT(sums[r * count + v], value, weights[v]);
     }
 }
 

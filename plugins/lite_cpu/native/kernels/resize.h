@@ -33,6 +33,13 @@ static Taps find_taps(const Resize *resize, const ResizeAxis *axis, Int output) 
     return taps;
 }
 
+ALWAYS_INLINE Vec blend_vector(const float *x, const Taps *taps, const int count, Int stride, Part part) {
+    Vec sum = load_part(x + taps->positions[0] * stride, part) * taps->weights[0];
+    UNROLLED_FOR (i, count - 1)
+        sum = multiply_add(load_part(x + taps->positions[i + 1] * stride, part), splat(taps->weights[i + 1]), sum);
+    return sum;
+}
+
 // out = the weighted sum of runs of `length` floats, which lie at the taps' positions in `x`.
 ALWAYS_INLINE void blend(float *out, const float *x, const Taps *taps, const int count, Int length) {
     if (length == 1) {
@@ -41,14 +48,7 @@ ALWAYS_INLINE void blend(float *out, const float *x, const Taps *taps, const int
         *out = sum;
         return;
     }
-    FOR_VECTORS(offset, part, length, {
-        Vec sum = load_part(x + taps->positions[0] * length + offset, part) * taps->weights[0];
-        UNROLLED_FOR (i, count - 1) {
-            Vec value = load_part(x + taps->positions[i + 1] * length + offset, part);
-            sum = multiply_add(value, splat(taps->weights[i + 1]), sum);
-        }
-        store_part(out + offset, sum, part);
-    });
+    FOR_VECTORS(i, part, length, store_part(out + i, blend_vector(x + i, taps, count, length, part), part));
 }
 
 typedef struct {

@@ -56,3 +56,4 @@ ALWAYS_INLINE float max_lanes(Vec x) {
 
 // In assembly, because compilers otherwise pick another form of the instruction and then shuffle or spill registers.
 #define ACCUMULATE(sum, a, b) __asm__("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b))
+#define ACCUMULATE_SPLAT ACCUMULATE

@@ -41,3 +41,4 @@ ALWAYS_INLINE Vec add_pairs(Vec low, Vec high) {
 
 // In assembly, because compilers otherwise pick another form of the instruction and then shuffle or spill registers.
 #define ACCUMULATE(sum, a, b) __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+#define ACCUMULATE_SPLAT ACCUMULATE

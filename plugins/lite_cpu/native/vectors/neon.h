@@ -15,3 +15,5 @@ ALWAYS_INLINE float max_lanes(Vec x) { return vmaxvq_f32(x); }
 
 // In assembly, because compilers otherwise hoist every load of a tile and then spill registers.
 #define ACCUMULATE(sum, a, b) __asm__ volatile("fmla %0.4s, %1.4s, %2.4s" : "+w"(sum) : "w"(a), "w"(b))
+// For an `a` whose lanes are all equal. Taking one lane saves the instruction that would spread it.
+#define ACCUMULATE_SPLAT(sum, a, b) __asm__ volatile("fmla %0.4s, %2.4s, %1.s[0]" : "+w"(sum) : "w"((a)[0]), "w"(b))

@@ -22,3 +22,4 @@ ALWAYS_INLINE float max_lanes(Vec x) {
 }
 
 #define ACCUMULATE(sum, a, b) ((sum) += (a) * (b))
+#define ACCUMULATE_SPLAT ACCUMULATE
