@@ -92,6 +92,20 @@ def test_weights_may_arrive_at_run_time(context, rng):
     assert_near(y, convolved(x, weight, (1, 1), (0, 0)))
 
 
+def test_float16_layers_and_reductions_are_computed_in_float32(context, rng):
+    x, weight = normal(rng, 3, 8).astype(np.float16), normal(rng, 8, 4).astype(np.float16)
+
+    def network(b, x):
+        y = b.apply(ops.FcParam(), x, b.constant(weight))
+        return b.reduce("sum", y, [1]), b.apply(ops.ArgReduceParam(1, op="arg_max"), y)
+
+    sums, best = run(model_of(network, x=lite.TensorType(np.float16, x.shape)), context, x)
+    exact = x.astype(np.float64) @ weight
+    assert sums.dtype == np.float16
+    assert_allclose(sums, exact.sum(1), atol=1e-2)
+    assert_array_equal(best, exact.argmax(1))
+
+
 EPILOGUES = {
     "residual then relu": (lambda b, y, r, s: b.unary("relu", b.add(r, y)), lambda y, r, s: np.maximum(y + r, 0)),
     "hard swish, scale, shift, residual": (
