@@ -8,7 +8,9 @@ A case counts if it is in the default domain and all its inputs and outputs are 
 
 import argparse
 import collections
+import contextlib
 import functools
+import signal
 import sys
 import tempfile
 import traceback
@@ -107,17 +109,23 @@ def main():
     options = parser.parse_args()
     part, parts = map(int, options.part.split("/"))
     context, counts = lite.Context(options.target), collections.Counter()
-    for case in [case for case in cases() if options.k in case.name][part - 1 :: parts]:
-        verdict, remark = judge(case, context, constants=options.constants)
-        counts[verdict] += 1
-        if verdict == WRONG or (options.v and verdict != STRICT):
-            print(f"{verdict} {case.name}: {remark}", flush=True)
+    chosen = [case for case in cases() if options.k in case.name][part - 1 :: parts]
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a run that is cut short still gives its counts
+    with contextlib.suppress(KeyboardInterrupt):
+        for case in chosen:
+            verdict, remark = judge(case, context, constants=options.constants)
+            counts[verdict] += 1
+            if verdict == WRONG or (options.v and verdict != STRICT):
+                print(f"{verdict} {case.name}: {remark}", flush=True)
+    unrun = len(chosen) - counts.total()
     passed = counts[STRICT] + counts[PASSED]
     print(
         f"onnx {onnx.__version__} on {options.target}: {passed} of {counts.total()} cases pass, {counts[STRICT]} with "
         f"strict=True; {counts[REFUSED]} refused, {counts[RANDOM]} random, {counts[WRONG]} wrong"
+        + f"; {unrun} were not run"
+        * bool(unrun)
     )
-    return counts[WRONG] > 0 or passed < options.least or counts[STRICT] < options.least_strict
+    return counts[WRONG] + unrun > 0 or passed < options.least or counts[STRICT] < options.least_strict
 
 
 if __name__ == "__main__":

@@ -41,6 +41,8 @@ SHAPE_IDIOMS = {
     "e = Equal(s, m) t = Where(e, o, s) y = Expand(half, t)",
     "sizes in floats": "s = Shape<start=2>(x) f = Cast<to=1>(s) m = Mul(f, half) w = Floor(m) i = Cast<to=7>(w) "
     'n = Shape<end=2>(x) t = Concat<axis=0>(n, i) y = Resize<mode="linear">(x, , , t)',
+    "scales from sizes": "s = Shape<start=2>(x) f = Cast<to=1>(s) w = Add(s, s) g = Cast<to=1>(w) d = Div(g, f) "
+    'o = Constant<value_floats=[1.0, 1.0]>() c = Concat<axis=0>(o, d) y = Resize<mode="linear">(x, , c)',
     "ceiling in floats": "s = Shape<start=3>(x) f = Cast<to=1>(s) d = Div(f, three) c = Ceil(d) e = Cast<to=7>(c) "
     "y = Slice(x, first, e, last)",
     "square": "s = Shape<start=3>(x) p = Pow(s, two) y = ConstantOfShape(p)",
@@ -55,7 +57,7 @@ SHAPE_IDIOMS = {
 def test_shape_arithmetic_is_worked_out_at_load(tmp_path, rng, body):
     numbers = {"first": [0], "last": [-1], "zero": 0, "two": 2, "half": np.float32(0.5), "three": np.float32(3)}
     path = saved(parsed(f"(float[n,2,h,w] x) => (float y) {{ {body} }}", **numbers), tmp_path)
-    assert not portable_ops(path).keys() & {"read_sizes", "sizes", "if"}
+    assert not portable_ops(path).keys() & {"read_sizes", "sizes", "if", "resample"}
     check(path, [floats(rng, 1, 2, 5, 6)], [floats(rng, 3, 2, 8, 7)])
 
 

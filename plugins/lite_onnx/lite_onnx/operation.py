@@ -119,7 +119,10 @@ def _fits(value: Any, expected: Any) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def signature_of(converter: Converter) -> Signature:
-    _builder, *parameters = inspect.signature(converter, eval_str=True).parameters.values()
+    try:
+        _builder, *parameters = inspect.signature(converter, eval_str=True).parameters.values()
+    except NameError:  # names that are imported only for type checkers
+        _builder, *parameters = inspect.signature(converter).parameters.values()
     keywords = {p.name: p for p in parameters if p.kind is p.KEYWORD_ONLY}
     takes_operation = keywords.pop("op", None) is not None
     return Signature(

@@ -5,7 +5,7 @@ import numpy as np
 from lite_core import ModelError, UnsupportedError
 from lite_core.graph import GraphBuilder, Value
 from lite_core.ops import resolve_axis
-from lite_core.sizes import Dim, ceil_div, equal, maximum
+from lite_core.sizes import Dim, equal, maximum
 from lite_onnx.converters.common import one_size, positions, precise, scalar
 from lite_onnx.converters.elementwise import cast
 from lite_onnx.converters.table import converts
@@ -49,7 +49,7 @@ def range_(b: GraphBuilder, start: Value, limit: Value, delta: Value, *, stash_t
     else:
         first, last, step = (one_size(b, value, "bound") for value in (start, limit, delta))
         b.require(1 - equal(step, 0), "its step is zero")
-        count = ceil_div(last - first, 1) if step == 1 else -((first - last) // step)
+        count = -((first - last) // step)
     steps = b.cast(b.arange(maximum(count, 0)), start.dtype)
     return b.cast(b.add(b.mul(steps, delta), start), dtype)
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lite_core.graph import Value
-from lite_core.sizes import ceil_div, less, select
+from lite_core.sizes import Dim, ceil_div, less, select
 
 _MOST_STEPS = 8
 _MOST_ELEMENTS = 64
@@ -26,6 +26,15 @@ def truncated_sizes(x: Value) -> np.ndarray | None:
         return None
     tops, bottom = found
     return _each(lambda top: select(less(top, 0), ceil_div(top, bottom), top // bottom), tops)
+
+
+def quotients(x: Value) -> list[tuple[Dim, Dim]]:
+    """A float vector as numerators and denominators, if it is one list of sizes divided by another. Else empty."""
+    node = x.producer
+    divides = node is not None and node.op == "elementwise_div" and x.rank == 1
+    found = [_ratios(value, _MOST_STEPS) for value in node.inputs] if node and divides else [None]
+    whole = [np.broadcast_to(ratios[0], x.type.size) for ratios in found if ratios and ratios[1] == 1]
+    return list(zip(*whole)) if len(whole) == 2 else []
 
 
 def _each(function: Any, sizes: np.ndarray) -> np.ndarray:

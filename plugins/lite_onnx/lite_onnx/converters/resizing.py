@@ -10,6 +10,7 @@ from lite_core.graph import GraphBuilder, Value, lowering
 from lite_core.ops import ResizeAxis, resolve_axis
 from lite_core.sizes import Dim, less, maximum, select
 from lite_onnx.converters.common import positions
+from lite_onnx.converters.real_sizes import quotients
 from lite_onnx.converters.table import converts
 from lite_onnx.operation import Ints
 from lite_onnx.resample import ResampleParam
@@ -93,9 +94,13 @@ def _same_aspect(ratios: list[_Scale], policy: str) -> list[_Scale]:
 
 
 def _simple_fractions(scales: Value) -> list[_Scale]:
-    """The scales as the ratios of small integers that they were rounded from. Empty if there are none."""
+    """The scales as the ratios of small integers or of sizes that they were rounded from. Empty if there are none."""
     if not scales.is_constant:
-        return []
+        node = scales.producer
+        if node is None or node.op != "concat":
+            return quotients(scales)
+        parts = [_simple_fractions(part) if part.is_constant else quotients(part) for part in node.inputs]
+        return [scale for part in parts for scale in part] if all(parts) else []
     if not (np.isfinite(scales.constant) & (scales.constant > 0)).all():
         raise ShapeError(f"its scales {scales.constant.tolist()} must be positive")
     fractions = [Fraction(scale).limit_denominator(256) for scale in scales.constant.tolist()]
