@@ -12,7 +12,7 @@ _WINDOWS = ("conv2d", "conv2d_transpose", "pool2d", "adaptive_pool2d", "resize")
 LAYER_OPS = (*_WINDOWS, "fc", "matmul", "attention", "recurrent", *ops.SoftmaxParam.ops, *ops.LayerNormParam.ops)
 
 
-class Widening(CompositeKernel, op=LAYER_OPS, alias="widened"):
+class Widening(CompositeKernel, op=LAYER_OPS, alias="widened", priority=-2):
     """Widens the operands, and rounds the results. Subclass it with a place whose precision is float16."""
 
     @classmethod
