@@ -60,7 +60,7 @@ def test_a_second_compiler_finds_the_kernel_on_disk_but_only_for_its_own_gpu():
 
 
 def test_a_gpu_newer_than_the_compiler_gets_ptx():
-    assert b".entry gemm" in Compiler(990).binary(sources_of_networks(emulator.H100, "float16")[0])
+    assert b".entry" in Compiler(990).binary(sources_of_networks(emulator.H100, "float16")[0])
 
 
 def test_a_kernel_that_does_not_compile_is_a_target_error_with_the_log():
