@@ -22,7 +22,9 @@ from lite_opencl.memory import Memory
 from lite_opencl.templates import as_float32
 
 _INT32 = np.dtype(np.int32)
-_set_bytes = getattr(cl.Kernel, "_set_arg_buf", cl.Kernel.set_arg)  # set_arg takes 20 us to see what it was given
+# Kernel.set_arg takes 20 us to see that it was given bytes, and its older versions refuse None.
+_set_bytes = getattr(cl.Kernel, "_set_arg_buf", cl.Kernel.set_arg)
+_set_null = getattr(cl.Kernel, "_set_arg_null", lambda kernel, position: kernel.set_arg(position, None))
 
 
 class _Step(NamedTuple):
@@ -96,7 +98,7 @@ class OpenCLProgram(Program):
         for position, (name, is_written) in enumerate(launch.variant.buffers, 1):
             view: View | None = launch.arguments.get(name)
             if view is None:
-                kernel.set_arg(position, None)
+                _set_null(kernel, position)
             elif view.region is None:
                 self._fixed.append(view.memory)
                 kernel.set_arg(position, view.memory.block.buffer)
