@@ -169,7 +169,7 @@ def main() -> None:
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--peers", nargs="*", choices=installed, default=installed)
     parser.add_argument("--parts", nargs="+", choices=_PARTS, default=list(_PARTS))
-    parser.add_argument("--rounds", type=int, default=7, help="turns that each engine takes")
+    parser.add_argument("--rounds", type=int, default=5, help="turns that each engine takes")
     parser.add_argument("--json", type=Path, help="also write the results here")
     options = parser.parse_args()
     results: dict[str, Any] = {"device": lite_core.Context("cpu").device.name}
