@@ -171,7 +171,7 @@ def test_everything_installs_and_runs(tmp_path, wheel, setting):
     for target in ("cpu", "opencl"):
         env.assert_reads_the_seven("--target", target)
     assert env.lite("check", "cpu").endswith(" 0 failed\n")
-    assert env.lite("diff", corpus.path("bert_legacy")).startswith("same")
+    assert env.lite("diff", corpus.path("bert_legacy"), "--shape=2,9").startswith("same")
     assert "Linear" in env.lite("profile", DIGITS)
 
 

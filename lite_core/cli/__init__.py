@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import lite_core
 from lite_core.cli import installation, measure, run
 from lite_core.cli.output import complain, print_json
-from lite_core.errors import LiteError
+from lite_core.errors import InputError, LiteError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -36,6 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if options.json:
             print_json({"error": str(error), "kind": type(error).__name__})
         complain(f"error: {error}")
+        if isinstance(error, InputError) and getattr(options, "inputs", None) == [] and not options.shape:
+            complain("The inputs were made up. Give --shape, or input files.")
         return 1
     except KeyboardInterrupt:
         return 130
