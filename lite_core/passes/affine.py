@@ -39,7 +39,8 @@ class _Affine:
 
 def fold(graph: Graph) -> None:
     # Backwards first: a layer's output has no padding to mind, so that always works.
-    rewrite(graph, _into_previous_layer)
+    rewrite(graph, _whole_run_into_previous_layer)
+    rewrite(graph, lambda b, node: _into_previous_layer(b, _step(node)))  # the start of a run that did not fit whole
     rewrite(graph, _into_next_layer, _shorten)
 
 
@@ -65,9 +66,11 @@ def _run_ending_at(b: Rewriter, node: Node | None) -> _Affine | None:
     return total
 
 
-def _is_last_step(node: Node) -> bool:
+def _finished_run(b: Rewriter, node: Node) -> _Affine | None:
+    """The run that ends with `node`, unless it goes on after it."""
     users = node.output.users
-    return len(users) != 1 or _step(users[0]) is None
+    is_last = node.op in _ARITHMETIC and (len(users) != 1 or _step(users[0]) is None)
+    return _run_ending_at(b, node) if is_last else None
 
 
 def _has_constant_weights(layer: Node) -> bool:
@@ -92,8 +95,11 @@ def _times(weight: np.ndarray, factors: np.ndarray) -> np.ndarray:
     return weight if (factors == 1).all() else weight * factors.astype(np.promote_types(weight.dtype, np.float32))
 
 
-def _into_previous_layer(b: Rewriter, node: Node) -> Value | None:
-    run = _step(node)
+def _whole_run_into_previous_layer(b: Rewriter, node: Node) -> Value | None:
+    return _into_previous_layer(b, _finished_run(b, node))
+
+
+def _into_previous_layer(b: Rewriter, run: _Affine | None) -> Value | None:
     layer = b.producer(run.x) if run else None
     if run is None or layer is None or not _has_constant_weights(layer):
         return None
@@ -133,7 +139,7 @@ def _into_next_layer(b: Rewriter, layer: Node) -> Value | None:
 
 def _shorten(b: Rewriter, node: Node) -> Value | None:
     """Any run is at most one multiplication and then one addition."""
-    run = _run_ending_at(b, node) if node.op in _ARITHMETIC and _is_last_step(node) else None
+    run = _finished_run(b, node)
     if run is None or np.size(run.scale) * np.size(run.shift) > 1 << 24:
         return None
     scales, shifts = np.any(run.scale != 1), np.any(run.shift != 0)

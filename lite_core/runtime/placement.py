@@ -46,6 +46,7 @@ class Site:
         self.name = target.name
         self.is_fallback = is_fallback
         self.preferred: type[Kernel] | None = None
+        self._candidates: dict[str, list[type[Kernel]]] = {}
         self._open_device = open_device
         self._installed = plugins.installed()
 
@@ -64,8 +65,10 @@ class Site:
         return self.plugin_of[kernel] == self._installed.owners["target", self.name]
 
     def candidates(self, node: Node) -> list[type[Kernel]]:
-        kernels = [kernel for kernel in self.plugin_of if node.op in kernel.ops or "*" in kernel.ops]
-        return sorted(kernels, key=lambda kernel: kernel is not self.preferred)
+        if node.op not in self._candidates:
+            kernels = [kernel for kernel in self.plugin_of if node.op in kernel.ops or "*" in kernel.ops]
+            self._candidates[node.op] = sorted(kernels, key=lambda kernel: kernel is not self.preferred)
+        return self._candidates[node.op]
 
     def pick(self, node: Node, *, own_only: bool = False) -> type[Kernel] | None:
         kernels = (kernel for kernel in self.candidates(node) if not own_only or self.is_own(kernel))
