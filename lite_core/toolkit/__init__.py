@@ -8,8 +8,9 @@
 | `channels_last`, `fusion`, `views`, `squeeze_excite` | those passes, and the ops that they make |
 | `half`, `siblings`, `schedule` | passes for GPUs: float16 storage, fewer products, independent nodes together |
 | `blend`, `planar` | passes for GPUs: gates, enlargements and concats as one op; no transpose before the first layer |
-| `widening` | a kernel that runs float16 layers in float32 |
+| `algebra` | passes that save arithmetic |
 | `c_printer` | chains as OpenCL C or CUDA C++ |
+| `protobuf` | message classes for readers |
 | `disk_cache` | compiled kernels, kept between processes |
 | `chain`, `strided` | elementwise programs and strided views |
 """

@@ -2,11 +2,10 @@
 
 from lite_core import Kernel
 from lite_core.toolkit.kernels import standard_kernels
-from lite_cpu.kernels import half, images, indexing, products, sequences
+from lite_cpu.kernels import images, indexing, products, sequences
 
 KERNELS: list[type[Kernel]] = [
     *standard_kernels("cpu"),
-    half.InFloat32,
     *images.KERNELS,
     *indexing.KERNELS,
     *products.KERNELS,
