@@ -164,11 +164,12 @@ class Graph:
                 yield from body.walk()
 
     def release(self) -> None:
-        """Let go of the weights now. Nodes and values refer to each other, so they would wait for the collector."""
+        """Let go of the weights and nodes now. Nodes and values refer to each other, so they would wait for the collector."""
         self.is_released = True
         for graph in list(self.walk()):
             for node in (*graph.nodes, graph.result):
-                node.inputs = []
+                node.inputs, node.outputs = [], ()
+            graph.inputs, graph.nodes = [], []
 
     def __str__(self) -> str:
         names = {value: f"%{i}" for i, value in enumerate([*self.inputs, *(v for n in self.nodes for v in n.outputs)])}

@@ -94,6 +94,8 @@ def _detach(node: Node) -> None:
         if not value.is_constant:
             value.users.remove(node)
     node.inputs = []
+    for value in node.outputs:
+        value.producer = None  # no cycle, so that both are freed at once
 
 
 def _release(root: Node) -> tuple[Origin, ...]:
