@@ -57,8 +57,10 @@ def check(path, *input_sets, target="cpu", strict=False, tolerance=1e-5):
 
 def portable_ops(path):
     """How often each op occurs after the portable passes, shape arithmetic and control flow included."""
-    graph = lite.load(path, target="host")._executable.graph
-    return collections.Counter(node.op for inner in graph.walk() for node in inner.nodes)
+    predictor = lite.load(path, target="host")  # its graph lasts only as long as it does
+    ops = collections.Counter(node.op for inner in predictor._executable.graph.walk() for node in inner.nodes)
+    assert ops
+    return ops
 
 
 def padded_batch(rng, *lengths):
