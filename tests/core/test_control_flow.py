@@ -1,6 +1,7 @@
 """Sizes that depend on data, branches, loops and tensor arrays."""
 
 import _thread
+import signal
 import threading
 
 import numpy as np
@@ -103,9 +104,13 @@ def test_a_running_loop_answers_ctrl_c(target, monkeypatch):
     monkeypatch.setattr(lite.limits, "loop_steps", 2**62)
     predictor = adding_loop(target)
     predictor.run(np.float32([0]), np.int64(1))
-    with pytest.raises(KeyboardInterrupt):
-        threading.Timer(0.1, _thread.interrupt_main).start()
-        predictor.run(np.float32([0]), np.int64(2**61))
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(0.1, _thread.interrupt_main).start()
+            predictor.run(np.float32([0]), np.int64(10**6))
+    finally:
+        signal.signal(signal.SIGINT, inherited)
     assert predictor.run(np.float32([0]), np.int64(3))[0] == 3
 
 
