@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Set
 from typing import Any
 
@@ -38,7 +39,8 @@ class Context:
             raise InputError(f"threads must be None or an integer from 1 to {_MOST_THREADS}, not {threads!r}")
         if not isinstance(keep_float32, list | tuple | Set) or not all(isinstance(op, str) for op in keep_float32):
             raise InputError(f"keep_float32 is a list of the types or names of ops, not {keep_float32!r}")
-        self.keep_float32 = kept = frozenset(keep_float32)
+        kept = frozenset(keep_float32)
+        self._reopen = functools.partial(Context, target, precision=precision, threads=threads, keep_float32=kept)
         name, _, selector = target.partition(":")
         options = DeviceOptions(selector or None, precision, threads and int(threads), stream, name == "auto", kept)
         self.device = _open_best(options) if options.automatic else _open(find_target(name), options)
@@ -50,6 +52,10 @@ class Context:
     def synchronize(self) -> None:
         """Wait for all work queued so far."""
         self.device.synchronize()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle opens the device again, with a stream of its own."""
+        return self._reopen, ()
 
     def __repr__(self) -> str:
         return f"Context({self.target}: {self.device.name})"

@@ -44,11 +44,9 @@ def load(
     model = read_model(location)
     predictor = Predictor(model, target=contexts, threads=threads, strict=strict)
     model.graph.release()
-    names = [t.target if isinstance(t, Context) else t for t in _listed(target)]
-    options = {"precision": contexts[0].device.precision, "threads": threads, "strict": strict}
     source = path if str(path).startswith("hf://") else location
-    if not contexts[0].keep_float32:  # names and options would not bring that back
-        predictor._reload = functools.partial(load, source, target=names, **options)  # type: ignore[arg-type]
+    options: dict[str, Any] = {"target": target, "precision": precision, "threads": threads, "strict": strict}
+    predictor._reload = functools.partial(load, source, **options)
     return predictor
 
 
@@ -124,7 +122,7 @@ class Predictor:
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the path and the options, and loads the model again."""
         if self._reload is None:
-            raise InputError("a pickle holds the model's path, so it needs lite.load, and no keep_float32")
+            raise InputError("only a predictor from lite.load can be pickled, since a pickle holds the model's path")
         return self._reload, ()
 
     def __repr__(self) -> str:

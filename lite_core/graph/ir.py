@@ -164,7 +164,7 @@ class Graph:
                 yield from body.walk()
 
     def release(self) -> None:
-        """Let go of the weights and nodes now. Nodes and values refer to each other, so they would wait for the collector."""
+        """Let go of the weights and nodes now. They form cycles, so they would wait for the collector."""
         self.is_released = True
         for graph in list(self.walk()):
             for node in (*graph.nodes, graph.result):

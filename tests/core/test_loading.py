@@ -110,3 +110,8 @@ def test_dropping_a_predictor_frees_its_weights_without_waiting_for_the_collecto
         assert weights() is None
     finally:
         gc.enable()
+
+
+def test_a_pickled_predictor_opens_its_context_as_it_was():
+    predictor = lite.load(DIGITS, target=lite.Context("cpu", threads=1))
+    assert pickle.loads(pickle.dumps(predictor)).context.device.name == predictor.context.device.name

@@ -131,8 +131,8 @@ class Emulator(Planner):
 
 
 def context(kind=Emulator, chip=H100, precision="float32", keep_float32=()):
-    made = lite.Context("host", keep_float32=keep_float32)
-    made.device = kind(chip, DeviceOptions(precision=precision, keep_float32=made.keep_float32))
+    made = lite.Context("host")
+    made.device = kind(chip, DeviceOptions(precision=precision, keep_float32=frozenset(keep_float32)))
     return made
 
 
