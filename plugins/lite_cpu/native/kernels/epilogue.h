@@ -41,18 +41,16 @@ ALWAYS_INLINE void finish_tile(Vec *sums, int rows, int vectors, Part last, Int 
     } else if (epilogue->activation == ACTIVATION_RELU) {
         UNROLLED_FOR (i, rows * vectors) sums[i] = at_least(sums[i], splat(0));
     }
-    if (epilogue->activation == ACTIVATION_HARD_SWISH) {  // with the scale in its gate, it takes three instructions
+    if (epilogue->activation == ACTIVATION_HARD_SWISH) {  // the scale goes into its gate
         UNROLLED_FOR (v, vectors) {
             Vec sixth = splat(1.0f / 6), shift = splat(0);
             if (epilogue->scale) {
                 sixth *= load_tile_vector(epilogue->scale + channel, v, vectors, last);
                 shift = load_tile_vector(epilogue->shift + channel, v, vectors, last);
             }
-            sixth = (Vec)(((Bits)sixth + 2) & ~3);  // two spare bits make `half` exact, so the gate shuts exactly
-            Vec half = 3 * sixth;
             UNROLLED_FOR (r, rows) {
                 Vec x = sums[r * vectors + v];
-                sums[r * vectors + v] = multiply_add(x, multiply_add(within(x, splat(3)), sixth, half), shift);
+                sums[r * vectors + v] = multiply_add(x, (within(x, splat(3)) + 3) * sixth, shift);
             }
         }
     } else if (epilogue->scale) {
