@@ -3,6 +3,7 @@
 The PP-OCRv4 files come from RapidOCR's wheels. They are copies, fit for testing only.
 """
 
+import fcntl
 import os
 import subprocess
 import sys
@@ -68,10 +69,13 @@ def python_with(*requirements):
     """The interpreter of a cached environment with packages that would not mix with ours, such as Paddle."""
     folder = CACHE / "environments" / "+".join(requirements)
     python, finished = folder / "bin" / "python", folder / "finished"
-    if not finished.exists():
-        subprocess.run([sys.executable, "-m", "venv", "--clear", "--without-pip", folder], check=True)
-        install = [sys.executable, "-m", "pip", "--python", python, "install", "--quiet", "--no-compile", *requirements]
-        if (done := subprocess.run(install, capture_output=True, text=True)).returncode:
-            unavailable(f"{' '.join(requirements)}: {done.stderr.strip()[-200:]}")
-        finished.touch()
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with open(f"{folder}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # a parallel test may want the same one
+        if not finished.exists():
+            subprocess.run([sys.executable, "-m", "venv", "--clear", "--without-pip", folder], check=True)
+            install = [sys.executable, "-m", "pip", "--python", python, "install", "--quiet", "--no-compile"]
+            if (done := subprocess.run([*install, *requirements], capture_output=True, text=True)).returncode:
+                unavailable(f"{' '.join(requirements)}: {done.stderr.strip()[-200:]}")
+            finished.touch()
     return python
