@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from lite_core import ops
 from lite_core._limits import limits
 from lite_core.backend import EagerKernel, Kernel, NumpyKernel
 from lite_core.device import HOST, Target
 from lite_core.errors import InputError, LimitError
 from lite_core.hookspecs import hookimpl
-from lite_core.ops import ArrayToTensorParam, Param
+from lite_core.ops import Param
 from lite_core.tensor import Tensor, TensorArray, copy_to, wrap
 from lite_core.types import Place
 
@@ -70,7 +71,7 @@ class ArrayLength(_ArrayKernel, op="lod_array_length", place=_ANYTHING):
 class ArrayToTensor(_ArrayKernel, op="tensor_array_to_tensor", place=_ANYTHING):
     """Joins the slots."""
 
-    def run(self, param: ArrayToTensorParam, array: TensorArray) -> Tensor:
+    def run(self, param: ops.ArrayToTensorParam, array: TensorArray) -> Tensor:
         parts = [slot.numpy(copy=False) for slot in array if slot is not None]
         if len(parts) < max(len(array), 1):
             raise InputError("the array has empty slots" if len(array) else "the array is empty")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import attrs
 import pluggy
 
-from lite_core import hookspecs
+from lite_core import entry_points, hookspecs
 from lite_core.device import Target
 from lite_core.errors import PluginError
 from lite_core.hookspecs import PLUGIN_API, Format, Pass
@@ -89,8 +89,6 @@ class Installed:
     """What the plugins provide. Results never depend on the order in which they were installed."""
 
     def __init__(self) -> None:
-        from importlib.metadata import entry_points
-
         from lite_core import host
 
         self.entries: dict[str, Entry] = {}
@@ -99,11 +97,9 @@ class Installed:
         self._manager.add_hookspecs(hookspecs)
         self._kernels: dict[str, dict[type[Kernel], str]] = {}
         self._add(Entry("host", "lite-core"), lambda: host)
-        for point in sorted(entry_points(group="lite_core"), key=lambda point: (point.name, point.value)):
+        for point in entry_points.in_group("lite_core"):
             if point.name not in _registered:
-                self._add(
-                    Entry(point.name, f"{point.dist.name} {point.dist.version}" if point.dist else ""), point.load
-                )
+                self._add(Entry(point.name, point.distribution), point.load)
         for name in sorted(_registered):
             self._add(Entry(name, "registered in code"), functools.partial(_registered.get, name))
         self.targets: dict[str, Target] = self._named("target", "lite_targets", Target)

@@ -10,13 +10,13 @@ from typing import Any
 import attrs
 import numpy as np
 
-from lite_core import passes, plugins
+from lite_core import ops, passes, plugins
 from lite_core.backend import Kernel
 from lite_core.backend.kernel import refusal
 from lite_core.context import Context
 from lite_core.errors import InputError, PlacementError
 from lite_core.graph import GraphBuilder, Origin, Value
-from lite_core.ops import Param, WriteToArrayParam
+from lite_core.ops import Param
 from lite_core.predictor import sites_for
 from lite_core.runtime.executable import Executable
 from lite_core.runtime.placement import Placer
@@ -48,7 +48,9 @@ class KernelRegistry:
 
 
 def known_ops() -> set[str]:
-    """The ops of every Param class that has been imported."""
+    """The core's ops, and those of every other Param class that has been imported."""
+    for name in ops.__all__:
+        getattr(ops, name)  # which imports it
     classes = [Param]
     for param in classes:
         classes += param.__subclasses__()
@@ -104,7 +106,7 @@ class KernelHandle:
             if not lod:
                 raise InputError(f"{self.op}: the first input needs a LoD, as in Tensor.from_numpy(x, lod=[[0, 1, 3]])")
             operands.append(wrap(np.array(checked_lod(lod, operands[0].shape)[-1], np.int64)))  # type: ignore[union-attr]
-        if isinstance(self._param, WriteToArrayParam) and isinstance(out, TensorArray) and len(operands) == 2:
+        if self.op == "write_to_array" and isinstance(out, TensorArray) and len(operands) == 2:
             operands.append(out)
         variables = [operand for i, operand in enumerate(operands) if i not in self._kernel.constants]
         results = self._executable(self._param, self._context, operands).run(variables, {})

@@ -14,8 +14,14 @@ import numpy as np
 from lite_core.errors import ShapeError
 from lite_core.sizes import Dim, Size, symbol
 
+_NATIVE_DTYPES = {type(np.dtype(code)) for code in "?bhilqBHILQefd"}
+_MOST_AXES = 32
+_named_axes: dict[str, Size] = {}
+
 
 def as_dtype(dtype: Any) -> np.dtype:
+    if type(dtype) in _NATIVE_DTYPES and dtype.isnative:
+        return dtype
     try:
         result = np.dtype(dtype)
     except TypeError:
@@ -26,18 +32,20 @@ def as_dtype(dtype: Any) -> np.dtype:
 
 
 def as_dims(sizes: Iterable[Any]) -> tuple[Dim, ...]:
-    return tuple([size if isinstance(size, Size) else int(operator.index(size)) for size in sizes])
-
-
-_named_axes: dict[str, Size] = {}
+    return tuple([size if type(size) is int or type(size) is Size else int(operator.index(size)) for size in sizes])
 
 
 def _as_shape(sizes: Iterable[Any]) -> tuple[Dim, ...]:
-    shape = as_dims(_named_axes.setdefault(size, symbol(size)) if isinstance(size, str) else size for size in sizes)
-    if any(isinstance(size, int) and size < 0 for size in shape):
-        raise ShapeError(f"shape {list(shape)} has a negative size")
-    if len(shape) > 32:
-        raise ShapeError(f"a tensor has at most 32 axes, not {len(shape)}")
+    shape = tuple(sizes)
+    if len(shape) > _MOST_AXES:
+        raise ShapeError(f"a tensor has at most {_MOST_AXES} axes, not {len(shape)}")
+    for size in shape:
+        if type(size) is int:
+            if size < 0:
+                raise ShapeError(f"shape {list(shape)} has a negative size")
+        elif type(size) is not Size:
+            named = (_named_axes.setdefault(n, symbol(n)) if isinstance(n, str) else n for n in shape)
+            return _as_shape(as_dims(named))
     return shape
 
 

@@ -119,8 +119,7 @@ class ControlBuilder(NodeBuilder):
                 going, *results = body(*carried)
                 if len(results) != len(carried):
                     raise ShapeError(f"a loop over {len(carried)} values gives back {len(results)}")
-                with self._collecting():
-                    _expect_condition(going.type)
+                self._collect(_expect_condition, going.type)
                 results = [self._with_rank_of(value, result) for value, result in zip(carried, results)]
                 self.set_outputs([going, *results])
             hidden = graph.own_symbols()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -32,13 +32,14 @@ class Origin:
 class Value:
     """One result of a node, an input of a graph, or a constant."""
 
-    __slots__ = ("constant", "graph", "producer", "type", "users")
+    __slots__ = ("constant", "graph", "is_constant", "producer", "type", "users")
 
     def __init__(self, type: Any, graph: Graph | None, producer: Node | None = None, constant: Any = None) -> None:
         self.type = type  # a TensorType, or an ArrayType
         self.graph = graph  # None for a constant, which every graph may use
         self.producer = producer
         self.constant = constant
+        self.is_constant = constant is not None
         self.users: list[Node] = []  # once per use; not kept for constants
 
     @property
@@ -52,10 +53,6 @@ class Value:
     @property
     def rank(self) -> int:
         return len(self.type.shape)
-
-    @property
-    def is_constant(self) -> bool:
-        return self.constant is not None
 
     @property
     def scalar(self) -> Any:
@@ -79,10 +76,11 @@ class Value:
 class Node:
     """One application of an op."""
 
-    __slots__ = ("claimed", "defines", "inputs", "kernel", "origins", "outputs", "param", "target")
+    __slots__ = ("claimed", "defines", "inputs", "kernel", "op", "origins", "outputs", "param", "target")
 
-    def __init__(self, param: Any, inputs: Sequence[Value], origins: tuple[Origin, ...] = ()) -> None:
+    def __init__(self, param: Any, inputs: Iterable[Value], origins: tuple[Origin, ...] = ()) -> None:
         self.param = param
+        self.op: str = param.op
         self.inputs = list(inputs)
         self.outputs: tuple[Value, ...] = ()
         self.origins = origins
@@ -96,10 +94,6 @@ class Node:
         for value in self.inputs:
             if value.constant is None:
                 value.users.append(self)
-
-    @property
-    def op(self) -> str:
-        return self.param.op
 
     @property
     def output(self) -> Value:
@@ -125,7 +119,6 @@ class Node:
         return f"{self.op}({', '.join(map(repr, self.inputs))}) -> {', '.join(map(repr, self.outputs))}"
 
 
-@attrs.frozen
 class _ResultParam(Param):
     ops = ("result",)
 

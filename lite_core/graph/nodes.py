@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -25,13 +25,32 @@ _LONGEST_SIZE_LIST = 64
 
 
 def as_tuple(results: Any) -> tuple[Any, ...]:
-    return tuple(results) if isinstance(results, tuple | list) else (results,)
+    return tuple(results) if isinstance(results, (tuple, list)) else (results,)
 
 
 def run_reference(param: Param, arrays: Sequence[np.ndarray], types: Sequence[TensorType]) -> list[np.ndarray]:
     with np.errstate(all="ignore"):
         results = as_tuple(param.reference(*arrays))
         return [np.asarray(result, kind.dtype, order="C") for result, kind in zip(results, types, strict=True)]
+
+
+def _infer(param: Param, inputs: Sequence[Value]) -> tuple[Any, ...]:
+    given = [value.type for value in inputs]
+    if not param.is_control and ArrayType in map(type, given):
+        raise ShapeError(f"{param.op} takes tensors, not a tensor array")
+    try:
+        types = as_tuple(param.infer(*given))
+    except TypeError:
+        try:
+            inspect.signature(param.infer).bind(*given)
+        except TypeError as error:
+            raise ShapeError(f"{param.op} cannot take {len(given)} operands: {error}") from None
+        raise
+    for kind in types:
+        if isinstance(kind, TensorType):
+            fixed = [size for size in kind.shape if type(size) is int and size]
+            limits.check_elements(math.prod(fixed), fixed)
+    return types
 
 
 class NodeBuilder:
@@ -66,10 +85,12 @@ class NodeBuilder:
 
     def constant(self, array: Any, dtype: Any = None) -> Value:
         """The array is not copied, so leave it as it is."""
-        with np.errstate(all="ignore"):
-            array = np.asarray(array)
-            kind = TensorType(array.dtype if dtype is None else dtype, array.shape)
-            return Value(kind, None, constant=array.astype(kind.dtype, copy=False))
+        array = np.asarray(array)
+        kind = TensorType(array.dtype if dtype is None else dtype, array.shape)
+        if array.dtype != kind.dtype:
+            with np.errstate(all="ignore"):
+                array = array.astype(kind.dtype)
+        return Value(kind, None, constant=array)
 
     def sizes(self, values: Iterable[Dim], dtype: Any = np.int64, shape: Sequence[int] | None = None) -> Value:
         """A tensor of sizes, such as `builder.sizes(x.shape)`. Integer arithmetic on it launches nothing."""
@@ -92,8 +113,7 @@ class NodeBuilder:
 
     def require(self, condition: Dim, template: str, *values: Any) -> None:
         """Refuse, now or when a shape arrives, unless `condition` is non-zero. See `sizes.require`."""
-        with self._collecting():
-            require(condition, template, *values)
+        self._collect(require, condition, template, *values)
 
     def apply(self, param: Param, *inputs: Value) -> Value:
         """The result of an op that has one."""
@@ -101,14 +121,13 @@ class NodeBuilder:
         return result
 
     def apply_all(self, param: Param, *inputs: Value) -> tuple[Value, ...]:
-        with self._collecting() as found:
-            types = self._infer(param, inputs)
+        types, found = self._collect(_infer, param, inputs)
         if (folded := self._fold(param, inputs, types, found)) is not None:
             return folded
         if len(self.graph.nodes) >= limits.nodes:
             raise LimitError(f"the graph has more than {limits.nodes:,} ops (limits.nodes)")
-        node = Node(param, [self._local(value) for value in inputs], self.origins)
-        node.outputs = tuple(Value(kind, self.graph, node) for kind in types)
+        node = Node(param, map(self._local, inputs), self.origins)
+        node.outputs = tuple([Value(kind, self.graph, node) for kind in types])
         node.defines, node.target = tuple(found.symbols), self.target
         self.graph.nodes.append(node)
         return node.outputs
@@ -116,40 +135,24 @@ class NodeBuilder:
     def set_outputs(self, values: Sequence[Value]) -> None:
         self.graph.result = Node(self.graph.result.param, [self._local(value) for value in values])
 
-    @contextmanager
-    def _collecting(self) -> Iterator[Findings]:
+    def _collect(self, rule: Callable[..., Any], *arguments: Any) -> tuple[Any, Findings]:
+        """Call a shape rule, and keep on the graph what it demands."""
         found = Findings()
         token = findings.set(found)
         try:
-            yield found
+            result = rule(*arguments)
         finally:
             findings.reset(token)
         for check in found.checks:
-            self.graph.checks.setdefault(check.condition, (check, str(self.origins[0]) if self.origins else ""))
-
-    @staticmethod
-    def _infer(param: Param, inputs: Sequence[Value]) -> tuple[Any, ...]:
-        given = [value.type for value in inputs]
-        if not param.is_control and any(isinstance(kind, ArrayType) for kind in given):
-            raise ShapeError(f"{param.op} takes tensors, not a tensor array")
-        try:
-            types = as_tuple(param.infer(*given))
-        except TypeError:
-            try:
-                inspect.signature(param.infer).bind(*given)
-            except TypeError as error:
-                raise ShapeError(f"{param.op} cannot take {len(given)} operands: {error}") from None
-            raise
-        for kind in types:
-            if isinstance(kind, TensorType):
-                fixed = [size for size in kind.shape if isinstance(size, int) and size]
-                limits.check_elements(math.prod(fixed), fixed)
-        return types
+            if check.condition not in self.graph.checks:
+                self.graph.checks[check.condition] = check, str(self.origins[0]) if self.origins else ""
+        return result, found
 
     def _fold(self, param: Param, inputs: Sequence[Value], types: Any, found: Findings) -> tuple[Value, ...] | None:
-        if not param.is_pure or not types or not all(v.constant is not None or v.sizes is not None for v in inputs):
-            return None
-        if next(sizes_in(param), None) is not None:
+        for value in inputs:
+            if not value.is_constant and (value.producer is None or value.producer.op != "sizes"):
+                return None
+        if not param.is_pure or not types or sizes_in(param):
             return None
         if all(value.is_constant for value in inputs):
             arrays = [value.constant for value in inputs]

@@ -75,7 +75,7 @@ def _first_match(builder: Rewriter, node: Node, rules: Sequence[Rule]) -> Any:
 
 
 def _is_used(node: Node) -> bool:
-    return any(value.users for value in node.outputs)
+    return bool(node.outputs) and (bool(node.outputs[0].users) or any(value.users for value in node.outputs))
 
 
 def _redirect(node: Node, replacement: Sequence[Value]) -> None:

@@ -20,9 +20,9 @@ def _multiply_adds(node: Node) -> Dim:
         return node.output.type.size * node.inputs[0].shape[-2 if getattr(param, "transpose_x", False) else -1]
     if isinstance(param, ops.AttentionParam):
         return (node.inputs[0].type.size + node.output.type.size) * node.inputs[1].shape[2]
-    if isinstance(param, ops.RecurrentParam):
+    if node.op == "recurrent":
         return node.inputs[0].shape[0] * node.inputs[1].type.size
-    if isinstance(param, ops.SearchGrnnParam):
+    if node.op == "search_grnn":
         return node.inputs[0].shape[0] * (node.inputs[1].type.size + node.inputs[2].type.size)
     return 0
 

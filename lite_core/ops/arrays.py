@@ -16,7 +16,6 @@ from lite_core.sizes import data_dependent, require_equal
 from lite_core.types import ArrayType, TensorType, as_dtype
 
 
-@attrs.frozen
 class ArrayParam(Param):
     is_control = True
     is_pure = False
@@ -50,7 +49,6 @@ class CreateArrayParam(ArrayParam):
         return ArrayType(self.dtype, self.shape)
 
 
-@attrs.frozen
 class WriteToArrayParam(ArrayParam):
     """Put a copy of `x` in slot `i`. The array grows as needed, and slots that it skips are empty."""
 
@@ -62,7 +60,6 @@ class WriteToArrayParam(ArrayParam):
         return written if array is None else array.join(written)
 
 
-@attrs.frozen
 class ReadFromArrayParam(ArrayParam):
     """The tensor in slot `i`. A negative `i` counts from the end."""
 
@@ -73,7 +70,6 @@ class ReadFromArrayParam(ArrayParam):
         return _opened(array.dtype, _slot_shape(array))
 
 
-@attrs.frozen
 class ArrayLengthParam(ArrayParam):
     """The number of slots, as an int64 scalar."""
 

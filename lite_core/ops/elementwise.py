@@ -181,7 +181,6 @@ class ElementwiseParam(Param):
         return _map_sizes(_ON_SIZES.get(self.op), *map(np.reshape, inputs, shapes))
 
 
-@attrs.frozen
 class UnaryParam(Param):
     """A function of one operand: activations and plain mathematics."""
 
@@ -233,7 +232,6 @@ class CastParam(Param):
         return _map_sizes(lambda a: 1 - equal(a, 0), *inputs) if self.dtype == bool else inputs[0]
 
 
-@attrs.frozen
 class WhereParam(Param):
     """`x` where the condition holds, else `y`."""
 

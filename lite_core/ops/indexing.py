@@ -194,7 +194,6 @@ def _expect_updates(updates: TensorType, shape: tuple[Any, ...]) -> None:
         require_equal(have, want, "the updates have shape {}, not {}", updates.shape, shape)
 
 
-@attrs.frozen
 class NonzeroParam(Param):
     """The coordinates of the elements that are not zero, one row each, as int64."""
 

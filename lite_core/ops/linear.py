@@ -38,7 +38,6 @@ class MatmulParam(Param):
         return widened(x.mT if self.transpose_x else x) @ widened(y.mT if self.transpose_y else y)
 
 
-@attrs.frozen
 class FcParam(Param):
     """x[..., k] @ weight[k, n] + bias[n]. The bias is optional."""
 

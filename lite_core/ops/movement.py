@@ -14,7 +14,6 @@ from lite_core.sizes import Dim, equal, less, maximum, minimum, require, require
 from lite_core.types import TensorType, as_dims
 
 
-@attrs.frozen
 class _Movement(Param):
     def on_sizes(self, *inputs: np.ndarray) -> np.ndarray | None:
         return self.reference(*inputs)
@@ -149,7 +148,6 @@ class PadParam(Param):
         return np.pad(x, widths, constant_values=np.array(self.value).astype(x.dtype)) if widths else x
 
 
-@attrs.frozen
 class IoCopyParam(Param):
     """Copy a tensor between the host and a device."""
 

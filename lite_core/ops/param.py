@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -25,7 +24,7 @@ def _known_op(param: Param, _field: Any, op: str) -> None:
 
 @attrs.frozen
 class Param:
-    """An op's attributes, shape rule and meaning. Subclasses are frozen attrs classes.
+    """An op's attributes, shape rule and meaning. A subclass that adds fields is a frozen attrs class.
 
     Fields may hold open sizes; `reference` sees them as plain integers.
     """
@@ -90,7 +89,7 @@ def as_axes(axes: Iterable[Any]) -> tuple[int, ...]:
 
 
 def _is_integer(value: Any) -> bool:
-    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    return isinstance(value, (int, np.integer)) and not isinstance(value, bool)
 
 
 def one_of(*choices: str) -> Validator:
@@ -111,8 +110,8 @@ def resolve_axis(axis: int, rank: int) -> int:
 
 def common_dtype(*types: TensorType | None, kinds: str = "biuf") -> np.dtype:
     """The element type that operands share, which must be of one of NumPy's `kinds`."""
-    first, *others = (t.dtype for t in types if t is not None)
-    if any(other != first for other in others):
+    dtypes = [t.dtype for t in types if t is not None]
+    if dtypes.count(first := dtypes[0]) < len(dtypes):
         raise ShapeError(f"the operands differ in type: {', '.join(str(t) for t in types if t is not None)}")
     if first.kind not in kinds:
         raise ShapeError(f"it is not defined for {first}")

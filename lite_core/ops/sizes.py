@@ -49,7 +49,6 @@ class RangeParam(Param):
         return np.arange(cast(int, self.count), dtype=np.int64)
 
 
-@attrs.frozen
 class ReadSizesParam(Param):
     """Bind each element of an integer tensor to a new open size. The op has no other result."""
 

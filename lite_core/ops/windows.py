@@ -141,7 +141,6 @@ class _Convolution(_Sliding):
         return outputs
 
 
-@attrs.frozen
 class ConvParam(_Convolution):
     """Correlate with weight[out, in / groups, *window], over zero padding, and add the optional bias[out]."""
 
@@ -174,7 +173,6 @@ class ConvParam(_Convolution):
         return b.transpose(b.reshape(y, (batch, depth, *y.shape[1:])), (0, 2, 1, 3, 4))
 
 
-@attrs.frozen
 class ConvTransposeParam(_Convolution):
     """Spread each pixel through weight[in, out / groups, *window], and add the optional bias[out].
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
-import attrs
 import numpy as np
 
 from lite_core import ops
@@ -15,8 +15,7 @@ _ARITHMETIC = ("elementwise_add", "elementwise_sub", "elementwise_mul", "element
 _LAYERS = (*ops.ConvParam.ops, *ops.ConvTransposeParam.ops, "fc", "layer_norm", "rms_norm")
 
 
-@attrs.frozen
-class _Affine:
+class _Affine(NamedTuple):
     """x * scale + shift, in float64, where the constants do not widen x."""
 
     x: Value
@@ -26,21 +25,18 @@ class _Affine:
 
     def along(self, axis: int) -> tuple[np.ndarray, np.ndarray] | None:
         """The scale and shift as vectors over one axis, if they vary along no other."""
-        length = self.x.shape[axis]
-        if not isinstance(length, int):
+        length, from_end = self.x.shape[axis], axis % self.x.rank - self.x.rank
+        scale, shift = np.asarray(self.scale), np.asarray(self.shift)
+        fits = all(c.size == 1 or (c.ndim >= -from_end and c.size == c.shape[from_end]) for c in (scale, shift))
+        if not (fits and isinstance(length, int)):
             return None
-        shape = [1] * self.x.rank
-        shape[axis] = length
-        try:
-            return np.broadcast_to(self.scale, shape).ravel(), np.broadcast_to(self.shift, shape).ravel()
-        except ValueError:
-            return None
+        return np.full(length, scale.ravel()), np.full(length, shift.ravel())
 
 
 def fold(graph: Graph) -> None:
     # Backwards first: a layer's output has no padding to mind, so that always works.
     rewrite(graph, _whole_run_into_previous_layer)
-    rewrite(graph, lambda b, node: _into_previous_layer(b, _step(node)))  # the start of a run that did not fit whole
+    rewrite(graph, _first_step_into_previous_layer)
     rewrite(graph, _into_next_layer, _shorten)
 
 
@@ -68,9 +64,9 @@ def _run_ending_at(b: Rewriter, node: Node | None) -> _Affine | None:
 
 def _finished_run(b: Rewriter, node: Node) -> _Affine | None:
     """The run that ends with `node`, unless it goes on after it."""
-    users = node.output.users
-    is_last = node.op in _ARITHMETIC and (len(users) != 1 or _step(users[0]) is None)
-    return _run_ending_at(b, node) if is_last else None
+    if node.op not in _ARITHMETIC or (len(node.output.users) == 1 and _step(node.output.users[0])):
+        return None
+    return _run_ending_at(b, node)
 
 
 def _has_constant_weights(layer: Node) -> bool:
@@ -97,6 +93,12 @@ def _times(weight: np.ndarray, factors: np.ndarray) -> np.ndarray:
 
 def _whole_run_into_previous_layer(b: Rewriter, node: Node) -> Value | None:
     return _into_previous_layer(b, _finished_run(b, node))
+
+
+def _first_step_into_previous_layer(b: Rewriter, node: Node) -> Value | None:
+    """For a run that did not fit whole."""
+    follows_layer = node.op in _ARITHMETIC and any(b.producer(value, *_LAYERS) for value in node.inputs)
+    return _into_previous_layer(b, _step(node)) if follows_layer else None
 
 
 def _into_previous_layer(b: Rewriter, run: _Affine | None) -> Value | None:
@@ -128,13 +130,12 @@ def _into_next_layer(b: Rewriter, layer: Node) -> Value | None:
         return _rebuilt(b, layer, x, _times(weight, scale[:, None]), _bias(layer) + shift @ weight)
     if shift.any() and any(pad != 0 for pad in (*layer.param.pads_before, *layer.param.pads_after)):
         return None  # the padding must stay zero, not become the shift
-
-    def per_weight(vector: np.ndarray) -> np.ndarray:
-        rows = np.repeat(vector.reshape(layer.param.groups, -1), len(weight) // layer.param.groups, 0)
-        return rows.reshape(rows.shape + (1,) * (weight.ndim - 2))
-
-    added = (weight * per_weight(shift)).reshape(len(weight), -1).sum(1)
-    return _rebuilt(b, layer, x, _times(weight, per_weight(scale)), _bias(layer) + added)
+    groups = layer.param.groups
+    grouped = weight.reshape(groups, len(weight) // groups, weight.shape[1], math.prod(weight.shape[2:]))
+    added = np.einsum("goit,gi->go", grouped, shift.reshape(groups, -1)).ravel() if shift.any() else 0
+    return _rebuilt(
+        b, layer, x, _times(grouped, scale.reshape(groups, 1, -1, 1)).reshape(weight.shape), _bias(layer) + added
+    )
 
 
 def _shorten(b: Rewriter, node: Node) -> Value | None:

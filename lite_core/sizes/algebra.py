@@ -20,11 +20,13 @@ from lite_core.errors import LimitError, ShapeError
 decider: ContextVar[Callable[[Size], bool] | None] = ContextVar("decider", default=None)
 """While kernels record, answers a comparison for the shape at hand and keeps it as a guard."""
 
-_MOST_REMEMBERED = 1024
 _MOST_FACTORS = 256
 
 _serials = itertools.count()
 _interned: WeakValueDictionary[tuple[Any, ...], Size] = WeakValueDictionary()
+
+# Every pass infers the same few shapes again, and that arithmetic would be most of the time to load a model.
+_remembered = functools.lru_cache(maxsize=512, typed=True)
 
 
 class Size:
@@ -105,22 +107,6 @@ class Size:
 Dim: TypeAlias = int | Size
 
 
-def _remembered(function: Callable[..., Dim]) -> Callable[..., Dim]:
-    """Every pass infers the same few shapes again, and that arithmetic would be most of the time to load a model."""
-    results: dict[tuple[Any, ...], Dim] = {}
-
-    @functools.wraps(function)
-    def lookup(*operands: Any) -> Dim:
-        key = tuple([(operand.serial,) if type(operand) is Size else operand for operand in operands])
-        if (result := results.get(key)) is None:
-            if len(results) >= _MOST_REMEMBERED:
-                results.clear()
-            result = results[key] = function(*operands)
-        return result
-
-    return lookup
-
-
 def symbol(name: str, *, signed: bool = False) -> Size:
     """A new open size, unrelated to any other. Only a `signed` one may be negative."""
     return Size("symbol", (), -math.inf if signed else 0, math.inf, name)
@@ -128,12 +114,17 @@ def symbol(name: str, *, signed: bool = False) -> Size:
 
 def same(a: Dim, b: Dim) -> bool:
     """Whether two sizes are equal for every shape. Unlike `==` while recording, this leaves no guard."""
-    return _key(a) == _key(b)
+    return a is b or (not isinstance(a, Size) and not isinstance(b, Size) and a == b)
 
 
 def less(a: Dim, b: Dim) -> Dim:
     """1 where `a < b`, else 0, without a guard."""
-    gap = _dim(b) - _dim(a)
+    return int(a < b) if type(a) is type(b) is int else _less(_dim(a), _dim(b))
+
+
+@_remembered
+def _less(a: Dim, b: Dim) -> Dim:
+    gap = b - a
     low, high = _bounds(gap)
     if low > 0 or high <= 0:
         return int(low > 0)
@@ -142,7 +133,12 @@ def less(a: Dim, b: Dim) -> Dim:
 
 def equal(a: Dim, b: Dim) -> Dim:
     """1 where `a == b`, else 0, without a guard."""
-    gap = _dim(a) - _dim(b)
+    return int(a == b) if type(a) is type(b) is int else _equal(_dim(a), _dim(b))
+
+
+@_remembered
+def _equal(a: Dim, b: Dim) -> Dim:
+    gap = a - b
     low, high = _bounds(gap)
     if isinstance(gap, int) or low > 0 or high < 0:
         return int(low == high == 0)
@@ -154,7 +150,7 @@ def select(condition: Dim, if_true: Dim, if_false: Dim) -> Dim:
     condition, if_true, if_false = _dim(condition), _dim(if_true), _dim(if_false)
     if isinstance(condition, int):
         return if_true if condition else if_false
-    if _key(if_true) == _key(if_false):
+    if same(if_true, if_false):
         return if_true
     lows, highs = zip(_bounds(if_true), _bounds(if_false))
     return _intern("select", (condition, if_true, if_false), min(lows), max(highs))
@@ -192,7 +188,7 @@ def round_up(a: Dim, multiple: Dim) -> Dim:
 
 
 def _dim(value: Any) -> Dim:
-    return value if isinstance(value, Size) else int(operator.index(value))
+    return value if type(value) is int or type(value) is Size else int(operator.index(value))
 
 
 def _decide(condition: Dim) -> bool:
@@ -208,17 +204,12 @@ def _bounds(size: Dim) -> tuple[float, float]:
     return (size, size) if isinstance(size, int) else (size.low, size.high)
 
 
-def _key(size: Dim) -> int | tuple[int]:
-    """Stands for a size in comparisons that must not leave a guard."""
-    return size if isinstance(size, int) else (size.serial,)
-
-
 def _ordered(sizes: Iterable[Any]) -> tuple[Size, ...]:
     return tuple(sorted(sizes, key=operator.attrgetter("serial")))
 
 
 def _intern(kind: str, args: tuple[Dim, ...], low: float, high: float) -> Size:
-    key = (kind, *map(_key, args))
+    key = (kind, *[arg if isinstance(arg, int) else (arg.serial,) for arg in args])  # comparing sizes leaves guards
     size = _interned.get(key)
     if size is None:
         size = _interned[key] = Size(kind, args, low, high)
@@ -302,9 +293,8 @@ def _divide(a: Dim, b: Dim) -> Dim:
         a, b = _product(a_scale // common, above), _product(b_scale // common, kept)
     if isinstance(b, int):
         return _divide_by_constant(a, b)
-    return (
-        0 if _key(a) == 0 else _intern("floordiv", (a, b), 0 if min(_bounds(a)[0], b.low) >= 0 else -math.inf, math.inf)
-    )
+    low = 0 if min(_bounds(a)[0], b.low) >= 0 else -math.inf
+    return 0 if same(a, 0) else _intern("floordiv", (a, b), low, math.inf)
 
 
 def _divide_by_constant(a: Dim, divisor: int) -> Dim:

@@ -4,27 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextvars import ContextVar
-from typing import Any
-
-import attrs
+from typing import Any, NamedTuple
 
 from lite_core.errors import ShapeError
-from lite_core.sizes.algebra import Dim, Size, broadcast, equal, maximum, symbol
+from lite_core.sizes.algebra import Dim, Size, broadcast, equal, maximum, same, symbol
 
 
-@attrs.frozen(eq=False)
-class Check:
+class Check(NamedTuple):
     condition: Size
     template: str
     values: tuple[Any, ...]
 
 
-@attrs.define
 class Findings:
     """What a shape rule reports besides its result."""
 
-    checks: list[Check] = attrs.Factory(list)
-    symbols: list[Size] = attrs.Factory(list)
+    def __init__(self) -> None:
+        self.checks: list[Check] = []
+        self.symbols: list[Size] = []
 
 
 findings: ContextVar[Findings | None] = ContextVar("findings", default=None)
@@ -65,7 +62,10 @@ def broadcast_shapes(*shapes: Sequence[Dim]) -> tuple[Dim, ...]:
         rank = max(len(result), len(shape))
         joined = []
         for a, b in zip((1,) * (rank - len(result)) + result, (1,) * (rank - len(shape)) + shape):
-            if a is not b and not any(isinstance(size, int) and size == 1 for size in (a, b)):
+            if a is b or same(b, 1):
+                joined.append(a)
+                continue
+            if not same(a, 1):
                 fits = maximum(equal(a, b), equal(a, 1), equal(b, 1))
                 require(fits, "shapes {} and {} do not broadcast", result, shape)
             joined.append(broadcast(a, b))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -74,22 +75,32 @@ def evaluate(size: Dim, known: Bindings) -> int:
 
 
 def symbols_of(sizes: Iterable[Dim]) -> set[Size]:
-    seen: dict[Size, None] = {}
-    for size in _in_order(sizes, seen, {}):
-        seen[size] = None
+    seen: set[Size] = set()
+    unseen = list(sizes)
+    while unseen:
+        if isinstance(size := unseen.pop(), Size) and size not in seen:
+            seen.add(size)
+            unseen += size.args
     return {size for size in seen if size.kind == "symbol"}
 
 
-def sizes_in(record: Any) -> Iterator[Size]:
+@functools.lru_cache(maxsize=256)
+def _field_names(kind: type) -> tuple[str, ...]:
+    return tuple(field.name for field in attrs.fields(kind)) if attrs.has(kind) else ()
+
+
+def sizes_in(record: Any) -> list[Size]:
     """Every open size in a nest of tuples and attrs records."""
-    if isinstance(record, Size):
-        yield record
-    elif isinstance(record, tuple):
-        for item in record:
-            if not isinstance(item, int):
-                yield from sizes_in(item)
-    elif attrs.has(type(record)):
-        yield from sizes_in(tuple(getattr(record, field.name) for field in attrs.fields(type(record))))
+    found = []
+    items = [record]
+    for item in items:
+        if isinstance(item, Size):
+            found.append(item)
+        elif isinstance(item, tuple):
+            items += item
+        elif type(item) is not int and (names := _field_names(type(item))):  # type: ignore[arg-type]
+            items += [getattr(item, name) for name in names]
+    return found
 
 
 def substitute(record: Any, known: Bindings) -> Any:
