@@ -1,8 +1,9 @@
-"""Protobuf messages from a few lines of text, for formats that read only some of a file's fields.
+"""Reading protobuf, for formats that need only some of a file's fields.
 
-The core does not depend on protobuf: a plugin that calls this declares it.
+The core does not depend on protobuf: a plugin that calls `message_classes` declares it.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 
@@ -12,9 +13,9 @@ def message_classes(**messages: str) -> dict[str, Any]:
 
     field_proto = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="messages.proto")
-    for message_name, fields in messages.items():
+    for message_name, listing in messages.items():
         message = file.message_type.add(name=message_name)
-        for number, name, kind in map(str.split, filter(None, fields.split(","))):
+        for number, name, kind in map(str.split, filter(None, listing.split(","))):
             label = field_proto.LABEL_REPEATED if kind.endswith("*") else field_proto.LABEL_OPTIONAL
             field = message.field.add(name=name, number=int(number), label=label)
             kind = kind.rstrip("*")
@@ -25,3 +26,38 @@ def message_classes(**messages: str) -> dict[str, Any]:
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
     return {name: message_factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in messages}
+
+
+def text(data: bytes) -> str:
+    """Declare strings as bytes and decode them with this, since files need not hold valid UTF-8."""
+    return data.decode(errors="backslashreplace")
+
+
+def fields(message: memoryview) -> Iterator[tuple[int, int | memoryview, int]]:
+    """Each field's number, its integer or its bytes, and where it ends. Nothing is copied.
+
+    Raises `ValueError` for a damaged message.
+    """
+    position = 0
+    while position < len(message):
+        tag, position = _varint(message, position)
+        if tag < 8 or tag & 7 not in (0, 1, 2, 5):
+            raise ValueError(f"{tag} is not a field's tag")
+        if tag & 7 == 0:
+            number, position = _varint(message, position)
+            yield tag >> 3, number, position
+            continue
+        length, start = _varint(message, position) if tag & 7 == 2 else (8 if tag & 7 == 1 else 4, position)
+        if (position := start + length) > len(message):
+            raise ValueError("a field is cut short")
+        yield tag >> 3, message[start:position], position
+
+
+def _varint(message: memoryview, start: int) -> tuple[int, int]:
+    value = 0
+    for position in range(start, min(start + 10, len(message))):
+        byte = message[position]
+        value |= (byte & 0x7F) << 7 * (position - start)
+        if byte < 0x80:
+            return value, position + 1
+    raise ValueError("an integer is cut short")

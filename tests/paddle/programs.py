@@ -5,7 +5,7 @@ import struct
 
 import numpy as np
 
-from lite_paddle.formats.schema import ProgramMessage, TensorMessage
+from lite_paddle.formats.schema import ProgramMessage
 
 ELEMENTS = {"int32": 2, "int64": 3, "float32": 5}
 _ATTRIBUTE_FIELDS = {int: (0, "int"), float: (1, "float"), bytes: (2, "string"), bool: (6, "bool")}
@@ -54,5 +54,6 @@ def pir_program(*kinds):
 
 def weight_record(array):
     array = np.asarray(array, np.float32)
-    described = TensorMessage(element=ELEMENTS["float32"], dims=array.shape).SerializeToString()
+    [declared] = ProgramMessage(blocks=[{"variables": [variable("w", array.shape)]}]).blocks[0].variables
+    described = declared.type.tensor.tensor.SerializeToString()
     return struct.pack("<IQII", 0, 0, 0, len(described)) + described + array.tobytes()

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lite_core import Format, LiteError, hookimpl
-from lite_onnx.files import find_model, looks_like_onnx
+from lite_onnx.finding import find_model, looks_like_onnx
 
 if TYPE_CHECKING:
     from lite_core.graph import Model

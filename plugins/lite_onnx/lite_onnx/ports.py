@@ -11,7 +11,7 @@ import numpy as np
 from lite_core import TensorType, UnsupportedError
 from lite_core.graph import Signature
 from lite_core.sizes import Dim, Size, symbol
-from lite_onnx.schema import text
+from lite_core.toolkit.protobuf import text
 from lite_onnx.tensors import element_type
 
 # Exporters write these for any open axis, without meaning that two such axes are equal.

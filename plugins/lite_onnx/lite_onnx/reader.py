@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,11 @@ import numpy as np
 from lite_core import LiteError, ModelError, UnsupportedError
 from lite_core.graph import Model, Port
 from lite_core.sizes import Size
+from lite_core.toolkit.protobuf import text
 from lite_onnx import schema, tensors
-from lite_onnx.files import WeightFiles, mapped
+from lite_onnx.mapping import WeightFiles, mapped
 from lite_onnx.operation import Converter
 from lite_onnx.ports import input_type, with_declared_names
-from lite_onnx.schema import text
-from lite_onnx.survey import Survey
 from lite_onnx.translation import Scope, Translation, opset_version
 
 
@@ -38,12 +38,14 @@ def read_bytes(content: bytes | memoryview, converters: Mapping[str, Converter],
         with np.errstate(all="ignore"):
             return _translate(translation, model, graph, initializers)
     except UnsupportedError as error:
+        from lite_onnx.survey import Survey
+
         weights = (tensor for tensor, _ in initializers)
         raise UnsupportedError(Survey(translation).report(model, graph, weights, error)) from None
 
 
 def _translate(translation: Translation, model: Any, graph: Any, initializers: Any) -> Model:
-    b, scope = translation.builder, Scope(opset_version(model.opsets))
+    b, scope = translation.builder, Scope(opset_version(model.opsets), ChainMap(), {})
     translation.add_weights(graph, initializers, scope)
     named_axes: dict[str, Size] = {}
     trusts_names = len(graph.inferred) > 0  # an exporter that worked out every shape may have relied on them

@@ -5,9 +5,8 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from lite_core import ModelError
-from lite_core.toolkit.protobuf import message_classes
+from lite_core.toolkit.protobuf import fields, message_classes
 
-# Text is bytes, as files need not hold valid UTF-8.
 _MESSAGES = message_classes(
     Model="1 ir_version int64, 8 opsets Opset*, 14 metadata Entry*, 25 functions Function*",
     Opset="1 domain bytes, 2 version int64",
@@ -35,10 +34,6 @@ _GRAPH_FIELD, _INITIALIZER_FIELD, _RAW_FIELD = 7, 5, 9
 _DAMAGED = "the model is truncated or damaged: it does not parse as protobuf"
 
 
-def text(data: bytes) -> str:
-    return data.decode(errors="backslashreplace")
-
-
 def parse(content: memoryview) -> tuple[Any, Any, list[tuple[Any, memoryview | None]]]:
     """The model, its graph, and each of that graph's initializers with its raw bytes.
 
@@ -52,41 +47,18 @@ def parse(content: memoryview) -> tuple[Any, Any, list[tuple[Any, memoryview | N
         pieces = (_cut(tensor, _RAW_FIELD) for tensor in tensors)
         initializers = [(_MESSAGES["Tensor"].FromString(head), raw[-1] if raw else None) for head, raw in pieces]
         return _MESSAGES["Model"].FromString(rest), _MESSAGES["Graph"].FromString(graph), initializers
-    except (DecodeError, IndexError):
+    except (DecodeError, ValueError):
         raise ModelError(_DAMAGED) from None
 
 
 def _cut(message: memoryview, number: int) -> tuple[bytes, list[memoryview]]:
     """A message without the fields of one number, and their contents."""
     kept, found = [], []
-    position = start = 0
-    while position < len(message):
-        tag, after = _varint(message, position)
-        if tag & 7 == 0:
-            after = _varint(message, after)[1]
-        elif tag & 7 == 2:
-            length, content = _varint(message, after)
-            after = content + length
-            if tag >> 3 == number:
-                kept.append(message[start:position])
-                found.append(message[content:after])
-                start = after
-        elif tag & 7 in (1, 5):
-            after += 8 if tag & 7 == 1 else 4
-        else:
-            raise DecodeError
-        if tag < 8 or after > len(message):
-            raise DecodeError
-        position = after
-    return b"".join([*kept, message[start:]]), found
-
-
-def _varint(message: memoryview, position: int) -> tuple[int, int]:
-    value = 0
-    for shift in range(0, 70, 7):
-        byte = message[position]
-        position += 1
-        value |= (byte & 0x7F) << shift
-        if byte < 0x80:
-            return value, position
-    raise DecodeError
+    kept_from = start = 0
+    for field, content, end in fields(message):
+        if field == number and isinstance(content, memoryview):
+            kept.append(message[kept_from:start])
+            found.append(content)
+            kept_from = end
+        start = end
+    return b"".join([*kept, message[kept_from:]]), found

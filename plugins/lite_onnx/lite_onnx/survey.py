@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from lite_core import LiteError, UnsupportedError
+from lite_core.toolkit.protobuf import text
 from lite_onnx import tensors
-from lite_onnx.operation import signature_of
 from lite_onnx.ports import declared_type
-from lite_onnx.schema import text
+from lite_onnx.signatures import signature_of
 from lite_onnx.translation import (
     GRAPH_ATTRIBUTE,
     PLAIN_ATTRIBUTES,

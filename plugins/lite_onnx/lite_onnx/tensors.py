@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from lite_core import ModelError, UnsupportedError, limits
-from lite_onnx.files import WeightFiles
-from lite_onnx.schema import text
+from lite_core.toolkit.protobuf import text
+from lite_onnx.mapping import WeightFiles
 
 _LISTING = """
     undefined float32 uint8 int8 uint16 int16 int32 int64 string bool float16 float64 uint32 uint64 complex64 complex128

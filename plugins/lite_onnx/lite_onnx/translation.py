@@ -6,17 +6,16 @@ import functools
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
-
-import attrs
+from typing import Any, NamedTuple
 
 from lite_core import LimitError, LiteError, ModelError, UnsupportedError, limits
 from lite_core.graph import GraphBuilder, Value
+from lite_core.toolkit.protobuf import text
 from lite_onnx import tensors, versions
-from lite_onnx.files import WeightFiles
 from lite_onnx.lookahead import Readers
-from lite_onnx.operation import Converter, Item, Operation, Subgraph, signature_of
-from lite_onnx.schema import text
+from lite_onnx.mapping import WeightFiles
+from lite_onnx.operation import Converter, Item, Operation, Subgraph
+from lite_onnx.signatures import signature_of
 
 TENSOR_ATTRIBUTE, GRAPH_ATTRIBUTE, _SPARSE_ATTRIBUTE = 4, 5, 11
 PLAIN_ATTRIBUTES = {
@@ -44,13 +43,12 @@ def opset_version(opsets: Iterable[Any]) -> int | None:
     return next((opset.version for opset in opsets if not _domain(opset.domain)), None)
 
 
-@attrs.frozen
-class Scope:
+class Scope(NamedTuple):
     """What the nodes of one graph or function can see."""
 
     version: int | None
-    values: ChainMap[bytes, Item] = attrs.Factory(ChainMap)
-    arguments: Mapping[str, Any] = attrs.Factory(dict)
+    values: ChainMap[bytes, Item]
+    arguments: Mapping[str, Any]
     """Within a function, the attributes of its call."""
 
     def lookup(self, name: bytes) -> Item:
@@ -110,7 +108,7 @@ class Translation:
                 raise LimitError(f"the model unfolds to more than {limits.nodes:,} ops (limits.nodes)")
             name, outputs = operator_name(node), node.outputs[:]
             with self.builder.source(name, text(node.name or (outputs[0] if outputs else b""))):
-                op = Operation(name, outputs, readers, self)
+                op = Operation(self, name, outputs, readers)
                 values = self._convert(node, op, scope)
                 for position, output in enumerate(outputs):
                     if output and (position >= len(values) or values[position] is None):
@@ -123,7 +121,7 @@ class Translation:
 
     def call(self, converter: Converter, op: Operation, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Any:
         signature = signature_of(converter)
-        signature.check_inputs(inputs)
+        inputs = signature.checked_inputs(inputs)
         checked = ((name, signature.checked_attribute(name, v)) for name, v in attributes.items() if v is not None)
         keywords = {name: value for name, value in checked if value is not None}
         if missing := signature.required.difference(keywords):
@@ -131,7 +129,7 @@ class Translation:
         if signature.takes_operation:
             keywords["op"] = op
         try:
-            return converter(self.builder, *inputs, *[None] * (len(signature.inputs) - len(inputs)), **keywords)
+            return converter(self.builder, *inputs, **keywords)
         except (LiteError, MemoryError):
             raise
         except Exception as error:  # no converter foresees every wrong rank or length in a damaged file
@@ -174,13 +172,13 @@ class Translation:
             return tensors.decode_sparse(attribute.sparse, self._files)
         if kind == GRAPH_ATTRIBUTE:
             graph = attribute.graph
-            return Subgraph(functools.partial(self._subgraph, graph, scope), len(graph.inputs), len(graph.outputs))
+            return Subgraph(functools.partial(self._subgraph, graph, scope), len(graph.outputs))
         raise UnsupportedError(f"attribute {text(attribute.name)} is of a kind that is not supported ({kind})")
 
     def _subgraph(self, graph: Any, outer: Scope, inputs: Sequence[Item]) -> list[Item]:
         if len(inputs) != len(graph.inputs):
             raise ModelError(f"its graph takes {len(graph.inputs)} inputs, and is given {len(inputs)}")
-        scope = attrs.evolve(outer, values=outer.values.new_child())
+        scope = outer._replace(values=outer.values.new_child())
         with self._deeper():
             self.add_weights(graph, ((tensor, None) for tensor in graph.initializers), scope)
             scope.values.update(zip((port.name for port in graph.inputs), inputs))
@@ -192,7 +190,7 @@ class Translation:
             raise ModelError(f"it takes at most {len(function.inputs)} inputs, not {len(inputs)}")
         version = opset_version(function.opsets) or caller.version
         given = {name: value for name, value in attributes.items() if value is not None}
-        scope = Scope(version, arguments=self._attributes(function.defaults, Scope(version)) | given)
+        scope = Scope(version, ChainMap(), self._attributes(function.defaults, Scope(version, ChainMap(), {})) | given)
         scope.values.update(zip(function.inputs, inputs + [None] * len(function.inputs)))
         with self._deeper():
             self.add_nodes(function.nodes, function.outputs, scope)
@@ -216,9 +214,8 @@ def _in_order(nodes: Iterable[Any], scope: Scope) -> Iterator[Any]:
         ready = [listed]
         while ready:
             node = ready.pop()
-            missing = next((name for name in node.inputs if name and name not in scope.values), None)
-            if missing is not None:
-                waiting.setdefault(missing, []).append(node)
+            if missing := [name for name in node.inputs if name and name not in scope.values]:
+                waiting.setdefault(missing[0], []).append(node)
                 continue
             yield node
             for name in node.outputs if waiting else ():

@@ -165,5 +165,5 @@ def _batched_scan(
         settings = {"body": body, "num_scan_inputs": num_scan_inputs, "scan_input_directions": directions}
         return list(op.convert("Scan", *sample, **settings))
 
-    outer = Subgraph(one_sample, len(inputs), body.output_count)
+    outer = Subgraph(one_sample, body.output_count)
     return op.convert("Scan", *inputs, body=outer, num_scan_inputs=len(inputs))

@@ -16,13 +16,13 @@ __all__ = ["stand_in"]
 
 
 def _recognises(path: Path) -> bool:
-    from lite_paddle.formats.files import looks_like_paddle
+    from lite_paddle.formats.finding import looks_like_paddle
 
     return looks_like_paddle(path)
 
 
 def _read(path: Path, converters: Mapping[str, Any]) -> Model:
-    from lite_paddle.formats.files import find_program
+    from lite_paddle.formats.finding import find_program
     from lite_paddle.reader import read_model
 
     return read_model(find_program(path), converters=converters)

@@ -11,7 +11,8 @@ import numpy as np
 
 import lite_core as lite
 from lite_core.graph import Model, Signature
-from lite_paddle.formats.files import Source, find_program
+from lite_paddle.formats.files import Source
+from lite_paddle.formats.finding import find_program
 from lite_paddle.reader import read_model
 
 

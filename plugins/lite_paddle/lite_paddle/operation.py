@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
-import attrs
 import numpy as np
 
 from lite_core import ModelError, UnsupportedError
@@ -19,13 +18,13 @@ if TYPE_CHECKING:
 _REQUIRED: Any = object()
 
 
-@attrs.frozen
 class Binding:
     """What a variable holds. The core knows only real tensors, so a complex one is two values."""
 
-    value: Value
-    lod: tuple[Value, ...] = ()
-    imaginary: Value | None = None
+    def __init__(self, value: Value, lod: tuple[Value, ...] = (), imaginary: Value | None = None) -> None:
+        self.value = value
+        self.lod = lod
+        self.imaginary = imaginary
 
     @property
     def tensor(self) -> Value:
@@ -34,8 +33,7 @@ class Binding:
         return self.value
 
 
-@attrs.frozen
-class Converter:
+class Converter(NamedTuple):
     """A function from a builder and an `Operation` to the operator's results, with the names of its slots.
 
     `operands` names a PIR operator's operands. `outputs` names the slots that the results fill, and `results`
@@ -183,7 +181,8 @@ class Operation:
         return variables[0]
 
     def _variables(self, names: str) -> tuple[str, ...]:
-        return next(filter(None, map(self.operator.inputs.get, names.split())), ())
+        inputs = self.operator.inputs
+        return inputs.get(names) or next(filter(None, map(inputs.get, names.split())), ())
 
     def _find(self, names: str, default: Any) -> Any:
         for name in names.split():

@@ -12,10 +12,9 @@ from lite_core import ModelError, TensorType
 from lite_core.graph import GraphBuilder, Port, Value
 from lite_core.ops import CreateArrayParam
 from lite_core.sizes import Size, broadcast, symbol
-from lite_paddle.formats.program import Block, Operator, Program, walk
+from lite_paddle.formats.program import MAX_LOD_LEVELS, Block, Operator, Program, walk
 from lite_paddle.operation import Binding, Converter, Operation
 
-_MAX_LOD_LEVELS = 8
 _MAIN_OUTPUTS = ("Out", "Output", "Y")
 _DEFAULT_OPERANDS = ("X", "Y", "Z")
 
@@ -77,7 +76,7 @@ class Translation:
 
     def add_input(self, name: str, variable: str) -> None:
         declared = self.program.variables.get(variable)
-        if declared is None or declared.is_array or not 0 <= declared.lod_level <= _MAX_LOD_LEVELS:
+        if declared is None or declared.is_array or not 0 <= declared.lod_level <= MAX_LOD_LEVELS:
             raise ModelError("it is not declared as a tensor")
         shape = [symbol(f"{name}[{axis}]") if size < 0 else size for axis, size in enumerate(declared.shape)]
         value = self.builder.input(TensorType(declared.dtype, shape))
@@ -130,7 +129,7 @@ class Translation:
                 _named(operator.inputs, converter.operands),
                 _named(operator.outputs, converter.results or slots),
             )
-            operator = Operator(operator.type, inputs, outputs, operator.attributes, operator.blocks)
+            operator = operator._replace(inputs=inputs, outputs=outputs)
         elif not slots:
             slots = tuple(sorted(operator.outputs, key=lambda slot: slot not in _MAIN_OUTPUTS))
         return Operation(self, operator, slots)

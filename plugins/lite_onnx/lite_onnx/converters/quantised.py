@@ -9,7 +9,7 @@ from lite_core import ShapeError, ops
 from lite_core.graph import GraphBuilder, Value, lowering
 from lite_core.ops import resolve_axis
 from lite_onnx.converters.table import converts
-from lite_onnx.operation import Operation
+from lite_onnx.operation import Operation, is_only_cast_to_float
 
 
 def _spread(b: GraphBuilder, parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:
@@ -123,9 +123,9 @@ def _integer_conv(b: GraphBuilder, op: Operation, operands: Any, dtype: Any, att
 
 def _integer_sums(b: GraphBuilder, op: Operation, compute: Callable[[Any], Value]) -> Value:
     """float32 can lose the last digits of a sum. That matters only where the integers themselves are read."""
-    if op.readers.only_cast_to_float(op.outputs[0]):
+    if is_only_cast_to_float(op):
         return compute(np.float32)
-    is_approximate = op.readers.only_cast_to_float(op.outputs[0], after_addition=True)
+    is_approximate = is_only_cast_to_float(op, after_addition=True)
     return b.cast(b.unary("round", compute(np.float32 if is_approximate else np.float64)), np.int32)
 
 

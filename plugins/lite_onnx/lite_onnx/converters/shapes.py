@@ -115,7 +115,7 @@ def concat(b: GraphBuilder, *parts: Value, axis: int) -> Value:
 def split(
     b: GraphBuilder, x: Value, sizes: Value | None, *, op: Operation, axis: int = 0, num_outputs: int | None = None
 ) -> tuple[Value, ...]:
-    count, length = len(op.outputs), x.shape[resolve_axis(axis, x.rank)]
+    count, length = op.output_count, x.shape[resolve_axis(axis, x.rank)]
     if sizes is None:
         each = ceil_div(length, count)
         counts = [*[each] * (count - 1), length - each * (count - 1)]

@@ -6,7 +6,6 @@ Paddle's blocks overwrite variables by name. Here each block becomes a function 
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import attrs
 import numpy as np
 
 from lite_core import ModelError, TensorType, ops
@@ -148,11 +147,11 @@ def _is_declared_as(op: Operation, value: Value) -> bool:
     return declared is not None and _form(value) == (declared.dtype, len(declared.shape))
 
 
-@attrs.define
 class _Unset(Exception):
     """A loop turned out to write variables that hold nothing of the right kind before it."""
 
-    kinds: dict[str, Any]
+    def __init__(self, kinds: dict[str, Any]) -> None:
+        self.kinds = kinds
 
 
 @converts("while", pir="while(0)")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 
-import attrs
 import numpy as np
 
 from lite_core import ops, sizes
@@ -15,13 +14,13 @@ from lite_paddle.converters.common import less
 from lite_paddle.operation import Binding, Operation
 
 
-@attrs.frozen
 class Ragged:
     """One level of LoD over `rows` rows. Each property adds its ops to the graph the first time that it is used."""
 
-    b: GraphBuilder
-    offsets: Value
-    rows: Dim
+    def __init__(self, b: GraphBuilder, offsets: Value, rows: Dim) -> None:
+        self.b = b
+        self.offsets = offsets
+        self.rows = rows
 
     @classmethod
     def of(cls, b: GraphBuilder, op: Operation, slot: str = "X") -> Ragged:

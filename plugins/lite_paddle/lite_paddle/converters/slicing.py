@@ -1,8 +1,7 @@
 """Reading and overwriting slices."""
 
 from collections.abc import Sequence
-
-import attrs
+from typing import NamedTuple
 
 from lite_core import TensorType, ops, sizes
 from lite_core.graph import GraphBuilder, Value
@@ -15,8 +14,7 @@ from lite_paddle.operation import Operation
 _BEFORE_THE_START = -(2**31)
 
 
-@attrs.frozen
-class _Span:
+class _Span(NamedTuple):
     """Python's `start:stop:step` on one axis, or the single position `start`."""
 
     axis: int
@@ -97,6 +95,6 @@ def _put(b: GraphBuilder, whole: Value, span: _Span, part: Value) -> Value:
         end = before.shape[axis] + count
         pieces = [before, part, b.narrow(whole, axis, end, size - end)]
         return b.concat([piece for piece in pieces if piece.shape[axis] != 0] or [whole], axis)
-    places = b.unsqueeze(attrs.evolve(span, axis=0).of(b, b.arange(size)), [1])
+    places = b.unsqueeze(span._replace(axis=0).of(b, b.arange(size)), [1])
     sources = b.apply(ops.ScatterNdParam(), b.arange(size), places, b.add(b.arange(count), size))
     return b.gather(b.concat([whole, part], axis), sources, axis)

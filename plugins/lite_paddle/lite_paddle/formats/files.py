@@ -1,104 +1,41 @@
-"""Finding a model's program and weights on disk, and reading them."""
+"""Reading a model's program and weights, from files or from memory."""
 
-import contextlib
 import io
-from collections.abc import Iterator, Sequence
-from pathlib import Path, PureWindowsPath
+from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
 from lite_core import ModelError
 from lite_paddle.formats.content import HEAD_SIZE, Content, identify, identify_file
+from lite_paddle.formats.finding import find_weights, reading
 from lite_paddle.formats.program import Program, Variable
 from lite_paddle.formats.weights import read_weights
 
 Source = Path | bytes
 Weights = dict[str, np.ndarray]
 
-_PROGRAM_SUFFIXES = (".pdmodel", ".json")
-_COMBINED_NAMES = ("__params__", "params", "weights")
-# Files that only Paddle's tools write. A folder with one of them is ours to explain, even if it has no program.
-_PADDLE_SUFFIXES = (".pdmodel", ".pdiparams", ".pdparams", ".pdopt", ".nb")
-_PADDLE_NAMES = ("__model__", "__params__")
-
-
-def looks_like_paddle(path: Path) -> bool:
-    """Whether this file or folder is a Paddle model, or was most likely meant as one."""
-    with contextlib.suppress(OSError):
-        return any(_has_paddle_name(file) or identify_file(file).is_program for file in _files(path))
-    return False
-
-
-def find_program(path: Path) -> Path:
-    """The program file that `path` is, or the only one in that folder."""
-    with _reading(path):
-        if not path.is_dir():
-            return path
-        contents = {file: identify_file(file) for file in _files(path)}
-    programs = [file for file, content in contents.items() if content.is_program]
-    # One export may be saved in both formats, sharing its weights.
-    pir_stems = {file.stem for file in programs if contents[file] is Content.PIR}
-    programs = [file for file in programs if file.suffix != ".pdmodel" or file.stem not in pir_stems]
-    if len(programs) > 1:
-        names = ", ".join(file.name for file in programs)
-        raise ModelError(f"{path} holds {len(programs)} models ({names}). Give the path of one of these files")
-    if programs:
-        return programs[0]
-    raise ModelError(_why_no_program(path, contents))
-
 
 def read_files(program_source: Source, weights_source: Source | None = None) -> tuple[Program, Weights]:
-    """Read a program and its weights, each from a file or from memory. A program file's weights are found beside it."""
+    """Unless they are given, a program file's weights are found beside it."""
     program = _read_program(program_source)
-    parameters = [program.variables[name] for name in program.parameters]
-    if not parameters:
+    if not program.parameters:
         return program, {}
+    sources: Sequence[tuple[Source, Sequence[str]]]
     if weights_source is not None:
-        return program, _read_weight_file(weights_source, parameters)
-    if isinstance(program_source, bytes):
-        raise ModelError(f"the program needs {len(parameters)} weights, and none were given")
+        sources = [(weights_source, program.parameters)]
+    elif isinstance(program_source, Path):
+        sources = find_weights(program_source, program.parameters)
+    else:
+        raise ModelError(f"the program needs {len(program.parameters)} weights, and none were given")
     weights: Weights = {}
-    for file, variables in _find_weights(program_source, parameters):
-        weights |= _read_weight_file(file, variables)
+    for source, names in sources:
+        weights |= _read_weight_file(source, [program.variables[name] for name in names])
     return program, weights
 
 
-def _files(path: Path) -> list[Path]:
-    return sorted(file for file in (path.iterdir() if path.is_dir() else [path]) if file.is_file())
-
-
-def _has_paddle_name(file: Path) -> bool:
-    return file.suffix in _PADDLE_SUFFIXES or file.name in _PADDLE_NAMES
-
-
-def _why_no_program(folder: Path, contents: dict[Path, Content]) -> str:
-    stems = {file.stem for file in contents if file.suffix == ".pdiparams"}
-    for file, content in contents.items():
-        if file.suffix == ".pdmodel" or file.name == "__model__" or (file.suffix == ".json" and file.stem in stems):
-            return f"{file} is {content.value}"
-    for file, content in contents.items():
-        if content in (Content.WEIGHTS, Content.LFS_POINTER) and _has_paddle_name(file):
-            return f"{folder} has the weights {file.name}, but their program (.json, .pdmodel or __model__) is missing"
-    for file, content in contents.items():
-        if content in (Content.CHECKPOINT, Content.NAIVE_BUFFER, Content.ARCHIVE):
-            return f"{folder} has no Paddle program. {file.name} is {content.value}"
-    return f"{folder} has no Paddle program (.json, .pdmodel or __model__)"
-
-
-@contextlib.contextmanager
-def _reading(source: Source, role: str = "model") -> Iterator[str]:
-    """Put the file's name on whatever goes wrong. Gives that name."""
-    name = str(source) if isinstance(source, Path) else f"the {role} buffer"
-    try:
-        yield name
-    except OSError as error:
-        raise ModelError(f"cannot read {name}: {error.strerror}") from None
-    except ModelError as error:
-        raise ModelError(f"{name}: {error}") from None
-
-
 def _read_program(source: Source) -> Program:
-    with _reading(source, "program"):
+    with reading(source, "program"):
         content = identify(source) if isinstance(source, bytes) else identify_file(source)
         if content is Content.WEIGHTS:
             raise ModelError("it holds only weights. Give the program (.json, .pdmodel or __model__), or its folder")
@@ -115,46 +52,10 @@ def _read_program(source: Source) -> Program:
 
 
 def _read_weight_file(source: Source, variables: Sequence[Variable]) -> Weights:
-    with _reading(source, "weights"), io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
+    with reading(source, "weights"), io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
         content = identify(file.read(HEAD_SIZE))
         if content.is_program:
             raise ModelError(f"it is {content.value}, where weights were expected")
         if content is not Content.WEIGHTS:
             raise ModelError(f"it is {content.value}")
         return read_weights(file, variables)
-
-
-def _find_weights(program: Path, parameters: Sequence[Variable]) -> list[tuple[Path, Sequence[Variable]]]:
-    """The weight files of a program, each with the variables that it holds."""
-    folder, expected = program.parent, program.with_suffix(".pdiparams")
-    if expected.is_file():
-        return [(expected, parameters)]
-    with _reading(folder):
-        files = _files(folder)
-    present = {file.name for file in files}
-    combined = [folder / name for name in _COMBINED_NAMES if name in present]
-    if combined:
-        return [(combined[0], parameters)]
-    if any(variable.name in present for variable in parameters):
-        return [(_own_file(folder, variable.name), [variable]) for variable in parameters]
-    # Renamed weights will do, unless they are named after another program in the folder.
-    taken = {file.stem for file in files if file.suffix in _PROGRAM_SUFFIXES and file != program}
-    with _reading(folder):
-        unclaimed = [file for file in files if file.stem not in taken and identify_file(file) is Content.WEIGHTS]
-    if len(unclaimed) == 1:
-        return [(unclaimed[0], parameters)]
-    wanted = expected.name if program.suffix in _PROGRAM_SUFFIXES else "__params__, or a file for each parameter,"
-    checkpoints = [file.name for file in files if file.suffix == ".pdparams"]
-    hint = f". {checkpoints[0]} is {Content.CHECKPOINT.value}" if checkpoints else ""
-    raise ModelError(f"the weights of {program} are missing: expected {wanted} beside it{hint}")
-
-
-def _own_file(folder: Path, name: str) -> Path:
-    # Judged by the name, not by where links lead: model hubs' caches link every file to a store elsewhere.
-    relative = PureWindowsPath(name)  # which splits at both kinds of slash
-    if relative.anchor or ".." in relative.parts or "\0" in name:
-        raise ModelError(f"the parameter name {name!r} leads out of {folder}")
-    with _reading(folder):
-        if (folder / name).is_file():
-            return folder / name
-    raise ModelError(f"the file of parameter {name!r} is missing from {folder}")

@@ -9,7 +9,7 @@ import warnings
 from typing import Any
 
 from lite_core import ModelError
-from lite_paddle.formats.program import MAX_NESTING, Block, Operator, Program, Variable
+from lite_paddle.formats.program import Block, Operator, Program, Variable, check_nesting
 
 _NEWEST_VERSION = 4
 _DIALECTS = {"0": "builtin", "1": "pd_op", "2": "cf", "3": "custom_op"}
@@ -54,8 +54,6 @@ def parse_pir(data: bytes) -> Program:
         raise ModelError(f"the program is truncated or damaged: it does not parse as JSON ({error})") from None
     try:
         return _Parser().program(document)
-    except ModelError:
-        raise
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
         raise ModelError(f"the program is damaged: it is JSON, but not laid out as PIR is ({error!r})") from None
 
@@ -72,7 +70,7 @@ def _attribute(attribute: dict[str, Any]) -> Any:
 def _copy(sources: Names, targets: Names) -> Operator:
     if len(sources) != len(targets):
         raise ModelError(f"the program is damaged: a block passes on {len(sources)} values for {len(targets)}")
-    return Operator("builtin.copy", {"0": sources}, {"0": targets})
+    return Operator("builtin.copy", {"0": sources}, {"0": targets}, {})
 
 
 class _Parser:
@@ -97,8 +95,7 @@ class _Parser:
 
     def _region(self, region: dict[str, Any], depth: int, targets: Names) -> Block:
         """The region's operators. What it yields is copied to `targets`."""
-        if depth > MAX_NESTING:
-            raise ModelError(f"the program nests blocks more than {MAX_NESTING} deep")
+        check_nesting(depth)
         [block] = region["blocks"]
         return tuple(operator for op in block["ops"] for operator in self._operators(op, depth, targets))
 
@@ -155,7 +152,7 @@ class _Parser:
                 blocks = tuple(
                     self._region(region, depth + 1, produced) for region in op["regions"] if region["blocks"]
                 )
-                return [Operator(kind, {"0": flat}, {}, blocks=blocks)]
+                return [Operator(kind, {"0": flat}, {}, {}, blocks)]
             case "pd_op.while":
                 return self._while(op, flat, produced, depth)
         inputs = {str(i): names for i, names in enumerate(operands)}
@@ -184,5 +181,5 @@ class _Parser:
         state = tuple(name for arg in region["blocks"][0]["args"] for name in self._define(arg["#"], arg["TT"]))
         condition = f"%condition{len(self.values)}.{depth}"
         body = self._region(region, depth + 1, (condition, *state))
-        loop = Operator("pd_op.while", {"0": (condition,)}, {}, blocks=(body,))
+        loop = Operator("pd_op.while", {"0": (condition,)}, {}, {}, (body,))
         return [_copy(operands, (condition, *state)), loop, _copy(state, results)]

@@ -1,14 +1,16 @@
-"""The form to which both file formats are brought: operators that read and overwrite named variables."""
+"""The form to which both file formats are brought: operators that read and overwrite named variables.
+
+The records are named tuples, which are defined and made several times faster than attrs classes.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-import attrs
 import numpy as np
 
-from lite_core import ModelError
+from lite_core import LimitError, UnsupportedError, limits
 
 # Paddle numbers element types the same way in variables, weight records and `dtype` attributes.
 _ELEMENT_TYPES = {
@@ -33,19 +35,18 @@ _ELEMENT_TYPES = {
 }
 _NUMPY_TYPES = {name: np.dtype(name) for name in _ELEMENT_TYPES.values() if not name.startswith(("bfloat", "float8"))}
 
-MAX_NESTING = 64
+MAX_LOD_LEVELS = 8
 
 
 def element_type(code: int | str) -> np.dtype:
     """The NumPy type for Paddle's number or name of an element type."""
     name = _ELEMENT_TYPES.get(code, code) if isinstance(code, int) else code
     if name not in _NUMPY_TYPES:
-        raise ModelError(f"element type {name} is not supported")
+        raise UnsupportedError(f"element type {name} is not supported")
     return _NUMPY_TYPES[name]
 
 
-@attrs.frozen
-class Variable:
+class Variable(NamedTuple):
     """What the file declares about a variable. Shapes are hints, and -1 is an unknown size."""
 
     name: str
@@ -59,8 +60,7 @@ class Variable:
         return element_type(self.element)
 
 
-@attrs.frozen
-class Computed:
+class Computed(NamedTuple):
     """An attribute whose value is in variables: one tensor, or one single-element tensor per entry."""
 
     names: tuple[str, ...]
@@ -69,14 +69,13 @@ class Computed:
 Slots = Mapping[str, tuple[str, ...]]
 
 
-@attrs.frozen
-class Operator:
+class Operator(NamedTuple):
     """One operator. A PIR operator's slots are positional, named "0", "1" and so on; its type has a dialect prefix."""
 
     type: str
     inputs: Slots
     outputs: Slots
-    attributes: Mapping[str, Any] = attrs.field(factory=dict)
+    attributes: Mapping[str, Any]
     blocks: tuple[Block, ...] = ()
 
     @property
@@ -94,6 +93,11 @@ class Operator:
 Block = tuple[Operator, ...]
 
 
+def check_nesting(depth: int) -> None:
+    if depth > limits.nesting:
+        raise LimitError(f"the program nests blocks more than {limits.nesting} deep (limits.nesting)")
+
+
 def walk(block: Block) -> Iterator[Operator]:
     """Every operator of a block and of the blocks nested in it, in the order of the file."""
     for operator in block:
@@ -102,8 +106,7 @@ def walk(block: Block) -> Iterator[Operator]:
             yield from walk(inner)
 
 
-@attrs.frozen
-class Program:
+class Program(NamedTuple):
     """A model without its weights. `inputs` and `outputs` pair the user's names with variables."""
 
     block: Block

@@ -5,8 +5,9 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from lite_core import ModelError
-from lite_paddle.formats.program import MAX_NESTING, Block, Computed, Operator, Program, Slots, Variable
+from lite_core import ModelError, UnsupportedError
+from lite_core.toolkit.protobuf import text
+from lite_paddle.formats.program import Block, Computed, Operator, Program, Slots, Variable, check_nesting
 from lite_paddle.formats.schema import ProgramMessage
 
 _TENSOR, _TENSOR_ARRAY = 7, 13
@@ -16,31 +17,27 @@ _BLOCK_ATTRIBUTE = 8
 _BOOKKEEPING = {b"op_callstack", b"op_role", b"op_role_var", b"op_namescope", b"op_device", b"with_quant_attr"}
 
 
-def _text(data: bytes) -> str:
-    return data.decode(errors="backslashreplace")
-
-
 def _scalar(scalar: Any) -> bool | int | float:
     if scalar.kind not in (1, 2, 3):
-        raise ModelError("complex attributes are not supported")
+        raise UnsupportedError("complex attributes are not supported")
     return (scalar.bool, scalar.long, scalar.double)[scalar.kind - 1]
 
 
 _ATTRIBUTE_READERS: dict[int, Callable[[Any], Any]] = {
     0: lambda a: a.int,
     1: lambda a: a.float,
-    2: lambda a: _text(a.string),
+    2: lambda a: text(a.string),
     3: lambda a: a.ints[:],
     4: lambda a: a.floats[:],
-    5: lambda a: [_text(string) for string in a.strings],
+    5: lambda a: [text(string) for string in a.strings],
     6: lambda a: a.bool,
     7: lambda a: a.bools[:],
     9: lambda a: a.long,
     10: lambda a: a.blocks[:],
     11: lambda a: a.longs[:],
     12: lambda a: a.doubles[:],
-    13: lambda a: Computed((_text(a.variable),)),
-    14: lambda a: Computed(tuple(map(_text, a.variables))),
+    13: lambda a: Computed((text(a.variable),)),
+    14: lambda a: Computed(tuple(map(text, a.variables))),
     15: lambda a: a.double,
     16: lambda a: _scalar(a.scalar),
     17: lambda a: [_scalar(scalar) for scalar in a.scalars],
@@ -97,8 +94,7 @@ class _Parser:
     def block(self, index: int, outer: dict[bytes, str], depth: int) -> Block:
         if not 0 <= index < len(self.blocks) or index in self.visited:
             raise ModelError(f"the program is damaged: block {index} is missing or is used twice")
-        if depth > MAX_NESTING:
-            raise ModelError(f"the program nests blocks more than {MAX_NESTING} deep")
+        check_nesting(depth)
         self.visited.add(index)
         scope = dict(outer)
         for variable in self.blocks[index].variables:
@@ -106,7 +102,7 @@ class _Parser:
         return tuple(self._operator(operator, scope, depth) for operator in self.blocks[index].operators)
 
     def _declare(self, variable: Any, block_index: int) -> str:
-        name, kind = _text(variable.name), variable.type.kind
+        name, kind = text(variable.name), variable.type.kind
         if variable.persistable and kind == _TENSOR:
             self.parameters.add(name)
         elif block_index and name in self.variables:
@@ -129,12 +125,12 @@ class _Parser:
             if kind == _BLOCK_ATTRIBUTE:
                 blocks.append(self.block(attribute.block, scope, depth + 1))
             elif kind in _ATTRIBUTE_READERS:
-                attributes[_text(name)] = _ATTRIBUTE_READERS[kind](attribute)
+                attributes[text(name)] = _ATTRIBUTE_READERS[kind](attribute)
             else:
-                raise ModelError(f"attribute {_text(name)!r} of {_text(operator.type)!r} has the unknown kind {kind}")
+                raise ModelError(f"attribute {text(name)!r} of {text(operator.type)!r} has the unknown kind {kind}")
         inputs, outputs = _slots(operator.inputs, scope), _slots(operator.outputs, scope)
-        return Operator(_text(operator.type), inputs, outputs, attributes, tuple(blocks))
+        return Operator(text(operator.type), inputs, outputs, attributes, tuple(blocks))
 
 
 def _slots(slots: Any, scope: dict[bytes, str]) -> Slots:
-    return {_text(slot.name): tuple([scope.get(name) or _text(name) for name in slot.variables[:]]) for slot in slots}
+    return {text(slot.name): tuple([scope.get(name) or text(name) for name in slot.variables[:]]) for slot in slots}

@@ -2,8 +2,7 @@
 
 from lite_core.toolkit.protobuf import message_classes
 
-# Text is declared as bytes, since files need not hold valid UTF-8.
-_MESSAGES = message_classes(
+ProgramMessage = message_classes(
     Program="1 blocks Block*, 4 version Version",
     Version="1 number int64",
     Block="1 index int32, 2 parent int32, 3 variables Variable*, 4 operators Operator*",
@@ -18,6 +17,4 @@ _MESSAGES = message_classes(
     "14 blocks int32*, 15 longs int64*, 16 doubles double*, 17 variable bytes, 18 variables bytes*, "
     "19 double double, 20 scalar Scalar, 21 scalars Scalar*",
     Scalar="1 kind int32, 2 bool bool, 3 long int64, 4 double double",
-)
-ProgramMessage = _MESSAGES["Program"]
-TensorMessage = _MESSAGES["Tensor"]
+)["Program"]

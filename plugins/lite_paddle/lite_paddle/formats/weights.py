@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from typing import BinaryIO
 
 import numpy as np
-from google.protobuf.message import DecodeError
 
 from lite_core import ModelError
-from lite_paddle.formats.program import Variable, element_type
-from lite_paddle.formats.schema import TensorMessage
+from lite_core.toolkit.protobuf import fields
+from lite_paddle.formats.program import MAX_LOD_LEVELS, Variable, element_type
 
-_MAX_LOD_LEVELS = 8
 _MAX_RANK = 32
+_LONGEST_DESCRIPTION = 1024
+_ELEMENT_FIELD, _SIZE_FIELD = 1, 2
 _MISMATCH = "the weights belong to another model"
 
 
@@ -39,6 +39,28 @@ def _fits(stored: tuple[int, ...], declared: tuple[int, ...]) -> bool:
     return min(declared, default=0) < 0 or [n for n in stored if n != 1] == [n for n in declared if n != 1]
 
 
+def _damaged(name: str) -> ModelError:
+    return ModelError(f"the record of {name!r} is damaged, or this is not a Paddle weight file")
+
+
+def _described(message: bytes, name: str) -> tuple[np.dtype, tuple[int, ...]]:
+    """The type and shape in a TensorDesc. It is read without protobuf, which a JSON program then never imports."""
+    element, shape = 0, []
+    try:
+        for number, value, _ in fields(memoryview(message)):
+            if not isinstance(value, int):
+                raise _damaged(name)
+            if number == _ELEMENT_FIELD:
+                element = value
+            elif number == _SIZE_FIELD:
+                shape.append(value)
+    except ValueError:
+        raise _damaged(name) from None
+    if len(shape) > _MAX_RANK or math.prod(size or 1 for size in shape) >= 1 << 56:
+        raise _damaged(name)
+    return element_type(element), tuple(shape)
+
+
 class _Records:
     def __init__(self, file: BinaryIO) -> None:
         self.file = file
@@ -59,22 +81,15 @@ class _Records:
         return array.view(np.uint8).astype(bool) if dtype.kind == "b" else array
 
     def _header(self, name: str) -> tuple[np.dtype, tuple[int, ...]]:
-        damaged = ModelError(f"the record of {name!r} is damaged, or this is not a Paddle weight file")
         version, lod_levels = struct.unpack("<IQ", self._bytes(12, name))
-        if version or lod_levels > _MAX_LOD_LEVELS:
-            raise damaged
+        if version or lod_levels > MAX_LOD_LEVELS:
+            raise _damaged(name)
         for _ in range(lod_levels):
             self._bytes(int.from_bytes(self._bytes(8, name), "little"), name)
         version, length = struct.unpack("<II", self._bytes(8, name))
-        try:
-            described = TensorMessage.FromString(self._bytes(length, name))
-        except DecodeError:
-            raise damaged from None
-        shape = tuple(described.dims)
-        too_large = math.prod(size or 1 for size in shape) >= 1 << 56
-        if version or len(shape) > _MAX_RANK or min(shape, default=0) < 0 or too_large:
-            raise damaged
-        return element_type(described.element), shape
+        if version or length > _LONGEST_DESCRIPTION:
+            raise _damaged(name)
+        return _described(self._bytes(length, name), name)
 
     def _take(self, count: int, name: str) -> None:
         if count > self.left:

@@ -1,40 +1,10 @@
-"""Finding the model in a folder, and its weight files."""
-
-from __future__ import annotations
+"""Mapping a model's file and its external weights into memory."""
 
 import mmap
 import os
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from lite_core import ModelError
-
-# A model starts with its IR version, which is field 1, and then has another of its fields.
-_IR_VERSION_TAG = 0x08
-_NEXT_TAGS = b"\x12\x1a\x22\x28\x32\x3a\x42\x72"
-
-
-def _is_model(file: Path) -> bool:
-    if not file.is_file():
-        return False
-    with file.open("rb") as stream:
-        head = stream.read(3)
-    return len(head) == 3 and head[0] == _IR_VERSION_TAG and 0 < head[1] < 0x40 and head[2] in _NEXT_TAGS
-
-
-def _models_in(folder: Path) -> list[Path]:
-    """Three bytes of a weight file can look like a model, so in a folder the name counts too."""
-    return sorted(file for file in folder.iterdir() if file.suffix.lower() == ".onnx" and _is_model(file))
-
-
-def looks_like_onnx(path: Path) -> bool:
-    return bool(_models_in(path)) if path.is_dir() else _is_model(path)
-
-
-def find_model(path: Path) -> Path:
-    models = _models_in(path) if path.is_dir() else [path]
-    if len(models) > 1:
-        raise ModelError(f"{path} holds several models ({', '.join(m.name for m in models)}); name the file to load")
-    return models[0]
 
 
 def mapped(file: Path) -> memoryview:
