@@ -6,10 +6,9 @@
 | `layers` | the base of kernels for convolutions and products, which may carry an epilogue |
 | `pipeline` | the usual backend passes, in order |
 | `channels_last`, `fusion`, `views`, `squeeze_excite` | those passes, and the ops that they make |
-| `half`, `siblings`, `schedule` | passes for GPUs: float16 storage, fewer products, independent nodes together |
-| `blend`, `planar` | passes for GPUs: gates, enlargements and concats as one op; no transpose before the first layer |
+| `gpu` | the passes of a GPU backend, the ops that they make, and chains as OpenCL C or CUDA C++ |
+| `schedule` | which nodes could run side by side |
 | `algebra` | passes that save arithmetic |
-| `c_printer` | chains as OpenCL C or CUDA C++ |
 | `protobuf` | message classes for readers |
 | `disk_cache` | compiled kernels, kept between processes |
 | `chain`, `strided` | elementwise programs and strided views |
