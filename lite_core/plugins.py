@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+from collections import ChainMap
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -60,12 +61,13 @@ def enable(name: str) -> None:
     installed.cache_clear()
 
 
-def converters(format: str) -> dict[str, Any]:
+def converters(format: str) -> Mapping[str, Any]:
     """Every plugin's converters for a format, by operator name."""
     found = installed()
     if format not in found.formats:
         raise PluginError(f'there is no format "{format}". {found.advice(format)}'.strip())
-    return {op: converter for _, table in found.converters_by_plugin(format) for op, converter in table.items()}
+    tables: list[Any] = [table for _, table in found.converters_by_plugin(format)]
+    return ChainMap(*reversed(tables))  # not merged, as a table may import its converters only when asked
 
 
 def install_command(*names: str) -> str:

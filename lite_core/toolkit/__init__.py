@@ -9,7 +9,8 @@
 | `gpu` | the passes of a GPU backend, the ops that they make, and chains as OpenCL C or CUDA C++ |
 | `schedule` | which nodes could run side by side |
 | `algebra` | passes that save arithmetic |
-| `protobuf` | message classes for readers |
+| `protobuf`, `converter_table` | for readers: message classes; converters that are imported when needed |
+| `formulas`, `host_ops` | for readers: operators that several formats have |
 | `disk_cache` | compiled kernels, kept between processes |
 | `chain`, `strided` | elementwise programs and strided views |
 """

@@ -14,7 +14,7 @@ X = np.array([[-1, 0.5, 2], [3, -4, 0]], np.float32)
 
 
 def load(program, **converters):
-    return lite.Predictor(read_model(program, converters=CONVERTERS | converters), target="host")
+    return lite.Predictor(read_model(program, converters={**CONVERTERS, **converters}), target="host")
 
 
 def unary(kind, **attributes):

@@ -1,4 +1,4 @@
-"""Ops that only ONNX has and no backend speeds up. `host` runs them."""
+"""Ops that only ONNX has and no backend speeds up. `host` runs them, and converters import them when needed."""
 
 from __future__ import annotations
 
@@ -52,23 +52,6 @@ class BitCastParam(Param):
 
 
 @attrs.frozen
-class AccumulateParam(Param):
-    """Running products, or running logarithms of sums of exponentials, along `axis`."""
-
-    ops = ("cumprod", "logcumsumexp")
-
-    axis: int
-
-    def infer(self, x: TensorType) -> TensorType:
-        require(x.dtype.kind in ("iuf" if self.op == "cumprod" else "f"), "it is not defined for {}", x.dtype)
-        return x
-
-    def reference(self, x: np.ndarray) -> np.ndarray:
-        step = np.multiply if self.op == "cumprod" else np.logaddexp
-        return step.accumulate(x.astype(np.float64) if x.dtype.kind == "f" else x, self.axis)
-
-
-@attrs.frozen
 class DeterminantParam(Param):
     """The determinant of the matrices in the last two axes."""
 
@@ -82,45 +65,6 @@ class DeterminantParam(Param):
 
     def reference(self, x: np.ndarray) -> np.ndarray:
         return np.linalg.det(x.astype(np.float64))
-
-
-@attrs.frozen
-class UniqueParam(Param):
-    """The distinct slices along `axis`, where each first occurs, which one each slice is, and how often each occurs."""
-
-    ops = ("unique",)
-
-    axis: int
-    is_sorted: bool
-
-    def infer(self, x: TensorType) -> tuple[TensorType, ...]:
-        count = data_dependent("distinct")
-        slices = x.with_shape((*x.shape[: self.axis], count, *x.shape[self.axis + 1 :]))
-        return slices, *(TensorType(np.int64, [size]) for size in (count, x.shape[self.axis], count))
-
-    def reference(self, x: np.ndarray) -> tuple[np.ndarray, ...]:
-        _, first, inverse, counts = np.unique(x, True, True, True, axis=self.axis if x.ndim > 1 else None)
-        order = np.arange(len(first)) if self.is_sorted else np.argsort(first)
-        return x.take(first[order], self.axis), first[order], np.argsort(order)[inverse.ravel()], counts[order]
-
-
-@attrs.frozen(eq=False)
-class RandomParam(Param):
-    """Fresh numbers on each run: uniform in [0, 1), or standard normal. A seed fixes the series of runs."""
-
-    ops = ("random_uniform", "random_normal")
-    is_pure = False
-
-    shape: tuple[Dim, ...]
-    dtype: np.dtype
-    generator: np.random.Generator
-
-    def infer(self) -> TensorType:
-        return TensorType(self.dtype, self.shape)
-
-    def reference(self) -> np.ndarray:
-        draw: Any = self.generator.random if self.op == "random_uniform" else self.generator.standard_normal
-        return draw(self.shape)
 
 
 @attrs.frozen

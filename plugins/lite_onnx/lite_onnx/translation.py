@@ -70,6 +70,7 @@ class Translation:
         self._files = files
         self._functions = {(_domain(f.domain), f.name, f.overload): f for f in model.functions}
         self._widened: dict[Value, int] = {}  # weights of types that only some operators may read
+        self._found: dict[tuple[str, int | None], Converter] = {}
         self._depth = 0
         self._converted = 0
 
@@ -80,13 +81,14 @@ class Translation:
         return self._functions.get((_domain(node.domain), node.type, node.overload))
 
     def converter_for(self, node: Any, version: int | None) -> Converter:
-        name = operator_name(node)
-        converter = self.converters.get(name)
-        if not _domain(node.domain):
-            converter = versions.converter_at(name, version, converter)
-        if converter is None:
-            raise UnsupportedError("the operator is not supported")
-        return converter
+        key = operator_name(node), version
+        if key not in self._found:
+            newest = self.converters.get(key[0])
+            converter = newest if _domain(node.domain) else versions.converter_at(*key, newest)
+            if converter is None:
+                raise UnsupportedError("the operator is not supported")
+            self._found[key] = converter
+        return self._found[key]
 
     def add_weights(self, graph: Any, initializers: Iterable[tuple[Any, Any]], scope: Scope) -> None:
         for tensor, raw in initializers:

@@ -12,6 +12,7 @@ import numpy as np
 from lite_core import ModelError, UnsupportedError
 from lite_core.graph import GraphBuilder, Value
 from lite_core.ops import resolve_axis
+from lite_core.toolkit import formulas
 from lite_onnx.operation import Converter, Floats, Ints, Item, Operation, Subgraph
 
 OLDEST, NEWEST = 7, 29
@@ -143,8 +144,8 @@ def _over_trailing_axes(b: GraphBuilder, x: Value, *, op: Operation, axis: int =
 @_before(21, "GroupNormalization")
 def _group_norm(b: GraphBuilder, x: Value, scale: Value, bias: Value, *, op: Operation, **others: Any) -> Any:
     """The scale and bias had a value for each group, not for each channel."""
-    weights = (b.expand(b.unsqueeze(w, [1]), (w.shape[0], x.shape[1] // w.shape[0])) for w in (scale, bias))
-    return op.convert("GroupNormalization", x, *(b.reshape(weight, [-1]) for weight in weights), **others)
+    weights = (formulas.repeat(b, weight, 0, x.shape[1] // weight.shape[0]) for weight in (scale, bias))
+    return op.convert("GroupNormalization", x, *weights, **others)
 
 
 @_before(9, "Scan")

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from lite_core import ModelError, TensorType
+from lite_core import ModelError, TensorType, UnsupportedError, ops
 from lite_core.graph import GraphBuilder, Port, Value
-from lite_core.ops import CreateArrayParam
 from lite_core.sizes import Size, broadcast, symbol
 from lite_paddle.formats.program import MAX_LOD_LEVELS, Block, Operator, Program, walk
 from lite_paddle.operation import Binding, Converter, Operation
@@ -45,7 +44,20 @@ _FUSIONS = frozenset(
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
 
 
-def find_converter(converters: Mapping[str, Any], operator_type: str) -> Converter | None:
+def _converters_for(converters: Mapping[str, Any], program: Program) -> dict[str, Converter]:
+    """The converter for each type of operator in the program."""
+    counts = Counter(operator.type for operator in walk(program.block))
+    found = {name: converter for name in counts if (converter := _find_converter(converters, name))}
+    if missing := sorted(counts.keys() - found):
+        listed = ", ".join(name if counts[name] == 1 else f"{name} (x{counts[name]})" for name in missing)
+        raise UnsupportedError(
+            f"the model uses Paddle operators that Lite does not implement: {listed}. "
+            'A plugin can add them through the hook lite_converters("paddle")'
+        )
+    return found
+
+
+def _find_converter(converters: Mapping[str, Any], operator_type: str) -> Converter | None:
     """A plain function serves its name in both formats. Ours do not, as one name can mean two operators."""
     bare = converters.get(operator_type.rpartition(".")[2])
     found = converters.get(operator_type) if bare is None or isinstance(bare, Converter) else bare
@@ -69,7 +81,7 @@ class Translation:
     def __init__(self, builder: GraphBuilder, program: Program, converters: Mapping[str, Any]) -> None:
         self.builder = builder
         self.program = program
-        self.converters = converters
+        self._converters = _converters_for(converters, program)
         self.inputs: list[Port] = []
         self.scope: dict[str, Binding] = {}
         self.reads = count_reads(program.block) + Counter(variable for _, variable in program.outputs)
@@ -107,12 +119,13 @@ class Translation:
         declared = self.program.variables.get(name)
         if declared is None or not declared.is_array:
             raise ModelError(f'it reads "{name}", which no supported output of an earlier operator gives')
-        return Binding(self.builder.apply(CreateArrayParam(declared.dtype)))  # in protobuf, declaring one creates it
+        return Binding(
+            self.builder.apply(ops.CreateArrayParam(declared.dtype))
+        )  # in protobuf, declaring one creates it
 
     def run(self, block: Block) -> None:
         for operator in block:
-            converter = find_converter(self.converters, operator.type)
-            assert converter is not None
+            converter = self._converters[operator.type]
             op = self._operation(operator, converter)
             names = op.operator.outputs.get(op.output_slots[0]) if op.output_slots else None
             with self.builder.source(operator.type, names[0] if names else ""):

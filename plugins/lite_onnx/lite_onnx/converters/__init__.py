@@ -1,24 +1,23 @@
 """Converters from ONNX's operators, in their newest versions, to the core's ops: one module for each family."""
 
-from lite_onnx.converters import (  # noqa: F401 (importing them fills the table)
-    attention,
-    control,
-    creation,
-    detection,
-    elementwise,
-    indexing,
-    microsoft,
-    norms,
-    products,
-    quantised,
-    recurrent,
-    reductions,
-    resizing,
-    sequences,
-    shapes,
-    signals,
-    windows,
-)
-from lite_onnx.converters.table import CONVERTERS
+from collections.abc import Callable
+from typing import TypeVar
 
-__all__ = ["CONVERTERS"]
+from lite_core.toolkit.converter_table import ConverterTable
+from lite_onnx.operation import Converter
+
+_FAMILIES = """
+    creation elementwise windows shapes norms resizing products reductions indexing quantised control sequences
+    recurrent attention detection signals random microsoft
+"""
+CONVERTERS = ConverterTable(__name__, _FAMILIES.split())
+
+_Function = TypeVar("_Function", bound=Converter)
+
+
+def converts(*names: str) -> Callable[[_Function], _Function]:
+    def register(function: _Function) -> _Function:
+        CONVERTERS.add(names, function)
+        return function
+
+    return register

@@ -9,9 +9,10 @@ import numpy as np
 from lite_core import ModelError, ops
 from lite_core.graph import GraphBuilder, Value
 from lite_core.sizes import Dim, equal, maximum
+from lite_core.toolkit import formulas
+from lite_onnx.converters import converts
 from lite_onnx.converters.common import fixed
 from lite_onnx.converters.control import counted_loop
-from lite_onnx.converters.table import converts
 from lite_onnx.operation import Operation
 
 
@@ -31,11 +32,9 @@ def _join_heads(b: GraphBuilder, x: Value) -> Value:
 
 
 def _repeat_heads(b: GraphBuilder, x: Value, heads: Dim) -> Value:
-    batch, own, length, depth = x.shape
-    if own == heads:
+    if x.shape[1] == heads:
         return x
-    copies = b.expand(b.unsqueeze(x, [2]), (batch, own, heads // own, length, depth))
-    return b.reshape(copies, (batch, heads, length, depth))
+    return b.reshape(formulas.repeat(b, x, 1, heads // x.shape[1]), (x.shape[0], heads, *x.shape[2:]))
 
 
 def _default_scale(depth: Dim) -> float:

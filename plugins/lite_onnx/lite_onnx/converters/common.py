@@ -1,6 +1,7 @@
 """What several families of converters share."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,9 @@ from lite_core import ShapeError, UnsupportedError
 from lite_core.graph import GraphBuilder, Value
 from lite_core.ops import resolve_axis
 from lite_core.sizes import Dim, equal, less, select
+from lite_core.toolkit.formulas import counting
+
+FLOAT32 = np.dtype(np.float32)
 
 
 def constant_of(value: Value, role: str) -> np.ndarray:
@@ -52,14 +56,26 @@ def per_axis(axes: Sequence[Dim], values: Sequence[Dim], defaults: Sequence[Dim]
     return result
 
 
-def flipped(b: GraphBuilder, x: Value, axis: int) -> Value:
-    return b.slice(x, axis, None, None, -1)
+def without_axes(shape: Sequence[Dim], axes: Sequence[Dim]) -> list[Dim]:
+    """The sizes of the axes that are not named."""
+    is_kept = per_axis(axes, [0] * len(axes), [1] * len(shape))
+    places = [select(kept, sum(is_kept[:axis]), -1) for axis, kept in enumerate(is_kept)]
+    return per_axis(places, shape, [1] * (len(shape) - len(axes)))
+
+
+def around(shape: Sequence[Dim], axis: Dim) -> tuple[Dim, Dim, Dim]:
+    """The number of elements before an axis, on it and after it. The axis may come with the data."""
+
+    def count(side: Callable[[int], Dim]) -> Dim:
+        return math.prod(select(side(position), size, 1) for position, size in enumerate(shape))
+
+    return count(lambda i: less(i, axis)), count(lambda i: equal(i, axis)), count(lambda i: less(axis, i))
 
 
 def positions(b: GraphBuilder, shape: Sequence[Dim], axis: int) -> Value:
     """0, 1, 2, ... along one axis, shaped to broadcast against `shape`."""
     axis = resolve_axis(axis, len(shape))
-    return b.reshape(b.arange(shape[axis]), (shape[axis], *[1] * (len(shape) - 1 - axis)))
+    return counting(b, shape[axis], axes_after=len(shape) - 1 - axis)
 
 
 def precise(b: GraphBuilder, x: Value) -> Value:

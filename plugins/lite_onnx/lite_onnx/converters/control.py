@@ -8,9 +8,11 @@ from lite_core import ModelError, ops
 from lite_core.graph import GraphBuilder, Value
 from lite_core.ops import resolve_axis
 from lite_core.sizes import Dim, equal
-from lite_onnx.converters.common import flipped, scalar
+from lite_core.toolkit import formulas
+from lite_core.toolkit.formulas import flipped
+from lite_onnx.converters import converts
+from lite_onnx.converters.common import scalar
 from lite_onnx.converters.sequences import as_value
-from lite_onnx.converters.table import converts
 from lite_onnx.operation import Ints, Item, Subgraph
 
 _Step = Callable[..., Sequence[Item]]
@@ -109,7 +111,5 @@ def scan(
     for i, backwards in enumerate(scan_output_directions, len(initial)):
         results[i] = flipped(b, results[i], 0) if backwards else results[i]
     for i, axis in enumerate(scan_output_axes, len(initial)):
-        order = list(range(1, results[i].rank))
-        order.insert(resolve_axis(axis, results[i].rank), 0)
-        results[i] = b.transpose(results[i], order)
+        results[i] = formulas.move_axis(b, results[i], 0, axis)
     return tuple(results)

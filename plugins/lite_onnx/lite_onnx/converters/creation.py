@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from lite_core import ModelError, UnsupportedError
+from lite_core import ModelError
 from lite_core.graph import GraphBuilder, Value
 from lite_core.ops import resolve_axis
-from lite_core.sizes import Dim, equal, maximum
+from lite_core.sizes import equal, maximum
+from lite_core.toolkit import formulas
+from lite_onnx.converters import converts
 from lite_onnx.converters.common import one_size, positions, precise, scalar
 from lite_onnx.converters.elementwise import cast
-from lite_onnx.converters.table import converts
 from lite_onnx.operation import Floats, Ints
-from lite_onnx.ops import RandomParam
 
-_FLOAT32 = np.dtype(np.float32)
+_CONSTANT_TYPES = (None, None, np.float32, np.float32, np.int64, np.int64)
 
 
 @converts("Constant")
@@ -26,7 +26,7 @@ def constant(
     value_int: int | None = None,
     value_ints: Ints | None = None,
 ) -> Value:
-    forms = zip((value, sparse_value, value_float, value_floats, value_int, value_ints), (None, None, *"ffqq"))
+    forms = zip((value, sparse_value, value_float, value_floats, value_int, value_ints), _CONSTANT_TYPES)
     given = [b.constant(form, dtype) for form, dtype in forms if form is not None]
     if len(given) != 1:
         raise ModelError(f"it must have one value, not {len(given)}")
@@ -54,21 +54,15 @@ def range_(b: GraphBuilder, start: Value, limit: Value, delta: Value, *, stash_t
     return b.cast(b.add(b.mul(steps, delta), start), dtype)
 
 
-def _diagonal_number(b: GraphBuilder, x: Value) -> Value:
-    """Column minus row, for the last two axes."""
-    return b.sub(positions(b, x.shape, -1), positions(b, x.shape, -2))
-
-
 @converts("EyeLike")
 def eye_like(b: GraphBuilder, x: Value, *, dtype: np.dtype | None = None, k: int = 0) -> Value:
     b.require(x.rank == 2, "it takes a matrix, not {}", x.shape)
-    return b.cast(b.binary("equal", _diagonal_number(b, x), k), dtype or x.dtype)
+    return b.cast(b.binary("equal", formulas.diagonal_numbers(b, *x.shape), k), dtype or x.dtype)
 
 
 @converts("Trilu")
 def triangle(b: GraphBuilder, x: Value, k: Value | None, *, upper: bool = True) -> Value:
-    limit = 0 if k is None else scalar(b, k, np.int64)
-    return b.where(b.binary("greater_equal" if upper else "less_equal", _diagonal_number(b, x), limit), x, 0)
+    return formulas.triangle(b, x, 0 if k is None else scalar(b, k, np.int64), upper=upper)
 
 
 @converts("OneHot")
@@ -80,68 +74,3 @@ def one_hot(b: GraphBuilder, index: Value, depth: Value, values: Value, *, axis:
     classes = positions(b, (*index.shape[:axis], count, *index.shape[axis + 1 :]), axis)
     off, on = b.split(b.reshape(values, [2]), 0, [1, 1])
     return b.where(b.binary("equal", index, classes), on, off)
-
-
-def _random(b: GraphBuilder, op: str, shape: tuple[Dim, ...], dtype: np.dtype, seed: float | None) -> Value:
-    if dtype.kind != "f":
-        raise UnsupportedError(f"random numbers of type {dtype} are not supported")
-    generator = np.random.default_rng(None if seed is None else int(np.float32(seed).view(np.uint32)))
-    return b.apply(RandomParam(shape, dtype, generator, op=op))
-
-
-@converts("RandomUniform")
-def random_uniform(
-    b: GraphBuilder,
-    *,
-    shape: Ints,
-    dtype: np.dtype = _FLOAT32,
-    low: float = 0,
-    high: float = 1,
-    seed: float | None = None,
-) -> Value:
-    return b.add(b.mul(_random(b, "random_uniform", tuple(shape), dtype, seed), high - low), low)
-
-
-@converts("RandomNormal")
-def random_normal(
-    b: GraphBuilder,
-    *,
-    shape: Ints,
-    dtype: np.dtype = _FLOAT32,
-    mean: float = 0,
-    scale: float = 1,
-    seed: float | None = None,
-) -> Value:
-    return b.add(b.mul(_random(b, "random_normal", tuple(shape), dtype, seed), scale), mean)
-
-
-@converts("RandomUniformLike")
-def random_uniform_like(
-    b: GraphBuilder,
-    x: Value,
-    *,
-    dtype: np.dtype | None = None,
-    low: float = 0,
-    high: float = 1,
-    seed: float | None = None,
-) -> Value:
-    return b.add(b.mul(_random(b, "random_uniform", x.shape, dtype or x.dtype, seed), high - low), low)
-
-
-@converts("RandomNormalLike")
-def random_normal_like(
-    b: GraphBuilder,
-    x: Value,
-    *,
-    dtype: np.dtype | None = None,
-    mean: float = 0,
-    scale: float = 1,
-    seed: float | None = None,
-) -> Value:
-    return b.add(b.mul(_random(b, "random_normal", x.shape, dtype or x.dtype, seed), scale), mean)
-
-
-@converts("Bernoulli")
-def bernoulli(b: GraphBuilder, chance: Value, *, dtype: np.dtype | None = None, seed: float | None = None) -> Value:
-    draws = _random(b, "random_uniform", chance.shape, chance.dtype, seed)
-    return b.cast(b.binary("less_than", draws, chance), dtype or chance.dtype)

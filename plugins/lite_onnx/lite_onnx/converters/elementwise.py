@@ -6,11 +6,11 @@ from typing import Literal
 import numpy as np
 
 from lite_core.graph import GraphBuilder, Value
+from lite_core.toolkit import formulas
+from lite_onnx.converters import converts
 from lite_onnx.converters.common import scalar
 from lite_onnx.converters.real_sizes import truncated_sizes
-from lite_onnx.converters.table import converts
 from lite_onnx.operation import Operation
-from lite_onnx.ops import BitCastParam
 
 _SAME_NAME = (
     "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor Log Log1p Mish Relu Round Sigmoid Sign "
@@ -127,6 +127,8 @@ def cast_like(b: GraphBuilder, x: Value, like: Value, *, saturate: bool = True, 
 
 @converts("BitCast")
 def bit_cast(b: GraphBuilder, x: Value, *, to: np.dtype) -> Value:
+    from lite_onnx.ops import BitCastParam
+
     return b.apply(BitCastParam(to), x)
 
 
@@ -142,27 +144,27 @@ def thresholded_relu(b: GraphBuilder, x: Value, *, alpha: float = 1.0) -> Value:
 
 @converts("Elu")
 def elu(b: GraphBuilder, x: Value, *, alpha: float = 1.0) -> Value:
-    return b.where(b.binary("less_than", x, 0), b.mul(b.unary("expm1", x), alpha), x)
+    return formulas.elu(b, x, alpha)
 
 
 @converts("Celu")
 def celu(b: GraphBuilder, x: Value, *, alpha: float = 1.0) -> Value:
-    return b.where(b.binary("less_than", x, 0), b.mul(b.unary("expm1", b.div(x, alpha)), alpha), x)
+    return formulas.elu(b, x, alpha, is_smooth=True)
 
 
 @converts("Selu")
 def selu(b: GraphBuilder, x: Value, *, alpha: float = 1.6732632, gamma: float = 1.050701) -> Value:
-    return b.mul(elu(b, x, alpha=alpha), gamma)
+    return b.mul(formulas.elu(b, x, alpha), gamma)
 
 
 @converts("HardSigmoid")
 def hard_sigmoid(b: GraphBuilder, x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
-    return b.clip(b.add(b.mul(x, alpha), beta), 0, 1)
+    return formulas.hard_sigmoid(b, x, alpha, beta)
 
 
 @converts("Softsign")
 def softsign(b: GraphBuilder, x: Value) -> Value:
-    return b.div(x, b.add(b.unary("abs", x), 1))
+    return formulas.softsign(b, x)
 
 
 @converts("Shrink")
@@ -179,7 +181,7 @@ def gelu(b: GraphBuilder, x: Value, *, approximate: Approximation = "none") -> V
 
 @converts("Swish")
 def swish(b: GraphBuilder, x: Value, *, alpha: float = 1.0) -> Value:
-    return b.unary("silu", x) if alpha == 1 else b.mul(x, b.unary("sigmoid", b.mul(x, alpha)))
+    return formulas.swish(b, x, alpha)
 
 
 @converts("GeGLU")

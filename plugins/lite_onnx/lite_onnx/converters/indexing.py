@@ -8,9 +8,10 @@ import numpy as np
 from lite_core import ops
 from lite_core.graph import GraphBuilder, Value
 from lite_core.ops import resolve_axis
+from lite_core.toolkit import formulas
+from lite_core.toolkit.formulas import flat
+from lite_onnx.converters import converts
 from lite_onnx.converters.common import as_index, one_size, positions
-from lite_onnx.converters.table import converts
-from lite_onnx.ops import UniqueParam
 
 Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
 
@@ -100,7 +101,7 @@ def nonzero(b: GraphBuilder, x: Value) -> Value:
 def compress(b: GraphBuilder, x: Value, condition: Value, *, axis: int | None = None) -> Value:
     b.require(condition.rank == 1, "its condition must be a vector, not {}", condition.shape)
     index = b.squeeze(b.apply(ops.NonzeroParam(), condition), [1])
-    return b.gather(b.reshape(x, [x.type.size]), index) if axis is None else b.gather(x, index, axis)
+    return b.gather(flat(b, x), index) if axis is None else b.gather(x, index, axis)
 
 
 @converts("TopK")
@@ -112,6 +113,4 @@ def top_k(
 
 @converts("Unique")
 def unique(b: GraphBuilder, x: Value, *, axis: int | None = None, sorted: bool = True) -> tuple[Value, ...]:
-    if axis is None:
-        x, axis = b.reshape(x, [x.type.size]), 0
-    return b.apply_all(UniqueParam(resolve_axis(axis, x.rank), sorted), x)
+    return formulas.unique(b, x, axis, is_sorted=sorted)

@@ -6,9 +6,9 @@ import numpy as np
 
 from lite_core import UnsupportedError
 from lite_core.graph import GraphBuilder, Value, lowering
+from lite_onnx.converters import converts
 from lite_onnx.converters.common import constant_of
 from lite_onnx.converters.quantised import centred, dequantize, dynamic_quantize, integer_product, quantize, rounded
-from lite_onnx.converters.table import converts
 from lite_onnx.operation import Operation
 
 

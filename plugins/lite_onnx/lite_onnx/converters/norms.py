@@ -1,25 +1,15 @@
 """Normalisation layers."""
 
-from collections.abc import Iterable
 from typing import Literal
 
 import numpy as np
 
 from lite_core.graph import GraphBuilder, Value, lowering, patches
 from lite_core.ops import resolve_axis
-from lite_onnx.converters.common import precise
-from lite_onnx.converters.table import converts
+from lite_core.toolkit import formulas
+from lite_onnx.converters import converts
+from lite_onnx.converters.common import FLOAT32, precise
 from lite_onnx.operation import Ints, Operation
-
-_FLOAT32 = np.dtype(np.float32)
-
-
-def _moments(b: GraphBuilder, x: Value, axes: Iterable[int]) -> tuple[Value, Value]:
-    """The mean and the variance, with the axes kept."""
-    axes = list(axes)
-    mean = b.reduce("mean", x, axes, keep_dims=True)
-    centred = b.sub(x, mean)
-    return mean, b.reduce("mean", b.mul(centred, centred), axes, keep_dims=True)
 
 
 @converts("BatchNormalization")
@@ -38,7 +28,7 @@ def batch_norm(
     axis = min(1, x.rank - 1)
     if not training_mode:
         return (lowering.batch_norm(b, x, mean, variance, scale, bias, epsilon, axis),)
-    seen = [b.reshape(moment, [-1]) for moment in _moments(b, precise(b, x), set(range(x.rank)) - {axis})]
+    seen = [b.reshape(moment, [-1]) for moment in formulas.moments(b, precise(b, x), set(range(x.rank)) - {axis})]
     running = [
         b.add(b.mul(old, momentum), b.mul(b.cast(new, old.dtype), 1 - momentum))
         for old, new in zip((mean, variance), seen)
@@ -68,13 +58,13 @@ def layer_norm(
     op: Operation,
     axis: int = -1,
     epsilon: float = 1e-5,
-    stash_type: np.dtype = _FLOAT32,
+    stash_type: np.dtype = FLOAT32,
 ) -> tuple[Value, ...]:
     axis = resolve_axis(axis, x.rank)
     y = _norm(b, x, axis, scale, bias, epsilon, rms=False)
     if not (op.wants(1) or op.wants(2)):
         return (y,)
-    mean, variance = _moments(b, b.cast(x, stash_type), range(axis, x.rank))
+    mean, variance = formulas.moments(b, b.cast(x, stash_type), range(axis, x.rank))
     return y, mean, b.unary("rsqrt", b.add(variance, epsilon))
 
 
@@ -102,15 +92,14 @@ def instance_norm(b: GraphBuilder, x: Value, scale: Value, bias: Value, *, epsil
 @converts("MeanVarianceNormalization")
 def mean_variance_norm(b: GraphBuilder, x: Value, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9) -> Value:
     wide = precise(b, x)
-    mean, variance = _moments(b, wide, axes or range(x.rank))
+    mean, variance = formulas.moments(b, wide, axes or range(x.rank))
     return b.cast(b.div(b.sub(wide, mean), b.add(b.unary("sqrt", variance), epsilon)), x.dtype)
 
 
 @converts("LpNormalization")
 def lp_norm(b: GraphBuilder, x: Value, *, axis: int = -1, p: Literal[1, 2] = 2) -> Value:
     wide = precise(b, x)
-    total = b.reduce("sum", b.unary("abs", wide) if p == 1 else b.mul(wide, wide), [axis], keep_dims=True)
-    norm = total if p == 1 else b.unary("sqrt", total)
+    norm = formulas.vector_norm(b, wide, p, [axis])
     return b.cast(b.where(b.binary("equal", norm, 0), 0, b.div(wide, norm)), x.dtype)
 
 

@@ -3,8 +3,7 @@
 import numpy as np
 
 from lite_core.graph import GraphBuilder, Value, einsum
-from lite_onnx.converters.table import converts
-from lite_onnx.ops import DeterminantParam
+from lite_onnx.converters import converts
 
 
 @converts("MatMul")
@@ -53,4 +52,6 @@ def einsum_(b: GraphBuilder, *operands: Value, equation: str) -> Value:
 
 @converts("Det")
 def determinant(b: GraphBuilder, x: Value) -> Value:
+    from lite_onnx.ops import DeterminantParam
+
     return b.apply(DeterminantParam(), x)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -82,14 +81,10 @@ def _apply(param: Any, operands: list[_Ratios], *, rounds_next: bool) -> _Ratios
         case "elementwise_mul" if x_bottom * y_bottom <= _FINEST:
             return np.array(x * y, object), x_bottom * y_bottom
         case "elementwise_div" if y.size == 1 and isinstance(divisor := y.item(), int) and divisor > 0:
-            factor = Fraction(y_bottom, divisor * x_bottom)
-            # A third is not exact, but its floor is.
-            is_exact = rounds_next or _FINEST % factor.denominator == 0
-            return (
-                (np.array(x * np.full(y.shape, factor.numerator, object), object), factor.denominator)
-                if is_exact
-                else None
-            )
+            common = math.gcd(y_bottom, divisor * x_bottom)
+            factor, bottom = np.full(y.shape, y_bottom // common, object), divisor * x_bottom // common
+            is_exact = rounds_next or _FINEST % bottom == 0  # a third is not exact, but its floor is
+            return (np.array(x * factor, object), bottom) if is_exact else None
         case "elementwise_add" | "elementwise_sub" | "concat" | "reshape":
             bottom = math.lcm(*(own for _, own in operands))
             tops = [np.array(top * (bottom // own), object) for top, own in operands]

@@ -8,7 +8,7 @@ import numpy as np
 from lite_core import UnsupportedError, ops
 from lite_core.graph import GraphBuilder, Value
 from lite_core.sizes import equal
-from lite_onnx.converters.table import converts
+from lite_onnx.converters import converts
 from lite_onnx.operation import Floats, Operation
 from lite_onnx.ops import GuardParam
 

@@ -1,34 +1,20 @@
 """Operators that summarise or accumulate along axes."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Literal
-
-import numpy as np
 
 from lite_core import ops
 from lite_core.graph import GraphBuilder, Value
 from lite_core.ops import resolve_axis
-from lite_core.sizes import equal, less, select
-from lite_onnx.converters.common import flipped, one_size, per_axis, positions, precise, resolve_axes
-from lite_onnx.converters.shapes import without_axes
-from lite_onnx.converters.table import converts
+from lite_core.sizes import equal, select
+from lite_core.toolkit import formulas
+from lite_core.toolkit.formulas import flipped, square
+from lite_onnx.converters import converts
+from lite_onnx.converters.common import around, one_size, per_axis, positions, precise, resolve_axes, without_axes
 from lite_onnx.operation import Operation
-from lite_onnx.ops import AccumulateParam
 
-_Reduce = Callable[[str, Value], Value]
 LossReduction = Literal["none", "sum", "mean"]
-
-
-def _squares(b: GraphBuilder, x: Value) -> Value:
-    return b.mul(x, x)
-
-
-def _log_sum_exp(b: GraphBuilder, x: Value, axes: Sequence[int], reduce: _Reduce) -> Value:
-    peak = b.reduce("max", x, axes, keep_dims=True)
-    peak = b.where(b.binary("less_than", b.unary("abs", peak), np.inf), peak, 0)
-    total = b.unary("log", reduce("sum", b.unary("exp", b.sub(x, peak))))
-    return b.add(total, b.reshape(peak, total.shape))
 
 
 def _reduced(b: GraphBuilder, kind: str, x: Value, axes: Sequence[int], keep_dims: bool) -> Value:
@@ -39,13 +25,13 @@ def _reduced(b: GraphBuilder, kind: str, x: Value, axes: Sequence[int], keep_dim
         case "L1":
             return reduce("sum", b.unary("abs", x))
         case "L2":
-            return b.unary("sqrt", reduce("sum", _squares(b, precise(b, x))))
+            return formulas.vector_norm(b, precise(b, x), 2, axes, keep_dims=keep_dims)
         case "SumSquare":
-            return reduce("sum", _squares(b, x))
+            return reduce("sum", square(b, x))
         case "LogSum":
             return b.unary("log", reduce("sum", precise(b, x)))
         case "LogSumExp":
-            return _log_sum_exp(b, precise(b, x), axes, reduce)
+            return formulas.log_sum_exp(b, precise(b, x), axes, keep_dims=keep_dims)
         case "Mean" if x.dtype.kind != "f":
             return reduce("mean", precise(b, x))
     return reduce(kind.lower(), x)
@@ -104,22 +90,14 @@ def hardmax(b: GraphBuilder, x: Value, *, axis: int = -1) -> Value:
 def accumulate(
     b: GraphBuilder, x: Value, axis: Value, *, op: Operation, exclusive: bool = False, reverse: bool = False
 ) -> Value:
-    shape, [along] = x.shape, resolve_axes(b, [one_size(b, axis, "axis")], x.rank)
-    if not isinstance(along, int):
-        sides = (lambda i: less(i, along), lambda i: equal(i, along), lambda i: less(along, i))
-        x = b.reshape(x, [math.prod(select(side(i), size, 1) for i, size in enumerate(shape)) for side in sides])
-    position = along if isinstance(along, int) else 1
-    x = flipped(b, x, position) if reverse else x
-    if exclusive:
-        before = per_axis([position], [1], [0] * x.rank)
-        x = b.narrow(b.pad(x, before, [0] * x.rank, value=int(op.type == "CumProd")), position, 0, x.shape[position])
-    x = b.apply(ops.CumsumParam(position) if op.type == "CumSum" else AccumulateParam(position, op="cumprod"), x)
-    return b.reshape(flipped(b, x, position) if reverse else x, shape)
+    [along] = resolve_axes(b, [one_size(b, axis, "axis")], x.rank)
+    lines, position = (x, along) if isinstance(along, int) else (b.reshape(x, around(x.shape, along)), 1)
+    return b.reshape(formulas.scan(b, op.type.lower(), lines, position, exclusive=exclusive, reverse=reverse), x.shape)
 
 
 @converts("LogCumSumExp")
 def log_cum_sum_exp(b: GraphBuilder, x: Value, *, axis: int = 0) -> Value:
-    return b.apply(AccumulateParam(resolve_axis(axis, x.rank), op="logcumsumexp"), x)
+    return formulas.scan(b, "logcumsumexp", x, axis)
 
 
 @converts("NegativeLogLikelihoodLoss")

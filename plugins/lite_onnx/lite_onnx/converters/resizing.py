@@ -1,6 +1,5 @@
 """Resampling images."""
 
-from fractions import Fraction
 from typing import Any, Literal
 
 import numpy as np
@@ -9,11 +8,10 @@ from lite_core import ShapeError, ops
 from lite_core.graph import GraphBuilder, Value, lowering
 from lite_core.ops import ResizeAxis, resolve_axis
 from lite_core.sizes import Dim, less, maximum, select
-from lite_onnx.converters.common import positions
+from lite_core.toolkit import formulas
+from lite_onnx.converters import converts
 from lite_onnx.converters.real_sizes import quotients
-from lite_onnx.converters.table import converts
 from lite_onnx.operation import Ints
-from lite_onnx.resample import ResampleParam
 
 Transform = Literal[
     "half_pixel",
@@ -74,6 +72,8 @@ def resize(
         real = x if x.dtype.kind == "f" else b.cast(x, np.float32)
         y = lowering.resize(b, real, mode, changed, cubic_coefficient=cubic_coeff_a) if changed else real
         return b.cast(y, x.dtype)
+    from lite_onnx.resample import ResampleParam
+
     if sizes is not None:
         scales = b.div(*(b.cast(b.sizes(part), np.float64) for part in zip(*ratios)))
     whole = b.constant(np.repeat([0.0, 1.0], len(chosen)))
@@ -103,9 +103,9 @@ def _simple_fractions(scales: Value) -> list[_Scale]:
         return [scale for part in parts for scale in part] if all(parts) else []
     if not (np.isfinite(scales.constant) & (scales.constant > 0)).all():
         raise ShapeError(f"its scales {scales.constant.tolist()} must be positive")
-    fractions = [Fraction(scale).limit_denominator(256) for scale in scales.constant.tolist()]
-    is_exact = np.array_equal(np.array(fractions, scales.dtype), scales.constant)
-    return [(fraction.numerator, fraction.denominator) for fraction in fractions] if is_exact else []
+    fractions = [formulas.nearest_fraction(scale, 256) for scale in scales.constant.tolist()]
+    is_exact = np.array_equal(np.array([top / bottom for top, bottom in fractions], scales.dtype), scales.constant)
+    return list(fractions) if is_exact else []
 
 
 def _resize_axis(old: Dim, new: Dim, scale: _Scale, transform: str, rounding: str) -> ResizeAxis:
@@ -145,10 +145,4 @@ def grid_sample(
 
 @converts("AffineGrid")
 def affine_grid(b: GraphBuilder, theta: Value, size: Value, *, align_corners: bool = False) -> Value:
-    space = b.dims(size)[2:]
-    coordinates = []
-    for axis, length in reversed(list(enumerate(space))):
-        centred = b.cast(b.sub(b.mul(positions(b, space, axis), 2), length - 1), theta.dtype)
-        coordinates.append(b.expand(b.div(centred, maximum(length - 1, 1) if align_corners else length), space))
-    points = b.reshape(b.stack([*coordinates, b.full(space, 1, theta.dtype)], -1), (-1, len(space) + 1))
-    return b.reshape(b.matmul(points, theta, transpose_y=True), (theta.shape[0], *space, len(space)))
+    return formulas.affine_grid(b, theta, b.dims(size)[2:], align_corners=align_corners)

@@ -10,18 +10,16 @@ import numpy as np
 from lite_core import ShapeError, TensorType, UnsupportedError, limits, ops
 from lite_core.graph import GraphBuilder, Value
 from lite_core.ops import resolve_axis
-from lite_onnx.converters.common import one_size, scalar
-from lite_onnx.converters.table import converts
+from lite_onnx.converters import converts
+from lite_onnx.converters.common import FLOAT32, one_size, scalar
 from lite_onnx.operation import Item
-
-_FLOAT32 = np.dtype(np.float32)
 
 
 def as_value(b: GraphBuilder, item: Item) -> Value:
     """A list as a tensor array, which is what can pass through a branch or a loop."""
     if isinstance(item, Value):
         return item
-    array = b.apply(ops.CreateArrayParam(_FLOAT32))  # the first write sets the type
+    array = b.apply(ops.CreateArrayParam(FLOAT32))  # the first write sets the type
     for position, value in enumerate(item):
         array = b.apply(ops.WriteToArrayParam(), value, b.constant(position), array)
     return array
@@ -44,7 +42,7 @@ def _fixed_position(sequence: Item, position: Value | None, default: int, room: 
 
 
 @converts("SequenceEmpty")
-def empty(b: GraphBuilder, *, dtype: np.dtype = _FLOAT32) -> Item:
+def empty(b: GraphBuilder, *, dtype: np.dtype = FLOAT32) -> Item:
     return []
 
 

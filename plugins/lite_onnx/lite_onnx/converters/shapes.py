@@ -9,10 +9,10 @@ from lite_core import ShapeError, UnsupportedError
 from lite_core.graph import GraphBuilder, Value
 from lite_core.ops import resolve_axis
 from lite_core.sizes import Dim, broadcast_shapes, ceil_div, equal, less, maximum, minimum, select
-from lite_onnx.converters.common import per_axis, resolve_axes, scalar
-from lite_onnx.converters.table import converts
+from lite_core.toolkit import formulas
+from lite_onnx.converters import converts
+from lite_onnx.converters.common import per_axis, resolve_axes, scalar, without_axes
 from lite_onnx.operation import Ints, Item, Operation
-from lite_onnx.ops import GuardParam
 
 BlockOrder = Literal["DCR", "CRD"]
 
@@ -34,31 +34,13 @@ def size_of(b: GraphBuilder, x: Value) -> Value:
 
 @converts("Reshape")
 def reshape(b: GraphBuilder, x: Value, shape: Value, *, allowzero: bool = False) -> Value:
-    sizes = list(b.dims(shape))
-    for axis, size in enumerate(sizes):
-        # A size worked out from shapes stands for itself. Only a literal, or one read from data, can be a code.
-        if not allowzero and (isinstance(size, int) or less(size, 0) != 0):
-            b.require(maximum(axis < x.rank, 1 - equal(size, 0)), "{} has no axis {} to copy", x.shape, axis)
-            sizes[axis] = select(equal(size, 0), x.shape[axis], size) if axis < x.rank else size
-    is_rest = [equal(size, -1) for size in sizes]
-    if all(isinstance(flag, int) for flag in is_rest):
-        return b.reshape(x, sizes)
-    others = math.prod(select(flag, 1, size) for flag, size in zip(is_rest, sizes))
-    b.require(less(sum(is_rest), 1 + less(0, others)), "cannot reshape {} to {}", x.shape, tuple(sizes))
-    return b.reshape(x, [select(flag, x.type.size // maximum(others, 1), size) for flag, size in zip(is_rest, sizes)])
+    return formulas.coded_reshape(b, x, b.dims(shape), zero_copies=not allowzero)
 
 
 @converts("Flatten")
 def flatten(b: GraphBuilder, x: Value, *, axis: int = 1) -> Value:
     axis = axis if axis == x.rank else resolve_axis(axis, x.rank)
     return b.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
-
-
-def without_axes(shape: tuple[Dim, ...], axes: list[Dim]) -> list[Dim]:
-    """The sizes of the axes that are not named."""
-    is_kept = per_axis(axes, [0] * len(axes), [1] * len(shape))
-    places = [select(kept, sum(is_kept[:axis]), -1) for axis, kept in enumerate(is_kept)]
-    return per_axis(places, shape, [1] * (len(shape) - len(axes)))
 
 
 @converts("Squeeze")
@@ -189,19 +171,12 @@ def center_crop_pad(b: GraphBuilder, x: Value, shape: Value, *, axes: Ints | Non
 
 @converts("DepthToSpace")
 def depth_to_space(b: GraphBuilder, x: Value, *, blocksize: int, mode: BlockOrder = "DCR") -> Value:
-    (n, c, h, w), k = x.shape, blocksize
-    if mode == "DCR":
-        blocks = b.transpose(b.reshape(x, (n, k, k, c // k**2, h, w)), (0, 3, 4, 1, 5, 2))
-    else:
-        blocks = b.transpose(b.reshape(x, (n, c // k**2, k, k, h, w)), (0, 1, 4, 2, 5, 3))
-    return b.reshape(blocks, (n, c // k**2, h * k, w * k))
+    return formulas.depth_to_space(b, x, blocksize, channels_first=mode == "CRD")
 
 
 @converts("SpaceToDepth")
 def space_to_depth(b: GraphBuilder, x: Value, *, blocksize: int, mode: BlockOrder = "DCR") -> Value:
-    (n, c, h, w), k = x.shape, blocksize
-    order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
-    return b.reshape(b.transpose(b.reshape(x, (n, c, h // k, k, w // k, k)), order), (n, c * k * k, h // k, w // k))
+    return formulas.space_to_depth(b, x, blocksize, channels_first=mode == "CRD")
 
 
 @converts("Dropout")
@@ -212,5 +187,7 @@ def dropout(
         drops = b.binary("logical_and", training, b.binary("not_equal", ratio or b.constant(0.5), 0))
         if drops.scalar:
             raise UnsupportedError("training mode is not supported")
+        from lite_onnx.ops import GuardParam
+
         x = x if drops.is_constant else b.apply(GuardParam("training mode is not supported"), x, drops)
     return x, b.full(x.shape, True, np.bool_) if op.wants(1) else None

@@ -7,13 +7,11 @@ import numpy as np
 
 from lite_core import ModelError
 from lite_core.graph import GraphBuilder, Value
-from lite_core.sizes import equal, less, select
-from lite_onnx.converters.common import one_size, per_axis, resolve_axes, scalar
-from lite_onnx.converters.table import converts
+from lite_core.sizes import less
+from lite_onnx.converters import converts
+from lite_onnx.converters.common import FLOAT32, around, one_size, per_axis, resolve_axes, scalar
 from lite_onnx.operation import Operation
 from lite_onnx.ops import FourierParam, MelWeightsParam
-
-_FLOAT32 = np.dtype(np.float32)
 
 
 @converts("DFT")
@@ -28,10 +26,7 @@ def dft(
 ) -> Value:
     [along] = resolve_axes(b, [-2 if axis is None else one_size(b, axis, "axis")], x.rank)
     b.require(less(along, x.rank - 1), "the last axis holds the parts of a number, and cannot be transformed")
-    outer, size, inner = (
-        math.prod(select(side, size, 1) for side, size in zip(sides, x.shape[:-1]))
-        for sides in zip(*((less(i, along), equal(i, along), less(along, i)) for i in range(x.rank)))
-    )
+    outer, size, inner = around(x.shape[:-1], along)
     points = one_size(b, length, "length") if length else 2 * (size - 1) if inverse and onesided else size
     rows = b.transpose(b.reshape(x, (outer, size, inner, x.shape[-1])), (0, 2, 1, 3))
     y = b.transpose(b.apply(FourierParam(points, inverse, onesided), rows), (0, 2, 1, 3))
@@ -65,7 +60,7 @@ def _cosine_window(b: GraphBuilder, size: Value, terms: Sequence[float], periodi
 
 @converts("HannWindow", "BlackmanWindow")
 def fixed_window(
-    b: GraphBuilder, size: Value, *, op: Operation, output_datatype: np.dtype = _FLOAT32, periodic: bool = True
+    b: GraphBuilder, size: Value, *, op: Operation, output_datatype: np.dtype = FLOAT32, periodic: bool = True
 ) -> Value:
     terms = (0.5, -0.5) if op.type == "HannWindow" else (0.42, -0.5, 0.08)
     return _cosine_window(b, size, terms, periodic, output_datatype)
@@ -78,7 +73,7 @@ def hamming_window(
     *,
     alpha: float = 0.54,
     beta: float = 0.46,
-    output_datatype: np.dtype = _FLOAT32,
+    output_datatype: np.dtype = FLOAT32,
     periodic: bool = True,
 ) -> Value:
     return _cosine_window(b, size, (alpha, -beta), periodic, output_datatype)
@@ -93,7 +88,7 @@ def mel_weights(
     low: Value,
     high: Value,
     *,
-    output_datatype: np.dtype = _FLOAT32,
+    output_datatype: np.dtype = FLOAT32,
 ) -> Value:
     param = MelWeightsParam(one_size(b, bins, "number of bins"), one_size(b, length, "length"))
     return b.cast(b.apply(param, *(scalar(b, value) for value in (rate, low, high))), output_datatype)

@@ -9,8 +9,10 @@ import numpy as np
 from lite_core import ShapeError, UnsupportedError, ops
 from lite_core.graph import GraphBuilder, Value, lowering, patches
 from lite_core.sizes import Dim, ceil_div, maximum, minimum
+from lite_core.toolkit import formulas
+from lite_core.toolkit.formulas import flat
+from lite_onnx.converters import converts
 from lite_onnx.converters.common import fixed
-from lite_onnx.converters.table import converts
 from lite_onnx.operation import Ints, Operation
 
 AutoPad = Literal["NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"]
@@ -27,7 +29,7 @@ def _halves(totals: Sequence[Dim], auto_pad: str) -> tuple[list[Dim], list[Dim]]
     return (small, large) if auto_pad == "SAME_UPPER" else (large, small)
 
 
-def geometry(
+def _geometry(
     space: Sequence[Dim], window: Sequence[Any], strides: Ints, dilations: Ints, pads: Ints, auto_pad: str = "NOTSET"
 ) -> dict[str, Any]:
     """The strides, dilations and padding, as the core's lowerings take them."""
@@ -63,7 +65,7 @@ def conv(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    sliding = geometry(x.shape[2:], _window_of(weight, kernel_shape), strides, dilations, pads, auto_pad)
+    sliding = _geometry(x.shape[2:], _window_of(weight, kernel_shape), strides, dilations, pads, auto_pad)
     return lowering.conv(b, x, weight, bias, groups=group, **sliding)
 
 
@@ -84,7 +86,7 @@ def conv_transpose(
     strides: Ints = (),
 ) -> Value:
     space, window = x.shape[2:], _window_of(weight, kernel_shape)
-    sliding = geometry(space, window, strides, dilations, () if auto_pad == "VALID" else pads)
+    sliding = _geometry(space, window, strides, dilations, () if auto_pad == "VALID" else pads)
     extra = _one_each(output_padding, len(space), "output_padding", 0)
     if output_shape or auto_pad.startswith("SAME"):
         axes = list(zip(space, window, sliding["strides"], sliding["dilations"], extra))
@@ -113,14 +115,14 @@ def deform_conv(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    sliding = geometry(x.shape[2:], _window_of(weight, kernel_shape), strides, dilations, pads)
+    sliding = _geometry(x.shape[2:], _window_of(weight, kernel_shape), strides, dilations, pads)
     param = ops.DeformConvParam(groups=group, offset_groups=offset_group, **sliding)
     y = b.apply(param, x, weight, offset, *([] if mask is None else [mask]))
     return y if bias is None else b.add(y, lowering.per_channel(b, bias, y))
 
 
 def _pooling(x: Value, window: Ints, ceil_mode: bool, *attributes: Any) -> dict[str, Any]:
-    sliding = geometry(x.shape[2:], window, *attributes)
+    sliding = _geometry(x.shape[2:], window, *attributes)
     overhang: list[Dim] = [0] * len(window)
     for axis, size in enumerate(x.shape[2:] if ceil_mode else ()):
         stride, before, after = (sliding[name][axis] for name in ("strides", "pads_before", "pads_after"))
@@ -198,10 +200,7 @@ def lp_pool(
     strides: Ints = (),
 ) -> Value:
     sliding = _pooling(x, kernel_shape, ceil_mode, strides, dilations, pads, auto_pad)
-    sliding["pads_after"] = [pad + more for pad, more in zip(sliding["pads_after"], sliding.pop("overhang"))]
-    powers = b.binary("elementwise_pow", b.unary("abs", x), p)
-    means = lowering.pool(b, powers, "avg", kernel_shape, exclusive=False, **sliding)
-    return b.binary("elementwise_pow", b.mul(means, math.prod(kernel_shape)), 1 / p)
+    return formulas.power_pool(b, b.unary("abs", x), p, kernel_shape, **sliding)
 
 
 @converts("GlobalAveragePool", "GlobalMaxPool")
@@ -211,8 +210,7 @@ def global_pool(b: GraphBuilder, x: Value, *, op: Operation) -> Value:
 
 @converts("GlobalLpPool")
 def global_lp_pool(b: GraphBuilder, x: Value, *, p: int = 2) -> Value:
-    total = b.reduce("sum", b.binary("elementwise_pow", b.unary("abs", x), p), range(2, x.rank), keep_dims=True)
-    return b.binary("elementwise_pow", total, 1 / p)
+    return formulas.vector_norm(b, x, p, range(2, x.rank))
 
 
 @converts("MaxUnpool")
@@ -226,11 +224,12 @@ def max_unpool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    sliding = geometry(x.shape[2:], kernel_shape, strides, (), pads)
+    sliding = _geometry(x.shape[2:], kernel_shape, strides, (), pads)
     axes = zip(x.shape[2:], kernel_shape, sliding["strides"], sliding["pads_before"], sliding["pads_after"])
     sizes = b.dims(shape) if shape else (*x.shape[:2], *((n - 1) * s + k - a - z for n, k, s, a, z in axes))
-    flat = [b.reshape(value, [value.type.size]) for value in (index, x)]
-    return b.reshape(b.apply(ops.PutAlongAxisParam(), b.full([math.prod(sizes)], 0, x.dtype), *flat), sizes)
+    return b.reshape(
+        b.apply(ops.PutAlongAxisParam(), b.full([math.prod(sizes)], 0, x.dtype), flat(b, index), flat(b, x)), sizes
+    )
 
 
 @converts("Col2Im")
@@ -238,7 +237,7 @@ def col2im(
     b: GraphBuilder, x: Value, image: Value, block: Value, *, dilations: Ints = (), pads: Ints = (), strides: Ints = ()
 ) -> Value:
     space, window = b.dims(image), b.dims(block)
-    return patches.col2im(b, x, space, window, **geometry(space, window, strides, dilations, pads))
+    return patches.col2im(b, x, space, window, **_geometry(space, window, strides, dilations, pads))
 
 
 @converts("CausalConvWithState")

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable
 
-import numpy as np
-
 from lite_core import ops
 from lite_core.graph import GraphBuilder, Value, lowering
-from lite_paddle.converters.common import affine, equal_parts, is_channels_last, less, round_half_away, square
-from lite_paddle.converters.table import converts
+from lite_core.toolkit import formulas
+from lite_core.toolkit.formulas import square
+from lite_paddle.converters import converts
+from lite_paddle.converters.common import affine, as_floats, equal_parts, is_channels_last, less, round_half_away
 from lite_paddle.operation import Operation
 
 _SAME_IN_CORE = (
@@ -19,22 +19,16 @@ _SAME_IN_CORE = (
 _SOFTPLUS_IS_LINEAR = 17
 
 
-def _floats(b: GraphBuilder, op: Operation) -> Value:
-    """The input. Paddle computes functions of integers in float32."""
-    x = op.input()
-    return x if x.dtype.kind == "f" else b.cast(x, np.float32)
-
-
 @converts(_SAME_IN_CORE, pir=f"{_SAME_IN_CORE}(X)")
 def plain(b: GraphBuilder, op: Operation) -> Value:
-    return b.unary(op.type, op.input() if op.type in ("relu", "sign") else _floats(b, op))
+    return b.unary(op.type, op.input() if op.type in ("relu", "sign") else as_floats(b, op.input()))
 
 
 _FORMULAS: dict[str, Callable[[GraphBuilder, Value], Value]] = {
     "log2": lambda b, x: b.mul(b.unary("log", x), 1 / math.log(2)),
     "log10": lambda b, x: b.mul(b.unary("log", x), 1 / math.log(10)),
     "reciprocal": lambda b, x: b.div(1, x),
-    "softsign": lambda b, x: b.div(x, b.add(b.unary("abs", x), 1)),
+    "softsign": formulas.softsign,
     "logsigmoid": lambda b, x: b.unary("negative", b.unary("softplus", b.unary("negative", x))),
     "tanh_shrink": lambda b, x: b.sub(x, b.unary("tanh", x)),
     "isnan": lambda b, x: b.binary("not_equal", x, x),
@@ -48,7 +42,7 @@ _FORMULAS: dict[str, Callable[[GraphBuilder, Value], Value]] = {
     pir=f"{' '.join(_FORMULAS)}(X)",
 )
 def formula(b: GraphBuilder, op: Operation) -> Value:
-    return _FORMULAS[op.type.removesuffix("_v2")](b, _floats(b, op))
+    return _FORMULAS[op.type.removesuffix("_v2")](b, as_floats(b, op.input()))
 
 
 @converts("isnan isinf isfinite")
@@ -129,7 +123,7 @@ def thresholded_relu(b: GraphBuilder, op: Operation) -> Value:
 
 @converts("hard_sigmoid", pir="hardsigmoid(X)")
 def hard_sigmoid(b: GraphBuilder, op: Operation) -> Value:
-    return b.clip(affine(b, op.input(), op.number("slope", 0.2), op.number("offset", 0.5)), 0, 1)
+    return formulas.hard_sigmoid(b, op.input(), op.number("slope", 0.2), op.number("offset", 0.5))
 
 
 @converts("hard_swish", pir="hardswish(X)")
@@ -143,8 +137,7 @@ def hard_swish(b: GraphBuilder, op: Operation) -> Value:
 
 @converts("swish", pir="swish(X)")
 def swish(b: GraphBuilder, op: Operation) -> Value:
-    x, beta = op.input(), op.number("beta", 1)
-    return b.unary("silu", x) if beta == 1 else b.mul(x, b.unary("sigmoid", b.mul(x, beta)))
+    return formulas.swish(b, op.input(), op.number("beta", 1))
 
 
 @converts(pir="swiglu(X Y)")
@@ -183,12 +176,15 @@ def mish(b: GraphBuilder, op: Operation) -> Value:
     return b.unary("mish", x)
 
 
-@converts("elu celu selu", pir="elu celu selu(X)")
-def exponential_linear(b: GraphBuilder, op: Operation) -> Value:
-    x, is_scaled = op.input(), op.type == "selu"
-    alpha = op.number("alpha", 1.6732632423543772 if is_scaled else 1)
-    below = affine(b, b.unary("expm1", b.div(x, alpha) if op.type == "celu" else x), alpha)
-    return affine(b, b.where(less(b, 0, x), x, below), op.number("scale", 1.0507009873554805) if is_scaled else 1)
+@converts("elu celu", pir="elu celu(X)")
+def elu(b: GraphBuilder, op: Operation) -> Value:
+    return formulas.elu(b, op.input(), op.number("alpha", 1), is_smooth=op.type == "celu")
+
+
+@converts("selu", pir="selu(X)")
+def scaled_elu(b: GraphBuilder, op: Operation) -> Value:
+    y = formulas.elu(b, op.input(), op.number("alpha", 1.6732632423543772))
+    return b.mul(y, op.number("scale", 1.0507009873554805))
 
 
 @converts("hard_shrink", pir="hardshrink(X)")

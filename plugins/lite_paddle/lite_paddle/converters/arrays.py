@@ -6,8 +6,8 @@ import numpy as np
 
 from lite_core import ops
 from lite_core.graph import GraphBuilder, Value
+from lite_paddle.converters import converts
 from lite_paddle.converters.common import less
-from lite_paddle.converters.table import converts
 from lite_paddle.operation import Operation
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from lite_core import ops
 from lite_core.graph import GraphBuilder, Operand, Value
+from lite_core.toolkit.formulas import move_axis
 from lite_paddle.operation import Operation
 
 _CHANNELS_LAST = {
@@ -29,14 +29,9 @@ def in_layout(b: GraphBuilder, op: Operation, y: Value) -> Value:
     return move_axis(b, y, 1, -1) if is_channels_last(op) else y
 
 
-def move_axis(b: GraphBuilder, x: Value, source: int, destination: int) -> Value:
-    order = list(range(x.rank))
-    order.insert(ops.resolve_axis(destination, x.rank), order.pop(ops.resolve_axis(source, x.rank)))
-    return b.transpose(x, order)
-
-
-def flat(b: GraphBuilder, x: Value) -> Value:
-    return b.reshape(x, [x.type.size])
+def as_floats(b: GraphBuilder, x: Value) -> Value:
+    """Paddle computes functions of integers in float32."""
+    return x if x.dtype.kind == "f" else b.cast(x, np.float32)
 
 
 def pick(b: GraphBuilder, x: Value, axis: int, position: Any) -> Value:
@@ -62,24 +57,11 @@ def less(b: GraphBuilder, x: Operand, y: Operand) -> Value:
     return b.binary("less_than", x, y)
 
 
-def both(b: GraphBuilder, x: Value, y: Value) -> Value:
-    return b.binary("logical_and", x, y)
-
-
-def square(b: GraphBuilder, x: Value) -> Value:
-    return b.mul(x, x)
-
-
 def round_half_away(b: GraphBuilder, x: Value) -> Value:
     magnitude = b.unary("abs", x)
     whole = b.unary("floor", magnitude)
     rounds_up = b.binary("greater_equal", b.sub(magnitude, whole), 0.5)
     return b.mul(b.where(rounds_up, b.add(whole, 1), whole), b.unary("sign", x))
-
-
-def counting(b: GraphBuilder, count: Any, dtype: Any, axes_after: int = 0) -> Value:
-    """0, 1, ..., count - 1, shaped to broadcast over `axes_after` later axes."""
-    return b.reshape(b.cast(b.arange(count), dtype), (count, *[1] * axes_after))
 
 
 def literal(b: GraphBuilder, op: Operation, shape: Sequence[int], dtype: np.dtype) -> Value:

@@ -10,7 +10,7 @@ import numpy as np
 
 from lite_core import ModelError, TensorType, ops
 from lite_core.graph import GraphBuilder, Value
-from lite_paddle.converters.table import converts
+from lite_paddle.converters import converts
 from lite_paddle.formats.program import Block, walk
 from lite_paddle.operation import Binding, Operation
 from lite_paddle.translation import Translation, count_reads, has_rows_of, reads_of

@@ -4,12 +4,14 @@ import numpy as np
 
 from lite_core import sizes
 from lite_core.graph import GraphBuilder, Value
-from lite_paddle import ops as host_ops
-from lite_paddle.converters.common import affine, counting, less, literal
-from lite_paddle.converters.table import converts
+from lite_core.toolkit import formulas
+from lite_core.toolkit.formulas import counting
+from lite_paddle.converters import converts
+from lite_paddle.converters.common import affine, less, literal
 from lite_paddle.operation import Binding, Operation
 
 _SHAPE = "ShapeTensor ShapeTensorList shape"
+_DISTRIBUTIONS = {"uniform": "random_uniform", "gaussian": "random_normal", "randint": "random_integers"}
 
 
 def _fill_value(b: GraphBuilder, op: Operation, dtype: np.dtype) -> Value:
@@ -123,7 +125,7 @@ def linspace(b: GraphBuilder, op: Operation) -> Value:
 @converts("eye", pir="eye(num_rows num_columns)")
 def eye(b: GraphBuilder, op: Operation) -> Value:
     rows, columns = op.size("num_rows"), op.size("num_columns", -1)
-    ones = b.binary("equal", counting(b, rows, np.int64, 1), b.arange(rows if columns == -1 else columns))
+    ones = b.binary("equal", formulas.diagonal_numbers(b, rows, rows if columns == -1 else columns), 0)
     return b.cast(ones, op.dtype("dtype", np.float32))
 
 
@@ -147,10 +149,10 @@ def one_hot(b: GraphBuilder, op: Operation) -> Value:
 @converts("uniform_random gaussian_random randint", pir="uniform gaussian randint(ShapeTensor min max)")
 def random(b: GraphBuilder, op: Operation) -> Value:
     """From the same distribution as Paddle's, but not the same numbers."""
+    from lite_core.toolkit.host_ops import RandomParam
+
     op.choice("diag_num", [0], 0)
-    name = op.type.removesuffix("_random")
-    bounds = op.number("min mean low", -(name == "uniform")), op.number("max std high", 1)
-    dtype = op.dtype("dtype", np.int64 if name == "randint" else np.float32)
-    return b.apply(
-        host_ops.numeric.RandomParam(tuple(op.sizes(_SHAPE)), dtype, *bounds, op.integer("seed", 0), op=name)
-    )
+    name, shape = _DISTRIBUTIONS[op.type.removesuffix("_random")], tuple(op.sizes(_SHAPE))
+    bounds = op.number("min mean low", -(name == "random_uniform")), op.number("max std high", 1)
+    dtype = op.dtype("dtype", np.int64 if name == "random_integers" else np.float32)
+    return b.apply(RandomParam(shape, dtype, *bounds, abs(op.integer("seed", 0)) or None, restarts=True, op=name))

@@ -5,10 +5,11 @@ import numpy as np
 from lite_core import ShapeError
 from lite_core.graph import GraphBuilder, Value
 from lite_core.sizes import Dim
+from lite_core.toolkit.formulas import counting
 from lite_paddle import ops as host_ops
-from lite_paddle.converters.common import affine, counting, equal_parts, less
+from lite_paddle.converters import converts
+from lite_paddle.converters.common import affine, equal_parts, less
 from lite_paddle.converters.ragged import Ragged
-from lite_paddle.converters.table import converts
 from lite_paddle.operation import Binding, Operation
 
 _DENSEST = 64

@@ -3,8 +3,8 @@
 from lite_core import ops
 from lite_core.graph import GraphBuilder, Value
 from lite_paddle import ops as host_ops
+from lite_paddle.converters import converts
 from lite_paddle.converters.common import pick
-from lite_paddle.converters.table import converts
 from lite_paddle.operation import Binding, Operation
 
 

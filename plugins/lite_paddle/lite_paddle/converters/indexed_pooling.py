@@ -7,8 +7,9 @@ import numpy as np
 from lite_core import ops, sizes
 from lite_core.graph import GraphBuilder, Value, patches
 from lite_core.sizes import Dim
-from lite_paddle.converters.common import channels_first, counting, in_layout
-from lite_paddle.converters.table import converts
+from lite_core.toolkit.formulas import counting
+from lite_paddle.converters import converts
+from lite_paddle.converters.common import channels_first, in_layout
 from lite_paddle.converters.windows import pooled, window_geometry
 from lite_paddle.operation import Operation
 

@@ -4,9 +4,10 @@ import numpy as np
 
 from lite_core import ops, sizes
 from lite_core.graph import GraphBuilder, Value
+from lite_core.toolkit import formulas
+from lite_core.toolkit.formulas import flat, move_axis
 from lite_paddle import ops as host_ops
-from lite_paddle.converters.common import counting, flat, move_axis
-from lite_paddle.converters.table import converts
+from lite_paddle.converters import converts
 from lite_paddle.operation import Operation
 
 
@@ -132,22 +133,19 @@ def masked_select(b: GraphBuilder, op: Operation) -> Value:
 )
 def unique(b: GraphBuilder, op: Operation) -> tuple[Value, ...]:
     x, axes, dtype = op.input(), op.integers("axis", []), op.dtype("dtype", np.int64)
-    x, axis = (x, ops.resolve_axis(axes[0], x.rank)) if axes else (flat(b, x), 0)
-    firsts, inverse, counts = b.apply_all(host_ops.numeric.UniqueParam(axis, op.flag("is_sorted", op.is_pir)), x)
-    return b.gather(x, firsts, axis), *(b.cast(value, dtype) for value in (inverse, firsts, counts, counts))
+    distinct, firsts, inverse, counts = formulas.unique(
+        b, x, next(iter(axes), None), is_sorted=op.flag("is_sorted", op.is_pir)
+    )
+    return distinct, *(b.cast(value, dtype) for value in (inverse, firsts, counts, counts))
 
 
 @converts("repeat_interleave", pir="repeat_interleave repeat_interleave_with_tensor_index(X RepeatsTensor)")
 def repeat_interleave(b: GraphBuilder, op: Operation) -> Value:
     x = op.input()
     axis = ops.resolve_axis(op.integer("dim axis", 0), x.rank)
-    outer, size, inner = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     if not op.has("RepeatsTensor"):
-        count = op.integer("Repeats repeats")
-        return b.reshape(
-            b.expand(b.unsqueeze(x, [axis + 1]), (*outer, size, count, *inner)), (*outer, size * count, *inner)
-        )
-    repeats = b.expand(b.cast(op.input("RepeatsTensor"), np.int64), [size])
+        return formulas.repeat(b, x, axis, op.integer("Repeats repeats"))
+    repeats = b.expand(b.cast(op.input("RepeatsTensor"), np.int64), [x.shape[axis]])
     offsets = b.pad(b.apply(ops.CumsumParam(0), repeats), [1], [0])
     [total] = b.dims(b.slice(offsets, 0, -1, None))
     return b.gather(x, b.apply(host_ops.sequence.SequenceOfRowParam(total), offsets), axis)
@@ -155,11 +153,7 @@ def repeat_interleave(b: GraphBuilder, op: Operation) -> Value:
 
 @converts("tril_triu", pir="tril triu(X)")
 def triangle(b: GraphBuilder, op: Operation) -> Value:
-    x = op.input()
-    rows, columns = x.shape[-2:]
-    above = b.sub(b.arange(columns), counting(b, rows, np.int64, 1))
-    comparison = "less_equal" if op.flag("lower", op.type == "tril") else "greater_equal"
-    return b.where(b.binary(comparison, above, op.integer("diagonal", 0)), x, 0)
+    return formulas.triangle(b, op.input(), op.integer("diagonal", 0), upper=not op.flag("lower", op.type == "tril"))
 
 
 def _diagonal(b: GraphBuilder, x: Value, offset: int, first: int, second: int) -> Value:
@@ -176,7 +170,7 @@ def _on_diagonal(b: GraphBuilder, x: Value, offset: int, background: float = 0) 
     leading = [0] * (x.rank - 1)
     line = b.pad(x, [*leading, max(offset, 0)], [*leading, max(-offset, 0)])
     size = line.shape[-1]
-    on = b.binary("equal", b.sub(b.arange(size), counting(b, size, np.int64, 1)), offset)
+    on = b.binary("equal", formulas.diagonal_numbers(b, size, size), offset)
     return b.where(on, b.unsqueeze(line, [-2]), background)
 
 

@@ -2,9 +2,10 @@
 
 from lite_core import ops
 from lite_core.graph import GraphBuilder, Value, lowering, patches
-from lite_paddle.converters.common import channels_first, in_layout, is_channels_last, move_axis, square
-from lite_paddle.converters.reductions import vector_norm
-from lite_paddle.converters.table import converts
+from lite_core.toolkit import formulas
+from lite_core.toolkit.formulas import flat, move_axis, vector_norm
+from lite_paddle.converters import converts
+from lite_paddle.converters.common import channels_first, in_layout, is_channels_last
 from lite_paddle.operation import Operation
 
 
@@ -23,9 +24,7 @@ def batch_norm(b: GraphBuilder, op: Operation) -> Value:
     x, mean, variance = op.input(), op.input("Mean"), op.input("Variance")
     axis = ops.resolve_axis(_channel_axis(op, x), x.rank)
     if op.flag("trainable_statistics") and not op.flag("use_global_stats"):
-        others = [i for i in range(x.rank) if i != axis]
-        mean = b.reduce("mean", x, others)
-        variance = b.reduce("mean", square(b, b.sub(x, lowering.per_channel(b, mean, x, axis))), others)
+        mean, variance = (flat(b, moment) for moment in formulas.moments(b, x, set(range(x.rank)) - {axis}))
     scale = op.optional("Scale") or b.full(mean.shape, 1, mean.dtype)
     bias = op.optional("Bias") or b.full(mean.shape, 0, mean.dtype)
     return lowering.batch_norm(b, x, mean, variance, scale, bias, op.number("epsilon", 1e-5), axis)

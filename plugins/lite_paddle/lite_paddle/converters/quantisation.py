@@ -2,11 +2,9 @@
 
 import math
 
-import numpy as np
-
 from lite_core.graph import GraphBuilder, Value, lowering
-from lite_paddle.converters.common import less, round_half_away
-from lite_paddle.converters.table import converts
+from lite_paddle.converters import converts
+from lite_paddle.converters.common import as_floats, less, round_half_away
 from lite_paddle.operation import Operation
 
 
@@ -28,13 +26,9 @@ def _quantised(b: GraphBuilder, op: Operation, x: Value, scale: Value, round_typ
     return round_half_away(b, b.clip(steps, -levels, levels))
 
 
-def _floats(b: GraphBuilder, x: Value) -> Value:
-    return x if x.dtype.kind == "f" else b.cast(x, np.float32)
-
-
 @converts("quantize_linear dequantize_linear", pir="quantize_linear dequantize_linear(X Scale ZeroPoint)")
 def linear(b: GraphBuilder, op: Operation) -> Value:
-    x = _floats(b, op.input())
+    x = as_floats(b, op.input())
     if op.flag("only_observer"):
         return x
     zero = op.optional("ZeroPoint")
@@ -68,14 +62,14 @@ def fake_quantise(b: GraphBuilder, op: Operation) -> tuple[Value, Value | None]:
 
 @converts("fake_dequantize_max_abs dequantize_abs_max", pir="fake_dequantize_max_abs dequantize_abs_max(X Scale)")
 def dequantise(b: GraphBuilder, op: Operation) -> Value:
-    x = _floats(b, op.input())
+    x = as_floats(b, op.input())
     return b.mul(x, b.div(op.scalar("Scale", x.dtype), op.number("max_range")))
 
 
 @converts("fake_channel_wise_dequantize_max_abs", pir="fake_channel_wise_dequantize_max_abs(X Scales)")
 def dequantise_channels(b: GraphBuilder, op: Operation) -> Value:
     """One scale: of weights, along `quant_axis`. Two: of a layer's result, by its weights' and its input's."""
-    x, (channel_scale, *others) = _floats(b, op.input()), op.inputs("Scales")
+    x, (channel_scale, *others) = as_floats(b, op.input()), op.inputs("Scales")
     rows, bits = op.integer("x_num_col_dims", 1), op.integers("quant_bits", [8])[: 1 + len(others)]
     if not all(2 <= count <= 32 for count in bits):
         op.refuse("quant_bits", bits)

@@ -6,9 +6,10 @@ import numpy as np
 
 from lite_core import ModelError, SearchGrnnParam, ops, sizes
 from lite_core.graph import GraphBuilder, Value
-from lite_paddle.converters.common import equal_parts, flat, less, pick
+from lite_core.toolkit.formulas import flat
+from lite_paddle.converters import converts
+from lite_paddle.converters.common import equal_parts, less, pick
 from lite_paddle.converters.ragged import Ragged
-from lite_paddle.converters.table import converts
 from lite_paddle.operation import Operation
 
 _CELLS = {"LSTM": "lstm", "GRU": "gru", "RNN_TANH": "tanh", "RNN_RELU": "relu"}

@@ -6,9 +6,9 @@ import numpy as np
 
 from lite_core import ops
 from lite_core.graph import GraphBuilder, Value
-from lite_paddle import ops as host_ops
-from lite_paddle.converters.common import flat, less, square
-from lite_paddle.converters.table import converts
+from lite_core.toolkit import formulas
+from lite_core.toolkit.formulas import flat, square, vector_norm
+from lite_paddle.converters import converts
 from lite_paddle.operation import Operation
 
 _KINDS = {"all": "min", "any": "max", "amin": "min", "amax": "max"}
@@ -50,11 +50,7 @@ def mean_of_all(b: GraphBuilder, op: Operation) -> Value:
 @converts("logsumexp", pir="logsumexp(X)")
 def log_sum_exp(b: GraphBuilder, op: Operation) -> Value:
     x = op.input()
-    axes = _axes(op, x)
-    largest = b.reduce("max", x, axes, keep_dims=True)
-    shift = b.where(less(b, b.unary("abs", largest), math.inf), largest, 0)
-    total = b.reduce("sum", b.unary("exp", b.sub(x, shift)), axes, keep_dims=_keeps_axes(op))
-    return b.add(b.unary("log", total), b.reshape(shift, total.shape))
+    return formulas.log_sum_exp(b, x, _axes(op, x), keep_dims=_keeps_axes(op))
 
 
 @converts(pir="var std variance(X)")
@@ -68,27 +64,17 @@ def variance(b: GraphBuilder, op: Operation) -> Value:
     return b.unary("sqrt", result) if op.type == "std" else result
 
 
-def vector_norm(b: GraphBuilder, x: Value, order: float, axes: list[int], keep_dims: bool = True) -> Value:
-    if order == 2:
-        return b.unary("sqrt", b.reduce("sum", square(b, x), axes, keep_dims=keep_dims))
-    sizes = b.cast(b.binary("not_equal", x, 0), x.dtype) if order == 0 else b.unary("abs", x)
-    if order in (0, 1) or math.isinf(order):
-        return b.reduce({math.inf: "max", -math.inf: "min"}.get(order, "sum"), sizes, axes, keep_dims=keep_dims)
-    total = b.reduce("sum", b.binary("elementwise_pow", sizes, order), axes, keep_dims=keep_dims)
-    return b.binary("elementwise_pow", total, 1 / order)
-
-
 @converts("p_norm", pir="p_norm(X)")
 def p_norm(b: GraphBuilder, op: Operation) -> Value:
     x = op.input()
     axes = list(range(x.rank)) if op.flag("asvector") else [op.integer("axis", -1)]
-    return vector_norm(b, x, op.number("porder", 2), axes, _keeps_axes(op))
+    return vector_norm(b, x, op.number("porder", 2), axes, keep_dims=_keeps_axes(op))
 
 
 @converts("frobenius_norm", pir="frobenius_norm(X axis)")
 def frobenius_norm(b: GraphBuilder, op: Operation) -> Value:
     x = op.input()
-    return vector_norm(b, x, 2, _axes(op, x), _keeps_axes(op))
+    return vector_norm(b, x, 2, _axes(op, x), keep_dims=_keeps_axes(op))
 
 
 @converts("dist", pir="dist(X Y)")
@@ -158,10 +144,5 @@ def search_sorted(b: GraphBuilder, op: Operation) -> Value:
 def scan(b: GraphBuilder, op: Operation) -> Value:
     x = op.input()
     x = flat(b, x) if op.flag("flatten") or not x.rank else x
-    axis = 0 if op.flag("flatten") else ops.resolve_axis(op.integer("dim axis", -1), x.rank)
-    x = b.slice(x, axis, None, None, -1) if op.flag("reverse") else x
-    if op.flag("exclusive"):
-        before, neutral = [int(i == axis) for i in range(x.rank)], {"cumsum": 0, "cumprod": 1}.get(op.type, -math.inf)
-        x = b.narrow(b.pad(x, before, [0] * x.rank, value=neutral), axis, 0, x.shape[axis])
-    x = b.apply(ops.CumsumParam(axis) if op.type == "cumsum" else host_ops.numeric.RunningParam(axis, op=op.type), x)
-    return b.slice(x, axis, None, None, -1) if op.flag("reverse") else x
+    axis = 0 if op.flag("flatten") else op.integer("dim axis", -1)
+    return formulas.scan(b, op.type, x, axis, exclusive=op.flag("exclusive"), reverse=op.flag("reverse"))

@@ -1,14 +1,13 @@
 """Interpolation on a regular grid."""
 
-from fractions import Fraction
-
 import numpy as np
 
 from lite_core import ModelError, ops, sizes
 from lite_core.graph import GraphBuilder, Value, lowering
 from lite_core.sizes import Dim
+from lite_core.toolkit import formulas
+from lite_paddle.converters import converts
 from lite_paddle.converters.common import is_channels_last
-from lite_paddle.converters.table import converts
 from lite_paddle.operation import Operation
 
 _MODES = {"nearest": "nearest", "linear": "linear", "bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}
@@ -17,11 +16,13 @@ _NAMES = [f"{mode}_interp" for mode in _MODES]
 _LARGEST_EXACT_FACTOR = 32
 
 
-def _as_fraction(scale: float) -> Fraction:
+def _as_fraction(scale: float) -> tuple[int, int]:
     """The simplest fraction that is this float32."""
-    candidates = (Fraction(scale).limit_denominator(10**digits) for digits in range(1, 5))
-    exact = (fraction for fraction in candidates if np.float32(float(fraction)) == np.float32(scale))
-    return next(exact, Fraction(scale).limit_denominator(1 << 16))
+    for largest_denominator in (10, 100, 1000, 10_000, 1 << 16):
+        top, bottom = formulas.nearest_fraction(scale, largest_denominator)
+        if np.float32(top / bottom) == np.float32(scale):
+            break
+    return top, bottom
 
 
 def _targets(op: Operation, space: tuple[Dim, ...]) -> list[tuple[Dim, Dim, Dim]]:
@@ -35,10 +36,10 @@ def _targets(op: Operation, space: tuple[Dim, ...]) -> list[tuple[Dim, Dim, Dim]
             raise ModelError(f"cannot resize {list(space)} to {wanted}")
         return [(size, *_reduced(n, size)) for n, size in zip(space, wanted)]
     fractions = map(_as_fraction, scales * len(space) if len(scales) == 1 else scales)
-    scaled = [(n, n * f.numerator // f.denominator, f) for n, f in zip(space, fractions, strict=True)]
+    scaled = [(n, n * top // bottom, top, bottom) for n, (top, bottom) in zip(space, fractions, strict=True)]
     if op.is_pir or op.type.endswith("_v2"):
-        return [(size, f.denominator, f.numerator) for _, size, f in scaled]
-    return [(size, *_reduced(n, size)) for n, size, _ in scaled]
+        return [(size, bottom, top) for _, size, top, bottom in scaled]
+    return [(size, *_reduced(n, size)) for n, size, _, _ in scaled]
 
 
 def _reduced(source: Dim, size: Dim) -> tuple[Dim, Dim]:

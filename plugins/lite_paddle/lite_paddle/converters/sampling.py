@@ -1,13 +1,11 @@
 """Reading images at places that data gives, and cutting them into patches."""
 
-import math
-
-from lite_core import ops, sizes
+from lite_core import ops
 from lite_core.graph import GraphBuilder, Value, patches
+from lite_core.toolkit import formulas
 from lite_paddle import ops as host_ops
-from lite_paddle.converters.common import affine, counting
+from lite_paddle.converters import converts
 from lite_paddle.converters.detection import regions_of
-from lite_paddle.converters.table import converts
 from lite_paddle.operation import Binding, Operation
 
 
@@ -21,16 +19,7 @@ def grid_sample(b: GraphBuilder, op: Operation) -> Value:
 @converts("affine_grid", pir="affine_grid(Theta OutputShape)")
 def affine_grid(b: GraphBuilder, op: Operation) -> Value:
     theta, space = op.input("Theta"), op.sizes("OutputShape output_shape")[2:]
-    coordinates = []
-    for axes_after, size in enumerate(reversed(space)):
-        steps = affine(b, counting(b, size, theta.dtype, axes_after), 2)
-        if op.flag("align_corners", True):
-            coordinates.append(b.sub(b.div(steps, sizes.maximum(size - 1, 1)), 1))
-        else:
-            coordinates.append(b.sub(b.div(b.add(steps, 1), size), 1))
-    points = b.stack([b.expand(line, space) for line in (*coordinates, b.constant(1, theta.dtype))], -1)
-    moved = b.matmul(b.reshape(points, (math.prod(space), len(space) + 1)), theta, transpose_y=True)
-    return b.reshape(moved, (theta.shape[0], *space, len(space)))
+    return formulas.affine_grid(b, theta, space, align_corners=op.flag("align_corners", True))
 
 
 @converts("deformable_conv deformable_conv_v1", pir="deformable_conv(Input Offset Filter Mask)")

@@ -4,10 +4,11 @@ import numpy as np
 
 from lite_core import ops, sizes
 from lite_core.graph import GraphBuilder, Value
+from lite_core.toolkit.formulas import flat
 from lite_paddle import ops as host_ops
-from lite_paddle.converters.common import affine, flat, less
+from lite_paddle.converters import converts
+from lite_paddle.converters.common import affine, less
 from lite_paddle.converters.ragged import Ragged
-from lite_paddle.converters.table import converts
 from lite_paddle.operation import Binding, Operation
 
 

@@ -4,27 +4,17 @@ import math
 
 from lite_core import ShapeError, ops, sizes
 from lite_core.graph import GraphBuilder, Value
-from lite_core.sizes import Dim, Size
-from lite_paddle.converters.common import channels_first, equal_parts, flat, in_layout, pick
-from lite_paddle.converters.table import converts
+from lite_core.sizes import Size
+from lite_core.toolkit import formulas
+from lite_core.toolkit.formulas import flat
+from lite_paddle.converters import converts
+from lite_paddle.converters.common import channels_first, equal_parts, in_layout, is_channels_last, pick
 from lite_paddle.operation import Operation
-
-
-def _may_be_negative(size: Dim) -> bool:
-    return sizes.less(size, 0) != 0
 
 
 @converts("reshape reshape2", pir="reshape legacy_reshape(X shape)")
 def reshape(b: GraphBuilder, op: Operation) -> Value:
-    x, asked = op.input(), op.sizes("ShapeTensor Shape shape")
-    shape = [x.shape[axis] if size == 0 and axis < x.rank else size for axis, size in enumerate(asked)]
-    if -1 not in shape:
-        # A size read from data may turn out to be the -1.
-        known = [size if not _may_be_negative(size) else sizes.select(sizes.less(size, 0), 1, size) for size in shape]
-        if known != shape:
-            rest = x.type.size // math.prod(known)
-            shape = [sizes.select(sizes.equal(size, -1), rest, size) for size in shape]
-    return b.reshape(x, shape)
+    return formulas.coded_reshape(b, op.input(), op.sizes("ShapeTensor Shape shape"), zero_copies=True)
 
 
 @converts("flatten_contiguous_range", pir="flatten(X)")
@@ -149,7 +139,7 @@ def meshgrid(b: GraphBuilder, op: Operation) -> list[Value]:
 def flip(b: GraphBuilder, op: Operation) -> Value:
     x = op.input()
     for axis in op.integers("axis dims"):
-        x = b.slice(x, axis, None, None, -1)
+        x = formulas.flipped(b, x, axis)
     return x
 
 
@@ -175,7 +165,7 @@ def pad_image(b: GraphBuilder, op: Operation) -> Value:
     modes = {"constant": "constant", "reflect": "reflect", "edge": "edge", "replicate": "edge", "circular": "wrap"}
     x, amounts = op.input(), op.sizes("Paddings paddings")
     step = -1 if op.type == "pad3d" else 1  # pad3d lists the last axis first
-    is_last = op.choice("data_format", {"NCHW": False, "NCDHW": False, "NHWC": True, "NDHWC": True}, "NCHW")
+    is_last = is_channels_last(op)
     before, after = (
         [0, *side[::step], 0] if is_last else [0, 0, *side[::step]] for side in (amounts[::2], amounts[1::2])
     )
@@ -189,33 +179,24 @@ def pad_like(b: GraphBuilder, op: Operation) -> Value:
     return b.pad(y, [0] * y.rank, after, value=op.number("pad_value", 0))
 
 
-def _regrouped(
-    b: GraphBuilder, x: Value, parts: tuple[Dim, ...], order: tuple[int, ...], shape: tuple[Dim, ...]
-) -> Value:
-    return b.reshape(b.transpose(b.reshape(x, parts), order), shape)
-
-
 @converts("pixel_shuffle", pir="pixel_shuffle(X)")
 def pixel_shuffle(b: GraphBuilder, op: Operation) -> Value:
-    x, k = channels_first(b, op, op.input()), op.integer("upscale_factor", 1)
-    n, c, h, w = x.shape
-    y = _regrouped(b, x, (n, c // k**2, k, k, h, w), (0, 1, 4, 2, 5, 3), (n, c // k**2, h * k, w * k))
-    return in_layout(b, op, y)
+    x = channels_first(b, op, op.input())
+    return in_layout(b, op, formulas.depth_to_space(b, x, op.integer("upscale_factor", 1)))
 
 
 @converts("pixel_unshuffle", pir="pixel_unshuffle(X)")
 def pixel_unshuffle(b: GraphBuilder, op: Operation) -> Value:
-    x, k = channels_first(b, op, op.input()), op.integer("downscale_factor", 1)
-    n, c, h, w = x.shape
-    y = _regrouped(b, x, (n, c, h // k, k, w // k, k), (0, 1, 3, 5, 2, 4), (n, c * k**2, h // k, w // k))
-    return in_layout(b, op, y)
+    x = channels_first(b, op, op.input())
+    return in_layout(b, op, formulas.space_to_depth(b, x, op.integer("downscale_factor", 1)))
 
 
 @converts("shuffle_channel channel_shuffle", pir="shuffle_channel channel_shuffle(X)")
 def shuffle_channels(b: GraphBuilder, op: Operation) -> Value:
     x, groups = channels_first(b, op, op.input()), op.integer("group groups", 1)
     n, c, h, w = x.shape
-    return in_layout(b, op, _regrouped(b, x, (n, groups, c // groups, h, w), (0, 2, 1, 3, 4), x.shape))
+    shuffled = b.transpose(b.reshape(x, (n, groups, c // groups, h, w)), (0, 2, 1, 3, 4))
+    return in_layout(b, op, b.reshape(shuffled, x.shape))
 
 
 @converts("temporal_shift", pir="temporal_shift(X)")

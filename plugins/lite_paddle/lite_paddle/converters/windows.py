@@ -7,8 +7,9 @@ from typing import Any
 from lite_core import ModelError
 from lite_core.graph import GraphBuilder, Value, lowering
 from lite_core.sizes import Dim, minimum
+from lite_core.toolkit import formulas
+from lite_paddle.converters import converts
 from lite_paddle.converters.common import channels_first, in_layout
-from lite_paddle.converters.table import converts
 from lite_paddle.operation import Operation
 
 
@@ -100,10 +101,4 @@ def norm_pool(b: GraphBuilder, op: Operation) -> Value:
     x, order = channels_first(b, op, op.input()), op.number("norm_type")
     if math.isinf(order):
         return in_layout(b, op, pooled(b, op, x, "max"))
-    # Windows that hang over the edge count fewer elements, so pad in full and average to get sums.
-    geometry = window_geometry(op, x)
-    after = [pad + more for pad, more in zip(geometry.pop("pads_after"), geometry.pop("overhang"))]
-    means = lowering.pool(
-        b, b.binary("elementwise_pow", x, order), "avg", pads_after=after, exclusive=False, **geometry
-    )
-    return in_layout(b, op, b.binary("elementwise_pow", b.mul(means, math.prod(geometry["window"])), 1 / order))
+    return in_layout(b, op, formulas.power_pool(b, x, order, **window_geometry(op, x)))

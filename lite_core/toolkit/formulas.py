@@ -1,0 +1,188 @@
+"""Operators that several formats have, written in core ops. Converters settle names and defaults, and call these."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lite_core import ops
+from lite_core.graph import GraphBuilder, Operand, Value, lowering
+from lite_core.sizes import Dim, equal, less, maximum, select
+
+# Movement
+
+
+def flat(b: GraphBuilder, x: Value) -> Value:
+    return b.reshape(x, [x.type.size])
+
+
+def flipped(b: GraphBuilder, x: Value, axis: int) -> Value:
+    return b.slice(x, axis, None, None, -1)
+
+
+def move_axis(b: GraphBuilder, x: Value, source: int, destination: int) -> Value:
+    order = list(range(x.rank))
+    order.insert(ops.resolve_axis(destination, x.rank), order.pop(ops.resolve_axis(source, x.rank)))
+    return b.transpose(x, order)
+
+
+def repeat(b: GraphBuilder, x: Value, axis: int, count: Dim) -> Value:
+    """Each position of an axis `count` times in a row."""
+    outer, size, inner = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    return b.reshape(
+        b.expand(b.unsqueeze(x, [axis + 1]), (*outer, size, count, *inner)), (*outer, size * count, *inner)
+    )
+
+
+def coded_reshape(b: GraphBuilder, x: Value, shape: Iterable[Dim], *, zero_copies: bool) -> Value:
+    """-1 stands for what is left, and with `zero_copies` 0 for the input's size on that axis."""
+    sizes = list(shape)
+    for axis, size in enumerate(sizes[: x.rank] if zero_copies else ()):
+        # A size worked out from shapes stands for itself. Only a literal, or one read from data, can be a code.
+        if isinstance(size, int) or less(size, 0) != 0:
+            sizes[axis] = select(equal(size, 0), x.shape[axis], size)
+    is_rest = [equal(size, -1) for size in sizes]
+    if all(isinstance(flag, int) for flag in is_rest):
+        return b.reshape(x, sizes)
+    others = math.prod(select(flag, 1, size) for flag, size in zip(is_rest, sizes))
+    b.require(less(sum(is_rest), 1 + less(0, others)), "cannot reshape {} to {}", x.shape, tuple(sizes))
+    return b.reshape(x, [select(flag, x.type.size // maximum(others, 1), size) for flag, size in zip(is_rest, sizes)])
+
+
+def depth_to_space(b: GraphBuilder, x: Value, block: int, *, channels_first: bool = True) -> Value:
+    """Spread channels over squares of pixels. `channels_first`: those of one square lie together."""
+    (n, c, h, w), k = x.shape, block
+    if channels_first:
+        squares = b.transpose(b.reshape(x, (n, c // k**2, k, k, h, w)), (0, 1, 4, 2, 5, 3))
+    else:
+        squares = b.transpose(b.reshape(x, (n, k, k, c // k**2, h, w)), (0, 3, 4, 1, 5, 2))
+    return b.reshape(squares, (n, c // k**2, h * k, w * k))
+
+
+def space_to_depth(b: GraphBuilder, x: Value, block: int, *, channels_first: bool = True) -> Value:
+    """The inverse of `depth_to_space`."""
+    (n, c, h, w), k = x.shape, block
+    order = (0, 1, 3, 5, 2, 4) if channels_first else (0, 3, 5, 1, 2, 4)
+    return b.reshape(b.transpose(b.reshape(x, (n, c, h // k, k, w // k, k)), order), (n, c * k * k, h // k, w // k))
+
+
+# Positions
+
+
+def counting(b: GraphBuilder, count: Dim, dtype: Any = np.int64, axes_after: int = 0) -> Value:
+    """0, 1, ..., count - 1, shaped to broadcast over `axes_after` later axes."""
+    return b.reshape(b.cast(b.arange(count), dtype), (count, *[1] * axes_after))
+
+
+def diagonal_numbers(b: GraphBuilder, rows: Dim, columns: Dim) -> Value:
+    """Column minus row, for each element of a matrix."""
+    return b.sub(b.arange(columns), counting(b, rows, axes_after=1))
+
+
+def triangle(b: GraphBuilder, x: Value, diagonal: Operand, *, upper: bool) -> Value:
+    """The matrices with zeros on one side of a diagonal, which is kept."""
+    b.require(x.rank >= 2, "{} holds no matrices", x.shape)
+    numbers = diagonal_numbers(b, x.shape[-2], x.shape[-1])
+    return b.where(b.binary("greater_equal" if upper else "less_equal", numbers, diagonal), x, 0)
+
+
+def affine_grid(b: GraphBuilder, theta: Value, space: Sequence[Dim], *, align_corners: bool) -> Value:
+    """[batch, *space, axes]: each pixel's coordinates, from -1 to 1 and last axis first, moved by its matrix."""
+    coordinates = []
+    for axes_after, size in enumerate(reversed(space)):
+        centred = b.cast(b.sub(b.mul(counting(b, size, axes_after=axes_after), 2), size - 1), theta.dtype)
+        coordinates.append(b.expand(b.div(centred, maximum(size - 1, 1) if align_corners else size), space))
+    points = b.stack([*coordinates, b.full(space, 1, theta.dtype)], -1)
+    moved = b.matmul(b.reshape(points, (math.prod(space), len(space) + 1)), theta, transpose_y=True)
+    return b.reshape(moved, (theta.shape[0], *space, len(space)))
+
+
+def nearest_fraction(number: float, largest_denominator: int) -> tuple[int, int]:
+    """As a numerator and a denominator. Files give the ratio of a resize as a float, and the core's op is exact."""
+    if (exact := number.as_integer_ratio())[1] <= largest_denominator:
+        return exact
+    from fractions import Fraction  # which takes 3 ms to import
+
+    return Fraction(number).limit_denominator(largest_denominator).as_integer_ratio()
+
+
+# Activations
+
+
+def elu(b: GraphBuilder, x: Value, alpha: float, *, is_smooth: bool = False) -> Value:
+    """With `is_smooth` it is CELU, whose slope does not jump at zero."""
+    below = b.mul(b.unary("expm1", b.div(x, alpha) if is_smooth else x), alpha)
+    return b.where(b.binary("less_than", x, 0), below, x)
+
+
+def hard_sigmoid(b: GraphBuilder, x: Value, slope: float, offset: float) -> Value:
+    return b.clip(b.add(b.mul(x, slope), offset), 0, 1)
+
+
+def softsign(b: GraphBuilder, x: Value) -> Value:
+    return b.div(x, b.add(b.unary("abs", x), 1))
+
+
+def swish(b: GraphBuilder, x: Value, sharpness: float) -> Value:
+    return b.unary("silu", x) if sharpness == 1 else b.mul(x, b.unary("sigmoid", b.mul(x, sharpness)))
+
+
+# Reductions and scans
+
+
+def square(b: GraphBuilder, x: Value) -> Value:
+    return b.mul(x, x)
+
+
+def moments(b: GraphBuilder, x: Value, axes: Iterable[int]) -> tuple[Value, Value]:
+    """The mean and the variance, with the axes kept."""
+    axes = list(axes)
+    mean = b.reduce("mean", x, axes, keep_dims=True)
+    return mean, b.reduce("mean", square(b, b.sub(x, mean)), axes, keep_dims=True)
+
+
+def log_sum_exp(b: GraphBuilder, x: Value, axes: Sequence[int], *, keep_dims: bool) -> Value:
+    largest = b.reduce("max", x, axes, keep_dims=True)
+    shift = b.where(b.binary("less_than", b.unary("abs", largest), math.inf), largest, 0)
+    total = b.reduce("sum", b.unary("exp", b.sub(x, shift)), axes, keep_dims=keep_dims)
+    return b.add(b.unary("log", total), b.reshape(shift, total.shape))
+
+
+def vector_norm(b: GraphBuilder, x: Value, order: float, axes: Iterable[int], *, keep_dims: bool = True) -> Value:
+    if order == 2:
+        return b.unary("sqrt", b.reduce("sum", square(b, x), axes, keep_dims=keep_dims))
+    sizes = b.cast(b.binary("not_equal", x, 0), x.dtype) if order == 0 else b.unary("abs", x)
+    if order in (0, 1) or math.isinf(order):
+        return b.reduce({math.inf: "max", -math.inf: "min"}.get(order, "sum"), sizes, axes, keep_dims=keep_dims)
+    total = b.reduce("sum", b.binary("elementwise_pow", sizes, order), axes, keep_dims=keep_dims)
+    return b.binary("elementwise_pow", total, 1 / order)
+
+
+def power_pool(b: GraphBuilder, x: Value, order: float, window: Sequence[int], **geometry: Any) -> Value:
+    """The root of each window's sum of powers. `geometry` is as in `lowering.pool`."""
+    # A window that hangs over the edge counts fewer elements, so pad in full for the averages to give sums.
+    geometry["pads_after"] = [pad + more for pad, more in zip(geometry["pads_after"], geometry.pop("overhang"))]
+    means = lowering.pool(b, b.binary("elementwise_pow", x, order), "avg", window, exclusive=False, **geometry)
+    return b.binary("elementwise_pow", b.mul(means, math.prod(window)), 1 / order)
+
+
+def scan(b: GraphBuilder, op: str, x: Value, axis: int, *, exclusive: bool = False, reverse: bool = False) -> Value:
+    """`op` is cumsum, cumprod or logcumsumexp. With `exclusive`, no element counts towards its own result."""
+    from lite_core.toolkit.host_ops import AccumulateParam
+
+    axis = ops.resolve_axis(axis, x.rank)
+    x = flipped(b, x, axis) if reverse else x
+    if exclusive:
+        before, neutral = [int(i == axis) for i in range(x.rank)], {"cumsum": 0, "cumprod": 1}.get(op, -math.inf)
+        x = b.narrow(b.pad(x, before, [0] * x.rank, value=neutral), axis, 0, x.shape[axis])
+    x = b.apply(ops.CumsumParam(axis) if op == "cumsum" else AccumulateParam(axis, op=op), x)
+    return flipped(b, x, axis) if reverse else x
+
+
+def unique(b: GraphBuilder, x: Value, axis: int | None, *, is_sorted: bool) -> tuple[Value, ...]:
+    """See `UniqueParam`. Without an axis, the distinct elements."""
+    from lite_core.toolkit.host_ops import UniqueParam
+
+    x, axis = (flat(b, x), 0) if axis is None else (x, ops.resolve_axis(axis, x.rank))
+    return b.apply_all(UniqueParam(axis, is_sorted), x)

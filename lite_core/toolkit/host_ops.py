@@ -1,0 +1,85 @@
+"""Ops that several formats have and no backend speeds up. `host` runs them, and `formulas` builds on them."""
+
+import functools
+from typing import Any
+
+import attrs
+import numpy as np
+
+from lite_core.ops import Param
+from lite_core.sizes import Dim, data_dependent, require
+from lite_core.types import TensorType
+
+
+@attrs.frozen
+class AccumulateParam(Param):
+    """Running products, or running logarithms of sums of exponentials, along `axis`."""
+
+    ops = ("cumprod", "logcumsumexp")
+
+    axis: int
+
+    def infer(self, x: TensorType) -> TensorType:
+        require(x.dtype.kind in ("iuf" if self.op == "cumprod" else "f"), "it is not defined for {}", x.dtype)
+        return x
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        step = np.multiply if self.op == "cumprod" else np.logaddexp
+        return step.accumulate(x.astype(np.float64) if x.dtype.kind == "f" else x, self.axis)
+
+
+@attrs.frozen
+class UniqueParam(Param):
+    """The distinct slices along `axis`, where each first occurs, which one each slice is, and how often each occurs.
+
+    They are in ascending order if `is_sorted`, else in order of appearance.
+    """
+
+    ops = ("unique",)
+
+    axis: int
+    is_sorted: bool
+
+    def infer(self, x: TensorType) -> tuple[TensorType, ...]:
+        count = data_dependent("distinct")
+        slices = x.with_shape((*x.shape[: self.axis], count, *x.shape[self.axis + 1 :]))
+        return slices, *(TensorType(np.int64, [size]) for size in (count, x.shape[self.axis], count))
+
+    def reference(self, x: np.ndarray) -> tuple[np.ndarray, ...]:
+        _, first, inverse, counts = np.unique(x, True, True, True, axis=self.axis if x.ndim > 1 else None)
+        order = np.arange(len(first)) if self.is_sorted else np.argsort(first)
+        return x.take(first[order], self.axis), first[order], np.argsort(order)[inverse.ravel()], counts[order]
+
+
+@attrs.frozen
+class RandomParam(Param):
+    """Numbers drawn from [first, second), or around the mean `first` with the deviation `second`.
+
+    A seed fixes the series of runs at each shape. With `restarts`, every run gives the first of that series.
+    """
+
+    ops = ("random_uniform", "random_normal", "random_integers")
+    is_pure = False
+
+    shape: tuple[Dim, ...]
+    dtype: np.dtype
+    first: float
+    second: float
+    seed: int | None = None
+    restarts: bool = False
+
+    def infer(self) -> TensorType:
+        least = {"random_uniform": self.first, "random_normal": 0, "random_integers": self.first + 1}[self.op]
+        is_valid = least <= self.second and np.isfinite(self.second - self.first)
+        require(bool(is_valid), "{} and {} describe no distribution", self.first, self.second)
+        return TensorType(self.dtype, self.shape)
+
+    def reference(self) -> np.ndarray:
+        # Without a seed no state is kept, so that forked workers do not all draw the same numbers.
+        generator = np.random.default_rng(self.seed) if self.seed is None or self.restarts else self._series
+        draw: Any = getattr(generator, self.op.removeprefix("random_"))
+        return draw(self.first, self.second, self.shape)
+
+    @functools.cached_property
+    def _series(self) -> np.random.Generator:
+        return np.random.default_rng(self.seed)
