@@ -113,7 +113,9 @@ class NodeBuilder:
 
     def require(self, condition: Dim, template: str, *values: Any) -> None:
         """Refuse, now or when a shape arrives, unless `condition` is non-zero. See `sizes.require`."""
-        self._collect(require, condition, template, *values)
+        for check in self._collect(require, condition, template, *values)[1].checks:
+            first, label = self.graph.checks[check.condition]
+            self.graph.checks[check.condition] = first._replace(is_demanded=True), label
 
     def apply(self, param: Param, *inputs: Value) -> Value:
         """The result of an op that has one."""

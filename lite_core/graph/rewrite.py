@@ -12,6 +12,7 @@ from lite_core.graph.builder import GraphBuilder
 from lite_core.graph.ir import Graph, Node, Origin, Value
 from lite_core.graph.nodes import as_tuple
 from lite_core.sizes import Size
+from lite_core.sizes.checks import Check
 from lite_core.sizes.evaluate import sizes_in, symbols_of
 
 
@@ -78,6 +79,15 @@ def _is_used(node: Node) -> bool:
     return bool(node.outputs) and (bool(node.outputs[0].users) or any(value.users for value in node.outputs))
 
 
+def _demands(graph: Graph) -> list[Check]:
+    return [check for check, _ in graph.checks.values() if check.is_demanded]
+
+
+def _holds_demands(node: Node) -> bool:
+    """Whether a branch or loop must run for the sake of its checks."""
+    return any(_demands(graph) for body in node.bodies for graph in body.walk())
+
+
 def _redirect(node: Node, replacement: Sequence[Value]) -> None:
     for old, new in zip(node.outputs, replacement, strict=True):
         if old.dtype != new.dtype or len(old.shape or ()) != len(new.shape or ()):
@@ -109,15 +119,15 @@ def _release(root: Node) -> tuple[Origin, ...]:
         producers = dict.fromkeys(value.producer for value in node.inputs if value.producer is not None)
         _detach(node)
         sources += producers
-        dead += [producer for producer in producers if not _is_used(producer) and not producer.defines]
+        dead += [source for source in producers if not (_is_used(source) or source.defines or _holds_demands(source))]
     # A transpose that was added after a layer bears the layer's name, which must not spread to the next one.
     surviving = {origin for source in sources if _is_used(source) for origin in source.origins}
     return tuple(origin for origin in dict.fromkeys(absorbed) if origin in root.origins or origin not in surviving)
 
 
 def prune(graph: Graph) -> None:
-    """Drop the nodes that give neither a value nor a size that an output needs."""
-    needed: set[Size] = set()
+    """Drop the nodes that give neither a value nor a size that an output or a `builder.require` needs."""
+    needed = symbols_of(sizes_in(tuple(_demands(graph))))
     unread = [graph.result]  # kept nodes whose sizes are not yet in `needed`; reading them all would be slow
 
     def is_needed(sizes: Sequence[Size]) -> bool:
@@ -128,7 +138,7 @@ def prune(graph: Graph) -> None:
     dropped: set[Size] = set()
     kept = []
     for node in reversed(graph.nodes):
-        if _is_used(node) or is_needed(node.defines):
+        if _is_used(node) or is_needed(node.defines) or _holds_demands(node):
             kept.append(node)
             unread.append(node)
         else:

@@ -14,6 +14,8 @@ class Check(NamedTuple):
     condition: Size
     template: str
     values: tuple[Any, ...]
+    is_demanded: bool = False
+    """A builder asked for it outright, so it holds even if no output needs its sizes."""
 
 
 class Findings:

@@ -157,3 +157,20 @@ def test_a_float16_model_needs_no_fallback_and_does_not_overflow(tmp_path, rng):
     path = saved(parsed(f"(float16[n,4,9,8] x) => (float16 y) {{ {body} }}", **halves), tmp_path)
     x = rng.normal(scale=300, size=(2, 4, 9, 8)).astype(np.float16)
     check(path, [x], strict=True, tolerance=1e-2)
+
+
+def test_a_training_mode_that_comes_with_the_data_is_refused_when_it_is_on(tmp_path):
+    model = parsed("(float[n] x, float ratio, bool training) => (float y) { y = Dropout(x, ratio, training) }")
+    x, ratio = np.ones(3, np.float32), np.array(0.5, np.float32)
+    predictor = check(saved(model, tmp_path), [x, ratio, np.array(False)], strict=True)
+    with pytest.raises(lite.InputError, match="training mode is not supported"):
+        predictor.run(x, ratio, np.array(True))
+
+
+def test_a_sequence_longer_than_a_batch_first_input_is_refused(tmp_path):
+    weight = np.ones((1, 1, 1), np.float32)
+    graph = '(float[2, t, 1] x, int32[2] lengths) => (float y) { y = RNN<layout=1>(x, w, w, "", lengths) }'
+    predictor, x = lite.load(saved(parsed(graph, w=weight), tmp_path)), np.ones((2, 1, 1), np.float32)
+    np.testing.assert_allclose(predictor.run(x, np.array([1, 1], np.int32))[0].ravel(), np.tanh([1, 1]), rtol=1e-6)
+    with pytest.raises(lite.InputError, match="a sequence is longer than the input"):
+        predictor.run(x, np.array([2, 1], np.int32))

@@ -131,3 +131,38 @@ def test_random_operators_follow_their_distribution_and_draw_anew(kind, attribut
     [first], [second] = predictor.run(X), predictor.run(X)
     np.testing.assert_allclose([first.mean(), first.std()], [mean, deviation], atol=0.05)
     assert not np.array_equal(first, second)
+
+
+def assertion_that_the_sum_is_positive():
+    return [
+        operator("reduce_sum", {"X": "x"}, {"Out": "sum"}, reduce_all=True),
+        operator("fill_constant", {}, {"Out": "zero"}, shape=[1], value=0.0, dtype=5),
+        operator("greater_than", {"X": "sum", "Y": "zero"}, {"Out": "holds"}),
+        operator("assert", {"Cond": "holds"}, {}),
+    ]
+
+
+def test_an_assertion_holds_though_no_output_depends_on_it():
+    predictor = load(protobuf_program(*assertion_that_the_sum_is_positive(), unary("relu")))
+    np.testing.assert_array_equal(predictor.run(X)[0], X.clip(0))
+    with pytest.raises(lite.InputError, match="an assertion in the model failed"):
+        predictor.run(-X)
+
+
+def test_an_assertion_in_a_branch_without_results_holds_only_where_it_is_taken():
+    any_set = operator("reduce_any", {"X": "x"}, {"Out": "taken"}, reduce_all=True)
+    branch = operator("conditional_block", {"Cond": "taken"}, {}, sub_block=1, is_scalar_condition=True)
+    predictor = load(protobuf_program(any_set, branch, unary("relu"), blocks=[assertion_that_the_sum_is_positive()]))
+    for x in (X, 0 * X):
+        np.testing.assert_array_equal(predictor.run(x)[0], x.clip(0))
+    with pytest.raises(lite.InputError, match="an assertion in the model failed"):
+        predictor.run(-X)
+
+
+def test_a_sequence_longer_than_its_padding_is_refused_and_not_cut():
+    zero = operator("fill_constant", {}, {"Out": "zero"}, shape=[1], value=0.0, dtype=5)
+    pad = operator("sequence_pad", {"X": "x", "PadValue": "zero"}, {"Out": "y"}, padded_length=1)
+    predictor = load(protobuf_program(zero, pad, lod_level=1))
+    np.testing.assert_array_equal(predictor.run(lite.Tensor.from_numpy(X, lod=[[0, 1, 2]]))[0], X[:, None])
+    with pytest.raises(lite.InputError, match="a sequence of 2 does not fit in 1"):
+        predictor.run(lite.Tensor.from_numpy(X, lod=[[0, 2]]))

@@ -17,24 +17,6 @@ def _expect_floats(x: TensorType) -> None:
 
 
 @attrs.frozen
-class GuardParam(Param):
-    """The first input, unless any element of the second is true: the run then fails with `problem`."""
-
-    ops = ("guard",)
-    is_control = True
-
-    problem: str
-
-    def infer(self, x: TensorType, is_wrong: TensorType) -> TensorType:
-        return x
-
-    def reference(self, x: np.ndarray, is_wrong: np.ndarray) -> np.ndarray:
-        if is_wrong.any():
-            raise InputError(self.problem)
-        return x
-
-
-@attrs.frozen
 class BitCastParam(Param):
     """The same bits as another type of the same width."""
 

@@ -91,3 +91,9 @@ def as_index(b: GraphBuilder, x: Value) -> Value:
 
 def scalar(b: GraphBuilder, x: Value, dtype: Any = None) -> Value:
     return b.cast(b.reshape(x, ()), dtype or x.dtype)
+
+
+def forbid(b: GraphBuilder, is_wrong: Value, problem: str) -> None:
+    """Fail any run in which an element of `is_wrong` is true."""
+    [found] = b.dims(b.reduce("max", is_wrong, range(is_wrong.rank)))
+    b.require(equal(found, 0), problem)

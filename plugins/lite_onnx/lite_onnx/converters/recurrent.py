@@ -9,8 +9,8 @@ from lite_core import UnsupportedError, ops
 from lite_core.graph import GraphBuilder, Value
 from lite_core.sizes import equal
 from lite_onnx.converters import converts
+from lite_onnx.converters.common import forbid
 from lite_onnx.operation import Floats, Operation
-from lite_onnx.ops import GuardParam
 
 _REVERSE = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 # For each of the core's gates, its place among ONNX's.
@@ -80,9 +80,7 @@ def recurrent(
     if lengths is None:
         lengths = b.full([batch], time, np.int64)
     elif layout:  # a sequence that is too long would run into the next one
-        lengths = b.apply(
-            GuardParam("a sequence is longer than the input"), lengths, b.binary("greater_than", lengths, time)
-        )
+        forbid(b, b.binary("greater_than", lengths, time), "a sequence is longer than the input")
     y, final = b.apply_all(
         ops.RecurrentParam(cell, reverse, stride=1 if layout else batch),
         *(rows, recurrence, state_bias, state),

@@ -11,7 +11,7 @@ from lite_core.ops import resolve_axis
 from lite_core.sizes import Dim, broadcast_shapes, ceil_div, equal, less, maximum, minimum, select
 from lite_core.toolkit import formulas
 from lite_onnx.converters import converts
-from lite_onnx.converters.common import per_axis, resolve_axes, scalar, without_axes
+from lite_onnx.converters.common import forbid, per_axis, resolve_axes, scalar, without_axes
 from lite_onnx.operation import Ints, Item, Operation
 
 BlockOrder = Literal["DCR", "CRD"]
@@ -187,7 +187,5 @@ def dropout(
         drops = b.binary("logical_and", training, b.binary("not_equal", ratio or b.constant(0.5), 0))
         if drops.scalar:
             raise UnsupportedError("training mode is not supported")
-        from lite_onnx.ops import GuardParam
-
-        x = x if drops.is_constant else b.apply(GuardParam("training mode is not supported"), x, drops)
+        forbid(b, drops, "training mode is not supported")
     return x, b.full(x.shape, True, np.bool_) if op.wants(1) else None
