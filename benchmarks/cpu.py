@@ -17,19 +17,19 @@ import subprocess
 import sys
 import time
 import tracemalloc
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from benchmarks import cpu_engines, cpu_models
-from benchmarks.cpu_engines import Feeds, Runner
+from benchmarks.cpu_engines import Runner
+from benchmarks.turns import Row, compared, in_turns, print_table, seconds, turn
 from tests import assets
 
 _PACKAGES = {"onnxruntime": "onnxruntime", "openvino": "openvino", "openvino-fixed": "openvino", "mnn": "MNN"}
 _TOLERANCE = 2e-3
-Row = dict[str, Any]
 
 
 def _open(engine: str, name: str, threads: int) -> Runner:
@@ -47,28 +47,6 @@ def _checked_runners(name: str, threads: int, peers: Iterable[str]) -> dict[str,
     return runners
 
 
-def _seconds(run: Runner, feeds: Feeds) -> float:
-    start = time.perf_counter()
-    run(feeds)
-    return time.perf_counter() - start
-
-
-def _turn(run: Runner, feeds: Feeds) -> float:
-    """An engine's warm time, after the last one's threads have stopped spinning."""
-    time.sleep(0.02)
-    return statistics.median(_seconds(run, feeds) for _ in range(3 + int(0.03 / _seconds(run, feeds))))
-
-
-def _compared(times: dict[str, list[float]], scale: float = 1e3) -> Row:
-    """Each engine's median, and the median of Lite's paired ratios to the fastest peer and to ONNX Runtime."""
-    row: Row = {engine: statistics.median(values) * scale for engine, values in times.items()}
-    fastest = min((engine for engine in times if engine != "lite"), key=row.__getitem__, default="")
-    for label, peer in (("x fastest", fastest), ("x onnxruntime", "onnxruntime")):
-        if peer in times:
-            row[label] = statistics.median(theirs / ours for theirs, ours in zip(times[peer], times["lite"]))
-    return row
-
-
 def time_models(options: argparse.Namespace) -> Iterable[Row]:
     """Median ms of a repeated shape"""
     from benchmarks.cpu_floors import floor_seconds
@@ -76,9 +54,8 @@ def time_models(options: argparse.Namespace) -> Iterable[Row]:
     for name in options.models:
         for threads in options.threads:
             runners, feeds = _checked_runners(name, threads, options.peers), cpu_models.inputs(name)
-            rounds = [[_turn(run, feeds) for run in runners.values()] for _ in range(options.rounds)]
-            times = dict(zip(runners, map(list, zip(*rounds))))
-            yield {"model": name, "threads": threads, "floor": floor_seconds(name, threads) * 1e3, **_compared(times)}
+            times = in_turns(runners, feeds, options.rounds)
+            yield {"model": name, "threads": threads, "floor": floor_seconds(name, threads) * 1e3, **times}
 
 
 def time_unseen_shapes(options: argparse.Namespace) -> Iterable[Row]:
@@ -89,14 +66,14 @@ def time_unseen_shapes(options: argparse.Namespace) -> Iterable[Row]:
         totals, again = dict.fromkeys(runners, 0.0), 0.0
         for feeds in (cpu_models.inputs(name, shape) for shape in shapes):
             for engine, run in runners.items():
-                totals[engine] += _seconds(run, feeds)
+                totals[engine] += seconds(run, feeds)
         # Paired with no peer in between, which would leave only the first call with cold caches.
         fresh, first = _open("lite", name, threads), 0.0
         fresh(cpu_models.inputs(name))
         for feeds in (cpu_models.inputs(name, shape) for shape in shapes):
-            first, again = first + _seconds(fresh, feeds), again + _seconds(fresh, feeds)
+            first, again = first + seconds(fresh, feeds), again + seconds(fresh, feeds)
         megapixels = sum(shape[2] * shape[3] for shape in shapes) / 1e6
-        rates = _compared({engine: [total] for engine, total in totals.items()}, 1e3 / megapixels)
+        rates = compared({engine: [total] for engine, total in totals.items()}, 1e3 / megapixels)
         yield {"model": name, "threads": threads, **rates, "unseen/warm": first / again}
 
 
@@ -118,8 +95,8 @@ def measure_processes(options: argparse.Namespace) -> Iterable[Row]:
     engines = ["lite", *(peer for peer in options.peers if peer != "openvino-fixed")]
     peaks = {engine: [_in_new_process(engine, "unseen")[1]] for engine in engines}  # also fills the caches
     rounds = [[_in_new_process(engine, "first")[0] for engine in engines] for _ in range(options.rounds)]
-    yield {"measure": "ms to the first result", **_compared(dict(zip(engines, map(list, zip(*rounds)))))}
-    yield {"measure": "peak MiB, 30 unseen sizes", **_compared(peaks, 1)}
+    yield {"measure": "ms to the first result", **compared(dict(zip(engines, zip(*rounds))))}
+    yield {"measure": "peak MiB, 30 unseen sizes", **compared(peaks, 1)}
 
 
 def measure_scaling(options: argparse.Namespace) -> Iterable[Row]:
@@ -137,7 +114,7 @@ def measure_scaling(options: argparse.Namespace) -> Iterable[Row]:
     for label, large in (("pixels", (1, 3, 1280, 3200)), ("batch", (10, 3, 640, 640))):
         assert math.prod(large) == 10 * math.prod(small)
         feeds = [cpu_models.inputs("det", shape) for shape in (large, small)]
-        ratios = [_turn(run, feeds[0]) / _turn(run, feeds[1]) for _ in range(options.rounds)]
+        ratios = [turn(run, feeds[0]) / turn(run, feeds[1]) for _ in range(options.rounds)]
         yield {"ten times the": label, "x time": statistics.median(ratios), "x memory": memory(large) / memory(small)}
 
 
@@ -147,17 +124,6 @@ _PARTS: dict[str, Callable[[argparse.Namespace], Iterable[Row]]] = {
     "processes": measure_processes,
     "scaling": measure_scaling,
 }
-
-
-def _print_table(title: str, rows: Sequence[Row]) -> None:
-    columns = list(dict.fromkeys(column for row in rows for column in row))
-    cells = [
-        [f"{value:.2f}" if isinstance(value, float) else str(value or "") for value in map(row.get, columns)]
-        for row in rows
-    ]
-    lines = [columns, ["---"] * len(columns), *cells]
-    widths = [max(map(len, column)) for column in zip(*lines)]
-    print(f"\n{title}\n", *(f"| {' | '.join(map(str.rjust, line, widths))} |" for line in lines), sep="\n", flush=True)
 
 
 def main() -> None:
@@ -176,7 +142,7 @@ def main() -> None:
     print(results["device"])
     for part in options.parts:
         results[part] = list(_PARTS[part](options))
-        _print_table(_PARTS[part].__doc__ or part, results[part])
+        print_table(_PARTS[part].__doc__ or part, results[part])
     if options.json:
         options.json.write_text(json.dumps(results, indent=1) + "\n")
 

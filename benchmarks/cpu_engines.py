@@ -17,10 +17,10 @@ Runner = Callable[[Feeds], np.ndarray]
 """Gives the model's first output."""
 
 
-def lite(path: Path, threads: int, example: Feeds) -> Runner:
+def lite(path: Path, threads: int, example: Feeds, *, strict: bool = True) -> Runner:
     import lite_core
 
-    predictor = lite_core.load(path, threads=threads, strict=True)
+    predictor = lite_core.load(path, threads=threads, strict=strict)
     return lambda feeds: predictor.run(feeds)[0]
 
 

@@ -21,7 +21,7 @@ SHAPES = {
 OCR = ("det", "cls", "rec")
 
 
-class _Network:
+class Network:
     """Weights are scaled so that activations stay near one, as after training."""
 
     def __init__(self) -> None:
@@ -55,19 +55,21 @@ class _Network:
     def relu6(self, x: str) -> str:
         return self.op("Clip", x, np.array(0), np.array(6))
 
-    def save_classifier(self, x: str, path: Path) -> None:
+    def classify(self, x: str) -> str:
+        weight = self.rng.standard_normal((1000, self.channels[x])) / math.sqrt(self.channels[x])
+        return self.op("Gemm", self.op("Flatten", self.op("GlobalAveragePool", x)), weight, np.zeros(1000), transB=1)
+
+    def save(self, y: str, input_shape: list[int | str], path: Path) -> None:
         from onnx import TensorProto, helper
 
-        weight = self.rng.standard_normal((1000, self.channels[x])) / math.sqrt(self.channels[x])
-        y = self.op("Gemm", self.op("Flatten", self.op("GlobalAveragePool", x)), weight, np.zeros(1000), transB=1)
-        image = helper.make_tensor_value_info("x", TensorProto.FLOAT, ["n", 3, 224, 224])
-        scores = helper.make_tensor_value_info(y, TensorProto.FLOAT, ["n", 1000])
-        graph = helper.make_graph(self.nodes, path.stem, [image], [scores], self.weights)
+        x = helper.make_tensor_value_info("x", TensorProto.FLOAT, input_shape)
+        scores = helper.make_tensor_value_info(y, TensorProto.FLOAT, ["n", "classes"])
+        graph = helper.make_graph(self.nodes, path.stem, [x], [scores], self.weights)
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)
         path.write_bytes(model.SerializeToString())
 
 
-def _resnet50(net: _Network) -> str:
+def _resnet50(net: Network) -> str:
     x = net.op("Relu", net.conv("x", 64, 7, 2))
     x = net.op("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
     for width, blocks, first_stride in ((64, 3, 1), (128, 4, 2), (256, 6, 2), (512, 3, 2)):
@@ -79,7 +81,7 @@ def _resnet50(net: _Network) -> str:
     return x
 
 
-def _mobilenetv2(net: _Network) -> str:
+def _mobilenetv2(net: Network) -> str:
     x = net.relu6(net.conv("x", 32, 3, 2))
     stages = [(1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2), (6, 96, 3, 1), (6, 160, 3, 2), (6, 320, 1, 1)]
     for expansion, channels, blocks, stride in stages:
@@ -91,7 +93,7 @@ def _mobilenetv2(net: _Network) -> str:
     return net.relu6(net.conv(x, 1280, 1))
 
 
-_GENERATED: dict[str, Callable[[_Network], str]] = {"resnet50": _resnet50, "mobilenetv2": _mobilenetv2}
+_GENERATED: dict[str, Callable[[Network], str]] = {"resnet50": _resnet50, "mobilenetv2": _mobilenetv2}
 
 
 def onnx_file(name: str) -> Path:
@@ -102,8 +104,8 @@ def onnx_file(name: str) -> Path:
     path = assets.CACHE / f"{name}.onnx"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        net = _Network()
-        net.save_classifier(_GENERATED[name](net), path.with_suffix(".part"))
+        net = Network()
+        net.save(net.classify(_GENERATED[name](net)), ["n", 3, 224, 224], path.with_suffix(".part"))
         path.with_suffix(".part").rename(path)
     return path
 

@@ -133,9 +133,8 @@ def _into_next_layer(b: Rewriter, layer: Node) -> Value | None:
     groups = layer.param.groups
     grouped = weight.reshape(groups, len(weight) // groups, weight.shape[1], math.prod(weight.shape[2:]))
     added = np.einsum("goit,gi->go", grouped, shift.reshape(groups, -1)).ravel() if shift.any() else 0
-    return _rebuilt(
-        b, layer, x, _times(grouped, scale.reshape(groups, 1, -1, 1)).reshape(weight.shape), _bias(layer) + added
-    )
+    scaled = _times(grouped, scale.reshape(groups, 1, -1, 1)).reshape(weight.shape)
+    return _rebuilt(b, layer, x, scaled, _bias(layer) + added)
 
 
 def _shorten(b: Rewriter, node: Node) -> Value | None:

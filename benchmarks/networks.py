@@ -1,0 +1,149 @@
+"""Time the `cpu` target against ONNX Runtime on networks that it was not tuned on.
+
+    python -m benchmarks.networks [NAME ...] [--threads 1 2]
+
+The first run exports the models, in environments of their own, which takes several minutes and 3 GB.
+"""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import itertools
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks import cpu_engines, cpu_models, turns
+from benchmarks.cpu_engines import Feeds
+from tests import assets
+
+_FOLDER = assets.CACHE / "networks"
+_PADDLE_VISION = (
+    "LeNet alexnet densenet121 googlenet inception_v3 mobilenet_v1 mobilenet_v3_large mobilenet_v3_small resnet18 "
+    "resnext50_32x4d shufflenet_v2_swish shufflenet_v2_x1_0 squeezenet1_1 wide_resnet50_2"
+)
+_rng = np.random.default_rng(0)
+
+
+class Network(NamedTuple):
+    onnx: Path
+    feeds: Feeds
+    paddle: Path | None = None
+    """What Lite reads in place of the ONNX file."""
+    tolerance: float = 2e-3
+    """Of the mean difference, relative to the mean size. A tie may round either way in a quantised model."""
+
+
+def _floats(*shape: int) -> np.ndarray:
+    return _rng.standard_normal(shape, np.float32)
+
+
+def _paddle_vision(name: str) -> Network:
+    folder, converted = _FOLDER / f"{name}_legacy", _FOLDER / f"{name}.onnx"
+    if not converted.exists():
+        python = assets.python_with("paddlepaddle==2.6.2", "numpy<2", "setuptools", "paddle2onnx==1.3.1")
+        generator = Path(assets.__file__).parent / "corpus" / "generators" / "families.py"
+        subprocess.run([python, generator, _FOLDER, name], check=True, capture_output=True)
+        script = "import sys, paddle2onnx; paddle2onnx.export(*sys.argv[1:], opset_version=14, verbose=False)"
+        files = [folder / "model.pdmodel", folder / "model.pdiparams", converted]
+        subprocess.run([python, "-c", script, *files], check=True, capture_output=True)
+    return Network(converted, {"x": np.load(folder / "case.npz")["in:x"]}, folder)
+
+
+def _exported(name: str, **feeds: np.ndarray) -> Network:
+    from tests.onnx.test_exports import exported
+
+    return Network(exported(name, "torchscript"), feeds)
+
+
+def _distilgpt2(new: int, past: int) -> Network:
+    cache = {f"past.{layer}.{part}": _floats(1, 12, past, 64) for layer in range(6) for part in ("key", "value")}
+    mask = np.ones((1, past + new), np.int64)
+    return _exported("distilgpt2", input_ids=_rng.integers(50257, size=(1, new)), attention_mask=mask, **cache)
+
+
+def _minilm(file: str, *shape: int, tolerance: float = 2e-3) -> Network:
+    path = assets.hub_file("Xenova/all-MiniLM-L6-v2", f"onnx/{file}.onnx")
+    return Network(path, cpu_models.inputs("minilm", shape), tolerance=tolerance)
+
+
+def _statically_quantised(name: str) -> Network:
+    from onnxruntime import quantization
+
+    path, feeds = _FOLDER / f"{name}-qdq.onnx", cpu_models.inputs(name)
+
+    class Samples(quantization.CalibrationDataReader):
+        get_next = functools.partial(next, iter([feeds]), None)
+
+    if not path.exists():
+        quantization.quant_pre_process(
+            cpu_models.onnx_file(name), folded := path.with_suffix(".float"), skip_symbolic_shape=True
+        )
+        options = {"per_channel": True, "activation_type": quantization.QuantType.QUInt8}
+        quantization.quantize_static(folded, path, Samples(), **options)
+    return Network(path, feeds, tolerance=0.05)
+
+
+def _piper() -> Network:
+    path = assets.hub_file("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+    without_noise = np.float32([0, 1, 0])
+    return Network(
+        path, {"input": _rng.integers(60, size=(1, 60)), "input_lengths": np.int64([60]), "scales": without_noise}
+    )
+
+
+def _perceptron(*widths: int) -> Network:
+    net, x, path = cpu_models.Network(), "x", _FOLDER / f"mlp-{'-'.join(map(str, widths))}.onnx"
+    for inputs, outputs in itertools.pairwise(widths):
+        x = net.op("Gemm", x if x == "x" else net.op("Relu", x), _floats(inputs, outputs) / inputs, _floats(outputs))
+    net.save(net.op("Softmax", x), ["n", widths[0]], path)
+    return Network(path, {"x": _floats(1, widths[0])})
+
+
+NETWORKS: dict[str, Callable[[], Network]] = {
+    **{name: functools.partial(_paddle_vision, name) for name in _PADDLE_VISION.split()},
+    "timm-resnet18-batch8": lambda: _exported("resnet18", image=_floats(8, 3, 224, 224)),
+    "distilgpt2-prompt": lambda: _distilgpt2(64, 0),
+    "distilgpt2-step": lambda: _distilgpt2(1, 64),
+    "whisper-encoder": lambda: _exported("whisper_encoder", features=_floats(1, 80, 3000)),
+    "piper": _piper,
+    "minilm-1x12": lambda: _minilm("model", 1, 12),
+    "minilm-16x64": lambda: _minilm("model", 16, 64),
+    "minilm-int8": lambda: _minilm("model_quantized", 1, 128, tolerance=0.2),
+    "minilm-int8-1x12": lambda: _minilm("model_quantized", 1, 12, tolerance=0.2),
+    "resnet50-int8": lambda: _statically_quantised("resnet50"),
+    "mobilenetv2-int8": lambda: _statically_quantised("mobilenetv2"),
+    "mlp-784-256-10": lambda: _perceptron(784, 256, 10),
+    "mlp-16-32-4": lambda: _perceptron(16, 32, 4),
+}
+
+
+def _time(name: str, threads: int, rounds: int) -> turns.Row:
+    network = NETWORKS[name]()
+    runners = {
+        "lite": cpu_engines.lite(network.paddle or network.onnx, threads, network.feeds, strict=False),
+        "onnxruntime": cpu_engines.onnxruntime(network.onnx, threads, network.feeds),
+    }
+    ours, theirs = (run(network.feeds) for run in runners.values())
+    if ours.shape != theirs.shape or not np.abs(ours - theirs).mean() <= network.tolerance * np.abs(theirs).mean():
+        raise SystemExit(f"{name}: ONNX Runtime and Lite give different results")
+    return {"network": name, "threads": threads, **turns.in_turns(runners, network.feeds, rounds)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NETWORKS))
+    parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
+    parser.add_argument("--rounds", type=int, default=5, help="turns that each engine takes")
+    options = parser.parse_args()
+    _FOLDER.mkdir(parents=True, exist_ok=True)
+    rows = [_time(name, threads, options.rounds) for name in options.names or NETWORKS for threads in options.threads]
+    turns.print_table("Median ms", rows)
+
+
+if __name__ == "__main__":
+    main()
