@@ -7,21 +7,18 @@ from __future__ import annotations
 
 import functools
 import math
-import os
 import statistics
-import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 import lite_core as lite
 from benchmarks import cpu_models, gpu_models
-from benchmarks.gpu_models import CASES, Case, median_ms
+from benchmarks.gpu_models import CASES, Case
 from benchmarks.gpu_peers import Peer, onnx_function
+from benchmarks.gpu_timing import mean_ms, median_ms, on_device, start_twice
 from lite_core.sizes import Size
 from lite_core.sizes.evaluate import evaluate
 
@@ -41,11 +38,6 @@ print(f"first result after {time.perf_counter() - start:.2f} s, {context.device.
 
 def load(name: str, precision: str) -> lite.Predictor:
     return lite.Predictor(gpu_models.read(name), target="cuda", precision=precision, strict=True)
-
-
-def on_gpu(predictor: lite.Predictor, inputs: dict[str, np.ndarray]) -> Callable[[], Any]:
-    tensors = [lite.Tensor.from_numpy(inputs[port.name]).to(predictor.context) for port in predictor.inputs]
-    return functools.partial(predictor.run_tensors, *tensors)
 
 
 def kernels(predictor: lite.Predictor, case: Case) -> list[tuple[str, float, float]]:
@@ -77,7 +69,7 @@ def table() -> None:
         print("| case | Lite ms | peer ms | ratio | goal | floor ms | kernels | peer's compile s | difference |")
         print("| --- " * 9 + "|")
         for case, predictor, peer, ours, (theirs, seconds) in zip(CASES, predictors, peers, outputs, prepared):
-            call = on_gpu(predictor, case.inputs())
+            call = on_device(predictor, case.inputs())
             pairs = [(median_ms(call, predictor.context.synchronize), peer.ms()) for _ in range(5)]
             times = " | ".join(f"{statistics.median(side):.3f}" for side in zip(*pairs))
             ratio, rows = statistics.median(b / a for a, b in pairs), kernels(predictor, case)
@@ -98,15 +90,6 @@ def profile() -> None:
             print(f"{1e6 * seconds:7.1f} {1e6 * floor:7.1f}  {description}")
 
 
-def _total_ms(calls: list[Callable[[], Any]], wait: Callable[[], Any]) -> float:
-    wait()
-    start = time.perf_counter()
-    for call in calls:
-        call()
-        wait()
-    return 1e3 * (time.perf_counter() - start)
-
-
 def shapes() -> None:
     """Sizes that never repeat, and the same sizes again."""
     import torch
@@ -115,14 +98,14 @@ def shapes() -> None:
     for precision in ("float32", "float16"):
         for name, sizes in (("det", cpu_models.unseen_shapes("det")), ("rec", widths)):
             predictor = load(name, precision)
-            usual = on_gpu(predictor, cpu_models.inputs(name))
-            calls = [on_gpu(predictor, cpu_models.inputs(name, size)) for size in sizes]
+            usual = on_device(predictor, cpu_models.inputs(name))
+            calls = [on_device(predictor, cpu_models.inputs(name, size)) for size in sizes]
             usual()
             until = time.perf_counter() + 2  # the kernels for other sizes are loaded in the background meanwhile
             while time.perf_counter() < until:
-                _total_ms([usual], predictor.context.synchronize)
+                mean_ms([usual], predictor.context.synchronize)
             free, compiled = torch.cuda.mem_get_info()[0], predictor.context.device.compiled
-            unseen, again = (_total_ms(calls, predictor.context.synchronize) / len(calls) for _ in range(2))
+            unseen, again = (mean_ms(calls, predictor.context.synchronize) for _ in range(2))
             grown, compiled = free - torch.cuda.mem_get_info()[0], predictor.context.device.compiled - compiled
             print(
                 f"{name} {precision}, {len(calls)} sizes: unseen {unseen:.3f} ms, repeated {again:.3f} ms, ratio "
@@ -132,7 +115,7 @@ def shapes() -> None:
         eager = onnx_function("rec", "cuda", torch.float32)
         eager(torch.randn(6, 3, 48, 320, device="cuda"))
         calls = [functools.partial(eager, torch.randn(size, device="cuda")) for size in widths]
-        print(f"rec float32 in eager PyTorch: unseen {_total_ms(calls, torch.cuda.synchronize) / len(calls):.2f} ms")
+        print(f"rec float32 in eager PyTorch: unseen {mean_ms(calls, torch.cuda.synchronize):.2f} ms")
 
 
 def copies() -> None:
@@ -143,7 +126,7 @@ def copies() -> None:
         predictor, inputs = load(case.model, case.precision), case.inputs()
         wait, arrays = predictor.context.synchronize, (inputs["x"], predictor.run(inputs)[0])
         x, y = (torch.from_numpy(array).pin_memory() for array in arrays)
-        alone = median_ms(on_gpu(predictor, inputs), wait)
+        alone = median_ms(on_device(predictor, inputs), wait)
         added, pinned = (median_ms(functools.partial(predictor.run, a), wait) - alone for a in (inputs["x"], x.numpy()))
         pairs = ((x.cuda(), x), (y, y.cuda()))
         bus = sum(median_ms(functools.partial(a.copy_, b, non_blocking=True), torch.cuda.synchronize) for a, b in pairs)
@@ -180,11 +163,7 @@ def gru() -> None:
 
 
 def start() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        for cache in ("empty", "warm"):
-            command = [sys.executable, "-c", START, cpu_models.lite_file("det")]
-            answer = subprocess.check_output(command, env={**os.environ, "LITE_CACHE_DIR": folder}, text=True)
-            print(f"det with the cache {cache}: {answer.strip()}")
+    start_twice(START)
 
 
 if __name__ == "__main__":

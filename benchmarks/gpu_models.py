@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -98,15 +97,3 @@ def _bert() -> Model:
         y = apply(dense, b.unary("gelu", apply(dense, x, f"{layer}.intermediate.dense")), f"{layer}.output.dense")
         x = apply(norm, b.add(y, x), f"{layer}.output.LayerNorm")
     return b.model(list(map(Port, names, inputs)), [Port("last_hidden_state", x)])
-
-
-def median_ms(call: Any, wait: Any, count: int = 50) -> float:
-    """Of a call and the wait for its result."""
-    times = []
-    for _ in range(count + 10):
-        wait()
-        start = time.perf_counter()
-        call()
-        wait()
-        times.append(time.perf_counter() - start)
-    return 1e3 * float(np.median(times[10:]))

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from benchmarks import cpu_models, gpu_models
-from benchmarks.gpu_models import Case, median_ms
+from benchmarks.gpu_models import Case
+from benchmarks.gpu_timing import median_ms
 
 
 def onnx_function(name: str, device: str, dtype: Any) -> Callable[[Any], Any]:

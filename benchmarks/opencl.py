@@ -7,21 +7,14 @@ Times are of a call and the wait for its result, in float32, with the inputs on 
 from __future__ import annotations
 
 import functools
-import os
 import statistics
-import subprocess
 import sys
-import tempfile
-import time
-from collections.abc import Callable
-from typing import Any
-
-import numpy as np
 
 import lite_core as lite
 from benchmarks import cpu_models, gpu_models
-from benchmarks.gpu_models import Case, median_ms
+from benchmarks.gpu_models import Case
 from benchmarks.gpu_peers import module_for
+from benchmarks.gpu_timing import mean_ms, median_ms, on_device, start_twice
 
 CASES = [Case(name, cpu_models.SHAPES[name], "float32", goal=1.0) for name in ("det", "rec", "resnet50", "minilm")]
 
@@ -40,11 +33,6 @@ print(f"first result {time.perf_counter() - start:.2f} s after the first import;
 @functools.cache
 def load(name: str) -> lite.Predictor:
     return lite.Predictor(gpu_models.read(name), target="opencl", strict=True)
-
-
-def on_device(predictor: lite.Predictor, inputs: dict[str, np.ndarray]) -> Callable[[], Any]:
-    tensors = [lite.Tensor.from_numpy(inputs[port.name]).to(predictor.context) for port in predictor.inputs]
-    return functools.partial(predictor.run_tensors, *tensors)
 
 
 def table() -> None:
@@ -74,34 +62,20 @@ def table() -> None:
         print(f"| {case} | {times} | {ratios} | {difference:.1e} |")
 
 
-def _mean_ms(calls: list[Callable[[], Any]], wait: Callable[[], Any]) -> float:
-    wait()
-    started = time.perf_counter()
-    for call in calls:
-        call()
-        wait()
-    return 1e3 * (time.perf_counter() - started) / len(calls)
-
-
 def shapes() -> None:
     """Sizes that never repeat, and the same sizes again."""
     for name in ("det", "rec"):
         predictor = load(name)
         predictor.run(cpu_models.inputs(name))
         calls = [on_device(predictor, cpu_models.inputs(name, shape)) for shape in cpu_models.unseen_shapes(name)]
-        unseen, again = (_mean_ms(calls, predictor.context.synchronize) for _ in range(2))
+        unseen, again = (mean_ms(calls, predictor.context.synchronize) for _ in range(2))
         print(
             f"{name}, {len(calls)} sizes: unseen {unseen:.3f} ms, repeated {again:.3f} ms, ratio {unseen / again:.2f}"
         )
 
 
 def start() -> None:
-    """NVIDIA's driver has a cache of its own, which starts empty too."""
-    with tempfile.TemporaryDirectory() as folder:
-        environment = {**os.environ, "LITE_CACHE_DIR": folder, "CUDA_CACHE_PATH": os.path.join(folder, "driver")}
-        for cache in ("empty", "warm"):
-            command = [sys.executable, "-c", START, cpu_models.lite_file("det")]
-            print(f"det with the cache {cache}: {subprocess.check_output(command, env=environment, text=True).strip()}")
+    start_twice(START)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,10 @@
-"""A pass that puts independent nodes next to each other, for a backend that runs neighbours side by side."""
+"""Which nodes of a graph could run side by side."""
 
 from __future__ import annotations
 
-from lite_core.graph import Graph, Node
+from lite_core.graph import Node
+
+__all__ = ["depths"]
 
 _LONGEST_ADVANCE = 64
 
@@ -17,9 +19,3 @@ def depths(nodes: list[Node]) -> dict[Node | None, int]:
         if position >= _LONGEST_ADVANCE:
             depth[node] = max(depth[node], depth[nodes[position - _LONGEST_ADVANCE]])
     return depth
-
-
-def sort_by_depth(graph: Graph, target: str) -> None:
-    """Only a graph that runs as one piece on the target is sorted."""
-    if all(node.target == target and not node.defines and not node.claimed for node in graph.nodes):
-        graph.nodes.sort(key=depths(graph.nodes).__getitem__)

@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import lite_core as lite
+from lite_core import ops
 from tests import assets, corpus
 from tests.conftest import usable
 from tests.graphs import ROOT, floats, model_of
@@ -18,6 +19,7 @@ from tests.rendering import batch, page
 pytestmark = pytest.mark.gpu
 
 SLEEP_CYCLES = 50_000_000
+WORDS = "invoice total due friday quick brown fox order number street market price report 2048 1375 60"
 
 
 @pytest.fixture(autouse=True)
@@ -64,6 +66,24 @@ def test_tensors_go_in_and_out_without_a_copy(torch):
     for x, address in ((t := torch.ones(8, device="cuda"), t.data_ptr()), (a := cupy.ones(8, "f"), a.data.ptr)):
         tensor = lite.Tensor.from_dlpack(x, context)
         assert torch.from_dlpack(tensor).data_ptr() == cupy.from_dlpack(tensor).data.ptr == address
+
+
+def test_another_packages_kernel_works_on_the_stream_between_lites_own(register):
+    import cupy
+
+    class Square(lite.EagerKernel, op="softmax", place=lite.Place("cuda"), priority=1):
+        def run(self, param, x):
+            y = lite.Tensor(x.shape, x.dtype, self.device, self.device.allocate(x.nbytes))
+            with self.device.stream:
+                cupy.square(self.device.array(x), out=self.device.array(y))
+            return y
+
+    register(lite_kernels=lambda target: [Square] * (target.name == "cuda"))
+    model = model_of(lambda b, x: b.add(b.apply(ops.SoftmaxParam(), b.add(x, x)), 1), x=floats("n"))
+    predictor = lite.Predictor(model, target="cuda", strict=True)
+    assert (predictor.run(np.full(1 << 20, 3, np.float32))[0] == 37).all()
+    with pytest.raises(lite.InputError, match="not in this context"):
+        predictor.context.device.array(lite.Tensor.empty([3]))
 
 
 def test_strided_and_misaligned_tensors_are_read_correctly(torch):
@@ -160,24 +180,7 @@ def test_a_second_process_compiles_nothing_even_for_other_sizes(tmp_path):
 
 
 def test_float16_reads_the_same_text_as_float32_on_100_lines(rng):
-    words = [
-        "invoice",
-        "total",
-        "due",
-        "friday",
-        "quick",
-        "brown",
-        "fox",
-        "order",
-        "number",
-        "street",
-        "market",
-        "price",
-        "report",
-        "2048",
-        "1375",
-        "60",
-    ]
+    words = WORDS.split()
     predictors = [lite.load(assets.ocr_model("rec"), target="cuda", precision=p) for p in ("float32", "float16")]
     alphabet = ["", *assets.ocr_alphabet().read_text(encoding="utf-8").splitlines(), " "]
 

@@ -4,6 +4,7 @@ import logging
 import os
 import subprocess
 import sys
+import threading
 import types
 
 import numpy as np
@@ -198,3 +199,20 @@ def test_a_damaged_cache_is_built_again(builds_of, tmp_path):
     largest = max((tmp_path / "opencl").iterdir(), key=lambda path: path.stat().st_size)
     largest.write_bytes(largest.read_bytes()[:-100])
     assert [builds_of("integers"), builds_of("integers")] == [1, 0]
+
+
+def test_another_packages_kernel_works_on_the_queue_and_is_waited_for(context, register):
+    gate = cl.UserEvent(context.device.queue.context)
+
+    class Sevens(lite.EagerKernel, op="relu", place=lite.Place("opencl"), priority=1):
+        def run(self, param, x):
+            y = lite.Tensor(x.shape, x.dtype, self.device, self.device.allocate(x.nbytes))
+            cl.enqueue_fill_buffer(self.device.queue, self.device.buffer(y), np.float32(7), 0, y.nbytes, [gate])
+            threading.Timer(0.1, gate.set_status, [cl.command_execution_status.COMPLETE]).start()
+            return y
+
+    register(lite_kernels=lambda target: [Sevens] * (target.name == "opencl"))
+    predictor = lite.Predictor(model_of(lambda b, x: b.unary("relu", x), x=floats(3)), target=context, strict=True)
+    assert predictor.run(np.ones(3, np.float32))[0].tolist() == [7, 7, 7]
+    with pytest.raises(lite.InputError, match="not in this context"):
+        context.device.buffer(lite.Tensor.empty([3]))

@@ -1,4 +1,7 @@
-"""Lite's `cuda` target: kernels compiled by NVRTC for the GPU at hand, replayed as CUDA graphs."""
+"""Lite's `cuda` target: kernels compiled by NVRTC for the GPU at hand, replayed as CUDA graphs.
+
+Its modules are private. A kernel from another package may use `stream` and `array` of its device.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +9,8 @@ from typing import Any
 
 from lite_core import Kernel, Target, hookimpl
 from lite_core.backend import Device, DeviceOptions
+
+__all__: list[str] = []
 
 
 def _open(options: DeviceOptions) -> Device:

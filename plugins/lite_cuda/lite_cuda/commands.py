@@ -11,12 +11,14 @@ import numpy as np
 from lite_core import TensorType
 from lite_core.backend import View
 from lite_core.sizes import Dim, ceil_div, less, maximum, same
-from lite_core.toolkit.c_printer import CUDA
 from lite_core.toolkit.chain import Chain, Literal
 from lite_core.toolkit.engines import Dims, Engines
+from lite_core.toolkit.gpu import extremes
 from lite_core.toolkit.strided import dense_strides
+from lite_cuda.arguments import Arguments, Divisor
+from lite_cuda.chains import Operand, chain_code
 from lite_cuda.launches import Launches, Variant, lanes_of, per_item, widest_vector
-from lite_cuda.source import Arguments, Divisor, Operand, chain_code
+from lite_cuda.source import CUDA
 
 _REDUCTIONS = ("reduce_sum", "reduce_mean", "reduce_prod", "reduce_max", "reduce_min", "arg_max", "arg_min")
 
@@ -32,7 +34,7 @@ class CudaCommands(Launches, Engines):
 
     def reduce(self, op: str, x: View, out: View) -> None:
         total = _total_type(x.dtype)
-        identity = f"DEVICE Total identity() {{ return {CUDA.literal(Literal(_identity(op, x.dtype), total))}; }}\n"
+        identity = f"DEVICE Total identity() {{ return {CUDA.literal(_identity(op, total))}; }}\n"
         self._along_lines("reduce", x, out, {"KIND": _REDUCTIONS.index(op), "Total": total}, identity)
 
     def softmax(self, op: str, x: View, out: View) -> None:
@@ -122,11 +124,7 @@ def _total_type(dtype: np.dtype) -> np.dtype:
     return np.dtype(np.float32) if dtype == np.float16 else dtype
 
 
-def _identity(op: str, dtype: np.dtype) -> Any:
-    if not op.endswith(("max", "min")):
-        return int(op == "reduce_prod")
-    if dtype.kind in "bf":
-        low, high = (0, 1) if dtype.kind == "b" else (-math.inf, math.inf)
-    else:
-        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-    return low if op.endswith("max") else high
+def _identity(op: str, dtype: np.dtype) -> Literal:
+    if op.endswith(("max", "min")):
+        return extremes(dtype)[op.endswith("min")]
+    return Literal(int(op == "reduce_prod"), dtype)

@@ -16,12 +16,12 @@ from lite_core.backend import DeviceOptions
 from lite_cuda.device import Call, Chip, CudaDevice, Memory
 from lite_cuda.discovery import refuse_after_fork
 from lite_cuda.graphs import Graph, loader_for
+from lite_cuda.interop import DLPACK_CUDA, DLPACK_MANAGED, DLPackObject, as_cupy_stream
 from lite_cuda.source import Source
 from lite_cuda.staging import staging_for
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
-_DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
 _LEGACY_STREAM = 1
 _VECTOR_BYTES = 16
 _IDLE_BYTES = 128 << 20
@@ -60,13 +60,20 @@ class Gpu(CudaDevice):
         self._pool = cupy.cuda.MemoryPool()
         self._retired: list[Any] = []
         self._loader, self._staging = loader_for(self.index, self.chip), staging_for(self.index)
-        self._stream = cupy.cuda.Stream(non_blocking=True) if stream is None else _as_stream(stream, self.index)
-        self._stream_owner = stream
+        self.stream = cupy.cuda.Stream(non_blocking=True) if stream is None else as_cupy_stream(stream, self.index)
+        self._stream_owner = stream  # kept alive
 
     @property
     def compiled(self) -> int:
         """How many kernels this process has compiled, rather than found in the cache."""
         return self._loader.compiler.compiled
+
+    def array(self, tensor: Tensor) -> Any:
+        """A CuPy array that shares one of this device's tensors, for work on `stream`."""
+        if tensor.device is not self:
+            raise InputError(f"{tensor!r} is not in this context")
+        memory = cupy.cuda.UnownedMemory(tensor.memory.address, tensor.nbytes, tensor.memory, self.index)
+        return cupy.ndarray(tensor.shape, tensor.dtype, cupy.cuda.MemoryPointer(memory, 0))
 
     def allocate(self, nbytes: int) -> Memory:
         return self._allocate(nbytes, _rounded(nbytes))
@@ -80,10 +87,9 @@ class Gpu(CudaDevice):
     @_on_gpu
     def _allocate(self, nbytes: int, room: int) -> Memory:
         limits.check_memory(nbytes)
-        if self._retired:
-            retired, self._retired[:] = self._retired[:], []
+        if count := len(self._retired):
             runtime.deviceSynchronize()  # whoever shared them may still be reading, on any stream
-            del retired
+            del self._retired[:count]  # the collector may have added more meanwhile
         pool = self._pool
         held = pool.total_bytes()
         block = pool.malloc(room)
@@ -94,7 +100,7 @@ class Gpu(CudaDevice):
     @_on_gpu
     def write(self, memory: Memory, array: np.ndarray) -> None:
         if array.nbytes:
-            self._staging.upload(memory.address, array, self._stream.ptr)
+            self._staging.upload(memory.address, array, self.stream.ptr)
         if memory.is_shared:
             self.release_shared()
 
@@ -103,12 +109,12 @@ class Gpu(CudaDevice):
         if 0 in shape:
             return np.empty(shape, dtype)
         nbytes = functools.reduce(int.__mul__, shape, dtype.itemsize)
-        return self._staging.download(memory.address, nbytes, self._stream.ptr).view(dtype).reshape(shape)
+        return self._staging.download(memory.address, nbytes, self.stream.ptr).view(dtype).reshape(shape)
 
     @_on_gpu
     def copy(self, destination: Memory, source: Memory, nbytes: int) -> None:
         if nbytes:
-            runtime.memcpyAsync(destination.address, source.address, nbytes, runtime.memcpyDefault, self._stream.ptr)
+            runtime.memcpyAsync(destination.address, source.address, nbytes, runtime.memcpyDefault, self.stream.ptr)
         if destination.is_shared or source.is_shared:
             self.release_shared()
 
@@ -125,7 +131,7 @@ class Gpu(CudaDevice):
 
     @_on_gpu
     def synchronize(self) -> None:
-        runtime.streamSynchronize(self._stream.ptr)
+        runtime.streamSynchronize(self.stream.ptr)
 
     def release_shared(self) -> None:
         """DLPack does not say which stream its owner will use next, unless that is the one we were given."""
@@ -135,31 +141,32 @@ class Gpu(CudaDevice):
     @_on_gpu
     def import_dlpack(self, source: Any) -> Tensor | None:
         kind, index = source.__dlpack_device__()
-        if kind not in (_DLPACK_CUDA, _DLPACK_MANAGED) or index != self.index:
+        if kind not in (DLPACK_CUDA, DLPACK_MANAGED) or index != self.index:
             return None
         # The producer makes our stream wait for its own current one.
-        array = cupy.from_dlpack(_Capsule(source.__dlpack__(stream=self._stream.ptr or _LEGACY_STREAM), (kind, index)))
+        capsule = source.__dlpack__(stream=self.stream.ptr or _LEGACY_STREAM)
+        array = cupy.from_dlpack(DLPackObject(lambda _: capsule, (kind, index)))
         dtype = TensorType(array.dtype, ()).dtype
         limits.check_elements(array.size, array.shape)
         if array.flags.c_contiguous and array.data.ptr % _VECTOR_BYTES == 0:
             return Tensor(array.shape, dtype, self, Memory(array.data.ptr, array.nbytes, array, is_shared=True))
         tensor = Tensor(array.shape, dtype, self, self.allocate(array.nbytes))
-        with self._stream:
-            self._as_array(tensor)[...] = array
+        with self.stream:
+            self.array(tensor)[...] = array
         self.release_shared()
         return tensor
 
     def export_dlpack(self, tensor: Tensor) -> Any:
-        return _Export(self, tensor)
+        return DLPackObject(functools.partial(self._capsule, tensor), (DLPACK_CUDA, self.index))
 
     @_on_gpu
-    def capsule(self, tensor: Tensor, options: dict[str, Any]) -> Any:
+    def _capsule(self, tensor: Tensor, options: dict[str, Any]) -> Any:
         memory = tensor.memory
         if not memory.is_shared:
             memory.is_shared = True
             weakref.finalize(memory, self._retired.append, memory.owner).atexit = False
-        with self._stream:  # CuPy makes the consumer's stream wait for the current one
-            return self._as_array(tensor).__dlpack__(**options)
+        with self.stream:  # CuPy makes the consumer's stream wait for the current one
+            return self.array(tensor).__dlpack__(**options)
 
     def prepare(self, sources: Sequence[Source]) -> Any:
         refuse_after_fork()
@@ -172,9 +179,9 @@ class Gpu(CudaDevice):
     @_on_gpu
     def seconds(self, enqueue: Callable[[], None]) -> float:
         enqueue()  # keeps the GPU busy, so that the host's share of a launch is not counted
-        start = self._stream.record()
+        start = self.stream.record()
         enqueue()
-        end = self._stream.record()
+        end = self.stream.record()
         end.synchronize()
         return cupy.cuda.get_elapsed_time(start, end) / 1000
 
@@ -187,52 +194,7 @@ class Gpu(CudaDevice):
 
     @_on_gpu
     def _launch(self, graph: Graph) -> None:
-        runtime.graphLaunch(graph.handle, self._stream.ptr)
-
-    def _as_array(self, tensor: Tensor) -> Any:
-        memory = cupy.cuda.UnownedMemory(tensor.memory.address, tensor.nbytes, tensor.memory, self.index)
-        return cupy.ndarray(tensor.shape, tensor.dtype, cupy.cuda.MemoryPointer(memory, 0))
-
-
-class _Capsule:
-    def __init__(self, capsule: Any, device: tuple[int, int]) -> None:
-        self._capsule, self._device = capsule, device
-
-    def __dlpack__(self, **_: Any) -> Any:
-        return self._capsule
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return self._device
-
-
-class _Export:
-    def __init__(self, gpu: Gpu, tensor: Tensor) -> None:
-        self._gpu, self._tensor = gpu, tensor
-
-    def __dlpack__(self, **options: Any) -> Any:
-        return self._gpu.capsule(self._tensor, options)
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return _DLPACK_CUDA, self._gpu.index
-
-
-class _StreamHandle:
-    def __init__(self, handle: int) -> None:
-        self._handle = handle
-
-    def __cuda_stream__(self) -> tuple[int, int]:
-        return 0, self._handle
-
-
-def _as_stream(stream: Any, index: int) -> Any:
-    device = getattr(stream, "device_id", getattr(stream, "device_index", index))
-    if device not in (index, -1):
-        raise InputError(f"the stream belongs to cuda:{device}, not cuda:{index}")
-    if hasattr(stream, "cuda_stream"):
-        stream = _StreamHandle(stream.cuda_stream)
-    if not hasattr(stream, "__cuda_stream__"):
-        raise InputError(f"a stream is CuPy's or PyTorch's, or has __cuda_stream__, unlike {stream!r}")
-    return cupy.cuda.Stream.from_external(stream)
+        runtime.graphLaunch(graph.handle, self.stream.ptr)
 
 
 def _rounded(nbytes: int) -> int:

@@ -11,9 +11,11 @@ from lite_core import TensorType
 from lite_core.backend import Commands, View
 from lite_core.graph import Node, Value
 from lite_core.sizes import Dim, ceil_div, less, minimum, same, select
+from lite_core.toolkit.gpu import always_divides
+from lite_cuda.arguments import lay_out
 from lite_cuda.device import CudaDevice
 from lite_cuda.program import CudaProgram, Launch
-from lite_cuda.source import Source, declare_constants, lay_out
+from lite_cuda.source import Source, declare_constants
 
 _MOST_SIDE_BY_SIDE = 8
 _MOST_BLOCKS = 1 << 20
@@ -45,15 +47,10 @@ def exceeds(size: Dim, threshold: float) -> Dim:
     return less(1 << max(int(threshold).bit_length() - 1, 0), size)
 
 
-def divides(factor: int, size: Dim) -> bool:
-    """Whether it does for every shape."""
-    return same(size // factor * factor, size)
-
-
 def widest_vector(sizes: Iterable[Dim], most: int) -> int:
     """The largest power of two, up to `most`, that always divides these sizes."""
     for size in sizes:
-        while most > 1 and not divides(most, size):
+        while most > 1 and not always_divides(most, size):
             most //= 2
     return most
 
@@ -71,8 +68,8 @@ class Launches(Commands):
         self._launches: list[Launch] = []
         self._launched: set[Node] = set()
         self._running: list[Node] = []  # the nodes whose last launches run side by side
-        self.goes_backwards = False
-        """Whether the last product ended on its first rows."""
+        self.went_backwards = False
+        """Whether the last launch was a product that ended on its first rows."""
         self._flag: tuple[Any, Any] | None = None
 
     def launch(
@@ -98,7 +95,7 @@ class Launches(Commands):
         for index, variant in reversed(list(enumerate(variants[:-1]))):
             choice, blocks = select(variant.when, index, choice), select(variant.when, variant.blocks, blocks)
         is_beside = self._take_place(is_independent)
-        self.goes_backwards = bool(arguments.get("goes_backwards"))
+        self.went_backwards = bool(arguments.get("goes_backwards"))
         self._launches.append(Launch(self.node, sources, choice, minimum(blocks, _MOST_BLOCKS), slots, is_beside))
 
     def fault_arguments(self, fault: int) -> dict[str, Any]:

@@ -17,8 +17,9 @@ from lite_core import InputError
 from lite_core.backend import Program, View
 from lite_core.graph import Node
 from lite_core.sizes import Dim, Size
+from lite_cuda.arguments import Slot
 from lite_cuda.device import Call, CudaDevice, Memory
-from lite_cuda.source import Slot, Source
+from lite_cuda.source import Source
 
 _MOST_GRAPHS = 32
 _REACH = 2  # a graph serves shapes with up to this many times more or less work than its first

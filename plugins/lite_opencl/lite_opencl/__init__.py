@@ -1,4 +1,7 @@
-"""Lite's `opencl` target: plain OpenCL 1.2 kernels, for any vendor's GPU."""
+"""Lite's `opencl` target: plain OpenCL 1.2 kernels, for any vendor's GPU.
+
+Its modules are private. A kernel from another package may use `queue` and `buffer` of its device.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +9,8 @@ from typing import Any
 
 from lite_core import Kernel, Target, TargetError, hookimpl
 from lite_core.backend import Device, DeviceOptions
+
+__all__: list[str] = []
 
 
 def _need_pyopencl() -> None:

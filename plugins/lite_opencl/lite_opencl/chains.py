@@ -9,10 +9,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from lite_core import ShapeError, TensorType, ops
-from lite_core.toolkit.c_printer import OPENCL, chain_statements
 from lite_core.toolkit.chain import Chain, Literal, Step
 from lite_core.toolkit.fusion import MOST_OPERANDS, MOST_STEPS
-from lite_opencl.templates import Variant, as_float32, variant
+from lite_opencl.templates import OPENCL, Variant, as_float32, variant
 
 _STORED = ("float32", "float16", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
 _COMMON = tuple(map(np.dtype, ("float32", "bool", "int32", "int64")))
@@ -43,11 +42,9 @@ def printed(chain: Chain, axes: int, varying: Sequence[bool] | None) -> tuple[Va
         literals.append(literal.value)
         return f"literals[{len(literals) - 1}]"
 
-    parameters = ", ".join(f"{OPENCL.type(dtype)} r{i}" for i, dtype in enumerate(chain.inputs))
-    body = "\n    ".join([*chain_statements(chain, OPENCL, spell), f"return r{len(chain.register_dtypes) - 1};"])
     kernel = variant(
         "chain",
-        f"static inline {OPENCL.type(chain.dtype)} chain(const float *literals, {parameters}) {{\n    {body}\n}}\n",
+        OPENCL.function("chain", chain, spell, "const float *literals"),
         AXES=axes,
         LITERALS=max(len(literals), 1),
         INPUTS_OF_X=", ".join(f"X({i}, {type_code(dtype)}, {_field(dtype)})" for i, dtype in enumerate(chain.inputs)),
@@ -93,7 +90,7 @@ def _instructions(dtypes: tuple[np.dtype, ...]) -> tuple[dict[tuple[str, np.dtyp
         inputs = enumerate(zip("xyz", chain.inputs))
         loads = [f"const {OPENCL.type(dtype)} r{i} = {name}.{_field(dtype)};" for i, (name, dtype) in inputs]
         store = f"result.{_field(chain.dtype)} = r{len(chain.inputs)};"
-        body = " ".join([*loads, *chain_statements(chain, OPENCL), store])
+        body = " ".join([*loads, *OPENCL.statements(chain), store])
         opcodes[chain.steps[0].op, chain.inputs[-1], chain.dtype] = bodies.setdefault(body, len(bodies))
     return opcodes, " \\\n".join(f"case {opcode}: {{ {body} }} break;" for body, opcode in bodies.items())
 

@@ -10,13 +10,13 @@ import numpy as np
 
 from lite_core.backend import Program, View
 from lite_core.sizes import Dim, ceil_div, equal, less, maximum, minimum, same, select
-from lite_core.toolkit.c_printer import OPENCL
-from lite_core.toolkit.chain import Chain, Literal
+from lite_core.toolkit.chain import Chain
 from lite_core.toolkit.engines import Dims, Engines
+from lite_core.toolkit.gpu import always_divides, extremes
 from lite_opencl import chains
 from lite_opencl.launches import Launch
-from lite_opencl.templates import Variant, variant
-from lite_opencl.tuning import LARGEST_GROUP, always_divides
+from lite_opencl.templates import OPENCL, Variant, variant
+from lite_opencl.tuning import LARGEST_GROUP
 
 if TYPE_CHECKING:
     from lite_opencl.device import OpenCLDevice
@@ -136,9 +136,6 @@ def _run_length(source: View, out: View, *counts: Dim) -> Dim:
 
 
 def _typed(template: str, dtype: np.dtype) -> Variant:
-    limits: Any = (-math.inf, math.inf) if dtype.kind == "f" else (0, 1)
-    if dtype.kind in "iu":
-        limits = np.iinfo(dtype).min, np.iinfo(dtype).max
-    lowest, highest = (OPENCL.literal(Literal(limit, dtype)) for limit in limits)
+    lowest, highest = map(OPENCL.literal, extremes(dtype))
     wrapping = dtype if dtype.kind == "f" else np.dtype(f"u{max(dtype.itemsize, 4)}")
     return variant(template, T=OPENCL.type(dtype), WRAPPING=OPENCL.type(wrapping), LOWEST=lowest, HIGHEST=highest)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pyopencl as cl
 
-from lite_core import limits
+from lite_core import InputError, Tensor, limits
 from lite_core.backend import Device
 from lite_opencl import driver
 from lite_opencl.commands import OpenCLCommands
@@ -58,6 +58,13 @@ class OpenCLDevice(Device):
         self._reading_queue = cl.CommandQueue(self.compiler.context)
         self._pool = Pool(self.compiler.context, device)
 
+    def buffer(self, tensor: Tensor) -> cl.Buffer:
+        """The buffer that starts with one of this device's tensors, for work on `queue`."""
+        if tensor.device is not self:
+            raise InputError(f"{tensor!r} is not in this context")
+        tensor.memory.is_shared = True
+        return tensor.memory.block.buffer
+
     @_calls_the_driver
     def allocate(self, nbytes: int) -> Memory:
         limits.check_memory(nbytes)
@@ -70,7 +77,7 @@ class OpenCLDevice(Device):
         self.write(memory, np.ascontiguousarray(array))
         return memory
 
-    def adopt(self, tensor: Any) -> Memory:
+    def adopt(self, tensor: Tensor) -> Memory:
         memory = self.allocate(tensor.nbytes)
         self.write(memory, tensor.numpy(copy=False))
         return memory
@@ -84,6 +91,8 @@ class OpenCLDevice(Device):
     def read(self, memory: Memory, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         array = np.empty(shape, dtype)
         if array.nbytes:
+            if memory.is_shared:
+                memory.written = cl.enqueue_marker(self.queue)
             self.queue.flush()
             last_write = [] if memory.written is None else [memory.written]
             cl.enqueue_copy(self._reading_queue, array, memory.block.buffer, wait_for=last_write, is_blocking=True)

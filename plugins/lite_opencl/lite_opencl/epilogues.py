@@ -10,10 +10,9 @@ import attrs
 import numpy as np
 
 from lite_core.sizes import Dim
-from lite_core.toolkit.c_printer import OPENCL, chain_function
 from lite_core.toolkit.chain import Chain, Literal
 from lite_core.toolkit.layers import Epilogue
-from lite_opencl.templates import Variant, variant
+from lite_opencl.templates import OPENCL, Variant, variant
 
 MOST_EXTRA_OPERANDS = 2
 _FLOAT32 = np.dtype(np.float32)
@@ -82,7 +81,7 @@ def finish_with(epilogue: Epilogue | None, shape: Sequence[Dim], *, may_generate
     if not may_generate:
         return None
     padded = _with_inputs(chain, 1 + MOST_EXTRA_OPERANDS)
-    return Finish(_operands(epilogue, range(1, len(chain.inputs)), shape), chain_function("epilogue", padded, OPENCL))
+    return Finish(_operands(epilogue, range(1, len(chain.inputs)), shape), OPENCL.function("epilogue", padded))
 
 
 def _fit_ramp(chain: Chain) -> tuple[Ramp, int | None, int | None] | None:

@@ -33,13 +33,15 @@ class Block:
 class Memory:
     """A block in use."""
 
-    __slots__ = ("_pool", "block", "nbytes", "written")
+    __slots__ = ("_pool", "block", "is_shared", "nbytes", "written")
 
     def __init__(self, block: Block, pool: Pool | None) -> None:
         self.block = block
         self.nbytes = block.nbytes
         self.written: cl.Event | None = None
         """The last command that wrote to it."""
+        self.is_shared = False
+        """Another package has its buffer, and may write to it without saying so."""
         self._pool = pool and weakref.ref(pool)
 
     def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:

@@ -13,6 +13,10 @@ from typing import Any
 import attrs
 import numpy as np
 
+from lite_core.toolkit.gpu import Dialect
+
+OPENCL = Dialect("static inline", "long", "INFINITY", "NAN")
+
 _CODES = {"int": "i", "float": "f", "long": "q", "Offset": "q"}
 _STRUCT = re.compile(r"typedef struct \{(.*?)\} (\w+);", re.DOTALL)
 _DEFINED_NAME = re.compile(r"^static inline [\w ]*?(\w+)\(|^\} (\w+);", re.MULTILINE)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import attrs
 
-from lite_core.sizes import Dim, ceil_div, less, maximum, minimum, same
+from lite_core.sizes import Dim, ceil_div, less, maximum, minimum
 
 LARGEST_GROUP = 256
 SMALL_GROUP = 128
@@ -41,7 +41,3 @@ def lanes_and_slabs(channels: int) -> tuple[int, int]:
     vectors = max(-(-channels // 4), 1)
     slabs = -(-vectors // MOST_LANES)
     return -(-vectors // slabs), slabs
-
-
-def always_divides(divisor: int, *sizes: Dim) -> bool:
-    return all(same(size % divisor, 0) for size in sizes)

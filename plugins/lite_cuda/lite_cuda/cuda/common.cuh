@@ -1,4 +1,4 @@
-// What every kernel starts with. Names in capitals and `Args` come from source.py, by way of generated.cuh.
+// What every kernel starts with. Names in capitals and `Args` come from the launch, by way of generated.cuh.
 #define UNROLLED_FOR(i, count) UNROLLED for (int i = 0; i < (count); i++)
 // A kernel is right for any size of grid, which is what lets one graph serve many shapes.
 #define EACH_TILE(tile, count) for (unsigned tile = blockIdx.x; tile < (unsigned)(count); tile += gridDim.x)

@@ -6,13 +6,13 @@ from typing import Any
 
 from lite_core.backend import View
 from lite_core.graph import Node
-from lite_core.sizes import ceil_div, equal, less, round_up, select
-from lite_core.toolkit.strided import dense_strides
+from lite_core.sizes import ceil_div, less, round_up
+from lite_core.toolkit.gpu import attention_out_strides, broadcasting_strides
 from lite_core.toolkit.views import StridedAttentionParam
+from lite_cuda.arguments import Absent, Arguments, Divisor
 from lite_cuda.commands import CudaCommands
 from lite_cuda.kernels.base import FloatKernel
 from lite_cuda.launches import Variant, widest_vector
-from lite_cuda.source import Absent, Arguments, Divisor
 
 _DEEPEST = 128
 _THREADS = 256
@@ -38,10 +38,8 @@ class Attention(FloatKernel, op=("attention", "strided_attention")):
             strides: Any = strided.strides
             arguments |= {name: view.part(view.shape, strided.offset), f"{name}_strides": strides[:3]}
             offsets += [strided.offset, *strides[:3]]
-        sample, outer, inner, _ = dense_strides(out.shape)
-        arguments["out_strides"] = (sample, inner, outer) if param.heads_last else (sample, outer, inner)
-        shape = masks[0].shape if masks else (1, 1, 1, 1)
-        steps = [select(equal(size, 1), 0, stride) for size, stride in zip(shape, dense_strides(shape))]
+        arguments["out_strides"] = attention_out_strides(param, out)
+        steps = broadcasting_strides(masks[0].shape) if masks else [0] * 4
         arguments |= {"mask": masks[0] if masks else Absent(), "mask_strides": steps[:3], "mask_key_stride": steps[3]}
 
         constants = {**self.arithmetic(), "DEPTH": depth, "VALUE_DEPTH": value_depth, "HAS_MASK": bool(masks)}

@@ -12,10 +12,12 @@ from lite_core import Kernel, Place
 from lite_core.backend import View
 from lite_core.graph import Node
 from lite_core.sizes import Dim
-from lite_core.toolkit.half import is_named
 from lite_core.toolkit.layers import Epilogue
+from lite_cuda.arguments import Divisor, Fixed
+from lite_cuda.chains import Operand, chain_code
 from lite_cuda.device import CudaDevice
-from lite_cuda.source import Divisor, Fixed, Operand, Word, chain_code
+from lite_cuda.half import is_named
+from lite_cuda.source import Word
 
 _OFFSETS = {"channel": "at.channel", "full": "at.element", "sample": "at.sample_channel(a)", "scalar": "0"}
 

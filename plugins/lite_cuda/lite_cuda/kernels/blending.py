@@ -5,17 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import attrs
-
 from lite_core.backend import View
-from lite_core.sizes import Dim, equal, select
-from lite_core.toolkit.blend import Part
-from lite_core.toolkit.strided import dense_strides
+from lite_core.toolkit.gpu import Part, broadcasting_strides
+from lite_cuda.arguments import Absent, Arguments, Divisor, Fixed
+from lite_cuda.chains import Operand, chain_code
 from lite_cuda.commands import CudaCommands
 from lite_cuda.kernels.base import FloatKernel
 from lite_cuda.kernels.slabs import THREADS, Slabs
 from lite_cuda.launches import Variant, widest_vector
-from lite_cuda.source import Absent, Arguments, Divisor, Fixed, Operand, activation_code, chain_code
+from lite_cuda.source import CUDA
 
 
 class Squeeze(FloatKernel, op="channel_squeeze"):
@@ -53,29 +51,23 @@ class Blend(FloatKernel, op="blend"):
     def _record_part(self, commands: CudaCommands, part: Part, inputs: Sequence[View], out: View) -> None:
         batch, height, width, channels = out.shape
         slabs = Slabs.across(part.channels, widest_vector([channels, out.start], 8))
-        images = inputs[4:] if part.gate else inputs
+        of_gate, images = part.split(inputs)
         operands = [
             Operand(view, f"at.template offset<{down}, {across}>(a.strides{i})")
             for i, (view, (down, across)) in enumerate(zip(images, part.factors))
         ]
         code, pointers = chain_code(part.chain, operands, takes_value=part.gate is not None)
-        for name, chain in zip(
-            ("squeeze", "excite"), attrs.astuple(part.gate, recurse=False) if part.gate else [None] * 2
-        ):
-            code += activation_code(f"{name}_activation", chain)
-        terms, hidden_bias, weights, bias = inputs[:4] if part.gate else [Absent()] * 4
-        term_shape = inputs[0].shape if part.gate else (1, 0, 0)
+        squeeze, excite = (part.gate.squeeze, part.gate.excite) if part.gate else (None, None)
+        code += CUDA.function("squeeze_activation", squeeze) + CUDA.function("excite_activation", excite)
+        terms, hidden_bias, weights, bias = of_gate or [Absent()] * 4
+        term_shape = of_gate[0].shape if of_gate else (1, 0, 0)
         shares = slabs.writing_shares(batch, height * width, self.device.chip.multiprocessors)
         tiles = batch * shares * slabs.count
         arguments: Arguments = {"out": out, "out_channels": Fixed(channels), "tiles": tiles, **pointers}
         arguments |= {"pixels": height * width, "width": Divisor(width), "shares": Divisor(shares)}
         arguments |= {"terms": terms, "hidden_bias": hidden_bias, "weights": weights, "bias": bias}
-        arguments |= {"term_count": term_shape[1], "term_stride": _broadcasting(term_shape)[0]}
-        arguments |= {f"strides{i}": _broadcasting(view.shape)[:3] for i, view in enumerate(images)}
+        arguments |= {"term_count": term_shape[1], "term_stride": broadcasting_strides(term_shape)[0]}
+        arguments |= {f"strides{i}": broadcasting_strides(view.shape)[:3] for i, view in enumerate(images)}
         hidden: Any = term_shape[2]
         variant = Variant(tiles, THREADS, shared_bytes=4 * (THREADS + hidden + 65))
         commands.launch("blend", [variant], {**slabs.constants, "HIDDEN": hidden}, arguments, code, is_independent=True)
-
-
-def _broadcasting(shape: Sequence[Dim]) -> list[Dim]:
-    return [select(equal(size, 1), 0, stride) for size, stride in zip(shape, dense_strides(shape))]

@@ -14,13 +14,13 @@ from lite_core.graph import Node
 from lite_core.ops import ConvParam
 from lite_core.sizes import Dim, ceil_div, same
 from lite_core.toolkit.fusion import layer_of
+from lite_core.toolkit.gpu import PlanarConvParam, is_pointwise
 from lite_core.toolkit.layers import Epilogue
-from lite_core.toolkit.planar import PlanarConvParam
+from lite_cuda.arguments import Arguments, Divisor, Fixed
 from lite_cuda.commands import CudaCommands
 from lite_cuda.kernels.base import window_constants
 from lite_cuda.kernels.gemm import Left, Product, Right
 from lite_cuda.launches import per_item
-from lite_cuda.source import Arguments, Divisor, Fixed
 
 
 class _Convolution(Product):
@@ -54,10 +54,6 @@ def _pixels(layer: Any, x: View, channels: Dim) -> Left:
     return Left(x, math.prod(x.shape[:3]), channels, channels // layer.groups)
 
 
-def _is_padded(layer: Any) -> bool:
-    return not all(same(pad, 0) for pad in (*layer.pads_before, *layer.pads_after))
-
-
 class Conv(_Convolution, op=("conv2d", "fused_conv2d"), priority=-1):
     """Implicit GEMM with a fused epilogue, on the tensor cores for float16 and TF32."""
 
@@ -73,7 +69,7 @@ class Conv(_Convolution, op=("conv2d", "fused_conv2d"), priority=-1):
         groups, taps = layer.groups, math.prod(window)
         strides = (outputs // groups * channels * taps, channels * taps, 1, taps)
         right = Right(weight, (groups, outputs // groups, taps, channels), strides)
-        if (taps, *layer.strides) == (1, 1, 1) and not (isinstance(layer, PlanarConvParam) or _is_padded(layer)):
+        if is_pointwise(layer, window):
             left = _pixels(layer, x, channels * groups)
         else:
             left = _windows(layer, x, channels * groups, window, out)
@@ -109,9 +105,8 @@ class ConvTranspose(_Convolution, op=("conv2d_transpose", "fused_conv2d_transpos
     def prepare(self) -> None:
         super().prepare()
         layer, weight = self.layer, self.layer_inputs[1]
-        is_tiling = (layer.strides, layer.dilations, layer.groups) == (weight.shape[2:], (1, 1), 1) and not _is_padded(
-            layer
-        )
+        is_padded = not all(same(pad, 0) for pad in (*layer.pads_before, *layer.pads_after))
+        is_tiling = (layer.strides, layer.dilations, layer.groups) == (weight.shape[2:], (1, 1), 1) and not is_padded
         self._patches = None
         if is_tiling and weight.constant is not None:
             self._patches = self.constant(weight.constant.transpose(2, 3, 1, 0))

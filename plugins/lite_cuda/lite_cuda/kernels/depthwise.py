@@ -12,8 +12,8 @@ from lite_core.backend import View
 from lite_core.graph import Node
 from lite_core.sizes import ceil_div
 from lite_core.toolkit.fusion import layer_of
+from lite_core.toolkit.gpu import PlanarConvParam
 from lite_core.toolkit.layers import Epilogue, LayerKernel
-from lite_core.toolkit.planar import PlanarConvParam
 from lite_cuda.kernels.base import FloatKernel, ending, window_constants
 from lite_cuda.launches import exceeds, per_item, widest_vector
 

@@ -11,11 +11,11 @@ import numpy as np
 from lite_core.backend import View
 from lite_core.sizes import Dim, ceil_div
 from lite_core.toolkit.layers import Epilogue, LayerKernel
+from lite_cuda.arguments import Absent, Arguments, Divisor, Fixed
 from lite_cuda.commands import CudaCommands
 from lite_cuda.kernels import tiles
 from lite_cuda.kernels.base import FloatKernel, ending, window_constants
 from lite_cuda.launches import lanes_of, per_item, widest_vector
-from lite_cuda.source import Absent, Arguments, Divisor, Fixed
 
 
 @attrs.frozen(eq=False)
@@ -92,7 +92,7 @@ class Product(LayerKernel, FloatKernel):
             "weights": weights,
             "bias": self._float_bias(commands, bias[0]) if bias else Absent(),
             "rows": left.rows,
-            "goes_backwards": int(not commands.goes_backwards),
+            "goes_backwards": int(not commands.went_backwards),
             "groups": Fixed(groups) if groups_are_channels else groups,
             "outer_stride": left.outer_stride,
             "x_group_stride": left.group_stride,

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from lite_core.backend import View
+from lite_cuda.arguments import Divisor
 from lite_cuda.commands import CudaCommands
 from lite_cuda.kernels.base import FloatKernel, window_constants
 from lite_cuda.launches import lanes_of, per_item, widest_vector
-from lite_cuda.source import Divisor
 
 
 def _per_pixel(commands: CudaCommands, name: str, x: View, out: View, constants: Any, arguments: Any) -> None:

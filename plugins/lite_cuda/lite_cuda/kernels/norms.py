@@ -13,9 +13,9 @@ from lite_core.graph import Node
 from lite_core.sizes import ceil_div
 from lite_core.toolkit.kernels import Softmax
 from lite_core.toolkit.layers import Epilogue, LayerKernel
+from lite_cuda.arguments import Divisor, Fixed
 from lite_cuda.kernels.base import FloatKernel, ending
 from lite_cuda.launches import Variant, widest_vector
-from lite_cuda.source import Divisor, Fixed
 
 _LONGEST_ROW = 8192
 

@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from lite_core.backend import View
-from lite_core.sizes import Dim, same
+from lite_core.sizes import same
+from lite_core.toolkit.gpu import as_dense_matrices
 from lite_core.toolkit.layers import Epilogue
-from lite_core.toolkit.strided import broadcast_strides, dense_strides
-from lite_cuda.commands import CudaCommands
 from lite_cuda.kernels.gemm import Left, Product, Right
 
 
@@ -30,25 +29,12 @@ class Matmul(Product, op=("matmul", "fused_matmul")):
     def record_layer(self, commands: Any, inputs: Sequence[View], out: View, epilogue: Epilogue | None) -> None:
         *batch, rows, columns = out.shape
         groups, depth = math.prod(batch), inputs[0].shape[-2 if self.layer.transpose_x else -1]
-        x = _in_rows(commands, inputs[0], batch, transposed=self.layer.transpose_x)
+        x = as_dense_matrices(commands, inputs[0], batch, transposed=self.layer.transpose_x)
         if all(same(size, 1) for size in inputs[1].shape[:-2]):
             y, groups, rows = inputs[1], 1, groups * rows
         else:
-            y = _in_rows(commands, inputs[1], batch, transposed=False)
+            y = as_dense_matrices(commands, inputs[1], batch)
         y = y.part(y.shape)  # packed on the device, since the sizes here may be another operand's open ones
         strides = (depth * columns, depth, 0, 1) if self.layer.transpose_y else (depth * columns, 1, 0, columns)
         right = Right(y, (groups, columns, 1, depth), strides, is_weight=False)
         self.multiply(commands, Left(x, rows, depth, rows * depth), right, (), out, epilogue, groups_are_channels=False)
-
-
-def _in_rows(commands: CudaCommands, x: View, batch: Sequence[Dim], *, transposed: bool) -> View:
-    """The matrices, dense and one for each place in the batch."""
-    shape = [*batch, *x.shape[-2:]]
-    strides = list(broadcast_strides(x.shape, shape))
-    if not transposed and all(same(n, 1) or same(a, b) for n, a, b in zip(shape, strides, dense_strides(shape))):
-        return x
-    if transposed:
-        shape[-2:], strides[-2:] = shape[:-3:-1], strides[:-3:-1]
-    dense = commands.scratch(shape, x.dtype)
-    commands.strided_copy(shape, x, strides, dense)
-    return dense

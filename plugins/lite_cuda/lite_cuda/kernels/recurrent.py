@@ -6,10 +6,10 @@ from typing import Any
 
 from lite_core.backend import View
 from lite_core.graph import Node
+from lite_cuda.arguments import Absent, Arguments
 from lite_cuda.commands import CudaCommands
 from lite_cuda.kernels.base import FloatKernel
 from lite_cuda.launches import Variant
-from lite_cuda.source import Absent, Arguments
 
 _CELLS = ("gru", "gru_reset_first", "lstm", "tanh", "relu")
 _MOST_HIDDEN = 2048

@@ -42,3 +42,9 @@ class Slabs:
 
     def _shares(self, pixels: Dim, most: Dim) -> Dim:
         return maximum(minimum(ceil_div(pixels, THREADS // self.lanes * _PIXELS_PER_THREAD), most), 1)
+
+
+def count_terms(pixels: Dim, channels: int) -> Dim:
+    """One for each block of a squeeze."""
+    slabs = Slabs.across(channels)
+    return slabs.summing_shares(pixels) * slabs.count

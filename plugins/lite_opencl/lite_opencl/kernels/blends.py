@@ -6,12 +6,11 @@ from typing import Any
 
 from lite_core.backend import View
 from lite_core.sizes import Dim, ceil_div, maximum, minimum
-from lite_core.toolkit.blend import Part
-from lite_core.toolkit.c_printer import OPENCL, chain_function
-from lite_core.toolkit.chain import Chain
+from lite_core.toolkit.gpu import Part, broadcasting_strides
 from lite_opencl.commands import OpenCLCommands
-from lite_opencl.kernels.base import FLOAT32, OpenCLKernel, Packed, broadcasting_strides
-from lite_opencl.templates import Variant, variant
+from lite_opencl.kernels.base import FLOAT32, OpenCLKernel
+from lite_opencl.kernels.packing import Packed
+from lite_opencl.templates import OPENCL, Variant, variant
 from lite_opencl.tuning import LARGEST_GROUP, lanes_and_slabs
 
 _MOST_TERMS = 128
@@ -52,7 +51,8 @@ class Blend(OpenCLKernel, op="blend", place=FLOAT32):
         batch, height, width, out_channels = out.shape
         start = 0
         for (part, own), weight in zip(self.param.split(inputs), self.weights):
-            images, packed = own[len(own) - len(part.factors) :], weight and weight.view(commands, own[2])
+            of_gate, images = part.split(own)
+            packed = weight and weight.view(commands, of_gate[2])
             lanes, slabs = lanes_and_slabs(part.channels)
             groups = 2 * commands.tuning.items // LARGEST_GROUP
             shares = _shares(height * width, lanes, ceil_div(groups, maximum(batch, 1) * slabs), 1)
@@ -61,21 +61,17 @@ class Blend(OpenCLKernel, op="blend", place=FLOAT32):
             launch.set(out=out.part(out.shape, start), height=height, width=width, out_channels=out_channels)
             launch.set(channels=part.channels, lanes=lanes, **{f"in{i}": image for i, image in enumerate(images)})
             launch.set(factors=[factor for pair in part.factors for factor in pair])
-            launch.set(strides=[step for image in images for step in broadcasting_strides(image)[:3]])
+            launch.set(strides=[step for image in images for step in broadcasting_strides(image.shape)[:3]])
             if part.gate:
-                terms, b1, _, b2 = own[:4]
+                terms, b1, _, b2 = of_gate
                 launch.set(terms=terms, b1=b1, w2=packed, b2=b2, hidden=terms.shape[2])
-                launch.set(term_count=terms.shape[1], term_stride=broadcasting_strides(terms)[0])
+                launch.set(term_count=terms.shape[1], term_stride=broadcasting_strides(terms.shape)[0])
             start += part.channels
 
 
 def _blending(part: Part, *, is_aligned: bool) -> Variant:
     chains = {"squeeze": part.gate.squeeze, "excite": part.gate.excite} if part.gate else {}
-    functions = "".join(_function(name, chain) for name, chain in {**chains, "mix_operands": part.chain}.items())
+    functions = "".join(OPENCL.function(name, chain) for name, chain in {**chains, "mix_operands": part.chain}.items())
     is_gated, images = part.gate is not None, len(part.factors)
     operands = ", ".join(f"operands[{i}].x" for i in range(is_gated + images))
     return variant("blend", functions, GATED=is_gated, IMAGES=images, OPERANDS=operands, ALIGNED=is_aligned)
-
-
-def _function(name: str, chain: Chain | None) -> str:
-    return chain_function(name, chain, OPENCL) if chain else f"static inline float {name}(float x) {{ return x; }}\n"

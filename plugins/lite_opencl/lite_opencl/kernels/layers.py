@@ -1,4 +1,4 @@
-"""Convolutions and matrix products."""
+"""Layers with weights: convolutions, and `fc`, which runs as one."""
 
 from __future__ import annotations
 
@@ -12,17 +12,17 @@ from lite_core.backend import View
 from lite_core.graph import Node
 from lite_core.sizes import Dim, ceil_div, round_up, same
 from lite_core.toolkit.fusion import layer_of
-from lite_core.toolkit.planar import PlanarConvParam
-from lite_core.toolkit.strided import broadcast_strides, collapse, dense_strides
+from lite_core.toolkit.gpu import PlanarConvParam, is_pointwise
+from lite_core.toolkit.strided import dense_strides
 from lite_opencl import tiles
 from lite_opencl.commands import OpenCLCommands
 from lite_opencl.epilogues import Finish
-from lite_opencl.kernels.base import FLOAT32, OpenCLLayer, Packed
+from lite_opencl.kernels.base import FLOAT32, OpenCLLayer
+from lite_opencl.kernels.packing import Packed
 from lite_opencl.tuning import SMALL_GROUP, lanes_and_slabs
 
 _PIXELS = 4  # for each item of the direct and depthwise kernels
 _FEW_TERMS = 36  # up to here, local memory costs more than it saves
-_BATCH_AXES = 3
 
 
 class _WeightedLayer(OpenCLLayer):
@@ -103,8 +103,7 @@ class Convolution(_WeightedLayer, op=("conv2d", "fused_conv2d"), place=FLOAT32, 
     def launch(self, commands: OpenCLCommands, inputs: Sequence[View], out: View, finish: Finish) -> None:
         param, x, (channels, depth, *window) = self.layer, inputs[0], inputs[1].shape
         rows, arguments = math.prod(out.shape[:-1]), self._buffers(commands, inputs, out)
-        is_padded = not all(same(pad, 0) for pad in (*param.pads_before, *param.pads_after))
-        if (*window, *param.strides) == (1, 1, 1, 1) and not is_padded and not isinstance(param, PlanarConvParam):
+        if is_pointwise(param, window):
             arguments |= _as_line(rows, x.shape[3])
         else:
             arguments |= _geometry(param, window, x, out) | _input_strides(param, x)
@@ -153,32 +152,3 @@ class Depthwise(_WeightedLayer, op=("conv2d", "fused_conv2d"), place=FLOAT32, al
         arguments = self._buffers(commands, inputs, out) | _geometry(param, window, inputs[0], out) | finish.arguments
         items = batch * height * ceil_div(width, _PIXELS) * ceil_div(channels, 4)
         commands.launch(kernel, [items], group=SMALL_GROUP).set(**arguments, batch=batch, channels=channels)
-
-
-class Matmul(OpenCLLayer, op=("matmul", "fused_matmul"), place=FLOAT32):
-    """Reads both operands through strides, so transposes and broadcasts cost nothing."""
-
-    def launch(self, commands: OpenCLCommands, inputs: Sequence[View], out: View, finish: Finish) -> None:
-        *batch, rows, columns = out.shape
-        if len(batch) > _BATCH_AXES:
-            inputs = [self._spread(commands, view, batch) for view in inputs]
-        x, y = inputs
-        steps = [[s * math.prod(v.shape[-2:]) for s in broadcast_strides(v.shape[:-2], batch)] for v in inputs]
-        shape, x_steps, y_steps = ((*[1] * _BATCH_AXES, *row)[-_BATCH_AXES:] for row in collapse(batch, *steps))
-        x_matrix = (1, x.shape[-1]) if self.layer.transpose_x else (x.shape[-1], 1)
-        y_matrix = (1, y.shape[-1]) if self.layer.transpose_y else (y.shape[-1], 1)
-        items = math.prod(batch) * ceil_div(rows, 4) * ceil_div(columns, 4)
-        launch = commands.launch(finish.variant("matmul"), [items], group=SMALL_GROUP)
-        launch.set(x=x, y=y, out=out, x_strides=x_steps + x_matrix, y_strides=y_steps + y_matrix, **finish.arguments)
-        launch.set(batch=shape, rows=rows, columns=columns, depth=x.shape[-2 if self.layer.transpose_x else -1])
-
-    @staticmethod
-    def _spread(commands: OpenCLCommands, view: View, batch: Sequence[Dim]) -> View:
-        """The operand with a matrix for each of the batch, whose axes can then be taken as one."""
-        shape = (*batch, *view.shape[-2:])
-        strides = broadcast_strides(view.shape, shape)
-        if collapse(shape, strides) == collapse(shape, dense_strides(shape)):
-            return view
-        spread = commands.scratch(shape)
-        commands.strided_copy(shape, view, strides, spread)
-        return spread

@@ -6,54 +6,12 @@ float16 is for storage only: its registers are `float`, and only a cast to it ro
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import attrs
 import numpy as np
 
 from lite_core.toolkit.chain import Chain, Literal, Step
-
-
-@attrs.frozen
-class Dialect:
-    """What differs between the languages. Both overload `exp`, `fabs` and the rest for `float`."""
-
-    qualifiers: str
-    """What a function's definition starts with."""
-    int64: str
-    infinity: str
-    nan: str
-    round_to_half: str
-    """A function from `float` to `float`, which the backend defines."""
-
-    def type(self, dtype: np.dtype) -> str:
-        """The type of a register that holds `dtype`."""
-        if dtype.kind == "f":
-            return "double" if dtype.itemsize == 8 else "float"
-        name = {1: "char", 2: "short", 4: "int", 8: self.int64}[dtype.itemsize]
-        return f"unsigned {name}" if dtype.kind != "i" else "signed char" if name == "char" else name
-
-    def literal(self, literal: Literal) -> str:
-        value, dtype = literal.value, literal.dtype
-        if dtype.kind != "f":
-            digits = f"{int(value)}U" if value >= 0 else f"(-{-int(value) - 1} - 1)"
-            return f"(({self.type(dtype)}){digits})"
-        if dtype.itemsize < 8:
-            with np.errstate(over="ignore"):
-                value = np.float32(value)
-        if math.isfinite(value):
-            return f"({float(value)!r}{'f' * (dtype.itemsize < 8)})"
-        return f"(({self.type(dtype)}){'-' * bool(value < 0)}{self.nan if math.isnan(value) else self.infinity})"
-
-
-OPENCL = Dialect("static inline", "long", "INFINITY", "NAN", "round_to_half")
-CUDA = Dialect(
-    "static __device__ __forceinline__",
-    "long long",
-    "__int_as_float(0x7f800000)",
-    "__int_as_float(0x7fc00000)",
-    "round_to_half",
-)
 
 # {a}, {b} and {c} are the arguments, {r} the result and {T} its type. {U} is an unsigned type to wrap round in,
 # and {f} the suffix of a floating-point number. A template with a semicolon assigns to {r} itself.
@@ -141,38 +99,84 @@ _SIGNED = {
 _TEMPLATES = {"f": _FLOAT, "i": _SIGNED, "u": _UNSIGNED, "b": _ANY_KIND}
 
 
-def chain_statements(chain: Chain, dialect: Dialect, literal: Callable[[Literal], str] | None = None) -> list[str]:
-    """Statements that read the inputs from `r0`, `r1`, ... and declare one more such register for each step.
+@attrs.frozen
+class Dialect:
+    """One of the languages. Both overload `exp`, `fabs` and the rest for `float`.
 
-    `literal` spells each constant in turn, for a backend that would rather pass them at run time.
+    The backend's sources define `round_to_half`, from `float` to `float`.
     """
-    dtypes, spell = chain.register_dtypes, literal or dialect.literal
-    lines = []
-    for register, step in enumerate(chain.steps, len(chain.inputs)):
-        operand = dtypes[last] if isinstance(last := step.args[-1], int) else last.dtype
-        names = dict(zip("abc", (f"r{arg}" if isinstance(arg, int) else spell(arg) for arg in step.args)))
-        template = _template(step, operand, dialect)
-        template = "{T} {r}; " + template if ";" in template else "const {T} {r} = " + template + ";"
-        unsigned = dialect.type(np.dtype(f"u{max(operand.itemsize, 4)}"))
-        suffix = "f" * (operand.itemsize < 8)
-        lines.append(template.format(**names, r=f"r{register}", T=dialect.type(step.dtype), U=unsigned, f=suffix))
-    return lines
 
+    qualifiers: str
+    """What a function's definition starts with."""
+    int64: str
+    infinity: str
+    nan: str
+    own_functions: Mapping[str, str] = attrs.Factory(dict)
+    """By op, functions of the backend's that do it on `float` in place of the usual expression."""
 
-def chain_function(name: str, chain: Chain, dialect: Dialect) -> str:
-    """The definition of a function that takes the chain's inputs and returns its result."""
-    parameters = ", ".join(f"{dialect.type(dtype)} r{i}" for i, dtype in enumerate(chain.inputs))
-    body = [*chain_statements(chain, dialect), f"return r{len(chain.register_dtypes) - 1};"]
-    return "\n    ".join([f"{dialect.qualifiers} {dialect.type(chain.dtype)} {name}({parameters}) {{", *body]) + "\n}\n"
+    def type(self, dtype: np.dtype) -> str:
+        """The type of a register that holds `dtype`."""
+        if dtype.kind == "f":
+            return "double" if dtype.itemsize == 8 else "float"
+        name = {1: "char", 2: "short", 4: "int", 8: self.int64}[dtype.itemsize]
+        return f"unsigned {name}" if dtype.kind != "i" else "signed char" if name == "char" else name
 
+    def literal(self, literal: Literal) -> str:
+        value, dtype = literal.value, literal.dtype
+        if dtype.kind != "f":
+            digits = f"{int(value)}U" if value >= 0 else f"(-{-int(value) - 1} - 1)"
+            return f"(({self.type(dtype)}){digits})"
+        if dtype.itemsize < 8:
+            with np.errstate(over="ignore"):
+                value = np.float32(value)
+        if math.isfinite(value):
+            return f"({float(value)!r}{'f' * (dtype.itemsize < 8)})"
+        return f"(({self.type(dtype)}){'-' * bool(value < 0)}{self.nan if math.isnan(value) else self.infinity})"
 
-def _template(step: Step, operand: np.dtype, dialect: Dialect) -> str:
-    if step.op == "cast":
+    def statements(self, chain: Chain, literal: Callable[[Literal], str] | None = None) -> list[str]:
+        """Statements that read the inputs from `r0`, `r1`, ... and declare one more such register for each step.
+
+        `literal` spells each constant in turn, for a backend that would rather pass them at run time.
+        """
+        dtypes, spell = chain.register_dtypes, literal or self.literal
+        lines = []
+        for register, step in enumerate(chain.steps, len(chain.inputs)):
+            operand = dtypes[last] if isinstance(last := step.args[-1], int) else last.dtype
+            names = dict(zip("abc", (f"r{arg}" if isinstance(arg, int) else spell(arg) for arg in step.args)))
+            template = self._template(step, operand)
+            template = "{T} {r}; " + template if ";" in template else "const {T} {r} = " + template + ";"
+            unsigned = self.type(np.dtype(f"u{max(operand.itemsize, 4)}"))
+            suffix = "f" * (operand.itemsize < 8)
+            lines.append(template.format(**names, r=f"r{register}", T=self.type(step.dtype), U=unsigned, f=suffix))
+        return lines
+
+    def function(
+        self, name: str, chain: Chain | None, literal: Callable[[Literal], str] | None = None, *leading: str
+    ) -> str:
+        """A function of any `leading` parameters and the chain's inputs. Without a chain it passes a `float` on."""
+        if chain is None:
+            return f"{self.qualifiers} float {name}(float x) {{ return x; }}\n"
+        parameters = ", ".join([*leading, *(f"{self.type(dtype)} r{i}" for i, dtype in enumerate(chain.inputs))])
+        body = [*self.statements(chain, literal), f"return r{len(chain.register_dtypes) - 1};"]
+        return "\n    ".join([f"{self.qualifiers} {self.type(chain.dtype)} {name}({parameters}) {{", *body]) + "\n}\n"
+
+    def _template(self, step: Step, operand: np.dtype) -> str:
+        if step.op in self.own_functions and self.type(operand) == "float":
+            return f"{self.own_functions[step.op]}({', '.join(['{a}', '{b}', '{c}'][: len(step.args)])})"
+        if step.op != "cast":
+            return _TEMPLATES[operand.kind][step.op]
         if step.dtype.kind == "b":
             return "{a} != 0"
         if step.dtype == np.float16:
-            return dialect.round_to_half + "((float){a})"
+            return "round_to_half((float){a})"
         # As on the processors that NumPy runs on, a float too large for a narrow integer wraps round.
         wraps = operand.kind == "f" and step.dtype.kind != "f" and step.dtype.name not in ("int32", "uint64")
-        return f"({{T}})({dialect.int64}){{a}}" if wraps else "({T}){a}"
-    return _TEMPLATES[operand.kind][step.op]
+        return f"({{T}})({self.int64}){{a}}" if wraps else "({T}){a}"
+
+
+def extremes(dtype: np.dtype) -> tuple[Literal, Literal]:
+    """What a maximum and a minimum start from."""
+    if dtype.kind in "iu":
+        return Literal(np.iinfo(dtype).min, dtype), Literal(np.iinfo(dtype).max, dtype)
+    lowest, highest = (0, 1) if dtype.kind == "b" else (-math.inf, math.inf)
+    return Literal(lowest, dtype), Literal(highest, dtype)

@@ -1,4 +1,4 @@
-"""A pass that stores activations as float16, for backends whose kernels convert as they load and store.
+"""A pass that stores activations as float16. The kernels convert as they load and store.
 
 It runs last, and changes only the types of values: no cast is added, and arithmetic stays in float32.
 A value is narrowed if a product reads it, or if it reaches one through ops that keep its magnitude. So the
@@ -13,17 +13,17 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from lite_core import TensorType
 from lite_core.graph import Graph, Node, Value
 from lite_core.toolkit.chain import ELEMENTWISE_OPS, Chain, Literal, chain_of
 from lite_core.toolkit.fusion import layer_of
 from lite_core.toolkit.views import VIEW_OPS
-from lite_core.types import TensorType
 
 _LARGEST = float(np.finfo(np.float16).max)
 _LAYERS = tuple(prefix + op for prefix in ("", "fused_") for op in ("conv2d", "conv2d_transpose", "fc"))
 _ATTENTION = ("attention", "strided_attention")
 _CARRIERS = (*VIEW_OPS, "strided_copy", "concat", "pad", "pool2d", "adaptive_pool2d", "resize", "reduce_mean")
-_CONVERTERS = (*_LAYERS, *_ATTENTION, *_CARRIERS, *ELEMENTWISE_OPS, "channel_gate", "softmax", "matmul", "fused_matmul")
+_CONVERTERS = (*_LAYERS, *_ATTENTION, *_CARRIERS, *ELEMENTWISE_OPS, "softmax", "matmul", "fused_matmul")
 _CONVERTERS += ("layer_norm", "rms_norm", "fused_layer_norm", "fused_rms_norm", "channel_squeeze", "blend")
 _TAME_STEPS = {f"elementwise_{name}" for name in ("add", "sub", "mul", "max", "min")}
 _TAME_STEPS |= {"relu", "prelu", "clip", "sigmoid", "tanh", "silu", "mish", "hard_swish", "gelu", "gelu_tanh"}
@@ -43,12 +43,12 @@ def _is_tame(chain: Chain | None) -> bool:
     return all(step.op in _TAME_STEPS for step in steps) and all(n == 0 or 1e-3 < n < 1e3 for n in numbers)
 
 
-def store_as_half(graph: Graph, target: str, keep: Collection[str]) -> None:
+def store_as_half(graph: Graph, keep: Collection[str]) -> None:
     """Nodes that `keep` names, and layers with weights beyond float16's range, read and write float32."""
     converts = {
         node
         for node in graph.nodes
-        if node.target == target and not node.claimed and node.op in _CONVERTERS
+        if node.target == "cuda" and not node.claimed and node.op in _CONVERTERS
         if not is_named(node, keep) and _weights_fit(node)
     }
     pending = [value for node in graph.nodes if node in converts for value in _factors(node)]
@@ -85,7 +85,7 @@ def _carried(node: Node) -> Sequence[Value]:
         return node.inputs
     if node.op == "blend":
         parts = node.param.split(node.inputs)
-        return [x for part, own in parts if _is_tame(part.chain) for x in own[len(own) - len(part.factors) :]]
+        return [x for part, own in parts if _is_tame(part.chain) for x in part.split(own)[1]]
     if node.op in ELEMENTWISE_OPS:
         chain, operands = chain_of([node])
     elif node.op in _LAYERS:

@@ -1,4 +1,4 @@
-"""A pass for GPUs that makes one op of the gates, enlargements, sums and concats between a network's layers."""
+"""A pass that makes one op of the gates, enlargements, sums and concats between a network's layers."""
 
 from __future__ import annotations
 
@@ -56,9 +56,15 @@ class Part:
     """How many times each image's pixels are repeated, down and across. An axis of one broadcasts instead."""
     channels: int
 
+    def split(self, inputs: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
+        """The gate's inputs, if any, and the images."""
+        count = len(inputs) - len(self.factors)
+        return inputs[:count], inputs[count:]
+
     def reference(self, *inputs: np.ndarray) -> np.ndarray:
-        operands = [self.gate.reference(*inputs[:_GATE_INPUTS])] if self.gate else []
-        for x, factors in zip(inputs[_GATE_INPUTS * len(operands) :], self.factors):
+        of_gate, images = self.split(inputs)
+        operands = [self.gate.reference(*of_gate)] if self.gate else []
+        for x, factors in zip(images, self.factors):
             down, across = (1 if size == 1 else factor for size, factor in zip(x.shape[1:], factors))
             operands.append(x.repeat(down, 1).repeat(across, 2))
         return self.chain.reference(*operands) if self.chain else operands[0]
@@ -89,10 +95,7 @@ class BlendParam(ops.Param):
 
 
 def blend_images(graph: Graph, target: str, count_terms: Callable[[Dim, int], Dim], dtypes: Collection[str]) -> None:
-    """Run after `fuse`. Every `channel_gate` becomes a `channel_squeeze` and a `blend`.
-
-    `count_terms` gives a squeeze's `count` for its pixels and channels. Only images of `dtypes` are blended.
-    """
+    """Run after `fuse`. It leaves no `channel_gate`. Only images of `dtypes` are blended."""
     rules = _Rules(count_terms, dtypes)
     rewrite(graph, rules.split_gate, rules.chain, rules.enlargement, rules.concat, target=target)
 

@@ -1,0 +1,26 @@
+"""What GPU backends share: their passes, the ops that those make, and chains as C. Only these names are public."""
+
+from lite_core.toolkit.gpu.blend import Part
+from lite_core.toolkit.gpu.c_printer import Dialect, extremes
+from lite_core.toolkit.gpu.operands import (
+    always_divides,
+    as_dense_matrices,
+    attention_out_strides,
+    broadcasting_strides,
+    is_pointwise,
+)
+from lite_core.toolkit.gpu.passes import minimise_launches
+from lite_core.toolkit.gpu.planar import PlanarConvParam
+
+__all__ = [
+    "Dialect",
+    "Part",
+    "PlanarConvParam",
+    "always_divides",
+    "as_dense_matrices",
+    "attention_out_strides",
+    "broadcasting_strides",
+    "extremes",
+    "is_pointwise",
+    "minimise_launches",
+]

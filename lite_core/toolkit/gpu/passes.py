@@ -1,0 +1,39 @@
+"""The passes of a GPU backend, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+
+from lite_core.graph import Graph
+from lite_core.sizes import Dim
+from lite_core.toolkit import pipeline
+from lite_core.toolkit.algebra import merge_convolutions
+from lite_core.toolkit.fusion import TakesEpilogue
+from lite_core.toolkit.gpu.blend import blend_images
+from lite_core.toolkit.gpu.planar import read_planes
+from lite_core.toolkit.gpu.siblings import merge_sibling_products
+
+_WEIGHT_GROWTH = 4
+
+
+def minimise_launches(
+    graph: Graph,
+    target: str,
+    *,
+    takes_epilogue: TakesEpilogue,
+    count_terms: Callable[[Dim, int], Dim],
+    blended_dtypes: Collection[str],
+    merges_siblings: bool = True,
+) -> None:
+    """With small batches a kernel costs microseconds whatever it does, so these passes aim at fewer.
+
+    Besides the ops of `pipeline`, they make `blend`, `channel_squeeze` and convolutions with a `PlanarConvParam`.
+    `count_terms` says how many terms a squeeze leaves, for its pixels and channels.
+    """
+    if merges_siblings:
+        merge_sibling_products(graph, target)
+    pipeline.lay_out(graph, target)
+    merge_convolutions(graph, target, _WEIGHT_GROWTH)
+    read_planes(graph, target)
+    pipeline.fuse(graph, target, takes_epilogue)
+    blend_images(graph, target, count_terms, blended_dtypes)

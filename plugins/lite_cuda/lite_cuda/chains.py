@@ -1,0 +1,43 @@
+"""Elementwise programs as code for a kernel to call."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import attrs
+
+from lite_core.backend import View
+from lite_core.toolkit.chain import Chain
+from lite_cuda.source import CUDA, c_type
+
+
+@attrs.frozen
+class Operand:
+    """An input of a chain that is read from memory."""
+
+    view: View
+    offset: str
+    """An expression in the arguments `a` and the kernel's own idea of a position, `at`."""
+    is_vector: bool = True
+    """If not, one element serves all VECTOR lanes."""
+
+
+def chain_code(chain: Chain | None, operands: Sequence[Operand], *, takes_value: bool) -> tuple[str, dict[str, View]]:
+    """Definitions of `Operands`, `fetch` and `combine`, and the arguments that they read.
+
+    With `takes_value`, the chain's first input is a value of the kernel's. No chain passes its one input on.
+    """
+    widths = ["VECTOR" if operand.is_vector else "1" for operand in operands]
+    members = "".join(f" Pack<{c_type(o.view.dtype)}, {w}> v{i};" for i, (o, w) in enumerate(zip(operands, widths)))
+    loads = ", ".join(f"load<{w}>(a.operand{i} + {o.offset})" for i, (o, w) in enumerate(zip(operands, widths)))
+    lanes = (f"operands.v{i}[{'lane' if operand.is_vector else 0}]" for i, operand in enumerate(operands))
+    inputs = ", ".join([*["value"] * takes_value, *lanes])
+    code = (
+        f"struct Operands {{{members} }};\n"
+        "template <class Position>\n"
+        f"DEVICE Operands fetch(const Args &a, const Position &at) {{ return {{{loads}}}; }}\n"
+        f"{CUDA.function('chain', chain) if chain else ''}"
+        f"DEVICE auto combine(float value, const Operands &operands, int lane) "
+        f"{{ return {f'chain({inputs})' if chain else inputs}; }}\n"
+    )
+    return code, {f"operand{i}": operand.view for i, operand in enumerate(operands)}

@@ -1,0 +1,45 @@
+"""Other libraries' streams, and the objects that DLPack wants on either side of an exchange."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+import cupy
+
+from lite_core import InputError
+
+DLPACK_CUDA, DLPACK_MANAGED = 2, 13
+
+
+@attrs.frozen
+class DLPackObject:
+    capsule: Callable[[dict[str, Any]], Any]
+    """Given the consumer's options."""
+    device: tuple[int, int]
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.capsule(options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.device
+
+
+@attrs.frozen
+class _StreamHandle:
+    handle: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
+
+
+def as_cupy_stream(stream: Any, index: int) -> Any:
+    device = getattr(stream, "device_id", getattr(stream, "device_index", index))
+    if device not in (index, -1):
+        raise InputError(f"the stream belongs to cuda:{device}, not cuda:{index}")
+    if hasattr(stream, "cuda_stream"):
+        stream = _StreamHandle(stream.cuda_stream)
+    if not hasattr(stream, "__cuda_stream__"):
+        raise InputError(f"a stream is CuPy's or PyTorch's, or has __cuda_stream__, unlike {stream!r}")
+    return cupy.cuda.Stream.from_external(stream)

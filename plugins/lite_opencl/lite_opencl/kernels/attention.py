@@ -1,0 +1,42 @@
+"""Fused attention."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lite_core.backend import View
+from lite_core.sizes import maximum
+from lite_core.toolkit.gpu import always_divides, attention_out_strides, broadcasting_strides
+from lite_core.toolkit.views import StridedAttentionParam
+from lite_opencl.commands import OpenCLCommands
+from lite_opencl.kernels.base import FLOAT32, OpenCLKernel
+from lite_opencl.templates import variant
+from lite_opencl.tuning import SMALL_GROUP, power_of_two
+
+_LARGEST_TEAM = 64
+
+
+class Attention(OpenCLKernel, op=("attention", "strided_attention"), place=FLOAT32):
+    """Scores, softmax and weighted sum in one launch, reading the heads in place."""
+
+    def prepare(self) -> None:
+        self.strided = StridedAttentionParam.of(self.node)
+
+    def record(self, commands: OpenCLCommands, *views: View) -> None:
+        *inputs, out = views
+        layouts: Any = self.strided.views
+        (batch, heads, queries, depth), (*_, keys, value_depth) = layouts[0].shape, layouts[2].shape
+        if keys == 0:
+            commands.fill_with_zeros(out)
+            return
+        team = power_of_two(maximum(2 * value_depth - 1, 32), _LARGEST_TEAM)
+        is_aligned = all(always_divides(4, depth, layout.offset, *layout.strides[:3]) for layout in layouts[:2])
+        kernel = variant("attention", ALIGNED=is_aligned)
+        launch = commands.launch(kernel, [batch * heads * queries * team], group=SMALL_GROUP)
+        launch.set(batch=batch, heads=heads, queries=queries, keys=keys, depth=depth, value_depth=value_depth)
+        launch.set(team=team, scale=self.strided.scale)
+        for name, view, layout in zip("qkv", inputs, layouts):
+            launch.set(**{name: view.part(view.shape, layout.offset), f"{name}_strides": layout.strides[:3]})
+        for mask in inputs[3:]:
+            launch.set(masked=True, mask=mask, mask_strides=broadcasting_strides(mask.shape))
+        launch.set(out=out, out_strides=attention_out_strides(self.strided, out))

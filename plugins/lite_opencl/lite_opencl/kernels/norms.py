@@ -1,0 +1,23 @@
+"""Layer norm and RMS norm."""
+
+from __future__ import annotations
+
+import math
+
+from lite_core import ops
+from lite_core.backend import View
+from lite_opencl.commands import OpenCLCommands
+from lite_opencl.kernels.base import FLOAT32, OpenCLKernel
+from lite_opencl.templates import variant
+
+
+class LayerNorm(OpenCLKernel, op=ops.LayerNormParam.ops, place=FLOAT32):
+    """A team of items to each row."""
+
+    def record(self, commands: OpenCLCommands, x: View, *views: View) -> None:
+        *weights, out = views
+        rows, n = math.prod(x.shape[:-1]), x.shape[-1]
+        team = commands.tuning.team(rows, n)
+        launch = commands.launch(variant("layer_norm"), [rows * team])
+        launch.set(x=x, out=out, **dict(zip(("scale", "bias"), weights)), weights=len(weights))
+        launch.set(rows=rows, n=n, team=team, centres=self.param.op == "layer_norm", epsilon=self.param.epsilon)

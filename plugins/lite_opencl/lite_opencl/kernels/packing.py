@@ -1,0 +1,50 @@
+"""Laying weights out for the kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lite_core.backend import View
+from lite_core.graph import Value
+from lite_core.toolkit.strided import dense_strides
+from lite_opencl.commands import OpenCLCommands
+
+if TYPE_CHECKING:
+    from lite_opencl.device import OpenCLDevice
+
+
+class Packed:
+    """Weights in the order that a kernel reads them, with zeros that pad the last axes to multiples of 4.
+
+    Constants are packed once. Others are packed by a copy on each call, so `arrange` may only make views.
+    """
+
+    def __init__(
+        self,
+        weight: Value,
+        device: OpenCLDevice,
+        arrange: Callable[[np.ndarray], np.ndarray] = np.asarray,
+        padded_axes: int = 1,
+    ) -> None:
+        shape: Any = weight.shape
+        arranged = arrange(np.empty(shape, np.uint8) if weight.constant is None else weight.constant)
+        self._shape, self._strides = arranged.shape, arranged.strides
+        first_padded = arranged.ndim - padded_axes
+        self._padded = [size + -size % 4 * (axis >= first_padded) for axis, size in enumerate(arranged.shape)]
+        self._constant = None
+        if weight.is_constant:
+            packed = np.zeros(self._padded, np.float32)
+            packed[tuple(map(slice, arranged.shape))] = arranged
+            self._constant = View.of_memory(device.upload(packed), weight.type.with_shape(self._padded))
+
+    def view(self, commands: OpenCLCommands, weight: View) -> View:
+        if self._constant is not None:
+            return self._constant
+        packed = commands.scratch(self._padded)
+        if packed.shape != self._shape:
+            commands.fill_with_zeros(packed)
+        commands.strided_copy(self._shape, weight, self._strides, packed, dense_strides(self._padded))
+        return packed
