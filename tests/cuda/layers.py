@@ -2,6 +2,7 @@
 
 import numpy as np
 
+import lite_core as lite
 from lite_core import ops
 from lite_core.ops import ResizeAxis
 from tests.graphs import floats, model_of
@@ -75,3 +76,25 @@ def model(network):
 def inputs(network):
     rng = np.random.default_rng(3)
     return [rng.standard_normal(shape, np.float32) for shape in SIZES[network][1]]
+
+
+def recurrence(cell, hidden):
+    """In both directions."""
+    param = ops.RecurrentParam(cell, (False, True))
+
+    def network(b, x, state, starts, lengths):
+        w, width = Weights(b), param.gates * hidden
+        peepholes = [w.of(2, 3, hidden)] if cell == "lstm" else []
+        weights = w.of(2, width, hidden, fan_in=hidden), w.of(2, width)
+        return tuple(b.apply_all(param, x, *weights, state, starts, lengths, *peepholes))
+
+    x, state = floats("rows", 2 * param.gates * hidden), floats(1 + (cell == "lstm"), 2, "n", hidden)
+    offsets = lite.TensorType(np.int64, state.shape[2:3])
+    return model_of(network, x=x, state=state, starts=offsets, lengths=offsets)
+
+
+def sequences(model, lengths, rng):
+    """Inputs for a `recurrence`."""
+    lengths, (x, state, *_) = np.int64(lengths), (port.shape for port in model.inputs)
+    shapes = (lengths.sum(), x[1]), (*state[:2], len(lengths), state[3])
+    return *(rng.standard_normal(shape, np.float32) for shape in shapes), np.cumsum(lengths) - lengths, lengths

@@ -32,6 +32,8 @@ def sources_of_networks(chip, precision):
     context = emulator.context(emulator.Planner, chip, precision)
     for network in layers.SIZES:
         lite.Predictor(layers.model(network), target=context, strict=True).run(layers.inputs(network)[0])
+    wide = layers.recurrence("gru_reset_first", 400)
+    lite.Predictor(wide, target=context, strict=True).run(*layers.sequences(wide, [1], np.random.default_rng(0)))
     return list(context.device.sources)
 
 

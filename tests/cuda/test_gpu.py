@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import lite_core as lite
 from lite_core import ops
+from lite_core.backend import EagerKernel
 from tests import assets, corpus
 from tests.conftest import usable
 from tests.graphs import ROOT, floats, model_of
@@ -71,7 +72,7 @@ def test_tensors_go_in_and_out_without_a_copy(torch):
 def test_another_packages_kernel_works_on_the_stream_between_lites_own(register):
     import cupy
 
-    class Square(lite.EagerKernel, op="softmax", place=lite.Place("cuda"), priority=1):
+    class Square(EagerKernel, op="softmax", place=lite.Place("cuda"), priority=1):
         def run(self, param, x):
             y = lite.Tensor(x.shape, x.dtype, self.device, self.device.allocate(x.nbytes))
             with self.device.stream:

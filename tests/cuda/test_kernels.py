@@ -4,9 +4,10 @@ import attrs
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import special
 
 import lite_core as lite
-from lite_core.ops import ConvParam, ConvTransposeParam
+from lite_core.ops import AttentionParam, ConvParam, ConvTransposeParam
 from lite_core.testing import guarded
 from tests import assets
 from tests.conftest import usable
@@ -90,6 +91,55 @@ def test_random_convolutions_match_numpy_in_float16(open_context, seed):
     model = model_of(network, x=floats("n", groups * channels, "h", "w"))
     inputs = [rng.standard_normal((n, groups * channels, h, w), np.float32) for n, h, w in ((1, 5, 6), (3, 13, 11))]
     assert_matches_host(model, open_context("float16", multiprocessors=4), inputs, TOLERANCES["float16"])
+
+
+@pytest.mark.parametrize(
+    ("cell", "hidden"), [("lstm", 164), ("gru", 187), ("gru_reset_first", 188), ("tanh", 340), ("lstm", 390)]
+)
+def test_a_recurrence_too_wide_for_one_multiprocessor_matches_numpy(open_context, cell, hidden, rng):
+    model, context = layers.recurrence(cell, hidden), open_context(multiprocessors=3)
+    predictor, host = lite.Predictor(model, target=context, strict=True), lite.Predictor(model, target="host")
+    with guarded(context):
+        for lengths in ([3], [1, 0, 3, 2, 1, 1, 0, 1, 2], [0, 0], [], [2, 3]):
+            inputs = layers.sequences(model, lengths, rng)
+            for actual, expected in zip(predictor.run(*inputs), host.run(*inputs), strict=True):
+                assert_allclose(actual, expected, rtol=0, atol=2e-5)
+
+
+def test_a_wide_recurrence_reports_a_sequence_past_its_input_and_then_works(open_context, rng):
+    model = layers.recurrence("lstm", 164)
+    predictor, inputs = lite.Predictor(model, target=open_context()), layers.sequences(model, [2, 1], rng)
+    with pytest.raises(lite.InputError, match="runs past"):
+        predictor.run(*inputs[:-1], np.array([2, 2]))
+    assert_allclose(predictor.run(*inputs)[0], lite.Predictor(model, target="host").run(*inputs)[0], atol=2e-5)
+
+
+@pytest.mark.parametrize(("depth", "value_depth", "mask"), [(64, 64, None), (24, 40, -np.inf), (128, 72, -3e38)])
+def test_attention_with_a_warp_to_16_queries_matches_scipy(open_context, depth, value_depth, mask, rng):
+    shapes = [(1, 2, "queries", depth), (1, 2, "keys", depth), (1, 2, "keys", value_depth), (1, 1, "queries", "keys")]
+    kinds = {name: floats(*shape) for name, shape in zip("qkvm", shapes[: 3 + (mask is not None)])}
+
+    def network(b, q, k, v, m=None):
+        return b.apply(AttentionParam(0.3), *(b.unary("tanh", x) for x in (q, k, v)), *[m] * (m is not None))
+
+    context = open_context("float16", multiprocessors=2)
+    predictor = lite.Predictor(model_of(network, **kinds), target=context, strict=True)
+    for queries, keys in ((70, 150), (1, 1), (17, 64)):
+        sizes = (queries, depth), (keys, depth), (keys, value_depth)
+        q, k, v = (rng.standard_normal((1, 2, *size), np.float32) for size in sizes)
+        hidden = np.arange(keys) < rng.integers(0, keys + (mask != -np.inf), (1, 1, queries, 1))  # whole blocks too
+        bias = np.where(hidden, mask or 0, 0).astype(np.float32)
+        with guarded(context):
+            [actual] = predictor.run(*[q, k, v, bias][: len(kinds)])
+        assert_allclose(actual, special.softmax(0.3 * np.tanh(q) @ np.tanh(k).mT + bias, -1) @ np.tanh(v), atol=3e-3)
+
+
+@pytest.mark.parametrize("op", ["sigmoid", "silu", "gelu", "gelu_tanh"])
+def test_an_activation_that_is_stored_as_float16_is_right_to_that_precision(open_context, op):
+    model = model_of(lambda b, x: b.linear(b.unary(op, x), b.constant([[1, 1]], np.float32)), x=floats("n", 1))
+    x = np.float32([*np.linspace(-12, 12, 500), -6e4, 6e4, -100, 100, np.nan])[:, None]
+    [actual], [exact] = (lite.Predictor(model, target=on).run(x) for on in (open_context("float16"), "host"))
+    assert_allclose(actual, exact, rtol=2**-11, atol=3e-5)
 
 
 def test_minilm_in_float16_gives_the_embeddings_of_float32(open_context):

@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 
 import lite_core as lite
 from lite_core import ops
-from lite_core.backend import DeviceOptions
+from lite_core.backend import DeviceOptions, EagerKernel
 from lite_core.testing import single_op
 from lite_opencl import driver, lite_targets
 from lite_opencl.compiler import Compiler
@@ -204,7 +204,7 @@ def test_a_damaged_cache_is_built_again(builds_of, tmp_path):
 def test_another_packages_kernel_works_on_the_queue_and_is_waited_for(context, register):
     gate = cl.UserEvent(context.device.queue.context)
 
-    class Sevens(lite.EagerKernel, op="relu", place=lite.Place("opencl"), priority=1):
+    class Sevens(EagerKernel, op="relu", place=lite.Place("opencl"), priority=1):
         def run(self, param, x):
             y = lite.Tensor(x.shape, x.dtype, self.device, self.device.allocate(x.nbytes))
             cl.enqueue_fill_buffer(self.device.queue, self.device.buffer(y), np.float32(7), 0, y.nbytes, [gate])

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import attrs
+import numpy as np
 
 from lite_core.backend import View
 from lite_core.toolkit.chain import Chain
 from lite_cuda.source import CUDA, c_type
+
+_QUICK = attrs.evolve(CUDA, own_functions={op: f"quick_{op}" for op in ("sigmoid", "silu", "gelu", "gelu_tanh")})
 
 
 @attrs.frozen
@@ -22,11 +25,15 @@ class Operand:
     """If not, one element serves all VECTOR lanes."""
 
 
-def chain_code(chain: Chain | None, operands: Sequence[Operand], *, takes_value: bool) -> tuple[str, dict[str, View]]:
+def chain_code(
+    chain: Chain | None, operands: Sequence[Operand], out: View, *, takes_value: bool
+) -> tuple[str, dict[str, View]]:
     """Definitions of `Operands`, `fetch` and `combine`, and the arguments that they read.
 
     With `takes_value`, the chain's first input is a value of the kernel's. No chain passes its one input on.
     """
+    is_narrowed = chain is not None and (chain.dtype, out.dtype) == (np.float32, np.float16)
+    dialect = _QUICK if is_narrowed else CUDA
     widths = ["VECTOR" if operand.is_vector else "1" for operand in operands]
     members = "".join(f" Pack<{c_type(o.view.dtype)}, {w}> v{i};" for i, (o, w) in enumerate(zip(operands, widths)))
     loads = ", ".join(f"load<{w}>(a.operand{i} + {o.offset})" for i, (o, w) in enumerate(zip(operands, widths)))
@@ -36,7 +43,7 @@ def chain_code(chain: Chain | None, operands: Sequence[Operand], *, takes_value:
         f"struct Operands {{{members} }};\n"
         "template <class Position>\n"
         f"DEVICE Operands fetch(const Args &a, const Position &at) {{ return {{{loads}}}; }}\n"
-        f"{CUDA.function('chain', chain) if chain else ''}"
+        f"{dialect.function('chain', chain) if chain else ''}"
         f"DEVICE auto combine(float value, const Operands &operands, int lane) "
         f"{{ return {f'chain({inputs})' if chain else inputs}; }}\n"
     )

@@ -85,7 +85,7 @@ class CudaCommands(Launches, Engines):
             vector = widest_vector([shape[-1], *offsets], lanes_of(*views))
         shape = [*shape[:-1], shape[-1] // vector]
         operands = [Operand(view, f"at.offset(a.strides{i})", moves[i]) for i, view in enumerate(inputs)]
-        code, pointers = chain_code(chain, operands, takes_value=False)
+        code, pointers = chain_code(chain, operands, out, takes_value=False)
         names = [*(f"strides{i}" for i in range(len(inputs))), "out_strides"]
         arguments: Arguments = {"out": out, "count": math.prod(shape), "shape": list(map(Divisor, shape))}
         arguments |= {name: [*steps[:-1], steps[-1] * vector] for name, steps in zip(names, strides)}

@@ -24,6 +24,7 @@ _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 _LEGACY_STREAM = 1
 _VECTOR_BYTES = 16
+_TIMINGS = 3
 _IDLE_BYTES = 128 << 20
 
 
@@ -178,12 +179,13 @@ class Gpu(CudaDevice):
 
     @_on_gpu
     def seconds(self, enqueue: Callable[[], None]) -> float:
-        enqueue()  # keeps the GPU busy, so that the host's share of a launch is not counted
-        start = self.stream.record()
-        enqueue()
-        end = self.stream.record()
-        end.synchronize()
-        return cupy.cuda.get_elapsed_time(start, end) / 1000
+        self._loader.wait()  # loading a kernel holds up launches, and the gap would be counted
+        events = []
+        for _ in range(_TIMINGS + 1):
+            enqueue()  # the first keeps the GPU busy, so that the host's share of a launch is not counted
+            events.append(self.stream.record())
+        events[-1].synchronize()
+        return min(map(cupy.cuda.get_elapsed_time, events, events[1:])) / 1000
 
     @_on_gpu
     def flag(self) -> tuple[Memory, np.ndarray]:

@@ -9,7 +9,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from ctypes import byref, c_size_t, c_uint, c_void_p
 from typing import Any
 
@@ -118,6 +118,12 @@ class Loader:
                     self._recent.append(future)
                 futures.append(future)
         return futures
+
+    def wait(self) -> None:
+        """Until nothing is being compiled or loaded."""
+        with self._lock:
+            futures = list(self._loaded.values())
+        wait(futures)
 
     def graph(self, calls: Sequence[Call]) -> Graph:
         functions = [future.result() for future in self.prepare([call.source for call in calls])]

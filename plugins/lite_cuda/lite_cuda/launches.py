@@ -32,6 +32,8 @@ class Variant:
     when: Dim = 1
     resident_blocks: int = 1
     """How many blocks a multiprocessor's registers must hold."""
+    kernel: str = ""
+    """Another kernel than the launch's, with the same arguments."""
 
 
 def per_item(count: Dim, threads: int = 256, **options: Any) -> Variant:
@@ -89,7 +91,7 @@ class Launches(Commands):
         for variant in variants:
             own = {"THREADS": variant.threads, "RESIDENT_BLOCKS": variant.resident_blocks, **variant.constants}
             generated = declare_constants({**constants, **own}) + record + code
-            sources.append(Source(name, generated, variant.threads, variant.shared_bytes))
+            sources.append(Source(variant.kernel or name, generated, variant.threads, variant.shared_bytes))
         choice: Dim = len(variants) - 1
         blocks = variants[-1].blocks
         for index, variant in reversed(list(enumerate(variants[:-1]))):

@@ -108,7 +108,7 @@ class CudaProgram(Program):
         self._settle(memories)
 
     def profile(self, bound: _Bound, memories: list[Memory]) -> list[tuple[Node, float]]:
-        """A launch reads nothing that it writes, so each can be timed over several runs in a row."""
+        """Each launch is timed over several runs in a row. That may spoil the results, so a replay follows."""
         self.replay(bound, memories)
         table = self._addressed(bound, [memory.address for memory in memories])
         table[self._starts] = _AFTER
@@ -119,6 +119,7 @@ class CudaProgram(Program):
             graph = self._device.graph([call] * _PROFILE_REPEATS)
             graph()
             timings.append((launch.node, self._device.seconds(graph) / _PROFILE_REPEATS))
+        self.replay(bound, memories)
         return timings
 
     def _table_entries(self) -> list[tuple[Dim, int | None]]:

@@ -19,6 +19,8 @@ void queue_copy(char *to, const void *from, int bytes);
 void close_copy_group();
 void finish_copies(int groups_left);
 void load_matrices(unsigned (&words)[4], const char *row);
+void load_transposed_matrices(unsigned (&words)[4], const char *row);
+void wait_for_count(const unsigned long long *counter, unsigned long long wanted);
 void multiply_halves(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1);
 void multiply_tf32(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1);
 void multiply_panels(float (*sums)[4], int tiles, const char *left, const char *right);
@@ -48,14 +50,17 @@ void start_group_product(float (&sums)[TILES][4], const char *left, const char *
     multiply_panels(sums, TILES, left, right);
 }
 
-template <int TILES>
-void finish_group_product(float (&)[TILES][4]) {}
+template <int LEFT, int TILES>
+void finish_group_products(float (&)[TILES][4]) {}
 
 inline void show_copies_to_warp_groups() {}
 inline void prefetch(const void *pointer) { check_access(pointer, 1, 1); }
 inline void wait_for_previous_kernel() {}
 inline void let_next_kernel_start() {}
 inline void drop_stale_cache_lines() {}
+inline unsigned long long count_up(unsigned long long *counter) { return (*in_global(counter))++; }
+inline float quick_exp2(float x) { return __builtin_exp2f(x); }
+inline float quick_reciprocal(float x) { return 1 / x; }
 inline unsigned round_to_tf32(unsigned bits) { return (bits << 1 >> 24 == 255 ? bits : bits + 0x1000) & ~0x1fffu; }
 
 inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
@@ -86,6 +91,7 @@ inline long long abs(long long x) { return __builtin_llabs(x); }
 #define tanhf tanh
 #define fabsf fabs
 #define fmaxf fmax
+#define fminf fmin
 #define floorf floor
 #define rsqrtf rsqrt
 #define __device__

@@ -221,6 +221,18 @@ void load_matrices(unsigned (&words)[4], const char *row) {
     __syncwarp();
 }
 
+void load_transposed_matrices(unsigned (&words)[4], const char *row) {
+    const Offer *lanes = exchange({row});
+    const int lane = threadIdx.x % 32;
+    for (int i = 0; i < 8; i++)
+        memcpy((char *)words + 2 * i, lanes[i / 2 * 8 + lane % 4 * 2 + i % 2].row + lane / 4 * 2, 2);
+    __syncwarp();
+}
+
+void wait_for_count(const unsigned long long *counter, unsigned long long wanted) {
+    if (*counter < wanted) fail("it waits for a block that has not started");
+}
+
 void multiply_halves(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
     Offer own;
     for (int i = 0; i < 8; i++) own.a[i] = from_half_bits(a[i / 2] >> i % 2 * 16);

@@ -1,10 +1,10 @@
 // softmax(scale * q @ k.T + mask) @ v. A block has QUERIES rows of one head and goes through the keys, KEYS at a
-// time, with a running maximum and total, so the scores never leave the chip. Strides are of batch, head and row.
+// time, with a running maximum and total, so the scores never leave the chip.
 #include "common.cuh"
 #include "panels.cuh"
+#include "heads.cuh"
 
 constexpr int WARPS = THREADS / 32;
-constexpr int DEPTH_CHUNKS = DEPTH <= 4 * CHUNK ? 4 : 8, DEPTH_PANELS = ceil_div(DEPTH, DEPTH_CHUNKS *CHUNK);
 constexpr int KEY_PANEL = 8 * CHUNK, KEY_PANELS = KEYS / KEY_PANEL;
 constexpr int OWN_COLUMNS = ceil_div(VALUE_DEPTH, 8 * WARPS) * 8;  // of the result, for each warp
 constexpr int VALUE_ROWS = ceil_div(VALUE_DEPTH, OWN_COLUMNS) * OWN_COLUMNS, VALUE_CHUNKS = VALUE_ROWS / CHUNK;
@@ -106,32 +106,23 @@ KERNEL attention(const Args *table) {
     const Args a = read(table);
     Turn turn(a.order);
     Shared &shared = *(Shared *)shared_memory();
-    const int first_column = threadIdx.x / 32 * OWN_COLUMNS, tiles_down = ceil_div(a.queries, QUERIES);
-    EACH_TILE (tile, a.matrices * tiles_down) {
-        int sample = tile / tiles_down;
-        const int top = (tile - sample * tiles_down) * QUERIES, head = a.heads.peel(sample), rows = a.queries - top;
-        const auto at = [&](const long long(&strides)[3], int row) {
-            return sample * (int)strides[0] + head * (int)strides[1] + row * (int)strides[2];
-        };
+    const int first_column = threadIdx.x / 32 * OWN_COLUMNS;
+    EACH_TILE (tile, Head::tiles(a)) {
+        const Head head(a, tile);
         RunningSoftmax softmax;
         Sums<QUERIES, OWN_COLUMNS> result;
         turn.begin();
-        const Share<QUERIES, DEPTH_PANELS * DEPTH_CHUNKS, DEPTH> queries(a.q + at(a.q_strides, top), a.q_strides[2],
-                                                                         rows);
+        const Share<QUERIES, DEPTH_PANELS * DEPTH_CHUNKS, DEPTH> queries(a.q + head.at(a.q_strides, head.top),
+                                                                         a.q_strides[2], head.rows);
 
         for (int first = 0; first < a.keys; first += KEYS) {
             const int count = a.keys - first;
-            const Share<KEYS, DEPTH_PANELS * DEPTH_CHUNKS, DEPTH> keys(a.k + at(a.k_strides, first), a.k_strides[2],
-                                                                       count);
-            const Share<KEYS, VALUE_CHUNKS, VALUE_DEPTH> values(a.v + at(a.v_strides, first), a.v_strides[2], count);
-            float mask[OWN_KEYS] = {};
-            if constexpr (HAS_MASK)
-                UNROLLED_FOR (i, OWN_KEYS) {
-                    const int key = first + softmax.member + i * ROW_THREADS;
-                    const int offset =
-                        at(a.mask_strides, least(top + softmax.row, a.queries - 1)) + key * a.mask_key_stride;
-                    mask[i] = load_or_zero<1>(a.mask + offset, key < a.keys)[0];
-                }
+            const Share<KEYS, DEPTH_PANELS * DEPTH_CHUNKS, DEPTH> keys(a.k + head.at(a.k_strides, first),
+                                                                       a.k_strides[2], count);
+            const Share<KEYS, VALUE_CHUNKS, VALUE_DEPTH> values(a.v + head.at(a.v_strides, first), a.v_strides[2],
+                                                                count);
+            float mask[OWN_KEYS];
+            UNROLLED_FOR (i, OWN_KEYS) mask[i] = head.mask(a, softmax.row, first + softmax.member + i * ROW_THREADS);
             if (first == 0) queries.store_panels(shared.queries);
             keys.store_panels(shared.keys);
             values.for_each([&](int key, int chunk, const Chunk &content) {
@@ -159,8 +150,9 @@ KERNEL attention(const Args *table) {
             UNROLLED_FOR (i, 2) {
                 const int place = first_column + column + i,
                           depth = place % VALUE_CHUNKS * CHUNK + place / VALUE_CHUNKS;
-                if (row < rows && place < VALUE_ROWS && depth < VALUE_DEPTH)
-                    write(a.out + at(a.out_strides, top + row) + depth, (i ? other : one) * shared.factors[row]);
+                if (row < head.rows && place < VALUE_ROWS && depth < VALUE_DEPTH)
+                    write(a.out + head.at(a.out_strides, head.top + row) + depth,
+                          (i ? other : one) * shared.factors[row]);
             }
         });
         __syncthreads();

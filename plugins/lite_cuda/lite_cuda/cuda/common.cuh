@@ -21,6 +21,17 @@ struct half {
 
 DEVICE float round_to_half(float value) { return half(value); }
 
+// For results that are stored as float16. The GELU is a fit, within 3e-5.
+constexpr float LOG2_E = 1.44269504f;
+DEVICE float over_one_plus_exp2(float x) { return quick_reciprocal(1 + quick_exp2(x)); }
+DEVICE float quick_sigmoid(float x) { return over_one_plus_exp2(-LOG2_E * x); }
+DEVICE float quick_silu(float x) { return x * quick_sigmoid(x); }
+DEVICE float quick_gelu_tanh(float x) { return x * over_one_plus_exp2(x * (-2.30220820f - 0.10294324f * x * x)); }
+DEVICE float quick_gelu(float x) {
+    const float square = fminf(x * x, 49);
+    return x * over_one_plus_exp2(x * (-2.3011213f + square * (-0.10677573f + square * 0.0010142631f)));
+}
+
 template <int BYTES>
 struct alignas(BYTES < 16 ? BYTES : 16) Bits {
     unsigned words[BYTES / 4];

@@ -46,6 +46,30 @@ DEVICE void let_next_kernel_start() {
 
 DEVICE void drop_stale_cache_lines() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
 
+// Gives the old count. What the block has written, before a barrier, is visible to whoever sees the new one.
+DEVICE unsigned long long count_up(unsigned long long *counter) {
+    unsigned long long old;
+    asm volatile("atom.acq_rel.gpu.global.add.u64 %0, [%1], 1;" : "=l"(old) : "l"(counter) : "memory");
+    return old;
+}
+
+DEVICE void wait_for_count(const unsigned long long *counter, unsigned long long wanted) {
+    for (unsigned long long seen = 0; seen < wanted;)
+        asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(seen) : "l"(counter) : "memory");
+    drop_stale_cache_lines();
+}
+
+// The hardware's approximations, to about 22 bits.
+DEVICE float quick_exp2(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+DEVICE float quick_reciprocal(float x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
 // Starts a copy of 4, 8 or 16 bytes to shared memory, or of zeros unless `is_real`.
 template <int BYTES>
 DEVICE void start_copy(char *to, const void *from, bool is_real) {
@@ -82,6 +106,14 @@ DEVICE void wait_for_copies() {
 // Four matrices of 8 rows of 16 bytes. Lane i names row i % 8 of matrix i / 8, and gets word i % 4 of each row i / 4.
 DEVICE void load_matrices(unsigned (&words)[4], const char *row) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(shared_address(row))
+                 : "memory");
+}
+
+// The same with each matrix of float16 transposed.
+DEVICE void load_transposed_matrices(unsigned (&words)[4], const char *row) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
                  : "r"(shared_address(row))
                  : "memory");
@@ -143,16 +175,17 @@ DEVICE void start_group_product(float (&sums)[TILES][4], const char *left, const
                          : SUMS_4(0), SUMS_4(4)
                          : "l"(a + chunk), "l"(b + chunk));
         else
-            asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {" REGISTERS_0_TO_31
-                         "," REGISTERS_32_TO_63 "}, %64, %65, 1, 1, 1, 0, 0;"
-                         : SUMS_4(0), SUMS_4(4), SUMS_4(8), SUMS_4(12)
-                         : "l"(a + chunk), "l"(b + chunk));
+            UNROLLED for (int n = 0; n < TILES; n += 16) asm volatile(
+                "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {" REGISTERS_0_TO_31 "," REGISTERS_32_TO_63
+                "}, %64, %65, 1, 1, 1, 0, 0;" : SUMS_4(n),
+                SUMS_4(n + 4), SUMS_4(n + 8), SUMS_4(n + 12) : "l"(a + chunk), "l"(b + chunk + n * 64));
     }
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-template <int TILES>
-DEVICE void finish_group_product(float (&sums)[TILES][4]) {
-    asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
-    UNROLLED for (int n = 0; n < TILES; n++) asm volatile("" : SUMS_1(n)::"memory");
+// Waits for all but the last LEFT products.
+template <int LEFT, int TILES>
+DEVICE void finish_group_products(float (&sums)[TILES][4]) {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(LEFT) : "memory");
+    if constexpr (LEFT == 0) UNROLLED for (int n = 0; n < TILES; n++) asm volatile("" : SUMS_1(n)::"memory");
 }

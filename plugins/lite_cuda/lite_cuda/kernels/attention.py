@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from lite_core.backend import View
 from lite_core.graph import Node
 from lite_core.sizes import ceil_div, less, round_up
@@ -46,7 +48,13 @@ class Attention(FloatKernel, op=("attention", "strided_attention")):
         constants["GRANULE"] = widest_vector(offsets, 16 // constants["Factor"].itemsize)
         variants = []
         chip, fewest_keys = self.device.chip, 128 // constants["Factor"].itemsize
-        fills_the_chip = less(chip.multiprocessors, batch * heads * ceil_div(queries, 64))
+        large_tiles = batch * heads * ceil_div(queries, 64)
+        room = 64 * (3 * _row_bytes(2 * depth) + 2 * _row_bytes(2 * value_depth))
+        is_half = all(view.dtype == np.float16 for view in views[:3])
+        if is_half and constants["GRANULE"] == 8 and room <= chip.shared_bytes:
+            own, when = {"QUERIES": 64, "KEYS": 64}, less(chip.multiprocessors // 4, large_tiles)
+            variants.append(Variant(large_tiles, 128, own, room, when, 2, kernel="warp_attention"))
+        fills_the_chip = 0 if variants else less(chip.multiprocessors, large_tiles)
         for rows, count, when in ((64, 64, fills_the_chip), (16, 128, less(64, keys)), (16, 64, 1), (16, 32, 1)):
             room = _shared_bytes(rows, count, constants)
             if count >= fewest_keys and room <= min(chip.shared_bytes, 100 << 10):
@@ -55,9 +63,14 @@ class Attention(FloatKernel, op=("attention", "strided_attention")):
         commands.launch("attention", variants, constants, arguments)
 
 
+def _row_bytes(nbytes: Any) -> int:
+    """Of a row once it is padded to whole panels."""
+    return 64 if nbytes <= 64 else -(-nbytes // 128) * 128
+
+
 def _shared_bytes(queries: int, keys: int, constants: dict[str, Any]) -> int:
     """The size of attention.cu's `Shared`."""
     itemsize, depth, value_depth = constants["Factor"].itemsize, constants["DEPTH"], constants["VALUE_DEPTH"]
-    row_bytes = 64 if depth * itemsize <= 64 else round_up(depth * itemsize, 128)
+    row_bytes = _row_bytes(depth * itemsize)
     value_rows = round_up(value_depth, ceil_div(value_depth, _THREADS // 4) * 8)
     return int((queries + keys) * row_bytes + (value_rows + queries) * keys * itemsize + queries * (keys + 9) * 4)

@@ -46,7 +46,7 @@ def ending(epilogue: Epilogue | None, out: View, channels: Dim) -> tuple[str, di
     """The code and arguments for epilogue.cuh."""
     pairs: Sequence[Any] = list(zip(epilogue.operands, epilogue.kinds)) if epilogue else []
     operands = [Operand(view, _OFFSETS[kind], kind != "scalar") for view, kind in pairs]
-    code, pointers = chain_code(epilogue.chain if epilogue else None, operands, takes_value=True)
+    code, pointers = chain_code(epilogue.chain if epilogue else None, operands, out, takes_value=True)
     sample_size = math.prod(out.shape[1:]) if any(kind == "sample" for _, kind in pairs) else 1
     return code, {"out": out, "out_channels": Fixed(channels), "sample_size": Divisor(sample_size), **pointers}
 

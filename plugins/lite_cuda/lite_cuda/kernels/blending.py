@@ -56,7 +56,7 @@ class Blend(FloatKernel, op="blend"):
             Operand(view, f"at.template offset<{down}, {across}>(a.strides{i})")
             for i, (view, (down, across)) in enumerate(zip(images, part.factors))
         ]
-        code, pointers = chain_code(part.chain, operands, takes_value=part.gate is not None)
+        code, pointers = chain_code(part.chain, operands, out, takes_value=part.gate is not None)
         squeeze, excite = (part.gate.squeeze, part.gate.excite) if part.gate else (None, None)
         code += CUDA.function("squeeze_activation", squeeze) + CUDA.function("excite_activation", excite)
         terms, hidden_bias, weights, bias = of_gate or [Absent()] * 4

@@ -6,29 +6,33 @@ from typing import Any
 
 from lite_core.backend import View
 from lite_core.graph import Node
+from lite_core.sizes import Dim, ceil_div, less, minimum
 from lite_cuda.arguments import Absent, Arguments
 from lite_cuda.commands import CudaCommands
 from lite_cuda.kernels.base import FloatKernel
 from lite_cuda.launches import Variant
 
 _CELLS = ("gru", "gru_reset_first", "lstm", "tanh", "relu")
-_MOST_HIDDEN = 2048
+_MOST_DIRECTIONS = 16
 _REGISTERS = 65536
 _WORKING_REGISTERS = 40
+_WIDE_THREADS = 256
+_PLANES = 4
 
 
 class Recurrent(FloatKernel, op="recurrent"):
-    """A block to a sequence. The weights stay in registers and shared memory where they fit."""
+    """A block to a sequence if the weights fit on its multiprocessor; otherwise all blocks share each step."""
 
     @classmethod
     def refuses(cls, node: Node) -> str | None:
         hidden = node.inputs[1].shape[2]
-        if not isinstance(hidden, int) or hidden > _MOST_HIDDEN or len(node.param.reverse) > 16:
-            return f"takes a fixed hidden size, up to {_MOST_HIDDEN}, in up to 16 directions"
+        if not isinstance(hidden, int) or len(node.param.reverse) > _MOST_DIRECTIONS:
+            return f"takes a fixed hidden size, in up to {_MOST_DIRECTIONS} directions"
         return super().refuses(node)
 
     def prepare(self) -> None:
         self._zero = self.constant([0], self.node.output.dtype)
+        self._counters = self.constant([0, 0], "uint64")
 
     def record(self, commands: CudaCommands, *views: View) -> None:
         x, weights, bias, state, starts, lengths, *peepholes, out, final_state = views
@@ -43,15 +47,30 @@ class Recurrent(FloatKernel, op="recurrent"):
         arguments |= {"starts": starts, "lengths": lengths, "peepholes": peepholes[0] if peepholes else Absent()}
         arguments |= {"out": out, "final_state": final_state, "rows": x.shape[0], "sequences": sequences}
         arguments |= {"stride": param.stride, **commands.fault_arguments(fault)}
-        commands.launch("recurrent", [self._variant(sequences * len(param.reverse), hidden)], constants, arguments)
+        if variant := self._on_chip(sequences * len(param.reverse), hidden):
+            commands.launch("recurrent", [variant], constants, arguments)
+            return
+        room = commands.scratch((_PLANES, *state.shape[1:]))
+        for copy in (room, final_state):
+            commands.strided_copy([state.size], state, [1], copy)
+        arguments |= {"room": room, "counters": self._counters}
+        commands.launch("wide_recurrent", self._wide(sequences, hidden), constants, arguments)
 
-    def _variant(self, blocks: Any, hidden: int) -> Variant:
+    def _on_chip(self, blocks: Dim, hidden: int) -> Variant | None:
+        """None if the weights do not fit."""
         width = self.param.gates * hidden
         padded, threads = -(-hidden // 4) * 4, -(-width // 32) * 32
-        vectors = 4 * (2 * padded + width) + 16
         registers = min(_REGISTERS // (-(-threads // 128) * 128) // 8 * 8, 248)  # they are dealt to four warps at once
         held = min(padded, registers - _WORKING_REGISTERS)
-        on_chip = vectors + 4 * (padded - held + 1) * threads
-        if threads <= 1024 and on_chip <= self.device.chip.shared_bytes:
-            return Variant(blocks, threads, {"IS_ON_CHIP": True, "IN_REGISTERS": held}, on_chip)
-        return Variant(blocks, 1024, {"IS_ON_CHIP": False, "IN_REGISTERS": 0}, vectors + 4)
+        shared_bytes = 4 * (2 * padded + width + (padded - held + 1) * threads) + 16
+        fits = threads <= 1024 and shared_bytes <= self.device.chip.shared_bytes
+        return Variant(blocks, threads, {"IN_REGISTERS": held}, shared_bytes) if fits else None
+
+    def _wide(self, sequences: Dim, hidden: int) -> list[Variant]:
+        """There are blocks for two steps, so that some load the next one's weights."""
+        variants = []
+        for together, when in ((8, less(2, sequences)), (2, 1)):
+            tasks = ceil_div(sequences, together) * len(self.param.reverse) * ceil_div(hidden, _WIDE_THREADS // 32)
+            blocks = minimum(2 * tasks, 2 * self.device.chip.multiprocessors)
+            variants.append(Variant(blocks, _WIDE_THREADS, {"SEQUENCES": together}, 8, when, resident_blocks=2))
+        return variants

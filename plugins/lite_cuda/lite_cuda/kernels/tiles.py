@@ -38,13 +38,14 @@ class Tile:
     teams: int = 1
     ahead: int = 1
     uses_warp_groups: bool = False
+    in_flight: int = 0
 
     @property
     def threads(self) -> int:
         return 32 * self.teams * (self.rows // self.warp_rows) * (self.columns // self.warp_columns)
 
     def shared_bytes(self, problem: Problem) -> int:
-        buffers = (self.ahead + 1) * self.teams
+        buffers = (self.ahead + 1 + self.in_flight) * self.teams
         if isinstance(problem.panels, int):
             buffers = min(buffers, problem.panels)
         pipeline = buffers * (self.rows + self.columns) * problem.chunks * 16
@@ -67,6 +68,7 @@ class Tile:
             "WARP_COLUMNS": self.warp_columns,
             "TEAMS": self.teams,
             "AHEAD": self.ahead,
+            "IN_FLIGHT": self.in_flight,
             "USES_WARP_GROUPS": self.uses_warp_groups,
             "VECTOR": min(problem.vector, max(self.rows * self.columns // self.threads, 2)),
         }

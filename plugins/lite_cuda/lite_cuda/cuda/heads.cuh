@@ -1,0 +1,26 @@
+// For the attention kernels, in which a block has QUERIES rows of one head. Strides are of batch, head and row.
+constexpr int DEPTH_CHUNKS = DEPTH <= 4 * CHUNK ? 4 : 8, DEPTH_PANELS = ceil_div(DEPTH, DEPTH_CHUNKS *CHUNK);
+
+struct Head {
+    int sample, index;
+    int top, rows;  // its first query, and how many there are from there on
+
+    static DEVICE int tiles(const Args &a) { return a.matrices * ceil_div(a.queries, QUERIES); }
+
+    DEVICE Head(const Args &a, unsigned tile) {
+        const int tiles_down = ceil_div(a.queries, QUERIES);
+        sample = tile / tiles_down;
+        top = (tile - sample * tiles_down) * QUERIES;
+        rows = a.queries - top;
+        index = a.heads.peel(sample);
+    }
+
+    DEVICE int at(const long long (&strides)[3], int row) const {
+        return sample * (int)strides[0] + index * (int)strides[1] + row * (int)strides[2];
+    }
+
+    DEVICE float mask(const Args &a, int row, int key) const {
+        const int offset = at(a.mask_strides, top + least(row, rows - 1)) + key * a.mask_key_stride;
+        return load_or_zero<1>(a.mask + offset, HAS_MASK && key < a.keys)[0];
+    }
+};

@@ -1,0 +1,133 @@
+// Attention in float16 for when there are queries enough to give each warp 16 of its own. Their scores then stay in
+// its registers, and the next KEYS keys and values are copied while it works on these.
+#include "common.cuh"
+#include "panels.cuh"
+#include "heads.cuh"
+
+constexpr int VALUE_CHUNKS = VALUE_DEPTH <= 32 ? 4 : 8, VALUE_PANELS = ceil_div(VALUE_DEPTH, VALUE_CHUNKS * 8);
+constexpr int VALUE_COLUMNS = ceil_div(VALUE_DEPTH, 16) * 16;
+
+// ROWS of a matrix that is WIDTH wide, and zeros beyond its edges.
+template <int ROWS, int PANELS, int CHUNKS, int WIDTH>
+struct Panels {
+    char bytes[PANELS][ROWS * CHUNKS * 16];
+
+    DEVICE void start_loading(const half *matrix, int stride, int rows) {
+        UNROLLED_FOR (panel, PANELS)
+            UNROLLED_FOR (i, ROWS * CHUNKS / THREADS) {
+                const int first = threadIdx.x / CHUNKS, further = i * (THREADS / CHUNKS), chunk = threadIdx.x % CHUNKS;
+                const int column = (panel * CHUNKS + chunk) * 8;
+                start_copy<16>(bytes[panel] + chunk_offset<CHUNKS>(first, chunk, further),
+                               matrix + (long long)(first + further) * stride + column,
+                               first + further < rows && column < WIDTH);
+            }
+    }
+};
+
+using Values = Panels<KEYS, VALUE_PANELS, VALUE_CHUNKS, VALUE_DEPTH>;
+using Scores = Sums<16, KEYS>;
+using Result = Sums<16, VALUE_COLUMNS>;
+
+struct Shared {
+    Panels<QUERIES, DEPTH_PANELS, DEPTH_CHUNKS, DEPTH> queries;
+    Panels<KEYS, DEPTH_PANELS, DEPTH_CHUNKS, DEPTH> keys[2];
+    Values values[2];
+};
+
+// The softmax so far of a lane's two rows, each of which four lanes share. A total is of this lane's keys only.
+struct RunningSoftmax {
+    float tops[2] = {-infinity(), -infinity()}, totals[2] = {};
+
+    // Turns scores into weights, and shrinks the earlier keys' share of the result.
+    DEVICE void advance(Scores &scores, Result &result) {
+        UNROLLED_FOR (lower, 2) {
+            float top = tops[lower];
+            UNROLLED_FOR (i, 2 * Scores::ACROSS) top = fmaxf(top, scores.tiles[0][i / 2][2 * lower + i % 2]);
+            UNROLLED_FOR (bit, 2) top = fmaxf(top, from_lane(top, threadIdx.x % 32 ^ 1 << bit));
+            const float shift = top == -infinity() ? 0 : top, shrink = quick_exp2((tops[lower] - shift) * LOG2_E);
+            tops[lower] = top;
+            totals[lower] *= shrink;
+            UNROLLED_FOR (i, 2 * Scores::ACROSS) {
+                float &score = scores.tiles[0][i / 2][2 * lower + i % 2];
+                totals[lower] += score = quick_exp2((score - shift) * LOG2_E);
+            }
+            UNROLLED_FOR (i, 2 * Result::ACROSS) result.tiles[0][i / 2][2 * lower + i % 2] *= shrink;
+        }
+    }
+
+    DEVICE void divide(Result &result) {
+        UNROLLED_FOR (lower, 2) {
+            UNROLLED_FOR (bit, 2) totals[lower] += from_lane(totals[lower], threadIdx.x % 32 ^ 1 << bit);
+            const float factor = 1 / totals[lower];
+            UNROLLED_FOR (i, 2 * Result::ACROSS) result.tiles[0][i / 2][2 * lower + i % 2] *= factor;
+        }
+    }
+};
+
+// Two neighbouring tiles of sums are laid out over the lanes just as one left factor is.
+DEVICE void add_values(const Scores &weights, const Values &values, Result &result) {
+    const int lane = threadIdx.x % 32;
+    UNROLLED_FOR (k, KEYS / 16) {
+        unsigned left[4], right[4];
+        UNROLLED_FOR (i, 4) {
+            const float *pair = &weights.tiles[0][2 * k + i / 2][i % 2 * 2];
+            left[i] = to_half_bits(pair[0]) | (unsigned)to_half_bits(pair[1]) << 16;
+        }
+        UNROLLED for (int n = 0; n < Result::ACROSS; n += 2) {
+            const int place = chunk_offset<VALUE_CHUNKS>(lane % 16, n % VALUE_CHUNKS + lane / 16, 16 * k);
+            load_transposed_matrices(right, values.bytes[n / VALUE_CHUNKS] + place);
+            UNROLLED_FOR (i, 2) multiply_halves(result.tiles[0][n + i], left, right[2 * i], right[2 * i + 1]);
+        }
+    }
+}
+
+KERNEL warp_attention(const Args *table) {
+    const Args a = read(table);
+    Turn turn(a.order);
+    Shared &shared = *(Shared *)shared_memory();
+    const int warp_top = threadIdx.x / 32 * 16;
+    EACH_TILE (tile, Head::tiles(a)) {
+        const Head head(a, tile);
+        const auto start_loading = [&](int first) {
+            const int side = first / KEYS % 2, count = a.keys - first;
+            shared.keys[side].start_loading(a.k + head.at(a.k_strides, first), a.k_strides[2], count);
+            shared.values[side].start_loading(a.v + head.at(a.v_strides, first), a.v_strides[2], count);
+            close_copy_group();
+        };
+        RunningSoftmax softmax;
+        Result result;
+        turn.begin();
+        if (a.keys > 0) {
+            shared.queries.start_loading(a.q + head.at(a.q_strides, head.top), a.q_strides[2], head.rows);
+            start_loading(0);
+        }
+
+        ROLLED for (int first = 0; first < a.keys; first += KEYS) {
+            wait_for_copies<0>();
+            __syncthreads();
+            if (a.keys - first > KEYS) start_loading(first + KEYS);
+            if (warp_top >= head.rows) continue;
+            const int side = first / KEYS % 2;
+            Scores scores;
+            UNROLLED_FOR (panel, DEPTH_PANELS)
+                scores.add_product<DEPTH_CHUNKS>(shared.queries.bytes[panel] + warp_top * DEPTH_CHUNKS * 16,
+                                                 shared.keys[side].bytes[panel]);
+            scores.for_each_pair([&](int row, int column, float &one, float &other) {
+                const auto finish = [&](float &score, int key) {
+                    score = key < a.keys ? score * a.scale + head.mask(a, warp_top + row, key) : -infinity();
+                };
+                finish(one, first + column);
+                finish(other, first + column + 1);
+            });
+            softmax.advance(scores, result);
+            add_values(scores, shared.values[side], result);
+        }
+
+        if (a.keys > 0) softmax.divide(result);
+        result.for_each_pair([&](int row, int column, float one, float other) {
+            if (warp_top + row < head.rows && column < VALUE_DEPTH)
+                store<2>(a.out + head.at(a.out_strides, head.top + warp_top + row) + column, {one, other});
+        });
+        __syncthreads();
+    }
+}

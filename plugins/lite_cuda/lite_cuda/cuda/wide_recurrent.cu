@@ -1,0 +1,162 @@
+// A recurrent layer whose every step is shared among all the blocks. A task is one step of SEQUENCES sequences in one
+// direction, with a hidden unit for each warp. `gru_reset_first` takes two rounds of tasks to a step, the others one.
+//
+// Blocks draw the tasks in order, and load a task's weights while they wait for the earlier rounds to end. Those were
+// drawn by blocks that are running, so this cannot deadlock however few blocks the GPU has room for.
+//
+// `room` has these planes of [direction, sequence, unit]. It starts with the initial state, as `final_state` does.
+#include "common.cuh"
+#include "cells.cuh"
+
+enum Plane { EVEN_HIDDEN, CARRIED, ODD_HIDDEN, RESET_HIDDEN };  // CARRIED is the cell, or the update gate's projection
+constexpr int ROUNDS_PER_STEP = KIND == GRU_RESET_FIRST ? 2 : 1;
+constexpr int UNITS = THREADS / 32, UNIT_TILES = ceil_div(HIDDEN, UNITS), SEQUENCE_LANES = 32 / SEQUENCES;
+constexpr int PARTS = ceil_div(HIDDEN, 32 * VECTOR);
+constexpr int HELD_PARTS = least(PARTS, (88 - 2 * GATES * SEQUENCES) / (GATES * VECTOR));
+
+// Its two counters, of the tasks that are drawn and of those that are done, are zero between launches.
+class Queue {
+    unsigned long long *drawn, *done, total;
+    unsigned per_round;
+
+   public:
+    int round, task;
+
+    DEVICE Queue(unsigned long long *counters, long long rounds, int per_round)
+        : drawn(counters), done(counters + 1), total(rounds * per_round), per_round(per_round) {}
+
+    DEVICE bool draw() {
+        unsigned long long &ticket = *(unsigned long long *)shared_memory();
+        if (threadIdx.x == 0) ticket = count_up(drawn);
+        __syncthreads();
+        round = ticket / per_round;
+        task = ticket - (unsigned long long)round * per_round;
+        if (threadIdx.x == 0 && ticket == total + gridDim.x - 1) write(drawn, 0), write(done, 0);  // the last to leave
+        return ticket < total;
+    }
+    DEVICE void wait_for_earlier_rounds() const {
+        if (threadIdx.x == 0) wait_for_count(done, (unsigned long long)round * per_round);
+        __syncthreads();
+    }
+    DEVICE void finish() const {
+        __syncthreads();
+        if (threadIdx.x == 0) count_up(done);
+    }
+};
+
+DEVICE int warp_maximum(int value) {
+    UNROLLED for (int gap = 16; gap > 0; gap /= 2) value = most(value, from_lane(value, threadIdx.x % 32 ^ gap));
+    return value;
+}
+
+// Adds up each sequence's terms over the warp, and gives a lane the sum of sequence lane / SEQUENCE_LANES.
+DEVICE float fold(float (&terms)[SEQUENCES]) {
+    const int lane = threadIdx.x % 32;
+    UNROLLED for (int gap = 16; gap > 0; gap /= 2) {
+        const int kept = gap / SEQUENCE_LANES;
+        if (kept == 0) terms[0] += from_lane(terms[0], lane ^ gap);
+        UNROLLED_FOR (i, SEQUENCES / 2) {
+            if (i >= kept) continue;
+            const float lower = terms[i], upper = terms[i + kept];
+            terms[i] = (lane & gap ? upper : lower) + from_lane(lane & gap ? lower : upper, lane ^ gap);
+        }
+    }
+    return terms[0];
+}
+
+// One unit's rows of the weights, for the gates in a range, with the lanes along them.
+class Rows {
+    using Part = decltype(load<VECTOR>(Args().weights));
+    decltype(Args::weights) weights;
+    int first_gate, end_gate;
+    Part held[HELD_PARTS][GATES];
+
+    static DEVICE int column(int part) { return (part * 32 + threadIdx.x % 32) * VECTOR; }
+
+    DEVICE void load_part(int part, Part (&gates)[GATES]) const {
+        UNROLLED_FOR (gate, GATES) {
+            const bool is_wanted = gate >= first_gate && gate < end_gate && column(part) < HIDDEN;
+            gates[gate] = load_or_zero<VECTOR>(weights + gate * HIDDEN * HIDDEN + column(part), is_wanted);
+        }
+    }
+
+   public:
+    DEVICE Rows(decltype(Args::weights) weights, int first_gate, int end_gate)
+        : weights(weights), first_gate(first_gate), end_gate(end_gate) {
+        UNROLLED_FOR (part, HELD_PARTS) load_part(part, held[part]);
+    }
+
+    // Adds to `u` the products with this lane's sequence, of the `count` that `vectors` starts with.
+    DEVICE void project(const float *vectors, int count, float (&u)[GATES]) const {
+        float terms[GATES][SEQUENCES] = {};
+        const auto add = [&](int part, const Part(&gates)[GATES]) {
+            UNROLLED_FOR (s, SEQUENCES) {
+                const auto values =
+                    load_or_zero<VECTOR>(vectors + s * HIDDEN + column(part), s < count && column(part) < HIDDEN);
+                UNROLLED_FOR (gate, GATES)
+                    UNROLLED_FOR (i, VECTOR) terms[gate][s] += gates[gate][i] * values[i];
+            }
+        };
+        UNROLLED_FOR (part, HELD_PARTS) add(part, held[part]);
+        UNROLLED_BY_4 for (int part = HELD_PARTS; part < PARTS; part++) {
+            Part gates[GATES];
+            load_part(part, gates);
+            add(part, gates);
+        }
+        UNROLLED_FOR (gate, GATES) u[gate] += fold(terms[gate]);
+    }
+};
+
+KERNEL wide_recurrent(const Args *table) {
+    const Args a = read(table);
+    Turn turn(a.order);
+    turn.begin();
+    const int lane = threadIdx.x % 32, plane = DIRECTIONS * a.sequences * HIDDEN;
+    int longest = 0;
+    for (int index = lane; index < a.sequences; index += 32) longest = most(longest, Sequence(a, index).length);
+    const int tasks = ceil_div(a.sequences, SEQUENCES) * DIRECTIONS * UNIT_TILES;
+
+    for (Queue queue(a.counters, (long long)warp_maximum(longest) * ROUNDS_PER_STEP, most(tasks, 1)); queue.draw();
+         queue.finish()) {
+        const int step = queue.round / ROUNDS_PER_STEP, unit = queue.task % UNIT_TILES * UNITS + threadIdx.x / 32;
+        const int direction = queue.task / UNIT_TILES % DIRECTIONS;
+        const int first = queue.task / (UNIT_TILES * DIRECTIONS) * SEQUENCES, index = first + lane / SEQUENCE_LANES;
+        const bool resets = ROUNDS_PER_STEP == 2 && queue.round % 2 == 0, is_reset = ROUNDS_PER_STEP == 2 && !resets;
+        const Sequence sequence(a, least(index, a.sequences - 1));
+        const bool is_busy = step < warp_maximum(sequence.length) && unit < HIDDEN;
+        const bool leads = is_busy && step < sequence.length && index < a.sequences && lane % SEQUENCE_LANES == 0;
+
+        const int row = is_busy ? direction * WIDTH + unit : 0, place = leads ? sequence.place(a, direction, step) : 0;
+        const Rows rows(a.weights + row * HIDDEN, is_reset ? 2 : 0, !is_busy ? 0 : resets ? 2 : GATES);
+        float x[GATES], u[GATES];
+        UNROLLED_FOR (gate, GATES) {
+            x[gate] = load_or_zero<1>(a.x + place * WIDTH + gate * HIDDEN + unit, leads)[0];
+            u[gate] = load_or_zero<1>(a.bias + row + gate * HIDDEN, leads)[0];
+        }
+        queue.wait_for_earlier_rounds();
+        if (!is_busy) continue;
+
+        const auto in = [&](Plane which) { return a.room + (long long)which * plane; };
+        const Plane current = step % 2 ? ODD_HIDDEN : EVEN_HIDDEN, next = step % 2 ? EVEN_HIDDEN : ODD_HIDDEN;
+        const int start = (direction * a.sequences + first) * HIDDEN, own = start + (index - first) * HIDDEN + unit;
+        const float old = load_or_zero<1>(in(current) + own, leads)[0];
+        float carried = load_or_zero<1>(in(CARRIED) + own, leads && (KIND == LSTM || is_reset))[0];
+        rows.project(in(is_reset ? RESET_HIDDEN : current) + start, a.sequences - first, u);
+        if (!leads) continue;
+        if constexpr (KIND == GRU_RESET_FIRST) {
+            if (resets) {
+                write(in(RESET_HIDDEN) + own, sigmoid(x[0] + u[0]) * old);
+                write(in(CARRIED) + own, u[1]);
+                continue;
+            }
+            u[1] = carried;
+        }
+        const float hidden = advance(a, direction, unit, x, u, old, carried);
+        write(in(next) + own, hidden);
+        write(a.out + place * HIDDEN + unit, hidden);
+        if (KIND == LSTM) write(in(CARRIED) + own, carried);
+        if (step + 1 < sequence.length) continue;
+        write(a.final_state + own, hidden);
+        if (KIND == LSTM) write(a.final_state + plane + own, carried);
+    }
+}
