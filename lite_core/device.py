@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -75,7 +75,7 @@ class Device:
             block = np.empty(nbytes + self.alignment, np.uint8)
         except MemoryError:
             raise LimitError(f"out of memory: {nbytes:,} bytes could not be allocated") from None
-        start = -block.ctypes.data % self.alignment
+        start = -ctypes.addressof(ctypes.c_char.from_buffer(block)) % self.alignment  # block.ctypes is slow
         return block[start : start + nbytes]
 
     def write(self, memory: Memory, array: np.ndarray) -> None:
@@ -132,11 +132,11 @@ class Device:
 
 def as_bytes(array: np.ndarray) -> np.ndarray:
     """A contiguous array as host memory, without a copy."""
-    return array.reshape(-1).view(np.uint8)
+    return array.ravel().view(np.uint8)
 
 
 def as_array(memory: np.ndarray, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    return memory[: math.prod(shape) * dtype.itemsize].view(dtype).reshape(shape)
+    return np.ndarray(shape, dtype, memory)
 
 
 HOST = Device("host", "NumPy")

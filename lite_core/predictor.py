@@ -83,6 +83,8 @@ class Predictor:
         except MemoryError:
             raise LimitError("out of memory while preparing the model") from None
         self._feeds = Feeds(model.inputs, graph.inputs, [context.device for context in contexts])
+        has_lod = any(port.lod_level for port in (*model.inputs, *model.outputs))
+        self._shortcut = None if has_lod else self._executable.shortcut
         self._reload: functools.partial[Predictor] | None = None
 
     @functools.cached_property
@@ -95,14 +97,25 @@ class Predictor:
 
         Inputs are arrays, `Tensor`s or DLPack objects, in the model's order or in a dictionary by name.
         """
-        return [tensor.numpy(copy=False) for tensor in self._run(inputs, named, {})]
+        return [tensor.numpy(copy=False) for tensor in self._call(self._feeds.in_order(inputs, named))]
 
     def run_tensors(self, /, *inputs: Any, **named: Any) -> list[Tensor]:
         """As `run`, but the outputs stay on their device and keep their LoD."""
-        return self._run(inputs, named, {})
+        return self._call(self._feeds.in_order(inputs, named))
+
+    def _call(self, sources: Sequence[Any]) -> list[Tensor]:
+        shortcut = self._shortcut
+        if shortcut and (key := shortcut.key_of(sources)) is not None:
+            return self._executable.in_frame(shortcut.run, sources, key)
+        results = self._run_checked(sources, sizes := {})
+        if shortcut:
+            shortcut.admit(sources, sizes)
+        return results
 
     def _run(self, inputs: Any, named: Any, sizes: Bindings, timings: Timings | None = None) -> list[Tensor]:
-        sources = self._feeds.in_order(inputs, named)
+        return self._run_checked(self._feeds.in_order(inputs, named), sizes, timings)
+
+    def _run_checked(self, sources: Sequence[Any], sizes: Bindings, timings: Timings | None = None) -> list[Tensor]:
         tensors = self._feeds.tensors(sources, sizes)
         try:
             results = self._executable.run(tensors, sizes, timings)

@@ -17,6 +17,9 @@ Slots = dict[Value, Any]
 
 Timings = list[tuple[Node, float]]
 
+Key = tuple[int, ...]
+"""The values of a step's open sizes."""
+
 _MOST_SHAPES = 256
 
 
@@ -41,23 +44,28 @@ class Step(Protocol):
     def run(self, frame: Frame, slots: Slots) -> None: ...
 
 
+def keep_recent(entries: dict[Any, T], key: Any, entry: T) -> T:
+    """Add an entry for one shape, and drop the oldest if there are too many. Threads may do so at once."""
+    if len(entries) >= _MOST_SHAPES:
+        for old in list(entries)[: _MOST_SHAPES // 8]:
+            entries.pop(old, None)
+    entries[key] = entry
+    return entry
+
+
 class ShapeCache(Generic[T]):
     """What was worked out for recent values of some open sizes."""
 
     def __init__(self, symbols: Iterable[Size]) -> None:
         self.symbols = sorted(symbols, key=lambda size: size.serial)
-        self._entries: dict[tuple[int, ...], T] = {}
+        self._entries: dict[Key, T] = {}
 
-    def get(self, sizes: Bindings, make: Callable[[tuple[int, ...]], T]) -> T:
-        key = tuple([sizes[symbol] for symbol in self.symbols])
+    def key_of(self, sizes: Bindings) -> Key:
+        return tuple([sizes[symbol] for symbol in self.symbols])
+
+    def get(self, key: Key, make: Callable[[Key], T]) -> T:
         entry = self._entries.get(key)
-        if entry is None:
-            entry = make(key)
-            if len(self._entries) >= _MOST_SHAPES:
-                for old in list(self._entries)[: _MOST_SHAPES // 8]:
-                    self._entries.pop(old, None)
-            self._entries[key] = entry
-        return entry
+        return keep_recent(self._entries, key, make(key)) if entry is None else entry
 
     def clear(self) -> None:
         self._entries = {}

@@ -38,6 +38,12 @@ class Plan:
                 spent[i].append(value)
         self._steps = list(zip(steps, spent))
 
+    @property
+    def only_segment(self) -> Segment | None:
+        """The segment that does all the work, if one does."""
+        working = [step for step, _ in self._steps if not isinstance(step, Gate)]
+        return working[0] if len(working) == 1 and isinstance(working[0], Segment) else None
+
     def run(self, frame: Frame, inputs: Sequence[Any]) -> list[Any]:
         """The sizes in the inputs' shapes must be in `frame.sizes` already."""
         slots = self._constants.copy()

@@ -3,33 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
-
-import attrs
+from typing import Any, NamedTuple
 
 from lite_core.backend import Commands, Kernel, Program, View
-from lite_core.device import Device
+from lite_core.device import Device, Memory
 from lite_core.graph import Value
 from lite_core.runtime.blame import blamed
-from lite_core.runtime.frame import Frame, ShapeCache, Slots
+from lite_core.runtime.frame import Frame, Key, ShapeCache, Slots
 from lite_core.runtime.lock import ForkSafeLock
 from lite_core.runtime.memory import Block, plan_arena
 from lite_core.sizes import Dim, symbol
-from lite_core.sizes.evaluate import compile_sizes, sizes_in, symbols_of, tracing
+from lite_core.sizes.evaluate import Bindings, compile_sizes, sizes_in, symbols_of, tracing
 from lite_core.tensor import Tensor, moved_to
 
 _MOST_RECORDINGS = 16
 
 
-@attrs.frozen
-class _Recording:
+class _Recording(NamedTuple):
     program: Program
     evaluate: Callable[..., list[int] | None]
     """Gives the program's sizes, the arena's bytes, each new memory's bytes, then each result's shape."""
 
 
-@attrs.frozen
-class _Binding:
+class _Binding(NamedTuple):
     program: Program
     bound: Any
     arena_bytes: int
@@ -40,7 +36,7 @@ class _Binding:
 class Segment:
     def __init__(self, kernels: Sequence[Kernel], device: Device) -> None:
         self._kernels = kernels
-        self._device = device
+        self.device = device
         nodes = [kernel.node for kernel in kernels]
         inside = set(nodes)
         operands = dict.fromkeys(value for node in nodes for value in node.inputs)
@@ -49,38 +45,44 @@ class Segment:
         for kernel in kernels:
             if kernel.is_view(kernel.node):
                 self._owner[kernel.node.output] = self._owner_of(kernel.node.inputs[0])
-        self._results = [value for node in nodes for value in node.outputs if not inside.issuperset(value.users)]
-        shared_out = dict.fromkeys(map(self._owner_of, self._results))
+        self.results = [value for node in nodes for value in node.outputs if not inside.issuperset(value.users)]
+        shared_out = dict.fromkeys(map(self._owner_of, self.results))
         self.reads = [v for v in operands if v.producer not in inside and (not v.is_constant or v in shared_out)]
         self._allocated = [value for value in shared_out if value.producer in inside]
         self._regions = {value: region for region, value in enumerate([*self.reads, *self._allocated], 1)}
-        self._result_regions = [(value, value.dtype, self._regions[self._owner_of(value)]) for value in self._results]
         described = (*(node.param for node in nodes), *(v.type for n in nodes for v in (*n.inputs, *n.outputs)))
         self._bindings: ShapeCache[_Binding] = ShapeCache(symbols_of(sizes_in(described)))
         self._recordings: list[_Recording] = []
         self._recording_lock = ForkSafeLock()
 
     def run(self, frame: Frame, slots: Slots) -> None:
-        device = self._device
-        binding = self._bindings.get(frame.sizes, self._bind)
-        memories = [frame.arena(device, binding.arena_bytes)]
         for value in self.reads:
-            tensor = slots[value]
-            if tensor.device is not device:
-                tensor = slots[value] = moved_to(tensor, device)
-            memories.append(tensor.memory)
-        memories += map(device.allocate, binding.new_bytes)
+            slots[value] = moved_to(slots[value], self.device)
+        memories, shapes = self.launch(frame, self.key_of(frame.sizes), [slots[value].memory for value in self.reads])
+        for value, shape in zip(self.results, shapes):
+            slots[value] = Tensor(shape, value.dtype, self.device, memories[self.region_of(value)])
+
+    def key_of(self, sizes: Bindings) -> Key:
+        return self._bindings.key_of(sizes)
+
+    def region_of(self, value: Value) -> int:
+        """Its place among the memories of a launch: after the arena come `reads`, and then what is new."""
+        return self._regions[self._owner.get(value, value)]
+
+    def launch(self, frame: Frame, key: Key, given: list[Memory]) -> tuple[list[Memory], list[tuple[int, ...]]]:
+        """Run on the memories of `reads`. Returns every region's memory, and the shapes of `results`."""
+        program, bound, arena_bytes, new_bytes, shapes = self._bindings.get(key, self._bind)
+        memories = [frame.arena(self.device, arena_bytes), *given, *map(self.device.allocate, new_bytes)]
         if frame.timings is None:
-            binding.program.replay(binding.bound, memories)
+            program.replay(bound, memories)
         else:
-            frame.timings += binding.program.profile(binding.bound, memories)
-        for (value, dtype, region), shape in zip(self._result_regions, binding.shapes):
-            slots[value] = Tensor(shape, dtype, device, memories[region])
+            frame.timings += program.profile(bound, memories)
+        return memories, shapes
 
     def _owner_of(self, value: Value) -> Value:
         return self._owner.get(value, value)
 
-    def _bind(self, key: tuple[int, ...]) -> _Binding:
+    def _bind(self, key: Key) -> _Binding:
         with self._recording_lock:  # so that kernels need not expect two threads
             recording, numbers = self._recording_for(key)
         count = len(recording.program.sizes)
@@ -90,10 +92,10 @@ class Segment:
             recording.program.bind(numbers[:count]),
             arena_bytes=next(rest),
             new_bytes=[next(rest) for _ in self._allocated],
-            shapes=[tuple([next(rest) for _ in value.shape]) for value in self._results],
+            shapes=[tuple([next(rest) for _ in value.shape]) for value in self.results],
         )
 
-    def _recording_for(self, key: tuple[int, ...]) -> tuple[_Recording, list[int]]:
+    def _recording_for(self, key: Key) -> tuple[_Recording, list[int]]:
         for recording in self._recordings:
             if (numbers := recording.evaluate(*key)) is not None:
                 return recording, numbers
@@ -105,9 +107,9 @@ class Segment:
         assert numbers is not None
         return recording, numbers
 
-    def _record(self, key: tuple[int, ...]) -> _Recording:
+    def _record(self, key: Key) -> _Recording:
         example = dict(zip(self._bindings.symbols, key))
-        commands = self._device.commands()
+        commands = self.device.commands()
         blocks: dict[Value, Block] = {}
         scratch: list[Block] = []
         moments: list[int] = []  # for each step; nodes that overlap have the same
@@ -129,9 +131,9 @@ class Segment:
             program = commands.finish()
         for block in (*blocks.values(), *scratch):
             block.first, block.last = moments[block.first], moments[block.last]
-        offsets, arena_bytes = plan_arena([*blocks.values(), *scratch], example, self._device.alignment)
+        offsets, arena_bytes = plan_arena([*blocks.values(), *scratch], example, self.device.alignment)
         wanted: list[Dim] = [*program.sizes, arena_bytes, *(value.type.nbytes for value in self._allocated)]
-        wanted += [size for value in self._results for size in value.shape]
+        wanted += [size for value in self.results for size in value.shape]
         return _Recording(program, compile_sizes(self._bindings.symbols, wanted, guards, offsets))
 
     def _view(self, value: Value, step: int, blocks: dict[Value, Block]) -> View:

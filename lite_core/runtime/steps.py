@@ -12,7 +12,7 @@ from lite_core.errors import PluginError, ShapeError
 from lite_core.graph import Node, Value
 from lite_core.graph.nodes import as_tuple
 from lite_core.runtime.blame import blamed
-from lite_core.runtime.frame import Frame, ShapeCache, Slots
+from lite_core.runtime.frame import Frame, Key, ShapeCache, Slots
 from lite_core.sizes import Size
 from lite_core.sizes.checks import Check, describe
 from lite_core.sizes.evaluate import Bindings, compile_sizes, evaluate, sizes_in, substitute, symbols_of
@@ -32,9 +32,9 @@ class Gate:
         self._evaluate = compile_sizes(self._passed.symbols, wanted)
 
     def run(self, frame: Frame, slots: Slots) -> None:
-        self._passed.get(frame.sizes, lambda key: self._judge(key, frame.sizes))
+        self._passed.get(self._passed.key_of(frame.sizes), lambda key: self._judge(key, frame.sizes))
 
-    def _judge(self, key: tuple[int, ...], sizes: Bindings) -> bool:
+    def _judge(self, key: Key, sizes: Bindings) -> bool:
         numbers = self._evaluate(*key)
         assert numbers is not None
         holds, counts = numbers[: len(self._checks)], numbers[len(self._checks) :]
@@ -68,7 +68,7 @@ class EagerStep:
         kernel, node = self._kernel, self._node
         if not kernel.moves_inputs:
             slots.update({value: moved_to(slots[value], kernel.device) for value in node.inputs})
-        param = self._params.get(frame.sizes, self._bound_param)
+        param = self._params.get(self._params.key_of(frame.sizes), self._bound_param)
         started = time.perf_counter()
         try:
             results = as_tuple(kernel.run(param, *(slots[value] for value in node.inputs)))
@@ -81,7 +81,7 @@ class EagerStep:
         self._verify(results, dict(frame.sizes))
         slots.update(zip(node.outputs, results))
 
-    def _bound_param(self, key: tuple[int, ...]) -> Any:
+    def _bound_param(self, key: Key) -> Any:
         return substitute(self._node.param, dict(zip(self._params.symbols, key))) if key else self._node.param
 
     def _verify(self, results: Sequence[Any], sizes: Bindings) -> None:

@@ -76,8 +76,10 @@ VARIETIES = {
 
 @pytest.mark.parametrize("variety", VARIETIES)
 def test_ordinary_variety_just_works(target, variety):
-    [y] = lookup_on(target).run(VARIETIES[variety](X), ids=VARIETIES[variety](IDS))
-    assert_array_equal(y, np.maximum(X + TABLE[IDS], 0))
+    lookup_on(target).run(-X, IDS)  # later calls of this shape may skip the checks
+    for _ in range(2):
+        [y] = lookup_on(target).run(VARIETIES[variety](X), ids=VARIETIES[variety](IDS))
+        assert_array_equal(y, np.maximum(X + TABLE[IDS], 0))
 
 
 def test_inputs_may_come_as_one_list():
