@@ -4,7 +4,11 @@ import pytest
 
 import lite_core as lite
 from lite_paddle.converters import CONVERTERS
+from lite_paddle.formats.files import read_files
+from lite_paddle.formats.finding import find_program
+from lite_paddle.formats.program import walk
 from lite_paddle.reader import read_model
+from tests import corpus
 from tests.conftest import usable
 from tests.paddle.archives import archived_cases, calls, program_and_weights
 
@@ -36,3 +40,20 @@ def test_operator_matches_paddle_on_opencl(name):
 @pytest.mark.parametrize("name", [name for name in archived_cases() if not name.startswith("legacy/")])
 def test_operator_matches_paddle_on_cuda(name):
     check(name, usable("cuda"))
+
+
+# Paddle's CPU builds cannot export or run these. Each shares its converter with a name that has a case, or a test.
+WITHOUT_A_CASE = {
+    *("sync_batch_norm", "pd_op.sync_batch_norm", "memcpy_h2d", "pd_op.memcpy_h2d"),  # only for GPUs
+    *("pd_op.depthwise_conv2d_bias", "pd_op.depthwise_conv3d_bias"),  # likewise
+    *("assert", "pd_op.assert"),  # pruned on export
+    "rrelu",  # 2.6.2 exports it without an output that it needs
+    "pd_op.dequantize_linear",  # 3.3.1 quantises instead
+}
+
+
+def test_every_converter_has_a_case_that_paddle_ran():
+    programs = [program_and_weights(name) for name in archived_cases()]
+    programs += [(find_program(corpus.path(name)),) for name in corpus.NAMES]
+    seen = {operator.type for sources in programs for operator in walk(read_files(*sources)[0].block)}
+    assert CONVERTERS.keys() - seen == WITHOUT_A_CASE

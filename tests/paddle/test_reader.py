@@ -166,3 +166,12 @@ def test_a_sequence_longer_than_its_padding_is_refused_and_not_cut():
     np.testing.assert_array_equal(predictor.run(lite.Tensor.from_numpy(X, lod=[[0, 1, 2]]))[0], X[:, None])
     with pytest.raises(lite.InputError, match="a sequence of 2 does not fit in 1"):
         predictor.run(lite.Tensor.from_numpy(X, lod=[[0, 2]]))
+
+
+def test_regions_that_name_no_image_are_refused_for_a_batch():
+    boxes = operator("fill_constant", {}, {"Out": "boxes"}, shape=[2, 4], value=1.0, dtype=5)
+    align = operator("roi_align", {"X": "x", "ROIs": "boxes"}, {"Out": "y"})
+    predictor = load(protobuf_program(boxes, align, shape=(-1, 1, 4, 4)))
+    np.testing.assert_array_equal(predictor.run(np.ones((1, 1, 4, 4), np.float32))[0], np.ones((2, 1, 1, 1)))
+    with pytest.raises(lite.InputError, match="2 images, and regions for 1"):
+        predictor.run(np.ones((2, 1, 4, 4), np.float32))

@@ -13,7 +13,9 @@ if FORMAT == "fluid":
 else:
     from paddle.base.layer_helper import LayerHelper
     from paddle.nn.initializer import Assign
-    from paddle.static import create_parameter
+
+    def create_parameter(*arguments, **options):
+        return paddle.static.create_parameter(*arguments, **options)  # which changes with the form of the program
 
 
 def case(*formats):

@@ -134,8 +134,10 @@ def distribute_fpn_proposals(rois, roi_counts):
     return [ops.distribute_fpn_proposals(rois, 2, 4, 3, 4, offset, roi_counts) for offset in (False, True)]
 
 
-@case("legacy")
+@case()
 def collect_fpn_proposals(rois, roi_counts):
     scores = [F.sigmoid(rois[:, :1] / 9), F.sigmoid(rois[:, 1:2] / 7)]
+    if FORMAT == "pir":
+        return paddle._C_ops.collect_fpn_proposals([rois, rois * 2], scores, [roi_counts] * 2, 7)
     inputs = {"MultiLevelRois": [rois, rois * 2], "MultiLevelScores": scores, "MultiLevelRoIsNum": [roi_counts] * 2}
     return raw("collect_fpn_proposals", inputs, "FpnRois RoisNum:int32", post_nms_topN=7)

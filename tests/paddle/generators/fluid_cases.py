@@ -152,3 +152,18 @@ def branch_that_overwrites(x, index):
     with layers.Switch() as switch, switch.case(layers.less_than(index, layers.fill_constant([1], "int64", 2))):
         layers.assign(x + parameter([1.0]), y)
     return y
+
+
+@case()
+def non_finite_anywhere(special, x):
+    return [layers.cast(test(value), "int32") for test in (layers.has_nan, layers.has_inf) for value in (special, x)]
+
+
+@case()
+def resize_trilinear(volume):
+    return layers.resize_trilinear(volume, [3, 4, 5]), layers.resize_trilinear(volume, scale=1.5, align_corners=False)
+
+
+@case()
+def psroi_pool(image, rois):
+    return layers.psroi_pool(layers.concat([image, image * -1.0], 1), rois, 2, 0.5, 2, 2)

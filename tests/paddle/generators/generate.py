@@ -33,6 +33,7 @@ else:
     from paddle.base.proto import framework_pb2
 
     TOPICS = ["math_cases", "tensor_cases", "layer_cases", "detection_cases", "program_cases", "scripted_cases"]
+    TOPICS += ["translated_cases"] * (FORMAT == "pir")
     paddle.enable_static()
 
 PLACE = static.CPUPlace() if FORMAT == "fluid" else paddle.CPUPlace()
@@ -61,6 +62,14 @@ def export_script(function, feed, folder):
     paddle.enable_static()
 
 
+def export_translated(build, feed, folder):
+    with paddle.pir_utils.OldIrGuard():
+        export(build, feed, folder)
+    program = paddle.base.core.ProgramDesc((folder / "model.pdmodel").read_bytes())
+    paddle.base.core.serialize_pir_program(paddle.pir.translate_to_pir(program), str(folder / "model.json"))
+    (folder / "model.pdmodel").unlink()
+
+
 def run_paddle(folder, feed):
     executor, tensors = static.Executor(PLACE), {}
     if FORMAT == "fluid":
@@ -85,7 +94,8 @@ def write_case(name, folder):
         feeds = [{key: (x, [] if key == "rois" else lod) for key, (x, lod) in feed.items()} for feed in feeds]
         paddle.seed(0)
     np.random.seed(zlib.crc32(name.encode()))
-    (export_script if build.__module__ == "scripted_cases" else export)(build, feeds[0], folder)
+    exporters = {"scripted_cases": export_script, "translated_cases": export_translated}
+    exporters.get(build.__module__, export)(build, feeds[0], folder)
     for program in [*folder.glob("*.pdmodel"), *folder.glob("__model__")]:
         scrub(program, framework_pb2)
     run = getattr(build, "run", run_paddle)

@@ -2,7 +2,7 @@
 
 import paddle
 import paddle.nn.functional as F
-from building import case, weight
+from building import case, raw, weight
 from paddle import nn
 
 
@@ -294,3 +294,11 @@ def beam_search_decoder(square):
     cell, table, head = nn.GRUCell(4, 4), nn.Embedding(5, 4), nn.Linear(4, 5)
     decoder = nn.BeamSearchDecoder(cell, 0, 1, 2, table, head)
     return nn.dynamic_decode(decoder, square[:, 0], max_step_num=4)[0]
+
+
+@case("legacy")
+def first_interpolations(x, tile):
+    return [
+        raw("linear_interp", {"X": x}, interp_method="linear", out_w=9, align_corners=False, align_mode=0),
+        raw("bicubic_interp", {"X": tile[:, :1]}, interp_method="bicubic", scale=1.5, align_corners=False),
+    ]

@@ -256,3 +256,39 @@ def fourier(x):
         whole.real(),
         paddle.fft.ifft(whole).imag(),
     )
+
+
+@case("pir")
+def kernels_of_spread(x):
+    ops = paddle._C_ops
+    return ops.var(x, [1], True, True, 1.0), ops.std(x, [0, 2], False, False, 0.0), ops.variance(x, [2], False)
+
+
+@case("pir")
+def rint(special):
+    return paddle._C_ops.rint(special)
+
+
+@case("pir")
+def linear_v2(steps):
+    linear = paddle._C_ops.linear_v2
+    return linear(steps, weight(6, 3), weight(3), False), linear(steps, weight(2, 6), weight(2), True)
+
+
+@case("pir")
+def fc(steps):
+    ops = paddle._C_ops
+    return ops.fc(steps, weight(6, 3), weight(3), 2, "relu", False), ops.matmul_with_flatten(steps, weight(6, 2), 2, 1)
+
+
+@case()
+def random_distributions(x):
+    """Only what does not depend on the draw: bounds, and moments to the nearest whole number."""
+    draws = (
+        paddle.uniform([40000], min=2.0, max=16.0),
+        paddle.normal(-3.0, 2.0, [40000]),
+        paddle.randint(3, 10, [40000]),
+    )
+    uniform, normal, whole = (draw.astype("float32") for draw in draws)
+    figures = uniform.min(), uniform.max(), normal.mean(), normal.std(), whole.min(), whole.max(), whole.mean()
+    return [(figure + 0.5).floor() + x[0, 0, 0] for figure in figures]

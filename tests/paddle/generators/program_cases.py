@@ -1,4 +1,4 @@
-"""Control flow and quantisation, for Paddle 2 and 3."""
+"""Control flow, copies and quantisation, for Paddle 2 and 3."""
 
 import paddle
 from building import FORMAT, case, parameter, raw, weight
@@ -68,6 +68,13 @@ def rnn_as_a_loop(steps, lengths):
     return paddle.nn.RNN(paddle.nn.GRUCell(6, 3), time_major=True)(steps, sequence_length=lengths)
 
 
+@case()
+def copies_between_devices(x):
+    if FORMAT == "pir":
+        return paddle._C_ops.memcpy(x, 0), paddle._C_ops.memcpy_d2h(x, 0)
+    return [raw(kind, {"X": x}, dst_place_type=0) for kind in ("memcpy", "memcpy_d2h")]
+
+
 def linear_quantiser(kind, x, scale, axis, bits=8, round_type=0, only_observer=False):
     if FORMAT == "pir":
         limit = 2 ** (bits - 1)
@@ -123,3 +130,31 @@ def fake_dequantize(x, steps):
         raw(kind, {"X": x * 999, "Scales": [weight(4), scale]}, quant_bits=[8, 6]),
         raw(kind, {"X": steps * 9999, "Scales": [weight(6), scale]}, quant_bits=[8, 8], quant_axis=1, x_num_col_dims=2),
     ]
+
+
+@case("pir")
+def fake_quantize_in_json(x, matrix):
+    ops, scale = paddle._C_ops, parameter([2.1])
+    return [
+        ops.fake_quantize_range_abs_max(x, scale, paddle.zeros([1], "int64"), 10, 8, True, 1)[0],
+        ops.fake_quantize_moving_average_abs_max(x, scale, weight(1), weight(1), 0.9, 8, True, 1)[0],
+        ops.fake_quantize_dequantize_moving_average_abs_max(x, scale, weight(1), weight(1), 0.9, 6, True, 0)[0],
+        ops.fake_quantize_abs_max(x, 6, 1),
+        ops.fake_quantize_dequantize_abs_max(x, 8, 1),
+        ops.fake_channel_wise_quantize_dequantize_abs_max(matrix, 8, 1, 0),
+    ]
+
+
+@case("pir")
+def fake_dequantize_in_json(x):
+    ops, scale = paddle._C_ops, parameter([2.1])
+    per_channel = ops.fake_channel_wise_dequantize_max_abs(x * 999, [weight(4), scale], [8, 6], 0, 1)
+    return ops.fake_dequantize_max_abs(x * 999, scale, 127.0), per_channel
+
+
+@case()
+def dequantize_abs_max(k):
+    codes, scale = k.astype("int8"), parameter([2.1])
+    if FORMAT == "pir":
+        return paddle._C_ops.dequantize_abs_max(codes, scale, 127.0)
+    return raw("dequantize_abs_max", {"X": codes, "Scale": scale}, max_range=127.0)

@@ -270,3 +270,24 @@ def printing(x):
 @case()
 def uninitialised(x):
     return paddle.shape(paddle.empty([2, paddle.shape(x)[2]])), paddle.allclose(x, x + 1e-3, atol=1e-2)
+
+
+@case("pir")
+def range_v2(index):
+    return paddle._C_ops.range_v2(index * 0, index * 3, index * 0 + 2, paddle.int64, paddle.CPUPlace())
+
+
+@case()
+def filled_in_place(x):
+    if FORMAT == "pir":
+        return (
+            paddle._C_ops.fill(x, 2.5),
+            paddle._C_ops.fill_(x * 2, -1.0),
+            paddle._C_ops.fill(paddle._C_ops.empty_like(x, x.dtype, paddle.CPUPlace()), 1.5),
+        )
+    return raw("fill_any", {"X": x}, value_float=2.5, value=2.5)
+
+
+@case()
+def reshape_to_codes_in_the_data(x, index):
+    return paddle.reshape(x, paddle.concat([index * 0, index * 0 + 2, index * 0 - 1]).astype("int32"))

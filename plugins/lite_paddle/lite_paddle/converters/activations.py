@@ -162,7 +162,7 @@ def softplus(b: GraphBuilder, op: Operation) -> Value:
     return affine(b, _softplus(b, affine(b, op.input(), beta), op.number("threshold", 20)), 1 / beta)
 
 
-@converts("soft_relu", pir="soft_relu(X)")
+@converts("soft_relu")
 def soft_relu(b: GraphBuilder, op: Operation) -> Value:
     threshold = op.number("threshold", 40)
     return b.unary("softplus", b.clip(op.input(), -threshold, threshold))
@@ -227,7 +227,7 @@ def softmax(b: GraphBuilder, op: Operation) -> Value:
     return b.reshape(b.apply(ops.SoftmaxParam(axis, op=op.type), rows), x.shape)
 
 
-@converts("dropout dropout_nd", pir="dropout(X Seed dropout_prob)")
+@converts("dropout", pir="dropout(X Seed dropout_prob)")
 def dropout(b: GraphBuilder, op: Operation) -> Value:
     """Always as at inference, which Paddle's predictor also forces."""
     scales = {"downgrade_in_infer": True, "downscale_in_infer": True, "upscale_in_train": False}

@@ -84,7 +84,7 @@ def _condition(b: GraphBuilder, value: Value) -> Value:
     return b.cast(value, bool)
 
 
-@converts("conditional_block conditional_block_infer")
+@converts("conditional_block")
 def conditional_block(b: GraphBuilder, op: Operation) -> None:
     op.choice("is_scalar_condition", [True], False)
     translation, names, condition = op.translation, _lasting(op), _condition(b, op.input("Cond"))
@@ -123,12 +123,13 @@ def if_else(b: GraphBuilder, op: Operation) -> None:
     translation.scope.update(zip(names, map(Binding, results)))
 
 
-@converts("select_input")
+@converts("select_input", pir="select_input(Mask X0 X1)")
 def select_input(b: GraphBuilder, op: Operation) -> Value | Binding:
-    names, mask = op.operator.inputs["X"], op.scalar("Mask", np.int32)
+    bindings = op.bindings("X") or op.bindings("X0") + op.bindings("X1")
+    mask = op.scalar("Mask", np.int32)
     if mask.scalar is not None:
-        return op.translation.lookup(names[mask.scalar])
-    choices = op.inputs()
+        return bindings[mask.scalar]
+    choices = [binding.tensor for binding in bindings]
     # A variable that one side never sets is exported as a scalar of some type.
     model = max(choices, key=lambda value: (not _is_scalar(value), _is_declared_as(op, value)))
     choices = [_like(b, value, model) for value in choices]

@@ -18,18 +18,18 @@ def _fill_value(b: GraphBuilder, op: Operation, dtype: np.dtype) -> Value:
     """`value` is only a float32 in protobuf, so its text form wins."""
     text = "" if op.has("ValueTensor") else op.attribute("str_value", "")
     if not text:
-        return op.scalar("ValueTensor value", dtype, op.type.startswith("ones"))
+        return op.scalar("ValueTensor value", dtype, 0)
     return b.constant(int(text) if text.lstrip("-").isdigit() and dtype.kind != "f" else float(text), dtype)
 
 
-@converts("fill_constant empty", pir="full zeros ones empty(shape)")
+@converts("fill_constant empty", pir="full empty(shape)")
 @converts(pir="full_with_tensor(ValueTensor ShapeTensor)")
 def full(b: GraphBuilder, op: Operation) -> Value:
     dtype = op.dtype("dtype", np.float32)
     return b.full(op.sizes(_SHAPE), _fill_value(b, op, dtype), dtype)
 
 
-@converts("fill_any_like fill_zeros_like fill_any", pir="full_like zeros_like ones_like empty_like fill(X ValueTensor)")
+@converts("fill_any_like fill_zeros_like fill_any", pir="full_like empty_like fill(X ValueTensor)")
 def full_like(b: GraphBuilder, op: Operation) -> Value:
     x = op.input()
     dtype = op.dtype("dtype", x.dtype)

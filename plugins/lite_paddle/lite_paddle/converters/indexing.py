@@ -16,8 +16,7 @@ def _index_list(b: GraphBuilder, index: Value) -> Value:
     return b.squeeze(index, [1]) if index.rank == 2 else index
 
 
-@converts("lookup_table lookup_table_v2", pir="embedding sparse_weight_embedding(Ids W)")
-@converts(pir="lookup_table(W Ids)")
+@converts("lookup_table lookup_table_v2", pir="embedding(Ids W)")
 def embedding(b: GraphBuilder, op: Operation) -> Value:
     table, ids, padding = op.input("W"), op.input("Ids"), op.integer("padding_idx", -1)
     ids = b.squeeze(ids, [-1]) if op.type == "lookup_table" else ids

@@ -9,7 +9,7 @@ from lite_paddle.converters.common import affine
 from lite_paddle.operation import Operation
 
 
-@converts("matmul matmul_v2 bmm mv", pir="matmul legacy_matmul bmm mv(X Y)")
+@converts("matmul matmul_v2 bmm mv", pir="matmul bmm mv(X Y)")
 def matmul(b: GraphBuilder, op: Operation) -> Value:
     x, y = op.input(), op.input("Y Vec")
     op.choice("head_number", [1], 1)

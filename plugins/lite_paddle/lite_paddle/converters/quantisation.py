@@ -41,12 +41,10 @@ def linear(b: GraphBuilder, op: Operation) -> Value:
 _STORED = (
     "fake_quantize_range_abs_max fake_quantize_moving_average_abs_max fake_quantize_dequantize_moving_average_abs_max"
 )
-_MEASURED = (
-    "fake_quantize_abs_max fake_quantize_dequantize_abs_max "
-    "fake_channel_wise_quantize_abs_max fake_channel_wise_quantize_dequantize_abs_max"
-)
+_MEASURED = "fake_quantize_abs_max fake_quantize_dequantize_abs_max fake_channel_wise_quantize_dequantize_abs_max"
 
 
+@converts("fake_channel_wise_quantize_abs_max", outputs="Out OutScale")
 @converts(f"{_STORED} {_MEASURED}", pir=f"{_STORED} {_MEASURED}(X InScale)", outputs="Out OutScale")
 def fake_quantise(b: GraphBuilder, op: Operation) -> tuple[Value, Value | None]:
     x, axis, measured = op.input(), op.integer("quant_axis", 0), None

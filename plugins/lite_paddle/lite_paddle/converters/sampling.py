@@ -1,6 +1,6 @@
 """Reading images at places that data gives, and cutting them into patches."""
 
-from lite_core import ops
+from lite_core import ops, sizes
 from lite_core.graph import GraphBuilder, Value, patches
 from lite_core.toolkit import formulas
 from lite_paddle import ops as host_ops
@@ -41,8 +41,9 @@ def pool_regions(b: GraphBuilder, op: Operation) -> Binding:
         )
     else:
         param = host_ops.regions.RegionPoolParam(cells, scale, op=op.type)
-    images = regions_of(b, op, "ROIs").sequence_of_row
-    return Binding(b.apply(param, op.input(), op.input("ROIs"), images), op.binding("ROIs").lod)
+    x, regions = op.input(), regions_of(b, op, "ROIs")
+    b.require(sizes.equal(regions.count, x.shape[0]), "it has {} images, and regions for {}", x.shape[0], regions.count)
+    return Binding(b.apply(param, x, op.input("ROIs"), regions.sequence_of_row), op.binding("ROIs").lod)
 
 
 def _patch_geometry(op: Operation) -> dict[str, list[int]]:

@@ -65,7 +65,7 @@ def depadding(b: GraphBuilder, op: Operation) -> Binding:
     return source.bound(b.gather(op.input("Pad"), rows, wraps=False))
 
 
-@converts("search_attention_padding_mask attention_padding_mask", outputs="Out pad_begin")
+@converts("search_attention_padding_mask", outputs="Out pad_begin")
 def padding_mask(b: GraphBuilder, op: Operation) -> tuple[Value, Value]:
     """Overwrite the scores of the trailing positions that Y marks as padding."""
     marks, scores = b.squeeze(_as_batch(b, op, "Y"), [2]), Ragged.of(b, op)

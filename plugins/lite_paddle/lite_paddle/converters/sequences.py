@@ -14,7 +14,7 @@ from lite_paddle.converters.ragged import Ragged, per_leading_axis
 from lite_paddle.operation import Binding, Operation
 
 
-@converts("lod_reset", pir="lod_reset(X Y)")
+@converts("lod_reset")
 def lod_reset(b: GraphBuilder, op: Operation) -> Binding:
     x = op.binding()
     if op.has("Y") and op.binding("Y").lod:
