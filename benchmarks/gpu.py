@@ -1,6 +1,7 @@
 """Lite's cuda target beside PyTorch: `python -m benchmarks.gpu [table] [profile] [shapes] [copies] [gru] [start]`.
 
-Times are of a call and the wait for its result, with the inputs on the GPU. It needs PyTorch and transformers.
+Times are of a call and the wait for its result, with the inputs on the GPU. It needs PyTorch, torchvision and
+transformers.
 """
 
 from __future__ import annotations
@@ -15,8 +16,8 @@ from typing import Any
 import numpy as np
 
 import lite_core as lite
-from benchmarks import cpu_models, gpu_models
-from benchmarks.gpu_models import CASES, Case
+from benchmarks import cpu_models
+from benchmarks.gpu_models import CASES, EXPORTED_CASES, Case
 from benchmarks.gpu_peers import Peer, onnx_function
 from benchmarks.gpu_timing import mean_ms, median_ms, on_device, start_twice
 from lite_core.sizes import Size
@@ -36,8 +37,8 @@ print(f"first result after {time.perf_counter() - start:.2f} s, {context.device.
 """
 
 
-def load(name: str, precision: str) -> lite.Predictor:
-    return lite.Predictor(gpu_models.read(name), target="cuda", precision=precision, strict=True)
+def load(case: Case) -> lite.Predictor:
+    return lite.Predictor(case.read(), target="cuda", precision=case.precision, strict=True)
 
 
 def kernels(predictor: lite.Predictor, case: Case) -> list[tuple[str, float, float]]:
@@ -59,25 +60,32 @@ def kernels(predictor: lite.Predictor, case: Case) -> list[tuple[str, float, flo
 
 
 def table() -> None:
-    peers = [Peer(case) for case in CASES]
+    cases = [*CASES, *EXPORTED_CASES]
+    peers = [Peer(case) for case in cases]
     try:
-        predictors = [load(case.model, case.precision) for case in CASES]
-        outputs = [predictor.run(case.inputs())[0] for predictor, case in zip(predictors, CASES)]
-        prepared = [peer.prepared for peer in peers]
-        print(f"{predictors[0].context.device.name}; the peer is a CUDA graph, for float16 of torch.compile's code")
-        print("The peer's float32 convolutions are TF32, which is PyTorch's default. Lite's are float32.")
-        print("| case | Lite ms | peer ms | ratio | goal | floor ms | kernels | peer's compile s | difference |")
-        print("| --- " * 9 + "|")
-        for case, predictor, peer, ours, (theirs, seconds) in zip(CASES, predictors, peers, outputs, prepared):
+        predictors, outputs = [], []
+        for case, peer in zip(cases, peers):
+            if case.is_exported:
+                peer.prepared()
+            predictors.append(load(case))
+            outputs.append(predictors[-1].run(case.inputs())[0])
+        prepared = [peer.prepared() for peer in peers]
+        print(f"{predictors[0].context.device.name}; the peer is a CUDA graph")
+        print(
+            f"For float16 in the first {len(CASES)} cases it is of torch.compile's code, and otherwise of eager calls."
+        )
+        print(
+            "The peer's float32 convolutions and recurrences are TF32, which is PyTorch's default. Lite's are float32."
+        )
+        print("| case | Lite ms | peer ms | ratio | floor ms | kernels | peer's compile s | difference |")
+        print("| --- " * 8 + "|")
+        for case, predictor, peer, ours, (theirs, seconds) in zip(cases, predictors, peers, outputs, prepared):
             call = on_device(predictor, case.inputs())
             pairs = [(median_ms(call, predictor.context.synchronize), peer.ms()) for _ in range(5)]
             times = " | ".join(f"{statistics.median(side):.3f}" for side in zip(*pairs))
             ratio, rows = statistics.median(b / a for a, b in pairs), kernels(predictor, case)
             floor, difference = 1e3 * sum(row[2] for row in rows), abs(ours - theirs).max() / max(abs(theirs).max(), 1)
-            print(
-                f"| {case} | {times} | {ratio:.2f} | {case.goal} | {floor:.3f} | {len(rows)} | {seconds:.0f} "
-                f"| {difference:.1e} |"
-            )
+            print(f"| {case} | {times} | {ratio:.2f} | {floor:.3f} | {len(rows)} | {seconds:.0f} | {difference:.1e} |")
     finally:
         for peer in peers:
             peer.close()
@@ -86,7 +94,7 @@ def table() -> None:
 def profile() -> None:
     for case in CASES:
         print(f"\n{case}: microseconds of each kernel, and its floor")
-        for description, seconds, floor in kernels(load(case.model, case.precision), case):
+        for description, seconds, floor in kernels(load(case), case):
             print(f"{1e6 * seconds:7.1f} {1e6 * floor:7.1f}  {description}")
 
 
@@ -97,7 +105,7 @@ def shapes() -> None:
     widths = [(1, 3, 48, int(width)) for width in np.random.default_rng(2).permutation(np.arange(100, 500))[:200]]
     for precision in ("float32", "float16"):
         for name, sizes in (("det", cpu_models.unseen_shapes("det")), ("rec", widths)):
-            predictor = load(name, precision)
+            predictor = load(Case(name, cpu_models.SHAPES[name], precision))
             usual = on_device(predictor, cpu_models.inputs(name))
             calls = [on_device(predictor, cpu_models.inputs(name, size)) for size in sizes]
             usual()
@@ -123,7 +131,7 @@ def copies() -> None:
     import torch
 
     for case in CASES[2:4]:
-        predictor, inputs = load(case.model, case.precision), case.inputs()
+        predictor, inputs = load(case), case.inputs()
         wait, arrays = predictor.context.synchronize, (inputs["x"], predictor.run(inputs)[0])
         x, y = (torch.from_numpy(array).pin_memory() for array in arrays)
         alone = median_ms(on_device(predictor, inputs), wait)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from benchmarks import cpu_models
 from lite_core import ops
 from lite_core.graph import GraphBuilder, Model, Port, Value
 from lite_core.sizes import symbol
+from tests import assets
 
 LAYERS, HEADS, WIDTH, INNER_WIDTH, VOCABULARY, POSITIONS = 6, 12, 384, 1536, 30522, 512  # all-MiniLM-L6-v2's
 
@@ -21,29 +23,46 @@ class Case(NamedTuple):
     model: str
     shape: tuple[int, ...]
     precision: str
-    goal: float
-    """How many times as fast as the peer: PyTorch's CUDA graph, and for float16 of what torch.compile made."""
+    is_exported: bool = False
+    """Whether it is one of gpu_networks.py's, whose ONNX file its peer writes."""
 
     def __str__(self) -> str:
         return f"{self.model} {'x'.join(map(str, self.shape))} {self.precision}"
 
     def inputs(self) -> dict[str, np.ndarray]:
-        return cpu_models.inputs(self.model, self.shape)
+        if not self.is_exported:
+            return cpu_models.inputs(self.model, self.shape)
+        rng, are_tokens = np.random.default_rng(1), len(self.shape) == 2
+        return {"x": rng.integers(1000, 30000, self.shape) if are_tokens else rng.standard_normal(self.shape, "f")}
+
+    @property
+    def exported_file(self) -> Path:
+        return assets.CACHE / f"exported_{self.model}.onnx"
+
+    def read(self) -> Model:
+        if self.model == "minilm":
+            return _bert()
+        return lite.read_model(self.exported_file if self.is_exported else cpu_models.lite_file(self.model))
 
 
 CASES = [
-    Case("det", (1, 3, 640, 640), "float32", 1.3),
-    Case("rec", (6, 3, 48, 320), "float32", 1.3),
-    Case("det", (1, 3, 640, 640), "float16", 1.5),
-    Case("rec", (6, 3, 48, 320), "float16", 1.5),
-    Case("resnet50", (1, 3, 224, 224), "float16", 1.3),
-    Case("minilm", (1, 128), "float16", 1.3),
-    Case("resnet50", (32, 3, 224, 224), "float16", 1.0),
+    Case("det", (1, 3, 640, 640), "float32"),
+    Case("rec", (6, 3, 48, 320), "float32"),
+    Case("det", (1, 3, 640, 640), "float16"),
+    Case("rec", (6, 3, 48, 320), "float16"),
+    Case("resnet50", (1, 3, 224, 224), "float16"),
+    Case("minilm", (1, 128), "float16"),
+    Case("resnet50", (32, 3, 224, 224), "float16"),
 ]
-
-
-def read(name: str) -> Model:
-    return _bert() if name == "minilm" else lite.read_model(cpu_models.lite_file(name))
+_CLASSIFIERS = ("vit_b_16", "swin_t", "convnext_tiny", "efficientnet_b0", "mobilenet_v3_large", "densenet121")
+EXPORTED_CASES = [
+    *(Case(name, (8, 3, 224, 224), "float16", is_exported=True) for name in _CLASSIFIERS),
+    Case("unet", (8, 3, 256, 256), "float16", is_exported=True),
+    Case("bert_base", (8, 128), "float16", is_exported=True),
+    Case("lstm_256", (6, 80, 256), "float32", is_exported=True),
+    Case("gru_512", (16, 80, 512), "float32", is_exported=True),
+    Case("lstm_1024", (32, 80, 1024), "float32", is_exported=True),
+]
 
 
 def bert_weights() -> dict[str, np.ndarray]:

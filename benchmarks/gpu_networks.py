@@ -8,8 +8,6 @@ from typing import Any
 import torch
 from torch import nn
 
-VOCABULARY = 30522
-
 
 class UNet(nn.Module):
     def __init__(self, widths: tuple[int, ...] = (3, 64, 128, 256, 512)) -> None:
@@ -55,8 +53,11 @@ def build(name: str, x: Any) -> nn.Module:
 
 
 def export(network: nn.Module, x: Any, path: Path) -> None:
+    torch.backends.mha.set_fastpath_enabled(False)  # it has no ONNX form
+    path.parent.mkdir(parents=True, exist_ok=True)
     axes = {"x": {0: "batch"}}
     torch.onnx.export(network, (x,), path, input_names=["x"], dynamic_axes=axes, opset_version=20, dynamo=False)
+    torch.backends.mha.set_fastpath_enabled(True)
 
 
 def _untrained(name: str) -> nn.Module:
@@ -68,7 +69,7 @@ def _untrained(name: str) -> nn.Module:
     if name == "bert_base":
         from transformers import BertConfig, BertModel
 
-        return FirstResult(BertModel(BertConfig(vocab_size=VOCABULARY), add_pooling_layer=False))
+        return FirstResult(BertModel(BertConfig(), add_pooling_layer=False))
     from torchvision import models
 
     return models.get_model(name)

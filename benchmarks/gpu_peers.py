@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import multiprocessing
 import time
 import traceback
@@ -81,11 +80,18 @@ def _operator(op: str, a: dict[str, Any], known: list[Any]) -> Callable[..., Any
 
 
 def module_for(case: Case, device: str = "cuda") -> tuple[Callable[[Any], Any], Any]:
-    """The model and its input, both already in the case's precision and channels-last."""
+    """The model and its input, both already in the case's precision and channels-last. Writes an exported case's file."""
     import torch
     from torch.fx.experimental.proxy_tensor import make_fx
 
     dtype, x = getattr(torch, case.precision), torch.from_numpy(next(iter(case.inputs().values()))).to(device)
+    if case.is_exported:
+        from benchmarks import gpu_networks
+
+        network = gpu_networks.build(case.model, x)
+        gpu_networks.export(network, x, case.exported_file)
+        layout = {"memory_format": torch.channels_last} if x.ndim == 4 else {}
+        return network.to(dtype, **layout), x.to(dtype, **layout) if x.is_floating_point() else x
     if case.model != "minilm":
         x = x.to(dtype, memory_format=torch.channels_last)
         return make_fx(onnx_function(case.model, device, dtype))(x), x
@@ -110,7 +116,7 @@ def _serve(case: Case, pipe: Any) -> None:
     try:
         module, x = module_for(case)
         start = time.perf_counter()
-        module = torch.compile(module) if case.precision == "float16" else module
+        module = torch.compile(module) if case.precision == "float16" and not case.is_exported else module
         for _ in range(3):
             module(x)
         torch.cuda.synchronize()
@@ -130,13 +136,14 @@ class Peer:
         self._pipe, theirs = context.Pipe()
         self._process = context.Process(target=_serve, args=(case, theirs))
         self._process.start()
+        self._answer: Any = None
 
-    @functools.cached_property
     def prepared(self) -> tuple[np.ndarray, float]:
         """Its output, and the seconds that it took to compile. Waits for them."""
-        if isinstance(answer := self._pipe.recv(), Exception):
-            raise answer
-        return answer
+        self._answer = self._answer or self._pipe.recv()
+        if isinstance(self._answer, Exception):
+            raise self._answer
+        return self._answer
 
     def ms(self) -> float:
         self._pipe.send(True)

@@ -11,12 +11,12 @@ import statistics
 import sys
 
 import lite_core as lite
-from benchmarks import cpu_models, gpu_models
+from benchmarks import cpu_models
 from benchmarks.gpu_models import Case
 from benchmarks.gpu_peers import module_for
 from benchmarks.gpu_timing import mean_ms, median_ms, on_device, start_twice
 
-CASES = [Case(name, cpu_models.SHAPES[name], "float32", goal=1.0) for name in ("det", "rec", "resnet50", "minilm")]
+CASES = {name: Case(name, cpu_models.SHAPES[name], "float32") for name in ("det", "rec", "resnet50", "minilm")}
 
 START = """
 import time
@@ -32,7 +32,7 @@ print(f"first result {time.perf_counter() - start:.2f} s after the first import;
 
 @functools.cache
 def load(name: str) -> lite.Predictor:
-    return lite.Predictor(gpu_models.read(name), target="opencl", strict=True)
+    return lite.Predictor(CASES[name].read(), target="opencl", strict=True)
 
 
 def table() -> None:
@@ -44,7 +44,7 @@ def table() -> None:
     print(load("det").context.device.name)
     print("| case | Lite ms | eager ms | CUDA graph ms | eager / Lite | CUDA graph / Lite | difference |")
     print("| --- " * 7 + "|")
-    for case in CASES:
+    for case in CASES.values():
         predictor, (module, x) = load(case.model), module_for(case)
         for _ in range(3):
             expected = module(x).cpu().numpy()

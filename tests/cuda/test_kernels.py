@@ -52,7 +52,9 @@ def test_every_tile_of_a_deep_product_matches_numpy(open_context, precision, col
     def network(b, x):
         return layers.Weights(b).dense(b.unary("tanh", x), columns)
 
-    inputs = [rng.standard_normal((rows, 700), np.float32) for rows in (1, 33, 65, 130, 300, 1410)]
+    inputs = [
+        rng.standard_normal((rows, 700), np.float32) for rows in (1, 33, 65, 130, 300, 1410 if columns > 64 else 4100)
+    ]
     context = open_context(precision, multiprocessors=8)
     assert_matches_host(model_of(network, x=floats("rows", 700)), context, inputs, TOLERANCES[precision])
 

@@ -134,7 +134,7 @@ def test_an_epilogue_is_part_of_its_layer_s_launch(gpu_like, rng, name):
     assert_near(predictor.run(x, residual, per_sample)[0], formula(x @ weight, residual, per_sample))
 
 
-@pytest.mark.parametrize(("channels", "hidden"), [(40, 6), pytest.param(6, 270, marks=slow)])
+@pytest.mark.parametrize(("channels", "hidden"), [(40, 6), pytest.param(6, 250, marks=slow)])
 def test_gate_enlargement_and_concat_are_one_blend(context, rng, channels, hidden):
     w1, w2 = normal(rng, hidden, channels, 1, 1), normal(rng, channels, hidden, 1, 1) / hidden
     twice = [ops.ResizeAxis(2 * size, 1, 0, 2) for size in (9, 16)]
@@ -152,6 +152,35 @@ def test_gate_enlargement_and_concat_are_one_blend(context, rng, channels, hidde
     assert ops_of(lite.Predictor(model, target=context)).count("blend") == 1
     gate = expit(np.maximum(x.mean((2, 3)) @ w1[..., 0, 0].T, 0) @ w2[..., 0, 0].T)[..., None, None]
     assert_near(run(model, context, x, other)[0], np.concatenate([other, (x * gate).repeat(2, 2).repeat(2, 3)], 1))
+
+
+def test_a_classifier_with_a_wide_hidden_layer_is_not_taken_for_a_gate(context, rng):
+    x, w1, w2 = normal(rng, 2, 8, 3, 3), normal(rng, 8, 300), normal(rng, 300, 5)
+
+    def network(b, x):
+        mean = b.reduce("mean", b.apply(ops.PoolParam("max", (1, 1)), x), [2, 3])
+        return b.linear(b.unary("relu", b.linear(mean, b.constant(w1))), b.constant(w2))
+
+    predictor = lite.Predictor(model_of(network, x=floats("n", 8, 3, 3)), target=context, strict=True)
+    assert ops_of(predictor)[-3:] == ["reduce_mean", "fused_fc", "fc"]
+    assert_near(predictor.run(x)[0], np.maximum(x.mean((2, 3)) @ w1, 0) @ w2)
+
+
+def test_each_concat_of_a_dense_block_extends_the_last(context, rng):
+    def network(b, x):
+        parts = [x]
+        for _ in range(4):
+            parts.append(b.reduce("sum", b.concat(parts, 1), [1], keep_dims=True))
+        return b.concat(parts, 1), b.concat(parts[:3], 0)
+
+    x = normal(rng, 3, 1)
+    predictor = lite.Predictor(model_of(network, x=floats("n", 1)), target=context, strict=True)
+    assert sorted(len(node.inputs) for node in predictor._executable.graph.nodes if node.op == "concat") == [2] * 4 + [
+        3
+    ]
+    across, down = predictor.run(x)
+    assert_near(across, x * [1, 1, 2, 4, 8])
+    assert_near(down, np.concatenate([x, x, 2 * x]))
 
 
 def test_a_long_sum_is_cut_into_parts_and_a_short_one_is_not(gpu_like, rng):

@@ -12,9 +12,11 @@ from lite_core import ops
 from lite_core.graph import Graph, Node, Rewriter, Value, rewrite
 from lite_core.sizes import Dim
 from lite_core.toolkit.chain import ELEMENTWISE_OPS, Chain, chain_of
+from lite_core.toolkit.fusion import FusedParam
 from lite_core.types import TensorType
 
 _GATE_INPUTS = 4
+_MOST_GATE_UNITS = 256
 
 
 @attrs.frozen
@@ -122,6 +124,15 @@ def _source(b: Rewriter, value: Value) -> _Source:
     return _itself(value)
 
 
+def _as_plain_layers(b: Rewriter, gate: Node) -> Value:
+    """For what only looks like a channel gate, such as a classifier with a hidden layer."""
+    x, *weights = gate.inputs
+    y = b.reduce("mean", x, [1, 2])
+    for weight, bias, chain in zip(weights[::2], weights[1::2], (gate.param.squeeze, gate.param.excite)):
+        y = b.apply(FusedParam(ops.FcParam(), chain, op="fused_fc") if chain else ops.FcParam(), y, weight, bias)
+    return y
+
+
 @attrs.frozen
 class _Rules:
     count_terms: Callable[[Dim, int], Dim]
@@ -136,6 +147,8 @@ class _Rules:
         if node.op != "channel_gate":
             return None
         x, first_weight, *others = node.inputs
+        if first_weight.shape[1] > _MOST_GATE_UNITS:
+            return _as_plain_layers(b, node)
         batch, channels = node.output.shape
         terms = b.apply(SqueezeParam(self.count_terms(x.shape[1] * x.shape[2], x.shape[3])), x, first_weight)
         part = Part(None, Gate(node.param.squeeze, node.param.excite), (), channels)

@@ -61,6 +61,15 @@ def _as_slots(numbers: list[int]) -> np.ndarray:
         return np.array([number % 2**64 for number in numbers], np.uint64).view(np.int64)
 
 
+def _with_spares(blocks: int, multiprocessors: int) -> int:
+    """For the larger shapes that a graph will serve. A grid that fills the GPU needs none.
+
+    One that gives no multiprocessor two blocks is kept so, or busy blocks would share while idle ones have their own.
+    """
+    room = multiprocessors * (1 if blocks <= multiprocessors else _BLOCKS_AT_ONCE)
+    return max(blocks, min(_REACH * blocks, room))
+
+
 class CudaProgram(Program):
     def __init__(
         self, device: CudaDevice, launches: Sequence[Launch], faults: Sequence[str], flag: np.ndarray | None
@@ -172,8 +181,7 @@ class CudaProgram(Program):
         for launch, start in zip(self.launches, self._starts):
             blocks = max(value(launch.blocks), 1)
             if isinstance(launch.blocks, Size):
-                # Spare blocks cost little while there is room for them. A grid that fills the GPU needs none.
-                blocks = max(blocks, min(_REACH * blocks, _BLOCKS_AT_ONCE * self._device.chip.multiprocessors))
+                blocks = _with_spares(blocks, self._device.chip.multiprocessors)
             calls.append(Call(launch.sources[value(launch.choice)], blocks, self._table.address + 8 * start))
         if self._kernels is None:
             # This shape's kernels come first. The others follow in the background, so no later shape compiles.

@@ -50,8 +50,8 @@ void start_group_product(float (&sums)[TILES][4], const char *left, const char *
     multiply_panels(sums, TILES, left, right);
 }
 
-template <int LEFT, int TILES>
-void finish_group_products(float (&)[TILES][4]) {}
+template <int TILES>
+void finish_group_product(float (&)[TILES][4]) {}
 
 inline void show_copies_to_warp_groups() {}
 inline void prefetch(const void *pointer) { check_access(pointer, 1, 1); }

@@ -137,13 +137,12 @@ KERNEL gemm(const Args *table) {
             }
             close_copy_group();
             if constexpr (USES_WARP_GROUPS)
-                finish_group_products<IN_FLIGHT>(sums.tiles[0]);
+                finish_group_product(sums.tiles[0]);
             else if (TEAMS == 1 || panel < a.panels)
                 sums.add_product<CHUNKS>(buffer(stage) + warp_top * ROW_BYTES, columns);
-            free_stage = free_stage == AHEAD + IN_FLIGHT ? 0 : free_stage + 1;
-            stage = stage == AHEAD + IN_FLIGHT ? 0 : stage + 1;
+            free_stage = stage;
+            stage = stage == AHEAD ? 0 : stage + 1;
         }
-        if constexpr (IN_FLIGHT > 0) finish_group_products<0>(sums.tiles[0]);
 
         // The sums pass through shared memory, which adds the teams' and lets each thread store a whole vector.
         float *results = (float *)shared_memory();

@@ -19,8 +19,11 @@ struct Head {
         return sample * (int)strides[0] + index * (int)strides[1] + row * (int)strides[2];
     }
 
+    DEVICE auto mask_row(const Args &a, int row) const {
+        return a.mask + at(a.mask_strides, top + least(row, rows - 1));
+    }
+
     DEVICE float mask(const Args &a, int row, int key) const {
-        const int offset = at(a.mask_strides, top + least(row, rows - 1)) + key * a.mask_key_stride;
-        return load_or_zero<1>(a.mask + offset, HAS_MASK && key < a.keys)[0];
+        return load_or_zero<1>(mask_row(a, row) + key * a.mask_key_stride, HAS_MASK && key < a.keys)[0];
     }
 };

@@ -175,17 +175,16 @@ DEVICE void start_group_product(float (&sums)[TILES][4], const char *left, const
                          : SUMS_4(0), SUMS_4(4)
                          : "l"(a + chunk), "l"(b + chunk));
         else
-            UNROLLED for (int n = 0; n < TILES; n += 16) asm volatile(
-                "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {" REGISTERS_0_TO_31 "," REGISTERS_32_TO_63
-                "}, %64, %65, 1, 1, 1, 0, 0;" : SUMS_4(n),
-                SUMS_4(n + 4), SUMS_4(n + 8), SUMS_4(n + 12) : "l"(a + chunk), "l"(b + chunk + n * 64));
+            asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {" REGISTERS_0_TO_31
+                         "," REGISTERS_32_TO_63 "}, %64, %65, 1, 1, 1, 0, 0;"
+                         : SUMS_4(0), SUMS_4(4), SUMS_4(8), SUMS_4(12)
+                         : "l"(a + chunk), "l"(b + chunk));
     }
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-// Waits for all but the last LEFT products.
-template <int LEFT, int TILES>
-DEVICE void finish_group_products(float (&sums)[TILES][4]) {
-    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(LEFT) : "memory");
-    if constexpr (LEFT == 0) UNROLLED for (int n = 0; n < TILES; n++) asm volatile("" : SUMS_1(n)::"memory");
+template <int TILES>
+DEVICE void finish_group_product(float (&sums)[TILES][4]) {
+    asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+    UNROLLED for (int n = 0; n < TILES; n++) asm volatile("" : SUMS_1(n)::"memory");
 }

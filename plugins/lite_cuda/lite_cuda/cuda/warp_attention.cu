@@ -81,6 +81,23 @@ DEVICE void add_values(const Scores &weights, const Values &values, Result &resu
     }
 }
 
+// What is added to a warp's scores for the keys from `first` on. It hides those that do not exist.
+DEVICE void load_mask(const Args &a, const Head &head, int warp_top, int first, Scores &mask) {
+    if (a.keys - first < KEYS || (HAS_MASK && a.mask_key_stride != 1)) {
+        mask.for_each_pair([&](int row, int column, float &one, float &other) {
+            const int key = first + column;
+            one = key < a.keys ? head.mask(a, warp_top + row, key) : -infinity();
+            other = key + 1 < a.keys ? head.mask(a, warp_top + row, key + 1) : -infinity();
+        });
+    } else if constexpr (HAS_MASK) {
+        mask.for_each_pair([&](int row, int column, float &one, float &other) {
+            const auto *pair = head.mask_row(a, warp_top + row) + first + column;
+            one = read(pair);
+            other = read(pair + 1);
+        });
+    }
+}
+
 KERNEL warp_attention(const Args *table) {
     const Args a = read(table);
     Turn turn(a.order);
@@ -103,22 +120,18 @@ KERNEL warp_attention(const Args *table) {
         }
 
         ROLLED for (int first = 0; first < a.keys; first += KEYS) {
+            Scores scores, mask;
+            load_mask(a, head, warp_top, first, mask);
             wait_for_copies<0>();
             __syncthreads();
             if (a.keys - first > KEYS) start_loading(first + KEYS);
             if (warp_top >= head.rows) continue;
             const int side = first / KEYS % 2;
-            Scores scores;
             UNROLLED_FOR (panel, DEPTH_PANELS)
                 scores.add_product<DEPTH_CHUNKS>(shared.queries.bytes[panel] + warp_top * DEPTH_CHUNKS * 16,
                                                  shared.keys[side].bytes[panel]);
-            scores.for_each_pair([&](int row, int column, float &one, float &other) {
-                const auto finish = [&](float &score, int key) {
-                    score = key < a.keys ? score * a.scale + head.mask(a, warp_top + row, key) : -infinity();
-                };
-                finish(one, first + column);
-                finish(other, first + column + 1);
-            });
+            UNROLLED_FOR (n, Scores::ACROSS)
+                UNROLLED_FOR (i, 4) scores.tiles[0][n][i] = scores.tiles[0][n][i] * a.scale + mask.tiles[0][n][i];
             softmax.advance(scores, result);
             add_values(scores, shared.values[side], result);
         }

@@ -53,7 +53,9 @@ class Attention(FloatKernel, op=("attention", "strided_attention")):
         is_half = all(view.dtype == np.float16 for view in views[:3])
         if is_half and constants["GRANULE"] == 8 and room <= chip.shared_bytes:
             own, when = {"QUERIES": 64, "KEYS": 64}, less(chip.multiprocessors // 4, large_tiles)
-            variants.append(Variant(large_tiles, 128, own, room, when, 2, kernel="warp_attention"))
+            variants.append(
+                Variant(large_tiles, 128, own, room, when, 3 if room <= 48 << 10 else 2, kernel="warp_attention")
+            )
         fills_the_chip = 0 if variants else less(chip.multiprocessors, large_tiles)
         for rows, count, when in ((64, 64, fills_the_chip), (16, 128, less(64, keys)), (16, 64, 1), (16, 32, 1)):
             room = _shared_bytes(rows, count, constants)

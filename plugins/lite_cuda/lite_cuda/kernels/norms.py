@@ -18,6 +18,7 @@ from lite_cuda.kernels.base import FloatKernel, ending
 from lite_cuda.launches import Variant, widest_vector
 
 _LONGEST_ROW = 8192
+_HELD = 16  # values to a thread, about
 
 
 class LayerNorm(LayerKernel, FloatKernel, op=("layer_norm", "rms_norm", "fused_layer_norm", "fused_rms_norm")):
@@ -38,8 +39,8 @@ class LayerNorm(LayerKernel, FloatKernel, op=("layer_norm", "rms_norm", "fused_l
         x, scale, bias = *inputs, *self._defaults[len(inputs) - 1 :]
         length: Any = x.shape[-1]
         lines, vector = math.prod(x.shape[:-1]), widest_vector([length], 4)
-        along = min(max(1 << (ceil_div(length, 16) - 1).bit_length(), 32), 512)  # type: ignore[union-attr]
-        threads = max(along, 64)
+        along = min(max(1 << (-(-length // _HELD) - 1).bit_length(), 8), 512)
+        threads = max(along, 64) if along >= 32 else 128
         constants = {"ALONG": along, "VECTOR": vector, "IS_CONTIGUOUS": True, "CENTRES": self.layer.op == "layer_norm"}
         constants["HAS_CONSTANT_WEIGHTS"] = scale.region is None and bias.region is None
         code, arguments = ending(epilogue, out, length)

@@ -38,14 +38,13 @@ class Tile:
     teams: int = 1
     ahead: int = 1
     uses_warp_groups: bool = False
-    in_flight: int = 0
 
     @property
     def threads(self) -> int:
         return 32 * self.teams * (self.rows // self.warp_rows) * (self.columns // self.warp_columns)
 
     def shared_bytes(self, problem: Problem) -> int:
-        buffers = (self.ahead + 1 + self.in_flight) * self.teams
+        buffers = (self.ahead + 1) * self.teams
         if isinstance(problem.panels, int):
             buffers = min(buffers, problem.panels)
         pipeline = buffers * (self.rows + self.columns) * problem.chunks * 16
@@ -68,11 +67,11 @@ class Tile:
             "WARP_COLUMNS": self.warp_columns,
             "TEAMS": self.teams,
             "AHEAD": self.ahead,
-            "IN_FLIGHT": self.in_flight,
             "USES_WARP_GROUPS": self.uses_warp_groups,
             "VECTOR": min(problem.vector, max(self.rows * self.columns // self.threads, 2)),
         }
-        resident = 2 if self.threads >= 256 else 5 if self.uses_warp_groups and self.columns == 64 else 3
+        is_light = self.uses_warp_groups and self.columns == 64
+        resident = (3 if is_light else 2) if self.threads >= 256 else 5 if is_light else 3
         return Variant(self.count(problem), self.threads, constants, self.shared_bytes(problem), when, resident)
 
 
@@ -92,17 +91,14 @@ def _ladder(problem: Problem, columns: int, chip: Chip) -> Iterator[tuple[Tile, 
     panels = problem.panels if isinstance(problem.panels, int) else _UNKNOWN_PANELS
     has_warp_groups = (chip.capability, problem.arithmetic, problem.chunks) == (_HOPPER, "FLOAT16", 8)
 
-    width = _width(columns, 128)
-    if width == 128 and has_warp_groups:
-        yield Tile(64, 128, 16, 128, uses_warp_groups=True), _THIRD_OF_SHARED, 0.9 if panels > 4 else 3
-    elif width >= 64 and not has_warp_groups:
-        large = Tile(64, 128, 32, 64) if width == 128 else Tile(128, 64, 64, 32)
-        yield large, _THIRD_OF_SHARED, 6 if problem.arithmetic == "FLOAT32" else 1.7 if panels > 4 else 3
-
-    width = _width(columns, 64)
-    if width == 64 and has_warp_groups:
-        yield Tile(64, 64, 16, 64, uses_warp_groups=True), _THIRD_OF_SHARED if panels <= 8 else _QUARTER_OF_SHARED, 0.9
+    if has_warp_groups and _width(columns, 64) == 64:
+        yield from _warp_group_tiles(columns, panels)
     else:
+        width = _width(columns, 128)
+        if width >= 64:
+            large = Tile(64, 128, 32, 64) if width == 128 else Tile(128, 64, 64, 32)
+            yield large, _THIRD_OF_SHARED, 6 if problem.arithmetic == "FLOAT32" else 1.7 if panels > 4 else 3
+        width = _width(columns, 64)
         teams = 2 if problem.arithmetic == "FLOAT32" and panels >= 8 and width == 64 else 1
         yield Tile(64 if width == 64 else 128, width, 32, min(width, 32), teams), _HALF_OF_SHARED, 0.9
 
@@ -112,6 +108,20 @@ def _ladder(problem: Problem, columns: int, chip: Chip) -> Iterator[tuple[Tile, 
     if panels >= 4:
         width = _width(columns, 16)
         yield Tile(16, width, 16, width, 8 if panels >= 20 else 4), _HALF_OF_SHARED, 0
+
+
+def _warp_group_tiles(columns: int, panels: int) -> Iterator[tuple[Tile, int, float]]:
+    """The L2 cache bounds a deep product, so it gains from tall tiles. A shallow one wants many blocks at once."""
+
+    def tile(rows: int, width: int) -> Tile:
+        return Tile(rows, width, 16, width, uses_warp_groups=True)
+
+    is_wide = _width(columns, 128) == 128 and -(-columns // 64) != 3
+    if panels >= 8:
+        yield (tile(128, 128), _HALF_OF_SHARED, 2.9) if is_wide else (tile(128, 64), _THIRD_OF_SHARED, 5)
+    if is_wide:
+        yield tile(64, 128), _THIRD_OF_SHARED, 0.9 if panels > 4 else 3
+    yield tile(64, 64), _THIRD_OF_SHARED if panels <= 8 or is_wide else _QUARTER_OF_SHARED, 0.5 if panels >= 8 else 0.9
 
 
 def _width(columns: int, widest: int) -> int:

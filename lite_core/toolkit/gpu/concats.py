@@ -1,0 +1,21 @@
+"""A pass for densely connected networks, each of whose concats is the last one and a little more."""
+
+from __future__ import annotations
+
+from lite_core.graph import Graph, Node, Rewriter, Value, rewrite
+
+
+def extend_concats(graph: Graph, target: str) -> None:
+    """Each part of a concat is a launch, so one that starts with all the parts of an earlier one starts from that."""
+    earlier: dict[tuple[int, tuple[Value, ...]], Value] = {}
+
+    def extend(b: Rewriter, node: Node) -> Value | None:
+        if node.op != "concat":
+            return None
+        axis, parts = node.param.axis % node.output.rank, tuple(node.inputs)
+        count = next((count for count in range(len(parts) - 1, 1, -1) if (axis, parts[:count]) in earlier), None)
+        shorter = None if count is None else b.concat([earlier[axis, parts[:count]], *parts[count:]], axis)
+        earlier[axis, parts] = shorter or node.output
+        return shorter
+
+    rewrite(graph, extend, target=target)
