@@ -21,7 +21,7 @@ class CpuDevice(Device):
         if wanted not in names:
             raise TargetError(f'this processor has the instruction sets {", ".join(names)}, not "{wanted}"')
         self.instruction_set = names.index(wanted)
-        _, self.lanes, self.most_paired_columns = sets[self.instruction_set]
+        _, self.lanes, self.most_paired_columns, self.most_codes_per_word = sets[self.instruction_set]
         # More threads than cores could only wait for each other.
         cores = processor.usable_cores()
         self.threads = min(options.threads or cores, cores)

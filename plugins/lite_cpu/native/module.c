@@ -69,17 +69,17 @@ static PyObject *replay_table(PyObject *module, PyObject *arguments) {
 static PyObject *list_instruction_sets(PyObject *module, PyObject *unused) {
     PyObject *sets = PyList_New(supported_count);
     for (Int i = 0; sets && i < supported_count; i++) {
-        PyObject *entry =
-            Py_BuildValue("sii", supported[i]->name, (int)supported[i]->lanes, (int)supported[i]->most_paired_columns);
+        const InstructionSet *set = supported[i];
+        PyObject *entry = Py_BuildValue("siii", set->name, (int)set->lanes, (int)set->most_paired_columns,
+                                        (int)set->most_codes_per_word());
         if (!entry || PyList_SetItem(sets, i, entry) < 0) Py_CLEAR(sets);
     }
     return sets;
 }
 
 static PyMethodDef METHODS[] = {
-
     {"replay", replay_table, METH_VARARGS, "Run a table without the GIL. Returns None, or a fault."},
-    {"instruction_sets", list_instruction_sets, METH_NOARGS, "Name, lanes and pairing limit of each usable set."},
+    {"instruction_sets", list_instruction_sets, METH_NOARGS, "Name, lanes and packing limits of each usable set."},
     {NULL},
 };
 

@@ -19,7 +19,7 @@ static double winograd_cycles(const Stage *stage, Int lanes) {
 static void choose_convolution(Stage *stage, const InstructionSet *set) {
     const Layer *layer = stage->layer;
     Int columns = stage->out_channels / layer->groups;
-    Int depth = stage->rows.kernel * stage->columns.kernel * stage->channels / layer->groups;
+    Int depth = stage->rows.kernel * stage->columns.kernel * words_for(layer, stage->channels / layer->groups);
     Int vectors = layer->groups * ceil_div(columns, set->lanes);
     stage->algorithm =
         is_pointwise(&stage->rows) && is_pointwise(&stage->columns) && !layer->planes ? BY_POINTWISE : BY_TAPS;
@@ -35,6 +35,20 @@ static void choose_convolution(Stage *stage, const InstructionSet *set) {
     if (stage->transformed_weight) stage->weight_bytes *= WINOGRAD_POINTS / 9;
 }
 
+static Epilogue prepare_epilogue(const Call *call, const Layer *layer) {
+    return (Epilogue){.totals = pointer_at(call, layer->codes.totals),
+                      .steps = floats_at(call, layer->codes.steps),
+                      .bias = floats_at(call, layer->bias),
+                      .first_rounding = layer->first_rounding.applies ? &layer->first_rounding : NULL,
+                      .residual = floats_at(call, layer->residual),
+                      .activation = layer->activation,
+                      .low = layer->low,
+                      .high = layer->high,
+                      .scale = floats_at(call, layer->scale),
+                      .shift = floats_at(call, layer->shift),
+                      .last_rounding = layer->last_rounding.applies ? &layer->last_rounding : NULL};
+}
+
 Stage prepare_stage(const Call *call, const Layer *layer) {
     Stage stage = {.call = call,
                    .layer = layer,
@@ -44,8 +58,7 @@ Stage prepare_stage(const Call *call, const Layer *layer) {
                    .out_channels = layer->out_channels,
                    .weight = floats_at(call, layer->weight),
                    .transformed_weight = floats_at(call, layer->transformed_weight),
-                   .epilogue = {floats_at(call, layer->bias), floats_at(call, layer->residual), layer->activation,
-                                layer->low, layer->high, floats_at(call, layer->scale), floats_at(call, layer->shift)},
+                   .epilogue = prepare_epilogue(call, layer),
                    .row_granule = 1};
     Int vectors = ceil_div(layer->out_channels, call->instruction_set->lanes);
     if (layer->kind == LAYER_CONVOLUTION) {

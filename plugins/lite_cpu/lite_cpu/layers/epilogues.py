@@ -12,7 +12,6 @@ from lite_core.backend import View
 from lite_core.graph import Value
 from lite_core.sizes import Dim, same
 from lite_core.toolkit.chain import Chain, Literal, Step
-from lite_core.toolkit.fusion import operand_kind
 from lite_core.toolkit.strided import broadcast_strides, dense_strides
 from lite_cpu.chains import Operand, compile_chain
 from lite_cpu.device import CpuDevice
@@ -23,7 +22,7 @@ _ACTIVATIONS = {"relu": "relu", "clip": "clamp", "hard_swish": "hard_swish"}
 
 
 class Epilogue:
-    """Registers take, in this order: a residual, an activation, and a constant scale and shift per channel."""
+    """Registers take, in order: a rounding, a residual, an activation, a channel's scale and shift, a rounding."""
 
     def __init__(
         self,
@@ -36,23 +35,22 @@ class Epilogue:
         self._chain, self._operands, self._repeats, self._shape = chain, operands, repeats, shape
         self._taken = 0  # steps
         self._fields: Record = {}
-        self._residual = self._take_operand("elementwise_add", self._as_residual)
+        self._operand_fields: dict[str, int] = {}
+        self._fields["first_rounding"] = self._take_rounding()
+        if (residual := self._take_operand("elementwise_add", self._as_residual)) is not None:
+            self._operand_fields["residual"] = residual
         if (step := self._next_step()) and step.op in _ACTIVATIONS and step.args[0] == self._current:
             bounds: Any = step.args[1:]
             self._fields["activation"] = constant("activation", _ACTIVATIONS[step.op])
             self._fields.update(zip(("low", "high"), (bound.value for bound in bounds)))
             self._taken += 1
-        scale = self._take_operand("elementwise_mul", self._per_channel)
-        shift = self._take_operand("elementwise_add", self._per_channel)
-        if scale is not None or shift is not None:
-            self._fields["scale"] = device.constant(np.ones_like(shift) if scale is None else scale)
-            self._fields["shift"] = device.constant(np.full_like(scale, -0.0) if shift is None else shift)
+        if not (rounding := self._take_rounding()):
+            self._take_scale_and_shift(device)
+        self._fields["last_rounding"] = rounding or self._take_rounding()
         self._rest = self._remaining_chain()
 
     def fields(self, operands: Sequence[View], shape: Sequence[Dim]) -> Record:
-        fields = dict(self._fields)
-        if self._residual is not None:
-            fields["residual"] = operands[self._residual]
+        fields = self._fields | {name: operands[position] for name, position in self._operand_fields.items()}
         if self._rest is not None:
             strided = [_strided(view, repeats, shape) for view, repeats in zip(operands, self._repeats)]
             fields["chain"] = compile_chain(self._rest, [None, *strided], None)
@@ -66,6 +64,44 @@ class Epilogue:
         """The next step, if no later one needs the value that it would replace."""
         step, *later = self._chain.steps[self._taken :] or [None]
         return None if any(other and self._current in other.args for other in later) else step
+
+    def _take_scale_and_shift(self, device: CpuDevice) -> None:
+        scale = self._take_operand("elementwise_mul", self._per_channel)
+        shift = self._take_operand("elementwise_add", self._per_channel)
+        if scale is None and shift is None:
+            return
+        for name, vector, neutral in (("scale", scale, 1.0), ("shift", shift, -0.0)):
+            if isinstance(vector, int):
+                self._operand_fields[name] = vector
+            else:
+                self._fields[name] = device.constant(np.full(self._shape[-1], neutral) if vector is None else vector)
+
+    def _take_rounding(self) -> Record | None:
+        """A factor, `round`, a whole number added, `clip`, then any scaling and shifting by numbers."""
+        start = self._taken
+        [factor] = self._take_numbers("elementwise_mul") or [1]
+        if self._take_numbers("round") is not None:
+            [zero] = self._take_numbers("elementwise_add") or [0]
+            if (bounds := self._take_numbers("clip")) and all(abs(n) < 2**23 and n % 1 == 0 for n in (zero, *bounds)):
+                [taken_off] = self._take_numbers("elementwise_sub") or [0]
+                [step] = self._take_numbers("elementwise_mul") or [1]
+                shift = (zero - taken_off) * step + sum(self._take_numbers("elementwise_add") or ())
+                low, high = (bound - zero for bound in bounds)
+                return {"applies": 1, "factor": factor, "low": low, "high": high, "step": step, "shift": shift}
+        self._taken = start
+        return None
+
+    def _take_numbers(self, op: str) -> list[float] | None:
+        """The other arguments of the next step, if it is `op` of the current value and of literals alone."""
+        step = self._next_step()
+        if step is None or step.op != op or step.dtype != np.float32:
+            return None
+        numbers = [arg.value for arg in step.args if isinstance(arg, Literal)]
+        is_first = step.args[0] == self._current or (op != "elementwise_sub" and step.args[-1] == self._current)
+        if not is_first or len(numbers) != len(step.args) - 1:
+            return None
+        self._taken += 1
+        return numbers
 
     def _take_operand(self, op: str, accept: Any) -> Any:
         step = self._next_step()
@@ -82,13 +118,16 @@ class Epilogue:
         varying = [[not same(size, 1) for size in shape] for shape in (self._operands[arg - 1].shape, self._shape)]
         return arg - 1 if varying[0] == varying[1] else None
 
-    def _per_channel(self, arg: int | Literal) -> np.ndarray | None:
+    def _per_channel(self, arg: int | Literal) -> np.ndarray | int | None:
+        """A vector, or the position of the operand that is one."""
         channels = self._shape[-1]
-        if not isinstance(channels, int) or isinstance(arg, Literal):
-            return np.full(channels, arg.value) if isinstance(channels, int) and isinstance(arg, Literal) else None
+        if not isinstance(channels, int):
+            return None
+        if isinstance(arg, Literal):
+            return np.full(channels, arg.value)
         value = self._operands[arg - 1]
-        is_vector = value.is_constant and operand_kind(value.shape, self._shape) == "channel"
-        return value.constant.reshape(-1) if is_vector else None
+        is_vector = value.dtype == np.float32 and self._repeats[arg - 1] == ONCE and value.shape[-1:] == (channels,)
+        return arg - 1 if is_vector and same(value.type.size, channels) else None
 
     def _remaining_chain(self) -> Chain | None:
         def renamed(arg: int | Literal) -> int | Literal:

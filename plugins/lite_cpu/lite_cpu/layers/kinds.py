@@ -15,6 +15,7 @@ from lite_core.graph import Value
 from lite_core.sizes import Dim, round_up
 from lite_core.toolkit.strided import dense_strides
 from lite_cpu.commands import CpuCommands, LoadTimeCommands
+from lite_cpu.layers.codes import BYTES, SHORTS, QuantisedConvParam, QuantisedFcParam, as_integers
 from lite_cpu.layers.params import AssembleParam
 from lite_cpu.table import Record, constant
 
@@ -53,11 +54,14 @@ class Linear(Layer):
     """A pointwise convolution of one column of pixels."""
 
     def prepare(self, weights: Sequence[Value], at_load: LoadTimeCommands) -> None:
-        self._packed = None
-        if (weight := weights[0].constant) is not None:
+        self._packed: Record = {}
+        weight = weights[0].constant
+        if isinstance(self.param, QuantisedFcParam):
+            self._packed = as_integers(weight.T, self.param.grid, 1, [BYTES, SHORTS], at_load)
+        if weight is not None and not self._packed:
             is_transposed = not weight.flags.c_contiguous
             matrix = at_load.borrow(weight.T if is_transposed else weight)
-            self._packed = at_load.packed(matrix, 1, *weight.shape, transposed=is_transposed)
+            self._packed = {"weight": at_load.packed(matrix, 1, *weight.shape, transposed=is_transposed)}
 
     def fields(self, commands: CpuCommands, x: Any, weights: Sequence[View], out: TensorType) -> Record:
         depth, columns = weights[0].shape
@@ -68,7 +72,7 @@ class Linear(Layer):
             "channels": depth,
             "out_channels": columns,
             "groups": 1,
-            "weight": self._packed or commands.packed(weights[0], 1, depth, columns, transposed=False),
+            **(self._packed or {"weight": commands.packed(weights[0], 1, depth, columns, transposed=False)}),
             "bias": weights[1] if weights[1:] else None,
         }
 
@@ -100,30 +104,52 @@ def _paired(commands: CpuCommands, x: View, count: int, depth: int, columns: int
     return out
 
 
+def _with_channels(weight: np.ndarray, multiple: int) -> np.ndarray:
+    """With zeros for as many more input channels as make a multiple."""
+    spare = -weight.shape[1] % multiple
+    return np.pad(weight, [(0, 0), (0, spare), (0, 0), (0, 0)]) if spare else weight
+
+
 class Convolution(Layer):
     def prepare(self, weights: Sequence[Value], at_load: LoadTimeCommands) -> None:
         self._groups, weight = self.param.groups, weights[0].constant
         self._is_depthwise = self._groups > 1 and weights[0].shape[:2] == (self._groups, 1)
-        self._packed, self._spare_channels = None, 0
-        if weight is not None:
-            if self.is_planar and len(weight) <= at_load.device.most_paired_columns:  # pairs need an even depth
-                self._spare_channels = weight.shape[1] % 2
-                weight = np.pad(weight, [(0, 0), (0, self._spare_channels), (0, 0), (0, 0)])
-            if not self._is_depthwise:
-                weight, self._groups = _merged_groups(weight, self._groups, at_load.device.lanes)
-            self._packed = self._pack(at_load, at_load.borrow(weight))
+        self._packed: Record = {}
+        self._channel_multiple = 1  # planes are interleaved with spare channels, to fill a word of codes or a pair
+        if weight is None:
+            return
+        if not self._is_depthwise:
+            weight, self._groups = _merged_groups(weight, self._groups, at_load.device.lanes)
+        if packed := self._pack_integers(at_load, weight):
+            self._packed, self._channel_multiple = packed, BYTES if self.is_planar else 1
+            return
+        self._channel_multiple = 2 if self.is_planar and len(weight) <= at_load.device.most_paired_columns else 1
+        self._packed = self._pack(at_load, at_load.borrow(_with_channels(weight, self._channel_multiple)))
 
     def fields(self, commands: CpuCommands, x: Any, weights: Sequence[View], out: TensorType) -> Record:
         return {
             "kind": constant("layer", "depthwise" if self._is_depthwise else "convolution"),
             **_sliding_windows(self.param, weights[0].shape[2:], x.shape, out.shape),
-            "channels": x.shape[3] + self._spare_channels,
+            "channels": round_up(x.shape[3], self._channel_multiple),
             "out_channels": out.shape[3],
             "groups": self._groups,
             "planes": x.shape[3] if self.is_planar else 0,
             **(self._packed or self._pack(commands, weights[0])),
             "bias": weights[1] if weights[1:] else None,
         }
+
+    def _allows_winograd(self, shape: Sequence[int]) -> bool:
+        is_plain = (*shape[2:], *self.param.strides, *self.param.dilations, self._groups) == (3, 3, 1, 1, 1, 1, 1)
+        return is_plain and not self.is_planar and min(shape[:2]) >= _FEWEST_WINOGRAD_CHANNELS
+
+    def _pack_integers(self, at_load: LoadTimeCommands, weight: np.ndarray) -> Record:
+        if not isinstance(self.param, QuantisedConvParam) or self._is_depthwise:
+            return {}
+        if self.is_planar and self.param.grid.low is None:  # the zero code is found in rows of pixels
+            return {}
+        widths = [BYTES] if self._allows_winograd(weight.shape) else [BYTES, SHORTS]  # Winograd beats shorts
+        weight = _with_channels(weight, BYTES if self.is_planar else 1).transpose(0, 2, 3, 1)
+        return as_integers(weight, self.param.grid, self._groups, widths, at_load)
 
     def _pack(self, commands: CpuCommands, weight: Any) -> Record:
         outputs, inputs, *window = weight.shape
@@ -139,8 +165,7 @@ class Convolution(Layer):
         pack = _paired if is_paired else functools.partial(CpuCommands.packed, transposed=True)
         packed = pack(commands, weight, self._groups, taps * inputs, columns)
         fields = {"weight": packed, "is_paired": is_paired}
-        is_plain = (*window, *self.param.strides, *self.param.dilations, self._groups) == (3, 3, 1, 1, 1, 1, 1)
-        if not is_plain or self.is_planar or min(inputs, outputs) < _FEWEST_WINOGRAD_CHANNELS:
+        if not self._allows_winograd((outputs, inputs, *window)):
             return fields
         transformed = None
         if isinstance(commands, LoadTimeCommands) and inputs * outputs <= _MOST_TRANSFORMED_WEIGHTS:
@@ -178,7 +203,9 @@ class Assembly(Layer):
 
 KINDS: dict[type, type[Layer]] = {
     ops.FcParam: Linear,
+    QuantisedFcParam: Linear,
     ops.ConvParam: Convolution,
+    QuantisedConvParam: Convolution,
     ops.PoolParam: Pool,
     ops.AdaptivePoolParam: Pool,
     AssembleParam: Assembly,

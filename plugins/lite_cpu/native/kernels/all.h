@@ -5,6 +5,7 @@
 #include "chain.h"
 #include "epilogue.h"
 #include "gemm.h"
+#include "codes.h"
 #include "convolution.h"
 #include "depthwise.h"
 #include "winograd.h"
@@ -20,6 +21,7 @@
     .name = set_name,                                        \
     .lanes = LANES,                                          \
     .most_paired_columns = MOST_PAIRED_COLUMNS,              \
+    .most_codes_per_word = most_codes_per_word,              \
     .panel_count = panel_count,                              \
     .layers = {                                              \
         [BY_POINTWISE] = f32_pointwise,                      \

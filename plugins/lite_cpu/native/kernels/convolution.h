@@ -33,18 +33,39 @@ static void multiply_pixels(const Band *band, Left a, Range pixels, Int group_st
     }
 }
 
+static void pointwise_of_codes(const Band *band, const float *x, Int pixels, Workspace *workspace) {
+    const Stage *stage = band->stage;
+    const Codes *codes = &stage->layer->codes;
+    Int stride = words_for(stage->layer, stage->channels), depth = stride / stage->layer->groups;
+    Int block = row_block(pixels, depth, stage->out_channels / stage->layer->groups);
+    float *words = take(stage->call, workspace, block * stride * FLOAT_BYTES + sizeof(Vec));
+    Left a = {
+        .data = words, .stride = stride, .tap_offsets = ONE_TAP, .taps = 1, .depth = depth, .codes = codes->per_word};
+    for (Int pixel = 0; words && pixel < pixels; pixel += block, x += block * stage->channels) {
+        Range some = {pixel, min_int(pixels, pixel + block)};
+        a.zero = zero_code(codes, x, range_size(some) * stage->channels);
+        encode(codes, words, x, range_size(some) * stage->channels, a.zero);
+        multiply_pixels(band, a, some, depth, workspace);
+    }
+}
+
 static void f32_pointwise(const Band *band, Workspace *workspace) {
     const Stage *stage = band->stage;
-    Int depth = stage->channels / stage->layer->groups;
-    Left a = plain_left(row_at(&band->x, band->rows.begin), stage->channels, depth);
-    multiply_pixels(band, a, (Range){0, range_size(band->rows) * stage->columns.out_size}, depth, workspace);
+    const float *x = row_at(&band->x, band->rows.begin);
+    Int depth = stage->channels / stage->layer->groups, pixels = range_size(band->rows) * stage->columns.out_size;
+    if (stage->layer->codes.per_word) {
+        pointwise_of_codes(band, x, pixels, workspace);
+    } else {
+        multiply_pixels(band, plain_left(x, stage->channels, depth), (Range){0, pixels}, depth, workspace);
+    }
 }
 
 // A copy of the input rows under some output rows, with the padding written out, so that no tile meets an edge.
 typedef struct {
     float *data;
     Range columns;
-    Int row_floats;
+    Int row_floats, row_words;  // which differ for codes
+    float *floats;              // of one row, before it is encoded
 } Padded;
 
 // Make pixels of up to four planes. Channels beyond the planes are zero. It may write a few floats too many.
@@ -69,73 +90,93 @@ static bool is_read(const Window *window, Int distance, Int count) {
     return false;
 }
 
-static void pad_rows(const Band *band, const Padded *padded, Range outputs) {
+static void pad_row(const Band *band, const Padded *padded, Int y, float *target) {
     const Stage *stage = band->stage;
     Int channels = stage->channels, planes = stage->layer->planes, width = stage->columns.size,
         height = stage->rows.size;
+    if (y < 0 || y >= height) {
+        fill_floats(target, 0, padded->row_floats);
+        return;
+    }
     Int before = min_int(-padded->columns.begin * channels, padded->row_floats);
     Int pixels = clamp_int(padded->columns.end, 0, width), end = before + pixels * channels;
+    fill_floats(target, 0, before);
+    if (planes) {
+        interleave_planes(target + before, band->x.data + y * width, height * width, planes, channels, pixels);
+    } else {
+        copy_floats(target + before, row_at(&band->x, y), pixels * channels);
+    }
+    fill_floats(target + end, 0, padded->row_floats - end);
+}
+
+// Returns the zero code, if the rows are encoded.
+static Int pad_rows(const Band *band, const Padded *padded, Range outputs) {
+    const Stage *stage = band->stage;
+    const Codes *codes = &stage->layer->codes;
     Range rows = window_reach(&stage->rows, outputs);
+    Int zero = max_int(codes->zero, 0);
+    for (Int y = max_int(0, rows.begin); codes->zero < 0 && y < min_int(rows.end, stage->rows.size); y++)
+        zero = max_int(zero, zero_code(codes, row_at(&band->x, y), stage->columns.size * stage->channels));
     bool has_gaps = stage->rows.dilation > 1 || stage->rows.stride > stage->rows.kernel;
     float *target = padded->data;
-    for (Int y = rows.begin; y < rows.end; y++, target += padded->row_floats) {
+    for (Int y = rows.begin; y < rows.end; y++, target += padded->row_words) {
         if (has_gaps && !is_read(&stage->rows, y - rows.begin, range_size(outputs))) continue;
-        if (y < 0 || y >= height) {
-            fill_floats(target, 0, padded->row_floats);
-            continue;
-        }
-        fill_floats(target, 0, before);
-        if (planes) {
-            interleave_planes(target + before, band->x.data + y * width, height * width, planes, channels, pixels);
-        } else {
-            copy_floats(target + before, row_at(&band->x, y), pixels * channels);
-        }
-        fill_floats(target + end, 0, padded->row_floats - end);
+        pad_row(band, padded, y, codes->per_word ? padded->floats : target);
+        if (codes->per_word) encode(codes, target, padded->floats, padded->row_floats, zero);
     }
+    return zero;
 }
 
 // List the runs of one window, in the order of the packed weights' rows.
 static Left list_taps(const Stage *stage, const Padded *padded, Int *offsets) {
     const Window *rows = &stage->rows, *columns = &stage->columns;
-    Int groups = stage->layer->groups, taps = 0;
+    Int groups = stage->layer->groups, pixel_words = words_for(stage->layer, stage->channels), taps = 0;
     bool columns_touch = columns->dilation == 1 && groups == 1;
     for (Int y = 0; y < rows->kernel; y++)
         for (Int x = 0; x < (columns_touch ? 1 : columns->kernel); x++)
-            offsets[taps++] = y * rows->dilation * padded->row_floats + x * columns->dilation * stage->channels;
-    Int depth = stage->channels / groups * (columns_touch ? columns->kernel : 1);
-    return (Left){.data = padded->data, .tap_offsets = offsets, .taps = taps, .depth = depth};
+            offsets[taps++] = y * rows->dilation * padded->row_words + x * columns->dilation * pixel_words;
+    return (Left){.data = padded->data,
+                  .tap_offsets = offsets,
+                  .taps = taps,
+                  .depth = pixel_words / groups * (columns_touch ? columns->kernel : 1),
+                  .codes = stage->layer->codes.per_word};
 }
 
 static void f32_convolution(const Band *band, Workspace *workspace) {
     const Stage *stage = band->stage;
+    const Layer *layer = stage->layer;
     const Window *rows = &stage->rows, *columns = &stage->columns;
-    Int width = columns->out_size, window = rows->kernel * columns->kernel;
-    Int block = row_block(range_size(band->rows) * width, window * stage->channels, stage->out_channels);
+    Int width = columns->out_size, window = rows->kernel * columns->kernel,
+        pixel_words = words_for(layer, stage->channels);
+    Int block = row_block(range_size(band->rows) * width, window * pixel_words, stage->out_channels);
     Int step = even_slice(range_size(band->rows), max_int(ceil_div(block, width), min_int(4, rows->kernel + 1)));
 
     Padded padded = {.columns = window_reach(columns, (Range){0, width})};
-    bool is_in_place = !stage->layer->planes && band->x.capacity >= rows->size && !rows->pad_before &&
-                       !columns->pad_before && padded.columns.end <= columns->size &&
+    bool is_in_place = !layer->planes && !layer->codes.per_word && band->x.capacity >= rows->size &&
+                       !rows->pad_before && !columns->pad_before && padded.columns.end <= columns->size &&
                        window_reach(rows, band->rows).end <= rows->size;
     padded.row_floats = is_in_place ? band->x.stride : range_size(padded.columns) * stage->channels;
-    double floats = is_in_place ? 0 : (double)range_size(window_reach(rows, (Range){0, step})) * padded.row_floats;
-    padded.data = take(stage->call, workspace, (Int)fmin(floats, 0x1p56) * FLOAT_BYTES + sizeof(Quad));
+    padded.row_words = words_for(layer, padded.row_floats);
+    double words = is_in_place ? 0 : (double)range_size(window_reach(rows, (Range){0, step})) * padded.row_words;
+    Int floats = layer->codes.per_word ? padded.row_floats : 0;
+    padded.data = take(stage->call, workspace, (Int)fmin(words, 0x1p56) * FLOAT_BYTES + sizeof(Vec));
+    padded.floats = take(stage->call, workspace, floats * FLOAT_BYTES + sizeof(Vec));
     Int *offsets = take(stage->call, workspace, (step * width + window) * sizeof(Int));
-    if (!padded.data || !offsets) return;
+    if (!padded.data || !padded.floats || !offsets) return;
 
     Left a = list_taps(stage, &padded, offsets + step * width);
     a.row_offsets = offsets;
     for (Int y = 0; y < step; y++)
         for (Int x = 0; x < width; x++)
-            offsets[y * width + x] = y * rows->stride * padded.row_floats + x * columns->stride * stage->channels;
+            offsets[y * width + x] = y * rows->stride * padded.row_words + x * columns->stride * pixel_words;
     for (Int y = band->rows.begin; y < band->rows.end; y += step) {
         Range outputs = {y, min_int(y + step, band->rows.end)};
         if (is_in_place) {
             a.data = row_at(&band->x, y * rows->stride);
         } else {
-            pad_rows(band, &padded, outputs);
+            a.zero = pad_rows(band, &padded, outputs);
         }
         Range pixels = {(outputs.begin - band->rows.begin) * width, (outputs.end - band->rows.begin) * width};
-        multiply_pixels(band, a, pixels, stage->channels / stage->layer->groups, workspace);
+        multiply_pixels(band, a, pixels, pixel_words / layer->groups, workspace);
     }
 }

@@ -31,9 +31,23 @@ ALWAYS_INLINE void store_tile(Vec *sums, int rows, int vectors, Part last, Int v
     }
 }
 
+ALWAYS_INLINE void round_tile(Vec *sums, int count, const Rounding *rounding) {
+    if (rounding->factor != 1) {
+        Vec factor = splat(rounding->factor);
+        UNROLLED_FOR (i, count) sums[i] *= factor;
+    }
+    Vec low = splat(rounding->low), high = splat(rounding->high);
+    UNROLLED_FOR (i, count) sums[i] = at_most(at_least(round_even(sums[i]), low), high);
+    if (rounding->step != 1 || rounding->shift != 0) {
+        Vec step = splat(rounding->step), shift = splat(rounding->shift);
+        UNROLLED_FOR (i, count) sums[i] = multiply_add(sums[i], step, shift);
+    }
+}
+
 // Apply everything after the bias, and store the tile at out[element].
 ALWAYS_INLINE void finish_tile(Vec *sums, int rows, int vectors, Part last, Int valid_rows, const Epilogue *epilogue,
                                Int channel, float *out, Int element, Int stride) {
+    if (__builtin_expect(!!epilogue->first_rounding, 0)) round_tile(sums, rows * vectors, epilogue->first_rounding);
     if (epilogue->residual) add_to_tile(sums, rows, vectors, last, valid_rows, epilogue->residual + element, stride);
     if (epilogue->activation == ACTIVATION_CLAMP) {
         Vec low = splat(epilogue->low), high = splat(epilogue->high);
@@ -60,6 +74,7 @@ ALWAYS_INLINE void finish_tile(Vec *sums, int rows, int vectors, Part last, Int 
             UNROLLED_FOR (r, rows) sums[r * vectors + v] = multiply_add(sums[r * vectors + v], scale, shift);
         }
     }
+    if (__builtin_expect(!!epilogue->last_rounding, 0)) round_tile(sums, rows * vectors, epilogue->last_rounding);
     store_tile(sums, rows, vectors, last, valid_rows, out + element, stride);
 }
 

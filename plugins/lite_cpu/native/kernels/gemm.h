@@ -3,6 +3,8 @@
 //
 // A narrow B would leave lanes idle and need a load for every product. It may be paired instead: two successive rows
 // are interleaved at the start of their room in the panel, and two elements of A are broadcast at once.
+//
+// In an integer product, an element is a word of codes for successive depths, and the sums are int32 until the last.
 
 typedef struct {
     Int column, vectors;  // the panel starts at packed[column * depth]
@@ -27,6 +29,7 @@ typedef struct {
     const Int *row_offsets;  // is given
     const Int *tap_offsets;  // a row is `taps` runs of `depth` elements
     Int taps, depth;
+    Int codes, zero;  // how many codes an element holds, and the one that stands for 0.0
 } Left;
 
 static const Int ONE_TAP[1] = {0};
@@ -69,18 +72,22 @@ ALWAYS_INLINE void skip_spent_streams(Pass *pass) {
 
 // A step takes one element of each row of A, or two with `pairs` vectors. `vectors` is the width of the panel.
 ALWAYS_INLINE void accumulate_step(Vec *sums, const float **a, Int k, const float *b, const int rows, const int vectors,
-                                   const int pairs) {
+                                   const int pairs, const int codes) {
     const int count = pairs ? pairs : vectors;
     Vec weights[MAX_PANEL_VECTORS];
     UNROLLED_FOR (v, count) weights[v] = load(b + v * LANES);
     UNROLLED_FOR (r, rows) {
         Vec value = pairs ? splat_pair(a[r] + k) : splat(a[r][k]);
-        UNROLLED_FOR (v, count) ACCUMULATE_SPLAT(sums[r * count + v], value, weights[v]);
+        UNROLLED_FOR (v, count) {
+            if (codes == BYTE_CODES) ACCUMULATE_BYTES(sums[r * count + v], value, weights[v]);
+            if (codes == SHORT_CODES) ACCUMULATE_SHORTS(sums[r * count + v], value, weights[v]);
+            if (codes == ONE_FLOAT) ACCUMULATE_SPLAT(sums[r * count + v], value, weights[v]);
+        }
     }
 }
 
 ALWAYS_INLINE void accumulate_taps(Vec *sums, const float **a, Pass *pass, const int rows, const int vectors,
-                                   const int pairs) {
+                                   const int pairs, const int codes) {
     const int step = pairs ? 2 : 1, width = vectors * LANES;
     const float *b = pass->b;
     uintptr_t prefetch = pass->stream->at;
@@ -93,11 +100,11 @@ ALWAYS_INLINE void accumulate_taps(Vec *sums, const float **a, Pass *pass, const
             UNROLLED_FOR (i, UNROLLED_DEPTH / step) {
                 if (i * step % prefetch_spacing(vectors, pairs) == 0)
                     __builtin_prefetch((const void *)prefetch, 0, 2), prefetch += prefetch_step;
-                accumulate_step(sums, a, k + i * step, b + i * step * width, rows, vectors, pairs);
+                accumulate_step(sums, a, k + i * step, b + i * step * width, rows, vectors, pairs, codes);
             }
         }
         for (Int end = *tap + pass->a.depth; k != end; k += step, b += step * width)
-            accumulate_step(sums, a, k, b, rows, vectors, pairs);
+            accumulate_step(sums, a, k, b, rows, vectors, pairs, codes);
     } while (++tap < pass->a.tap_offsets + pass->a.taps);
     pass->stream->at = prefetch;
     skip_spent_streams(pass);
@@ -115,7 +122,43 @@ ALWAYS_INLINE void prefetch_next_tile(const Pass *pass, Int row, const int rows,
     }
 }
 
-ALWAYS_INLINE void multiply_tile(Pass *pass, Int row, const int rows, const int vectors, const int pairs) {
+// Only the last slice has an epilogue. It takes out what the zero code added, and makes floats of the sums.
+ALWAYS_INLINE void sum_codes(Vec *sums, const float **a, Pass *pass, Int element, const int rows, const int vectors,
+                             const int codes) {
+    const Epilogue *epilogue = pass->epilogue;
+    Part last = first_lanes(pass->last_lanes);
+    UNROLLED_FOR (v, vectors) {
+        UnsignedBits start = {0};
+        if (epilogue->totals && pass->a.zero) {
+            const float *totals = (const float *)epilogue->totals + pass->column;
+            start = (UnsignedBits)load_tile_vector(totals, v, vectors, last) * (uint32_t)-pass->a.zero;
+        }
+        UNROLLED_FOR (r, rows) sums[r * vectors + v] = (Vec)start;
+    }
+    accumulate_taps(sums, a, pass, rows, vectors, 0, codes);
+    const float *earlier = pass->c + element;
+    UNROLLED_FOR (r, rows) {
+        if (!pass->adds_to_c) continue;
+        UNROLLED_FOR (v, vectors) {
+            UnsignedBits sum = (UnsignedBits)load_tile_vector(earlier, v, vectors, last);
+            sums[r * vectors + v] = (Vec)((UnsignedBits)sums[r * vectors + v] + sum);
+        }
+        earlier += pass->c_stride;
+        KEEP_IN_REGISTER(earlier);
+    }
+    if (!epilogue->steps) return;
+    UNROLLED_FOR (v, vectors) {
+        Vec step = load_tile_vector(epilogue->steps + pass->column, v, vectors, last), bias;
+        start_tile(&bias, 1, 1, v + 1 < vectors ? first_lanes(LANES) : last, epilogue->bias, pass->column + v * LANES);
+        UNROLLED_FOR (r, rows) {
+            Vec *sum = &sums[r * vectors + v];
+            *sum = multiply_add(__builtin_convertvector((Bits)*sum, Vec), step, bias);
+        }
+    }
+}
+
+ALWAYS_INLINE void multiply_tile(Pass *pass, Int row, const int rows, const int vectors, const int pairs,
+                                 const int codes) {
     Vec sums[MAX_TILE_ROWS * MAX_PANEL_VECTORS], halves[MAX_TILE_ROWS * MAX_PANEL_VECTORS];
     const float *a[MAX_TILE_ROWS];
     if (pass->a.row_offsets) {
@@ -127,11 +170,11 @@ ALWAYS_INLINE void multiply_tile(Pass *pass, Int row, const int rows, const int 
     if (pass->c_is_far) prefetch_next_tile(pass, row + rows, rows, vectors);
     if (pairs) {
         UNROLLED_FOR (i, rows * pairs) halves[i] = splat(0);
-        accumulate_taps(halves, a, pass, rows, vectors, pairs);
+        accumulate_taps(halves, a, pass, rows, vectors, pairs, ONE_FLOAT);
     }
     Part last = first_lanes(pass->last_lanes);
     Int element = row * pass->c_stride + pass->column;
-    start_tile(sums, rows, vectors, last, pass->bias, pass->column);
+    if (!codes) start_tile(sums, rows, vectors, last, pass->bias, pass->column);
     if (pairs) {
         UNROLLED_FOR (r, rows)
             UNROLLED_FOR (v, vectors) {
@@ -140,41 +183,58 @@ ALWAYS_INLINE void multiply_tile(Pass *pass, Int row, const int rows, const int 
             }
     }
 
-    if (!pairs) accumulate_taps(sums, a, pass, rows, vectors, 0);
-    if (pass->adds_to_c) add_to_tile(sums, rows, vectors, last, rows, pass->c + element, pass->c_stride);
+    if (codes) {
+        sum_codes(sums, a, pass, element, rows, vectors, codes);
+    } else {
+        if (!pairs) accumulate_taps(sums, a, pass, rows, vectors, 0, ONE_FLOAT);
+        if (pass->adds_to_c) add_to_tile(sums, rows, vectors, last, rows, pass->c + element, pass->c_stride);
+    }
     finish_tile(sums, rows, vectors, last, rows, pass->epilogue, pass->column, pass->c, element, pass->c_stride);
 }
 
-ALWAYS_INLINE void multiply_rows(Pass *pass, Int rows, const int vectors, const int pairs) {
+ALWAYS_INLINE void multiply_rows(Pass *pass, Int rows, const int vectors, const int pairs, const int codes) {
     const int tile = TILE_ROWS(vectors);
     Int row = 0;
-    for (; row + tile <= rows; row += tile) multiply_tile(pass, row, tile, vectors, pairs);
-    if (tile > 4 && row + 4 <= rows) multiply_tile(pass, row, 4, vectors, pairs), row += 4;
-    if (row + 2 <= rows) multiply_tile(pass, row, 2, vectors, pairs), row += 2;
-    if (row < rows) multiply_tile(pass, row, 1, vectors, pairs);
+    for (; row + tile <= rows; row += tile) multiply_tile(pass, row, tile, vectors, pairs, codes);
+    if (tile > 4 && row + 4 <= rows) multiply_tile(pass, row, 4, vectors, pairs, codes), row += 4;
+    if (row + 2 <= rows) multiply_tile(pass, row, 2, vectors, pairs, codes), row += 2;
+    if (row < rows) multiply_tile(pass, row, 1, vectors, pairs, codes);
 }
 
-#define GEMM_KERNEL(name, vectors, pairs)                                             \
-    NEVER_INLINE void name(Pass *pass, Int rows) {                                    \
-        if (vectors <= MAX_PANEL_VECTORS && pairs * LANES / 2 <= MOST_PAIRED_COLUMNS) \
-            multiply_rows(pass, rows, vectors, pairs);                                \
+#define GEMM_KERNEL(name, vectors, pairs, codes)                                                                  \
+    NEVER_INLINE void name(Pass *pass, Int rows) {                                                                \
+        if (vectors <= MAX_PANEL_VECTORS && pairs * LANES / 2 <= MOST_PAIRED_COLUMNS && codes <= (int)MOST_CODES) \
+            multiply_rows(pass, rows, vectors, pairs, codes);                                                     \
     }
-GEMM_KERNEL(f32_gemm_1v, 1, 0)
-GEMM_KERNEL(f32_gemm_2v, 2, 0)
-GEMM_KERNEL(f32_gemm_3v, 3, 0)
-GEMM_KERNEL(f32_gemm_4v, 4, 0)
-GEMM_KERNEL(f32_gemm_1v_paired, 1, 1)
-GEMM_KERNEL(f32_gemm_2v_paired, 1, 2)
-GEMM_KERNEL(f32_gemm_3v_paired, 2, 3)
+#define GEMM_KERNELS(type, codes)            \
+    GEMM_KERNEL(type##_gemm_1v, 1, 0, codes) \
+    GEMM_KERNEL(type##_gemm_2v, 2, 0, codes) \
+    GEMM_KERNEL(type##_gemm_3v, 3, 0, codes) \
+    GEMM_KERNEL(type##_gemm_4v, 4, 0, codes)
+GEMM_KERNELS(f32, ONE_FLOAT)
+GEMM_KERNELS(s16, SHORT_CODES)
+GEMM_KERNELS(u8s8, BYTE_CODES)
+GEMM_KERNEL(f32_gemm_1v_paired, 1, 1, ONE_FLOAT)
+GEMM_KERNEL(f32_gemm_2v_paired, 1, 2, ONE_FLOAT)
+GEMM_KERNEL(f32_gemm_3v_paired, 2, 3, ONE_FLOAT)
+
+typedef void GemmKernel(Pass *pass, Int rows);
+
+ALWAYS_INLINE GemmKernel *pick_gemm_kernel(const Pass *pass, Int vectors) {
+    static GemmKernel *const paired[] = {f32_gemm_1v_paired, f32_gemm_2v_paired, f32_gemm_3v_paired};
+    static GemmKernel *const plain[][4] = {
+        [ONE_FLOAT] = {f32_gemm_1v, f32_gemm_2v, f32_gemm_3v, f32_gemm_4v},
+        [SHORT_CODES] = {s16_gemm_1v, s16_gemm_2v, s16_gemm_3v, s16_gemm_4v},
+        [BYTE_CODES] = {u8s8_gemm_1v, u8s8_gemm_2v, u8s8_gemm_3v, u8s8_gemm_4v},
+    };
+    return pass->pairs ? paired[pass->pairs - 1] : plain[pass->a.codes][vectors - 1];
+}
 
 // In how many vectors a matrix with so many columns has its pairs, or 0 if it is packed plainly.
 ALWAYS_INLINE Int pair_vectors(bool is_paired, Int columns) { return is_paired ? ceil_div(2 * columns, LANES) : 0; }
 
 // Run a pass, and meanwhile prefetch the `next` weights, then whatever else is wanted. `lookahead` may be NULL.
 ALWAYS_INLINE void run_pass(Pass *pass, Int rows, Int vectors, Stream next, Lookahead *lookahead) {
-    static void (*const kernels[])(Pass *, Int) = {
-        NULL,        f32_gemm_1v,        f32_gemm_2v,        f32_gemm_3v,
-        f32_gemm_4v, f32_gemm_1v_paired, f32_gemm_2v_paired, f32_gemm_3v_paired};
     Int spacing = prefetch_spacing(vectors, pass->pairs), tile = TILE_ROWS(vectors);
     float prefetches = max_int(1, rows / tile * pass->a.taps * pass->a.depth / spacing);
     float step = (next.end - next.at) / prefetches;
@@ -187,7 +247,7 @@ ALWAYS_INLINE void run_pass(Pass *pass, Int rows, Int vectors, Stream next, Look
     }
     pass->prefetch_step = step < CACHE_LINE ? (Int)step + 1 : CACHE_LINE;
     skip_spent_streams(pass);
-    kernels[pass->pairs ? 4 + pass->pairs : vectors](pass, rows);
+    pick_gemm_kernel(pass, vectors)(pass, rows);
 }
 
 typedef struct {

@@ -3,6 +3,7 @@ enum { LANES = 8, REGISTERS = 16, MAX_PANEL_VECTORS = 3, MOST_PAIRED_COLUMNS = 0
 #define TILE_ROWS(vectors) ((vectors) == 3 ? 4 : (vectors) == 2 ? 6 : 8)
 #define PANEL_COUNT(vectors) max_int(1, (vectors) / 2)
 
+#define HAS_CODES
 #include "types.h"
 
 // The first few lanes of a vector.
@@ -57,3 +58,20 @@ ALWAYS_INLINE float max_lanes(Vec x) {
 // In assembly, because compilers otherwise pick another form of the instruction and then shuffle or spill registers.
 #define ACCUMULATE(sum, a, b) __asm__("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b))
 #define ACCUMULATE_SPLAT ACCUMULATE
+
+// Each lane adds the products of its shorts. The instruction for bytes saturates, so it is not used.
+enum { MOST_CODES = SHORT_CODES };
+static Int most_codes_per_word(void) { return MOST_CODES; }
+#define ACCUMULATE_BYTES(sum, a, b) __builtin_unreachable()
+#define ACCUMULATE_SHORTS(sum, a, b)                                                                      \
+    do {                                                                                                  \
+        Vec products;                                                                                     \
+        __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+x"(sum), "=&x"(products) : "x"(a), "xm"(b)); \
+    } while (0)
+
+ALWAYS_INLINE void store_low_bytes(void *target, Vec x) { __builtin_unreachable(); }
+
+ALWAYS_INLINE void store_low_shorts(void *target, Vec x) {
+    __m256i low = (__m256i)((Bits)x & UINT16_MAX);
+    _mm_storeu_si128(target, _mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
+}

@@ -4,6 +4,7 @@ enum { LANES = 16, REGISTERS = 32, MAX_PANEL_VECTORS = 4, MOST_PAIRED_COLUMNS = 
 #define PANEL_COUNT(vectors) ceil_div(vectors, 4)
 
 #define HAS_PAIRS
+#define HAS_CODES
 #include "types.h"
 
 // The first few lanes of a vector.
@@ -42,3 +43,14 @@ ALWAYS_INLINE Vec add_pairs(Vec low, Vec high) {
 // In assembly, because compilers otherwise pick another form of the instruction and then shuffle or spill registers.
 #define ACCUMULATE(sum, a, b) __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
 #define ACCUMULATE_SPLAT ACCUMULATE
+
+// Each lane adds the products of its unsigned bytes of `a` and signed ones of `b`, or of their shorts.
+enum { MOST_CODES = BYTE_CODES };
+static Int most_codes_per_word(void) { return __builtin_cpu_supports("avx512vnni") ? MOST_CODES : 0; }
+#define ACCUMULATE_BYTES(sum, a, b) __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+#define ACCUMULATE_SHORTS(sum, a, b) __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+
+ALWAYS_INLINE void store_low_bytes(void *target, Vec x) { _mm_storeu_si128(target, _mm512_cvtepi32_epi8((__m512i)x)); }
+ALWAYS_INLINE void store_low_shorts(void *target, Vec x) {
+    _mm256_storeu_si256(target, _mm512_cvtepi32_epi16((__m512i)x));
+}

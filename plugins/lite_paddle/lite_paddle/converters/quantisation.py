@@ -23,7 +23,7 @@ def _quantised(b: GraphBuilder, op: Operation, x: Value, scale: Value, round_typ
     steps = b.mul(x, b.mul(b.div(1, b.where(less(b, 1e-30, scale), scale, b.add(scale, 1e-6))), levels))
     if op.choice("round_type", (0, 1), round_type) == 0:
         return b.clip(b.unary("round", steps), op.integer("qmin", -levels - 1), levels)
-    return round_half_away(b, b.clip(steps, -levels, levels))
+    return b.clip(round_half_away(b, steps), -levels, levels)
 
 
 @converts("quantize_linear dequantize_linear", pir="quantize_linear dequantize_linear(X Scale ZeroPoint)")

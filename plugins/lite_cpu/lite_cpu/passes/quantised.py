@@ -1,0 +1,88 @@
+"""Finding the layers of a quantised model. Readers spell quantisation in floats, so it is told by the arithmetic."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Set
+
+import attrs
+import numpy as np
+
+from lite_core.graph import Graph, Node, Rewriter, Value, rewrite
+from lite_core.graph.matching import constant_operand
+from lite_core.toolkit.chain import Chain
+from lite_core.toolkit.fusion import fuse_chains
+from lite_cpu.layers.codes import Grid, QuantisedConvParam, QuantisedFcParam
+
+_MOST_STEPS_BACK = 10
+_ROUNDINGS = ("round", "floor", "ceil", "sign")
+_KEEPING_WHOLE = ("elementwise_add", "elementwise_sub", "elementwise_mul", "where", "abs", "negative", "relu")
+_MOVING = ("reshape", "transpose", "slice", "expand")
+
+
+def mark_layers(graph: Graph) -> None:
+    """Run before fusion."""
+    if any(node.op in (*_ROUNDINGS, "cast") for node in graph.nodes):
+        rewrite(graph, _mark, target="cpu")
+    if any(node.op == "round" for node in graph.nodes):  # so that `rounds_one_input` sees each rounding whole
+        fuse_chains(graph, "cpu", lambda chain: len(chain.inputs) == 1)
+
+
+def rounds_one_input(chain: Chain) -> bool:
+    """False for a chain that rounds two of its inputs, each of which a layer could round in its registers."""
+    sources: list[Set[int]] = [{position} for position in range(len(chain.inputs))]
+    rounded: set[int] = set()
+    for step in chain.steps:
+        sources.append(set().union(*(sources[arg] for arg in step.args if isinstance(arg, int))))
+        if step.op == "round" and len(sources[-1]) == 1:
+            rounded.update(sources[-1])
+    return len(rounded) < 2
+
+
+def _mark(b: Rewriter, node: Node) -> Value | None:
+    kind = {"conv2d": QuantisedConvParam, "fc": QuantisedFcParam}.get(node.op)
+    if kind is None or not node.inputs[1].is_constant or (grid := _grid_of(node.inputs[0])) is None:
+        return None
+    return b.apply(kind(grid=grid, **attrs.asdict(node.param, recurse=False)), *node.inputs)
+
+
+def _grid_of(x: Value, steps: int = _MOST_STEPS_BACK) -> Grid | None:
+    node = x.producer
+    if node is None or not steps or x.dtype != np.float32:
+        return None
+    if node.op == "cast" and node.inputs[0].dtype in (np.int8, np.uint8):
+        return Grid(1.0, int(np.iinfo(node.inputs[0].dtype).min), 255)
+    if node.op == "clip":
+        low, high = node.param.low, node.param.high
+        return Grid(1.0, int(low), int(high - low)) if low < high and _is_whole(x, steps) else None
+    if node.op in _MOVING:
+        return _grid_of(node.inputs[0], steps - 1)
+    if node.op not in ("elementwise_add", "elementwise_sub", "elementwise_mul"):
+        return None
+    if found := constant_operand(node):
+        grid, number = _grid_of(found[0], steps - 1), found[1].scalar
+        return None if grid is None or number is None else _after(grid, node.op, number)
+    if node.op == "elementwise_sub" and node.inputs[1].type.size == 1:  # a zero point that each call works out
+        grid, zero = (_grid_of(value, steps - 1) for value in node.inputs)
+        return grid._replace(low=None) if grid and grid.low is not None and grid == zero else None
+    return None
+
+
+def _after(grid: Grid, op: str, number: float) -> Grid | None:
+    if op == "elementwise_mul":
+        return grid._replace(step=grid.step * number) if 1e-30 < abs(grid.step * number) < 1e30 else None
+    moved = number / grid.step * (1 if op == "elementwise_add" else -1)
+    if grid.low is None or not math.isfinite(moved) or abs(moved - round(moved)) > 1e-4:
+        return None
+    return grid._replace(low=grid.low + round(moved))
+
+
+def _is_whole(x: Value, steps: int) -> bool:
+    if x.dtype.kind != "f" or x.is_constant:
+        return x.dtype.kind != "f" or not (x.constant % 1).any()
+    node = x.producer
+    if node is None or node.op in _ROUNDINGS:
+        return node is not None
+    is_whole_clip = node.op == "clip" and node.param.low.is_integer() and node.param.high.is_integer()
+    follows = is_whole_clip or node.op in (*_KEEPING_WHOLE, *_MOVING, "cast")
+    return follows and steps > 0 and all(_is_whole(value, steps - 1) for value in node.inputs)

@@ -1,0 +1,108 @@
+"""Quantised layers run on integers, and give the sums that exact arithmetic does."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import lite_core as lite
+from lite_core import ops
+from lite_cpu.commands import CpuCommands
+from tests.cpu.checks import assert_matches_host, normal, run
+from tests.graphs import floats, model_of
+
+
+@pytest.fixture
+def recorded(monkeypatch):
+    """The record of each layer."""
+    layers, add = [], CpuCommands.add
+
+    def spy(commands, command, **fields):
+        layers.extend(fields.get("layers", ()))
+        add(commands, command, **fields)
+
+    monkeypatch.setattr(CpuCommands, "add", spy)
+    return layers
+
+
+def codes_per_word(layers):
+    return [layer.get("codes", {}).get("per_word", 0) for layer in layers]
+
+
+def quantised(b, x, step, zero):
+    return b.mul(b.sub(b.clip(b.add(b.unary("round", b.mul(x, 1 / step)), zero), 0, 255), zero), step)
+
+
+def measured(b, x):
+    """With a zero point that depends on the data, as in ONNX's DynamicQuantizeLinear."""
+    zero = b.clip(b.unary("round", b.mul(b.reduce("min", x, range(x.rank)), -32)), 0, 255)
+    return b.sub(b.clip(b.add(b.unary("round", b.mul(x, 32)), zero), 0, 255), zero)
+
+
+QUANTISERS = {"fixed": lambda b, x: quantised(b, x, 1 / 32, 99), "measured": measured}
+
+
+@pytest.mark.parametrize("quantiser", QUANTISERS)
+@pytest.mark.parametrize(("depth", "columns", "most"), [(8, 5, 127), (1540, 70, 127), (6, 33, 127), (64, 17, 255)])
+def test_a_product_is_exact(cpu, rng, recorded, quantiser, depth, columns, most):
+    weight = rng.integers(-most, most + 1, (depth, columns))
+    model = model_of(lambda b, x: b.linear(QUANTISERS[quantiser](b, x), b.constant(weight, "f")), x=floats("n", depth))
+    for x in (normal(rng, 1, depth), normal(rng, 531, depth) * 2, -np.abs(normal(rng, 7, depth)) * 9):
+        zero = 99 if quantiser == "fixed" else np.clip(np.rint(-32 * x.min()), 0, 255)
+        sums = (np.clip(np.rint(32 * x) + zero, 0, 255) - zero).astype(np.int64) @ weight
+        assert_array_equal(run(model, cpu(), x)[0], sums / (32 if quantiser == "fixed" else 1))
+    widest = 4 if most == 127 and depth % 4 == 0 else 2
+    assert set(codes_per_word(recorded)) == {min(widest, cpu().device.most_codes_per_word)}
+
+
+def quantised_conv(b, rng, x, channels, size, stride=1, groups=1, dilation=1):
+    """Each output channel has a step of its own, and a largest code of its own."""
+    shape = (channels, x.shape[1] // groups, size, size)
+    codes = np.rint(rng.uniform(-1, 1, shape) * rng.integers(3, 128, (channels, 1, 1, 1)))
+    weight = codes * rng.uniform(0.5, 2, (channels, 1, 1, 1)) / 64 / np.sqrt(np.prod(shape[1:]))
+    pads, steps = (size // 2 * dilation,) * 2, {"strides": (stride,) * 2, "dilations": (dilation,) * 2}
+    param = ops.ConvParam(pads_before=pads, pads_after=pads, groups=groups, **steps)
+    return b.apply(param, x, b.constant(weight, "f"), b.constant(rng.normal(size=channels), "f"))
+
+
+@pytest.mark.parametrize("quantiser", QUANTISERS)
+@pytest.mark.parametrize(
+    ("inputs", "layer"),
+    [(24, (40, 1)), (24, (19, 1, 2)), (200, (70, 3, 2)), (16, (48, 3, 1, 2, 2)), (32, (16, 1, 1, 4)), (3, (20, 7, 2))],
+)
+def test_a_convolution_pads_with_the_zero_point(cpu, rng, recorded, quantiser, inputs, layer):
+    def network(b, x):
+        return b.unary("relu", quantised_conv(b, rng, QUANTISERS[quantiser](b, x), *layer))
+
+    assert_matches_host(model_of(network, x=floats("n", inputs, "h", "w")), cpu(), normal(rng, 2, inputs, 21, 30))
+    if (inputs, quantiser) != (3, "measured"):
+        assert codes_per_word(recorded) == [cpu().device.most_codes_per_word]
+
+
+@pytest.mark.parametrize("fault", ["weights", "fractions", "wide range", "shifted"])
+def test_what_only_resembles_a_quantised_layer_stays_in_floats(cpu, rng, recorded, fault):
+    weight = normal(rng, 16, 9) if fault == "weights" else rng.integers(-9, 9, (16, 9))
+
+    def network(b, x):
+        x = b.clip(x if fault == "fractions" else b.unary("round", x), 0, 40000 if fault == "wide range" else 255)
+        return b.linear(b.reshape(b.add(x, 0.5 * (fault == "shifted")), (-1, 16)), b.constant(weight, "f"))
+
+    assert_matches_host(
+        model_of(network, x=floats("n", 2, 16)), cpu(), normal(rng, 5, 2, 16) * 2e4 ** rng.random(16, "f")
+    )
+    assert codes_per_word(recorded) == [0]
+
+
+def test_a_residual_block_rounds_in_registers(cpu, rng, recorded):
+    def network(b, x):
+        x = quantised(b, x, 1 / 32, 99)
+        side, y = quantised(b, quantised_conv(b, rng, x, 40, 1), 0.03, 140), x
+        for layer in ((24, 1), (24, 3, 1, 24), (40, 3)):
+            y = quantised(b, quantised_conv(b, rng, y, *layer), 0.02, 60)
+        return quantised(b, b.unary("relu", b.add(y, side)), 0.037, 0)
+
+    model, x = model_of(network, x=floats("n", 8, "h", "w")), normal(rng, 1, 8, 40, 50)
+    [y], [expected] = run(model, cpu(), x), lite.Predictor(model, target="host", optimize=False).run(x)
+    assert len(recorded) == 4 and not any("chain" in layer for layer in recorded)
+    assert np.isclose(y, expected, atol=1e-5).mean() > 0.99  # a tie may round either way
+    assert_allclose(y, expected, atol=2.1 * 0.037)
+    assert_array_equal(run(model, cpu(1), x)[0], y)
