@@ -107,7 +107,8 @@ class Predictor:
         shortcut = self._shortcut
         if shortcut and (key := shortcut.key_of(sources)) is not None:
             return self._executable.in_frame(shortcut.run, sources, key)
-        results = self._run_checked(sources, sizes := {})
+        sizes: Bindings = {}
+        results = self._run_checked(sources, sizes)
         if shortcut:
             shortcut.admit(sources, sizes)
         return results

@@ -79,7 +79,8 @@ def op_table() -> dict[str, dict[str, str]]:
     for name, target in sorted(installed.targets.items()):
         with contextlib.suppress(PluginError):  # `list_plugins` reports it
             covered[name] = {op for kernel in installed.kernels(target) for op in kernel.ops}
-    params = [param for param in vars(ops).values() if isinstance(param, type) and issubclass(param, ops.Param)]
+    public = (getattr(ops, name) for name in ops.__all__)
+    params = [param for param in public if isinstance(param, type) and issubclass(param, ops.Param)]
     table = {}
     for param in params:
         fallback = "as parts" if param.expand is not ops.Param.expand else ""
