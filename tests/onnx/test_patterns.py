@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import lite_core as lite
 from tests.onnx.graphs import check, parsed, portable_ops, saved
 
 NUMBERS = {"one": 1, "two": 2, "three": 3, "six": 6, "zero": 0, "half": 0.5, "eps": 1e-5, "root2": 1.4142135}
@@ -121,3 +122,23 @@ def test_work_after_a_flattened_product_fuses_into_it(tmp_path, rng):
     path = written(tmp_path, rng, "float[n,t,8] x", body, rows=[-1, 8], w=rng.normal(size=(8, 8)).astype(np.float32))
     predictor = check(path, [rng.normal(size=(2, 5, 8)).astype(np.float32)])
     assert [placed.op for placed in predictor.placement if placed.op != "reshape"] == ["fused_fc"]
+
+
+def test_an_exporters_atan2_is_atan2_on_the_axes_too_and_a_bare_quotient_is_not(tmp_path):
+    graph = """(float[n] y, float[n] x) => (float angle, float bare) {
+        slope = Div(y, x)
+        bare = Atan(slope)
+        above = Greater(y, zero)
+        up = Add(bare, pi)
+        down = Sub(bare, pi)
+        behind = Where(above, up, down)
+        left = Less(x, zero)
+        angle = Where(left, behind, bare)
+    }"""
+    predictor = lite.load(saved(parsed(graph, zero=np.float32(0), pi=np.float32(np.pi)), tmp_path), strict=True)
+    y, x = np.array([[0, 1, 1, -1, -1, 2, 0, 0, np.nan], [0, 1, -1, -1, 1, 0, 3, -3, 0]], np.float32)
+    angle, bare = predictor.run(y, x)
+    np.testing.assert_allclose(angle, np.arctan2(y, x), atol=1e-6)
+    assert np.isnan(bare[0])
+    other_turn = parsed(graph, zero=np.float32(0), pi=np.float32(3))
+    check(saved(other_turn, tmp_path), [y, x])

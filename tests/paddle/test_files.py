@@ -3,6 +3,8 @@
 import json
 import pickle
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -11,7 +13,7 @@ import lite_core as lite
 from lite_paddle.converters import CONVERTERS
 from lite_paddle.reader import read_model
 from tests import corpus
-from tests.paddle.programs import operator, protobuf_program, weight_record
+from tests.paddle.programs import operator, pir_program, protobuf_program, weight_record
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n"
 
@@ -190,3 +192,33 @@ def test_a_parameters_name_cannot_lead_out_of_the_folder(tmp_path, name):
     add = operator("elementwise_add", {"X": "x", "Y": name}, {"Out": "y"})
     (folder / "__model__").write_bytes(protobuf_program(add, parameters=["inside", name]))
     assert_refused(folder, "leads out of")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (b'"version": 4', b'"version": "4"', "its version is '4'"),
+        (b'"O": [{"%": 2', b'"O": [{"%": null', "a value is numbered None"),
+        (b'"I": [{"%": 1}', b'"I": [{"%": 7}', "pd_op.relu reads value 7, which nothing before it gives"),
+    ],
+)
+def test_a_damaged_number_in_json_is_named(old, new, message):
+    with pytest.raises(lite.ModelError, match=message):
+        read_model(pir_program("1.relu").replace(old, new), converters=CONVERTERS)
+
+
+def test_an_element_type_that_lite_lacks_is_unsupported_and_not_damage():
+    with pytest.raises(lite.UnsupportedError, match="element type bfloat16 is not supported"):
+        read_model(pir_program("1.relu").replace(b"t_f32", b"t_bf16"), converters=CONVERTERS)
+
+
+def test_telling_a_format_imports_no_parser_and_a_json_program_no_protobuf():
+    script = """
+import pathlib, sys
+import lite_core as lite, lite_paddle
+[paddle] = lite_paddle.lite_formats()
+assert paddle.recognises(pathlib.Path(sys.argv[1])) and "lite_paddle.formats.program" not in sys.modules
+lite.read_model(sys.argv[1])
+assert not {"google.protobuf", "lite_onnx.schema", "fractions"} & sys.modules.keys()
+"""
+    subprocess.run([sys.executable, "-c", script, corpus.path("resnet_pir")], check=True)

@@ -8,6 +8,7 @@ import numpy as np
 from lite_core.graph import GraphBuilder, Value
 from lite_core.toolkit import formulas
 from lite_onnx.converters import converts
+from lite_onnx.converters.angles import spelled_atan2
 from lite_onnx.converters.common import scalar
 from lite_onnx.converters.real_sizes import truncated_sizes
 from lite_onnx.operation import Operation
@@ -91,7 +92,8 @@ def reciprocal(b: GraphBuilder, x: Value) -> Value:
 
 @converts("Where")
 def where(b: GraphBuilder, condition: Value, x: Value, y: Value) -> Value:
-    return b.where(condition, x, y)
+    point = spelled_atan2(condition, x, y)
+    return b.binary("atan2", *point) if point else b.where(condition, x, y)
 
 
 @converts("Clip")

@@ -83,6 +83,8 @@ class _Parser:
 
     def program(self, document: dict[str, Any]) -> Program:
         version = document["base_code"]["version"]
+        if not isinstance(version, int):
+            raise ModelError(f"the program is damaged: its version is {version!r}, not a whole number")
         if version > _NEWEST_VERSION:
             warnings.warn(f"PIR version {version} is newer than Lite knows ({_NEWEST_VERSION})", stacklevel=2)
         [region] = document["program"]["regions"]
@@ -111,8 +113,15 @@ class _Parser:
         return (name,)
 
     def _define(self, number: int, described: dict[str, Any], name: str | None = None) -> Names:
+        if not isinstance(number, int):
+            raise ModelError(f"the program is damaged: a value is numbered {number!r}")
         if number:
             self.values[number] = self._declare(name or f"%{number}", described)
+        return self.values[number]
+
+    def _operand(self, kind: str, number: int) -> Names:
+        if number not in self.values:
+            raise ModelError(f"the program is damaged: {kind} reads value {number!r}, which nothing before it gives")
         return self.values[number]
 
     def _parameter(self, op: dict[str, Any]) -> None:
@@ -132,7 +141,7 @@ class _Parser:
         dialect, _, name = op["#"].partition(".")
         kind = f"{_DIALECTS.get(dialect, dialect)}.{name}"
         attributes = {str(item["N"]): _attribute(item["AT"]) for item in op.get("A", ())}
-        operands = [self.values[operand["%"]] for operand in op.get("I", ())]
+        operands = [self._operand(kind, operand["%"]) for operand in op.get("I", ())]
         flat = tuple(name for names in operands for name in names)
         if self._regroup(kind, flat, op.get("O", []), attributes):
             return []
