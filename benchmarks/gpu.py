@@ -26,6 +26,7 @@ from lite_core.sizes.evaluate import evaluate
 # An H100's, for the floors.
 PEAK_FLOPS = {"float32": 67e12, "float16": 800e12}
 BANDWIDTH, SECONDS_PER_KERNEL = 3e12, 1e-6
+WARMING_CALLS = 200  # Lite fits a graph to a shape that comes so often
 
 START = """
 import sys, time, numpy as np, lite_core as lite
@@ -81,6 +82,7 @@ def table() -> None:
         print("| --- " * 8 + "|")
         for case, predictor, peer, ours, (theirs, seconds) in zip(cases, predictors, peers, outputs, prepared):
             call = on_device(predictor, case.inputs())
+            mean_ms([call] * WARMING_CALLS, predictor.context.synchronize)
             pairs = [(median_ms(call, predictor.context.synchronize), peer.ms()) for _ in range(5)]
             times = " | ".join(f"{statistics.median(side):.3f}" for side in zip(*pairs))
             ratio, rows = statistics.median(b / a for a, b in pairs), kernels(predictor, case)

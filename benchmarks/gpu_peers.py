@@ -80,7 +80,7 @@ def _operator(op: str, a: dict[str, Any], known: list[Any]) -> Callable[..., Any
 
 
 def module_for(case: Case, device: str = "cuda") -> tuple[Callable[[Any], Any], Any]:
-    """The model and its input, both already in the case's precision and channels-last. Writes an exported case's file."""
+    """The model and its input, in the case's precision and channels-last. Writes an exported case's file."""
     import torch
     from torch.fx.experimental.proxy_tensor import make_fx
 

@@ -20,7 +20,7 @@ def planned(model, precision="float32", chip=emulator.H100):
 
 def launches(predictor, x):
     predictor.run(x)
-    return predictor.context.device.graphs[-1]
+    return predictor.context.device.last_run
 
 
 def test_hundreds_of_sizes_share_a_few_graphs_and_need_no_new_kernel():
@@ -32,6 +32,28 @@ def test_hundreds_of_sizes_share_a_few_graphs_and_need_no_new_kernel():
         predictor.run(np.zeros((1, 3, 48, width), np.float32))
     assert list(device.sources) == sources
     assert len(device.graphs) <= 8
+
+
+def deep(b, x):
+    weights = layers.Weights(b)
+    for _ in range(16):
+        x = weights.conv(x, 16, 3)
+    return x
+
+
+def test_graphs_for_smaller_and_larger_inputs_are_built_ahead():
+    predictor = planned(model_of(deep, x=floats(1, 16, "h", "w")))
+    for height, width in [(100, 100), (40, 70), (64, 90), (150, 140), (300, 210)]:
+        predictor.run(np.zeros((1, 16, height, width), np.float32))
+    assert len(predictor.context.device.graphs) == 1
+    assert len(predictor.context.device.foreseen) <= 8
+
+
+def test_a_shape_that_keeps_coming_loses_its_spare_blocks_and_others_keep_theirs():
+    predictor = planned(model_of(lambda b, x: b.unary("relu", x), x=floats("n")))
+    usual, other = (np.zeros(256 * blocks, np.float32) for blocks in (10, 11))
+    grids = [launches(predictor, x)[0].blocks for x in [usual] * 300 + [other, usual]]
+    assert (grids[0], *grids[-3:]) == (20, 10, 20, 10)
 
 
 def test_a_repeated_call_on_the_same_buffers_copies_nothing(monkeypatch):

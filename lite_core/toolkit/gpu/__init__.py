@@ -2,6 +2,7 @@
 
 from lite_core.toolkit.gpu.blend import Part
 from lite_core.toolkit.gpu.c_printer import Dialect, extremes
+from lite_core.toolkit.gpu.late_sizes import LateSizes
 from lite_core.toolkit.gpu.operands import (
     always_divides,
     as_dense_matrices,
@@ -14,6 +15,7 @@ from lite_core.toolkit.gpu.planar import PlanarConvParam
 
 __all__ = [
     "Dialect",
+    "LateSizes",
     "Part",
     "PlanarConvParam",
     "always_divides",

@@ -67,6 +67,10 @@ class CudaDevice(Device):
         """A function that enqueues the calls."""
         raise NotImplementedError
 
+    def graph_ahead(self, calls: Sequence[Call]) -> Callable[[], None]:
+        """The same, for calls that may never be needed. It returns at once."""
+        raise NotImplementedError
+
     def seconds(self, enqueue: Callable[[], None]) -> float:
         """How long some work takes, by the GPU's timer."""
         raise NotImplementedError

@@ -175,7 +175,11 @@ class Gpu(CudaDevice):
 
     def graph(self, calls: Sequence[Call]) -> Callable[[], None]:
         refuse_after_fork()
-        return functools.partial(self._launch, self._loader.graph(calls))
+        graph = self._loader.graph(calls)
+        return functools.partial(self._launch, lambda: graph)
+
+    def graph_ahead(self, calls: Sequence[Call]) -> Callable[[], None]:
+        return functools.partial(self._launch, self._loader.graph_ahead(calls))
 
     @_on_gpu
     def seconds(self, enqueue: Callable[[], None]) -> float:
@@ -195,8 +199,8 @@ class Gpu(CudaDevice):
         return Memory(block.ptr, 4, block), array
 
     @_on_gpu
-    def _launch(self, graph: Graph) -> None:
-        runtime.graphLaunch(graph.handle, self.stream.ptr)
+    def _launch(self, graph: Callable[[], Graph]) -> None:
+        runtime.graphLaunch(graph().handle, self.stream.ptr)
 
 
 def _rounded(nbytes: int) -> int:

@@ -8,7 +8,7 @@ import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from ctypes import byref, c_size_t, c_uint, c_void_p
 from typing import Any
@@ -107,6 +107,7 @@ class Loader:
         self._recent: deque[Future[_Function]] = deque(maxlen=_KEPT_KERNELS)
         self._lock = threading.Lock()
         self._pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 32), "lite-nvrtc")
+        self._builder = ThreadPoolExecutor(1, "lite-graphs")
 
     def prepare(self, sources: Sequence[Source]) -> list[Future[_Function]]:
         futures = []
@@ -120,10 +121,11 @@ class Loader:
         return futures
 
     def wait(self) -> None:
-        """Until nothing is being compiled or loaded."""
+        """Until nothing is being compiled, loaded or built."""
         with self._lock:
             futures = list(self._loaded.values())
         wait(futures)
+        self._builder.submit(lambda: None).result()
 
     def graph(self, calls: Sequence[Call]) -> Graph:
         functions = [future.result() for future in self.prepare([call.source for call in calls])]
@@ -132,6 +134,16 @@ class Loader:
             return Graph(calls, functions, overlaps=self._overlaps)
         finally:
             driver().cuCtxPopCurrent_v2(byref(c_void_p()))
+
+    def graph_ahead(self, calls: Sequence[Call]) -> Callable[[], Graph]:
+        """A function that gives the graph. That is built in the background, unless it is wanted sooner."""
+        future = self._builder.submit(self.graph, calls)
+
+        @functools.cache
+        def built() -> Graph:
+            return self.graph(calls) if future.cancel() or future.exception() else future.result()
+
+        return built
 
     def _load(self, source: Source) -> _Function:
         binary = self.compiler.binary(source)

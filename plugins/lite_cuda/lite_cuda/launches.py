@@ -10,15 +10,15 @@ import attrs
 from lite_core import TensorType
 from lite_core.backend import Commands, View
 from lite_core.graph import Node, Value
-from lite_core.sizes import Dim, ceil_div, less, minimum, same, select
+from lite_core.sizes import Dim, ceil_div, less, same
 from lite_core.toolkit.gpu import always_divides
 from lite_cuda.arguments import lay_out
 from lite_cuda.device import CudaDevice
 from lite_cuda.program import CudaProgram, Launch
+from lite_cuda.repertoire import Option
 from lite_cuda.source import Source, declare_constants
 
 _MOST_SIDE_BY_SIDE = 8
-_MOST_BLOCKS = 1 << 20
 
 
 @attrs.frozen(eq=False)
@@ -86,19 +86,15 @@ class Launches(Commands):
     ) -> None:
         """Record the kernel in cuda/`name`.cu. `is_independent` says that it needs none of this node's launches."""
         record, slots = lay_out(arguments)
-        variants = _reachable(variants)
-        sources = []
-        for variant in variants:
+        options = []
+        for variant in _reachable(variants):
             own = {"THREADS": variant.threads, "RESIDENT_BLOCKS": variant.resident_blocks, **variant.constants}
             generated = declare_constants({**constants, **own}) + record + code
-            sources.append(Source(variant.kernel or name, generated, variant.threads, variant.shared_bytes))
-        choice: Dim = len(variants) - 1
-        blocks = variants[-1].blocks
-        for index, variant in reversed(list(enumerate(variants[:-1]))):
-            choice, blocks = select(variant.when, index, choice), select(variant.when, variant.blocks, blocks)
+            source = Source(variant.kernel or name, generated, variant.threads, variant.shared_bytes)
+            options.append(Option(source, variant.when, variant.blocks))
         is_beside = self._take_place(is_independent)
         self.went_backwards = bool(arguments.get("goes_backwards"))
-        self._launches.append(Launch(self.node, sources, choice, minimum(blocks, _MOST_BLOCKS), slots, is_beside))
+        self._launches.append(Launch(self.node, options, slots, is_beside))
 
     def fault_arguments(self, fault: int) -> dict[str, Any]:
         """Where a kernel reports a fault, and the code to write there."""

@@ -1,14 +1,13 @@
 """Recorded launches as CUDA graphs.
 
-Kernels read their sizes and addresses from a table in device memory, and stride over their work whatever their
-grid. So a new shape or a new buffer costs one small copy, and a graph serves all shapes of about the same size.
+Kernels read their sizes and addresses from a table in device memory, so a new shape or a new buffer costs one small
+copy.
 """
 
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import attrs
 import numpy as np
@@ -18,12 +17,10 @@ from lite_core.backend import Program, View
 from lite_core.graph import Node
 from lite_core.sizes import Dim, Size
 from lite_cuda.arguments import Slot
-from lite_cuda.device import Call, CudaDevice, Memory
-from lite_cuda.source import Source
+from lite_cuda.device import CudaDevice, Memory
+from lite_cuda.repertoire import Graph, Option, Outline, Repertoire, open_sizes
 
-_MOST_GRAPHS = 32
-_REACH = 2  # a graph serves shapes with up to this many times more or less work than its first
-_BLOCKS_AT_ONCE = 4  # on a multiprocessor, about
+_CALLS_BEFORE_FITTING = 200  # by then spare blocks have cost about as much as a new graph
 _PROFILE_REPEATS = 10
 _AFTER, _BESIDE = 0, 1  # `Turn` in common.cuh
 
@@ -31,27 +28,18 @@ _AFTER, _BESIDE = 0, 1  # `Turn` in common.cuh
 @attrs.frozen(eq=False)
 class Launch:
     node: Node
-    sources: Sequence[Source]
-    choice: Dim
-    """Which of the sources runs."""
-    blocks: Dim
+    options: Sequence[Option]
     slots: Sequence[Slot]
     is_beside: bool
     """It need not wait for the launches since the last one that did."""
 
 
-@attrs.frozen(eq=False)
+@attrs.define(eq=False, on_setattr=attrs.setters.NO_OP)
 class _Bound:
-    values: list[int]
     table: np.ndarray
     """Its addresses still lack the start of their region."""
-    choices: list[int]
-    work: int
-    """The blocks that it needs, where their number is open."""
-
-
-def _open_sizes(dims: Sequence[Dim]) -> list[Size]:
-    return list(dict.fromkeys(dim for dim in dims if isinstance(dim, Size)))
+    outline: Outline
+    calls: int = 0
 
 
 def _as_slots(numbers: list[int]) -> np.ndarray:
@@ -59,15 +47,6 @@ def _as_slots(numbers: list[int]) -> np.ndarray:
         return np.frombuffer(struct.pack(f"{len(numbers)}q", *numbers), np.int64)  # several times np.array's speed
     except struct.error:  # the stride of an axis of one element may be anything
         return np.array([number % 2**64 for number in numbers], np.uint64).view(np.int64)
-
-
-def _with_spares(blocks: int, multiprocessors: int) -> int:
-    """For the larger shapes that a graph will serve. A grid that fills the GPU needs none.
-
-    One that gives no multiprocessor two blocks is kept so, or busy blocks would share while idle ones have their own.
-    """
-    room = multiprocessors * (1 if blocks <= multiprocessors else _BLOCKS_AT_ONCE)
-    return max(blocks, min(_REACH * blocks, room))
 
 
 class CudaProgram(Program):
@@ -82,35 +61,36 @@ class CudaProgram(Program):
         self._starts: list[int] = []
         entries = self._table_entries()
         numbers = [number for number, _ in entries]
-        choices, blocks = (_open_sizes([getattr(x, name) for x in launches]) for name in ("choice", "blocks"))
-        self.sizes = _open_sizes([*choices, *blocks, *numbers])
-        self._index = {size: i for i, size in enumerate(self.sizes)}
-        self._choices = slice(len(choices))
-        self._blocks = slice(len(choices), len(_open_sizes([*choices, *blocks])))
-
         self._template = _as_slots([0 if isinstance(number, Size) else number for number in numbers])
-        opened = [(i, self._index[number]) for i, number in enumerate(numbers) if isinstance(number, Size)]
+        self._table = device.allocate(self._template.nbytes)
+        arguments = [self._table.address + self._template.itemsize * start for start in self._starts]
+        self._repertoire = Repertoire(device, [launch.options for launch in launches], arguments)
+
+        self.sizes = [*self._repertoire.sizes, *open_sizes(numbers)]
+        index = {size: i for i, size in enumerate(self.sizes)}
+        opened = [(i, index[number]) for i, number in enumerate(numbers) if isinstance(number, Size)]
         self._open_slots, self._open_values = np.array(opened, np.intp).reshape(-1, 2).T.copy()
         # Region -1 starts at zero.
         self._regions = np.array([-1 if region is None else region for _, region in entries], np.intp)
-        self._table = device.allocate(self._template.nbytes)
         self._in_table: tuple[_Bound | None, list[int]] = None, []
-        self._graphs: list[tuple[_Bound, Callable[[], None]]] = []  # the latest first
-        self._graph: Callable[[], None] = lambda: None
-        self._kernels: Any = None
+        self._graph: Graph = lambda: None
 
     def bind(self, values: list[int]) -> _Bound:
         table = self._template.copy()
         table[self._open_slots] = _as_slots(values)[self._open_values]
-        return _Bound(values, table, values[self._choices], sum(values[self._blocks]))
+        return _Bound(table, self._repertoire.outline(values))
 
     def replay(self, bound: _Bound, memories: list[Memory]) -> None:
         if not self.launches:
             return
+        bound.calls += 1
+        if bound.calls == _CALLS_BEFORE_FITTING:
+            self._in_table = None, []
+            self._repertoire.fit(bound.outline)
         addresses = [memory.address for memory in memories]
         if bound is not self._in_table[0] or addresses != self._in_table[1]:
             self._in_table = None, []  # in case either step fails
-            self._graph = self._graph_for(bound)
+            self._graph = self._repertoire.graph_for(bound.outline)
             self._device.write(self._table, self._addressed(bound, addresses))
             self._in_table = bound, addresses
         self._graph()
@@ -124,7 +104,7 @@ class CudaProgram(Program):
         self._in_table = None, []
         self._device.write(self._table, table)
         timings = []
-        for launch, call in zip(self.launches, self._calls(bound)):
+        for launch, call in zip(self.launches, self._repertoire.calls(bound.outline)):
             graph = self._device.graph([call] * _PROFILE_REPEATS)
             graph()
             timings.append((launch.node, self._device.seconds(graph) / _PROFILE_REPEATS))
@@ -163,28 +143,3 @@ class CudaProgram(Program):
             if memory.is_shared:
                 self._device.release_shared()
                 return
-
-    def _graph_for(self, bound: _Bound) -> Callable[[], None]:
-        for i, (first, graph) in enumerate(self._graphs):
-            if first.choices == bound.choices and first.work / _REACH <= bound.work <= first.work * _REACH:
-                self._graphs.insert(0, self._graphs.pop(i))
-                return graph
-        graph = self._device.graph(self._calls(bound))
-        self._graphs = [(bound, graph), *self._graphs[: _MOST_GRAPHS - 1]]
-        return graph
-
-    def _calls(self, bound: _Bound) -> list[Call]:
-        def value(size: Dim) -> int:
-            return bound.values[self._index[size]] if isinstance(size, Size) else size
-
-        calls = []
-        for launch, start in zip(self.launches, self._starts):
-            blocks = max(value(launch.blocks), 1)
-            if isinstance(launch.blocks, Size):
-                blocks = _with_spares(blocks, self._device.chip.multiprocessors)
-            calls.append(Call(launch.sources[value(launch.choice)], blocks, self._table.address + 8 * start))
-        if self._kernels is None:
-            # This shape's kernels come first. The others follow in the background, so no later shape compiles.
-            others = (source for launch in self.launches for source in launch.sources)
-            self._kernels = self._device.prepare([*(call.source for call in calls), *others])
-        return calls

@@ -70,6 +70,7 @@ class Planner(CudaDevice):
         super().__init__(chip, options)
         self.sources = {}
         self.graphs = []
+        self.foreseen = []
 
     def allocate(self, nbytes):
         lite.limits.check_memory(nbytes)
@@ -98,8 +99,12 @@ class Planner(CudaDevice):
         self.graphs.append(calls)
         return functools.partial(self.run, calls)
 
+    def graph_ahead(self, calls):
+        self.foreseen.append(calls)
+        return functools.partial(self.run, calls)
+
     def run(self, calls):
-        pass
+        self.last_run = calls
 
     def seconds(self, enqueue):
         start = time.perf_counter()

@@ -114,13 +114,15 @@ KERNEL wide_recurrent(const Args *table) {
     const int lane = threadIdx.x % 32, plane = DIRECTIONS * a.sequences * HIDDEN;
     int longest = 0;
     for (int index = lane; index < a.sequences; index += 32) longest = most(longest, Sequence(a, index).length);
-    const int tasks = ceil_div(a.sequences, SEQUENCES) * DIRECTIONS * UNIT_TILES;
+    const unsigned sequence_tiles = ceil_div(a.sequences, SEQUENCES), tasks = sequence_tiles * DIRECTIONS * UNIT_TILES;
+    const long long rounds = (long long)warp_maximum(longest) * ROUNDS_PER_STEP;
 
-    for (Queue queue(a.counters, (long long)warp_maximum(longest) * ROUNDS_PER_STEP, most(tasks, 1)); queue.draw();
-         queue.finish()) {
-        const int step = queue.round / ROUNDS_PER_STEP, unit = queue.task % UNIT_TILES * UNITS + threadIdx.x / 32;
-        const int direction = queue.task / UNIT_TILES % DIRECTIONS;
-        const int first = queue.task / (UNIT_TILES * DIRECTIONS) * SEQUENCES, index = first + lane / SEQUENCE_LANES;
+    for (Queue queue(a.counters, rounds, most(tasks, 1)); queue.draw(); queue.finish()) {
+        // For the L2 cache: neighbouring tasks share their weights, and a round starts where the last one ended.
+        const unsigned task = queue.round % 2 ? tasks - 1 - queue.task : queue.task, strip = task / sequence_tiles;
+        const int step = queue.round / ROUNDS_PER_STEP, direction = strip / UNIT_TILES;
+        const int unit = strip % UNIT_TILES * UNITS + threadIdx.x / 32;
+        const int first = task % sequence_tiles * SEQUENCES, index = first + lane / SEQUENCE_LANES;
         const bool resets = ROUNDS_PER_STEP == 2 && queue.round % 2 == 0, is_reset = ROUNDS_PER_STEP == 2 && !resets;
         const Sequence sequence(a, least(index, a.sequences - 1));
         const bool is_busy = step < warp_maximum(sequence.length) && unit < HIDDEN;
