@@ -198,6 +198,38 @@ def test_attention_rescales_across_blocks_of_keys_and_masks_whole_blocks(context
     assert_near(run(model, context, q, k, v, mask)[0], softmax(0.5 * q.astype(np.float64) @ k.mT + mask, -1) @ v)
 
 
+@pytest.mark.parametrize(("declared", "batch"), [("n", 3), (1, 1)])
+def test_attention_with_the_sequence_first_needs_no_transpose(context, rng, declared, batch):
+    x, w1, w2 = normal(rng, batch, 5, 8), normal(rng, 8, 24) / 3, normal(rng, 8, 8)
+
+    def network(b, x):
+        batch, length, _ = x.shape
+        qkv = b.linear(b.transpose(x, (1, 0, 2)), b.constant(w1))
+        heads = (
+            b.transpose(b.reshape(b.narrow(qkv, 2, i, 8), (length, batch, 2, 4)), (1, 2, 0, 3)) for i in (0, 8, 16)
+        )
+        y = b.transpose(b.apply(ops.AttentionParam(0.5), *heads), (2, 0, 1, 3))
+        y = b.linear(b.reshape(y, (length * batch, 8)), b.constant(w2))
+        return b.add(x, b.transpose(b.reshape(y, (length, batch, 8)), (1, 0, 2)))
+
+    predictor = lite.Predictor(model_of(network, x=floats(declared, "length", 8)), target=context, strict=True)
+    assert [op for op in ops_of(predictor) if op != "reshape"] == ["fc", "strided_attention", "fused_fc"]
+    q, k, v = (x @ w1).reshape(batch, 5, 3, 2, 4).transpose(2, 0, 3, 1, 4)
+    assert_near(predictor.run(x)[0], x + (softmax(0.5 * q @ k.mT, -1) @ v).swapaxes(1, 2).reshape(x.shape) @ w2)
+
+
+def test_attention_whose_rows_are_then_masked_still_joins_its_heads_itself(context, rng):
+    x, hidden = normal(rng, 2, 3, 5, 4), normal(rng, 2, 1, 5, 1) > 0
+
+    def network(b, x, hidden):
+        return b.transpose(b.where(hidden, 0, b.apply(ops.AttentionParam(0.5), x, x, x)), (0, 2, 1, 3))
+
+    model = model_of(network, x=floats(*x.shape), hidden=lite.TensorType(bool, hidden.shape))
+    predictor = lite.Predictor(model, target=context, strict=True)
+    assert "transpose" not in ops_of(predictor)
+    assert_near(predictor.run(x, hidden)[0], np.where(hidden, 0, softmax(0.5 * x @ x.mT, -1) @ x).swapaxes(1, 2))
+
+
 def test_matmul_broadcasts_more_batch_axes_than_its_kernel_has(context, rng):
     x, y = normal(rng, 2, 1, 2, 1, 3, 5), normal(rng, 1, 3, 1, 2, 5, 6)
     assert_near(run(single_op(ops.MatmulParam(), floats(*x.shape), floats(*y.shape)), context, x, y)[0], x @ y)
