@@ -8,7 +8,6 @@ from collections import ChainMap
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-import attrs
 import pluggy
 
 from lite_core import entry_points, hookspecs
@@ -74,13 +73,12 @@ def install_command(*names: str) -> str:
     return "pip install . " + " ".join(f"./plugins/lite_{name}" for name in names)
 
 
-@attrs.define
 class Entry:
     """One plugin, and what went wrong with it."""
 
-    name: str
-    distribution: str
-    problems: list[str] = attrs.Factory(list)
+    def __init__(self, name: str, distribution: str) -> None:
+        self.name, self.distribution = name, distribution
+        self.problems: list[str] = []
 
     def report(self, problem: str) -> None:
         if problem not in self.problems:

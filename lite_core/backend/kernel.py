@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -128,12 +129,18 @@ class CompositeKernel(Kernel):
         return node.param.expand(builder, *node.inputs)
 
 
+@functools.cache
+def _name_of(dtype: np.dtype) -> str:
+    return dtype.name  # which NumPy works out in Python each time
+
+
 def refusal(kernel: type[Kernel], node: Node) -> str | None:
     """`kernel.refuses`, after the conditions that the class declares."""
-    dtypes = [value.dtype for value in (*node.inputs, *node.outputs)]
-    precision = next((dtype for dtype in dtypes[: len(node.inputs)] if dtype.kind == "f"), dtypes[0]).name
-    if kernel.place.precision not in ("any", precision):
-        return f"takes {kernel.place.precision}, not {precision}"
+    if kernel.place.precision != "any":
+        dtypes = [value.dtype for value in node.inputs] or [node.output.dtype]
+        precision = _name_of(next((dtype for dtype in dtypes if dtype.kind == "f"), dtypes[0]))
+        if precision != kernel.place.precision:
+            return f"takes {kernel.place.precision}, not {precision}"
     for position in kernel.constants:
         if position < len(node.inputs) and not node.inputs[position].is_constant:
             return f"input {position} is not a constant"

@@ -76,7 +76,10 @@ def _first_match(builder: Rewriter, node: Node, rules: Sequence[Rule]) -> Any:
 
 
 def _is_used(node: Node) -> bool:
-    return bool(node.outputs) and (bool(node.outputs[0].users) or any(value.users for value in node.outputs))
+    for value in node.outputs:  # noqa: SIM110 - a generator costs thrice as much, for every node of every pass
+        if value.users:
+            return True
+    return False
 
 
 def _demands(graph: Graph) -> list[Check]:
@@ -116,13 +119,15 @@ def _release(root: Node) -> tuple[Origin, ...]:
     while dead:
         node = dead.pop()
         absorbed[:0] = node.origins
-        producers = dict.fromkeys(value.producer for value in node.inputs if value.producer is not None)
+        producers = dict.fromkeys([value.producer for value in node.inputs if value.producer is not None])
         _detach(node)
-        sources += producers
-        dead += [source for source in producers if not (_is_used(source) or source.defines or _holds_demands(source))]
+        for producer in producers:
+            (sources if producer.defines or _is_used(producer) else dead).append(producer)
     # A transpose that was added after a layer bears the layer's name, which must not spread to the next one.
-    surviving = {origin for source in sources if _is_used(source) for origin in source.origins}
-    return tuple(origin for origin in dict.fromkeys(absorbed) if origin in root.origins or origin not in surviving)
+    origins = {id(origin): origin for origin in absorbed}  # by id, since hashing them all would be slow
+    surviving = {id(origin) for source in sources if _is_used(source) for origin in source.origins}
+    surviving.difference_update(map(id, root.origins))
+    return tuple([origin for key, origin in origins.items() if key not in surviving])
 
 
 def prune(graph: Graph) -> None:

@@ -45,7 +45,7 @@ def _step(node: Node) -> _Affine | None:
     if found is None or found[0].dtype.kind != "f" or found[0].shape != node.output.shape:
         return None
     x, c = found[0], found[1].constant.astype(np.float64)
-    if not np.isfinite(c).all() or (node.op == "elementwise_div" and not c.all()):
+    if not math.isfinite(np.vdot(c, c)) or (node.op == "elementwise_div" and not c.all()):
         return None
     if node.op in ("elementwise_add", "elementwise_sub"):
         return _Affine(x, shift=c if node.op == "elementwise_add" else -c, steps=1)
@@ -88,7 +88,11 @@ def _rebuilt(b: Rewriter, layer: Node, x: Value, weight: np.ndarray, bias: np.nd
 
 
 def _times(weight: np.ndarray, factors: np.ndarray) -> np.ndarray:
-    return weight if (factors == 1).all() else weight * factors.astype(np.promote_types(weight.dtype, np.float32))
+    return (
+        weight
+        if not np.count_nonzero(factors != 1)
+        else weight * factors.astype(np.promote_types(weight.dtype, np.float32))
+    )
 
 
 def _whole_run_into_previous_layer(b: Rewriter, node: Node) -> Value | None:

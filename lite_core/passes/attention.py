@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
-import attrs
 import numpy as np
 
 from lite_core import ops
@@ -19,16 +19,14 @@ _ADD, _MUL = "elementwise_add", "elementwise_mul"
 _MOST_STEPS = 6
 
 
-@attrs.frozen
-class _Mask:
+class _Mask(NamedTuple):
     make: Callable[[], Value]
     """Builds what to add to the scores."""
     shape: tuple[Dim, ...]
     """That of the scores where the mask met them. Exporters join and part the batch and head axes as they go."""
 
 
-@attrs.frozen
-class _Scores:
+class _Scores(NamedTuple):
     product: Node
     scale: float
     masks: tuple[_Mask, ...] = ()
@@ -105,10 +103,10 @@ def _scores(b: Rewriter, value: Value, steps: int) -> _Scores | None:
         return None
     if node.op == "reshape":
         found = _scores(b, node.inputs[0], steps - 1) if node.inputs[0].shape[-2:] == value.shape[-2:] else None
-        return found and attrs.evolve(found, is_reshaped=True)
+        return found and found._replace(is_reshaped=True)
     for inner, make in _maskings(b, node):
         if found := _scores(b, inner, steps - 1):
-            return attrs.evolve(found, masks=(*found.masks, _Mask(make, value.shape)))
+            return found._replace(masks=(*found.masks, _Mask(make, value.shape)))
     return None
 
 

@@ -4,20 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import attrs
-
 from lite_core.sizes import Dim, Size, maximum, round_up
 from lite_core.sizes.evaluate import Bindings, evaluate
 
 
-@attrs.define(eq=False)
 class Block:
-    offset: Size
-    """The symbol that commands were recorded with."""
-    nbytes: Dim
-    first: int
-    last: int
-    """The nodes that write it first and read it last."""
+    """Commands were recorded with the symbol `offset`. Steps `first` and `last` write it first and read it last."""
+
+    def __init__(self, offset: Size, nbytes: Dim, first: int, last: int) -> None:
+        self.offset, self.nbytes, self.first, self.last = offset, nbytes, first, last
 
 
 def plan_arena(blocks: Sequence[Block], example: Bindings, alignment: int) -> tuple[dict[Size, Dim], Dim]:

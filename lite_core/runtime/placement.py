@@ -71,8 +71,10 @@ class Site:
         return self._candidates[node.op]
 
     def pick(self, node: Node, *, own_only: bool = False) -> type[Kernel] | None:
-        kernels = (kernel for kernel in self.candidates(node) if not own_only or self.is_own(kernel))
-        return next((kernel for kernel in kernels if refusal(kernel, node) is None), None)
+        for kernel in self.candidates(node):
+            if (not own_only or self.is_own(kernel)) and refusal(kernel, node) is None:
+                return kernel
+        return None
 
 
 class Placer:
@@ -145,17 +147,14 @@ class Placer:
     def _find_shape_arithmetic(self, graph: Graph) -> set[Node]:
         """Note the small computations on sizes alone. Returns those that end in sizes, which belong on the host."""
         for node in graph.nodes:
-            kinds = [value.type for value in node.outputs]
-            is_small = all(isinstance(k, TensorType) and k.is_static for k in kinds) and all(
-                kind.size <= _LARGEST_SHAPE_ARITHMETIC for kind in kinds
-            )
             sources = [value.producer for value in node.inputs if not value.is_constant]
-            if is_small and (node.op == "sizes" or (sources and self._incidental.issuperset(sources))):
+            is_of_sizes = node.op == "sizes" or (sources and self._incidental.issuperset(sources))
+            if is_of_sizes and all(_is_small(value.type) for value in node.outputs):
                 self._incidental.add(node)
         for_sizes: set[Node] = set()
         for node in reversed(graph.nodes):
-            users = (user for value in node.outputs for user in value.users)
-            if node in self._incidental and any(user.op == "read_sizes" or user in for_sizes for user in users):
+            users = [user for value in node.outputs for user in value.users] if node in self._incidental else []
+            if any(user.op == "read_sizes" or user in for_sizes for user in users):
                 for_sizes.add(node)
         return for_sizes
 
@@ -171,6 +170,8 @@ class Placer:
 
     def _insert_copies(self, graph: Graph) -> None:
         """Copy a value once to each memory that needs it. Inputs, whose place varies, move when a call arrives."""
+        if all(self._memory_of(node) is None for node in graph.nodes):
+            return
         copies: dict[tuple[Value, str | None], Value] = {}
         nodes, graph.nodes = graph.nodes, []
         for node in nodes:
@@ -221,6 +222,10 @@ class Placer:
             lines += [f"no kernel for {node.label} ({operands}) on target {wanted}"]
             lines += [f"  {reason}" for reason in self._refusals(node)]
         return "\n".join([*lines, "Drop strict=True to run what the target lacks on cpu or in NumPy (slow)."])
+
+
+def _is_small(kind: object) -> bool:
+    return isinstance(kind, TensorType) and kind.is_static and kind.size <= _LARGEST_SHAPE_ARITHMETIC
 
 
 def _in_float32(builder: Rewriter, node: Node, site: Site) -> list[Value] | None:

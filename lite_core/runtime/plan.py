@@ -103,7 +103,7 @@ class _Gates:
 
     def __init__(self, graph: Graph) -> None:
         self._checks = list(graph.checks.values())
-        kinds = (value.type for node in graph.nodes for value in node.outputs)
+        kinds = dict.fromkeys(value.type for node in graph.nodes for value in node.outputs)
         self._types = [kind for kind in kinds if isinstance(kind, TensorType) and not kind.is_static]
         self._unknown: set[Size] = {size for node in graph.nodes for size in node.defines}
 

@@ -22,6 +22,7 @@ decider: ContextVar[Callable[[Size], bool] | None] = ContextVar("decider", defau
 
 _MOST_FACTORS = 256
 
+_SERIAL = operator.attrgetter("serial")
 _serials = itertools.count()
 _interned: WeakValueDictionary[tuple[Any, ...], Size] = WeakValueDictionary()
 
@@ -205,7 +206,7 @@ def _bounds(size: Dim) -> tuple[float, float]:
 
 
 def _ordered(sizes: Iterable[Any]) -> tuple[Size, ...]:
-    return tuple(sorted(sizes, key=operator.attrgetter("serial")))
+    return tuple(sorted(sizes, key=_SERIAL))
 
 
 def _intern(kind: str, args: tuple[Dim, ...], low: float, high: float) -> Size:

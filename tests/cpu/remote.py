@@ -21,8 +21,8 @@ def pytest_addoption(parser):
 
 def _address(table, view):
     """Constants travel with each call too, as the regions below zero."""
-    if view is None or view.region is not None:
-        return (0, 0) if view is None else (view.region + 1, view.offset)
+    if view.region is not None:
+        return view.region + 1, view.offset
     table.kept.append(view.memory)
     return -len(table.kept), view.offset
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -23,17 +23,19 @@ class CpuProgram(Program):
         self._device = device
         self._nodes = nodes
         self._kept = table.kept
-        slots: dict[int, tuple[int, Size]] = {}  # by id, since comparing sizes would leave guards
-        open_words = [
-            (position, slots.setdefault(id(word), (len(slots), word))[0])
-            for position, word in enumerate(table.words)
-            if isinstance(word, Size)
-        ]
-        self.sizes = [size for _, size in slots.values()]
-        self._positions, self._slots = np.array(open_words, np.intp).reshape(-1, 2).T
-        self._words = np.array([0 if isinstance(word, Size) else word for word in table.words], np.int64)
+        words: list[Any] = list(table.words)
+        positions = [position for position, word in enumerate(words) if type(word) is Size]
+        slots: dict[Size, int] = {}
+        self._positions = np.array(positions, np.intp)
+        self._slots = np.array([slots.setdefault(words[position], len(slots)) for position in positions], np.intp)
+        self.sizes = list(slots)
+        for position in positions:
+            words[position] = 0
+        self._words = np.array(words, np.int64)
 
     def bind(self, values: list[int]) -> np.ndarray:
+        if not values:
+            return self._words
         words = self._words.copy()
         words[self._positions] = np.array(values, np.int64)[self._slots]
         return words

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 from typing import Any
 
@@ -16,6 +17,7 @@ Record = dict[str, Any]
 
 CONSTANTS: dict[str, int] = {}
 _LAYOUTS: dict[str, dict[str, str]] = {}
+_BLANKS: dict[str, list[int]] = {"Int": [0], "double": [0], "Address": [0, 0], "List": [0, 0]}
 _ITEMS = {
     "Chain": {"instructions": "Instruction", "operands": "Operand"},
     "Operand": {"axes": "OperandAxis"},
@@ -37,11 +39,13 @@ def _read_declarations() -> None:
         else:
             declarations = (text.strip().split(" ", 1) for text in body.split(";") if text)
             _LAYOUTS[name] = {field: kind for kind, fields in declarations for field in fields.split(", ")}
+            _BLANKS[name] = [word for kind in _LAYOUTS[name].values() for word in _BLANKS[kind]]
 
 
 _read_declarations()
 
 
+@functools.cache
 def constant(family: str, name: str | np.dtype) -> int:
     """The number of a C constant, such as `constant("op", "add")` for OP_ADD."""
     return CONSTANTS[f"{family}_{name}".upper()]
@@ -68,25 +72,25 @@ class Table:
 
     def _write(self, name: str, record: Any, lists: list[tuple[int, str, Any]]) -> None:
         layout, words = _LAYOUTS[name], self.words
-        fields = dict(zip(layout, record, strict=True)) if isinstance(record, tuple) else record or {}
+        fields = dict(zip(layout, record, strict=True)) if isinstance(record, tuple) else record
         assert fields.keys() <= layout.keys(), f"{name} has no {fields.keys() - layout.keys()}"
         for field, kind in layout.items():
             value = fields.get(field)
-            if kind == "Int":
-                words.append(0 if value is None else value)
+            if value is None:
+                words += _BLANKS[kind]
+            elif kind == "Int":
+                words.append(value)
             elif kind == "Address":
                 words += self._address(value)
             elif kind == "double":
-                words += struct.unpack("q", struct.pack("d", value or 0.0))
+                words += struct.unpack("q", struct.pack("d", value))
             elif kind == "List":
-                lists.append((len(words), _ITEMS[name][field], value or ()))
-                words += 0, len(value or ())
+                lists.append((len(words), _ITEMS[name][field], value))
+                words += 0, len(value)
             else:
                 self._write(kind, value, lists)
 
-    def _address(self, view: View | None) -> tuple[Dim, Dim]:
-        if view is None:
-            return 0, 0
+    def _address(self, view: View) -> tuple[Dim, Dim]:
         if view.region is not None:
             return view.region + 1, view.offset
         self.kept.append(view.memory)
