@@ -225,3 +225,18 @@ def test_a_size_that_is_squared_again_and_again_meets_a_limit(tmp_path):
     squarings = " ".join(f"s{i + 1} = Mul(s{i}, s{i})" for i in range(60))
     with pytest.raises(lite.LimitError, match="product of more than"):
         lite.load(saved(parsed(f"(float[n] x) => (int64 s60) {{ s0 = Size(x) {squarings} }}"), tmp_path))
+
+
+def test_squeezing_an_open_axis_by_a_branch_demands_that_it_goes(tmp_path, rng):
+    graph = """(float[n, 3] x) => (float y) {
+        size = Shape<end=1>(x)
+        is_single = Equal(size, one)
+        y = If(is_single) <
+            then_branch = squeezing () => (float row) { row = Squeeze(x, zero) },
+            else_branch = keeping () => (float rows) { rows = Identity(x) }
+        >
+    }"""
+    x = rng.normal(size=(2, 3)).astype(np.float32)
+    predictor = check(saved(parsed(graph, one=[1], zero=[0]), tmp_path), [x[:1]], strict=True)
+    with pytest.raises(lite.InputError, match="its sides differ in rank"):
+        predictor.run(x)

@@ -8,7 +8,7 @@ from lite_onnx.operation import Converter
 
 _FAMILIES = """
     creation elementwise windows shapes norms resizing products reductions indexing quantised control sequences
-    recurrent attention detection signals random microsoft
+    recurrent attention detection signals random microsoft microsoft_attention
 """
 CONVERTERS = ConverterTable(__name__, _FAMILIES.split())
 

@@ -16,7 +16,7 @@ from lite_onnx.converters.control import counted_loop
 from lite_onnx.operation import Operation
 
 
-def _split_heads(b: GraphBuilder, x: Value, heads: Dim | None) -> Value:
+def split_heads(b: GraphBuilder, x: Value, heads: Dim | None) -> Value:
     """[batch, length, heads * depth] as [batch, heads, length, depth], unless it is that already."""
     if x.rank == 4:
         return x
@@ -26,7 +26,7 @@ def _split_heads(b: GraphBuilder, x: Value, heads: Dim | None) -> Value:
     return b.transpose(b.reshape(x, (batch, length, heads, width // heads)), (0, 2, 1, 3))
 
 
-def _join_heads(b: GraphBuilder, x: Value) -> Value:
+def join_heads(b: GraphBuilder, x: Value) -> Value:
     batch, heads, length, depth = x.shape
     return b.reshape(b.transpose(x, (0, 2, 1, 3)), (batch, length, heads * depth))
 
@@ -37,7 +37,7 @@ def _repeat_heads(b: GraphBuilder, x: Value, heads: Dim) -> Value:
     return b.reshape(formulas.repeat(b, x, 1, heads // x.shape[1]), (x.shape[0], heads, *x.shape[2:]))
 
 
-def _default_scale(depth: Dim) -> float:
+def default_scale(depth: Dim) -> float:
     return 1 / math.sqrt(fixed(depth, "head size, without a scale,"))
 
 
@@ -97,11 +97,11 @@ def attention(
 ) -> tuple[Value | None, ...]:
     if (past_key is None) != (past_value is None) or (past_key and real_keys):
         raise ModelError("past keys and values come together, and never with nonpad_kv_seqlen")
-    q = _split_heads(b, query, q_num_heads)
-    present = [_split_heads(b, x, kv_num_heads) for x in (key, value)]
+    q = split_heads(b, query, q_num_heads)
+    present = [split_heads(b, x, kv_num_heads) for x in (key, value)]
     present = [b.concat([old, new], 2) if old else new for old, new in zip((past_key, past_value), present)]
     k, v = (b.cast(_repeat_heads(b, x, q.shape[1]), q.dtype) for x in present)
-    scale = _default_scale(q.shape[3]) if scale is None else scale
+    scale = default_scale(q.shape[3]) if scale is None else scale
     window = left_window_size, 0 if is_causal else right_window_size
     visible = _visible(b, q.shape[2], k.shape[2], past_key.shape[2] if past_key else 0, real_keys, *window)
     bias = _bias(b, mask, visible, k.shape[2], q.dtype)
@@ -121,7 +121,7 @@ def attention(
         y, stage = b.matmul(weights, v), (scores, capped, biased, weights)[qk_matmul_output_mode]
     else:
         y = zero_where_blind(b.apply(ops.AttentionParam(scale), q, k, v, *filter(None, [bias])))
-    return _join_heads(b, y) if query.rank == 3 else y, *present, stage
+    return join_heads(b, y) if query.rank == 3 else y, *present, stage
 
 
 @converts("LinearAttention")
@@ -147,7 +147,7 @@ def linear_attention(
     heads = v_num_heads or kv_num_heads
 
     def per_head(x: Value, count: Dim, wanted: int = heads) -> Value:
-        return _repeat_heads(b, _split_heads(b, b.cast(x, np.float32), count), wanted)
+        return _repeat_heads(b, split_heads(b, b.cast(x, np.float32), count), wanted)
 
     q, k, v = per_head(query, q_num_heads, max(heads, q_num_heads)), per_head(key, kv_num_heads), per_head(value, heads)
     (batch, readers, length, depth), width = q.shape, v.shape[3]
@@ -166,7 +166,7 @@ def linear_attention(
 
     first = b.cast(past, np.float32) if past else b.full((batch, heads, depth, width), 0, np.float32)
     last, y, *states = counted_loop(b, length, [first], 1 + op.wants(2), step)
-    y = b.mul(b.transpose(y, (1, 0, 2)), scale or _default_scale(depth))
+    y = b.mul(b.transpose(y, (1, 0, 2)), scale or default_scale(depth))
     states = [last, *(b.transpose(each, (1, 0, 2, 3, 4)) for each in states)]
     return b.cast(y, query.dtype), *(b.cast(state, (past or query).dtype) for state in states)
 

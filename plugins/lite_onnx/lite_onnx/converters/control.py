@@ -4,14 +4,14 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from lite_core import ModelError, ops
+from lite_core import ModelError, ShapeError, TensorType, ops
 from lite_core.graph import GraphBuilder, Value
 from lite_core.ops import resolve_axis
 from lite_core.sizes import Dim, equal
 from lite_core.toolkit import formulas
 from lite_core.toolkit.formulas import flipped
 from lite_onnx.converters import converts
-from lite_onnx.converters.common import scalar
+from lite_onnx.converters.common import one_size, scalar
 from lite_onnx.converters.sequences import as_value
 from lite_onnx.operation import Ints, Item, Subgraph
 
@@ -22,11 +22,23 @@ _Step = Callable[..., Sequence[Item]]
 def branch(b: GraphBuilder, condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Item, ...]:
     if condition.scalar is not None:
         return tuple(then_branch() if condition.scalar else else_branch())
-    return b.branch(
-        condition,
-        lambda: [as_value(b, item) for item in then_branch()],
-        lambda: [as_value(b, item) for item in else_branch()],
-    )
+    ranks: dict[bool, list[int]] = {}
+
+    def side(is_taken: bool) -> list[Value]:
+        values = [as_value(b, item) for item in (then_branch if is_taken else else_branch)()]
+        ranks[is_taken] = [value.rank for value in values if isinstance(value.type, TensorType)]
+        return values
+
+    try:
+        return b.branch(condition, lambda: side(True), lambda: side(False))
+    except ShapeError:
+        if condition.sizes is None or len(ranks) < 2 or sum(ranks[True]) == sum(ranks[False]):
+            raise
+    # TorchScript writes this for squeezing an open axis. Ranks are fixed at load, so demand that the axis goes.
+    is_taken = sum(ranks[True]) < sum(ranks[False])
+    problem = "its sides differ in rank, and this shape leads to the one with more axes, which Lite does not run"
+    b.require(equal(one_size(b, condition, "condition"), int(is_taken)), problem)
+    return tuple(then_branch() if is_taken else else_branch())
 
 
 def _repeat(

@@ -9,7 +9,7 @@ from lite_core.graph import GraphBuilder, Value, lowering
 from lite_onnx.converters import converts
 from lite_onnx.converters.common import constant_of
 from lite_onnx.converters.quantised import centred, dequantize, dynamic_quantize, integer_product, quantize, rounded
-from lite_onnx.operation import Operation
+from lite_onnx.operation import Floats, Operation
 
 
 def _names(*names: str) -> list[str]:
@@ -66,6 +66,46 @@ def fused_matmul(
     transBatchB: Literal[0] = 0,
 ) -> Value:
     return b.mul(b.matmul(x, y, transpose_x=transA, transpose_y=transB), alpha)
+
+
+_ACTIVATION_SETTINGS = {"LeakyRelu": ("alpha",), "HardSigmoid": ("alpha", "beta"), "Elu": ("alpha",)}
+Activation = Literal["Relu", "Sigmoid", "Tanh", "Softplus", "Softsign", "Clip", "LeakyRelu", "HardSigmoid", "Elu"]
+
+
+def _activated(b: GraphBuilder, op: Operation, x: Value, activation: str, settings: Floats) -> Any:
+    if activation == "Clip":
+        return b.clip(x, *settings)
+    return op.convert(activation, x, **dict(zip(_ACTIVATION_SETTINGS.get(activation, ()), settings)))
+
+
+@converts(*_names("FusedConv"))
+def fused_conv(
+    b: GraphBuilder,
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    residual: Value | None,
+    *,
+    op: Operation,
+    activation: Activation | None = None,
+    activation_params: Floats = (),
+    **others: Any,
+) -> Any:
+    y = _plus(b, op.convert("Conv", x, weight, bias, **others), residual)
+    return _activated(b, op, y, activation, activation_params) if activation else y
+
+
+@converts(*_names("FusedGemm"))
+def fused_gemm(
+    b: GraphBuilder,
+    *inputs: Value,
+    op: Operation,
+    activation: Activation,
+    activation_alpha: float = 0.0,
+    activation_beta: float = 0.0,
+    **others: Any,
+) -> Any:
+    return _activated(b, op, op.convert("Gemm", *inputs, **others), activation, (activation_alpha, activation_beta))
 
 
 def _unpacked(packed: np.ndarray, bits: int, columns: int) -> np.ndarray:
