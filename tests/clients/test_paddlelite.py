@@ -117,3 +117,12 @@ def test_opt_checks_a_model_and_explains_that_it_converts_nothing(capsys):
     assert "conv2d" in capsys.readouterr().out
     with pytest.raises(lite.UnsupportedError, match="as it loads"):
         opt.run()
+
+
+def test_a_run_that_lacks_an_input_leaves_no_stale_output():
+    predictor = create_paddle_predictor(config_for())
+    assert_runs(predictor)
+    predictor.get_input(0).resize([1])  # which drops its data
+    for stale in (predictor.run, predictor.get_output(0).numpy):
+        with pytest.raises(lite.InputError, match="holds no data"):
+            stale()

@@ -105,3 +105,8 @@ print(InferenceSession({str(path)!r}).run(["y"], {{"x": [[-1, 0, 1]]}})[0].tolis
 def test_standing_in_is_refused_once_the_real_one_is_imported():
     with pytest.raises(lite.LiteError, match="already imported"):
         lite_onnx.stand_in()
+
+
+def test_a_provider_that_is_neither_a_name_nor_a_pair_is_explained(path):
+    with pytest.raises(lite.InputError, match="a provider is a name"):
+        lite_onnx.InferenceSession(path, providers=[("CUDAExecutionProvider",)])

@@ -175,3 +175,12 @@ def test_regions_that_name_no_image_are_refused_for_a_batch():
     np.testing.assert_array_equal(predictor.run(np.ones((1, 1, 4, 4), np.float32))[0], np.ones((2, 1, 1, 1)))
     with pytest.raises(lite.InputError, match="2 images, and regions for 1"):
         predictor.run(np.ones((2, 1, 4, 4), np.float32))
+
+
+def test_a_flag_or_a_choice_may_come_from_a_constant_input():
+    def scaled(builder, op):
+        return builder.mul(op.input(), op.choice("Zero", {0: 2}) + op.flag("Zero"))
+
+    zero = operator("fill_constant", {}, {"Out": "zero"}, shape=[1], value=0.0, dtype=2)
+    program = protobuf_program(zero, operator("scaled", {"X": "x", "Zero": "zero"}, {"Out": "y"}))
+    np.testing.assert_array_equal(load(program, scaled=scaled).run(X)[0], 2 * X)

@@ -1,33 +1,41 @@
-"""ONNX models for Lite, and ONNX Runtime's API on top: `import lite_onnx as onnxruntime`."""
+"""ONNX models for Lite, and ONNX Runtime's API on top: `import lite_onnx as onnxruntime`.
+
+The names in `__all__` are public. The modules of this package are private.
+"""
 
 from __future__ import annotations
 
-import sys
-import types
+import importlib
 from collections.abc import Mapping
-from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lite_core import Format, LiteError, hookimpl
+from lite_core import Format, hookimpl
 from lite_onnx.finding import find_model, looks_like_onnx
 
 if TYPE_CHECKING:
     from lite_core.graph import Model
+    from lite_onnx.operation import Operation
     from lite_onnx.session import (
         ExecutionMode,
         GraphOptimizationLevel,
         InferenceSession,
+        ModelMetadata,
+        NodeArg,
         SessionOptions,
         get_available_providers,
         get_device,
         set_default_logger_severity,
     )
+    from lite_onnx.standing_in import stand_in
 
 __all__ = [
     "ExecutionMode",
     "GraphOptimizationLevel",
     "InferenceSession",
+    "ModelMetadata",
+    "NodeArg",
+    "Operation",
     "SessionOptions",
     "get_available_providers",
     "get_device",
@@ -35,26 +43,17 @@ __all__ = [
     "stand_in",
 ]
 
-_RUNTIME_VERSION = "1.22.0"  # whose API is offered; clients parse it
+__version__ = "1.22.0"
+"""The version of ONNX Runtime whose API is offered, which its clients parse. It is not this package's."""
+
+_HOMES = {"Operation": "operation", "stand_in": "standing_in"}
 
 
 def __getattr__(name: str) -> Any:
-    """Every program that loads any model imports this plugin, so the session API waits until it is asked for."""
+    """Every program that loads any model imports this plugin, so its names wait until they are asked for."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from lite_onnx import session
-
-    return getattr(session, name)
-
-
-def stand_in() -> None:
-    """Make `import onnxruntime` give Lite's API in this process. Call it before anything imports the real one."""
-    api = {name: __getattr__(name) for name in __all__ if name != "stand_in"}
-    if (present := sys.modules.get("onnxruntime")) is None:
-        module = sys.modules["onnxruntime"] = types.ModuleType("onnxruntime")
-        vars(module).update(api, __version__=_RUNTIME_VERSION, __spec__=ModuleSpec("onnxruntime", None))
-    elif getattr(present, "InferenceSession", None) is not api["InferenceSession"]:
-        raise LiteError("the real onnxruntime is already imported; call lite_onnx.stand_in() first")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES.get(name, 'session')}"), name)
 
 
 def _read(path: Path, converters: Mapping[str, Any]) -> Model:

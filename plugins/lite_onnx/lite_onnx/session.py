@@ -12,6 +12,7 @@ import attrs
 import numpy as np
 
 import lite_core as lite
+from lite_core.graph import Signature
 
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _TYPE_NAMES = {"float32": "float", "float64": "double"}
@@ -32,7 +33,7 @@ class ExecutionMode(enum.IntEnum):
     ORT_PARALLEL = 1
 
 
-@attrs.define
+@attrs.define(kw_only=True)
 class SessionOptions:
     """`intra_op_num_threads` is Lite's `threads`, with 0 for the default. The rest only tune ONNX Runtime."""
 
@@ -103,6 +104,7 @@ class InferenceSession:
 
             model = read_bytes(path_or_bytes, lite.plugins.converters("onnx"))
             self.predictor = lite.Predictor(model, target=context, threads=threads)
+            model.graph.release()  # or a second copy of the weights would wait for the collector
         else:
             self.predictor = lite.load(path_or_bytes, target=context, threads=threads)
         self._input_types = {port.name: port.dtype for port in self.predictor.inputs}
@@ -138,7 +140,7 @@ class InferenceSession:
         return self._options
 
 
-def _described(ports: Sequence[Any]) -> list[NodeArg]:
+def _described(ports: Sequence[Signature]) -> list[NodeArg]:
     return [NodeArg(p.name, list(p.shape), f"tensor({_TYPE_NAMES.get(p.dtype.name, p.dtype.name)})") for p in ports]
 
 
@@ -148,7 +150,11 @@ def _with_options(providers: Sequence[Provider], options: Sequence[Mapping[str, 
     if options and len(options) != len(providers):
         raise lite.InputError(f"{len(options)} provider options are given for {len(providers)} providers")
     apart = options or [{}] * len(providers)
-    return [(entry, own) if isinstance(entry, str) else entry for entry, own in zip(providers, apart)]
+    pairs = [(entry, own) if isinstance(entry, str) else entry for entry, own in zip(providers, apart)]
+    for pair in pairs:
+        if not (isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[1], Mapping)):
+            raise lite.InputError(f"a provider is a name, or a name and a dictionary of options, not {pair!r}")
+    return pairs
 
 
 def _open(providers: Sequence[tuple[str, Mapping[str, Any]]], threads: int | None) -> lite.Context:

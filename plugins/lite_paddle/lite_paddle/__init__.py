@@ -1,18 +1,34 @@
-"""Paddle's inference models for Lite: protobuf programs from Paddle 1 and 2, and PIR from Paddle 3."""
+"""Paddle's inference models for Lite: protobuf programs from Paddle 1 and 2, and PIR from Paddle 3.
+
+The names in `__all__` are public. Every other module of this package is private.
+"""
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lite_core import Format, hookimpl
-from lite_paddle.standing_in import stand_in
 
 if TYPE_CHECKING:
     from lite_core.graph import Model
+    from lite_paddle import inference, paddlelite
+    from lite_paddle.operation import Operation
+    from lite_paddle.standing_in import stand_in
 
-__all__ = ["stand_in"]
+__all__ = ["Operation", "inference", "paddlelite", "stand_in"]
+
+_HOMES = {"Operation": "operation", "stand_in": "standing_in"}
+
+
+def __getattr__(name: str) -> Any:
+    """Every program that loads any model imports this plugin, so its names wait until they are asked for."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = importlib.import_module(f"{__name__}.{_HOMES.get(name, name)}")
+    return getattr(module, name) if name in _HOMES else module
 
 
 def _recognises(path: Path) -> bool:

@@ -54,6 +54,8 @@ class Operation:
 
     Paddle gives the same setting as an attribute, as a tensor or as a list of tensors, under names that vary with
     the format. So `names` is a space-separated list of input slots and attributes, and the first one present wins.
+
+    Third parties' converters may rely on the members that docs/paddle.md lists. The others serve ours.
     """
 
     def __init__(self, translation: Translation, operator: Operator, outputs: tuple[str, ...]) -> None:
@@ -114,7 +116,7 @@ class Operation:
         return float(_only(self.attribute(names, default), names))
 
     def flag(self, names: str, default: bool = False) -> bool:
-        return bool(self.attribute(names, default))
+        return bool(_only(self.attribute(names, default), names))
 
     def integers(self, names: str, default: Any = _REQUIRED) -> list[int]:
         return [int(item) for item in _listed(self.attribute(names, default))]
@@ -124,7 +126,7 @@ class Operation:
 
     def choice(self, names: str, options: Collection[Any], default: Any = _REQUIRED) -> Any:
         """A setting that must be one of `options`. If they are a mapping, gives what it maps to."""
-        value = self.attribute(names, default)
+        value = _only(self.attribute(names, default), names)
         if value not in options:
             self.refuse(names, value)
         return options[value] if isinstance(options, Mapping) else value
@@ -161,6 +163,7 @@ class Operation:
         """Whether anything reads this output."""
         return any(self.translation.reads[name] for name in self.operator.outputs.get(slot, ()))
 
+    @property
     def output_count(self) -> int:
         """The number of variables in the first output slot."""
         return len(self.operator.outputs.get(self.output_slots[0], ()))
@@ -202,5 +205,5 @@ def _listed(value: Any) -> list[Any]:
 def _only(value: Any, names: str) -> Any:
     values = _listed(value)
     if len(values) != 1:
-        raise ModelError(f"its {names.split()[-1]} must be one number, not {len(values)}")
+        raise ModelError(f"its {names.split()[-1]} must be one value, not {len(values)}")
     return values[0]

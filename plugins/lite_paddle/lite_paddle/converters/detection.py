@@ -9,20 +9,10 @@ from lite_core.toolkit.formulas import counting
 from lite_paddle import ops as host_ops
 from lite_paddle.converters import converts
 from lite_paddle.converters.common import affine, equal_parts, less
-from lite_paddle.converters.ragged import Ragged
+from lite_paddle.converters.ragged import Ragged, regions_of
 from lite_paddle.operation import Binding, Operation
 
 _DENSEST = 64
-
-
-def regions_of(b: GraphBuilder, op: Operation, slot: str) -> Ragged:
-    """Which image each region belongs to: by a tensor of counts, else by LoD, else all to one."""
-    rows = op.input(slot).shape[0]
-    if op.has("RoisNum"):
-        return Ragged.from_lengths(b, op.input("RoisNum"), rows)
-    if op.has("RoisLod"):
-        return Ragged(b, b.cast(op.input("RoisLod"), np.int64), rows)
-    return Ragged.of(b, op, slot) if op.binding(slot).lod else Ragged(b, b.sizes([0, rows]), rows)
 
 
 def _counts(b: GraphBuilder, offsets: Value) -> Binding:
@@ -231,8 +221,8 @@ def generate_proposals(b: GraphBuilder, op: Operation) -> tuple[Binding, ...]:
 )
 def distribute_proposals(b: GraphBuilder, op: Operation) -> tuple[list[Binding], list[Binding], Binding]:
     lowest, highest = op.integer("min_level"), op.integer("max_level")
-    if highest - lowest + 1 != op.output_count():
-        raise ShapeError(f"levels {lowest} to {highest} do not fill {op.output_count()} outputs")
+    if highest - lowest + 1 != op.output_count:
+        raise ShapeError(f"levels {lowest} to {highest} do not fill {op.output_count} outputs")
     param = host_ops.proposals.PyramidLevelsParam(
         lowest, highest, op.integer("refer_level"), op.number("refer_scale"), op.flag("pixel_offset", True)
     )

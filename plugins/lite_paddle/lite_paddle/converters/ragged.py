@@ -88,7 +88,7 @@ class Ragged:
     def reversed(self, x: Value) -> Value:
         return self.b.gather(x, self.b.sub(self.b.sub(self.per_row(self.ends), 1), self.position_of_row))
 
-    def windows(self, x: Value, first: int, count: int, fill: Operand = 0) -> Value:
+    def windows(self, x: Value, first: int, count: Dim, fill: Operand = 0) -> Value:
         """[rows, count, ...]: for each row, the rows of its sequence from `first` steps away."""
         b = self.b
         rows = b.add(b.unsqueeze(b.arange(self.rows), [1]), b.add(b.arange(count), first))
@@ -98,6 +98,16 @@ class Ragged:
         )
 
 
-def per_leading_axis(b: GraphBuilder, values: Value, like: Value) -> Value:
-    """A vector shaped to broadcast over the later axes of `like`."""
-    return b.reshape(values, (values.shape[0], *[1] * (like.rank - 1)))
+def regions_of(b: GraphBuilder, op: Operation, slot: str) -> Ragged:
+    """Which image each region belongs to: by a tensor of counts, else by LoD, else all to one."""
+    rows = op.input(slot).shape[0]
+    if op.has("RoisNum"):
+        return Ragged.from_lengths(b, op.input("RoisNum"), rows)
+    if op.has("RoisLod"):
+        return Ragged(b, b.cast(op.input("RoisLod"), np.int64), rows)
+    return Ragged.of(b, op, slot) if op.binding(slot).lod else Ragged(b, b.sizes([0, rows]), rows)
+
+
+def even_offsets(b: GraphBuilder, count: Dim, length: Dim) -> Value:
+    """The offsets of `count` sequences of one length."""
+    return b.mul(b.arange(count + 1), length)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from lite_core import ModelError, SearchGrnnParam, ops, sizes
+from lite_core import ModelError, ops, sizes
 from lite_core.graph import GraphBuilder, Value
 from lite_core.toolkit.formulas import flat
 from lite_paddle.converters import converts
@@ -229,5 +229,5 @@ def lstm_unit(b: GraphBuilder, op: Operation) -> tuple[Value, Value]:
 
 @converts("search_grnn")
 def search_grnn(b: GraphBuilder, op: Operation) -> Value:
-    param = SearchGrnnParam(op.integer("num_input"), op.integer("num_hidden"))
+    param = ops.SearchGrnnParam(op.integer("num_input"), op.integer("num_hidden"))
     return b.apply(param, op.input(), op.input("Wi"), op.input("Wh"), op.lod()[0])

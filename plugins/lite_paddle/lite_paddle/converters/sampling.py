@@ -5,7 +5,7 @@ from lite_core.graph import GraphBuilder, Value, patches
 from lite_core.toolkit import formulas
 from lite_paddle import ops as host_ops
 from lite_paddle.converters import converts
-from lite_paddle.converters.detection import regions_of
+from lite_paddle.converters.ragged import even_offsets, regions_of
 from lite_paddle.operation import Binding, Operation
 
 
@@ -73,4 +73,4 @@ def patches_as_sequences(b: GraphBuilder, op: Operation) -> Binding:
     columns = patches.im2col(b, op.input(), op.integers("kernels"), **_patch_geometry(op))
     batch, width, steps = columns.shape
     rows = b.reshape(b.transpose(columns, (0, 2, 1)), (batch * steps, width))
-    return Binding(rows, (b.mul(b.arange(batch + 1), steps),))
+    return Binding(rows, (even_offsets(b, batch, steps),))

@@ -8,13 +8,8 @@ from lite_core.toolkit.formulas import flat
 from lite_paddle import ops as host_ops
 from lite_paddle.converters import converts
 from lite_paddle.converters.common import affine, less
-from lite_paddle.converters.ragged import Ragged
+from lite_paddle.converters.ragged import Ragged, even_offsets
 from lite_paddle.operation import Binding, Operation
-
-
-def _evenly(b: GraphBuilder, count: sizes.Dim, length: sizes.Dim) -> tuple[Value]:
-    """The LoD of `count` sequences of one length."""
-    return (b.mul(b.arange(count + 1), length),)
 
 
 def _as_batch(b: GraphBuilder, op: Operation, slot: str) -> Value:
@@ -41,14 +36,14 @@ def aligned_matmul(b: GraphBuilder, op: Operation) -> Binding:
     product = b.matmul(x, y, transpose_x=op.flag("transpose_X"), transpose_y=op.flag("transpose_Y"))
     count, rows, columns = product.shape
     return Binding(
-        b.reshape(affine(b, product, op.number("alpha", 1)), (count * rows, columns)), _evenly(b, count, rows)
+        b.reshape(affine(b, product, op.number("alpha", 1)), (count * rows, columns)), (even_offsets(b, count, rows),)
     )
 
 
 @converts("search_group_padding", outputs="Out_emb_padding Out_new Out_padding")
 def group_padding(b: GraphBuilder, op: Operation) -> tuple[Binding, ...]:
     x, ragged = op.input(), Ragged.of(b, op)
-    zeros, lod = b.full((ragged.rows, 1), 0, x.dtype), _evenly(b, ragged.count, ragged.longest)
+    zeros, lod = b.full((ragged.rows, 1), 0, x.dtype), (even_offsets(b, ragged.count, ragged.longest),)
     padded, marks = (
         Binding(b.reshape(ragged.padded(rows, fill), (ragged.count * ragged.longest, rows.shape[1])), lod)
         for rows, fill in ((x, 0), (zeros, op.integer("pad_id")))

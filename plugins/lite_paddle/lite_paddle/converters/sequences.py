@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from lite_core import ops, sizes
-from lite_core.graph import GraphBuilder, Value
+from lite_core.graph import GraphBuilder, Value, lowering
 from lite_core.toolkit.formulas import flat
 from lite_paddle import ops as host_ops
 from lite_paddle.converters import converts
 from lite_paddle.converters.common import less
-from lite_paddle.converters.ragged import Ragged, per_leading_axis
+from lite_paddle.converters.ragged import Ragged, even_offsets
 from lite_paddle.operation import Binding, Operation
 
 
@@ -35,9 +35,9 @@ def sequence_pool(b: GraphBuilder, op: Operation) -> Binding:
         return Binding(ragged.take(x, rows, present, fill), op.lod()[:-1])
     y = b.reduce("max" if kind == "MAX" else "sum", ragged.padded(x, -math.inf if kind == "MAX" else 0), [1])
     if kind in ("AVERAGE", "SQRT"):
-        lengths = per_leading_axis(b, b.cast(ragged.lengths, x.dtype), x)
+        lengths = lowering.per_channel(b, b.cast(ragged.lengths, x.dtype), x, 0)
         y = b.div(y, lengths if kind == "AVERAGE" else b.unary("sqrt", lengths))
-    return Binding(b.where(per_leading_axis(b, present, x), y, fill), op.lod()[:-1])
+    return Binding(b.where(lowering.per_channel(b, present, x, 0), y, fill), op.lod()[:-1])
 
 
 @converts("sequence_softmax", pir="sequence_softmax(X)")
@@ -63,8 +63,8 @@ def lookahead_conv(b: GraphBuilder, op: Operation) -> Value:
         ragged, rows = Ragged.of(b, op), x
     else:
         rows = b.reshape(x, (x.shape[0] * x.shape[1], x.shape[2]))
-        ragged = Ragged(b, b.mul(b.arange(x.shape[0] + 1), x.shape[1]), rows.shape[0])
-    return b.reshape(b.reduce("sum", b.mul(ragged.windows(rows, 0, weight.constant.shape[0]), weight), [1]), x.shape)
+        ragged = Ragged(b, even_offsets(b, x.shape[0], x.shape[1]), rows.shape[0])
+    return b.reshape(b.reduce("sum", b.mul(ragged.windows(rows, 0, weight.shape[0]), weight), [1]), x.shape)
 
 
 @converts("sequence_enumerate")

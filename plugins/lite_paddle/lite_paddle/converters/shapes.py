@@ -81,14 +81,14 @@ def split(b: GraphBuilder, op: Operation) -> list[Value]:
     axis = ops.resolve_axis(op.integer("AxisTensor axis", 0), x.rank)
     counts = op.sizes("SectionsTensorList sections", [])
     if not counts:
-        return equal_parts(b, x, axis, op.output_count())
+        return equal_parts(b, x, axis, op.output_count)
     rest = x.shape[axis] - sum(count for count in counts if count != -1)
     return b.split(x, axis, [rest if count == -1 else count for count in counts])
 
 
 @converts("unstack unbind", pir="unstack unbind(X)")
 def unstack(b: GraphBuilder, op: Operation) -> list[Value]:
-    x, axis, count = op.input(), op.integer("axis", 0), op.output_count()
+    x, axis, count = op.input(), op.integer("axis", 0), op.output_count
     b.require(sizes.equal(x.shape[axis], count), "an axis of {} does not make {} parts", x.shape[axis], count)
     return [pick(b, x, axis, position) for position in range(count)]
 

@@ -7,7 +7,8 @@ import os
 from typing import Any, NoReturn
 
 import lite_core as lite
-from lite_paddle.clients import ClientError, ModelParts, hint, path_text
+from lite_paddle.clients import ClientError, hint
+from lite_paddle.clients.model_parts import ModelParts, path_text
 
 
 class PrecisionType(enum.IntEnum):
@@ -34,11 +35,7 @@ class Config:
         path = path_text(program_or_folder)
         if not os.path.exists(path):
             raise ClientError(f"{path}: no such file or folder")
-        self._model = ModelParts()
-        if weights is None:
-            self._model.folder = path
-        else:
-            self._model.program, self._model.weights = path, path_text(weights)
+        self._model = ModelParts(folder=path) if weights is None else ModelParts("", path, path_text(weights))
 
     def set_prog_file(self, path: str) -> None:
         self._model.program = path_text(path)
@@ -47,7 +44,7 @@ class Config:
         self._model.weights = path_text(path)
 
     def set_model_buffer(self, program: bytes, program_size: int, weights: bytes, weights_size: int) -> None:
-        self._model.program, self._model.weights = bytes(program[:program_size]), bytes(weights[:weights_size])
+        self._model.set_buffers(program, program_size, weights, weights_size)
 
     def model_dir(self) -> str:
         return self._model.folder
@@ -97,8 +94,6 @@ class Config:
 
     def _load(self) -> lite.Predictor:
         if self._gpu is None:
-            return lite.Predictor(self._model.read(), threads=self._threads)
+            return self._model.load(threads=self._threads)
         precision = "float16" if self._precision == PrecisionType.Half else "float32"
-        return lite.Predictor(
-            self._model.read(), target=f"cuda:{self._gpu}", precision=precision, threads=self._threads
-        )
+        return self._model.load(target=f"cuda:{self._gpu}", precision=precision, threads=self._threads)

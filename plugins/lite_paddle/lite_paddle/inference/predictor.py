@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import enum
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +10,8 @@ from typing import Any
 import numpy as np
 
 import lite_core as lite
-from lite_paddle.clients import ClientError, Handle, HandlePredictor, hint
+from lite_paddle.clients import ClientError, hint
+from lite_paddle.clients.handles import Handle, HandlePredictor
 from lite_paddle.inference.config import Config
 
 
@@ -52,8 +54,10 @@ class Tensor(Handle):
 
 
 class Predictor(HandlePredictor):
-    def __init__(self, config: Config | lite.Predictor) -> None:
-        super().__init__(config._load() if isinstance(config, Config) else config, Tensor)
+    def __init__(self, config: Config) -> None:
+        if not isinstance(config, Config):
+            raise ClientError(f"a predictor is made from a Config, not from {type(config).__name__}")
+        super().__init__(config._load(), Tensor)
 
     def get_input_handle(self, name: str) -> Tensor:
         return self._find(self._inputs, name, "input")
@@ -70,14 +74,14 @@ class Predictor(HandlePredictor):
 
     def clone(self) -> Predictor:
         """The same weights behind handles of their own, for another thread."""
-        return Predictor(self._engine)
+        twin = copy.copy(self)
+        HandlePredictor.__init__(twin, self._engine, Tensor)
+        return twin
 
     try_shrink_memory = clear_intermediate_tensor = staticmethod(hint)
 
 
 def create_predictor(config: Config) -> Predictor:
-    if not isinstance(config, Config):
-        raise ClientError(f"create_predictor takes a Config, not {type(config).__name__}")
     return Predictor(config)
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import lite_core as lite
-from lite_paddle.clients import ModelParts, hint, path_text
+from lite_paddle.clients import hint
+from lite_paddle.clients.model_parts import ModelParts, path_text
 from lite_paddle.paddlelite.places import Place, PowerMode, targets_of
 
 
@@ -23,7 +24,7 @@ class _Config:
         return self._model.folder
 
     def set_model_buffer(self, program: bytes, program_size: int, weights: bytes, weights_size: int) -> None:
-        self._model.program, self._model.weights = bytes(program[:program_size]), bytes(weights[:weights_size])
+        self._model.set_buffers(program, program_size, weights, weights_size)
 
     def is_model_from_memory(self) -> bool:
         return isinstance(self._model.program, bytes)
@@ -45,7 +46,7 @@ class _Config:
     set_nnadapter_device_names = set_nnadapter_context_properties = set_nnadapter_model_cache_dir = staticmethod(hint)
 
     def _load(self) -> lite.Predictor:
-        return lite.Predictor(self._model.read(), target=targets_of(self._places), threads=self._threads)
+        return self._model.load(target=targets_of(self._places), threads=self._threads)
 
 
 class CxxConfig(_Config):
@@ -75,11 +76,9 @@ class MobileConfig(_Config):
     """Lite does not read .nb files. Give this the Paddle model that the .nb was made from; it runs on the CPU."""
 
     def set_model_from_file(self, path: str) -> None:
-        self._model = ModelParts()
-        self._model.folder = path_text(path)
+        self._model = ModelParts(folder=path_text(path))
 
     def set_model_from_buffer(self, data: bytes) -> None:
-        self._model = ModelParts()
-        self._model.program = bytes(data)
+        self._model = ModelParts(program=bytes(data))
 
     set_nnadapter_dynamic_shape_info = set_nnadapter_model_cache_buffers = staticmethod(hint)

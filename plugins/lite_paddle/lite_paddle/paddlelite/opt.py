@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import lite_core as lite
-from lite_paddle.clients import ModelParts, hint, path_text
+from lite_paddle.clients import hint
+from lite_paddle.clients.model_parts import ModelParts, path_text
 from lite_paddle.paddlelite.predictor import refuse_to_convert
 
 

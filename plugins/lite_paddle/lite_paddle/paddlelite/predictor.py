@@ -10,7 +10,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 import lite_core as lite
-from lite_paddle.clients import ClientError, Handle, HandlePredictor, hint
+from lite_paddle.clients import ClientError, hint
+from lite_paddle.clients.handles import Handle, HandlePredictor
 from lite_paddle.paddlelite.configs import CxxConfig, MobileConfig
 from lite_paddle.paddlelite.places import PrecisionType, TargetType
 

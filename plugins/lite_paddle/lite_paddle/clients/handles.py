@@ -1,53 +1,15 @@
-"""What Paddle's two client APIs share: a model named in parts, and tensors that are filled and read by handle."""
+"""Tensors that are filled and read by handle, and a predictor behind them."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import lite_core as lite
-from lite_core.graph import Model, Signature
-from lite_paddle.formats.files import Source
-from lite_paddle.formats.finding import find_program
-from lite_paddle.reader import read_model
-
-
-class ClientError(lite.InputError, RuntimeError):
-    """For the mistakes where scripts written for Paddle expect a `RuntimeError`."""
-
-
-def hint(*arguments: Any, **options: Any) -> None:
-    """This tunes Paddle's own engine, so Lite accepts it and does nothing."""
-
-
-class ModelParts:
-    """Where a config says that the model is. Named files or buffers win over a folder."""
-
-    def __init__(self) -> None:
-        self.folder = ""
-        self.program: str | bytes = ""
-        self.weights: str | bytes = ""
-
-    def read(self) -> Model:
-        if not self.program and not self.folder:
-            raise ClientError("the config names no model")
-        program = _source(self.program) if self.program else find_program(Path(self.folder))
-        weights = _source(self.weights) if self.program and self.weights else None
-        return read_model(program, weights, converters=lite.plugins.converters("paddle"))
-
-
-def _source(part: str | bytes) -> Source:
-    return part if isinstance(part, bytes) else Path(part)
-
-
-def path_text(path: str | os.PathLike[str]) -> str:
-    if not isinstance(path, str | os.PathLike):
-        raise ClientError(f"expected a path, not {type(path).__name__}")
-    return os.fspath(path)
+from lite_core.graph import Signature
+from lite_paddle.clients import ClientError
 
 
 class Handle:
@@ -106,9 +68,9 @@ class HandlePredictor:
         return [handle.name() for handle in self._outputs]
 
     def _run(self) -> None:
-        feeds = [lite.Tensor.from_numpy(h._content(), h._lod) if h._lod else h._content() for h in self._inputs]
         for handle in self._outputs:  # after a failed run, the last one's results must not be read as new
             handle._array = None
+        feeds = [lite.Tensor.from_numpy(h._content(), h._lod) if h._lod else h._content() for h in self._inputs]
         for handle, tensor in zip(self._outputs, self._engine.run_tensors(*feeds)):
             handle._fill(tensor.numpy(copy=False))
             handle._lod = tensor.lod

@@ -1,0 +1,13 @@
+"""What Paddle's two client APIs share."""
+
+from typing import Any
+
+import lite_core as lite
+
+
+class ClientError(lite.InputError, RuntimeError):
+    """For the mistakes where scripts written for Paddle expect a `RuntimeError`."""
+
+
+def hint(*arguments: Any, **options: Any) -> None:
+    """This tunes Paddle's own engine, so Lite accepts it and does nothing."""

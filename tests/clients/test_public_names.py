@@ -1,0 +1,37 @@
+"""The readers' public names are a promise, so the manual lists each of them."""
+
+import importlib
+import pkgutil
+import re
+
+import pytest
+
+from tests.graphs import ROOT
+
+PAGES = {
+    "lite_paddle": "paddle",
+    "lite_paddle.inference": "migrating",
+    "lite_paddle.paddlelite": "migrating",
+    "lite_onnx": "onnx",
+}
+
+
+@pytest.mark.parametrize("package", PAGES)
+def test_every_public_name_and_method_is_in_the_manual(package):
+    module, page = importlib.import_module(package), (ROOT / "docs" / f"{PAGES[package]}.md").read_text()
+    documented = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", page))))
+    names = set(module.__all__)
+    for member in (getattr(module, name) for name in module.__all__ if name != "Operation"):
+        if isinstance(member, type) and not hasattr(member, "__members__"):
+            names.update(name for name in dir(member) if not name.startswith("_"))
+    assert not names - documented
+
+
+@pytest.mark.parametrize("package", ["lite_paddle.converters", "lite_onnx.converters"])
+def test_the_table_imports_every_module_that_adds_to_it(package):
+    converters = importlib.import_module(package)
+    sources = {
+        found.name: (ROOT / found.module_finder.path / f"{found.name}.py").read_text()
+        for found in pkgutil.iter_modules(converters.__path__)
+    }
+    assert sorted(converters._FAMILIES.split()) == sorted(name for name, text in sources.items() if "@converts" in text)
