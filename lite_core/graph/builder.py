@@ -102,7 +102,13 @@ class GraphBuilder(ControlBuilder):
             if sizes.count(-1) > 1 or others == 0:
                 raise ShapeError(f"cannot reshape {list(x.shape)} to {sizes}")
             sizes[sizes.index(-1)] = x.type.size // others
-        return x if tuple(sizes) == x.shape else self.apply(ops.ReshapeParam(sizes), x)
+        if tuple(sizes) == x.shape:
+            return x
+        if x.is_constant and all(type(n) is int and n > 0 for n in sizes) and math.prod(sizes) == x.constant.size:
+            return self.constant(
+                np.asarray(x.constant, order="C").reshape(sizes)
+            )  # every bias comes this way, and folding is slower
+        return self.apply(ops.ReshapeParam(sizes), x)
 
     def unsqueeze(self, x: Value, axes: Iterable[int]) -> Value:
         """`axes` are positions in the result."""

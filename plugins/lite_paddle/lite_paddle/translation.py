@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -84,7 +85,11 @@ class Translation:
         self._converters = _converters_for(converters, program)
         self.inputs: list[Port] = []
         self.scope: dict[str, Binding] = {}
-        self.reads = count_reads(program.block) + Counter(variable for _, variable in program.outputs)
+
+    @functools.cached_property
+    def reads(self) -> Counter[str]:
+        """How often each variable is read, as an output too."""
+        return count_reads(self.program.block) + Counter(variable for _, variable in self.program.outputs)
 
     def add_input(self, name: str, variable: str) -> None:
         declared = self.program.variables.get(variable)

@@ -1,5 +1,6 @@
 """Weight files: runs of unnamed tensor records, tied to the program only by their order."""
 
+import functools
 import io
 import math
 import struct
@@ -36,29 +37,29 @@ def read_weights(file: BinaryIO, variables: Sequence[Variable]) -> dict[str, np.
 
 def _fits(stored: tuple[int, ...], declared: tuple[int, ...]) -> bool:
     """Paddle's quantisers store scales with other axes of size one than they declare, so those do not count."""
-    return min(declared, default=0) < 0 or [n for n in stored if n != 1] == [n for n in declared if n != 1]
+    if stored == declared or min(declared, default=0) < 0:
+        return True
+    return [n for n in stored if n != 1] == [n for n in declared if n != 1]
 
 
 def _damaged(name: str) -> ModelError:
     return ModelError(f"the record of {name!r} is damaged, or this is not a Paddle weight file")
 
 
-def _described(message: bytes, name: str) -> tuple[np.dtype, tuple[int, ...]]:
-    """The type and shape in a TensorDesc. It is read without protobuf, which a JSON program then never imports."""
+@functools.lru_cache(maxsize=256)
+def _described(message: bytes) -> tuple[int, tuple[int, ...]]:
+    """The element type and shape in a TensorDesc. It is read without protobuf, which JSON programs never import."""
     element, shape = 0, []
-    try:
-        for number, value, _ in fields(memoryview(message)):
-            if not isinstance(value, int):
-                raise _damaged(name)
-            if number == _ELEMENT_FIELD:
-                element = value
-            elif number == _SIZE_FIELD:
-                shape.append(value)
-    except ValueError:
-        raise _damaged(name) from None
+    for number, value, _ in fields(memoryview(message)):
+        if not isinstance(value, int):
+            raise ValueError("its fields are all integers")
+        if number == _ELEMENT_FIELD:
+            element = value
+        elif number == _SIZE_FIELD:
+            shape.append(value)
     if len(shape) > _MAX_RANK or math.prod(size or 1 for size in shape) >= 1 << 56:
-        raise _damaged(name)
-    return element_type(element), tuple(shape)
+        raise ValueError("no tensor has this shape")
+    return element, tuple(shape)
 
 
 class _Records:
@@ -89,7 +90,11 @@ class _Records:
         version, length = struct.unpack("<II", self._bytes(8, name))
         if version or length > _LONGEST_DESCRIPTION:
             raise _damaged(name)
-        return _described(self._bytes(length, name), name)
+        try:
+            element, shape = _described(self._bytes(length, name))
+        except ValueError:
+            raise _damaged(name) from None
+        return element_type(element), shape
 
     def _take(self, count: int, name: str) -> None:
         if count > self.left:
