@@ -80,6 +80,13 @@ def test_a_large_product_is_split_among_threads(cpu, rng, flags):
     assert_allclose(run(model, cpu(7), *operands)[0], x.astype(np.float64) @ y, atol=2e-4)
 
 
+@pytest.mark.parametrize("rows", [1, 3])
+def test_a_few_rows_times_weights_beyond_the_cache(cpu, rng, rows):
+    x, weight = normal(rng, rows, 1013), normal(rng, 1013, 601)
+    [y] = run(model_of(lambda b, x: b.linear(x, b.constant(weight)), x=floats("n", 1013)), cpu(), x)
+    assert_allclose(y, x.astype(float) @ weight, atol=2e-4)
+
+
 def test_large_copies_and_gathers_are_split_among_threads(cpu, rng):
     def network(b, x):
         rows = b.constant(rng.integers(-131, 131, 140))

@@ -49,9 +49,10 @@ typedef struct {
     const Epilogue *epilogue;
     Stream *stream, *last_stream;
     Int prefetch_step;
+    Stream far_weights;  // the next slice, if there are too few rows to hide its way from memory
 } Pass;
 
-enum { MAX_TILE_ROWS = 8, UNROLLED_DEPTH = 4, FAR_STRIDE = 2048 };
+enum { MAX_TILE_ROWS = 8, UNROLLED_DEPTH = 4, FAR_STRIDE = 2048, FEW_ROWS = 4, WAYS = 8 };
 
 // The depth from one prefetch to the next. Narrow tiles have few load slots to spare.
 ALWAYS_INLINE int prefetch_spacing(int vectors, int pairs) {
@@ -86,15 +87,35 @@ ALWAYS_INLINE void accumulate_step(Vec *sums, const float **a, Int k, const floa
     }
 }
 
+// Memory delivers more to a core that reads several pages at once. Returns how deep it went.
+ALWAYS_INLINE Int accumulate_and_fetch(Vec *sums, const float **a, Pass *pass, const int rows, const int vectors,
+                                       const int codes) {
+    const int width = vectors * LANES, lines = ceil_div(width * FLOAT_BYTES, CACHE_LINE);
+    const Int way = (pass->far_weights.end - pass->far_weights.at) / WAYS, whole = pass->a.depth & -WAYS;
+    uintptr_t next = pass->far_weights.at;
+    for (Int k = 0; k < whole; k += WAYS, next += width * FLOAT_BYTES) {
+        UNROLLED_FOR (i, WAYS) {
+            UNROLLED_FOR (line, lines) __builtin_prefetch((const void *)(next + i * way + line * CACHE_LINE), 0, 2);
+            accumulate_step(sums, a, k + i, pass->b + (k + i) * width, rows, vectors, 0, codes);
+        }
+    }
+    pass->far_weights = (Stream){0};
+    return whole;
+}
+
 ALWAYS_INLINE void accumulate_taps(Vec *sums, const float **a, Pass *pass, const int rows, const int vectors,
                                    const int pairs, const int codes) {
     const int step = pairs ? 2 : 1, width = vectors * LANES;
     const float *b = pass->b;
     uintptr_t prefetch = pass->stream->at;
-    const Int prefetch_step = pass->prefetch_step, whole = rows < 4 ? 0 : pass->a.depth & -UNROLLED_DEPTH;
+    const Int prefetch_step = pass->prefetch_step, whole = rows < FEW_ROWS ? 0 : pass->a.depth & -UNROLLED_DEPTH;
     const Int *tap = pass->a.tap_offsets;
     do {
         Int k = *tap;
+        if (rows < FEW_ROWS && !pairs && pass->far_weights.at) {
+            k = accumulate_and_fetch(sums, a, pass, rows, vectors, codes);
+            b += k * width;
+        }
         for (Int end = k + whole; k != end; k += UNROLLED_DEPTH, b += UNROLLED_DEPTH * width) {
             KEEP_IN_REGISTER(k);
             UNROLLED_FOR (i, UNROLLED_DEPTH / step) {
@@ -282,6 +303,9 @@ static void multiply_panel(const Gemm *gemm, Int index) {
         return;
     }
 
+    bool waits_for_memory = gemm->rows < FEW_ROWS && a->tap_offsets == ONE_TAP &&
+                            a->depth * gemm->columns * FLOAT_BYTES > cache_sizes.level2;
+
     // A slice stays in the first-level cache while every row passes over it.
     Int limit = cache_sizes.level1 * 2 / 3 / (width * FLOAT_BYTES);
     if (a->taps * a->depth <= 2 * limit) limit *= 2;  // cheaper to stream than to slice
@@ -299,6 +323,7 @@ static void multiply_panel(const Gemm *gemm, Int index) {
             bool is_cached =
                 is_last && index + 1 == gemm->panels.end && gemm->lookahead && gemm->lookahead->bytes_per_cycle;
             const float *next = pass.b + pass.a.taps * pass.a.depth * width;
+            if (waits_for_memory) pass.far_weights = stream_of(next, next - pass.b);
             run_pass(&pass, gemm->rows, panel.vectors, stream_of(next, is_cached ? 0 : next - pass.b), gemm->lookahead);
             pass.b = next;
             pass.bias = NULL;
