@@ -3,7 +3,7 @@
 from lite_core import Kernel
 from lite_core.toolkit.kernels import standard_kernels
 from lite_cuda.kernels.attention import Attention
-from lite_cuda.kernels.blending import Blend, Squeeze
+from lite_cuda.kernels.blends import Blend, Squeeze
 from lite_cuda.kernels.convolutions import Conv, ConvTranspose
 from lite_cuda.kernels.depthwise import DepthwiseConv
 from lite_cuda.kernels.images import AdaptivePool, Pool, Resize

@@ -42,7 +42,7 @@ class FloatKernel(Kernel, place=Place("cuda")):
         return {"ARITHMETIC": Word("TF32" if is_tf32 else "FLOAT32"), "Factor": np.dtype(np.float32)}
 
 
-def ending(epilogue: Epilogue | None, out: View, channels: Dim) -> tuple[str, dict[str, Any]]:
+def epilogue_code(epilogue: Epilogue | None, out: View, channels: Dim) -> tuple[str, dict[str, Any]]:
     """The code and arguments for epilogue.cuh."""
     pairs: Sequence[Any] = list(zip(epilogue.operands, epilogue.kinds)) if epilogue else []
     operands = [Operand(view, _OFFSETS[kind], kind != "scalar") for view, kind in pairs]

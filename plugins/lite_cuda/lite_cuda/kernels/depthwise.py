@@ -14,7 +14,7 @@ from lite_core.sizes import ceil_div
 from lite_core.toolkit.fusion import layer_of
 from lite_core.toolkit.gpu import PlanarConvParam
 from lite_core.toolkit.layers import Epilogue, LayerKernel
-from lite_cuda.kernels.base import FloatKernel, ending, window_constants
+from lite_cuda.kernels.base import FloatKernel, epilogue_code, window_constants
 from lite_cuda.launches import exceeds, per_item, widest_vector
 
 _MOST_TAPS = 81
@@ -50,7 +50,7 @@ class DepthwiseConv(LayerKernel, FloatKernel, op=("conv2d", "fused_conv2d"), ali
             count = batch * ceil_div(height, down) * ceil_div(width, across) * (channels // vector)
             fills_the_chip = exceeds(batch * height * width, enough * down * across)
             variants.append(per_item(count, 128, constants={"TILE_Y": down, "TILE_X": across}, when=fills_the_chip))
-        code, arguments = ending(epilogue, out, channels)
+        code, arguments = epilogue_code(epilogue, out, channels)
         arguments |= {"x": x, "weights": self._weights, "bias": self._bias, "batch": batch}
         arguments |= {"height": x.shape[1], "width": x.shape[2], "out_height": height, "out_width": width}
         arguments |= {"pad_y": layer.pads_before[0], "pad_x": layer.pads_before[1]}

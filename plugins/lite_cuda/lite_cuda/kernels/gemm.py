@@ -14,7 +14,7 @@ from lite_core.toolkit.layers import Epilogue, LayerKernel
 from lite_cuda.arguments import Absent, Arguments, Divisor, Fixed
 from lite_cuda.commands import CudaCommands
 from lite_cuda.kernels import tiles
-from lite_cuda.kernels.base import FloatKernel, ending, window_constants
+from lite_cuda.kernels.base import FloatKernel, epilogue_code, window_constants
 from lite_cuda.launches import lanes_of, per_item, widest_vector
 
 
@@ -83,7 +83,7 @@ class Product(LayerKernel, FloatKernel):
             "HAS_CONSTANT_WEIGHTS": weights.region is None,
         }
         sizes = {"columns": columns, "panels": panels, "depth": depth, "channels": channels}
-        code, arguments = ending(epilogue, out, out.shape[-1])
+        code, arguments = epilogue_code(epilogue, out, out.shape[-1])
         arguments |= {name: Fixed(size) if right.is_weight else size for name, size in sizes.items()}
         arguments |= {
             **_NO_IMAGE,

@@ -14,7 +14,7 @@ from lite_core.sizes import ceil_div
 from lite_core.toolkit.kernels import Softmax
 from lite_core.toolkit.layers import Epilogue, LayerKernel
 from lite_cuda.arguments import Divisor, Fixed
-from lite_cuda.kernels.base import FloatKernel, ending
+from lite_cuda.kernels.base import FloatKernel, epilogue_code
 from lite_cuda.launches import Variant, widest_vector
 
 _LONGEST_ROW = 8192
@@ -43,7 +43,7 @@ class LayerNorm(LayerKernel, FloatKernel, op=("layer_norm", "rms_norm", "fused_l
         threads = max(along, 64) if along >= 32 else 128
         constants = {"ALONG": along, "VECTOR": vector, "IS_CONTIGUOUS": True, "CENTRES": self.layer.op == "layer_norm"}
         constants["HAS_CONSTANT_WEIGHTS"] = scale.region is None and bias.region is None
-        code, arguments = ending(epilogue, out, length)
+        code, arguments = epilogue_code(epilogue, out, length)
         arguments |= {"x": x, "scale": scale, "bias": bias, "epsilon": self.layer.epsilon}
         arguments |= {"lines": lines, "length": Fixed(length), "inner": Divisor(1)}
         variant = Variant(ceil_div(lines, threads // along), threads, shared_bytes=4 * threads)
