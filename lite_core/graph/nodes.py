@@ -94,7 +94,7 @@ class NodeBuilder:
 
     def sizes(self, values: Iterable[Dim], dtype: Any = np.int64, shape: Sequence[int] | None = None) -> Value:
         """A tensor of sizes, such as `builder.sizes(x.shape)`. Integer arithmetic on it launches nothing."""
-        values = as_dims(values)
+        values = [(n + 2**63) % 2**64 - 2**63 if isinstance(n, int) else n for n in as_dims(values)]  # as int64 wraps
         return self.apply(SizesParam(values, (len(values),) if shape is None else tuple(shape), dtype))
 
     def dims(self, value: Value) -> tuple[Dim, ...]:

@@ -13,15 +13,21 @@ from lite_core.runtime.lock import ForkSafeLock
 from lite_core.runtime.placement import Placer
 from lite_core.runtime.plan import Plan
 from lite_core.runtime.shortcut import Shortcut
+from lite_core.sizes.algebra import forget_results
 from lite_core.sizes.evaluate import Bindings
 from lite_core.tensor import Tensor, copy_to
 
 _MOST_IDLE_FRAMES = 8
 
 
+def _release(graph: Graph) -> None:
+    graph.release()
+    forget_results()
+
+
 class Executable:
     def __init__(self, graph: Graph, placer: Placer) -> None:
-        weakref.finalize(self, graph.release).atexit = False
+        weakref.finalize(self, _release, graph).atexit = False
         placer.place(graph)
         self.graph = graph
         self._plan = Plan(graph, placer.device_of)

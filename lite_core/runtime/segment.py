@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from lite_core.backend import Commands, Kernel, Program, View
 from lite_core.device import Device, Memory
+from lite_core.errors import LimitError
 from lite_core.graph import Value
 from lite_core.runtime.blame import blamed
 from lite_core.runtime.frame import Frame, Key, ShapeCache, Slots
@@ -86,10 +87,14 @@ class Segment:
         with self._recording_lock:  # so that kernels need not expect two threads
             recording, numbers = self._recording_for(key)
         count = len(recording.program.sizes)
+        try:
+            bound = recording.program.bind(numbers[:count])
+        except OverflowError:
+            raise LimitError("arithmetic on sizes gives a number that does not fit in 64 bits") from None
         rest = iter(numbers[count:])
         return _Binding(
             recording.program,
-            recording.program.bind(numbers[:count]),
+            bound,
             arena_bytes=next(rest),
             new_bytes=[next(rest) for _ in self._allocated],
             shapes=[tuple([next(rest) for _ in value.shape]) for value in self.results],

@@ -20,6 +20,7 @@ from lite_core.errors import LimitError, ShapeError
 decider: ContextVar[Callable[[Size], bool] | None] = ContextVar("decider", default=None)
 """While kernels record, answers a comparison for the shape at hand and keeps it as a guard."""
 
+LARGEST = 2**128
 _MOST_FACTORS = 256
 
 _SERIAL = operator.attrgetter("serial")
@@ -38,7 +39,7 @@ class Size:
     the same for every shape.
     """
 
-    __slots__ = ("__weakref__", "args", "high", "kind", "low", "name", "serial")
+    __slots__ = ("__weakref__", "args", "bits", "high", "is_watched", "kind", "low", "name", "serial")
 
     def __init__(self, kind: str, args: tuple[Dim, ...], low: float, high: float, name: str = "") -> None:
         self.kind = kind
@@ -47,6 +48,10 @@ class Size:
         self.high = high
         self.name = name
         self.serial = next(_serials)  # operands are always older, so this is a topological order
+        bits = _most_bits(kind, args)
+        self.is_watched = bits > 8 * LARGEST.bit_length()
+        """Whether its value must be checked against `LARGEST`, or else could grow until arithmetic took for ever."""
+        self.bits: int = LARGEST.bit_length() if self.is_watched else bits
 
     def __add__(self, other: Dim) -> Dim:
         return _combine(self, _dim(other), 1)
@@ -188,6 +193,19 @@ def round_up(a: Dim, multiple: Dim) -> Dim:
     return ceil_div(a, multiple) * multiple
 
 
+def within_limit(value: int) -> int:
+    if abs(value) > LARGEST:
+        raise LimitError("arithmetic on sizes gives a number above 2^128")
+    return value
+
+
+def _most_bits(kind: str, args: tuple[Dim, ...]) -> int:
+    bits = [arg.bit_length() if isinstance(arg, int) else arg.bits for arg in args]
+    if kind == "sum":
+        return max(bits[0], max(bits[1::2]) + max(bits[2::2])) + len(args).bit_length()
+    return sum(bits) if kind == "product" else max(bits, default=64)
+
+
 def _dim(value: Any) -> Dim:
     return value if type(value) is int or type(value) is Size else int(operator.index(value))
 
@@ -213,6 +231,8 @@ def _intern(kind: str, args: tuple[Dim, ...], low: float, high: float) -> Size:
     key = (kind, *[arg if isinstance(arg, int) else (arg.serial,) for arg in args])  # comparing sizes leaves guards
     size = _interned.get(key)
     if size is None:
+        low = min(low, LARGEST) if low >= -LARGEST else -math.inf
+        high = max(high, -LARGEST) if high <= LARGEST else math.inf
         size = _interned[key] = Size(kind, args, low, high)
     return size
 
@@ -232,11 +252,11 @@ def _sum(constant: int, terms: dict[Size, int]) -> Dim:
         return constant
     if not constant and len(present) == 1 and terms[present[0]] == 1:
         return present[0]
-    args: list[Dim] = [constant]
+    args: list[Dim] = [within_limit(constant)]
     low: float = constant
     high: float = constant
     for term in present:
-        coefficient = terms[term]
+        coefficient = within_limit(terms[term])
         args += coefficient, term
         low += coefficient * (term.low if coefficient > 0 else term.high)
         high += coefficient * (term.high if coefficient > 0 else term.low)
@@ -337,6 +357,12 @@ def _extreme(kind: str, sizes: Iterable[Dim]) -> Dim:
         *_ordered(s for s in kept if isinstance(s, Size)),
     )
     return _intern(kind, args, pick(lows), pick(highs))
+
+
+def forget_results() -> None:
+    """Drop what was remembered, which would keep the sizes of a released graph alive."""
+    for function in (_less, _equal, _combine, _multiply, _divide):
+        function.cache_clear()
 
 
 def _show(size: Dim, depth: int) -> str:

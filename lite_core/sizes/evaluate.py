@@ -9,7 +9,7 @@ from typing import Any
 
 import attrs
 
-from lite_core.sizes.algebra import Dim, Size, decider
+from lite_core.sizes.algebra import Dim, Size, decider, within_limit
 
 Bindings = dict[Size, int]
 
@@ -70,7 +70,8 @@ def evaluate(size: Dim, known: Bindings) -> int:
         return size
     if size not in known:
         for part in _in_order([size], known, {}):
-            known[part] = _MEANINGS[part.kind](*(a if isinstance(a, int) else known[a] for a in part.args))
+            value = _MEANINGS[part.kind](*(a if isinstance(a, int) else known[a] for a in part.args))
+            known[part] = within_limit(value) if part.is_watched else value
     return known[size]
 
 
@@ -138,7 +139,8 @@ def compile_sizes(
                 names[size] = name(definitions[size])
                 continue
             assert size.kind != "symbol", f"{size} has no value"
-            lines.append(f" s{len(names)}={_source(size.kind, [name(arg) for arg in size.args])}")
+            source = _source(size.kind, [name(arg) for arg in size.args])
+            lines.append(f" s{len(names)}=within_limit({source})" if size.is_watched else f" s{len(names)}={source}")
             names[size] = f"s{len(names)}"
 
     for condition, expected in (guards or {}).items():
@@ -146,7 +148,7 @@ def compile_sizes(
         lines.append(f" if {'not ' * expected}{name(condition)}: return None")
     emit(results)
     lines.append(f" return [{','.join(map(name, results))}]")
-    scope: dict[str, Any] = {}
+    scope: dict[str, Any] = {"within_limit": within_limit}
     exec("\n".join(lines), scope)
     function: Callable[..., list[int] | None] = scope.pop("evaluate")
     return function

@@ -4,12 +4,14 @@ import itertools
 import operator
 import random
 
+import numpy as np
 import pytest
 
 import lite_core as lite
 from lite_core import sizes
 from lite_core.runtime.memory import Block, plan_arena
 from lite_core.sizes.evaluate import compile_sizes, evaluate, tracing
+from tests.graphs import floats, model_of
 
 n, h, w = SYMBOLS = [sizes.symbol(name) for name in "nhw"]
 
@@ -78,3 +80,26 @@ def test_blocks_alive_together_never_overlap_at_other_shapes(seed):
 def test_a_chain_of_equal_blocks_needs_room_for_two():
     blocks = [Block(sizes.symbol("offset"), 64 * h, step, step + 1) for step in range(20)]
     assert evaluate(plan_arena(blocks, {h: 3}, alignment=64)[1], {h: 1000}) == 2 * 64 * 1000
+
+
+GROWTHS = {
+    "squared": lambda b, s: b.mul(s, s),
+    "squared, plus one": lambda b, s: b.add(b.mul(s, s), 1),
+    "squared and halved": lambda b, s: b.div(b.mul(s, s), 2),
+    "scaled": lambda b, s: b.mul(s, 2**60),
+    "scaled behind a maximum": lambda b, s: b.mul(b.binary("elementwise_max", s, 2), 2**60),
+}
+
+
+@pytest.mark.parametrize("growth", GROWTHS)
+@pytest.mark.parametrize("use", ["shape", "output"])
+@pytest.mark.parametrize("steps", [7, 100])
+def test_sizes_that_explode_meet_a_limit(growth, use, steps):
+    def network(b, x):
+        grown = b.sizes([*x.shape, 3])
+        for _ in range(steps):
+            grown = GROWTHS[growth](b, grown)
+        return grown if use == "output" else b.expand(b.constant([1.0]), b.dims(grown)[:1])
+
+    with pytest.raises(lite.LimitError):
+        lite.Predictor(model_of(network, x=floats("n"))).run(np.ones(5, np.float32))
