@@ -103,6 +103,16 @@ def test_float16_leaves_norms_masks_and_softmax_their_float32_inputs():
                 assert [value.dtype.name for value in node.inputs] == ["float16"] * 3 + ["float32"]
 
 
+@pytest.mark.parametrize(
+    ("precision", "chip", "arithmetic"),
+    [("float16", emulator.H100, "TF32"), ("float16", emulator.T4, "FLOAT32"), ("float32", emulator.H100, "FLOAT32")],
+)
+def test_a_convolution_between_float32_tensors_uses_tf32_only_where_it_may(precision, chip, arithmetic):
+    model = model_of(lambda b, x: layers.Weights(b).conv(x, 16, 3), x=floats(1, 3, 8, 8))
+    calls = launches(planned(model, precision, chip), np.zeros((1, 3, 8, 8), np.float32))
+    assert f"ARITHMETIC = {arithmetic};" in calls[0].source.generated
+
+
 @pytest.mark.parametrize("precision", ["float32", "float16"])
 @pytest.mark.parametrize("name", ["resnet_pir", "bert_pir"])
 def test_every_variant_fits_the_oldest_gpu(name, precision):

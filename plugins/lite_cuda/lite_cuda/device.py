@@ -24,6 +24,10 @@ class Chip:
     shared_bytes: int
     """The most that one block may have."""
 
+    @property
+    def has_tf32(self) -> bool:
+        return self.capability >= 80
+
 
 @attrs.define(eq=False, weakref_slot=True)
 class Memory:

@@ -45,12 +45,15 @@ def _is_tame(chain: Chain | None) -> bool:
 
 def store_as_half(graph: Graph, keep: Collection[str]) -> None:
     """Nodes that `keep` names, and layers with weights beyond float16's range, read and write float32."""
-    converts = {
-        node
-        for node in graph.nodes
-        if node.target == "cuda" and not node.claimed and node.op in _CONVERTERS
-        if not is_named(node, keep) and _weights_fit(node)
-    }
+    converts = set()
+    for node in graph.nodes:
+        if node.target == "cuda" and not node.claimed and node.op in _CONVERTERS and not is_named(node, keep):
+            if weights_fit(node):
+                converts.add(node)
+            else:
+                warnings.warn(
+                    f"{node.label} has weights beyond the range of float16, so it runs in float32", stacklevel=2
+                )
     pending = [value for node in graph.nodes if node in converts for value in _factors(node)]
     seen: set[Value] = set()
     while pending:
@@ -65,13 +68,10 @@ def store_as_half(graph: Graph, keep: Collection[str]) -> None:
         pending += _carried(source.producer)
 
 
-def _weights_fit(node: Node) -> bool:
+def weights_fit(node: Node) -> bool:
     factors = node.inputs[:2] if node.op in (*_LAYERS, "matmul", "fused_matmul") else []
     weights = [value.constant for value in factors if value.is_constant and value.dtype == np.float32]
-    if all(array.size == 0 or max(array.max(), -array.min()) <= _LARGEST for array in weights):
-        return True
-    warnings.warn(f"{node.label} has weights beyond the range of float16, so it runs in float32", stacklevel=2)
-    return False
+    return all(array.size == 0 or max(array.max(), -array.min()) <= _LARGEST for array in weights)
 
 
 def _factors(node: Node) -> Sequence[Value]:

@@ -99,6 +99,7 @@ KERNEL gemm(const Args *table) {
     const auto buffer = [=](int stage) { return shared_memory() + (stage * TEAMS + team) * PANEL_BYTES; };
 
     const unsigned tiles = a.groups * tiles_down * tiles_across;
+    const int first_top = a.goes_backwards ? (tiles_down - 1) * TILE_ROWS : 0;
     EACH_TILE (rank, tiles) {
         // Every other product goes backwards, and so starts on what the last one left in the L2 cache.
         const unsigned tile = a.goes_backwards ? tiles - 1 - rank : rank;
@@ -110,7 +111,7 @@ KERNEL gemm(const Args *table) {
         if (!HAS_CONSTANT_WEIGHTS) turn.begin();
         ROLLED for (int stage = 0, panel = team; stage < AHEAD && panel < a.panels; stage++, panel += TEAMS)
             load_weights(a, group, panel, left, buffer(stage) + TILE_ROWS * ROW_BYTES);
-        if (HAS_CONSTANT_WEIGHTS && top == 0) prefetch_weights(a, group, left);
+        if (HAS_CONSTANT_WEIGHTS && top == first_top) prefetch_weights(a, group, left);
         turn.begin();
         ROLLED for (int stage = 0, panel = team; stage < AHEAD; stage++, panel += TEAMS) {
             if (panel < a.panels) rows.load_panel(a, panel, buffer(stage));

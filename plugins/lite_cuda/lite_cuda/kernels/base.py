@@ -38,8 +38,11 @@ class FloatKernel(Kernel, place=Place("cuda")):
         """How a product is formed. One that reads or writes float16 goes to the tensor cores."""
         if np.float16 in (self.node.inputs[0].dtype, self.node.output.dtype):
             return {"ARITHMETIC": Word("FLOAT16"), "Factor": np.dtype(np.float16)}
-        is_tf32 = self.device.precision == "tf32" and not is_named(self.node, self.device.keep_float32)
+        is_tf32 = self.may_use_tf32() and not is_named(self.node, self.device.keep_float32)
         return {"ARITHMETIC": Word("TF32" if is_tf32 else "FLOAT32"), "Factor": np.dtype(np.float32)}
+
+    def may_use_tf32(self) -> bool:
+        return self.device.precision == "tf32"
 
 
 def epilogue_code(epilogue: Epilogue | None, out: View, channels: Dim) -> tuple[str, dict[str, Any]]:

@@ -18,6 +18,7 @@ from lite_core.toolkit.gpu import PlanarConvParam, is_pointwise
 from lite_core.toolkit.layers import Epilogue
 from lite_cuda.arguments import Arguments, Divisor, Fixed
 from lite_cuda.commands import CudaCommands
+from lite_cuda.half import weights_fit
 from lite_cuda.kernels.base import window_constants
 from lite_cuda.kernels.gemm import Left, Product, Right
 from lite_cuda.launches import per_item
@@ -28,6 +29,11 @@ class _Convolution(Product):
     def refuses(cls, node: Node) -> str | None:
         is_open = not all(isinstance(size, int) for size in layer_of(node)[1][1].shape)
         return "the shape of the weights is open" if is_open else super().refuses(node)
+
+    def may_use_tf32(self) -> bool:
+        """In float16 too, for one between float32 tensors, such as a transformer's patch embedding."""
+        is_half = self.device.precision == "float16" and self.device.chip.has_tf32
+        return super().may_use_tf32() or (is_half and weights_fit(self.node))
 
 
 def _windows(layer: Any, x: View, channels: Dim, window: Sequence[Dim], out: View) -> Left:

@@ -118,7 +118,7 @@ def _warp_group_tiles(columns: int, panels: int) -> Iterator[tuple[Tile, int, fl
 
     is_wide = _width(columns, 128) == 128 and -(-columns // 64) != 3
     if panels >= 8:
-        yield (tile(128, 128), _HALF_OF_SHARED, 2.9) if is_wide else (tile(128, 64), _THIRD_OF_SHARED, 5)
+        yield (tile(128, 128), _HALF_OF_SHARED, 2.1) if is_wide else (tile(128, 64), _THIRD_OF_SHARED, 5)
     if is_wide:
         yield tile(64, 128), _THIRD_OF_SHARED, 0.9 if panels > 4 else 3
     yield tile(64, 64), _THIRD_OF_SHARED if panels <= 8 or is_wide else _QUARTER_OF_SHARED, 0.5 if panels >= 8 else 0.9
