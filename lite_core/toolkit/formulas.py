@@ -8,7 +8,7 @@ import numpy as np
 
 from lite_core import ops
 from lite_core.graph import GraphBuilder, Operand, Value, lowering
-from lite_core.sizes import Dim, equal, less, maximum, select
+from lite_core.sizes import Dim, equal, less, maximum, minimum, select
 
 # Movement
 
@@ -48,6 +48,21 @@ def coded_reshape(b: GraphBuilder, x: Value, shape: Iterable[Dim], *, zero_copie
     others = math.prod(select(flag, 1, size) for flag, size in zip(is_rest, sizes))
     b.require(less(sum(is_rest), 1 + less(0, others)), "cannot reshape {} to {}", x.shape, tuple(sizes))
     return b.reshape(x, [select(flag, x.type.size // maximum(others, 1), size) for flag, size in zip(is_rest, sizes)])
+
+
+def crop_and_pad(
+    b: GraphBuilder, x: Value, before: Sequence[Dim], after: Sequence[Dim], mode: str, fill: float
+) -> Value:
+    """Negative amounts crop. A constant border may be cropped too, but other borders mirror only what is left."""
+
+    def cropped(y: Value) -> Value:
+        for axis, size in enumerate(y.shape):
+            cut = maximum(-before[axis], 0)
+            y = b.narrow(y, axis, cut, size - cut + minimum(after[axis], 0))
+        return y
+
+    front, back = ([maximum(amount, 0) for amount in side] for side in (before, after))
+    return cropped(b.pad(x, front, back, value=fill)) if mode == "constant" else b.pad(cropped(x), front, back, mode)
 
 
 def depth_to_space(b: GraphBuilder, x: Value, block: int, *, channels_first: bool = True) -> Value:

@@ -8,8 +8,8 @@ import attrs
 import numpy as np
 
 from lite_core import InputError, Param, ShapeError, TensorType
-from lite_core.ops import greedy_suppression
 from lite_core.sizes import Dim, data_dependent, less, require, require_equal
+from lite_core.toolkit.boxes import greedy_suppression
 
 
 def _expect_floats(x: TensorType) -> None:

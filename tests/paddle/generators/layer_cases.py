@@ -302,3 +302,10 @@ def first_interpolations(x, tile):
         raw("linear_interp", {"X": x}, interp_method="linear", out_w=9, align_corners=False, align_mode=0),
         raw("bicubic_interp", {"X": tile[:, :1]}, interp_method="bicubic", scale=1.5, align_corners=False),
     ]
+
+
+@case()
+def scales_that_may_leave_the_size(image):
+    """The first call's image keeps both sizes at 1.1, and one at 1.12; the second's changes only at 1.13."""
+    modes = "bilinear", "nearest", "bicubic"
+    return [F.interpolate(image[:, :1], scale_factor=scale, mode=mode) for scale in (1.1, 1.12, 1.13) for mode in modes]

@@ -291,3 +291,14 @@ def filled_in_place(x):
 @case()
 def reshape_to_codes_in_the_data(x, index):
     return paddle.reshape(x, paddle.concat([index * 0, index * 0 + 2, index * 0 - 1]).astype("int32"))
+
+
+@case()
+def the_rest_given_by_the_data(x, index):
+    rest = (index * 0 - 1).astype("int32")
+    return paddle.split(x, [1, rest], 1), paddle.crop(x, paddle.concat([rest + 2, rest, rest + 4]), [0, 1, 0])
+
+
+@case()
+def negative_padding(x):
+    return F.pad(x, [-1, 2], value=1.5, data_format="NCL")

@@ -8,7 +8,7 @@ import numpy as np
 from lite_core import ShapeError, UnsupportedError
 from lite_core.graph import GraphBuilder, Value
 from lite_core.ops import resolve_axis
-from lite_core.sizes import Dim, broadcast_shapes, ceil_div, equal, less, maximum, minimum, select
+from lite_core.sizes import broadcast_shapes, ceil_div, equal, less, maximum, select
 from lite_core.toolkit import formulas
 from lite_onnx.converters import converts
 from lite_onnx.converters.common import forbid, per_axis, resolve_axes, scalar, without_axes
@@ -139,26 +139,9 @@ def pad(
     before, after = (per_axis(chosen, side, [0] * x.rank) for side in (amounts[: len(chosen)], amounts[len(chosen) :]))
     fill = None if value is None or value.type.size == 0 or mode != "constant" else scalar(b, value)
     if fill is None or fill.is_constant:
-        return _crop_and_pad(b, x, before, after, mode, 0 if fill is None else fill.scalar)
-    is_inside = _crop_and_pad(b, b.full(x.shape, True, np.bool_), before, after, mode, False)
-    return b.where(is_inside, _crop_and_pad(b, x, before, after, mode, 0), fill)
-
-
-def _crop_and_pad(b: GraphBuilder, x: Value, before: list[Dim], after: list[Dim], mode: str, fill: float) -> Value:
-    """Negative amounts crop. A constant border may be cropped too, but other borders mirror only what is left."""
-
-    def cropped(y: Value) -> Value:
-        for axis, size in enumerate(y.shape):
-            cut = maximum(-before[axis], 0)
-            y = b.narrow(y, axis, cut, size - cut + minimum(after[axis], 0))
-        return y
-
-    added = [[maximum(amount, 0) for amount in side] for side in (before, after)]
-    return (
-        cropped(b.pad(x, added[0], added[1], value=fill))
-        if mode == "constant"
-        else b.pad(cropped(x), added[0], added[1], mode)
-    )
+        return formulas.crop_and_pad(b, x, before, after, mode, 0 if fill is None else fill.scalar)
+    is_inside = formulas.crop_and_pad(b, b.full(x.shape, True, np.bool_), before, after, mode, False)
+    return b.where(is_inside, formulas.crop_and_pad(b, x, before, after, mode, 0), fill)
 
 
 @converts("CenterCropPad")
@@ -166,7 +149,7 @@ def center_crop_pad(b: GraphBuilder, x: Value, shape: Value, *, axes: Ints | Non
     sizes = per_axis(resolve_axes(b, range(x.rank) if axes is None else axes, x.rank), b.dims(shape), x.shape)
     growth = [new - old for new, old in zip(sizes, x.shape)]
     before = [select(less(amount, 0), -(-amount // 2), amount // 2) for amount in growth]
-    return _crop_and_pad(b, x, before, [total - first for total, first in zip(growth, before)], "constant", 0)
+    return formulas.crop_and_pad(b, x, before, [total - first for total, first in zip(growth, before)], "constant", 0)
 
 
 @converts("DepthToSpace")

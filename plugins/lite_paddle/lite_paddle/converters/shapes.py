@@ -4,7 +4,7 @@ import math
 
 from lite_core import ShapeError, ops, sizes
 from lite_core.graph import GraphBuilder, Value
-from lite_core.sizes import Size
+from lite_core.sizes import Dim, Size
 from lite_core.toolkit import formulas
 from lite_core.toolkit.formulas import flat
 from lite_paddle.converters import converts
@@ -82,8 +82,8 @@ def split(b: GraphBuilder, op: Operation) -> list[Value]:
     counts = op.sizes("SectionsTensorList sections", [])
     if not counts:
         return equal_parts(b, x, axis, op.output_count)
-    rest = x.shape[axis] - sum(count for count in counts if count != -1)
-    return b.split(x, axis, [rest if count == -1 else count for count in counts])
+    rest = x.shape[axis] - sum(sizes.select(sizes.equal(count, -1), 0, count) for count in counts)
+    return b.split(x, axis, [sizes.select(sizes.equal(count, -1), rest, count) for count in counts])
 
 
 @converts("unstack unbind", pir="unstack unbind(X)")
@@ -154,10 +154,17 @@ def roll(b: GraphBuilder, op: Operation) -> Value:
     return b.reshape(y, x.shape)
 
 
+def _padded(b: GraphBuilder, x: Value, before: list[Dim], after: list[Dim], mode: str, fill: float) -> Value:
+    """A negative literal crops. Computed amounts must not be negative, which spares every model a slice."""
+    if mode == "constant" and any(isinstance(amount, int) and amount < 0 for amount in (*before, *after)):
+        return formulas.crop_and_pad(b, x, before, after, mode, fill)
+    return b.pad(x, before, after, mode, fill)
+
+
 @converts("pad", pir="pad(X pad_value)")
 def pad(b: GraphBuilder, op: Operation) -> Value:
     amounts = op.sizes("paddings")
-    return b.pad(op.input(), amounts[::2], amounts[1::2], value=op.number("pad_value", 0))
+    return _padded(b, op.input(), amounts[::2], amounts[1::2], "constant", op.number("pad_value", 0))
 
 
 @converts("pad2d pad3d", pir="pad3d(X Paddings)")
@@ -169,7 +176,7 @@ def pad_image(b: GraphBuilder, op: Operation) -> Value:
     before, after = (
         [0, *side[::step], 0] if is_last else [0, 0, *side[::step]] for side in (amounts[::2], amounts[1::2])
     )
-    return b.pad(x, before, after, op.choice("mode", modes, "constant"), op.number("value pad_value", 0))
+    return _padded(b, x, before, after, op.choice("mode", modes, "constant"), op.number("value pad_value", 0))
 
 
 @converts("pad_constant_like")

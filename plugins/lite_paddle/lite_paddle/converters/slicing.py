@@ -58,7 +58,7 @@ def crop(b: GraphBuilder, op: Operation) -> Value:
     shape = op.input("Y").shape if op.has("Y") else op.sizes("Shape ShapeTensor shape")
     offsets = op.sizes("Offsets OffsetsTensor offsets", []) or [0] * x.rank
     for axis, (offset, size) in enumerate(zip(offsets, shape, strict=True)):
-        x = b.narrow(x, axis, offset, x.shape[axis] - offset if size == -1 else size)
+        x = b.narrow(x, axis, offset, sizes.select(sizes.equal(size, -1), x.shape[axis] - offset, size))
     return x
 
 

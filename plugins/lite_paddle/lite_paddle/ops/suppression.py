@@ -6,8 +6,8 @@ import attrs
 import numpy as np
 
 from lite_core import Param, TensorType
-from lite_core.ops import greedy_suppression
 from lite_core.sizes import data_dependent, require, require_equal
+from lite_core.toolkit.boxes import greedy_suppression
 from lite_paddle.ops.sequence import offsets_of, pieces
 
 
