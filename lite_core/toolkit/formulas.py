@@ -122,6 +122,17 @@ def nearest_fraction(number: float, largest_denominator: int) -> tuple[int, int]
     return Fraction(number).limit_denominator(largest_denominator).as_integer_ratio()
 
 
+def resize_ratios(space: Sequence[Dim], scales: Sequence[tuple[Dim, Dim]]) -> list[tuple[Dim, Dim]]:
+    """The scales, as numerators and denominators, or ones for an image that they leave at its size.
+
+    Paddle and ONNX Runtime both copy such an image, as a small one is under a scale just above one.
+    """
+    if not all(isinstance(top, int) and isinstance(bottom, int) and top // bottom == 1 for top, bottom in scales):
+        return list(scales)
+    stays = math.prod(equal(size, size * top // bottom) for size, (top, bottom) in zip(space, scales))
+    return [(select(stays, bottom, top), bottom) for top, bottom in scales]
+
+
 # Activations
 
 

@@ -174,3 +174,11 @@ def test_a_sequence_longer_than_a_batch_first_input_is_refused(tmp_path):
     np.testing.assert_allclose(predictor.run(x, np.array([1, 1], np.int32))[0].ravel(), np.tanh([1, 1]), rtol=1e-6)
     with pytest.raises(lite.InputError, match="a sequence is longer than the input"):
         predictor.run(x, np.array([2, 1], np.int32))
+
+
+@pytest.mark.parametrize("scale", [1.1, 1.0371], ids=["a simple fraction", "any other"])
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+def test_a_scale_that_leaves_the_size_leaves_the_image(tmp_path, rng, mode, scale):
+    graph = f'(float[1, 1, h, w] x) => (float y) {{ y = Resize<mode="{mode}">(x, "", scales) }}'
+    images = [rng.normal(size=(1, 1, 7, width)).astype(np.float32) for width in (9, 31, 9)]
+    check(saved(parsed(graph, scales=np.float32([1, 1, scale, scale])), tmp_path), *([x] for x in images))

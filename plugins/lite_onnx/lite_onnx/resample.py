@@ -45,6 +45,8 @@ class ResampleParam(Param):
             return np.zeros([dict(zip(self.axes, sizes)).get(axis, n) for axis, n in enumerate(x.shape)], x.dtype)
         if not (np.isfinite(scales) & (scales > 0)).all() or not np.isfinite(region).all():
             raise InputError(f"scales {scales.tolist()} must be positive, and the region finite")
+        if sizes == tuple(x.shape[axis] for axis in self.axes) and self.transform != "tf_crop_and_resize":
+            return x  # see `formulas.resize_ratios`
         y, is_outside = x, np.False_
         for axis, size, scale, bounds in zip(self.axes, sizes, scales.tolist(), region.reshape(2, -1).T.tolist()):
             if (size, scale, bounds) != (x.shape[axis], 1, [0, 1]):

@@ -60,6 +60,7 @@ def resize(
         lengths = list(b.dims(sizes)) if keep_aspect_ratio_policy == "stretch" else lengths
     elif ratios := _simple_fractions(given):
         lengths = [n * top // bottom for n, (top, bottom) in zip(old, ratios)]
+        ratios = formulas.resize_ratios(old, ratios)
     else:
         lengths = list(b.dims(b.cast(b.mul(b.cast(b.sizes(old), given.dtype), given), np.int64)))
     is_regular = not (antialias or (exclude_outside and mode == "cubic") or transform == "tf_crop_and_resize")

@@ -1,7 +1,5 @@
 """Interpolation on a regular grid."""
 
-import math
-
 import numpy as np
 
 from lite_core import ModelError, ops, sizes
@@ -37,14 +35,11 @@ def _targets(op: Operation, space: tuple[Dim, ...]) -> list[tuple[Dim, Dim, Dim]
         if len(wanted) != len(space):
             raise ModelError(f"cannot resize {list(space)} to {wanted}")
         return [(size, *_reduced(n, size)) for n, size in zip(space, wanted)]
-    fractions = map(_as_fraction, scales * len(space) if len(scales) == 1 else scales)
-    scaled = [(n, n * top // bottom, top, bottom) for n, (top, bottom) in zip(space, fractions, strict=True)]
+    fractions = list(map(_as_fraction, scales * len(space) if len(scales) == 1 else scales))
+    wanted = [n * top // bottom for n, (top, bottom) in zip(space, fractions, strict=True)]
     if op.is_pir or op.type.endswith("_v2"):
-        # Paddle copies an image whose size stays the same, as a small one's does under a scale just above one.
-        may_stay = all(bottom <= top < 2 * bottom for _, _, top, bottom in scaled)
-        stays = math.prod(sizes.equal(n, size) for n, size, _, _ in scaled) if may_stay else 0
-        return [(size, sizes.select(stays, top, bottom), top) for _, size, top, bottom in scaled]
-    return [(size, *_reduced(n, size)) for n, size, _, _ in scaled]
+        return [(size, bottom, top) for size, (top, bottom) in zip(wanted, formulas.resize_ratios(space, fractions))]
+    return [(size, *_reduced(n, size)) for n, size in zip(space, wanted)]
 
 
 def _reduced(source: Dim, size: Dim) -> tuple[Dim, Dim]:
