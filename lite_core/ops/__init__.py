@@ -37,7 +37,7 @@ if TYPE_CHECKING:
         TakeAlongAxisParam,
     )
     from lite_core.ops.recurrent import RecurrentParam, SearchGrnnParam
-    from lite_core.ops.sampling import DeformConvParam, GridSampleParam, RoiAlignParam, greedy_suppression
+    from lite_core.ops.sampling import DeformConvParam, GridSampleParam, RoiAlignParam
 else:
 
     def __getattr__(name):
@@ -101,6 +101,5 @@ __all__ = [
     "WhereParam",
     "WriteToArrayParam",
     "cubic_weight",
-    "greedy_suppression",
     "resolve_axis",
 ]

@@ -91,12 +91,28 @@ class TopKParam(Param):
         return x.with_shape(shape), TensorType(np.int64, shape)
 
     def reference(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rows = np.moveaxis(x, self.axis, -1)
+        candidates = self._candidates(rows)
+        values = rows if candidates is None else np.take_along_axis(rows, candidates, -1)
         if self.largest:
-            order = x.shape[self.axis] - 1 - np.flip(np.argsort(np.flip(x, self.axis), self.axis, "stable"), self.axis)
+            order = values.shape[-1] - 1 - np.argsort(values[..., ::-1], -1, "stable")[..., ::-1]
         else:
-            order = np.argsort(x, self.axis, "stable")
-        order = order[(slice(None),) * (self.axis % x.ndim) + (slice(self.k),)]
+            order = np.argsort(values, -1, "stable")
+        order = order[..., : self.k]
+        order = np.moveaxis(order if candidates is None else np.take_along_axis(candidates, order, -1), -1, self.axis)
         return np.take_along_axis(x, order, self.axis), order
+
+    def _candidates(self, rows: np.ndarray) -> np.ndarray | None:
+        """The positions of each row's `k`, in the row's order, if a partition finds them: ties and NaN need a sort."""
+        k: Any = self.k
+        if not (rows.size and 0 < 4 * k <= rows.shape[-1]):
+            return None
+        rank = rows.shape[-1] - k if self.largest else k - 1
+        bound = np.partition(rows, rank)[..., rank, None]
+        positions = np.flatnonzero(~(rows < bound) if self.largest else rows <= bound)
+        if positions.size != bound.size * k or (bound != bound).any():
+            return None
+        return (positions % rows.shape[-1]).reshape(*rows.shape[:-1], k)
 
 
 @attrs.frozen

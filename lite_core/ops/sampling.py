@@ -1,4 +1,4 @@
-"""Ops that read images at real-valued positions, and the suppression of overlapping boxes."""
+"""Ops that read images at real-valued positions."""
 
 from __future__ import annotations
 
@@ -139,6 +139,14 @@ class GridSampleParam(Param):
         return b.reshape(y, (*x.shape[:2], *grid.shape[1:-1]))
 
 
+def _as_matrix(pixels: np.ndarray, weights: np.ndarray, dtype: np.dtype) -> tuple[slice, np.ndarray]:
+    """The span of an axis that some taps [bins, taps] read, and each bin's weight for each pixel in it."""
+    first, end = pixels.min(), pixels.max() + 1
+    matrix = np.zeros((len(pixels), end - first), dtype)
+    np.add.at(matrix, (np.arange(len(pixels))[:, None], pixels - first), weights)
+    return slice(first, end), matrix
+
+
 @attrs.frozen
 class RoiAlignParam(Param):
     """Pool boxes[count, 4] (x1, y1, x2, y2) of the images[count] of x to `height` by `width` bins.
@@ -171,15 +179,20 @@ class RoiAlignParam(Param):
         if ((images < 0) | (images >= len(x))).any() or not np.isfinite(boxes).all():
             raise InputError(f"a box is not finite, or names an image outside the batch of {len(x)}")
         x = widened(x)
+        pixels = np.ascontiguousarray(x.transpose(0, 2, 3, 1))
         y = np.empty((len(boxes), x.shape[1], self.height, self.width), x.dtype)
         for n, (left, top, right, bottom) in enumerate(widened(boxes) * self.scale - 0.5 * self.aligned):
             rows = self._taps(top, bottom, self.height, x.shape[2])
             columns = self._taps(left, right, self.width, x.shape[3])
+            points = max(rows[0].shape[1] * columns[0].shape[1] // 4, 1)
+            if self.kind == "avg" and rows[0].size and columns[0].size:
+                (down, vertical), (across, horizontal) = (_as_matrix(*taps, x.dtype) for taps in (rows, columns))
+                sums = np.tensordot(vertical, horizontal @ pixels[images[n], down, across], 1)
+                y[n] = sums.transpose(2, 0, 1) / points
+                continue
             limits.check_elements(x.shape[1] * rows[0].size * columns[0].size, (rows[0].size, columns[0].size))
             corners = x[images[n]][:, rows[0]][..., columns[0]] * rows[1][..., None, None] * columns[1]
-            points = max(rows[0].shape[1] * columns[0].shape[1] // 4, 1)
-            is_max = self.kind == "max" and corners.size
-            y[n] = corners.max((2, 4)) if is_max else corners.sum((2, 4)) / points
+            y[n] = corners.max((2, 4)) if corners.size else 0
         return y
 
     def _taps(self, start: float, end: float, bins: int, size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -259,29 +272,3 @@ class DeformConvParam(Param):
         patches = b.mul(patches, b.reshape(mask[0], (*points, 1))) if mask else patches
         columns = b.reshape(b.transpose(patches, (0, 2, 1)), (batch, channels * taps, *places))
         return b.apply(ConvParam(groups=self.groups), columns, b.reshape(weight, (weight.shape[0], -1, 1, 1)))
-
-
-def greedy_suppression(
-    boxes: np.ndarray, order: np.ndarray, threshold: float, most: int, *, offset: float = 0, decay: float = 1
-) -> list[int]:
-    """Up to `most` of the boxes that `order` names, leaving out each that overlaps a kept one by over `threshold`.
-
-    Boxes are (x1, y1, x2, y2), and `offset` is added to their sides, as by code that counts pixels. After each kept
-    box, a threshold above 0.5 is multiplied by `decay`.
-    """
-    low, high = boxes[order, :2], boxes[order, 2:]
-    areas = np.where((high < low).any(1), 0, (high - low + offset).prod(1))
-    worst = np.zeros(len(order))  # each box's largest overlap with a kept one
-    kept: list[int] = []
-    for i in range(len(order)):
-        if len(kept) >= most:
-            break
-        if kept and worst[i] > threshold:
-            continue
-        kept.append(int(order[i]))
-        sides = np.minimum(high[i], high[i:]) - np.maximum(low[i], low[i:])
-        shared = np.where((sides < 0).any(1), 0, (sides + offset).prod(1))
-        with np.errstate(all="ignore"):
-            worst[i:] = np.fmax(worst[i:], shared / (areas[i] + areas[i:] - shared))
-        threshold *= decay if threshold > 0.5 else 1
-    return kept

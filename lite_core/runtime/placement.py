@@ -8,17 +8,20 @@ from typing import Any
 
 import attrs
 
-from lite_core import plugins
+from lite_core import ops, plugins
 from lite_core.backend import CompositeKernel, Kernel
 from lite_core.backend.kernel import refusal
 from lite_core.device import Device, Target
 from lite_core.errors import PlacementError
 from lite_core.graph import Graph, Node, Origin, Rewriter, Value, rewrite
-from lite_core.ops import IoCopyParam, Param
 from lite_core.types import TensorType
 
 _LARGEST_SHAPE_ARITHMETIC = 64
 _WITHOUT_KERNEL = ("if", "while", "read_sizes")
+_ANY_WIDTH = (
+    *(ops.ElementwiseParam, ops.UnaryParam, ops.ClipParam, ops.WhereParam, ops.ReduceParam),
+    *(ops.ReshapeParam, ops.TransposeParam, ops.SliceParam, ops.ExpandParam, ops.ConcatParam, ops.PadParam),
+)
 
 
 @attrs.frozen
@@ -84,6 +87,7 @@ class Placer:
         self.sites = {site.name: site for site in sites}
         self._strict = strict
         self._incidental: set[Node] = set()  # shape arithmetic, which is no placement
+        self._wide: dict[Value, Value] = {}  # for a float16 result that was computed in float32, that
 
     def device_of(self, node: Node) -> Device:
         return self.sites[node.target or "host"].device
@@ -118,7 +122,7 @@ class Placer:
         """Give a kernel to each node that lacks one. Returns those that nothing takes."""
         for_sizes = self._find_shape_arithmetic(graph)
         while rewrite(graph, self._expand):
-            pass
+            self._wide.clear()
         unplaced = []
         for node in graph.nodes:
             if node.target is None and node.op not in _WITHOUT_KERNEL:
@@ -133,16 +137,35 @@ class Placer:
     def _expand(self, builder: Rewriter, node: Node) -> Any:
         """Spell out an op where the best site has a composite kernel for it, or has only its parts."""
         for site in self._allowed(node):
-            if (kernel := site.pick(node)) is not None:
-                return kernel.expand(builder, node) if issubclass(kernel, CompositeKernel) else None
-            if (widened := _in_float32(builder, node, site)) is not None:
+            kernel = site.pick(node)
+            stays_wide = self._wide and isinstance(node.param, _ANY_WIDTH) and self._wide.keys() & node.inputs
+            if (kernel is None or stays_wide) and (widened := self._in_float32(builder, node, site)) is not None:
                 return widened
+            if kernel is not None:
+                return kernel.expand(builder, node) if issubclass(kernel, CompositeKernel) else None
             start = len(builder.graph.nodes)
             if (expansion := node.param.expand(builder, *node.inputs)) is not None:
                 parts = builder.graph.nodes[start:]
-                if all(site.pick(p) or p.param.is_control or type(p.param).expand is not Param.expand for p in parts):
+                if all(
+                    site.pick(p) or p.param.is_control or type(p.param).expand is not ops.Param.expand for p in parts
+                ):
                     return expansion
         return None
+
+    def _in_float32(self, builder: Rewriter, node: Node, site: Site) -> list[Value] | None:
+        """A float16 op between casts, if the site has it for float32. Successive ones skip the casts between them."""
+        if node.param.is_control or node.defines or not site.candidates(node):
+            return None
+        if not any(value.dtype == "float16" for value in node.inputs):
+            return None
+        start = len(builder.graph.nodes)
+        operands = (self._wide.get(x) or builder.cast(x, "float32") if x.dtype == "float16" else x for x in node.inputs)
+        results = builder.apply_all(node.param, *operands)
+        narrowed = [builder.cast(result, value.dtype) for result, value in zip(results, node.outputs)]
+        if not all(map(site.pick, builder.graph.nodes[start:])):
+            return None
+        self._wide.update((narrow, wide) for narrow, wide in zip(narrowed, results) if narrow is not wide)
+        return narrowed
 
     def _find_shape_arithmetic(self, graph: Graph) -> set[Node]:
         """Note the small computations on sizes alone. Returns those that end in sizes, which belong on the host."""
@@ -198,7 +221,7 @@ class Placer:
             kernel = next((k for k in self.sites[target].plugin_of if k.ops == ("io_copy",) and k.alias == alias), None)
             if kernel is None:
                 return value  # the step that reads it moves it
-            node = Node(IoCopyParam(), [value], value.producer.origins if value.producer else ())
+            node = Node(ops.IoCopyParam(), [value], value.producer.origins if value.producer else ())
             node.outputs, node.target, node.kernel = (Value(value.type, graph, node),), target, kernel
             graph.nodes.append(node)
             copies[value, destination] = node.output
@@ -226,19 +249,6 @@ class Placer:
 
 def _is_small(kind: object) -> bool:
     return isinstance(kind, TensorType) and kind.is_static and kind.size <= _LARGEST_SHAPE_ARITHMETIC
-
-
-def _in_float32(builder: Rewriter, node: Node, site: Site) -> list[Value] | None:
-    """A float16 op between casts, if the site has it only for float32."""
-    if node.param.is_control or node.defines or not site.candidates(node):
-        return None
-    if not any(value.dtype == "float16" for value in node.inputs):
-        return None
-    start = len(builder.graph.nodes)
-    operands = (builder.cast(value, "float32") if value.dtype == "float16" else value for value in node.inputs)
-    results = builder.apply_all(node.param, *operands)
-    narrowed = [builder.cast(result, value.dtype) for result, value in zip(results, node.outputs)]
-    return narrowed if all(map(site.pick, builder.graph.nodes[start:])) else None
 
 
 def _has_fixed_place(node: Node | None) -> bool:

@@ -42,6 +42,9 @@ class _Sinker:
                 return None
             y = b.apply(attrs.evolve(param, channels_last=True), self._last(b, node.inputs[0]), *node.inputs[1:])
             return b.transpose(y, TO_FIRST)
+        if node.op == "gather" and node.inputs[1].rank == 1 and (source := self._source(b, node.inputs[0])):
+            y = b.apply(attrs.evolve(param, axis=TO_FIRST[param.axis % 4]), source, node.inputs[1])
+            return b.transpose(y, TO_FIRST)
         moved = self._in_new_axes(param)
         if moved is None or not self._pays(b, node):
             return None

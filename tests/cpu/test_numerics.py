@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.ndimage
 import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -11,6 +12,8 @@ from tests.graphs import floats, model_of
 
 FUNCTIONS = {
     **{name: getattr(np, name) for name in ("exp", "log", "log1p", "tanh", "sqrt", "floor", "ceil", "round", "sign")},
+    "expm1": np.expm1,
+    "atan": np.arctan,
     "erf": scipy.special.erf,
     "sigmoid": scipy.special.expit,
     "softplus": lambda x: np.logaddexp(x, 0),
@@ -37,6 +40,64 @@ def test_a_function_is_accurate_over_the_whole_range(cpu, name):
     with np.errstate(all="ignore"):
         expected = (FUNCTIONS | GATES)[name](x.astype(np.float64)).astype(np.float32)
     assert_allclose(y, expected, rtol=1e-6, atol=2**-125 if name in FUNCTIONS else 3e-7)  # exp is 0 below that
+
+
+def test_a_power_is_accurate_and_keeps_its_special_cases(cpu):
+    special = [0, -0.0, 1, -1, -2.5, np.inf, -np.inf, np.nan]
+    x = np.float32([*special, *np.geomspace(1e-20, 1e20, 200), *np.linspace(0.1, 9, 200)])[:, None]
+    y = np.float32([*special, 2, 3, -3, *np.linspace(-9, 9, 64)])
+    [powers] = run(single_op(ops.ElementwiseParam(op="elementwise_pow"), floats("n", 1), floats("m")), cpu(), x, y)
+    with np.errstate(all="ignore"):
+        assert_allclose(powers, np.power(x, y, dtype=float).astype(np.float32), rtol=2e-6, atol=2**-125)
+
+
+@pytest.mark.parametrize("op", ["arg_max", "arg_min"])
+def test_down_columns_the_first_extreme_or_nan_wins(cpu, rng, op):
+    x = rng.choice(np.float32([-np.inf, -1, 0, 2, np.inf, np.nan]), (3, 7, 45), p=[0.1, 0.25, 0.25, 0.25, 0.1, 0.05])
+    [positions] = run(single_op(ops.ArgReduceParam(1, op=op), floats(*x.shape)), cpu(), x)
+    assert_array_equal(positions, x.argmax(1) if op == "arg_max" else x.argmin(1))
+
+
+def test_running_sums_down_columns_lose_no_digits(cpu, rng):
+    x = rng.random((20000, 19), np.float32)
+    x[7, 0], x[9, 1] = np.inf, np.nan
+    assert_allclose(run(single_op(ops.CumsumParam(0), floats(*x.shape)), cpu(), x)[0], x.cumsum(0, float), rtol=3e-7)
+
+
+@pytest.mark.parametrize("padding", ["zeros", "border"])
+@pytest.mark.parametrize("align_corners", [False, True])
+def test_grid_samples_match_scipy(cpu, rng, padding, align_corners):
+    x, grid = normal(rng, 2, 19, 6, 9), normal(rng, 2, 5, 7, 2)
+    grid[0, 0, :3, 0] = 1e30, -1e9, 1
+    model = single_op(
+        ops.GridSampleParam("linear", padding, align_corners), floats("n", 19, "h", "w"), floats("n", 5, "p", 2)
+    )
+    [y] = run(model, cpu(), x, grid)
+    places = (grid[..., ::-1].clip(-9, 9) + 1) / 2 * (np.array([6, 9]) - align_corners) - 0.5 * (not align_corners)
+    mode = "nearest" if padding == "border" else "grid-constant"
+    for n, c in np.ndindex(2, 19):
+        expected = scipy.ndimage.map_coordinates(x[n, c], places[n].transpose(2, 0, 1), order=1, mode=mode)
+        assert_allclose(y[n, c], expected, atol=1e-5)
+
+
+def test_a_wide_max_pool_matches_scipy(cpu, rng):
+    x, param = (
+        normal(rng, 1, 19, 14, 17),
+        ops.PoolParam("max", (9, 7), strides=(2, 1), pads_before=(4, 3), pads_after=(4, 3)),
+    )
+    expected = scipy.ndimage.maximum_filter(x, (1, 1, 9, 7), mode="constant", cval=-np.inf)[:, :, ::2]
+    assert_array_equal(run(single_op(param, floats(1, 19, "h", "w")), cpu(), x)[0], expected)
+
+
+def test_successive_float16_ops_are_rounded_once(cpu, rng):
+    x, first, second = (normal(rng, 33, 33).astype(np.float16) for _ in range(3))
+
+    def network(b, x):
+        return b.linear(b.unary("tanh", b.transpose(b.linear(x, b.constant(first)), (1, 0))), b.constant(second))
+
+    [y] = run(model_of(network, x=lite.TensorType(np.float16, x.shape)), cpu(), x)
+    assert y.dtype == np.float16
+    assert_allclose(y, np.tanh((x.astype(float) @ first).T) @ second, rtol=2**-11, atol=2e-5)
 
 
 def test_every_float16_survives_the_round_trip_and_halves_round_to_even(cpu):

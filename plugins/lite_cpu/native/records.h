@@ -64,6 +64,9 @@ RECORD(ResizeAxis, Int size, out_size, step, start, denominator;)
 RECORD(Resize, Address x, out; Int batch, channels; ResizeAxis rows, columns; Int taps, rounds_ratio;
        double cubic_coefficient;)
 
+// grid[batch, points, 2] holds x and y, from -1 to 1.
+RECORD(GridSample, Address x, grid, out; Int batch, rows, columns, channels, points, aligns_corners, clamps;)
+
 // Two tensors that are walked together.
 RECORD(Axis, Int size, first_stride, second_stride;)
 
@@ -97,7 +100,7 @@ RECORD(WriteRange, Address out; Int count;)
 
 CONSTANTS(COMMAND_ELEMENTWISE, COMMAND_LAYERS, COMMAND_PACK, COMMAND_WINOGRAD_WEIGHTS, COMMAND_RESIZE, COMMAND_MATMUL,
           COMMAND_ATTENTION, COMMAND_REDUCE, COMMAND_SOFTMAX, COMMAND_NORMALISE, COMMAND_RECURRENT, COMMAND_COPY,
-          COMMAND_GATHER, COMMAND_WRITE_INTEGERS, COMMAND_WRITE_RANGE, COMMAND_COUNT)
+          COMMAND_GATHER, COMMAND_WRITE_INTEGERS, COMMAND_WRITE_RANGE, COMMAND_GRID_SAMPLE, COMMAND_COUNT)
 
 // A table is a series of these, each followed by its command and that command's lists.
 RECORD(Header, Int command, words;)

@@ -1,3 +1,7 @@
+#if !defined(__clang__)
+#pragma GCC optimize("tree-vectorize", "vect-cost-model=dynamic")  // for the plain loops below
+#endif
+
 #include "scalar.h"
 
 ALWAYS_INLINE float from_half(uint16_t half) {
@@ -36,7 +40,7 @@ ALWAYS_INLINE uint16_t to_half(double value) {
     break
 #define ELEMENT(Type, source) ((const Type *)(source).data)[i & (source).mask]
 
-void load_elements(void *target, const void *source, Int type, Int stride, Int count) {
+ALWAYS_INLINE void load_with_stride(void *target, const void *source, Int type, const Int stride, Int count) {
 #define LOAD_CASE(name, Stored, Held) \
     case name: FILL(Held, ((const Stored *)source)[i * stride]);
     switch (type) {
@@ -46,13 +50,32 @@ void load_elements(void *target, const void *source, Int type, Int stride, Int c
     }
 }
 
-void store_elements(void *target, Register source, Int type, Int count) {
+// Here and below, the usual case has loops of its own, which the compiler can vectorise.
+void load_elements(void *target, const void *source, Int type, Int stride, Int count) {
+    if (stride == 1) {
+        load_with_stride(target, source, type, 1, count);
+    } else {
+        load_with_stride(target, source, type, stride, count);
+    }
+}
+
+ALWAYS_INLINE Register as_whole(Register source) { return (Register){source.data, -1}; }
+
+ALWAYS_INLINE void store_register(void *target, Register source, Int type, Int count) {
 #define STORE_CASE(name, Stored, Held) \
     case name: FILL(Stored, (Stored)ELEMENT(Held, source));
     switch (type) {
         FOR_EACH_PLAIN_TYPE(STORE_CASE)
         case TYPE_FLOAT16: FILL(uint16_t, to_half(ELEMENT(float, source)));
         case TYPE_BOOL: FILL(uint8_t, ELEMENT(float, source) != 0);
+    }
+}
+
+void store_elements(void *target, Register source, Int type, Int count) {
+    if (source.mask) {
+        store_register(target, as_whole(source), type, count);
+    } else {
+        store_register(target, source, type, count);
     }
 }
 
@@ -121,7 +144,7 @@ static double real_modulo(double a, double b) {
 
 static double real_softplus(double x) { return (x > 0 ? x : 0) + log1p(exp(-fabs(x))); }
 
-static double on_reals(Int op, double a, double b, double c) {
+static double on_any_reals(Int op, double a, double b, double c) {
     static double (*const functions[])(double) = {[OP_ABS] = fabs,
                                                   [OP_FLOOR] = floor,
                                                   [OP_CEIL] = ceil,
@@ -148,10 +171,6 @@ static double on_reals(Int op, double a, double b, double c) {
     switch (op) {
         case OP_CLIP: return (a < b ? b : a) > c ? c : a < b ? b : a;
         case OP_MULTIPLY_ADD: return a * b + c;
-        case OP_ADD: return a + b;
-        case OP_SUB: return a - b;
-        case OP_MUL: return a * b;
-        case OP_DIV: return a / b;
         case OP_FLOORDIV: return b == 0 ? a / b : rint((a - fmod(a, b)) / b) - (fmod(a, b) * copysign(1, b) < 0);
         case OP_MOD: return real_modulo(a, b);
         case OP_FMOD: return fmod(a, b);
@@ -173,10 +192,20 @@ static double on_reals(Int op, double a, double b, double c) {
         case OP_SIGMOID: return 1 / (1 + exp(-a));
         case OP_SILU: return a / (1 + exp(-a));
         case OP_MISH: return a * tanh(real_softplus(a));
-        case OP_HARD_SWISH: return a * on_reals(OP_CLIP, a + 3, 0, 6) / 6;
+        case OP_HARD_SWISH: return a * on_any_reals(OP_CLIP, a + 3, 0, 6) / 6;
         case OP_GELU: return 0.5 * a * erfc(-a * sqrt(0.5));
         case OP_GELU_TANH: return 0.5 * a * (1 + tanh(sqrt(2 / M_PI) * (a + 0.044715 * a * a * a)));
         default: return functions[op](a);
+    }
+}
+
+ALWAYS_INLINE double on_reals(Int op, double a, double b, double c) {
+    switch (op) {
+        case OP_ADD: return a + b;
+        case OP_SUB: return a - b;
+        case OP_MUL: return a * b;
+        case OP_DIV: return a / b;
+        default: return on_any_reals(op, a, b, c);
     }
 }
 
@@ -192,7 +221,7 @@ static uint64_t truncated(double value) {
                                              : (uint64_t)(fabs(value) < 0x1p63 ? (Int)value : INT64_MIN);
 }
 
-static void cast(void *target, Int type, Register a, Int from, Int count) {
+ALWAYS_INLINE void cast_any(void *target, Int type, Register a, Int from, Int count) {
     switch (type) {
         case TYPE_FLOAT32: FILL(float, real_at(a, from, i));
         case TYPE_FLOAT16: FILL(float, from_half(to_half(real_at(a, from, i))));
@@ -202,20 +231,34 @@ static void cast(void *target, Int type, Register a, Int from, Int count) {
     }
 }
 
-void run_scalar_instruction(const Instruction *instruction, const Register *registers, void *target, Int count) {
-    Register a = registers[instruction->a], b = registers[instruction->b], c = registers[instruction->c];
-    Int op = instruction->op, type = instruction->type;
-    if (op == OP_CAST) {
-        cast(target, type, a, instruction->immediate, count);
-        return;
+static bool fit_int32(const float *values, Int count) {
+    int misfits = 0;
+    for (Int i = 0; i < count; i++) misfits |= !(fabsf(values[i]) < 0x1p31f);
+    return !misfits;
+}
+
+static void cast(void *target, Int type, Register a, Int from, Int count) {
+    const bool is_short = is_integer(from) && (element_bytes(from) < 4 || from == TYPE_INT32);
+    if (a.mask && type == TYPE_FLOAT32 && is_short) {
+        for (Int i = 0; i < count; i++) ((float *)target)[i] = (int32_t)((const Int *)a.data)[i];
+    } else if (a.mask && type == TYPE_UINT8 && is_held_as_float(from) && fit_int32(a.data, count)) {
+        for (Int i = 0; i < count; i++) ((Int *)target)[i] = (int32_t)((const float *)a.data)[i] & UINT8_MAX;
+    } else if (a.mask && is_held_as_float(from)) {
+        cast_any(target, type, as_whole(a), TYPE_FLOAT32, count);
+    } else {
+        cast_any(target, type, a, from, count);
     }
+}
+
+ALWAYS_INLINE void map_elements(const Int op, const Int type, void *target, Register a, Register b, Register c,
+                                Int count) {
     for (Int i = 0; i < count; i++) {
         if (op == OP_WHERE) {
             memcpy((Int *)target + i, ELEMENT(float, a) ? &ELEMENT(Int, b) : &ELEMENT(Int, c), sizeof(Int));
         } else if (is_integer(type)) {
             uint64_t result = on_integers(op, ELEMENT(Int, a), ELEMENT(Int, b), !is_unsigned(type));
             if (is_comparison(op)) {
-                ((float *)target)[i] = result;
+                ((float *)target)[i] = (int)result;
             } else {
                 ((Int *)target)[i] = wrapped(result, type);
             }
@@ -228,6 +271,29 @@ void run_scalar_instruction(const Instruction *instruction, const Register *regi
             }
         }
     }
+}
+
+// The types and ops of index arithmetic and of float64 get loops without a test inside.
+#define OWN_LOOP(own_op, own_type)                              \
+    if (op == own_op && type == own_type) {                     \
+        map_elements(own_op, own_type, target, a, b, c, count); \
+        return;                                                 \
+    }
+#define OWN_LOOPS(own_op) OWN_LOOP(own_op, TYPE_INT64) OWN_LOOP(own_op, TYPE_INT32) OWN_LOOP(own_op, TYPE_FLOAT64)
+
+void run_scalar_instruction(const Instruction *instruction, const Register *registers, void *target, Int count) {
+    Register a = registers[instruction->a], b = registers[instruction->b], c = registers[instruction->c];
+    Int op = instruction->op, type = instruction->type;
+    if (op == OP_CAST) {
+        cast(target, type, a, instruction->immediate, count);
+        return;
+    }
+    // clang-format off
+    OWN_LOOPS(OP_ADD) OWN_LOOPS(OP_SUB) OWN_LOOPS(OP_MUL) OWN_LOOPS(OP_DIV) OWN_LOOPS(OP_MAX) OWN_LOOPS(OP_MIN)
+    OWN_LOOPS(OP_EQUAL) OWN_LOOPS(OP_LESS_THAN) OWN_LOOPS(OP_LESS_EQUAL) OWN_LOOPS(OP_GREATER_THAN)
+    OWN_LOOPS(OP_GREATER_EQUAL) OWN_LOOPS(OP_WHERE)
+    map_elements(op, type, target, a, b, c, count);
+    // clang-format on
 }
 
 // One element of any type. Floats are widened to double.

@@ -107,4 +107,46 @@ class Resize(CpuKernel, op="resize", place=FLOAT32):
         )
 
 
-KERNELS = (LayerSeries, Convolution, TransposedConvolution, Pool, AdaptivePool, Assemble, ChannelGate, Resize)
+class GridSample(CpuKernel, op="grid_sampler", place=FLOAT32):
+    """Blends four pixels for each point, between two transposes."""
+
+    @classmethod
+    def refuses(cls, node: Node) -> str | None:
+        x, grid = node.inputs
+        is_usual = (x.rank, grid.dtype, node.param.mode) == (
+            4,
+            x.dtype,
+            "linear",
+        ) and node.param.padding != "reflection"
+        return None if is_usual else "takes bilinear samples of images, with zero or border padding"
+
+    def record(self, commands: CpuCommands, x: View, grid: View, out: View) -> None:
+        (batch, channels, rows, columns), points = x.shape, out.shape[2] * out.shape[3]
+        samples = commands.scratch((batch, points, channels))
+        commands.add(
+            "grid_sample",
+            x=commands.transposed(x, (0, 2, 3, 1)),
+            grid=grid,
+            out=samples,
+            batch=batch,
+            rows=rows,
+            columns=columns,
+            channels=channels,
+            points=points,
+            aligns_corners=self.param.align_corners,
+            clamps=self.param.padding == "border",
+        )
+        commands.strided_copy((batch, channels, points), samples, (points * channels, 1, channels), out)
+
+
+KERNELS = (
+    LayerSeries,
+    Convolution,
+    TransposedConvolution,
+    Pool,
+    AdaptivePool,
+    Assemble,
+    ChannelGate,
+    Resize,
+    GridSample,
+)

@@ -11,7 +11,7 @@ from lite_core.graph import Graph, Node, rewrite
 from lite_core.toolkit import pipeline
 from lite_core.toolkit.algebra import simplify_layers
 from lite_core.toolkit.chain import Chain
-from lite_cpu.passes import quantised, series, transposed
+from lite_cpu.passes import pools, quantised, series, transposed
 
 
 def optimise(graph: Graph, device: Device) -> None:
@@ -19,7 +19,7 @@ def optimise(graph: Graph, device: Device) -> None:
     simplify_layers(graph, "cpu")
     quantised.mark_layers(graph)
     pipeline.fuse(graph, "cpu", _takes_epilogue, quantised.rounds_one_input)
-    rewrite(graph, transposed.merge_pair, target="cpu")
+    rewrite(graph, transposed.merge_pair, pools.separate, target="cpu")
     rewrite(graph, transposed.as_convolution, target="cpu")
     rewrite(graph, series.assemble, target="cpu")
     rewrite(graph, series.extend, target="cpu")

@@ -11,6 +11,7 @@
 #include "winograd.h"
 #include "pooling.h"
 #include "resize.h"
+#include "grid_sample.h"
 #include "reduce.h"
 #include "normalise.h"
 #include "matmul.h"
@@ -37,6 +38,7 @@
         [COMMAND_PACK] = run_pack,                           \
         [COMMAND_WINOGRAD_WEIGHTS] = run_winograd_weights,   \
         [COMMAND_RESIZE] = run_resize,                       \
+        [COMMAND_GRID_SAMPLE] = run_grid_sample,             \
         [COMMAND_MATMUL] = run_matmul,                       \
         [COMMAND_ATTENTION] = run_attention,                 \
         [COMMAND_REDUCE] = run_reduce,                       \

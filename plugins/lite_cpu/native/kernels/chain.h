@@ -49,6 +49,9 @@ static bool map_floats(Int op, float *target, Register first, Register second, R
         MAP(OP_SQRT, square_root(a));
         MAP(OP_RSQRT, 1 / square_root(a));
         MAP(OP_EXP, vector_exp(a));
+        MAP(OP_EXPM1, vector_expm1(a));
+        MAP(OP_POW, vector_pow(a, b));
+        MAP(OP_ATAN, vector_atan(a));
         MAP(OP_LOG, vector_log(a));
         MAP(OP_LOG1P, vector_log1p(a));
         MAP(OP_ERF, vector_erf(a));
@@ -66,13 +69,43 @@ static bool map_floats(Int op, float *target, Register first, Register second, R
     }
 }
 
+ALWAYS_INLINE Vec nearest_half(Vec x) {
+    uint16_t halves[LANES];
+    store_halves(halves, x);
+    return load_halves(halves);
+}
+
+// Returns false for a cast that has no vector form.
+static bool cast_floats(const Instruction *cast, float *target, Register first, Int count) {
+    const Register second = first, third = first;
+    switch (is_held_as_float(cast->immediate) ? cast->type : -1) {
+        MAP(TYPE_FLOAT32, a);
+        MAP(TYPE_FLOAT16, nearest_half(a));
+        MAP(TYPE_BOOL, one_where(a != 0));
+        default: return false;
+    }
+}
+
+static void store_run(void *target, Register source, Int type, Int count) {
+    const float *floats = source.data;
+    if (type == TYPE_FLOAT32 && source.mask) {
+        if (floats != target) copy_floats(target, floats, count);
+    } else if (type == TYPE_FLOAT16 && source.mask && count % LANES == 0) {
+        for (Int i = 0; i < count; i += LANES) store_halves((uint16_t *)target + i, load(floats + i));
+    } else {
+        store_elements(target, source, type, count);
+    }
+}
+
 // A block that is used where it lies if it can be, and is otherwise brought into `buffer`.
 static Register load_run(void *buffer, const void *source, Int type, Int stride, Int count) {
     if (stride == 0) {
         load_elements(buffer, source, type, 0, LANES);
         return (Register){buffer, 0};
     }
-    if (type != TYPE_FLOAT32 || stride != 1) {
+    if (type == TYPE_FLOAT16 && stride == 1 && count % LANES == 0) {
+        for (Int i = 0; i < count; i += LANES) store((float *)buffer + i, load_halves((const uint16_t *)source + i));
+    } else if (type != TYPE_FLOAT32 || stride != 1) {
         load_elements(buffer, source, type, stride, count);
     } else if (count % LANES) {
         copy_floats(buffer, source, count);
@@ -86,14 +119,23 @@ static Register load_operand(void *buffer, const char *data, const Operand *oper
     const OperandAxis *axes = ITEMS(OperandAxis, operand->axes);
     const Int last = operand->axes.count - 1, bytes = element_bytes(type), stride = axes[last].stride;
     Int index[MAX_OPERAND_AXES], offset = 0;
-    for (Int axis = last; axis >= 0; axis--) {
-        index[axis] = axis ? first % axes[axis].size : first;
-        if (axis) first /= axes[axis].size;
+    for (Int axis = last; axis > 0; first /= axes[axis--].size) {
+        index[axis] = first % axes[axis].size;
         offset += index[axis] * axes[axis].stride;
     }
+    index[0] = first;
+    offset += first * axes[0].stride;
     if (index[last] + count <= axes[last].size) return load_run(buffer, data + offset * bytes, type, stride, count);
 
+    // Values per channel repeat, so with few channels most of a block is a copy of its start.
+    Int period = last == 1 && !axes[0].stride && type == TYPE_FLOAT32 ? axes[1].size : count;
     for (Int done = 0; done < count;) {
+        if (done >= period) {
+            Int back = done / period * period, run = min_int(back, count - done);
+            copy_floats((float *)buffer + done, (float *)buffer + done - back, run);
+            done += run;
+            continue;
+        }
         Int run = min_int(count - done, axes[last].size - index[last]);
         if (type == TYPE_FLOAT32 && stride == 1) {
             copy_floats((float *)buffer + done, (const float *)data + offset, run);
@@ -142,20 +184,16 @@ static void run_block(const Call *call, const Chain *chain, Int first, Int count
             registers[step->target] =
                 load_operand(target, pointer_at(call, operand->data), operand, step->type, first, count);
         } else if (step->op == OP_STORE) {
-            void *out = store_address(call, chain, step, first, own);
-            Register source = registers[step->a];
-            if (step->type != TYPE_FLOAT32 || !source.mask) {
-                store_elements(out, source, step->type, count);
-            } else if (source.data != out) {
-                copy_floats(out, source.data, count);
-            }
+            store_run(store_address(call, chain, step, first, own), registers[step->a], step->type, count);
         } else {
             const Instruction *next = step + 1;  // a chain ends with a store
             if (next->op == OP_STORE && next->a == step->target && next->type == TYPE_FLOAT32 && count % LANES == 0)
                 target = store_address(call, chain, next, first, own);
-            if (!is_held_as_float(step->type) ||
-                !map_floats(step->op, target, registers[step->a], registers[step->b], registers[step->c], count))
-                run_scalar_instruction(step, registers, target, count);
+            Register a = registers[step->a], b = registers[step->b], c = registers[step->c];
+            bool is_done = step->op == OP_CAST
+                               ? cast_floats(step, target, a, count)
+                               : is_held_as_float(step->type) && map_floats(step->op, target, a, b, c, count);
+            if (!is_done) run_scalar_instruction(step, registers, target, count);
             registers[step->target] = (Register){target, -1};
         }
     }

@@ -45,6 +45,8 @@ ALWAYS_INLINE Vec vector_exp(Vec x) {
     return (parts.excess + 1) * parts.power * 2;
 }
 
+ALWAYS_INLINE Vec vector_expm1(Vec x) { return choose(x < 20, bounded_expm1(at_most(x, splat(20))), vector_exp(x)); }
+
 ALWAYS_INLINE Vec sigmoid(Vec x) { return 1 / (1 + vector_exp(-x)); }
 
 ALWAYS_INLINE Vec vector_tanh(Vec x) {
@@ -86,6 +88,27 @@ ALWAYS_INLINE Vec vector_log(Vec x) {
 ALWAYS_INLINE Vec vector_log1p(Vec x) {
     Vec sum = 1 + x;
     return choose((sum == 1) | (sum == INFINITY), x, vector_log(sum) * (x / (sum - 1)));
+}
+
+// exp(y log(x)) loses digits as the result nears the ends of the range. That, and a negative x, go to the C library.
+ALWAYS_INLINE Vec vector_pow(Vec x, Vec y) {
+    Vec exponent = y * vector_log(x), result = vector_exp(exponent);
+    Bits is_right = (absolute(exponent) < 5) | (((Bits)x == 0) & (y > 0));
+    if (sum_lanes(one_where(is_right)) == LANES) return result;
+    for (int lane = 0; lane < LANES; lane++)
+        if (!is_right[lane]) result[lane] = powf(x[lane], y[lane]);
+    return result;
+}
+
+// The angle is brought within pi / 8 of 0, pi / 4 or pi / 2. The series is Taylor's.
+ALWAYS_INLINE Vec vector_atan(Vec x) {
+    static const float series[] = {-1.0f / 3, 1.0f / 5, -1.0f / 7, 1.0f / 9, -1.0f / 11, 1.0f / 13, -1.0f / 15};
+    Vec size = absolute(x), one = splat(1);
+    Bits is_steep = size > 2.41421356f, is_middling = size > 0.414213562f;
+    Vec rest = choose(is_steep, -one, size - one_where(is_middling)) /
+               choose(is_steep, size, choose(is_middling, size + 1, one));
+    Vec angle = multiply_add(rest * rest * rest, polynomial(rest * rest, series, 7), rest);
+    return with_sign_of(absolute(angle + (one_where(is_steep) + one_where(is_middling)) * 0.785398163f), x);
 }
 
 ALWAYS_INLINE Vec softplus(Vec x) { return at_least(x, splat(0)) + vector_log1p(bounded_exp(-absolute(x))); }

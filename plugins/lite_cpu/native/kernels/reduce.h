@@ -20,6 +20,8 @@ ALWAYS_INLINE float reduce_row(const int op, const float *x, Int count) {
     if (i < count) totals[1] = combine(op, totals[1], load_or(x + i, count - i, reduction_start(op)));
     Vec total = combine(op, combine(op, totals[0], totals[1]), combine(op, totals[2], totals[3]));
     if (op == REDUCE_SUM) return sum_lanes(total);
+    if (op != REDUCE_PROD && !sum_lanes(one_where(total != total)))
+        return op == REDUCE_MAX ? max_lanes(total) : -max_lanes(-total);
     Vec result = total;
     for (int lane = 1; lane < min_int(LANES, count); lane++) result = combine(op, result, splat(total[lane]));
     return result[0];
@@ -68,6 +70,13 @@ static void reduce_task(const void *argument, Int part, Workspace *workspace) {
     const ReduceJob *job = argument;
     Int blocks = ceil_div(job->inner, job->width);
     Range units = share_of(job->outer * job->chunks * blocks, 1, part, job->parts);
+    if (job->inner == 1 && job->chunks == 1) {  // rows may be short, so they are spared the divisions below
+        for (Int row = units.begin; row < units.end; row++) {
+            reduce_matrix(job->op, job->out + row, job->x + row * job->count, job->count, 1, 1);
+            job->out[row] /= job->divisor;
+        }
+        return;
+    }
     for (Int unit = units.begin; unit < units.end; unit++) {
         Int chunk = unit / blocks, column = unit % blocks * job->width,
             columns = min_int(job->width, job->inner - column);
@@ -102,12 +111,61 @@ static void arg_extreme_task(const void *argument, Int part, Workspace *workspac
     }
 }
 
+// The first NaN wins, or else the first of the extremes. `sign` makes those the largest.
+static void find_in_columns(Int *out, const float *x, Int rows, Int stride, Int lanes, float sign) {
+    const Part part = first_lanes(lanes);
+    Vec best = load_part(x, part) * sign, position = splat(0);
+    for (Int row = 1; row < rows; row++) {
+        Vec value = load_part(x + row * stride, part) * sign;
+        Bits is_better = ~(value <= best) & (best == best);
+        best = choose(is_better, value, best);
+        position = choose(is_better, (Vec)((Bits){0} + (int32_t)row), position);
+    }
+    for (int lane = 0; lane < lanes; lane++) out[lane] = ((Bits)position)[lane];
+}
+
+// What rounding took from each sum is carried into the next.
+static void sum_down_columns(float *out, const float *x, Int rows, Int stride, Part part) {
+    Vec total = splat(0), lost = total;
+    for (Int i = 0; i < rows * stride; i += stride) {
+        Vec term = load_part(x + i, part) + lost, sum = total + term;
+        lost = term - (sum - total);
+        lost = choose(absolute(lost) < INFINITY, lost, splat(0));
+        store_part(out + i, total = sum, part);
+    }
+}
+
+// Running sums, or positions of extremes, for a vector of columns at a time.
+static void column_task(const void *argument, Int part, Workspace *workspace) {
+    const Job *job = argument;
+    const Reduce *reduce = job->command;
+    const Int vectors = ceil_div(reduce->inner, LANES), rows = reduce->count, stride = reduce->inner;
+    Range units = share_of(reduce->outer * vectors, 1, part, job->parts);
+    for (Int unit = units.begin; unit < units.end; unit++) {
+        Int matrix = unit / vectors, column = unit % vectors * LANES, lanes = min_int(LANES, stride - column);
+        const float *x = floats_at(job->call, reduce->x) + matrix * rows * stride + column;
+        if (reduce->op == REDUCE_CUMSUM) {
+            float *out = floats_at(job->call, reduce->out) + matrix * rows * stride + column;
+            sum_down_columns(out, x, rows, stride, first_lanes(lanes));
+        } else {
+            Int *out = (Int *)pointer_at(job->call, reduce->out) + matrix * stride + column;
+            find_in_columns(out, x, rows, stride, lanes, reduce->op == REDUCE_ARG_MAX ? 1 : -1);
+        }
+    }
+}
+
 static void run_reduce(const Call *call, const void *command) {
     const Reduce *reduce = command;
     bool finds_position = reduce->op == REDUCE_ARG_MAX || reduce->op == REDUCE_ARG_MIN;
     if (!reduce->outer || !reduce->inner) return;
-    if (reduce->type != TYPE_FLOAT32 || reduce->op == REDUCE_CUMSUM || (finds_position && reduce->inner > 1)) {
+    if (reduce->type != TYPE_FLOAT32 || (reduce->op == REDUCE_CUMSUM && reduce->inner == 1)) {
         run_scalar_reduce(call, command);
+        return;
+    }
+    if (reduce->op == REDUCE_CUMSUM || (finds_position && reduce->inner > 1)) {
+        Int units = reduce->outer * ceil_div(reduce->inner, LANES);
+        Job job = {call, reduce, count_parts(call, units, 8.0 * units * reduce->count)};
+        run_tasks(call, column_task, &job, job.parts);
         return;
     }
     if (finds_position) {

@@ -17,3 +17,6 @@ ALWAYS_INLINE float max_lanes(Vec x) { return vmaxvq_f32(x); }
 #define ACCUMULATE(sum, a, b) __asm__ volatile("fmla %0.4s, %1.4s, %2.4s" : "+w"(sum) : "w"(a), "w"(b))
 // For an `a` whose lanes are all equal. Taking one lane saves the instruction that would spread it.
 #define ACCUMULATE_SPLAT(sum, a, b) __asm__ volatile("fmla %0.4s, %2.4s, %1.s[0]" : "+w"(sum) : "w"((a)[0]), "w"(b))
+
+ALWAYS_INLINE Vec load_halves(const void *source) { return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(source))); }
+ALWAYS_INLINE void store_halves(void *target, Vec x) { vst1_u16(target, vreinterpret_u16_f16(vcvt_f16_f32(x))); }

@@ -23,3 +23,13 @@ ALWAYS_INLINE float max_lanes(Vec x) {
 
 #define ACCUMULATE(sum, a, b) ((sum) += (a) * (b))
 #define ACCUMULATE_SPLAT ACCUMULATE
+
+ALWAYS_INLINE Vec load_halves(const void *source) {
+    Vec x;
+    load_elements(&x, source, TYPE_FLOAT16, 1, LANES);
+    return x;
+}
+
+ALWAYS_INLINE void store_halves(void *target, Vec x) {
+    store_elements(target, (Register){&x, -1}, TYPE_FLOAT16, LANES);
+}

@@ -1,0 +1,55 @@
+"""Suppressing overlapping boxes, for the detection operators of several formats."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+__all__ = ["greedy_suppression"]
+
+_BLOCK = 128
+
+
+def greedy_suppression(
+    boxes: np.ndarray, order: np.ndarray, threshold: float, most: int, *, offset: float = 0, decay: float = 1
+) -> list[int]:
+    """Up to `most` of the boxes that `order` names, leaving out each that overlaps a kept one by over `threshold`.
+
+    Boxes are (x1, y1, x2, y2), and `offset` is added to their sides, as by code that counts pixels. After each kept
+    box, a threshold above 0.5 is multiplied by `decay`.
+    """
+    if len(order) < 2:
+        return order[: max(most, 0)].tolist()
+    edges = np.ascontiguousarray(boxes[order].T)
+    kept: list[int] = []
+    for start in range(0, len(order) if most > 0 else 0, _BLOCK):
+        block = edges[:, start : start + _BLOCK]
+        overlaps = _overlaps(np.concatenate([block, edges[:, kept]], 1), block, offset)
+        worst = overlaps[block.shape[1] :].max(0, initial=0)  # each box's largest overlap with a kept one
+        crowds: Any = np.triu(overlaps[: block.shape[1]] > min(threshold, 0.5 * decay), 1).any(1)
+        for i, has_neighbours in enumerate(crowds.tolist()):
+            if kept and float(worst[i]) > threshold:
+                continue
+            kept.append(start + i)
+            if len(kept) >= most:
+                return order[kept].tolist()
+            if has_neighbours:
+                np.maximum(worst, overlaps[i], out=worst)
+            threshold *= decay if threshold > 0.5 else 1
+    return order[kept].tolist()
+
+
+def _overlaps(first: np.ndarray, second: np.ndarray, offset: float) -> np.ndarray:
+    """Intersection over union for each pair, given the four edges as rows. It is 0 where it is not a number."""
+
+    def area(left: np.ndarray, top: np.ndarray, right: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+        width, height = right - left, bottom - top
+        if offset:
+            return np.where((width < 0) | (height < 0), 0, (width + offset) * (height + offset))
+        return np.maximum(width, 0, out=width) * np.maximum(height, 0, out=height)
+
+    with np.errstate(all="ignore"):
+        lows = np.maximum(first[:2, :, None], second[:2, None])
+        shared = area(*lows, *np.minimum(first[2:, :, None], second[2:, None]))
+        return np.fmax(shared / (area(*first)[:, None] + area(*second) - shared), 0)
