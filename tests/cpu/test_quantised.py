@@ -78,13 +78,14 @@ def test_a_convolution_pads_with_the_zero_point(cpu, rng, recorded, quantiser, i
         assert codes_per_word(recorded) == [cpu().device.most_codes_per_word]
 
 
-@pytest.mark.parametrize("fault", ["weights", "fractions", "wide range", "shifted"])
+@pytest.mark.parametrize("fault", ["weights", "fractions", "wide range", "shifted", "negated"])
 def test_what_only_resembles_a_quantised_layer_stays_in_floats(cpu, rng, recorded, fault):
     weight = normal(rng, 16, 9) if fault == "weights" else rng.integers(-9, 9, (16, 9))
 
     def network(b, x):
         x = b.clip(x if fault == "fractions" else b.unary("round", x), 0, 40000 if fault == "wide range" else 255)
-        return b.linear(b.reshape(b.add(x, 0.5 * (fault == "shifted")), (-1, 16)), b.constant(weight, "f"))
+        x = b.mul(measured(b, x), -2) if fault == "negated" else b.add(x, 0.5 * (fault == "shifted"))
+        return b.linear(b.reshape(x, (-1, 16)), b.constant(weight, "f"))
 
     assert_matches_host(
         model_of(network, x=floats("n", 2, 16)), cpu(), normal(rng, 5, 2, 16) * 2e4 ** rng.random(16, "f")

@@ -70,7 +70,7 @@ def _grid_of(x: Value, steps: int = _MOST_STEPS_BACK) -> Grid | None:
 
 def _after(grid: Grid, op: str, number: float) -> Grid | None:
     if op == "elementwise_mul":
-        return grid._replace(step=grid.step * number) if 1e-30 < abs(grid.step * number) < 1e30 else None
+        return grid._replace(step=grid.step * number) if 1e-30 < grid.step * number < 1e30 else None
     moved = number / grid.step * (1 if op == "elementwise_add" else -1)
     if grid.low is None or not math.isfinite(moved) or abs(moved - round(moved)) > 1e-4:
         return None
