@@ -11,7 +11,6 @@ import math
 import statistics
 import sys
 import time
-from typing import Any
 
 import numpy as np
 
@@ -20,7 +19,6 @@ from benchmarks import cpu_models
 from benchmarks.gpu_models import CASES, EXPORTED_CASES, Case
 from benchmarks.gpu_peers import Peer, onnx_function
 from benchmarks.gpu_timing import mean_ms, median_ms, on_device, start_twice
-from lite_core.sizes import Size
 from lite_core.sizes.evaluate import evaluate
 
 # An H100's, for the floors.
@@ -44,9 +42,7 @@ def load(case: Case) -> lite.Predictor:
 
 def kernels(predictor: lite.Predictor, case: Case) -> list[tuple[str, float, float]]:
     """Each kernel's description, its seconds when repeated alone, and its floor."""
-    sizes: dict[Size, int] = {}
-    timings: list[Any] = []
-    predictor._run((case.inputs(),), {}, sizes, timings)
+    timings, sizes = predictor._time_ops(case.inputs())
     flops, rows, seen = predictor._work.flops(sizes), [], set()
     for node, seconds in timings:
         inputs = [value for value in node.inputs if not (node.op == "gather" and value.is_constant)]

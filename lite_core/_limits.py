@@ -24,10 +24,6 @@ class Limits:
     loop_steps: int = 100_000
     """Iterations of one loop, and slots in a tensor array."""
 
-    def surely_admit(self, count: int) -> bool:
-        """Whether a tensor of this many elements passes both checks below, whatever its type."""
-        return count <= min(self.elements, _MOST_ELEMENTS, self.memory // 8)
-
     def check_elements(self, count: int, shape: Sequence[int]) -> None:
         most = min(self.elements, _MOST_ELEMENTS)
         if count > most:
@@ -39,3 +35,8 @@ class Limits:
 
 
 limits = Limits()
+
+
+def is_surely_admitted(count: int) -> bool:
+    """Whether a tensor of this many elements passes both checks, whatever its type."""
+    return count <= min(limits.elements, _MOST_ELEMENTS, limits.memory // 8)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from lite_core import ops
@@ -81,13 +79,9 @@ class ArrayToTensor(_ArrayKernel, op="tensor_array_to_tensor", place=_ANYTHING):
             raise InputError(f"slots of shapes {sorted({part.shape for part in parts})} cannot be joined") from None
 
 
-def _open(options: Any) -> Any:
-    return HOST
-
-
 @hookimpl
 def lite_targets() -> list[Target]:
-    return [Target("host", _open, priority=-100)]
+    return [Target("host", lambda options: HOST, priority=-100)]
 
 
 @hookimpl

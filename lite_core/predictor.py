@@ -113,8 +113,12 @@ class Predictor:
             shortcut.admit(sources, sizes)
         return results
 
-    def _run(self, inputs: Any, named: Any, sizes: Bindings, timings: Timings | None = None) -> list[Tensor]:
-        return self._run_checked(self._feeds.in_order(inputs, named), sizes, timings)
+    def _time_ops(self, sample: Any) -> tuple[Timings, Bindings]:
+        """For diagnostics: the seconds of each node in one call, and that call's sizes."""
+        timings: Timings = []
+        sizes: Bindings = {}
+        self._run_checked(self._feeds.in_order((sample,), {}), sizes, timings)
+        return timings, sizes
 
     def _run_checked(self, sources: Sequence[Any], sizes: Bindings, timings: Timings | None = None) -> list[Tensor]:
         tensors = self._feeds.tensors(sources, sizes)

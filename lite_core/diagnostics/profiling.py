@@ -11,7 +11,6 @@ import attrs
 from lite_core.errors import InputError
 from lite_core.graph import Node, Origin
 from lite_core.predictor import Predictor
-from lite_core.sizes.evaluate import Bindings
 
 
 @attrs.frozen
@@ -53,11 +52,9 @@ def profile(predictor: Predictor, sample: Any, runs: int = 10) -> Profile:
     if runs < 1:
         raise InputError("a profile needs at least one run")
     predictor.run(sample)
-    sizes: Bindings = {}
     totals = []
     for _ in range(runs):
-        timings: list[tuple[Node, float]] = []
-        predictor._run((sample,), {}, sizes := {}, timings)
+        timings, sizes = predictor._time_ops(sample)
         totals.append(total := dict.fromkeys((node for node, _ in timings), 0.0))
         for node, seconds in timings:
             total[node] += seconds

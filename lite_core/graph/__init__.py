@@ -1,10 +1,9 @@
 """The graph of core ops: how readers build it and passes rewrite it."""
 
-from lite_core.graph import lowering, matching, patches
+from lite_core.graph import lowering, matching
 from lite_core.graph.builder import GraphBuilder, Operand
-from lite_core.graph.einsum import einsum
 from lite_core.graph.ir import Graph, Model, Node, Origin, Port, Signature, Value
-from lite_core.graph.rewrite import Rewriter, Rule, prune, rewrite
+from lite_core.graph.rewrite import Rewriter, rewrite
 
 __all__ = [
     "Graph",
@@ -15,13 +14,9 @@ __all__ = [
     "Origin",
     "Port",
     "Rewriter",
-    "Rule",
     "Signature",
     "Value",
-    "einsum",
     "lowering",
     "matching",
-    "patches",
-    "prune",
     "rewrite",
 ]

@@ -13,6 +13,18 @@ from lite_core.graph.ir import Value
 from lite_core.ops import resolve_axis
 from lite_core.sizes import Dim, ceil_div, equal, maximum
 
+__all__ = [
+    "adaptive_pool",
+    "batch_norm",
+    "conv",
+    "group_norm",
+    "layer_norm",
+    "per_channel",
+    "pool",
+    "resize",
+    "same_padding",
+]
+
 _NEUTRAL: dict[str, Any] = {"strides": 1, "dilations": 1, "pads_before": 0, "pads_after": 0, "overhang": 0, "window": 1}
 
 

@@ -7,6 +7,8 @@ from typing import Any
 
 from lite_core.graph.ir import Node, Value
 
+__all__ = ["constant_operand", "operand_orders"]
+
 _COMMUTATIVE = ("elementwise_add", "elementwise_mul", "elementwise_max", "elementwise_min")
 
 

@@ -1,6 +1,7 @@
 """Portable passes: rewrites that help on every target, run before placement."""
 
-from lite_core.graph import Graph, prune, rewrite
+from lite_core.graph import Graph
+from lite_core.graph.rewrite import prune, rewrite
 from lite_core.passes import affine, attention, cleanup, hoisting, patterns
 
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from lite_core._limits import limits
+from lite_core._limits import is_surely_admitted, limits
 from lite_core.backend import EagerKernel
 from lite_core.errors import PluginError, ShapeError
 from lite_core.graph import Node, Value
@@ -42,7 +42,7 @@ class Gate:
             check, label = self._checks[holds.index(0)]
             problem = describe(check.template, substitute(check.values, dict(sizes)))
             raise ShapeError(f"{label}: {problem}" if label else problem)
-        if not limits.surely_admit(max(counts, default=0)):
+        if not is_surely_admitted(max(counts, default=0)):
             for kind, count in zip(self._types, counts):
                 limits.check_elements(count, substitute(kind.shape, dict(sizes)))
                 limits.check_memory(count * kind.dtype.itemsize)

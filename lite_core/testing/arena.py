@@ -125,9 +125,8 @@ def compare(got: Any, want: Any, tolerance: float) -> tuple[float, str | None]:
         gaps = np.where(np.isnan(gaps), np.inf, gaps) / max(np.abs(want[np.isfinite(want)]).max(initial=0), 1e-30)
     where = np.unravel_index((gaps if want.dtype.kind == "f" else ~agree).argmax(), want.shape)
     is_close = want.dtype.kind == "f" and gaps.max() <= tolerance
-    return float(
-        gaps.max()
-    ), None if is_close else f"at {list(map(int, where))} it gave {got[where]}, not {want[where]}"
+    problem = None if is_close else f"at {list(map(int, where))} it gave {got[where]}, not {want[where]}"
+    return float(gaps.max()), problem
 
 
 def check(target: str, *, ops: Iterable[str] = (), kernel: str | None = None) -> list[Report]:

@@ -13,6 +13,7 @@ from lite_core.sizes import same
 
 
 def simplify_layers(graph: Graph, target: str) -> None:
+    """Merge linear convolutions, and move them to where the image is smaller."""
     rewrite(graph, _average_before_mixing, _mix_before_enlarging, _merge_convolutions, _gate_once, target=target)
 
 

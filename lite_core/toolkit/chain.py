@@ -13,6 +13,8 @@ from lite_core.graph import GraphBuilder, Node, Value
 from lite_core.sizes import broadcast_shapes
 from lite_core.types import TensorType
 
+__all__ = ["ELEMENTWISE_OPS", "Chain", "Literal", "Step", "chain_of"]
+
 ELEMENTWISE_OPS = (*ops.ElementwiseParam.ops, *ops.UnaryParam.ops, "clip", "cast", "where", "elementwise_chain")
 
 

@@ -4,6 +4,8 @@ import importlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+__all__ = ["ConverterTable"]
+
 
 class ConverterTable(Mapping[str, Any]):
     """Importing one of the package's `modules` adds its converters. List those that most models need first."""

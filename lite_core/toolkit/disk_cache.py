@@ -9,6 +9,8 @@ import tempfile
 import time
 from pathlib import Path
 
+__all__ = ["DiskCache"]
+
 _DIGEST_BYTES = 32
 _DRAFT = ".draft"
 _SECONDS_UNTIL_ABANDONED = 3600

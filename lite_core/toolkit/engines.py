@@ -9,6 +9,8 @@ from lite_core.sizes import Dim
 from lite_core.toolkit.chain import Chain
 from lite_core.toolkit.strided import broadcast_strides, collapse, dense_strides
 
+__all__ = ["Dims", "Engines"]
+
 Dims = Sequence[Dim]
 
 

@@ -10,6 +10,34 @@ from lite_core import ops
 from lite_core.graph import GraphBuilder, Operand, Value, lowering
 from lite_core.sizes import Dim, equal, less, maximum, minimum, select
 
+__all__ = [
+    "affine_grid",
+    "coded_reshape",
+    "counting",
+    "crop_and_pad",
+    "depth_to_space",
+    "diagonal_numbers",
+    "elu",
+    "flat",
+    "flipped",
+    "hard_sigmoid",
+    "log_sum_exp",
+    "moments",
+    "move_axis",
+    "nearest_fraction",
+    "power_pool",
+    "repeat",
+    "resize_ratios",
+    "scan",
+    "softsign",
+    "space_to_depth",
+    "square",
+    "swish",
+    "triangle",
+    "unique",
+    "vector_norm",
+]
+
 # Movement
 
 

@@ -15,6 +15,8 @@ from lite_core.toolkit.chain import ELEMENTWISE_OPS, Chain, ChainParam, chain_of
 from lite_core.toolkit.schedule import depths
 from lite_core.types import TensorType
 
+__all__ = ["MOST_OPERANDS", "MOST_STEPS", "FusedParam", "layer_of"]
+
 MOST_OPERANDS = 8
 MOST_STEPS = 32
 

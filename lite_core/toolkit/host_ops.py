@@ -10,6 +10,8 @@ from lite_core.ops import Param
 from lite_core.sizes import Dim, data_dependent, require
 from lite_core.types import TensorType
 
+__all__ = ["RandomParam"]
+
 
 @attrs.frozen
 class AccumulateParam(Param):

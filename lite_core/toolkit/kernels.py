@@ -22,6 +22,8 @@ from lite_core.toolkit.strided import dense_strides
 from lite_core.toolkit.views import view_of
 from lite_core.types import Place
 
+__all__ = ["Softmax", "standard_kernels"]
+
 _ANY = Place("any")
 _FLOAT32 = Place("any", "float32")
 

@@ -14,6 +14,8 @@ from lite_core.toolkit.chain import Chain
 from lite_core.toolkit.engines import Engines
 from lite_core.toolkit.fusion import layer_of, operand_kind
 
+__all__ = ["Epilogue", "LayerKernel"]
+
 
 @attrs.frozen
 class Epilogue:

@@ -6,6 +6,8 @@ The core does not depend on protobuf: a plugin that calls `message_classes` decl
 from collections.abc import Iterator
 from typing import Any
 
+__all__ = ["fields", "message_classes", "text"]
+
 
 def message_classes(**messages: str) -> dict[str, Any]:
     """A class for each message, given as "number name type, ...", with * after the type of a repeated field."""

@@ -12,6 +12,8 @@ import numpy as np
 from lite_core.graph import Node
 from lite_core.sizes import Dim, equal, same, select
 
+__all__ = ["broadcast_strides", "collapse", "dense_strides"]
+
 Run = tuple[Dim, Dim]
 """A length and a stride in elements."""
 

@@ -13,6 +13,8 @@ from lite_core.sizes import Dim, same
 from lite_core.toolkit.strided import Strided
 from lite_core.types import TensorType
 
+__all__ = ["VIEW_OPS", "StridedAttentionParam"]
+
 VIEW_OPS = ("reshape", "transpose", "slice", "expand")
 
 

@@ -11,7 +11,6 @@ from lite_core.toolkit.algebra import merge_convolutions
 from lite_core.toolkit.fusion import TakesEpilogue
 from lite_core.toolkit.gpu.blend import blend_images
 from lite_core.toolkit.gpu.concats import extend_concats
-from lite_core.toolkit.gpu.heads import transpose_at_attention
 from lite_core.toolkit.gpu.planar import read_planes
 from lite_core.toolkit.gpu.siblings import merge_sibling_products
 
@@ -34,7 +33,6 @@ def minimise_launches(
     """
     if merges_siblings:
         merge_sibling_products(graph, target)
-    transpose_at_attention(graph, target)
     extend_concats(graph, target)
     pipeline.lay_out(graph, target)
     merge_convolutions(graph, target, _WEIGHT_GROWTH)

@@ -7,6 +7,8 @@ from typing import Any
 from lite_core import Kernel, Target, TargetError, hookimpl
 from lite_core.backend import Device, DeviceOptions
 
+__all__: list[str] = []
+
 
 def _open(options: DeviceOptions) -> Device:
     try:

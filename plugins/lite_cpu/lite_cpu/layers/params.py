@@ -10,12 +10,12 @@ import numpy as np
 
 from lite_core import Param, TensorType
 from lite_core.sizes import Dim
-from lite_core.toolkit.channels_last import TO_LAST
 
 Repeats = tuple[int, int]
 """How many times each row and each column of an image is repeated."""
 
 ONCE = (1, 1)
+TO_LAST = (0, 2, 3, 1)
 
 
 def enlarged(x: Any, repeats: Repeats) -> Any:

@@ -9,14 +9,13 @@ import numpy as np
 from lite_core.backend import Device
 from lite_core.graph import Graph, Node, rewrite
 from lite_core.toolkit import pipeline
-from lite_core.toolkit.algebra import simplify_layers
 from lite_core.toolkit.chain import Chain
 from lite_cpu.passes import pools, quantised, series, transposed
 
 
 def optimise(graph: Graph, device: Device) -> None:
     pipeline.lay_out(graph, "cpu")
-    simplify_layers(graph, "cpu")
+    pipeline.simplify_layers(graph, "cpu")
     quantised.mark_layers(graph)
     pipeline.fuse(graph, "cpu", _takes_epilogue, quantised.rounds_one_input)
     rewrite(graph, transposed.merge_pair, pools.separate, target="cpu")

@@ -11,7 +11,7 @@ import numpy as np
 from lite_core.graph import Graph, Node, Rewriter, Value, rewrite
 from lite_core.graph.matching import constant_operand
 from lite_core.toolkit.chain import Chain
-from lite_core.toolkit.fusion import fuse_chains
+from lite_core.toolkit.pipeline import fuse_chains
 from lite_cpu.layers.codes import Grid, QuantisedConvParam, QuantisedFcParam
 
 _MOST_STEPS_BACK = 10

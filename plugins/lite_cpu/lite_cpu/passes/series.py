@@ -9,9 +9,8 @@ import numpy as np
 from lite_core.graph import Node, Rewriter, Value
 from lite_core.graph.matching import operand_orders
 from lite_core.sizes import same
-from lite_core.toolkit.channels_last import TO_LAST
 from lite_core.toolkit.fusion import layer_of
-from lite_cpu.layers.params import ONCE, AssembleParam, Member, Repeats, SeriesParam, Source
+from lite_cpu.layers.params import ONCE, TO_LAST, AssembleParam, Member, Repeats, SeriesParam, Source
 
 _LAYERS = ("conv2d", "fused_conv2d", "pool2d", "adaptive_pool2d")
 _MOST_PLANES = 4

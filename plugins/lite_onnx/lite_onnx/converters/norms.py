@@ -4,9 +4,9 @@ from typing import Literal
 
 import numpy as np
 
-from lite_core.graph import GraphBuilder, Value, lowering, patches
+from lite_core.graph import GraphBuilder, Value, lowering
 from lite_core.ops import resolve_axis
-from lite_core.toolkit import formulas
+from lite_core.toolkit import formulas, patches
 from lite_onnx.converters import converts
 from lite_onnx.converters.common import FLOAT32, precise
 from lite_onnx.operation import Ints, Operation

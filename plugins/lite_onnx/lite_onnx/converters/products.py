@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from lite_core.graph import GraphBuilder, Value, einsum
+from lite_core.graph import GraphBuilder, Value
+from lite_core.toolkit.einsum import einsum
 from lite_onnx.converters import converts
 
 

@@ -7,9 +7,9 @@ from typing import Any, Literal
 import numpy as np
 
 from lite_core import ShapeError, UnsupportedError, ops
-from lite_core.graph import GraphBuilder, Value, lowering, patches
+from lite_core.graph import GraphBuilder, Value, lowering
 from lite_core.sizes import Dim, ceil_div, maximum, minimum
-from lite_core.toolkit import formulas
+from lite_core.toolkit import formulas, patches
 from lite_core.toolkit.formulas import flat
 from lite_onnx.converters import converts
 from lite_onnx.converters.common import fixed

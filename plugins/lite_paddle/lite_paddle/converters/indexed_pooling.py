@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from lite_core import ops, sizes
-from lite_core.graph import GraphBuilder, Value, patches
+from lite_core.graph import GraphBuilder, Value
 from lite_core.sizes import Dim
+from lite_core.toolkit import patches
 from lite_core.toolkit.formulas import counting
 from lite_paddle.converters import converts
 from lite_paddle.converters.common import channels_first, in_layout

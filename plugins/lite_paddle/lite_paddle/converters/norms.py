@@ -1,8 +1,8 @@
 """Normalisation layers."""
 
 from lite_core import ops
-from lite_core.graph import GraphBuilder, Value, lowering, patches
-from lite_core.toolkit import formulas
+from lite_core.graph import GraphBuilder, Value, lowering
+from lite_core.toolkit import formulas, patches
 from lite_core.toolkit.formulas import flat, move_axis, vector_norm
 from lite_paddle.converters import converts
 from lite_paddle.converters.common import channels_first, in_layout, is_channels_last

@@ -1,8 +1,8 @@
 """Reading images at places that data gives, and cutting them into patches."""
 
 from lite_core import ops, sizes
-from lite_core.graph import GraphBuilder, Value, patches
-from lite_core.toolkit import formulas
+from lite_core.graph import GraphBuilder, Value
+from lite_core.toolkit import formulas, patches
 from lite_paddle import ops as host_ops
 from lite_paddle.converters import converts
 from lite_paddle.converters.ragged import even_offsets, regions_of

@@ -9,12 +9,12 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from lite_paddle.ops import decoding, numeric, proposals, regions, sequence, suppression
+    from lite_paddle.ops import decoding, numeric, proposals, regions, sequence, suppression  # noqa: F401
 
-__all__ = ["decoding", "numeric", "proposals", "regions", "sequence", "suppression"]
+_FAMILIES = ["decoding", "numeric", "proposals", "regions", "sequence", "suppression"]
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name not in __all__:
+    if name not in _FAMILIES:
         raise AttributeError(name)
     return importlib.import_module(f"{__name__}.{name}")

@@ -13,9 +13,9 @@ _HEADS_LAST = (0, 2, 1, 3)
 
 
 def transpose_at_attention(graph: Graph, target: str) -> None:
-    """Run before `lay_out`."""
     rules = _multiply_before_transposing, _join_heads_plainly, _join_heads_in_final_order, _join_heads_before_masking
-    rewrite(graph, *rules, target=target)
+    if any(node.op == "attention" for node in graph.nodes):
+        rewrite(graph, *rules, target=target)
 
 
 def _reorders_rows(node: Node) -> bool:

@@ -7,9 +7,10 @@ import re
 from collections.abc import Sequence
 
 from lite_core.errors import ShapeError
-from lite_core.graph.builder import GraphBuilder
-from lite_core.graph.ir import Value
+from lite_core.graph import GraphBuilder, Value
 from lite_core.sizes import broadcast_shapes, equal
+
+__all__ = ["einsum"]
 
 _Labels = list[str]
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from lite_core import ops
-from lite_core.graph import lowering
-from lite_core.graph.builder import GraphBuilder
-from lite_core.graph.ir import Value
+from lite_core.graph import GraphBuilder, Value, lowering
 from lite_core.sizes import Dim, equal, less
+
+__all__ = ["col2im", "im2col", "local_response_norm", "max_pool_indices"]
 
 
 def _window_positions(
