@@ -201,7 +201,7 @@ class Installed:
 
 def _check_hook_names(manager: pluggy.PluginManager, plugin: object) -> None:
     hooks: Iterable[str] = [name for name in dir(hookspecs) if name.startswith("lite_")]
-    for name in dir(plugin):
+    for name in (name for name in dir(plugin) if not name.startswith("__")):
         is_marked = manager.parse_hookimpl_opts(plugin, name) is not None
         if is_marked and name not in hooks:
             raise PluginError(f"{name} is not a hook; the hooks are {', '.join(hooks)}")

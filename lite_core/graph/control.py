@@ -47,7 +47,7 @@ def _expect_condition(condition: TensorType) -> None:
     require_equal(condition.size, 1, "a condition must have one element, not shape {}", condition.shape)
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class IfParam(Param):
     """Run one of two graphs. Inputs: the condition, the first graph's inputs, then the second's."""
 
@@ -67,7 +67,7 @@ class IfParam(Param):
         return tuple(_filled(a.type, _join(a.type, b.type, hidden), data_dependent) for a, b in pairs)
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class WhileParam(Param):
     """Run a graph while a condition holds.
 

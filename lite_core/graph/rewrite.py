@@ -49,7 +49,7 @@ def rewrite(graph: Graph, *rules: Rule, target: str | None = None) -> bool:
     changed = False
     for node in pending:
         start = len(graph.nodes)
-        replacement = _first_match(builder, node, rules) if builder.owns(node) and _is_used(node) else None
+        replacement = _first_match(builder, node, rules) if _is_used(node) and builder.owns(node) else None
         if replacement is None:
             graph.nodes.append(node)
             continue

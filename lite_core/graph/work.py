@@ -11,20 +11,20 @@ from lite_core.sizes import Dim
 from lite_core.sizes.evaluate import Bindings, evaluate, symbols_of
 
 
-def _multiply_adds(node: Node) -> Dim:
-    param = node.param
-    if isinstance(param, ops.ConvParam | ops.ConvTransposeParam):
-        image = node.output if isinstance(param, ops.ConvParam) else node.inputs[0]
-        return image.type.size * math.prod(node.inputs[1].shape[1:])
+def _multiply_adds(node: Node) -> list[tuple[Dim, ...]]:
+    """As terms to add, each the factors to multiply. Few callers ask for the count, so the arithmetic waits."""
+    param, shapes = node.param, [value.shape for value in node.inputs]
+    if isinstance(param, ops.ConvParam):
+        return [(*node.output.shape, *shapes[1][1:])]
+    if isinstance(param, ops.ConvTransposeParam):
+        return [(*shapes[0], *shapes[1][1:])]
     if isinstance(param, ops.FcParam | ops.MatmulParam):
-        return node.output.type.size * node.inputs[0].shape[-2 if getattr(param, "transpose_x", False) else -1]
+        return [(*node.output.shape, shapes[0][-2 if getattr(param, "transpose_x", False) else -1])]
     if isinstance(param, ops.AttentionParam):
-        return (node.inputs[0].type.size + node.output.type.size) * node.inputs[1].shape[2]
-    if node.op == "recurrent":
-        return node.inputs[0].shape[0] * node.inputs[1].type.size
-    if node.op == "search_grnn":
-        return node.inputs[0].shape[0] * (node.inputs[1].type.size + node.inputs[2].type.size)
-    return 0
+        return [(*shape, shapes[1][2]) for shape in (shapes[0], node.output.shape)]
+    if node.op in ("recurrent", "search_grnn"):
+        return [(shapes[0][0], *shape) for shape in shapes[1 : 2 if node.op == "recurrent" else 3]]
+    return []
 
 
 class Work:
@@ -34,14 +34,17 @@ class Work:
         nodes = [node for graph in model_graph.walk() for node in graph.nodes]
         constants = {value for node in nodes for value in node.inputs if value.is_constant}
         self.parameters: int = sum(value.constant.size for value in constants if value.dtype.kind == "f")
-        counts = ((node.origins[0] if node.origins else Origin(node.op), _multiply_adds(node)) for node in nodes)
-        self._layers = [(origin, count) for origin, count in counts if count != 0]
+        self._terms = [
+            (node.origins[0] if node.origins else Origin(node.op), term)
+            for node in nodes
+            for term in _multiply_adds(node)
+        ]
 
     def flops(self, sizes: Bindings) -> Counter[Origin]:
         """Two per multiply-add. A loop's body counts once, and a layer whose size is not known counts nothing."""
         flops: Counter[Origin] = Counter()
         known = dict(sizes)
-        for origin, count in self._layers:
-            if symbols_of([count]) <= known.keys():
-                flops[origin] += 2 * evaluate(count, known)
+        for origin, factors in self._terms:
+            if symbols_of(factors) <= known.keys():
+                flops[origin] += 2 * math.prod(evaluate(factor, known) for factor in factors)
         return flops

@@ -36,7 +36,7 @@ def _opened(dtype: np.dtype, shape: list[Any]) -> TensorType:
     return TensorType(dtype, [data_dependent("slot") if size is None else size for size in shape])
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class CreateArrayParam(ArrayParam):
     """An array without slots. `shape`, with None for open axes, lets a loop read before its first write."""
 
@@ -79,7 +79,7 @@ class ArrayLengthParam(ArrayParam):
         return TensorType(np.int64, ())
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class ArrayToTensorParam(ArrayParam):
     """Join the slots along `axis`, which is a new one if `stack`."""
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from lite_core import sizes
 from lite_core.errors import ShapeError
-from lite_core.ops.param import Param, common_dtype, integer, widened
+from lite_core.ops.param import Param, as_float, common_dtype, integer, widened
 from lite_core.sizes import Dim, broadcast_shapes, equal, less, select
 from lite_core.types import TensorType, as_dtype
 
@@ -147,7 +147,7 @@ def _map_sizes(function: _Function | None, *inputs: np.ndarray) -> np.ndarray | 
     return None if function is None else np.array(np.frompyfunc(function, len(inputs), 1)(*inputs), object)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class ElementwiseParam(Param):
     """Arithmetic, comparison and logic on two operands of one type.
 
@@ -197,14 +197,14 @@ class UnaryParam(Param):
         return _map_sizes(_ON_SIZES.get(self.op), *inputs)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class ClipParam(Param):
     """min(max(x, low), high) on floats. NaN stays NaN."""
 
     ops = ("clip",)
 
-    low: float = attrs.field(default=-math.inf, converter=float)
-    high: float = attrs.field(default=math.inf, converter=float)
+    low: float = attrs.field(default=-math.inf, converter=as_float)
+    high: float = attrs.field(default=math.inf, converter=as_float)
 
     def infer(self, x: TensorType) -> TensorType:
         common_dtype(x, kinds="f")
@@ -214,7 +214,7 @@ class ClipParam(Param):
         return np.minimum(np.maximum(widened(x), self.low), self.high)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class CastParam(Param):
     """Convert to another element type. Floats round towards zero; anything but zero is true."""
 

@@ -88,7 +88,7 @@ def _scatter(x: np.ndarray, positions: tuple[np.ndarray, ...], updates: np.ndarr
     return result
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class GatherParam(Param):
     """Replace `axis` by the slices that the index names. With `wraps`, negative indices count from the end."""
 
@@ -110,7 +110,7 @@ class GatherParam(Param):
         return self.reference(x, index.astype(np.int64)) if all(isinstance(i, int) for i in index.flat) else None
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class TakeAlongAxisParam(Param):
     """One element for each index, found by replacing its own coordinate on `axis`. Negative indices wrap."""
 
@@ -132,7 +132,7 @@ class TakeAlongAxisParam(Param):
         return _gather_at(builder, x, coordinates)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class GatherNdParam(Param):
     """The index's last axis holds coordinates in `x`, after `batch_dims` shared axes. Negative ones wrap."""
 
@@ -152,7 +152,7 @@ class GatherNdParam(Param):
         return _gather_at(builder, x, _own_coordinates(builder, index.shape[:-1])[: self.batch_dims] + columns)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class PutAlongAxisParam(Param):
     """A copy of `x` with updates where `take_along_axis` would read."""
 
@@ -171,7 +171,7 @@ class PutAlongAxisParam(Param):
         return _scatter(x, _along(x, index, self.axis), updates, self.reduction)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class ScatterNdParam(Param):
     """A copy of `x` with updates where `gather_nd` would read."""
 

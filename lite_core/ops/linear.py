@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import attrs
 import numpy as np
 
-from lite_core.ops.param import Param, common_dtype, expect_rank, widened
+from lite_core.ops.param import Param, as_float, common_dtype, expect_rank, widened
 from lite_core.ops.reduction import SoftmaxParam
 from lite_core.sizes import broadcast_shapes, equal, maximum, require, require_equal
 from lite_core.types import TensorType
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from lite_core.graph import GraphBuilder
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class MatmulParam(Param):
     """Multiply the matrices in the last two axes. The other axes broadcast."""
 
@@ -61,7 +61,7 @@ class FcParam(Param):
         return builder.add(product, inputs[2]) if len(inputs) > 2 else product
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class AttentionParam(Param):
     """softmax(scale * q @ k.T + mask) @ v, for q, k and v of shape [batch, heads, length, depth].
 
@@ -70,7 +70,7 @@ class AttentionParam(Param):
 
     ops = ("attention",)
 
-    scale: float = attrs.field(default=1.0, converter=float)
+    scale: float = attrs.field(default=1.0, converter=as_float)
 
     def infer(self, q: TensorType, k: TensorType, v: TensorType, mask: TensorType | None = None) -> TensorType:
         common_dtype(q, k, v, mask, kinds="f")

@@ -24,7 +24,7 @@ def _require_sizes(shape: tuple[Dim, ...]) -> None:
         require(less(-1, size), "{} is not a shape", shape)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class ReshapeParam(_Movement):
     """The same elements under another shape."""
 
@@ -41,7 +41,7 @@ class ReshapeParam(_Movement):
         return x.reshape(self.shape)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class TransposeParam(_Movement):
     """Axis `i` of the result is axis `perm[i]` of the input."""
 
@@ -58,7 +58,7 @@ class TransposeParam(_Movement):
         return x.transpose(self.perm)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class SliceParam(_Movement):
     """Along each axis, `shape[axis]` elements from `starts[axis]` in steps of `steps[axis]`, which may be negative."""
 
@@ -84,7 +84,7 @@ class SliceParam(_Movement):
         return strided[(*map(slice, self.shape), ...)]
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class ExpandParam(_Movement):
     """Broadcast to `shape`."""
 
@@ -103,7 +103,7 @@ class ExpandParam(_Movement):
         return np.broadcast_to(x, cast(tuple[int, ...], self.shape))
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class ConcatParam(_Movement):
     """Join tensors along `axis`."""
 
@@ -126,7 +126,7 @@ class ConcatParam(_Movement):
         return np.concatenate(parts, self.axis)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class PadParam(Param):
     """Surround with `value`: `before[axis]` and `after[axis]` elements on each axis."""
 

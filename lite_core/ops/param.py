@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -22,11 +24,19 @@ def _known_op(param: Param, _field: Any, op: str) -> None:
         raise InputError(f"{type(param).__name__} describes {', '.join(param.ops) or 'no op'}, not {op!r}")
 
 
-@attrs.frozen
+def _field_getter(kind: type) -> Callable[[Any], Any]:
+    return operator.attrgetter(*(field.name for field in attrs.fields(kind)))
+
+
+_compared_fields: Callable[[type], Callable[[Any], Any]] = functools.lru_cache(maxsize=256)(_field_getter)
+
+
+@attrs.frozen(eq=False, repr=False)
 class Param:
     """An op's attributes, shape rule and meaning. A subclass that adds fields is a frozen attrs class.
 
-    Fields may hold open sizes; `reference` sees them as plain integers.
+    Fields may hold open sizes; `reference` sees them as plain integers. Comparing, hashing and printing go by the
+    fields, so a subclass may pass `eq=False, repr=False` to attrs, which halves the time to define it.
     """
 
     ops: ClassVar[tuple[str, ...]] = ()
@@ -43,6 +53,17 @@ class Param:
         kw_only=True,
         validator=_known_op,
     )
+
+    def __eq__(self, other: object) -> bool:
+        fields = _compared_fields(type(self))
+        return type(other) is type(self) and fields(self) == fields(other)
+
+    def __hash__(self) -> int:
+        return hash(_compared_fields(type(self))(self))
+
+    def __repr__(self) -> str:
+        fields = (f"{field.name}={getattr(self, field.name)!r}" for field in attrs.fields(type(self)))
+        return f"{type(self).__name__}({', '.join(fields)})"
 
     if TYPE_CHECKING:  # each op has its own operands
 
@@ -82,6 +103,11 @@ def checked(test: Callable[[Any], bool], expected: str) -> Validator:
 def frozen_sequence(values: Iterable[Any]) -> tuple[Any, ...]:
     """An attrs converter to a tuple."""
     return tuple(values)
+
+
+def as_float(value: Any) -> float:
+    """An attrs converter. `float` itself would have attrs parse a built-in's signature, which takes 4 ms."""
+    return float(value)
 
 
 def as_axes(axes: Iterable[Any]) -> tuple[int, ...]:

@@ -29,7 +29,7 @@ def _expect_shape(role: str, value: TensorType, shape: tuple[Dim, ...]) -> None:
         require_equal(have, want, f"{role} must have shape {{}}, not {{}}", shape, value.shape)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class RecurrentParam(Param):
     """One recurrent layer in D directions, over B sequences, with G gates of H units.
 
@@ -119,7 +119,7 @@ class RecurrentParam(Param):
         return z * h + (1 - z) * np.tanh(x[:, last] + recalled)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class SearchGrnnParam(Param):
     """A GRU without bias over LoD sequences: x[rows, E], wi[3, H, E] and wh[3, H, H], with gates c, r, z."""
 

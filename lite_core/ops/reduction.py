@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from lite_core.errors import ShapeError
-from lite_core.ops.param import Param, as_axes, common_dtype, expect_rank, integer, resolve_axis, widened
+from lite_core.ops.param import Param, as_axes, as_float, common_dtype, expect_rank, integer, resolve_axis, widened
 from lite_core.sizes import Dim, less, minimum, require, require_equal
 from lite_core.types import TensorType
 
@@ -27,7 +27,7 @@ def _range_of(dtype: np.dtype) -> tuple[Any, Any]:
     return np.iinfo(dtype).min, np.iinfo(dtype).max
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class ReduceParam(Param):
     """Reduce over `axes`, keeping the element type. The maximum of nothing is the type's lowest value."""
 
@@ -55,7 +55,7 @@ class ReduceParam(Param):
         return np.array(self.reference(*inputs), object) if self.op in ("reduce_sum", "reduce_prod") else None
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class ArgReduceParam(Param):
     """The first position of the largest or smallest value along `axis`, as int64. NaN wins."""
 
@@ -73,7 +73,7 @@ class ArgReduceParam(Param):
         return (np.argmax if self.op == "arg_max" else np.argmin)(x, self.axis, keepdims=self.keep_dims)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class TopKParam(Param):
     """The `k` largest or smallest values along `axis` in order, and their int64 positions. Ties keep their order."""
 
@@ -115,7 +115,7 @@ class TopKParam(Param):
         return (positions % rows.shape[-1]).reshape(*rows.shape[:-1], k)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class CumsumParam(Param):
     """Running sums along `axis`, each including its own element."""
 
@@ -132,7 +132,7 @@ class CumsumParam(Param):
         return np.cumsum(widened(x), self.axis)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class SoftmaxParam(Param):
     """Turn the values along `axis` into weights that sum to one, or into their logarithms."""
 
@@ -160,7 +160,7 @@ class SoftmaxParam(Param):
         )
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class LayerNormParam(Param):
     """Normalise the last axis, then apply the optional scale and bias, one value per position on it.
 
@@ -169,7 +169,7 @@ class LayerNormParam(Param):
 
     ops = ("layer_norm", "rms_norm")
 
-    epsilon: float = attrs.field(default=1e-5, converter=float)
+    epsilon: float = attrs.field(default=1e-5, converter=as_float)
 
     def infer(self, x: TensorType, scale: TensorType | None = None, bias: TensorType | None = None) -> TensorType:
         common_dtype(x, scale, bias, kinds="f")

@@ -13,7 +13,7 @@ import numpy as np
 
 from lite_core._limits import limits
 from lite_core.errors import InputError
-from lite_core.ops.param import Param, common_dtype, expect_rank, frozen_sequence, one_of, positive, widened
+from lite_core.ops.param import Param, as_float, common_dtype, expect_rank, frozen_sequence, one_of, positive, widened
 from lite_core.ops.resize import cubic_weight
 from lite_core.ops.windows import ConvParam
 from lite_core.sizes import less, maximum, require, require_equal
@@ -86,7 +86,7 @@ def _expect_pixels(x: TensorType) -> None:
         require(less(0, size), "an image of {} has no pixels", x.shape)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class GridSampleParam(Param):
     """Read x[batch, channels, *space] at grid[batch, *places, axes], whose coordinates run from -1 to 1, x first."""
 
@@ -147,7 +147,7 @@ def _as_matrix(pixels: np.ndarray, weights: np.ndarray, dtype: np.dtype) -> tupl
     return slice(first, end), matrix
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class RoiAlignParam(Param):
     """Pool boxes[count, 4] (x1, y1, x2, y2) of the images[count] of x to `height` by `width` bins.
 
@@ -159,7 +159,7 @@ class RoiAlignParam(Param):
 
     height: int = attrs.field(validator=positive)
     width: int = attrs.field(validator=positive)
-    scale: float = attrs.field(default=1.0, converter=float)
+    scale: float = attrs.field(default=1.0, converter=as_float)
     samples: int = 0
     aligned: bool = True
     kind: str = attrs.field(default="avg", validator=one_of("avg", "max"))
@@ -207,7 +207,7 @@ class RoiAlignParam(Param):
         return pixels, np.concatenate([(1 - fraction) * counts, fraction * counts], 1)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class DeformConvParam(Param):
     """A convolution whose taps move. Inputs: x, weight, offsets and optionally a mask; there is no bias.
 

@@ -14,7 +14,7 @@ from lite_core.sizes import Dim, data_dependent, less, require
 from lite_core.types import TensorType, as_dims, as_dtype
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class SizesParam(Param):
     """A small integer or boolean tensor whose elements are sizes, such as another tensor's shape."""
 
@@ -33,7 +33,7 @@ class SizesParam(Param):
         return np.array(self.values, np.int64).astype(self.dtype).reshape(self.shape)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class RangeParam(Param):
     """0, 1, ..., count - 1 as int64."""
 

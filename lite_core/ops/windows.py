@@ -23,13 +23,14 @@ from lite_core.ops.param import (
     widened,
 )
 from lite_core.sizes import Dim, less, require, require_equal
+from lite_core.sizes.algebra import remembered
 from lite_core.types import TensorType, as_dims
 
 if TYPE_CHECKING:
     from lite_core.graph import GraphBuilder
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class SpatialParam(Param):
     """An op on images. Backends switch it to `channels_last`; readers leave that off."""
 
@@ -70,7 +71,14 @@ class SpatialParam(Param):
         return self._planar(lambda values, neutral: (values[0], neutral), **changes)
 
 
-@attrs.frozen
+@remembered
+def _window_count(size: Dim, extent: int, stride: int, before: Dim, after: Dim) -> tuple[Dim, Dim, Dim]:
+    """How many times a window fits, whether the padding is none too small, and whether the axis is."""
+    slack = size + (before + after - extent)
+    return slack // stride + 1, less(-1, before) * less(-1, after), less(-1, slack) * less(0, size)
+
+
+@attrs.frozen(eq=False, repr=False)
 class _Sliding(SpatialParam):
     strides: tuple[int, ...] = attrs.field(
         default=(1, 1), converter=frozen_sequence, validator=all_positive, kw_only=True
@@ -94,10 +102,10 @@ class _Sliding(SpatialParam):
         for size, k, stride, dilation, a, b in zip(
             space, window, self.strides, self.dilations, self.pads_before, after
         ):
-            require(less(-1, a) * less(-1, b), "padding {} and {} is negative", a, b)
-            slack = size + (a + b - dilation * (k - 1) - 1)
-            require(less(-1, slack) * less(0, size), "an image of {} is too small for a window of {}", space, window)
-            counts.append(slack // stride + 1)
+            count, is_padding, is_room = _window_count(size, dilation * (k - 1) + 1, stride, a, b)
+            require(is_padding, "padding {} and {} is negative", a, b)
+            require(is_room, "an image of {} is too small for a window of {}", space, window)
+            counts.append(count)
         return counts
 
     def _taps(self, window: tuple[int, ...], counts: Iterable[int]) -> Iterator[tuple[Any, Any]]:
@@ -123,7 +131,7 @@ def _with_bias(y: np.ndarray, bias: tuple[np.ndarray, ...]) -> np.ndarray:
     return y + bias[0].reshape(-1, *[1] * (y.ndim - 2)) if bias else y
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class _Convolution(_Sliding):
     groups: int = attrs.field(default=1, validator=positive, kw_only=True)
 
@@ -227,7 +235,7 @@ def _pooled_in_two_steps(b: GraphBuilder, x: Any, over_planes: Param, over_depth
     return b.reshape(y, (*y.shape[:3], *plane))
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class PoolParam(_Sliding):
     """The maximum or average of each window.
 
@@ -272,7 +280,7 @@ class PoolParam(_Sliding):
         return _pooled_in_two_steps(builder, inputs[0], self._over_planes(), lambda _: self._over_depth())
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class AdaptivePoolParam(SpatialParam):
     """Pool to `sizes`: of n positions, cell i of o covers floor(i * n / o) up to ceil((i + 1) * n / o)."""
 

@@ -12,7 +12,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
 from lite_core.errors import LimitError, ShapeError
@@ -26,9 +26,21 @@ _MOST_FACTORS = 256
 _SERIAL = operator.attrgetter("serial")
 _serials = itertools.count()
 _interned: WeakValueDictionary[tuple[Any, ...], Size] = WeakValueDictionary()
+_memories: list[Any] = []
 
-# Every pass infers the same few shapes again, and that arithmetic would be most of the time to load a model.
-_remembered = functools.lru_cache(maxsize=512, typed=True)
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def remembered(function: _Function) -> _Function:
+    """Every pass infers the same few shapes again, and that arithmetic would be most of the time to load a model."""
+    _memories.append(functools.lru_cache(maxsize=512, typed=True)(function))
+    return _memories[-1]
+
+
+def forget_results() -> None:
+    """Drop what was remembered, which would keep the sizes of a released graph alive."""
+    for function in _memories:
+        function.cache_clear()
 
 
 class Size:
@@ -128,7 +140,7 @@ def less(a: Dim, b: Dim) -> Dim:
     return int(a < b) if type(a) is type(b) is int else _less(_dim(a), _dim(b))
 
 
-@_remembered
+@remembered
 def _less(a: Dim, b: Dim) -> Dim:
     gap = b - a
     low, high = _bounds(gap)
@@ -142,7 +154,7 @@ def equal(a: Dim, b: Dim) -> Dim:
     return int(a == b) if type(a) is type(b) is int else _equal(_dim(a), _dim(b))
 
 
-@_remembered
+@remembered
 def _equal(a: Dim, b: Dim) -> Dim:
     gap = a - b
     low, high = _bounds(gap)
@@ -263,7 +275,7 @@ def _sum(constant: int, terms: dict[Size, int]) -> Dim:
     return _intern("sum", tuple(args), low, high)
 
 
-@_remembered
+@remembered
 def _combine(a: Dim, b: Dim, times: int) -> Dim:
     """a + times * b"""
     (a_constant, terms), (b_constant, b_terms) = _terms(a), _terms(b)
@@ -293,13 +305,13 @@ def _product(coefficient: int, factors: list[Size]) -> Dim:
     return product if coefficient == 1 else _combine(0, product, coefficient)
 
 
-@_remembered
+@remembered
 def _multiply(a: Dim, b: Dim) -> Dim:
     (a_scale, a_factors), (b_scale, b_factors) = _factorise(a), _factorise(b)
     return _product(a_scale * b_scale, a_factors + b_factors)
 
 
-@_remembered
+@remembered
 def _divide(a: Dim, b: Dim) -> Dim:
     if isinstance(b, Size):
         (a_scale, above), (b_scale, below) = _factorise(a), _factorise(b)
@@ -357,12 +369,6 @@ def _extreme(kind: str, sizes: Iterable[Dim]) -> Dim:
         *_ordered(s for s in kept if isinstance(s, Size)),
     )
     return _intern(kind, args, pick(lows), pick(highs))
-
-
-def forget_results() -> None:
-    """Drop what was remembered, which would keep the sizes of a released graph alive."""
-    for function in (_less, _equal, _combine, _multiply, _divide):
-        function.cache_clear()
 
 
 def _show(size: Dim, depth: int) -> str:

@@ -85,7 +85,7 @@ class Chain:
         return registers[-1]
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class ChainParam(ops.Param):
     """Several elementwise ops in one pass over memory."""
 

@@ -25,7 +25,7 @@ TakesEpilogue = Callable[[Node, Chain, Sequence[str]], bool]
 """Given the layer, the chain whose input 0 is its result, and the `operand_kind` of each other input."""
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class FusedParam(ops.Param):
     """A layer whose result goes through a chain as input 0. Inputs: the layer's, then the chain's others."""
 

@@ -13,7 +13,7 @@ from lite_core.types import TensorType
 __all__ = ["RandomParam"]
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class AccumulateParam(Param):
     """Running products, or running logarithms of sums of exponentials, along `axis`."""
 
@@ -30,7 +30,7 @@ class AccumulateParam(Param):
         return step.accumulate(x.astype(np.float64) if x.dtype.kind == "f" else x, self.axis)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class UniqueParam(Param):
     """The distinct slices along `axis`, where each first occurs, which one each slice is, and how often each occurs.
 
@@ -53,7 +53,7 @@ class UniqueParam(Param):
         return x.take(first[order], self.axis), first[order], np.argsort(order)[inverse.ravel()], counts[order]
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class RandomParam(Param):
     """Numbers drawn from [first, second), or around the mean `first` with the deviation `second`.
 

@@ -16,7 +16,7 @@ from lite_core.types import TensorType
 _DENSE_LAYERS = ("conv2d", "fused_conv2d", "fc", "fused_fc")
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class ChannelGateParam(ops.Param):
     """gate[n, m] = excite(squeeze(mean(x) @ w1 + b1) @ w2 + b2), for x[n, height, width, c].
 

@@ -18,7 +18,7 @@ __all__ = ["VIEW_OPS", "StridedAttentionParam"]
 VIEW_OPS = ("reshape", "transpose", "slice", "expand")
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class StridedCopyParam(ops.Param):
     """Copy a view out, under `shape`."""
 
@@ -34,7 +34,7 @@ class StridedCopyParam(ops.Param):
         return self.view.take(x).reshape(self.shape)  # type: ignore[arg-type]
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class StridedAttentionParam(ops.Param):
     """`attention` that reads q, k and v in place. Each view has plain `strides`, and its last axis is dense.
 

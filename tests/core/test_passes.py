@@ -2,6 +2,7 @@
 
 import math
 
+import attrs
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -92,3 +93,20 @@ def test_a_layers_name_does_not_spread_to_the_ops_after_it(backend):
 
     placement = lite.Predictor(model_of(network, x=floats("n", 8, "h", "w")), target=backend).placement
     assert [origin.name for placed in placement if placed.op == "softmax" for origin in placed.origins] == ["second"]
+
+
+@pytest.mark.parametrize("amounts", [(1, 2), (np.ones(2, "f"), np.full(2, 2, "f"))], ids=["numbers", "arrays"])
+def test_a_strangers_params_that_differ_are_not_merged_even_without_an_equality_of_their_own(amounts):
+    @attrs.frozen(eq=False)
+    class ShiftParam(lite.Param):
+        ops = ("shift",)
+        amount: object
+
+        def infer(self, x):
+            return x
+
+        def reference(self, x):
+            return x + self.amount
+
+    model = model_of(lambda b, x: tuple(b.apply(ShiftParam(amount), x) for amount in amounts), x=floats(2))
+    assert [y.tolist() for y in lite.Predictor(model).run(np.zeros(2, "f"))] == [[1, 1], [2, 2]]

@@ -19,7 +19,7 @@ _GATE_INPUTS = 4
 _MOST_GATE_UNITS = 256
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class SqueezeParam(ops.Param):
     """Terms [n, count, r] whose sum over the middle axis is mean(x[n, height, width, c]) @ weight[c, r]."""
 
@@ -72,7 +72,7 @@ class Part:
         return self.chain.reference(*operands) if self.chain else operands[0]
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class BlendParam(ops.Param):
     """Parts side by side along the channels of a channels-last image. Their inputs follow one another."""
 

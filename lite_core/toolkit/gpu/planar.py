@@ -13,7 +13,7 @@ from lite_core.types import TensorType
 _MOST_PLANES = 4
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class PlanarConvParam(ops.ConvParam):
     """A channels-last convolution that reads its input channels-first."""
 

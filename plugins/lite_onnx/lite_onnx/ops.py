@@ -16,7 +16,7 @@ def _expect_floats(x: TensorType) -> None:
     require(x.dtype.kind == "f", "it is not defined for {}", x.dtype)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class BitCastParam(Param):
     """The same bits as another type of the same width."""
 
@@ -33,7 +33,7 @@ class BitCastParam(Param):
         return x != 0 if self.dtype == np.bool_ else x.view(self.dtype)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class DeterminantParam(Param):
     """The determinant of the matrices in the last two axes."""
 
@@ -49,7 +49,7 @@ class DeterminantParam(Param):
         return np.linalg.det(x.astype(np.float64))
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class FourierParam(Param):
     """The transform of `length` points along the last axis but one. The last holds (real) or (real, imaginary).
 
@@ -79,7 +79,7 @@ class FourierParam(Param):
         return np.stack([y.real, y.imag], -1) if np.iscomplexobj(y) else y[..., None]
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class MelWeightsParam(Param):
     """float32 [spectrum, bins]: triangles spaced evenly in mels. Inputs: the sample rate, and the edges in hertz."""
 
@@ -104,7 +104,7 @@ class MelWeightsParam(Param):
         return np.where(row == peak, 1, np.where((row > left) & (row < right), slope, 0))
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class SuppressionParam(Param):
     """int64 rows of (image, class, box) for the boxes that no better one of their class overlaps.
 

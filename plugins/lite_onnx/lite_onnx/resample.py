@@ -13,7 +13,7 @@ from lite_core.ops import cubic_weight
 from lite_core.sizes import Dim, less, require
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class ResampleParam(Param):
     """Inputs: x, a scale for each of `axes`, and the region's starts followed by its ends."""
 

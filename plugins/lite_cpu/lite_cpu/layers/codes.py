@@ -27,13 +27,13 @@ class Grid(NamedTuple):
     span: int
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class QuantisedConvParam(ops.ConvParam):
     grid: Grid = attrs.field(kw_only=True)
     """Of the input."""
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class QuantisedFcParam(ops.FcParam):
     grid: Grid = attrs.field(kw_only=True)
 

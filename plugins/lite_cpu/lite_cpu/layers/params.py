@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
@@ -27,13 +27,12 @@ def enlarged(x: Any, repeats: Repeats) -> Any:
     return x.repeat(repeats[0], 1).repeat(repeats[1], 2)
 
 
-@attrs.frozen
-class Source:
+class Source(NamedTuple):
     repeats: Repeats = ONCE
     is_gated: bool = False
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class AssembleParam(Param):
     """Join images along their channels, each enlarged. A gated one is followed by its factors [batch, 1, 1, c]."""
 
@@ -55,8 +54,7 @@ class AssembleParam(Param):
         return np.concatenate(images, 3)
 
 
-@attrs.frozen
-class Member:
+class Member(NamedTuple):
     """One layer of a series."""
 
     param: Any
@@ -73,7 +71,7 @@ class Member:
         return [x, *others]
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class SeriesParam(Param):
     """Layers that each read the one before. Inputs: the first one's image, then the other inputs of each."""
 

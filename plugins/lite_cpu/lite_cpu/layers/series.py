@@ -7,7 +7,7 @@ from typing import Any
 
 from lite_core import TensorType, ops
 from lite_core.backend import View
-from lite_core.sizes import Dim, same
+from lite_core.sizes import Dim, broadcast_shapes, same
 from lite_core.toolkit.fusion import FusedParam
 from lite_cpu.commands import CpuCommands, LoadTimeCommands
 from lite_cpu.layers.epilogues import Epilogue
@@ -26,9 +26,12 @@ class _PreparedMember:
         self.layer = KINDS[type(self.param)](self.param, weights, member.is_planar, at_load)
         self.operand_repeats = member.repeats[1 + self.weight_count :]
         self.epilogue = None
+        self.result = self.types(x, weights)[1]
         if is_fused:
-            shape = self.types(x, weights)[1].shape
+            shape = self.result.shape
             self.epilogue = Epilogue(member.param.epilogue, operands, self.operand_repeats, shape, at_load.device)
+            shapes = (enlarged(value.type, repeats).shape for value, repeats in zip(operands, self.operand_repeats))
+            self.result = self.result.with_shape(broadcast_shapes(shape, *shapes))
 
     def types(self, x: TensorType, weights: Sequence[Any]) -> tuple[TensorType, TensorType]:
         """The layer's channels-last input, and its result before the epilogue."""
@@ -45,7 +48,7 @@ class Series:
         x = inputs[0].type
         for member, others in zip(param.members, param.others(inputs)):
             self._members.append(_PreparedMember(member, x, others, at_load))
-            x = member.param.infer(*member.as_seen([x, *(value.type for value in others)]))
+            x = self._members[-1].result
 
     def record(self, commands: CpuCommands, inputs: Sequence[View], out: View) -> None:
         source, x = inputs[0], inputs[0].type

@@ -47,7 +47,7 @@ def _require_tags(emissions: TensorType, rank: int, transitions: TensorType, ext
     require_equal(transitions.shape[1], emissions.shape[-1], *problem)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class CrfDecodingParam(Param):
     """The best tag for each row of LoD emissions. The transitions' first two rows score beginnings and ends."""
 
@@ -62,7 +62,7 @@ class CrfDecodingParam(Param):
         return _best_paths(emissions, offsets[:-1], lengths, transitions[2:], transitions[0], transitions[1])[1]
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class ViterbiParam(Param):
     """The best score and path for padded emissions. With `has_end_tags`, the last two tags mean stop and start."""
 
@@ -86,7 +86,7 @@ class ViterbiParam(Param):
         return scores, tags.reshape(batch, steps)[:, : lengths.max(initial=0)]
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class BacktrackParam(Param):
     """For parents[steps, batch, beams]: the beam that each final beam came from at every step."""
 

@@ -8,7 +8,7 @@ from lite_core.ops import resolve_axis
 from lite_core.sizes import less, require, require_equal
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class InverseParam(Param):
     """The inverses of the matrices in the last two axes."""
 
@@ -26,7 +26,7 @@ class InverseParam(Param):
             raise InputError("a matrix is singular") from None
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class FourierParam(Param):
     """The discrete Fourier transform over `axes` of a real and an imaginary part. `norm` is as in NumPy."""
 

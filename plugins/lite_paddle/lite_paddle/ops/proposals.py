@@ -14,7 +14,7 @@ from lite_paddle.ops.suppression import areas, best, require_boxes, suppress
 _LARGEST_LOG_SCALE = math.log(1000 / 16)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class GenerateProposalsParam(Param):
     """Decode, clip and suppress the best anchors of each image. Gives the boxes, their scores, and offsets.
 
@@ -70,7 +70,7 @@ class GenerateProposalsParam(Param):
         return rows[suppress(rows[:, :4], self.threshold, self.eta, not self.pixel_offset, self.after_nms)]
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class PyramidLevelsParam(Param):
     """Sort regions into levels by size. Gives each region's new position, then each level's boxes and offsets."""
 
@@ -98,7 +98,7 @@ class PyramidLevelsParam(Param):
         return tuple(results)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class CollectProposalsParam(Param):
     """Given each region's score and image: the positions of the best `count`, grouped by image, and their offsets."""
 

@@ -12,7 +12,7 @@ def _rounded(x: np.ndarray) -> np.ndarray:
     return np.copysign(np.floor(np.abs(x) + np.float32(0.5)), x)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class RegionPoolParam(Param):
     """Pool each box of x[N, C, H, W] to `cells`, given the boxes and the image that each lies in.
 

@@ -18,7 +18,7 @@ def checked_lengths(offsets: np.ndarray, rows: Any) -> np.ndarray:
     return lengths
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class SequenceOfRowParam(Param):
     """For each of `rows` rows, the number of its sequence. LoD arithmetic is shape arithmetic, not a placement."""
 
@@ -43,7 +43,7 @@ def pieces(x: np.ndarray, offsets: np.ndarray) -> list[np.ndarray]:
     return [x[start : start + length] for start, length in zip(offsets, checked_lengths(offsets, len(x)))]
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class CheckedOffsetsParam(Param):
     """Offsets for the same elements in `rows` rows of `new_width`, once they are found to cover exactly those."""
 
@@ -82,7 +82,7 @@ def _matrices(x: np.ndarray, channels: int, rows: np.ndarray, columns: np.ndarra
     return (part.reshape(channels, height, width) for part, height, width in zip(parts, heights, widths))
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class MatchMatrixParam(Param):
     """For each pair of sequences, the products of left[rows, channels, E] and right[columns, E], channel by channel."""
 
@@ -97,7 +97,7 @@ class MatchMatrixParam(Param):
         return _column([first.swapaxes(0, 1) @ second.T for first, second in pairs], left.dtype)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class VariableConvParam(Param):
     """A convolution, padded to keep the size, over images of different sizes that lie end to end in a flat tensor."""
 
@@ -117,7 +117,7 @@ class VariableConvParam(Param):
         return _column([conv.reference(image[None], weight) if image.size else image for image in images], x.dtype)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class TopKAverageParam(Param):
     """For each row and channel of such images, and each k, the sum of the k largest values over k."""
 

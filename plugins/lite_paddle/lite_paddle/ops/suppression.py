@@ -38,7 +38,7 @@ def require_boxes(boxes: TensorType, rank: int) -> None:
     require_equal(boxes.shape[-1], 4, "{} is not a tensor of boxes", boxes.shape)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class NmsParam(Param):
     """The positions of the boxes that survive, taking them in the order given."""
 
@@ -54,7 +54,7 @@ class NmsParam(Param):
         return suppress(boxes, self.threshold, 1, normalised=True)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class _DetectionsParam(Param):
     """Suppression class by class, over boxes[images, M, 4] and scores[images, classes, M].
 
@@ -115,7 +115,7 @@ class _DetectionsParam(Param):
         return found
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class MulticlassNmsParam(_DetectionsParam):
     """Greedy suppression. Each image's rows are ordered by label. With `marks_nothing`, no rows become one -1."""
 
@@ -149,7 +149,7 @@ class MulticlassNmsParam(_DetectionsParam):
         return found[:, np.lexsort((found[2], found[0]) if by_position else (found[0],))]
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class MatrixNmsParam(_DetectionsParam):
     """Lower each score by the box's overlap with better ones: linearly, or by a Gaussian if there is a `sigma`."""
 
