@@ -97,21 +97,21 @@ class Predictor:
 
         Inputs are arrays, `Tensor`s or DLPack objects, in the model's order or in a dictionary by name.
         """
-        return [tensor.numpy(copy=False) for tensor in self._call(self._feeds.in_order(inputs, named))]
+        return self._call(self._feeds.in_order(inputs, named), gives_arrays=True)
 
     def run_tensors(self, /, *inputs: Any, **named: Any) -> list[Tensor]:
         """As `run`, but the outputs stay on their device and keep their LoD."""
-        return self._call(self._feeds.in_order(inputs, named))
+        return self._call(self._feeds.in_order(inputs, named), gives_arrays=False)
 
-    def _call(self, sources: Sequence[Any]) -> list[Tensor]:
+    def _call(self, sources: Sequence[Any], gives_arrays: bool) -> list[Any]:
         shortcut = self._shortcut
         if shortcut and (key := shortcut.key_of(sources)) is not None:
-            return self._executable.in_frame(shortcut.run, sources, key)
+            return self._executable.in_frame(shortcut.run, sources, key, gives_arrays)
         sizes: Bindings = {}
         results = self._run_checked(sources, sizes)
         if shortcut:
             shortcut.admit(sources, sizes)
-        return results
+        return [tensor.numpy(copy=False) for tensor in results] if gives_arrays else results
 
     def _time_ops(self, sample: Any) -> tuple[Timings, Bindings]:
         """For diagnostics: the seconds of each node in one call, and that call's sizes."""

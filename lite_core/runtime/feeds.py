@@ -18,22 +18,22 @@ from lite_core.tensor import Tensor, as_tensor, checked_lod, wrap
 class Feeds:
     def __init__(self, signatures: Sequence[Signature], values: Sequence[Value], devices: Sequence[Device]) -> None:
         self._signatures = signatures
-        self._names = {signature.name for signature in signatures}
+        self._names = [signature.name for signature in signatures]
         self._values = values
         self._devices = devices
 
     def in_order(self, given: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
         """One object per input, from a dictionary, positions or keywords."""
+        if len(given) == 1 and type(given[0]) is dict and not named and list(given[0]) == self._names:
+            return list(given[0].values())
         if len(given) == 1 and not isinstance(only := given[0], (np.ndarray, Tensor)):
-            if type(only) is dict and not named and only.keys() == self._names:
-                return [only[signature.name] for signature in self._signatures]
             if isinstance(only, Mapping):
                 given, named = (), {**only, **named}
             elif _is_list_of_arrays(only) and len(only) == len(self._signatures):
                 given = only
         if not named and len(given) == len(self._signatures):
             return given
-        names = [signature.name for signature in self._signatures]
+        names = self._names
         listing = ", ".join(f'"{name}"' for name in names) or "none"
         if len(given) > len(names):
             raise InputError(f"{len(given)} inputs were given, but the model's inputs are {listing}")

@@ -50,7 +50,7 @@ class Shortcut:
         """What `run` needs, if such inputs were admitted."""
         return self._keys.get(_described(sources))  # type: ignore[arg-type]
 
-    def run(self, frame: Frame, sources: Sequence[Any], key: Key) -> list[Tensor]:
+    def run(self, frame: Frame, sources: Sequence[Any], key: Key, gives_arrays: bool) -> list[Any]:
         device = self._segment.device
         given = []
         for position in self._reads:
@@ -60,7 +60,10 @@ class Shortcut:
             else:
                 given.append(as_bytes(source) if device.in_host_memory else device.adopt(wrap(source)))
         memories, shapes = self._segment.launch(frame, key, given)
-        return [Tensor(shapes[result], dtype, device, memories[region]) for result, dtype, region in self._outputs]
+        if gives_arrays and device.in_host_memory:
+            return [np.ndarray(shapes[result], dtype, memories[region]) for result, dtype, region in self._outputs]
+        tensors = [Tensor(shapes[result], dtype, device, memories[region]) for result, dtype, region in self._outputs]
+        return [tensor.numpy(copy=False) for tensor in tensors] if gives_arrays else tensors
 
 
 def _described(sources: Sequence[Any]) -> tuple[Any, ...] | None:
