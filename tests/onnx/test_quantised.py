@@ -66,6 +66,22 @@ def test_dynamic_quantisation(network, tmp_path, rng, target):
     assert_nearer_to_onnx_runtime_than_to_floats(tmp_path / "quantised.onnx", network, target, rng)
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = com.microsoft.QLinearSoftmax<opset=13, axis=1>(x, scale, zero, fine, none)",
+        "y = com.microsoft.QLinearSoftmax<opset=11, axis=1>(x, scale, zero, fine, none)",
+        "c = Greater(x, zero) y = com.microsoft.QLinearWhere(c, x, scale, zero, x, fine, none, scale, none)",
+    ],
+)
+def test_softmax_and_where_between_codes_are_within_a_step(tmp_path, rng, body):
+    numbers = {"scale": np.float32(0.05), "fine": np.float32(1 / 256), "zero": np.uint8(120), "none": np.uint8(0)}
+    path = saved(parsed(f"(uint8[n,3,4] x) => (uint8 y) {{ {body} }}", domains=["com.microsoft"], **numbers), tmp_path)
+    feed = {"x": rng.integers(80, 160, (5, 3, 4), np.uint8)}
+    [ours], [theirs] = lite.load(path, strict=True).run(feed), reference_session(path).run(None, feed)
+    assert ours.dtype == np.uint8 and theirs.std() > 5 and np.abs(ours.astype(int) - theirs).max() <= 1
+
+
 def test_a_dynamic_range_of_zero(tmp_path):
     model = parsed("(float[n] x) => (uint8 y, float scale, uint8 zero) { y, scale, zero = DynamicQuantizeLinear(x) }")
     check(saved(model, tmp_path), [np.zeros(3, np.float32)], [np.float32([2, 3])], [np.float32([-1, -4])])

@@ -1,10 +1,11 @@
 """The operators that ONNX Runtime's quantisers and optimiser leave in a model, in the domain com.microsoft."""
 
+import math
 from typing import Any, Literal
 
 import numpy as np
 
-from lite_core import UnsupportedError
+from lite_core import UnsupportedError, ops
 from lite_core.graph import GraphBuilder, Value, lowering
 from lite_onnx.converters import converts
 from lite_onnx.converters.common import constant_of
@@ -242,6 +243,29 @@ def qlinear_binary(
     op: Operation,
 ) -> Value:
     return _plainly(b, op, (x, x_scale, x_zero, y, y_scale, y_zero), scale, zero, {})
+
+
+@converts(*_names("QLinearSoftmax"))
+def qlinear_softmax(
+    b: GraphBuilder,
+    x: Value,
+    x_scale: Value,
+    x_zero: Value | None,
+    scale: Value,
+    zero: Value,
+    *,
+    opset: int,
+    axis: int | None = None,
+) -> Value:
+    real, is_old = dequantize(b, x, x_scale, x_zero), opset < 13
+    axis = ops.resolve_axis((1 if is_old else -1) if axis is None else axis, x.rank)
+    rows = b.reshape(real, (*x.shape[:axis], math.prod(x.shape[axis:]))) if is_old else real
+    return quantize(b, b.reshape(b.apply(ops.SoftmaxParam(axis), rows), x.shape), scale, zero)
+
+
+@converts(*_names("QLinearWhere"))
+def qlinear_where(b: GraphBuilder, condition: Value, *operands: Value) -> Value:
+    return quantize(b, b.where(condition, dequantize(b, *operands[:3]), dequantize(b, *operands[3:6])), *operands[6:])
 
 
 @converts(*_names("QLinearConcat"))
