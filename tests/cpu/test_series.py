@@ -6,6 +6,7 @@ from numpy.testing import assert_array_equal
 
 import lite_core as lite
 from lite_core import ops
+from lite_core.graph import lowering
 from tests.cpu.checks import assert_matches_host, conv, normal, run, upsample
 from tests.graphs import floats, model_of, ops_of
 
@@ -37,6 +38,23 @@ def test_a_random_series_is_right_and_the_same_on_any_threads(cpu, seed):
     model = model_of(network, x=floats("n", 3, "h", "w"))
     x = normal(rng, 1 + seed % 2, 3, rng.integers(50, 90), rng.integers(100, 260))
     assert_matches_host(model, cpu(1), x, tolerance=5e-5)
+    assert_array_equal(run(model, cpu(5), x), run(model, cpu(1), x))
+
+
+@pytest.mark.parametrize(
+    ("groups", "stride", "dilation", "pad"),
+    [(1, 1, 1, 2), (1, 3, 5, 0), (20, 2, 1, 2), (20, 1, 3, 700), (2, 1, 1, 700)],
+)
+def test_a_long_signal_runs_in_strips_and_is_the_same_on_any_threads(cpu, rng, groups, stride, dilation, pad):
+    def network(b, x):
+        weights = [b.constant(normal(rng, *shape)) for shape in ((20, 20 // groups, 5), (20,))]
+        geometry = {"strides": [stride], "dilations": [dilation], "pads_before": [pad], "pads_after": [pad]}
+        x = b.unary("relu", lowering.conv(b, x, b.constant(normal(rng, 20, 6, 3) / 4)))
+        y = lowering.conv(b, x, *weights, groups=groups, **geometry)
+        return b.unary("tanh", b.add(y, x) if (stride, pad) == (1, 2) else y)
+
+    model, x = model_of(network, x=floats("n", 6, "t")), normal(rng, 2, 6, 2003)
+    assert_matches_host(model, cpu(), x)
     assert_array_equal(run(model, cpu(5), x), run(model, cpu(1), x))
 
 

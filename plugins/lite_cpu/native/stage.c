@@ -1,7 +1,7 @@
 // Choosing how to compute a layer, and computing one layer by itself on all threads.
 #include "layers.h"
 
-enum { LEAST_PIXELS_PER_TASK = 192 };
+enum { LEAST_PIXELS_PER_TASK = 192, STRIP_PIXELS = 240 };
 
 static bool is_pointwise(const Window *window) {
     return window->kernel == 1 && window->stride == 1 && window->out_size == window->size;
@@ -213,8 +213,46 @@ static void split_stage(StageJob *job) {
     }
 }
 
+// A signal is an image of one row, which cannot be shared out by rows.
+static bool is_long_signal(const Stage *stage) {
+    bool convolves = (stage->algorithm == BY_TAPS && !stage->layer->planes) || stage->algorithm == BY_DEPTHWISE;
+    return convolves && stage->rows.size == 1 && stage->rows.out_size == 1 &&
+           stage->columns.out_size > 2 * STRIP_PIXELS;
+}
+
+// Some outputs of a signal, as a stage of their own on the inputs that they read.
+static void run_strip(const StageJob *job, Int image, Range outputs, Workspace *workspace) {
+    const Window *whole = &job->stage.columns;
+    Range reach = window_reach(whole, outputs);
+    Range inputs = {clamp_int(reach.begin, 0, whole->size), clamp_int(reach.end, 0, whole->size)};
+    Stage strip = job->stage;
+    strip.columns.size = range_size(inputs);
+    strip.columns.out_size = range_size(outputs);
+    strip.columns.pad_before = max_int(0, -reach.begin);
+    strip.first_pixel = image * whole->out_size + outputs.begin;
+    Rows x = image_rows(&strip, job->x + (image * whole->size + inputs.begin) * strip.channels, 0);
+    float *out = job->out + strip.first_pixel * strip.out_channels;
+    Lookahead lookahead = {0};
+    Band band = {&strip, 0, {0, 1}, {0, strip.channel_pieces}, x, out, &lookahead};
+    run_band(&band, workspace);
+}
+
+static void strip_task(const void *argument, Int part, Workspace *workspace) {
+    const StageJob *job = argument;
+    Int width = job->stage.columns.out_size, strips = ceil_div(width, STRIP_PIXELS);
+    Range own = share_of(job->batch * strips, 1, part, job->row_parts);
+    for (Int i = own.begin; i < own.end; i++)
+        run_strip(job, i / strips, share_of(width, 24, i % strips, strips), workspace);
+}
+
 void run_stage(const Stage *stage, Int batch, const float *x, float *out) {
     StageJob job = {*stage, x, out, batch, 1, 1};
+    if (is_long_signal(stage)) {
+        Int strips = batch * ceil_div(stage->columns.out_size, STRIP_PIXELS);
+        job.row_parts = count_parts(stage->call, strips, batch * stage->row_cycles);
+        run_tasks(stage->call, strip_task, &job, job.row_parts);
+        return;
+    }
     if (stage->algorithm == BY_POINTWISE) {  // any pixels will do as a band, so make them one column
         Int pixels = batch * stage->rows.size * stage->columns.size;
         job.stage.row_cycles /= stage->columns.size;

@@ -28,6 +28,7 @@ typedef struct {
     const Layer *layer;
     Window rows, columns;
     Int channels, out_channels;
+    Int first_pixel;  // in the layer's whole output, if the stage is only a strip of it
     const float *weight, *transformed_weight;
     Epilogue epilogue;
 
@@ -101,7 +102,8 @@ ALWAYS_INLINE Int words_for(const Layer *layer, Int channels) {
 
 // Where the band starts in the layer's whole output, in pixels.
 ALWAYS_INLINE Int band_first_pixel(const Band *band) {
-    return (band->image * band->stage->rows.out_size + band->rows.begin) * band->stage->columns.out_size;
+    const Stage *stage = band->stage;
+    return stage->first_pixel + (band->image * stage->rows.out_size + band->rows.begin) * stage->columns.out_size;
 }
 
 // The epilogue as seen from a later element of the output, which lies in a later channel.
