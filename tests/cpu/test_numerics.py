@@ -148,6 +148,20 @@ def test_a_few_rows_times_weights_beyond_the_cache(cpu, rng, rows):
     assert_allclose(y, x.astype(float) @ weight, atol=2e-4)
 
 
+@pytest.mark.parametrize("cell", ["lstm", "gru_reset_first"])
+def test_threads_share_the_steps_of_a_wide_recurrence(cpu, rng, cell):
+    param, hidden = ops.RecurrentParam(cell, (False, True)), 400
+    width = param.gates * hidden
+    weights = normal(rng, 2, width, hidden) / 20, normal(rng, 2, width)
+    state = normal(rng, 1 + (cell == "lstm"), 2, 2, hidden)
+    model, x = (
+        single_op(param, floats(7, 2 * width), *weights, state, np.int64([0, 3]), np.int64([3, 4])),
+        normal(rng, 7, 2 * width),
+    )
+    assert_matches_host(model, cpu(), x)
+    assert_array_equal(run(model, cpu(5), x)[0], run(model, cpu(1), x)[0])
+
+
 def test_large_copies_and_gathers_are_split_among_threads(cpu, rng):
     def network(b, x):
         rows = b.constant(rng.integers(-131, 131, 140))

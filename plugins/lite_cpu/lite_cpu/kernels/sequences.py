@@ -63,7 +63,7 @@ class Attention(CpuKernel, op=("attention", "strided_attention"), place=FLOAT32)
 
 
 class Recurrent(CpuKernel, op="recurrent", place=FLOAT32):
-    """Each thread takes a direction and some sequences through all their steps."""
+    """Each thread takes a direction and some sequences through all their steps, or a share of each wide step."""
 
     def prepare(self) -> None:
         weight, commands = self.node.inputs[1].constant, self.at_load()

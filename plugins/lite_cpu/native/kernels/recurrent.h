@@ -1,5 +1,6 @@
 // Recurrent layers. A task takes one direction and some of the sequences through all their steps, so threads never
 // wait for each other. Its sequences are sorted longest first, which makes the live ones the first rows of a matrix.
+// With few sequences and weights beyond one cache, one task runs at a time, and the threads share each step's product.
 
 enum { MOST_SEQUENCES_PER_TASK = 48 };
 
@@ -10,6 +11,7 @@ typedef struct {
 typedef struct {
     Job job;
     const Sequence *sequences;
+    bool shares_steps;
 } RecurrentJob;
 
 // The state of one task. Each row of `recalled` is weight @ h + bias, with every gate padded to whole vectors.
@@ -17,21 +19,45 @@ typedef struct {
     const Recurrent *layer;
     const float *weight, *bias, *peepholes;
     float *hidden, *cell, *recalled;
-    Int padded;
+    Int padded, threads;
 } Recurrence;
 
-static void recall(const Recurrence *state, const float *source, Int gate, Int rows, bool goes_backwards) {
+// One step's product for some gates. A piece is one panel of one gate.
+typedef struct {
+    const Recurrence *state;
+    const float *source;
+    Range gates;
+    Int rows;
+    bool goes_backwards;
+} Recall;
+
+static void recall_task(const void *argument, Int part, Workspace *workspace) {
+    const Recall *recall = argument;
+    const Recurrence *state = recall->state;
     const Int size = state->layer->hidden, panels = panel_count(size);
-    Epilogue epilogue = {.bias = state->bias + gate * size};
-    Gemm gemm = {plain_left(source, state->padded, size),
-                 state->weight + gate * packed_floats(size, size),
-                 state->recalled + gate * state->padded,
-                 rows,
-                 size,
-                 state->layer->gates * state->padded,
-                 {0},
-                 &epilogue};
-    for (Int i = 0; i < panels; i++) multiply_panel(&gemm, goes_backwards ? panels - 1 - i : i);
+    Range pieces = share_of(range_size(recall->gates) * panels, 1, part, state->threads);
+    for (Int i = pieces.begin; i < pieces.end; i++) {
+        Int piece = recall->goes_backwards ? pieces.begin + pieces.end - 1 - i : i;
+        Int gate = recall->gates.begin + (uint32_t)piece / (uint32_t)panels;
+        Epilogue epilogue = {.bias = state->bias + gate * size};
+        Gemm gemm = {plain_left(recall->source, state->padded, size),
+                     state->weight + gate * packed_floats(size, size),
+                     state->recalled + gate * state->padded,
+                     recall->rows,
+                     size,
+                     state->layer->gates * state->padded,
+                     {0},
+                     &epilogue};
+        multiply_panel(&gemm, (uint32_t)piece % (uint32_t)panels);
+    }
+}
+
+static void run_recall(const Call *call, Recall recall) {
+    if (recall.state->threads > 1) {
+        run_tasks(call, recall_task, &recall, recall.state->threads);
+    } else {
+        recall_task(&recall, 0, NULL);
+    }
 }
 
 static void update_units(const Recurrence *state, Int row, const float *x, float *out) {
@@ -89,11 +115,10 @@ static void run_steps(const Call *call, const Recurrence *state, Int direction, 
             positions[row] = (sequence->start + time * layer->row_stride) * directions + direction;
         }
         // Every other step takes the weights backwards, starting with those that are still in cache.
-        for (Int i = 0; i < plain_gates; i++)
-            recall(state, state->hidden, step % 2 ? plain_gates - 1 - i : i, live, step % 2);
+        run_recall(call, (Recall){state, state->hidden, {0, plain_gates}, live, step % 2});
         if (plain_gates < layer->gates) {
             for (Int row = 0; row < live; row++) reset_units(state, row, x + positions[row] * layer->gates * size);
-            recall(state, state->cell, plain_gates, live, false);
+            run_recall(call, (Recall){state, state->cell, {plain_gates, layer->gates}, live, false});
         }
         for (Int row = 0; row < live; row++)
             update_units(state, row, x + positions[row] * layer->gates * size,
@@ -118,7 +143,8 @@ static void recurrent_task(const void *argument, Int part, Workspace *workspace)
                         .hidden = memory,
                         .cell = memory + rows * padded,
                         .recalled = memory + 2 * rows * padded,
-                        .padded = padded};
+                        .padded = padded,
+                        .threads = job->shares_steps ? call->threads : 1};
     Int kept = (layer->cell == CELL_LSTM ? 2 : 1) * rows;
 #define STATE_OFFSET(i) \
     ((((i) / rows * layer->directions.count + direction) * layer->batch + sequences[(i) % rows * groups].index) * size)
@@ -153,7 +179,14 @@ static void run_recurrent(const Call *call, const void *command) {
     }
     qsort(sequences, layer->batch, sizeof(Sequence), longest_first);
     fill_floats(floats_at(call, layer->out), 0, layer->rows * directions * layer->hidden);
-    Int groups = round_up(ceil_div(layer->batch, MOST_SEQUENCES_PER_TASK), ceil_div(call->threads, directions));
-    RecurrentJob job = {{call, layer, min_int(groups, layer->batch)}, sequences};
-    run_tasks(call, recurrent_task, &job, directions * job.job.parts);
+    bool is_wide = layer->gates * layer->hidden * layer->hidden * FLOAT_BYTES > cache_sizes.level2 * 3 / 4;
+    bool shares_steps = is_wide && call->threads > 1 && layer->batch < 4 * call->threads;
+    Int groups = ceil_div(layer->batch, MOST_SEQUENCES_PER_TASK);
+    if (!shares_steps) groups = min_int(layer->batch, round_up(groups, ceil_div(call->threads, directions)));
+    RecurrentJob job = {{call, layer, groups}, sequences, shares_steps};
+    if (shares_steps) {
+        for (Int part = 0; part < directions * groups; part++) run_task(recurrent_task, &job, part, call->workspace);
+    } else {
+        run_tasks(call, recurrent_task, &job, directions * groups);
+    }
 }
