@@ -37,7 +37,8 @@ def pytest_configure(config):
         return data
 
     def replay(program, bound, memories, seconds=None):
-        blocks = [array.reshape(-1).view(np.uint8) for array in (*program._kept[::-1], bound, *memories)]
+        table = program._table_for(bound)
+        blocks = [array.reshape(-1).view(np.uint8) for array in (*program._kept[::-1], table, *memories)]
         header = [program._device.instruction_set, program._device.threads, len(program._kept), len(blocks)]
         process.stdin.writelines([np.array(header + [block.size for block in blocks]), *blocks])
         process.stdin.flush()

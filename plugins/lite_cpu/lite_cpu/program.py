@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,14 @@ from lite_cpu.table import Table, constant
 if TYPE_CHECKING:
     from lite_cpu.device import CpuDevice
 
+_MOST_TABLES = 16
+
+
+def _filled(words: np.ndarray, positions: np.ndarray, chosen: np.ndarray, values: bytes) -> np.ndarray:
+    table = words.copy()
+    table[positions] = np.frombuffer(values, np.int64)[chosen]
+    return table
+
 
 class CpuProgram(Program):
     def __init__(self, device: CpuDevice, table: Table, nodes: Sequence[Node]) -> None:
@@ -26,26 +35,26 @@ class CpuProgram(Program):
         words: list[Any] = list(table.words)
         positions = [position for position, word in enumerate(words) if type(word) is Size]
         slots: dict[Size, int] = {}
-        self._positions = np.array(positions, np.intp)
-        self._slots = np.array([slots.setdefault(words[position], len(slots)) for position in positions], np.intp)
+        chosen = [slots.setdefault(words[position], len(slots)) for position in positions]
         self.sizes = list(slots)
         for position in positions:
             words[position] = 0
-        self._words = np.array(words, np.int64)
+        fill = functools.partial(
+            _filled, np.array(words, np.int64), np.array(positions, np.intp), np.array(chosen, np.intp)
+        )
+        self._table_for = functools.lru_cache(_MOST_TABLES)(fill)
 
-    def bind(self, values: list[int]) -> np.ndarray:
-        if not values:
-            return self._words
-        words = self._words.copy()
-        words[self._positions] = np.array(values, np.int64)[self._slots]
-        return words
+    def bind(self, values: list[int]) -> bytes:
+        """Only the values: the core keeps hundreds of these, and a whole table is many times as large."""
+        return np.array(values, np.int64).tobytes()
 
-    def replay(self, bound: np.ndarray, memories: list[np.ndarray], seconds: np.ndarray | None = None) -> None:
-        fault = _native.replay(self._device.instruction_set, self._device.threads, bound, tuple(memories), seconds)
+    def replay(self, bound: bytes, memories: list[np.ndarray], seconds: np.ndarray | None = None) -> None:
+        device = self._device
+        fault = _native.replay(device.instruction_set, device.threads, self._table_for(bound), tuple(memories), seconds)
         if fault is not None:
             raise self._explain(*fault)
 
-    def profile(self, bound: np.ndarray, memories: list[np.ndarray]) -> list[tuple[Node, float]]:
+    def profile(self, bound: bytes, memories: list[np.ndarray]) -> list[tuple[Node, float]]:
         seconds = np.zeros(len(self._nodes))
         self.replay(bound, memories, seconds)
         return list(zip(self._nodes, seconds.tolist()))
