@@ -68,7 +68,7 @@ class Segment:
 
     def region_of(self, value: Value) -> int:
         """Its place among the memories of a launch: after the arena come `reads`, and then what is new."""
-        return self._regions[self._owner.get(value, value)]
+        return self._regions[self._owner_of(value)]
 
     def launch(self, frame: Frame, key: Key, given: list[Memory]) -> tuple[list[Memory], list[tuple[int, ...]]]:
         """Run on the memories of `reads`. Returns every region's memory, and the shapes of `results`."""

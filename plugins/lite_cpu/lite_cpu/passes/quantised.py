@@ -12,12 +12,12 @@ from lite_core.graph import Graph, Node, Rewriter, Value, rewrite
 from lite_core.graph.matching import constant_operand
 from lite_core.toolkit.chain import Chain
 from lite_core.toolkit.pipeline import fuse_chains
+from lite_core.toolkit.views import VIEW_OPS
 from lite_cpu.layers.codes import Grid, QuantisedConvParam, QuantisedFcParam
 
 _MOST_STEPS_BACK = 10
 _ROUNDINGS = ("round", "floor", "ceil", "sign")
 _KEEPING_WHOLE = ("elementwise_add", "elementwise_sub", "elementwise_mul", "where", "abs", "negative", "relu")
-_MOVING = ("reshape", "transpose", "slice", "expand")
 
 
 def mark_layers(graph: Graph) -> None:
@@ -55,7 +55,7 @@ def _grid_of(x: Value, steps: int = _MOST_STEPS_BACK) -> Grid | None:
     if node.op == "clip":
         low, high = node.param.low, node.param.high
         return Grid(1.0, int(low), int(high - low)) if low < high and _is_whole(x, steps) else None
-    if node.op in _MOVING:
+    if node.op in VIEW_OPS:
         return _grid_of(node.inputs[0], steps - 1)
     if node.op not in ("elementwise_add", "elementwise_sub", "elementwise_mul"):
         return None
@@ -84,5 +84,5 @@ def _is_whole(x: Value, steps: int) -> bool:
     if node is None or node.op in _ROUNDINGS:
         return node is not None
     is_whole_clip = node.op == "clip" and node.param.low.is_integer() and node.param.high.is_integer()
-    follows = is_whole_clip or node.op in (*_KEEPING_WHOLE, *_MOVING, "cast")
+    follows = is_whole_clip or node.op in (*_KEEPING_WHOLE, *VIEW_OPS, "cast")
     return follows and steps > 0 and all(_is_whole(value, steps - 1) for value in node.inputs)
