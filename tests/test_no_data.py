@@ -1,0 +1,27 @@
+"""A NaN, an infinity or a huge "no data" value changes only the outputs that depend on it, on every target."""
+
+import pytest
+
+from tests.no_data import NETWORKS, check_no_data
+
+RESIZES = {"linear onto its own pixels", "linear along one axis", "cubic onto its own pixels"}
+CPU_LAYERS = {"3x3", "3x3 twice", "narrow groups", "odd groups", "depthwise with a multiplier"}
+CPU_TRANSPOSED = {"transposed 3x3", "transposed with gaps", "transposed on three axes"}
+
+
+@pytest.fixture(autouse=True)
+def known_faults(request, name, target):
+    """Delete each entry with its fix, and this fixture with the last. `--runxfail` shows the failures."""
+    if name in RESIZES or (target == "cpu" and name in CPU_LAYERS | CPU_TRANSPOSED):
+        request.applymarker(pytest.mark.xfail)
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_no_data_reaches_only_the_outputs_that_depend_on_it(name, target, tmp_path, rng):
+    check_no_data(NETWORKS[name], target, tmp_path, rng)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NETWORKS)
+def test_no_data_in_a_float16_model(name, target, tmp_path, rng):
+    check_no_data(NETWORKS[name], target, tmp_path, rng, "float16")
