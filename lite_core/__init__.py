@@ -28,6 +28,7 @@ from lite_core.errors import (
 )
 from lite_core.hookspecs import Format, hookimpl
 from lite_core.loading import read_model
+from lite_core.model_files import open_model_file
 from lite_core.ops import ConcatParam, ElementwiseParam, IoCopyParam, Param
 from lite_core.predictor import Predictor, load
 from lite_core.registry import KernelRegistry
@@ -76,6 +77,7 @@ __all__ = [
     "hookimpl",
     "limits",
     "load",
+    "open_model_file",
     "plugins",
     "read_model",
 ]

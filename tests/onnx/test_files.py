@@ -87,12 +87,24 @@ def test_external_weights_are_read_at_their_offset(tmp_path, offset):
     check(with_external_weight(tmp_path, location="weights/all.bin", offset=offset, length=W.nbytes), [X])
 
 
-def test_external_weights_are_mapped_not_copied(tmp_path):
-    W.tofile(tmp_path / "w.bin")
-    [weight] = lite.read_model(with_external_weight(tmp_path, location="w.bin")).graph.nodes[0].inputs[1:]
-    with (tmp_path / "w.bin").open("r+b") as file:
-        file.write(np.float32(42).tobytes())
-    assert weight.constant[0, 0] == 42
+def test_an_external_length_of_zero_means_the_whole_tensor(tmp_path):
+    (tmp_path / "w.bin").write_bytes(bytes(8) + W.tobytes() + b"more")
+    check(with_external_weight(tmp_path, location="w.bin", offset=8, length=0), [X])
+
+
+def test_external_data_is_found_in_attributes_branches_and_functions(tmp_path):
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 20, "my" : 1]>
+        g (bool c) => (float[2] y) {
+            y = If(c) <then_branch = t () => (float[2] a) <float[2] w = {1, 2}> { a = Neg(w) },
+                       else_branch = e () => (float[2] b) { b = my.Pair() }> }
+        <domain: "my", opset_import: ["" : 20]> Pair () => (p) { p = Constant<value = float[2] {3, 4}>() }""")
+    for tensor in (model.graph.node[0].attribute[0].g.initializer[0], model.functions[0].node[0].attribute[0].t):
+        tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor), tensor.name))
+    path = tmp_path / "model.onnx"
+    onnx.save(model, path, save_as_external_data=True, location="w.bin", size_threshold=0, convert_attribute=True)
+    assert (tmp_path / "w.bin").stat().st_size >= 16
+    predictor = lite.load(path)
+    assert [predictor.run(np.array(c))[0].tolist() for c in (True, False)] == [[-1, -2], [3, 4]]
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,8 @@ from lite_core import LiteError, ModelError, UnsupportedError
 from lite_core.graph import Model, Port
 from lite_core.sizes import Size
 from lite_core.toolkit.protobuf import text
-from lite_onnx import schema, tensors
-from lite_onnx.mapping import WeightFiles, mapped
+from lite_onnx import tensors
+from lite_onnx.files import Parsed, parse_bytes, parse_file
 from lite_onnx.operation import Converter
 from lite_onnx.ports import input_type, with_declared_names
 from lite_onnx.translation import Scope, Translation, opset_version
@@ -23,17 +23,21 @@ from lite_onnx.translation import Scope, Translation, opset_version
 
 def read_file(file: Path, converters: Mapping[str, Converter]) -> Model:
     try:
-        return read_bytes(mapped(file), converters, file)
+        return _read(parse_file(file), converters)
     except LiteError as error:
         raise type(error)(f"{file}: {error}") from error
 
 
-def read_bytes(content: bytes | memoryview, converters: Mapping[str, Converter], file: Path | None = None) -> Model:
-    """Without the `file` that it came from, a model can have no external weights."""
-    model, graph, initializers = schema.parse(memoryview(content))
+def read_bytes(content: bytes, converters: Mapping[str, Converter]) -> Model:
+    """Without the file that it came from, a model can have no external weights."""
+    return _read(parse_bytes(content), converters)
+
+
+def _read(parsed: Parsed, converters: Mapping[str, Converter]) -> Model:
+    model, graph, initializers, external = parsed
     if not model.opsets:
         raise ModelError("the model is truncated or damaged: it names no opset")
-    translation = Translation(model, converters, WeightFiles(file))
+    translation = Translation(model, converters, external)
     try:
         with np.errstate(all="ignore"):
             return _translate(translation, model, graph, initializers)

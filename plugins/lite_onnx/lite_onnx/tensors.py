@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lite_core import ModelError, UnsupportedError, limits
 from lite_core.toolkit.protobuf import text
-from lite_onnx.mapping import WeightFiles
 
 _LISTING = """
     undefined float32 uint8 int8 uint16 int16 int32 int64 string bool float16 float64 uint32 uint64 complex64 complex128
@@ -24,32 +24,60 @@ STORAGE_ONLY = {_BFLOAT16, *_PACKED}
 """Types that NumPy lacks. A weight of such a type is widened, for the operators that only read its numbers."""
 
 
+class Extent(NamedTuple):
+    """A run of bytes in a file beside the model."""
+
+    location: str
+    offset: int
+    length: int
+
+
+ExternalData = Mapping[Extent, memoryview]
+
+
 def element_type(code: int) -> np.dtype:
     if code not in _DTYPES:
         raise UnsupportedError(f"type {_NAMES[code] if 0 <= code < len(_NAMES) else code} is not supported")
     return _DTYPES[code]
 
 
-def decode(tensor: Any, files: WeightFiles, raw: memoryview | None = None) -> np.ndarray:
-    """The array in a tensor message. `raw` stands in for the message's own raw bytes."""
+def is_readable(tensor: Any) -> bool:
+    return tensor.element in _DTYPES or tensor.element in STORAGE_ONLY
+
+
+def extent_of(tensor: Any) -> Extent:
+    """Where an external tensor's data lies. A length of 0 is no length, as in ONNX Runtime."""
+    dtype, count = _stored_as(tensor.element, math.prod(_checked_shape(tensor.dims[:])))
+    entries = {entry.key: entry.value for entry in tensor.external}
+    numbers = entries.get(b"offset") or b"0", entries.get(b"length") or b"0"
+    if not entries.get(b"location") or not all(number.isdigit() and len(number) < 20 for number in numbers):
+        raise ModelError("the location, offset or length of its external data is damaged")
+    offset, length = map(int, numbers)
+    if length:
+        _check_length(length, dtype, count)
+    return Extent(text(entries[b"location"]), offset, count * dtype.itemsize)
+
+
+def decode(tensor: Any, external: ExternalData, raw: memoryview | None = None) -> np.ndarray:
+    """The array in a tensor message. `raw` stands in for the message's own raw bytes, and is not copied."""
     shape, code = _checked_shape(tensor.dims[:]), tensor.element
     count = math.prod(shape)
     if tensor.HasField("segment"):
         raise UnsupportedError("tensors in segments are not supported")
+    stored = _elements(tensor, external, raw, *_stored_as(code, count))
     if code in _PACKED:
         bits, dtype = _PACKED[code]
-        packed = _elements(tensor, files, raw, np.dtype(np.uint8), -(-count * bits // 8))
-        at_top = (packed[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)).view(dtype)
+        at_top = (stored[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)).view(dtype)
         return (at_top >> (8 - bits)).ravel()[:count].reshape(shape)
     if code == _BFLOAT16:
-        halves = _elements(tensor, files, raw, np.dtype(np.uint16), count)
-        return (halves.astype(np.uint32) << 16).view(np.float32).reshape(shape)
-    return _elements(tensor, files, raw, element_type(code), count).reshape(shape)
+        return (stored.astype(np.uint32) << 16).view(np.float32).reshape(shape)
+    return stored.reshape(shape)
 
 
-def decode_sparse(sparse: Any, files: WeightFiles) -> np.ndarray:
+def decode_sparse(sparse: Any, external: ExternalData) -> np.ndarray:
     element_type(sparse.values.element)
-    shape, values, indices = _checked_shape(sparse.dims[:]), decode(sparse.values, files), decode(sparse.indices, files)
+    shape = _checked_shape(sparse.dims[:])
+    values, indices = decode(sparse.values, external), decode(sparse.indices, external)
     dense = np.zeros(shape, values.dtype)
     indexed = dense.reshape(-1) if indices.ndim == 1 else dense
     coordinates = indices[:, None] if indices.ndim == 1 else indices
@@ -67,33 +95,31 @@ def _checked_shape(shape: list[int]) -> list[int]:
     return shape
 
 
-def _elements(tensor: Any, files: WeightFiles, raw: Any, dtype: np.dtype, count: int) -> np.ndarray:
+def _elements(tensor: Any, external: ExternalData, raw: Any, dtype: np.dtype, count: int) -> np.ndarray:
     if tensor.is_external:
-        raw = _external(tensor, files, count * dtype.itemsize)
+        if (raw := external.get(extent_of(tensor))) is None:
+            raise ModelError("its external data is damaged")
     elif raw is None and tensor.HasField("raw"):
         raw = tensor.raw
     if raw is None:
         return _listed(tensor, dtype, count)
-    if len(raw) != count * dtype.itemsize:
-        raise ModelError(f"{count:,} values of {dtype} take {count * dtype.itemsize:,} bytes, not {len(raw):,}")
+    _check_length(len(raw), dtype, count)
     if dtype == np.bool_:
         return np.frombuffer(raw, np.uint8) != 0
     array = np.frombuffer(raw, dtype.newbyteorder("<"))
-    # The model's own file is not kept mapped, so that it may be replaced while the predictor lives.
-    may_share = array.flags.aligned and (tensor.is_external or isinstance(raw, bytes))
-    return array.astype(dtype, copy=not may_share)
+    return array.astype(dtype, copy=not array.flags.aligned)
 
 
-def _external(tensor: Any, files: WeightFiles, nbytes: int) -> memoryview:
-    entries = {entry.key: entry.value for entry in tensor.external}
-    numbers = entries.get(b"offset") or b"0", entries.get(b"length") or b"%d" % nbytes
-    if not entries.get(b"location") or not all(number.isdigit() and len(number) < 20 for number in numbers):
-        raise ModelError("the location, offset or length of its external data is damaged")
-    location, (offset, length) = text(entries[b"location"]), map(int, numbers)
-    content = files.open(location)
-    if offset + length > len(content):
-        raise ModelError(f"its data ends at byte {offset + length:,} of {location!r}, which has {len(content):,}")
-    return content[offset : offset + length]
+def _stored_as(code: int, count: int) -> tuple[np.dtype, int]:
+    """The type and number of the items in which a file holds so many elements."""
+    if code in _PACKED:
+        return np.dtype(np.uint8), -(-count * _PACKED[code][0] // 8)
+    return np.dtype(np.uint16) if code == _BFLOAT16 else element_type(code), count
+
+
+def _check_length(length: int, dtype: np.dtype, count: int) -> None:
+    if length != count * dtype.itemsize:
+        raise ModelError(f"{count:,} values of {dtype} take {count * dtype.itemsize:,} bytes, not {length:,}")
 
 
 def _listed(tensor: Any, dtype: np.dtype, count: int) -> np.ndarray:

@@ -13,7 +13,6 @@ from lite_core.graph import GraphBuilder, Value
 from lite_core.toolkit.protobuf import text
 from lite_onnx import tensors, versions
 from lite_onnx.lookahead import Readers
-from lite_onnx.mapping import WeightFiles
 from lite_onnx.operation import Converter, Item, Operation, Subgraph
 from lite_onnx.signatures import signature_of
 
@@ -64,10 +63,10 @@ class Scope(NamedTuple):
 
 
 class Translation:
-    def __init__(self, model: Any, converters: Mapping[str, Converter], files: WeightFiles) -> None:
+    def __init__(self, model: Any, converters: Mapping[str, Converter], external: tensors.ExternalData) -> None:
         self.builder = GraphBuilder()
         self.converters = converters
-        self._files = files
+        self._external = external
         self._functions = {(_domain(f.domain), f.name, f.overload): f for f in model.functions}
         self._widened: dict[Value, int] = {}  # weights of types that only some operators may read
         self._found: dict[tuple[str, int | None], Converter] = {}
@@ -93,13 +92,13 @@ class Translation:
     def add_weights(self, graph: Any, initializers: Iterable[tuple[Any, Any]], scope: Scope) -> None:
         for tensor, raw in initializers:
             with self.builder.source("weight", text(tensor.name)):
-                value = self.builder.constant(tensors.decode(tensor, self._files, raw))
+                value = self.builder.constant(tensors.decode(tensor, self._external, raw))
             scope.values[tensor.name] = value
             if tensor.element in tensors.STORAGE_ONLY:
                 self._widened[value] = tensor.element
         for sparse in graph.sparse_initializers:
             with self.builder.source("weight", text(sparse.values.name)):
-                scope.values[sparse.values.name] = self.builder.constant(tensors.decode_sparse(sparse, self._files))
+                scope.values[sparse.values.name] = self.builder.constant(tensors.decode_sparse(sparse, self._external))
 
     def add_nodes(self, nodes: Sequence[Any], results: Iterable[bytes], scope: Scope) -> None:
         """`results` name what is read after the last node."""
@@ -169,9 +168,9 @@ class Translation:
             return PLAIN_ATTRIBUTES[kind](attribute)
         if kind == TENSOR_ATTRIBUTE:
             tensors.element_type(attribute.tensor.element)
-            return tensors.decode(attribute.tensor, self._files)
+            return tensors.decode(attribute.tensor, self._external)
         if kind == _SPARSE_ATTRIBUTE:
-            return tensors.decode_sparse(attribute.sparse, self._files)
+            return tensors.decode_sparse(attribute.sparse, self._external)
         if kind == GRAPH_ATTRIBUTE:
             graph = attribute.graph
             return Subgraph(functools.partial(self._subgraph, graph, scope), len(graph.outputs))

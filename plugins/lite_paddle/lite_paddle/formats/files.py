@@ -2,11 +2,13 @@
 
 import io
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
-from lite_core import ModelError
+from lite_core import ModelError, open_model_file
 from lite_paddle.formats.content import HEAD_SIZE, Content, identify, identify_file
 from lite_paddle.formats.finding import find_weights, reading
 from lite_paddle.formats.program import Program, Variable
@@ -34,6 +36,10 @@ def read_files(program_source: Source, weights_source: Source | None = None) -> 
     return program, weights
 
 
+def _opened(source: Source) -> AbstractContextManager[BinaryIO]:
+    return io.BytesIO(source) if isinstance(source, bytes) else open_model_file(source)
+
+
 def _read_program(source: Source) -> Program:
     with reading(source, "program"):
         content = identify(source) if isinstance(source, bytes) else identify_file(source)
@@ -41,7 +47,8 @@ def _read_program(source: Source) -> Program:
             raise ModelError("it holds only weights. Give the program (.json, .pdmodel or __model__), or its folder")
         if not content.is_program:
             raise ModelError(f"it is {content.value}")
-        data = source if isinstance(source, bytes) else source.read_bytes()
+        with _opened(source) as file:
+            data = file.read()
         if content is Content.PIR:
             from lite_paddle.formats.pir import parse_pir
 
@@ -52,7 +59,7 @@ def _read_program(source: Source) -> Program:
 
 
 def _read_weight_file(source: Source, variables: Sequence[Variable]) -> Weights:
-    with reading(source, "weights"), io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
+    with reading(source, "weights"), _opened(source) as file:
         content = identify(file.read(HEAD_SIZE))
         if content.is_program:
             raise ModelError(f"it is {content.value}, where weights were expected")

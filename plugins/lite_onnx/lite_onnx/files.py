@@ -1,0 +1,106 @@
+"""Reading a model's file and its external weights into memory.
+
+Nothing is mapped: a mapped file that is overwritten changes the model, and one that is truncated kills the process.
+"""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Any, NamedTuple
+
+from lite_core import LiteError, ModelError, limits, open_model_file
+from lite_core.toolkit.protobuf import text
+from lite_onnx import schema
+from lite_onnx.tensors import Extent, ExternalData, extent_of, is_readable
+
+
+class Parsed(NamedTuple):
+    """A whole model in private memory. Its weights are read-only, so any number of translations can share them."""
+
+    model: Any
+    graph: Any
+    initializers: list[tuple[Any, memoryview | None]]
+    """Those of the main graph, each with its raw bytes."""
+    external: ExternalData
+
+
+def parse_file(file: Path) -> Parsed:
+    with open_model_file(file) as stream:
+        messages = schema.parse(stream)
+    return Parsed(messages.model, messages.graph, messages.initializers, _read_external(messages.external, file))
+
+
+def parse_bytes(content: bytes) -> Parsed:
+    messages = schema.parse(io.BytesIO(content))
+    return Parsed(messages.model, messages.graph, messages.initializers, _read_external(messages.external, None))
+
+
+def external_files(file: Path) -> set[str]:
+    """The files that a model names, relative to its folder."""
+    with file.open("rb") as stream:
+        return set(_by_location(schema.parse(stream, with_weights=False).external))
+
+
+def _by_location(tensors: Iterable[Any]) -> dict[str, dict[Extent, Any]]:
+    found: dict[str, dict[Extent, Any]] = {}
+    for tensor in filter(is_readable, tensors):  # the translation reports the others
+        with _naming(tensor):
+            extent = extent_of(tensor)
+        found.setdefault(extent.location, {})[extent] = tensor
+    return found
+
+
+def _read_external(tensors: Iterable[Any], model: Path | None) -> ExternalData:
+    data = {}
+    for location, extents in _by_location(tensors).items():
+        with _naming(next(iter(extents.values()))):
+            file = _locate(location, model)
+        with open_model_file(file) as stream:
+            if stream.read(23) == b"version https://git-lfs":
+                raise ModelError(f'"{location}" is a Git LFS pointer, not the file itself; run `git lfs pull`')
+            size = stream.seek(0, os.SEEK_END)
+            for extent, tensor in extents.items():
+                if (end := extent.offset + extent.length) > size:
+                    with _naming(tensor):
+                        raise ModelError(f"its data ends at byte {end:,} of {location!r}, which has {size:,}")
+            if (total := sum(extent.length for extent in extents)) > size:  # they overlap, and each gets a copy
+                limits.check_memory(total)
+            for extent in sorted(extents):
+                data[extent] = schema.read_raw(stream, extent.offset, extent.length)
+    return data
+
+
+@contextmanager
+def _naming(tensor: Any) -> Iterator[None]:
+    try:
+        yield
+    except LiteError as error:
+        raise type(error)(f'weight "{text(tensor.name)}": {error}') from None
+
+
+def _locate(location: str, model: Path | None) -> Path:
+    if model is None:
+        raise ModelError(f'its data is in the file "{location}", so the model must be loaded from a path')
+    outside = ModelError(f"its data is in {location!r}, which is outside the model's folder")
+    spellings = PurePosixPath(location), PureWindowsPath(location)
+    if "\0" in location or any(path.anchor or ".." in path.parts for path in spellings):
+        raise outside
+    file, folder = Path(os.path.realpath(model.parent / location)), model.parent.resolve()
+    is_beside_model = file.is_relative_to(folder) or file.parent == model.resolve().parent
+    if not is_beside_model and not any(map(file.is_relative_to, _blob_stores(folder))):
+        raise outside
+    if not os.path.isfile(file):
+        raise ModelError(f"its data is in {location!r}, which is missing from {model.parent}")
+    return model.parent / location
+
+
+def _blob_stores(folder: Path) -> Iterator[Path]:
+    """In the hub's cache, CACHE/REPOSITORY/snapshots holds only links: to the repository's blobs, or to the cache's."""
+    for snapshots in folder.parents:
+        if snapshots.name == "snapshots" and "--" in snapshots.parent.name:
+            yield snapshots.parent / "blobs"
+            yield snapshots.parent.parent / "blobs"
