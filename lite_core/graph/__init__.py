@@ -1,6 +1,6 @@
 """The graph of core ops: how readers build it and passes rewrite it."""
 
-from lite_core.graph import lowering, matching
+from lite_core.graph import lowering, matching, numerics
 from lite_core.graph.builder import GraphBuilder, Operand
 from lite_core.graph.ir import Graph, Model, Node, Origin, Port, Signature, Value
 from lite_core.graph.rewrite import Rewriter, rewrite
@@ -18,5 +18,6 @@ __all__ = [
     "Value",
     "lowering",
     "matching",
+    "numerics",
     "rewrite",
 ]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from lite_core.graph.ir import Node, Value
@@ -30,8 +29,3 @@ def uniform(value: Value) -> Any:
         return None
     first = array.flat[0]
     return first.item() if array.flat[-1] == first and (array == first).all() else None
-
-
-def is_near(value: Any, expected: float) -> bool:
-    """Exporters round constants such as 1/6 and sqrt(2) to six or seven digits."""
-    return value is not None and math.isclose(value, expected, rel_tol=2e-6)

@@ -8,7 +8,8 @@ from typing import Any
 
 from lite_core import ops
 from lite_core.graph import Node, Rewriter, Value, lowering
-from lite_core.graph.matching import constant_operand, is_near, operand_orders, uniform
+from lite_core.graph.matching import constant_operand, operand_orders, uniform
+from lite_core.graph.numerics import is_near
 
 _ADD, _SUB, _MUL, _DIV = (f"elementwise_{name}" for name in ("add", "sub", "mul", "div"))
 
