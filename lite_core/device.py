@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from lite_core.backend import Commands
     from lite_core.tensor import Tensor
 
+_DLPACK_CPU = (1, 0)
+
 Memory = Any
 """A device's own handle to some bytes, with an `nbytes` attribute. It frees them when it is dropped."""
 
@@ -120,7 +122,7 @@ class Device:
 
     def export_dlpack(self, tensor: Tensor) -> Any:
         """An object with `__dlpack__` and `__dlpack_device__`. By default, a view or copy on the host."""
-        return tensor.numpy(copy=False)
+        return tensor.numpy(copy=False) if self.in_host_memory else _HostExport(tensor)
 
     def synchronize(self) -> None:
         """Wait for all queued work."""
@@ -128,6 +130,23 @@ class Device:
     def commands(self) -> Commands:
         """An empty list of commands for kernels to record into."""
         raise PluginError(f'target "{self.target}" has no commands to record, so its kernels must be eager')
+
+
+@attrs.frozen
+class _HostExport:
+    """DLPack for memory that other libraries cannot share: a copy on the host, made when it is asked for."""
+
+    tensor: Tensor
+
+    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+        if copy is False:
+            raise BufferError(f"DLPack cannot share {self.tensor!r}. Allow a copy, or write through its map()")
+        if options.get("max_version"):
+            options["copy"] = True  # versioned capsules must be flagged as copies
+        return self.tensor.numpy().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CPU
 
 
 def as_bytes(array: np.ndarray) -> np.ndarray:

@@ -58,7 +58,7 @@ class Tensor:
         return math.prod(self.shape) * self.dtype.itemsize
 
     def numpy(self, *, copy: bool = True) -> np.ndarray:
-        """The contents. With `copy=False`, a tensor in the host's memory shares it."""
+        """The contents. With `copy=False`, a tensor in the host's memory shares it; any other is still copied."""
         if not copy and self.device.in_host_memory:
             return as_array(self.memory, self.shape, self.dtype)
         return self.device.read(self.memory, self.shape, self.dtype)
@@ -88,7 +88,9 @@ class Tensor:
         self.shape = shape
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.asarray(self.numpy(copy=copy is not False), dtype)
+        if copy is False and not self.device.in_host_memory:
+            raise ValueError(f"NumPy cannot share the memory of {self!r}. Allow a copy, or write through its map()")
+        return np.asarray(self.numpy(copy=bool(copy)), dtype, copy=False if copy is False else None)
 
     def __dlpack__(self, **options: Any) -> Any:
         return self.device.export_dlpack(self).__dlpack__(**options)

@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -33,6 +35,45 @@ def test_dlpack_shares_memory_both_ways():
     tensor = lite.Tensor.from_dlpack(source)
     np.from_dlpack(tensor)[1] = 5
     assert_array_equal(source, [0, 5, 0, 0])
+
+
+def zeros_on(target):
+    return lite.Tensor.from_numpy(np.zeros(3, np.float32)).to(lite.Context(target))
+
+
+@pytest.mark.parametrize("convert", [np.asarray, functools.partial(np.from_dlpack, device="cpu")])
+def test_without_a_copy_numpy_shares_the_memory_or_refuses(target, convert):
+    tensor = zeros_on(target)
+    if target in ("host", "cpu"):
+        convert(tensor, copy=False)[1] = 5
+        convert(tensor)[2] = 6
+        assert tensor.numpy().tolist() == [0, 5, 6]
+    else:
+        with pytest.raises((ValueError, BufferError), match="copy"):
+            convert(tensor, copy=False)
+        assert convert(tensor).tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize("convert", [np.array, functools.partial(np.from_dlpack, device="cpu")])
+def test_a_copy_that_numpy_asks_for_shares_nothing(target, convert):
+    tensor = zeros_on(target)
+    array = convert(tensor, copy=True)
+    with tensor.map() as contents:
+        contents[1] = 5
+    assert array.tolist() == [0, 0, 0]
+
+
+def test_another_element_type_needs_a_copy(target):
+    tensor = zeros_on(target)
+    assert np.asarray(tensor, np.float64).dtype == np.float64
+    with pytest.raises(ValueError, match="copy"):
+        np.asarray(tensor, np.float64, copy=False)
+
+
+def test_asking_dlpack_for_the_device_downloads_nothing(target, monkeypatch):
+    tensor = zeros_on(target)
+    monkeypatch.setattr(tensor.device, "read", lambda *_: pytest.fail("it read the tensor"))
+    assert tensor.__dlpack_device__() == ((2, 0) if target == "cuda" else (1, 0))
 
 
 @pytest.mark.parametrize("lod", [[[1, 4]], [[0, 3]], [[0, 3, 2, 4]], [[0, 1.5, 4]], [0, 4], [[]], [[0, 3], [0, 1, 4]]])
