@@ -8,6 +8,7 @@ from typing import Any
 
 from lite_core import ops
 from lite_core.errors import ShapeError, UnsupportedError
+from lite_core.graph import numerics
 from lite_core.graph.builder import GraphBuilder
 from lite_core.graph.ir import Value
 from lite_core.ops import resolve_axis
@@ -120,13 +121,22 @@ def per_channel(b: GraphBuilder, weights: Value, like: Value, axis: int = 1) -> 
 def batch_norm(
     b: GraphBuilder, x: Value, mean: Value, variance: Value, scale: Value, bias: Value, epsilon: float, axis: int = 1
 ) -> Value:
-    """One multiplication and one addition, which passes fold into a neighbour's weights."""
+    """One multiplication and one addition, which passes fold into a neighbour's weights.
+
+    A mean that may be large beside the deviation is taken off first, since it would cancel the data's digits.
+    """
     statistics = (mean, variance, scale, bias)
     precise = "float64" if all(value.is_constant for value in statistics) else x.dtype
     mean, variance, scale, bias = (b.cast(value, precise) for value in statistics)
     factor = b.div(scale, b.unary("sqrt", b.add(variance, epsilon)))
-    factor, shift = (per_channel(b, b.cast(v, x.dtype), x, axis) for v in (factor, b.sub(bias, b.mul(mean, factor))))
-    return b.add(b.mul(x, factor), shift)
+    offset = b.mul(mean, factor)
+
+    def spread(vector: Value) -> Value:
+        return per_channel(b, b.cast(vector, x.dtype), x, axis)
+
+    if offset.is_constant and numerics.is_small_shift(offset.constant):
+        return b.add(b.mul(x, spread(factor)), spread(b.sub(bias, offset)))
+    return b.add(b.mul(b.sub(x, spread(mean)), spread(factor)), spread(bias))
 
 
 def layer_norm(

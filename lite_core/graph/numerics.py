@@ -91,7 +91,8 @@ def has_exact_reciprocal(constant: np.ndarray) -> bool:
 def has_few_digits(constant: np.ndarray) -> bool:
     """Whether it holds only whole numbers and binary fractions as simple as a blur's, whose sums can be exact."""
     with np.errstate(all="ignore"):
-        return not any((part * np.float32(256) % 1 > 0).any() for part in (constant.flat[:_SAMPLE], constant))
+        scaled = constant * np.float32(256)
+    return bool((scaled == np.rint(scaled)).all())
 
 
 def is_near(value: Any, expected: float) -> bool:
@@ -101,7 +102,8 @@ def is_near(value: Any, expected: float) -> bool:
 
 def _is_inexact_sum(node: Node) -> bool:
     if node.op in _WEIGHTED_SUMS:
-        return node.inputs[1].is_constant and not has_few_digits(node.inputs[1].constant)
+        weight = node.inputs[1].constant  # a sample can only err towards "exact", which forbids more
+        return weight is not None and not has_few_digits(weight.flat[:: weight.size // _SAMPLE | 1])
     return node.op in _NORMALISING_SUMS
 
 

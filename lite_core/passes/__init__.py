@@ -12,9 +12,8 @@ def simplify(model_graph: Graph, *, optimize: bool = True) -> None:
         rewrite(graph, cleanup.align_operands)
         if optimize:
             rewrite(graph, *cleanup.RULES, cleanup.Repeats())
-            if rewrite(graph, *patterns.RULES):
-                rewrite(graph, patterns.norm_weights)
+            patterns.recognise(graph, is_nested=graph is not model_graph)
             rewrite(graph, cleanup.merge_movement, hoisting.BeforeReshapes())
-            affine.fold(graph)
-            rewrite(graph, *cleanup.RULES, attention.recognise)
+            affine.fold(graph, is_nested=graph is not model_graph)
+            rewrite(graph, *cleanup.RULES, cleanup.square_root, attention.recognise)
             rewrite(graph, cleanup.Repeats())  # those made reshapes and masks that layers can share

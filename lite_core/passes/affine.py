@@ -2,26 +2,39 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lite_core import ops
-from lite_core.graph import Graph, Node, Rewriter, Value, rewrite
+from lite_core.graph import Graph, Node, Rewriter, Value, numerics, rewrite
 from lite_core.graph.matching import constant_operand
+from lite_core.graph.numerics import Sensitivity
 
 _ARITHMETIC = ("elementwise_add", "elementwise_sub", "elementwise_mul", "elementwise_div")
 _LAYERS = (*ops.ConvParam.ops, *ops.ConvTransposeParam.ops, "fc", "layer_norm", "rms_norm")
+_LONGEST_RUN = 16
+_LARGEST_MERGED_CONSTANT = 1 << 24
 
 
 class _Affine(NamedTuple):
-    """x * scale + shift, in float64, where the constants do not widen x."""
+    """y = x * scale + shift, in float64, where the constants do not widen x."""
 
     x: Value
+    y: Value
     scale: Any = 1.0
     shift: Any = 0.0
-    steps: int = 0
+    steps: int = 1
+    largest_shift: float = 0.0
+    """Of any one step, as it is written or as later steps scale it. In `shift`, large ones may have cancelled."""
+
+    def after(self, step: _Affine) -> _Affine:
+        """The run that begins one step earlier."""
+        carried = step.shift * self.scale
+        largest = max(self.largest_shift, step.largest_shift, np.abs(carried).max(initial=0))
+        return _Affine(step.x, self.y, step.scale * self.scale, carried + self.shift, self.steps + 1, largest)
 
     def along(self, axis: int) -> tuple[np.ndarray, np.ndarray] | None:
         """The scale and shift as vectors over one axis, if they vary along no other."""
@@ -33,11 +46,11 @@ class _Affine(NamedTuple):
         return np.full(length, scale.ravel()), np.full(length, shift.ravel())
 
 
-def fold(graph: Graph) -> None:
-    # Backwards first: a layer's output has no padding to mind, so that always works.
-    rewrite(graph, _whole_run_into_previous_layer)
-    rewrite(graph, _first_step_into_previous_layer)
-    rewrite(graph, _into_next_layer, _shorten)
+def fold(graph: Graph, *, is_nested: bool) -> None:
+    # Backwards first: a layer's output has no padding to mind, and its sums round anyway.
+    for rule in (_whole_run_into_previous_layer, _first_step_into_previous_layer, _into_next_layer, _shorten):
+        with np.errstate(all="ignore"):  # constants that overflow are refused
+            rewrite(graph, functools.partial(rule, Sensitivity(graph, is_nested=is_nested)))
 
 
 def _step(node: Node) -> _Affine | None:
@@ -48,25 +61,27 @@ def _step(node: Node) -> _Affine | None:
     if not math.isfinite(np.vdot(c, c)) or (node.op == "elementwise_div" and not c.all()):
         return None
     if node.op in ("elementwise_add", "elementwise_sub"):
-        return _Affine(x, shift=c if node.op == "elementwise_add" else -c, steps=1)
-    return _Affine(x, scale=c if node.op == "elementwise_mul" else 1 / c, steps=1)
+        shift = c if node.op == "elementwise_add" else -c
+        return _Affine(x, node.output, shift=shift, largest_shift=np.abs(c).max(initial=0))
+    return _Affine(x, node.output, scale=c if node.op == "elementwise_mul" else 1 / c)
 
 
-def _run_ending_at(b: Rewriter, node: Node | None) -> _Affine | None:
-    """The unbranched run of constant arithmetic that ends with `node`."""
-    total = None
-    while node is not None and (step := _step(node)) is not None:
-        if total is not None:
-            step = _Affine(step.x, step.scale * total.scale, step.shift * total.scale + total.shift, total.steps + 1)
-        total, node = step, b.producer(step.x)
-    return total
+def _runs_ending_at(b: Rewriter, node: Node | None) -> list[_Affine]:
+    """The unbranched runs of constant arithmetic that end with `node`, the longest first."""
+    runs: list[_Affine] = []
+    while node is not None and len(runs) < _LONGEST_RUN and (step := _step(node)) is not None:
+        if runs and max(map(np.size, (step.scale, step.shift))) * np.size(runs[0].scale) > _LARGEST_MERGED_CONSTANT:
+            break
+        runs.insert(0, runs[0].after(step) if runs else step)
+        node = b.producer(step.x)
+    return runs
 
 
 def _finished_run(b: Rewriter, node: Node) -> _Affine | None:
-    """The run that ends with `node`, unless it goes on after it."""
+    """The longest run that ends with `node`, unless it goes on after it."""
     if node.op not in _ARITHMETIC or (len(node.output.users) == 1 and _step(node.output.users[0])):
         return None
-    return _run_ending_at(b, node)
+    return next(iter(_runs_ending_at(b, node)), None)
 
 
 def _has_constant_weights(layer: Node) -> bool:
@@ -82,9 +97,11 @@ def _bias(layer: Node) -> Any:
 
 
 def _rebuilt(b: Rewriter, layer: Node, x: Value, weight: np.ndarray, bias: np.ndarray) -> Value | None:
-    constants = [b.constant(array, x.dtype) for array in (weight, bias)]
-    fits = x.dtype != np.float16 or all(np.isfinite(value.constant).all() for value in constants)
-    return b.apply(layer.param, x, *constants) if fits else None
+    is_scaled = weight is not layer.inputs[1].constant
+    if is_scaled and not (numerics.is_in_range(weight, x.dtype) and weight.any()):
+        return None
+    weight, bias = (array.astype(x.dtype, copy=False) for array in (weight, bias))
+    return b.apply(layer.param, x, b.constant(weight), b.constant(bias)) if np.isfinite(bias).all() else None
 
 
 def _times(weight: np.ndarray, factors: np.ndarray) -> np.ndarray:
@@ -95,21 +112,34 @@ def _times(weight: np.ndarray, factors: np.ndarray) -> np.ndarray:
     )
 
 
-def _whole_run_into_previous_layer(b: Rewriter, node: Node) -> Value | None:
-    return _into_previous_layer(b, _finished_run(b, node))
+def _whole_run_into_previous_layer(sensitivity: Sensitivity, b: Rewriter, node: Node) -> Value | None:
+    return _into_previous_layer(sensitivity, b, _finished_run(b, node))
 
 
-def _first_step_into_previous_layer(b: Rewriter, node: Node) -> Value | None:
+def _first_step_into_previous_layer(sensitivity: Sensitivity, b: Rewriter, node: Node) -> Value | None:
     """For a run that did not fit whole."""
     follows_layer = node.op in _ARITHMETIC and any(b.producer(value, *_LAYERS) for value in node.inputs)
-    return _into_previous_layer(b, _step(node)) if follows_layer else None
+    return _into_previous_layer(sensitivity, b, _step(node)) if follows_layer else None
 
 
-def _into_previous_layer(b: Rewriter, run: _Affine | None) -> Value | None:
+def _may_follow_into(sensitivity: Sensitivity, layer: Node, run: _Affine) -> bool:
+    weight = layer.inputs[1].constant
+    if not numerics.is_small_shift(run.largest_shift):  # the sums of a quantised layer are large too
+        gain = np.abs(weight).sum(dtype=np.float64) / max(run.x.shape[_channel_axis(layer)], 1)
+        if not numerics.is_small_shift(run.largest_shift, gain):
+            return False
+    if run.steps == 1 and np.all(run.scale == 1) and not np.any(_bias(layer)):  # just one more term of each sum
+        return numerics.is_inexact(run.x) or numerics.has_few_digits(run.shift)
+    # Batch norms all but switch off some channels. That is safe for activations, but an input may be huge.
+    fits = numerics.is_in_range(run.scale, run.x.dtype, throughout=not numerics.is_inexact(layer.inputs[0]))
+    return fits and numerics.is_inexact(run.x) and sensitivity.may_round(run.x, run.y)
+
+
+def _into_previous_layer(sensitivity: Sensitivity, b: Rewriter, run: _Affine | None) -> Value | None:
     layer = b.producer(run.x) if run else None
     if run is None or layer is None or not _has_constant_weights(layer):
         return None
-    if (vectors := run.along(_channel_axis(layer))) is None:
+    if (vectors := run.along(_channel_axis(layer))) is None or not _may_follow_into(sensitivity, layer, run):
         return None
     scale, shift = vectors
     weight = layer.inputs[1].constant
@@ -121,30 +151,47 @@ def _into_previous_layer(b: Rewriter, run: _Affine | None) -> Value | None:
     return _rebuilt(b, layer, layer.inputs[0], _times(weight, factors), _bias(layer) * scale + shift)
 
 
-def _into_next_layer(b: Rewriter, layer: Node) -> Value | None:
-    is_conv = isinstance(layer.param, ops.ConvParam)
-    if not (is_conv or layer.op == "fc") or not _has_constant_weights(layer):
+def _into_next_layer(sensitivity: Sensitivity, b: Rewriter, layer: Node) -> Value | None:
+    if not (isinstance(layer.param, ops.ConvParam) or layer.op == "fc") or not _has_constant_weights(layer):
         return None
-    run = _run_ending_at(b, b.producer(layer.inputs[0]))
-    if run is None or (vectors := run.along(_channel_axis(layer))) is None:
+    runs = _runs_ending_at(b, b.producer(layer.inputs[0]))
+    if not (runs and numerics.is_inexact(layer.output) and sensitivity.may_round(layer.output, layer.output)):
         return None
-    scale, shift = vectors
-    weight, x = layer.inputs[1].constant, run.x
-    if not is_conv:
-        return _rebuilt(b, layer, x, _times(weight, scale[:, None]), _bias(layer) + shift @ weight)
-    if shift.any() and any(pad != 0 for pad in (*layer.param.pads_before, *layer.param.pads_after)):
-        return None  # the padding must stay zero, not become the shift
+    for run in runs:
+        if (vectors := run.along(_channel_axis(layer))) is not None and _may_lead_into(layer, run):
+            return _rebuilt(b, layer, run.x, *_weights_after(layer, *vectors))
+    return None
+
+
+def _may_lead_into(layer: Node, run: _Affine) -> bool:
+    if not numerics.is_in_range(run.scale, run.x.dtype, throughout=True):
+        return False
+    if not run.largest_shift:
+        return True
+    if layer.op != "fc" and any(pad != 0 for pad in (*layer.param.pads_before, *layer.param.pads_after)):
+        return False  # the padding must stay zero, not become the shift
+    return numerics.is_inexact(run.x) and numerics.is_small_shift(run.largest_shift)
+
+
+def _weights_after(layer: Node, scale: np.ndarray, shift: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The weight and bias of a layer that first scales and shifts its input channels."""
+    weight = layer.inputs[1].constant
+    if layer.op == "fc":
+        return _times(weight, scale[:, None]), _bias(layer) + shift @ weight
     groups = layer.param.groups
     grouped = weight.reshape(groups, len(weight) // groups, weight.shape[1], math.prod(weight.shape[2:]))
-    added = np.einsum("goit,gi->go", grouped, shift.reshape(groups, -1)).ravel() if shift.any() else 0
-    scaled = _times(grouped, scale.reshape(groups, 1, -1, 1)).reshape(weight.shape)
-    return _rebuilt(b, layer, x, scaled, _bias(layer) + added)
+    added = np.einsum("goit,gi->go", grouped, shift.reshape(groups, -1)) if shift.any() else np.zeros(len(weight))
+    return _times(grouped, scale.reshape(groups, 1, -1, 1)).reshape(weight.shape), _bias(layer) + added.ravel()
 
 
-def _shorten(b: Rewriter, node: Node) -> Value | None:
-    """Any run is at most one multiplication and then one addition."""
+def _shorten(sensitivity: Sensitivity, b: Rewriter, node: Node) -> Value | None:
+    """On a layer's results, a run is at most one multiplication and then one addition."""
     run = _finished_run(b, node)
-    if run is None or np.size(run.scale) * np.size(run.shift) > 1 << 24:
+    if run is None or not (numerics.is_inexact(run.x) and sensitivity.may_round(run.x, run.y)):
+        return None
+    if not (
+        numerics.is_small_shift(run.largest_shift) and numerics.is_in_range(run.scale, run.x.dtype, throughout=True)
+    ):
         return None
     scales, shifts = np.any(run.scale != 1), np.any(run.shift != 0)
     # (x - mean) * k keeps digits that x * k - mean * k would lose, so it is left unless a step is saved.

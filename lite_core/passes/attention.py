@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from lite_core import ops
-from lite_core.graph import Node, Rewriter, Value
+from lite_core.graph import Node, Rewriter, Value, numerics
 from lite_core.graph.matching import operand_orders
 from lite_core.passes.patterns import with_scalar
 from lite_core.sizes import Dim
 
-_ADD, _MUL = "elementwise_add", "elementwise_mul"
+_ADD, _MUL, _DIV = "elementwise_add", "elementwise_mul", "elementwise_div"
 _MOST_STEPS = 6
 
 
@@ -90,8 +90,15 @@ def _is_finite(b: Rewriter, mask: Value, steps: int = _MOST_STEPS) -> bool:
 
 
 def _unscaled(b: Rewriter, value: Value) -> tuple[Value, float]:
-    x, factor = with_scalar(b, value, _MUL)
-    return x, 1.0 if factor is None else factor
+    """(x, c) if the value is x multiplied or divided by numbers that come to c."""
+    scale = 1.0
+    for _ in range(_MOST_STEPS):
+        (scaled, factor), (divided, divisor) = (with_scalar(b, value, op) for op in (_MUL, _DIV))
+        x, number = (divided, 1 / divisor) if divisor else (scaled, factor)
+        if not number or not numerics.is_in_range([number, scale * number], value.dtype, throughout=True):
+            break
+        value, scale = x, scale * number
+    return value, scale
 
 
 def _scores(b: Rewriter, value: Value, steps: int) -> _Scores | None:

@@ -8,10 +8,11 @@ import attrs
 import numpy as np
 
 from lite_core import ops
-from lite_core.graph import Node, Rewriter, Value
+from lite_core.graph import Node, Rewriter, Value, numerics
 from lite_core.graph.matching import constant_operand, uniform
 
-_IDENTITIES = {"elementwise_add": 0, "elementwise_sub": 0, "elementwise_mul": 1, "elementwise_div": 1}
+# Adding a positive zero is no identity: it turns -0 into 0, and so the sign of 1 / x.
+_IDENTITIES = {"elementwise_add": -0.0, "elementwise_sub": 0.0, "elementwise_mul": 1.0, "elementwise_div": 1.0}
 
 
 def align_operands(b: Rewriter, node: Node) -> Value | None:
@@ -34,8 +35,10 @@ def _drop_identity(b: Rewriter, node: Node) -> Value | None:
     if node.op in ("reshape", "expand", "cast") and node.inputs[0].type == node.output.type:
         return node.inputs[0]
     if node.op in _IDENTITIES and (found := constant_operand(node)):
-        x, constant = found
-        return x if x.type == node.output.type and uniform(constant) == _IDENTITIES[node.op] else None
+        (x, constant), identity = found, _IDENTITIES[node.op]
+        if x.type != node.output.type or uniform(constant) != identity:
+            return None
+        return x if x.dtype.kind != "f" or (np.signbit(constant.constant) == np.signbit(identity)).all() else None
     if node.op == "concat":
         parts = [part for part in node.inputs if part.shape[node.param.axis] != 0]
         return b.concat(parts, node.param.axis) if 0 < len(parts) < len(node.inputs) else None
@@ -49,8 +52,19 @@ def _usual_arithmetic(b: Rewriter, node: Node) -> Value | None:
         x, exponent = node.inputs[0], uniform(node.inputs[1])
         if exponent in (2, 3):
             return b.mul(x, x) if exponent == 2 else b.mul(b.mul(x, x), x)
-        return b.unary("sqrt", x) if exponent == 0.5 else x if exponent == 1 else None
+        return x if exponent == 1 else None
+    if node.op == "elementwise_div" and node.output.dtype.kind == "f" and (found := constant_operand(node)):
+        x, divisor = found[0], found[1].constant
+        return b.mul(x, 1 / divisor) if numerics.has_exact_reciprocal(divisor) else None
     return None
+
+
+def square_root(b: Rewriter, node: Node) -> Value | None:
+    """A root is far quicker than a power. The two differ only at -0 and at -inf."""
+    if node.op != "elementwise_pow" or node.output.type != node.inputs[0].type or uniform(node.inputs[1]) != 0.5:
+        return None
+    x = node.inputs[0]
+    return b.unary("abs", b.unary("sqrt", b.where(b.binary("equal", x, -np.inf), np.inf, x)))
 
 
 def merge_movement(b: Rewriter, node: Node) -> Value | None:

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from typing import Any
 
 from lite_core import ops
-from lite_core.graph import Node, Rewriter, Value, lowering
+from lite_core.graph import Graph, Node, Rewriter, Value, lowering, rewrite
 from lite_core.graph.matching import constant_operand, operand_orders, uniform
-from lite_core.graph.numerics import is_near
+from lite_core.graph.numerics import Sensitivity, is_in_range, is_near
 
 _ADD, _SUB, _MUL, _DIV = (f"elementwise_{name}" for name in ("add", "sub", "mul", "div"))
+
+
+def recognise(graph: Graph, *, is_nested: bool) -> None:
+    activation = functools.partial(_gated_activation, Sensitivity(graph, is_nested=is_nested))
+    if rewrite(graph, activation, _norm, _shifted_norm, _norm_weights):
+        rewrite(graph, _norm_weights)
 
 
 def with_scalar(b: Rewriter, value: Value, op: str) -> tuple[Value, Any]:
@@ -55,7 +62,7 @@ def _product(b: Rewriter, value: Value, stop: Value | None = None) -> tuple[floa
 
 def _is_multiple(b: Rewriter, value: Value, x: Value, coefficient: float, power: int = 1) -> bool:
     found, factors = _product(b, value, stop=x)
-    return factors == [x] * power and is_near(found, coefficient)
+    return factors == [x] * power and (found == 1 if coefficient == 1 else is_near(found, coefficient))
 
 
 def _gate(b: Rewriter, x: Value, gate: Value) -> tuple[str, float] | None:
@@ -67,7 +74,8 @@ def _gate(b: Rewriter, x: Value, gate: Value) -> tuple[str, float] | None:
     if node := b.producer(gate, "clip"):
         moved, shift = with_scalar(b, node.inputs[0], _ADD)
         top = node.param.high
-        is_hard = node.param.low == 0 and is_near(shift, top / 2) and _is_multiple(b, moved, x, top / 6)
+        is_ramp = node.param.low == 0 < top < math.inf and shift == top / 2
+        is_hard = is_ramp and _is_multiple(b, moved, x, top / 6)
         return ("hard_swish", top) if is_hard else None
     curve, one = with_scalar(b, gate, _ADD)
     if one == 1 and (node := b.producer(curve, "erf")):
@@ -80,18 +88,32 @@ def _gate(b: Rewriter, x: Value, gate: Value) -> tuple[str, float] | None:
     return None
 
 
-def _gated_activation(b: Rewriter, node: Node) -> Value | None:
+def _gated_activation(sensitivity: Sensitivity, b: Rewriter, node: Node) -> Value | None:
     """SiLU, Mish, hard swish and both GELUs are x times a gate of x. A number that is left over follows."""
     if node.op not in (_MUL, _DIV) or node.output.dtype.kind != "f":
         return None
     coefficient, factors = _factors(b, node)
-    if len(factors) == 1 and is_near(coefficient, 1) and factors[0].type == node.output.type:
-        return factors[0] if factors[0] is not node.output else None
     for x, gate in (factors, factors[::-1]) if len(factors) == 2 else ():
-        if x.type == node.output.type and (found := _gate(b, x, gate)):
-            y, left_over = b.unary(found[0], x), coefficient * found[1]
-            return y if is_near(left_over, 1) else b.mul(y, left_over)
+        if x.type != node.output.type or not (found := _gate(b, x, gate)):
+            continue
+        op, left_over = found[0], coefficient * found[1]
+        if op == "hard_swish" and not sensitivity.may_round(x, node.output):  # the others are never exact
+            return None
+        # Only hard swish has a factor, 1/6, that exporters must round.
+        if left_over == 1 or (found[1] == 6 and is_near(left_over, 1)):
+            return b.unary(op, x)
+        if is_in_range(left_over, x.dtype) and not _is_undone_next(b, node.output, left_over):
+            return b.mul(b.unary(op, x), left_over)
     return None
+
+
+def _is_undone_next(b: Rewriter, y: Value, factor: float) -> bool:
+    """Whether the function's last constant is yet to come, so that it will be recognised there, whole."""
+    user = y.users[0]
+    found = constant_operand(user) if len(y.users) == 1 and user.op in (_MUL, _DIV) else None
+    if not found or not (number := found[1].scalar) or user.output.type != y.type:
+        return False
+    return is_near(factor * number if user.op == _MUL else factor / number, 1)
 
 
 def _mean_of(b: Rewriter, value: Value) -> tuple[Value, list[int]] | None:
@@ -102,15 +124,19 @@ def _mean_of(b: Rewriter, value: Value) -> tuple[Value, list[int]] | None:
     return node.inputs[0], sorted(axis % value.rank for axis in node.param.axes)
 
 
+def _under_root(b: Rewriter, value: Value, exponent: float = 0.5) -> Value | None:
+    """v if the value is the square root of v, or with an exponent of -0.5 its inverse."""
+    node = b.producer(value, "sqrt" if exponent > 0 else "rsqrt", "elementwise_pow")
+    is_root = node is not None and (len(node.inputs) == 1 or node.inputs[1].scalar == exponent)
+    return node.inputs[0] if node and is_root else None
+
+
 def _under_inverse_root(b: Rewriter, value: Value) -> Value | None:
     """v if the value is 1 / sqrt(v)."""
-    node = b.producer(value, "rsqrt", _DIV, "elementwise_pow")
-    if node is None or node.op == "rsqrt":
-        return None if node is None else node.inputs[0]
-    if node.op != _DIV:
-        return node.inputs[0] if node.inputs[1].scalar == -0.5 else None
-    root = b.producer(node.inputs[1], "sqrt")
-    return root.inputs[0] if root and node.inputs[0].scalar == 1 else None
+    node = b.producer(value, _DIV)
+    if node is None:
+        return _under_root(b, value, -0.5)
+    return _under_root(b, node.inputs[1]) if node.inputs[0].scalar == 1 else None
 
 
 def _normalised(b: Rewriter, x: Value, radicand: Value | None) -> Value | None:
@@ -135,8 +161,7 @@ def _norm(b: Rewriter, node: Node) -> Value | None:
     if node.op not in (_MUL, _DIV) or node.output.dtype.kind != "f":
         return None
     for x, other in operand_orders(node):
-        root = b.producer(other, "sqrt") if node.op == _DIV else None
-        radicand = root.inputs[0] if root else _under_inverse_root(b, other) if node.op == _MUL else None
+        radicand = _under_root(b, other) if node.op == _DIV else _under_inverse_root(b, other)
         if x.type == node.output.type and (y := _normalised(b, x, radicand)):
             return y
     return None
@@ -160,7 +185,7 @@ def _shifted_norm(b: Rewriter, node: Node) -> Value | None:
     return None
 
 
-def norm_weights(b: Rewriter, node: Node) -> Value | None:
+def _norm_weights(b: Rewriter, node: Node) -> Value | None:
     """Give a bare norm the constant scale or bias that follows it. Folding takes it from there."""
     found = constant_operand(node) if node.op in (_MUL, _ADD) else None
     norm = found and b.producer(found[0], *ops.LayerNormParam.ops)
@@ -171,6 +196,3 @@ def norm_weights(b: Rewriter, node: Node) -> Value | None:
         return None
     weight = b.reshape(weight, [-1])
     return b.apply(norm.param, x, *([weight] if node.op == _MUL else [b.full(weight.shape, 1, x.dtype), weight]))
-
-
-RULES = (_gated_activation, _norm, _shifted_norm, norm_weights)

@@ -7,19 +7,34 @@ from typing import Any
 
 import numpy as np
 
-from lite_core.graph import Graph, Node, Rewriter, Value, rewrite
+from lite_core.graph import Graph, Node, Rewriter, Value, numerics, rewrite
 from lite_core.graph.matching import operand_orders
+from lite_core.graph.numerics import Sensitivity
+from lite_core.graph.rewrite import Rule
 from lite_core.sizes import same
 
 
 def simplify_layers(graph: Graph, target: str) -> None:
     """Merge linear convolutions, and move them to where the image is smaller."""
-    rewrite(graph, _average_before_mixing, _mix_before_enlarging, _merge_convolutions, _gate_once, target=target)
+    rules = _average_before_mixing, _mix_before_enlarging, _merge_convolutions, _gate_once
+    rewrite(graph, *_where_rounding_may_change(graph, *rules), target=target)
 
 
 def merge_convolutions(graph: Graph, target: str, growth: float) -> None:
     """For a target where one layer fewer is worth up to `growth` times the weights."""
-    rewrite(graph, functools.partial(_merge_convolutions, growth=growth), target=target)
+    rule = functools.partial(_merge_convolutions, growth=growth)
+    rewrite(graph, *_where_rounding_may_change(graph, rule), target=target)
+
+
+def _where_rounding_may_change(graph: Graph, *rules: Rule) -> list[Rule]:
+    """None of these rules is an exact identity."""
+    sensitivity = Sensitivity(graph)
+
+    def guarded(rule: Rule, b: Rewriter, node: Node) -> Any:
+        is_candidate = node.op in ("conv2d", "reduce_mean", "elementwise_add")
+        return rule(b, node) if is_candidate and sensitivity.may_round(node.output, node.output) else None
+
+    return [functools.partial(guarded, rule) for rule in rules]
 
 
 def _is_dense(node: Node | None) -> bool:
@@ -50,13 +65,15 @@ def _average_before_mixing(b: Rewriter, node: Node) -> Value | None:
     layer: Any = b.producer(node.inputs[0], shared=True)
     if not _only_mixes(layer) or layer.inputs[1].shape[1] > layer.inputs[1].shape[0]:
         return None
+    if not (numerics.is_inexact(layer.inputs[0]) and numerics.is_inexact(layer.output)):
+        return None  # the layer may take off an offset that a mean of raw data would round
     return b.apply(layer.param, b.apply(node.param, layer.inputs[0]), *layer.inputs[1:])
 
 
 def _mix_before_enlarging(b: Rewriter, node: Node) -> Value | None:
     """A resize takes weighted means of pixels, so a 1x1 convolution can go first, on fewer of them."""
     resize = b.producer(node.inputs[0], "resize") if _only_mixes(node) else None
-    if resize is None or node.output.shape[3] > resize.output.shape[3]:
+    if resize is None or node.output.shape[3] > resize.output.shape[3] or not numerics.is_inexact(node.output):
         return None
     ratios = [new // old for old, new in zip(resize.inputs[0].shape[1:3], resize.output.shape[1:3])]
     if not all(isinstance(ratio, int) and ratio >= 2 for ratio in ratios):
@@ -67,7 +84,7 @@ def _mix_before_enlarging(b: Rewriter, node: Node) -> Value | None:
 def _merge_convolutions(b: Rewriter, node: Node, growth: float = 1) -> Value | None:
     """Two convolutions with nothing between them are one, if either is 1x1. A narrow waist is cheaper as it is."""
     inner: Any = b.producer(node.inputs[0]) if _is_dense(node) else None
-    if not _is_dense(inner):
+    if not _is_dense(inner) or not numerics.is_inexact(inner.output) or not numerics.is_small_shift(_bias(inner)):
         return None
     first, second = inner.inputs[1].constant, node.inputs[1].constant
     if _only_mixes(node):
@@ -78,10 +95,14 @@ def _merge_convolutions(b: Rewriter, node: Node, growth: float = 1) -> Value | N
         return None
     if size >= growth * (first.size + second.size):
         return None
+    if not all(numerics.is_in_range(weight, weight.dtype) for weight in (first, second)):
+        return None
     if _only_mixes(node):
         weight = np.tensordot(second[:, :, 0, 0], first, 1)
     else:
         weight = np.tensordot(second, first[:, :, 0, 0], (1, 0)).transpose(0, 3, 1, 2)
+    if not numerics.is_in_range(weight, weight.dtype):
+        return None
     bias = _bias(node) + second.sum((2, 3)) @ _bias(inner)
     return b.apply(param, inner.inputs[0], b.constant(weight), b.constant(bias))
 
@@ -91,6 +112,6 @@ def _gate_once(b: Rewriter, node: Node) -> Value | None:
     for x, scaled in operand_orders(node) if node.op == "elementwise_add" and node.output.dtype.kind == "f" else ():
         product = b.producer(scaled, "elementwise_mul")
         for factor, gate in operand_orders(product) if product else ():
-            if factor is x and gate.rank == 4 and gate.shape[1:3] == (1, 1) != x.shape[1:3]:
+            if factor is x and gate.rank == 4 and gate.shape[1:3] == (1, 1) != x.shape[1:3] and numerics.is_inexact(x):
                 return b.mul(x, b.add(gate, 1))
     return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,8 +21,8 @@ ELEMENTWISE_OPS = (*ops.ElementwiseParam.ops, *ops.UnaryParam.ops, "clip", "cast
 
 @attrs.frozen
 class Literal:
-    value: Any
-    """A Python number or bool. It may be infinite or NaN."""
+    value: Any = attrs.field(eq=lambda value: (value, math.copysign(1, value)))
+    """A Python number or bool. It may be infinite or NaN. Chains with zeros of different signs differ."""
     dtype: np.dtype
 
 
