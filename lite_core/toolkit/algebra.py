@@ -65,8 +65,8 @@ def _average_before_mixing(b: Rewriter, node: Node) -> Value | None:
     layer: Any = b.producer(node.inputs[0], shared=True)
     if not _only_mixes(layer) or layer.inputs[1].shape[1] > layer.inputs[1].shape[0]:
         return None
-    if not (numerics.is_inexact(layer.inputs[0]) and numerics.is_inexact(layer.output)):
-        return None  # the layer may take off an offset that a mean of raw data would round
+    if not numerics.is_inexact(layer.output):
+        return None  # the layer may take off, exactly, an offset that a mean would round
     return b.apply(layer.param, b.apply(node.param, layer.inputs[0]), *layer.inputs[1:])
 
 

@@ -41,18 +41,20 @@ def test_a_gate_with_other_constants_is_not_taken_for_hard_swish():
     assert_allclose(predictor.run(np.float32([1, -2]))[0], [0.7, -0.2], rtol=1e-6)
 
 
-@pytest.mark.parametrize(("pad", "expected"), [(0, ["conv2d"]), (1, ["elementwise_mul", "elementwise_add", "conv2d"])])
+@pytest.mark.parametrize(("pad", "expected"), [(0, []), (1, ["elementwise_mul", "elementwise_add"])])
 def test_a_shift_folds_into_the_next_convolution_only_without_padding(pad, expected, rng):
     weight, x = rng.normal(size=(3, 3)).astype(np.float32), rng.normal(size=(6, 7)).astype(np.float32)
 
     def network(b, x):
-        y = b.add(b.mul(x, 2), 5)
+        y = b.unary("relu", lowering.conv(b, x, b.constant(weight[None, None])))
+        y = b.add(b.mul(y, 2), 5)
         y = lowering.conv(b, y, b.constant(weight[None, None]), pads_before=(pad, pad), pads_after=(pad, pad))
         return b.sub(b.div(y, 4), 1)
 
     predictor = on_host(network, x=floats(1, 1, "h", "w"))
-    assert ops_of(predictor) == expected
-    answer = signal.correlate2d(2 * x + 5, weight, "same" if pad else "valid") / 4 - 1
+    assert ops_of(predictor) == ["conv2d", "relu", *expected, "conv2d"]
+    hidden = np.maximum(signal.correlate2d(x, weight, "valid"), 0)
+    answer = signal.correlate2d(2 * hidden + 5, weight, "same" if pad else "valid") / 4 - 1
     assert_allclose(predictor.run(x[None, None])[0][0, 0], answer, atol=1e-5)
 
 
