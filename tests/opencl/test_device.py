@@ -27,14 +27,14 @@ GPU, CPU = cl.device_type.GPU, cl.device_type.CPU
 def install(monkeypatch, *devices):
     """Stand-ins for a platform with these devices: a name, a type and whether it shares the host's memory."""
     platform = types.SimpleNamespace(name="Some Platform")
+    usual = {"platform": platform, "available": 1, "compiler_available": 1, "profile": "FULL_PROFILE"}
     found = [
-        types.SimpleNamespace(
-            name=name, type=kind, host_unified_memory=shares, platform=platform, available=1, compiler_available=1
-        )
+        types.SimpleNamespace(name=name, type=kind, host_unified_memory=shares, **usual)
         for name, kind, shares in devices
     ]
     platform.get_devices = lambda: found
     monkeypatch.setattr(cl, "get_platforms", lambda: [platform])
+    return found
 
 
 @pytest.mark.parametrize(
@@ -63,6 +63,29 @@ def test_auto_passes_over_a_processor_but_takes_a_gpu(monkeypatch):
     assert lite.Context("auto").target != "opencl"
     install(monkeypatch, ("Xeon", CPU, True), ("Mali", GPU, True))
     assert driver.choose_device(None, automatic=True).name == "Mali"
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "lack"),
+    [
+        ("extensions", "cl_khr_int64_base_atomics", "64-bit integers"),
+        ("single_fp_config", cl.device_fp_config.ROUND_TO_NEAREST, "infinities and NaN"),
+        ("single_fp_config", cl.device_fp_config.INF_NAN, "rounding to nearest"),
+        ("max_parameter_size", 256, "room for 1024 bytes"),
+    ],
+)
+def test_an_embedded_device_is_passed_over_only_if_it_lacks_something(monkeypatch, field, value, lack):
+    gpu, processor = install(monkeypatch, ("VideoCore", GPU, True), ("Cortex", CPU, True))
+    gpu.profile, gpu.extensions, gpu.max_parameter_size = "EMBEDDED_PROFILE", "cl_khr_icd cles_khr_int64", 1024
+    gpu.single_fp_config = cl.device_fp_config.INF_NAN | cl.device_fp_config.ROUND_TO_NEAREST
+    assert driver.choose_device(None) is gpu
+    setattr(gpu, field, value)
+    assert driver.choose_device(None) is processor
+    with pytest.raises(lite.TargetError, match=f"VideoCore.* lacks {lack}"):
+        lite.Context("opencl:videocore")
+    processor.available = 0
+    with pytest.raises(lite.TargetError, match=f"VideoCore.* lacks {lack}"):
+        lite.Context("opencl")
 
 
 def test_a_machine_without_devices_is_told_what_to_install(monkeypatch):
