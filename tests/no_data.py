@@ -19,7 +19,7 @@ class Network:
     weights: dict = attrs.Factory(dict)
     """A tuple is the shape of random ones."""
 
-    def save(self, folder, rng, dtype):
+    def save(self, folder, rng, dtype="float32"):
         def made(weight):
             return (rng.standard_normal(weight) / 4).astype(dtype) if isinstance(weight, tuple) else weight
 

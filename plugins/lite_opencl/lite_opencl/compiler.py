@@ -38,7 +38,7 @@ class Compiler:
         self.largest_group = _power_of_two(min(LARGEST_GROUP, room, device.local_mem_size // _LOCAL_BYTES_PER_ITEM))
         self._options = ["-w", f"-DLARGEST_GROUP={self.largest_group}"]
         if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
-            self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+            self._options += ["-cl-fp32-correctly-rounded-divide-sqrt", "-DEXACT_DIVIDE_SQRT=1"]
         versions = (device.version, device.driver_version, device.platform.version)
         self._identity = "\n".join([describe(device), *versions, *self._options, ""])
         self._cache = DiskCache("opencl")
@@ -56,9 +56,11 @@ class Compiler:
             return [cl.Kernel(self._programs[variant.name], variant.name) for variant in variants]
 
     def group_size(self, kernel: cl.Kernel, wanted: int) -> int:
+        return _power_of_two(min(wanted, self._largest_group_of(kernel), self.largest_group))
+
+    def _largest_group_of(self, kernel: cl.Kernel) -> int:
         """A kernel that needs many registers may allow less than the device does."""
-        allowed = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device)
-        return _power_of_two(min(wanted, allowed, self.largest_group))
+        return kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device)
 
     def _find(self, name: str) -> bool:
         if name not in self._programs:

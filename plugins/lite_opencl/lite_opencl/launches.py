@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import attrs
@@ -11,7 +12,7 @@ from lite_core.sizes import Dim
 from lite_opencl.templates import Variant
 
 
-@attrs.frozen
+@attrs.define(eq=False)
 class Launch:
     node: Node
     variant: Variant
@@ -22,7 +23,13 @@ class Launch:
     group: int
     """The size of work-group that it would like."""
     arguments: dict[str, Any] = attrs.Factory(dict)
+    least_group: int = 1
+    fallback: Callable[[], Launch] | None = None
+    """Gives the launch that does the same job where the built kernel allows less than `least_group`."""
 
     def set(self, **fields: Any) -> None:
         """Give fields of the kernel's struct, with a view for each buffer. Those never given are zero."""
         self.arguments.update(fields)
+
+    def needs_group(self, least: int, *, otherwise: Callable[[], Launch]) -> None:
+        self.least_group, self.fallback = least, otherwise

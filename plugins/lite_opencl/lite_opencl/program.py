@@ -16,6 +16,7 @@ from lite_core.graph import Node
 from lite_core.sizes import Dim, Size, ceil_div
 from lite_opencl import driver
 from lite_opencl.commands import OpenCLCommands
+from lite_opencl.compiler import Compiler
 from lite_opencl.enqueue import Enqueuer
 from lite_opencl.launches import Launch
 from lite_opencl.memory import Memory
@@ -56,6 +57,18 @@ class _Table:
         return operator.itemgetter(*(self._positions[id(number)] for number in row))
 
 
+def _built(launches: list[Launch], compiler: Compiler) -> tuple[list[Launch], list[cl.Kernel]]:
+    """The launches that this device can make, and their kernels. A kernel's limit is known only once it is built."""
+    kernels = compiler.kernels([launch.variant for launch in launches])
+    possible = [
+        launch.fallback()
+        if launch.fallback and compiler.group_size(kernel, launch.group) < launch.least_group
+        else launch
+        for launch, kernel in zip(launches, kernels)
+    ]
+    return (launches, kernels) if possible == launches else _built(possible, compiler)
+
+
 def _in_items(launch: Launch, group: int) -> tuple[Dim, ...]:
     first, *others = launch.grid
     return (group * (first if launch.counts_groups else ceil_div(first, group)), *others)
@@ -79,8 +92,7 @@ class OpenCLProgram(Program):
         self._serials: dict[int, int] = {}
         self._loaded: _Bound | None = None
 
-        launches = commands.launches
-        kernels = device.compiler.kernels([launch.variant for launch in launches])
+        launches, kernels = _built(commands.launches, device.compiler)
         for launch, kernel in zip(launches, kernels):
             self._attach_buffers(launch, kernel)
         groups = [device.compiler.group_size(kernel, launch.group) for launch, kernel in zip(launches, kernels)]

@@ -1,5 +1,6 @@
 // One part of a blend: a chain of a gate and of images that may be enlarged, written into some channels of the result.
 // A work-group takes one share of the pixels and one slab of `lanes` times four channels.
+// It needs at least `lanes` items.
 //
 // The host defines `mix_operands`, of the gate if GATED and then of IMAGES images, and the gate's `squeeze` and
 // `excite`. OPERANDS lists the first lane of each. The rows of w2 are padded to a multiple of 4.

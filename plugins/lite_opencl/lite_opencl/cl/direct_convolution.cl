@@ -1,8 +1,9 @@
 // Convolution without local memory, for devices that have none to speak of, and for shallow or transposed layers.
 // An item keeps ROWS pixels by four channels in registers, and leaves the sharing of operands to the cache.
 //
-//   TRANSPOSED   the third axis of the grid also counts the stride's phases, each an ordinary convolution
-//   ALIGNED      x is read four channels at a time
+//   TRANSPOSED      the third axis of the grid also counts the stride's phases, each an ordinary convolution
+//   ALIGNED         x is read four channels at a time
+//   SKIPS_OUTSIDE   pixels outside the image are left out, not read as zero, since a weight may be infinite or NaN
 
 #include "convolution.cl"
 
@@ -51,12 +52,16 @@ kernel void run(const Arguments a, global const float *restrict x, global const 
                 float4 w[4];
                 UNROLLED_FOR (j, 4) w[j] = load4(weight + (k + j) * padded_columns);
                 UNROLLED_FOR (r, ROWS) {
+                    if (SKIPS_OUTSIDE && places[r] < 0) continue;
                     const float4 value = places[r] < 0 ? 0 : load4(x + places[r] + k);
                     ADD_PRODUCTS(sums[r], value, w);
                 }
 #else
                 const float4 w = load4(weight + k * padded_columns);
-                UNROLLED_FOR (r, ROWS) sums[r] += (places[r] < 0 ? 0 : x[places[r] + k * a.channel_stride]) * w;
+                UNROLLED_FOR (r, ROWS) {
+                    if (SKIPS_OUTSIDE && places[r] < 0) continue;
+                    sums[r] += (places[r] < 0 ? 0 : x[places[r] + k * a.channel_stride]) * w;
+                }
 #endif
             }
         }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from lite_core.backend import View
@@ -10,6 +11,7 @@ from lite_core.toolkit.gpu import Part, broadcasting_strides
 from lite_opencl.commands import OpenCLCommands
 from lite_opencl.kernels.base import FLOAT32, OpenCLKernel
 from lite_opencl.kernels.packing import Packed
+from lite_opencl.launches import Launch
 from lite_opencl.templates import OPENCL, Variant, variant
 from lite_opencl.tuning import LARGEST_GROUP, lanes_and_slabs
 
@@ -66,7 +68,14 @@ class Blend(OpenCLKernel, op="blend", place=FLOAT32):
                 terms, b1, _, b2 = of_gate
                 launch.set(terms=terms, b1=b1, w2=packed, b2=b2, hidden=terms.shape[2])
                 launch.set(term_count=terms.shape[1], term_stride=broadcasting_strides(terms.shape)[0])
+            launch.needs_group(lanes, otherwise=functools.partial(_with_one_lane, launch, part.channels))
             start += part.channels
+
+
+def _with_one_lane(blend: Launch, channels: int) -> Launch:
+    shares, _, batch = blend.grid
+    grid = (shares, ceil_div(channels, 4), batch)
+    return Launch(blend.node, blend.variant, grid, True, blend.group, blend.arguments | {"lanes": 1})
 
 
 def _blending(part: Part, *, is_aligned: bool) -> Variant:

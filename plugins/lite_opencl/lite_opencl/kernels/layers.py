@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -19,6 +20,7 @@ from lite_opencl.commands import OpenCLCommands
 from lite_opencl.epilogues import Finish
 from lite_opencl.kernels.base import FLOAT32, OpenCLLayer
 from lite_opencl.kernels.packing import Packed
+from lite_opencl.launches import Launch
 from lite_opencl.tuning import SMALL_GROUP, lanes_and_slabs
 
 _PIXELS = 4  # for each item of the direct and depthwise kernels
@@ -27,6 +29,8 @@ _FEW_TERMS = 36  # up to here, local memory costs more than it saves
 
 class _WeightedLayer(OpenCLLayer):
     weight: Packed
+    skips_outside = False
+    """As in direct_convolution.cl."""
 
     @classmethod
     def refuses(cls, node: Node) -> str | None:
@@ -44,16 +48,23 @@ class _WeightedLayer(OpenCLLayer):
         arguments |= finish.arguments
         is_aligned = depth % 4 == 0 and same(arguments["channel_stride"], 1)
         terms: Any = math.prod(arguments["window"]) * round_up(depth, 4)
+
+        def direct(when: Dim) -> Launch:
+            macros = {"ROWS": _PIXELS, "TRANSPOSED": phases > 0, "ALIGNED": is_aligned}
+            lanes, blocks = lanes_and_slabs(columns)
+            grid = (ceil_div(rows, _PIXELS) * lanes * when, blocks, groups * max(phases, 1))
+            kernel = finish.variant("direct_convolution", SKIPS_OUTSIDE=self.skips_outside, **macros)
+            return Launch(self.node, kernel, grid, False, SMALL_GROUP, arguments | {"lanes": lanes})
+
         if commands.tuning.tiles_in_local_memory and terms > _FEW_TERMS and not phases:
             for tile, when in tiles.choose_tiles(commands.tuning, rows, columns, terms, groups, is_aligned):
                 grid = (ceil_div(rows, tile.height), ceil_div(columns, tile.width), groups)
                 kernel = finish.variant("tiled_convolution", ALIGNED=is_aligned, **tile.macros)
-                commands.launch(kernel, grid, group=tile.group, counts_groups=True, when=when).set(**arguments)
-            return
-        kernel = finish.variant("direct_convolution", ROWS=_PIXELS, TRANSPOSED=phases > 0, ALIGNED=is_aligned)
-        lanes, blocks = lanes_and_slabs(columns)
-        grid = (ceil_div(rows, _PIXELS) * lanes, blocks, groups * max(phases, 1))
-        commands.launch(kernel, grid, group=SMALL_GROUP).set(**arguments, lanes=lanes)
+                launch = commands.launch(kernel, grid, group=tile.group, counts_groups=True, when=when)
+                launch.set(**arguments)
+                launch.needs_group(tile.group, otherwise=functools.partial(direct, when))
+        else:
+            commands.launches.append(direct(1))
 
 
 def _geometry(param: Any, window: Sequence[Dim], x: View, out: View) -> dict[str, Any]:
@@ -118,7 +129,9 @@ class TransposedConvolution(_WeightedLayer, op=("conv2d_transpose", "fused_conv2
         def arrange(weight: np.ndarray) -> np.ndarray:
             return _by_group(weight, self.layer.groups).transpose(0, 3, 4, 1, 2)
 
-        self.weight = Packed(self.layer_inputs[1], self.device, arrange, padded_axes=2)
+        weight = self.layer_inputs[1]
+        self.weight = Packed(weight, self.device, arrange, padded_axes=2)
+        self.skips_outside = weight.constant is None or not np.isfinite(weight.constant).all()
 
     def launch(self, commands: OpenCLCommands, inputs: Sequence[View], out: View, finish: Finish) -> None:
         param, x, (channels, columns, *window) = self.layer, inputs[0], inputs[1].shape
