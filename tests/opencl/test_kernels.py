@@ -255,7 +255,9 @@ def corner_values(dtype, result):
         return np.array([limits.min, limits.max, 0, 1, 2, 7, 31, 64, *([-1, -7] if limits.min else [])], dtype)
     if result.kind in "iu":  # what does not fit has no meaning
         return np.array([0, 0.9, 1.5, 100, *([-2.5] if result.kind == "i" else [])], dtype)
-    return np.array([0, 0.5, -0.5, 1, -1, 2.5, -7, 30, np.inf, -np.inf, np.nan], dtype)
+    limits = np.finfo(dtype)
+    ends = [limits.smallest_subnormal, limits.max, limits.min, np.inf, -np.inf, np.nan]
+    return np.array([0, 0.5, -0.5, 1, -1, 2.5, -7, 30, 88, -100, 1e4, *ends], dtype)
 
 
 @pytest.mark.parametrize(

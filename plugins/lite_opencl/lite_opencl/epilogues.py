@@ -21,35 +21,37 @@ _COMMUTATIVE = ("elementwise_add", "elementwise_mul", "elementwise_max", "elemen
 
 @attrs.frozen
 class Ramp:
-    """As in common.cl."""
+    """As in common.cl. Adding -0.0 changes nothing, not even the sign of a zero."""
 
     gated: bool = False
     slope: float = 1
-    intercept: float = 0
+    intercept: float = -0.0
     low: float = -math.inf
     high: float = math.inf
     scale: float = 1
-    shift: float = 0
+    shift: float = -0.0
 
     def then(self, op: str, constants: Sequence[float]) -> Ramp | None:
-        """The ramp that also does this op afterwards, if there is one."""
+        """The ramp that also does this op afterwards, if there is one.
+
+        Each field holds one of the model's own constants. The portable passes have merged those that may be merged.
+        """
         if any(math.isnan(constant) or (math.isinf(constant) and op != "clip") for constant in constants):
             return None
-        is_straight = (self.gated, self.low, self.high) == (False, -math.inf, math.inf)
         step: Any = (op, *constants)
         match step:
-            case "elementwise_add", c:
-                return attrs.evolve(self, shift=self.shift + c)
+            case "elementwise_add", c if not self.shift:
+                return attrs.evolve(self, shift=c)
             case "elementwise_sub", c:
-                return attrs.evolve(self, shift=self.shift - c)
-            case "elementwise_mul", c if not self.shift:
-                return attrs.evolve(self, scale=self.scale * c)
-            case "clip", low, high if is_straight:
+                return self.then("elementwise_add", [-c])
+            case "elementwise_mul", c if self.scale == 1 and not self.shift:
+                return attrs.evolve(self, scale=c)
+            case "clip", low, high if self == Ramp(scale=self.scale, shift=self.shift):
                 return Ramp(slope=self.scale, intercept=self.shift, low=low, high=high)
             case ("relu",):
                 return self.then("clip", (0, math.inf))
             case ("hard_swish",) if self == Ramp():
-                return Ramp(gated=True, intercept=3, low=0, high=6, scale=1 / 6)
+                return Ramp(gated=True, slope=1 / 6, intercept=0.5, low=0, high=1)
         return None
 
 

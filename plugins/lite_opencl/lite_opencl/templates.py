@@ -15,7 +15,15 @@ import numpy as np
 
 from lite_core.toolkit.gpu import Dialect
 
-OPENCL = Dialect("static inline", "long", "INFINITY", "NAN")
+_IN_ARITHMETIC_CL = {
+    "elementwise_mul": "multiply",
+    "elementwise_div": "divide",
+    "elementwise_floordiv": "floor_divide",
+    "elementwise_pow": "power",
+    "sqrt": "square_root",
+    "rsqrt": "inverse_square_root",
+}
+OPENCL = Dialect("static inline", "long", "INFINITY", "NAN", _IN_ARITHMETIC_CL)
 
 _CODES = {"int": "i", "float": "f", "long": "q", "Offset": "q"}
 _STRUCT = re.compile(r"typedef struct \{(.*?)\} (\w+);", re.DOTALL)

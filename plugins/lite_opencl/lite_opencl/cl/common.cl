@@ -6,6 +6,8 @@
 //
 // No function is given local memory, which PoCL may then share between work-groups: macros do that work.
 
+#include "arithmetic.cl"
+
 typedef long Offset;
 
 #define SEEK(buffer) buffer += a.buffer / sizeof *buffer
@@ -96,10 +98,10 @@ typedef struct {
 } Ramp;
 
 static inline float apply_ramp(Ramp ramp, float x) {
-    float y = x * ramp.slope + ramp.intercept;
+    float y = multiply(x, ramp.slope) + ramp.intercept;
     y = y < ramp.low ? ramp.low : y;
     y = y > ramp.high ? ramp.high : y;
-    return (ramp.gated ? x * y : y) * ramp.scale + ramp.shift;
+    return multiply(ramp.gated ? x * y : y, ramp.scale) + ramp.shift;
 }
 
 // An epilogue's operand has its value for a row and a column of the result at
@@ -110,7 +112,7 @@ typedef struct {
 
 static inline float4 load_operand(Operand operand, global const float *x, int row, int column, int count,
                                   bool aligned) {
-    if (!operand.rows) return 0;
+    if (!operand.rows) return -0.0f;  // adding this keeps the sign of a zero
     x += (operand.rows == 1 ? row : row / operand.rows) * operand.row_stride;
     return operand.column_stride ? load_some(x + column, count, aligned) : (float4)(*x);
 }

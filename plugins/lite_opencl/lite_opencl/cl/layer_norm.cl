@@ -25,8 +25,10 @@ kernel void run(const Arguments a, global const float *restrict x, global const 
         sums += (float2)(deviation, deviation * deviation);
     }
     TEAM_REDUCE(team, slots, sums, PLUS);
-    const float error = a.centres ? sums.x / a.n : 0;
-    const float factor = rsqrt(fdim(sums.y / a.n, error * error) + a.epsilon);
+    const float error = a.centres ? divide(sums.x, a.n) : 0;
+    // If both terms overflow, the variance is infinite and not zero.
+    const float variance = fdim(divide(sums.y, a.n), fmin(error * error, FLT_MAX));
+    const float factor = inverse_square_root(variance + a.epsilon);
 
     for (uint i = team.member; i < n; i += team.size) {
         float y = (x[start + i] - mean - error) * factor;

@@ -7,6 +7,7 @@ typedef struct {
     int adaptive, largest, exclusive;
 } Arguments;
 
+// The taps along one axis that lie inside the image.
 typedef struct {
     int start, taps, step;
     int counted;  // in an average
@@ -18,10 +19,17 @@ static inline Span cell(int position, int cells, int size) {
     return span;
 }
 
+// How many of a window's taps lie before `limit`.
+static inline int taps_before(int limit, int start, int step, int taps) {
+    const int room = max(limit - start, 0);
+    return min(step == 1 ? room : ceil_div(room, step), taps);
+}
+
 static inline Span window(const Arguments a, int axis, int position, int size) {
-    Span span = {position * a.strides[axis] - a.pads[axis], a.window[axis], a.dilations[axis], 0};
-    for (int tap = 0, at = span.start; tap < span.taps; tap++, at += span.step)
-        span.counted += a.exclusive ? within(at, size) : at < size + a.pads_after[axis];
+    const int start = position * a.strides[axis] - a.pads[axis], step = a.dilations[axis], taps = a.window[axis];
+    const int skipped = taps_before(0, start, step, taps), inside = taps_before(size, start, step, taps) - skipped;
+    const int counted = a.exclusive ? inside : taps_before(size + a.pads_after[axis], start, step, taps);
+    const Span span = {start + skipped * step, inside, step, counted};
     return span;
 }
 
@@ -40,11 +48,13 @@ kernel void run(const Arguments a, global const float *restrict x, global float 
     float4 result = a.largest ? -INFINITY : 0;
     for (int i = 0, in_y = down.start; i < down.taps; i++, in_y += down.step) {
         for (int j = 0, in_x = across.start; j < across.taps; j++, in_x += across.step) {
-            if (!within(in_y, a.in_height) || !within(in_x, a.in_width)) continue;
             const float4 value = load_some(x + (in_y * a.in_width + in_x) * a.channels, left, aligned);
             result = a.largest ? select(result, value, (value > result) | (value != value)) : result + value;
         }
     }
-    if (!a.largest) result /= (float)max(down.counted * across.counted, 1);
+    if (!a.largest) {
+        const float n = fmax((float)down.counted * across.counted, 1.0f);
+        result = (float4)(divide(result.x, n), divide(result.y, n), divide(result.z, n), divide(result.w, n));
+    }
     store_some(out + pixel * a.channels + channel, result, left, aligned);
 }

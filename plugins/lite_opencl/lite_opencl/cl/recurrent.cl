@@ -31,10 +31,10 @@ static inline float advance(const Arguments a, global const float *x, global con
                             global float *cell, global const float *peepholes) {
     const int n = a.hidden;
     if (a.cell == LSTM) {
-        const float3 peep = a.has_peepholes ? (float3)(peepholes[0], peepholes[n], peepholes[2 * n]) : 0;
-        const float input = sigmoid(x[0] + u[0] + peep.x * *cell), forget = sigmoid(x[n] + u[n] + peep.y * *cell);
+        const float2 peeps = a.has_peepholes ? (float2)(peepholes[0], peepholes[n]) * *cell : 0;
+        const float input = sigmoid(x[0] + u[0] + peeps.x), forget = sigmoid(x[n] + u[n] + peeps.y);
         *cell = forget * *cell + input * tanh(x[2 * n] + u[2 * n]);
-        return sigmoid(x[3 * n] + u[3 * n] + peep.z * *cell) * tanh(*cell);
+        return sigmoid(x[3 * n] + u[3 * n] + (a.has_peepholes ? peepholes[2 * n] * *cell : 0)) * tanh(*cell);
     }
     const float sum = x[0] + u[0];
     if (a.gates == 1) return a.cell == TANH ? tanh(sum) : sum < 0 ? 0 : sum;

@@ -27,5 +27,5 @@ kernel void run(const Arguments a, global const T *restrict x, global T *restric
     T result = a.op < 2 ? (T)a.op : a.op == 2 ? (T)LOWEST : (T)HIGHEST;
     for (uint i = begin + team.member; i < end; i += team.size) result = COMBINE(result, x[i * a.inner]);
     TEAM_REDUCE(team, slots, result, COMBINE);
-    if (outer < a.outer && team.member == 0) out[team.job] = a.divisor == 1 ? result : result / (T)a.divisor;
+    if (outer < a.outer && team.member == 0) out[team.job] = a.divisor == 1 ? result : (T)divide(result, a.divisor);
 }

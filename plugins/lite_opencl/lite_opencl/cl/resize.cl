@@ -28,8 +28,10 @@ static inline int source_of(Axis axis, int d, bool rounds_ratio, float *fraction
     return clamp(whole, -4L, INT_MAX - 4L);
 }
 
-static inline float tap_weight(float distance, int taps, float c) {
-    if (taps < 4) return taps == 1 ? 1 : 1 - distance;
+static inline float tap_weight(float fraction, int tap, int taps, float c) {
+    if (taps == 1 || fraction == 0) return tap == 0;
+    const float distance = fabs(fraction - tap);
+    if (taps == 2) return 1 - distance;
     if (distance <= 1) return ((c + 2) * distance - (c + 3)) * distance * distance + 1;
     return c * (((distance - 5) * distance + 8) * distance - 4);
 }
@@ -46,14 +48,15 @@ kernel void run(const Arguments a, global const float *restrict x, global float 
     const int near_y = source_of(a.down, line - image * a.out_height, a.rounds_ratio, &past_y);
     x += image * a.in_height * a.in_width * a.channels + channel;
 
-    float4 sum = 0;
+    float4 sum = -0.0f;  // adding to this keeps the sign of a zero
     for (int i = first_tap; i < first_tap + a.taps; i++) {
         const int line_start = clamp(near_y + i, 0, a.in_height - 1) * a.in_width;
-        const float line_weight = tap_weight(fabs(past_y - i), a.taps, a.cubic);
+        const float line_weight = tap_weight(past_y, i, a.taps, a.cubic);
         for (int j = first_tap; j < first_tap + a.taps; j++) {
             const int source = line_start + clamp(near_x + j, 0, a.in_width - 1);
-            const float weight = line_weight * tap_weight(fabs(past_x - j), a.taps, a.cubic);
-            sum += weight * load_some(x + source * a.channels, left, aligned);
+            const float weight = line_weight * tap_weight(past_x, j, a.taps, a.cubic);
+            const float4 value = load_some(x + source * a.channels, left, aligned);
+            if (weight != 0) sum += weight * value;  // zero times NaN is NaN
         }
     }
     store_some(out + pixel * a.channels + channel, sum, left, aligned);

@@ -17,7 +17,7 @@ kernel void run(const Arguments a, global const float *restrict x, global float 
     TEAM_REDUCE(team, slots, largest, fmax);
     for (uint i = team.member; i < n; i += team.size) total += exp(x[start + i * a.inner] - largest);
     TEAM_REDUCE(team, slots, total, PLUS);
-    const float factor = 1 / total, log_total = log(total);
+    const float factor = divide(1, total), log_total = log(total);
     for (uint i = team.member; i < n; i += team.size) {
         const float shifted = x[start + i * a.inner] - largest;
         out[start + i * a.inner] = a.logarithm ? shifted - log_total : exp(shifted) * factor;
