@@ -83,6 +83,6 @@ class CudaDevice(Device):
         """One int32, which kernels write and the host reads in place."""
         raise NotImplementedError
 
-    def release_shared(self) -> None:
-        """Let other libraries have their memory back, after work on it was enqueued."""
+    def release_shared(self, memories: Sequence[Memory]) -> None:
+        """Let other libraries have this memory back, after work on it was enqueued."""
         self.synchronize()

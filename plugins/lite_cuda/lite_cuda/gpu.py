@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
 import cupy
 import numpy as np
-from cupy.cuda import runtime
+from cupy.cuda import driver, runtime
 
 from lite_core import InputError, LimitError, TargetError, Tensor, TensorType, limits
 from lite_core.backend import DeviceOptions
 from lite_cuda.device import Call, Chip, CudaDevice, Memory
 from lite_cuda.discovery import refuse_after_fork
 from lite_cuda.graphs import Graph, loader_for
-from lite_cuda.interop import DLPACK_CUDA, DLPACK_MANAGED, DLPackObject, as_cupy_stream
+from lite_cuda.interop import DLPACK_CUDA, DLPACK_MANAGED, DLPackObject, as_cupy_stream, new_stream
+from lite_cuda.primary_context import OUT_OF_MEMORY, PrimaryContext, primary_context
+from lite_cuda.sharing import SharedMemory
 from lite_cuda.source import Source
 from lite_cuda.staging import staging_for
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
-_LEGACY_STREAM = 1
 _VECTOR_BYTES = 16
 _TIMINGS = 3
 _IDLE_BYTES = 128 << 20
@@ -35,12 +36,15 @@ def _on_gpu(method: _Method) -> _Method:
     def guarded(self: Gpu, *arguments: Any) -> Any:
         refuse_after_fork()
         try:
-            if runtime.getDevice() == self.index:
+            current = driver.ctxGetCurrent()
+            if current == self._context.handle.value and self._thread_stream is None:
                 return method(self, *arguments)
-            with cupy.cuda.Device(self.index):
+            if not current and self.index == 0:
+                runtime.setDevice(0)  # a thread's default anyway, and its later calls then need no switch
+            with self._context, self._in_order_with_thread():
                 return method(self, *arguments)
-        except (cupy.cuda.memory.OutOfMemoryError, runtime.CUDARuntimeError) as error:
-            if isinstance(error, MemoryError) or error.status == runtime.errorMemoryAllocation:
+        except (cupy.cuda.memory.OutOfMemoryError, runtime.CUDARuntimeError, driver.CUDADriverError) as error:
+            if isinstance(error, MemoryError) or error.status == OUT_OF_MEMORY:
                 advice = 'Use smaller inputs or precision="float16", or free what others hold there.'
                 raise LimitError(f"{self.name} is out of memory ({error}). {advice}") from None
             raise TargetError(f"{self.name} failed: {error}") from None
@@ -53,16 +57,33 @@ class Gpu(CudaDevice):
         super().__init__(chip, options)
         self.index = index
         self._has_own_stream = options.stream is None
+        self._context = primary_context(index)
+        self._thread_stream: Any = None
         self._open(options.stream)
 
     @_on_gpu
     def _open(self, stream: Any) -> None:
         # One pool for one stream: what is freed can be handed out at once, since later work runs later.
-        self._pool = cupy.cuda.MemoryPool()
-        self._retired: list[Any] = []
+        self._pool = cupy.cuda.MemoryPool(functools.partial(_new_block, self._context, self.index))
+        self._shared = SharedMemory(self._context)
         self._loader, self._staging = loader_for(self.index, self.chip), staging_for(self.index)
-        self.stream = cupy.cuda.Stream(non_blocking=True) if stream is None else as_cupy_stream(stream, self.index)
+        given = None if stream is None else as_cupy_stream(stream, self.index)
+        is_per_thread = given is not None and given.ptr == runtime.streamPerThread
+        self.stream = new_stream(self._context) if given is None or is_per_thread else given
+        self._thread_stream = given if is_per_thread else None
         self._stream_owner = stream  # kept alive
+
+    @contextlib.contextmanager
+    def _in_order_with_thread(self) -> Iterator[None]:
+        """The per-thread default stream is another one in each thread, but the pool and the arenas need one order.
+
+        So the work goes to a stream of our own, after what the calling thread's stream has and before what it gets.
+        """
+        if (theirs := self._thread_stream) is not None:
+            self.stream.wait_event(theirs.record(cupy.cuda.Event(disable_timing=True)))
+        yield
+        if theirs is not None:
+            theirs.wait_event(self.stream.record(cupy.cuda.Event(disable_timing=True)))
 
     @property
     def compiled(self) -> int:
@@ -73,6 +94,8 @@ class Gpu(CudaDevice):
         """A CuPy array that shares one of this device's tensors, for work on `stream`."""
         if tensor.device is not self:
             raise InputError(f"{tensor!r} is not in this context")
+        if tensor.memory.is_shared:
+            self._shared.hold_when_dropped(tensor.memory)
         memory = cupy.cuda.UnownedMemory(tensor.memory.address, tensor.nbytes, tensor.memory, self.index)
         return cupy.ndarray(tensor.shape, tensor.dtype, cupy.cuda.MemoryPointer(memory, 0))
 
@@ -88,12 +111,14 @@ class Gpu(CudaDevice):
     @_on_gpu
     def _allocate(self, nbytes: int, room: int) -> Memory:
         limits.check_memory(nbytes)
-        if count := len(self._retired):
-            runtime.deviceSynchronize()  # whoever shared them may still be reading, on any stream
-            del self._retired[:count]  # the collector may have added more meanwhile
+        self._shared.release_finished()
         pool = self._pool
         held = pool.total_bytes()
-        block = pool.malloc(room)
+        try:
+            block = pool.malloc(room)
+        except cupy.cuda.memory.OutOfMemoryError:
+            self._shared.release_all()
+            block = pool.malloc(room)
         if pool.total_bytes() > held and pool.free_bytes() > _IDLE_BYTES:
             pool.free_all_blocks()
         return Memory(block.ptr, nbytes, block)
@@ -103,21 +128,23 @@ class Gpu(CudaDevice):
         if array.nbytes:
             self._staging.upload(memory.address, array, self.stream.ptr)
         if memory.is_shared:
-            self.release_shared()
+            self.release_shared([memory])
 
     @_on_gpu
     def read(self, memory: Memory, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         if 0 in shape:
             return np.empty(shape, dtype)
         nbytes = functools.reduce(int.__mul__, shape, dtype.itemsize)
-        return self._staging.download(memory.address, nbytes, self.stream.ptr).view(dtype).reshape(shape)
+        array = self._staging.download(memory.address, nbytes, self.stream.ptr)
+        self._shared.release_finished()
+        return array.view(dtype).reshape(shape)
 
     @_on_gpu
     def copy(self, destination: Memory, source: Memory, nbytes: int) -> None:
         if nbytes:
             runtime.memcpyAsync(destination.address, source.address, nbytes, runtime.memcpyDefault, self.stream.ptr)
         if destination.is_shared or source.is_shared:
-            self.release_shared()
+            self.release_shared([destination, source])
 
     def adopt(self, tensor: Tensor) -> Memory:
         if not isinstance(tensor.device, Gpu):
@@ -133,11 +160,18 @@ class Gpu(CudaDevice):
     @_on_gpu
     def synchronize(self) -> None:
         runtime.streamSynchronize(self.stream.ptr)
+        self._shared.release_finished()
 
-    def release_shared(self) -> None:
-        """DLPack does not say which stream its owner will use next, unless that is the one we were given."""
+    @_on_gpu
+    def release_shared(self, memories: Sequence[Memory]) -> None:
+        """DLPack does not say which stream its owner will use next, unless that is the one we were given.
+
+        Even then the owner may have allocated it on another, where it would be reused as soon as it is dropped.
+        """
         if self._has_own_stream:
-            self.synchronize()
+            runtime.streamSynchronize(self.stream.ptr)
+        else:
+            self._shared.hold_for_stream(memories, self.stream.ptr)
 
     @_on_gpu
     def import_dlpack(self, source: Any) -> Tensor | None:
@@ -145,16 +179,17 @@ class Gpu(CudaDevice):
         if kind not in (DLPACK_CUDA, DLPACK_MANAGED) or index != self.index:
             return None
         # The producer makes our stream wait for its own current one.
-        capsule = source.__dlpack__(stream=self.stream.ptr or _LEGACY_STREAM)
+        capsule = source.__dlpack__(stream=self.stream.ptr or runtime.streamLegacy)
         array = cupy.from_dlpack(DLPackObject(lambda _: capsule, (kind, index)))
         dtype = TensorType(array.dtype, ()).dtype
         limits.check_elements(array.size, array.shape)
+        theirs = Memory(array.data.ptr, array.nbytes, array, is_shared=True)
         if array.flags.c_contiguous and array.data.ptr % _VECTOR_BYTES == 0:
-            return Tensor(array.shape, dtype, self, Memory(array.data.ptr, array.nbytes, array, is_shared=True))
+            return Tensor(array.shape, dtype, self, theirs)
         tensor = Tensor(array.shape, dtype, self, self.allocate(array.nbytes))
         with self.stream:
             self.array(tensor)[...] = array
-        self.release_shared()
+        self.release_shared([theirs])
         return tensor
 
     def export_dlpack(self, tensor: Tensor) -> Any:
@@ -162,10 +197,7 @@ class Gpu(CudaDevice):
 
     @_on_gpu
     def _capsule(self, tensor: Tensor, options: dict[str, Any]) -> Any:
-        memory = tensor.memory
-        if not memory.is_shared:
-            memory.is_shared = True
-            weakref.finalize(memory, self._retired.append, memory.owner).atexit = False
+        tensor.memory.is_shared = True
         with self.stream:  # CuPy makes the consumer's stream wait for the current one
             return self.array(tensor).__dlpack__(**options)
 
@@ -201,6 +233,18 @@ class Gpu(CudaDevice):
     @_on_gpu
     def _launch(self, graph: Callable[[], Graph]) -> None:
         runtime.graphLaunch(graph().handle, self.stream.ptr)
+
+
+class _Allocation:
+    def __init__(self, context: PrimaryContext, nbytes: int) -> None:
+        self.address = runtime.malloc(nbytes)
+        context.destroy_with(self, runtime.free, self.address)
+
+
+def _new_block(context: PrimaryContext, index: int, nbytes: int) -> Any:
+    """For the pool. CuPy's own blocks are freed in whichever context is current, or else in a new one on GPU 0."""
+    allocation = _Allocation(context, nbytes)
+    return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(allocation.address, nbytes, allocation, index), 0)
 
 
 def _rounded(nbytes: int) -> int:

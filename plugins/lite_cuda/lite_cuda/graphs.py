@@ -9,17 +9,17 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from ctypes import byref, c_size_t, c_uint, c_void_p
 from typing import Any
 
-from lite_core import LimitError, TargetError
 from lite_cuda.compiler import Compiler
 from lite_cuda.device import Call, Chip
 from lite_cuda.discovery import driver, driver_version
+from lite_cuda.primary_context import PrimaryContext, call_driver, primary_context
 from lite_cuda.source import Source
+from lite_cuda.workers import Workers
 
-_OUT_OF_MEMORY = 2
 _MOST_DYNAMIC_SHARED = 8
 _PROGRAMMATIC_EDGE = bytes([1, 0, 1, 0, 0, 0, 0, 0])  # from the kernel's trigger, not its end
 _KEPT_KERNELS = 512
@@ -33,54 +33,40 @@ class _KernelNode(ctypes.Structure):
     )
 
 
-def _call(name: str, *arguments: Any) -> None:
-    if status := getattr(driver(), name)(*arguments):
-        text = ctypes.c_char_p()
-        driver().cuGetErrorString(status, byref(text))
-        problem = f"{name} failed on the GPU: {(text.value or b'unknown error').decode()}"
-        raise LimitError(f"{problem}. Free some of its memory.") if status == _OUT_OF_MEMORY else TargetError(problem)
-
-
-def _destroy_with(holder: object, name: str, handle: c_void_p) -> None:
-    def destroy(process: int = os.getpid()) -> None:
-        if process == os.getpid():
-            getattr(driver(), name)(handle)
-
-    weakref.finalize(holder, destroy).atexit = False
-
-
 class _Function:
-    def __init__(self, source: Source, binary: bytes) -> None:
+    def __init__(self, context: PrimaryContext, source: Source, binary: bytes) -> None:
         module, self.handle = c_void_p(), c_void_p()
-        _call("cuModuleLoadData", byref(module), binary)
-        _destroy_with(self, "cuModuleUnload", module)
-        _call("cuModuleGetFunction", byref(self.handle), module, source.name.encode())
-        _call("cuFuncSetAttribute", self.handle, _MOST_DYNAMIC_SHARED, source.shared_bytes)
+        call_driver("cuModuleLoadData", byref(module), binary)
+        context.destroy_with(self, driver().cuModuleUnload, module)
+        call_driver("cuModuleGetFunction", byref(self.handle), module, source.name.encode())
+        call_driver("cuFuncSetAttribute", self.handle, _MOST_DYNAMIC_SHARED, source.shared_bytes)
 
 
 class Graph:
     """Kernels in a line. Where the GPU allows it, each starts before the last has ended: see `Turn` in common.cuh."""
 
-    def __init__(self, calls: Sequence[Call], functions: Sequence[_Function], *, overlaps: bool) -> None:
+    def __init__(
+        self, context: PrimaryContext, calls: Sequence[Call], functions: Sequence[_Function], *, overlaps: bool
+    ) -> None:
         self._functions = functions
         graph, executable = c_void_p(), c_void_p()
-        _call("cuGraphCreate", byref(graph), 0)
+        call_driver("cuGraphCreate", byref(graph), 0)
         try:
             nodes, edges = self._add_nodes(graph, calls), len(calls) - 1
             ends = (graph, nodes, byref(nodes, ctypes.sizeof(c_void_p)))
             if edges and driver_version() >= 12030:
-                _call(
+                call_driver(
                     "cuGraphAddDependencies_v2",
                     *ends,
                     _PROGRAMMATIC_EDGE * edges if overlaps else None,
                     c_size_t(edges),
                 )
             elif edges:
-                _call("cuGraphAddDependencies", *ends, c_size_t(edges))
-            _call("cuGraphInstantiateWithFlags", byref(executable), graph, ctypes.c_ulonglong(0))
+                call_driver("cuGraphAddDependencies", *ends, c_size_t(edges))
+            call_driver("cuGraphInstantiateWithFlags", byref(executable), graph, ctypes.c_ulonglong(0))
         finally:
             driver().cuGraphDestroy(graph)
-        _destroy_with(self, "cuGraphExecDestroy", executable)
+        context.destroy_with(self, driver().cuGraphExecDestroy, executable)
         self.handle = executable.value
 
     def _add_nodes(self, graph: c_void_p, calls: Sequence[Call]) -> Any:
@@ -91,7 +77,7 @@ class Graph:
             node.function, node.grid_x, argument.value = function.handle, call.blocks, call.arguments
             node.block_x, node.shared_bytes = call.source.threads, call.source.shared_bytes
             place = byref(nodes, i * ctypes.sizeof(c_void_p))
-            _call("cuGraphAddKernelNode_v2", place, graph, None, c_size_t(0), byref(node))
+            call_driver("cuGraphAddKernelNode_v2", place, graph, None, c_size_t(0), byref(node))
         return nodes
 
 
@@ -101,13 +87,12 @@ class Loader:
     def __init__(self, index: int, chip: Chip) -> None:
         self.compiler = Compiler(chip.capability)
         self._overlaps = chip.capability >= 90
-        self._context = c_void_p()
-        _call("cuDevicePrimaryCtxRetain", byref(self._context), index)
+        self._context = primary_context(index)
         self._loaded: weakref.WeakValueDictionary[Source, Future[_Function]] = weakref.WeakValueDictionary()
         self._recent: deque[Future[_Function]] = deque(maxlen=_KEPT_KERNELS)
         self._lock = threading.Lock()
-        self._pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 32), "lite-nvrtc")
-        self._builder = ThreadPoolExecutor(1, "lite-graphs")
+        self._pool = Workers(min(os.cpu_count() or 1, 32), "lite-nvrtc")
+        self._builder = Workers(1, "lite-graphs")
 
     def prepare(self, sources: Sequence[Source]) -> list[Future[_Function]]:
         futures = []
@@ -129,11 +114,8 @@ class Loader:
 
     def graph(self, calls: Sequence[Call]) -> Graph:
         functions = [future.result() for future in self.prepare([call.source for call in calls])]
-        _call("cuCtxPushCurrent_v2", self._context)
-        try:
-            return Graph(calls, functions, overlaps=self._overlaps)
-        finally:
-            driver().cuCtxPopCurrent_v2(byref(c_void_p()))
+        with self._context:
+            return Graph(self._context, calls, functions, overlaps=self._overlaps)
 
     def graph_ahead(self, calls: Sequence[Call]) -> Callable[[], Graph]:
         """A function that gives the graph. That is built in the background, unless it is wanted sooner."""
@@ -147,8 +129,8 @@ class Loader:
 
     def _load(self, source: Source) -> _Function:
         binary = self.compiler.binary(source)
-        _call("cuCtxSetCurrent", self._context)
-        return _Function(source, binary)
+        with self._context:
+            return _Function(self._context, source, binary)
 
 
 @functools.cache

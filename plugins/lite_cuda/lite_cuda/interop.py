@@ -1,4 +1,4 @@
-"""Other libraries' streams, and the objects that DLPack wants on either side of an exchange."""
+"""Streams, and the objects that DLPack wants on either side of an exchange."""
 
 from __future__ import annotations
 
@@ -7,8 +7,10 @@ from typing import Any
 
 import attrs
 import cupy
+from cupy.cuda import runtime
 
 from lite_core import InputError
+from lite_cuda.primary_context import PrimaryContext
 
 DLPACK_CUDA, DLPACK_MANAGED = 2, 13
 
@@ -32,6 +34,13 @@ class _StreamHandle:
 
     def __cuda_stream__(self) -> tuple[int, int]:
         return 0, self.handle
+
+
+def new_stream(context: PrimaryContext) -> Any:
+    """A CuPy stream that is destroyed in its own context."""
+    owner = _StreamHandle(runtime.streamCreateWithFlags(runtime.streamNonBlocking))
+    context.destroy_with(owner, runtime.streamDestroy, owner.handle)
+    return cupy.cuda.Stream.from_external(owner)
 
 
 def as_cupy_stream(stream: Any, index: int) -> Any:

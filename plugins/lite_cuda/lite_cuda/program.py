@@ -139,7 +139,5 @@ class CudaProgram(Program):
             if code:
                 raise InputError(self._faults[code - 1])
             return
-        for memory in memories:
-            if memory.is_shared:
-                self._device.release_shared()
-                return
+        if shared := [memory for memory in memories if memory.is_shared]:
+            self._device.release_shared(shared)

@@ -6,13 +6,14 @@ import contextlib
 import ctypes
 import functools
 import mmap
-import os
 import threading
-import weakref
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import wait
 
 import numpy as np
 from cupy.cuda import runtime
+
+from lite_cuda.primary_context import PrimaryContext, primary_context
+from lite_cuda.workers import Workers
 
 _SMALL_BYTES = 64 << 10
 _MOST_FOR_THE_DRIVER = 12 << 20  # its own pinned buffers are the faster way until several threads pay
@@ -26,7 +27,7 @@ _PORTABLE = 1
 class Pinned:
     """Ordinary pages, pinned. Unlike the driver's own, a forked child can still read them."""
 
-    def __init__(self, nbytes: int) -> None:
+    def __init__(self, context: PrimaryContext, nbytes: int) -> None:
         private = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
         pages = mmap.mmap(-1, nbytes, **private)
         with contextlib.suppress(AttributeError, OSError):
@@ -34,12 +35,11 @@ class Pinned:
         self.array = np.frombuffer(pages, np.uint8)
         self.address = self.array.ctypes.data
         runtime.hostRegister(self.address, nbytes, _PORTABLE)
-        weakref.finalize(self, _unpin, self.address, self.array, os.getpid()).atexit = False
+        context.destroy_with(self, _unpin, self.array)
 
 
-def _unpin(address: int, pages: np.ndarray, process: int) -> None:
-    if process == os.getpid():
-        runtime.hostUnregister(address)
+def _unpin(pages: np.ndarray) -> None:
+    runtime.hostUnregister(pages.ctypes.data)
 
 
 class _Loan:
@@ -57,10 +57,11 @@ class Staging:
     """One GPU's pinned memory, shared by all its contexts."""
 
     def __init__(self, index: int) -> None:
+        self._context = primary_context(index)
         self._lock = threading.Lock()
         self._window: Pinned | None = None
         self._window_is_free = runtime.eventCreateWithFlags(runtime.eventDisableTiming)
-        self._helpers = ThreadPoolExecutor(_THREADS - 1, "lite-copy", runtime.setDevice, (index,))
+        self._helpers = Workers(_THREADS - 1, "lite-copy")
         self._free: dict[int, list[Pinned]] = {}
         self._result_bytes = 0
 
@@ -88,16 +89,17 @@ class Staging:
     def _upload_window(self, address: int, source: int, nbytes: int, stream: int) -> None:
         """One core copies slower than the bus does, so several each stage and send a piece."""
         runtime.eventSynchronize(self._window_is_free)
-        self._window = self._window or Pinned(_WINDOW_BYTES)
+        self._window = self._window or Pinned(self._context, _WINDOW_BYTES)
         staged = self._window.address
         piece = -(-nbytes // (_THREADS * mmap.PAGESIZE)) * mmap.PAGESIZE
 
         def send(first: int) -> None:
             end = min(first + piece, nbytes)
-            for start in range(first, end, _CHUNK_BYTES):
-                length = min(_CHUNK_BYTES, end - start)
-                ctypes.memmove(staged + start, source + start, length)
-                runtime.memcpyAsync(address + start, staged + start, length, runtime.memcpyHostToDevice, stream)
+            with self._context:
+                for start in range(first, end, _CHUNK_BYTES):
+                    length = min(_CHUNK_BYTES, end - start)
+                    ctypes.memmove(staged + start, source + start, length)
+                    runtime.memcpyAsync(address + start, staged + start, length, runtime.memcpyHostToDevice, stream)
 
         others = [self._helpers.submit(send, start) for start in range(piece, nbytes, piece)]
         try:
@@ -120,7 +122,7 @@ class Staging:
                         self._result_bytes -= len(idle.pop().array)
                 if self._result_bytes + size > _MOST_RESULT_BYTES:
                     return None
-                free.append(Pinned(size))
+                free.append(Pinned(self._context, size))
                 self._result_bytes += size
             return np.asarray(_Loan(free.pop(), nbytes, free))
 

@@ -1,0 +1,57 @@
+"""A GPU's primary context, which CuPy and PyTorch use too, and calls of the driver's API."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import weakref
+from collections.abc import Callable
+from ctypes import byref, c_void_p
+from typing import Any
+
+from lite_core import LimitError, TargetError
+from lite_cuda.discovery import driver
+
+OUT_OF_MEMORY = 2
+"""The status in both the driver's API and the runtime's."""
+
+
+def call_driver(name: str, *arguments: Any) -> None:
+    if status := getattr(driver(), name)(*arguments):
+        text = ctypes.c_char_p()
+        driver().cuGetErrorString(status, byref(text))
+        problem = f"{name} failed on the GPU: {(text.value or b'unknown error').decode()}"
+        raise LimitError(f"{problem}. Free some of its memory.") if status == OUT_OF_MEMORY else TargetError(problem)
+
+
+class PrimaryContext:
+    """`with context:` makes it current, and then gives the thread back the context that it had, or none.
+
+    Switching devices would not do: a thread without a context is on device 0, and switching back opens that GPU.
+    """
+
+    def __init__(self, index: int) -> None:
+        self.handle = c_void_p()
+        call_driver("cuDevicePrimaryCtxRetain", byref(self.handle), index)
+
+    def __enter__(self) -> None:
+        call_driver("cuCtxPushCurrent_v2", self.handle)
+
+    def __exit__(self, *_: object) -> None:
+        driver().cuCtxPopCurrent_v2(byref(c_void_p()))
+
+    def destroy_with(self, holder: object, destroy: Callable[..., Any], *arguments: Any) -> None:
+        """When `holder` goes. That may be on any thread, where a call outside this context would open GPU 0."""
+
+        def finalize(process: int = os.getpid()) -> None:
+            if process == os.getpid():
+                with self:
+                    destroy(*arguments)
+
+        weakref.finalize(holder, finalize).atexit = False
+
+
+@functools.cache
+def primary_context(index: int) -> PrimaryContext:
+    return PrimaryContext(index)

@@ -1,0 +1,97 @@
+"""Keeping memory that another library shares from being reused while the GPU still works on it."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections import deque
+from collections.abc import Sequence
+from ctypes import c_void_p
+
+import attrs
+from cupy.cuda import runtime
+
+from lite_cuda.device import Memory
+from lite_cuda.discovery import driver_version
+from lite_cuda.primary_context import PrimaryContext, call_driver
+
+_MOST_HELD_BYTES = 1 << 30
+_FIRST_DRIVER_WITH_CONTEXT_EVENTS = 12050
+
+
+class _Holds:
+    """Memory that is kept until an event has passed. The events pass in the order of their holds."""
+
+    def __init__(self) -> None:
+        self._holds: deque[tuple[int, Sequence[Memory], int]] = deque()
+        self._nbytes = 0
+
+    def add(self, memories: Sequence[Memory]) -> int:
+        """Gives the event, which the caller records. A host that is far ahead of the GPU waits here."""
+        self.release(_MOST_HELD_BYTES)
+        event, nbytes = runtime.eventCreateWithFlags(runtime.eventDisableTiming), _bytes_of(memories)
+        self._holds.append((event, memories, nbytes))
+        self._nbytes += nbytes
+        return event
+
+    def release(self, most_bytes: float = float("inf")) -> None:
+        """Let go of what the GPU is done with, and wait for more until at most `most_bytes` are held."""
+        while self._holds and (self._nbytes > most_bytes or runtime.eventQuery(self._holds[0][0]) == 0):
+            runtime.eventSynchronize(self._holds[0][0])
+            event, _, nbytes = self._holds.popleft()
+            self._nbytes -= nbytes
+            runtime.eventDestroy(event)
+
+
+class SharedMemory:
+    """For one device. Its methods need the device's context to be current."""
+
+    def __init__(self, context: PrimaryContext) -> None:
+        self._context = context
+        self._has_context_events = driver_version() >= _FIRST_DRIVER_WITH_CONTEXT_EVENTS
+        self._lock = threading.Lock()
+        self._for_stream, self._for_gpu = _Holds(), _Holds()
+        self._watched: weakref.WeakSet[Memory] = weakref.WeakSet()
+        self._dropped: list[Memory] = []  # the collector appends to it at any time
+        for holds in (self._for_stream, self._for_gpu):
+            context.destroy_with(self, holds.release, -1)
+        context.destroy_with(self, _wait_and_clear, self._dropped)
+
+    def hold_for_stream(self, memories: Sequence[Memory], stream: int) -> None:
+        """Until the work that the stream has so far is done."""
+        with self._lock:
+            runtime.eventRecord(self._for_stream.add(memories), stream)
+
+    def hold_when_dropped(self, memory: Memory) -> None:
+        """Until the work that every stream has by then is done: DLPack does not say which ones a consumer uses."""
+        if memory not in self._watched:
+            self._watched.add(memory)
+            weakref.finalize(memory, self._dropped.append, attrs.evolve(memory)).atexit = False
+
+    def release_finished(self) -> None:
+        with self._lock:
+            if self._dropped and self._has_context_events:
+                dropped = [self._dropped.pop() for _ in range(len(self._dropped))]
+                call_driver("cuCtxRecordEvent", self._context.handle, c_void_p(self._for_gpu.add(dropped)))
+            elif self._dropped and _bytes_of(self._dropped[:-1]) > _MOST_HELD_BYTES:
+                _wait_and_clear(self._dropped)
+            self._for_stream.release()
+            self._for_gpu.release()
+
+    def release_all(self) -> None:
+        """Waits for the GPU."""
+        with self._lock:
+            _wait_and_clear(self._dropped)
+            self._for_stream.release(-1)
+            self._for_gpu.release(-1)
+
+
+def _wait_and_clear(dropped: list[Memory]) -> None:
+    if count := len(dropped):
+        runtime.deviceSynchronize()
+        del dropped[:count]
+
+
+def _bytes_of(memories: Sequence[Memory]) -> int:
+    """A small one counts as a megabyte, which also bounds how many are held."""
+    return sum(max(memory.nbytes, 1 << 20) for memory in memories)

@@ -1,0 +1,65 @@
+"""A pool of threads that takes work for as long as the process runs.
+
+`ThreadPoolExecutor` refuses work once the main thread has returned, though a server's other threads go on.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import queue
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+_Result = TypeVar("_Result")
+
+_IDLE_SECONDS = 0.1
+
+
+class Workers:
+    """Jobs start in order. The threads end when they are idle, so Python can wait for them before it exits."""
+
+    def __init__(self, most: int, name: str) -> None:
+        self._most, self._name = most, name
+        self._jobs: queue.SimpleQueue[tuple[Any, ...]] = queue.SimpleQueue()
+        self._running = 0
+        self._lock = threading.Lock()
+
+    def submit(self, function: Callable[..., _Result], *arguments: Any) -> Future[_Result]:
+        """Where no thread can be had, the job is done before this returns."""
+        future: Future[_Result] = Future()
+        with self._lock:
+            if self._running < self._most and not _is_in_exit_handler():
+                with contextlib.suppress(RuntimeError):  # Python 3.12.0 starts none after the main thread has returned
+                    threading.Thread(target=self._work, name=self._name, daemon=False).start()
+                    self._running += 1
+            if self._running:
+                self._jobs.put((future, function, arguments))
+                return future
+        _run(future, function, arguments)
+        return future
+
+    def _work(self) -> None:
+        while True:
+            try:
+                _run(*self._jobs.get(timeout=_IDLE_SECONDS))
+            except queue.Empty:
+                with self._lock:
+                    if self._jobs.empty():
+                        self._running -= 1
+                        return
+
+
+def _run(future: Future[Any], function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(function(*arguments))
+        except BaseException as error:
+            future.set_exception(error)
+
+
+def _is_in_exit_handler() -> bool:
+    """Python would not wait for a thread that started there."""
+    main = threading.main_thread()
+    return threading.current_thread() is main and not main.is_alive()
