@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import lite_core as lite
 from lite_core import ops
 from lite_core.backend import EagerKernel
+from lite_cuda import discovery
 from tests import assets, corpus
 from tests.conftest import usable
 from tests.graphs import ROOT, floats, model_of
@@ -122,6 +124,108 @@ def test_an_output_is_not_reused_while_its_consumer_still_reads_it(torch):
     del y
     predictor.run(9 * ones)
     assert (kept == 2).all()
+
+
+@pytest.mark.parametrize("step", [1, 2], ids=["dense", "strided"])
+def test_an_input_dropped_after_a_call_on_the_callers_stream_is_not_reused_too_soon(torch, step):
+    stream = torch.cuda.Stream()
+    predictor = doubler(lite.Context("cuda", stream=stream))
+    predictor.run(torch.zeros(step << 20, device="cuda")[::step])
+    torch.cuda.empty_cache()
+    before, x = torch.cuda.memory_allocated(), torch.full((step << 20,), 3.0, device="cuda")
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(10 * SLEEP_CYCLES)
+    [y] = predictor.run_tensors(x[::step])
+    del x
+    torch.full((step << 20,), 5.0, device="cuda")
+    assert not stream.query(), "the call should only have enqueued its work"
+    assert (y.numpy() == 6).all()
+    assert torch.cuda.memory_allocated() == before
+
+
+@pytest.mark.parametrize("has_context_events", [True, False], ids=["new driver", "old driver"])
+def test_dropping_an_exported_output_waits_for_no_other_stream_and_spoils_none(torch, has_context_events):
+    predictor, ones, other = doubler(), np.ones(1 << 20, np.float32), torch.cuda.Stream()
+    predictor.context.device._shared._has_context_events &= has_context_events
+    y, kept = torch.from_dlpack(predictor.run_tensors(ones)[0]), torch.zeros(1 << 20, device="cuda")
+    torch.cuda.synchronize()
+    with torch.cuda.stream(other):  # not the one that DLPack was told of
+        torch.cuda._sleep(20 * SLEEP_CYCLES)
+        kept.copy_(y)
+    del y
+    for _ in range(3):
+        assert (predictor.run(9 * ones)[0] == 18).all()
+    assert not other.query()
+    other.synchronize()
+    assert (kept == 2).all()
+
+
+@pytest.mark.parametrize("has_context_events", [True, False], ids=["new driver", "old driver"])
+def test_dropped_exports_are_reused(torch, has_context_events):
+    context = lite.Context("cuda")
+    context.device._shared._has_context_events &= has_context_events
+    torch.cuda._sleep(10 * SLEEP_CYCLES)
+    for _ in range(100):
+        torch.from_dlpack(lite.Tensor.empty([1 << 25], context=context))
+    assert context.device._pool.total_bytes() < 3 << 29
+
+
+def test_a_dropped_context_lets_go_of_its_inputs():
+    import cupy
+
+    predictor, x = doubler(lite.Context("cuda", stream=cupy.cuda.Stream())), cupy.ones(8, "f")
+    held = cupy.get_default_memory_pool().used_bytes()
+    predictor.run_tensors(x)
+    del predictor, x
+    assert cupy.get_default_memory_pool().used_bytes() < held
+
+
+def test_threads_share_a_context_on_their_own_default_streams(torch):
+    import cupy
+
+    ptds = cupy.cuda.Stream.ptds
+    predictor = doubler(lite.Context("cuda", stream=ptds))
+    slow, quick = (cupy.zeros(1 << 20, "f") for _ in range(2))
+    tensors = [lite.Tensor.from_dlpack(x, predictor.context) for x in (slow, quick)]
+    slow.fill(1)
+    torch.cuda.synchronize()
+
+    def behind_other_work():
+        with torch.cuda.stream(torch.cuda.ExternalStream(ptds.ptr)), ptds:
+            torch.cuda._sleep(10 * SLEEP_CYCLES)
+            slow.fill(3)
+            [y] = predictor.run_tensors(tensors[0])
+            slow.fill(5)
+        return y
+
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(behind_other_work).result()
+        [second] = predictor.run_tensors(tensors[1])
+        assert (first.numpy() == 6).all() and (second.numpy() == 0).all()
+
+
+def test_a_thread_keeps_a_context_of_its_own():
+    code = "from cupy.cuda import driver\nfrom tests.cuda.test_gpu import doubler, lite, np\n"
+    code += "lite.Context('cuda'); driver.ctxSetCurrent(0); own = driver.ctxCreate(0)\n"
+    code += "print(doubler().run(np.ones(1 << 23, 'f'))[0].min(), driver.ctxGetCurrent() == own)"
+    assert python(code) == "2.0 True"
+
+
+def test_the_second_gpu_leaves_the_first_closed():
+    if len(discovery.chips()) < 2:
+        pytest.skip("needs two GPUs")
+    code = "import ctypes, gc\nfrom tests.cuda.test_gpu import discovery, doubler, np\n"
+    code += (
+        "doubler('cuda:1').run(np.ones(1 << 23, 'f')); gc.collect(); flags, active = ctypes.c_uint(), ctypes.c_int()\n"
+    )
+    code += "discovery.driver().cuDevicePrimaryCtxGetState(0, ctypes.byref(flags), ctypes.byref(active))\n"
+    assert python(code + "print(active.value)") == "0"
+
+
+def test_a_model_loads_and_runs_after_the_main_thread_has_returned():
+    code = "import threading\nfrom tests.cuda.test_gpu import doubler, np\n"
+    code += "def serve(): threading.main_thread().join(); print(doubler().run(np.ones(1 << 23, 'f'))[0].min())\n"
+    assert python(code + "threading.Thread(target=serve).start()") == "2.0"
 
 
 @pytest.mark.parametrize("order", ["torch, cupy", "cupy, torch", "lite_core; lite_core.Context('cuda'); import torch"])

@@ -1,6 +1,5 @@
 """The kernels' variants, precisions and fusions, on the emulator and on a GPU."""
 
-import attrs
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -10,26 +9,10 @@ import lite_core as lite
 from lite_core.ops import AttentionParam, ConvParam, ConvTransposeParam
 from lite_core.testing import guarded
 from tests import assets
-from tests.conftest import usable
-from tests.cuda import emulator, layers
+from tests.cuda import layers
 from tests.graphs import floats, model_of
 
 TOLERANCES = {"float32": 2e-5, "tf32": 4e-3, "float16": 6e-3}
-EMULATED = pytest.param("emulator", marks=pytest.mark.slow)
-
-
-@pytest.fixture(params=[EMULATED, pytest.param("gpu", marks=pytest.mark.gpu)])
-def open_context(request):
-    def opened(precision="float32", multiprocessors=None, **options):
-        if request.param == "gpu":
-            context = lite.Context(usable("cuda"), precision=precision, **options)
-        else:
-            context = emulator.context(precision=precision, **options)
-        if multiprocessors:  # so that small inputs reach the large tiles
-            context.device.chip = attrs.evolve(context.device.chip, multiprocessors=multiprocessors)
-        return context
-
-    return opened
 
 
 def assert_matches_host(model, context, inputs, tolerance):
@@ -172,6 +155,6 @@ def test_weights_beyond_float16_are_reported_at_load_and_kept_in_float32(open_co
 
 @pytest.mark.parametrize("name", ["up", "Gemm", "fc"])
 def test_an_op_that_overflows_in_float16_can_be_kept_in_float32(open_context, name):
-    model, x = large_then_small(1e3), np.full((1, 8), 100, np.float32)
+    model, x = large_then_small(800), np.full((1, 8), 100, np.float32)
     assert not np.isfinite(lite.Predictor(model, target=open_context("float16")).run(x)[0]).any()
     assert_allclose(lite.Predictor(model, target=open_context("float16", keep_float32=[name])).run(x)[0], x, rtol=1e-6)

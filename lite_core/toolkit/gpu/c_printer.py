@@ -32,7 +32,7 @@ _ANY_KIND = {
     "sign": "{a} > 0 ? 1 : {a} < 0 ? -1 : {a}",
     "where": "{a} ? {b} : {c}",
 }
-_SAME_NAME = "ceil floor sqrt rsqrt exp expm1 log log1p erf sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh"
+_SAME_NAME = "ceil floor sqrt exp expm1 log log1p erf sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh"
 _SOFTPLUS = "(fmax({a}, 0.0{f}) + log1p(exp(-fabs({a}))))"
 _FLOAT = {
     **_ANY_KIND,
@@ -48,6 +48,7 @@ _FLOAT = {
     "elementwise_pow": "pow({a}, {b})",
     "atan2": "atan2({a}, {b})",
     "prelu": "{a} < 0 ? {a} * {b} : {a}",
+    "rsqrt": "1 / sqrt({a})",  # the function of that name is approximate, even where the answer is whole
     "abs": "fabs({a})",
     "negative": "-{a}",
     "round": "rint({a})",
@@ -56,7 +57,7 @@ _FLOAT = {
     "silu": "{a} / (1 + exp(-{a}))",
     "softplus": _SOFTPLUS,
     "mish": "{a} * tanh" + _SOFTPLUS,
-    "hard_swish": "{a} * fmin(fmax({a} + 3, 0.0{f}), 6.0{f}) * 0.16666666666666666{f}",
+    "hard_swish": "{a} * (fmin(fmax({a} + 3, 0.0{f}), 6.0{f}) * 0.16666666666666666{f})",
     "gelu": "0.5{f} * {a} * (1 + erf({a} * 0.7071067811865476{f}))",
     "gelu_tanh": "{a} / (1 + exp(-1.5957691216057308{f} * ({a} + 0.044715{f} * {a} * {a} * {a})))",
 }
@@ -112,7 +113,7 @@ class Dialect:
     infinity: str
     nan: str
     own_functions: Mapping[str, str] = attrs.Factory(dict)
-    """By op, functions of the backend's that do it on `float` in place of the usual expression."""
+    """By op, functions of the backend's that do it on floating-point registers in place of the usual expression."""
 
     def type(self, dtype: np.dtype) -> str:
         """The type of a register that holds `dtype`."""
@@ -161,7 +162,7 @@ class Dialect:
         return "\n    ".join([f"{self.qualifiers} {self.type(chain.dtype)} {name}({parameters}) {{", *body]) + "\n}\n"
 
     def _template(self, step: Step, operand: np.dtype) -> str:
-        if step.op in self.own_functions and self.type(operand) == "float":
+        if step.op in self.own_functions and operand.kind == "f":
             return f"{self.own_functions[step.op]}({', '.join(['{a}', '{b}', '{c}'][: len(step.args)])})"
         if step.op != "cast":
             return _TEMPLATES[operand.kind][step.op]

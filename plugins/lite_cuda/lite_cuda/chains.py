@@ -9,9 +9,11 @@ import numpy as np
 
 from lite_core.backend import View
 from lite_core.toolkit.chain import Chain
+from lite_cuda.half_range import is_tame
 from lite_cuda.source import CUDA, c_type
 
-_QUICK = attrs.evolve(CUDA, own_functions={op: f"quick_{op}" for op in ("sigmoid", "silu", "gelu", "gelu_tanh")})
+_QUICK_FUNCTIONS = {op: f"quick_{op}" for op in ("sigmoid", "silu", "gelu", "gelu_tanh")}
+_QUICK = attrs.evolve(CUDA, own_functions={**CUDA.own_functions, **_QUICK_FUNCTIONS})
 
 
 @attrs.frozen
@@ -33,7 +35,7 @@ def chain_code(
     With `takes_value`, the chain's first input is a value of the kernel's. No chain passes its one input on.
     """
     is_narrowed = chain is not None and (chain.dtype, out.dtype) == (np.float32, np.float16)
-    dialect = _QUICK if is_narrowed else CUDA
+    dialect = _QUICK if is_narrowed and is_tame(chain) else CUDA  # other steps could magnify the error
     widths = ["VECTOR" if operand.is_vector else "1" for operand in operands]
     members = "".join(f" Pack<{c_type(o.view.dtype)}, {w}> v{i};" for i, (o, w) in enumerate(zip(operands, widths)))
     loads = ", ".join(f"load<{w}>(a.operand{i} + {o.offset})" for i, (o, w) in enumerate(zip(operands, widths)))

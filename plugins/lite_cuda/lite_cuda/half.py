@@ -15,18 +15,23 @@ import numpy as np
 
 from lite_core import TensorType
 from lite_core.graph import Graph, Node, Value
-from lite_core.toolkit.chain import ELEMENTWISE_OPS, Chain, Literal, chain_of
+from lite_core.toolkit.chain import ELEMENTWISE_OPS, chain_of
 from lite_core.toolkit.fusion import layer_of
 from lite_core.toolkit.views import VIEW_OPS
+from lite_cuda.half_range import ATTENTION, LAYERS, MATMULS, NORMS, badly_scaled, is_tame, overflows
 
-_LARGEST = float(np.finfo(np.float16).max)
-_LAYERS = tuple(prefix + op for prefix in ("", "fused_") for op in ("conv2d", "conv2d_transpose", "fc"))
-_ATTENTION = ("attention", "strided_attention")
 _CARRIERS = (*VIEW_OPS, "strided_copy", "concat", "pad", "pool2d", "adaptive_pool2d", "resize", "reduce_mean")
-_CONVERTERS = (*_LAYERS, *_ATTENTION, *_CARRIERS, *ELEMENTWISE_OPS, "softmax", "matmul", "fused_matmul")
-_CONVERTERS += ("layer_norm", "rms_norm", "fused_layer_norm", "fused_rms_norm", "channel_squeeze", "blend")
-_TAME_STEPS = {f"elementwise_{name}" for name in ("add", "sub", "mul", "max", "min")}
-_TAME_STEPS |= {"relu", "prelu", "clip", "sigmoid", "tanh", "silu", "mish", "hard_swish", "gelu", "gelu_tanh"}
+_CONVERTERS = (
+    *LAYERS,
+    *ATTENTION,
+    *MATMULS,
+    *NORMS,
+    *_CARRIERS,
+    *ELEMENTWISE_OPS,
+    "softmax",
+    "channel_squeeze",
+    "blend",
+)
 
 
 def is_named(node: Node, names: Collection[str]) -> bool:
@@ -36,24 +41,18 @@ def is_named(node: Node, names: Collection[str]) -> bool:
     )
 
 
-def _is_tame(chain: Chain | None) -> bool:
-    """Whether the chain's inputs must be about as large as its result."""
-    steps = chain.steps if chain else ()
-    numbers = (abs(arg.value) for step in steps for arg in step.args if isinstance(arg, Literal))
-    return all(step.op in _TAME_STEPS for step in steps) and all(n == 0 or 1e-3 < n < 1e3 for n in numbers)
-
-
 def store_as_half(graph: Graph, keep: Collection[str]) -> None:
-    """Nodes that `keep` names, and layers with weights beyond float16's range, read and write float32."""
+    """Nodes that `keep` names, and those whose constants do not suit float16, read and write float32."""
     converts = set()
     for node in graph.nodes:
         if node.target == "cuda" and not node.claimed and node.op in _CONVERTERS and not is_named(node, keep):
-            if weights_fit(node):
+            if not overflows(node):
                 converts.add(node)
-            else:
+            elif node.op != "pad":
                 warnings.warn(
                     f"{node.label} has weights beyond the range of float16, so it runs in float32", stacklevel=2
                 )
+    converts -= badly_scaled(graph.nodes)
     pending = [value for node in graph.nodes if node in converts for value in _factors(node)]
     seen: set[Value] = set()
     while pending:
@@ -68,16 +67,10 @@ def store_as_half(graph: Graph, keep: Collection[str]) -> None:
         pending += _carried(source.producer)
 
 
-def weights_fit(node: Node) -> bool:
-    factors = node.inputs[:2] if node.op in (*_LAYERS, "matmul", "fused_matmul") else []
-    weights = [value.constant for value in factors if value.is_constant and value.dtype == np.float32]
-    return all(array.size == 0 or max(array.max(), -array.min()) <= _LARGEST for array in weights)
-
-
 def _factors(node: Node) -> Sequence[Value]:
-    if node.op in _LAYERS:
+    if node.op in LAYERS:
         return node.inputs[:1]
-    return node.inputs[:3] if node.op in _ATTENTION else []
+    return node.inputs[:3] if node.op in ATTENTION else []
 
 
 def _carried(node: Node) -> Sequence[Value]:
@@ -85,10 +78,10 @@ def _carried(node: Node) -> Sequence[Value]:
         return node.inputs
     if node.op == "blend":
         parts = node.param.split(node.inputs)
-        return [x for part, own in parts if _is_tame(part.chain) for x in part.split(own)[1]]
+        return [x for part, own in parts if is_tame(part.chain, part.split(own)[1]) for x in part.split(own)[1]]
     if node.op in ELEMENTWISE_OPS:
         chain, operands = chain_of([node])
-    elif node.op in _LAYERS:
+    elif node.op in LAYERS:
         _, inputs, epilogue = layer_of(node)
         if epilogue is None:
             return []
@@ -96,8 +89,8 @@ def _carried(node: Node) -> Sequence[Value]:
     else:
         return []
     # Of a chain's operands, only those that a layer made are activations for certain.
-    made = [value for value in operands if (maker := _sharing_bytes(value)[0].producer) and maker.op in _LAYERS]
-    return made if _is_tame(chain) else []
+    made = [value for value in operands if (maker := _sharing_bytes(value)[0].producer) and maker.op in LAYERS]
+    return made if is_tame(chain, operands) else []
 
 
 def _sharing_bytes(value: Value) -> list[Value]:

@@ -17,7 +17,12 @@ import numpy as np
 from lite_core.toolkit.gpu import Dialect
 
 FOLDER = Path(__file__).parent / "cuda"
-CUDA = Dialect("static DEVICE", "long long", "infinity()", "__int_as_float(0x7fc00000)")
+_OWN_FUNCTIONS = {
+    "elementwise_add": "unfused_add",
+    "elementwise_sub": "unfused_subtract",
+    "elementwise_pow": "double_pow",
+}
+CUDA = Dialect("static DEVICE", "long long", "infinity()", "__int_as_float(0x7fc00000)", _OWN_FUNCTIONS)
 
 _INCLUDE = re.compile(r'^#include "(?!generated)(.+)"$', re.MULTILINE)
 

@@ -35,9 +35,10 @@ T *in_global(T *pointer) {
 }
 
 template <int BYTES>
-void start_copy(char *to, const void *from, bool is_real) {
+void start_copy(char *to, const void *from, bool is_real, bool is_halved = false) {
     if (is_real) check_access(from, BYTES, BYTES);
     queue_copy(to, is_real ? from : nullptr, BYTES);
+    if (is_halved) queue_copy(to + BYTES / 2, nullptr, BYTES / 2);
 }
 
 template <int GROUPS_LEFT>
@@ -68,6 +69,7 @@ inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b)
 inline float __fdiv_rn(float a, float b) { return a / b; }
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline float __fadd_rn(float a, float b) { return a + b; }
+inline double __dadd_rn(double a, double b) { return a + b; }
 
 // <cmath> would take longer to compile than a kernel does.
 #define UNARY(name)                                                 \

@@ -21,6 +21,17 @@ struct half {
 
 DEVICE float round_to_half(float value) { return half(value); }
 
+// For chains. A sum that is fused with a product skips its rounding, so that a * b - a * b would not be zero.
+DEVICE float unfused_add(float x, float y) { return __fadd_rn(x, y); }
+DEVICE double unfused_add(double x, double y) { return __dadd_rn(x, y); }
+template <class T>
+DEVICE T unfused_subtract(T x, T y) {
+    return unfused_add(x, -y);
+}
+
+// CUDA's powf may miss a whole result, and a floor then gives one less.
+DEVICE double double_pow(double x, double y) { return pow(x, y); }
+
 // For results that are stored as float16. The GELU is a fit, within 3e-5.
 constexpr float LOG2_E = 1.44269504f;
 DEVICE float over_one_plus_exp2(float x) { return quick_reciprocal(1 + quick_exp2(x)); }

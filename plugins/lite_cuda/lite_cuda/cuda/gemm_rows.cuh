@@ -2,6 +2,9 @@
 //
 // GRANULE neighbouring elements of a row are neighbours in `x` too. With COPIES_ASYNC they go to shared memory as they
 // are; otherwise through registers, which converts them.
+//
+// With ENDS_IN_MID_PAIR, the channels are a pair of pixels from interleave.cu, and the window's last column covers only
+// the first. The second is read as zero, since a weight of zero would not hide a NaN.
 
 // Single elements are best read with a warp across pixels, and whole chunks with a warp along the row.
 constexpr bool ACROSS_PIXELS = GRANULE == 1 && !IS_POINTWISE;
@@ -9,10 +12,12 @@ constexpr int ROW_STEP = least(ACROSS_PIXELS ? 32 : TEAM_THREADS / CHUNKS, TILE_
 constexpr int CHUNK_STEP = TEAM_THREADS / ROW_STEP;
 constexpr int OWN_ROWS = TILE_ROWS / ROW_STEP;
 
+static_assert(COPIES_ASYNC || !ENDS_IN_MID_PAIR, "only `start_copy` halves a granule");
+
 // A place along a row.
 struct Tap {
     int y, x, channel;
-    bool exists;
+    bool exists, is_halved = false;
 
     DEVICE Tap(const Args &a, unsigned k) : y(0), x(0), channel(k), exists(k < (unsigned)a.depth) {
         if constexpr (!IS_POINTWISE) {
@@ -20,6 +25,10 @@ struct Tap {
             y = position / WINDOW_X * DILATION_Y;
             x = position % WINDOW_X * DILATION_X;
             channel = k - position * a.channels;
+            if (ENDS_IN_MID_PAIR && position % WINDOW_X == WINDOW_X - 1) {
+                exists = exists && channel < a.channels / 2;
+                is_halved = GRANULE == a.channels;
+            }
         }
     }
 };
@@ -86,7 +95,7 @@ class RowLoader {
                     const bool is_real = rows[i].locate(a, tap, offset);
                     if constexpr (COPIES_ASYNC) {
                         constexpr int BYTES = COPIES_ASYNC ? GRANULE * sizeof(Factor) : 4;
-                        start_copy<BYTES>(to + place(i, chunk) + part * BYTES, source + offset, is_real);
+                        start_copy<BYTES>(to + place(i, chunk) + part * BYTES, source + offset, is_real, tap.is_halved);
                     } else {
                         const auto values = load_or_zero<GRANULE>(source + offset, is_real);
                         UNROLLED_FOR (e, GRANULE) converted[i].set(part * GRANULE + e, values[e]);

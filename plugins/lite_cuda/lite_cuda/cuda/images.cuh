@@ -31,9 +31,8 @@ struct Pooled {
         }
     }
     DEVICE void store_over(const Args &a, int item, int count) {
-        const float share = 1.f / most(count, 1);
         if (!IS_MAXIMUM)
-            UNROLLED_FOR (c, VECTOR) values[c] *= share;
+            UNROLLED_FOR (c, VECTOR) values[c] /= most(count, 1);
         store(a.out + item * VECTOR, values);
     }
 };

@@ -1,5 +1,5 @@
 // Turns up to four planes, x[sample, PLANES, height, width], into pairs of pixels of four channels each,
-// out[sample, height, pair, 8], padded with zeros.
+// out[sample, height, pair, 8], padded with zeros. Each row starts SHIFT pixels before the image.
 #include "common.cuh"
 
 KERNEL interleave(const Args *table) {
@@ -7,12 +7,12 @@ KERNEL interleave(const Args *table) {
     Turn turn(a.order);
     EACH_ITEM (item, a.count) {
         int sample = item;
-        const int x = 2 * a.pairs.peel(sample), y = a.height.peel(sample);
+        const int x = 2 * a.pairs.peel(sample) - SHIFT, y = a.height.peel(sample);
         turn.begin();
         float values[8] = {};
         UNROLLED_FOR (plane, PLANES) {
             const auto *from = a.x + ((sample * PLANES + plane) * a.height.value + y) * a.width + x;
-            UNROLLED_FOR (i, 2) values[4 * i + plane] = load_or_zero<1>(from + i, x + i < a.width)[0];
+            UNROLLED_FOR (i, 2) values[4 * i + plane] = load_or_zero<1>(from + i, within(x + i, a.width))[0];
         }
         store(a.out + item * 8ll, values);
     }

@@ -70,11 +70,12 @@ DEVICE float quick_reciprocal(float x) {
     return x;
 }
 
-// Starts a copy of 4, 8 or 16 bytes to shared memory, or of zeros unless `is_real`.
+// Starts a copy of 4, 8 or 16 bytes to shared memory, or of zeros unless `is_real`. With `is_halved`, the second
+// half of 16 bytes is zeros.
 template <int BYTES>
-DEVICE void start_copy(char *to, const void *from, bool is_real) {
+DEVICE void start_copy(char *to, const void *from, bool is_real, bool is_halved = false) {
 #if __CUDA_ARCH__ >= 800
-    const int length = is_real ? BYTES : 0;
+    const int length = !is_real ? 0 : is_halved ? BYTES / 2 : BYTES;
     if (BYTES < 16)
         asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(shared_address(to)), "l"(from), "n"(BYTES),
                      "r"(length)
@@ -86,7 +87,10 @@ DEVICE void start_copy(char *to, const void *from, bool is_real) {
     struct alignas(BYTES) Piece {
         unsigned words[BYTES / 4];
     };
-    *(Piece *)to = is_real ? *in_global((const Piece *)from) : Piece{};
+    Piece piece = is_real ? *in_global((const Piece *)from) : Piece{};
+    if constexpr (BYTES == 16)
+        if (is_halved) piece.words[2] = piece.words[3] = 0;
+    *(Piece *)to = piece;
 #endif
 }
 

@@ -25,7 +25,8 @@ struct Taps {
         UNROLLED_FOR (i, TAPS) {
             const int tap = i - (TAPS == 4);
             positions[i] = whole + tap < 0 ? 0 : whole + tap >= size ? size - 1 : whole + tap;
-            weights[i] = TAPS == 1 ? 1 : weight_at(fabsf(fraction - tap), cubic_coefficient);
+            // On a pixel, the cubic's other weights are zero, which rounding must not change.
+            weights[i] = TAPS == 1 ? 1 : fraction == 0 ? tap == 0 : weight_at(fabsf(fraction - tap), cubic_coefficient);
         }
     }
 };
@@ -41,9 +42,10 @@ KERNEL resize(const Args *table) {
         float sums[VECTOR] = {};
         UNROLLED_FOR (i, TAPS)
             UNROLLED_FOR (j, TAPS) {
-                const auto values = pixel.source(a, rows.positions[i], columns.positions[j]);
-                UNROLLED_FOR (c, VECTOR)
-                    sums[c] = TAPS == 1 ? values[c] : sums[c] + rows.weights[i] * columns.weights[j] * values[c];
+                // A tap of weight zero is not read, since it may be a NaN.
+                const float weight = rows.weights[i] * columns.weights[j];
+                const auto values = pixel.source(a, rows.positions[i], columns.positions[j], weight != 0);
+                UNROLLED_FOR (c, VECTOR) sums[c] = TAPS == 1 ? values[c] : sums[c] + weight * values[c];
             }
         store(a.out + item * VECTOR, sums);
     }

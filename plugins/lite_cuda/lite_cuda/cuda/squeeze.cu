@@ -11,7 +11,6 @@ KERNEL squeeze(const Args *table) {
         const int channels = least(SLAB_CHANNELS, CHANNELS - slab.first_channel);
         const SmallMatrix<SLAB_CHANNELS, HIDDEN> matrix(a.weights + slab.first_channel * HIDDEN, HIDDEN, channels,
                                                         HIDDEN);
-        const float share = 1.f / a.pixels;
         turn.begin();
 
         float own[VECTOR] = {};
@@ -29,7 +28,7 @@ KERNEL squeeze(const Args *table) {
         __syncthreads();
         sum_columns<SLAB_CHANNELS>(
             SLAB_ROWS, scratch, [&](int row, int channel) { return sums[row * SLAB_CHANNELS + channel]; },
-            [&](int channel, float sum) { means[channel] = sum * share; });
+            [&](int channel, float sum) { means[channel] = sum / a.pixels; });
         matrix.multiply(means, [&](int unit, float sum) { write(a.out + tile * HIDDEN + unit, sum); });
     }
 }

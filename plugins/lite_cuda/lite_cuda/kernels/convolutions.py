@@ -18,7 +18,7 @@ from lite_core.toolkit.gpu import PlanarConvParam, is_pointwise
 from lite_core.toolkit.layers import Epilogue
 from lite_cuda.arguments import Arguments, Divisor, Fixed
 from lite_cuda.commands import CudaCommands
-from lite_cuda.half import weights_fit
+from lite_cuda.half_range import overflows
 from lite_cuda.kernels.base import window_constants
 from lite_cuda.kernels.gemm import Left, Product, Right
 from lite_cuda.launches import per_item
@@ -33,7 +33,7 @@ class _Convolution(Product):
     def may_use_tf32(self) -> bool:
         """In float16 too, for one between float32 tensors, such as a transformer's patch embedding."""
         is_half = self.device.precision == "float16" and self.device.chip.has_tf32
-        return super().may_use_tf32() or (is_half and weights_fit(self.node))
+        return super().may_use_tf32() or (is_half and not overflows(self.node))
 
 
 def _windows(layer: Any, x: View, channels: Dim, window: Sequence[Dim], out: View) -> Left:
@@ -79,10 +79,15 @@ class Conv(_Convolution, op=("conv2d", "fused_conv2d"), priority=-1):
             left = _pixels(layer, x, channels * groups)
         else:
             left = _windows(layer, x, channels * groups, window, out)
+        if self._over_pairs is not None:
+            left.constants["ENDS_IN_MID_PAIR"] = inputs[1].shape[3] % 2 == 1
         self.multiply(commands, left, right, bias, out, epilogue)
 
     def _as_layer_over_pairs(self) -> tuple[ConvParam, View] | None:
-        """A large window reads each pixel so often that it pays to make two of a few planes' pixels one chunk first."""
+        """A large window reads each pixel so often that it pays to make two of a few planes' pixels one chunk first.
+
+        The pairs are cut so that each window starts with a whole one.
+        """
         layer, weight = self.layer, self.layer_inputs[1].constant
         if not isinstance(layer, PlanarConvParam) or weight is None or math.prod(weight.shape[2:]) <= 9:
             return None
@@ -90,18 +95,20 @@ class Conv(_Convolution, op=("conv2d", "fused_conv2d"), priority=-1):
         above, left = layer.pads_before
         if planes > 4 or layer.strides[1] % 2 or layer.dilations != (1, 1) or not isinstance(left, int):
             return None
-        padded = np.pad(weight, [(0, 0), (0, 4 - planes), (0, 0), (left % 2, (left + width) % 2)])
+        padded = np.pad(weight, [(0, 0), (0, 4 - planes), (0, 0), (0, width % 2)])
         paired = padded.reshape(outputs, 4, height, -1, 2).transpose(0, 4, 1, 2, 3).reshape(outputs, 8, height, -1)
         strides = (layer.strides[0], layer.strides[1] // 2)
-        return ConvParam(strides=strides, pads_before=(above, (left + 1) // 2)), self.constant(paired)
+        return ConvParam(strides=strides, pads_before=(above, left // 2)), self.constant(paired)
 
     def _interleave(self, commands: CudaCommands, x: View) -> View:
         batch, _, height, width = x.shape
-        pairs = ceil_div(width, 2)
+        shift = self.layer.pads_before[1] % 2
+        pairs = ceil_div(width + shift, 2)
         out, count = commands.scratch((batch, height, pairs, 8), self.arithmetic()["Factor"]), batch * height * pairs
         arguments: Arguments = {"x": x, "out": out, "count": count, "width": width}
         arguments |= {"height": Divisor(height), "pairs": Divisor(pairs)}
-        commands.launch("interleave", [per_item(count)], {"PLANES": self.layer_inputs[1].shape[1]}, arguments)
+        constants = {"PLANES": self.layer_inputs[1].shape[1], "SHIFT": shift}
+        commands.launch("interleave", [per_item(count)], constants, arguments)
         return out
 
 

@@ -42,7 +42,7 @@ class Left:
     arguments: Arguments = attrs.Factory(dict)
 
 
-_NO_WINDOW = {"IS_POINTWISE": True, "IS_TRANSPOSED": False, "PATCH_Y": 1, "PATCH_X": 1}
+_NO_WINDOW = {"IS_POINTWISE": True, "IS_TRANSPOSED": False, "PATCH_Y": 1, "PATCH_X": 1, "ENDS_IN_MID_PAIR": False}
 _NO_WINDOW |= window_constants((1, 1), (1, 1), (1, 1))
 _NO_IMAGE: dict[str, Any] = dict.fromkeys(("height", "width", "pad_y", "pad_x", "y_stride", "x_stride"), Fixed(0))
 _NO_IMAGE |= {"channel_stride": Fixed(1), "out_width": Divisor(1), "out_height": Divisor(1)}

@@ -1,0 +1,88 @@
+"""Whether constants, and the values that they meet, suit the range of float16."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from lite_core.graph import Node, Value
+from lite_core.toolkit.chain import Chain, Literal
+from lite_core.toolkit.fusion import layer_of
+
+LAYERS = tuple(prefix + op for prefix in ("", "fused_") for op in ("conv2d", "conv2d_transpose", "fc"))
+ATTENTION = ("attention", "strided_attention")
+NORMS = ("layer_norm", "rms_norm", "fused_layer_norm", "fused_rms_norm")
+MATMULS = ("matmul", "fused_matmul")
+
+_LARGEST, _SMALLEST_NORMAL = float(np.finfo(np.float16).max), float(np.finfo(np.float16).smallest_normal)
+_MOST_GAIN = 1000
+_TAME_STEPS = {f"elementwise_{name}" for name in ("add", "sub", "mul", "max", "min")}
+_TAME_STEPS |= {"relu", "prelu", "clip", "sigmoid", "tanh", "silu", "mish", "hard_swish", "gelu", "gelu_tanh"}
+
+
+def overflows(node: Node) -> bool:
+    """Whether a constant that the node would round to float16 is too large for it."""
+    if node.op == "pad":
+        return _LARGEST < abs(node.param.value) < np.inf
+    return not all(_largest(weight) <= _LARGEST for weight in _constant_factors(node))
+
+
+def badly_scaled(nodes: Sequence[Node]) -> set[Node]:
+    """The products whose weights would lose their digits, or show that what they multiply is far from one.
+
+    The units of a model's inputs and outputs get folded into its first and last layers, and may differ by channel.
+    """
+    after_layer = _reached(nodes, upstream=True)
+    before_layer = _reached(reversed(nodes), upstream=False)
+    found = {node for node in nodes if any(0 < _largest(w) < _SMALLEST_NORMAL for w in _constant_factors(node))}
+    for node in nodes:
+        if node.op in LAYERS and node.inputs[1].is_constant and node.inputs[1].dtype == np.float32:
+            inputs, outputs = _channel_gains(node)
+            if not (
+                (node in after_layer or _are_moderate(inputs)) and (node in before_layer or _are_moderate(outputs))
+            ):
+                found.add(node)
+    return found
+
+
+def is_tame(chain: Chain | None, operands: Iterable[Value] = ()) -> bool:
+    """Whether the chain's inputs must be about as large as its result."""
+    steps = chain.steps if chain else ()
+    numbers = [abs(arg.value) for step in steps for arg in step.args if isinstance(arg, Literal)]
+    numbers += [_largest(value.constant) for value in operands if value.constant is not None]
+    return _are_moderate(np.array(numbers, float)) and all(
+        step.op in _TAME_STEPS or (step.op == "elementwise_div" and isinstance(step.args[1], Literal)) for step in steps
+    )
+
+
+def _are_moderate(gains: np.ndarray) -> bool:
+    return bool(((gains == 0) | ((gains > 1 / _MOST_GAIN) & (gains < _MOST_GAIN))).all())
+
+
+def _largest(array: np.ndarray) -> float:
+    return max(float(array.max(initial=0)), -float(array.min(initial=0)))
+
+
+def _constant_factors(node: Node) -> Iterator[np.ndarray]:
+    count = 3 if node.op in ATTENTION else 2 if node.op in (*LAYERS, *MATMULS) else 0
+    return (value.constant for value in node.inputs[:count] if value.constant is not None and value.dtype == np.float32)
+
+
+def _channel_gains(layer: Node) -> tuple[np.ndarray, np.ndarray]:
+    """The largest weight on each input channel, and on each output channel."""
+    weight = np.abs(np.asarray(layer.inputs[1].constant))
+    groups = 1 if weight.ndim == 2 else layer_of(layer)[0].groups
+    grouped = weight.max((*range(2, weight.ndim),), initial=0).reshape(groups, len(weight) // groups, weight.shape[1])
+    rows, columns = grouped.max(2, initial=0), grouped.max(1, initial=0)
+    return (columns, rows) if layer.op.endswith("conv2d") else (rows, columns)
+
+
+def _reached(nodes: Iterable[Node], *, upstream: bool) -> set[Node]:
+    """The nodes that have a layer or a norm somewhere upstream, or else downstream. `nodes` start at that end."""
+    reached: set[Node] = set()
+    for node in nodes:
+        near = [v.producer for v in node.inputs] if upstream else [user for v in node.outputs for user in v.users]
+        if any(other in reached or (other is not None and other.op in (*LAYERS, *NORMS)) for other in near):
+            reached.add(node)
+    return reached
