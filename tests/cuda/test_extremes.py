@@ -146,3 +146,11 @@ def test_padding_beyond_float16_is_not_narrowed(open_context):
         return b.linear(padded, b.constant([[0.25, 0.5]], np.float32))
 
     assert run(network, open_context("float16"), x=np.zeros((1, 1), np.float32)).tolist() == [[25e3, 5e4], [0, 0]]
+
+
+def test_a_position_that_a_layer_reads_too_is_not_rounded_to_float16(open_context):
+    def network(b, x):
+        positions = b.add(x, 1)
+        return b.cast(positions, np.int64), b.linear(positions, b.constant([[0.25, 0.5]], np.float32))
+
+    assert run(network, open_context("float16"), x=np.float32([[4096], [4098]])).tolist() == [[4097], [4099]]

@@ -32,6 +32,7 @@ _CONVERTERS = (
     "channel_squeeze",
     "blend",
 )
+_STEP_FUNCTIONS = ("floor", "ceil", "round", "elementwise_floordiv", "elementwise_mod", "elementwise_fmod")
 
 
 def is_named(node: Node, names: Collection[str]) -> bool:
@@ -54,7 +55,7 @@ def store_as_half(graph: Graph, keep: Collection[str]) -> None:
                 )
     converts -= badly_scaled(graph.nodes)
     pending = [value for node in graph.nodes if node in converts for value in _factors(node)]
-    seen: set[Value] = set()
+    seen = _exact_before_steps(graph)
     while pending:
         source, *views = group = _sharing_bytes(pending.pop())
         if source in seen or source.dtype != np.float32 or source.producer is None:
@@ -65,6 +66,23 @@ def store_as_half(graph: Graph, keep: Collection[str]) -> None:
         for value in (source, *views):
             value.type = TensorType(np.float16, value.shape)
         pending += _carried(source.producer)
+
+
+def _exact_before_steps(graph: Graph) -> set[Value]:
+    """The values that reach a floor, cast or comparison with no layer on the way, and that no layer made."""
+    pending = [value for node in graph.nodes if _has_step(node) for value in node.inputs]
+    found: set[Value] = set()
+    while pending:
+        node = (value := pending.pop()).producer
+        if value not in found and node is not None and node.op not in (*LAYERS, *ATTENTION, *NORMS):
+            found.add(value)
+            pending += node.inputs
+    return found
+
+
+def _has_step(node: Node) -> bool:
+    steps = chain_of([node])[0].steps if node.op in ELEMENTWISE_OPS else ()
+    return any(step.op in _STEP_FUNCTIONS or step.dtype.kind != "f" for step in steps)
 
 
 def _factors(node: Node) -> Sequence[Value]:
