@@ -63,32 +63,51 @@ class FcParam(Param):
 
 @attrs.frozen(eq=False, repr=False)
 class AttentionParam(Param):
-    """softmax(scale * q @ k.T + mask) @ v, for q, k and v of shape [batch, heads, length, depth].
+    """softmax(where(keep, scale * q @ k.T, 0) + mask) @ v, for q, k and v of shape [batch, heads, length, depth].
 
-    The mask is optional, and broadcasts to [batch, heads, queries, keys].
+    `mask` and the boolean `keep` are optional, and broadcast to [batch, heads, queries, keys]. Where `keep` is false
+    the mask takes the score's place, even that of a NaN, as in `masked_fill`.
     """
 
     ops = ("attention",)
 
     scale: float = attrs.field(default=1.0, converter=as_float)
+    nan_to_zero: bool = False
+    """Whether weights that are NaN become zero, as for a query that sees no key."""
 
-    def infer(self, q: TensorType, k: TensorType, v: TensorType, mask: TensorType | None = None) -> TensorType:
+    def infer(
+        self,
+        q: TensorType,
+        k: TensorType,
+        v: TensorType,
+        mask: TensorType | None = None,
+        keep: TensorType | None = None,
+    ) -> TensorType:
         common_dtype(q, k, v, mask, kinds="f")
+        if keep is not None:
+            common_dtype(keep, kinds="b")
         problem = ("queries {}, keys {} and values {} do not agree", q.shape, k.shape, v.shape)
         require(q.rank == k.rank == v.rank == 4, *problem)
         for a, b in (*zip(q.shape[:2], k.shape), *zip(k.shape[:3], v.shape), (q.shape[3], k.shape[3])):
             require_equal(a, b, *problem)
-        if mask is not None:
-            scores = (*q.shape[:3], k.shape[2])
-            expect_rank(mask, 4, "the mask")
-            for have, want in zip(mask.shape, scores):
-                require(maximum(equal(have, want), equal(have, 1)), "mask {} does not fit {}", mask.shape, scores)
+        scores = (*q.shape[:3], k.shape[2])
+        for given in filter(None, (mask, keep)):
+            expect_rank(given, 4, "a mask")
+            for have, want in zip(given.shape, scores):
+                require(maximum(equal(have, want), equal(have, 1)), "mask {} does not fit {}", given.shape, scores)
         return q.with_shape((*q.shape[:3], v.shape[3]))
 
-    def reference(self, q: np.ndarray, k: np.ndarray, v: np.ndarray, mask: Any = 0) -> np.ndarray:
-        return SoftmaxParam().reference(widened(q) @ widened(k).mT * self.scale + mask) @ widened(v)
+    def reference(self, q: np.ndarray, k: np.ndarray, v: np.ndarray, mask: Any = 0, keep: Any = None) -> np.ndarray:
+        scores = widened(q) @ widened(k).mT * self.scale
+        weights = SoftmaxParam().reference((scores if keep is None else np.where(keep, scores, 0)) + mask)
+        return (np.where(np.isnan(weights), 0, weights) if self.nan_to_zero else weights) @ widened(v)
 
     def expand(self, builder: GraphBuilder, *inputs: Any) -> Any:
-        q, k, v, *mask = inputs
+        q, k, v, *masks = inputs
         scores = builder.mul(builder.matmul(q, k, transpose_y=True), self.scale)
-        return builder.matmul(builder.apply(SoftmaxParam(), builder.add(scores, *mask) if mask else scores), v)
+        if masks:
+            scores = builder.add(builder.where(masks[1], scores, 0) if masks[1:] else scores, masks[0])
+        weights = builder.apply(SoftmaxParam(), scores)
+        if self.nan_to_zero:
+            weights = builder.where(builder.binary("not_equal", weights, weights), 0, weights)
+        return builder.matmul(weights, v)

@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Callable
 from typing import NamedTuple
-
-import numpy as np
 
 from lite_core import ops
 from lite_core.graph import Node, Rewriter, Value, numerics
@@ -20,10 +16,13 @@ _MOST_STEPS = 6
 
 
 class _Mask(NamedTuple):
-    make: Callable[[], Value]
-    """Builds what to add to the scores."""
+    """An addition of `term` to the scores or, with a condition, a choice between the two."""
+
     shape: tuple[Dim, ...]
     """That of the scores where the mask met them. Exporters join and part the batch and head axes as they go."""
+    term: Value
+    condition: Value | None = None
+    keeps_where_true: bool = True
 
 
 class _Scores(NamedTuple):
@@ -45,6 +44,9 @@ def recognise(b: Rewriter, node: Node) -> Value | None:
     if scores is None or scores.product.param.transpose_x or not _is_plain(scores, weights, node):
         return None
     (q, q_scale), (k, k_scale) = (_unscaled(b, operand) for operand in scores.product.inputs)
+    scale = scores.scale * q_scale * k_scale
+    if not numerics.is_in_range(scale, q.dtype):
+        return None
     k = k if scores.product.param.transpose_y else _swap_last_axes(b, k)
     batch = node.output.shape[:-2]
     heads = (*batch, 1)[:2]
@@ -52,13 +54,22 @@ def recognise(b: Rewriter, node: Node) -> Value | None:
         heads = next((mask.shape[:2] for mask in scores.masks if len(mask.shape) == 4), heads)
     # Open batch axes of q, k and v may be different sizes that only broadcast.
     q, k, v = (b.reshape(b.expand(x, (*batch, *x.shape[-2:])), (*heads, *x.shape[-2:])) for x in (q, k, v))
-    met = [mask.shape[:-2] if scores.is_reshaped else batch for mask in scores.masks]
-    masks = [_fitted(b, mask.make(), leading, heads) for mask, leading in zip(scores.masks, met)]
-    total = [functools.reduce(b.add, masks)] if masks else []
-    y = b.apply(ops.AttentionParam(scores.scale * q_scale * k_scale), q, k, v, *total)
-    if unguarded and masks and not (len(masks) == 1 and _is_finite(b, masks[0])):
-        y = b.where(b.binary("equal", b.reduce("max", total[0], [3], keep_dims=True), -np.inf), 0, y)
-    return b.reshape(y, node.output.shape)
+    masks = [_fitted(b, mask, mask.shape[:-2] if scores.is_reshaped else batch, heads) for mask in scores.masks]
+    param = ops.AttentionParam(scale, nan_to_zero=unguarded is not None)
+    return b.reshape(b.apply(param, q, k, v, *_combined(b, masks)), node.output.shape)
+
+
+def _combined(b: Rewriter, masks: list[_Mask]) -> list[Value]:
+    """The op's `mask`, which is what the masks make of scores of zero, and its `keep`, as far as it needs them."""
+    total = keep = None
+    for _, term, condition, keeps_where_true in masks:
+        if condition is None:
+            total = term if total is None else b.add(total, term)
+            continue
+        kept = condition if keeps_where_true else b.unary("logical_not", condition)
+        total = b.where(kept, total or 0, term)
+        keep = kept if keep is None else b.binary("logical_and", keep, kept)
+    return [operand for operand in (total, keep) if operand is not None]
 
 
 def _is_plain(scores: _Scores, weights: Value, node: Node) -> bool:
@@ -80,13 +91,6 @@ def _without_nan_guard(b: Rewriter, weights: Value) -> Value | None:
     if not node or not test or test.inputs != [node.inputs[2]] * 2 or set(node.inputs[2].users) != {node, test}:
         return None
     return node.inputs[2] if node.inputs[2].type == weights.type else None
-
-
-def _is_finite(b: Rewriter, mask: Value, steps: int = _MOST_STEPS) -> bool:
-    node = b.producer(mask, "where", "reshape", shared=True) if steps else None
-    if node is None:
-        return mask.is_constant and bool(np.isfinite(mask.constant).all())
-    return all(_is_finite(b, value, steps - 1) for value in node.inputs if value.dtype.kind == "f")
 
 
 def _unscaled(b: Rewriter, value: Value) -> tuple[Value, float]:
@@ -111,40 +115,37 @@ def _scores(b: Rewriter, value: Value, steps: int) -> _Scores | None:
     if node.op == "reshape":
         found = _scores(b, node.inputs[0], steps - 1) if node.inputs[0].shape[-2:] == value.shape[-2:] else None
         return found and found._replace(is_reshaped=True)
-    for inner, make in _maskings(b, node):
-        if found := _scores(b, inner, steps - 1):
-            return found._replace(masks=(*found.masks, _Mask(make, value.shape)))
+    for inner, mask in _maskings(node):
+        # Scores that have a second use in the node, as in s + s, are no longer just scores.
+        if node.inputs.count(inner) == 1 and (found := _scores(b, inner, steps - 1)):
+            return found._replace(masks=(*found.masks, mask))
     return None
 
 
-def _maskings(b: Rewriter, node: Node) -> list[tuple[Value, Callable[[], Value]]]:
+def _maskings(node: Node) -> list[tuple[Value, _Mask]]:
     """Each way to read the node as scores and a mask."""
+    shape = node.output.shape
     if node.op == _ADD:
-        return [(inner, functools.partial(_unexpanded, b, mask)) for inner, mask in operand_orders(node)]
-    # A fill this low swallows any score, so adding it is the same as choosing it.
-    condition, *sides = node.inputs
-    fills = [side.scalar if side.scalar is not None and side.scalar <= -1e30 else 0 for side in sides]
-
-    def additive() -> Value:
-        return b.where(_unexpanded(b, condition), *(b.constant(fill, node.output.dtype) for fill in fills))
-
-    return [(side, additive) for side, other in zip(sides, fills[::-1]) if other]
+        return [(inner, _Mask(shape, term)) for inner, term in operand_orders(node)]
+    condition, first, second = node.inputs
+    return [(first, _Mask(shape, second, condition)), (second, _Mask(shape, first, condition, keeps_where_true=False))]
 
 
-def _unexpanded(b: Rewriter, mask: Value) -> Value:
-    node = b.producer(mask, "expand", shared=True)
-    return node.inputs[0] if node else mask
-
-
-def _fitted(b: Rewriter, mask: Value, leading: tuple[Dim, ...], heads: tuple[Dim, ...]) -> Value:
+def _fitted(b: Rewriter, mask: _Mask, leading: tuple[Dim, ...], heads: tuple[Dim, ...]) -> _Mask:
     """A mask whose batch axes broadcast to `leading`, with two that broadcast to `heads`."""
-    mask = b.unsqueeze(mask, range(len(leading) + 2 - mask.rank))
-    matrix, count = mask.shape[-2:], math.prod(mask.shape[:-2])
-    if leading == heads:
-        return mask
-    if count == 1 or (*leading, 1) == heads:
-        return b.reshape(mask, (count, 1, *matrix))
-    return b.reshape(b.expand(mask, (*leading, *matrix)), (*heads, *matrix))
+
+    def fitted(x: Value) -> Value:
+        expansion = b.producer(x, "expand", shared=True)
+        x = expansion.inputs[0] if expansion else x
+        x = b.unsqueeze(x, range(len(leading) + 2 - x.rank))
+        matrix, count = x.shape[-2:], math.prod(x.shape[:-2])
+        if leading == heads:
+            return x
+        if count == 1 or (*leading, 1) == heads:
+            return b.reshape(x, (count, 1, *matrix))
+        return b.reshape(b.expand(x, (*leading, *matrix)), (*heads, *matrix))
+
+    return mask._replace(term=fitted(mask.term), condition=mask.condition and fitted(mask.condition))
 
 
 def _swap_last_axes(b: Rewriter, x: Value) -> Value:

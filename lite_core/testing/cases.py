@@ -146,9 +146,13 @@ def _products(data: _Data) -> Iterator[Case]:
     yield Case(ops.AttentionParam(0.3), [data(2, 3, 41, 15) for _ in range(3)])
     mask = np.where(data(2, 1, 1, 150) > 0.5, -np.inf, 0).astype(np.float32)
     mask[0, ..., :70] = -np.inf
-    yield Case(
-        ops.AttentionParam(0.2), [data(2, 2, 5, 32), data(2, 2, 150, 32), data(2, 2, 150, 24), mask], name="masked"
-    )
+    q, k, v = data(2, 2, 5, 32), data(2, 2, 150, 32), data(2, 2, 150, 24)
+    yield Case(ops.AttentionParam(0.2), [q, k, v, mask], name="masked")
+    keep = mask == 0
+    spoilt = np.where(keep.mT, k, np.float32(np.nan))
+    yield Case(ops.AttentionParam(0.2), [q, spoilt, v, mask, keep], name="with NaN in keys that are not kept")
+    blind = np.where(np.arange(5)[:, None] == 2, np.float32(-np.inf), mask)
+    yield Case(ops.AttentionParam(0.2, nan_to_zero=True), [q, k, v, blind], name="with a query that sees no key")
 
 
 def _geometry(stride: Any = 1, pad: Any = 0, dilation: int = 1) -> dict[str, Any]:

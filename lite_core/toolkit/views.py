@@ -46,20 +46,23 @@ class StridedAttentionParam(ops.Param):
     scale: float
     views: tuple[Strided, ...]
     heads_last: bool = False
+    nan_to_zero: bool = False
 
     @classmethod
     def of(cls, node: Node) -> StridedAttentionParam:
         """This form of an `attention` or `strided_attention` node, so that one kernel serves both."""
         if isinstance(node.param, cls):
             return node.param
-        return cls(node.param.scale, tuple(Strided.dense(value.shape) for value in node.inputs[:3]))
+        views = tuple(Strided.dense(value.shape) for value in node.inputs[:3])
+        return cls(node.param.scale, views, nan_to_zero=node.param.nan_to_zero)
 
     def infer(self, q: TensorType, *others: TensorType) -> TensorType:
         (batch, heads, queries, _), depth = self.views[0].shape, self.views[2].shape[3]
         return q.with_shape((batch, queries, heads, depth) if self.heads_last else (batch, heads, queries, depth))
 
     def reference(self, *inputs: np.ndarray) -> np.ndarray:
-        y = ops.AttentionParam(self.scale).reference(*map(Strided.take, self.views, inputs), *inputs[3:])
+        attention = ops.AttentionParam(self.scale, self.nan_to_zero)
+        y = attention.reference(*map(Strided.take, self.views, inputs), *inputs[3:])
         return y.swapaxes(1, 2) if self.heads_last else y
 
 
@@ -103,7 +106,7 @@ def _read_heads_in_place(b: Rewriter, node: Node) -> Value | None:
         return None
     options = [views_behind(b, value, shared=True) for value in node.inputs[:3]]
     sources, views, _ = zip(*(next(way for way in ways if _has_dense_rows(way[1])) for ways in options))
-    return b.apply(StridedAttentionParam(node.param.scale, views), *sources, *node.inputs[3:])
+    return b.apply(attrs.evolve(StridedAttentionParam.of(node), views=views), *sources, *node.inputs[3:])
 
 
 def _write_heads_last(b: Rewriter, node: Node) -> Value | None:

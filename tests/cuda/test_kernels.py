@@ -119,6 +119,25 @@ def test_attention_with_a_warp_to_16_queries_matches_scipy(open_context, depth, 
         assert_allclose(actual, special.softmax(0.3 * np.tanh(q) @ np.tanh(k).mT + bias, -1) @ np.tanh(v), atol=3e-3)
 
 
+@pytest.mark.parametrize("multiprocessors", [2, 1000], ids=["a warp to 16 queries", "a block to them"])
+def test_attention_in_float16_selects_scores_and_zeroes_rows_of_nan(open_context, multiprocessors, rng):
+    def network(b, q, k, v, keep):
+        heads = (b.unary("tanh", x) for x in (q, k, v))
+        return b.apply(AttentionParam(0.3, nan_to_zero=True), *heads, b.where(keep, b.constant(0, "f"), -np.inf), keep)
+
+    q, k, v = (rng.standard_normal((1, 2, length, 32), np.float32) for length in (70, 150, 150))
+    keep = rng.random((1, 1, 70, 150)) < 0.5
+    keep[..., 3] = keep[:, :, 5] = False
+    k[:, :, 3] = q[:, :, 9] = np.nan
+    kinds = {name: lite.TensorType(x.dtype, x.shape) for name, x in zip(("q", "k", "v", "keep"), (q, k, v, keep))}
+    context = open_context("float16", multiprocessors=multiprocessors)
+    with guarded(context):
+        [actual] = lite.Predictor(model_of(network, **kinds), target=context, strict=True).run(q, k, v, keep)
+    with np.errstate(invalid="ignore"):
+        weights = special.softmax(np.where(keep, 0.3 * np.tanh(q) @ np.tanh(k).mT, -np.inf), -1)
+    assert_allclose(actual, np.nan_to_num(weights) @ np.tanh(v), atol=3e-3)
+
+
 @pytest.mark.parametrize("op", ["sigmoid", "silu", "gelu", "gelu_tanh"])
 def test_an_activation_that_is_stored_as_float16_is_right_to_that_precision(open_context, op):
     model = model_of(lambda b, x: b.linear(b.unary(op, x), b.constant([[1, 1]], np.float32)), x=floats("n", 1))

@@ -73,8 +73,9 @@ RECORD(Axis, Int size, first_stride, second_stride;)
 RECORD(Matmul, Address x, y, out; List batch; Int rows, depth, columns, transposes_x, transposes_y;)
 
 RECORD(Heads, Address data; Int batch_stride, head_stride, row_stride;)
-RECORD(Attention, Heads query, key, value, mask, out; Int mask_key_stride;
-       Int batch, heads, queries, keys, depth, value_depth; double scale;)
+// `mask` is added to the scores. Where the booleans of `keep` are false, it takes their place.
+RECORD(Attention, Heads query, key, value, mask, keep, out; Int mask_key_stride, keep_key_stride;
+       Int batch, heads, queries, keys, depth, value_depth, nan_to_zero; double scale;)
 
 // These work along the middle axis of [outer, count, inner].
 CONSTANTS(REDUCE_SUM, REDUCE_MEAN, REDUCE_PROD, REDUCE_MAX, REDUCE_MIN, REDUCE_ARG_MAX, REDUCE_ARG_MIN, REDUCE_CUMSUM)

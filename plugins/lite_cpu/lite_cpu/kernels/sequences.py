@@ -44,9 +44,9 @@ class Attention(CpuKernel, op=("attention", "strided_attention"), place=FLOAT32)
             name: (source.part(view.shape, view.offset), *view.strides[:3])
             for name, source, view in zip(("query", "key", "value"), inputs, self.strided.views)
         }
-        if inputs[3:]:
-            *strides, fields["mask_key_stride"] = broadcast_strides(inputs[3].shape, (batch, heads, queries, keys))
-            fields["mask"] = (inputs[3], *strides)
+        for name, mask in zip(("mask", "keep"), inputs[3:]):
+            *strides, fields[f"{name}_key_stride"] = broadcast_strides(mask.shape, (batch, heads, queries, keys))
+            fields[name] = (mask, *strides)
         first, second, third, _ = dense_strides(out.shape)
         commands.add(
             "attention",
@@ -58,6 +58,7 @@ class Attention(CpuKernel, op=("attention", "strided_attention"), place=FLOAT32)
             keys=keys,
             depth=depth,
             value_depth=value_depth,
+            nan_to_zero=self.strided.nan_to_zero,
             scale=self.strided.scale,
         )
 

@@ -66,9 +66,26 @@ static void run_matmul(const Call *call, const void *command) {
     run_tasks(call, matmul_task, &job, job.batch_parts * job.row_parts * job.panel_parts);
 }
 
+ALWAYS_INLINE Int row_offset(const Heads *heads, Int image, Int head, Int row) {
+    return image * heads->batch_stride + head * heads->head_stride + row * heads->row_stride;
+}
+
 ALWAYS_INLINE float *head_row(const Call *call, const Heads *heads, Int image, Int head, Int row) {
-    return floats_at(call, heads->data) + image * heads->batch_stride + head * heads->head_stride +
-           row * heads->row_stride;
+    return floats_at(call, heads->data) + row_offset(heads, image, head, row);
+}
+
+// Clear the scores that are not kept. Their bits are masked, since a NaN would survive a multiplication.
+ALWAYS_INLINE void drop_scores(float *restrict scores, const uint8_t *restrict keep, const Attention *attention) {
+    const Int keys = attention->keys;
+    if (!attention->keep_key_stride) {
+        if (keys && !*keep) fill_floats(scores, 0, keys);
+        return;
+    }
+    int32_t *restrict bits = (int32_t *)scores;
+    Int key = 0;
+    for (; key + 16 <= keys; key += 16)  // a fixed count, which compilers vectorise
+        for (int i = 0; i < 16; i++) bits[key + i] &= -(keep[key + i] != 0);
+    for (; key < keys; key++) bits[key] &= -(keep[key] != 0);
 }
 
 // Turn a row of scores into weights, and return the share that would make them sum to one.
@@ -103,6 +120,7 @@ static void attend(const Call *call, const Attention *attention, Int image, Int 
     pack_matrix(packed_values, head_row(call, &attention->value, image, head, 0), keys, value_depth,
                 attention->value.row_stride, 1, value_panels);
     bool has_mask = floats_at(call, attention->mask.data);
+    const uint8_t *keep = (const uint8_t *)floats_at(call, attention->keep.data);
     for (Int first = queries.begin; first < queries.end; first += ROW_GRANULE) {
         Int rows = min_int(ROW_GRANULE, queries.end - first);
         Left query =
@@ -110,7 +128,13 @@ static void attend(const Call *call, const Attention *attention, Int image, Int 
         multiply(&(Gemm){query, packed_keys, scores, rows, round_up(keys, LANES), stride, key_panels, &NO_EPILOGUE});
         for (Int row = 0; row < rows; row++) {
             const float *mask = has_mask ? head_row(call, &attention->mask, image, head, first + row) : NULL;
-            shares[row] = weigh_scores(scores + row * stride, mask, attention);
+            float *own = scores + row * stride;
+            if (keep) drop_scores(own, keep + row_offset(&attention->keep, image, head, first + row), attention);
+            shares[row] = weigh_scores(own, mask, attention);
+            if (attention->nan_to_zero && isnan(shares[row])) {
+                fill_floats(own, 0, keys);
+                shares[row] = 0;
+            }
         }
         float *out = head_row(call, &attention->out, image, head, first);
         multiply(&(Gemm){plain_left(scores, stride, keys), packed_values, out, rows, value_depth,

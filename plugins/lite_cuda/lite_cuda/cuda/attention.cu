@@ -9,6 +9,8 @@ constexpr int KEY_PANEL = 8 * CHUNK, KEY_PANELS = KEYS / KEY_PANEL;
 constexpr int OWN_COLUMNS = ceil_div(VALUE_DEPTH, 8 * WARPS) * 8;  // of the result, for each warp
 constexpr int VALUE_ROWS = ceil_div(VALUE_DEPTH, OWN_COLUMNS) * OWN_COLUMNS, VALUE_CHUNKS = VALUE_ROWS / CHUNK;
 constexpr int ROW_THREADS = THREADS / QUERIES, OWN_KEYS = KEYS / ROW_THREADS;
+// Weights are scaled by this, so that huge values of keys that a later block outweighs cannot sum to infinity.
+constexpr float HEADROOM = sizeof(Factor) == 4 ? 0x1p-16f : 1;
 
 struct Shared {
     char queries[DEPTH_PANELS][QUERIES * DEPTH_CHUNKS * 16];
@@ -79,11 +81,12 @@ struct RunningSoftmax {
     float top = -infinity(), total = 0;
 
     // Turns scores into weights, and leaves the factor by which the earlier keys' share must shrink.
-    DEVICE void advance(Shared &shared, const float (&mask)[OWN_KEYS], float scale, int keys) {
+    DEVICE void advance(Shared &shared, const float (&mask)[OWN_KEYS], const bool (&keeps)[OWN_KEYS], float scale,
+                        int keys) {
         float scores[OWN_KEYS], new_top = top, sum = 0;
         UNROLLED_FOR (i, OWN_KEYS) {
             const int key = member + i * ROW_THREADS;
-            scores[i] = key < keys ? shared.scores[row][key] * scale + mask[i] : -infinity();
+            scores[i] = key < keys ? (keeps[i] ? shared.scores[row][key] : 0) * scale + mask[i] : -infinity();
             new_top = fmaxf(new_top, scores[i]);
         }
         UNROLLED for (int gap = 1; gap < ROW_THREADS; gap *= 2) {
@@ -91,14 +94,14 @@ struct RunningSoftmax {
         }
         const float shift = new_top == -infinity() ? 0 : new_top, shrink = expf(top - shift);
         UNROLLED_FOR (i, OWN_KEYS) {
-            const float weight = expf(scores[i] - shift);
-            at_key(shared.weights, row, member + i * ROW_THREADS) = Factor(weight);
+            const float weight = HEADROOM * expf(scores[i] - shift);
+            at_key(shared.weights, row, member + i * ROW_THREADS) = Factor(as_weight(weight));
             sum += weight;
         }
         UNROLLED for (int gap = 1; gap < ROW_THREADS; gap *= 2) sum += from_lane(sum, threadIdx.x % 32 ^ gap);
         top = new_top;
         total = total * shrink + sum;
-        if (member == 0) shared.factors[row] = shrink;
+        if (member == 0) shared.factors[row] = as_weight(shrink);
     }
 };
 
@@ -122,7 +125,12 @@ KERNEL attention(const Args *table) {
             const Share<KEYS, VALUE_CHUNKS, VALUE_DEPTH> values(a.v + head.at(a.v_strides, first), a.v_strides[2],
                                                                 count);
             float mask[OWN_KEYS];
-            UNROLLED_FOR (i, OWN_KEYS) mask[i] = head.mask(a, softmax.row, first + softmax.member + i * ROW_THREADS);
+            bool keeps[OWN_KEYS];
+            UNROLLED_FOR (i, OWN_KEYS) {
+                const int key = first + softmax.member + i * ROW_THREADS;
+                mask[i] = head.mask(a, softmax.row, key);
+                keeps[i] = head.keeps(a, softmax.row, key);
+            }
             if (first == 0) queries.store_panels(shared.queries);
             keys.store_panels(shared.keys);
             values.for_each([&](int key, int chunk, const Chunk &content) {
@@ -131,7 +139,7 @@ KERNEL attention(const Args *table) {
             __syncthreads();
             score(shared);
             __syncthreads();
-            softmax.advance(shared, mask, a.scale, count);
+            softmax.advance(shared, mask, keeps, a.scale, count);
             __syncthreads();
             if (first_column < VALUE_ROWS) {
                 result.for_each_pair([&](int row, int, float &one, float &other) {
@@ -144,7 +152,7 @@ KERNEL attention(const Args *table) {
             __syncthreads();
         }
 
-        if (softmax.member == 0) shared.factors[softmax.row] = a.keys ? 1 / softmax.total : 0;
+        if (softmax.member == 0) shared.factors[softmax.row] = a.keys ? last_factor(softmax.total) : 0;
         __syncthreads();
         result.for_each_pair([&](int row, int column, float one, float other) {
             UNROLLED_FOR (i, 2) {

@@ -26,4 +26,15 @@ struct Head {
     DEVICE float mask(const Args &a, int row, int key) const {
         return load_or_zero<1>(mask_row(a, row) + key * a.mask_key_stride, HAS_MASK && key < a.keys)[0];
     }
+
+    // Whether the score counts. If not, the mask takes its place.
+    DEVICE bool keeps(const Args &a, int row, int key) const {
+        if constexpr (!HAS_KEEP) return true;
+        const auto *own = a.keep + at(a.keep_strides, top + least(row, rows - 1));
+        return load_or_zero<1>(own + key * a.keep_key_stride, key < a.keys)[0];
+    }
 };
+
+// With NAN_TO_ZERO, a NaN stays in its row's total but out of the weights, and the whole row is scaled to zero at last.
+DEVICE float as_weight(float x) { return NAN_TO_ZERO && x != x ? 0 : x; }
+DEVICE float last_factor(float total) { return NAN_TO_ZERO && !(total > 0) ? 0 : 1 / total; }

@@ -49,16 +49,18 @@ struct RunningSoftmax {
             totals[lower] *= shrink;
             UNROLLED_FOR (i, 2 * Scores::ACROSS) {
                 float &score = scores.tiles[0][i / 2][2 * lower + i % 2];
-                totals[lower] += score = quick_exp2((score - shift) * LOG2_E);
+                const float weight = quick_exp2((score - shift) * LOG2_E);
+                totals[lower] += weight;
+                score = as_weight(weight);
             }
-            UNROLLED_FOR (i, 2 * Result::ACROSS) result.tiles[0][i / 2][2 * lower + i % 2] *= shrink;
+            UNROLLED_FOR (i, 2 * Result::ACROSS) result.tiles[0][i / 2][2 * lower + i % 2] *= as_weight(shrink);
         }
     }
 
     DEVICE void divide(Result &result) {
         UNROLLED_FOR (lower, 2) {
             UNROLLED_FOR (bit, 2) totals[lower] += from_lane(totals[lower], threadIdx.x % 32 ^ 1 << bit);
-            const float factor = 1 / totals[lower];
+            const float factor = last_factor(totals[lower]);
             UNROLLED_FOR (i, 2 * Result::ACROSS) result.tiles[0][i / 2][2 * lower + i % 2] *= factor;
         }
     }
@@ -98,6 +100,24 @@ DEVICE void load_mask(const Args &a, const Head &head, int warp_top, int first, 
     }
 }
 
+// A bit for each of a lane's scores, in the order of `for_each_pair`: whether it is kept.
+DEVICE unsigned load_keeps(const Args &a, const Head &head, int warp_top, int first, Scores &scores) {
+    static_assert(4 * Scores::ACROSS <= 32);
+    unsigned bits = 0, place = 0;
+    scores.for_each_pair([&](int row, int column, float, float) {
+        UNROLLED_FOR (i, 2) bits |= (unsigned)head.keeps(a, warp_top + row, first + column + i) << place++;
+    });
+    return bits;
+}
+
+DEVICE void drop_scores(Scores &scores, unsigned keeps) {
+    scores.for_each_pair([&](int, int, float &one, float &other) {
+        if (!(keeps & 1)) one = 0;
+        if (!(keeps & 2)) other = 0;
+        keeps >>= 2;
+    });
+}
+
 KERNEL warp_attention(const Args *table) {
     const Args a = read(table);
     Turn turn(a.order);
@@ -122,6 +142,7 @@ KERNEL warp_attention(const Args *table) {
         ROLLED for (int first = 0; first < a.keys; first += KEYS) {
             Scores scores, mask;
             load_mask(a, head, warp_top, first, mask);
+            const unsigned keeps = load_keeps(a, head, warp_top, first, scores);
             wait_for_copies<0>();
             __syncthreads();
             if (a.keys - first > KEYS) start_loading(first + KEYS);
@@ -130,6 +151,7 @@ KERNEL warp_attention(const Args *table) {
             UNROLLED_FOR (panel, DEPTH_PANELS)
                 scores.add_product<DEPTH_CHUNKS>(shared.queries.bytes[panel] + warp_top * DEPTH_CHUNKS * 16,
                                                  shared.keys[side].bytes[panel]);
+            if constexpr (HAS_KEEP) drop_scores(scores, keeps);
             UNROLLED_FOR (n, Scores::ACROSS)
                 UNROLLED_FOR (i, 4) scores.tiles[0][n][i] = scores.tiles[0][n][i] * a.scale + mask.tiles[0][n][i];
             softmax.advance(scores, result);

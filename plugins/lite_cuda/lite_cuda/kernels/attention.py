@@ -41,10 +41,12 @@ class Attention(FloatKernel, op=("attention", "strided_attention")):
             arguments |= {name: view.part(view.shape, strided.offset), f"{name}_strides": strides[:3]}
             offsets += [strided.offset, *strides[:3]]
         arguments["out_strides"] = attention_out_strides(param, out)
-        steps = broadcasting_strides(masks[0].shape) if masks else [0] * 4
-        arguments |= {"mask": masks[0] if masks else Absent(), "mask_strides": steps[:3], "mask_key_stride": steps[3]}
+        for name, mask, dtype in zip(("mask", "keep"), (*masks, None, None), (np.float32, np.bool_)):
+            *strides, key_stride = broadcasting_strides(mask.shape) if mask else [0] * 4
+            arguments |= {name: mask or Absent(dtype), f"{name}_strides": strides, f"{name}_key_stride": key_stride}
 
-        constants = {**self.arithmetic(), "DEPTH": depth, "VALUE_DEPTH": value_depth, "HAS_MASK": bool(masks)}
+        constants = {**self.arithmetic(), "DEPTH": depth, "VALUE_DEPTH": value_depth, "NAN_TO_ZERO": param.nan_to_zero}
+        constants |= {"HAS_MASK": len(masks) > 0, "HAS_KEEP": len(masks) > 1}
         constants["GRANULE"] = widest_vector(offsets, 16 // constants["Factor"].itemsize)
         variants = []
         chip, fewest_keys = self.device.chip, 128 // constants["Factor"].itemsize

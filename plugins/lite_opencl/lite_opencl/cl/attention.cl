@@ -1,16 +1,20 @@
 // softmax(scale * q @ k.T + mask) @ v. A team takes one query, and the keys a block at a time, so that the
 // scores never leave local memory. The result is rescaled whenever a block raises the largest score.
 //
-// The strides are those of the batch, the heads and the positions. The mask's fourth is that of the keys.
+// Where `keep` is false, the mask takes the score's place.
+//
+// The strides are those of the batch, the heads and the positions. A mask's fourth is that of the keys.
 
 typedef struct {
-    Offset q, k, v, mask, out;
-    int batch, heads, queries, keys, depth, value_depth, team, masked;
-    int q_strides[3], k_strides[3], v_strides[3], mask_strides[4], out_strides[3];
+    Offset q, k, v, mask, keep, out;
+    int batch, heads, queries, keys, depth, value_depth, team, masked, selects, nan_to_zero;
+    int q_strides[3], k_strides[3], v_strides[3], mask_strides[4], keep_strides[4], out_strides[3];
     float scale;
 } Arguments;
 
 #define KEYS_PER_MEMBER 4
+// Weights are scaled by this, so that huge values of keys that a later block outweighs cannot sum to infinity.
+#define HEADROOM 0x1p-16f
 #define HEAD(strides) (image * a.strides[0] + head * a.strides[1])
 
 static inline float dot_product(global const float *q, global const float *k, int depth) {
@@ -25,9 +29,17 @@ static inline float dot_product(global const float *q, global const float *k, in
 #endif
 }
 
+// Zero, unless a value is infinite or NaN.
+static inline float sum_with_zero_weights(global const float *v, int stride, int keys) {
+    float sum = 0;
+    for (int i = 0; i < keys; i++) sum += 0 * v[i * stride];
+    return sum;
+}
+
 kernel void run(const Arguments a, global const float *restrict q, global const float *restrict k,
-                global const float *restrict v, global const float *restrict mask, global float *restrict out) {
-    SEEK(q), SEEK(k), SEEK(v), SEEK(mask), SEEK(out);
+                global const float *restrict v, global const float *restrict mask,
+                global const uchar *restrict keep, global float *restrict out) {
+    SEEK(q), SEEK(k), SEEK(v), SEEK(mask), SEEK(keep), SEEK(out);
     local float slots[LARGEST_GROUP], all_weights[KEYS_PER_MEMBER * LARGEST_GROUP];
     const Team team = join_team(a.team, true);
     const int query = team.job % a.queries, head = team.job / a.queries % a.heads;
@@ -38,6 +50,7 @@ kernel void run(const Arguments a, global const float *restrict q, global const 
     k += HEAD(k_strides);
     v += HEAD(v_strides);
     mask += HEAD(mask_strides) + query * a.mask_strides[2];
+    keep += HEAD(keep_strides) + query * a.keep_strides[2];
     out += HEAD(out_strides) + query * a.out_strides[2];
 
     float largest = -FLT_MAX, total = 0;
@@ -46,12 +59,13 @@ kernel void run(const Arguments a, global const float *restrict q, global const 
         const float previous = largest;
         for (int i = team.member; i < count; i += team.size) {
             float score = a.scale * dot_product(q, k + (start + i) * a.k_strides[2], a.depth);
+            if (a.selects && !keep[(start + i) * a.keep_strides[3]]) score = 0;
             if (a.masked) score += mask[(start + i) * a.mask_strides[3]];
             weights[i] = score;
             largest = fmax(largest, score);
         }
         TEAM_REDUCE(team, slots, largest, fmax);
-        for (int i = team.member; i < count; i += team.size) weights[i] = exp(weights[i] - largest);
+        for (int i = team.member; i < count; i += team.size) weights[i] = HEADROOM * exp(weights[i] - largest);
         barrier(CLK_LOCAL_MEM_FENCE);
 
         const float fade = exp(previous - largest), faded_total = total * fade;
@@ -62,7 +76,9 @@ kernel void run(const Arguments a, global const float *restrict q, global const 
                 sum += weights[i] * v[(start + i) * a.v_strides[2] + d];
                 total += weights[i];
             }
-            out[d] = start + block < a.keys ? sum : sum / total;
+            if (start + block < a.keys) out[d] = sum;
+            else if (a.nan_to_zero && !(total > 0)) out[d] = sum_with_zero_weights(v + d, a.v_strides[2], a.keys);
+            else out[d] = sum / total;
         }
         barrier(CLK_LOCAL_MEM_FENCE);
     }

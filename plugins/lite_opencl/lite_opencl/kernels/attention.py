@@ -34,9 +34,11 @@ class Attention(OpenCLKernel, op=("attention", "strided_attention"), place=FLOAT
         kernel = variant("attention", ALIGNED=is_aligned)
         launch = commands.launch(kernel, [batch * heads * queries * team], group=SMALL_GROUP)
         launch.set(batch=batch, heads=heads, queries=queries, keys=keys, depth=depth, value_depth=value_depth)
-        launch.set(team=team, scale=self.strided.scale)
+        launch.set(team=team, scale=self.strided.scale, nan_to_zero=self.strided.nan_to_zero)
         for name, view, layout in zip("qkv", inputs, layouts):
             launch.set(**{name: view.part(view.shape, layout.offset), f"{name}_strides": layout.strides[:3]})
-        for mask in inputs[3:]:
+        for mask in inputs[3:4]:
             launch.set(masked=True, mask=mask, mask_strides=broadcasting_strides(mask.shape))
+        for keep in inputs[4:]:
+            launch.set(selects=True, keep=keep, keep_strides=broadcasting_strides(keep.shape))
         launch.set(out=out, out_strides=attention_out_strides(self.strided, out))
