@@ -26,12 +26,14 @@ from lite_core.errors import (
     TargetError,
     UnsupportedError,
 )
+from lite_core.forking import prepare_for_forks
 from lite_core.hookspecs import Format, hookimpl
 from lite_core.loading import read_model
 from lite_core.model_files import open_model_file
 from lite_core.ops import ConcatParam, ElementwiseParam, IoCopyParam, Param
 from lite_core.predictor import Predictor, load
 from lite_core.registry import KernelRegistry
+from lite_core.signals import raise_if_from_signal
 from lite_core.tensor import Tensor, TensorArray
 from lite_core.types import Place, TensorType
 
@@ -79,5 +81,8 @@ __all__ = [
     "load",
     "open_model_file",
     "plugins",
+    "raise_if_from_signal",
     "read_model",
 ]
+
+prepare_for_forks()

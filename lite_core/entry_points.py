@@ -15,6 +15,8 @@ from collections.abc import Iterator
 from importlib.machinery import PathFinder
 from typing import NamedTuple
 
+from lite_core.signals import raise_if_from_signal
+
 
 class EntryPoint(NamedTuple):
     name: str
@@ -44,7 +46,8 @@ def _metadata_folders() -> list[str]:
     for place in sys.path:
         try:
             entries = os.listdir(place or ".")
-        except OSError:
+        except OSError as error:
+            raise_if_from_signal(error)
             continue
         for entry in entries:
             if entry.lower().endswith((".dist-info", ".egg-info")):
@@ -73,5 +76,6 @@ def _read(folder: str, name: str) -> str:
     try:
         with open(os.path.join(folder, name), encoding="utf-8", errors="replace") as file:
             return file.read()
-    except OSError:
+    except OSError as error:
+        raise_if_from_signal(error)
         return ""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +32,13 @@ class Format:
     """Given a file or a folder, says by its content whether `read` should have it, if only to explain a fault."""
     read: Callable[[Path, Mapping[str, Any]], Model]
     """Given the path and every plugin's converters for this format, makes a new model."""
+    models_among: Callable[[Sequence[str]], Iterable[str]] | None = None
+    """For hf://. Given the names of a folder's files, those that may be models. By default, the folder is fetched."""
+    needs: Callable[[Path, Sequence[str]], Iterable[str]] | None = None
+    """For hf://. Given a model's file and the names of all that lie below its folder, those that it is read with.
+
+    By default, those that are named after it.
+    """
 
 
 @hookspec

@@ -8,6 +8,8 @@ from pathlib import Path
 from lite_core import plugins
 from lite_core.errors import InputError, LimitError, ModelError
 from lite_core.graph import Model
+from lite_core.model_files import ModelFiles
+from lite_core.signals import raise_if_from_signal
 
 _HUB_PREFIX = "hf://"
 _ARCHIVES = {b"PK\x03\x04": "zip", b"\x1f\x8b": "gzip", b"BZh": "bzip2", b"\xfd7zXZ": "xz", b"7z\xbc\xaf": "7z"}
@@ -15,20 +17,20 @@ _ARCHIVES = {b"PK\x03\x04": "zip", b"\x1f\x8b": "gzip", b"BZh": "bzip2", b"\xfd7
 _PLUGIN_BY_NAME = {".onnx": "onnx", ".pdmodel": "paddle", ".pdiparams": "paddle", "__model__": "paddle"}
 
 
-def locate(path: str | os.PathLike[str]) -> Path:
-    """The local file or folder that `path` names, fetched first if it is on the Hugging Face hub."""
+def read_model(path: str | os.PathLike[str]) -> Model:
+    """The graph of core ops in a model file or its folder, or at an hf:// address."""
+    return read_with_files(path)[0]
+
+
+def read_with_files(path: str | os.PathLike[str]) -> tuple[Model, ModelFiles]:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"expected the path of a model file or folder, not {type(path).__name__}")
     if isinstance(path, str) and path.startswith(_HUB_PREFIX):
         from lite_core.hub import fetch
 
-        return fetch(path.removeprefix(_HUB_PREFIX))
-    return Path(os.path.abspath(os.path.expanduser(path)))
-
-
-def read_model(path: str | os.PathLike[str]) -> Model:
-    """The graph of core ops in a model file or its folder."""
-    location = locate(path)
+        location, address = fetch(path, plugins.installed().formats.values())
+    else:
+        location = Path(address := os.path.abspath(os.path.expanduser(path)))
     installed = plugins.installed()
     try:
         if not location.exists():
@@ -41,8 +43,11 @@ def read_model(path: str | os.PathLike[str]) -> Model:
             raise ModelError(f"{location} holds models of more than one format ({names}); name the file to load")
         if not formats:
             raise ModelError(_why_unrecognised(location))
-        return formats[0].read(location, plugins.converters(formats[0].name))
+        files = ModelFiles(location, address)
+        with files.recording():
+            return formats[0].read(location, plugins.converters(formats[0].name)), files
     except OSError as error:
+        raise_if_from_signal(error)
         raise ModelError(f"{error.filename or location}: {error.strerror or error}") from error
     except MemoryError:
         raise LimitError(f"{location}: out of memory while reading the model") from None

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import BinaryIO
 
 from lite_core.errors import ModelError
+from lite_core.signals import raise_if_from_signal
 
 _SECOND = 10**9
 _being_read: ContextVar[ModelFiles | None] = ContextVar("being_read", default=None)
@@ -38,11 +39,18 @@ def open_model_file(file: Path) -> Iterator[BinaryIO]:
                 raise _changed_while_read(file)
 
 
-class ModelFiles:
-    """The files of one load. `folder` is the model's own, and names are relative to it."""
+def is_named_after(name: str, model: str) -> bool:
+    """As model.weights is after model.graph. It stands in where a format does not say which files it reads."""
+    return name.startswith(f"{os.path.splitext(model)[0]}.")
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+
+class ModelFiles:
+    """The files of one load, from the file or folder at `location`. `address` finds it from another process."""
+
+    def __init__(self, location: Path, address: str) -> None:
+        self.address = address
+        self._location = location
+        self._folder = location if location.is_dir() else location.parent
         self._statuses: dict[Path, os.stat_result] = {}
         self._digests: dict[Path, str] = {}
 
@@ -57,36 +65,58 @@ class ModelFiles:
             yield
         finally:
             _being_read.reset(token)
+        if len(self._statuses) > 1 and (replaced := next(filter(self._has_changed, self._statuses), None)):
+            raise _changed_while_read(replaced)  # so those that were read after it may be its successor's
+        self._statuses = self._statuses or {file: file.stat() for file in self._likely_files()}
         for file, status in self._statuses.items():
-            if len(self._statuses) > 1 and self._has_changed(file):  # so its fellows may be those of its successor
-                raise _changed_while_read(file)
             if _is_too_new(status):
                 self._hash(file)
 
     def digests(self) -> dict[str, str]:
-        """The SHA-256 of each file as it was read, by its name."""
-        for file in self._statuses:
-            if file not in self._digests and not self._hash(file):
-                raise ModelError(f"{file} has changed since the model was loaded, so a pickle could not load it again")
-        return {Path(os.path.relpath(file, self._folder)).as_posix(): self._digests[file] for file in self._statuses}
+        """The SHA-256 of each file as it was read, by its path from the model's folder."""
+        return {name: self._digest(file) for name, file in self._by_name().items()}
 
-    def _hash(self, file: Path) -> bool:
-        """False if it is too late."""
+    def require(self, digests: Mapping[str, str]) -> None:
+        """Raise unless the model was read from files with these `digests`."""
+        files = self._by_name()
+        for name, digest in digests.items():
+            if name not in files or self._digest(files[name]) != digest:
+                raise ModelError(
+                    f'{self.address} is not the model that was pickled: "{name}" has changed. '
+                    "Put the earlier files back, or use lite.load for the new model"
+                )
+
+    def _likely_files(self) -> Iterator[Path]:
+        if self._location == self._folder:
+            return filter(Path.is_file, self._folder.rglob("*"))
+        fellows = (file for file in self._folder.iterdir() if is_named_after(file.name, self._location.name))
+        return filter(Path.is_file, [self._location, *fellows])
+
+    def _by_name(self) -> dict[str, Path]:
+        return {Path(os.path.relpath(file, self._folder)).as_posix(): file for file in self._statuses}
+
+    def _digest(self, file: Path) -> str:
+        if file not in self._digests:
+            self._hash(file)
+        if file not in self._digests:
+            raise ModelError(f"{file} has changed since the model was loaded, so a pickle could not load it again")
+        return self._digests[file]
+
+    def _hash(self, file: Path) -> None:
+        """Unless it is too late."""
         import hashlib
 
-        if self._has_changed(file):
-            return False
-        with file.open("rb") as stream:
-            digest = hashlib.file_digest(stream, "sha256").hexdigest()
-        if self._has_changed(file):
-            return False
-        self._digests[file] = digest
-        return True
+        if not self._has_changed(file):
+            with file.open("rb") as stream:
+                digest = hashlib.file_digest(stream, "sha256").hexdigest()
+            if not self._has_changed(file):
+                self._digests[file] = digest
 
     def _has_changed(self, file: Path) -> bool:
         try:
             return _version(file.stat()) != _version(self._statuses[file])
-        except (FileNotFoundError, NotADirectoryError):
+        except OSError as error:
+            raise_if_from_signal(error)
             return True
 
 

@@ -14,6 +14,7 @@ from lite_core import entry_points, hookspecs
 from lite_core.device import Target
 from lite_core.errors import PluginError
 from lite_core.hookspecs import PLUGIN_API, Format, Pass
+from lite_core.signals import raise_if_from_signal
 
 if TYPE_CHECKING:
     from lite_core.backend import Kernel
@@ -146,6 +147,7 @@ class Installed:
             _check_hook_names(self._manager, plugin)
             self._manager.register(plugin, entry.name)
         except (Exception, SystemExit) as error:
+            raise_if_from_signal(error)
             if self._manager.has_plugin(entry.name):
                 self._manager.unregister(name=entry.name)
             entry.report(str(error) if isinstance(error, PluginError) else f"it failed to load: {error!r}")
@@ -160,6 +162,7 @@ class Installed:
                 result = impl.function(*(arguments[argument] for argument in impl.argnames)) or ()
                 answers.append((name, result if isinstance(result, Mapping) else list(result)))
             except Exception as error:
+                raise_if_from_signal(error)
                 self.entries[name].report(f"{hook} failed: {error!r}")
                 if name == first != "host":
                     raise PluginError(f'plugin "{name}": {hook} failed: {error!r}') from error

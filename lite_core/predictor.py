@@ -15,13 +15,16 @@ from lite_core.errors import InputError, LimitError, PluginError, ShapeError
 from lite_core.graph import Model
 from lite_core.graph.rewrite import clone
 from lite_core.graph.work import Work
-from lite_core.loading import locate, read_model
+from lite_core.loading import read_with_files
+from lite_core.model_files import ModelFiles
 from lite_core.runtime.executable import Executable
 from lite_core.runtime.feeds import Feeds
 from lite_core.runtime.frame import Timings
 from lite_core.runtime.placement import Placed, Placer, Site
 from lite_core.sizes.evaluate import Bindings
 from lite_core.tensor import Tensor
+
+_NO_MEMORY = "out of memory while copying the inputs or outputs"
 
 Targets = str | Context | Sequence[str | Context]
 
@@ -40,13 +43,11 @@ def load(
     An op that they lack runs on `cpu`, else on `host`; with `strict` that is an error.
     """
     contexts = open_contexts(target, precision, threads)  # first: a missing target should not cost a download
-    location = locate(path)
-    model = read_model(location)
+    model, files = read_with_files(path)
     predictor = Predictor(model, target=contexts, threads=threads, strict=strict)
     model.graph.release()
-    source = path if str(path).startswith("hf://") else location
-    options: dict[str, Any] = {"target": target, "precision": precision, "threads": threads, "strict": strict}
-    predictor._reload = functools.partial(load, source, **options)
+    options = {"target": _listed(target), "precision": precision, "threads": threads, "strict": strict}
+    predictor._source = files, options
     return predictor
 
 
@@ -85,7 +86,7 @@ class Predictor:
         self._feeds = Feeds(model.inputs, graph.inputs, [context.device for context in contexts])
         has_lod = any(port.lod_level for port in (*model.inputs, *model.outputs))
         self._shortcut = None if has_lod else self._executable.shortcut
-        self._reload: functools.partial[Predictor] | None = None
+        self._source: tuple[ModelFiles, dict[str, Any]] | None = None
 
     @functools.cached_property
     def placement(self) -> tuple[Placed, ...]:
@@ -97,11 +98,17 @@ class Predictor:
 
         Inputs are arrays, `Tensor`s or DLPack objects, in the model's order or in a dictionary by name.
         """
-        return self._call(self._feeds.in_order(inputs, named), gives_arrays=True)
+        try:
+            return self._call(self._feeds.in_order(inputs, named), gives_arrays=True)
+        except MemoryError:
+            raise LimitError(_NO_MEMORY) from None
 
     def run_tensors(self, /, *inputs: Any, **named: Any) -> list[Tensor]:
         """As `run`, but the outputs stay on their device and keep their LoD."""
-        return self._call(self._feeds.in_order(inputs, named), gives_arrays=False)
+        try:
+            return self._call(self._feeds.in_order(inputs, named), gives_arrays=False)
+        except MemoryError:
+            raise LimitError(_NO_MEMORY) from None
 
     def _call(self, sources: Sequence[Any], gives_arrays: bool) -> list[Any]:
         shortcut = self._shortcut
@@ -138,10 +145,24 @@ class Predictor:
         return outputs
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle holds the path and the options, and loads the model again."""
-        if self._reload is None:
+        """A pickle calls `load` again, then checks the files' digests. Pickles are stored, so this form must last."""
+        if self._source is None:
             raise InputError("only a predictor from lite.load can be pickled, since a pickle holds the model's path")
-        return self._reload, ()
+        files, options = self._source
+        return functools.partial(load, files.address, **options), (), {"sha256": files.digests()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        assert self._source is not None
+        self._source[0].require(state["sha256"])
+
+    def __copy__(self) -> Predictor:
+        """Copies share the prepared model, as threads do, and read no file."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), metadata=dict(self.metadata))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Predictor:
+        return self.__copy__()
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(port.name for port in ports) for ports in (self.inputs, self.outputs))

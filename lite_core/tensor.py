@@ -12,7 +12,8 @@ import numpy as np
 
 from lite_core._limits import limits
 from lite_core.device import HOST, Device, Memory, as_array, as_bytes
-from lite_core.errors import InputError
+from lite_core.errors import InputError, LimitError
+from lite_core.signals import raise_if_from_signal
 from lite_core.types import as_dtype
 
 if TYPE_CHECKING:
@@ -35,7 +36,10 @@ class Tensor:
     @classmethod
     def from_numpy(cls, array: Any, lod: Iterable[Iterable[int]] = ()) -> Tensor:
         """A tensor on the host with a copy of the array."""
-        array = as_numpy(array)
+        try:
+            array = as_numpy(array)
+        except MemoryError:
+            raise LimitError("out of memory while copying the array") from None
         return cls(array.shape, array.dtype, HOST, HOST.upload(array), checked_lod(lod, array.shape))
 
     @classmethod
@@ -129,6 +133,7 @@ def as_numpy(source: Any) -> np.ndarray:
     try:
         array = np.asarray(source)
     except (TypeError, ValueError, RuntimeError) as error:
+        raise_if_from_signal(error)
         raise InputError(f"{type(source).__name__} is not an array: {error}") from None
     if array.dtype.kind in "OUS":
         raise InputError(f"expected an array of numbers, not {type(source).__name__} {str(source)[:40]!r}")
@@ -155,6 +160,7 @@ def as_tensor(source: Any, devices: Iterable[Device]) -> Tensor:
         if source.__dlpack_device__()[0] in _DLPACK_HOST_DEVICES:
             return wrap(as_numpy(np.from_dlpack(source)))
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise_if_from_signal(error)
         raise InputError(f"this {type(source).__name__} cannot be shared through DLPack: {error}") from None
     raise InputError(f"this {type(source).__name__} is on a device that the target cannot reach; copy it to the host")
 

@@ -9,6 +9,7 @@ import attrs
 from lite_core import ops, plugins
 from lite_core.device import DeviceOptions, Target
 from lite_core.errors import LiteError, PluginError
+from lite_core.signals import raise_if_from_signal
 
 
 @attrs.frozen
@@ -68,6 +69,7 @@ def _status(target: Target) -> TargetStatus:
         kernels = len(plugins.installed().kernels(target))
         devices = list(target.devices()) if target.devices else [target.open(DeviceOptions()).name]
     except Exception as error:
+        raise_if_from_signal(error)
         problem = str(error) if isinstance(error, LiteError) else repr(error)
     return TargetStatus(target.name, target.precisions, tuple(devices), kernels, problem)
 

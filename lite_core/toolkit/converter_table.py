@@ -13,21 +13,30 @@ class ConverterTable(Mapping[str, Any]):
     def __init__(self, package: str, modules: Iterable[str]) -> None:
         self._modules = [f"{package}.{module}" for module in modules]
         self._converters: dict[str, Any] = {}
+        self._imported = 0  # how many of the modules are whole
+        self._added_after: dict[str, int] = {}
 
     def add(self, names: Iterable[str], converter: Any) -> None:
-        self._converters.update(dict.fromkeys(names, converter))
+        for name in names:
+            self._converters[name], self._added_after[name] = converter, self._imported
 
     def __getitem__(self, name: str) -> Any:
-        for module in self._modules:
-            if name in self._converters:
-                break
-            importlib.import_module(module)
+        # A module may be half imported, by another thread or until an interruption, and then lacks its later helpers.
+        while self._added_after.get(name, len(self._modules)) >= self._imported and self._import_next():
+            pass
         return self._converters[name]
 
     def __iter__(self) -> Iterator[str]:
-        for module in self._modules:
-            importlib.import_module(module)
+        while self._import_next():
+            pass
         return iter(self._converters)
+
+    def _import_next(self) -> bool:
+        if (position := self._imported) == len(self._modules):
+            return False
+        importlib.import_module(self._modules[position])
+        self._imported = max(self._imported, position + 1)
+        return True
 
     def __len__(self) -> int:
         return sum(1 for _ in self)

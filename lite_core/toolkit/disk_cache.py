@@ -9,6 +9,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from lite_core.signals import raise_if_from_signal
+
 __all__ = ["DiskCache"]
 
 _DIGEST_BYTES = 32
@@ -44,7 +46,8 @@ class DiskCache:
         path = self.folder / _file_name(key)
         try:
             entry = path.read_bytes()
-        except OSError:
+        except OSError as error:
+            raise_if_from_signal(error)
             return None
         digest, value = entry[:_DIGEST_BYTES], entry[_DIGEST_BYTES:]
         if digest != _digest(path.name, value):
@@ -67,7 +70,8 @@ class DiskCache:
             self._room -= len(value) + _DIGEST_BYTES
             if self._room < 0:
                 self._trim(self.folder)
-        except OSError:
+        except OSError as error:
+            raise_if_from_signal(error)
             if draft is not None:
                 _remove(draft)
 

@@ -3,7 +3,6 @@
 import gc
 import io
 import os
-import pickle
 import shutil
 import tarfile
 import weakref
@@ -91,15 +90,6 @@ def test_open_axes_are_not_integers():
     assert scores.shape == (image.shape[0], 10)
 
 
-def test_a_pickled_predictor_keeps_its_options_and_survives_a_change_of_folder(monkeypatch, tmp_path):
-    monkeypatch.chdir(corpus.path("bert_pir"))
-    data = pickle.dumps(lite.load(".", target="host"))
-    monkeypatch.chdir(tmp_path)
-    copy = pickle.loads(data)
-    assert copy.context.target == "host"
-    corpus.cases("bert_pir")[0].check(copy)
-
-
 def test_dropping_a_predictor_frees_its_weights_without_waiting_for_the_collector():
     gc.disable()
     try:
@@ -110,8 +100,3 @@ def test_dropping_a_predictor_frees_its_weights_without_waiting_for_the_collecto
         assert weights() is None
     finally:
         gc.enable()
-
-
-def test_a_pickled_predictor_opens_its_context_as_it_was():
-    predictor = lite.load(DIGITS, target=lite.Context("cpu", threads=1))
-    assert pickle.loads(pickle.dumps(predictor)).context.device.name == predictor.context.device.name

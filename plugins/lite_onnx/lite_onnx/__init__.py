@@ -6,12 +6,12 @@ The names in `__all__` are public. The modules of this package are private.
 from __future__ import annotations
 
 import importlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lite_core import Format, hookimpl
-from lite_onnx.finding import find_model, looks_like_onnx
+from lite_onnx.finding import find_model, looks_like_onnx, models_among
 
 if TYPE_CHECKING:
     from lite_core.graph import Model
@@ -62,9 +62,15 @@ def _read(path: Path, converters: Mapping[str, Any]) -> Model:
     return read_file(find_model(path), converters)
 
 
+def _needs(file: Path, names: Sequence[str]) -> set[str]:
+    from lite_onnx.files import external_files
+
+    return external_files(file)
+
+
 @hookimpl
 def lite_formats() -> list[Format]:
-    return [Format(name="onnx", recognises=looks_like_onnx, read=_read)]
+    return [Format(name="onnx", recognises=looks_like_onnx, read=_read, models_among=models_among, needs=_needs)]
 
 
 @hookimpl

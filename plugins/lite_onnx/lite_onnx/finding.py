@@ -1,5 +1,6 @@
 """Telling an ONNX model by its first bytes, and finding it in a folder. Every load of any format runs this."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from lite_core import ModelError
@@ -28,6 +29,17 @@ def looks_like_onnx(path: Path) -> bool:
 
 def find_model(path: Path) -> Path:
     models = _models_in(path) if path.is_dir() else [path]
-    if len(models) > 1:
-        raise ModelError(f"{path} holds several models ({', '.join(m.name for m in models)}); name the file to load")
+    _refuse_several(str(path), [model.name for model in models])
     return models[0]
+
+
+def models_among(names: Sequence[str]) -> list[str]:
+    """Judged before any is downloaded, since a folder often holds one model in many precisions."""
+    models = [name for name in names if name.lower().endswith(".onnx") and not name.startswith("._")]
+    _refuse_several("the folder", models)
+    return models
+
+
+def _refuse_several(folder: str, models: Sequence[str]) -> None:
+    if len(models) > 1:
+        raise ModelError(f"{folder} holds several models ({', '.join(models)}); name the file to load")

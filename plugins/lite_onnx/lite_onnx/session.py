@@ -102,7 +102,10 @@ class InferenceSession:
         if isinstance(path_or_bytes, bytes):
             from lite_onnx.reader import read_bytes
 
-            model = read_bytes(path_or_bytes, lite.plugins.converters("onnx"))
+            try:
+                model = read_bytes(path_or_bytes, lite.plugins.converters("onnx"))
+            except MemoryError:
+                raise lite.LimitError("out of memory while reading the model") from None
             self.predictor = lite.Predictor(model, target=context, threads=threads)
             model.graph.release()  # or a second copy of the weights would wait for the collector
         else:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from lite_core import LimitError, LiteError, ModelError, UnsupportedError, limits
+from lite_core import LimitError, LiteError, ModelError, UnsupportedError, limits, raise_if_from_signal
 from lite_core.graph import GraphBuilder, Value
 from lite_core.toolkit.protobuf import text
 from lite_onnx import tensors, versions
@@ -134,6 +134,7 @@ class Translation:
         except (LiteError, MemoryError):
             raise
         except Exception as error:  # no converter foresees every wrong rank or length in a damaged file
+            raise_if_from_signal(error)
             operands = ", ".join(map(repr, inputs))
             raise ModelError(f"it cannot take ({operands}) with these attributes: {error!r}") from error
 

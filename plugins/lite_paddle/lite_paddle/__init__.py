@@ -6,7 +6,7 @@ The names in `__all__` are public. Every other module of this package is private
 from __future__ import annotations
 
 import importlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -44,9 +44,21 @@ def _read(path: Path, converters: Mapping[str, Any]) -> Model:
     return read_model(find_program(path), converters=converters)
 
 
+def _models_among(names: Sequence[str]) -> list[str]:
+    from lite_paddle.formats.finding import programs_among
+
+    return programs_among(names)
+
+
+def _needs(file: Path, names: Sequence[str]) -> list[str]:
+    from lite_paddle.formats.files import weight_files
+
+    return weight_files(file, names)
+
+
 @hookimpl
 def lite_formats() -> list[Format]:
-    return [Format(name="paddle", recognises=_recognises, read=_read)]
+    return [Format(name="paddle", recognises=_recognises, read=_read, models_among=_models_among, needs=_needs)]
 
 
 @hookimpl

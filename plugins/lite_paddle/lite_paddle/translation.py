@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lite_core import ModelError, TensorType, UnsupportedError, ops
+from lite_core import ModelError, TensorType, UnsupportedError, ops, raise_if_from_signal
 from lite_core.graph import GraphBuilder, Port, Value
 from lite_core.sizes import Size, broadcast, symbol
 from lite_paddle.formats.program import MAX_LOD_LEVELS, Block, Operator, Program, walk
@@ -42,7 +42,7 @@ _FUSIONS = frozenset(
     ]
 )
 # What a converter raises when an attribute has the wrong type or length.
-_MALFORMED = (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
 def _converters_for(converters: Mapping[str, Any], program: Program) -> dict[str, Converter]:
@@ -137,6 +137,7 @@ class Translation:
                 try:
                     self._convert(converter, op)
                 except _MALFORMED as error:
+                    raise_if_from_signal(error)
                     raise ModelError(f"its inputs or attributes are malformed ({error!r})") from error
 
     def _operation(self, operator: Operator, converter: Converter) -> Operation:

@@ -24,7 +24,10 @@ class ModelParts:
         self.program, self.weights = bytes(program[:program_size]), bytes(weights[:weights_size])
 
     def read(self) -> Model:
-        return read_model(*self._sources(), converters=lite.plugins.converters("paddle"))
+        try:
+            return read_model(*self._sources(), converters=lite.plugins.converters("paddle"))
+        except MemoryError:
+            raise lite.LimitError("out of memory while reading the model") from None
 
     def load(self, **options: Any) -> lite.Predictor:
         model = self.read()

@@ -10,7 +10,7 @@ import numpy as np
 
 from lite_core import ModelError, open_model_file
 from lite_paddle.formats.content import HEAD_SIZE, Content, identify, identify_file
-from lite_paddle.formats.finding import find_weights, reading
+from lite_paddle.formats.finding import find_weights, reading, weights_among
 from lite_paddle.formats.program import Program, Variable
 from lite_paddle.formats.weights import read_weights
 
@@ -34,6 +34,12 @@ def read_files(program_source: Source, weights_source: Source | None = None) -> 
     for source, names in sources:
         weights |= _read_weight_file(source, [program.variables[name] for name in names])
     return program, weights
+
+
+def weight_files(file: Path, names: Sequence[str]) -> list[str]:
+    """Which of the files beside a program hold its weights."""
+    parameters = _read_program(file).parameters if identify_file(file).is_program else ()
+    return weights_among(file, parameters, names) if parameters else []
 
 
 def _opened(source: Source) -> AbstractContextManager[BinaryIO]:

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PureWindowsPath
 
-from lite_core import LiteError, ModelError
+from lite_core import LiteError, ModelError, raise_if_from_signal
 from lite_paddle.formats.content import Content, identify_file
 
 _PROGRAM_SUFFIXES = (".pdmodel", ".json")
@@ -16,9 +16,11 @@ _PADDLE_NAMES = ("__model__", "__params__")
 
 def looks_like_paddle(path: Path) -> bool:
     """Whether this file or folder is a Paddle model, or was most likely meant as one."""
-    with contextlib.suppress(OSError):
+    try:
         return any(_has_paddle_name(file) or identify_file(file).is_program for file in _files(path))
-    return False
+    except OSError as error:
+        raise_if_from_signal(error)
+        return False
 
 
 def find_program(path: Path) -> Path:
@@ -64,6 +66,30 @@ def find_weights(program: Path, parameters: Sequence[str]) -> list[tuple[Path, S
     raise ModelError(f"the weights of {program} are missing: expected {wanted} beside it{hint}")
 
 
+def programs_among(names: Sequence[str]) -> list[str]:
+    """The files that may be programs, judged before any is downloaded."""
+    weights = [name for name in names if name.endswith(".pdiparams") or name in _COMBINED_NAMES]
+    jsons = [name for name in names if name.endswith(".json")]
+    programs = [name for name in names if name.endswith(".pdmodel") or name == "__model__"]
+    programs += [name for name in jsons if name.removesuffix(".json") + ".pdiparams" in weights]
+    return programs or [name for name in names if weights and (name in jsons or name == "model")]
+
+
+def weights_among(program: Path, parameters: Sequence[str], names: Sequence[str]) -> list[str]:
+    """The files that `find_weights` would take, or choose from, judged before any is downloaded."""
+    present = set(names)
+    for name in (program.with_suffix(".pdiparams").name, *_COMBINED_NAMES):
+        if name in present:
+            return [name]
+    if not present.isdisjoint(parameters):
+        return list(parameters)
+    own = [Path(name) for name in names if "/" not in name and name != program.name]
+    taken = {file.stem for file in own if file.suffix in _PROGRAM_SUFFIXES}
+    unclaimed = [file for file in own if file.stem not in taken]
+    renamed = [file for file in unclaimed if file.suffix == ".pdiparams"]
+    return [file.name for file in renamed or unclaimed if renamed or file.stem == program.stem]
+
+
 @contextlib.contextmanager
 def reading(source: Path | bytes, role: str = "model") -> Iterator[None]:
     """Put the file's name on whatever goes wrong."""
@@ -71,6 +97,7 @@ def reading(source: Path | bytes, role: str = "model") -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        raise_if_from_signal(error)
         raise ModelError(f"cannot read {name}: {error.strerror}") from None
     except LiteError as error:
         raise type(error)(f"{name}: {error}") from None

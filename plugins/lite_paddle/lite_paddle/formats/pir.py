@@ -8,7 +8,7 @@ import json
 import warnings
 from typing import Any
 
-from lite_core import ModelError
+from lite_core import ModelError, raise_if_from_signal
 from lite_paddle.formats.program import Block, Operator, Program, Variable, check_nesting
 
 _NEWEST_VERSION = 4
@@ -51,10 +51,12 @@ def parse_pir(data: bytes) -> Program:
     try:
         document = json.loads(data)
     except (ValueError, RecursionError) as error:
+        raise_if_from_signal(error)
         raise ModelError(f"the program is truncated or damaged: it does not parse as JSON ({error})") from None
     try:
         return _Parser().program(document)
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
+        raise_if_from_signal(error)
         raise ModelError(f"the program is damaged: it is JSON, but not laid out as PIR is ({error!r})") from None
 
 
