@@ -37,7 +37,7 @@ def _on_gpu(method: _Method) -> _Method:
         refuse_after_fork()
         try:
             current = driver.ctxGetCurrent()
-            if current == self._context.handle.value and self._thread_stream is None:
+            if current == self._context.address and self._thread_stream is None:
                 return method(self, *arguments)
             if not current and self.index == 0:
                 runtime.setDevice(0)  # a thread's default anyway, and its later calls then need no switch

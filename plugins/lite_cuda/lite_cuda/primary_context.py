@@ -34,6 +34,7 @@ class PrimaryContext:
     def __init__(self, index: int) -> None:
         self.handle = c_void_p()
         call_driver("cuDevicePrimaryCtxRetain", byref(self.handle), index)
+        self.address = self.handle.value
 
     def __enter__(self) -> None:
         call_driver("cuCtxPushCurrent_v2", self.handle)

@@ -139,5 +139,7 @@ class CudaProgram(Program):
             if code:
                 raise InputError(self._faults[code - 1])
             return
-        if shared := [memory for memory in memories if memory.is_shared]:
-            self._device.release_shared(shared)
+        for memory in memories:
+            if memory.is_shared:
+                self._device.release_shared([memory for memory in memories if memory.is_shared])
+                return

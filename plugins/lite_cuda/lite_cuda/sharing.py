@@ -23,22 +23,22 @@ class _Holds:
     """Memory that is kept until an event has passed. The events pass in the order of their holds."""
 
     def __init__(self) -> None:
-        self._holds: deque[tuple[int, Sequence[Memory], int]] = deque()
+        self.queue: deque[tuple[int, Sequence[Memory], int]] = deque()
         self._nbytes = 0
 
     def add(self, memories: Sequence[Memory]) -> int:
         """Gives the event, which the caller records. A host that is far ahead of the GPU waits here."""
         self.release(_MOST_HELD_BYTES)
         event, nbytes = runtime.eventCreateWithFlags(runtime.eventDisableTiming), _bytes_of(memories)
-        self._holds.append((event, memories, nbytes))
+        self.queue.append((event, memories, nbytes))
         self._nbytes += nbytes
         return event
 
     def release(self, most_bytes: float = float("inf")) -> None:
         """Let go of what the GPU is done with, and wait for more until at most `most_bytes` are held."""
-        while self._holds and (self._nbytes > most_bytes or runtime.eventQuery(self._holds[0][0]) == 0):
-            runtime.eventSynchronize(self._holds[0][0])
-            event, _, nbytes = self._holds.popleft()
+        while self.queue and (self._nbytes > most_bytes or runtime.eventQuery(self.queue[0][0]) == 0):
+            runtime.eventSynchronize(self.queue[0][0])
+            event, _, nbytes = self.queue.popleft()
             self._nbytes -= nbytes
             runtime.eventDestroy(event)
 
@@ -69,6 +69,8 @@ class SharedMemory:
             weakref.finalize(memory, self._dropped.append, attrs.evolve(memory)).atexit = False
 
     def release_finished(self) -> None:
+        if not (self._dropped or self._for_stream.queue or self._for_gpu.queue):
+            return  # most calls, which count their microseconds
         with self._lock:
             if self._dropped and self._has_context_events:
                 dropped = [self._dropped.pop() for _ in range(len(self._dropped))]
