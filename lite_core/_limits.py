@@ -13,7 +13,7 @@ _MOST_ELEMENTS = 2**31 - 1
 class Limits:
     """Set above real use. Assign to the fields of `lite_core.limits` to change them."""
 
-    nesting: int = 16
+    nesting: int = 64
     """Depth of branches and loops within each other."""
     nodes: int = 200_000
     """Ops in one graph, after lowering."""
@@ -22,7 +22,7 @@ class Limits:
     memory: int = 64 * 2**30
     """Bytes in one allocation: a tensor, or the arena that holds a run's intermediates."""
     loop_steps: int = 100_000
-    """Iterations of one loop, and slots in a tensor array."""
+    """Steps of one loop beyond the longest axis of the call's inputs and its own operands."""
 
     def check_elements(self, count: int, shape: Sequence[int]) -> None:
         most = min(self.elements, _MOST_ELEMENTS)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 
 from lite_core import ops
@@ -9,6 +12,7 @@ from lite_core._limits import limits
 from lite_core.backend import EagerKernel, Kernel, NumpyKernel
 from lite_core.device import HOST, Target
 from lite_core.errors import InputError, LimitError
+from lite_core.graph.joining import member_kind
 from lite_core.hookspecs import hookimpl
 from lite_core.ops import Param
 from lite_core.tensor import Tensor, TensorArray, copy_to, wrap
@@ -19,6 +23,23 @@ _ANYTHING = Place("host")
 
 class Reference(NumpyKernel, op="*", place=_ANYTHING, priority=-1):
     """The op's own definition in NumPy."""
+
+
+class _Prefix(TensorArray):
+    """The start of a list that later arrays extend, so that a loop's appends take linear time."""
+
+    def __init__(self, shared: list[Tensor | None]) -> None:
+        self.shared = shared
+        self._length = len(shared)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: int) -> Tensor | None:
+        return self.shared[range(self._length)[index]]
+
+    def __iter__(self) -> Iterator[Tensor | None]:
+        return iter(self.shared[: self._length])
 
 
 class _ArrayKernel(EagerKernel):
@@ -39,13 +60,16 @@ class WriteToArray(_ArrayKernel, op="write_to_array", place=_ANYTHING):
         position = i.numpy().item()
         if position < 0:
             raise InputError(f"cannot write to slot {position}")
-        if position >= limits.loop_steps:
-            raise LimitError(f"slot {position} is beyond the {limits.loop_steps:,} of limits.loop_steps")
-        written = TensorArray()
-        written.slots += array.slots if array else ()
-        written.slots += [None] * (position + 1 - len(written))
-        written.slots[position] = copy_to(x, x.device if self.device is HOST else self.device)
-        return written
+        if position >= len(array or ()) + limits.loop_steps:
+            raise LimitError(f"slot {position} is over {limits.loop_steps:,} past the array's end (limits.loop_steps)")
+        slot = copy_to(x, x.device if self.device is HOST else self.device)
+        if isinstance(array, _Prefix) and position == len(array) == len(array.shared):
+            array.shared.append(slot)
+            return _Prefix(array.shared)
+        slots = list(array or ())
+        slots += [None] * (position + 1 - len(slots))
+        slots[position] = slot
+        return _Prefix(slots)
 
 
 class ReadFromArray(_ArrayKernel, op="read_from_array", place=_ANYTHING):
@@ -79,6 +103,23 @@ class ArrayToTensor(_ArrayKernel, op="tensor_array_to_tensor", place=_ANYTHING):
             raise InputError(f"slots of shapes {sorted({part.shape for part in parts})} cannot be joined") from None
 
 
+class MemberIndex(_ArrayKernel, op="member_index", place=_ANYTHING):
+    """Tells which of a union's types a value has."""
+
+    def prepare(self) -> None:
+        self._kinds = [member_kind(member) for member in self.node.inputs[0].type.members]
+
+    def run(self, param: Param, x: Tensor | TensorArray) -> Tensor:
+        return wrap(np.array(self._kinds.index((x.dtype, len(x.shape)) if isinstance(x, Tensor) else None), np.int64))
+
+
+class AsMember(_ArrayKernel, op="as_member", place=_ANYTHING):
+    """Passes a union's value on, wherever it is."""
+
+    def run(self, param: Any, x: Tensor | TensorArray) -> Tensor | TensorArray:
+        return Tensor((), x.dtype, x.device, x.memory) if isinstance(x, Tensor) and not param.member.shape else x
+
+
 @hookimpl
 def lite_targets() -> list[Target]:
     return [Target("host", lambda options: HOST, priority=-100)]
@@ -86,4 +127,5 @@ def lite_targets() -> list[Target]:
 
 @hookimpl
 def lite_kernels(target: Target) -> list[type[Kernel]]:
-    return [Reference, CreateArray, WriteToArray, ReadFromArray, ArrayLength, ArrayToTensor] * (target.name == "host")
+    kernels = [Reference, CreateArray, WriteToArray, ReadFromArray, ArrayLength, ArrayToTensor, MemberIndex, AsMember]
+    return kernels * (target.name == "host")

@@ -9,19 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from lite_core import passes, plugins
+from lite_core import plugins
 from lite_core.context import Context, find_target
-from lite_core.errors import InputError, LimitError, PluginError, ShapeError
+from lite_core.errors import InputError, PluginError, ShapeError
 from lite_core.graph import Model
-from lite_core.graph.rewrite import clone
-from lite_core.graph.work import Work
 from lite_core.loading import read_with_files
 from lite_core.model_files import ModelFiles
-from lite_core.runtime.executable import Executable
 from lite_core.runtime.feeds import Feeds
 from lite_core.runtime.frame import Timings
-from lite_core.runtime.placement import Placed, Placer, Site
-from lite_core.sizes.evaluate import Bindings
+from lite_core.runtime.placement import Placed, Site
+from lite_core.runtime.variants import Run, Variants
 from lite_core.tensor import Tensor
 
 _NO_MEMORY = "out of memory while copying the inputs or outputs"
@@ -75,23 +72,16 @@ class Predictor:
             raise PluginError(
                 "this model was used up by an earlier load; a format's `read` must give a new one each time"
             )
-        graph = clone(model.graph)
-        self._placer = Placer(sites_for(contexts, threads), strict=strict)
-        try:
-            passes.simplify(graph, optimize=optimize)
-            self._work = Work(graph)
-            self._executable = Executable(graph, self._placer)
-        except MemoryError:
-            raise LimitError("out of memory while preparing the model") from None
-        self._feeds = Feeds(model.inputs, graph.inputs, [context.device for context in contexts])
-        has_lod = any(port.lod_level for port in (*model.inputs, *model.outputs))
-        self._shortcut = None if has_lod else self._executable.shortcut
+        self.overridable = model.translator.overridable if model.translator else ()
+        """Weights that a call may replace, by giving them as inputs under their names."""
+        self._feeds = Feeds(self.inputs, self.overridable, [context.device for context in contexts])
+        self._variants = Variants(model, sites_for(contexts, threads), strict=strict, optimize=optimize)
         self._source: tuple[ModelFiles, dict[str, Any]] | None = None
 
-    @functools.cached_property
+    @property
     def placement(self) -> tuple[Placed, ...]:
-        """Each op after fusion, with its target and kernel."""
-        return tuple(self._placer.describe(self._executable.graph).values())
+        """Each op after fusion, with its target and kernel. Where ranks vary, those of the last call."""
+        return self._variants.latest.placement if self._variants.latest else ()
 
     def run(self, /, *inputs: Any, **named: Any) -> list[np.ndarray]:
         """The outputs as NumPy arrays, which later runs leave alone.
@@ -111,38 +101,27 @@ class Predictor:
             raise LimitError(_NO_MEMORY) from None
 
     def _call(self, sources: Sequence[Any], gives_arrays: bool) -> list[Any]:
-        shortcut = self._shortcut
+        variants = self._variants
+        shortcut = variants.latest and variants.latest.shortcut
         if shortcut and (key := shortcut.key_of(sources)) is not None:
-            return self._executable.in_frame(shortcut.run, sources, key, gives_arrays)
-        sizes: Bindings = {}
-        results = self._run_checked(sources, sizes)
-        if shortcut:
-            shortcut.admit(sources, sizes)
+            return variants.frames.call(shortcut.run, sources, key, gives_arrays)
+        results, variant, sizes = self._run_checked(sources)
+        if variant.shortcut:
+            variant.shortcut.admit(sources, sizes)
         return [tensor.numpy(copy=False) for tensor in results] if gives_arrays else results
 
-    def _time_ops(self, sample: Any) -> tuple[Timings, Bindings]:
-        """For diagnostics: the seconds of each node in one call, and that call's sizes."""
+    def _time_ops(self, sample: Any) -> tuple[Timings, Run]:
+        """For diagnostics: the seconds of each node in one call, and that call."""
         timings: Timings = []
-        sizes: Bindings = {}
-        self._run_checked(self._feeds.in_order((sample,), {}), sizes, timings)
-        return timings, sizes
+        return timings, self._run_checked(self._feeds.in_order((sample,), {}), timings)
 
-    def _run_checked(self, sources: Sequence[Any], sizes: Bindings, timings: Timings | None = None) -> list[Tensor]:
-        tensors = self._feeds.tensors(sources, sizes)
+    def _run_checked(self, sources: Sequence[Any], timings: Timings | None = None) -> Run:
+        tensors = self._feeds.tensors(sources)
         try:
-            results = self._executable.run(tensors, sizes, timings)
+            return self._variants.run(tensors, timings)
         except ShapeError as error:
-            given = ", ".join(f'"{s.name}" of shape {list(np.shape(x))}' for s, x in zip(self.inputs, sources))
+            given = ", ".join(f'"{name}" of shape {list(x.shape)}' for name, x in tensors.items())
             raise ShapeError(f"the model cannot take input {given}: {error}") from None
-        return results if len(results) == len(self.outputs) else self._with_lod(results)
-
-    def _with_lod(self, results: list[Tensor]) -> list[Tensor]:
-        remaining = iter(results)
-        outputs = []
-        for signature in self.outputs:
-            outputs.append(next(remaining))
-            outputs[-1].lod = [next(remaining).numpy().tolist() for _ in range(signature.lod_level)]
-        return outputs
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle calls `load` again, then checks the files' digests. Pickles are stored, so this form must last."""

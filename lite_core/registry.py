@@ -19,6 +19,7 @@ from lite_core.graph import GraphBuilder, Origin, Value
 from lite_core.ops import Param
 from lite_core.predictor import sites_for
 from lite_core.runtime.executable import Executable
+from lite_core.runtime.frame import Frames
 from lite_core.runtime.placement import Placer
 from lite_core.tensor import Tensor, TensorArray, as_tensor, checked_lod, moved_to, wrap
 from lite_core.types import ArrayType, Place, TensorType
@@ -134,7 +135,7 @@ class KernelHandle:
             for node in builder.graph.nodes:
                 if node.op == self.op and (reason := refusal(self._kernel, node)):
                     raise PlacementError(f"{self.op}: kernel {self.name} on {self.target} refuses: {reason}")
-            self._prepared = key, Executable(builder.graph, Placer(sites, strict=True))
+            self._prepared = key, Executable(builder.graph, Placer(sites, strict=True), Frames())
         return self._prepared[1]
 
     def _apply(self, builder: GraphBuilder, param: Param, values: Sequence[Value]) -> Sequence[Value]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 import operator
 import platform
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar
 
 import attrs
 import numpy as np
@@ -92,10 +92,50 @@ class ArrayType:
             return other if self.shape is None else self
         if self.dtype != other.dtype or len(self.shape) != len(other.shape):
             raise ShapeError(f"one tensor array cannot hold both {self} and {other}")
-        return ArrayType(self.dtype, tuple(a if a == b else None for a, b in zip(self.shape, other.shape)))
+        return ArrayType(self.dtype, _common_axes(self.shape, other.shape))
 
     def __str__(self) -> str:
         return f"array of {self.dtype}{'' if self.shape is None else list(self.shape)}"
+
+
+@attrs.frozen
+class PartialType:
+    """The tensors of one element type and rank. An axis is None where they may differ."""
+
+    dtype: np.dtype
+    shape: tuple[Dim | None, ...]
+
+    def join(self, other: PartialType) -> PartialType:
+        return PartialType(self.dtype, _common_axes(self.shape, other.shape))
+
+    def completed(self, new_size: Callable[[str], Size]) -> TensorType:
+        return TensorType(self.dtype, [new_size("varying") if size is None else size for size in self.shape])
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{','.join('?' if size is None else str(size) for size in self.shape)}]"
+
+
+@attrs.frozen
+class UnionType:
+    """A value whose rank or element type depends on the path that a call takes through branches and loops."""
+
+    members: tuple[PartialType | ArrayType, ...]
+    shape: ClassVar[None] = None
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.likeliest_first()[0].dtype
+
+    def likeliest_first(self) -> list[Any]:
+        """Placeholders and empty results have few axes, and come before the real value."""
+        return sorted(self.members, key=lambda kind: len(kind.shape) if type(kind) is PartialType else math.inf)[::-1]
+
+    def __str__(self) -> str:
+        return " or ".join(map(str, self.members))
+
+
+def _common_axes(a: Iterable[Dim | None], b: Iterable[Dim | None]) -> tuple[Dim | None, ...]:
+    return tuple(ours if ours == theirs else None for ours, theirs in zip(a, b))
 
 
 def canonical_target(name: str) -> str:

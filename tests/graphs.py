@@ -25,5 +25,14 @@ def model_of(function, **inputs):
     return b.model(ports, [Port(f"y{i}", value) for i, value in enumerate(results)])
 
 
+def graph_of(predictor):
+    """The graph of the last call, after every pass. It lasts only as long as the predictor does."""
+    return predictor._variants.latest.executable.graph
+
+
+def variants_of(predictor):
+    return len(predictor._variants._recent)
+
+
 def ops_of(predictor):
     return [placed.op for placed in predictor.placement]

@@ -53,7 +53,10 @@ def diff(
         count = bisect.bisect_left(range(len(nodes)), True, key=is_bad)
         return count, nodes[count - 1].label if count else None
 
-    got = results(model)
+    predictor = Predictor(model, **sides[0])
+    got = predictor.run(sample)
+    if model.translator is not None and (variant := predictor._variants.latest) is not None:
+        model = model.translator.model(variant.form, variant.answers)  # the graph that this sample takes
     worst, problem = compare(got, results(model, 1), tolerance)
     if problem is not None:
         count, label = first(lambda count: problem_after(count) is not None)

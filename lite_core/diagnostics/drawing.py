@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import attrs
 
+from lite_core.errors import InputError
 from lite_core.graph import Graph, Node, Value
 from lite_core.predictor import Predictor
 
@@ -36,7 +37,9 @@ class _Box:
 
 def draw(predictor: Predictor) -> str:
     """An SVG image with a box for each op, coloured by target. The model's names appear only as text."""
-    graph = predictor._executable.graph
+    if predictor._variants.latest is None:
+        raise InputError("an input declares no shape, so the model has no graph to draw until it has run")
+    graph = predictor._variants.latest.executable.graph
     names = [port.name for port in predictor.inputs for _ in range(1 + port.lod_level)]
     makers = {value: _Box(name, str(value.type), "", []) for name, value in zip(names, graph.inputs)}
     boxes = [*makers.values(), *_boxes(graph, makers)]

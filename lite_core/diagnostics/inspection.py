@@ -27,13 +27,15 @@ def inspect(predictor: Predictor, shapes: Shapes | None = None) -> Inspection:
     """Describe a predictor without running it."""
     sample = random_inputs(predictor.inputs, shapes)
     sizes: Bindings = {}
-    predictor._feeds.tensors(list(sample.values()), sizes)
+    tensors = predictor._feeds.tensors(list(sample.values()))
+    variant = predictor._variants.for_inputs(tensors)
+    variant.bind(tensors, sizes)
     return Inspection(
         predictor.inputs,
         predictor.outputs,
         predictor.metadata,
-        predictor._work.parameters,
+        variant.work.parameters,
         {name: tensor.shape for name, tensor in sample.items()},
-        predictor._work.flops(sizes).total(),
-        predictor.placement,
+        variant.work.flops(sizes).total(),
+        variant.placement,
     )

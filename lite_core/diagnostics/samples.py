@@ -21,6 +21,8 @@ def full_shapes(inputs: Sequence[Signature], shapes: Shapes | None = None) -> di
     given = {name: tuple(shape) for name, shape in (shapes or {}).items()}
     if unknown := given.keys() - {port.name for port in inputs}:
         raise InputError(f'"{min(unknown)}" is not one of the model\'s inputs: {", ".join(p.name for p in inputs)}')
+    if unranked := [port.name for port in inputs if not port.has_rank and port.name not in given]:
+        raise InputError(f'input "{unranked[0]}" declares no shape, so it must be given one')
     named = {axis: size for port in inputs for axis, size in zip(port.shape, given.get(port.name, ()))}
 
     def guess(port: Signature, position: int, axis: int | str) -> int:

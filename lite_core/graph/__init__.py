@@ -2,10 +2,14 @@
 
 from lite_core.graph import lowering, matching, numerics
 from lite_core.graph.builder import GraphBuilder, Operand
+from lite_core.graph.decisions import Fork
 from lite_core.graph.ir import Graph, Model, Node, Origin, Port, Signature, Value
 from lite_core.graph.rewrite import Rewriter, rewrite
+from lite_core.graph.specialising import DeclaredInput, specialisable
 
 __all__ = [
+    "DeclaredInput",
+    "Fork",
     "Graph",
     "GraphBuilder",
     "Model",
@@ -20,4 +24,5 @@ __all__ = [
     "matching",
     "numerics",
     "rewrite",
+    "specialisable",
 ]

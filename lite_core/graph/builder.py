@@ -12,9 +12,10 @@ from lite_core import ops
 from lite_core.errors import ModelError, ShapeError
 from lite_core.graph.control import ControlBuilder
 from lite_core.graph.ir import Model, Port, Signature, Value
+from lite_core.graph.joining import members_of
 from lite_core.ops import resolve_axis
 from lite_core.sizes import Dim, Size, ceil_div, less, maximum, minimum, select
-from lite_core.types import TensorType, as_dims
+from lite_core.types import ArrayType, UnionType, as_dims
 
 Operand = Value | Size | float | np.ndarray
 """Anything but a `Value` takes the element type of the operand beside it."""
@@ -30,7 +31,7 @@ class GraphBuilder(ControlBuilder):
     ) -> Model:
         """Finish the graph. `inputs` must cover every value that `input` made."""
         for port in (*inputs, *outputs):
-            if not isinstance(port.value.type, TensorType):
+            if ArrayType in map(type, members_of(port.value.type)):
                 raise ModelError(f'"{port.name}" is a tensor array; a model\'s inputs and outputs must be tensors')
         if len({port.name for port in inputs}) != len(inputs):
             raise ModelError(f"two inputs share a name: {[port.name for port in inputs]}")
@@ -133,6 +134,13 @@ class GraphBuilder(ControlBuilder):
     def full(self, shape: Iterable[Dim], value: Operand, dtype: Any) -> Value:
         return self.expand(self.reshape(self.cast(self.operand(value, dtype), dtype), ()), shape)
 
+    def unread(self, kind: Any) -> Value:
+        """Some value of this type, for a path on which a variable is unset and nothing reads it."""
+        kind = members_of(kind)[0]
+        if isinstance(kind, ArrayType):
+            return self.apply(ops.CreateArrayParam(kind.dtype))
+        return self.full([size if isinstance(size, int) else 0 for size in kind.shape], 0, kind.dtype)
+
     def tile(self, x: Value, repeats: Sequence[Dim]) -> Value:
         if len(repeats) != x.rank:
             raise ShapeError(f"repeats {list(repeats)} do not fit shape {list(x.shape)}")
@@ -220,6 +228,11 @@ class GraphBuilder(ControlBuilder):
         return self.operand(x, dtype), self.operand(y, dtype)
 
 
+def signature_shape(shape: Iterable[Dim | None]) -> tuple[int | str, ...]:
+    return tuple(s if isinstance(s, int) else s.name if s is not None and s.kind == "symbol" else "?" for s in shape)
+
+
 def _signature(port: Port) -> Signature:
-    shape = tuple(s if isinstance(s, int) else s.name if s.kind == "symbol" else "?" for s in port.value.shape)
-    return Signature(port.name, port.value.dtype, shape, len(port.lod))
+    kind = port.value.type
+    kind = kind.likeliest_first()[0] if isinstance(kind, UnionType) else kind
+    return Signature(port.name, kind.dtype, signature_shape(kind.shape), len(port.lod))

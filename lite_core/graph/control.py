@@ -3,42 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
 
-from lite_core.errors import ShapeError
-from lite_core.graph.ir import Graph, Value
-from lite_core.graph.nodes import NodeBuilder
-from lite_core.ops import Param, ReshapeParam
-from lite_core.sizes import Size, data_dependent, require_equal, symbol
-from lite_core.sizes.evaluate import symbols_of
-from lite_core.types import ArrayType, TensorType
+from lite_core.errors import LiteError, ModelError, ShapeError, UnsupportedError
+from lite_core.graph.decisions import DecidingBuilder, Fork
+from lite_core.graph.ir import Answer, Graph, Value
+from lite_core.graph.joining import join, type_of
+from lite_core.ops import Param, SizesParam
+from lite_core.ops.unions import AsMemberParam, MemberIndexParam
+from lite_core.sizes import Dim, Size, data_dependent, equal, require_equal, symbol
+from lite_core.sizes.checks import Check
+from lite_core.types import PartialType, TensorType, UnionType
 
-# Where only dtype, rank and the sizes that never vary are known, a tensor is described like an array's slots.
-_Outline = ArrayType
+Block = Callable[[], Sequence[Value]]
 
-
-def _outline(kind: Any, hidden: set[Size]) -> _Outline:
-    """`kind` as seen from where the `hidden` sizes mean nothing."""
-    if kind.shape is None:
-        return kind
-    shape = (None if size is None or symbols_of([size]) & hidden else size for size in kind.shape)
-    return _Outline(kind.dtype, tuple(shape))
-
-
-def _join(a: Any, b: Any, hidden: set[Size]) -> _Outline:
-    differ = type(a) is not type(b) or (isinstance(a, TensorType) and (a.dtype, a.rank) != (b.dtype, b.rank))
-    if differ:
-        raise ShapeError(f"a value is {a} on one path and {b} on another; type and rank must agree")
-    return _outline(a, hidden).join(_outline(b, hidden))
-
-
-def _filled(like: Any, outline: Any, new_size: Callable[[str], Size]) -> TensorType | ArrayType:
-    if isinstance(like, ArrayType):
-        return outline
-    return TensorType(outline.dtype, [new_size("varying") if size is None else size for size in outline.shape])
+# A fork copies the rest of its block, so only this many are made before a call has shown the need.
+_MOST_EAGER_FORKS = 3
 
 
 def _expect_condition(condition: TensorType) -> None:
@@ -49,7 +32,10 @@ def _expect_condition(condition: TensorType) -> None:
 
 @attrs.frozen(eq=False, repr=False)
 class IfParam(Param):
-    """Run one of two graphs. Inputs: the condition, the first graph's inputs, then the second's."""
+    """Run one of two graphs. Inputs: the condition, the first graph's inputs, then the second's.
+
+    A graph that always fails one of its checks has no results.
+    """
 
     ops = ("if",)
     is_control = True
@@ -59,12 +45,11 @@ class IfParam(Param):
 
     def infer(self, condition: TensorType, *captured: Any) -> tuple[Any, ...]:
         _expect_condition(condition)
-        then, otherwise = self.bodies
-        if len(then.outputs) != len(otherwise.outputs):
-            raise ShapeError(f"one branch has {len(then.outputs)} results and the other {len(otherwise.outputs)}")
-        hidden = then.own_symbols() | otherwise.own_symbols()
-        pairs = zip(then.outputs, otherwise.outputs)
-        return tuple(_filled(a.type, _join(a.type, b.type, hidden), data_dependent) for a, b in pairs)
+        sides = [body.outputs for body in self.bodies if not body.always_fails]
+        if len(sides[0]) != len(sides[-1]):
+            raise ShapeError(f"one branch has {len(sides[0])} results and the other {len(sides[-1])}")
+        hidden = self.bodies[0].own_symbols() | self.bodies[1].own_symbols()
+        return tuple(type_of(join([v.type for v in values], hidden), data_dependent) for values in zip(*sides))
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -85,57 +70,155 @@ class WhileParam(Param):
         _expect_condition(condition)
         [body] = self.bodies
         carried = body.inputs[: len(body.outputs) - 1]
-        return tuple(_filled(value.type, _outline(value.type, body.defines), data_dependent) for value in carried)
+        return tuple(type_of(join([value.type], body.defines), data_dependent) for value in carried)
 
 
-class ControlBuilder(NodeBuilder):
-    """Bodies are functions that build with this same builder, and may use any value from outside."""
+class _Side(NamedTuple):
+    graph: Graph
+    captured: list[Value]
+    results: Sequence[Value]
+    error: LiteError | None
 
-    def branch(
-        self, condition: Value, then: Callable[[], Sequence[Value]], otherwise: Callable[[], Sequence[Value]]
-    ) -> tuple[Value, ...]:
-        if condition.scalar is not None:
-            return tuple(then() if condition.scalar else otherwise())
-        bodies, captured = [], []
-        for build in (then, otherwise):
-            with self._nested() as captures:
-                self.set_outputs(build())
-                bodies.append(self.graph)
-                captured += list(captures)
-        return self.apply_all(IfParam((bodies[0], bodies[1])), condition, *captured)
+
+class ControlBuilder(DecidingBuilder):
+    """Bodies are functions that build with this same builder, and may use any value from outside.
+
+    They may be called more than once. Where paths disagree on a result's rank or element type, it is a union,
+    which ops can read only through `ranked`.
+    """
+
+    _loop_depth = 0
+    _fork_depth = 0
+    is_specialised = False
+    """Whether some input has a form that the model does not demand, so that a side may be meant for another."""
+
+    def branch(self, condition: Value, then: Block, otherwise: Block) -> tuple[Value, ...]:
+        size = condition.sizes.item() if condition.type.size == 1 and condition.sizes is not None else None
+        known = self._recall(size) if isinstance(size, Size) else condition.scalar
+        if known is not None:
+            return tuple(then() if known else otherwise())
+        sides = self._side(then, size, 1), self._side(otherwise, size, 0)
+        if size is not None and (likely := _side_with_fewer_axes(*(side.graph for side in sides))) is not None:
+            # Exporters write this for squeezing an open axis. A plan for each side leaves no branch to run.
+            return tuple(then() if self.specialise(size, likely, 1 - likely) else otherwise())
+        return self._either(condition, *sides)
+
+    def each_case(self, fork: Fork, rest: Block) -> tuple[Value, ...]:
+        """The results of `rest`, which is built once for each value that the fork's size takes."""
+
+        def among(values: Answer) -> Sequence[Value]:
+            first, *others = values
+            if not others:
+                self._remember(fork.size, first)
+                return rest()
+            condition = self.apply(SizesParam([equal(fork.size, first)], (), np.bool_))
+            return self._either(condition, self._side(lambda: among((first,))), self._side(lambda: among(values[1:])))
+
+        self._fork_depth += 1
+        try:
+            return tuple(among(fork.values))
+        finally:
+            self._fork_depth -= 1
+
+    def ranked(self, value: Value) -> Value:
+        """A union as the member that it is at this point, and anything else as it is."""
+        if not isinstance(value.type, UnionType):
+            return value
+        if (known := self._recall(("ranked", value))) is not None:
+            return known
+        members = value.type.members
+        index = self._recall(("index", value))
+        if index is None:
+            index = self._remember(("index", value), *self.dims(self.apply(MemberIndexParam(), value)))
+        guesses: list[Answer] = [(members.index(member),) for member in value.type.likeliest_first()]
+        if self._loop_depth:
+            # The first step sees the first member. To guess a later one could make the union grow without end.
+            is_cheap = self._fork_depth < _MOST_EAGER_FORKS and len(members) == 2
+            guesses = [(0, 1)] * is_cheap + sorted(guesses)
+        member = members[self._decide(index, guesses)]
+        return self._remember(("ranked", value), self.apply(AsMemberParam(member), value))
+
+    def condition(self, value: Value) -> Value:
+        """A value with one element, made fit for `branch` or `loop`. Exporters mix [] and [1] for flags."""
+        kind = value.type
+        if isinstance(kind, UnionType) and all(
+            isinstance(member, PartialType) and member.dtype == kind.dtype and set(member.shape) <= {1}
+            for member in kind.members
+        ):
+            return self.apply(AsMemberParam(PartialType(kind.dtype, ())), value)
+        return self.ranked(value)
 
     def loop(
         self, condition: Value, initial: Sequence[Value], body: Callable[..., Sequence[Value]]
     ) -> tuple[Value, ...]:
         """The final loop values. `body(*values)` returns the next condition, then the next values.
 
-        `body` is called again whenever an axis turns out to vary between steps, so it must be repeatable.
+        `body` is called again whenever a type turns out to vary between steps, or a value never to change.
         """
-        outlines = [_outline(value.type, set()) for value in initial]
+        varying = {i: join([value.type], set()) for i, value in enumerate(initial)}
+        changed: set[int] = set()  # paddle2onnx carries even the weights, which must be constants to be packed
         while True:
             with self._nested() as captures:
                 graph = self.graph
-                carried = [self.input(_filled(v.type, o, self._loop_size)) for v, o in zip(initial, outlines)]
-                going, *results = body(*carried)
-                if len(results) != len(carried):
-                    raise ShapeError(f"a loop over {len(carried)} values gives back {len(results)}")
-                self._collect(_expect_condition, going.type)
-                results = [self._with_rank_of(value, result) for value, result in zip(carried, results)]
-                self.set_outputs([going, *results])
+                carried = {i: self.input(type_of(members, self._loop_size)) for i, members in varying.items()}
+                given = [carried.get(i, value) for i, value in enumerate(initial)]
+                going, *results = self._step(body, given)
+                self.set_outputs([going, *(results[i] for i in carried)])
+            changed.update(i for i, value in enumerate(given) if results[i] is not value)
             hidden = graph.own_symbols()
-            wider = [_join(value.type, result.type, hidden) for value, result in zip(carried, results)]
-            if wider == outlines:
-                return self.apply_all(WhileParam((graph,)), condition, *initial, *captures)
-            outlines = wider
+            wider = {i: join([given[i].type, results[i].type], hidden) for i in sorted(changed)}
+            if wider == varying:
+                last = self.apply_all(WhileParam((graph,)), condition, *(initial[i] for i in carried), *captures)
+                final = dict(zip(carried, last))
+                return tuple(final.get(i, value) for i, value in enumerate(initial))
+            varying = wider
+
+    def _step(self, body: Callable[..., Sequence[Value]], values: Sequence[Value]) -> Sequence[Value]:
+        self._loop_depth += 1
+        try:
+            going, *results = body(*values)
+        finally:
+            self._loop_depth -= 1
+        if len(results) != len(values):
+            raise ShapeError(f"a loop over {len(values)} values gives back {len(results)}")
+        self._collect(_expect_condition, going.type)
+        return going, *results
 
     def _loop_size(self, name: str) -> Size:
         size = symbol(name)
         self.graph.defines.add(size)
         return size
 
-    def _with_rank_of(self, before: Value, after: Value) -> Value:
-        """Exporters mix [] and [1] for counters and flags."""
-        are_tensors = isinstance(before.type, TensorType) and isinstance(after.type, TensorType)
-        if are_tensors and before.rank != after.rank and before.type.size == after.type.size == 1:
-            return self.apply(ReshapeParam(before.shape), after)
-        return after
+    def _side(self, build: Block, size: Dim | None = None, value: int = 0) -> _Side:
+        """One side of a branch, within which `size` is known to be `value`."""
+        earlier, failure, results = len(self._made), None, []
+        with self._nested() as captures:
+            if size is not None:
+                self._remember(size, value)
+            try:
+                self.set_outputs(results := list(build()))
+            except (ModelError, ShapeError) as error:
+                # It may be meant for other ranks than these, and then fails only if it is taken.
+                rests_on_ranks = self._made or self.is_specialised
+                keeps_its_guards = {made.graph for made in self._made[earlier:]} <= set(self.graph.walk())
+                if isinstance(error, UnsupportedError) or not (rests_on_ranks and keeps_its_guards):
+                    raise
+                failure = error
+                self.graph.checks[0] = Check(0, "{}", (str(error),), is_demanded=True), ""
+            return _Side(self.graph, list(captures), results, failure)
+
+    def _either(self, condition: Value, then: _Side, otherwise: _Side) -> tuple[Value, ...]:
+        if then.error and otherwise.error:
+            raise then.error
+        joined = self.apply_all(IfParam((then.graph, otherwise.graph)), condition, *then.captured, *otherwise.captured)
+        shared = {i: a for i, (a, b) in enumerate(zip(then.results, otherwise.results)) if a is b}
+        return tuple(shared.get(i, value) for i, value in enumerate(joined))
+
+
+def _side_with_fewer_axes(then: Graph, otherwise: Graph) -> int | None:
+    """1 for `then` and 0 for `otherwise`, if they differ in a rank and are plain enough to be built again."""
+    if any(node.bodies for graph in (then, otherwise) for node in graph.nodes):
+        return None
+    pairs = [(a.type, b.type) for a, b in zip(then.outputs, otherwise.outputs)]
+    gaps = [a.rank - b.rank for a, b in pairs if isinstance(a, TensorType) and isinstance(b, TensorType)]
+    return int(sum(gaps) < 0) if any(gaps) else None

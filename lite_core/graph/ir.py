@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import attrs
 import numpy as np
@@ -16,6 +16,7 @@ from lite_core.sizes.evaluate import sizes_in, symbols_of
 
 if TYPE_CHECKING:
     from lite_core.backend import Kernel
+    from lite_core.graph.specialising import Translator
 
 
 @attrs.frozen
@@ -35,7 +36,7 @@ class Value:
     __slots__ = ("constant", "graph", "is_constant", "producer", "type", "users")
 
     def __init__(self, type: Any, graph: Graph | None, producer: Node | None = None, constant: Any = None) -> None:
-        self.type = type  # a TensorType, or an ArrayType
+        self.type = type  # a TensorType, an ArrayType or a UnionType
         self.graph = graph  # None for a constant, which every graph may use
         self.producer = producer
         self.constant = constant
@@ -134,12 +135,16 @@ class Graph:
         self.is_released = False
         self.defines: set[Size] = set()
         """Sizes that are read from the shapes of the inputs."""
-        self.checks: dict[Size, tuple[Check, str]] = {}
+        self.checks: dict[Dim, tuple[Check, str]] = {}
         """What must hold of the open sizes, and who demands it. Kept here so that no rewrite can lose it."""
 
     @property
     def outputs(self) -> list[Value]:
         return self.result.inputs
+
+    @property
+    def always_fails(self) -> bool:
+        return 0 in self.checks
 
     def own_symbols(self) -> set[Size]:
         return self.defines.union(*(node.defines for node in self.nodes))
@@ -191,6 +196,22 @@ class Signature:
     dtype: np.dtype
     shape: tuple[int | str, ...]
     lod_level: int = 0
+    has_rank: bool = True
+    """If false, the file declares no shape, and `shape` is empty."""
+    is_optional: bool = False
+
+
+Answer = tuple[int, ...]
+"""The values that a size is taken to have."""
+
+
+class Decision(NamedTuple):
+    """A size on whose value a graph was built."""
+
+    answer: Answer
+    guesses: tuple[Answer, ...]
+    is_late: bool
+    """Whether its guard can fail after work has been done, or hold at one step of a loop and fail at another."""
 
 
 @attrs.frozen(eq=False)
@@ -201,3 +222,6 @@ class Model:
     inputs: tuple[Signature, ...]
     outputs: tuple[Signature, ...]
     metadata: dict[str, str] = attrs.Factory(dict)
+    decisions: tuple[Decision, ...] = ()
+    translator: Translator | None = None
+    """Gives the graphs for calls that this one does not serve."""

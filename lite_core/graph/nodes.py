@@ -13,11 +13,11 @@ import numpy as np
 from lite_core._limits import limits
 from lite_core.errors import InputError, LimitError, LiteError, ModelError, ShapeError
 from lite_core.graph.ir import Graph, Node, Origin, Value
-from lite_core.ops import Param, ReadSizesParam, SizesParam
+from lite_core.ops import Param, SizesParam
 from lite_core.sizes import Dim, Size
 from lite_core.sizes.checks import Findings, findings, require
 from lite_core.sizes.evaluate import sizes_in
-from lite_core.types import ArrayType, TensorType, as_dims
+from lite_core.types import ArrayType, TensorType, UnionType, as_dims
 
 # Folding may not blow a few bytes of model up into more elements than this.
 _LARGEST_GROWN_CONSTANT = 1 << 20
@@ -38,6 +38,8 @@ def _infer(param: Param, inputs: Sequence[Value]) -> tuple[Any, ...]:
     given = [value.type for value in inputs]
     if not param.is_control and ArrayType in map(type, given):
         raise ShapeError(f"{param.op} takes tensors, not a tensor array")
+    if not param.is_control and UnionType in map(type, given):
+        raise ShapeError(f"{param.op} takes tensors of one rank, not {', '.join(map(str, given))}")
     try:
         types = as_tuple(param.infer(*given))
     except TypeError:
@@ -60,12 +62,16 @@ class NodeBuilder:
         self.graph = graph or Graph()
         self.origins: tuple[Origin, ...] = ()
         self.target: str | None = None
+        self.operators_read = 0
         self._enclosing: list[Graph] = []
         self._captures: dict[Graph, dict[Value, Value]] = {}
 
     @contextmanager
     def source(self, op: str, name: str = "") -> Iterator[None]:
         """Attribute the nodes and errors within to an operator of the model."""
+        self.operators_read += 1
+        if self.operators_read > limits.nodes:
+            raise LimitError(f"the model unfolds to more than {limits.nodes:,} ops (limits.nodes)")
         outer, self.origins = self.origins, (Origin(op, name),)
         try:
             yield
@@ -75,7 +81,7 @@ class NodeBuilder:
         finally:
             self.origins = outer
 
-    def input(self, kind: TensorType | ArrayType) -> Value:
+    def input(self, kind: TensorType | ArrayType | UnionType) -> Value:
         """A new input of the graph. Its open axes, made by `sizes.symbol`, are read from what is passed in."""
         value = Value(kind, self.graph)
         self.graph.inputs.append(value)
@@ -96,20 +102,6 @@ class NodeBuilder:
         """A tensor of sizes, such as `builder.sizes(x.shape)`. Integer arithmetic on it launches nothing."""
         values = [(n + 2**63) % 2**64 - 2**63 if isinstance(n, int) else n for n in as_dims(values)]  # as int64 wraps
         return self.apply(SizesParam(values, (len(values),) if shape is None else tuple(shape), dtype))
-
-    def dims(self, value: Value) -> tuple[Dim, ...]:
-        """The elements of a short integer tensor as sizes. If they depend on data, each run reads them back."""
-        if (known := value.sizes) is not None:
-            return as_dims(known.flat)
-        node = value.producer
-        if node is not None and node.op == "concat" and value.rank == 1:
-            return tuple(size for part in node.inputs for size in self.dims(part))
-        if node is not None and (node.op == "reshape" or (node.op == "cast" and node.inputs[0].dtype.kind == "i")):
-            return self.dims(node.inputs[0])
-        if value.graph is self.graph and (earlier := [user for user in value.users if user.op == "read_sizes"]):
-            return earlier[0].defines
-        self.apply_all(ReadSizesParam(), value)
-        return self.graph.nodes[-1].defines
 
     def require(self, condition: Dim, template: str, *values: Any) -> None:
         """Refuse, now or when a shape arrives, unless `condition` is non-zero. See `sizes.require`."""

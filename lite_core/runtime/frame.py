@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, Protocol, TypeVar
 
 from lite_core.device import Device, Memory
+from lite_core.errors import LimitError
 from lite_core.graph import Node, Value
+from lite_core.runtime.lock import ForkSafeLock
 from lite_core.sizes import Size
 from lite_core.sizes.evaluate import Bindings
 
@@ -21,6 +23,7 @@ Key = tuple[int, ...]
 """The values of a step's open sizes."""
 
 _MOST_SHAPES = 256
+_MOST_IDLE_FRAMES = 8
 
 
 class Frame:
@@ -30,12 +33,43 @@ class Frame:
         self.sizes: Bindings = {}
         self.arenas: dict[Device, Memory] = {}
         self.timings: Timings | None = None
+        self.inputs: Sequence[Any] = ()
 
     def arena(self, device: Device, nbytes: int) -> Memory:
         if device not in self.arenas or self.arenas[device].nbytes < nbytes:
             self.arenas.pop(device, None)  # first, so that the two are never held together
             self.arenas[device] = device.allocate(nbytes)
         return self.arenas[device]
+
+
+class Frames:
+    """The frames of one model, which all its plans share."""
+
+    def __init__(self) -> None:
+        self._idle: list[Frame] = []
+        self.lock = ForkSafeLock()
+        self.take_turns = False
+        """Whether some device takes one call at a time."""
+
+    def call(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Call `work` with a frame that no other thread has."""
+        if not self.take_turns:
+            return self._in_idle_frame(work, arguments)
+        with self.lock:
+            return self._in_idle_frame(work, arguments)
+
+    def _in_idle_frame(self, work: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+        try:
+            frame = self._idle.pop()
+        except IndexError:
+            frame = Frame()
+        try:
+            return work(frame, *arguments)
+        except MemoryError:
+            raise LimitError("out of memory while running the model") from None
+        finally:
+            if len(self._idle) < _MOST_IDLE_FRAMES:
+                self._idle.append(frame)
 
 
 class Step(Protocol):
@@ -66,6 +100,9 @@ class ShapeCache(Generic[T]):
     def get(self, key: Key, make: Callable[[Key], T]) -> T:
         entry = self._entries.get(key)
         return keep_recent(self._entries, key, make(key)) if entry is None else entry
+
+    def __len__(self) -> int:
+        return len(self._entries)
 
     def clear(self) -> None:
         self._entries = {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ from lite_core.runtime.segment import Segment
 from lite_core.runtime.steps import EagerStep, Gate, ReadSizes, bind_shapes
 from lite_core.sizes import Size
 from lite_core.sizes.evaluate import sizes_in, symbols_of
-from lite_core.tensor import as_numpy, moved_to, wrap
+from lite_core.tensor import Tensor, as_numpy, moved_to, wrap
 from lite_core.types import TensorType
 
 DeviceOf = Callable[[Node], Device]
@@ -112,17 +113,25 @@ class _Gates:
             if not node.defines:
                 return []
             self._unknown.difference_update(node.defines)
-        checks, self._checks = self._ready(self._checks, lambda entry: entry[0])
-        types, self._types = self._ready(self._types, lambda kind: kind)
+        checks, self._checks = self._ready_checks()
+        types = [kind for kind in self._types if self._is_known(kind)]
+        self._types = [kind for kind in self._types if not self._is_known(kind)]
         return [Gate(checks, types)] if checks or types else []
 
-    def _ready(self, items: list[Any], record_of: Callable[[Any], Any]) -> tuple[list[Any], list[Any]]:
-        ready: list[Any] = []
-        waiting: list[Any] = []
-        for item in items:
-            must_wait = self._unknown and symbols_of(sizes_in(record_of(item))) & self._unknown
-            (waiting if must_wait else ready).append(item)
+    def _ready_checks(self) -> tuple[list[Any], list[Any]]:
+        """Checks that follow a guard rest on its decision, so they wait for it."""
+        ready, waiting = [], []
+        is_behind_guard = False
+        for entry in self._checks:
+            if is_behind_guard or not self._is_known(entry[0]):
+                waiting.append(entry)
+                is_behind_guard |= entry[0].decision is not None
+            else:
+                ready.append(entry)
         return ready, waiting
+
+    def _is_known(self, record: Any) -> bool:
+        return not self._unknown or self._unknown.isdisjoint(symbols_of(sizes_in(record)))
 
 
 def _prepared(node: Node, device: Device) -> Any:
@@ -164,10 +173,18 @@ class _Loop:
         [graph] = self._node.bodies
         condition, *rest = (slots[value] for value in self.reads)
         carried, captured = rest[: len(self._node.outputs)], rest[len(self._node.outputs) :]
+
+        @functools.cache
+        def longest_axis() -> int:
+            """A loop over an input is as finite as that is."""
+            shapes = (x.shape if isinstance(x, Tensor) else [len(x)] for x in (*frame.inputs, *rest))
+            return max((size for shape in shapes for size in shape), default=0)
+
         steps = 0
         while _holds(condition):
-            if (steps := steps + 1) > limits.loop_steps:
-                raise LimitError(f"{self._node.label}: still looping after {steps - 1:,} steps (limits.loop_steps)")
+            if steps >= limits.loop_steps and steps >= limits.loop_steps + longest_axis():
+                raise LimitError(f"{self._node.label}: still looping after {steps:,} steps (limits.loop_steps)")
+            steps += 1
             bind_shapes(graph.inputs, carried, graph.defines, frame.sizes)
             condition, *carried = self._body.run(frame, [*carried, *captured])
         _deliver(self._node, carried, frame, slots)

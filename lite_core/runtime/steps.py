@@ -20,6 +20,16 @@ from lite_core.tensor import Tensor, moved_to
 from lite_core.types import TensorType
 
 
+class GuardError(ShapeError):
+    """A size on which the graph was built has another value in this call."""
+
+    def __init__(self, message: str, decision: int, value: int, *, has_held: bool) -> None:
+        super().__init__(message)
+        self.decision = decision
+        self.value = value
+        self.has_held = has_held
+
+
 class Gate:
     """Refuses sizes that some op cannot take, before anything runs on them."""
 
@@ -41,7 +51,11 @@ class Gate:
         if not all(holds):
             check, label = self._checks[holds.index(0)]
             problem = describe(check.template, substitute(check.values, dict(sizes)))
-            raise ShapeError(f"{label}: {problem}" if label else problem)
+            message = f"{label}: {problem}" if label else problem
+            if check.decision is None:
+                raise ShapeError(message)
+            value = evaluate(check.values[0], dict(sizes))
+            raise GuardError(message, check.decision, value, has_held=len(self._passed) > 0)
         if not is_surely_admitted(max(counts, default=0)):
             for kind, count in zip(self._types, counts):
                 limits.check_elements(count, substitute(kind.shape, dict(sizes)))
@@ -53,7 +67,7 @@ def bind_shapes(values: Sequence[Value], given: Sequence[Any], unknown: Iterable
     """Give the `unknown` sizes the values that they have in these tensors' shapes."""
     if unknown := set(unknown):
         for value, tensor in zip(values, given):
-            if isinstance(tensor, Tensor):
+            if isinstance(value.type, TensorType) and isinstance(tensor, Tensor):
                 sizes.update(pair for pair in zip(value.shape, tensor.shape) if pair[0] in unknown)  # type: ignore[misc]
 
 

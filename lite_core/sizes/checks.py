@@ -11,11 +11,13 @@ from lite_core.sizes.algebra import Dim, Size, broadcast, equal, maximum, same, 
 
 
 class Check(NamedTuple):
-    condition: Size
+    condition: Dim
     template: str
     values: tuple[Any, ...]
     is_demanded: bool = False
     """A builder asked for it outright, so it holds even if no output needs its sizes."""
+    decision: int | None = None
+    """For a guard, the position of the decision that it protects. Its first value is the size that was decided."""
 
 
 class Findings:

@@ -95,9 +95,35 @@ def adding_loop(target):
 def test_a_loop_beyond_the_limit_is_refused(target, monkeypatch):
     monkeypatch.setattr(lite.limits, "loop_steps", 20)
     predictor = adding_loop(target)
-    with pytest.raises(lite.LimitError, match="still looping after 20 steps"):
-        predictor.run(np.float32([0]), np.int64(21))
-    assert predictor.run(np.float32([0]), np.int64(20))[0] == 20
+    with pytest.raises(lite.LimitError, match="still looping after 21 steps"):
+        predictor.run(np.float32([0]), np.int64(22))
+    assert predictor.run(np.float32([0]), np.int64(21))[0] == 21
+
+
+def test_a_loop_as_long_as_its_input_is_within_the_limit(monkeypatch):
+    def running_sums(b, x):
+        def write(i, total, array):
+            total = b.add(total, b.gather(x, i))
+            return total, b.apply(ops.WriteToArrayParam(), total, i, array)
+
+        start = [b.constant(np.float32(0)), b.apply(ops.CreateArrayParam(np.float32))]
+        _, array = counting_loop(b, b.operand(x.shape[0], np.int64), start, write)
+        return b.apply(ops.ArrayToTensorParam(stack=True), array)
+
+    monkeypatch.setattr(lite.limits, "loop_steps", 20)
+    x = np.arange(100, dtype=np.float32)
+    assert lite.Predictor(model_of(running_sums, x=floats("n"))).run(x)[0].tolist() == x.cumsum().tolist()
+
+
+def test_two_appends_to_one_array_give_two_arrays():
+    def append_twice(b, x):
+        write, slots = ops.WriteToArrayParam(), [b.constant(np.int64(i)) for i in range(2)]
+        first = b.apply(write, x, slots[0])
+        arrays = [b.apply(write, b.mul(x, factor), slots[1], first) for factor in (2, 3)]
+        return tuple(b.apply(ops.ArrayToTensorParam(), array) for array in (*arrays, first))
+
+    outputs = lite.Predictor(model_of(append_twice, x=floats(1))).run([1])
+    assert [y.tolist() for y in outputs] == [[1, 2], [1, 3], [1]]
 
 
 def test_a_running_loop_answers_ctrl_c(target, monkeypatch):

@@ -12,7 +12,7 @@ import pytest
 
 import lite_core as lite
 from tests import corpus
-from tests.graphs import DIGITS
+from tests.graphs import DIGITS, graph_of
 
 
 def tar_bytes():
@@ -94,7 +94,7 @@ def test_dropping_a_predictor_frees_its_weights_without_waiting_for_the_collecto
     gc.disable()
     try:
         predictor = lite.load(DIGITS, target="host")
-        layer = next(node for node in predictor._executable.graph.nodes if node.op == "conv2d")
+        layer = next(node for node in graph_of(predictor).nodes if node.op == "conv2d")
         weights = weakref.ref(layer.inputs[1].constant)
         del predictor
         assert weights() is None

@@ -8,7 +8,7 @@ from scipy import special
 import lite_core as lite
 from lite_core import ops
 from tests.cuda import emulator, layers
-from tests.graphs import floats, model_of
+from tests.graphs import floats, graph_of, model_of
 from tests.no_data import MARKERS
 
 
@@ -136,7 +136,7 @@ def test_weights_that_hold_a_unit_keep_their_digits_in_float16(open_context, nam
 def test_only_the_layers_whose_weights_need_it_keep_float32(units, narrowed):
     context = emulator.context(emulator.Planner, precision="float16")
     predictor = lite.Predictor(model_of(scaled_network(**units), x=floats(1, 8)), target=context)
-    graph = predictor._executable.graph
+    graph = graph_of(predictor)
     assert [node.inputs[0].dtype == np.float16 for node in graph.nodes if node.op.endswith("fc")] == narrowed
 
 

@@ -10,7 +10,7 @@ from lite_core.ops import ResizeAxis
 from lite_core.toolkit.gpu import PlanarConvParam
 from tests.cuda import emulator
 from tests.cuda.layers import Weights
-from tests.graphs import floats, model_of
+from tests.graphs import floats, graph_of, model_of
 
 SHAPE = (2, 4, 6, 6)
 
@@ -137,7 +137,7 @@ def assert_unoptimised_answers(run, network, rng):
 def test_the_passes_match_only_their_patterns_and_keep_the_answer(name, rng):
     network, measure, expected = CASES[name]
     predictor = lite.Predictor(model_of(network, x=floats(*SHAPE)), target=emulator.context(emulator.Planner))
-    graph = predictor._executable.graph
+    graph = graph_of(predictor)
     assert measure(graph.nodes) == expected
     assert_unoptimised_answers(lambda x: evaluated(graph, x), network, rng)
 

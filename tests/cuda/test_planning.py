@@ -11,7 +11,7 @@ from lite_core.backend import DeviceOptions
 from lite_cuda import discovery
 from tests import corpus
 from tests.cuda import emulator, layers
-from tests.graphs import floats, model_of, ops_of
+from tests.graphs import floats, graph_of, model_of, ops_of
 
 
 def planned(model, precision="float32", chip=emulator.H100):
@@ -96,7 +96,7 @@ def test_a_shortcut_runs_beside_the_main_branch():
 def test_float16_leaves_norms_masks_and_softmax_their_float32_inputs():
     for network in (layers.transformer, layers.residual):
         predictor = planned(layers.model(network), "float16")
-        for node in predictor._executable.graph.nodes:
+        for node in graph_of(predictor).nodes:
             if node.op in ("layer_norm", "softmax"):
                 assert node.inputs[0].dtype == np.float32
             if node.op == "strided_attention":

@@ -8,6 +8,7 @@ import onnx.parser
 import onnxruntime
 
 import lite_core as lite
+from tests.graphs import graph_of
 
 
 def parsed(graph, *, opset=21, domains=(), **weights):
@@ -58,7 +59,7 @@ def check(path, *input_sets, target="cpu", strict=False, tolerance=1e-5):
 def portable_ops(path):
     """How often each op occurs after the portable passes, shape arithmetic and control flow included."""
     predictor = lite.load(path, target="host")  # its graph lasts only as long as it does
-    ops = collections.Counter(node.op for inner in predictor._executable.graph.walk() for node in inner.nodes)
+    ops = collections.Counter(node.op for inner in graph_of(predictor).walk() for node in inner.nodes)
     assert ops
     return ops
 

@@ -1,7 +1,6 @@
 """Graphs: open axes, subgraphs, functions, other people's converters, and what is refused."""
 
 import numpy as np
-import onnx
 import pytest
 
 import lite_core as lite
@@ -10,20 +9,6 @@ from tests.onnx.graphs import check, parsed, portable_ops, saved
 
 def floats(rng, *shape):
     return rng.normal(size=shape).astype(np.float32)
-
-
-def test_first_axes_of_one_name_are_one_size(tmp_path, rng):
-    predictor = lite.load(saved(parsed("(float[n] x, float[n] z) => (float y) { y = Add(x, z) }"), tmp_path))
-    with pytest.raises(lite.InputError, match='agree with "n"'):
-        predictor.run(floats(rng, 3), floats(rng, 1))
-
-
-def test_other_axes_of_one_name_may_differ_unless_the_file_holds_inferred_shapes(tmp_path, rng):
-    model = parsed("(float[n,length] past, float[n,length] x) => (float y) { e = Exp(x) y = Concat<axis=1>(past, e) }")
-    inputs = [floats(rng, 2, 5), floats(rng, 2, 1)]
-    check(saved(model, tmp_path), inputs)
-    with pytest.raises(lite.InputError, match='agree with "length"'):
-        lite.load(saved(onnx.shape_inference.infer_shapes(model), tmp_path)).run(*inputs)
 
 
 @pytest.mark.parametrize("name", ["?", "-1", "None", ""])
@@ -148,12 +133,14 @@ def test_functions_that_multiply_meet_the_node_limit(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("condition", ["given", "fixed"])
-def test_deep_branches_meet_the_nesting_limit(tmp_path, condition):
+def test_deep_branches_run_until_they_meet_the_nesting_limit(tmp_path, rng, condition, monkeypatch):
     body = "y0 = Neg(x)"
     for i in range(20):
-        body = f"y{i + 1} = If({condition}) <then_branch = a() => (float y{i}) {{ {body} }}, "
-        body += "else_branch = b() => (float z) { z = Abs(x) }>"
+        body = f"y{i + 1} = If({condition}) <then_branch = a() => (float[n] y{i}) {{ {body} }}, "
+        body += "else_branch = b() => (float[n] z) { z = Abs(x) }>"
     model = parsed(f"(float[n] x, bool given) => (float y20) {{ {body} }}", fixed=True)
+    check(saved(model, tmp_path), [floats(rng, 3), np.array(True)])
+    monkeypatch.setattr(lite.limits, "nesting", 16)
     with pytest.raises(lite.LimitError, match=r"limits\.nesting"):
         lite.load(saved(model, tmp_path))
 
@@ -225,18 +212,3 @@ def test_a_size_that_is_squared_again_and_again_meets_a_limit(tmp_path):
     squarings = " ".join(f"s{i + 1} = Mul(s{i}, s{i})" for i in range(60))
     with pytest.raises(lite.LimitError, match="product of more than"):
         lite.load(saved(parsed(f"(float[n] x) => (int64 s60) {{ s0 = Size(x) {squarings} }}"), tmp_path))
-
-
-def test_squeezing_an_open_axis_by_a_branch_demands_that_it_goes(tmp_path, rng):
-    graph = """(float[n, 3] x) => (float y) {
-        size = Shape<end=1>(x)
-        is_single = Equal(size, one)
-        y = If(is_single) <
-            then_branch = squeezing () => (float row) { row = Squeeze(x, zero) },
-            else_branch = keeping () => (float rows) { rows = Identity(x) }
-        >
-    }"""
-    x = rng.normal(size=(2, 3)).astype(np.float32)
-    predictor = check(saved(parsed(graph, one=[1], zero=[0]), tmp_path), [x[:1]], strict=True)
-    with pytest.raises(lite.InputError, match="its sides differ in rank"):
-        predictor.run(x)

@@ -17,7 +17,7 @@ from lite_core import ops
 from lite_core.testing import Arena, Case, guarded, single_op
 from lite_core.toolkit.chain import ChainParam
 from lite_opencl import chains, tiles
-from tests.graphs import floats, model_of, ops_of
+from tests.graphs import floats, graph_of, model_of, ops_of
 
 slow = pytest.mark.slow
 
@@ -175,9 +175,7 @@ def test_each_concat_of_a_dense_block_extends_the_last(context, rng):
 
     x = normal(rng, 3, 1)
     predictor = lite.Predictor(model_of(network, x=floats("n", 1)), target=context, strict=True)
-    assert sorted(len(node.inputs) for node in predictor._executable.graph.nodes if node.op == "concat") == [2] * 4 + [
-        3
-    ]
+    assert sorted(len(node.inputs) for node in graph_of(predictor).nodes if node.op == "concat") == [2] * 4 + [3]
     across, down = predictor.run(x)
     assert_near(across, x * [1, 1, 2, 4, 8])
     assert_near(down, np.concatenate([x, x, 2 * x]))

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from lite_core import UnsupportedError
-from lite_core.graph import Value
+import numpy as np
+
+from lite_core import TensorType, UnsupportedError, ops
+from lite_core.graph import GraphBuilder, Value
 from lite_onnx.lookahead import Readers
 
 if TYPE_CHECKING:
@@ -17,6 +19,23 @@ Ints = Sequence[int]
 Floats = Sequence[float]
 Item = Value | list[Value]
 """What a name in a graph holds. A sequence whose length is known at load is a list."""
+
+NOTHING = TensorType(np.bool_, (0,) * 9)
+"""An optional without an element is an empty tensor of a type that no model has, so branches and loops carry it."""
+
+
+def nothing(b: GraphBuilder) -> Value:
+    return b.constant(np.empty((0,) * NOTHING.rank, NOTHING.dtype))
+
+
+def as_value(b: GraphBuilder, item: Item) -> Value:
+    """A list as a tensor array, which is what can pass through a branch or a loop."""
+    if isinstance(item, Value):
+        return item
+    array = b.apply(ops.CreateArrayParam(np.dtype(np.float32)))  # the first write sets the type
+    for position, value in enumerate(item):
+        array = b.apply(ops.WriteToArrayParam(), value, b.constant(position), array)
+    return array
 
 
 class Subgraph:

@@ -8,8 +8,8 @@ from typing import Any
 import attrs
 import numpy as np
 
-from lite_core import TensorType, UnsupportedError
-from lite_core.graph import Signature
+from lite_core import UnsupportedError
+from lite_core.graph import DeclaredInput, Signature
 from lite_core.sizes import Dim, Size, symbol
 from lite_core.toolkit.protobuf import text
 from lite_onnx.tensors import element_type
@@ -18,24 +18,26 @@ from lite_onnx.tensors import element_type
 _PLACEHOLDER = re.compile(r"[^a-z]*|none|null|unk|unknown|dyn|dynamic|any", re.IGNORECASE)
 
 
+def _tensor_type(port: Any) -> Any:
+    kind = port.type.optional.type if port.type.HasField("optional") else port.type
+    if not kind.HasField("tensor"):
+        name = next((field.name for field, _ in kind.ListFields()), "unknown")
+        raise UnsupportedError(f"it is of {name} type, and only tensors are supported")
+    return kind.tensor
+
+
 def declared_type(port: Any) -> np.dtype:
-    if not port.type.HasField("tensor"):
-        kind = next((field.name for field, _ in port.type.ListFields()), "unknown")
-        raise UnsupportedError(f"it is of {kind} type, and only tensors are supported")
-    dtype = element_type(port.type.tensor.element)
-    if not port.type.tensor.HasField("shape"):
-        raise UnsupportedError("it declares no shape, and Lite must know the number of axes at load")
-    return dtype
+    return element_type(_tensor_type(port).element)
 
 
-def input_type(port: Any, named: dict[str, Size], *, trusts_names: bool) -> TensorType:
-    """Axes of one name in different inputs are one size, which `named` keeps.
+def declared_input(port: Any, named: dict[str, Size], *, trusts_names: bool, has_default: bool) -> DeclaredInput:
+    """Axes of one name in different inputs are expected to be one size, which `named` keeps.
 
     People often call every length "sequence", even that of a cache, so by default that holds only of first axes.
     """
-    dtype = declared_type(port)
+    tensor = _tensor_type(port)
     shape: list[Dim] = []
-    for position, axis in enumerate(port.type.tensor.shape.axes):
+    for position, axis in enumerate(tensor.shape.axes):
         name = text(axis.name)
         if axis.HasField("size") and axis.size >= 0:
             shape.append(axis.size)
@@ -45,7 +47,15 @@ def input_type(port: Any, named: dict[str, Size], *, trusts_names: bool) -> Tens
             shape.append(symbol(name))
         else:
             shape.append(named.setdefault(name, symbol(name)))
-    return TensorType(dtype, shape)
+    known = tuple(shape) if tensor.HasField("shape") else None
+    return DeclaredInput(text(port.name), declared_type(port), known, port.type.HasField("optional"), has_default)
+
+
+def declared_output(port: Any) -> Signature:
+    """For a model that has not been translated yet."""
+    tensor = _tensor_type(port)
+    shape = tuple(axis.size if axis.HasField("size") else text(axis.name) or "?" for axis in tensor.shape.axes)
+    return Signature(text(port.name), declared_type(port), shape, has_rank=tensor.HasField("shape"))
 
 
 def with_declared_names(output: Signature, port: Any) -> Signature:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import ChainMap
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,15 +11,17 @@ from typing import Any
 import attrs
 import numpy as np
 
-from lite_core import LiteError, ModelError, UnsupportedError
-from lite_core.graph import Model, Port
+from lite_core import LiteError, ModelError, TensorType, UnsupportedError
+from lite_core.graph import DeclaredInput, Graph, GraphBuilder, Model, Port, specialisable
 from lite_core.sizes import Size
 from lite_core.toolkit.protobuf import text
 from lite_onnx import tensors
 from lite_onnx.files import Parsed, parse_bytes, parse_file
-from lite_onnx.operation import Converter
-from lite_onnx.ports import input_type, with_declared_names
+from lite_onnx.operation import Converter, nothing
+from lite_onnx.ports import declared_input, declared_output, with_declared_names
 from lite_onnx.translation import Scope, Translation, opset_version
+
+_FIRST_WITH_DEFAULTS = 4  # older files list every weight among the inputs
 
 
 def read_file(file: Path, converters: Mapping[str, Converter]) -> Model:
@@ -37,33 +40,65 @@ def _read(parsed: Parsed, converters: Mapping[str, Converter]) -> Model:
     model, graph, initializers, external = parsed
     if not model.opsets:
         raise ModelError("the model is truncated or damaged: it names no opset")
-    translation = Translation(model, converters, external)
-    try:
-        with np.errstate(all="ignore"):
-            return _translate(translation, model, graph, initializers)
-    except UnsupportedError as error:
+    if not graph.outputs:
+        raise ModelError("the model has no outputs")
+
+    def survey(first: UnsupportedError | None) -> str | None:
         from lite_onnx.survey import Survey
 
-        weights = (tensor for tensor, _ in initializers)
-        raise UnsupportedError(Survey(translation).report(model, graph, weights, error)) from None
+        translation = Translation(GraphBuilder(), model, converters, external)
+        return Survey(translation).report(model, graph, (tensor for tensor, _ in initializers), first)
+
+    def untranslated() -> Model:
+        return Model(Graph(), (), tuple(map(declared_output, graph.outputs)), _metadata(model))
+
+    try:
+        read = specialisable(functools.partial(_translate, parsed, converters), _inputs(parsed), untranslated)
+    except UnsupportedError as error:
+        raise UnsupportedError(survey(error)) from None
+    if not read.graph.outputs and (report := survey(None)):
+        raise UnsupportedError(report)
+    return read
 
 
-def _translate(translation: Translation, model: Any, graph: Any, initializers: Any) -> Model:
-    b, scope = translation.builder, Scope(opset_version(model.opsets), ChainMap(), {})
-    translation.add_weights(graph, initializers, scope)
+def _inputs(parsed: Parsed) -> list[DeclaredInput]:
+    model, graph, initializers, _ = parsed
+    weights = {tensor.name: tensor for tensor, _ in initializers}
+    weights |= {sparse.values.name: sparse.values for sparse in graph.sparse_initializers}
     named_axes: dict[str, Size] = {}
     trusts_names = len(graph.inferred) > 0  # an exporter that worked out every shape may have relied on them
     inputs = []
-    for port in [port for port in graph.inputs if port.name not in scope.values]:  # old files list weights here too
-        with b.source("input", text(port.name)):
-            inputs.append(Port(text(port.name), b.input(input_type(port, named_axes, trusts_names=trusts_names))))
-            scope.define(port.name, inputs[-1].value)
-    translation.add_nodes(graph.nodes, (port.name for port in graph.outputs), scope)
-    if not graph.outputs:
-        raise ModelError("the model has no outputs")
-    outputs = [_output(translation, port, scope) for port in graph.outputs]
-    built = b.model(inputs, outputs, {text(entry.key): text(entry.value) for entry in model.metadata})
+    for port in graph.inputs:
+        weight = weights.get(port.name)
+        if weight is None or (model.ir_version >= _FIRST_WITH_DEFAULTS and _can_replace(port, weight)):
+            with GraphBuilder().source("input", text(port.name)):
+                has_default = weight is not None
+                inputs.append(declared_input(port, named_axes, trusts_names=trusts_names, has_default=has_default))
+    return inputs
+
+
+def _can_replace(port: Any, weight: Any) -> bool:
+    return port.type.tensor.element == weight.element and weight.element not in tensors.STORAGE_ONLY
+
+
+def _translate(
+    parsed: Parsed, converters: Mapping[str, Converter], b: GraphBuilder, types: Mapping[str, TensorType]
+) -> Model:
+    model, graph, initializers, external = parsed
+    translation, scope = Translation(b, model, converters, external), Scope(opset_version(model.opsets), ChainMap(), {})
+    inputs = [Port(name, b.input(kind)) for name, kind in types.items()]
+    given = {port.name: port.value for port in inputs}
+    with np.errstate(all="ignore"):
+        translation.add_weights(graph, initializers, scope)
+        for port in graph.inputs:
+            scope.values[port.name] = given.get(text(port.name)) or scope.values.get(port.name) or nothing(b)
+        translation.add_nodes(graph.nodes, [port.name for port in graph.outputs], scope)
+        built = b.model(inputs, [_output(translation, port, scope) for port in graph.outputs], _metadata(model))
     return attrs.evolve(built, outputs=tuple(map(with_declared_names, built.outputs, graph.outputs)))
+
+
+def _metadata(model: Any) -> dict[str, str]:
+    return {text(entry.key): text(entry.value) for entry in model.metadata}
 
 
 def _output(translation: Translation, port: Any, scope: Scope) -> Port:

@@ -110,17 +110,19 @@ class InferenceSession:
             model.graph.release()  # or a second copy of the weights would wait for the collector
         else:
             self.predictor = lite.load(path_or_bytes, target=context, threads=threads)
-        self._input_types = {port.name: port.dtype for port in self.predictor.inputs}
+        self._input_types = {port.name: port.dtype for port in (*self.predictor.inputs, *self.predictor.overridable)}
+        self._required = [port.name for port in self.predictor.inputs if not port.is_optional]
         self._positions = {port.name: position for position, port in enumerate(self.predictor.outputs)}
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: None = None
     ) -> list[np.ndarray]:
         """The outputs that are named, or all of them. Arrays must have the very types that the model declares."""
-        if missing := [name for name in self._input_types if name not in input_feed]:
+        if missing := [name for name in self._required if name not in input_feed]:
             raise _MissingInputError(f"the inputs {missing} are missing from the feed, which has {list(input_feed)}")
-        for name, dtype in self._input_types.items():
-            if isinstance(given := input_feed[name], np.ndarray) and given.dtype.name != dtype.name:
+        for name, given in input_feed.items():
+            dtype = self._input_types.get(name)
+            if dtype is not None and isinstance(given, np.ndarray) and given.dtype.name != dtype.name:
                 raise lite.InputError(f'input "{name}": expected {dtype}, got {given.dtype}')
         if unknown := [name for name in output_names or () if name not in self._positions]:
             raise lite.InputError(f"{unknown} are not among the model's outputs, which are {list(self._positions)}")
@@ -128,7 +130,13 @@ class InferenceSession:
         return [outputs[self._positions[name]] for name in output_names] if output_names else outputs
 
     def get_inputs(self) -> list[NodeArg]:
-        return _described(self.predictor.inputs)
+        return [
+            attrs.evolve(described, type=f"optional({described.type})") if port.is_optional else described
+            for port, described in zip(self.predictor.inputs, _described(self.predictor.inputs))
+        ]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return _described(self.predictor.overridable)
 
     def get_outputs(self) -> list[NodeArg]:
         return _described(self.predictor.outputs)

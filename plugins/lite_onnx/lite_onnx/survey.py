@@ -27,8 +27,8 @@ class Survey:
         self._translation = translation
         self._found: dict[tuple[str, str], list[str]] = {}
 
-    def report(self, model: Any, graph: Any, weights: Iterable[Any], first: UnsupportedError) -> str:
-        """`first` stopped the translation. It may be something that only a converter can tell."""
+    def report(self, model: Any, graph: Any, weights: Iterable[Any], first: UnsupportedError | None) -> str | None:
+        """`first` stopped a translation. It may be something that only a converter can tell."""
         for port in graph.inputs:
             self._attempt("input", port.name, declared_type, port)
         self._weights(weights)
@@ -36,12 +36,12 @@ class Survey:
         for function in model.functions:
             self._nodes(function.nodes, opset_version(function.opsets) or opset_version(model.opsets))
         is_listed = any(str(first).endswith(problem) and subject in str(first) for subject, problem in self._found)
-        lines = [str(first)] * (not is_listed)
+        lines = [str(first)] * (first is not None and not is_listed)
         for (subject, problem), names in self._found.items():
             more = f" and {len(names) - _MOST_NAMES} more" * (len(names) > _MOST_NAMES)
             quoted = ", ".join(f'"{name}"' for name in names[:_MOST_NAMES])
             lines.append(f"{subject} {quoted}{more}: {problem}")
-        return "\n  ".join(["the model uses what Lite does not support:", *lines])
+        return "\n  ".join(["the model uses what Lite does not support:", *lines]) if lines else None
 
     def _weights(self, weights: Iterable[Any]) -> None:
         for tensor in weights:

@@ -9,14 +9,14 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from lite_core import LimitError, LiteError, ModelError, UnsupportedError, limits, raise_if_from_signal
-from lite_core.graph import GraphBuilder, Value
+from lite_core.graph import Fork, GraphBuilder, Value
 from lite_core.toolkit.protobuf import text
 from lite_onnx import tensors, versions
 from lite_onnx.lookahead import Readers
-from lite_onnx.operation import Converter, Item, Operation, Subgraph
+from lite_onnx.operation import Converter, Item, Operation, Subgraph, as_value
 from lite_onnx.signatures import signature_of
 
-TENSOR_ATTRIBUTE, GRAPH_ATTRIBUTE, _SPARSE_ATTRIBUTE = 4, 5, 11
+TENSOR_ATTRIBUTE, GRAPH_ATTRIBUTE, _SPARSE_ATTRIBUTE, _TYPE_ATTRIBUTE = 4, 5, 11, 13
 PLAIN_ATTRIBUTES = {
     1: lambda attribute: attribute.float,
     2: lambda attribute: attribute.int,
@@ -25,6 +25,7 @@ PLAIN_ATTRIBUTES = {
     7: lambda attribute: attribute.ints[:],
     8: lambda attribute: [text(string) for string in attribute.strings],
 }
+_TAKE_UNIONS = ("Identity", "If", "Loop")
 _READ_STORAGE_TYPES = ("Cast", "DequantizeLinear", "com.microsoft.DequantizeLinear")
 
 
@@ -63,15 +64,16 @@ class Scope(NamedTuple):
 
 
 class Translation:
-    def __init__(self, model: Any, converters: Mapping[str, Converter], external: tensors.ExternalData) -> None:
-        self.builder = GraphBuilder()
+    def __init__(
+        self, builder: GraphBuilder, model: Any, converters: Mapping[str, Converter], external: tensors.ExternalData
+    ) -> None:
+        self.builder = builder
         self.converters = converters
         self._external = external
         self._functions = {(_domain(f.domain), f.name, f.overload): f for f in model.functions}
         self._widened: dict[Value, int] = {}  # weights of types that only some operators may read
         self._found: dict[tuple[str, int | None], Converter] = {}
         self._depth = 0
-        self._converted = 0
 
     def function_for(self, node: Any) -> Any:
         """The model's own definition of the node's operator, unless a converter has it."""
@@ -100,22 +102,37 @@ class Translation:
             with self.builder.source("weight", text(sparse.values.name)):
                 scope.values[sparse.values.name] = self.builder.constant(tensors.decode_sparse(sparse, self._external))
 
-    def add_nodes(self, nodes: Sequence[Any], results: Iterable[bytes], scope: Scope) -> None:
+    def add_nodes(self, nodes: Sequence[Any], results: Sequence[bytes], scope: Scope) -> None:
         """`results` name what is read after the last node."""
         readers = Readers(nodes, results)
         for node in _in_order(nodes, scope):
-            self._converted += 1
-            if self._converted > limits.nodes:
-                raise LimitError(f"the model unfolds to more than {limits.nodes:,} ops (limits.nodes)")
-            name, outputs = operator_name(node), node.outputs[:]
-            with self.builder.source(name, text(node.name or (outputs[0] if outputs else b""))):
-                op = Operation(self, name, outputs, readers)
-                values = self._convert(node, op, scope)
-                for position, output in enumerate(outputs):
-                    if output and (position >= len(values) or values[position] is None):
-                        raise UnsupportedError(f"its output {position} is not supported")
-                    if output:
-                        scope.define(output, values[position])
+            try:
+                self._add_node(node, readers, scope)
+            except Fork as fork:
+                return self._add_for_each_case(fork, nodes, results, scope)
+        return None
+
+    def _add_node(self, node: Any, readers: Readers, scope: Scope) -> None:
+        name, outputs = operator_name(node), node.outputs[:]
+        with self.builder.source(name, text(node.name or (outputs[0] if outputs else b""))):
+            values = self._convert(node, Operation(self, name, outputs, readers), scope)
+            for position, output in enumerate(outputs):
+                if output and (position >= len(values) or values[position] is None):
+                    raise UnsupportedError(f"its output {position} is not supported")
+                if output:
+                    scope.define(output, values[position])
+
+    def _add_for_each_case(self, fork: Fork, nodes: Sequence[Any], results: Sequence[bytes], scope: Scope) -> None:
+        defined = scope.values.maps[0].keys()
+        rest = [node for node in nodes if defined.isdisjoint(filter(None, node.outputs))]
+        awaited = [name for name in dict.fromkeys(results) if name not in defined]
+
+        def finish() -> list[Value]:
+            inner = scope._replace(values=scope.values.new_child())
+            self.add_nodes(rest, awaited, inner)
+            return [as_value(self.builder, inner.lookup(name)) for name in awaited]
+
+        scope.values.update(zip(awaited, self.builder.each_case(fork, finish)))
 
     def result(self, name: bytes, scope: Scope) -> Item:
         return self._readable(scope.lookup(name), "")
@@ -151,7 +168,8 @@ class Translation:
         return results if isinstance(results, tuple) else (results,)
 
     def _input(self, name: bytes, operator: str, scope: Scope) -> Item | None:
-        return self._readable(scope.lookup(name), operator) if name else None
+        item = self._readable(scope.lookup(name), operator) if name else None
+        return self.builder.ranked(item) if isinstance(item, Value) and operator not in _TAKE_UNIONS else item
 
     def _readable(self, item: Item, operator: str) -> Item:
         if self._widened and isinstance(item, Value) and item in self._widened and operator not in _READ_STORAGE_TYPES:
@@ -172,6 +190,8 @@ class Translation:
             return tensors.decode(attribute.tensor, self._external)
         if kind == _SPARSE_ATTRIBUTE:
             return tensors.decode_sparse(attribute.sparse, self._external)
+        if kind == _TYPE_ATTRIBUTE:  # only Optional has one, for the element that it lacks
+            return None
         if kind == GRAPH_ATTRIBUTE:
             graph = attribute.graph
             return Subgraph(functools.partial(self._subgraph, graph, scope), len(graph.outputs))
@@ -184,7 +204,7 @@ class Translation:
         with self._deeper():
             self.add_weights(graph, ((tensor, None) for tensor in graph.initializers), scope)
             scope.values.update(zip((port.name for port in graph.inputs), inputs))
-            self.add_nodes(graph.nodes, (port.name for port in graph.outputs), scope)
+            self.add_nodes(graph.nodes, [port.name for port in graph.outputs], scope)
         return [self.result(port.name, scope) for port in graph.outputs]
 
     def _inline(self, function: Any, inputs: list[Any], attributes: dict[str, Any], caller: Scope) -> list[Item]:

@@ -3,8 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from lite_core.graph import GraphBuilder, Model, Port
+import numpy as np
+
+from lite_core.graph import GraphBuilder, Model, Port, specialisable
 from lite_paddle.formats.files import Source, read_files
+from lite_paddle.formats.program import Program
 from lite_paddle.operation import Binding
 from lite_paddle.translation import Translation
 
@@ -12,7 +15,12 @@ from lite_paddle.translation import Translation
 def read_model(program_source: Source, weights_source: Source | None = None, *, converters: Mapping[str, Any]) -> Model:
     """Read a program and its combined weights, each a `Path` or `bytes`. A program file's weights may be left out."""
     program, weights = read_files(program_source, weights_source)
-    builder = GraphBuilder()
+    return specialisable(lambda builder, _: _translate(builder, program, weights, converters))
+
+
+def _translate(
+    builder: GraphBuilder, program: Program, weights: Mapping[str, np.ndarray], converters: Mapping[str, Any]
+) -> Model:
     translation = Translation(builder, program, converters)
     for name, array in weights.items():
         with builder.source("parameter", name):
@@ -24,6 +32,6 @@ def read_model(program_source: Source, weights_source: Source | None = None, *, 
     outputs = []
     for name, variable in program.outputs:
         with builder.source("output", name):
-            binding = translation.lookup(variable)
+            binding = translation.held(variable)
             outputs.append(Port(name, binding.tensor, binding.lod))
     return builder.model(translation.inputs, outputs)

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from lite_core import ModelError, TensorType, UnsupportedError, ops, raise_if_from_signal
-from lite_core.graph import GraphBuilder, Port, Value
+from lite_core.graph import Fork, GraphBuilder, Port, Value
 from lite_core.sizes import Size, broadcast, symbol
 from lite_paddle.formats.program import MAX_LOD_LEVELS, Block, Operator, Program, walk
+from lite_paddle.formats.variables import count_reads, read_first, written
 from lite_paddle.operation import Binding, Converter, Operation
 
 _MAIN_OUTPUTS = ("Out", "Output", "Y")
@@ -65,17 +66,6 @@ def _find_converter(converters: Mapping[str, Any], operator_type: str) -> Conver
     return found if found is None or isinstance(found, Converter) else Converter(found, operands=_DEFAULT_OPERANDS)
 
 
-def reads_of(operator: Operator) -> list[str]:
-    """The variables that an operator itself depends on."""
-    if operator.blocks:  # its other slots only repeat what the blocks use
-        return [name for slot in ("0", "Cond", "Condition") for name in operator.inputs.get(slot, ())]
-    return operator.read + operator.written if operator.type == "write_to_array" else operator.read
-
-
-def count_reads(block: Block) -> Counter[str]:
-    return Counter(name for operator in walk(block) for name in reads_of(operator))
-
-
 class Translation:
     """The state of one model's conversion: what each variable holds at this point of the program."""
 
@@ -119,6 +109,13 @@ class Translation:
         return self.builder.input(TensorType(np.int64, [symbol(f"{name}.lod[{level}]")]))
 
     def lookup(self, name: str) -> Binding:
+        """What a variable holds, as an operator can read it."""
+        binding = self.held(name)
+        value = self.builder.ranked(binding.value)
+        return binding if value is binding.value else Binding(value)
+
+    def held(self, name: str) -> Binding:
+        """What a variable holds, which may be a union."""
         if name in self.scope:
             return self.scope[name]
         declared = self.program.variables.get(name)
@@ -129,16 +126,51 @@ class Translation:
         )  # in protobuf, declaring one creates it
 
     def run(self, block: Block) -> None:
-        for operator in block:
+        for position, operator in enumerate(block):
             converter = self._converters[operator.type]
             op = self._operation(operator, converter)
             names = op.operator.outputs.get(op.output_slots[0]) if op.output_slots else None
-            with self.builder.source(operator.type, names[0] if names else ""):
-                try:
-                    self._convert(converter, op)
-                except _MALFORMED as error:
-                    raise_if_from_signal(error)
-                    raise ModelError(f"its inputs or attributes are malformed ({error!r})") from error
+            try:
+                with self.builder.source(operator.type, names[0] if names else ""):
+                    try:
+                        self._convert(converter, op)
+                    except _MALFORMED as error:
+                        raise_if_from_signal(error)
+                        raise ModelError(f"its inputs or attributes are malformed ({error!r})") from error
+            except Fork as fork:
+                return self._run_for_each_case(fork, block[position:])
+        return None
+
+    def results_of(self, block: Block, names: Sequence[str], given: Mapping[str, Binding]) -> list[Any]:
+        """What `names` hold after the block, or None. The variables outside keep their values."""
+        outer, self.scope = self.scope, {**self.scope, **given}
+        try:
+            self.run(block)
+            return [self.scope.get(name) for name in names]
+        finally:
+            self.scope = outer
+
+    def lasting(self, blocks: Sequence[Block]) -> list[str]:
+        """The variables that the blocks write, and whose values are needed beyond one run of a block."""
+        inside = count_reads(tuple(operator for block in blocks for operator in block))
+        carried_in = self.carried_in(blocks)
+        return [name for name in written(blocks) if self.reads[name] > inside[name] or name in carried_in]
+
+    def carried_in(self, blocks: Sequence[Block]) -> set[str]:
+        """The variables whose values from before the blocks they may read. Arrays exist once declared."""
+        names, variables = set().union(*map(read_first, blocks)), self.program.variables
+        return {name for name in names if name in self.scope or (name in variables and variables[name].is_array)}
+
+    def _run_for_each_case(self, fork: Fork, rest: Block) -> None:
+        names = self.lasting([rest])
+
+        def finish() -> list[Value]:
+            bindings = self.results_of(rest, names, {})
+            if any(binding is None or binding.lod for binding in bindings):
+                raise UnsupportedError("a variable is unset or has a LoD, after a rank that varies within a call")
+            return [binding.tensor for binding in bindings]
+
+        self.scope.update(zip(names, map(Binding, self.builder.each_case(fork, finish))))
 
     def _operation(self, operator: Operator, converter: Converter) -> Operation:
         slots = converter.outputs
@@ -182,7 +214,7 @@ class Translation:
 
 
 def has_rows_of(value: Value, source: Value) -> bool:
-    if not (isinstance(value.type, TensorType) and value.rank and source.rank):
+    if not (isinstance(value.type, TensorType) and value.rank and isinstance(source.type, TensorType) and source.rank):
         return False
     rows, source_rows = value.shape[0], source.shape[0]
     return rows == (broadcast(rows, source_rows) if isinstance(rows, Size) and source_rows != 1 else source_rows)

@@ -4,41 +4,29 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from lite_core import ModelError, ShapeError, TensorType, ops
+from lite_core import ModelError, ops
 from lite_core.graph import GraphBuilder, Value
 from lite_core.ops import resolve_axis
 from lite_core.sizes import Dim, equal
 from lite_core.toolkit import formulas
 from lite_core.toolkit.formulas import flipped
 from lite_onnx.converters import converts
-from lite_onnx.converters.common import one_size, scalar
-from lite_onnx.converters.sequences import as_value
-from lite_onnx.operation import Ints, Item, Subgraph
+from lite_onnx.converters.common import scalar
+from lite_onnx.operation import Ints, Item, Subgraph, as_value
 
 _Step = Callable[..., Sequence[Item]]
 
 
 @converts("If")
 def branch(b: GraphBuilder, condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Item, ...]:
-    if condition.scalar is not None:
+    condition = b.condition(condition)
+    if condition.scalar is not None:  # a sequence then stays a list
         return tuple(then_branch() if condition.scalar else else_branch())
-    ranks: dict[bool, list[int]] = {}
-
-    def side(is_taken: bool) -> list[Value]:
-        values = [as_value(b, item) for item in (then_branch if is_taken else else_branch)()]
-        ranks[is_taken] = [value.rank for value in values if isinstance(value.type, TensorType)]
-        return values
-
-    try:
-        return b.branch(condition, lambda: side(True), lambda: side(False))
-    except ShapeError:
-        if condition.sizes is None or len(ranks) < 2 or sum(ranks[True]) == sum(ranks[False]):
-            raise
-    # TorchScript writes this for squeezing an open axis. Ranks are fixed at load, so demand that the axis goes.
-    is_taken = sum(ranks[True]) < sum(ranks[False])
-    problem = "its sides differ in rank, and this shape leads to the one with more axes, which Lite does not run"
-    b.require(equal(one_size(b, condition, "condition"), int(is_taken)), problem)
-    return tuple(then_branch() if is_taken else else_branch())
+    return b.branch(
+        condition,
+        lambda: [as_value(b, item) for item in then_branch()],
+        lambda: [as_value(b, item) for item in else_branch()],
+    )
 
 
 def _repeat(
@@ -50,12 +38,12 @@ def _repeat(
     """
 
     def may_run(index: Value, condition: Value) -> Value:
-        condition = scalar(b, condition)
+        condition = scalar(b, b.condition(condition))
         return condition if trips is None else b.binary("logical_and", condition, b.binary("less_than", index, trips))
 
     def body(index: Value, *carried: Value) -> list[Value]:
         condition, *results = (as_value(b, item) for item in step(index, *carried[: len(initial)]))
-        state, extras = results[: len(initial)], results[len(initial) :]
+        state, extras = results[: len(initial)], map(b.ranked, results[len(initial) :])
         arrays = [b.apply(ops.WriteToArrayParam(), x, index, old) for x, old in zip(extras, carried[len(initial) :])]
         following = b.add(index, 1)
         return [may_run(following, condition), following, *state, *arrays]
@@ -84,7 +72,7 @@ def loop(
 ) -> tuple[Value, ...]:
     true = b.constant(True)
     collected = body.output_count - 1 - len(initial)
-    trips = trips and scalar(b, trips)
+    trips = trips and scalar(b, b.ranked(trips))
     return _repeat(b, trips, going or true, initial, collected, lambda index, *state: body(index, true, *state))
 
 

@@ -12,17 +12,7 @@ from lite_core.graph import GraphBuilder, Value
 from lite_core.ops import resolve_axis
 from lite_onnx.converters import converts
 from lite_onnx.converters.common import FLOAT32, one_size, scalar
-from lite_onnx.operation import Item
-
-
-def as_value(b: GraphBuilder, item: Item) -> Value:
-    """A list as a tensor array, which is what can pass through a branch or a loop."""
-    if isinstance(item, Value):
-        return item
-    array = b.apply(ops.CreateArrayParam(FLOAT32))  # the first write sets the type
-    for position, value in enumerate(item):
-        array = b.apply(ops.WriteToArrayParam(), value, b.constant(position), array)
-    return array
+from lite_onnx.operation import NOTHING, Item, as_value, nothing
 
 
 def _sequence(item: Item) -> Item:
@@ -101,14 +91,22 @@ def split(b: GraphBuilder, x: Value, sizes: Value | None, *, axis: int = 0, keep
     return parts if keepdims or sizes is not None else [b.squeeze(part, [axis]) for part in parts]
 
 
-# Only tensors are inputs, so whether an optional holds something is known at load.
+def _is_nothing(optional: Item | None) -> bool:
+    return optional is None or (isinstance(optional, Value) and optional.type == NOTHING)
+
+
+@converts("Optional")
+def optional_of(b: GraphBuilder, element: Item | None, *, type: Any = None) -> Item:
+    return nothing(b) if element is None else element
 
 
 @converts("OptionalHasElement")
 def has_element(b: GraphBuilder, optional: Item | None) -> Value:
-    return b.constant(optional is not None)
+    return b.constant(not _is_nothing(optional))
 
 
-@converts("Optional", "OptionalGetElement")
-def element(b: GraphBuilder, optional: Item) -> Item:
+@converts("OptionalGetElement")
+def element_of(b: GraphBuilder, optional: Item) -> Item:
+    if _is_nothing(optional):
+        raise ShapeError("the optional has no element")
     return optional

@@ -46,10 +46,7 @@ def flatten(b: GraphBuilder, x: Value, *, axis: int = 1) -> Value:
 @converts("Squeeze")
 def squeeze(b: GraphBuilder, x: Value, axes: Value | None) -> Value:
     if axes is None:
-        for size in x.shape:
-            if not isinstance(size, int):
-                b.require(1 - equal(size, 1), "without axes, an open axis of {} must not be 1", x.shape)
-        return b.reshape(x, [size for size in x.shape if size != 1])
+        return b.reshape(x, [size for size in x.shape if not b.specialise(equal(size, 1), 0, 1)])
     dropped = resolve_axes(b, b.dims(axes), x.rank)
     for size, is_dropped in zip(x.shape, per_axis(dropped, [1] * len(dropped), [0] * x.rank)):
         b.require(select(is_dropped, equal(size, 1), 1), "axes {} of {} are not all 1", tuple(dropped), x.shape)

@@ -4,7 +4,7 @@ import math
 
 from lite_core import ShapeError, ops, sizes
 from lite_core.graph import GraphBuilder, Value
-from lite_core.sizes import Dim, Size
+from lite_core.sizes import Dim
 from lite_core.toolkit import formulas
 from lite_core.toolkit.formulas import flat
 from lite_paddle.converters import converts
@@ -34,15 +34,12 @@ def flatten_to_matrix(b: GraphBuilder, op: Operation) -> Value:
 
 @converts("squeeze squeeze2", pir="squeeze(X axes)")
 def squeeze(b: GraphBuilder, op: Operation) -> Value:
-    """Paddle leaves alone an axis that is not of size one. Ranks are fixed here, so an open one must be decided."""
-    x, declared = op.input(), op.declared()
+    """Paddle leaves alone an axis that is not of size one, even if it is named."""
+    x = op.input()
     named = {ops.resolve_axis(axis, x.rank) for axis in op.integers("axes", [])} if x.rank else set()
+    likely = (1, 0) if named else (0, 1)
     candidates = sorted(named) or range(x.rank)
-    certain = [axis for axis in candidates if x.shape[axis] == 1]
-    open_axes = [axis for axis in candidates if isinstance(x.shape[axis], Size)]
-    wanted = x.rank - len(certain) - len(declared.shape) if declared is not None else 0
-    drops_open = bool(named) or wanted == len(open_axes)
-    return b.squeeze(x, certain + open_axes if drops_open else certain)
+    return b.squeeze(x, [axis for axis in candidates if b.specialise(sizes.equal(x.shape[axis], 1), *likely)])
 
 
 @converts("unsqueeze unsqueeze2", pir="unsqueeze(X axes)")

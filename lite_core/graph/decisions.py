@@ -1,0 +1,112 @@
+"""Building on a size that only a call can tell, such as one that decides a rank."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from lite_core.errors import UnsupportedError
+from lite_core.graph.ir import Answer, Decision, Graph, Value
+from lite_core.graph.nodes import NodeBuilder
+from lite_core.ops import ReadSizesParam, ReshapeParam
+from lite_core.sizes import Dim, Size, equal, maximum
+from lite_core.sizes.checks import Check
+from lite_core.sizes.evaluate import symbols_of
+from lite_core.types import as_dims
+
+_LIKELY_LENGTHS = (1, 2, 3, 4, 5, 0)
+
+
+class Fork(BaseException):
+    """A size takes several values, so what follows it must be built once for each.
+
+    A reader catches it round each operator, and gives the rest of the block to `builder.each_case`. It is no
+    `Exception`, so that no handler between the two takes it for a failure.
+    """
+
+    def __init__(self, size: Size, values: Answer) -> None:
+        self.size = size
+        self.values = values
+
+    def as_error(self) -> UnsupportedError:
+        return UnsupportedError("a rank changes from one step of a loop to the next, where it must stay the same")
+
+
+class _Made(NamedTuple):
+    decision: Decision
+    graph: Graph
+
+
+class DecidingBuilder(NodeBuilder):
+    """`answers` settle the first decisions, in the order in which they come. The rest are guessed."""
+
+    def __init__(self, graph: Graph | None = None, answers: Sequence[Answer] = ()) -> None:
+        super().__init__(graph)
+        self._answers = answers
+        self._made: list[_Made] = []
+        self._known: dict[Graph, dict[Any, Any]] = {}
+
+    @property
+    def decisions(self) -> tuple[Decision, ...]:
+        return tuple(made.decision for made in self._made)
+
+    def specialise(self, size: Dim, *likely: int) -> int:
+        """The value of `size`, taken to be the first of `likely` until a call shows another.
+
+        The graph gets a guard. If it fails, a model from `graph.specialisable` is translated again.
+        """
+        if not isinstance(size, Size):
+            return size
+        possible = [value for value in likely if size.low <= value <= size.high] or [int(size.low)]
+        return self._decide(size, [(value,) for value in possible])
+
+    def _decide(self, size: Size, guesses: Sequence[Answer]) -> int:
+        if (known := self._recall(size)) is not None:
+            return known
+        index = len(self._made)
+        answer = self._answers[index] if index < len(self._answers) else guesses[0]
+        is_late = bool(self._enclosing) or not symbols_of([size]) <= self.graph.defines
+        self._made.append(_Made(Decision(answer, tuple(guesses), is_late), self.graph))
+        holds: Any = maximum(*(equal(size, value) for value in answer))
+        guard = Check(holds, "a size that decides a rank is {}, not one of {}", (size, answer), decision=index)
+        first, label = self.graph.checks.get(holds, (guard, str(self.origins[0]) if self.origins else ""))
+        self.graph.checks[holds] = first._replace(is_demanded=True), label
+        if len(answer) > 1:
+            raise Fork(size, answer)
+        return self._remember(size, answer[0])
+
+    def _recall(self, key: Any) -> Any:
+        """What was remembered in this graph or in one that encloses it, else None."""
+        scopes = (self._known.get(graph, {}) for graph in (self.graph, *self._enclosing))
+        return next((scope[key] for scope in scopes if key in scope), None)
+
+    def _remember(self, key: Any, value: Any) -> Any:
+        self._known.setdefault(self.graph, {})[key] = value
+        return value
+
+    def dims(self, value: Value) -> tuple[Dim, ...]:
+        """The elements of a short integer tensor as sizes. If they depend on data, each run reads them back."""
+        if (known := value.sizes) is not None:
+            return as_dims(known.flat)
+        if (earlier := self._recall(("dims", value))) is not None:
+            return earlier
+        node = value.producer
+        if node is not None and node.op == "concat" and value.rank == 1:
+            return tuple(size for part in node.inputs for size in self.dims(part))
+        keeps_values = node is not None and node.op in ("reshape", "cast") and node.inputs[0].type.is_static
+        if node is not None and keeps_values and (node.op == "reshape" or node.inputs[0].dtype.kind == "i"):
+            return self.dims(node.inputs[0])
+        length = self.specialise(value.type.size, *_LIKELY_LENGTHS)
+        self.apply_all(ReadSizesParam(), value if value.type.is_static else self.apply(ReshapeParam([length]), value))
+        return self._remember(("dims", value), self.graph.nodes[-1].defines)
+
+    @contextmanager
+    def _nested(self) -> Iterator[dict[Value, Value]]:
+        with super()._nested() as captures:
+            try:
+                yield captures
+            except Fork as fork:  # its size means nothing outside
+                raise fork.as_error() from None
+            finally:
+                self._known.pop(self.graph, None)

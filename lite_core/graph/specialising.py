@@ -1,0 +1,138 @@
+"""Models whose graph depends on the call: on a rank, on which inputs are given, or on which axes are equal."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+
+import attrs
+import numpy as np
+
+from lite_core.errors import LimitError, LiteError, ModelError, ShapeError
+from lite_core.graph.builder import GraphBuilder, signature_shape
+from lite_core.graph.decisions import Fork
+from lite_core.graph.ir import Answer, Graph, Model, Signature
+from lite_core.sizes import Dim, Size, symbol
+from lite_core.types import TensorType
+
+Translate = Callable[[GraphBuilder, Mapping[str, TensorType]], Model]
+
+Form = tuple[tuple[int, ...] | None, ...]
+
+_MOST_ATTEMPTS = 32
+
+
+@attrs.frozen(eq=False)
+class DeclaredInput:
+    """What a file says of an input. Axes that share a symbol are expected to be equal, but need not be."""
+
+    name: str
+    dtype: np.dtype
+    shape: tuple[Dim, ...] | None
+    """None where any rank will do."""
+    is_optional: bool = False
+    has_default: bool = False
+    """It is a weight, unless a call gives it by name."""
+
+    @property
+    def signature(self) -> Signature:
+        shape, may_be_left_out = signature_shape(self.shape or ()), self.is_optional or self.has_default
+        return Signature(self.name, self.dtype, shape, has_rank=self.shape is not None, is_optional=may_be_left_out)
+
+
+class Translator:
+    """Keeps what a reader has parsed, to translate it for each form of inputs and each set of answers.
+
+    A form has an entry for each declared input: None if it is left out, else a number for each axis. Axes that
+    were declared with one symbol are equal if their numbers are.
+    """
+
+    def __init__(self, translate: Translate, inputs: Sequence[DeclaredInput]) -> None:
+        self._translate = translate
+        self._inputs = inputs
+        self.overridable = tuple(port.signature for port in inputs if port.has_default)
+        self.usual_form: Form = tuple(None if port.has_default else (0,) * len(port.shape or ()) for port in inputs)
+        symbols = [size for port in inputs for size in port.shape or () if isinstance(size, Size)]
+        is_loose = any(port.shape is None or port.is_optional or port.has_default for port in inputs)
+        self.has_other_forms = is_loose or len(set(symbols)) < len(symbols)
+
+    def form_of(self, shapes: Mapping[str, Sequence[int]]) -> Form:
+        """`shapes` are those of the inputs that a call gives, and have the declared ranks."""
+        seen: dict[Size, dict[int, int]] = {}
+
+        def number(declared: Dim, actual: int) -> int:
+            if not isinstance(declared, Size):
+                return 0
+            numbers = seen.setdefault(declared, {})
+            return numbers.setdefault(actual, len(numbers))
+
+        return tuple(
+            [
+                None if (shape := shapes.get(port.name)) is None else tuple(map(number, port.shape or shape, shape))
+                for port in self._inputs
+            ]
+        )
+
+    def model(self, form: Form, answers: Sequence[Answer] = ()) -> Model:
+        """Decisions beyond `answers` are guessed. If the graph cannot be built, other guesses are tried."""
+        order = itertools.count()
+        waiting = [(0, next(order), tuple(answers))]
+        errors: list[LiteError] = []
+        while waiting and len(errors) < _MOST_ATTEMPTS:
+            *_, attempt = heapq.heappop(waiting)
+            builder = GraphBuilder(answers=attempt)
+            try:
+                return self._attempt(builder, form)
+            except (ModelError, ShapeError) as error:
+                errors.append(error)
+            made = builder.decisions
+            for index in reversed(range(len(attempt), len(made))):
+                earlier = tuple(decision.answer for decision in made[:index])
+                for guess in made[index].guesses[1:]:  # those that got furthest go first
+                    heapq.heappush(waiting, (-builder.operators_read, next(order), (*earlier, guess)))
+        raise errors[0]
+
+    def _attempt(self, builder: GraphBuilder, form: Form) -> Model:
+        builder.is_specialised = form != self.usual_form or any(port.shape is None for port in self._inputs)
+        try:
+            model = self._translate(builder, self._types(form))
+        except Fork as fork:
+            raise fork.as_error() from None
+        except RecursionError:
+            raise LimitError("branches and loops nest deeper than Python's recursion limit allows") from None
+        return attrs.evolve(model, decisions=builder.decisions, translator=self)
+
+    def _types(self, form: Form) -> dict[str, TensorType]:
+        others: dict[tuple[Size, int], Size] = {}
+
+        def axis(declared: Dim, number: int) -> Dim:
+            if isinstance(declared, Size) and number:
+                return others.setdefault((declared, number), symbol(declared.name))
+            return declared
+
+        types = {}
+        for port, numbers in zip(self._inputs, form):
+            if numbers is not None:
+                shape = port.shape or [symbol(f"{port.name}[{position}]") for position in range(len(numbers))]
+                types[port.name] = TensorType(port.dtype, map(axis, shape, numbers))
+        return types
+
+
+def specialisable(
+    translate: Translate, inputs: Sequence[DeclaredInput] = (), untranslated: Callable[[], Model] | None = None
+) -> Model:
+    """The model that `translate(builder, types)` builds, which a predictor has translated again as calls need.
+
+    `types` are those of the `inputs` that are given, in the order that the graph must take them. `translate` must
+    read no file. If an input has no rank, it waits for a call, and `untranslated` gives the outputs and metadata.
+    """
+    inputs = sorted(inputs, key=lambda port: port.has_default)
+    translator = Translator(translate, inputs)
+    listed = tuple(port.signature for port in inputs if not port.has_default)
+    if untranslated is not None and not all(port.has_rank for port in listed):
+        return attrs.evolve(untranslated(), graph=Graph(), inputs=listed, translator=translator)
+    model = translator.model(translator.usual_form)
+    if not (model.decisions or translator.has_other_forms):
+        return attrs.evolve(model, translator=None)  # which would keep the file's weights alive
+    return attrs.evolve(model, inputs=listed or model.inputs)

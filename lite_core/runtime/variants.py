@@ -1,0 +1,155 @@
+"""The plans of one model: one for each form of inputs and each set of ranks that calls have shown."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from lite_core import passes
+from lite_core.errors import LimitError, ModelError, ShapeError, UnsupportedError
+from lite_core.graph import Model
+from lite_core.graph.ir import Answer
+from lite_core.graph.rewrite import clone
+from lite_core.graph.specialising import Form
+from lite_core.graph.work import Work
+from lite_core.runtime.executable import Executable
+from lite_core.runtime.feeds import bound_inputs
+from lite_core.runtime.frame import Frames, Timings, keep_recent
+from lite_core.runtime.lock import ForkSafeLock
+from lite_core.runtime.placement import Placed, Placer, Site
+from lite_core.runtime.steps import GuardError
+from lite_core.sizes.evaluate import Bindings
+from lite_core.tensor import Tensor
+
+_MOST_VARIANTS = 16
+_MOST_TRIED = 256  # in one call
+_MOST_VISITS = 8  # more than one, since a random op may lead a call back to a variant that has failed
+
+
+class Variant:
+    """One graph of a model, ready to run."""
+
+    def __init__(self, model: Model, form: Form, placer: Placer, frames: Frames, *, optimize: bool) -> None:
+        self.form = form
+        self.decisions = model.decisions
+        self.answers = tuple(decision.answer for decision in model.decisions)
+        self._inputs, self._outputs = model.inputs, model.outputs
+        self._placer = placer
+        graph = clone(model.graph)
+        try:
+            passes.simplify(graph, optimize=optimize)
+            self.work = Work(graph)
+            self.executable = Executable(graph, placer, frames)
+        except MemoryError:
+            raise LimitError("out of memory while preparing the model") from None
+        has_lod = any(port.lod_level for port in (*model.inputs, *model.outputs))
+        self.shortcut = None if has_lod else self.executable.shortcut
+
+    @functools.cached_property
+    def placement(self) -> tuple[Placed, ...]:
+        return tuple(self._placer.describe(self.executable.graph).values())
+
+    def bind(self, tensors: Mapping[str, Tensor], sizes: Bindings) -> list[Tensor]:
+        return bound_inputs(self._inputs, self.executable.graph.inputs, tensors, sizes)
+
+    def run(self, tensors: Mapping[str, Tensor], sizes: Bindings, timings: Timings | None) -> list[Tensor]:
+        results = self.executable.run(self.bind(tensors, sizes), sizes, timings)
+        if len(results) == len(self._outputs):
+            return results
+        remaining = iter(results)
+        outputs = []
+        for signature in self._outputs:
+            outputs.append(next(remaining))
+            outputs[-1].lod = [next(remaining).numpy().tolist() for _ in range(signature.lod_level)]
+        return outputs
+
+
+class Run(NamedTuple):
+    results: list[Tensor]
+    variant: Variant
+    sizes: Bindings
+
+
+class Variants:
+    def __init__(self, model: Model, sites: Sequence[Site], *, strict: bool, optimize: bool) -> None:
+        self._translator = model.translator
+        self._sites, self._strict, self._optimize = sites, strict, optimize
+        self.frames = Frames()
+        self._recent: list[Variant] = []
+        self._refused: dict[tuple[Form, tuple[Answer, ...]], tuple[type[Exception], str]] = {}
+        self._building = ForkSafeLock()
+        self.latest: Variant | None = None
+        """The variant of the last call. It is None until then if an input has no rank."""
+        if model.graph.outputs or self._translator is None:
+            self._use(self._prepare(model, self._translator.usual_form if self._translator else ()))
+
+    def for_inputs(self, tensors: Mapping[str, Tensor]) -> Variant:
+        """The variant to try first."""
+        if self.latest and not (self._translator and self._translator.has_other_forms):
+            return self.latest
+        assert self._translator is not None
+        return self._variant(self._translator.form_of({name: x.shape for name, x in tensors.items()}), ())
+
+    def run(self, tensors: Mapping[str, Tensor], timings: Timings | None = None) -> Run:
+        """Where a guard fails, the call starts again on the variant for the size that it found."""
+        variant = self.for_inputs(tensors)
+        visits: Counter[tuple[Answer, ...]] | None = None
+        while True:
+            sizes: Bindings = {}
+            try:
+                return Run(variant.run(tensors, sizes, timings), variant, sizes)
+            except GuardError as failure:
+                if self._translator is None:
+                    raise
+                visits = visits or Counter()
+                visits[variant.answers] += 1
+                if visits[variant.answers] > _MOST_VISITS or len(visits) > _MOST_TRIED:
+                    raise UnsupportedError(f"no one plan serves every step of this call: {failure}") from None
+                variant = self._after(variant, failure)
+            if timings:
+                timings.clear()
+
+    def _after(self, variant: Variant, failure: GuardError) -> Variant:
+        decision, earlier = variant.decisions[failure.decision], variant.answers[: failure.decision]
+        if decision.is_late and (failure.has_held or len(decision.answer) > 1):
+            # Both values occur. A graph that branches on them need never start again.
+            with contextlib.suppress(ModelError, ShapeError):
+                return self._variant(variant.form, (*earlier, (*decision.answer, failure.value)))
+        return self._variant(variant.form, (*earlier, (failure.value,)))
+
+    def _variant(self, form: Form, answers: tuple[Answer, ...]) -> Variant:
+        variant = self._find(form, answers)
+        if variant is None:
+            with self._building:
+                variant = self._find(form, answers) or self._build(form, answers)
+                return self._use(variant)
+        return variant if variant is self.latest else self._use(variant)
+
+    def _find(self, form: Form, answers: tuple[Answer, ...]) -> Variant | None:
+        return next((v for v in self._recent if v.form == form and v.answers[: len(answers)] == answers), None)
+
+    def _use(self, variant: Variant) -> Variant:
+        self._recent = [variant, *(other for other in self._recent if other is not variant)][:_MOST_VARIANTS]
+        self.latest = variant
+        return variant
+
+    def _build(self, form: Form, answers: tuple[Answer, ...]) -> Variant:
+        assert self._translator is not None
+        if (refusal := self._refused.get((form, answers))) is None:
+            try:
+                model = self._translator.model(form, answers)
+            except (ModelError, ShapeError) as error:
+                kind = UnsupportedError if isinstance(error, UnsupportedError) else ShapeError
+                refusal = keep_recent(self._refused, (form, answers), (kind, str(error)))
+            else:
+                with self.frames.lock:  # preparing uses the devices, which may take one call at a time
+                    variant = self._prepare(model, form)
+                model.graph.release()
+                return variant
+        raise refusal[0](refusal[1])
+
+    def _prepare(self, model: Model, form: Form) -> Variant:
+        return Variant(model, form, Placer(self._sites, strict=self._strict), self.frames, optimize=self._optimize)
