@@ -10,6 +10,7 @@ import numpy as np
 from lite_core import ops
 from lite_core.graph import Node, Rewriter, Value, numerics
 from lite_core.graph.matching import constant_operand, uniform
+from lite_core.signals import raise_if_from_signal
 
 # Adding a positive zero is no identity: it turns -0 into 0, and so the sign of 1 / x.
 _IDENTITIES = {"elementwise_add": -0.0, "elementwise_sub": 0.0, "elementwise_mul": 1.0, "elementwise_div": 1.0}
@@ -132,7 +133,8 @@ class Repeats:
         operands = [(v.type, v.constant.tobytes()) if v.scalar is not None else v for v in node.inputs]
         try:
             first = self._seen.setdefault((node.param, *operands), node)
-        except (TypeError, ValueError):  # a stranger's Param may hold an array
+        except (TypeError, ValueError) as error:  # a stranger's Param may hold an array
+            raise_if_from_signal(error)
             return None
         return first.outputs if first is not node and any(value.users for value in first.outputs) else None
 

@@ -20,9 +20,10 @@ IMAGE = np.ones((1, 1, 8, 8), np.float32)
 
 @pytest.fixture
 def on_signal():
-    earlier = signal.getsignal(signal.SIGUSR1)
-    yield functools.partial(signal.signal, signal.SIGUSR1)
-    signal.signal(signal.SIGUSR1, earlier)
+    """Not SIGUSR1, which PoCL's compiler takes over."""
+    earlier = signal.getsignal(signal.SIGVTALRM)
+    yield functools.partial(signal.signal, signal.SIGVTALRM)
+    signal.signal(signal.SIGVTALRM, earlier)
 
 
 def fail(error, *arguments):
@@ -40,7 +41,7 @@ def signal_at_call(number, work):
         if not is_generator and frame.f_globals.get("__name__", "").startswith("lite_"):
             calls += 1
             if calls == number:
-                signal.raise_signal(signal.SIGUSR1)
+                signal.raise_signal(signal.SIGVTALRM)
 
     gc.disable()
     sys.settrace(count)
@@ -93,14 +94,14 @@ def test_a_handler_that_deletes_its_arguments_is_known_too(on_signal, register):
 
     on_signal(handler)
     with pytest.raises(TimeoutError):
-        softmax_that(register, lambda: signal.raise_signal(signal.SIGUSR1)).run(IMAGE)
+        softmax_that(register, lambda: signal.raise_signal(signal.SIGVTALRM)).run(IMAGE)
 
 
 def test_a_kernels_own_failure_is_its_plugins_even_while_a_timeout_is_handled(on_signal, register):
     on_signal(functools.partial(fail, TimeoutError))
     predictor = softmax_that(register, functools.partial(fail, TimeoutError))
     try:
-        signal.raise_signal(signal.SIGUSR1)
+        signal.raise_signal(signal.SIGVTALRM)
     except TimeoutError:
         with pytest.raises(lite.PluginError, match="kernel Softmax failed"):
             predictor.run(IMAGE)
@@ -111,7 +112,7 @@ def test_an_interrupted_plugin_is_not_taken_for_a_broken_one(on_signal, register
     register(lite_formats=lambda: signals and signal.raise_signal(signals.pop()))
     on_signal(functools.partial(fail, TimeoutError))
     lite.plugins.enable("test_plugin")  # so that the hooks are asked again
-    signals.append(signal.SIGUSR1)
+    signals.append(signal.SIGVTALRM)
     with pytest.raises(TimeoutError):
         lite.load(DIGITS)
     assert lite.plugins.installed().entries["test_plugin"].problems == []
