@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import reprlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -72,6 +73,36 @@ class WriteToArray(_ArrayKernel, op="write_to_array", place=_ANYTHING):
         return _Prefix(slots)
 
 
+class SpliceArray(_ArrayKernel, op="splice_array", place=_ANYTHING):
+    """Inserts a slot or takes one out."""
+
+    def run(self, param: Param, array: TensorArray, i: Tensor, x: Tensor | None = None) -> TensorArray:
+        position = i.numpy().item()
+        if not -len(array) <= position < len(array) + (x is not None):
+            raise InputError(f"an array of {len(array)} has no position {position}")
+        slots = list(array)
+        if x is None:
+            del slots[position]
+        else:
+            slots.insert(position, copy_to(x, x.device))
+        return _Prefix(slots)
+
+
+class TensorToArray(_ArrayKernel, op="tensor_to_array", place=_ANYTHING):
+    """Cuts a tensor into slots."""
+
+    def run(self, param: ops.TensorToArrayParam, x: Tensor, widths: Tensor | None = None) -> TensorArray:
+        size = x.shape[param.axis]
+        count = size // (param.width or 1) if widths is None else widths.shape[0]
+        if 0 in x.shape and count > limits.loop_steps:
+            raise LimitError(f"{count:,} empty slots are more than the {limits.loop_steps:,} of limits.loop_steps")
+        sizes = [param.width or 1] * count if widths is None else widths.numpy(copy=False).tolist()
+        if sum(sizes) != size or min(sizes, default=0) < 0:
+            raise InputError(f"parts of {reprlib.repr(sizes)} do not fill an axis of {size}")
+        parts = np.split(x.numpy(copy=False), np.cumsum(sizes, dtype=np.int64), param.axis)[:-1]
+        return _Prefix([wrap((part.squeeze(param.axis) if param.unstack else part).copy()) for part in parts])
+
+
 class ReadFromArray(_ArrayKernel, op="read_from_array", place=_ANYTHING):
     """Gives the tensor in a slot, on whichever device it is."""
 
@@ -127,5 +158,5 @@ def lite_targets() -> list[Target]:
 
 @hookimpl
 def lite_kernels(target: Target) -> list[type[Kernel]]:
-    kernels = [Reference, CreateArray, WriteToArray, ReadFromArray, ArrayLength, ArrayToTensor, MemberIndex, AsMember]
-    return kernels * (target.name == "host")
+    arrays = CreateArray, WriteToArray, SpliceArray, TensorToArray, ReadFromArray, ArrayLength, ArrayToTensor
+    return [Reference, *arrays, MemberIndex, AsMember] * (target.name == "host")

@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from lite_core import ops
 from lite_core.errors import ShapeError, UnsupportedError
 from lite_core.graph import numerics
@@ -130,6 +132,8 @@ def batch_norm(
     mean, variance, scale, bias = (b.cast(value, precise) for value in statistics)
     factor = b.div(scale, b.unary("sqrt", b.add(variance, epsilon)))
     offset = b.mul(mean, factor)
+    if x.dtype == np.float16 and not (factor.is_constant and np.abs(factor.constant).max() <= np.finfo(x.dtype).max):
+        return b.cast(batch_norm(b, b.cast(x, np.float32), *statistics, epsilon, axis), x.dtype)
 
     def spread(vector: Value) -> Value:
         return per_channel(b, b.cast(vector, x.dtype), x, axis)

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
         ArrayToTensorParam,
         CreateArrayParam,
         ReadFromArrayParam,
+        SpliceArrayParam,
+        TensorToArrayParam,
         WriteToArrayParam,
     )
     from lite_core.ops.indexing import (
@@ -94,7 +96,9 @@ __all__ = [
     "SliceParam",
     "SoftmaxParam",
     "SpatialParam",
+    "SpliceArrayParam",
     "TakeAlongAxisParam",
+    "TensorToArrayParam",
     "TopKParam",
     "TransposeParam",
     "UnaryParam",

@@ -11,8 +11,8 @@ import attrs
 import numpy as np
 
 from lite_core.errors import ShapeError
-from lite_core.ops.param import Param, common_dtype, integer, resolve_axis
-from lite_core.sizes import data_dependent, require_equal
+from lite_core.ops.param import Param, common_dtype, expect_rank, integer, resolve_axis
+from lite_core.sizes import data_dependent, require, require_equal
 from lite_core.types import ArrayType, TensorType, as_dtype
 
 
@@ -58,6 +58,45 @@ class WriteToArrayParam(ArrayParam):
         _expect_index(i)
         written = ArrayType(x.dtype, x.shape)
         return written if array is None else array.join(written)
+
+
+class SpliceArrayParam(ArrayParam):
+    """Inputs: an array, a position, and perhaps a tensor to insert there. Without one, that slot is taken out.
+
+    Later slots move along. A negative position counts from the end.
+    """
+
+    ops = ("splice_array",)
+
+    def infer(self, array: ArrayType, i: TensorType, x: TensorType | None = None) -> ArrayType:
+        _expect_index(i)
+        return array if x is None else array.join(ArrayType(x.dtype, x.shape))
+
+
+@attrs.frozen(eq=False, repr=False)
+class TensorToArrayParam(ArrayParam):
+    """Cut `x` along `axis` into slots. Their widths are all `width`, or else those in a second input.
+
+    With `unstack`, the width is 1 and the slots lack that axis.
+    """
+
+    ops = ("tensor_to_array",)
+
+    axis: int = attrs.field(default=0, validator=integer)
+    width: int | None = None
+    unstack: bool = False
+
+    def infer(self, x: TensorType, widths: TensorType | None = None) -> ArrayType:
+        axis = resolve_axis(self.axis, x.rank)
+        if widths is not None:
+            common_dtype(widths, kinds="iu")
+            expect_rank(widths, 1, "the widths")
+        if (widths is None) == (self.width is None) or (self.unstack and self.width != 1):
+            raise ShapeError("it takes either one width or a list of them, and unstacks only a width of 1")
+        if self.width is not None:
+            require(self.width > 0, "cannot cut parts of {}", self.width)
+            require_equal(x.shape[axis] % self.width, 0, "parts of {} do not fill {}", self.width, x.shape[axis])
+        return ArrayType(x.dtype, (*x.shape[:axis], *[self.width] * (not self.unstack), *x.shape[axis + 1 :]))
 
 
 class ReadFromArrayParam(ArrayParam):

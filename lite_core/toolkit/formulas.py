@@ -132,6 +132,8 @@ def triangle(b: GraphBuilder, x: Value, diagonal: Operand, *, upper: bool) -> Va
 
 def affine_grid(b: GraphBuilder, theta: Value, space: Sequence[Dim], *, align_corners: bool) -> Value:
     """[batch, *space, axes]: each pixel's coordinates, from -1 to 1 and last axis first, moved by its matrix."""
+    if theta.dtype == np.float16:  # which cannot count the pixels of a large image
+        return b.cast(affine_grid(b, b.cast(theta, np.float32), space, align_corners=align_corners), np.float16)
     coordinates = []
     for axes_after, size in enumerate(reversed(space)):
         centred = b.cast(b.sub(b.mul(counting(b, size, axes_after=axes_after), 2), size - 1), theta.dtype)

@@ -1,6 +1,7 @@
 """Ops that several formats have and no backend speeds up. `host` runs them, and `formulas` builds on them."""
 
-import functools
+from __future__ import annotations
+
 from typing import Any
 
 import attrs
@@ -57,7 +58,8 @@ class UniqueParam(Param):
 class RandomParam(Param):
     """Numbers drawn from [first, second), or around the mean `first` with the deviation `second`.
 
-    A seed fixes the series of runs at each shape. With `restarts`, every run gives the first of that series.
+    Runs draw one after another from `series`, whatever their shapes and threads. Without it, each run starts afresh:
+    from `seed` if there is one, and else from the system's entropy, so that forked workers draw different numbers.
     """
 
     ops = ("random_uniform", "random_normal", "random_integers")
@@ -68,7 +70,7 @@ class RandomParam(Param):
     first: float
     second: float
     seed: int | None = None
-    restarts: bool = False
+    series: np.random.Generator | None = None
 
     def infer(self) -> TensorType:
         least = {"random_uniform": self.first, "random_normal": 0, "random_integers": self.first + 1}[self.op]
@@ -77,11 +79,9 @@ class RandomParam(Param):
         return TensorType(self.dtype, self.shape)
 
     def reference(self) -> np.ndarray:
-        # Without a seed no state is kept, so that forked workers do not all draw the same numbers.
-        generator = np.random.default_rng(self.seed) if self.seed is None or self.restarts else self._series
-        draw: Any = getattr(generator, self.op.removeprefix("random_"))
-        return draw(self.first, self.second, self.shape)
-
-    @functools.cached_property
-    def _series(self) -> np.random.Generator:
-        return np.random.default_rng(self.seed)
+        draw: Any = getattr(self.series or np.random.default_rng(self.seed), self.op.removeprefix("random_"))
+        numbers = np.asarray(draw(self.first, self.second, self.shape), self.dtype)
+        if self.op != "random_uniform":
+            return numbers
+        low, high = np.array([self.first, self.second], self.dtype)
+        return np.minimum(numbers, np.nextafter(high, low))  # rounding to a narrow type may reach the open end

@@ -76,9 +76,15 @@ def _compare(case, actual, expected, *, values):
         np.testing.assert_array_equal(actual, expected)
 
 
+def _drops_out(case):
+    """Whether it is a Dropout whose ratio and training mode are both set."""
+    inputs = case.data_sets[0][0]
+    return case.model.graph.node[0].op_type == "Dropout" and len(inputs) == 3 and all(map(_array, inputs[1:]))
+
+
 def judge(case, target, *, constants=False):
     """The verdict, and what there is to say about it."""
-    is_random = any(node.op_type in _RANDOM_OPS for node in case.model.graph.node)
+    is_random = any(node.op_type in _RANDOM_OPS for node in case.model.graph.node) or _drops_out(case)
     try:
         predictor, is_strict = _load(with_constant_inputs(case) if constants else case.model, target)
         for inputs, outputs in case.data_sets[: 1 if constants else None]:

@@ -7,6 +7,7 @@ import pytest
 
 import lite_core as lite
 from tests.onnx.graphs import check, parsed, saved
+from tests.onnx.nodes import Weight, check_node, floats
 
 _rng = np.random.default_rng(6)
 WEIGHTS = {
@@ -138,19 +139,6 @@ def test_recurrences_over_ragged_batches(tmp_path, rng, layer, gates, direction)
     check(saved(model, tmp_path), *calls, strict=True)
 
 
-def test_random_numbers_are_fresh_on_each_run_and_repeat_with_a_seed(tmp_path):
-    model = parsed("""(float[n] x) => (float normal, float uniform) {
-        normal = RandomNormalLike<mean=3.0, scale=2.0, seed=1.0>(x)
-        uniform = RandomUniform<shape=[4000], low=-1.0, high=5.0>()
-    }""")
-    x, path = np.zeros(4000, np.float32), saved(model, tmp_path)
-    predictor = lite.load(path)
-    (normal, uniform), later, again = predictor.run(x), predictor.run(x), lite.load(path).run(x)
-    np.testing.assert_allclose([normal.mean(), normal.std(), uniform.min(), uniform.max()], [3, 2, -1, 5], atol=0.15)
-    assert (normal == again[0]).all()
-    assert (normal != later[0]).any() and (uniform != later[1]).any()
-
-
 def test_a_float16_model_needs_no_fallback_and_does_not_overflow(tmp_path, rng):
     body = "c = Conv(x, w) n = InstanceNormalization(c, v, v) p = MaxPool<kernel_shape=[2,2]>(n) y = MatMul(p, p)"
     halves = {name: WEIGHTS[name].astype(np.float16) for name in ("w", "v")}
@@ -159,12 +147,37 @@ def test_a_float16_model_needs_no_fallback_and_does_not_overflow(tmp_path, rng):
     check(path, [x], strict=True, tolerance=1e-2)
 
 
-def test_a_training_mode_that_comes_with_the_data_is_refused_when_it_is_on(tmp_path):
-    model = parsed("(float[n] x, float ratio, bool training) => (float y) { y = Dropout(x, ratio, training) }")
-    x, ratio = np.ones(3, np.float32), np.array(0.5, np.float32)
-    predictor = check(saved(model, tmp_path), [x, ratio, np.array(False)], strict=True)
-    with pytest.raises(lite.InputError, match="training mode is not supported"):
-        predictor.run(x, ratio, np.array(True))
+@pytest.mark.parametrize(("opset", "attributes"), [(6, {"min": 0.0}), (6, {}), (21, {})])
+def test_a_bound_that_clip_leaves_out_is_the_largest_number(tmp_path, opset, attributes):
+    x = np.float32([np.inf, -np.inf, np.nan, -1])
+    check_node(tmp_path, "Clip", [x], opset=opset, tolerance=0, **attributes)
+
+
+def test_what_lies_past_the_real_keys_of_a_cache_is_not_read(tmp_path, rng):
+    q, k, v = floats(rng, 3, 2, 2, 3, 4)
+    k[0, :, 2] = np.nan
+    check_node(tmp_path, "Attention", [q, k, v, None, None, None, [2, 3]], opset=24)
+
+
+LARGE = np.random.default_rng(1).uniform(300, 500, (2, 4, 4, 4)).astype(np.float16)
+
+
+@pytest.mark.parametrize(
+    ("operator", "inputs", "settings"),
+    [
+        ("Mean", [LARGE * 100, LARGE * 110], {}),
+        ("GlobalLpPool", [LARGE], {}),
+        ("Gemm", [LARGE[0, 0], LARGE[1, 0]], {"alpha": 1e-3}),
+        ("ms.FusedMatMul", [LARGE, LARGE], {"alpha": 1e-3}),
+        ("Attention", [LARGE, LARGE, LARGE], {"opset": 23, "scale": 1e-5, "softcap": 30.0}),
+        ("QuantizeLinear", [LARGE, Weight(np.float16(0.037)), Weight(np.int16(1))], {}),
+        ("Pow", [np.float16([-1, -1]), [2049, 70001]], {}),
+        ("BatchNormalization", [np.float16([[1], [1.001]]), *map(Weight, np.float16([[300], [0], [1], [0]]))], {}),
+        ("AffineGrid", [np.float16([[[1, 0, 0], [0, 1, 0]]]), Weight([1, 1, 1, 70_000])], {}),
+    ],
+)
+def test_no_float16_value_overflows_within_an_operator(tmp_path, operator, inputs, settings):
+    check_node(tmp_path, operator, inputs, target="host", tolerance=2e-3, **settings)
 
 
 def test_a_sequence_longer_than_a_batch_first_input_is_refused(tmp_path):

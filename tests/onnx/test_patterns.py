@@ -124,21 +124,26 @@ def test_work_after_a_flattened_product_fuses_into_it(tmp_path, rng):
     assert [placed.op for placed in predictor.placement if placed.op != "reshape"] == ["fused_fc"]
 
 
-def test_an_exporters_atan2_is_atan2_on_the_axes_too_and_a_bare_quotient_is_not(tmp_path):
-    graph = """(float[n] y, float[n] x) => (float angle, float bare) {
-        slope = Div(y, x)
-        bare = Atan(slope)
-        above = Greater(y, zero)
-        up = Add(bare, pi)
-        down = Sub(bare, pi)
-        behind = Where(above, up, down)
-        left = Less(x, zero)
-        angle = Where(left, behind, bare)
-    }"""
-    predictor = lite.load(saved(parsed(graph, zero=np.float32(0), pi=np.float32(np.pi)), tmp_path), strict=True)
-    y, x = np.array([[0, 1, 1, -1, -1, 2, 0, 0, np.nan], [0, 1, -1, -1, 1, 0, 3, -3, 0]], np.float32)
-    angle, bare = predictor.run(y, x)
-    np.testing.assert_allclose(angle, np.arctan2(y, x), atol=1e-6)
-    assert np.isnan(bare[0])
-    other_turn = parsed(graph, zero=np.float32(0), pi=np.float32(3))
-    check(saved(other_turn, tmp_path), [y, x])
+PHASE = """slope = Div(y, x)
+    bare = Atan(slope)
+    above = Greater(y, zero)
+    up = Add(bare, pi)
+    down = Sub(bare, pi)
+    behind = Where(above, up, down)
+    left = Less(x, zero)
+    angle = Where(left, behind, bare)"""
+ANGLES = {"zero": np.float32(0), "pi": np.float32(np.pi)}
+
+
+def test_an_exporters_atan2_is_taken_literally_on_the_axes(tmp_path):
+    path = saved(parsed(f"(float[n] y, float[n] x) => (float angle) {{ {PHASE} }}", **ANGLES), tmp_path)
+    points = np.array([[0, 1, 1, -1, -1, 2, 0, 0, np.nan], [0, 1, -1, -1, 1, 0, 3, -3, 0]], np.float32)
+    check(path, list(points), strict=True)
+
+
+def test_a_bin_that_cancels_exactly_has_a_phase(tmp_path):
+    body = f"bins = DFT<onesided=1>(signal) x = Gather<axis=2>(bins, real) y = Gather<axis=2>(bins, imaginary) {PHASE}"
+    model = parsed(f"(float[1,6,1] signal) => (float angle) {{ {body} }}", real=0, imaginary=1, **ANGLES)
+    signal = np.float32([3, 1, 2, 5, 4, 3])  # its alternating sum, the last bin, is zero
+    [angle] = lite.load(saved(model, tmp_path)).run(signal.reshape(1, 6, 1))
+    np.testing.assert_allclose(angle[0], [*np.angle(np.fft.rfft(signal))[:3], 0], atol=1e-6)

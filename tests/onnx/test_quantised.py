@@ -127,14 +127,11 @@ def test_onnx_runtimes_own_operators(tmp_path, rng, body):
     check(saved(model, tmp_path), [floats(rng, 2, 3, 40)], [floats(rng, 1, 5, 40)], strict=True)
 
 
-def test_a_quantised_lstm_is_at_least_as_near_the_float_one_as_on_onnx_runtime(tmp_path, rng):
+def test_an_lstm_that_onnx_runtime_quantised(tmp_path, rng):
     shapes = {"w": (2, 32, 6), "r": (2, 32, 8), "bias": (2, 64)}
     source = '(float[t,n,6] x) => (float y) { y = LSTM<hidden_size=8, direction="bidirectional">(x, w, r, bias) }'
     model = parsed(source, opset=17, **{name: floats(rng, *shape) / 2 for name, shape in shapes.items()})
     paths = tmp_path / "quantised.onnx", saved(onnx.shape_inference.infer_shapes(model), tmp_path)
     quantization.quantize_dynamic(paths[1], paths[0], per_channel=True, reduce_range=True)
     assert [node.op_type for node in onnx.load(paths[0]).graph.node] == ["DynamicQuantizeLSTM"]
-    feed = {"x": floats(rng, 7, 3, 6)}
-    [ours], [theirs], [exact] = lite.load(paths[0]).run(feed), *(reference_session(p).run(None, feed) for p in paths)
-    assert np.abs(ours - exact).mean() < 1.05 * np.abs(theirs - exact).mean()
-    assert np.abs(ours - theirs).mean() < np.abs(theirs - exact).mean()
+    check(paths[0], [floats(rng, 7, 3, 6)], [floats(rng, 2, 1, 6)], strict=True)

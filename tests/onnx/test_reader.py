@@ -170,7 +170,7 @@ def test_one_error_lists_all_that_is_unsupported(tmp_path):
 @pytest.mark.parametrize(
     ("body", "opset", "message"),
     [
-        ("y = Relu(x)", 6, "opset 6 is not supported"),
+        ("y = Relu(x)", 0, "opset 0 is not supported"),
         ("y = Relu(x)", 99, "opset 99 is not supported"),
         ("y = Add(x, ghost)", 21, 'Add "y": "ghost" is read, and nothing'),
         ("y = Add(x, z) z = Neg(y)", 21, "nothing before it gives it a value"),

@@ -76,3 +76,14 @@ class Operation:
 def is_only_cast_to_float(op: Operation, *, after_addition: bool = False) -> bool:
     """Whether all that reads the node's first output is casts to float32."""
     return op._readers.only_cast_to_float(op._outputs[0], after_addition=after_addition)
+
+
+def random_series(op: Operation, seed: int) -> np.random.Generator:
+    """The node's one generator, however often it is converted: for each rank, or each item of a sequence."""
+    key = *op._translation.calls, *op._outputs, seed
+    return op._translation.random_series.setdefault(key, np.random.default_rng(seed))
+
+
+def was_widened(op: Operation, value: Value) -> bool:
+    """Whether the value is a weight that the file holds in a type that NumPy lacks, such as uint4."""
+    return value in op._translation._widened

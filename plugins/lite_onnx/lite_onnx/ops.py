@@ -34,6 +34,32 @@ class BitCastParam(Param):
 
 
 @attrs.frozen(eq=False, repr=False)
+class CategoricalParam(Param):
+    """The class that each of draws[rows, samples], in [0, 1), picks when its row's chances are softmax(logits).
+
+    A class whose logit is not finite is never picked.
+    """
+
+    ops = ("categorical",)
+
+    dtype: np.dtype
+
+    def infer(self, logits: TensorType, draws: TensorType) -> TensorType:
+        _expect_floats(logits)
+        require(self.dtype in (np.int32, np.int64), "classes are int32 or int64, not {}", self.dtype)
+        require(less(0, logits.shape[1]), "{} holds no classes", logits.shape)
+        return TensorType(self.dtype, draws.shape)
+
+    def reference(self, logits: np.ndarray, draws: np.ndarray) -> np.ndarray:
+        finite = np.where(np.isfinite(logits), logits.astype(np.float64), -np.inf)
+        totals = np.exp(finite - finite.max(1, keepdims=True)).cumsum(1)
+        if np.isnan(totals[:, -1]).any():
+            raise InputError("a row has no finite logit, so no class can be drawn from it")
+        picks = [np.searchsorted(row[:-1], own * row[-1], side="right") for row, own in zip(totals, draws)]
+        return np.reshape(picks, draws.shape)
+
+
+@attrs.frozen(eq=False, repr=False)
 class DeterminantParam(Param):
     """The determinant of the matrices in the last two axes."""
 

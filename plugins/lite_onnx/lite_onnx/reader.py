@@ -46,14 +46,14 @@ def _read(parsed: Parsed, converters: Mapping[str, Converter]) -> Model:
     def survey(first: UnsupportedError | None) -> str | None:
         from lite_onnx.survey import Survey
 
-        translation = Translation(GraphBuilder(), model, converters, external)
+        translation = Translation(GraphBuilder(), model, converters, external, {})
         return Survey(translation).report(model, graph, (tensor for tensor, _ in initializers), first)
 
     def untranslated() -> Model:
         return Model(Graph(), (), tuple(map(declared_output, graph.outputs)), _metadata(model))
 
     try:
-        read = specialisable(functools.partial(_translate, parsed, converters), _inputs(parsed), untranslated)
+        read = specialisable(functools.partial(_translate, parsed, converters, {}), _inputs(parsed), untranslated)
     except UnsupportedError as error:
         raise UnsupportedError(survey(error)) from None
     if not read.graph.outputs and (report := survey(None)):
@@ -82,10 +82,15 @@ def _can_replace(port: Any, weight: Any) -> bool:
 
 
 def _translate(
-    parsed: Parsed, converters: Mapping[str, Converter], b: GraphBuilder, types: Mapping[str, TensorType]
+    parsed: Parsed,
+    converters: Mapping[str, Converter],
+    random_series: dict[Any, Any],
+    b: GraphBuilder,
+    types: Mapping[str, TensorType],
 ) -> Model:
     model, graph, initializers, external = parsed
-    translation, scope = Translation(b, model, converters, external), Scope(opset_version(model.opsets), ChainMap(), {})
+    translation = Translation(b, model, converters, external, random_series)
+    scope = Scope(opset_version(model.opsets), ChainMap(), {})
     inputs = [Port(name, b.input(kind)) for name, kind in types.items()]
     given = {port.name: port.value for port in inputs}
     with np.errstate(all="ignore"):

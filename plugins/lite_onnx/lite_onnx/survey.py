@@ -7,7 +7,7 @@ from typing import Any
 
 from lite_core import LiteError, UnsupportedError
 from lite_core.toolkit.protobuf import text
-from lite_onnx import tensors
+from lite_onnx import tensors, versions
 from lite_onnx.ports import declared_type
 from lite_onnx.signatures import signature_of
 from lite_onnx.translation import (
@@ -53,7 +53,7 @@ class Survey:
             where = operator_name(node), node.name or next(iter(node.outputs), b"")
             is_call = self._translation.function_for(node) is not None
             converter = None if is_call else self._attempt(*where, self._translation.converter_for, node, version)
-            for attribute in node.attributes:
+            for attribute in (each for each in node.attributes if versions.is_meaningful(each.name, version)):
                 if attribute.kind == GRAPH_ATTRIBUTE:
                     self._weights(attribute.graph.initializers)
                     self._nodes(attribute.graph.nodes, version)

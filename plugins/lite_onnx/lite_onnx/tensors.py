@@ -41,6 +41,14 @@ def element_type(code: int) -> np.dtype:
     return _DTYPES[code]
 
 
+def element_code(name: str) -> int:
+    """For a name as ONNX spells it, such as FLOAT or INT64."""
+    spelt = {"FLOAT": "float32", "DOUBLE": "float64"}.get(name, name.lower())
+    if spelt not in _NAMES:
+        raise UnsupportedError(f"type {name} is not supported")
+    return _NAMES.index(spelt)
+
+
 def is_readable(tensor: Any) -> bool:
     return tensor.element in _DTYPES or tensor.element in STORAGE_ONLY
 

@@ -26,7 +26,12 @@ PLAIN_ATTRIBUTES = {
     8: lambda attribute: [text(string) for string in attribute.strings],
 }
 _TAKE_UNIONS = ("Identity", "If", "Loop")
-_READ_STORAGE_TYPES = ("Cast", "DequantizeLinear", "com.microsoft.DequantizeLinear")
+_READ_STORAGE_TYPES = (
+    "Cast",
+    "DequantizeLinear",
+    "com.microsoft.DequantizeLinear",
+    "com.microsoft.GatherBlockQuantized",
+)
 
 
 def _domain(name: bytes) -> bytes:
@@ -38,9 +43,9 @@ def operator_name(node: Any) -> str:
     return text(node.domain + b"." + node.type if _domain(node.domain) else node.type)
 
 
-def opset_version(opsets: Iterable[Any]) -> int | None:
-    """The version of the default domain."""
-    return next((opset.version for opset in opsets if not _domain(opset.domain)), None)
+def opset_version(opsets: Sequence[Any]) -> int | None:
+    """The version of the default domain. Of several, ONNX Runtime takes the last."""
+    return next((opset.version for opset in reversed(opsets) if not _domain(opset.domain)), None)
 
 
 class Scope(NamedTuple):
@@ -65,7 +70,12 @@ class Scope(NamedTuple):
 
 class Translation:
     def __init__(
-        self, builder: GraphBuilder, model: Any, converters: Mapping[str, Converter], external: tensors.ExternalData
+        self,
+        builder: GraphBuilder,
+        model: Any,
+        converters: Mapping[str, Converter],
+        external: tensors.ExternalData,
+        random_series: dict[Any, Any],
     ) -> None:
         self.builder = builder
         self.converters = converters
@@ -73,6 +83,8 @@ class Translation:
         self._functions = {(_domain(f.domain), f.name, f.overload): f for f in model.functions}
         self._widened: dict[Value, int] = {}  # weights of types that only some operators may read
         self._found: dict[tuple[str, int | None], Converter] = {}
+        self.random_series = random_series  # shared by every translation of one model
+        self.calls: tuple[Any, ...] = ()  # the outputs of each call of a function that is being inlined
         self._depth = 0
 
     def function_for(self, node: Any) -> Any:
@@ -163,7 +175,11 @@ class Translation:
             inputs.pop()
         attributes = self._attributes(node.attributes, scope)
         if converter is None:
-            return self._inline(function, inputs, attributes, scope)
+            callers, self.calls = self.calls, (*self.calls, tuple(node.outputs))
+            try:
+                return self._inline(function, inputs, attributes, scope)
+            finally:
+                self.calls = callers
         results = self.call(converter, op, inputs, attributes)
         return results if isinstance(results, tuple) else (results,)
 
@@ -177,6 +193,7 @@ class Translation:
         return item
 
     def _attributes(self, attributes: Iterable[Any], scope: Scope) -> dict[str, Any]:
+        attributes = [each for each in attributes if versions.is_meaningful(each.name, scope.version)]
         return {text(attribute.name): self._attribute(attribute, scope) for attribute in attributes}
 
     def _attribute(self, attribute: Any, scope: Scope) -> Any:

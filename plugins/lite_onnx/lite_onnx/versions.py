@@ -5,17 +5,22 @@ An old form is a converter like any other, which restates its node in the newest
 
 import math
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from lite_core import ModelError, UnsupportedError
-from lite_core.graph import GraphBuilder, Value
+from lite_core.graph import GraphBuilder, Value, lowering
 from lite_core.ops import resolve_axis
+from lite_core.sizes import equal, select
 from lite_core.toolkit import formulas
+from lite_onnx import tensors
 from lite_onnx.operation import Converter, Floats, Ints, Item, Operation, Subgraph
 
-OLDEST, NEWEST = 7, 29
+OLDEST, NEWEST = 1, 29
+
+# Before opset 7 these told a runtime what it might overwrite or leave out, and whether it was training.
+_EARLY_HINTS = (b"consumed_inputs", b"is_test", b"output_sequence")
 
 _OLD_FORMS: dict[str, list[tuple[int, Converter]]] = {}
 
@@ -26,6 +31,11 @@ def converter_at(name: str, version: int | None, newest: Converter | None) -> Co
     if not OLDEST <= version <= NEWEST:
         raise UnsupportedError(f"opset {version} is not supported, only {OLDEST} to {NEWEST}")
     return next((form for until, form in _OLD_FORMS.get(name, ()) if version < until), newest)
+
+
+def is_meaningful(attribute: bytes, version: int | None) -> bool:
+    """Whether it bears on a node's results. Names that begin with two underscores are tools' own notes."""
+    return not attribute.startswith(b"__") and not (attribute in _EARLY_HINTS and version is not None and version < 7)
 
 
 def _before(version: int, *names: str) -> Callable[[Converter], Converter]:
@@ -57,7 +67,13 @@ def _clip(b: GraphBuilder, x: Value, *, op: Operation, min: float | None = None,
 
 @_before(12, "Dropout")
 def _dropout(b: GraphBuilder, x: Value, *, op: Operation, ratio: float = 0.5) -> Any:
-    return op.convert("Dropout", x)
+    """Outside training the mask meant nothing, and ONNX Runtime gives zeros."""
+    return x, b.full(x.shape, False, np.bool_) if op.wants(1) else None
+
+
+@_before(10, "Dropout")
+def _dropout_with_real_mask(b: GraphBuilder, x: Value, *, op: Operation, ratio: float = 0.5) -> Any:
+    return x, b.full(x.shape, 0, x.dtype) if op.wants(1) else None
 
 
 @_before(20, "DFT")
@@ -70,14 +86,20 @@ def _pad(b: GraphBuilder, x: Value, *, op: Operation, pads: Ints, value: float =
     return op.convert("Pad", x, _tensor(b, pads), _tensor(b, value, x.dtype), **others)
 
 
+@_before(5, "Reshape")
+def _reshape(b: GraphBuilder, x: Value, sizes: Value | None, *, op: Operation, shape: Ints = ()) -> Any:
+    return op.convert("Reshape", x, sizes or _tensor(b, shape))
+
+
 @_before(10, "Slice")
 def _slice(b: GraphBuilder, x: Value, *, op: Operation, starts: Ints, ends: Ints, axes: Ints | None = None) -> Any:
     return op.convert("Slice", x, _tensor(b, starts), _tensor(b, ends), _tensor(b, axes))
 
 
 @_before(13, "Split")
-def _split(b: GraphBuilder, x: Value, *, op: Operation, split: Ints = (), **others: Any) -> Any:
-    return op.convert("Split", x, _tensor(b, split or None), **others)
+def _split(b: GraphBuilder, x: Value, sizes: Value | None, *, op: Operation, split: Ints = (), **others: Any) -> Any:
+    """Opset 1 may also give the sizes as an input, of the type of `x`."""
+    return op.convert("Split", x, b.cast(sizes, np.int64) if sizes else _tensor(b, split or None), **others)
 
 
 @_before(10, "TopK")
@@ -91,6 +113,13 @@ def _top_k(b: GraphBuilder, x: Value, *, op: Operation, k: int, **others: Any) -
 @_before(NEWEST + 1, "Scatter")
 def _scatter(b: GraphBuilder, x: Value, index: Value, updates: Value, *, op: Operation, axis: int = 0) -> Any:
     return op.convert("ScatterElements", x, index, updates, axis=axis)
+
+
+@_before(7, "Upsample")
+def _upsample_image(
+    b: GraphBuilder, x: Value, *, op: Operation, height_scale: float, width_scale: float, mode: str = "nearest"
+) -> Any:
+    return _upsample(b, x, op=op, scales=[1, 1, height_scale, width_scale], mode=mode)
 
 
 @_before(9, "Upsample")
@@ -110,6 +139,40 @@ def _resize(b: GraphBuilder, x: Value, scales: Value, *, op: Operation, mode: st
 # Defaults and names that changed
 
 
+@_before(6, "Cast")
+def _cast(b: GraphBuilder, x: Value, *, op: Operation, to: Any) -> Any:
+    """The type went by its name."""
+    return op.convert("Cast", x, to=tensors.element_code(to) if isinstance(to, str) else to)
+
+
+@_before(4, "Concat")
+def _concat(b: GraphBuilder, *parts: Value, op: Operation, axis: int = 1) -> Any:
+    return op.convert("Concat", *parts, axis=axis)
+
+
+@_before(3, "GRU")
+def _gru(b: GraphBuilder, *inputs: Value | None, op: Operation, direction: str = "foward", **others: Any) -> Any:
+    """The schema misspells its default."""
+    return op.convert("GRU", *inputs, direction=direction.replace("foward", "forward"), **others)
+
+
+@_before(2, "Pad")
+def _paddings(b: GraphBuilder, x: Value, *, op: Operation, paddings: Ints, value: float = 0, **others: Any) -> Any:
+    return _pad(b, x, op=op, pads=paddings, value=value, **others)
+
+
+@_before(2, "LpPool", "GlobalLpPool")
+def _real_order(b: GraphBuilder, x: Value, *, op: Operation, p: float = 2.0, **others: Any) -> Any:
+    if p % 1:
+        raise UnsupportedError(f"p={p} is not supported")
+    return op.convert(op.type, x, p=int(p), **others)
+
+
+@_before(6, "Selu")
+def _selu(b: GraphBuilder, x: Value, *, op: Operation, alpha: float = 1.6732, gamma: float = 1.0507) -> Any:
+    return op.convert("Selu", x, alpha=alpha, gamma=gamma)
+
+
 @_before(20, "GridSample")
 def _grid_sample(b: GraphBuilder, *inputs: Value, op: Operation, mode: str = "bilinear", **others: Any) -> Any:
     return op.convert("GridSample", *inputs, mode=mode.removeprefix("bi"), **others)
@@ -125,12 +188,57 @@ def _roi_align(b: GraphBuilder, *inputs: Value, op: Operation, **others: Any) ->
     return op.convert("RoiAlign", *inputs, **{"coordinate_transformation_mode": "output_half_pixel"} | others)
 
 
-@_before(9, "BatchNormalization")
-def _spatial_batch_norm(b: GraphBuilder, *inputs: Value, op: Operation, spatial: Literal[1] = 1, **others: Any) -> Any:
-    return op.convert("BatchNormalization", *inputs, **others)
-
-
 # Meanings that changed
+
+
+@_before(7, "Add", "Sub", "Mul", "Div", "Pow", "And", "Or", "Xor", "Equal", "Greater", "Less")
+def _aligned(
+    b: GraphBuilder, x: Value, y: Value, *, op: Operation, broadcast: bool = False, axis: int | None = None
+) -> Any:
+    """The second operand lined up with the first from `axis` on."""
+    if broadcast and axis is not None:
+        y = b.reshape(y, (*y.shape, *[1] * (x.rank - y.rank - resolve_axis(axis, x.rank))))
+    return op.convert(op.type, x, y)
+
+
+@_before(7, "Gemm")
+def _gemm(b: GraphBuilder, *inputs: Value, op: Operation, broadcast: bool = False, **others: Any) -> Any:
+    return op.convert("Gemm", *inputs, **others)
+
+
+@_before(7, "PRelu")
+def _prelu(b: GraphBuilder, x: Value, slope: Value, *, op: Operation) -> Any:
+    """A vector had a slope for each channel."""
+    return op.convert("PRelu", x, lowering.per_channel(b, slope, x) if slope.rank == 1 < x.rank else slope)
+
+
+@_before(6, "Tile")
+def _tile(b: GraphBuilder, x: Value, count: Value, axis: Value | None, *, op: Operation) -> Any:
+    """One axis was repeated. Exporters also wrote the later form, with a count for each axis."""
+    if axis is None:
+        return op.convert("Tile", x, count)
+    [times], [along] = (b.dims(b.cast(value, np.int64)) for value in (count, axis))
+    return b.tile(x, [select(equal(along % x.rank, position), times, 1) for position in range(x.rank)])
+
+
+@_before(9, "BatchNormalization")
+def _batch_norm(b: GraphBuilder, x: Value, *weights: Value, op: Operation, spatial: bool = True, **others: Any) -> Any:
+    """Without `spatial`, each position in a sample had statistics of its own."""
+    if spatial or all(weight.rank == 1 and weight.shape[0] == x.shape[1] for weight in weights):
+        return op.convert("BatchNormalization", x, *weights, **others)
+    rows = b.reshape(x, (x.shape[0], math.prod(x.shape[1:])))
+    [y] = op.convert("BatchNormalization", rows, *(formulas.flat(b, weight) for weight in weights), **others)
+    return b.reshape(y, x.shape)
+
+
+@_before(9, "MeanVarianceNormalization")
+def _mean_variance_norm(
+    b: GraphBuilder, x: Value, *, op: Operation, across_channels: bool = False, normalize_variance: bool = True
+) -> Any:
+    axes = [axis for axis in range(x.rank) if across_channels or axis != 1]
+    if normalize_variance:
+        return op.convert("MeanVarianceNormalization", x, axes=axes)
+    return b.sub(x, b.reduce("mean", x, axes, keep_dims=True))
 
 
 @_before(13, "Softmax", "LogSoftmax", "Hardmax")

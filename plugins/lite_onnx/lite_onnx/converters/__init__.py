@@ -7,8 +7,9 @@ from lite_core.toolkit.converter_table import ConverterTable
 from lite_onnx.operation import Converter
 
 _FAMILIES = """
-    creation elementwise windows shapes norms resizing products reductions indexing quantised control sequences
-    recurrent attention detection signals random microsoft microsoft_attention
+    creation elementwise windows shapes norms resizing products reductions indexing angles quantised control sequences
+    recurrent attention detection signals random microsoft microsoft_quantised microsoft_attention
+    group_query_attention classical experimental
 """
 CONVERTERS = ConverterTable(__name__, _FAMILIES.split())
 

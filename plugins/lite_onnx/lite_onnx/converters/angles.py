@@ -1,37 +1,25 @@
-"""Seeing atan2, which ONNX lacks, in the operators that PyTorch's exporters write for it.
+"""Atan, with one exception for the phase of a spectrum.
 
-Taken literally they give NaN at the origin and -pi on the negative axis, where the model was trained with 0 and pi.
-A spectrum meets both: its first and last bins are real, and a weak one can cancel exactly.
+Exporters write a phase as Atan(imaginary / real) and a correction for the quadrant. The first and last bins of a real
+signal's spectrum have no imaginary part, and a weak one can cancel to nothing. ONNX Runtime's transform leaves rounding
+error there and so gives some angle. Lite's is exact, and 0 / 0 would make NaN of everything after it.
 """
 
-import math
+from lite_core.graph import GraphBuilder, Value
+from lite_onnx.converters import converts
 
-from lite_core.graph import Value
-
-
-def spelled_atan2(is_left: Value, left: Value, angle: Value) -> tuple[Value, Value] | None:
-    """y and x, if these are the operands of Where(x < 0, Where(y > 0, a + pi, a - pi), a) with a = Atan(y / x)."""
-    slope, sides = _operands(angle, "atan"), _operands(left, "where")
-    point = _operands(slope[0], "elementwise_div") if slope and sides else []
-    if not point:
-        return None
-    (y, x), (is_above, above, below) = point, sides
-    is_spelled = (
-        _is(is_left, "less_than", x, 0)
-        and _is(is_above, "greater_than", y, 0)
-        and _is(above, "elementwise_add", angle, math.pi)
-        and _is(below, "elementwise_sub", angle, math.pi)
-    )
-    return (y, x) if is_spelled else None
+_MOVEMENTS = ("cast", "gather", "reshape", "slice", "transpose")
 
 
-def _operands(value: Value, op: str) -> list[Value]:
-    return value.producer.inputs if value.producer is not None and value.producer.op == op else []
+@converts("Atan")
+def atan(b: GraphBuilder, x: Value) -> Value:
+    angle, node = b.unary("atan", x), x.producer
+    if node is None or node.op != "elementwise_div" or not all(map(_is_part_of_spectrum, node.inputs)):
+        return angle
+    return b.where(b.binary("logical_and", *(b.binary("equal", part, 0) for part in node.inputs)), 0, angle)
 
 
-def _is(value: Value, op: str, operand: Value, number: float) -> bool:
-    """Whether `value` is op(operand, number), and so of the operand's shape."""
-    if not (operands := _operands(value, op)):
-        return False
-    first, second = operands
-    return first is operand and second.rank <= first.rank and second.scalar == second.dtype.type(number).item()
+def _is_part_of_spectrum(x: Value) -> bool:
+    while x.producer is not None and x.producer.op in _MOVEMENTS:
+        x = x.producer.inputs[0]
+    return x.producer is not None and x.producer.op == "dft"

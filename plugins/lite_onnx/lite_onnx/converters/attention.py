@@ -11,7 +11,7 @@ from lite_core.graph import GraphBuilder, Value
 from lite_core.sizes import Dim, equal, maximum
 from lite_core.toolkit import formulas
 from lite_onnx.converters import converts
-from lite_onnx.converters.common import fixed
+from lite_onnx.converters.common import fixed, precise
 from lite_onnx.converters.control import counted_loop
 from lite_onnx.operation import Operation
 
@@ -106,6 +106,9 @@ def attention(
     visible = _visible(b, q.shape[2], k.shape[2], past_key.shape[2] if past_key else 0, real_keys, *window)
     bias = _bias(b, mask, visible, k.shape[2], q.dtype)
 
+    # A cache's unused rows may hold anything, and adding -inf would not hide a NaN there.
+    is_real = real_keys and visible[0]
+
     def zero_where_blind(x: Value) -> Value:
         """A query that may see no key gives zeros."""
         if bias is None or (mask is None and real_keys is None and left_window_size < 0):
@@ -114,13 +117,14 @@ def attention(
 
     stage = None
     if softcap > 0 or op.wants(3):
-        scores = b.mul(b.matmul(q, k, transpose_y=True), scale)
+        scores = b.mul(b.matmul(precise(b, q), precise(b, k), transpose_y=True), scale)
         capped = b.mul(b.unary("tanh", b.div(scores, softcap)), softcap) if softcap > 0 else scores
-        biased = b.add(capped, bias) if bias else capped
+        biased = b.add(b.where(is_real, capped, 0) if is_real else capped, precise(b, bias)) if bias else capped
         weights = zero_where_blind(b.apply(ops.SoftmaxParam(3), biased))
-        y, stage = b.matmul(weights, v), (scores, capped, biased, weights)[qk_matmul_output_mode]
+        y = b.matmul(b.cast(weights, v.dtype), v)
+        stage = b.cast((scores, capped, biased, weights)[qk_matmul_output_mode], q.dtype)
     else:
-        y = zero_where_blind(b.apply(ops.AttentionParam(scale), q, k, v, *filter(None, [bias])))
+        y = zero_where_blind(b.apply(ops.AttentionParam(scale), q, k, v, *filter(None, [bias, is_real])))
     return join_heads(b, y) if query.rank == 3 else y, *present, stage
 
 

@@ -15,10 +15,23 @@ from lite_core.toolkit.formulas import counting
 FLOAT32 = np.dtype(np.float32)
 
 
+def microsoft(*names: str) -> list[str]:
+    return [f"com.microsoft.{name}" for name in names]
+
+
+def plus(b: GraphBuilder, x: Value, bias: Value | None) -> Value:
+    return x if bias is None else b.add(x, bias)
+
+
 def constant_of(value: Value, role: str) -> np.ndarray:
     if not value.is_constant:
         raise UnsupportedError(f"its {role} must be a constant")
     return value.constant
+
+
+def refuse_inputs(**inputs: Value | None) -> None:
+    if given := [name for name, value in inputs.items() if value is not None]:
+        raise UnsupportedError(f"its input {given[0]} is not supported")
 
 
 def fixed(size: Dim, role: str) -> int:

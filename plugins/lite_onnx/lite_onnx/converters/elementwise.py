@@ -1,20 +1,19 @@
 """Arithmetic, logic, activations and casts."""
 
 import functools
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from lite_core.graph import GraphBuilder, Value
 from lite_core.toolkit import formulas
 from lite_onnx.converters import converts
-from lite_onnx.converters.angles import spelled_atan2
-from lite_onnx.converters.common import scalar
+from lite_onnx.converters.common import precise, scalar
 from lite_onnx.converters.real_sizes import truncated_sizes
 from lite_onnx.operation import Operation
 
 _SAME_NAME = (
-    "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor Log Log1p Mish Relu Round Sigmoid Sign "
+    "Abs Acos Acosh Asin Asinh Atanh Ceil Cos Cosh Erf Exp Expm1 Floor Log Log1p Mish Relu Round Sigmoid Sign "
     "Sin Sinh Softplus Sqrt Tan Tanh"
 )
 _UNARY = {name: name.lower() for name in _SAME_NAME.split()} | {
@@ -64,14 +63,21 @@ def variadic(b: GraphBuilder, first: Value, *others: Value, op: Operation) -> Va
 
 @converts("Mean")
 def mean(b: GraphBuilder, first: Value, *others: Value) -> Value:
-    return b.div(functools.reduce(b.add, others, first), 1 + len(others))
+    total = functools.reduce(b.add, (precise(b, x) for x in (first, *others)))
+    return b.cast(b.div(total, 1 + len(others)), first.dtype)
 
 
 @converts("Pow")
 def power(b: GraphBuilder, x: Value, y: Value) -> Value:
     if x.dtype.kind == "i" and y.scalar in (1, 2, 3, 4) and y.rank <= x.rank:  # products of sizes stay sizes
         return functools.reduce(b.mul, [x] * int(y.scalar))
-    dtype = np.float64 if x.dtype.kind != "f" and y.dtype.kind == "f" else x.dtype
+    dtype: Any = np.float64 if x.dtype.kind != "f" and y.dtype.kind == "f" else x.dtype
+    if (
+        dtype == np.float16
+        and y.dtype != dtype
+        and not (y.is_constant and (y.constant.astype(dtype) == y.constant).all())
+    ):
+        dtype = np.float32  # which can hold the exponent
     return b.cast(b.binary("elementwise_pow", b.cast(x, dtype), b.cast(y, dtype)), x.dtype)
 
 
@@ -92,13 +98,17 @@ def reciprocal(b: GraphBuilder, x: Value) -> Value:
 
 @converts("Where")
 def where(b: GraphBuilder, condition: Value, x: Value, y: Value) -> Value:
-    point = spelled_atan2(condition, x, y)
-    return b.binary("atan2", *point) if point else b.where(condition, x, y)
+    return b.where(condition, x, y)
 
 
 @converts("Clip")
 def clip(b: GraphBuilder, x: Value, low: Value | None, high: Value | None) -> Value:
-    return b.clip(x, low and scalar(b, low), high and scalar(b, high))
+    """A bound that is left out is the type's largest finite number, so an infinity does not pass.
+
+    float16 is the exception, since its values may be held in float32 on their way between ops.
+    """
+    largest = float(np.finfo(x.dtype).max) if x.dtype in (np.float32, np.float64) else None
+    return b.clip(x, scalar(b, low) if low else largest and -largest, scalar(b, high) if high else largest)
 
 
 @converts("IsNaN")

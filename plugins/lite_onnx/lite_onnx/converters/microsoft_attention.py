@@ -1,57 +1,80 @@
 """The transformer layers in com.microsoft, which ONNX Runtime's optimiser and its model builder write."""
 
 import functools
+import math
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 
-from lite_core import ShapeError, UnsupportedError, ops
+from lite_core import UnsupportedError, ops
 from lite_core.graph import GraphBuilder, Value, lowering
-from lite_core.sizes import Dim, equal, maximum, minimum
+from lite_core.sizes import Dim, equal
 from lite_core.toolkit.formulas import counting
 from lite_onnx.converters import converts
 from lite_onnx.converters.attention import default_scale, join_heads, rotary_embedding, split_heads
-from lite_onnx.converters.common import fixed, one_size
+from lite_onnx.converters.common import fixed, refuse_inputs
 from lite_onnx.operation import Ints, Operation
 
 
-def _refuse(**inputs: Value | None) -> None:
-    if given := [name for name, value in inputs.items() if value is not None]:
-        raise UnsupportedError(f"its input {given[0]} is not supported")
-
-
-def _padding(b: GraphBuilder, mask: Value, batch: Dim, keys: Dim, fill: Value) -> Value:
-    """What to add to the scores, for a mask that is each sequence's length, or holds zeros for padding."""
-    if mask.rank == 1:
-        b.require(equal(mask.shape[0], batch), "its mask {} is not one length for each of {}", mask.shape, batch)
-        is_real = b.binary("less_than", counting(b, keys, mask.dtype), b.reshape(mask, (batch, 1, 1, 1)))
-    elif mask.rank in (2, 3):
-        is_real = b.binary("greater_than", b.unsqueeze(mask, range(1, 5 - mask.rank)), 0)
-    else:
+def _is_real(b: GraphBuilder, mask: Value, batch: Dim, keys: Dim) -> Value:
+    """Which keys are not padding. The mask holds zeros for padding, or each sequence's end and perhaps its start."""
+    if mask.rank in (2, 3):
+        return b.binary("greater_than", b.unsqueeze(mask, range(1, 5 - mask.rank)), 0)
+    if mask.rank != 1:
         raise UnsupportedError(f"a mask with {mask.rank} axes is not supported")
-    return b.where(is_real, 0, fill)
+    # Of 3 * batch + 2 numbers, those after the ends are running totals, which say the same again.
+    [count], position = mask.shape, counting(b, keys, mask.dtype)
+    has_starts = equal(count, 2 * batch)
+    is_known = equal(count, batch) + has_starts + equal(count, 3 * batch + 2)
+    b.require(is_known, "its mask {} holds neither the ends nor the ends and starts of {}", mask.shape, batch)
+    ends, starts = (b.reshape(b.narrow(mask, 0, at, batch), (batch, 1, 1, 1)) for at in (0, has_starts * batch))
+    is_real = b.binary("less_than", position, ends)
+    if has_starts == 0:
+        return is_real
+    return b.binary("logical_and", is_real, b.binary("greater_equal", position, b.mul(starts, has_starts)))
 
 
-def _attend(
+def _added_to_scores(
+    b: GraphBuilder, q: Value, k: Value, mask: Value | None, bias: Value | None, past: Dim | None, fill: float
+) -> list[Value]:
+    """One term or none. `past`, the number of keys from before the first query, is given if attention is causal."""
+    (batch, _, queries, _), keys = q.shape, k.shape[2]
+    terms = [bias] if bias else []
+    if mask is not None:
+        # In float16 a larger fill would be -inf, and a row that is all padding NaN.
+        lowest = max(fill, float(np.finfo(q.dtype).min)) if math.isfinite(fill) else fill
+        terms.append(b.where(_is_real(b, mask, batch, keys), 0, b.constant(lowest, q.dtype)))
+    if past is not None:
+        # ONNX Runtime shows every key to the last query, which matters only where keys outnumber queries.
+        query = counting(b, queries, axes_after=1)
+        newest = b.where(b.binary("equal", query, queries - 1), b.operand(keys, np.int64), b.add(query, past))
+        is_visible = b.binary("less_equal", b.arange(keys), newest)
+        terms.append(b.unsqueeze(b.where(is_visible, b.constant(0, q.dtype), -np.inf), [0, 1]))
+    return [functools.reduce(b.add, terms)] if terms else []
+
+
+def _self_attention(
     b: GraphBuilder,
-    heads: list[Value],
+    op: Operation,
+    parts: Sequence[Value],
     mask: Value | None,
+    past: Value | None,
     bias: Value | None,
+    heads: int,
     is_causal: bool,
     fill: float,
     scale: float,
-) -> Value:
-    """`heads` are the queries, and the keys and values with the past ones in front."""
-    q, k, v = heads
-    (batch, _, queries, depth), keys = q.shape, k.shape[2]
-    terms = [bias] if bias else []
-    if mask is not None:
-        terms.append(_padding(b, mask, batch, keys, b.constant(fill, q.dtype)))
-    if is_causal:
-        is_visible = b.binary("less_equal", b.arange(keys), b.add(counting(b, queries, axes_after=1), keys - queries))
-        terms.append(b.unsqueeze(b.where(is_visible, b.constant(0, q.dtype), -np.inf), [0, 1]))
-    total = [functools.reduce(b.add, terms)] if terms else []
-    return join_heads(b, b.apply(ops.AttentionParam(scale or default_scale(depth)), q, k, v, *total))
+) -> tuple[Value, Value | None]:
+    """`parts` are the projected queries, keys and values. `past` and the second result hold keys and values."""
+    q, *present = (split_heads(b, part, heads) for part in parts)
+    if past is not None:
+        present = [b.concat([b.squeeze(old, [0]), new], 2) for old, new in zip(b.split(past, 0, [1, 1]), present)]
+    added = _added_to_scores(
+        b, q, present[0], mask, bias, present[0].shape[2] - q.shape[2] if is_causal else None, fill
+    )
+    y = b.apply(ops.AttentionParam(scale or default_scale(q.shape[3])), q, *present, *added)
+    return join_heads(b, y), b.stack(present, 0) if op.wants(1) else None
 
 
 @converts("com.microsoft.Attention")
@@ -63,6 +86,7 @@ def projected_attention(
     mask: Value | None,
     past: Value | None,
     attention_bias: Value | None,
+    past_length: Value | None,  # of a shared buffer
     *,
     op: Operation,
     num_heads: int,
@@ -70,6 +94,7 @@ def projected_attention(
     mask_filter_value: float = -10000.0,
     past_present_share_buffer: Literal[0] = 0,
     qkv_hidden_sizes: Ints = (),
+    rotary_embedding_dim: int = 0,  # for do_rotary
     scale: float = 0.0,
     unidirectional: bool = False,
 ) -> tuple[Value, Value | None]:
@@ -77,11 +102,43 @@ def projected_attention(
     parts = [b.linear(x, part) for part in b.split(weight, 1, widths)]
     if bias is not None:
         parts = list(map(b.add, parts, b.split(bias, 0, widths)))
-    q, *present = (split_heads(b, part, num_heads) for part in parts)
-    if past is not None:
-        present = [b.concat([b.squeeze(old, [0]), new], 2) for old, new in zip(b.split(past, 0, [1, 1]), present)]
-    y = _attend(b, [q, *present], mask, attention_bias, unidirectional, mask_filter_value, scale)
-    return y, b.stack(present, 0) if op.wants(1) else None
+    return _self_attention(
+        b, op, parts, mask, past, attention_bias, num_heads, unidirectional, mask_filter_value, scale
+    )
+
+
+@converts("com.microsoft.QAttention")
+def quantised_attention(
+    b: GraphBuilder,
+    x: Value,
+    weight: Value,
+    bias: Value,
+    x_scale: Value,
+    weight_scale: Value,
+    mask: Value | None,
+    x_zero: Value | None,
+    weight_zero: Value | None,
+    past: Value | None,
+    *,
+    op: Operation,
+    num_heads: int,
+    do_rotary: Literal[0] = 0,
+    mask_filter_value: float = -10000.0,
+    past_present_share_buffer: Literal[0] = 0,
+    scale: float = 0.0,
+    unidirectional: bool = False,
+) -> tuple[Value, Value | None]:
+    projected = op.convert(
+        "com.microsoft.MatMulIntegerToFloat", x, weight, x_scale, weight_scale, x_zero, weight_zero, bias
+    )
+    parts = b.split(projected, 2, [weight.shape[1] // 3] * 3)
+    return _self_attention(b, op, parts, mask, past, None, num_heads, unidirectional, mask_filter_value, scale)
+
+
+def _unpacked(b: GraphBuilder, packed: Value, count: int) -> list[Value]:
+    """The parts of [batch, length, heads, count, depth], each as [batch, length, heads * depth]."""
+    batch, length, heads, _, depth = packed.shape
+    return [b.reshape(part, (batch, length, heads * depth)) for part in b.split(packed, 3, [1] * count)]
 
 
 @converts("com.microsoft.MultiHeadAttention")
@@ -98,114 +155,30 @@ def multi_head_attention(
     past_length: Value | None,
     beams: Value | None,
     *,
+    op: Operation,
     num_heads: int,
     mask_filter_value: float = -10000.0,
     scale: float = 0.0,
     unidirectional: bool = False,
-) -> tuple[Value, ...]:
-    _refuse(past_sequence_length=past_length, cache_indirection=beams)
-    if key is None or value is None:
-        raise UnsupportedError("packed queries, keys and values are not supported")
-    parts = [query, key, value]
+) -> tuple[Value | None, ...]:
+    refuse_inputs(past_sequence_length=past_length, cache_indirection=beams)
+    if key is not None and value is not None:
+        parts = [query, key, value]
+    else:
+        parts = [query, *_unpacked(b, key, 2)] if key else _unpacked(b, query, 3)
     if bias is not None:  # keys and values that come in heads have theirs already
-        width = query.shape[2]
+        width = parts[0].shape[2]
         biases = b.split(bias, 0, [width, width, bias.shape[0] - 2 * width])
         parts = [part if part.rank == 4 else b.add(part, own) for part, own in zip(parts, biases)]
-    q, *present = (split_heads(b, part, num_heads) for part in parts)
-    if unidirectional:  # otherwise nothing says which keys come after a query
-        queries, keys = q.shape[2], present[0].shape[2]
-        b.require(equal(queries, keys) + equal(queries, 1), "it is causal, with {} queries for {} keys", queries, keys)
-    present = [b.concat([old, new], 2) if old else new for old, new in zip((past_key, past_value), present)]
-    y = _attend(b, [q, *present], mask, attention_bias, unidirectional, mask_filter_value, scale)
-    return y, *present
-
-
-def _cached(b: GraphBuilder, past: Value | None, new: Value, starts: Value, length: Dim) -> Value:
-    """[batch, heads, length, depth]: of each sequence, `starts` old rows, then the new ones, then zeros."""
-    batch, heads, count, depth = new.shape
-    rows = b.concat([*filter(None, [past]), new, b.full((batch, heads, 1, depth), 0, new.dtype)], 2)
-    old, position = past.shape[2] if past else 0, b.arange(length)
-    following = b.add(b.clip(b.sub(position, starts), None, count), old)
-    index = b.where(b.binary("less_than", position, starts), position, following)
-    firsts = b.reshape(b.mul(b.arange(batch * heads), rows.shape[2]), (batch, heads, 1))
-    # A length that the cache cannot hold becomes an index that the gather refuses.
-    index = b.where(b.binary("greater_than", starts, minimum(old, length - count)), -1, b.add(firsts, index))
-    return b.gather(b.reshape(rows, (batch * heads * rows.shape[2], depth)), index, wraps=False)
-
-
-@converts("com.microsoft.GroupQueryAttention")
-def group_query_attention(
-    b: GraphBuilder,
-    query: Value,
-    key: Value | None,
-    value: Value | None,
-    past_key: Value | None,
-    past_value: Value | None,
-    last_positions: Value,
-    longest: Value,
-    cos: Value | None,
-    sin: Value | None,
-    positions: Value | None,
-    attention_bias: Value | None,
-    head_sink: Value | None,
-    *,
-    num_heads: int,
-    kv_num_heads: int,
-    causal: Literal[1] = 1,
-    do_rotary: bool = False,
-    local_window_size: int = -1,
-    qk_output: Literal[0] = 0,
-    rotary_interleaved: bool = False,
-    scale: float = 0.0,
-    smooth_softmax: Literal[-1, 0] = 0,
-    softcap: float = 0.0,
-) -> tuple[Value, ...]:
-    """Sequences are padded on the right, and each one's new keys follow its own past ones."""
-    _refuse(head_sink=head_sink)
-    if key is None or value is None:
-        depth = query.shape[2] // (num_heads + 2 * kv_num_heads)
-        query, key, value = b.split(query, 2, [heads * depth for heads in (num_heads, kv_num_heads, kv_num_heads)])
-    q, k, v = split_heads(b, query, num_heads), *(split_heads(b, x, kv_num_heads) for x in (key, value))
-    (batch, _, count, depth), group = q.shape, num_heads // kv_num_heads
-    lengths = b.reshape(b.add(b.cast(last_positions, np.int64), 1), (batch, 1, 1))
-    starts, total = b.clip(b.sub(lengths, count), 0, None), one_size(b, longest, "total_sequence_length")
-    places = b.add(starts, b.arange(count))
-    if do_rotary:
-        if cos is None or sin is None:
-            raise ShapeError("do_rotary needs cos_cache and sin_cache")
-        turns = positions or b.squeeze(places, [1])
-        q, k = (_turned(b, x, turns, cos, sin, rotary_interleaved) for x in (q, k))
-    keys = maximum(total, past_key.shape[2] if past_key else 0)
-    k, v = _cached(b, past_key, k, starts, keys), _cached(b, past_value, v, starts, keys)
-
-    # A row of padding sees what its sequence's last row does, so that none is blind.
-    ages = b.sub(b.unsqueeze(b.clip(places, None, b.sub(lengths, 1)), [3]), b.arange(keys))
-    is_visible = b.binary("greater_equal", ages, 0)
-    if local_window_size >= 0:
-        is_visible = b.binary("logical_and", is_visible, b.binary("less_than", ages, local_window_size))
-    bias = b.constant(0, q.dtype)
-    if attention_bias is not None:
-        bias = b.pad(attention_bias, (0, 0, 0, 0), (0, 0, 0, keys - attention_bias.shape[3]))
-    bias = b.where(is_visible, bias, -np.inf)
-
-    # The heads that share keys become more rows of one head, so that no key is copied for them.
-    rows = b.reshape(q, (batch, kv_num_heads, group * count, depth))
-    if bias.shape[1] == 1:
-        bias = b.tile(bias, (1, 1, group, 1))
-    else:
-        bias = b.reshape(bias, (batch, kv_num_heads, group * count, keys))
-    scale = scale or default_scale(depth)
-    if softcap > 0:
-        scores = b.mul(b.unary("tanh", b.mul(b.matmul(rows, k, transpose_y=True), scale / softcap)), softcap)
-        y = b.matmul(b.apply(ops.SoftmaxParam(3), b.add(scores, bias)), v)
-    else:
-        y = b.apply(ops.AttentionParam(scale), rows, k, v, bias)
-    return join_heads(b, b.reshape(y, q.shape)), k, v
-
-
-def _turned(b: GraphBuilder, heads: Value, positions: Value, cos: Value, sin: Value, interleaved: bool) -> Value:
-    turned = 2 * fixed(cos.shape[1], "number of angles")
-    return rotary_embedding(b, heads, cos, sin, positions, interleaved=interleaved, rotary_embedding_dim=turned)
+    q, k, v = (split_heads(b, part, num_heads) for part in parts)
+    past = past_key.shape[2] if past_key else 0
+    k, v = (b.concat([old, new], 2) if old else new for old, new in ((past_key, k), (past_value, v)))
+    added = _added_to_scores(b, q, k, mask, attention_bias, past if unidirectional else None, mask_filter_value)
+    scale, scores = scale or default_scale(q.shape[3]), None
+    if op.wants(3):
+        scores = functools.reduce(b.add, added, b.matmul(b.mul(q, scale), k, transpose_y=True))
+        scores = b.clip(scores, float(np.finfo(q.dtype).min), None)  # ONNX Runtime's score for a later key
+    return join_heads(b, b.apply(ops.AttentionParam(scale), q, k, v, *added)), k, v, scores
 
 
 @converts("com.microsoft.RotaryEmbedding")
@@ -217,7 +190,7 @@ def offset_rotary_embedding(
     sin: Value,
     *,
     interleaved: bool = False,
-    is_packed_batching: Literal[0] = 0,
+    is_packed_batching: bool = False,  # which only lets the input be longer than the tables
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,
     scale: float = 1.0,  # which ONNX Runtime does not apply either

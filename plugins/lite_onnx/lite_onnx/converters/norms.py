@@ -1,6 +1,6 @@
 """Normalisation layers."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -71,9 +71,21 @@ def layer_norm(
 # ONNX Runtime's optimiser writes the second name, in the default domain.
 @converts("RMSNormalization", "SimplifiedLayerNormalization")
 def rms_norm(
-    b: GraphBuilder, x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
-) -> Value:
-    return _norm(b, x, resolve_axis(axis, x.rank), scale, None, epsilon, rms=True)
+    b: GraphBuilder,
+    x: Value,
+    scale: Value,
+    *,
+    op: Operation,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Any:
+    axis = resolve_axis(axis, x.rank)
+    y = _norm(b, x, axis, scale, None, epsilon, rms=True)
+    if op.type == "RMSNormalization" or not op.wants(1):
+        return y
+    squares = b.reduce("mean", formulas.square(b, precise(b, x)), range(axis, x.rank), keep_dims=True)
+    return y, b.cast(b.unary("rsqrt", b.add(squares, epsilon)), np.float32)
 
 
 @converts("GroupNormalization")

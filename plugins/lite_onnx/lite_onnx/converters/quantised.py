@@ -69,7 +69,7 @@ def quantize(
     precision: np.dtype | None = None,
     saturate: bool = True,
 ) -> Value:
-    real = precision or (scale.dtype if scale.dtype.kind == "f" else np.float32)
+    real = precision or np.float32  # as in ONNX Runtime, where the specification has the scale's type
     steps = b.div(b.cast(x, real), b.cast(_spread(b, scale, x, axis, block_size), real))
     dtype = zero.dtype if zero else output_dtype or np.uint8
     return rounded(b, steps, zero and _spread(b, zero, x, axis, block_size), dtype)

@@ -1,35 +1,76 @@
-"""RNN, GRU and LSTM, all as the core's one recurrence."""
+"""RNN, GRU and LSTM: as the core's one recurrence where it has the cell, and else step by step."""
 
+import functools
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from lite_core import UnsupportedError, ops
+from lite_core import ModelError, UnsupportedError, ops
 from lite_core.graph import GraphBuilder, Value
 from lite_core.sizes import equal
+from lite_core.toolkit.formulas import counting
 from lite_onnx.converters import converts
-from lite_onnx.converters.common import forbid
+from lite_onnx.converters.common import forbid, precise
+from lite_onnx.converters.quantised import centred, dequantize, dynamic_quantize
+from lite_onnx.converters.recurrent_steps import Cell, step_through
 from lite_onnx.operation import Floats, Operation
 
+_QUANTISED = "com.microsoft.DynamicQuantizeLSTM"
 _REVERSE = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 # For each of the core's gates, its place among ONNX's.
 _GATE_ORDER = {"RNN": [0], "GRU": [1, 0, 2], "LSTM": [0, 2, 3, 1]}
 _PEEPHOLE_ORDER = [0, 2, 1]
-_CELLS = {
-    ("RNN", "tanh"): "tanh",
-    ("RNN", "relu"): "relu",
-    ("GRU", "sigmoid", "tanh"): "gru",
-    ("LSTM", "sigmoid", "tanh", "tanh"): "lstm",
+_USUAL = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
+# Each activation, with the settings that it takes and ONNX Runtime's defaults for them.
+_SETTINGS: dict[str, dict[str, float]] = {
+    **{name: {} for name in ("Relu", "Tanh", "Sigmoid", "Softsign", "Softplus")},
+    "Affine": {"alpha": 0.0, "beta": 0.0},
+    "ScaledTanh": {"alpha": 0.0, "beta": 0.0},
+    "HardSigmoid": {"alpha": 0.2, "beta": 0.5},
+    "LeakyRelu": {"alpha": 0.01},
+    "ThresholdedRelu": {"alpha": 0.0},
+    "Elu": {"alpha": 1.0},
 }
+_SPELLINGS = {name.lower(): name for name in _SETTINGS}
 
 
-def _cell(kind: str, activations: Sequence[str], directions: int) -> str:
-    names = [name.lower() for name in activations]
-    for (operator, *functions), cell in _CELLS.items():
-        if operator == kind and names in ([], functions * directions, functions * 2):
-            return cell
-    raise UnsupportedError(f"activations={list(activations)} is not supported")
+class _Activation(NamedTuple):
+    operator: str
+    settings: dict[str, float]
+
+
+def _activations(
+    kind: str, names: Sequence[str], alphas: Floats, betas: Floats, directions: int
+) -> list[list[_Activation]]:
+    """For each direction, its activations."""
+    each = len(_USUAL[kind])
+    names = names or _USUAL[kind] * directions
+    if len(names) not in (each * directions, each * 2) or not all(name.lower() in _SPELLINGS for name in names):
+        raise UnsupportedError(f"activations={list(names)} is not supported")
+    unused = {"alpha": iter(alphas), "beta": iter(betas)}
+    found = []
+    for operator in (_SPELLINGS[name.lower()] for name in names):
+        settings = {name: next(unused[name], default) for name, default in _SETTINGS[operator].items()}
+        found.append(_Activation(operator, settings))
+    return [found[direction * each : (direction + 1) * each] for direction in range(directions)]
+
+
+def _core_cell(cell: str, activations: list[list[_Activation]]) -> str | None:
+    """The core's name for the cell with these activations, if it has that."""
+    used = {tuple(each.operator for each in direction) for direction in activations}
+    if cell == "rnn":
+        return "tanh" if used == {("Tanh",)} else "relu" if used == {("Relu",)} else None
+    return cell if cell != "coupled_lstm" and used in ({tuple(_USUAL["GRU"])}, {tuple(_USUAL["LSTM"])}) else None
+
+
+def _real_weights(b: GraphBuilder, quantised: Value, scale: Value, zero: Value) -> Value:
+    scale, zero = (b.reshape(value, (quantised.shape[0], 1, -1)) for value in (scale, zero))
+    return b.transpose(b.mul(centred(b, quantised, zero), scale), (0, 2, 1))
+
+
+def _rounded_to_bytes(b: GraphBuilder, x: Value) -> Value:
+    return dequantize(b, *dynamic_quantize(b, x))
 
 
 def _reordered(b: GraphBuilder, weights: Value, order: list[int]) -> Value:
@@ -38,7 +79,7 @@ def _reordered(b: GraphBuilder, weights: Value, order: list[int]) -> Value:
     return b.reshape(b.gather(gates, b.constant(order), 1), weights.shape)
 
 
-@converts("RNN", "GRU", "LSTM")
+@converts("RNN", "GRU", "LSTM", _QUANTISED)
 def recurrent(
     b: GraphBuilder,
     x: Value,
@@ -49,45 +90,97 @@ def recurrent(
     hidden: Value | None,
     cell_state: Value | None,
     peepholes: Value | None,
-    *,
+    *quantisation: Value,
     op: Operation,
     activations: Sequence[str] = (),
-    activation_alpha: Floats = (),  # none of the supported activations has a parameter
+    activation_alpha: Floats = (),
     activation_beta: Floats = (),
+    clip: float | None = None,
     direction: Literal["forward", "reverse", "bidirectional"] = "forward",
     hidden_size: int | None = None,
-    input_forget: Literal[0] = 0,
+    input_forget: bool = False,
     layout: Literal[0, 1] = 0,
     linear_before_reset: bool = False,
 ) -> tuple[Value, ...]:
-    reverse, order = _REVERSE[direction], _GATE_ORDER[op.type]
-    cell = _cell(op.type, activations, len(reverse))
-    cell = "gru_reset_first" if cell == "gru" and not linear_before_reset else cell
+    """`quantisation` holds the scale and zero point of each weight, for the layer that rounds its input and states."""
+    kind, reverse, dtype = "LSTM" if op.type == _QUANTISED else op.type, _REVERSE[direction], x.dtype
+    if len(quantisation) != 4 * (op.type == _QUANTISED):
+        raise ModelError(f"it cannot take {8 + len(quantisation)} inputs")
+    functions = _activations(kind, activations, activation_alpha, activation_beta, len(reverse))
+    cell = {
+        "RNN": "rnn",
+        "GRU": "gru" if linear_before_reset else "gru_reset_first",
+        "LSTM": "coupled_lstm" if input_forget else "lstm",
+    }[kind]
+    clip = None if clip is None or not 0 <= clip < np.finfo(np.float32).max else clip
+    core_cell = None if quantisation or clip is not None else _core_cell(cell, functions)
+    lengths = lengths and b.cast(lengths, np.int64)
+    if quantisation:
+        weight, recurrence = (
+            _real_weights(b, weight, *quantisation[:2]),
+            _real_weights(b, recurrence, *quantisation[2:]),
+        )
+        x = _rounded_to_bytes(b, _without_unread_steps(b, x, lengths))
+
     (directions, width, units), (first, second, features) = recurrence.shape, x.shape
     b.require(equal(units, hidden_size or units), "its weights have {} units, not {}", units, hidden_size)
+    b.require(equal(directions, len(reverse)), "its weights have {} directions, not {}", directions, len(reverse))
     time, batch = (second, first) if layout else (first, second)
-
-    biases = b.split(bias or b.full((directions, 2 * width), 0, x.dtype), 1, [width, width])
+    biases = b.split(bias or b.full((directions, 2 * width), 0, dtype), 1, [width, width])
+    order = _GATE_ORDER[kind]
     weight, recurrence, input_bias, state_bias = (_reordered(b, w, order) for w in (weight, recurrence, *biases))
+    peepholes = peepholes and b.reshape(_reordered(b, peepholes, _PEEPHOLE_ORDER), (directions, 3, units))
     rows = b.reshape(x, (first * second, features))
     rows = b.linear(rows, b.reshape(weight, (directions * width, -1)), transposed=True)
     rows = b.add(rows, b.reshape(input_bias, [-1]))
 
     swapped = (1, 0, 2) if layout else (0, 1, 2)
-    given = (hidden, cell_state) if cell == "lstm" else (hidden,)
-    zeros = b.full((directions, batch, units), 0, x.dtype)
-    state = b.stack([zeros if value is None else b.transpose(value, swapped) for value in given], 0)
+    given = (hidden, cell_state) if kind == "LSTM" else (hidden,)
+    zeros = b.full((directions, batch, units), 0, dtype)
+    initial = [zeros if value is None else b.transpose(value, swapped) for value in given]
+    if lengths is not None and (layout or core_cell is None):  # elsewhere the core's op notices
+        is_wrong = b.binary("not_equal", b.clip(lengths, 0, time), lengths)
+        forbid(b, is_wrong, "a sequence is longer than the input, or its length is negative")
+
+    if core_cell is not None:
+        y, final = b.apply_all(
+            ops.RecurrentParam(core_cell, reverse, stride=1 if layout else batch),
+            *(rows, recurrence, state_bias, b.stack(initial, 0)),
+            b.mul(b.arange(batch), time) if layout else b.arange(batch),
+            lengths or b.full([batch], time, np.int64),
+            *filter(None, [peepholes]),
+        )
+        y = b.reshape(y, (first, second, directions, units))
+        y = y if layout else b.transpose(y, (0, 2, 1, 3))
+        finals = [b.squeeze(part, [0]) for part in b.split(final, 0, [1] * len(given))]
+    else:
+        steps = b.reshape(
+            b.transpose(b.reshape(rows, (first, second, directions * width)), swapped), (time, batch, directions, width)
+        )
+        results = []
+        for index, is_reverse in enumerate(reverse):
+            own = functools.partial(_of_direction, b, index)
+            activate = [functools.partial(op.convert, each.operator, **each.settings) for each in functions[index]]
+            rounding = functools.partial(_rounded_to_bytes, b) if quantisation else None
+            one = Cell(cell, activate, own(recurrence), own(state_bias), peepholes and own(peepholes), clip, rounding)
+            results.append(step_through(b, one, own(steps, 2), [*map(own, initial)], lengths, reverse=is_reverse))
+        histories, *states = zip(*results)
+        y = b.cast(b.stack(histories, 1), dtype)
+        y = b.transpose(y, (2, 0, 1, 3)) if layout else y
+        finals = [b.cast(b.stack(state, 0), dtype) for state in states]
+
+    if lengths is not None and any(given):  # ONNX Runtime ends an empty sequence with zeros, not its initial state
+        is_empty = b.binary("equal", b.reshape(lengths, (batch, 1)), 0)
+        finals = [b.where(is_empty, 0, state) for state in finals]
+    return y, *(b.transpose(state, swapped) for state in finals)
+
+
+def _of_direction(b: GraphBuilder, index: int, x: Value, axis: int = 0) -> Value:
+    return precise(b, b.squeeze(b.narrow(x, axis, index, 1), [axis]))
+
+
+def _without_unread_steps(b: GraphBuilder, x: Value, lengths: Value | None) -> Value:
+    """Zeros in the steps after the longest sequence's end, which take no part in the range of the input."""
     if lengths is None:
-        lengths = b.full([batch], time, np.int64)
-    elif layout:  # a sequence that is too long would run into the next one
-        forbid(b, b.binary("greater_than", lengths, time), "a sequence is longer than the input")
-    y, final = b.apply_all(
-        ops.RecurrentParam(cell, reverse, stride=1 if layout else batch),
-        *(rows, recurrence, state_bias, state),
-        b.mul(b.arange(batch), time) if layout else b.arange(batch),
-        b.cast(lengths, np.int64),
-        *([] if peepholes is None else [b.reshape(_reordered(b, peepholes, _PEEPHOLE_ORDER), (directions, 3, units))]),
-    )
-    y = b.reshape(y, (first, second, directions, units))
-    finals = (b.transpose(b.squeeze(part, [0]), swapped) for part in b.split(final, 0, [1] * len(given)))
-    return y if layout else b.transpose(y, (0, 2, 1, 3)), *finals
+        return x
+    return b.where(b.binary("less_than", counting(b, x.shape[0], axes_after=2), b.reduce("max", lengths, [0])), x, 0)

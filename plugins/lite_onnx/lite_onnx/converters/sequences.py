@@ -7,16 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from lite_core import ShapeError, TensorType, UnsupportedError, limits, ops
+from lite_core import ShapeError, TensorType, ops
 from lite_core.graph import GraphBuilder, Value
 from lite_core.ops import resolve_axis
+from lite_core.sizes import ceil_div, equal, less, maximum, minimum
 from lite_onnx.converters import converts
-from lite_onnx.converters.common import FLOAT32, one_size, scalar
-from lite_onnx.operation import NOTHING, Item, as_value, nothing
+from lite_onnx.converters.common import FLOAT32, forbid, one_size, scalar
+from lite_onnx.operation import NOTHING, Item, Subgraph, as_value, nothing
+
+_LONGEST_SPLIT_LIST = 256  # each part of a list costs an op
+
+
+def _is_sequence(item: Item) -> bool:
+    return isinstance(item, list) or not isinstance(item.type, TensorType)
 
 
 def _sequence(item: Item) -> Item:
-    if isinstance(item, Value) and isinstance(item.type, TensorType):
+    if not _is_sequence(item):
         raise ShapeError(f"it takes a sequence, not {item}")
     return item
 
@@ -51,6 +58,8 @@ def length(b: GraphBuilder, sequence: Item) -> Value:
 def at(b: GraphBuilder, sequence: Any, position: Value) -> Value:
     if (index := _fixed_position(_sequence(sequence), position, 0)) is not None:
         return sequence[index]
+    if isinstance(sequence, list) and len({value.type for value in sequence}) == 1:  # no array to build on each step
+        return b.gather(b.stack(sequence, 0), scalar(b, position))
     return b.apply(ops.ReadFromArrayParam(), as_value(b, sequence), position)
 
 
@@ -60,14 +69,14 @@ def insert(b: GraphBuilder, sequence: Any, value: Value, position: Value | None)
     if (index := _fixed_position(sequence, position or end, 0, room=1)) is not None:
         return [*sequence[:index], value, *sequence[index:]]
     if position is not None:
-        raise UnsupportedError("inserting at a position that is not known at load is not supported")
+        return b.apply(ops.SpliceArrayParam(), as_value(b, sequence), position, value)
     return b.apply(ops.WriteToArrayParam(), value, end, sequence)
 
 
 @converts("SequenceErase")
 def erase(b: GraphBuilder, sequence: Any, position: Value | None) -> Item:
     if (index := _fixed_position(_sequence(sequence), position, -1)) is None:
-        raise UnsupportedError("erasing at a position that is not known at load is not supported")
+        return b.apply(ops.SpliceArrayParam(), as_value(b, sequence), position or b.constant(-1))
     return [*sequence[:index], *sequence[index + 1 :]]
 
 
@@ -79,16 +88,65 @@ def concat(b: GraphBuilder, sequence: Item, *, axis: int, new_axis: bool = False
     return b.apply(ops.ArrayToTensorParam(axis, new_axis), sequence)
 
 
+def _only_number(sizes: Value) -> int | None:
+    """The number that fills a vector, if that is known at load. The vector's length need not be."""
+    while sizes.producer is not None and sizes.producer.op in ("expand", "reshape", "cast"):
+        sizes = sizes.producer.inputs[0]
+    numbers = set(sizes.constant.flat) if sizes.is_constant else set()
+    return int(numbers.pop()) if len(numbers) == 1 else None
+
+
+def _split_by_sizes(b: GraphBuilder, x: Value, sizes: Value, axis: int) -> Item:
+    total, [count] = x.shape[axis], sizes.shape
+    if isinstance(count, int) and count <= _LONGEST_SPLIT_LIST:
+        widths = b.dims(sizes)
+        b.require(equal(sum(widths), total), "parts of {} do not fill an axis of {}", widths, total)
+        return b.split(x, axis, widths)
+    if not (width := _only_number(sizes)):
+        return b.apply(ops.TensorToArrayParam(axis), x, sizes)
+    b.require(equal(count * width, total), "{} parts of {} do not fill an axis of {}", count, width, total)
+    return b.apply(ops.TensorToArrayParam(axis, width), x)
+
+
 @converts("SplitToSequence")
 def split(b: GraphBuilder, x: Value, sizes: Value | None, *, axis: int = 0, keepdims: bool = True) -> Item:
+    axis = resolve_axis(axis, x.rank)
     if sizes is not None and sizes.rank == 1:
-        return b.split(x, axis, b.dims(sizes))
-    total, each = x.shape[resolve_axis(axis, x.rank)], 1 if sizes is None else one_size(b, scalar(b, sizes), "split")
-    if not (isinstance(total, int) and isinstance(each, int)):
-        raise UnsupportedError("splitting into a number of parts that is not known at load is not supported")
-    b.require(each > 0 and total // each <= limits.loop_steps, "cannot split {} into parts of {}", total, each)
-    parts = [b.narrow(x, axis, start, min(each, total - start)) for start in range(0, total, each)]
-    return parts if keepdims or sizes is not None else [b.squeeze(part, [axis]) for part in parts]
+        return _split_by_sizes(b, x, sizes, axis)
+    total, each = x.shape[axis], 1 if sizes is None else one_size(b, scalar(b, sizes), "split")
+    b.require(less(0, each), "cannot split {} into parts of {}", total, each)
+    count, unstack = ceil_div(total, maximum(each, 1)), sizes is None and not keepdims
+    if isinstance(count, int) and count <= _LONGEST_SPLIT_LIST:
+        parts = [b.narrow(x, axis, i * each, minimum(each, total - i * each)) for i in range(count)]
+        return [b.squeeze(part, [axis]) for part in parts] if unstack else parts
+    if isinstance(each, int) and total % each == 0:
+        return b.apply(ops.TensorToArrayParam(axis, each, unstack), x)
+    left = b.sub(total, b.mul(b.arange(count), each))
+    return b.apply(ops.TensorToArrayParam(axis), x, b.clip(left, None, each))
+
+
+@converts("SequenceMap")
+def map_(b: GraphBuilder, first: Item, *others: Item, body: Subgraph) -> tuple[Item, ...]:
+    """A tensor among the `others` goes whole to every step."""
+    inputs = [_sequence(first), *others]
+    count, *lengths = (length(b, item) for item in inputs if _is_sequence(item))
+    for other in lengths:
+        forbid(b, b.binary("not_equal", other, count), "its sequences differ in length")
+
+    def step(index: Value) -> list[Value]:
+        return [b.ranked(as_value(b, y)) for y in body(*(at(b, x, index) if _is_sequence(x) else x for x in inputs))]
+
+    if isinstance(first, list):
+        steps = [step(b.constant(index)) for index in range(len(first))]
+        return tuple([results[output] for results in steps] for output in range(body.output_count))
+
+    def loop_body(index: Value, *arrays: Value) -> list[Value]:
+        written = [b.apply(ops.WriteToArrayParam(), y, index, array) for y, array in zip(step(index), arrays)]
+        following = b.add(index, 1)
+        return [b.binary("less_than", following, count), following, *written]
+
+    initial = [b.constant(0), *(as_value(b, []) for _ in range(body.output_count))]
+    return b.loop(b.binary("less_than", 0, count), initial, loop_body)[1:]
 
 
 def _is_nothing(optional: Item | None) -> bool:

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from lite_core import ShapeError, UnsupportedError
+from lite_core import ShapeError
 from lite_core.graph import GraphBuilder, Value
 from lite_core.ops import resolve_axis
 from lite_core.sizes import broadcast_shapes, ceil_div, equal, less, maximum, select
@@ -161,11 +161,20 @@ def space_to_depth(b: GraphBuilder, x: Value, *, blocksize: int, mode: BlockOrde
 
 @converts("Dropout")
 def dropout(
-    b: GraphBuilder, x: Value, ratio: Value | None, training: Value | None, *, op: Operation, seed: int = 0
-) -> tuple[Value, Value | None]:
-    if training is not None and training.scalar is not False:
-        drops = b.binary("logical_and", training, b.binary("not_equal", ratio or b.constant(0.5), 0))
-        if drops.scalar:
-            raise UnsupportedError("training mode is not supported")
-        forbid(b, drops, "training mode is not supported")
-    return x, b.full(x.shape, True, np.bool_) if op.wants(1) else None
+    b: GraphBuilder, x: Value, ratio: Value | None, training: Value | None, *, op: Operation, seed: int | None = None
+) -> tuple[Value, ...]:
+    count, ratio = 1 + op.wants(1), ratio or b.constant(0.5, np.float32)
+
+    def passing() -> list[Value]:
+        return [x, *([b.full(x.shape, True, np.bool_)] if op.wants(1) else [])]
+
+    def dropping() -> tuple[Value, ...]:
+        from lite_onnx.converters.random import dropped_out
+
+        is_fraction = b.binary("logical_and", b.binary("greater_equal", ratio, 0), b.binary("less_than", ratio, 1))
+        forbid(b, b.unary("logical_not", is_fraction), "its ratio must be at least 0 and less than 1")
+        return dropped_out(b, op, x, ratio, seed)[:count]
+
+    if training is None or training.scalar is False or ratio.scalar == 0:
+        return tuple(passing())
+    return b.branch(scalar(b, training), dropping, passing)

@@ -12,7 +12,7 @@ from lite_core.sizes import Dim, ceil_div, maximum, minimum
 from lite_core.toolkit import formulas, patches
 from lite_core.toolkit.formulas import flat
 from lite_onnx.converters import converts
-from lite_onnx.converters.common import fixed
+from lite_onnx.converters.common import fixed, precise
 from lite_onnx.operation import Ints, Operation
 
 AutoPad = Literal["NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"]
@@ -210,7 +210,7 @@ def global_pool(b: GraphBuilder, x: Value, *, op: Operation) -> Value:
 
 @converts("GlobalLpPool")
 def global_lp_pool(b: GraphBuilder, x: Value, *, p: int = 2) -> Value:
-    return formulas.vector_norm(b, x, p, range(2, x.rank))
+    return b.cast(formulas.vector_norm(b, precise(b, x), p, range(2, x.rank)), x.dtype)
 
 
 @converts("MaxUnpool")

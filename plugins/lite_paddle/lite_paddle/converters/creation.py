@@ -155,4 +155,4 @@ def random(b: GraphBuilder, op: Operation) -> Value:
     name, shape = _DISTRIBUTIONS[op.type.removesuffix("_random")], tuple(op.sizes(_SHAPE))
     bounds = op.number("min mean low", -(name == "random_uniform")), op.number("max std high", 1)
     dtype = op.dtype("dtype", np.int64 if name == "random_integers" else np.float32)
-    return b.apply(RandomParam(shape, dtype, *bounds, abs(op.integer("seed", 0)) or None, restarts=True, op=name))
+    return b.apply(RandomParam(shape, dtype, *bounds, abs(op.integer("seed", 0)) or None, op=name))
