@@ -11,7 +11,7 @@ import numpy as np
 
 from lite_core import plugins
 from lite_core.context import Context, find_target
-from lite_core.errors import InputError, PluginError, ShapeError
+from lite_core.errors import InputError, LimitError, PluginError, ShapeError
 from lite_core.graph import Model
 from lite_core.loading import read_with_files
 from lite_core.model_files import ModelFiles

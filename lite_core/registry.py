@@ -13,6 +13,7 @@ import numpy as np
 from lite_core import ops, passes, plugins
 from lite_core.backend import Kernel
 from lite_core.backend.kernel import refusal
+from lite_core.backend.weights import WeightStore
 from lite_core.context import Context
 from lite_core.errors import InputError, PlacementError
 from lite_core.graph import GraphBuilder, Origin, Value
@@ -135,7 +136,7 @@ class KernelHandle:
             for node in builder.graph.nodes:
                 if node.op == self.op and (reason := refusal(self._kernel, node)):
                     raise PlacementError(f"{self.op}: kernel {self.name} on {self.target} refuses: {reason}")
-            self._prepared = key, Executable(builder.graph, Placer(sites, strict=True), Frames())
+            self._prepared = key, Executable(builder.graph, Placer(sites, strict=True), Frames(), WeightStore())
         return self._prepared[1]
 
     def _apply(self, builder: GraphBuilder, param: Param, values: Sequence[Value]) -> Sequence[Value]:

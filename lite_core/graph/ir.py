@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import attrs
 import numpy as np
@@ -17,6 +17,8 @@ from lite_core.sizes.evaluate import sizes_in, symbols_of
 if TYPE_CHECKING:
     from lite_core.backend import Kernel
     from lite_core.graph.specialising import Translator
+
+T = TypeVar("T")
 
 
 @attrs.frozen
@@ -33,7 +35,7 @@ class Origin:
 class Value:
     """One result of a node, an input of a graph, or a constant."""
 
-    __slots__ = ("constant", "graph", "is_constant", "producer", "type", "users")
+    __slots__ = ("__weakref__", "constant", "graph", "is_constant", "preparations", "producer", "type", "users")
 
     def __init__(self, type: Any, graph: Graph | None, producer: Node | None = None, constant: Any = None) -> None:
         self.type = type  # a TensorType, an ArrayType or a UnionType
@@ -42,6 +44,18 @@ class Value:
         self.constant = constant
         self.is_constant = constant is not None
         self.users: list[Node] = []  # once per use; not kept for constants
+        self.preparations: dict[Hashable, Any] | None = None  # only for a weight in a `WeightStore`
+
+    def prepared(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What `make` gives for this weight, such as a packed copy. Every graph of the model then shares it.
+
+        `key` must name all else that it depends on, the device included.
+        """
+        if self.preparations is None:
+            return make()
+        if key not in self.preparations:
+            self.preparations[key] = make()
+        return self.preparations[key]
 
     @property
     def dtype(self) -> np.dtype:

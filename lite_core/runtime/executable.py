@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
+from lite_core.backend.weights import WeightStore
 from lite_core.graph import Graph
 from lite_core.runtime.frame import Frame, Frames, Timings
 from lite_core.runtime.placement import Placer
@@ -22,9 +23,10 @@ def _release(graph: Graph) -> None:
 
 
 class Executable:
-    def __init__(self, graph: Graph, placer: Placer, frames: Frames) -> None:
+    def __init__(self, graph: Graph, placer: Placer, frames: Frames, weights: WeightStore) -> None:
         weakref.finalize(self, _release, graph).atexit = False
         placer.place(graph)
+        weights.adopt(graph)
         self.graph = graph
         self._plan = Plan(graph, placer.device_of)
         self._frames = frames

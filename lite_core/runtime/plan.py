@@ -96,7 +96,11 @@ class Plan:
     def _keep_constants(self, values: Sequence[Value], device: Device) -> None:
         for value in values:
             if value.is_constant and value not in self._constants:
-                self._constants[value] = moved_to(wrap(as_numpy(value.constant)), device)
+                self._constants[value] = _as_tensor(value, device)
+
+
+def _as_tensor(constant: Value, device: Device) -> Tensor:
+    return constant.prepared((device, "tensor"), lambda: moved_to(wrap(as_numpy(constant.constant)), device))
 
 
 class _Gates:

@@ -34,6 +34,10 @@ class _Binding(NamedTuple):
     shapes: list[tuple[int, ...]]
 
 
+def _uploaded(constant: Value, device: Device) -> View:
+    return constant.prepared((device, "view"), lambda: View.of_constant(constant.constant, device))
+
+
 class Segment:
     def __init__(self, kernels: Sequence[Kernel], device: Device) -> None:
         self._kernels = kernels
@@ -41,7 +45,7 @@ class Segment:
         nodes = [kernel.node for kernel in kernels]
         inside = set(nodes)
         operands = dict.fromkeys(value for node in nodes for value in node.inputs)
-        self._constants = {v: View.of_constant(v.constant, device) for v in operands if v.is_constant}
+        self._constants = {v: _uploaded(v, device) for v in operands if v.is_constant}
         self._owner: dict[Value, Value] = {}  # for a view, the value whose bytes it shares
         for kernel in kernels:
             if kernel.is_view(kernel.node):

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from lite_core import passes
+from lite_core.backend.weights import WeightStore
 from lite_core.errors import LimitError, ModelError, ShapeError, UnsupportedError
 from lite_core.graph import Model
 from lite_core.graph.ir import Answer
@@ -32,7 +33,9 @@ _MOST_VISITS = 8  # more than one, since a random op may lead a call back to a v
 class Variant:
     """One graph of a model, ready to run."""
 
-    def __init__(self, model: Model, form: Form, placer: Placer, frames: Frames, *, optimize: bool) -> None:
+    def __init__(
+        self, model: Model, form: Form, placer: Placer, frames: Frames, weights: WeightStore, *, optimize: bool
+    ) -> None:
         self.form = form
         self.decisions = model.decisions
         self.answers = tuple(decision.answer for decision in model.decisions)
@@ -42,7 +45,7 @@ class Variant:
         try:
             passes.simplify(graph, optimize=optimize)
             self.work = Work(graph)
-            self.executable = Executable(graph, placer, frames)
+            self.executable = Executable(graph, placer, frames, weights)
         except MemoryError:
             raise LimitError("out of memory while preparing the model") from None
         has_lod = any(port.lod_level for port in (*model.inputs, *model.outputs))
@@ -78,6 +81,7 @@ class Variants:
         self._translator = model.translator
         self._sites, self._strict, self._optimize = sites, strict, optimize
         self.frames = Frames()
+        self._weights = WeightStore()
         self._recent: list[Variant] = []
         self._refused: dict[tuple[Form, tuple[Answer, ...]], tuple[type[Exception], str]] = {}
         self._building = ForkSafeLock()
@@ -152,4 +156,5 @@ class Variants:
         raise refusal[0](refusal[1])
 
     def _prepare(self, model: Model, form: Form) -> Variant:
-        return Variant(model, form, Placer(self._sites, strict=self._strict), self.frames, optimize=self._optimize)
+        placer = Placer(self._sites, strict=self._strict)
+        return Variant(model, form, placer, self.frames, self._weights, optimize=self._optimize)

@@ -33,7 +33,7 @@ else:
     from paddle.base.proto import framework_pb2
 
     TOPICS = ["math_cases", "tensor_cases", "layer_cases", "detection_cases", "program_cases", "scripted_cases"]
-    TOPICS += ["translated_cases"] * (FORMAT == "pir")
+    TOPICS += ["rank_cases"] + ["translated_cases"] * (FORMAT == "pir")
     paddle.enable_static()
 
 PLACE = static.CPUPlace() if FORMAT == "fluid" else paddle.CPUPlace()
@@ -94,7 +94,7 @@ def write_case(name, folder):
         feeds = [{key: (x, [] if key == "rois" else lod) for key, (x, lod) in feed.items()} for feed in feeds]
         paddle.seed(0)
     np.random.seed(zlib.crc32(name.encode()))
-    exporters = {"scripted_cases": export_script, "translated_cases": export_translated}
+    exporters = {"scripted_cases": export_script, "rank_cases": export_script, "translated_cases": export_translated}
     exporters.get(build.__module__, export)(build, feeds[0], folder)
     for program in [*folder.glob("*.pdmodel"), *folder.glob("__model__")]:
         scrub(program, framework_pb2)
