@@ -130,7 +130,7 @@ class KernelHandle:
                 builder.constant(constants[i]) if i in constants else builder.input(t) for i, t in enumerate(types)
             ]
             builder.set_outputs(self._apply(builder, param, values))
-            passes.simplify(builder.graph, optimize=False)
+            passes.simplify(builder.graph, keeps_float16=lambda node: True, optimize=False)
             sites = sites_for([context])
             sites[0].preferred = self._kernel
             for node in builder.graph.nodes:

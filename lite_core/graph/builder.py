@@ -11,6 +11,7 @@ import numpy as np
 from lite_core import ops
 from lite_core.errors import ModelError, ShapeError
 from lite_core.graph.control import ControlBuilder
+from lite_core.graph.float16 import RoundedConstant
 from lite_core.graph.ir import Model, Port, Signature, Value
 from lite_core.graph.joining import members_of
 from lite_core.ops import resolve_axis
@@ -92,7 +93,10 @@ class GraphBuilder(ControlBuilder):
     def linear(self, x: Value, weight: Value, *, transposed: bool = False) -> Value:
         """x[..., k] @ weight[k, n], as the op that backends pack for where the weight is constant."""
         if weight.is_constant and weight.rank == 2 and weight.dtype.kind == "f":
-            return self.apply(ops.FcParam(), x, self.constant(weight.constant.T) if transposed else weight)
+            if transposed:  # as a view, which spares a copy of the weights
+                matrix = weight.unrounded if isinstance(weight, RoundedConstant) else weight.constant
+                weight = self.constant(matrix.T, weight.dtype)
+            return self.apply(ops.FcParam(), x, weight)
         return self.matmul(x, weight, transpose_y=transposed)
 
     def reshape(self, x: Value, shape: Iterable[Dim]) -> Value:
@@ -105,10 +109,10 @@ class GraphBuilder(ControlBuilder):
             sizes[sizes.index(-1)] = x.type.size // others
         if tuple(sizes) == x.shape:
             return x
-        if x.is_constant and all(type(n) is int and n > 0 for n in sizes) and math.prod(sizes) == x.constant.size:
-            return self.constant(
-                np.asarray(x.constant, order="C").reshape(sizes)
-            )  # every bias comes this way, and folding is slower
+        is_plain = x.is_constant and not isinstance(x, RoundedConstant)
+        if is_plain and all(type(n) is int and n > 0 for n in sizes) and math.prod(sizes) == x.constant.size:
+            # Every bias comes this way, and folding is slower.
+            return self.constant(np.asarray(x.constant, order="C").reshape(sizes))
         return self.apply(ops.ReshapeParam(sizes), x)
 
     def unsqueeze(self, x: Value, axes: Iterable[int]) -> Value:

@@ -12,6 +12,7 @@ import numpy as np
 
 from lite_core._limits import limits
 from lite_core.errors import InputError, LimitError, LiteError, ModelError, ShapeError
+from lite_core.graph import float16, wrapping
 from lite_core.graph.ir import Graph, Node, Origin, Value
 from lite_core.ops import Param, SizesParam
 from lite_core.sizes import Dim, Size
@@ -94,6 +95,8 @@ class NodeBuilder:
         array = np.asarray(array)
         kind = TensorType(array.dtype if dtype is None else dtype, array.shape)
         if array.dtype != kind.dtype:
+            if kind.dtype == np.float16:
+                return float16.rounded_constant(array)
             with np.errstate(all="ignore"):
                 array = array.astype(kind.dtype)
         return Value(kind, None, constant=array)
@@ -149,16 +152,37 @@ class NodeBuilder:
         if not param.is_pure or not types or sizes_in(param):
             return None
         if all(value.is_constant for value in inputs):
-            arrays = [value.constant for value in inputs]
-            allowed = max(_LARGEST_GROWN_CONSTANT, sum(array.size for array in arrays))
-            if found.symbols or all(kind.size <= allowed for kind in types):
-                return tuple(map(self.constant, run_reference(param, arrays, types)))
-            return None
+            allowed = max(_LARGEST_GROWN_CONSTANT, sum(value.constant.size for value in inputs))
+            fits = found.symbols or all(kind.size <= allowed for kind in types)
+            return self._computed(param, inputs, types) if fits else None
         kind, operands = types[0], [value.sizes for value in inputs]
         if kind.dtype not in (np.int32, np.int64, np.bool_) or not kind.is_static or kind.size > _LONGEST_SIZE_LIST:
             return None
-        result = None if any(operand is None for operand in operands) else param.on_sizes(*operands)  # type: ignore[arg-type]
-        return None if result is None else (self.sizes(result.flat, kind.dtype, kind.shape),)
+        if any(operand is None for operand in operands):
+            return None
+        result = param.on_sizes(*(self._as_operand(param, value) for value in inputs))
+        if result is None:
+            return None
+        return (
+            self.sizes([wrapping.as_result(size, kind.dtype) for size in as_dims(result.flat)], kind.dtype, kind.shape),
+        )
+
+    def _as_operand(self, param: Param, value: Value) -> np.ndarray:
+        sizes: Any = value.sizes
+        if value.is_constant:
+            return sizes
+        seen = [wrapping.as_operand(param.op, size, value.dtype, self.require) for size in sizes.flat]
+        return np.array(seen, object).reshape(sizes.shape)
+
+    def _computed(self, param: Param, inputs: Sequence[Value], types: Any) -> tuple[Value, ...]:
+        has_half = any(map(float16.is_half, (*types, *(value.type for value in inputs))))
+        if has_half and param.op == "cast":
+            return (float16.folded_cast(inputs[0], types[0].dtype),)
+        if not (has_half and float16.computes_wide(param, inputs)):
+            return tuple(map(self.constant, run_reference(param, [value.constant for value in inputs], types)))
+        wide = [TensorType(np.float32, kind.shape) if float16.is_half(kind) else kind for kind in types]
+        results = run_reference(param, [float16.unrounded(value) for value in inputs], wide)
+        return tuple(self.constant(result, kind.dtype) for result, kind in zip(results, types))
 
     @contextmanager
     def _nested(self) -> Iterator[dict[Value, Value]]:

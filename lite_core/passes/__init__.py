@@ -2,11 +2,12 @@
 
 from lite_core.graph import Graph
 from lite_core.graph.rewrite import prune, rewrite
-from lite_core.passes import affine, attention, cleanup, hoisting, patterns
+from lite_core.passes import affine, attention, cleanup, hoisting, patterns, widening
 
 
-def simplify(model_graph: Graph, *, optimize: bool = True) -> None:
-    """Without `optimize`, do only what kernels rely on."""
+def simplify(model_graph: Graph, keeps_float16: widening.KeepsFloat16, *, optimize: bool = True) -> None:
+    """Without `optimize`, do only what kernels and the model's precision rely on."""
+    widening.widen(model_graph, keeps_float16)
     for graph in reversed(list(model_graph.walk())):
         prune(graph)
         rewrite(graph, cleanup.align_operands)

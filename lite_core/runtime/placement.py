@@ -18,10 +18,6 @@ from lite_core.types import TensorType
 
 _LARGEST_SHAPE_ARITHMETIC = 64
 _WITHOUT_KERNEL = ("if", "while", "read_sizes")
-_ANY_WIDTH = (
-    *(ops.ElementwiseParam, ops.UnaryParam, ops.ClipParam, ops.WhereParam, ops.ReduceParam),
-    *(ops.ReshapeParam, ops.TransposeParam, ops.SliceParam, ops.ExpandParam, ops.ConcatParam, ops.PadParam),
-)
 
 
 @attrs.frozen
@@ -87,10 +83,17 @@ class Placer:
         self.sites = {site.name: site for site in sites}
         self._strict = strict
         self._incidental: set[Node] = set()  # shape arithmetic, which is no placement
-        self._wide: dict[Value, Value] = {}  # for a float16 result that was computed in float32, that
 
     def device_of(self, node: Node) -> Device:
         return self.sites[node.target or "host"].device
+
+    def keeps_float16(self, node: Node) -> bool:
+        """Whether a float16 node stays so: the user asked for that precision, or a stranger's kernel for that type."""
+        site = next(iter(self.sites.values()))
+        kernel = site.pick(node)
+        if site.device.precision == "float16":
+            return kernel is not None or bool(node.bodies)
+        return kernel is not None and kernel.place.precision == "float16" and not site.is_own(kernel)
 
     def place(self, model_graph: Graph) -> None:
         unplaced = [node for graph in model_graph.walk() for node in self._assign(graph)]
@@ -122,7 +125,7 @@ class Placer:
         """Give a kernel to each node that lacks one. Returns those that nothing takes."""
         for_sizes = self._find_shape_arithmetic(graph)
         while rewrite(graph, self._expand):
-            self._wide.clear()
+            pass
         unplaced = []
         for node in graph.nodes:
             if node.target is None and node.op not in _WITHOUT_KERNEL:
@@ -138,8 +141,7 @@ class Placer:
         """Spell out an op where the best site has a composite kernel for it, or has only its parts."""
         for site in self._allowed(node):
             kernel = site.pick(node)
-            stays_wide = self._wide and isinstance(node.param, _ANY_WIDTH) and self._wide.keys() & node.inputs
-            if (kernel is None or stays_wide) and (widened := self._in_float32(builder, node, site)) is not None:
+            if kernel is None and (widened := self._in_float32(builder, node, site)) is not None:
                 return widened
             if kernel is not None:
                 return kernel.expand(builder, node) if issubclass(kernel, CompositeKernel) else None
@@ -153,19 +155,16 @@ class Placer:
         return None
 
     def _in_float32(self, builder: Rewriter, node: Node, site: Site) -> list[Value] | None:
-        """A float16 op between casts, if the site has it for float32. Successive ones skip the casts between them."""
+        """A float16 op between casts, if the site has it for float32."""
         if node.param.is_control or node.defines or not site.candidates(node):
             return None
         if not any(value.dtype == "float16" for value in node.inputs):
             return None
         start = len(builder.graph.nodes)
-        operands = (self._wide.get(x) or builder.cast(x, "float32") if x.dtype == "float16" else x for x in node.inputs)
+        operands = (builder.cast(x, "float32") if x.dtype == "float16" else x for x in node.inputs)
         results = builder.apply_all(node.param, *operands)
         narrowed = [builder.cast(result, value.dtype) for result, value in zip(results, node.outputs)]
-        if not all(map(site.pick, builder.graph.nodes[start:])):
-            return None
-        self._wide.update((narrow, wide) for narrow, wide in zip(narrowed, results) if narrow is not wide)
-        return narrowed
+        return narrowed if all(map(site.pick, builder.graph.nodes[start:])) else None
 
     def _find_shape_arithmetic(self, graph: Graph) -> set[Node]:
         """Note the small computations on sizes alone. Returns those that end in sizes, which belong on the host."""

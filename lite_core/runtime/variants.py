@@ -43,7 +43,7 @@ class Variant:
         self._placer = placer
         graph = clone(model.graph)
         try:
-            passes.simplify(graph, optimize=optimize)
+            passes.simplify(graph, placer.keeps_float16, optimize=optimize)
             self.work = Work(graph)
             self.executable = Executable(graph, placer, frames, weights)
         except MemoryError:

@@ -1,0 +1,62 @@
+"""Integer arithmetic on sizes is exact, but the same arithmetic on a tensor wraps round. This keeps the two alike.
+
+Sums and products commute with wrapping, so it matters only to the other ops. To wrap every operand of those would
+hide that `(n * 24) // n` is 24. So sizes that may well overflow are wrapped, and the rest are checked on each call.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from lite_core.errors import LimitError
+from lite_core.sizes import Dim, Size, less, minimum
+from lite_core.sizes.evaluate import evaluate, symbols_of
+
+_COMMUTING = (
+    *("elementwise_add", "elementwise_sub", "elementwise_mul", "negative", "reduce_sum", "reduce_prod", "where"),
+    *("reshape", "transpose", "slice", "expand", "concat", "gather"),
+)
+_LONG_AXIS = 1 << 12
+_LONGEST_AXIS = 1 << 30
+
+
+def as_operand(op: str, size: Dim, dtype: np.dtype, require: Callable[..., None]) -> Dim:
+    """What an op must see of an element of an integer tensor."""
+    if op in _COMMUTING or dtype.kind != "i" or not _overflows(size, dtype, _LONGEST_AXIS):
+        return size
+    # A remainder cancels with nothing, so wrapping hides nothing there.
+    if op == "elementwise_mod" or _overflows(size, dtype, _LONG_AXIS):
+        return _wrapped(size, dtype)
+    limits = np.iinfo(dtype)
+    require(minimum(less(limits.min - 1, size), less(size, limits.max + 1)), f"a size of {{}} overflows {dtype}", size)
+    return size
+
+
+def as_result(size: Dim, dtype: np.dtype) -> Dim:
+    """What a tensor of sizes holds. Kernels narrow it from int64, so it must fit that."""
+    if dtype.kind != "i":
+        return size
+    if isinstance(size, int):
+        return _wrapped(size, dtype)
+    return _wrapped(size, dtype) if _overflows(size, np.dtype(np.int64), 1 << 16) else size
+
+
+def _wrapped(size: Dim, dtype: np.dtype) -> Dim:
+    half = 1 << (8 * dtype.itemsize - 1)
+    return (size + half) % (2 * half) - half
+
+
+def _overflows(size: Dim, dtype: np.dtype, length: int) -> bool:
+    """Whether it does so when any one axis has this length, and the others are short."""
+    half = 1 << (8 * dtype.itemsize - 1)
+    if not isinstance(size, Size):
+        return not -half <= size < half
+    if size.kind == "symbol" or (-half <= size.low and size.high < half):
+        return False
+    symbols = symbols_of([size])
+    try:
+        return any(not -half <= evaluate(size, dict.fromkeys(symbols, 1) | {long: length}) < half for long in symbols)
+    except LimitError:
+        return True
