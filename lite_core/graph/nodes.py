@@ -161,11 +161,8 @@ class NodeBuilder:
         if any(operand is None for operand in operands):
             return None
         result = param.on_sizes(*(self._as_operand(param, value) for value in inputs))
-        if result is None:
-            return None
-        return (
-            self.sizes([wrapping.as_result(size, kind.dtype) for size in as_dims(result.flat)], kind.dtype, kind.shape),
-        )
+        values = None if result is None else wrapping.as_results(as_dims(result.flat), kind.dtype)
+        return None if values is None else (self.sizes(values, kind.dtype, kind.shape),)
 
     def _as_operand(self, param: Param, value: Value) -> np.ndarray:
         sizes: Any = value.sizes

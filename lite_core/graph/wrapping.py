@@ -6,7 +6,7 @@ hide that `(n * 24) // n` is 24. So sizes that may well overflow are wrapped, an
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -34,13 +34,11 @@ def as_operand(op: str, size: Dim, dtype: np.dtype, require: Callable[..., None]
     return size
 
 
-def as_result(size: Dim, dtype: np.dtype) -> Dim:
-    """What a tensor of sizes holds. Kernels narrow it from int64, so it must fit that."""
-    if dtype.kind != "i":
-        return size
-    if isinstance(size, int):
-        return _wrapped(size, dtype)
-    return _wrapped(size, dtype) if _overflows(size, np.dtype(np.int64), 1 << 16) else size
+def as_results(sizes: Sequence[Dim], dtype: np.dtype) -> list[Dim] | None:
+    """What a tensor of sizes holds, or None if they may well overflow even int64, and so must be worked out as data."""
+    if any(isinstance(size, Size) and _overflows(size, np.dtype(np.int64), _LONG_AXIS**2) for size in sizes):
+        return None
+    return [_wrapped(size, dtype) if isinstance(size, int) and dtype.kind == "i" else size for size in sizes]
 
 
 def _wrapped(size: Dim, dtype: np.dtype) -> Dim:

@@ -1,5 +1,6 @@
 """Open sizes mean what plain integers mean, and the arena's offsets hold for every shape."""
 
+import functools
 import itertools
 import operator
 import random
@@ -83,23 +84,33 @@ def test_a_chain_of_equal_blocks_needs_room_for_two():
 
 
 GROWTHS = {
-    "squared": lambda b, s: b.mul(s, s),
-    "squared, plus one": lambda b, s: b.add(b.mul(s, s), 1),
-    "squared and halved": lambda b, s: b.div(b.mul(s, s), 2),
-    "scaled": lambda b, s: b.mul(s, 2**60),
-    "scaled behind a maximum": lambda b, s: b.mul(b.binary("elementwise_max", s, 2), 2**60),
+    "squared": (lambda b, s: b.mul(s, s), lambda s: s * s),
+    "squared, plus one": (lambda b, s: b.add(b.mul(s, s), 1), lambda s: s * s + 1),
+    "scaled": (lambda b, s: b.mul(s, 3**38), lambda s: s * 3**38),
+    "scaled behind a maximum": (
+        lambda b, s: b.mul(b.binary("elementwise_max", s, 2), 3**38),
+        lambda s: np.maximum(s, 2) * 3**38,
+    ),
 }
 
 
 @pytest.mark.parametrize("growth", GROWTHS)
-@pytest.mark.parametrize("use", ["shape", "output"])
 @pytest.mark.parametrize("steps", [7, 100])
-def test_sizes_that_explode_meet_a_limit(growth, use, steps):
+def test_a_tensor_of_sizes_that_explodes_wraps_as_data_does(growth, steps):
+    grow, meaning = GROWTHS[growth]
+
     def network(b, x):
-        grown = b.sizes([*x.shape, 3])
-        for _ in range(steps):
-            grown = GROWTHS[growth](b, grown)
-        return grown if use == "output" else b.expand(b.constant([1.0]), b.dims(grown)[:1])
+        return functools.reduce(lambda s, _: grow(b, s), range(steps), b.sizes([*x.shape, 3]))
+
+    [y] = lite.Predictor(model_of(network, x=floats("n"))).run(np.ones(5, np.float32))
+    assert y.tolist() == functools.reduce(lambda s, _: meaning(s), range(steps), np.int64([5, 3])).tolist()
+
+
+@pytest.mark.parametrize("grow", [lambda n: n * n, lambda n: n * n + 1, lambda n: n * n // 2, lambda n: n * 2**60])
+@pytest.mark.parametrize("steps", [7, 100])
+def test_sizes_that_explode_meet_a_limit(grow, steps):
+    def network(b, x):
+        return b.expand(b.constant([1.0]), [functools.reduce(lambda n, _: grow(n), range(steps), x.shape[0])])
 
     with pytest.raises(lite.LimitError):
         lite.Predictor(model_of(network, x=floats("n"))).run(np.ones(5, np.float32))
