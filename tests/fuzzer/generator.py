@@ -5,13 +5,12 @@ import numpy as np
 from tests.fuzzer import images, pointwise, sequences
 from tests.fuzzer.writer import Writer
 
-_NO_DATA = (np.nan, np.nan, np.inf, -np.inf, 9.96921e36, -3.4028235e38, 1e20)
 _DIVISORS = (3, 7, 10, 41, 49, 255, 1000, 0.1, 4)
 
 
 def _data(g, dims, dtype, axis):
     """An input and its preprocessing. The first call is always clean; a later one may hold a "no data" value."""
-    kind, marker = g.pick("normal", "normal", "normal", "pixels", "features"), g.pick(*_NO_DATA, *[None] * 14)
+    kind, marker = g.pick("normal", "normal", "normal", "pixels", "features"), g.pick(*pointwise.NO_DATA, *[None] * 14)
     shape = (dims[axis], *[1] * (len(dims) - axis % len(dims) - 1))
     mean, deviation = 0, g.pick(1, 1, 1, 1, 0.01, 100)
     if kind == "features":  # in their own units, such as a time stamp or a reading that never varies
@@ -129,6 +128,18 @@ def _whole_numbers(g, dtype):
     return _decision(g, x, -1, g.pick(1, 2, 3, 7))
 
 
+def _counted_neighbours(g, dtype):
+    """Erosion, voting and box filters: sums of a mask under whole weights, which are exact."""
+    channels, size = g.pick(1, 3, 8, 16, 32), g.pick(1, 3, 3, 3, 5)
+    dims = [1, channels, g.axis("h", 5, 12, 24), g.axis("w", 5, 12, 24)]
+    x = g.cast(g.input(dims, np.bool_, lambda shape, call: g.rng.random(shape) < 0.6), dtype)
+    groups, outputs = g.pick((1, 1), (1, 16), (channels, channels))
+    weights = g.rng.integers(g.pick(-1, 0, 1), 2, (outputs, channels // groups, size, size))
+    counts = g.op("Conv", x, weights, pads=[size // 2] * 4, group=groups)
+    counts = g.op("Div", counts, g.pick(3, 7, size * size)) if g.chance(0.5) else counts
+    return _decision(g, counts, 1, np.rint(np.median(g.sample(counts))))
+
+
 def _size_arithmetic(g, dtype):
     x = _data(g, [g.axis("n", 1, 8, 41, 82, 21), 2], dtype, -1)
     size = g.size_of(x, 0)
@@ -146,7 +157,9 @@ def _size_arithmetic(g, dtype):
 def generate(seed):
     g = Writer(seed)
     dtype = np.float16 if g.chance(0.15) else np.float32
-    outputs = [g.pick(*[_network] * 22, _whole_numbers, _whole_numbers, _size_arithmetic)(g, dtype)]
+    outputs = [g.pick(*[_network] * 45, *[_whole_numbers] * 3, _counted_neighbours, _size_arithmetic)(g, dtype)]
+    if not g.nodes:
+        outputs = [g.op("Identity", *outputs)]
     for _ in range(g.pick(0, 0, 0, 1, 1, 2)):  # a pattern must not swallow a value that is needed elsewhere
         outputs.append(g.pick(*g.nodes).output[0])
     return g.case(outputs)

@@ -139,6 +139,42 @@ def pyramid(g, x):
     return g.commuted("Add", x, enlarged) if g.chance(0.5) else g.op("Concat", enlarged, x, axis=1)
 
 
+def branches(g, x):
+    """Several layers read one image, as in Inception and in the neck of a text detector."""
+    if _is_large(g, x) or g.rank(x) != 4:
+        return conv_unit(g, x)
+    channels, parts = g.pick(4, 8, 16), []
+    is_even = all(size % 4 == 0 for shape in g.shapes(x) for size in shape[2:])
+    for step in g.pick((1, 1), (1, 2), (4, 2, 1)) if is_even else (1, 1, 1):
+        y = g.op("MaxPool", x, kernel_shape=[step] * 2, strides=[step] * 2) if step > 1 else x
+        y = same_size_conv(g, y, channels, g.pick(1, 3))
+        y = g.pick(squeeze_excite(g, y), g.op("Relu", y)) if g.chance(0.6) else y
+        parts.append(_resized(g, y, [step] * 2) if step > 1 else y)
+    return g.op("Concat", *parts, axis=1) if g.chance(0.7) else g.op("Add", *parts[:2])
+
+
+def enlarging_head(g, x):
+    """Two transposed convolutions whose windows do not overlap."""
+    if _is_large(g, x) or g.rank(x) != 4:
+        return conv_unit(g, x)
+    for outputs in (g.pick(4, 8), g.pick(1, 1, 3)):
+        channels, size = g.shape(x)[1], g.pick(*[2] * 9, 3)
+        weights = layer_weights(g, (channels, outputs, size, size), channels), *layer_bias(g, outputs)
+        x = pointwise.activation(g, g.op("ConvTranspose", x, *weights, strides=[2, 2]), 1)
+    return x
+
+
+def computed_weights(g, x):
+    """Weights that are an input, or that are normalised in the graph."""
+    shape = (g.pick(3, 8, 16), g.shape(x)[1], *[g.pick(1, 3)] * (g.rank(x) - 2))
+    if g.chance(0.5):
+        weights = g.input(list(shape), g.dtype(x), lambda shape, call: layer_weights(g, shape, math.prod(shape[1:])))
+    else:
+        raw = g.constant(g.rng.normal(size=shape), g.dtype(x))
+        weights = g.op("Div", raw, g.op("Sqrt", g.reduce("ReduceSum", g.op("Mul", raw, raw), range(1, g.rank(x)))))
+    return g.op("Conv", x, weights, *layer_bias(g, shape[0]), pads=[size // 2 for size in shape[2:]] * 2)
+
+
 def dense_block(g, x):
     parts = [x]
     for _ in range(g.pick(1, 2, 3)):
@@ -182,4 +218,8 @@ def rearrange(g, x):
     return g.op("Slice", x, [start], [end], [g.pick(*range(1, rank))], [step])
 
 
-BLOCKS = (*[conv_unit] * 7, conv, residual, pool, pool, resize, pyramid, dense_block, squeeze_excite, rearrange)
+BLOCKS = (
+    *[conv_unit] * 14,
+    *[conv, residual, pool, pool, resize, pyramid, squeeze_excite, rearrange] * 2,
+    *[branches, enlarging_head, computed_weights, dense_block],
+)

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+NO_DATA = (np.nan, np.nan, np.inf, -np.inf, 9.96921e36, -3.4028235e38, 1e20)
 _FACTORS = (255, 127.5, 1 / 255, 41, 7, 3, 1000, 0.1, 0.5, 2, 4, -1, 1, 1.0001, 0.9995, 300, 4096, 1e-5, 1e4)
 _SHIFTS = (1, 0.5, -1, 3, 0, 127.5, 1e-8, 1e-3, 1000)
 
@@ -189,6 +190,33 @@ def rejoin(g, x, axis):
     return g.commuted(g.pick("Add", "Add", "Add", "Sub", "Mul", "Max"), x, g.twin(x))
 
 
+def second_input(g, shapes, dtype):
+    def draw(shape, call):
+        x = g.rng.normal(size=shape)
+        if call == 1 and g.chance(0.3):
+            x.flat[g.rng.integers(x.size)] = g.pick(*NO_DATA)
+        return x
+
+    return g.input_like(shapes, dtype, draw)
+
+
+def conditioned(g, x, axis):
+    """Meets another input, which broadcasts along some axes, though perhaps not in every call."""
+    kept = [g.chance(0.6) for _ in range(g.rank(x))]
+    shapes = [[n if keeps and g.chance(0.9) else 1 for n, keeps in zip(shape, kept)] for shape in g.shapes(x)]
+    return g.commuted(g.pick("Add", "Add", "Mul", "Sub"), x, second_input(g, shapes, g.dtype(x)))
+
+
+def relative(g, x, axis):
+    """x against a reduction of itself."""
+    axes = sorted(g.random.sample(range(g.rank(x)), g.pick(1, 1, 2)))
+    if g.chance(0.3):
+        powers = g.op("Exp", g.op("Sub", x, g.reduce("ReduceMax", x, axes)))
+        return g.op("Div", powers, g.reduce("ReduceSum", powers, axes))
+    reduced = g.reduce(g.pick("ReduceMean", "ReduceMax", "ReduceSum"), x, axes)
+    return g.commuted(g.pick("Sub", "Mul"), x, g.op("Sigmoid", reduced) if g.chance(0.4) else reduced)
+
+
 def without_no_data(g, x, axis):
     is_missing = g.op("IsNaN", x) if g.chance(0.5) else g.op("Greater", g.op("Abs", x), 5e4)
     return g.op("Where", is_missing, 0, x)
@@ -202,4 +230,12 @@ def gated_halves(g, x, axis):
     return g.commuted("Mul", value, activation(g, gate, axis))
 
 
-BLOCKS = (*[affine, activation] * 4, *[batch_norm, norm, rejoin] * 2, standardise, guarded, gated_halves)
+BLOCKS = (
+    *[affine, activation] * 4,
+    *[batch_norm, norm, rejoin] * 2,
+    standardise,
+    guarded,
+    gated_halves,
+    conditioned,
+    relative,
+)

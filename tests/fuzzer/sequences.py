@@ -38,11 +38,8 @@ def feed_forward(g, x):
 
 def _kept(g, x):
     """A new boolean input [batch, length] for x[batch, length, ...]. A row may keep nothing."""
-    dims = [f"{x}_{axis}" if size is None else size for axis, size in enumerate(g.shape(x)[:2])]
-    for sizes, shape in zip(g.sizes, g.shapes(x)):
-        sizes.update((dim, size) for dim, size in zip(dims, shape) if isinstance(dim, str))
     dtype = g.pick(np.bool_, np.int64, g.dtype(x))
-    mask = g.input(dims, dtype, lambda shape, call: g.rng.random(shape) < 0.7)
+    mask = g.input_like([shape[:2] for shape in g.shapes(x)], dtype, lambda shape, call: g.rng.random(shape) < 0.7)
     return mask if dtype == np.bool_ else g.pick(g.cast(mask, np.bool_), g.op("Greater", mask, 0))
 
 
@@ -130,6 +127,39 @@ def attention(g, x):
     return g.commuted("Add", x, linear(g, y, g.shape(x)[-1])) if g.chance(0.5) else y
 
 
+def joined_attention(g, x):
+    """PyTorch's MultiheadAttention over a memory of its own: batch and heads are one axis, but for the mask."""
+    if g.rank(x) != 3 or max(shape[1] for shape in g.shapes(x)) > 150:
+        return linear_unit(g, x)
+    count, depth, lengths = g.pick(1, 2, 3), g.pick(4, 8, 16), g.pick((1, 9, 1), (7, 7, 7), (20, 3, 40))
+    shapes = [(shape[0], length, shape[2]) for shape, length in zip(g.shapes(x), lengths)]
+    memory = pointwise.second_input(g, shapes, g.dtype(x))
+    memory = g.op("Concat", memory, x, axis=1) if g.chance(0.3) else memory
+
+    def joined(y):
+        heads = _heads(g, linear(g, y, count * depth), depth, [0, 2, 1, 3])
+        return g.op("Reshape", heads, g.shape_from(-1, g.size_of(y, 1), depth))
+
+    def parted(y):
+        return g.op("Reshape", y, g.shape_from(g.size_of(x, 0), count, g.size_of(x, 1), -1))
+
+    scores = _scores(g, joined(x), g.op("Transpose", joined(memory), perm=[0, 2, 1]), depth)
+    if g.chance(0.7):
+        by_heads = masked(g, parted(scores), g.op("Unsqueeze", _kept(g, memory), [1, 2]))
+        scores = g.op("Reshape", by_heads, g.op("Shape", scores))
+    y = parted(g.op("MatMul", g.op("Softmax", scores), joined(memory)))
+    return g.op("Reshape", g.op("Transpose", y, perm=[0, 2, 1, 3]), [0, 0, count * depth])
+
+
+def mix_tokens(g, x):
+    """Products whose constant is on the left, or that have none."""
+    rank, length = g.rank(x), g.shape(x)[-2]
+    if length and g.chance(0.5):
+        return g.op("MatMul", layer_weights(g, (g.pick(length, 5), length), length), x)
+    flipped = g.op("Transpose", g.twin(x), perm=[*range(rank - 2), rank - 1, rank - 2])
+    return g.op("Div", g.op("MatMul", flipped, x), g.cast(g.size_of(x, rank - 2), g.dtype(x)))
+
+
 def masked_mean(g, x):
     if g.rank(x) != 3:
         return g.op("Softmax", masked(g, x, _kept(g, x))) if g.rank(x) == 2 else x
@@ -138,4 +168,4 @@ def masked_mean(g, x):
     return g.op("Div", total, g.op("Clip", count, 1e-9))
 
 
-BLOCKS = (*[linear_unit] * 4, *[attention] * 4, feed_forward, feed_forward, masked_mean)
+BLOCKS = (*[linear_unit] * 4, *[attention] * 4, *[feed_forward] * 2, joined_attention, mix_tokens, masked_mean)

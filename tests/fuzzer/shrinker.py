@@ -7,7 +7,7 @@ import onnx
 import onnx.printer
 
 from tests.fuzzer import reference
-from tests.fuzzer.writer import Case, assembled, feeds_for, port
+from tests.fuzzer.writer import Case, assembled, dims_of, feeds_for, port
 
 _MOST_SHOWN = 12
 
@@ -26,8 +26,7 @@ def _as_input(case, node):
     name, others = node.output[0], [other for other in case.model.graph.node if other != node]
     with np.errstate(all="ignore"):
         arrays = [values[name].centre.astype(values[name].dtype) for values in case.runs]
-    sizes = zip(*(array.shape for array in arrays))
-    dims = [same[0] if len(set(same)) == 1 else "_".join(map(str, ("n", *same))) for same in sizes]
+    dims = dims_of([array.shape for array in arrays])
     feeds = [feed | {name: array} for feed, array in zip(case.feeds, arrays)]
     return _edited(case, others, inputs=[port(name, arrays[0].dtype, dims)], feeds=feeds)
 

@@ -63,7 +63,7 @@ def conv(x, w, bias=None, *, strides=None, dilations=None, pads=None, group=1, a
 
     is_tiled = window == (3, 3) and strides == [1, 1] and w.shape[1] > 1
     noise = _winograd_noise(x) if is_tiled else 0.0
-    return _biased(balls.product(contract, x, w, math.prod(w.shape[1:]), noise=noise), bias)
+    return _biased(balls.product(contract, x, w, math.prod(w.shape[1:]), noise=noise, is_plain_sum=True), bias)
 
 
 def conv_transpose(x, w, bias=None, *, strides=None, dilations=None, pads=None, group=1, output_padding=None):

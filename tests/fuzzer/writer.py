@@ -22,6 +22,11 @@ def port(name, dtype, shape=None):
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
 
 
+def dims_of(shapes):
+    """An open axis is named after its sizes."""
+    return [sizes[0] if len(set(sizes)) == 1 else "_".join(map(str, ("n", *sizes))) for sizes in zip(*shapes)]
+
+
 def assembled(nodes, inputs, outputs, constants, opset):
     """A model of only what the outputs need."""
     needed, kept = {output.name for output in outputs}, []
@@ -74,6 +79,13 @@ class Writer:
                 feed[name] = np.asarray(draw([sizes.get(dim, dim) for dim in dims], call)).astype(dtype)
             values[name] = balls.given(feed[name])
         return name
+
+    def input_like(self, shapes, dtype, draw):
+        """An input with these shapes in turn."""
+        dims = dims_of(shapes)
+        for sizes, shape in zip(self.sizes, shapes):
+            sizes.update((dim, size) for dim, size in zip(dims, shape) if isinstance(dim, str))
+        return self.input(dims, dtype, draw)
 
     def constant(self, array, dtype):
         if np.dtype(dtype).kind == "f":  # converters to float16 clamp what does not fit
