@@ -64,7 +64,7 @@ def _find_devices() -> tuple[list[cl.Device], str]:
 
 def _lacking(device: cl.Device) -> str:
     """What the kernels need and the device does not have. The embedded profile makes several things optional."""
-    needs = {"a working connection": device.available, "a compiler": device.compiler_available}
+    needs: dict[str, int] = {"availability": device.available, "a compiler": device.compiler_available}
     if device.profile == "EMBEDDED_PROFILE":
         needs |= {
             "64-bit integers (cles_khr_int64)": "cles_khr_int64" in device.extensions.split(),
