@@ -78,7 +78,7 @@ kernel void run(const Arguments a, global const float *restrict q, global const 
             }
             if (start + block < a.keys) out[d] = sum;
             else if (a.nan_to_zero && !(total > 0)) out[d] = sum_with_zero_weights(v + d, a.v_strides[2], a.keys);
-            else out[d] = sum / total;
+            else out[d] = divide(sum, total);
         }
         barrier(CLK_LOCAL_MEM_FENCE);
     }
