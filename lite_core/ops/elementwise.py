@@ -99,7 +99,7 @@ _UNARY: dict[str, tuple[_Function, str]] = {
     "silu": (lambda x: x * _sigmoid(x), "f"),
     "softplus": (_softplus, "f"),
     "mish": (lambda x: x * np.tanh(_softplus(x)), "f"),
-    "hard_swish": (lambda x: x * np.clip(x + 3, 0, 6) / 6, "f"),
+    "hard_swish": (lambda x: x * (np.clip(x + 3, 0, 6) / 6), "f"),
     "gelu": (lambda x: 0.5 * x * (1 + _erf(x * math.sqrt(0.5))), "f"),
     "gelu_tanh": (lambda x: 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))), "f"),
     **{name: (getattr(np, name), "f") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
