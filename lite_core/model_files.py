@@ -54,6 +54,9 @@ class ModelFiles:
         self._statuses: dict[Path, os.stat_result] = {}
         self._digests: dict[Path, str] = {}
 
+    def __iter__(self) -> Iterator[Path]:
+        return iter(self._statuses)
+
     def add(self, file: Path, status: os.stat_result) -> None:
         self._statuses.setdefault(file, status)
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import sys
 from collections.abc import Sequence
 
 import lite_core
 from lite_core.cli import installation, measure, run
 from lite_core.cli.output import complain, print_json
-from lite_core.errors import InputError, LiteError
+from lite_core.errors import InputError, LimitError, LiteError
+from lite_core.signals import raise_if_from_signal
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -28,16 +30,33 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.print_help()
         return 0
     try:
-        return options.command(options)
+        return _run(options)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (LiteError, OSError) as error:
+        raise_if_from_signal(error)
         if options.json:
             print_json({"error": str(error), "kind": type(error).__name__})
         complain(f"error: {error}")
+        if isinstance(error, LimitError) and (limit := re.search(r"\blimits\.(?!elements)(\w+)", str(error))):
+            complain(f"To raise the limit, give --limit {limit[1]}=NUMBER.")
         if isinstance(error, InputError) and getattr(options, "inputs", None) == [] and not options.shape:
             complain("The inputs were made up. Give --shape, or input files.")
         return 1
     except KeyboardInterrupt:
         return 130
+
+
+def _run(options: argparse.Namespace) -> int:
+    changes = dict(getattr(options, "limit", ()))
+    earlier = {name: getattr(lite_core.limits, name) for name in changes}
+    try:
+        for name, number in changes.items():
+            setattr(lite_core.limits, name, number)
+        return options.command(options)
+    except MemoryError:
+        raise LimitError("out of memory") from None
+    finally:
+        for name, number in earlier.items():
+            setattr(lite_core.limits, name, number)

@@ -4,80 +4,117 @@ from __future__ import annotations
 
 import argparse
 import math
-from fractions import Fraction
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from lite_core.cli.options import list_items
 from lite_core.errors import InputError
 from lite_core.graph import Signature
+from lite_core.signals import raise_if_from_signal
 
-_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_CHANNEL_COUNTS = (1, 3, 4)
+_CHANNEL_NAMES = ("c", "ch", "channel", "channels", "num_channels")
 
 
 def add_image_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("images", "Each pixel, from 0 to 255, becomes (pixel - mean) * scale.")
     group.add_argument("--size", type=_size, metavar="WxH", help="resize to this; by default, as the model demands")
-    group.add_argument("--mean", type=_numbers, default=[0.0], help="one number, or one per channel (default 0)")
+    group.add_argument("--mean", type=_numbers, help="one number, or one per channel (default 0)")
     group.add_argument("--scale", type=_numbers, help="likewise; fractions are allowed (default 1/255)")
     group.add_argument("--bgr", action="store_true", help="blue first, as models trained with OpenCV expect")
 
 
+def given_image_options(options: argparse.Namespace) -> list[str]:
+    return [f"--{name}" for name in ("size", "mean", "scale", "bgr") if getattr(options, name)]
+
+
 def read_image(path: Path, port: Signature, options: argparse.Namespace) -> np.ndarray:
     """A batch of one, in the layout, size and type that the input declares."""
-    shape = port.shape[-3:]
-    if len(port.shape) not in (3, 4):
-        raise InputError(f'input "{port.name}" has shape {list(port.shape)}, which is not that of an image')
-    channels_last = shape[0] not in _MODES and shape[2] in _MODES
-    channels, height, width = (shape[2], *shape[:2]) if channels_last else shape
-    pixels = _decode(path, _MODES.get(channels, "RGB"), options.size or (width, height))  # type: ignore[arg-type]
-    pixels = pixels.reshape(*pixels.shape[:2], -1)
+    channels, height, width, channels_last = _layout(port)
+    pixels = _decode(path, channels or 3, options.size or (width, height))
+    if channels is None:  # the first of three axes is open, so it is a batch or the channels
+        if not isinstance(height, int) and (pixels != pixels[..., :1]).any():
+            raise InputError(
+                f'input "{port.name}" has shape {list(port.shape)}, which does not tell where colours go; '
+                "give a grey image, or the array as .npy"
+            )
+        pixels = _decode(path, 1, options.size or (width, height))
     if options.bgr and pixels.shape[2] > 1:
         pixels[..., :3] = pixels[..., 2::-1].copy()
-    if port.dtype.kind == "f":
-        scale = options.scale or [1 / 255]
-        if {len(options.mean), len(scale)} - {1, pixels.shape[2]}:
-            raise InputError(f"--mean and --scale take one number, or one for each of {pixels.shape[2]} channel(s)")
-        pixels = (pixels - np.array(options.mean)) * scale
-    elif options.scale or any(options.mean):
-        raise InputError(f'input "{port.name}" takes {port.dtype} pixels, so --mean and --scale do not apply')
+    pixels = _normalised(pixels, options) if port.dtype.kind == "f" else _as_integers(pixels, port, options)
     pixels = (pixels if channels_last else pixels.transpose(2, 0, 1)).astype(port.dtype)
     return pixels[None] if len(port.shape) == 4 else pixels
 
 
-def _decode(path: Path, mode: str, size: tuple[Any, ...]) -> np.ndarray:
+def _layout(port: Signature) -> tuple[int | None, int | str, int | str, bool]:
+    """The channels, height and width, and whether the channels come last. [batch, height, width] has no channels."""
+    if len(port.shape) in (3, 4):
+        first, middle, last = port.shape[-3:]
+        if count := _channel_count(first):
+            return count, middle, last, False
+        if count := _channel_count(last):
+            return count, first, middle, True
+        if isinstance(first, str):
+            return 3 if len(port.shape) == 4 else None, middle, last, False
+        if isinstance(last, str) and len(port.shape) == 4:
+            return 3, first, middle, True
+    raise InputError(f'input "{port.name}" has shape {list(port.shape)}, which is not that of an image')
+
+
+def _channel_count(axis: int | str) -> int | None:
+    if isinstance(axis, str):
+        return 3 if axis.lower() in _CHANNEL_NAMES else None
+    return axis if axis in _CHANNEL_COUNTS else None
+
+
+def _normalised(pixels: np.ndarray, options: argparse.Namespace) -> np.ndarray:
+    mean, scale = options.mean or [0.0], options.scale or [1 / 255]
+    if {len(mean), len(scale)} - {1, pixels.shape[2]}:
+        raise InputError(f"--mean and --scale take one number, or one for each of {pixels.shape[2]} channel(s)")
+    return (pixels - np.array(mean)) * scale
+
+
+def _as_integers(pixels: np.ndarray, port: Signature, options: argparse.Namespace) -> np.ndarray:
+    takes = f'input "{port.name}" takes {port.dtype} pixels'
+    if options.scale or any(options.mean or ()):
+        raise InputError(f"{takes}, so --mean and --scale do not apply")
+    if pixels.dtype != np.uint8:
+        if port.dtype != np.uint16:
+            raise InputError(f"{takes}, and the image has 16 bits; save it with 8, or give the array as .npy")
+        pixels = np.rint(pixels * 257)
+    if (pixels.astype(port.dtype) != pixels).any():
+        raise InputError(f"{takes}, which cannot hold the image's {pixels.max()}; give the array as .npy")
+    return pixels
+
+
+def _decode(path: Path, channels: int, size: tuple[int | str, int | str]) -> np.ndarray:
     try:
-        from PIL import Image, ImageOps
+        from lite_core.cli.pixels import decode
     except ImportError:
         raise InputError('reading images needs Pillow: in a clone of Lite, run `pip install ".[image]"`') from None
     try:
-        with Image.open(path) as file:
-            image = ImageOps.exif_transpose(file)
-        if image.mode.startswith("I;16"):
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        elif image.mode in ("I", "F"):
-            raise ValueError("its 32-bit pixels have no fixed range; save them as .npy")
-        if image.has_transparency_data and mode != "RGBA":
-            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-        width, height = (wanted if isinstance(wanted, int) else own for wanted, own in zip(size, image.size))
-        return np.array(image.convert(mode).resize((width, height), Image.Resampling.BILINEAR))
+        return decode(path, channels, size)
+    except (InputError, MemoryError):
+        raise
     except Exception as error:  # decoders raise many kinds
+        raise_if_from_signal(error)
         raise InputError(f"it is not a readable image, .npy or .npz file ({error})") from None
 
 
 def _size(text: str) -> tuple[int, int]:
-    sides = text.lower().replace(",", "x").split("x")
-    if len(sides) > 2 or not all(side.isdecimal() and 0 < int(side) < 2**15 for side in sides):
+    sides = list_items(text, is_shape=True)
+    if not 0 < len(sides) <= 2 or not all(side.isdecimal() and 0 < int(side) < 2**15 for side in sides):
         raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 640x480")
     return int(sides[0]), int(sides[-1])
 
 
 def _numbers(text: str) -> list[float]:
     try:
-        numbers = [
-            math.prod(Fraction(n) ** (-1 if i else 1) for i, n in enumerate(p.split("/"))) for p in text.split(",")
-        ]
-        return [float(number) for number in numbers]
+        fractions = [list(map(float, item.split("/"))) for item in list_items(text)]
+        numbers = [numerator / math.prod(divisors) for numerator, *divisors in fractions]
     except (ValueError, ArithmeticError):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a list of numbers such as 0.5,0.5,0.5 or 1/255") from None
+        numbers = []
+    if not numbers or not all(map(math.isfinite, numbers)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of numbers such as 0.5,0.5,0.5 or 1/255")
+    return numbers

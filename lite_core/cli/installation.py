@@ -53,6 +53,8 @@ def plugins_command(options: argparse.Namespace) -> int:
 
 def ops_command(options: argparse.Namespace) -> int:
     """Show which targets have kernels for each of the core's ops."""
+    if options.markdown and (options.format or options.json):
+        raise InputError("--markdown is for the table of targets, so it does not go with --format or --json")
     if options.format:
         names = sorted(converters(options.format))
         say(json.dumps(names) if options.json else "\n".join(names))

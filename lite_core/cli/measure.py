@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import itertools
 import json
 from collections import Counter
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from lite_core import diagnostics
-from lite_core.cli import files
+from lite_core.cli import files, saving
 from lite_core.cli.options import (
     add_command,
     add_model_options,
@@ -19,9 +20,11 @@ from lite_core.cli.options import (
     load_predictor,
     positive,
     predictor_options,
+    user_path,
 )
 from lite_core.cli.output import print_json, print_table, say, type_text
 from lite_core.context import PRECISIONS
+from lite_core.errors import InputError
 from lite_core.graph import Origin, Signature
 from lite_core.loading import read_model
 
@@ -38,11 +41,11 @@ def add_commands(commands: Any) -> None:
     for parser in (bench, profile, diff):
         files.add_input_options(parser)
     inspect.add_argument("--ops", action="store_true", help="list every op, not only those that were refused somewhere")
-    inspect.add_argument("--draw", type=Path, metavar="FILE.svg", help="draw the placed graph, coloured by target")
+    inspect.add_argument("--draw", type=_drawing, metavar="FILE.svg", help="draw the placed graph, coloured by target")
     bench.add_argument("--runs", type=positive, default=100, help="calls to time, after the first (default 100)")
     profile.add_argument("--runs", type=positive, default=10, help="calls to take the median of (default 10)")
-    profile.add_argument("--top", type=positive, default=20, help="how many of the slowest ops to show (default 20)")
-    profile.add_argument("--trace", type=Path, metavar="FILE.json", help="write a trace for ui.perfetto.dev")
+    profile.add_argument("--top", type=positive, help="how many of the slowest ops to show (default 20)")
+    profile.add_argument("--trace", type=user_path, metavar="FILE.json", help="write a trace for ui.perfetto.dev")
     diff.add_argument(
         "--against",
         default="host,no-passes",
@@ -50,8 +53,21 @@ def add_commands(commands: Any) -> None:
         help="the baseline (default host,no-passes: plain NumPy on the graph as it was read)",
     )
     diff.add_argument(
-        "--tolerance", type=float, default=1e-3, help="relative to a tensor's largest value (default 1e-3)"
+        "--tolerance", type=_tolerance, default=1e-3, help="relative to a tensor's largest value (default 1e-3)"
     )
+
+
+def _drawing(text: str) -> Path:
+    if (path := user_path(text)).suffix.lower() in (".png", ".jpg", ".jpeg", ".pdf", ".dot"):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a name for a drawing in SVG, such as graph.svg")
+    return path
+
+
+def _tolerance(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if float(text) >= 0:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a tolerance such as 0.001 or 1e-3")
 
 
 def _origins_text(origins: Sequence[Origin]) -> str:
@@ -64,7 +80,8 @@ def inspect_command(options: argparse.Namespace) -> int:
     predictor = load_predictor(options)
     found = diagnostics.inspect(predictor, draw_shapes(options, predictor.inputs))
     if options.draw:
-        options.draw.write_text(diagnostics.draw(predictor), encoding="utf-8")
+        saving.refuse_to_overwrite("--draw", [options.draw], predictor)
+        saving.save_text(options.draw, diagnostics.draw(predictor))
     if options.json:
         print_json(found)
         return 0
@@ -86,12 +103,12 @@ def inspect_command(options: argparse.Namespace) -> int:
 
 
 def _bench_samples(options: argparse.Namespace, ports: Sequence[Signature]) -> Iterator[Any]:
-    calls = files.plan_calls(options.inputs, ports)
+    calls = files.plan_calls(options, ports)
     if len(calls) > 1:
         return (files.read_call(call, ports, options) for call in itertools.cycle(calls))
     if any(len(axis) > 1 for _, axes in options.shape for axis in axes):
-        return (files.one_sample(options, ports, seed) for seed in itertools.count())
-    return itertools.repeat(files.one_sample(options, ports))
+        return (files.one_sample(calls, ports, options, seed) for seed in itertools.count())
+    return itertools.repeat(files.one_sample(calls, ports, options))
 
 
 def bench_command(options: argparse.Namespace) -> int:
@@ -113,15 +130,19 @@ def bench_command(options: argparse.Namespace) -> int:
 
 def profile_command(options: argparse.Namespace) -> int:
     """Time each op, by the device's own timer."""
+    if options.json and options.top:
+        raise InputError("--top shortens the table, and --json gives every op")
     predictor = load_predictor(options)
-    result = diagnostics.profile(predictor, files.one_sample(options, predictor.inputs), options.runs)
+    calls = files.plan_calls(options, predictor.inputs)
+    result = diagnostics.profile(predictor, files.one_sample(calls, predictor.inputs, options), options.runs)
     if options.trace:
-        options.trace.write_text(json.dumps(result.trace()))
+        saving.refuse_to_overwrite("--trace", [options.trace], predictor, files.input_files(calls))
+        saving.save_text(options.trace, json.dumps(result.trace()))
     if options.json:
         print_json(result)
         return 0
     rows = []
-    for op in sorted(result.ops, key=lambda op: -op.ms)[: options.top]:
+    for op in sorted(result.ops, key=lambda op: -op.ms)[: options.top or 20]:
         share, rate = op.ms / (result.total_ms or 1), f"{op.gflops_per_second:.1f}" if op.flops else ""
         rows.append((f"{op.ms:.3f}", f"{share:.1%}", rate, op.op, op.target, op.kernel, _origins_text(op.origins)))
     print_table([">ms", ">share", ">GFLOP/s", "op", "target", "kernel", "in the model"], rows)
@@ -132,13 +153,15 @@ def profile_command(options: argparse.Namespace) -> int:
 def diff_command(options: argparse.Namespace) -> int:
     """Compare two targets or precisions, or passes on and off.
     Names the first op that diverges, or that gives NaN or infinity."""
-    model, words = read_model(options.model), options.against.split(",")
+    model, words = read_model(options.model), [word.strip() for word in options.against.split(",")]
+    if sum(word in PRECISIONS for word in words) > 1:
+        raise InputError("--against takes one precision")
     baseline = {
-        "target": [word for word in words if word not in (*PRECISIONS, "no-passes")] or options.target.split(","),
+        "target": [word for word in words if word not in (*PRECISIONS, "no-passes")] or options.target,
         "precision": next((word for word in words if word in PRECISIONS), "float32"),
         "optimize": "no-passes" not in words,
     }
-    sample = files.one_sample(options, model.inputs)
+    sample = files.one_sample(files.plan_calls(options, model.inputs), model.inputs, options)
     result = diagnostics.diff(model, sample, predictor_options(options), baseline, options.tolerance)
     if options.json:
         print_json(result)

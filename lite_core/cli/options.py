@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 import argparse
+import os
+import re
+import unicodedata
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
+import attrs
 import numpy as np
 
+from lite_core._limits import Limits
 from lite_core.errors import InputError
 from lite_core.graph import Signature
 from lite_core.predictor import Predictor, load
@@ -35,12 +41,38 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def user_path(text: str) -> Path:
+    """A shell leaves the ~ in --save=~/results as it is."""
+    return Path(os.path.expanduser(text))
+
+
+def list_items(text: str, *, is_shape: bool = False) -> list[str]:
+    """The items of a list as it is typed or pasted: 1,2 or [1, 2] or 1 2, and for a shape 1x2."""
+    text = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-").strip()
+    if text[:1] + text[-1:] in ("[]", "()"):
+        text = text[1:-1]
+    if is_shape:
+        text = re.sub("[xX*\N{MULTIPLICATION SIGN}]", ",", text)
+    text = re.sub(r"\s*([,:/])\s*", r"\1", text.strip())
+    return text.removesuffix(",").split(",") if "," in text else text.split()
+
+
 def add_model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a model file, its folder, or hf://owner/repository[/path]")
-    parser.add_argument("--target", default="cpu", help="cpu (default), cuda, opencl, host, auto, or a list: cuda,cpu")
+    parser.add_argument(
+        "--target", type=_targets, default="cpu", help="cpu (default), cuda, opencl, host, auto, or a list: cuda,cpu"
+    )
     parser.add_argument("--precision", default="float32", help="float32 (default), float16 or tf32")
     parser.add_argument("--threads", type=positive, help="for cpu; by default, the cores that the process may use")
     parser.add_argument("--strict", action="store_true", help="fail rather than run an op on another target")
+    parser.add_argument(
+        "--limit",
+        action="append",
+        default=[],
+        type=_limit,
+        metavar="NAME=NUMBER",
+        help=f"change a bound on models and calls: {', '.join(attrs.fields_dict(Limits))}; may be repeated",
+    )
     parser.add_argument(
         "--shape",
         action="append",
@@ -53,7 +85,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
 
 def predictor_options(options: argparse.Namespace) -> dict[str, Any]:
     shared = {name: getattr(options, name) for name in ("precision", "threads", "strict")}
-    return {"target": options.target.split(","), **shared}
+    return {"target": options.target, **shared}
 
 
 def load_predictor(options: argparse.Namespace) -> Predictor:
@@ -77,10 +109,25 @@ def draw_shapes(options: argparse.Namespace, inputs: Sequence[Signature], seed: 
 def _shape(text: str) -> tuple[str, list[range]]:
     name, _, sizes = text.rpartition("=")
     axes = []
-    for axis in sizes.replace("x", ",").split(","):
+    for axis in list_items(sizes, is_shape=True) or [""]:
         bounds = [int(bound) if bound.strip().isdecimal() else -1 for bound in axis.split(":")]
         low, high, step = (*bounds, 1)[:3] if len(bounds) > 1 else (*bounds, *bounds, 1)
         if len(bounds) > 3 or not 0 <= low <= high < 2**31 or step < 1:
             raise argparse.ArgumentTypeError(f"{text!r} is not a shape such as 1,3,224,224 or x=1,3,48,100:499")
         axes.append(range(low, high + 1, step))
     return name, axes
+
+
+def _targets(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]  # a device's name may have spaces
+
+
+def _limit(text: str) -> tuple[str, int]:
+    found = re.fullmatch(r"\s*(?:limits\.)?(\w+)\s*=\s*(\d+(?:[,_]\d{3})*)\s*(?:([KMGT])iB)?\s*", text)
+    if not found or found[1] not in attrs.fields_dict(Limits):
+        names = ", ".join(attrs.fields_dict(Limits))
+        raise argparse.ArgumentTypeError(f"{text!r} is not a limit such as memory=8GiB. The limits are {names}")
+    name, number = found[1], int(found[2].replace(",", "")) * 1024 ** " KMGT".index(found[3] or " ")
+    if name == "elements" and number > Limits().elements:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a limit that can be met: elements can only be lowered")
+    return name, number

@@ -10,14 +10,30 @@ from typing import Any
 
 import numpy as np
 
-from lite_core.cli import files
-from lite_core.cli.options import add_command, add_model_options, load_predictor
+from lite_core.cli import files, saving
+from lite_core.cli.options import add_command, add_model_options, load_predictor, user_path
 from lite_core.cli.output import complain, print_json, say, type_text
 from lite_core.errors import InputError, LiteError
 from lite_core.predictor import Predictor
+from lite_core.signals import raise_if_from_signal
 from lite_core.tensor import Tensor
 
 _FEW_VALUES = 8
+_OTHER_FORMATS = (
+    ".json",
+    ".csv",
+    ".txt",
+    ".png",
+    ".jpg",
+    ".jpeg",
+    ".tif",
+    ".tiff",
+    ".pt",
+    ".pkl",
+    ".bin",
+    ".h5",
+    ".mat",
+)
 
 
 def add_commands(commands: Any) -> None:
@@ -25,7 +41,7 @@ def add_commands(commands: Any) -> None:
     add_model_options(parser)
     files.add_input_options(parser)
     parser.add_argument(
-        "--save", type=Path, help="a .npz or .npy file for the outputs, or a folder for a .npz per call"
+        "--save", type=user_path, help="a .npz or .npy file for the outputs, or a folder for a .npz per call"
     )
 
 
@@ -33,10 +49,11 @@ def run_command(options: argparse.Namespace) -> int:
     """Run a model, and summarise or save its outputs.
     Among several files, a bad one is reported and the rest still run."""
     predictor = load_predictor(options)
-    calls = files.plan_calls(options.inputs, predictor.inputs)
+    calls = files.plan_calls(options, predictor.inputs)
     destinations = _destinations(options.save, calls or [[]])
+    saving.refuse_to_overwrite("--save", filter(None, destinations), predictor, files.input_files(calls))
     if len(calls) <= 1:
-        sample = files.one_sample(options, predictor.inputs)
+        sample = files.one_sample(calls, predictor.inputs, options)
         if not calls and not options.json:
             say("made-up inputs: " + ", ".join(f"{k} {type_text(v.dtype, v.shape)}" for k, v in sample.items()))
         results = [_run(predictor, sample, calls[0] if calls else [], destinations[0], options)]
@@ -48,6 +65,7 @@ def run_command(options: argparse.Namespace) -> int:
                     _run(predictor, files.read_call(call, predictor.inputs, options), call, destination, options)
                 )
             except (LiteError, OSError) as error:
+                raise_if_from_signal(error)
                 path = call[0][1]
                 results.append({"files": [str(path)], "error": str(error).removeprefix(f"{path}: ")})
                 complain(f"error: {path}: {results[-1]['error']}")
@@ -62,17 +80,16 @@ def run_command(options: argparse.Namespace) -> int:
 def _destinations(save: Path | None, calls: list[files.Call]) -> list[Path | None]:
     if save is None:
         return [None] * len(calls)
-    if save.suffix in (".npz", ".npy") and not save.is_dir():
+    if save.suffix.lower() in _OTHER_FORMATS and not save.is_dir():
+        raise InputError(f"--save writes a .npz or .npy file, or a folder of them, not {save.suffix}")
+    if save.suffix.lower() in (".npz", ".npy") and not save.is_dir():
         if len(calls) > 1:
             raise InputError(f"there are {len(calls)} calls, so --save needs a folder, not {save}")
         paths = [save]
     else:
         paths = [save / f"{call[0][1].name if call else 'outputs'}.npz" for call in calls]
-    resolved = {path.resolve() for path in paths}
-    if len(resolved) < len(paths):
+    if len({path.resolve() for path in paths}) < len(paths):
         raise InputError("two inputs have the same file name, so their results would overwrite each other")
-    if clash := resolved.intersection(path.resolve() for call in calls for _, path in call):
-        raise InputError(f"--save would overwrite the input {min(clash)}")
     return list(paths)
 
 
@@ -94,7 +111,7 @@ def _with_progress(items: list[Any]) -> Iterable[Any]:
 def _run(predictor: Predictor, sample: Any, call: files.Call, destination: Path | None, options: Any) -> dict[str, Any]:
     outputs = predictor.run_tensors(sample)
     if destination is not None:
-        files.save_outputs(destination, predictor.outputs, outputs)
+        saving.save_outputs(destination, predictor.outputs, outputs)
     names = [str(path) for _, path in call]
     summaries = [_summary(port.name, tensor) for port, tensor in zip(predictor.outputs, outputs)]
     if not options.json:

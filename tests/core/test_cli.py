@@ -1,4 +1,5 @@
 import json
+import resource
 import shutil
 from xml.etree import ElementTree
 
@@ -160,8 +161,117 @@ def test_plugins_ops_and_check_speak_json(lite_json):
     assert lite_json("check", "cpu", "--op=softmax")["failed"] == 0
 
 
-@pytest.mark.parametrize("option", ["--shape=1,x", "--shape=9:3", "--size=0", "--scale=1/0", "--threads=-1"])
+@pytest.mark.parametrize(
+    "option",
+    [
+        "--shape=1,x",
+        "--shape=9:3",
+        "--size=0",
+        "--scale=1/0",
+        "--threads=-1",
+        "--mean=nan",
+        "--mean=1,5 2",
+        "--limit=depth=3",
+        "--limit=elements=4GiB",
+    ],
+)
 def test_a_malformed_option_is_a_usage_error(option, capsys):
     with pytest.raises(SystemExit, match="2"):
         main(["run", str(DIGITS), option])
     assert "is not a" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("declared", "expected"),
+    [
+        (("batch", 5, 6), [1, 5, 6]),
+        (("n", "h", "w"), [1, 5, 6]),
+        (("channels", "h", "w"), [3, 5, 6]),
+        (("h", "w", "c"), [5, 6, 3]),
+        (("n", "k", "h", "w"), [1, 3, 5, 6]),
+        (("n", 5, 6, "k"), [1, 5, 6, 3]),
+    ],
+)
+def test_one_image_is_one_sample_whichever_axes_are_open(lite_json, model_file, tmp_path, declared, expected):
+    Image.new("L", (6, 5), 200).save(tmp_path / "x.png")
+    [result] = lite_json("run", model_file(lambda b, x: x, x=floats(*declared)), tmp_path / "x.png")["results"]
+    assert result["outputs"][0]["shape"] == expected
+
+
+def test_a_colour_image_is_refused_where_the_shape_has_no_place_for_colours(lite_json, model_file, tmp_path):
+    Image.new("RGB", (6, 5), "red").save(tmp_path / "x.png")
+    model = model_file(lambda b, x: x, x=floats("n", "h", "w"))
+    assert "where colours go" in lite_json("run", model, tmp_path / "x.png", status=1)["error"]
+
+
+@pytest.mark.parametrize("shape", ["[2, 1, 8, 8]", "(2,1,8,8,)", "2 1 8 8", "2X1x8\u00d78", "image=2\uff0c1, 8 , 8"])
+def test_a_shape_may_be_typed_or_pasted_in_many_ways(lite_json, shape):
+    assert lite_json("inspect", DIGITS, "--shape", shape)["shapes"] == {"image": [2, 1, 8, 8]}
+
+
+@pytest.mark.parametrize("mean", ["[0.5, 1, 1.5]", "(1/2, 1, 3 / 2)", ".5 1. 15e-1"])
+def test_numbers_may_be_typed_or_pasted_in_many_ways(lite_json, model_file, tmp_path, mean):
+    Image.new("RGB", (1, 1)).save(tmp_path / "x.png")
+    model = model_file(lambda b, x: x, x=floats(1, 3, 1, 1))
+    [result] = lite_json("run", model, tmp_path / "x.png", "--mean", mean, "--scale=-1")["results"]
+    assert result["outputs"][0]["values"] == [0.5, 1, 1.5]
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("run x.npy --mean=0 --bgr", "--mean and --bgr would do nothing"),
+        ("diff --size=4", "--size would do nothing"),
+        ("bench x.npy x.npy --shape=1,1,8,8", "--shape is for made-up inputs"),
+        ("profile --top=3", "--json gives every op"),
+        ("run x.npy --save=y.json", "not .json"),
+    ],
+)
+def test_an_option_that_cannot_take_effect_is_refused(lite_json, tmp_path, monkeypatch, command, message):
+    monkeypatch.chdir(tmp_path)
+    np.save("x.npy", np.zeros((1, 1, 8, 8), np.float32))
+    verb, *rest = command.split()
+    assert message in lite_json(verb, DIGITS, *rest, status=1)["error"]
+
+
+def test_a_limit_may_be_changed_for_one_command(lite_json, capsys, monkeypatch):
+    monkeypatch.setattr(lite.limits, "nodes", 2)
+    assert main(["run", str(DIGITS)]) == 1
+    assert "give --limit nodes=NUMBER" in capsys.readouterr().err
+    lite_json("run", DIGITS, "--limit", "nodes=1,000", "--limit", "memory=1GiB")
+    assert lite.limits.nodes == 2
+
+
+def test_the_files_that_windows_leaves_in_a_folder_are_passed_over(lite_json, tmp_path):
+    for name in ("a.png", "Thumbs.db", "Desktop.ini", "a.png:Zone.Identifier", ".DS_Store"):
+        (tmp_path / name).write_bytes(SEVEN.read_bytes() if name == "a.png" else b"[.ShellClassInfo]")
+    assert [result["files"] for result in lite_json("run", DIGITS, tmp_path)["results"]] == [[str(tmp_path / "a.png")]]
+
+
+@pytest.mark.parametrize("command", ["run --save=y.npz", "run --save=Y.NPY", "inspect --draw=y", "profile --trace=y"])
+def test_a_failed_write_leaves_the_earlier_file_whole(lite_json, tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    verb, option = command.split()
+    lite_json(verb, DIGITS, option)
+    [file] = tmp_path.iterdir()
+    earlier, bounds = file.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(earlier) // 10 * 9, bounds[1]))
+    try:
+        error = lite_json(verb, DIGITS, option, status=1)["error"]
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, bounds)
+    assert f"{file.name} could not be written" in error
+    assert (list(tmp_path.iterdir()), file.read_bytes()) == ([file], earlier)
+
+
+def test_saving_keeps_a_link_and_the_files_permissions(lite_json, tmp_path):
+    (file := tmp_path / "kept").touch(0o600)
+    (tmp_path / "y.npy").symlink_to(file)
+    lite_json("run", DIGITS, "--save", tmp_path / "y.npy")
+    assert (np.load(file).shape, file.stat().st_mode & 0o777) == ((1, 10), 0o600)
+
+
+def test_a_trace_never_overwrites_the_model(lite_json, tmp_path):
+    model = shutil.copytree(DIGITS, tmp_path / "model")
+    error = lite_json("profile", model, "--runs=1", "--trace", model / "inference.json", status=1)["error"]
+    assert "would overwrite the model's file" in error

@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from lite_core import ModelError
+from lite_core import ModelError, raise_if_from_signal
 from lite_core.toolkit.protobuf import fields
 from lite_paddle.formats.program import MAX_LOD_LEVELS, Variable, element_type
 
@@ -92,7 +92,8 @@ class _Records:
             raise _damaged(name)
         try:
             element, shape = _described(self._bytes(length, name))
-        except ValueError:
+        except ValueError as error:
+            raise_if_from_signal(error)
             raise _damaged(name) from None
         return element_type(element), shape
 
