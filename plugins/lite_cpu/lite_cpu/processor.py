@@ -5,8 +5,11 @@ from __future__ import annotations
 import contextlib
 import math
 import os
+import re
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+
+_QUOTA_FILES = {"cgroup": ("cpu.cfs_quota_us", "cpu.cfs_period_us"), "cgroup2": ("cpu.max",)}
 
 
 def usable_cores(root: Path = Path("/")) -> int:
@@ -17,27 +20,42 @@ def usable_cores(root: Path = Path("/")) -> int:
 
 def _quotas(root: Path) -> Iterator[float]:
     """The limit, in cores, of each control group that the process is in, and of their ancestors."""
-    for line in _read(root / "proc/self/cgroup").splitlines():
+    groups = {}
+    for line in _lines(root / "proc/self/cgroup"):
         _, controllers, path = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        group = Path(path.lstrip("/"))
-        for folder in (root / "sys/fs/cgroup" / controllers / part for part in (group, *group.parents)):
-            names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+        if not controllers or "cpu" in controllers.split(","):
+            groups["cgroup" if controllers else "cgroup2"] = PurePosixPath(path)
+    for kind, top, mount_point in _cgroup_mounts(root):
+        if kind not in groups or not groups[kind].is_relative_to(top) or ".." in groups[kind].relative_to(top).parts:
+            continue  # the mount shows another part of the hierarchy
+        group = groups[kind].relative_to(top)
+        for folder in (root / mount_point.lstrip("/") / part for part in (group, *group.parents)):
             with contextlib.suppress(ValueError):  # "max", or no such file
-                quota, period = map(int, " ".join(_read(folder / name) for name in names).split())
+                words = [word for name in _QUOTA_FILES[kind] for line in _lines(folder / name) for word in line.split()]
+                quota, period = map(int, words)
                 if quota > 0 and period > 0:
                     yield quota / period
 
 
+def _cgroup_mounts(root: Path) -> Iterator[tuple[str, str, str]]:
+    """Each mount that may hold a CPU quota: its file system, the group at its top, and where it is mounted."""
+    for line in _lines(root / "proc/self/mountinfo"):
+        mount, _, file_system = (part.split(" ") for part in line.partition(" - "))
+        if file_system[0] == "cgroup2" or (file_system[0] == "cgroup" and "cpu" in file_system[-1].split(",")):
+            yield file_system[0], _unescaped(mount[3]), _unescaped(mount[4])
+
+
+def _unescaped(path: str) -> str:
+    """The kernel writes spaces and backslashes in octal."""
+    return re.sub(r"\\([0-7]{3})", lambda escape: chr(int(escape[1], 8)), path)
+
+
 def model_name() -> str:
-    names = (line for line in _read(Path("/proc/cpuinfo")).splitlines() if line.startswith("model name"))
+    names = (line for line in _lines(Path("/proc/cpuinfo")) if line.startswith("model name"))
     return next(names, "").partition(":")[2].strip() or os.uname().machine
 
 
-def _read(path: Path) -> str:
-    try:
-        with path.open(errors="replace") as file:
-            return file.read(4096)
-    except OSError:
-        return ""
+def _lines(path: Path) -> Iterator[str]:
+    """Read lazily, since /proc/cpuinfo is slow to make on many cores. A file that is missing has no lines."""
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        yield from (os.fsdecode(line.removesuffix(b"\n")) for line in file)
