@@ -5,14 +5,12 @@ import pytest
 from tests.no_data import NETWORKS, check_no_data
 
 RESIZES = {"linear onto its own pixels", "linear along one axis", "cubic onto its own pixels"}
-CPU_LAYERS = {"3x3", "3x3 twice", "narrow groups", "odd groups", "depthwise with a multiplier"}
-CPU_TRANSPOSED = {"transposed 3x3", "transposed with gaps", "transposed on three axes"}
 
 
 @pytest.fixture(autouse=True)
 def known_faults(request, name, target):
     """Delete each entry with its fix, and this fixture with the last. `--runxfail` shows the failures."""
-    if name in RESIZES or (target == "cpu" and name in CPU_LAYERS | CPU_TRANSPOSED):
+    if name in RESIZES:
         request.applymarker(pytest.mark.xfail)
 
 

@@ -21,7 +21,7 @@ import numpy as np
 from lite_core import ops
 from lite_core.graph.ir import Graph, Node, Value
 
-__all__ = ["Sensitivity", "is_in_range", "is_inexact", "is_small_shift"]
+__all__ = ["Sensitivity", "has_few_digits", "is_in_range", "is_inexact", "is_small_shift"]
 
 _STEP_FUNCTIONS = ("floor", "ceil", "sign", "elementwise_floordiv", "elementwise_mod", "elementwise_fmod")
 _WEIGHTED_SUMS = (*ops.ConvParam.ops, *ops.ConvTransposeParam.ops, "fc")

@@ -34,12 +34,12 @@ def test_every_instruction_set_passes_the_conformance_cases(cpu):
 
 @pytest.mark.parametrize("name", [*FUNCTIONS, *GATES])
 def test_a_function_is_accurate_over_the_whole_range(cpu, name):
-    sizes = np.concatenate([np.geomspace(1e-30, 1e30, 2000), np.linspace(0, 100, 8001), [np.nan]])
+    sizes = np.concatenate([np.geomspace(1e-44, 3e38, 2000), np.linspace(0, 100, 8001), [np.nan]])
     x = np.concatenate([sizes, -sizes, [np.inf, -np.inf] * (name in FUNCTIONS)]).astype(np.float32)
     [y] = run(single_op(ops.UnaryParam(op=name), floats(len(x))), cpu(), x)
     with np.errstate(all="ignore"):
         expected = (FUNCTIONS | GATES)[name](x.astype(np.float64)).astype(np.float32)
-    assert_allclose(y, expected, rtol=1e-6, atol=2**-125 if name in FUNCTIONS else 3e-7)  # exp is 0 below that
+    assert_allclose(y, expected, rtol=1e-6, atol=2**-125 if name in FUNCTIONS else 3e-7)  # sigmoid is 0 below that
 
 
 def test_a_power_is_accurate_and_keeps_its_special_cases(cpu):
@@ -174,10 +174,3 @@ def test_large_copies_and_gathers_are_split_among_threads(cpu, rng):
         )
 
     assert_matches_host(model_of(network, x=floats(3, 131, 257)), cpu(5), normal(rng, 3, 131, 257), tolerance=0)
-
-
-def test_denormals_are_flushed_in_the_kernels_but_not_for_the_caller(cpu):
-    tiny = np.full(4, 1e-30, np.float32)
-    [y] = run(model_of(lambda b, x: b.mul(x, 1e-10), x=floats(4)), cpu(), tiny)
-    assert not y.any()
-    assert (tiny * np.float32(1e-10)).all()

@@ -29,7 +29,7 @@ def codes_per_word(layers):
 
 
 def quantised(b, x, step, zero):
-    return b.mul(b.sub(b.clip(b.add(b.unary("round", b.mul(x, 1 / step)), zero), 0, 255), zero), step)
+    return b.mul(b.sub(b.clip(b.add(b.unary("round", b.div(x, step)), zero), 0, 255), zero), step)
 
 
 def measured(b, x):
@@ -78,13 +78,17 @@ def test_a_convolution_pads_with_the_zero_point(cpu, rng, recorded, quantiser, i
         assert codes_per_word(recorded) == [cpu().device.most_codes_per_word]
 
 
-@pytest.mark.parametrize("fault", ["weights", "fractions", "wide range", "shifted", "negated"])
+SHIFTS = {"shifted": 0.5, "barely shifted": 5e-5, "nearly a step": 1.00005}
+
+
+@pytest.mark.parametrize("fault", ["weights", "one weight", "fractions", "wide range", "negated", *SHIFTS])
 def test_what_only_resembles_a_quantised_layer_stays_in_floats(cpu, rng, recorded, fault):
-    weight = normal(rng, 16, 9) if fault == "weights" else rng.integers(-9, 9, (16, 9))
+    weight = normal(rng, 16, 9) if fault == "weights" else rng.integers(-9, 9, (16, 9)).astype(float)
+    weight[-1, -1] += 1e-4 * (fault == "one weight")
 
     def network(b, x):
         x = b.clip(x if fault == "fractions" else b.unary("round", x), 0, 40000 if fault == "wide range" else 255)
-        x = b.mul(measured(b, x), -2) if fault == "negated" else b.add(x, 0.5 * (fault == "shifted"))
+        x = b.mul(measured(b, x), -2) if fault == "negated" else b.add(x, SHIFTS.get(fault, 0))
         return b.linear(b.reshape(x, (-1, 16)), b.constant(weight, "f"))
 
     assert_matches_host(

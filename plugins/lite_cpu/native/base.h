@@ -1,6 +1,7 @@
 // Integer helpers that every other file uses.
 #pragma once
 
+#include <float.h>
 #include <math.h>
 #include <stdbool.h>
 #include <stddef.h>

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "commands.h"
+#include "float_state.h"
 #include "pool.h"
 
 typedef struct {

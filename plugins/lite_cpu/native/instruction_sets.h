@@ -8,14 +8,16 @@ typedef struct InstructionSet {
     Int lanes, most_paired_columns;
     Int (*most_codes_per_word)(void);  // 0 where integer products would be no faster than floats
     Int (*panel_count)(Int columns);
+    bool (*epilogue_needs_denormals)(const Band *band);
     BandKernel *layers[ALGORITHM_COUNT];
     CommandKernel *commands[COMMAND_COUNT];
 } InstructionSet;
 
 extern const InstructionSet AVX512, AVX2, BASELINE;
 
-// Those that this processor can run, best first and ending in NULL. Also fills in `cache_sizes`.
+// Those that this processor can run, best first and ending in NULL. Also fills in `cache_sizes` and the flag below.
 const InstructionSet *const *detect_processor(void);
+extern bool has_avx512_vnni;
 
 CommandKernel run_layers, run_copy, run_gather, run_write_integers, run_write_range;
 

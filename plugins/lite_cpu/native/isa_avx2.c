@@ -1,4 +1,4 @@
-// The kernels for AVX2 with FMA, and F16C, which all such processors have.
+// The kernels for AVX2 with FMA and F16C.
 #if defined(__x86_64__)
 #include "compiler.h"
 

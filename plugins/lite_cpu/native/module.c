@@ -43,7 +43,8 @@ static PyObject *replay_on(Call *call, Buffers *buffers, uintptr_t *regions, PyO
     PyThreadState *state = PyEval_SaveThread();
     replay(call, table->buf, table->len / sizeof(Int), seconds ? seconds->buf : NULL);
     PyEval_RestoreThread(state);
-    if (!fault.code) Py_RETURN_NONE;
+    if (!fault.code)
+        return Py_NewRef(Py_None);  // the macro for this, from 3.12 on, omits the reference that 3.11 needs
     return Py_BuildValue("LLLL", (long long)fault.code, (long long)fault.command, (long long)fault.value,
                          (long long)fault.limit);
 }

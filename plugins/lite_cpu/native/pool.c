@@ -34,6 +34,7 @@ static struct {
     _Alignas(CACHE_LINE) _Atomic Int generation;
     Task *task;
     const void *job;
+    uint64_t float_state;
     Int share_count;
     _Alignas(CACHE_LINE) _Atomic Int inside;
     Share shares[MAX_THREADS];
@@ -64,6 +65,7 @@ void run_task(Task *task, const void *job, Int index, Workspace *workspace) {
 }
 
 static void run_shares(Int thread, Workspace *workspace) {
+    set_float_state(pool.float_state);
     for (Int i = 0; i < pool.share_count; i++) {
         Share *share = &pool.shares[(thread + i) % pool.share_count];
         while (atomic_load_explicit(&share->next, memory_order_relaxed) < share->end) {
@@ -103,7 +105,6 @@ static void *work(void *argument) {
     Int thread = (intptr_t)argument;
     Workspace *workspace = workspace_of_thread();
     if (!workspace) return NULL;  // the others take over this thread's share
-    set_float_state(KERNEL_FLOAT_STATE);
     for (Int generation = 0;;) {
         generation = wait_for_job(thread, generation);
         pool.inside++;
@@ -163,6 +164,7 @@ void pool_release(void) { pool.held = false; }
 void pool_run(Task *task, const void *job, Int count, Workspace *workspace) {
     pool.task = task;
     pool.job = job;
+    pool.float_state = get_float_state();
     pool.share_count = min_int(pool.threads, count);
     for (Int i = 0; i < pool.share_count; i++) {
         Range tasks = share_of(count, 1, i, pool.share_count);

@@ -10,7 +10,7 @@ typedef void Task(const void *job, Int index, Workspace *workspace);
 bool pool_acquire(Int threads);
 void pool_release(void);
 
-// Run tasks [0, count) on the workers and on the caller, who holds the pool.
+// Run tasks [0, count) on the workers and on the caller, who holds the pool. All use its floating-point mode.
 void pool_run(Task *task, const void *job, Int count, Workspace *workspace);
 
 // Run one task on the calling thread.

@@ -36,8 +36,8 @@ RECORD(Window, Int size, out_size, kernel, stride, dilation, pad_before, counted
 // Some channels of an assembly: an image that is enlarged by repeating its pixels, times gate[batch, channels].
 RECORD(Source, Address data, gate; Int channels, row_repeats, column_repeats;)
 
-// clamp(round(x * factor), low, high) * step + shift, by which a quantised model follows its layers.
-RECORD(Rounding, Int applies; double factor, low, high, step, shift;)
+// (clamp(round(x * factor / divisor), low, high) + offset) * step, by which a quantised model follows its layers.
+RECORD(Rounding, Int applies; double factor, divisor, low, high, offset, step;)
 
 // Unless `per_word` is 0, a convolution multiplies integers: x * factor + zero, by weights of which so many fill 32 bits.
 // A negative `zero` is found from the data. For each output channel, `totals` has the sum of its weights as an int32,
@@ -48,6 +48,7 @@ RECORD(Layer,
        Int kind; Window rows, columns; Int channels, out_channels, groups;
        Int planes;  // if not 0, the input is [batch, planes, rows, columns], and any further channels are zero
        Address weight, transformed_weight; Int is_paired, allows_winograd; Codes codes; List sources;
+       Address spans;  // if the weights have zeros that are not the model's: a ChannelSpan for each output and tap
        Address bias; Rounding first_rounding; Address residual; Int activation; double low, high; Address scale, shift;
        Rounding last_rounding;
        Chain chain;)  // applied last

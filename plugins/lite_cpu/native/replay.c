@@ -1,30 +1,8 @@
 #include <time.h>
-#include <unistd.h>
 
-#include "float_state.h"
 #include "instruction_sets.h"
 
 enum { CYCLES_WORTH_A_THREAD = 6000, CYCLES_WORTH_A_TASK = 100000, MOST_TASKS_PER_THREAD = 4 };
-
-CacheSizes cache_sizes = {.level1 = 32 << 10, .level2 = 512 << 10};
-
-const InstructionSet *const *detect_processor(void) {
-#ifdef _SC_LEVEL2_CACHE_SIZE
-    Int level1 = sysconf(_SC_LEVEL1_DCACHE_SIZE), level2 = sysconf(_SC_LEVEL2_CACHE_SIZE);
-    if (level1 > 0) cache_sizes.level1 = clamp_int(level1, 16 << 10, 128 << 10);
-    if (level2 > 0) cache_sizes.level2 = clamp_int(level2, 256 << 10, 2 << 20);
-#endif
-#if defined(__x86_64__)
-    static const InstructionSet *const sets[] = {&AVX512, &AVX2, &BASELINE, NULL};
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return sets + 2;
-    bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-                      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw");
-    return has_avx512 ? sets : sets + 1;
-#else
-    static const InstructionSet *const sets[] = {&BASELINE, NULL};
-    return sets;
-#endif
-}
 
 void run_tasks(const Call *call, Task *task, const void *job, Int count) {
     if (call->holds_pool && count > 1) {
@@ -59,6 +37,12 @@ static double now(void) {
     return time.tv_sec + time.tv_nsec * 1e-9;
 }
 
+// Layers choose their mode for each band.
+static bool is_product(Int command) {
+    return command == COMMAND_MATMUL || command == COMMAND_ATTENTION || command == COMMAND_RECURRENT ||
+           command == COMMAND_WINOGRAD_WEIGHTS;
+}
+
 void replay(Call *call, const Int *table, Int words, double *seconds) {
     call->workspace = workspace_of_thread();
     if (!call->workspace) {
@@ -66,12 +50,12 @@ void replay(Call *call, const Int *table, Int words, double *seconds) {
         return;
     }
     uint64_t callers_state = get_float_state();
-    set_float_state(KERNEL_FLOAT_STATE);
     call->holds_pool = call->threads > 1 && pool_acquire(call->threads);
     for (Int word = 0, index = 0; word < words && !call->fault->code; index++) {
         const Header *header = (const Header *)(table + word);
         double start = seconds ? now() : 0;
         call->fault->command = index;
+        set_float_state(is_product(header->command) ? FLUSH_DENORMALS : KEEP_DENORMALS);
         call->instruction_set->commands[header->command](call, header + 1);
         workspace_release(call->workspace, 0);
         if (seconds) seconds[index] = now() - start;

@@ -215,19 +215,25 @@ ALWAYS_INLINE double real_at(Register source, Int type, Int i) {
     return type == TYPE_UINT64 ? (double)ELEMENT(uint64_t, source) : (double)ELEMENT(Int, source);
 }
 
-// C leaves a value out of range undefined; here it is the lowest integer.
-static uint64_t truncated(double value) {
+// C leaves a value out of range undefined. Here it is the lowest int32 or int64, as in x86's own conversions.
+static uint64_t truncated(double value, Int type) {
+    if (type != TYPE_UINT32 && element_bytes(type) <= 4 && !(fabs(value) < 0x1p31)) return INT32_MIN;
+    if (type != TYPE_UINT64 && value >= 0x1p63) return INT64_MIN;
     return value >= 0x1p63 && value < 0x1p64 ? (uint64_t)value
                                              : (uint64_t)(fabs(value) < 0x1p63 ? (Int)value : INT64_MIN);
 }
 
 ALWAYS_INLINE void cast_any(void *target, Int type, Register a, Int from, Int count) {
     switch (type) {
-        case TYPE_FLOAT32: FILL(float, real_at(a, from, i));
+        case TYPE_FLOAT32:  // not through a double, which would round a large integer twice
+            FILL(float, from == TYPE_INT64    ? (float)ELEMENT(Int, a)
+                        : from == TYPE_UINT64 ? (float)ELEMENT(uint64_t, a)
+                                              : (float)real_at(a, from, i));
         case TYPE_FLOAT16: FILL(float, from_half(to_half(real_at(a, from, i))));
         case TYPE_BOOL: FILL(float, real_at(a, from, i) != 0);
         case TYPE_FLOAT64: FILL(double, real_at(a, from, i));
-        default: FILL(Int, wrapped(is_integer(from) ? ELEMENT(uint64_t, a) : truncated(real_at(a, from, i)), type));
+        default:
+            FILL(Int, wrapped(is_integer(from) ? ELEMENT(uint64_t, a) : truncated(real_at(a, from, i), type), type));
     }
 }
 

@@ -79,8 +79,12 @@ Stage prepare_stage(const Call *call, const Layer *layer) {
 }
 
 void run_band(const Band *band, Workspace *workspace) {
+    const Stage *stage = band->stage;
+    const InstructionSet *set = stage->call->instruction_set;
     Int mark = workspace_mark(workspace);
-    band->stage->call->instruction_set->layers[band->stage->algorithm](band, workspace);
+    if (stage->weight && !set->epilogue_needs_denormals(band)) set_float_state(FLUSH_DENORMALS);
+    set->layers[stage->algorithm](band, workspace);
+    set_float_state(KEEP_DENORMALS);
     workspace_release(workspace, mark);
 }
 

@@ -8,6 +8,7 @@ import attrs
 import numpy as np
 
 from lite_core import ops
+from lite_core.graph import numerics
 from lite_cpu.commands import LoadTimeCommands
 from lite_cpu.table import Record
 
@@ -54,6 +55,8 @@ def as_integers(weight: np.ndarray, grid: Grid, groups: int, widths: list[int], 
     fits_bytes = (grid.span if grid.low is None else high - low) <= 255 and -128 <= codes.min() <= codes.max() <= 127
     width = next((width for width in widths if width == SHORTS or fits_bytes), None)
     if width is None or np.abs(codes).sum(1, np.int64).max() * max(-low, high) >= 2**31:
+        return {}
+    if not numerics.is_in_range(steps, np.float32):  # or their product with the input's step might overflow
         return {}
     words = codes.astype(np.int8 if width == BYTES else np.int16, order="C").view(np.float32)
     packed = at_load.packed(at_load.borrow(words), groups, words.shape[1], len(words) // groups, transposed=True)

@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from lite_core.backend import View
-from lite_core.graph import Value
+from lite_core.graph import Value, numerics
 from lite_core.sizes import Dim, same
 from lite_core.toolkit.chain import Chain, Literal, Step
 from lite_core.toolkit.strided import broadcast_strides, dense_strides
@@ -31,6 +31,7 @@ class Epilogue:
         repeats: Sequence[Repeats],
         shape: Sequence[Dim],
         device: CpuDevice,
+        weight: np.ndarray | None,
     ) -> None:
         self._chain, self._operands, self._repeats, self._shape = chain, operands, repeats, shape
         self._taken = 0  # steps
@@ -44,7 +45,7 @@ class Epilogue:
             self._fields["activation"] = constant("activation", _ACTIVATIONS[step.op])
             self._fields.update(zip(("low", "high"), (bound.value for bound in bounds)))
             self._taken += 1
-        if not (rounding := self._take_rounding()):
+        if not (rounding := self._take_rounding()) and self._may_scale(weight):
             self._take_scale_and_shift(device)
         self._fields["last_rounding"] = rounding or self._take_rounding()
         self._rest = self._remaining_chain()
@@ -65,6 +66,11 @@ class Epilogue:
         step, *later = self._chain.steps[self._taken :] or [None]
         return None if any(other and self._current in other.args for other in later) else step
 
+    def _may_scale(self, weight: np.ndarray | None) -> bool:
+        """Registers move a scale into hard swish's gate. That rounds in another way, which exact sums would show."""
+        is_gated = self._fields.get("activation") == constant("activation", "hard_swish")
+        return not is_gated or (weight is not None and not numerics.has_few_digits(weight))
+
     def _take_scale_and_shift(self, device: CpuDevice) -> None:
         scale = self._take_operand("elementwise_mul", self._per_channel)
         shift = self._take_operand("elementwise_add", self._per_channel)
@@ -77,17 +83,20 @@ class Epilogue:
                 self._fields[name] = device.constant(np.full(self._shape[-1], neutral) if vector is None else vector)
 
     def _take_rounding(self) -> Record | None:
-        """A factor, `round`, a whole number added, `clip`, then any scaling and shifting by numbers."""
+        """A factor, a divisor, `round`, a whole number added, `clip`, a whole number taken off, and a step."""
         start = self._taken
         [factor] = self._take_numbers("elementwise_mul") or [1]
+        [divisor] = self._take_numbers("elementwise_div") or [1]
         if self._take_numbers("round") is not None:
             [zero] = self._take_numbers("elementwise_add") or [0]
-            if (bounds := self._take_numbers("clip")) and all(abs(n) < 2**23 and n % 1 == 0 for n in (zero, *bounds)):
-                [taken_off] = self._take_numbers("elementwise_sub") or [0]
-                [step] = self._take_numbers("elementwise_mul") or [1]
-                shift = (zero - taken_off) * step + sum(self._take_numbers("elementwise_add") or ())
+            bounds = self._take_numbers("clip") or []
+            [taken_off] = self._take_numbers("elementwise_sub") or [0]
+            [step] = self._take_numbers("elementwise_mul") or [1]
+            is_whole = all(abs(n) < 2**22 and n % 1 == 0 for n in (zero, taken_off, *bounds))  # so sums are exact
+            scales = {"factor": factor, "divisor": divisor, "step": step}
+            if bounds and is_whole and all(n and numerics.is_in_range(n, np.float32) for n in scales.values()):
                 low, high = (bound - zero for bound in bounds)
-                return {"applies": 1, "factor": factor, "low": low, "high": high, "step": step, "shift": shift}
+                return {"applies": 1, "low": low, "high": high, "offset": zero - taken_off, **scales}
         self._taken = start
         return None
 
@@ -97,7 +106,8 @@ class Epilogue:
         if step is None or step.op != op or step.dtype != np.float32:
             return None
         numbers = [arg.value for arg in step.args if isinstance(arg, Literal)]
-        is_first = step.args[0] == self._current or (op != "elementwise_sub" and step.args[-1] == self._current)
+        commutes = op in ("elementwise_add", "elementwise_mul")
+        is_first = step.args[0] == self._current or (commutes and step.args[-1] == self._current)
         if not is_first or len(numbers) != len(step.args) - 1:
             return None
         self._taken += 1

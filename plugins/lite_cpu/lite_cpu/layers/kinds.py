@@ -11,12 +11,13 @@ import numpy as np
 
 from lite_core import TensorType, ops
 from lite_core.backend import View
-from lite_core.graph import Value
+from lite_core.graph import Value, numerics
 from lite_core.sizes import Dim, round_up
 from lite_core.toolkit.strided import dense_strides
 from lite_cpu.commands import CpuCommands, LoadTimeCommands
 from lite_cpu.layers.codes import BYTES, SHORTS, QuantisedConvParam, QuantisedFcParam, as_integers
 from lite_cpu.layers.params import AssembleParam
+from lite_cpu.layers.sparse import SparseConvParam, merge_groups, spans_of
 from lite_cpu.table import Record, constant
 
 _FEWEST_WINOGRAD_CHANNELS = 8
@@ -32,6 +33,26 @@ def _sliding_windows(param: Any, window: Sequence[Dim], x: Sequence[Dim], out: S
     names = ("size", "out_size", "kernel", "stride", "dilation", "pad_before")
     axes = zip(x[1:3], out[1:3], window, param.strides, param.dilations, param.pads_before)
     return {name: dict(zip(names, axis)) for name, axis in zip(("rows", "columns"), axes)}
+
+
+def _is_denormal(array: np.ndarray) -> np.ndarray:
+    return (array != 0) & (np.abs(array) < np.finfo(np.float32).tiny)
+
+
+def _flushed_bias(weights: Sequence[Value], out_axis: int, at_load: LoadTimeCommands) -> View | None:
+    """The bias with zeros in the channels that weight decay has wiped out, if there are any.
+
+    Any other denormal in a bias may guard a logarithm, and makes the whole layer keep its denormals.
+    """
+    if len(weights) < 2 or not all(value.is_constant for value in weights):
+        return None
+    weight, bias = (value.constant for value in weights)
+    if not (channels := np.flatnonzero(_is_denormal(bias))).size:
+        return None
+    rows = np.moveaxis(weight, out_axis, 0)[channels].reshape(len(channels), -1)
+    flushed = bias.copy()
+    flushed[channels[_is_denormal(rows).any(1)]] = 0
+    return at_load.device.constant(flushed)
 
 
 class Layer:
@@ -55,6 +76,7 @@ class Linear(Layer):
 
     def prepare(self, weights: Sequence[Value], at_load: LoadTimeCommands) -> None:
         self._packed: Record = {}
+        self._bias = _flushed_bias(weights, 1, at_load)
         weight = weights[0].constant
         if isinstance(self.param, QuantisedFcParam):
             self._packed = as_integers(weight.T, self.param.grid, 1, [BYTES, SHORTS], at_load)
@@ -73,21 +95,8 @@ class Linear(Layer):
             "out_channels": columns,
             "groups": 1,
             **(self._packed or {"weight": commands.packed(weights[0], 1, depth, columns, transposed=False)}),
-            "bias": weights[1] if weights[1:] else None,
+            "bias": self._bias or (weights[1] if weights[1:] else None),
         }
-
-
-def _merged_groups(weight: np.ndarray, groups: int, lanes: int) -> tuple[np.ndarray, int]:
-    """Join groups too narrow to fill a vector, with zeros between them."""
-    outputs = len(weight) // groups
-    joined = max(count for count in range(1, max(lanes // max(outputs, 1), 1) + 1) if groups % count == 0)
-    if joined == 1:
-        return weight, groups
-    blocks = weight.reshape(groups // joined, joined, outputs, *weight.shape[1:])
-    merged = np.zeros((groups // joined, joined, outputs, joined, *weight.shape[1:]), weight.dtype)
-    for i in range(joined):
-        merged[:, i, :, i] = blocks[:, i]
-    return merged.reshape(len(weight), joined * weight.shape[1], *weight.shape[2:]), groups // joined
 
 
 def _zeros(commands: CpuCommands, shape: Sequence[Dim]) -> View:
@@ -113,15 +122,22 @@ def _with_channels(weight: np.ndarray, multiple: int) -> np.ndarray:
 class Convolution(Layer):
     def prepare(self, weights: Sequence[Value], at_load: LoadTimeCommands) -> None:
         self._groups, weight = self.param.groups, weights[0].constant
-        self._is_depthwise = self._groups > 1 and weights[0].shape[:2] == (self._groups, 1)
+        spans = spans_of(self.param, weights[0].shape)
+        self._is_depthwise = self._groups > 1 and weights[0].shape[:2] == (self._groups, 1) and spans is None
+        # A filter of small whole numbers has exact sums, which Winograd's algorithm would round.
+        self._may_be_exact = (
+            weight is not None and not isinstance(self.param, QuantisedConvParam) and numerics.has_few_digits(weight)
+        )
+        self._bias = _flushed_bias(weights, 0, at_load)
         self._packed: Record = {}
         self._channel_multiple = 1  # planes are interleaved with spare channels, to fill a word of codes or a pair
+        if weight is not None and not self._is_depthwise:
+            weight, self._groups, spans = merge_groups(weight, self._groups, spans, at_load.device.lanes)
+        self._spans = None if spans is None else at_load.device.constant(spans, np.int32)
         if weight is None:
             return
-        if not self._is_depthwise:
-            weight, self._groups = _merged_groups(weight, self._groups, at_load.device.lanes)
         if packed := self._pack_integers(at_load, weight):
-            self._packed, self._channel_multiple = packed, BYTES if self.is_planar else 1
+            self._packed, self._channel_multiple, self._spans = packed, BYTES if self.is_planar else 1, None
             return
         self._channel_multiple = 2 if self.is_planar and len(weight) <= at_load.device.most_paired_columns else 1
         self._packed = self._pack(at_load, at_load.borrow(_with_channels(weight, self._channel_multiple)))
@@ -135,12 +151,13 @@ class Convolution(Layer):
             "groups": self._groups,
             "planes": x.shape[3] if self.is_planar else 0,
             **(self._packed or self._pack(commands, weights[0])),
-            "bias": weights[1] if weights[1:] else None,
+            "spans": self._spans,
+            "bias": self._bias or (weights[1] if weights[1:] else None),
         }
 
     def _allows_winograd(self, shape: Sequence[int]) -> bool:
         is_plain = (*shape[2:], *self.param.strides, *self.param.dilations, self._groups) == (3, 3, 1, 1, 1, 1, 1)
-        return is_plain and not self.is_planar and min(shape[:2]) >= _FEWEST_WINOGRAD_CHANNELS
+        return is_plain and not (self.is_planar or self._may_be_exact) and min(shape[:2]) >= _FEWEST_WINOGRAD_CHANNELS
 
     def _pack_integers(self, at_load: LoadTimeCommands, weight: np.ndarray) -> Record:
         if not isinstance(self.param, QuantisedConvParam) or self._is_depthwise:
@@ -206,6 +223,7 @@ KINDS: dict[type, type[Layer]] = {
     QuantisedFcParam: Linear,
     ops.ConvParam: Convolution,
     QuantisedConvParam: Convolution,
+    SparseConvParam: Convolution,
     ops.PoolParam: Pool,
     ops.AdaptivePoolParam: Pool,
     AssembleParam: Assembly,

@@ -28,8 +28,8 @@ class _PreparedMember:
         self.epilogue = None
         self.result = self.types(x, weights)[1]
         if is_fused:
-            shape = self.result.shape
-            self.epilogue = Epilogue(member.param.epilogue, operands, self.operand_repeats, shape, at_load.device)
+            shape, chain, weight = self.result.shape, member.param.epilogue, weights[0].constant
+            self.epilogue = Epilogue(chain, operands, self.operand_repeats, shape, at_load.device, weight)
             shapes = (enlarged(value.type, repeats).shape for value, repeats in zip(operands, self.operand_repeats))
             self.result = self.result.with_shape(broadcast_shapes(shape, *shapes))
 

@@ -8,7 +8,7 @@ from collections.abc import Set
 import attrs
 import numpy as np
 
-from lite_core.graph import Graph, Node, Rewriter, Value, rewrite
+from lite_core.graph import Graph, Node, Rewriter, Value, numerics, rewrite
 from lite_core.graph.matching import constant_operand
 from lite_core.toolkit.chain import Chain
 from lite_core.toolkit.pipeline import fuse_chains
@@ -16,6 +16,7 @@ from lite_core.toolkit.views import VIEW_OPS
 from lite_cpu.layers.codes import Grid, QuantisedConvParam, QuantisedFcParam
 
 _MOST_STEPS_BACK = 10
+_LARGEST_SHIFT = 1 << 16
 _ROUNDINGS = ("round", "floor", "ceil", "sign")
 _KEEPING_WHOLE = ("elementwise_add", "elementwise_sub", "elementwise_mul", "where", "abs", "negative", "relu")
 
@@ -57,7 +58,7 @@ def _grid_of(x: Value, steps: int = _MOST_STEPS_BACK) -> Grid | None:
         return Grid(1.0, int(low), int(high - low)) if low < high and _is_whole(x, steps) else None
     if node.op in VIEW_OPS:
         return _grid_of(node.inputs[0], steps - 1)
-    if node.op not in ("elementwise_add", "elementwise_sub", "elementwise_mul"):
+    if node.op not in ("elementwise_add", "elementwise_sub", "elementwise_mul", "elementwise_div"):
         return None
     if found := constant_operand(node):
         grid, number = _grid_of(found[0], steps - 1), found[1].scalar
@@ -69,17 +70,19 @@ def _grid_of(x: Value, steps: int = _MOST_STEPS_BACK) -> Grid | None:
 
 
 def _after(grid: Grid, op: str, number: float) -> Grid | None:
-    if op == "elementwise_mul":
-        return grid._replace(step=grid.step * number) if 1e-30 < grid.step * number < 1e30 else None
+    if op in ("elementwise_mul", "elementwise_div"):
+        step = grid.step * number if op == "elementwise_mul" or not number else grid.step / number
+        return grid._replace(step=step) if step > 0 and numerics.is_in_range(step, np.float32) else None
     moved = number / grid.step * (1 if op == "elementwise_add" else -1)
-    if grid.low is None or not math.isfinite(moved) or abs(moved - round(moved)) > 1e-4:
+    # A shift must be whole steps to float32's own digits, and small enough to leave each value near its step.
+    if grid.low is None or not abs(moved) <= _LARGEST_SHIFT or not math.isclose(moved, round(moved), rel_tol=3e-7):
         return None
     return grid._replace(low=grid.low + round(moved))
 
 
 def _is_whole(x: Value, steps: int) -> bool:
     if x.dtype.kind != "f" or x.is_constant:
-        return x.dtype.kind != "f" or not (x.constant % 1).any()
+        return x.dtype.kind != "f" or bool((np.modf(x.constant)[0] == 0).all())
     node = x.producer
     if node is None or node.op in _ROUNDINGS:
         return node is not None

@@ -7,6 +7,7 @@ the phases r as channels, and a copy weaves them into the image.
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from lite_core.graph import Node, Rewriter, Value
 from lite_core.sizes import Dim, ceil_div, maximum, same
 from lite_core.toolkit.chain import Chain
 from lite_core.toolkit.fusion import FusedParam, layer_of
+from lite_cpu.layers.sparse import conv_param
 
 _OPS = ("conv2d_transpose", "fused_conv2d_transpose")
 _NARROW = 8
@@ -32,9 +34,14 @@ def _rearranged(b: Rewriter, weight: Value, arrange: Callable[[np.ndarray], np.n
     return b.gather(b.concat([b.constant([0], weight.dtype), b.reshape(weight, [-1])], 0), b.constant(positions))
 
 
+def _phase_dilations(param: Any) -> list[int]:
+    """An axis of one phase keeps its dilation. On any other, the gaps between the taps become zeros."""
+    return [dilation if stride == 1 else 1 for stride, dilation in zip(param.strides, param.dilations)]
+
+
 def _phase_weights(weight: np.ndarray, param: Any) -> np.ndarray:
     """[in, out / groups, *window] to [groups * phases * out / groups, in / groups, *taps]."""
-    (sy, sx), (dy, dx) = param.strides, param.dilations
+    (sy, sx), (dy, dx) = param.strides, map(operator.floordiv, param.dilations, _phase_dilations(param))
     inputs, outputs, height, width = weight.shape
     ty, tx = (height - 1) * dy // sy + 1, (width - 1) * dx // sx + 1
     spread = np.zeros((inputs, outputs, ty * sy, tx * sx), weight.dtype)
@@ -51,8 +58,11 @@ def _phase_inputs(b: Rewriter, param: Any, weights: Sequence[Value]) -> list[Val
     return [_rearranged(b, value, arrange) for value, arrange in zip(weights, arrangements)]
 
 
-def _convolve(b: Rewriter, epilogue: Chain | None, x: Value, *weights: Value, **fields: Any) -> Value:
-    param = ops.ConvParam(channels_last=True, **fields)
+def _convolve(
+    b: Rewriter, epilogue: Chain | None, x: Value, weights: Sequence[Value], is_present: np.ndarray, **fields: Any
+) -> Value:
+    """`is_present` tells the model's weights from the zeros between them."""
+    param = conv_param(is_present, channels_last=True, **fields)
     return b.apply(param if epilogue is None else FusedParam(param, epilogue, op="fused_conv2d"), x, *weights)
 
 
@@ -67,16 +77,19 @@ def as_convolution(b: Rewriter, node: Node) -> Value | None:
     if node.op not in _OPS:
         return None
     param, (x, *weights), epilogue = layer_of(node)
-    weights = _phase_inputs(b, param, weights)
+    is_present = _phase_weights(np.ones(weights[0].shape, bool), param)
+    weights, dilations = _phase_inputs(b, param, weights), _phase_dilations(param)
+    extents = [(taps - 1) * dilation + 1 for taps, dilation in zip(is_present.shape[2:], dilations)]
     before: list[Dim] = []
     after: list[Dim] = []
     starts: list[Dim] = []
-    axes = zip(x.shape[1:], node.output.shape[1:], weights[0].shape[2:], param.strides, param.pads_before)
-    for size, out_size, taps, stride, cut in axes:
-        before.append(maximum(0, taps - 1 - cut // stride))
+    axes = zip(x.shape[1:], node.output.shape[1:], extents, param.strides, param.pads_before)
+    for size, out_size, extent, stride, cut in axes:
+        before.append(maximum(0, extent - 1 - cut // stride))
         after.append(maximum(0, ceil_div(cut + out_size, stride) - size))
-        starts.append(cut - (taps - 1 - before[-1]) * stride)
-    y = _convolve(b, epilogue, x, *weights, groups=param.groups, pads_before=before, pads_after=after)
+        starts.append(cut - (extent - 1 - before[-1]) * stride)
+    geometry = {"dilations": dilations, "pads_before": before, "pads_after": after}
+    y = _convolve(b, epilogue, x, weights, is_present, groups=param.groups, **geometry)
     y = _woven(b, y, param.groups, param.strides)
     if all(map(same, y.shape, node.output.shape)):
         return y
@@ -103,12 +116,16 @@ def merge_pair(b: Rewriter, node: Node) -> Value | None:
     if len(weight) > _NARROW:
         return None
     (rows, columns), (sy, sx) = first.strides, second.strides
-    # One group for each row of the first layer's block, whose pixels lie side by side in the result's rows.
-    blocks = np.zeros((rows, sy, columns, len(weight) // sy, columns, weight.shape[1]), weight.dtype)
-    for column in range(columns):
-        blocks[:, :, column, :, column] = weight.reshape(sy, -1, weight.shape[1])
-    merged: list[np.ndarray] = [blocks.reshape(-1, columns * weight.shape[1], 1, 1)]
-    merged += [np.broadcast_to(vector.reshape(sy, 1, -1), blocks.shape[:4]).flatten() for vector in bias]
-    y = _convolve(b, first_epilogue, x, *_phase_inputs(b, first, first_weights))
-    y = _convolve(b, epilogue, y, *map(b.constant, merged), groups=rows)
+
+    def as_blocks(phases: np.ndarray) -> np.ndarray:
+        """One group for each row of the first layer's block, whose pixels lie side by side in the result's rows."""
+        blocks = np.zeros((rows, sy, columns, len(phases) // sy, columns, phases.shape[1]), phases.dtype)
+        for column in range(columns):
+            blocks[:, :, column, :, column] = phases.reshape(sy, -1, phases.shape[1])
+        return blocks.reshape(-1, columns * phases.shape[1], 1, 1)
+
+    merged = [as_blocks(weight), *(np.tile(vector.reshape(sy, 1, -1), (rows, columns, 1)).ravel() for vector in bias)]
+    first_weights = _phase_inputs(b, first, first_weights)
+    y = _convolve(b, first_epilogue, x, first_weights, np.array(True))
+    y = _convolve(b, epilogue, y, list(map(b.constant, merged)), as_blocks(np.ones(weight.shape, bool)), groups=rows)
     return _woven(b, y, 1, (rows * sy, columns * sx))

@@ -5,9 +5,12 @@
 #include "chain.h"
 #include "epilogue.h"
 #include "gemm.h"
+#include "denormals.h"
+#include "sparse.h"
 #include "codes.h"
 #include "convolution.h"
 #include "depthwise.h"
+#include "winograd_outliers.h"
 #include "winograd.h"
 #include "pooling.h"
 #include "resize.h"
@@ -24,6 +27,7 @@
     .most_paired_columns = MOST_PAIRED_COLUMNS,              \
     .most_codes_per_word = most_codes_per_word,              \
     .panel_count = panel_count,                              \
+    .epilogue_needs_denormals = epilogue_needs_denormals,    \
     .layers = {                                              \
         [BY_POINTWISE] = f32_pointwise,                      \
         [BY_TAPS] = f32_convolution,                         \

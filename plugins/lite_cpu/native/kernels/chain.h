@@ -21,7 +21,7 @@ static bool map_floats(Int op, float *target, Register first, Register second, R
     switch (op) {
         MAP(OP_WHERE, choose(a != 0, b, c));
         MAP(OP_CLIP, at_most(at_least(a, b), c));
-        MAP(OP_MULTIPLY_ADD, multiply_add(a, b, c));
+        MAP(OP_MULTIPLY_ADD, rounded_product(a, b) + c);
         MAP(OP_ADD, a + b);
         MAP(OP_SUB, a - b);
         MAP(OP_MUL, a * b);
@@ -56,7 +56,7 @@ static bool map_floats(Int op, float *target, Register first, Register second, R
         MAP(OP_LOG1P, vector_log1p(a));
         MAP(OP_ERF, vector_erf(a));
         MAP(OP_SIGMOID, sigmoid(a));
-        MAP(OP_SILU, a / (1 + vector_exp(-a)));
+        MAP(OP_SILU, a / (1 + normal_exp(-a)));
         MAP(OP_SOFTPLUS, softplus(a));
         MAP(OP_MISH, mish(a));
         MAP(OP_HARD_SWISH, hard_swish(a));

@@ -18,14 +18,16 @@ static void encode(const Codes *codes, void *target, const float *source, Int co
     }
 }
 
+ALWAYS_INLINE Vec least_number(Vec least, Vec x) { return choose(x < least, x, least); }
+
 // The code for 0.0. Bytes are unsigned, so it must lift the lowest of these floats to zero or above.
 static Int zero_code(const Codes *codes, const float *source, Int count) {
     if (codes->zero >= 0) return codes->zero;
     Vec lowest[4] = {0};
     Int i = 0;
     for (; i + 4 * LANES <= count; i += 4 * LANES)
-        UNROLLED_FOR (j, 4) lowest[j] = at_most(load(source + i + j * LANES), lowest[j]);
-    FOR_VECTORS(j, part, count - i, lowest[0] = at_most(load_part(source + i + j, part), lowest[0]));
+        UNROLLED_FOR (j, 4) lowest[j] = least_number(lowest[j], load(source + i + j * LANES));
+    FOR_VECTORS(j, part, count - i, lowest[0] = least_number(lowest[0], load_part(source + i + j, part)));
     float depth = max_lanes(-at_most(at_most(lowest[0], lowest[1]), at_most(lowest[2], lowest[3]))) * codes->factor;
     return depth < UINT8_MAX ? (Int)(depth + 0.5f) : UINT8_MAX;
 }

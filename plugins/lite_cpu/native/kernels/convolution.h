@@ -25,7 +25,7 @@ static void multiply_pixels(const Band *band, Left a, Range pixels, Int group_st
                          .lookahead = band->lookahead};
             gemm.a.data += group * group_stride + (pixel - pixels.begin) * a.stride;
             if (a.row_offsets) gemm.a.row_offsets += pixel - pixels.begin;
-            multiply(&gemm);
+            multiply_group(&gemm, stage, group);
             Range done = panel_columns(columns, gemm.panels);
             channels = (Range){min_int(channels.begin, group * columns + done.begin), group * columns + done.end};
         }

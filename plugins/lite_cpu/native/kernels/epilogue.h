@@ -31,16 +31,34 @@ ALWAYS_INLINE void store_tile(Vec *sums, int rows, int vectors, Part last, Int v
     }
 }
 
+// For quotients that will be rounded and clamped. Correcting a product by its remainder is faster than dividing.
+ALWAYS_INLINE void divide_tile(Vec *sums, int count, float divisor) {
+#ifdef HAS_FMA
+    const Vec reciprocal = splat(1 / divisor), limit = splat(fabsf(divisor) * 0x1p25f);  // infinity has no remainder
+    UNROLLED_FOR (i, count) {
+        Vec x = at_most(at_least(sums[i], -limit), limit), estimate = x * reciprocal;
+        sums[i] = multiply_add(multiply_add(estimate, splat(-divisor), x), reciprocal, estimate);
+    }
+#else
+    UNROLLED_FOR (i, count) sums[i] /= divisor;
+#endif
+}
+
 ALWAYS_INLINE void round_tile(Vec *sums, int count, const Rounding *rounding) {
     if (rounding->factor != 1) {
         Vec factor = splat(rounding->factor);
         UNROLLED_FOR (i, count) sums[i] *= factor;
     }
+    if (rounding->divisor != 1) divide_tile(sums, count, rounding->divisor);
     Vec low = splat(rounding->low), high = splat(rounding->high);
     UNROLLED_FOR (i, count) sums[i] = at_most(at_least(round_even(sums[i]), low), high);
-    if (rounding->step != 1 || rounding->shift != 0) {
-        Vec step = splat(rounding->step), shift = splat(rounding->shift);
-        UNROLLED_FOR (i, count) sums[i] = multiply_add(sums[i], step, shift);
+    if (rounding->offset != 0) {
+        Vec offset = splat(rounding->offset);
+        UNROLLED_FOR (i, count) sums[i] += offset;
+    }
+    if (rounding->step != 1) {
+        Vec step = splat(rounding->step);
+        UNROLLED_FOR (i, count) sums[i] = rounded_product(sums[i], step);
     }
 }
 
@@ -71,7 +89,7 @@ ALWAYS_INLINE void finish_tile(Vec *sums, int rows, int vectors, Part last, Int 
         UNROLLED_FOR (v, vectors) {
             Vec scale = load_tile_vector(epilogue->scale + channel, v, vectors, last);
             Vec shift = load_tile_vector(epilogue->shift + channel, v, vectors, last);
-            UNROLLED_FOR (r, rows) sums[r * vectors + v] = multiply_add(sums[r * vectors + v], scale, shift);
+            UNROLLED_FOR (r, rows) sums[r * vectors + v] = rounded_product(sums[r * vectors + v], scale) + shift;
         }
     }
     if (__builtin_expect(!!epilogue->last_rounding, 0)) round_tile(sums, rows * vectors, epilogue->last_rounding);
@@ -88,8 +106,11 @@ static void finish_pixels(const Band *band, Range pixels, Range channels, Worksp
     Int stride = stage->out_channels, first = band_first_pixel(band) * stride;
     bool whole = range_size(channels) == stride;
     Int run = whole ? range_size(pixels) * stride : range_size(channels);
+    uint64_t products_state = get_float_state();
+    set_float_state(KEEP_DENORMALS);
     for (Int pixel = pixels.begin; pixel < (whole ? pixels.begin + 1 : pixels.end); pixel++) {
         Int element = pixel * stride + channels.begin;
         run_chain(stage->call, chain, first + element, run, band->out + element, workspace);
     }
+    set_float_state(products_state);
 }

@@ -103,7 +103,7 @@ ALWAYS_INLINE float weigh_scores(float *scores, const float *mask, const Attenti
         store(scores + key, score);
         peak = at_least(peak, score);
     }
-    return keys ? 1 / exponentiate_row(scores, scores, round_up(keys, LANES), max_lanes(peak)) : 0;
+    return keys ? 1 / exponentiate_row(scores, scores, round_up(keys, LANES), max_lanes(peak), 0) : 0;
 }
 
 static void attend(const Call *call, const Attention *attention, Int image, Int head, Range queries,

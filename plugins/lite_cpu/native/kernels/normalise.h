@@ -10,17 +10,17 @@ ALWAYS_INLINE float largest_number(const float *x, Int count) {
     return max_lanes(at_least(even, odd));
 }
 
-// out = exp(x - peak). Returns their sum.
-ALWAYS_INLINE float exponentiate_row(float *out, const float *x, Int count, float peak) {
+// out = exp(x - peak) * 2^doublings. Returns their sum.
+ALWAYS_INLINE float exponentiate_row(float *out, const float *x, Int count, float peak, const int doublings) {
     Vec total = splat(0);
     Int i = 0;
     for (; i + LANES <= count; i += LANES) {
-        Vec weights = bounded_exp(load(x + i) - peak);
+        Vec weights = scaled_exp(load(x + i) - peak, doublings);
         store(out + i, weights);
         total += weights;
     }
     if (i < count) {
-        Vec weights = bounded_exp(load_or(x + i, count - i, -INFINITY) - peak);
+        Vec weights = scaled_exp(load_or(x + i, count - i, -INFINITY) - peak, doublings);
         store_part(out + i, weights, first_lanes(count - i));
         total += weights;
     }
@@ -28,13 +28,13 @@ ALWAYS_INLINE float exponentiate_row(float *out, const float *x, Int count, floa
 }
 
 static void softmax_row(float *out, const float *x, Int count, bool gives_logarithm) {
-    float peak = largest_number(x, count), total = exponentiate_row(out, x, count, peak);
+    float peak = largest_number(x, count), total = exponentiate_row(out, x, count, peak, HEADROOM_BITS) / HEADROOM;
     if (gives_logarithm) {
         float logarithm = logf(total);
         FOR_VECTORS(i, part, count, store_part(out + i, load_part(x + i, part) - peak - logarithm, part));
     } else {
         float share = 1 / total;
-        FOR_VECTORS(i, part, count, store_part(out + i, load_part(out + i, part) * share, part));
+        FOR_VECTORS(i, part, count, store_part(out + i, without_headroom(load_part(out + i, part) * share), part));
     }
 }
 
@@ -42,13 +42,16 @@ static void softmax_columns(float *out, const float *x, Int count, Int stride, P
     Vec peak = splat(-INFINITY), total = splat(0);
     for (Int i = 0; i < count * stride; i += stride) peak = at_least(peak, load_part(x + i, part));
     for (Int i = 0; i < count * stride; i += stride) {
-        Vec shifted = load_part(x + i, part) - peak, weights = bounded_exp(shifted);
+        Vec shifted = load_part(x + i, part) - peak, weights = scaled_exp(shifted, HEADROOM_BITS);
         store_part(out + i, gives_logarithm ? shifted : weights, part);
         total += weights;
     }
-    Vec factor = gives_logarithm ? splat(1) : 1 / total, shift = gives_logarithm ? -vector_log(total) : splat(0);
-    for (Int i = 0; i < count * stride; i += stride)
-        store_part(out + i, multiply_add(load_part(out + i, part), factor, shift), part);
+    total /= HEADROOM;
+    Vec share = 1 / total, logarithm = gives_logarithm ? vector_log(total) : total;
+    for (Int i = 0; i < count * stride; i += stride) {
+        Vec value = load_part(out + i, part);
+        store_part(out + i, gives_logarithm ? value - logarithm : without_headroom(value * share), part);
+    }
 }
 
 static void softmax_task(const void *argument, Int part, Workspace *workspace) {
@@ -79,20 +82,25 @@ static void run_softmax(const Call *call, const void *command) {
 static void normalise_row(float *out, const float *x, const float *scale, const float *bias, const Normalise *norm) {
     const Int count = norm->count;
     float mean = norm->keeps_mean ? 0 : reduce_row(REDUCE_SUM, x, count) / count;
-    Vec even = splat(0), odd = even;
+    Vec even = splat(0), odd = even, deviations = even;
     Int i = 0;
     for (; i + 2 * LANES <= count; i += 2 * LANES) {
         Vec first = load(x + i) - mean, second = load(x + i + LANES) - mean;
         even = multiply_add(first, first, even);
         odd = multiply_add(second, second, odd);
+        deviations += first + second;
     }
     for (; i < count; i += LANES) {
         Vec deviation = load_or(x + i, min_int(LANES, count - i), mean) - mean;
         even = multiply_add(deviation, deviation, even);
+        deviations += deviation;
     }
-    float factor = 1 / sqrtf(sum_lanes(even + odd) / count + (float)norm->epsilon);
+    // What rounding took from the mean. Under a small epsilon it would be all that is left of a constant row.
+    float error = norm->keeps_mean ? 0 : sum_lanes(deviations) / count, variance = sum_lanes(even + odd) / count;
+    if (variance < INFINITY) variance = fmaxf(0, variance - error * error);
+    float factor = 1 / sqrtf(variance + (float)norm->epsilon);
     FOR_VECTORS(j, part, count, {
-        Vec value = (load_part(x + j, part) - mean) * factor;
+        Vec value = (load_part(x + j, part) - mean - error) * factor;
         if (scale) value *= load_part(scale + j, part);
         store_part(out + j, bias ? value + load_part(bias + j, part) : value, part);
     });

@@ -26,7 +26,7 @@ ALWAYS_INLINE void pool_row(const Band *band, const float *const *rows, Span dow
     const Range own = vector_pieces(band);
     for (Int x = 0; x < stage->columns.out_size; x++, out += channels) {
         Span across = spans[x];
-        Vec share = splat(1.0f / (down.divisor * across.divisor));
+        Vec divisor = splat(down.divisor * across.divisor);
         FOR_VECTORS(channel, part, range_size(own), {
             Vec result = splat(is_max ? -INFINITY : 0);
             for (Int y = 0; y < down.count; y++) {
@@ -35,7 +35,7 @@ ALWAYS_INLINE void pool_row(const Band *band, const float *const *rows, Span dow
                     result = is_max ? maximum(result, value) : result + value;
                 }
             }
-            store_part(out + own.begin + channel, is_max ? result : result * share, part);
+            store_part(out + own.begin + channel, is_max ? result : result / divisor, part);
         });
     }
 }

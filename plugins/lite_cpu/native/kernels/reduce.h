@@ -20,8 +20,7 @@ ALWAYS_INLINE float reduce_row(const int op, const float *x, Int count) {
     if (i < count) totals[1] = combine(op, totals[1], load_or(x + i, count - i, reduction_start(op)));
     Vec total = combine(op, combine(op, totals[0], totals[1]), combine(op, totals[2], totals[3]));
     if (op == REDUCE_SUM) return sum_lanes(total);
-    if (op != REDUCE_PROD && !sum_lanes(one_where(total != total)))
-        return op == REDUCE_MAX ? max_lanes(total) : -max_lanes(-total);
+    if (op != REDUCE_PROD && !any_lane(total != total)) return op == REDUCE_MAX ? max_lanes(total) : -max_lanes(-total);
     Vec result = total;
     for (int lane = 1; lane < min_int(LANES, count); lane++) result = combine(op, result, splat(total[lane]));
     return result[0];
@@ -104,8 +103,7 @@ static void arg_extreme_task(const void *argument, Int part, Workspace *workspac
         float extreme;
         reduce_matrix(reduce->op == REDUCE_ARG_MAX ? REDUCE_MAX : REDUCE_MIN, &extreme, x, reduce->count, 1, 1);
         Int i = 0;
-        while (i + LANES < reduce->count && !isnan(extreme) && !sum_lanes(one_where(load(x + i) == extreme)))
-            i += LANES;
+        while (i + LANES < reduce->count && !isnan(extreme) && !any_lane(load(x + i) == extreme)) i += LANES;
         while (i + 1 < reduce->count && x[i] != extreme && !isnan(x[i])) i++;
         ((Int *)pointer_at(job->call, reduce->out))[row] = i;
     }

@@ -5,6 +5,7 @@ enum { MAX_TAPS = 4 };
 typedef struct {
     Int positions[MAX_TAPS];
     float weights[MAX_TAPS];
+    Int count;
 } Taps;
 
 static double tap_weight(const Resize *resize, double distance) {
@@ -22,13 +23,14 @@ static Taps find_taps(const Resize *resize, const ResizeAxis *axis, Int output) 
         volatile float product = (float)axis->step / (float)axis->denominator * (float)output;  // rounded, not fused
         whole = (__int128)floorf(product + (float)axis->start / (float)axis->denominator);
     }
-    Taps taps;
+    // A tap of weight 0 is left out, or a NaN under it would spread.
+    Taps taps = {0};
     for (Int i = 0; i < resize->taps; i++) {
         Int distance = resize->taps == 4 ? i - 1 : i;
-        taps.positions[i] = whole + distance < 0             ? 0
-                            : whole + distance >= axis->size ? axis->size - 1
-                                                             : whole + distance;
-        taps.weights[i] = tap_weight(resize, fabs(fraction - distance));
+        __int128 position = whole + distance;
+        taps.positions[taps.count] = position < 0 ? 0 : position >= axis->size ? axis->size - 1 : position;
+        taps.weights[taps.count] = fraction == 0 ? distance == 0 : tap_weight(resize, fabs(fraction - distance));
+        taps.count += taps.weights[taps.count] != 0;
     }
     return taps;
 }
@@ -41,7 +43,7 @@ ALWAYS_INLINE Vec blend_vector(const float *x, const Taps *taps, const int count
 }
 
 // out = the weighted sum of runs of `length` floats, which lie at the taps' positions in `x`.
-ALWAYS_INLINE void blend(float *out, const float *x, const Taps *taps, const int count, Int length) {
+ALWAYS_INLINE void blend_taps(float *out, const float *x, const Taps *taps, const int count, Int length) {
     if (length == 1) {
         float sum = x[taps->positions[0]] * taps->weights[0];
         UNROLLED_FOR (i, count - 1) sum += x[taps->positions[i + 1]] * taps->weights[i + 1];
@@ -49,6 +51,14 @@ ALWAYS_INLINE void blend(float *out, const float *x, const Taps *taps, const int
         return;
     }
     FOR_VECTORS(i, part, length, store_part(out + i, blend_vector(x + i, taps, count, length, part), part));
+}
+
+ALWAYS_INLINE void blend(float *out, const float *x, const Taps *taps, const int most, Int length) {
+    UNROLLED_FOR (fewer, most) {
+        if (most - fewer > 1 && taps->count != most - fewer) continue;
+        blend_taps(out, x, taps, most - fewer, length);
+        return;
+    }
 }
 
 typedef struct {

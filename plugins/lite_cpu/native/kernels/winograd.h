@@ -76,7 +76,7 @@ typedef struct {
     const Band *band;
     Int tiles_across;
     Range tiles;
-    float *inputs, *products, *weights;
+    float *inputs, *products, *weights, *patch;
     Int input_row, input_point, product_point, weight_depth;
 } TileBlock;
 
@@ -118,13 +118,9 @@ NEVER_INLINE void transform_block_inputs(const TileBlock *block) {
     const Band *band = block->band;
     const Stage *stage = band->stage;
     for (Int tile = block->tiles.begin; tile < block->tiles.end; tile++) {
-        Int top = band->rows.begin + tile / block->tiles_across * WINOGRAD_TILE - stage->rows.pad_before;
         Int left = tile % block->tiles_across * WINOGRAD_TILE - stage->columns.pad_before;
-        // The last tile may overhang the output. Rows that only the overhang needs might not exist yet.
-        Int end = min_int(stage->rows.size, window_reach(&stage->rows, band->rows).end);
         const float *rows[WINOGRAD_PATCH];
-        for (Int y = 0; y < WINOGRAD_PATCH; y++)
-            rows[y] = top + y >= 0 && top + y < end ? row_at(&band->x, top + y) : NULL;
+        find_patch_rows(band, tile / block->tiles_across * WINOGRAD_TILE, rows);
         float *target = block->inputs + (tile - block->tiles.begin) * block->input_row;
         bool is_inside =
             rows[0] && rows[WINOGRAD_PATCH - 1] && left >= 0 && left + WINOGRAD_PATCH <= stage->columns.size;
@@ -169,34 +165,59 @@ static void multiply_points(const TileBlock *block, Panel panel) {
     }
 }
 
-NEVER_INLINE void transform_block_products(const TileBlock *block, Panel panel) {
+// Make one vector of a tile's sums. Returns the squares of five products that between them see the inside of the patch
+// and its four sides. A corner reaches only the output that depends on it.
+ALWAYS_INLINE Vec transform_tile(const OutputTile *tile, Int column, const float *point, Int point_stride) {
+    Vec half[WINOGRAD_TILE][WINOGRAD_PATCH], line[WINOGRAD_PATCH], squares = splat(0);
+    UNROLLED_FOR (x, WINOGRAD_PATCH) {
+        UNROLLED_FOR (y, WINOGRAD_PATCH) {
+            line[y] = load(point + y * WINOGRAD_PATCH * point_stride);
+            int other = x == 1 ? y : y == 1 ? x : -1;
+            if (other == 0 || other == 1 || other == WINOGRAD_PATCH - 1)
+                squares = multiply_add(line[y], line[y], squares);
+        }
+        transform_products(line, &half[0][0] + x, WINOGRAD_PATCH);
+        point += point_stride;
+        KEEP_IN_REGISTER(point);
+    }
+    UNROLLED_FOR (y, WINOGRAD_TILE) {
+        transform_products(half[y], line, 1);
+        UNROLLED_FOR (x, WINOGRAD_TILE) store(tile->sums[y * WINOGRAD_TILE + x] + column, line[x]);
+    }
+    return squares;
+}
+
+ALWAYS_INLINE void finish_output_tile(const Band *band, const OutputTile *tile, Panel panel, const Epilogue *epilogue) {
+    const Int channels = band->stage->out_channels, width = band->stage->columns.out_size;
+    for (Int column = 0; column < panel.vectors * LANES; column += LANES) {
+        Int channel = panel.column + column;
+        Part part = first_lanes(min_int(LANES, channels - channel));
+        Vec line[WINOGRAD_TILE], bias;
+        start_tile(&bias, 1, 1, part, epilogue->bias, channel);
+        for (Int y = 0; y < tile->height; y++) {
+            UNROLLED_FOR (x, WINOGRAD_TILE) line[x] = load(tile->sums[y * WINOGRAD_TILE + x] + column) + bias;
+            finish_tile(line, WINOGRAD_TILE, 1, part, tile->width, epilogue, channel, band->out,
+                        ((tile->top + y) * width + tile->left) * channels + channel, channels);
+        }
+    }
+}
+
+NEVER_INLINE void transform_block_products(const TileBlock *block, Int panel_index) {
     const Band *band = block->band;
     const Stage *stage = band->stage;
-    const Int channels = stage->out_channels, width = stage->columns.out_size, point_stride = block->product_point;
-    const Epilogue epilogue = epilogue_from(&stage->epilogue, band_first_pixel(band) * channels, 0);
+    const Panel panel = panel_at(stage->out_channels, panel_index);
+    const Epilogue epilogue = epilogue_from(&stage->epilogue, band_first_pixel(band) * stage->out_channels, 0);
     const float *products = block->products;
-    for (Int tile = block->tiles.begin; tile < block->tiles.end; tile++) {
-        Int top = tile / block->tiles_across * WINOGRAD_TILE, left = tile % block->tiles_across * WINOGRAD_TILE;
-        Int height = min_int(WINOGRAD_TILE, range_size(band->rows) - top);
-        for (Int channel = panel.column; channel < panel.column + panel.vectors * LANES; channel += LANES) {
-            Vec half[WINOGRAD_TILE][WINOGRAD_PATCH], line[WINOGRAD_PATCH], bias;
-            const float *point = products;
-            UNROLLED_FOR (x, WINOGRAD_PATCH) {
-                UNROLLED_FOR (y, WINOGRAD_PATCH) line[y] = load(point + y * WINOGRAD_PATCH * point_stride);
-                transform_products(line, &half[0][0] + x, WINOGRAD_PATCH);
-                point += point_stride;
-                KEEP_IN_REGISTER(point);
-            }
-            products += LANES;
-            Part part = first_lanes(min_int(LANES, channels - channel));
-            start_tile(&bias, 1, 1, part, epilogue.bias, channel);
-            for (Int y = 0; y < height; y++) {
-                transform_products(half[y], line, 1);
-                UNROLLED_FOR (x, WINOGRAD_TILE) line[x] += bias;
-                finish_tile(line, WINOGRAD_TILE, 1, part, width - left, &epilogue, channel, band->out,
-                            ((top + y) * width + left) * channels + channel, channels);
-            }
-        }
+    _Alignas(CACHE_LINE) float sums[TILE_PIXELS][TILE_ROW];
+    for (Int index = block->tiles.begin; index < block->tiles.end; index++) {
+        Int top = index / block->tiles_across * WINOGRAD_TILE, left = index % block->tiles_across * WINOGRAD_TILE;
+        const OutputTile tile = {top, left, min_int(WINOGRAD_TILE, range_size(band->rows) - top),
+                                 min_int(WINOGRAD_TILE, stage->columns.out_size - left), sums};
+        Vec squares = splat(0);
+        for (Int column = 0; column < panel.vectors * LANES; column += LANES, products += LANES)
+            squares += transform_tile(&tile, column, products, block->product_point);
+        if (!is_accurate(&tile, panel.vectors, squares)) sum_tile_directly(band, tile, panel_index, block->patch);
+        finish_output_tile(band, &tile, panel, &epilogue);
     }
 }
 
@@ -220,16 +241,16 @@ static void f32_winograd(const Band *band, Workspace *workspace) {
     block.inputs = take(stage->call, workspace, WINOGRAD_POINTS * block.input_point * FLOAT_BYTES);
     block.products = take(stage->call, workspace, WINOGRAD_POINTS * block.product_point * FLOAT_BYTES);
     block.weights = take(stage->call, workspace, WINOGRAD_POINTS * weight_floats * FLOAT_BYTES);
-    if (!block.inputs || !block.products || !block.weights) return;
+    block.patch = take(stage->call, workspace, WINOGRAD_POINTS * stage->channels * FLOAT_BYTES);
+    if (!block.inputs || !block.products || !block.weights || !block.patch) return;
 
     Int finished = 0;
     for (Int tile = 0; tile < tiles; tile += step) {
         block.tiles = (Range){tile, min_int(tiles, tile + step)};
         transform_block_inputs(&block);
         for (Int index = band->pieces.begin; index < band->pieces.end; index++) {
-            Panel panel = panel_at(stage->out_channels, index);
-            multiply_points(&block, panel);
-            transform_block_products(&block, panel);
+            multiply_points(&block, panel_at(stage->out_channels, index));
+            transform_block_products(&block, index);
         }
         Int complete = min_int(range_size(band->rows), block.tiles.end / block.tiles_across * WINOGRAD_TILE) * width;
         if (complete > finished)

@@ -3,6 +3,7 @@ enum { LANES = 8, REGISTERS = 16, MAX_PANEL_VECTORS = 3, MOST_PAIRED_COLUMNS = 0
 #define TILE_ROWS(vectors) ((vectors) == 3 ? 4 : (vectors) == 2 ? 6 : 8)
 #define PANEL_COUNT(vectors) max_int(1, (vectors) / 2)
 
+#define HAS_FMA
 #define HAS_CODES
 #include "types.h"
 
@@ -42,6 +43,10 @@ ALWAYS_INLINE Vec at_most(Vec x, Vec bound) { return _mm256_min_ps(bound, x); }
 ALWAYS_INLINE Vec within(Vec x, Vec size) { return at_most(at_least(x, -size), size); }
 ALWAYS_INLINE Vec square_root(Vec x) { return _mm256_sqrt_ps(x); }
 ALWAYS_INLINE Vec round_even(Vec x) { return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
+ALWAYS_INLINE bool any_lane(Bits mask) { return _mm256_movemask_ps((Vec)mask); }
+ALWAYS_INLINE UnsignedBits least_unsigned(UnsignedBits a, UnsignedBits b) {
+    return (UnsignedBits)_mm256_min_epu32((__m256i)a, (__m256i)b);
+}
 
 ALWAYS_INLINE float sum_lanes(Vec x) {
     __m128 half = _mm256_castps256_ps128(x) + _mm256_extractf128_ps(x, 1);

@@ -4,6 +4,7 @@ enum { LANES = 16, REGISTERS = 32, MAX_PANEL_VECTORS = 4, MOST_PAIRED_COLUMNS = 
 #define PANEL_COUNT(vectors) ceil_div(vectors, 4)
 
 #define HAS_PAIRS
+#define HAS_FMA
 #define HAS_CODES
 #include "types.h"
 
@@ -25,6 +26,10 @@ ALWAYS_INLINE Vec at_most(Vec x, Vec bound) { return _mm512_min_ps(bound, x); }
 ALWAYS_INLINE Vec within(Vec x, Vec size) { return _mm512_range_ps(x, size, 2); }
 ALWAYS_INLINE Vec square_root(Vec x) { return _mm512_sqrt_ps(x); }
 ALWAYS_INLINE Vec round_even(Vec x) { return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
+ALWAYS_INLINE bool any_lane(Bits mask) { return _mm512_movepi32_mask((__m512i)mask); }
+ALWAYS_INLINE UnsignedBits least_unsigned(UnsignedBits a, UnsignedBits b) {
+    return (UnsignedBits)_mm512_min_epu32((__m512i)a, (__m512i)b);
+}
 ALWAYS_INLINE float sum_lanes(Vec x) { return _mm512_reduce_add_ps(x); }
 ALWAYS_INLINE float max_lanes(Vec x) { return _mm512_reduce_max_ps(x); }
 
@@ -46,7 +51,7 @@ ALWAYS_INLINE Vec add_pairs(Vec low, Vec high) {
 
 // Each lane adds the products of its unsigned bytes of `a` and signed ones of `b`, or of their shorts.
 enum { MOST_CODES = BYTE_CODES };
-static Int most_codes_per_word(void) { return __builtin_cpu_supports("avx512vnni") ? MOST_CODES : 0; }
+static Int most_codes_per_word(void) { return has_avx512_vnni ? MOST_CODES : 0; }
 #define ACCUMULATE_BYTES(sum, a, b) __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
 #define ACCUMULATE_SHORTS(sum, a, b) __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
 

@@ -3,6 +3,7 @@ enum { LANES = 4, REGISTERS = 32, MAX_PANEL_VECTORS = 4, MOST_PAIRED_COLUMNS = 0
 #define TILE_ROWS(vectors) ((vectors) == 4 ? 6 : 8)
 #define PANEL_COUNT(vectors) ceil_div(vectors, 4)
 
+#define HAS_FMA
 #include "four_lanes.h"
 
 ALWAYS_INLINE Vec multiply_add(Vec a, Vec b, Vec c) { return vfmaq_f32(c, a, b); }
@@ -11,6 +12,8 @@ ALWAYS_INLINE Vec at_most(Vec x, Vec bound) { return vminq_f32(x, bound); }
 ALWAYS_INLINE Vec within(Vec x, Vec size) { return at_most(at_least(x, -size), size); }
 ALWAYS_INLINE Vec square_root(Vec x) { return vsqrtq_f32(x); }
 ALWAYS_INLINE Vec round_even(Vec x) { return vrndnq_f32(x); }
+ALWAYS_INLINE bool any_lane(Bits mask) { return vmaxvq_u32((uint32x4_t)mask); }
+ALWAYS_INLINE UnsignedBits least_unsigned(UnsignedBits a, UnsignedBits b) { return vminq_u32(a, b); }
 ALWAYS_INLINE float max_lanes(Vec x) { return vmaxvq_f32(x); }
 
 // In assembly, because compilers otherwise hoist every load of a tile and then spill registers.

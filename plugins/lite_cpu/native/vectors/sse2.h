@@ -10,6 +10,10 @@ ALWAYS_INLINE Vec at_least(Vec x, Vec bound) { return _mm_max_ps(bound, x); }
 ALWAYS_INLINE Vec at_most(Vec x, Vec bound) { return _mm_min_ps(bound, x); }
 ALWAYS_INLINE Vec within(Vec x, Vec size) { return at_most(at_least(x, -size), size); }
 ALWAYS_INLINE Vec square_root(Vec x) { return _mm_sqrt_ps(x); }
+ALWAYS_INLINE bool any_lane(Bits mask) { return _mm_movemask_ps((Vec)mask); }
+ALWAYS_INLINE UnsignedBits least_unsigned(UnsignedBits a, UnsignedBits b) {
+    return (UnsignedBits)choose(a < b, (Vec)a, (Vec)b);
+}
 
 ALWAYS_INLINE Vec round_even(Vec x) {
     Vec size = absolute(x), whole = splat(0x1p23f);  // from here up, every float is a whole number

@@ -15,6 +15,17 @@ ALWAYS_INLINE Vec choose(Bits mask, Vec yes, Vec no) { return (Vec)((mask & (Bit
 ALWAYS_INLINE Vec absolute(Vec x) { return (Vec)((Bits)x & INT32_MAX); }
 ALWAYS_INLINE Vec with_sign_of(Vec size, Vec sign) { return (Vec)((Bits)size | ((Bits)sign & INT32_MIN)); }
 
+// A product that the compiler cannot fuse with a later sum, so that it is rounded as the model's own is.
+ALWAYS_INLINE Vec rounded_product(Vec a, Vec b) {
+    Vec product = a * b;
+#if defined(__x86_64__)
+    __asm__("" : "+v"(product));
+#else
+    __asm__("" : "+w"(product));
+#endif
+    return product;
+}
+
 // For paired matrices, which only AVX-512 uses: elsewhere, loads keep up with products.
 #ifndef HAS_PAIRS
 ALWAYS_INLINE Vec splat_pair(const float *source) { __builtin_unreachable(); }

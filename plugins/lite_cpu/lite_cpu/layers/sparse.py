@@ -1,0 +1,53 @@
+"""Convolutions packed with zeros that the model does not have. native/kernels/sparse.h keeps NaN from spreading."""
+
+from __future__ import annotations
+
+import attrs
+import numpy as np
+
+from lite_core import ops
+
+
+@attrs.frozen(eq=False, repr=False)
+class SparseConvParam(ops.ConvParam):
+    """A convolution in which each output channel reads, at each tap, only a span of its group's input channels."""
+
+    spans: bytes = attrs.field(kw_only=True)
+    """int32[out, *window, 2], each span's first channel and its end. As bytes, since Params are hashed."""
+
+    def __repr__(self) -> str:
+        return f"SparseConvParam(groups={self.groups}, dilations={self.dilations})"
+
+
+def conv_param(is_present: np.ndarray, **fields: object) -> ops.ConvParam:
+    """For weights[out, in, *window] of which only those that are present, side by side along `in`, are the model's."""
+    if is_present.all():
+        return ops.ConvParam(**fields)  # type: ignore[arg-type]
+    first = is_present.argmax(1)
+    spans = np.stack([first, first + is_present.sum(1)], -1).astype(np.int32)
+    return SparseConvParam(spans=spans.tobytes(), **fields)  # type: ignore[arg-type]
+
+
+def spans_of(param: ops.ConvParam, shape: tuple[int, ...]) -> np.ndarray | None:
+    """None if every weight of this shape is the model's."""
+    if not isinstance(param, SparseConvParam):
+        return None
+    return np.frombuffer(param.spans, np.int32).reshape(shape[0], *shape[2:], 2)
+
+
+def merge_groups(
+    weight: np.ndarray, groups: int, spans: np.ndarray | None, lanes: int
+) -> tuple[np.ndarray, int, np.ndarray | None]:
+    """Join groups too narrow to fill a vector, with zeros between them. Returns the new weight, groups and spans."""
+    outputs, (inputs, *window) = len(weight) // groups, weight.shape[1:]
+    joined = max(count for count in range(1, max(lanes // max(outputs, 1), 1) + 1) if groups % count == 0)
+    if joined == 1:
+        return weight, groups, spans
+    blocks = weight.reshape(groups // joined, joined, outputs, inputs, *window)
+    merged = np.zeros((groups // joined, joined, outputs, joined, inputs, *window), weight.dtype)
+    for i in range(joined):
+        merged[:, i, :, i] = blocks[:, i]
+    if spans is None:
+        spans = np.broadcast_to([0, inputs], (len(weight), *window, 2))
+    starts = np.arange(len(weight)) // outputs % joined * inputs
+    return merged.reshape(len(weight), joined * inputs, *window), groups // joined, spans + starts.reshape(-1, 1, 1, 1)
