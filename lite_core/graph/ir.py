@@ -141,7 +141,9 @@ class _ResultParam(Param):
 class Graph:
     """Nodes in an order in which they can run."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_body: bool = False) -> None:
+        self.is_body = is_body
+        """Whether it is a branch or a loop's body: it may never run, and its results are read by other ops."""
         self.inputs: list[Value] = []
         self.nodes: list[Node] = []
         self.result = Node(_ResultParam(), ())

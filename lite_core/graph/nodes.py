@@ -154,7 +154,12 @@ class NodeBuilder:
         if all(value.is_constant for value in inputs):
             allowed = max(_LARGEST_GROWN_CONSTANT, sum(value.constant.size for value in inputs))
             fits = found.symbols or all(kind.size <= allowed for kind in types)
-            return self._computed(param, inputs, types) if fits else None
+            try:
+                return self._computed(param, inputs, types) if fits else None
+            except InputError:
+                if not self.graph.is_body or found.symbols:
+                    raise
+                return None  # an index out of range, say, is a fault only if the body runs
         kind, operands = types[0], [value.sizes for value in inputs]
         if kind.dtype not in (np.int32, np.int64, np.bool_) or not kind.is_static or kind.size > _LONGEST_SIZE_LIST:
             return None
@@ -187,7 +192,7 @@ class NodeBuilder:
         if len(self._enclosing) >= limits.nesting:
             raise LimitError(f"branches and loops nest more than {limits.nesting} deep (limits.nesting)")
         self._enclosing.append(self.graph)
-        self.graph = Graph()
+        self.graph = Graph(is_body=True)
         try:
             yield self._captures.setdefault(self.graph, {})
         finally:

@@ -38,14 +38,12 @@ _SAMPLE = 256
 
 
 class Sensitivity:
-    """Which of a graph's values an answer depends on to the last digit. Make one for each `rewrite`.
+    """Which of a graph's values an answer depends on to the last digit. Make one for each `rewrite`."""
 
-    A branch or loop body `is_nested`: what reads its results cannot be seen from within.
-    """
-
-    def __init__(self, graph: Graph, *, is_nested: bool = False) -> None:
+    def __init__(self, graph: Graph) -> None:
         stepped = [value for node in graph.nodes if _is_step(node) for value in node.inputs]
-        self._before_steps = _upstream([*stepped, *graph.outputs] if is_nested else stepped)
+        hidden = graph.outputs if graph.is_body else []  # what reads them cannot be seen from here
+        self._before_steps = _upstream([*stepped, *hidden])
         self._before_rounding = _upstream(node.inputs[0] for node in graph.nodes if node.op == "round")
 
     def may_round(self, source: Value, result: Value) -> bool:

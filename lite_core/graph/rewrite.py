@@ -161,7 +161,7 @@ def prune(graph: Graph) -> None:
 
 def clone(graph: Graph) -> Graph:
     """A copy that can be rewritten and placed without touching the original. Constants are shared."""
-    copy = Graph()
+    copy = Graph(is_body=graph.is_body)
     copy.defines, copy.checks = set(graph.defines), dict(graph.checks)
     copy.inputs = [Value(value.type, copy) for value in graph.inputs]
     twin = dict(zip(graph.inputs, copy.inputs))

@@ -13,8 +13,8 @@ def simplify(model_graph: Graph, keeps_float16: widening.KeepsFloat16, *, optimi
         rewrite(graph, cleanup.align_operands)
         if optimize:
             rewrite(graph, *cleanup.RULES, cleanup.Repeats())
-            patterns.recognise(graph, is_nested=graph is not model_graph)
+            patterns.recognise(graph)
             rewrite(graph, cleanup.merge_movement, hoisting.BeforeReshapes())
-            affine.fold(graph, is_nested=graph is not model_graph)
+            affine.fold(graph)
             rewrite(graph, *cleanup.RULES, cleanup.square_root, attention.recognise)
             rewrite(graph, cleanup.Repeats())  # those made reshapes and masks that layers can share

@@ -46,11 +46,11 @@ class _Affine(NamedTuple):
         return np.full(length, scale.ravel()), np.full(length, shift.ravel())
 
 
-def fold(graph: Graph, *, is_nested: bool) -> None:
+def fold(graph: Graph) -> None:
     # Backwards first: a layer's output has no padding to mind, and its sums round anyway.
     for rule in (_whole_run_into_previous_layer, _first_step_into_previous_layer, _into_next_layer, _shorten):
         with np.errstate(all="ignore"):  # constants that overflow are refused
-            rewrite(graph, functools.partial(rule, Sensitivity(graph, is_nested=is_nested)))
+            rewrite(graph, functools.partial(rule, Sensitivity(graph)))
 
 
 def _step(node: Node) -> _Affine | None:

@@ -15,8 +15,8 @@ from lite_core.graph.numerics import Sensitivity, is_in_range, is_near
 _ADD, _SUB, _MUL, _DIV = (f"elementwise_{name}" for name in ("add", "sub", "mul", "div"))
 
 
-def recognise(graph: Graph, *, is_nested: bool) -> None:
-    activation = functools.partial(_gated_activation, Sensitivity(graph, is_nested=is_nested))
+def recognise(graph: Graph) -> None:
+    activation = functools.partial(_gated_activation, Sensitivity(graph))
     if rewrite(graph, activation, _norm, _shifted_norm, _norm_weights):
         rewrite(graph, _norm_weights)
 

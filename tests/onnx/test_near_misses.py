@@ -192,6 +192,19 @@ def test_a_near_miss_keeps_its_answer(tmp_path, target, x, body):
     assert_allclose(actual, expected, rtol=1e-4, atol=1e-4 * typical)
 
 
+def test_constants_that_fail_in_a_branch_fail_only_if_it_is_taken(tmp_path):
+    graph = """(float[4] x, bool go) => (float y) { y = If(go) <
+        then_branch = a () => (float[4] p) { missing = Gather(prior, far) p = Add(x, missing) },
+        else_branch = b () => (float[4] q) { q = Neg(x) }> }"""
+    predictor, x = (
+        lite.load(saved(parsed(graph, prior=CONSTANTS["prior"], far=[9, 0, 1, 2]), tmp_path)),
+        np.ones(4, np.float32),
+    )
+    assert predictor.run(x, np.array(False))[0].tolist() == [-1] * 4
+    with pytest.raises(lite.InputError, match="out of range"):
+        predictor.run(x, np.array(True))
+
+
 FOLDS = {
     "a scale before a layer": ("d = Div(x, k255) y = MatMul(d, dense)", {"fc": 1}),
     "a quotient after a layer": ("s = MatMul(x, dense) d = Div(s, k41) y = Add(d, prior)", {"fc": 1}),
