@@ -13,11 +13,11 @@ from tests.graphs import floats, model_of
 MARKERS = np.float32([np.nan, np.inf, -np.inf, -9999, 1e10, 1e20, 9.96921e36, -3.4e38])
 
 
-def assert_contained(model, context, x, *weights, places=None):
+def assert_contained(model, context, x, *weights):
     """Each marker goes into an image of its own. `host` runs the graph as written, so its NaN shows what depends."""
     host = lite.Predictor(model, target="host", optimize=False)
     [clean] = host.run(x, *weights)
-    for place in places or [np.s_[0, 0, 0], np.s_[-1, 4, 5], np.s_[1, -1, -1], np.s_[:, 1:4, 2:]]:
+    for place in [np.s_[0, 0, 0], np.s_[-1, 4, 5], np.s_[1, -1, -1], np.s_[:, 2:6]]:
         batch = x.repeat(len(MARKERS), 0)
         for image, marker in zip(batch, MARKERS):
             image[place] = marker
@@ -48,7 +48,7 @@ NETWORKS = {
     "winograd with an epilogue": (32, lambda b, rng, x: b.unary("relu", b.add(conv(b, rng, x, 32, 3), x))),
     "narrow groups": (16, lambda b, rng, x: conv(b, rng, x, 16, groups=8)),
     "odd groups": (18, lambda b, rng, x: b.add(conv(b, rng, x, 18, 3, groups=6), x)),
-    "groups merged into winograd": (64, lambda b, rng, x: conv(b, rng, x, 16, 3, groups=2)),
+    "groups merged into one": (64, lambda b, rng, x: conv(b, rng, x, 16, 3, groups=2)),
     "a depth multiplier": (6, lambda b, rng, x: conv(b, rng, x, 12, 3, 2, 6, 2)),
     "transposed": (5, lambda b, rng, x: transposed(b, rng, x, 19, 3, 2)),
     "transposed from planes": (3, lambda b, rng, x: transposed(b, rng, x, 2, 2, 3)),

@@ -156,7 +156,7 @@ class Convolution(Layer):
         }
 
     def _allows_winograd(self, shape: Sequence[int]) -> bool:
-        is_plain = (*shape[2:], *self.param.strides, *self.param.dilations, self._groups) == (3, 3, 1, 1, 1, 1, 1)
+        is_plain = (*shape[2:], *self.param.strides, *self.param.dilations, self.param.groups) == (3, 3, 1, 1, 1, 1, 1)
         return is_plain and not (self.is_planar or self._may_be_exact) and min(shape[:2]) >= _FEWEST_WINOGRAD_CHANNELS
 
     def _pack_integers(self, at_load: LoadTimeCommands, weight: np.ndarray) -> Record:

@@ -7,6 +7,8 @@ typedef struct {
     int32_t begin, end;
 } ChannelSpan;
 
+ALWAYS_INLINE bool is_sparse(const Stage *stage) { return pointer_at(stage->call, stage->layer->spans); }
+
 static bool holds_nan(const float *x, Int rows, Int count, Int stride) {
     if (count == stride) count *= rows, rows = 1;
     Bits found = {0};
@@ -55,7 +57,7 @@ NEVER_INLINE void redo_nan_sums(const Gemm *gemm, const Stage *stage, Int group)
 // The product for one group of a convolution. Every step of an epilogue keeps a NaN, so its result shows them all.
 static void multiply_group(const Gemm *gemm, const Stage *stage, Int group) {
     multiply(gemm);
-    if (!pointer_at(stage->call, stage->layer->spans)) return;
+    if (!is_sparse(stage)) return;
     Range columns = panel_columns(gemm->columns, gemm->panels);
     if (holds_nan(gemm->c + columns.begin, gemm->rows, range_size(columns), gemm->c_stride))
         redo_nan_sums(gemm, stage, group);

@@ -216,7 +216,8 @@ NEVER_INLINE void transform_block_products(const TileBlock *block, Int panel_ind
         Vec squares = splat(0);
         for (Int column = 0; column < panel.vectors * LANES; column += LANES, products += LANES)
             squares += transform_tile(&tile, column, products, block->product_point);
-        if (!is_accurate(&tile, panel.vectors, squares)) sum_tile_directly(band, tile, panel_index, block->patch);
+        if (!is_accurate(&tile, panel.vectors, squares) || (is_sparse(stage) && !has_even_patch(band, tile)))
+            sum_tile_directly(band, tile, panel_index, block->patch);
         finish_output_tile(band, &tile, panel, &epilogue);
     }
 }

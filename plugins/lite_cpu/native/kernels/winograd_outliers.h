@@ -45,6 +45,29 @@ ALWAYS_INLINE bool is_accurate(const OutputTile *tile, Int vectors, Vec squares)
     return true;
 }
 
+// The phases of a transposed convolution read different parts of a window. So a pixel may be rightly huge in some
+// output channels and spoilt in the others, and such a layer's inputs are judged too.
+NEVER_INLINE bool has_even_patch(const Band *band, OutputTile tile) {
+    const Stage *stage = band->stage;
+    const Int channels = stage->channels, left = tile.left - stage->columns.pad_before;
+    const float *rows[WINOGRAD_PATCH];
+    find_patch_rows(band, tile.top, rows);
+    float total = 0, least = INFINITY;
+    for (Int y = 0; y < WINOGRAD_PATCH; y++) {
+        for (Int x = max_int(0, left); rows[y] && x < min_int(stage->columns.size, left + WINOGRAD_PATCH); x++) {
+            Vec squares = splat(0);
+            FOR_VECTORS(i, part, channels, {
+                Vec value = load_part(rows[y] + x * channels + i, part);
+                squares = multiply_add(value, value, squares);
+            });
+            float size = sum_lanes(squares);
+            total += size;
+            least = size < least ? size : least;
+        }
+    }
+    return total < INFINITY && total / (WINOGRAD_POINTS * MOST_CONTRAST * MOST_CONTRAST) <= least;
+}
+
 // `patch` is room for 36 input pixels.
 NEVER_INLINE void sum_tile_directly(const Band *band, OutputTile tile, Int panel, float *patch) {
     const Stage *stage = band->stage;
