@@ -4,7 +4,7 @@
 enum {
     TILE_PIXELS = WINOGRAD_TILE * WINOGRAD_TILE,
     TILE_ROW = MAX_PANEL_VECTORS * LANES,
-    MOST_CONTRAST = 32,  // the size of a tile's outputs over that of its smallest pixel
+    MOST_CONTRAST = 16,  // the size of a tile's outputs over that of its smallest pixel
 };
 
 // One panel of channels of one tile, before the bias.
