@@ -55,6 +55,14 @@ def test_external_weights_may_be_replaced_before_the_first_call(tmp_path, target
     np.testing.assert_array_equal(predictor.run(np.array([4000]))[0], table[[4000]])
 
 
+def test_a_call_of_a_new_rank_needs_no_file(tmp_path):
+    model = parsed("(float[n,m] x) => (float y) { s = Squeeze(x) y = Mul(s, k) }", k=np.array(2, np.float32))
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="weights", size_threshold=0)
+    predictor = lite.load(tmp_path)
+    shutil.rmtree(tmp_path)
+    assert [predictor.run(np.ones((n, 2), np.float32))[0].tolist() for n in (1, 2)] == [[2, 2], [[2, 2], [2, 2]]]
+
+
 def test_no_file_stays_open_or_mapped(tmp_path):
     onnx_file, paddle_folder = times(2, tmp_path / "onnx"), shutil.copytree(DIGITS, tmp_path / "paddle")
     alive = [lite.load(onnx_file), lite.read_model(onnx_file), lite_onnx.InferenceSession(onnx_file)]

@@ -9,6 +9,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
+from lite_core import raise_if_from_signal
+
 _QUOTA_FILES = {"cgroup": ("cpu.cfs_quota_us", "cpu.cfs_period_us"), "cgroup2": ("cpu.max",)}
 
 
@@ -57,5 +59,8 @@ def model_name() -> str:
 
 def _lines(path: Path) -> Iterator[str]:
     """Read lazily, since /proc/cpuinfo is slow to make on many cores. A file that is missing has no lines."""
-    with contextlib.suppress(OSError), path.open("rb") as file:
-        yield from (os.fsdecode(line.removesuffix(b"\n")) for line in file)
+    try:
+        with path.open("rb") as file:
+            yield from (os.fsdecode(line.removesuffix(b"\n")) for line in file)
+    except OSError as error:
+        raise_if_from_signal(error)
