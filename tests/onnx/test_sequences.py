@@ -7,7 +7,7 @@ import lite_core as lite
 from tests.onnx.graphs import check, parsed, saved
 from tests.onnx.nodes import floats
 
-NUMBERS = {"last": -1, "zero": 0, "two": 2, "three": 3, "yes": True, "columns": [2]}
+NUMBERS = {"last": -1, "zero": 0, "one": 1, "two": 2, "three": 3, "yes": True, "columns": [2]}
 
 
 def written(folder, inputs, body, **weights):
@@ -19,6 +19,8 @@ def written(folder, inputs, body, **weights):
     "body",
     [
         "s = SplitToSequence<keepdims=0>(x) y = ConcatFromSequence<axis=1, new_axis=1>(s)",
+        "s = SplitToSequence<keepdims=0>(x, one) y = SequenceAt(s, i)",
+        "k = Sign(i) j = Abs(k) s = SplitToSequence<keepdims=0>(x, j) y = SequenceAt(s, i)",
         "s = SplitToSequence(x) y = SequenceAt(s, i)",
         "s = SplitToSequence(x, three) y = SequenceAt(s, last)",
         "k = Abs(i) s = SplitToSequence(x, k) y = SequenceAt(s, last)",
@@ -32,7 +34,17 @@ def written(folder, inputs, body, **weights):
         }>
         a = ConcatFromSequence<axis=0>(sums) b = ConcatFromSequence<axis=0>(products) y = Sub(a, b)""",
     ],
-    ids=["unbind", "at", "a short end", "a width from data", "erase", "insert", "map"],
+    ids=[
+        "unbind",
+        "PyTorch's unbind",
+        "unbind by data",
+        "at",
+        "a short end",
+        "a width from data",
+        "erase",
+        "insert",
+        "map",
+    ],
 )
 def test_splitting_an_axis(tmp_path, rng, body, rows):
     sizes = (3, 8) if rows == "t" else (rows, rows)

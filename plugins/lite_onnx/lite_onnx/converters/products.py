@@ -43,9 +43,11 @@ def gemm(
 
 @converts("GroupedMatMul")
 def grouped_matmul(
-    b: GraphBuilder, x: Value, weights: Value, groups: Value, bias: Value | None, *, transB: bool = False
+    b: GraphBuilder, x: Value, weights: Value, groups: Value, bias: Value | None, *, transB: int = 0
 ) -> Value:
-    y = b.squeeze(b.matmul(b.unsqueeze(x, [1, 2]), b.gather(weights, groups, wraps=False), transpose_y=transB), [2])
+    y = b.squeeze(
+        b.matmul(b.unsqueeze(x, [1, 2]), b.gather(weights, groups, wraps=False), transpose_y=transB != 0), [2]
+    )
     return y if bias is None else b.add(y, b.gather(bias, groups, wraps=False))
 
 

@@ -116,10 +116,8 @@ def recurrent(
     core_cell = None if quantisation or clip is not None else _core_cell(cell, functions)
     lengths = lengths and b.cast(lengths, np.int64)
     if quantisation:
-        weight, recurrence = (
-            _real_weights(b, weight, *quantisation[:2]),
-            _real_weights(b, recurrence, *quantisation[2:]),
-        )
+        weight = _real_weights(b, weight, *quantisation[:2])
+        recurrence = _real_weights(b, recurrence, *quantisation[2:])
         x = _rounded_to_bytes(b, _without_unread_steps(b, x, lengths))
 
     (directions, width, units), (first, second, features) = recurrence.shape, x.shape
@@ -154,9 +152,7 @@ def recurrent(
         y = y if layout else b.transpose(y, (0, 2, 1, 3))
         finals = [b.squeeze(part, [0]) for part in b.split(final, 0, [1] * len(given))]
     else:
-        steps = b.reshape(
-            b.transpose(b.reshape(rows, (first, second, directions * width)), swapped), (time, batch, directions, width)
-        )
+        steps = b.transpose(b.reshape(rows, (first, second, directions, width)), (*swapped, 3))
         results = []
         for index, is_reverse in enumerate(reverse):
             own = functools.partial(_of_direction, b, index)

@@ -115,7 +115,11 @@ def split(b: GraphBuilder, x: Value, sizes: Value | None, *, axis: int = 0, keep
         return _split_by_sizes(b, x, sizes, axis)
     total, each = x.shape[axis], 1 if sizes is None else one_size(b, scalar(b, sizes), "split")
     b.require(less(0, each), "cannot split {} into parts of {}", total, each)
-    count, unstack = ceil_div(total, maximum(each, 1)), sizes is None and not keepdims
+    # The specification has keepdims ignored beside any split. PyTorch's unbind relies on ONNX Runtime heeding it at 1.
+    if not keepdims and not isinstance(each, int):
+        b.require(equal(each, 1), "parts of {} cannot do without their axis", each)
+        each = 1
+    count, unstack = ceil_div(total, maximum(each, 1)), not keepdims and each == 1
     if isinstance(count, int) and count <= _LONGEST_SPLIT_LIST:
         parts = [b.narrow(x, axis, i * each, minimum(each, total - i * each)) for i in range(count)]
         return [b.squeeze(part, [axis]) for part in parts] if unstack else parts
