@@ -14,7 +14,7 @@ from lite_core.graph import numerics
 from lite_core.graph.builder import GraphBuilder
 from lite_core.graph.ir import Value
 from lite_core.ops import resolve_axis
-from lite_core.sizes import Dim, ceil_div, equal, maximum
+from lite_core.sizes import Dim, ceil_div, equal, less, maximum, same, select
 
 __all__ = [
     "adaptive_pool",
@@ -26,6 +26,7 @@ __all__ = [
     "pool",
     "resize",
     "same_padding",
+    "truncating_overhang",
 ]
 
 _NEUTRAL: dict[str, Any] = {"strides": 1, "dilations": 1, "pads_before": 0, "pads_after": 0, "overhang": 0, "window": 1}
@@ -77,11 +78,23 @@ def pool(
     overhang: Sequence[Dim] = (),
     exclusive: bool = True,
 ) -> Value:
-    """See `PoolParam`. To round a size up, the overhang is `-(padded size - dilated window) % stride`."""
+    """See `PoolParam`. An overhang of `stride - 1` rounds a size up."""
     geometry = {"strides": strides, "dilations": dilations, "pads_before": pads_before, "pads_after": pads_after}
     return _spatial(
         b, ops.PoolParam, "pool{}d", x, (), kind=kind, window=window, overhang=overhang, exclusive=exclusive, **geometry
     )
+
+
+def truncating_overhang(size: Dim, spare: Dim, stride: int) -> Dim:
+    """The overhang under which the windows number slack / stride + 1, with the quotient rounded towards zero.
+
+    The slack is the size plus `spare`, which is the padding less the window's reach. Paddle and ONNX Runtime both
+    divide so, and a window then fits once in an image that is a little too small for it.
+    """
+    always_fits = same(less(spare, -1), 0)  # as no image is empty
+    if always_fits or same((size + spare) % stride, 0):
+        return 0
+    return select(less(size + spare, 0), stride - 1, 0)
 
 
 def adaptive_pool(b: GraphBuilder, x: Value, kind: str, sizes: Sequence[Dim]) -> Value:

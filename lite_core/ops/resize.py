@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 import attrs
 import numpy as np
 
 from lite_core.ops.param import as_float, common_dtype, expect_rank, frozen_sequence, one_of
 from lite_core.ops.windows import SpatialParam
-from lite_core.sizes import Dim, less, require
+from lite_core.sizes import Dim, less, require, same
 from lite_core.types import TensorType
 
 
@@ -18,30 +18,34 @@ class ResizeAxis:
     """Position d of `size` reads the source at (d * step + start) / denominator.
 
     Integers state every convention exactly, and stay expressions of the open axes. Half-pixel centres
-    from n to o are `ResizeAxis(o, 2 * n, n - o, 2 * o)`.
+    from n to o are `ResizeAxis(o, 2 * n, n - o, 2 * o)`. `shift` serves only `ResizeParam.rounded_position`.
     """
+
+    SHIFT_UNIT: ClassVar[int] = 1 << 24
 
     size: Dim
     step: Dim
     start: Dim
     denominator: Dim
+    shift: Dim = 0
 
     @property
     def factor(self) -> int | None:
         """k if the nearest source of every d is d // k."""
         step, start, denominator = self.step, self.start, self.denominator
-        if isinstance(step, int) and isinstance(start, int) and isinstance(denominator, int):
+        if isinstance(step, int) and isinstance(start, int) and isinstance(denominator, int) and same(self.shift, 0):
             return denominator // step if 0 <= start < step and denominator % step == 0 else None
         return None
 
 
 @attrs.frozen(eq=False, repr=False)
 class ResizeParam(SpatialParam):
-    """Resize the two spatial axes. Taps outside the image read its edge.
+    """Resize the two spatial axes. Taps outside the image read its edge, and a tap of weight 0 is not read.
 
     `nearest` reads at the floor of the position, so any rounding belongs in `start`. With `rounded_ratio`
     it computes f32(f32(step) / f32(denominator) * d) + f32(start) / f32(denominator) instead, as Paddle
-    does; that can fall just short of a whole number.
+    does; that can fall just short of a whole number. With `rounded_position` it computes
+    f32(f32(d * step + start) / f32(denominator)) + shift / 2^24, as ONNX Runtime does.
     """
 
     ops = ("resize",)
@@ -50,6 +54,7 @@ class ResizeParam(SpatialParam):
     axes: tuple[ResizeAxis, ...] = attrs.field(converter=frozen_sequence)
     cubic_coefficient: float = attrs.field(default=-0.75, converter=as_float)
     rounded_ratio: bool = False
+    rounded_position: bool = False
 
     def infer(self, x: TensorType) -> TensorType:
         common_dtype(x, kinds="f")
@@ -57,7 +62,7 @@ class ResizeParam(SpatialParam):
         batch, channels, space = self.split(x.shape)
         sizes = tuple(axis.size for axis in self.axes)
         require(len(sizes) == 2, "cannot resize {} to {}", space, sizes)
-        for size in (*space, *sizes, *(axis.denominator for axis in self.axes)):
+        for size in (*space, *(size + 1 for size in sizes), *(axis.denominator for axis in self.axes)):
             require(less(0, size), "cannot resize {} to {}", space, sizes)
         return x.with_shape(self.joined(batch, channels, sizes))
 
@@ -66,16 +71,28 @@ class ResizeParam(SpatialParam):
             x = self._resample(x, position, *attrs.astuple(axis))
         return x
 
-    def _resample(self, x: np.ndarray, axis: int, size: int, step: int, start: int, denominator: int) -> Any:
-        whole, rest = np.divmod(np.arange(size) * step + start, denominator)
+    def _resample(
+        self, x: np.ndarray, axis: int, size: int, step: int, start: int, denominator: int, shift: int
+    ) -> Any:
         if self.mode == "nearest":
-            if self.rounded_ratio:
-                ratio, offset = np.array([step, start], np.float32) / np.float32(denominator)
-                whole = np.floor(ratio * np.arange(size, dtype=np.float32) + offset).astype(np.int64)
-            return x.take(whole, axis, mode="clip")
+            return x.take(self._nearest(size, step, start, denominator, shift), axis, mode="clip")
+        whole, rest = np.divmod(np.arange(size) * step + start, denominator)
         fraction = (rest / denominator).reshape(-1, *[1] * (x.ndim - axis - 1))
-        taps = (0, 1) if self.mode == "linear" else (-1, 0, 1, 2)
-        return sum(x.take(whole + tap, axis, mode="clip") * self._weight(np.abs(fraction - tap)) for tap in taps)
+        y: Any = 0
+        for tap in (0, 1) if self.mode == "linear" else (-1, 0, 1, 2):
+            weight = np.where(fraction == 0, tap == 0, self._weight(np.abs(fraction - tap)))
+            y = y + np.where(weight == 0, 0, x.take(whole + tap, axis, mode="clip")) * weight
+        return y
+
+    def _nearest(self, size: int, step: int, start: int, denominator: int, shift: int) -> np.ndarray:
+        if not (self.rounded_ratio or self.rounded_position):
+            return (np.arange(size) * step + start) // denominator
+        d, (stride, first, divisor) = (
+            np.arange(size, dtype=np.float32),
+            np.array([step, start, denominator], np.float32),
+        )
+        position = stride / divisor * d + first / divisor if self.rounded_ratio else (d * stride + first) / divisor
+        return np.floor(position.astype(np.float64) + shift / ResizeAxis.SHIFT_UNIT).astype(np.int64)
 
     def _weight(self, distance: np.ndarray) -> np.ndarray:
         return 1 - distance if self.mode == "linear" else cubic_weight(distance, self.cubic_coefficient)

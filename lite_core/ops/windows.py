@@ -5,9 +5,10 @@ Data is [batch, channels, *space], or [batch, *space, channels] with `channels_l
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import attrs
 import numpy as np
@@ -72,14 +73,20 @@ class SpatialParam(Param):
 
 
 @remembered
-def _window_count(size: Dim, extent: int, stride: int, before: Dim, after: Dim) -> tuple[Dim, Dim, Dim]:
+def _window_count(size: Dim, extent: int, stride: int, before: Dim, after: Dim, fewest: int) -> tuple[Dim, Dim, Dim]:
     """How many times a window fits, whether the padding is none too small, and whether the axis is."""
     slack = size + (before + after - extent)
-    return slack // stride + 1, less(-1, before) * less(-1, after), less(-1, slack) * less(0, size)
+    return (
+        slack // stride + 1,
+        less(-1, before) * less(-1, after),
+        less((fewest - 1) * stride - 1, slack) * less(0, size),
+    )
 
 
 @attrs.frozen(eq=False, repr=False)
 class _Sliding(SpatialParam):
+    _FEWEST_WINDOWS: ClassVar[int] = 1
+
     strides: tuple[int, ...] = attrs.field(
         default=(1, 1), converter=frozen_sequence, validator=all_positive, kw_only=True
     )
@@ -102,7 +109,7 @@ class _Sliding(SpatialParam):
         for size, k, stride, dilation, a, b in zip(
             space, window, self.strides, self.dilations, self.pads_before, after
         ):
-            count, is_padding, is_room = _window_count(size, dilation * (k - 1) + 1, stride, a, b)
+            count, is_padding, is_room = _window_count(size, dilation * (k - 1) + 1, stride, a, b, self._FEWEST_WINDOWS)
             require(is_padding, "padding {} and {} is negative", a, b)
             require(is_room, "an image of {} is too small for a window of {}", space, window)
             counts.append(count)
@@ -220,9 +227,15 @@ class ConvTransposeParam(_Convolution):
         images = b.reshape(b.transpose(x, (0, 2, 1, 3, 4)), (batch * depth, channels, *plane))
         y = b.apply(self._over_planes(), images, b.reshape(weight, (weight.shape[0], -1, *weight.shape[3:])))
         outputs, plane, area = weight.shape[1] * self.groups, list(y.shape[2:]), math.prod(y.shape[2:])
-        y = b.transpose(b.reshape(y, (batch, depth, outputs * taps, area)), (0, 2, 1, 3))
-        placing = b.constant(np.tile(np.eye(taps), (outputs, 1))[:, None, :, None], x.dtype)
-        y = b.apply(self._over_depth(groups=outputs), y, placing, *bias)
+        y = b.transpose(b.reshape(y, (batch, depth, outputs, taps, area)), (3, 0, 2, 1, 4))
+        # Each tap is placed by itself: one matrix for all would hold zeros, which spread a NaN.
+        ones, parts = b.constant(np.ones((outputs, 1, 1, 1)), x.dtype), []
+        for tap in range(taps):
+            before, after = (self.pads_before[0] - tap * self.dilations[0], 0), (taps - 1 - tap) * self.dilations[0]
+            placing = self._over_depth(groups=outputs, pads_before=before, pads_after=(self.pads_after[0] - after, 0))
+            part = b.reshape(b.narrow(y, 0, tap, 1), y.shape[1:])
+            parts.append(b.apply(placing, part, ones, *(() if tap else bias)))
+        y = functools.reduce(b.add, parts)
         return b.reshape(y, (*y.shape[:3], *plane))
 
 
@@ -239,12 +252,13 @@ def _pooled_in_two_steps(b: GraphBuilder, x: Any, over_planes: Param, over_depth
 class PoolParam(_Sliding):
     """The maximum or average of each window.
 
-    `overhang` is further room after `pads_after`, which rounding the size up asks for. An average divides
-    by the number of real elements if `exclusive`, else by those and the padding; never by the overhang.
+    `overhang` is further room after `pads_after`, which rounding the size up or a small image asks for. An average
+    divides by the number of real elements if `exclusive`, else by those and the padding; never by the overhang.
     A window that counts nothing gives 0 for an average and -inf for a maximum.
     """
 
     ops = ("pool2d", "pool3d")
+    _FEWEST_WINDOWS = 0
 
     kind: str = attrs.field(validator=one_of("max", "avg"))
     window: tuple[int, ...] = attrs.field(converter=frozen_sequence, validator=all_positive)
@@ -263,6 +277,8 @@ class PoolParam(_Sliding):
 
     def on_planes(self, x: np.ndarray, *weights: np.ndarray) -> np.ndarray:
         counts = self._positions(x.shape[2:], self.window, self._room_after())
+        if 0 in counts:
+            return np.zeros((*x.shape[:2], *counts), x.dtype)
         taps = [under for _, under in self._taps(self.window, counts)]
         padded = _pad_space(x, self.pads_before, self._room_after(), -np.inf if self.kind == "max" else 0)
         if self.kind == "max":

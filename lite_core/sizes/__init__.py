@@ -3,6 +3,7 @@
 from lite_core.sizes.algebra import (
     Dim,
     Size,
+    as_float,
     broadcast,
     ceil_div,
     equal,
@@ -19,6 +20,7 @@ from lite_core.sizes.checks import broadcast_shapes, data_dependent, require, re
 __all__ = [
     "Dim",
     "Size",
+    "as_float",
     "broadcast",
     "broadcast_shapes",
     "ceil_div",

@@ -51,7 +51,7 @@ class Size:
     the same for every shape.
     """
 
-    __slots__ = ("__weakref__", "args", "bits", "high", "is_watched", "kind", "low", "name", "serial")
+    __slots__ = ("__weakref__", "args", "bits", "high", "is_watched", "is_wide", "kind", "low", "name", "serial")
 
     def __init__(self, kind: str, args: tuple[Dim, ...], low: float, high: float, name: str = "") -> None:
         self.kind = kind
@@ -64,6 +64,10 @@ class Size:
         self.is_watched = bits > 8 * LARGEST.bit_length()
         """Whether its value must be checked against `LARGEST`, or else could grow until arithmetic took for ever."""
         self.bits: int = LARGEST.bit_length() if self.is_watched else bits
+        self.is_wide: bool = kind in ("product", "float") or any(
+            abs(arg) > 256 if isinstance(arg, int) else arg.is_wide for arg in args
+        )
+        """Whether it may be far larger than any axis."""
 
     def __add__(self, other: Dim) -> Dim:
         return _combine(self, _dim(other), 1)
@@ -203,6 +207,30 @@ def ceil_div(a: Dim, b: Dim) -> Dim:
 
 def round_up(a: Dim, multiple: Dim) -> Dim:
     return ceil_div(a, multiple) * multiple
+
+
+def as_float(size: Dim, digits: int = 24) -> Dim:
+    """The nearest integer with `digits` significant bits: 24 for a float32, 53 for a float64.
+
+    A small multiple of an axis keeps its simple form, which is exact in float32 for axes of up to two million.
+    """
+    if not isinstance(size, Size):
+        return round_to_digits(int(size), digits)
+    constant, terms = _terms(size)
+    common = math.gcd(constant, *terms.values())
+    twos = common & -common
+    is_small = sum(map(abs, terms.values())) <= 8 * twos and abs(constant) <= twos << 16
+    if is_small and not any(term.is_wide for term in terms):
+        return size
+    return _intern("float", (size, digits), 0 if size.low >= 0 else -math.inf, math.inf)
+
+
+def round_to_digits(value: int, digits: int) -> int:
+    """A tie goes to the even neighbour."""
+    spare = value.bit_length() - digits
+    if spare <= 0:
+        return value
+    return (value + (1 << spare - 1) - 1 + (value >> spare & 1)) >> spare << spare
 
 
 def within_limit(value: int) -> int:

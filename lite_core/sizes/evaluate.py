@@ -9,7 +9,7 @@ from typing import Any
 
 import attrs
 
-from lite_core.sizes.algebra import Dim, Size, decider, within_limit
+from lite_core.sizes.algebra import Dim, Size, decider, round_to_digits, within_limit
 
 Bindings = dict[Size, int]
 
@@ -18,6 +18,7 @@ _MEANINGS: dict[str, Callable[..., int]] = {
     "sum": lambda constant, *rest: constant + sum(c * term for c, term in zip(rest[::2], rest[1::2])),
     "product": lambda first, *rest: first * _MEANINGS["product"](*rest) if rest else first,
     "floordiv": lambda a, b: a // b if b else 0,
+    "float": round_to_digits,
     "max": max,
     "min": min,
     "positive": lambda a: int(a > 0),
@@ -40,6 +41,8 @@ def _source(kind: str, args: list[str]) -> str:
             return "{0} if {0}>{1} else {1}".format(*args)
         case "min" if len(args) == 2:
             return "{0} if {0}<{1} else {1}".format(*args)
+        case "float":
+            return "round_to_digits({},{})".format(*args)
         case "positive":
             return f"1 if {args[0]}>0 else 0"
         case "zero":
@@ -148,7 +151,7 @@ def compile_sizes(
         lines.append(f" if {'not ' * expected}{name(condition)}: return None")
     emit(results)
     lines.append(f" return [{','.join(map(name, results))}]")
-    scope: dict[str, Any] = {"within_limit": within_limit}
+    scope: dict[str, Any] = {"within_limit": within_limit, "round_to_digits": round_to_digits}
     exec("\n".join(lines), scope)
     function: Callable[..., list[int] | None] = scope.pop("evaluate")
     return function

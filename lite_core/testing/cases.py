@@ -205,6 +205,9 @@ def _images(data: _Data) -> Iterator[Case]:
     )
     rounded = [ops.ResizeAxis(o, n, 0, o) for n, o in ((14, 46), (26, 22))]
     yield Case(ops.ResizeParam("nearest", rounded, rounded_ratio=True), [data(1, 3, 14, 26)], name="rounded ratio")
+    # From 14 to 16, position 8 falls just short of 7. The columns are half-pixel centres, rounded down.
+    short = [ops.ResizeAxis(16, 1 << 23, 0, 9586981), ops.ResizeAxis(39, 52, 26, 78, -(1 << 23))]
+    yield Case(ops.ResizeParam("nearest", short, rounded_position=True), [data(1, 3, 14, 26)], name="rounded position")
 
 
 def _recurrences(data: _Data) -> Iterator[Case]:

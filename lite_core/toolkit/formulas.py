@@ -8,7 +8,7 @@ import numpy as np
 
 from lite_core import ops
 from lite_core.graph import GraphBuilder, Operand, Value, lowering
-from lite_core.sizes import Dim, equal, less, maximum, minimum, select
+from lite_core.sizes import Dim, as_float, equal, less, maximum, minimum, select
 
 __all__ = [
     "affine_grid",
@@ -28,7 +28,9 @@ __all__ = [
     "power_pool",
     "repeat",
     "resize_ratios",
+    "scaled_size",
     "scan",
+    "simple_fraction",
     "softsign",
     "space_to_depth",
     "square",
@@ -152,14 +154,36 @@ def nearest_fraction(number: float, largest_denominator: int) -> tuple[int, int]
     return Fraction(number).limit_denominator(largest_denominator).as_integer_ratio()
 
 
-def resize_ratios(space: Sequence[Dim], scales: Sequence[tuple[Dim, Dim]]) -> list[tuple[Dim, Dim]]:
+def simple_fraction(scale: float) -> tuple[int, int]:
+    """The simplest fraction that is this number as a float32."""
+    for largest_denominator in (10, 100, 1000, 10_000):
+        top, bottom = nearest_fraction(scale, largest_denominator)
+        if np.float32(top / bottom) == np.float32(scale):
+            return top, bottom
+    return float(np.float32(scale)).as_integer_ratio()
+
+
+def scaled_size(size: Dim, top: Dim, bottom: int, digits: int = 24) -> Dim:
+    """int(size * scale) in floats of so many `digits`, for the scale that is exactly top / bottom.
+
+    The product is rounded before it is truncated: in float32, 1.05 makes 21 of 20, and 62 of 60.
+    """
+    is_whole = isinstance(top, int) and top % bottom == 0
+    return size * (top // bottom) if is_whole else as_float(size * top, digits) // bottom
+
+
+def resize_ratios(
+    space: Sequence[Dim], scales: Sequence[tuple[Dim, Dim]], sizes: Sequence[Dim] = ()
+) -> list[tuple[Dim, Dim]]:
     """The scales, as numerators and denominators, or ones for an image that they leave at its size.
 
-    Paddle and ONNX Runtime both copy such an image, as a small one is under a scale just above one.
+    Paddle and ONNX Runtime both copy such an image, as a small one is under a scale just above one. `sizes` are the
+    new sizes, where those are not the exact products.
     """
-    if not all(isinstance(top, int) and isinstance(bottom, int) and top // bottom == 1 for top, bottom in scales):
+    if any(isinstance(top, int) and isinstance(bottom, int) and top // (bottom or 1) != 1 for top, bottom in scales):
         return list(scales)
-    stays = math.prod(equal(size, size * top // bottom) for size, (top, bottom) in zip(space, scales))
+    sizes = sizes or [size * top // bottom for size, (top, bottom) in zip(space, scales)]
+    stays = math.prod(map(equal, space, sizes))
     return [(select(stays, bottom, top), bottom) for top, bottom in scales]
 
 

@@ -31,7 +31,12 @@ def _window_positions(
     flat, is_inside, counts = b.constant(0, np.int64), b.constant(True), []
     for axis, size in enumerate(space):
         slack = size + before[axis] + after[axis] - dilations[axis] * (window[axis] - 1) - 1
-        b.require(less(-1, slack), "an image of {} is too small for a window of {}", tuple(space), tuple(window))
+        b.require(
+            less(-1 - strides[axis], slack),
+            "an image of {} is too small for a window of {}",
+            tuple(space),
+            tuple(window),
+        )
         counts.append(slack // strides[axis] + 1)
         taps = b.unsqueeze(b.mul(b.arange(window[axis]), dilations[axis]), range(1, 2 * axes - axis))
         starts = b.unsqueeze(b.sub(b.mul(b.arange(counts[-1]), strides[axis]), before[axis]), range(1, axes - axis))

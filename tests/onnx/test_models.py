@@ -10,8 +10,8 @@ from tests.onnx.graphs import check, padded_batch, portable_ops, reference_sessi
 
 OCR_SHAPES = {
     "det": [(1, 3, 96, 160), (2, 3, 64, 32)],
-    "rec": [(2, 3, 48, 173), (1, 3, 48, 40)],
-    "cls": [(3, 3, 48, 192), (1, 3, 48, 100)],
+    "rec": [(2, 3, 48, 173), (1, 3, 48, 40), (1, 3, 32, 100)],
+    "cls": [(3, 3, 48, 192), (1, 3, 48, 100), (1, 3, 32, 100)],
 }
 
 

@@ -63,7 +63,7 @@ RECORD(WinogradWeights, Address packed, out; Int channels, out_channels;)
 
 RECORD(ResizeAxis, Int size, out_size, step, start, denominator;)
 RECORD(Resize, Address x, out; Int batch, channels; ResizeAxis rows, columns; Int taps, rounds_ratio;
-       double cubic_coefficient;)
+       Int rounds_position, row_shift, column_shift; double cubic_coefficient;)
 
 // grid[batch, points, 2] holds x and y, from -1 to 1.
 RECORD(GridSample, Address x, grid, out; Int batch, rows, columns, channels, points, aligns_corners, clamps;)

@@ -11,6 +11,7 @@ import numpy as np
 from lite_core import InputError, Param, TensorType, limits
 from lite_core.ops import cubic_weight
 from lite_core.sizes import Dim, less, require
+from lite_onnx.converters.resizing import TIE_TOLERANCE
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -59,8 +60,9 @@ class ResampleParam(Param):
         return np.where(is_outside, self.fill, y) if self.transform == "tf_crop_and_resize" else y
 
     def _sources(self, old: int, new: int, scale: float, start: float, end: float) -> np.ndarray:
-        """Where in the input each new position lies."""
-        index = np.arange(new, dtype=np.float64)
+        """Where in the input each new position lies. The nearest pixel depends on ONNX Runtime's float32 rounding."""
+        real = np.float32 if self.mode == "nearest" else np.float64
+        index, (scale, start, end) = np.arange(new, dtype=real), np.array([scale, start, end], real)
         match self.transform:
             case "asymmetric":
                 return index / scale
@@ -69,21 +71,24 @@ class ResampleParam(Param):
             case "align_corners":
                 return index * (old - 1) / max(new - 1, 1)
             case "tf_crop_and_resize":
-                return (old - 1) * (start + (end - start) * (index / (new - 1) if new > 1 else index + 0.5))
+                if new == 1:
+                    return index + (start + end) / 2 * (old - 1)
+                return start * (old - 1) + index * (end - start) * (old - 1) / (new - 1)
             case "pytorch_half_pixel" if new == 1:
                 return index
             case "half_pixel_symmetric":
-                return (index + 0.5) / scale - 0.5 + (old - new / scale) / 2
+                offset = old / 2 * (1 - new / (scale * old))
+                return (offset + (index.astype(np.float64) + 0.5) / scale - 0.5).astype(real)
         return (index + 0.5) / scale - 0.5
 
     def _along_last(self, x: np.ndarray, source: np.ndarray, scale: float) -> np.ndarray:
         old = x.shape[-1]
-        source = np.clip(source, -old - 2, 2 * old + 2)
+        source = np.clip(source.astype(np.float64), -old - 2, 2 * old + 2)
         if self.mode == "nearest":
             rounding = ("ceil" if scale < 1 else "floor") if self.rounding == "by_direction" else self.rounding
             index = {
-                "round_prefer_floor": np.ceil(source - 0.5),
-                "round_prefer_ceil": np.floor(source + 0.5),
+                "round_prefer_floor": np.ceil(source - 0.5 - TIE_TOLERANCE),
+                "round_prefer_ceil": np.floor(source + 0.5 + TIE_TOLERANCE),
                 "floor": np.floor(source),
                 "ceil": np.ceil(source),
             }[rounding]
@@ -96,4 +101,6 @@ class ResampleParam(Param):
         weights = 1 - distance if self.mode == "linear" else cubic_weight(distance, self.cubic_coefficient)
         if self.exclude_outside:
             weights = weights * ((taps >= 0) & (taps < old))
-        return (x.take(taps, -1, mode="clip") * (weights / weights.sum(1, keepdims=True))).sum(-1)
+        is_unread = (weights == 0) | ((distance > 0) & (distance % 1 == 0))  # the cubic's zeros may be a little off
+        values = np.where(is_unread, 0, x.take(taps, -1, mode="clip"))
+        return (values * (weights / weights.sum(1, keepdims=True))).sum(-1)

@@ -15,6 +15,7 @@ from lite_core.ops import resolve_axis
 from lite_core.sizes import equal, select
 from lite_core.toolkit import formulas
 from lite_onnx import tensors
+from lite_onnx.converters.windows import AutoPad, whole_window_average
 from lite_onnx.operation import Converter, Floats, Ints, Item, Operation, Subgraph
 
 OLDEST, NEWEST = 1, 29
@@ -171,6 +172,29 @@ def _real_order(b: GraphBuilder, x: Value, *, op: Operation, p: float = 2.0, **o
 @_before(6, "Selu")
 def _selu(b: GraphBuilder, x: Value, *, op: Operation, alpha: float = 1.6732, gamma: float = 1.0507) -> Any:
     return op.convert("Selu", x, alpha=alpha, gamma=gamma)
+
+
+@_before(19, "AveragePool")
+def _average_pool(
+    b: GraphBuilder,
+    x: Value,
+    *,
+    op: Operation,
+    kernel_shape: Ints,
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: bool = False,
+    count_include_pad: bool = False,
+    dilations: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Any:
+    """ONNX Runtime's kernel for these versions has another divisor where the window exceeds the image."""
+    if count_include_pad and not ceil_mode:
+        return whole_window_average(b, x, kernel_shape, strides, dilations, pads, auto_pad)
+    geometry = {"kernel_shape": kernel_shape, "dilations": dilations, "pads": pads, "strides": strides}
+    return op.convert(
+        op.type, x, auto_pad=auto_pad, ceil_mode=ceil_mode, count_include_pad=count_include_pad, **geometry
+    )
 
 
 @_before(20, "GridSample")

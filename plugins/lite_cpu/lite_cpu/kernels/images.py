@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import attrs
 import numpy as np
 
 from lite_core import TensorType, ops
@@ -92,7 +91,9 @@ class Resize(CpuKernel, op="resize", place=FLOAT32):
     """Blends input rows into one, then blends along it."""
 
     def record(self, commands: CpuCommands, x: View, out: View) -> None:
-        rows, columns = ((size, *attrs.astuple(axis)) for size, axis in zip(x.shape[1:], self.param.axes))
+        down, across = self.param.axes
+        rows, columns = ((n, a.size, a.step, a.start, a.denominator) for n, a in zip(x.shape[1:], (down, across)))
+        shifts = {"rounds_position": True, "row_shift": down.shift, "column_shift": across.shift}
         commands.add(
             "resize",
             x=x,
@@ -104,6 +105,7 @@ class Resize(CpuKernel, op="resize", place=FLOAT32):
             taps={"nearest": 1, "linear": 2, "cubic": 4}[self.param.mode],
             rounds_ratio=self.param.rounded_ratio and self.param.mode == "nearest",
             cubic_coefficient=self.param.cubic_coefficient,
+            **(shifts if self.param.rounded_position and self.param.mode == "nearest" else {}),
         )
 
 

@@ -15,13 +15,17 @@ static double tap_weight(const Resize *resize, double distance) {
     return a * (((distance - 5) * distance + 8) * distance - 4);
 }
 
-static Taps find_taps(const Resize *resize, const ResizeAxis *axis, Int output) {
+static Taps find_taps(const Resize *resize, const ResizeAxis *axis, Int shift, Int output) {
     __int128 numerator = (__int128)output * axis->step + axis->start;
     __int128 whole = numerator / axis->denominator - (numerator % axis->denominator < 0);
     double fraction = (double)(Int)(numerator - whole * axis->denominator) / axis->denominator;
     if (resize->rounds_ratio) {
         volatile float product = (float)axis->step / (float)axis->denominator * (float)output;  // rounded, not fused
         whole = (__int128)floorf(product + (float)axis->start / (float)axis->denominator);
+    } else if (resize->rounds_position) {
+        volatile float product = (float)axis->step * (float)output;
+        float position = (product + (float)axis->start) / (float)axis->denominator;
+        whole = ((Int)(position * 0x1p24f) + shift) >> 24;
     }
     // A tap of weight 0 is left out, or a NaN under it would spread.
     Taps taps = {0};
@@ -99,8 +103,8 @@ static void run_resize(const Call *call, const void *command) {
     Int height = resize->rows.out_size, width = resize->columns.out_size, rows = resize->batch * height;
     Taps *taps = take(call, call->workspace, (height + width) * sizeof(Taps));
     if (!taps) return;
-    for (Int y = 0; y < height; y++) taps[y] = find_taps(resize, &resize->rows, y);
-    for (Int x = 0; x < width; x++) taps[height + x] = find_taps(resize, &resize->columns, x);
+    for (Int y = 0; y < height; y++) taps[y] = find_taps(resize, &resize->rows, resize->row_shift, y);
+    for (Int x = 0; x < width; x++) taps[height + x] = find_taps(resize, &resize->columns, resize->column_shift, x);
     double cycles = (double)rows * width * ceil_div(resize->channels, LANES) * (3 + resize->taps);
     ResizeJob job = {{call, resize, count_parts(call, rows, cycles)}, taps, taps + height};
     run_tasks(call, resize_task, &job, job.job.parts);

@@ -8,12 +8,12 @@ DEVICE float weight_at(float distance, float a) {
                          : a * (((distance - 5) * distance + 8) * distance - 4);
 }
 
-// Where one position reads along one axis, whose `rule` is its step, start and denominator.
+// Where one position reads along one axis, whose `rule` is its step, start, denominator and shift.
 struct Taps {
     int positions[TAPS];
     float weights[TAPS];
 
-    DEVICE Taps(int position, int size, const long long (&rule)[3], float cubic_coefficient) {
+    DEVICE Taps(int position, int size, const long long (&rule)[4], float cubic_coefficient) {
         const long long numerator = position * rule[0] + rule[1];
         long long whole = numerator / rule[2];
         whole -= whole * rule[2] > numerator;
@@ -21,6 +21,9 @@ struct Taps {
         if (ROUNDS_RATIO) {
             const float ratio = __fdiv_rn(rule[0], rule[2]), start = __fdiv_rn(rule[1], rule[2]);
             whole = (long long)floorf(__fadd_rn(__fmul_rn(ratio, position), start));
+        } else if (ROUNDS_POSITION) {
+            const float source = __fdiv_rn(__fadd_rn(__fmul_rn(rule[0], position), rule[1]), rule[2]);
+            whole = ((long long)(source * (1 << 24)) + rule[3]) >> 24;
         }
         UNROLLED_FOR (i, TAPS) {
             const int tap = i - (TAPS == 4);

@@ -48,6 +48,7 @@ class Resize(FloatKernel, op="resize"):
     def record(self, commands: CudaCommands, x: View, out: View) -> None:
         param = self.param
         taps = {"nearest": 1, "linear": 2, "cubic": 4}[param.mode]
-        arguments = {f"rule_{name}": (a.step, a.start, a.denominator) for name, a in zip("yx", param.axes)}
+        arguments = {f"rule_{name}": (a.step, a.start, a.denominator, a.shift) for name, a in zip("yx", param.axes)}
         constants = {"TAPS": taps, "ROUNDS_RATIO": taps == 1 and bool(param.rounded_ratio)}
+        constants["ROUNDS_POSITION"] = taps == 1 and bool(param.rounded_position)
         _per_pixel(commands, "resize", x, out, constants, {**arguments, "cubic_coefficient": param.cubic_coefficient})

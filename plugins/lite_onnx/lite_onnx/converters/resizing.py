@@ -1,16 +1,16 @@
 """Resampling images."""
 
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from lite_core import ShapeError, ops
 from lite_core.graph import GraphBuilder, Value, lowering
 from lite_core.ops import ResizeAxis, resolve_axis
-from lite_core.sizes import Dim, less, maximum, select
+from lite_core.sizes import Dim, as_float, equal, less, maximum, select
 from lite_core.toolkit import formulas
 from lite_onnx.converters import converts
-from lite_onnx.converters.real_sizes import quotients
+from lite_onnx.converters.real_sizes import exact_values, quotients
 from lite_onnx.operation import Ints
 
 Transform = Literal[
@@ -27,6 +27,11 @@ Rounding = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "
 
 _Scale = tuple[Dim, Dim]
 """New positions for each old one, as a numerator and a denominator."""
+
+TIE_TOLERANCE = 1e-6
+"""ONNX Runtime takes a position this near to the middle of two pixels for a tie."""
+
+_SCALE_UNIT = 1 << 40
 
 
 @converts("Resize")
@@ -54,25 +59,29 @@ def resize(
     if given is None or (scales and sizes) or given.shape != (len(chosen),) or len(set(chosen)) != len(chosen):
         raise ShapeError(f"it takes either scales or sizes, one for each of axes {chosen}")
     old = [x.shape[axis] for axis in chosen]
+    rounding = nearest_mode if mode == "nearest" else None
     if sizes is not None:
-        ratios = _same_aspect(list(zip(b.dims(sizes), old)), keep_aspect_ratio_policy)
-        lengths = [(2 * n * top + bottom) // (2 * bottom) for n, (top, bottom) in zip(old, ratios)]
-        lengths = list(b.dims(sizes)) if keep_aspect_ratio_policy == "stretch" else lengths
-    elif ratios := _simple_fractions(given):
-        lengths = [n * top // bottom for n, (top, bottom) in zip(old, ratios)]
-        ratios = formulas.resize_ratios(old, ratios)
+        lengths = list(b.dims(sizes))
+        ratios: list[_Scale] = list(zip(lengths, old))
+        if keep_aspect_ratio_policy != "stretch":
+            top, bottom = _common_scale(ratios, keep_aspect_ratio_policy)
+            ratios = [(top, bottom)] * len(old)
+            lengths = [(as_float(n * _in_float32(top, bottom)) + _SCALE_UNIT // 2) // _SCALE_UNIT for n in old]
+    elif known := _known_scales(given):
+        lengths = [formulas.scaled_size(n, *value) for n, (value, _) in zip(old, known)]
+        ratios = formulas.resize_ratios(old, [_reduced(ratio) for _, ratio in known], lengths)
     else:
-        lengths = list(b.dims(b.cast(b.mul(b.cast(b.sizes(old), given.dtype), given), np.int64)))
+        ratios, lengths = [], list(b.dims(b.cast(b.mul(b.cast(b.sizes(old), given.dtype), given), np.int64)))
     is_regular = not (antialias or (exclude_outside and mode == "cubic") or transform == "tf_crop_and_resize")
+    changed = {axis: rest for axis, *rest in zip(chosen, old, lengths, ratios) if rest[2][0] != rest[2][1]}
+    in_floats = mode == "nearest" and not all(_is_exact(ratio, transform) for _, _, ratio in changed.values())
+    is_regular = is_regular and not (in_floats and transform == "half_pixel_symmetric")
     if ratios and is_regular and (x.dtype.kind == "f" or (mode == "nearest" and x.dtype.itemsize <= 2)):
-        changed = {
-            axis: _resize_axis(n, length, ratio, transform, nearest_mode if mode == "nearest" else "floor")
-            for axis, n, length, ratio in zip(chosen, old, lengths, ratios)
-            if ratio[0] != ratio[1]
-        }
+        make = _float32_axis if in_floats else _exact_axis
+        rules = {axis: make(n, length, ratio, transform, rounding) for axis, (n, length, ratio) in changed.items()}
         real = x if x.dtype.kind == "f" else b.cast(x, np.float32)
-        y = lowering.resize(b, real, mode, changed, cubic_coefficient=cubic_coeff_a) if changed else real
-        return b.cast(y, x.dtype)
+        fields = {"cubic_coefficient": cubic_coeff_a, "rounded_position": in_floats}
+        return b.cast(lowering.resize(b, real, mode, rules, **fields), x.dtype) if changed else x
     from lite_onnx.resample import ResampleParam
 
     if sizes is not None:
@@ -83,52 +92,97 @@ def resize(
     return b.apply(ResampleParam(tuple(chosen), tuple(lengths), *settings), x, scales or given, region)
 
 
-def _same_aspect(ratios: list[_Scale], policy: str) -> list[_Scale]:
-    if policy == "stretch":
-        return ratios
+def _common_scale(ratios: list[_Scale], policy: str) -> _Scale:
     top, bottom = ratios[0]
     for other_top, other_bottom in ratios[1:]:
         cross = (other_top * bottom, top * other_bottom)
         is_better = less(*cross) if policy == "not_larger" else less(*reversed(cross))
         top, bottom = select(is_better, other_top, top), select(is_better, other_bottom, bottom)
-    return [(top, bottom)] * len(ratios)
+    return top, bottom
 
 
-def _simple_fractions(scales: Value) -> list[_Scale]:
-    """The scales as the ratios of small integers or of sizes that they were rounded from. Empty if there are none."""
-    if not scales.is_constant:
-        node = scales.producer
-        if node is None or node.op != "concat":
-            return quotients(scales)
-        parts = [_simple_fractions(part) if part.is_constant else quotients(part) for part in node.inputs]
+def _in_float32(top: Dim, bottom: Dim) -> Dim:
+    """The float32 nearest to a scale, times `_SCALE_UNIT`. The spare bits keep the division from making a tie."""
+    return as_float(top * (_SCALE_UNIT << 32) // bottom) // (1 << 32) if bottom != 0 else _SCALE_UNIT
+
+
+def _known_scales(scales: Value) -> list[tuple[tuple[Dim, int], _Scale]]:
+    """Each scale's exact value, and the simpler ratio that it was rounded from. Empty if they come with the data."""
+    if scales.is_constant:
+        numbers = scales.constant.tolist()
+        if not all(0 < number < np.inf for number in numbers):
+            raise ShapeError(f"its scales {numbers} must be positive")
+        if not all(2**-16 <= number <= 2**16 for number in numbers):
+            return []
+        return [(number.as_integer_ratio(), formulas.simple_fraction(number)) for number in numbers]
+    if scales.producer is not None and scales.producer.op == "concat":
+        parts = [_known_scales(part) for part in scales.producer.inputs]
         return [scale for part in parts for scale in part] if all(parts) else []
-    if not (np.isfinite(scales.constant) & (scales.constant > 0)).all():
-        raise ShapeError(f"its scales {scales.constant.tolist()} must be positive")
-    fractions = [formulas.nearest_fraction(scale, 256) for scale in scales.constant.tolist()]
-    is_exact = np.array_equal(np.array([top / bottom for top, bottom in fractions], scales.dtype), scales.constant)
-    return list(fractions) if is_exact else []
+    return list(zip(exact_values(scales), quotients(scales)))
 
 
-def _resize_axis(old: Dim, new: Dim, scale: _Scale, transform: str, rounding: str) -> ResizeAxis:
+def _reduced(scale: _Scale) -> _Scale:
+    """As k / 1 or 1 / k where that holds for every input. Backends have kernels for whole factors."""
     top, bottom = scale
-    if isinstance(whole := top // bottom, int) and whole * bottom == top:  # backends have kernels for whole factors
-        top, bottom = whole, 1
+    if bottom != 0 and isinstance(whole := top // bottom, int) and whole * bottom == top:
+        return whole, 1
+    if top != 0 and isinstance(whole := bottom // top, int) and whole * top == bottom:
+        return 1, whole
+    return scale
+
+
+def _is_exact(scale: _Scale, transform: str) -> bool:
+    """Whether float32 finds the same nearest pixels as exact arithmetic does."""
+    top, bottom = _reduced(scale)
+    is_simple = isinstance(top, int) and isinstance(bottom, int) and bottom.bit_count() == 1 and top <= 64
+    return is_simple and transform != "align_corners"
+
+
+def _exact_axis(old: Dim, new: Dim, scale: _Scale, transform: str, rounding: str | None) -> ResizeAxis:
+    top, bottom = _reduced(scale)
     step, start, denominator = 2 * bottom, bottom - top, 2 * top
     match transform:
         case "asymmetric":
             start = 0
         case "tf_half_pixel_for_nn":
-            start = bottom
+            start = select(equal(top, bottom), 0, bottom)
         case "pytorch_half_pixel":
             start = select(less(1, new), start, 0)
         case "half_pixel_symmetric":
             start += old * top - new * bottom
         case "align_corners":
             step, start, denominator = 2 * (old - 1), 0, 2 * maximum(new - 1, 1)
-    half = denominator // 2
-    shifts: dict[str, Any] = {"round_prefer_floor": half - 1, "round_prefer_ceil": half, "ceil": denominator - 1}
-    shift = select(less(top, bottom), shifts["ceil"], 0) if rounding == "by_direction" else shifts.get(rounding, 0)
-    return ResizeAxis(new, step, start + shift, denominator)
+    return ResizeAxis(new, step, start + _rounding_shift(rounding, scale, denominator), denominator)
+
+
+def _float32_axis(old: Dim, new: Dim, scale: _Scale, transform: str, rounding: str | None) -> ResizeAxis:
+    """The nearest pixels that ONNX Runtime finds, which can be one short of the exact ones or one beyond."""
+    unit = ResizeAxis.SHIFT_UNIT
+    shift = _rounding_shift(rounding, scale, unit, int(TIE_TOLERANCE * unit))
+    if transform == "align_corners":
+        return ResizeAxis(new, old - 1, 0, maximum(new - 1, 1), shift)
+    is_centred: Dim = int(transform != "asymmetric")
+    if transform == "pytorch_half_pixel":
+        is_centred = less(1, new)
+    if transform == "tf_half_pixel_for_nn":
+        is_centred = 1 - equal(*scale)
+    else:
+        shift -= is_centred * (unit // 2)
+    return ResizeAxis(new, _SCALE_UNIT, is_centred * (_SCALE_UNIT // 2), _in_float32(*scale), shift)
+
+
+def _rounding_shift(rounding: str | None, scale: _Scale, unit: Dim, tolerance: int = 0) -> Dim:
+    """What to add to a position, of which `unit` make a pixel, for its floor to be the nearest pixel."""
+    match rounding:
+        case "round_prefer_floor":
+            return unit // 2 - 1 - tolerance
+        case "round_prefer_ceil":
+            return unit // 2 + tolerance
+        case "ceil":
+            return unit - 1
+        case "by_direction":
+            return select(less(*scale), unit - 1, 0)
+    return 0
 
 
 @converts("GridSample")

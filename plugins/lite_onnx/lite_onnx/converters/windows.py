@@ -124,9 +124,12 @@ def deform_conv(
 def _pooling(x: Value, window: Ints, ceil_mode: bool, *attributes: Any) -> dict[str, Any]:
     sliding = _geometry(x.shape[2:], window, *attributes)
     overhang: list[Dim] = [0] * len(window)
-    for axis, size in enumerate(x.shape[2:] if ceil_mode else ()):
+    for axis, size in enumerate(x.shape[2:]):
         stride, before, after = (sliding[name][axis] for name in ("strides", "pads_before", "pads_after"))
         reach = (window[axis] - 1) * sliding["dilations"][axis] + 1
+        if not ceil_mode:
+            overhang[axis] = lowering.truncating_overhang(size, before + after - reach, stride)
+            continue
         # A window may not start in the padding that follows the image.
         last = minimum(ceil_div(size + before + after - reach, stride), (size + before - 1) // stride)
         needed = last * stride + reach - size - before
@@ -178,12 +181,22 @@ def average_pool(
     strides: Ints = (),
 ) -> Value:
     sliding = _pooling(x, kernel_shape, ceil_mode, strides, dilations, pads, auto_pad)
-    if count_include_pad and max(sliding["dilations"]) > 1 and any(extra != 0 for extra in sliding["overhang"]):
+    is_dilated = max(sliding["dilations"]) > 1
+    if ceil_mode and count_include_pad and is_dilated and any(extra != 0 for extra in sliding["overhang"]):
         raise UnsupportedError(
             "dilations with ceil_mode and count_include_pad are not supported: "
             "ONNX's own tests and ONNX Runtime disagree on the divisor"
         )
     return lowering.pool(b, x, "avg", kernel_shape, exclusive=not count_include_pad, **sliding)
+
+
+def whole_window_average(
+    b: GraphBuilder, x: Value, window: Ints, strides: Ints, dilations: Ints, pads: Ints, auto_pad: str
+) -> Value:
+    """An average that counts every tap, even of a window that is larger than the padded image."""
+    sliding = _pooling(x, window, False, strides, dilations, pads, auto_pad)
+    sliding["pads_after"] = [pad + more for pad, more in zip(sliding["pads_after"], sliding.pop("overhang"))]
+    return lowering.pool(b, x, "avg", window, exclusive=False, **sliding)
 
 
 @converts("LpPool")

@@ -2,13 +2,13 @@
 
 // Position d reads the source at (d * step + start) / denominator.
 typedef struct {
-    long step, start, denominator;
+    long step, start, denominator, shift;
 } Axis;
 
 typedef struct {
     Offset x, out;
     Axis down, across;
-    int batch, channels, in_height, in_width, out_height, out_width, taps, rounds_ratio;
+    int batch, channels, in_height, in_width, out_height, out_width, taps, rounds_ratio, rounds_position;
     float cubic;
 } Arguments;
 
@@ -18,10 +18,14 @@ static inline float quotient(float a, float b) {
     return fma(fma(-rough, b, a), 1 / b, rough);
 }
 
-static inline int source_of(Axis axis, int d, bool rounds_ratio, float *fraction) {
+static inline int source_of(Axis axis, int d, bool rounds_ratio, bool rounds_position, float *fraction) {
 #pragma OPENCL FP_CONTRACT OFF
     *fraction = 0;
     if (rounds_ratio) return floor(quotient(axis.step, axis.denominator) * d + quotient(axis.start, axis.denominator));
+    if (rounds_position) {
+        const float position = quotient((float)axis.step * d + (float)axis.start, axis.denominator);
+        return ((long)(position * 0x1p24f) + axis.shift) >> 24;
+    }
     const long numerator = d * axis.step + axis.start;
     const long whole = (numerator < 0 ? numerator - axis.denominator + 1 : numerator) / axis.denominator;
     *fraction = (float)(numerator - whole * axis.denominator) / (float)axis.denominator;
@@ -44,8 +48,8 @@ kernel void run(const Arguments a, global const float *restrict x, global float 
     const int channel = 4 * (id - pixel * vectors), left = a.channels - channel, first_tap = a.taps == 4 ? -1 : 0;
     const bool aligned = a.channels % 4 == 0;
     float past_x, past_y;
-    const int near_x = source_of(a.across, pixel - line * a.out_width, a.rounds_ratio, &past_x);
-    const int near_y = source_of(a.down, line - image * a.out_height, a.rounds_ratio, &past_y);
+    const int near_x = source_of(a.across, pixel - line * a.out_width, a.rounds_ratio, a.rounds_position, &past_x);
+    const int near_y = source_of(a.down, line - image * a.out_height, a.rounds_ratio, a.rounds_position, &past_y);
     x += image * a.in_height * a.in_width * a.channels + channel;
 
     float4 sum = -0.0f;  // adding to this keeps the sign of a zero

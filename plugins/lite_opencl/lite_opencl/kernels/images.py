@@ -47,3 +47,4 @@ class Resize(OpenCLKernel, op="resize", place=FLOAT32):
         launch = _launch_per_pixel(commands, "resize", x, out)
         launch.set(down=down, across=across, taps=_TAPS[param.mode], cubic=param.cubic_coefficient)
         launch.set(rounds_ratio=param.rounded_ratio and param.mode == "nearest")
+        launch.set(rounds_position=param.rounded_position and param.mode == "nearest")
