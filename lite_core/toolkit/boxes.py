@@ -12,12 +12,19 @@ _BLOCK = 128
 
 
 def greedy_suppression(
-    boxes: np.ndarray, order: np.ndarray, threshold: float, most: int, *, offset: float = 0, decay: float = 1
+    boxes: np.ndarray,
+    order: np.ndarray,
+    threshold: float,
+    most: int,
+    *,
+    offset: float = 0,
+    decay: float = 1,
+    lines_collide: bool = False,
 ) -> list[int]:
     """Up to `most` of the boxes that `order` names, leaving out each that overlaps a kept one by over `threshold`.
 
     Boxes are (x1, y1, x2, y2), and `offset` is added to their sides, as by code that counts pixels. After each kept
-    box, a threshold above 0.5 is multiplied by `decay`.
+    box, a threshold above 0.5 is multiplied by `decay`. With `lines_collide`, boxes without area overlap if they touch.
     """
     if len(order) < 2:
         return order[: max(most, 0)].tolist()
@@ -25,7 +32,7 @@ def greedy_suppression(
     kept: list[int] = []
     for start in range(0, len(order) if most > 0 else 0, _BLOCK):
         block = edges[:, start : start + _BLOCK]
-        overlaps = _overlaps(np.concatenate([block, edges[:, kept]], 1), block, offset)
+        overlaps = _overlaps(np.concatenate([block, edges[:, kept]], 1), block, offset, lines_collide)
         worst = overlaps[block.shape[1] :].max(0, initial=0)  # each box's largest overlap with a kept one
         crowds: Any = np.triu(overlaps[: block.shape[1]] > min(threshold, 0.5 * decay), 1).any(1)
         for i, has_neighbours in enumerate(crowds.tolist()):
@@ -40,7 +47,7 @@ def greedy_suppression(
     return order[kept].tolist()
 
 
-def _overlaps(first: np.ndarray, second: np.ndarray, offset: float) -> np.ndarray:
+def _overlaps(first: np.ndarray, second: np.ndarray, offset: float, lines_collide: bool) -> np.ndarray:
     """Intersection over union for each pair, given the four edges as rows. It is 0 where it is not a number."""
 
     def area(left: np.ndarray, top: np.ndarray, right: np.ndarray, bottom: np.ndarray) -> np.ndarray:
@@ -51,5 +58,9 @@ def _overlaps(first: np.ndarray, second: np.ndarray, offset: float) -> np.ndarra
 
     with np.errstate(all="ignore"):
         lows = np.maximum(first[:2, :, None], second[:2, None])
-        shared = area(*lows, *np.minimum(first[2:, :, None], second[2:, None]))
-        return np.fmax(shared / (area(*first)[:, None] + area(*second) - shared), 0)
+        highs = np.minimum(first[2:, :, None], second[2:, None])
+        shared, first_areas, second_areas = area(*lows, *highs), area(*first), area(*second)
+        overlaps: np.ndarray = np.fmax(shared / (first_areas[:, None] + second_areas - shared), 0)
+    if lines_collide and not second_areas.all():
+        overlaps[(first_areas[:, None] == 0) & (second_areas == 0) & (lows <= highs).all(0)] = np.inf
+    return overlaps

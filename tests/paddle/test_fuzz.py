@@ -1,4 +1,4 @@
-"""However a model's files are damaged, Lite either runs it or raises a `LiteError`."""
+"""However a model's files are damaged, Lite either runs it or raises a `LiteError` that blames the model."""
 
 import json
 import random
@@ -100,7 +100,7 @@ def is_refused(seed):
         program = (damage_json if name.startswith("pir/") else damage_message)(program, rng)
     try:
         lite.Predictor(read_model(program, weights, converters=CONVERTERS), target="host").run(calls(name)[0].inputs)
-    except lite.LiteError:
+    except (lite.ModelError, lite.InputError, lite.LimitError):  # a PluginError wraps a crash
         return True
     except Exception as error:
         error.add_note(f"seed {seed}, case {name}")

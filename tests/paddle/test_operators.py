@@ -7,6 +7,7 @@ from lite_paddle.converters import CONVERTERS
 from lite_paddle.formats.files import read_files
 from lite_paddle.formats.finding import find_program
 from lite_paddle.formats.program import walk
+from lite_paddle.formats.schema import ProgramMessage
 from lite_paddle.reader import read_model
 from tests import corpus
 from tests.conftest import usable
@@ -27,6 +28,7 @@ def test_operator_matches_paddle(name, where):
 
 # Compiling kernels for every case takes minutes, so OpenCL gets those whose lowerings differ most from the corpus's.
 ON_OPENCL = ["fluid/gru", "fluid/sequence_pool", "pir/deformable_conv", "pir/list_appended_in_a_loop", "pir/slicing"]
+ON_OPENCL += ["legacy/interpolate_rounds_its_size", "pir/pool_window_larger_than_image", "pir/edges_of_functions"]
 
 
 @pytest.mark.slow
@@ -40,6 +42,20 @@ def test_operator_matches_paddle_on_opencl(name):
 @pytest.mark.parametrize("name", [name for name in archived_cases() if not name.startswith("legacy/")])
 def test_operator_matches_paddle_on_cuda(name):
     check(name, usable("cuda"))
+
+
+DATED = ["fluid/integer_division", "fluid/reshaping", "fluid/scalars_have_one_axis", "legacy/integer_arithmetic"]
+DATED += ["legacy/interpolate_rounds_its_size", "legacy/non_finite_values", "legacy/reductions", "legacy/slicing"]
+
+
+@pytest.mark.parametrize("name", DATED)
+def test_a_program_of_version_0_has_the_meanings_of_its_writer(name):
+    program, weights = program_and_weights(name)
+    message = ProgramMessage.FromString(program)
+    message.version.number = 0
+    predictor = lite.Predictor(read_model(message.SerializeToString(), weights, converters=CONVERTERS), target="host")
+    for call in calls(name):
+        call.check(predictor)
 
 
 # Paddle's CPU builds cannot export or run these. Each shares its converter with a name that has a case, or a test.

@@ -73,8 +73,8 @@ class Operation:
         return "." in self.operator.type
 
     def predates(self, *version: int) -> bool:
-        """Whether the file says that a Paddle older than this version wrote it."""
-        return () < self.translation.program.version < version
+        """Whether a Paddle older than this version wrote the file."""
+        return self.translation.program.version < version
 
     def has(self, names: str) -> bool:
         """Whether one of these input slots is filled."""

@@ -38,6 +38,43 @@ def multiclass_nms3_with_boxes_for_each_class(rois, roi_counts):
     return nms3(boxes, F.sigmoid(rois[:, :3] / 4 - 1), roi_counts, keep_top_k=4, background_label=1)
 
 
+def stars(boxes, corners):
+    """A concave polygon around each box's centre, turned by an angle of its own."""
+    centres, angles = (boxes[:, :, :2] + boxes[:, :, 2:]) / 2, boxes[:, :, :1]
+    points = []
+    for i in range(corners):
+        turn, radius = angles + 6.283 * i / corners, (9.0, 3.5)[i % 2]
+        points.append(centres + radius * paddle.concat([paddle.cos(turn), paddle.sin(turn)], -1))
+    return paddle.concat(points, -1)
+
+
+@case()
+def nms_of_polygons(boxes, scores):
+    def corners(*order):
+        return paddle.gather(paddle.round(boxes * 0.3 + 0.01), paddle.to_tensor(list(order)), axis=2)
+
+    upright, crossed = corners(0, 1, 0, 3, 2, 3, 2, 1), stars(boxes, 4)
+    crossed = paddle.gather(crossed, paddle.to_tensor([0, 1, 4, 5, 2, 3, 6, 7]), axis=2) + upright * 0.4
+    return [
+        *(nms3(stars(boxes, count), scores, nms_threshold=0.2, keep_top_k=-1) for count in (4, 8, 12, 16)),
+        nms3(upright, scores, nms_threshold=0.6, nms_eta=0.7, keep_top_k=-1),
+        nms3(crossed, scores, keep_top_k=-1),
+    ]
+
+
+@case()
+def nms_of_boxes_without_area(boxes, scores):
+    lines = paddle.floor(boxes / 12)
+    return nms3(lines, scores, normalized=True, keep_top_k=-1), ops.nms(lines[0], 0.3)
+
+
+@case("legacy")
+def locality_aware_nms(boxes, scores):
+    settings = {"score_threshold": 0.3, "nms_top_k": 15, "keep_top_k": 10, "nms_threshold": 0.1, "normalized": False}
+    inputs = ({"BBoxes": shapes, "Scores": scores[:, :1]} for shapes in (boxes, stars(boxes, 4)))
+    return [raw("locality_aware_nms", slots, **settings) for slots in inputs]
+
+
 @case()
 def nms_without_detections(boxes, scores):
     matrix = ops.matrix_nms(boxes, scores, 2.0, 0.1, 10, 10, return_index=True)

@@ -309,3 +309,31 @@ def scales_that_may_leave_the_size(image):
     """The first call's image keeps both sizes at 1.1, and one at 1.12; the second's changes only at 1.13."""
     modes = "bilinear", "nearest", "bicubic"
     return [F.interpolate(image[:, :1], scale_factor=scale, mode=mode) for scale in (1.1, 1.12, 1.13) for mode in modes]
+
+
+@case()
+def pool_window_larger_than_image(image, volume, x):
+    return [
+        F.max_pool2d(image, [9, 2], [4, 2], return_mask=True),
+        F.avg_pool2d(image, [10, 8], 4),
+        F.avg_pool2d(image, 11, 4, 1, exclusive=False),
+        F.avg_pool2d(image, 12, 4, ceil_mode=True),
+        F.avg_pool3d(volume, 6, 3),
+        F.max_pool1d(x, 8, 4),
+    ]
+
+
+@case()
+def max_pool_window_in_the_padding(image):
+    return F.max_pool2d(image[:1, :1], 2, 3, 1, ceil_mode=True)
+
+
+@case()
+def interpolate_rounds_its_size(image, factor):
+    line = paddle.tile(image[:1, :1, :2], [1, 1, 1, 10])  # 90 wide, then 60
+    modes = ("nearest", "bilinear")
+    return [
+        *(F.interpolate(line, scale_factor=[1.0, scale], mode=mode) for scale in (1.05, 1.3, 0.7) for mode in modes),
+        *(F.interpolate(line, scale_factor=factor * 0.4 + 0.7, mode=mode) for mode in modes),
+        F.interpolate(image[0], scale_factor=0.2, mode="linear", data_format="NCW"),
+    ]

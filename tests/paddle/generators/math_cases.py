@@ -292,3 +292,35 @@ def random_distributions(x):
     uniform, normal, whole = (draw.astype("float32") for draw in draws)
     figures = uniform.min(), uniform.max(), normal.mean(), normal.std(), whole.min(), whole.max(), whole.mean()
     return [(figure + 0.5).floor() + x[0, 0, 0] for figure in figures]
+
+
+@case()
+def nan_is_passed_over(special):
+    ones = paddle.ones_like(special)
+    extremes = [
+        function(*pair) for function in (paddle.maximum, paddle.minimum) for pair in ((special, ones), (ones, special))
+    ]
+    return extremes, paddle.argmax(special, -1), paddle.argmin(special, 1)
+
+
+@case()
+def ignored_values_stay_out(special):
+    labels = paddle.full_like(special, -100)
+    if FORMAT == "pir":
+        loss = paddle._C_ops.sigmoid_cross_entropy_with_logits(special, labels, None, False, -100)
+    else:
+        loss = raw("sigmoid_cross_entropy_with_logits", {"X": special, "Label": labels}, ignore_index=-100)
+    ones = paddle.ones([4, 4])
+    return loss, paddle.addmm(special[0, :, :4].reshape([4, 4]), ones, ones, beta=0.0)
+
+
+@case()
+def edges_of_functions(x, special):
+    powers = paddle.to_tensor([2.0**n for n in range(-30, 40)]), paddle.to_tensor([10.0**n for n in range(11)])
+    one = x[0, 0, 0] * 0 + 1
+    return [
+        F.log_softmax(x * 50),
+        F.hardshrink(special[0, 0, 3:]),
+        paddle.floor(paddle.log2(powers[0] * one)),
+        paddle.floor(paddle.log10(powers[1] * one)),
+    ]

@@ -3,12 +3,24 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from lite_core import ops
 from lite_core.graph import GraphBuilder, Value, lowering
 from lite_core.toolkit import formulas
 from lite_core.toolkit.formulas import square
 from lite_paddle.converters import converts
-from lite_paddle.converters.common import affine, as_floats, equal_parts, is_channels_last, less, round_half_away
+from lite_paddle.converters.common import (
+    affine,
+    as_floats,
+    equal_parts,
+    is_channels_last,
+    less,
+    log_softmax,
+    round_half_away,
+    uniform,
+    widened,
+)
 from lite_paddle.operation import Operation
 
 _SAME_IN_CORE = (
@@ -24,9 +36,17 @@ def plain(b: GraphBuilder, op: Operation) -> Value:
     return b.unary(op.type, op.input() if op.type in ("relu", "sign") else as_floats(b, op.input()))
 
 
+def _logarithm(b: GraphBuilder, x: Value, base: int) -> Value:
+    """A power of the base gives a whole number, as a floor after it expects. The quotient alone can fall short."""
+    y = b.div(b.unary("log", widened(b, x)), math.log(base))
+    whole = b.unary("round", y)
+    is_whole = less(b, b.unary("abs", b.sub(y, whole)), b.mul(b.unary("abs", whole), 2 * np.finfo(y.dtype).eps))
+    return b.cast(b.where(is_whole, whole, y), x.dtype)
+
+
 _FORMULAS: dict[str, Callable[[GraphBuilder, Value], Value]] = {
-    "log2": lambda b, x: b.mul(b.unary("log", x), 1 / math.log(2)),
-    "log10": lambda b, x: b.mul(b.unary("log", x), 1 / math.log(10)),
+    "log2": lambda b, x: _logarithm(b, x, 2),
+    "log10": lambda b, x: _logarithm(b, x, 10),
     "reciprocal": lambda b, x: b.div(1, x),
     "softsign": formulas.softsign,
     "logsigmoid": lambda b, x: b.unary("negative", b.unary("softplus", b.unary("negative", x))),
@@ -102,8 +122,10 @@ def leaky_relu(b: GraphBuilder, op: Operation) -> Value:
 
 @converts("rrelu", pir="rrelu(X)")
 def random_relu(b: GraphBuilder, op: Operation) -> Value:
-    op.choice("is_test", [True], True)
-    return b.binary("prelu", op.input(), (op.number("lower", 1 / 8) + op.number("upper", 1 / 3)) / 2)
+    """Paddle's predictor turns `is_test` on in a protobuf program."""
+    x, lower, upper = op.input(), op.number("lower", 1 / 8), op.number("upper", 1 / 3)
+    is_random = op.is_pir and not op.flag("is_test")
+    return b.binary("prelu", x, uniform(b, x.shape, x.dtype, lower, upper) if is_random else (lower + upper) / 2)
 
 
 @converts("prelu", pir="prelu(X Alpha)")
@@ -158,8 +180,11 @@ def _softplus(b: GraphBuilder, x: Value, threshold: float) -> Value:
 
 @converts("softplus", pir="softplus(X)")
 def softplus(b: GraphBuilder, op: Operation) -> Value:
-    beta = op.number("beta", 1)
-    return affine(b, _softplus(b, affine(b, op.input(), beta), op.number("threshold", 20)), 1 / beta)
+    x, beta, threshold = op.input(), op.number("beta", 1), op.number("threshold", 20)
+    if beta == 1:
+        return _softplus(b, x, threshold)
+    scaled = b.mul(x, beta)
+    return b.where(less(b, threshold, scaled), x, b.div(b.unary("softplus", scaled), beta))
 
 
 @converts("soft_relu")
@@ -190,7 +215,8 @@ def scaled_elu(b: GraphBuilder, op: Operation) -> Value:
 @converts("hard_shrink", pir="hardshrink(X)")
 def hard_shrink(b: GraphBuilder, op: Operation) -> Value:
     x = op.input()
-    return b.where(b.binary("less_equal", b.unary("abs", x), op.number("threshold", 0.5)), 0, x)
+    within = "less_equal" if op.predates(3, 2) else "less_than"
+    return b.where(b.binary(within, b.unary("abs", x), op.number("threshold", 0.5)), 0, x)
 
 
 @converts("softshrink", pir="softshrink(X)")
@@ -224,7 +250,8 @@ def softmax(b: GraphBuilder, op: Operation) -> Value:
     x = op.input()
     rows = x if x.rank else b.reshape(x, [1])
     axis = ops.resolve_axis(op.integer("axis", -1), rows.rank)
-    return b.reshape(b.apply(ops.SoftmaxParam(axis, op=op.type), rows), x.shape)
+    y = log_softmax(b, rows, axis) if op.type == "log_softmax" else b.apply(ops.SoftmaxParam(axis), rows)
+    return b.reshape(y, x.shape)
 
 
 @converts("dropout", pir="dropout(X Seed dropout_prob)")

@@ -63,6 +63,8 @@ def binary(b: GraphBuilder, op: Operation) -> Value:
         name = "elementwise_div"  # it rounded towards zero then
     if name == "elementwise_mod" and op.predates(2, 0):
         name = "elementwise_fmod"  # it took the sign of the dividend then
+    if name in ("elementwise_max", "elementwise_min") and op.predates(3, 1) and x.dtype.kind == "f":
+        return b.where(less(b, y, x) if name.endswith("max") else less(b, x, y), x, y)  # a NaN in x was passed over
     if name == "elementwise_pow":
         return _power(b, x, y)
     return b.binary(_ON_BOOLEANS.get(name, name) if x.dtype.kind == "b" else name, x, y)
@@ -128,7 +130,7 @@ def close(b: GraphBuilder, op: Operation) -> Value:
     x, y = op.input("Input"), op.input("Other")
     slack = affine(b, b.unary("abs", y), op.scalar("Rtol rtol", x.dtype, 1e-5), op.scalar("Atol atol", x.dtype, 1e-8))
     gap = b.unary("abs", b.sub(x, y))
-    near = b.where(less(b, gap, np.inf), b.binary("less_equal", gap, slack), b.binary("equal", x, y))
+    near = b.binary("logical_or", b.binary("less_equal", gap, slack), b.binary("equal", x, y))
     if op.flag("equal_nan"):
         near = b.where(b.binary("not_equal", x, x), b.binary("not_equal", y, y), near)
     return b.reduce("min", near, range(near.rank)) if op.type == "allclose" else near
@@ -138,10 +140,15 @@ def close(b: GraphBuilder, op: Operation) -> Value:
 def scale(b: GraphBuilder, op: Operation) -> Value:
     x = op.input()
     op.choice("activation_type", [""], "")
+    dtype = x.dtype
+    if dtype == np.float16:
+        numbers = op.scalar("ScaleTensor scale", np.float32, 1).scalar, op.scalar("bias", np.float32, 0).scalar
+        limits = np.finfo(np.float16)
+        if any(number and not float(limits.smallest_normal) <= abs(number) <= float(limits.max) for number in numbers):
+            x = b.cast(x, np.float32)
     factor, bias = op.scalar("ScaleTensor scale", x.dtype, 1), op.scalar("bias", x.dtype, 0)
-    if op.flag("bias_after_scale", True):
-        return affine(b, x, factor, bias)
-    return affine(b, affine(b, x, 1, bias), factor)
+    y = affine(b, x, factor, bias) if op.flag("bias_after_scale", True) else affine(b, affine(b, x, 1, bias), factor)
+    return b.cast(y, dtype)
 
 
 @converts("increment", pir="increment(X)")

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from lite_core import ops
 from lite_core.graph import GraphBuilder, Operand, Value
+from lite_core.sizes import Dim
 from lite_core.toolkit.formulas import move_axis
 from lite_paddle.operation import Operation
 
@@ -32,6 +34,24 @@ def in_layout(b: GraphBuilder, op: Operation, y: Value) -> Value:
 def as_floats(b: GraphBuilder, x: Value) -> Value:
     """Paddle computes functions of integers in float32."""
     return x if x.dtype.kind == "f" else b.cast(x, np.float32)
+
+
+def widened(b: GraphBuilder, x: Value) -> Value:
+    """float16 cannot hold the squares, counts and small constants inside one operator."""
+    return b.cast(x, np.float32) if x.dtype == np.float16 else x
+
+
+def log_softmax(b: GraphBuilder, x: Value, axis: int) -> Value:
+    """Paddle takes no element to lie more than 64 below the largest."""
+    y = b.apply(ops.SoftmaxParam(axis, op="log_softmax"), x)
+    return b.binary("elementwise_max", y, b.sub(b.reduce("max", y, [axis], keep_dims=True), 64))
+
+
+def uniform(b: GraphBuilder, shape: Sequence[Dim], dtype: Any, low: float, high: float) -> Value:
+    """New random numbers on every call."""
+    from lite_core.toolkit.host_ops import RandomParam
+
+    return b.apply(RandomParam(tuple(shape), np.dtype(dtype), low, high, None, op="random_uniform"))
 
 
 def pick(b: GraphBuilder, x: Value, axis: int, position: Any) -> Value:

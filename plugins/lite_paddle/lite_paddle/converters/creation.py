@@ -107,14 +107,15 @@ def arange(b: GraphBuilder, op: Operation) -> Value:
     else:
         b.require(1 - sizes.equal(stride, 0), "a range's step cannot be zero")
         count = -((first - last) // stride)
-    positions = counting(b, sizes.maximum(count, 0), dtype)
-    return affine(b, positions, b.cast(step, dtype), b.cast(start, dtype))
+    working = np.float32 if dtype == np.float16 else dtype
+    positions = counting(b, sizes.maximum(count, 0), working)
+    return b.cast(affine(b, positions, b.cast(step, working), b.cast(start, working)), dtype)
 
 
 @converts("linspace", pir="linspace(Start Stop Num)")
 def linspace(b: GraphBuilder, op: Operation) -> Value:
     dtype, count = op.dtype("dtype", op.input("Start").dtype), op.size("Num")
-    working = dtype if dtype.kind == "f" else np.float64
+    working = np.promote_types(dtype, np.float32) if dtype.kind == "f" else np.float64
     start, stop = (b.cast(op.scalar(name, dtype), working) for name in ("Start", "Stop"))
     step, positions = b.div(b.sub(stop, start), sizes.maximum(count - 1, 1)), counting(b, count, working)
     # Each half counts from its own end, so that both ends are exact.

@@ -164,19 +164,18 @@ def nms(b: GraphBuilder, op: Operation) -> Value:
 
 
 @converts(
-    "multiclass_nms multiclass_nms2 multiclass_nms3 matrix_nms",
+    "multiclass_nms multiclass_nms2 multiclass_nms3 matrix_nms locality_aware_nms",
     pir="multiclass_nms3 matrix_nms(BBoxes Scores RoisNum)",
     outputs="Out Index NmsRoisNum RoisNum",
 )
 def detections(b: GraphBuilder, op: Operation) -> tuple[Binding, ...]:
     boxes, scores = op.input("BBoxes"), op.input("Scores")
-    if boxes.shape[-1] != 4 and isinstance(boxes.shape[-1], int):
-        op.refuse("BBoxes", f"polygons of {boxes.shape[-1]} numbers")
+    is_local = op.type == "locality_aware_nms"
     shared = (
         op.number("score_threshold"),
         op.integer("nms_top_k"),
         op.integer("keep_top_k"),
-        op.integer("background_label", 0),
+        op.integer("background_label", -1 if is_local else 0),
         op.flag("normalized", True),
     )
     if op.type == "matrix_nms":
@@ -186,8 +185,12 @@ def detections(b: GraphBuilder, op: Operation) -> tuple[Binding, ...]:
         )
     else:
         suppression = op.number("nms_threshold", 0.3), op.number("nms_eta", 1)
+        if is_local:
+            boxes, scores = b.apply_all(
+                host_ops.suppression.MergeNeighboursParam(suppression[0], shared[4]), boxes, scores
+            )
         param = host_ops.suppression.MulticlassNmsParam(
-            *shared, *suppression, marks_nothing=op.type == "multiclass_nms"
+            *shared, *suppression, marks_nothing=is_local or op.type == "multiclass_nms"
         )
         images = [regions_of(b, op, "BBoxes").offsets] if scores.rank == 2 else []
         rows, indices, offsets = b.apply_all(param, boxes, scores, *images)

@@ -10,8 +10,8 @@ from lite_core.sizes import Dim
 from lite_core.toolkit import patches
 from lite_core.toolkit.formulas import counting
 from lite_paddle.converters import converts
-from lite_paddle.converters.common import channels_first, in_layout
-from lite_paddle.converters.windows import pooled, window_geometry
+from lite_paddle.converters.common import channels_first, in_layout, uniform
+from lite_paddle.converters.windows import has_empty_windows, pooled, window_geometry
 from lite_paddle.operation import Operation
 
 
@@ -27,7 +27,11 @@ def max_pool_with_index(b: GraphBuilder, op: Operation) -> tuple[Value, Value | 
         return y, None
     if op.flag("adaptive") or op.flag("global_pooling"):
         return y, b.cast(_adaptive_indices(b, x, y.shape[2:]), np.int32)
-    return y, b.cast(patches.max_pool_indices(b, x, **window_geometry(op, x)), np.int32)
+    geometry = window_geometry(op, x)
+    indices = patches.max_pool_indices(b, x, **geometry)
+    if has_empty_windows(op, geometry):
+        indices = b.where(b.binary("equal", indices, math.prod(x.shape[2:])), -1, indices)
+    return y, b.cast(indices, np.int32)
 
 
 def _adaptive_indices(b: GraphBuilder, x: Value, cells: tuple[Dim, ...]) -> Value:
@@ -60,16 +64,17 @@ def _maxima_of_cells(b: GraphBuilder, x: Value, spans: list[tuple[Value, Value, 
 @converts(pir="fractional_max_pool2d fractional_max_pool3d(X)", outputs="Out Mask")
 def fractional_max_pool(b: GraphBuilder, op: Operation) -> tuple[Value, Value]:
     x, cells = op.input(), op.integers("output_size")
-    if not 0 < (phase := op.number("random_u", 0)) < 1:
-        op.refuse("random_u", phase)  # Paddle then draws one on every call
+    if not 0 <= (given := op.number("random_u", 0)) < 1:
+        op.refuse("random_u", given)
+    phase = b.constant(given, np.float32) if given else uniform(b, (), np.float32, 0, 1)
     axes = zip(x.shape[2:], cells, op.integers("kernel_size", []) or [0] * len(cells), strict=True)
     y, indices = _maxima_of_cells(b, x, [_fractional_span(b, phase, *axis) for axis in axes])
     return y, b.cast(indices, np.int32)
 
 
-def _fractional_span(b: GraphBuilder, phase: float, size: Dim, count: int, window: int) -> tuple[Value, Value, Dim]:
+def _fractional_span(b: GraphBuilder, shift: Value, size: Dim, count: int, window: int) -> tuple[Value, Value, Dim]:
     """Cells start at uneven steps. Without a window, each reaches to the next."""
-    step, shift = b.div(b.operand(size - window, np.float32), count - bool(window)), b.constant(phase, np.float32)
+    step = b.div(b.operand(size - window, np.float32), count - bool(window))
     if not window:
         base = size // count
         bounds = b.sub(b.div(base + 2, step), 1), b.sub(b.div(size + 1 - base, step), count - 1)

@@ -4,7 +4,7 @@ from lite_core import ops
 from lite_core.graph import GraphBuilder, Value
 from lite_core.toolkit.formulas import square
 from lite_paddle.converters import converts
-from lite_paddle.converters.common import affine, less
+from lite_paddle.converters.common import affine, less, log_softmax, widened
 from lite_paddle.operation import Operation
 
 
@@ -20,9 +20,12 @@ def logit_cross_entropy(b: GraphBuilder, op: Operation) -> Value:
     x, label = op.input(), op.input("Label")
     if op.has("pos_weight"):
         op.refuse("pos_weight", "a tensor")
-    counts = b.cast(b.binary("not_equal", label, op.number("ignore_index", -100)), x.dtype)
-    loss = b.mul(b.sub(b.unary("softplus", x), b.mul(x, label)), counts)
-    return b.div(loss, b.clip(b.reduce("sum", counts, range(x.rank)), 1e-5, None)) if op.flag("normalize") else loss
+    counts = b.binary("not_equal", label, op.number("ignore_index", -100))
+    loss = b.where(counts, b.sub(b.unary("softplus", x), b.mul(x, label)), 0)
+    if not op.flag("normalize"):
+        return loss
+    loss = widened(b, loss)
+    return b.cast(b.div(loss, b.clip(b.reduce("sum", b.cast(counts, loss.dtype), range(x.rank)), 1e-5, None)), x.dtype)
 
 
 @converts("huber_loss", pir="huber_loss(X Y)", outputs="Out Residual")
@@ -37,7 +40,7 @@ def huber_loss(b: GraphBuilder, op: Operation) -> tuple[Value, Value]:
 def cross_entropy(b: GraphBuilder, op: Operation) -> tuple[Value, Value]:
     x, label = op.input("Logits"), op.input("Label")
     axis = ops.resolve_axis(op.integer("axis", -1), x.rank)
-    logs = b.apply(ops.SoftmaxParam(axis, op="log_softmax"), x) if op.flag("use_softmax", True) else b.unary("log", x)
+    logs = log_softmax(b, x, axis) if op.flag("use_softmax", True) else b.unary("log", x)
     if op.flag("soft_label"):
         picked = b.reduce("sum", b.mul(logs, label), [axis], keep_dims=True)
     else:

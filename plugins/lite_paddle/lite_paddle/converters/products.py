@@ -51,7 +51,8 @@ def linear(b: GraphBuilder, op: Operation) -> Value:
 @converts("addmm", pir="addmm baddbmm(Input X Y)")
 def add_product(b: GraphBuilder, op: Operation) -> Value:
     product = affine(b, b.linear(op.input(), op.input("Y")), op.number("Alpha alpha", 1))
-    return b.add(product, affine(b, op.input("Input"), op.number("Beta beta", 1)))
+    beta = op.number("Beta beta", 1)
+    return b.add(product, affine(b, op.input("Input"), beta)) if beta else product
 
 
 @converts("dot", pir="dot(X Y)")

@@ -7,8 +7,9 @@ import numpy as np
 from lite_core import ops
 from lite_core.graph import GraphBuilder, Value
 from lite_core.toolkit import formulas
-from lite_core.toolkit.formulas import flat, square, vector_norm
+from lite_core.toolkit.formulas import flat, square
 from lite_paddle.converters import converts
+from lite_paddle.converters.common import widened
 from lite_paddle.operation import Operation
 
 _KINDS = {"all": "min", "any": "max", "amin": "min", "amax": "max"}
@@ -18,6 +19,10 @@ def _axes(op: Operation, x: Value) -> list[int]:
     """No axes at all means every axis."""
     axes = [] if op.flag("reduce_all") else op.integers("AxisTensor AxisTensorList dim axis", [0])
     return axes if axes and x.rank else list(range(x.rank))
+
+
+def _norm(b: GraphBuilder, x: Value, order: float, axes: list[int], *, keep_dims: bool) -> Value:
+    return b.cast(formulas.vector_norm(b, widened(b, x), order, axes, keep_dims=keep_dims), x.dtype)
 
 
 def _keeps_axes(op: Operation) -> bool:
@@ -50,57 +55,61 @@ def mean_of_all(b: GraphBuilder, op: Operation) -> Value:
 @converts("logsumexp", pir="logsumexp(X)")
 def log_sum_exp(b: GraphBuilder, op: Operation) -> Value:
     x = op.input()
-    return formulas.log_sum_exp(b, x, _axes(op, x), keep_dims=_keeps_axes(op))
+    return b.cast(formulas.log_sum_exp(b, widened(b, x), _axes(op, x), keep_dims=_keeps_axes(op)), x.dtype)
 
 
 @converts(pir="var std variance(X)")
 def variance(b: GraphBuilder, op: Operation) -> Value:
-    x = op.input()
+    x = widened(b, op.input())
     axes = _axes(op, x)
     squares = square(b, b.sub(x, b.reduce("mean", x, axes, keep_dims=True)))
     count = b.operand(math.prod(x.shape[axis] for axis in axes), x.dtype)
     degrees = b.clip(b.sub(count, op.number("correction", op.flag("unbiased"))), 0, None)
     result = b.div(b.reduce("sum", squares, axes, keep_dims=_keeps_axes(op)), degrees)
-    return b.unary("sqrt", result) if op.type == "std" else result
+    return b.cast(b.unary("sqrt", result) if op.type == "std" else result, op.input().dtype)
 
 
 @converts("p_norm", pir="p_norm(X)")
 def p_norm(b: GraphBuilder, op: Operation) -> Value:
     x = op.input()
     axes = list(range(x.rank)) if op.flag("asvector") else [op.integer("axis", -1)]
-    return vector_norm(b, x, op.number("porder", 2), axes, keep_dims=_keeps_axes(op))
+    return _norm(b, x, op.number("porder", 2), axes, keep_dims=_keeps_axes(op))
 
 
 @converts("frobenius_norm", pir="frobenius_norm(X axis)")
 def frobenius_norm(b: GraphBuilder, op: Operation) -> Value:
     x = op.input()
-    return vector_norm(b, x, 2, _axes(op, x), keep_dims=_keeps_axes(op))
+    return _norm(b, x, 2, _axes(op, x), keep_dims=_keeps_axes(op))
 
 
 @converts("dist", pir="dist(X Y)")
 def distance(b: GraphBuilder, op: Operation) -> Value:
     gap = b.sub(op.input(), op.input("Y"))
-    return vector_norm(b, gap, op.number("p", 2), list(range(gap.rank)), keep_dims=False)
+    return _norm(b, gap, op.number("p", 2), list(range(gap.rank)), keep_dims=False)
 
 
 @converts("norm", pir="norm(X)", outputs="Out Norm")
 def l2_normalise(b: GraphBuilder, op: Operation) -> tuple[Value, Value]:
-    x = op.input()
+    x, dtype = widened(b, op.input()), op.input().dtype
     total = b.reduce("sum", square(b, x), [op.integer("axis")], keep_dims=True)
     length = b.unary("sqrt", b.add(total, op.number("epsilon", 1e-10)))
-    return b.div(x, length), length
+    return b.cast(b.div(x, length), dtype), b.cast(length, dtype)
 
 
 @converts("cos_sim")
 def cosine_similarity(b: GraphBuilder, op: Operation) -> Value:
     x, y = (b.reshape(rows, (rows.shape[0], math.prod(rows.shape[1:]))) for rows in (op.input(), op.input("Y")))
+    x, y = widened(b, x), widened(b, y)
     products = b.reduce("sum", b.mul(x, y), [1], keep_dims=True)
-    return b.div(products, b.mul(vector_norm(b, x, 2, [1]), vector_norm(b, y, 2, [1])))
+    lengths = b.mul(formulas.vector_norm(b, x, 2, [1]), formulas.vector_norm(b, y, 2, [1]))
+    return b.cast(b.div(products, lengths), op.input().dtype)
 
 
 @converts("arg_max arg_min", pir="argmax argmin(X axis)")
 def arg_extreme(b: GraphBuilder, op: Operation) -> Value:
     x, name = op.input(), f"arg_{op.type[-3:]}"
+    if x.dtype.kind == "f":  # Paddle passes over a NaN
+        x = b.where(b.binary("equal", x, x), x, -math.inf if name == "arg_max" else math.inf)
     if op.flag("flatten") or not x.rank:
         position = b.apply(ops.ArgReduceParam(0, op=name), flat(b, x))
         position = b.reshape(position, [1] * x.rank) if _keeps_axes(op) else position

@@ -14,32 +14,42 @@ _MODES = {"nearest": "nearest", "linear": "linear", "bilinear": "linear", "trili
 _NAMES = [f"{mode}_interp" for mode in _MODES]
 # Up to this factor, Paddle's float32 arithmetic finds the exact source of every pixel.
 _LARGEST_EXACT_FACTOR = 32
+_SCALE_UNIT = 1 << 40
 
 
-def _as_fraction(scale: float) -> tuple[int, int]:
-    """The simplest fraction that is this float32."""
-    for largest_denominator in (10, 100, 1000, 10_000, 1 << 16):
-        top, bottom = formulas.nearest_fraction(scale, largest_denominator)
-        if np.float32(top / bottom) == np.float32(scale):
-            break
-    return top, bottom
+def _scales(b: GraphBuilder, op: Operation) -> list[tuple[Dim, int]]:
+    """The exact value of each scale, as a numerator and a power of two."""
+    given = op.optional("Scale")
+    if given is None or given.is_constant:
+        return [scale.as_integer_ratio() for scale in op.numbers("Scale scale", []) if scale > 0]
+    return [(top, _SCALE_UNIT) for top in b.dims(b.cast(b.mul(b.cast(given, np.float64), _SCALE_UNIT), np.int64))]
 
 
-def _targets(op: Operation, space: tuple[Dim, ...]) -> list[tuple[Dim, Dim, Dim]]:
+def _targets(b: GraphBuilder, op: Operation, mode: str, space: tuple[Dim, ...]) -> list[tuple[Dim, Dim, Dim]]:
     """For each axis: its new size, and the source distance between two results as a fraction."""
-    is_sized = op.has("SizeTensor OutSize")
-    scales = [] if is_sized else [scale for scale in op.numbers("Scale scale", []) if scale > 0]
+    scales = [] if op.has("SizeTensor OutSize") else _scales(b, op)
     if not scales:
         fixed = [op.integer(name, -1) for name in ("out_d", "out_h", "out_w")][-len(space) :]
         wanted = op.sizes("SizeTensor OutSize", fixed)
         if len(wanted) != len(space):
             raise ModelError(f"cannot resize {list(space)} to {wanted}")
         return [(size, *_reduced(n, size)) for n, size in zip(space, wanted)]
-    fractions = list(map(_as_fraction, scales * len(space) if len(scales) == 1 else scales))
-    wanted = [n * top // bottom for n, (top, bottom) in zip(space, fractions, strict=True)]
+    scales = scales * len(space) if len(scales) == 1 else scales
+    digits = 24 if op.predates(3, 3) else 53  # the scale became a double
+    wanted = [formulas.scaled_size(n, *scale, digits) for n, scale in zip(space, scales, strict=True)]
     if op.is_pir or op.type.endswith("_v2"):
-        return [(size, bottom, top) for size, (top, bottom) in zip(wanted, formulas.resize_ratios(space, fractions))]
+        ratios = formulas.resize_ratios(space, [_ratio(mode, *scale) for scale in scales], wanted)
+        return [(size, bottom, top) for size, (top, bottom) in zip(wanted, ratios)]
     return [(size, *_reduced(n, size)) for n, size in zip(space, wanted)]
+
+
+def _ratio(mode: str, top: Dim, bottom: int) -> tuple[Dim, Dim]:
+    """A scale as the core's op takes it. The nearest pixel depends on how its reciprocal rounds to a float32."""
+    if not isinstance(top, int):
+        return _SCALE_UNIT, sizes.as_float((bottom * _SCALE_UNIT << 32) // top) // (1 << 32)
+    simple = formulas.simple_fraction(top / bottom)
+    step = np.float32(bottom / top)
+    return simple if mode != "nearest" or step == np.float32(simple[1] / simple[0]) else step.as_integer_ratio()[::-1]
 
 
 def _reduced(source: Dim, size: Dim) -> tuple[Dim, Dim]:
@@ -55,7 +65,8 @@ def _axis(op: Operation, mode: str, source: Dim, size: Dim, step: Dim, denominat
     if mode == "nearest" or (mode == "linear" and op.choice("align_mode", (0, 1), 1) == 1):
         return ops.ResizeAxis(size, step, 0, denominator)
     start = step - denominator
-    if step != 1 or denominator == 1:
+    keeps_its_step = not op.predates(3, 3) and op.type.startswith(("linear", "trilinear"))
+    if (step != 1 or denominator == 1) and not keeps_its_step:
         start = sizes.select(sizes.equal(size, 1), -denominator, start)  # Paddle gives a lone result a step of zero
     return ops.ResizeAxis(size, 2 * step, start, 2 * denominator)
 
@@ -68,9 +79,12 @@ def interpolate(b: GraphBuilder, op: Operation) -> Value:
     x, mode = op.input(), _MODES[op.type.partition("_")[0]]
     first = 1 if is_channels_last(op) else 2
     space = x.shape[first : first + x.rank - 2]
-    targets = _targets(op, space)
-    if tuple(size for size, _, _ in targets) == space:
+    targets = _targets(b, op, mode, space)
+    wanted = tuple(size for size, _, _ in targets)
+    if wanted == space:
         return x
+    for size in wanted:
+        b.require(sizes.less(0, size), "cannot resize {} to {}", space, wanted)
     axes = {first + i: _axis(op, mode, source, *target) for i, (source, target) in enumerate(zip(space, targets))}
     is_exact = all(0 < (axis.factor or 0) <= _LARGEST_EXACT_FACTOR for axis in axes.values())
     floats = x if x.dtype.kind == "f" else b.cast(x, np.float32 if x.dtype.itemsize < 4 else np.float64)

@@ -75,7 +75,7 @@ def padding_mask(b: GraphBuilder, op: Operation) -> tuple[Value, Value]:
 @converts("sequence_arithmetic search_seq_arithmetic")
 def sequence_arithmetic(b: GraphBuilder, op: Operation) -> Value:
     """Combine matching sequences from their starts. Where Y's is shorter, X stays as it is."""
-    name = op.choice("op_type", {1: "elementwise_add", 2: "elementwise_sub", 3: "elementwise_mul"})
+    name = op.choice("op_type", {1: "elementwise_add", 2: "elementwise_sub", 3: "elementwise_mul"}, 1)
     left, right = Ragged.of(b, op), Ragged.of(b, op, "Y")
     rows = b.add(left.per_row(right.starts), left.position_of_row)
     matched = right.take(op.input("Y"), rows, less(b, rows, left.per_row(right.ends)), name == "elementwise_mul")

@@ -4,9 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from lite_core import ModelError
 from lite_core.graph import GraphBuilder, Value, lowering
-from lite_core.sizes import Dim, minimum
+from lite_core.sizes import Dim, maximum, minimum
 from lite_core.toolkit import formulas
 from lite_paddle.converters import converts
 from lite_paddle.converters.common import channels_first, in_layout
@@ -57,11 +59,9 @@ def conv_transpose(b: GraphBuilder, op: Operation) -> Value:
     return in_layout(b, op, y)
 
 
-def _overhang(op: Operation, slack: Dim, stride: int) -> Dim:
-    """Paddle's division rounds towards zero, so a window fits once in an image that is a little too small."""
-    if op.flag("ceil_mode") or (isinstance(slack, int) and -stride < slack < 0):
-        return -slack % stride
-    return 0
+def _overhang(op: Operation, size: Dim, spare: Dim, stride: int) -> Dim:
+    rounding = stride - 1 if op.flag("ceil_mode") else 0
+    return rounding + lowering.truncating_overhang(size, spare + rounding, stride)
 
 
 def window_geometry(op: Operation, x: Value) -> dict[str, Any]:
@@ -69,8 +69,15 @@ def window_geometry(op: Operation, x: Value) -> dict[str, Any]:
     space, window = x.shape[2:], op.integers("ksize kernel_size")
     geometry = _geometry(op, space, window)
     axes = zip(space, window, *geometry.values(), strict=True)
-    overhang = [_overhang(op, n + front + back - d * (k - 1) - 1, s) for n, k, s, d, front, back in axes]
+    overhang = [_overhang(op, n, front + back - d * (k - 1) - 1, s) for n, k, s, d, front, back in axes]
     return {"window": window, "overhang": overhang, **geometry}
+
+
+def has_empty_windows(op: Operation, geometry: dict[str, Any]) -> bool:
+    """Whether a window can lie wholly in the padding, or beyond it."""
+    axes = zip(*(geometry[name] for name in ("window", "strides", "pads_before", "pads_after")))
+    widest = [(maximum(before, after + (stride - 1) * op.flag("ceil_mode")), k) for k, stride, before, after in axes]
+    return any(isinstance(padding, int) and padding >= window for padding, window in widest)
 
 
 def pooled(b: GraphBuilder, op: Operation, x: Value, kind: str, exclusive: bool = True) -> Value:
@@ -83,7 +90,9 @@ def pooled(b: GraphBuilder, op: Operation, x: Value, kind: str, exclusive: bool 
             room = [pad + more for pad, more in zip(geometry["pads_after"], geometry["overhang"])]
             geometry["pads_after"] = list(map(minimum, geometry["pads_before"], room))
             geometry["overhang"] = [whole - pad for whole, pad in zip(room, geometry["pads_after"])]
-        return lowering.pool(b, x, kind, exclusive=exclusive, **geometry)
+        y = lowering.pool(b, x, kind, exclusive=exclusive, **geometry)
+        # Paddle's maximum starts from the lowest float.
+        return b.clip(y, float(np.finfo(y.dtype).min), None) if kind == "max" and has_empty_windows(op, geometry) else y
     space, cells = x.shape[2:], op.sizes("ksize kernel_size")
     if tuple(cells) == space:
         return x

@@ -94,7 +94,7 @@ class _Parser:
         if not self.outputs:
             raise ModelError("the program has no outputs: it was not exported for inference")
         outputs = tuple((name, variable) for _, name, variable in sorted(self.outputs))
-        writer = (3, 0) if version <= 1 else (3, 1)  # or later
+        writer = (3, max(version - 1, 0))  # Paddle 3.0 writes 1, and each release up to 3.3 one more
         return Program(block, self.variables, tuple(self.inputs), outputs, tuple(sorted(self.parameters)), writer)
 
     def _region(self, region: dict[str, Any], depth: int, targets: Names) -> Block:

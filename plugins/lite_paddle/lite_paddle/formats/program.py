@@ -114,4 +114,4 @@ class Program(NamedTuple):
     inputs: tuple[tuple[str, str], ...]
     outputs: tuple[tuple[str, str], ...]
     parameters: tuple[str, ...]  # in the order of a combined weight file
-    version: tuple[int, ...]  # of the Paddle that wrote it, as far as the file tells; () if it does not
+    version: tuple[int, ...]  # of the Paddle that wrote it, as far as the file tells

@@ -59,15 +59,30 @@ def parse_protobuf(data: bytes) -> Program:
     outputs = _endpoints(block, "fetch")
     if not outputs:
         raise ModelError("the program has no outputs: it is truncated, or was not exported for inference")
-    number = message.version.number
     return Program(
         block=tuple(operator for operator in block if operator.type not in ("feed", "fetch")),
         variables=parser.variables,
         inputs=_endpoints(block, "feed"),
         outputs=outputs,
         parameters=tuple(sorted(parser.parameters)),
-        version=(number // 1_000_000, number // 1_000 % 1_000) if number >= 1_000_000 else (),
+        version=_writer(message),
     )
+
+
+def _writer(message: Any) -> tuple[int, int]:
+    """The version of the Paddle that wrote a program.
+
+    Early releases write 0 or nothing, and development builds of any age write 0. Those are dated by the table of
+    every operator's revision (`op_version_map`), which came with Paddle 2.
+    """
+    if (number := message.version.number) >= 1_000_000:
+        return number // 1_000_000, number // 1_000 % 1_000
+    revisions = {entry.name: entry.version.number for entry in message.revisions.operators}
+    if not revisions:
+        return 1, 8
+    if b"round" in revisions:
+        return (3, 0) if b"data_norm" in revisions else (3, 1)
+    return (2, 6) if revisions.get(b"set_value", 0) >= 4 else (2, 4)
 
 
 def _endpoints(block: Block, kind: str) -> tuple[tuple[str, str], ...]:

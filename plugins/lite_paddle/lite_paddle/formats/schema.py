@@ -3,7 +3,9 @@
 from lite_core.toolkit.protobuf import message_classes
 
 ProgramMessage = message_classes(
-    Program="1 blocks Block*, 4 version Version",
+    Program="1 blocks Block*, 4 version Version, 5 revisions Revisions",
+    Revisions="1 operators Revision*",
+    Revision="1 name bytes, 2 version Version",
     Version="1 number int64",
     Block="1 index int32, 2 parent int32, 3 variables Variable*, 4 operators Operator*",
     Variable="1 name bytes, 2 type VariableType, 3 persistable bool",

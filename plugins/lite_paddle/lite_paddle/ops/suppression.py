@@ -1,14 +1,20 @@
-"""Non-maximum suppression. Boxes are (x1, y1, x2, y2); unless normalised, their last pixel counts too."""
+"""Non-maximum suppression. Boxes are (x1, y1, x2, y2); unless normalised, their last pixel counts too.
 
-from typing import Any
+Greedy suppression by class also takes polygons of 4, 8, 12 or 16 corners, as x and y by turns.
+"""
+
+from typing import Any, ClassVar
 
 import attrs
 import numpy as np
 
 from lite_core import Param, TensorType
-from lite_core.sizes import data_dependent, require, require_equal
+from lite_core.sizes import data_dependent, equal, require, require_equal
 from lite_core.toolkit.boxes import greedy_suppression
+from lite_paddle.ops.polygons import Polygons
 from lite_paddle.ops.sequence import offsets_of, pieces
+
+_WITH_POLYGONS = (4, 8, 16, 24, 32)
 
 
 def _area(sides: np.ndarray, normalised: bool) -> np.ndarray:
@@ -20,12 +26,23 @@ def areas(boxes: np.ndarray, normalised: bool) -> np.ndarray:
     return _area(boxes[:, 2:] - boxes[:, :2], normalised)
 
 
+def _overlaps(boxes: np.ndarray, normalised: bool) -> np.ndarray:
+    """Intersection over union, for each pair of upright boxes."""
+    sides = np.minimum(boxes[:, None, 2:], boxes[:, 2:]) - np.maximum(boxes[:, None, :2], boxes[:, :2])
+    sizes, shared = areas(boxes, normalised), _area(sides, normalised)
+    return np.where(shared > 0, shared / (sizes[:, None] + sizes - shared), 0)
+
+
 def suppress(boxes: np.ndarray, threshold: float, eta: float, normalised: bool, most: int = -1) -> np.ndarray:
     """The positions of the boxes, given best first, that survive. A positive `most` stops the search early."""
     order, most = np.arange(len(boxes)), most if most > 0 else len(boxes)
-    return np.array(
-        greedy_suppression(boxes, order, threshold, most, offset=not normalised, decay=min(eta, 1)), np.int64
+    if boxes.shape[1] != 4:
+        return np.array(Polygons(boxes).survivors(threshold, min(eta, 1), most), np.int64)
+    # Paddle keeps a box only if its overlap is at most the threshold, which 0 / 0 is not.
+    kept = greedy_suppression(
+        boxes, order, threshold, most, offset=not normalised, decay=min(eta, 1), lines_collide=True
     )
+    return np.array(kept, np.int64)
 
 
 def best(scores: np.ndarray, count: int = -1) -> np.ndarray:
@@ -33,9 +50,10 @@ def best(scores: np.ndarray, count: int = -1) -> np.ndarray:
     return np.argsort(-scores, kind="stable")[: count if count >= 0 else None]
 
 
-def require_boxes(boxes: TensorType, rank: int) -> None:
+def require_boxes(boxes: TensorType, rank: int, widths: tuple[int, ...] = (4,)) -> None:
     require(boxes.rank == rank and boxes.dtype.kind == "f", "{} is not a tensor of boxes with {} axes", boxes, rank)
-    require_equal(boxes.shape[-1], 4, "{} is not a tensor of boxes", boxes.shape)
+    is_box = sum(equal(boxes.shape[-1], width) for width in widths)
+    require(is_box, "{} is not a tensor of boxes, which have {} numbers", boxes.shape, " or ".join(map(str, widths)))
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -51,7 +69,7 @@ class NmsParam(Param):
         return TensorType(np.int64, [data_dependent("kept")])
 
     def reference(self, boxes: np.ndarray) -> np.ndarray:
-        return suppress(boxes, self.threshold, 1, normalised=True)
+        return np.array(greedy_suppression(boxes, np.arange(len(boxes)), self.threshold, len(boxes)), np.int64)
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -62,6 +80,8 @@ class _DetectionsParam(Param):
     (label, score, box), each row's int32 position among all the boxes, and the offsets of the images' rows.
     """
 
+    widths: ClassVar[tuple[int, ...]] = (4,)
+
     score_threshold: float
     per_class: int
     per_image: int
@@ -69,23 +89,23 @@ class _DetectionsParam(Param):
     normalised: bool
 
     def infer(self, boxes: TensorType, scores: TensorType, offsets: TensorType | None = None) -> Any:
-        require_boxes(boxes, 3)
+        require_boxes(boxes, 3, self.widths)
         problem = ("scores {} do not fit boxes {}", scores.shape, boxes.shape)
         require(scores.rank == (3 if offsets is None else 2), *problem)
         require_equal(scores.shape[0], boxes.shape[0], *problem)
         require_equal(scores.shape[-1], boxes.shape[1], *problem)
         found = data_dependent("detections")
         images = TensorType(np.int64, [boxes.shape[0] + 1]) if offsets is None else offsets
-        return boxes.with_shape([found, 6]), TensorType(np.int32, [found, 1]), images
+        return boxes.with_shape([found, boxes.shape[2] + 2]), TensorType(np.int32, [found, 1]), images
 
     def reference(self, boxes: np.ndarray, scores: np.ndarray, offsets: np.ndarray | None = None) -> Any:
-        positions = np.arange(boxes.size // 4).reshape(boxes.shape[:2])
+        positions = np.arange(boxes.shape[0] * boxes.shape[1]).reshape(boxes.shape[:2])
         images: Any
         if offsets is None:
             images = zip(scores, np.broadcast_to(positions[:, None], scores.shape))
         else:
             images = ((part.T, own.T) for part, own in zip(pieces(scores, offsets), pieces(positions, offsets)))
-        everything = boxes.reshape(-1, 4)
+        everything = boxes.reshape(-1, boxes.shape[2])
         found = [self._detect(everything, own, places, offsets is not None) for own, places in images]
         labels, values, chosen = np.concatenate([np.zeros((3, 0)), *found], axis=1)
         chosen = chosen.astype(np.int64)
@@ -120,6 +140,7 @@ class MulticlassNmsParam(_DetectionsParam):
     """Greedy suppression. Each image's rows are ordered by label. With `marks_nothing`, no rows become one -1."""
 
     ops = ("multiclass_nms",)
+    widths = _WITH_POLYGONS
 
     threshold: float
     eta: float
@@ -159,12 +180,49 @@ class MatrixNmsParam(_DetectionsParam):
     sigma: float | None
 
     def _survivors(self, boxes: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        sizes, is_better = areas(boxes, self.normalised), np.tri(len(boxes), k=-1, dtype=bool)
-        sides = np.minimum(boxes[:, None, 2:], boxes[:, 2:]) - np.maximum(boxes[:, None, :2], boxes[:, :2])
-        shared = _area(sides, self.normalised)
-        overlaps = np.where(shared > 0, shared / (sizes[:, None] + sizes - shared), 0)
+        overlaps, is_better = _overlaps(boxes, self.normalised), np.tri(len(boxes), k=-1, dtype=bool)
         own = overlaps.max(1, where=is_better, initial=0)  # how suppressed each suppressor is itself
         decay = (1 - overlaps) / (1 - own) if self.sigma is None else np.exp((own**2 - overlaps**2) * self.sigma)
         scores = scores * np.fmin.reduce(decay, 1, where=is_better, initial=1)
         kept = np.flatnonzero(scores > np.float32(self.final_threshold))
         return kept, scores[kept]
+
+
+@attrs.frozen(eq=False, repr=False)
+class MergeNeighboursParam(Param):
+    """The first step of locality-aware suppression, over boxes[images, M, width] and scores[images, 1, M].
+
+    A box that overlaps the one before it by over `threshold` joins it: their corners are averaged by score, and their
+    scores add up. Its own score becomes minus infinity.
+    """
+
+    ops = ("merge_neighbours",)
+
+    threshold: float
+    normalised: bool
+
+    def infer(self, boxes: TensorType, scores: TensorType) -> tuple[TensorType, TensorType]:
+        require_boxes(boxes, 3, _WITH_POLYGONS)
+        problem = ("scores {} do not fit boxes {} of one class", scores.shape, boxes.shape)
+        require(scores.rank == 3, *problem)
+        for size, wanted in zip(scores.shape, (boxes.shape[0], 1, boxes.shape[1])):
+            require_equal(size, wanted, *problem)
+        return boxes, scores
+
+    def reference(self, boxes: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        boxes, scores = boxes.copy(), scores.copy()
+        for corners, [weights] in zip(boxes, scores):
+            last = 0
+            for i in range(1, len(corners)):
+                if self._overlap(corners[[last, i]]) > self.threshold:
+                    total = weights[i] + weights[last]
+                    corners[last] = (corners[i] * weights[i] + corners[last] * weights[last]) / total
+                    weights[last], weights[i] = total, -np.inf
+                else:
+                    last = i
+        return boxes, scores
+
+    def _overlap(self, pair: np.ndarray) -> Any:
+        if pair.shape[1] == 4:
+            return _overlaps(pair, self.normalised)[0, 1]
+        return Polygons(pair).overlaps(0, np.array([1]))[0]
