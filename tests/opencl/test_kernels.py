@@ -181,6 +181,16 @@ def test_each_concat_of_a_dense_block_extends_the_last(context, rng):
     assert_near(down, np.concatenate([x, x, 2 * x]))
 
 
+def test_a_pools_window_may_hang_over_any_edge_or_miss_the_image(context, rng):
+    x = normal(rng, 1, 3, 3, 5)
+    for kind, exclusive in [("max", True), ("avg", True), ("avg", False)] * 8:
+        window, strides, dilations = (tuple(rng.integers(1, most, 2).tolist()) for most in (6, 4, 4))
+        before, after = rng.integers(0, 5, (2, 2)).tolist()
+        steps = {"strides": strides, "dilations": dilations, "pads_before": before, "pads_after": after}
+        model = single_op(ops.PoolParam(kind, window, overhang=(12, 9), exclusive=exclusive, **steps), floats(*x.shape))
+        assert_allclose(run(model, context, x)[0], lite.Predictor(model, target="host").run(x)[0], atol=1e-6)
+
+
 def test_a_long_sum_is_cut_into_parts_and_a_short_one_is_not(gpu_like, rng):
     model = single_op(ops.ReduceParam([0], op="reduce_mean"), floats("n", 2))
     predictor = lite.Predictor(model, target=gpu_like, strict=True)
