@@ -34,8 +34,7 @@ class GraphBuilder(ControlBuilder):
         for port in (*inputs, *outputs):
             if ArrayType in map(type, members_of(port.value.type)):
                 raise ModelError(f'"{port.name}" is a tensor array; a model\'s inputs and outputs must be tensors')
-        if len({port.name for port in inputs}) != len(inputs):
-            raise ModelError(f"two inputs share a name: {[port.name for port in inputs]}")
+        require_distinct_names([port.name for port in inputs])
         self.graph.inputs = [value for port in inputs for value in (port.value, *port.lod)]
         self.set_outputs([value for port in outputs for value in (port.value, *port.lod)])
         return Model(self.graph, tuple(map(_signature, inputs)), tuple(map(_signature, outputs)), dict(metadata or {}))
@@ -230,6 +229,11 @@ class GraphBuilder(ControlBuilder):
     def _pair(self, x: Operand, y: Operand) -> tuple[Value, Value]:
         dtype = next(operand.dtype for operand in (x, y) if isinstance(operand, Value))
         return self.operand(x, dtype), self.operand(y, dtype)
+
+
+def require_distinct_names(inputs: Sequence[str]) -> None:
+    if len(set(inputs)) != len(inputs):
+        raise ModelError(f"two inputs share a name: {inputs}")
 
 
 def signature_shape(shape: Iterable[Dim | None]) -> tuple[int | str, ...]:

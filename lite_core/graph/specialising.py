@@ -10,7 +10,7 @@ import attrs
 import numpy as np
 
 from lite_core.errors import LimitError, LiteError, ModelError, ShapeError
-from lite_core.graph.builder import GraphBuilder, signature_shape
+from lite_core.graph.builder import GraphBuilder, require_distinct_names, signature_shape
 from lite_core.graph.decisions import Fork
 from lite_core.graph.ir import Answer, Graph, Model, Signature
 from lite_core.sizes import Dim, Size, symbol
@@ -127,6 +127,7 @@ def specialisable(
     `types` are those of the `inputs` that are given, in the order that the graph must take them. `translate` must
     read no file. If an input has no rank, it waits for a call, and `untranslated` gives the outputs and metadata.
     """
+    require_distinct_names([port.name for port in inputs])
     inputs = sorted(inputs, key=lambda port: port.has_default)
     translator = Translator(translate, inputs)
     listed = tuple(port.signature for port in inputs if not port.has_default)

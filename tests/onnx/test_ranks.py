@@ -34,6 +34,11 @@ def test_a_model_that_works_only_where_an_open_axis_is_one_loads(file_of, rng):
         check(path, [normal(rng, 1, 3, 4)]).run(normal(rng, 2, 3, 4))
 
 
+def test_gemm_takes_a_squeezed_batch_as_a_row(file_of, rng):
+    path = file_of("(float[n,4,1,1] x) => (float y) { q = Squeeze(x)  y = Gemm(q, w) }", w=normal(rng, 4, 2))
+    check(path, *([normal(rng, n, 4, 1, 1)] for n in (2, 1)))
+
+
 HITS = "k = Greater(x, nought)  found = NonZero(k)  hits = Squeeze(found)  picked = Gather(x, hits)"
 
 
