@@ -133,6 +133,15 @@ def test_attention_matches_scipy(cpu, rng, queries, keys, depth):
     assert_allclose(run(model, cpu(), q, k, v, mask)[0], expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("shape", [(2, 1, 1, 37), (1, 3, 5, 37), (2, 1, 5, 1)], ids=["keys", "pairs", "queries"])
+def test_attention_selects_its_scores(cpu, rng, shape):
+    q, k, v = (normal(rng, 2, 3, length, 8) for length in (5, 37, 37))
+    mask, keep = normal(rng, *shape), rng.random(shape) < 0.6
+    model = single_op(ops.AttentionParam(0.3), *(lite.TensorType(x.dtype, x.shape) for x in (q, k, v, mask, keep)))
+    expected = scipy.special.softmax(np.where(keep, q.astype(np.float64) @ k.mT * 0.3, 0) + mask, -1) @ v
+    assert_allclose(run(model, cpu(), q, k, v, mask, keep)[0], expected, atol=1e-5)
+
+
 @pytest.mark.parametrize("flags", [(False, False), (True, False), (False, True)])
 def test_a_large_product_is_split_among_threads(cpu, rng, flags):
     x, y = normal(rng, 2, 101, 530), normal(rng, 530, 87)

@@ -74,18 +74,17 @@ ALWAYS_INLINE float *head_row(const Call *call, const Heads *heads, Int image, I
     return floats_at(call, heads->data) + row_offset(heads, image, head, row);
 }
 
-// Clear the scores that are not kept. Their bits are masked, since a NaN would survive a multiplication.
+// Clear the scores that are not kept. It takes a select, since a NaN would survive a multiplication.
 ALWAYS_INLINE void drop_scores(float *restrict scores, const uint8_t *restrict keep, const Attention *attention) {
     const Int keys = attention->keys;
     if (!attention->keep_key_stride) {
         if (keys && !*keep) fill_floats(scores, 0, keys);
         return;
     }
-    int32_t *restrict bits = (int32_t *)scores;
     Int key = 0;
-    for (; key + 16 <= keys; key += 16)  // a fixed count, which compilers vectorise
-        for (int i = 0; i < 16; i++) bits[key + i] &= -(keep[key + i] != 0);
-    for (; key < keys; key++) bits[key] &= -(keep[key] != 0);
+    for (; key + LANES <= keys; key += LANES)
+        store(scores + key, choose(load_bytes(keep + key) != 0, load(scores + key), splat(0)));
+    for (; key < keys; key++) scores[key] = keep[key] ? scores[key] : 0;
 }
 
 // Turn a row of scores into weights, and return the share that would make them sum to one.

@@ -81,5 +81,6 @@ ALWAYS_INLINE void store_low_shorts(void *target, Vec x) {
     _mm_storeu_si128(target, _mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
 }
 
+ALWAYS_INLINE Bits load_bytes(const void *source) { return (Bits)_mm256_cvtepu8_epi32(_mm_loadl_epi64(source)); }
 ALWAYS_INLINE Vec load_halves(const void *source) { return _mm256_cvtph_ps(_mm_loadu_si128(source)); }
 ALWAYS_INLINE void store_halves(void *target, Vec x) { _mm_storeu_si128(target, _mm256_cvtps_ph(x, 0)); }
