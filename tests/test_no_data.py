@@ -4,15 +4,6 @@ import pytest
 
 from tests.no_data import NETWORKS, check_no_data
 
-RESIZES = {"linear onto its own pixels", "linear along one axis", "cubic onto its own pixels"}
-
-
-@pytest.fixture(autouse=True)
-def known_faults(request, name, target):
-    """Delete each entry with its fix, and this fixture with the last. `--runxfail` shows the failures."""
-    if name in RESIZES:
-        request.applymarker(pytest.mark.xfail)
-
 
 @pytest.mark.parametrize("name", NETWORKS)
 def test_no_data_reaches_only_the_outputs_that_depend_on_it(name, target, tmp_path, rng):
