@@ -12,23 +12,17 @@ typedef struct {
     float cubic;
 } Arguments;
 
-// One step of Newton's method gives the last bit, which OpenCL's division need not.
-static inline float quotient(float a, float b) {
-    const float rough = a / b;
-    return fma(fma(-rough, b, a), 1 / b, rough);
-}
-
 static inline int source_of(Axis axis, int d, bool rounds_ratio, bool rounds_position, float *fraction) {
-#pragma OPENCL FP_CONTRACT OFF
     *fraction = 0;
-    if (rounds_ratio) return floor(quotient(axis.step, axis.denominator) * d + quotient(axis.start, axis.denominator));
+    if (rounds_ratio)
+        return floor(multiply(divide(axis.step, axis.denominator), d) + divide(axis.start, axis.denominator));
     if (rounds_position) {
-        const float position = quotient((float)axis.step * d + (float)axis.start, axis.denominator);
+        const float position = divide(multiply(axis.step, d) + (float)axis.start, axis.denominator);
         return ((long)(position * 0x1p24f) + axis.shift) >> 24;
     }
     const long numerator = d * axis.step + axis.start;
     const long whole = (numerator < 0 ? numerator - axis.denominator + 1 : numerator) / axis.denominator;
-    *fraction = (float)(numerator - whole * axis.denominator) / (float)axis.denominator;
+    *fraction = divide(numerator - whole * axis.denominator, axis.denominator);
     return clamp(whole, -4L, INT_MAX - 4L);
 }
 
