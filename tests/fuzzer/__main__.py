@@ -13,7 +13,9 @@ from tests.fuzzer import workers
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.fuzzer", description=__doc__)
-    parser.add_argument("--target", default="cpu", help='a target, or "cuda-emulator"')
+    parser.add_argument(
+        "--target", default="cpu", help='a target; without a GPU, also "cuda-emulator" or "opencl-gpu-kernels"'
+    )
     parser.add_argument("--start", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=1000, help="how many graphs")
     parser.add_argument("--jobs", type=int, default=1, help="worker processes")

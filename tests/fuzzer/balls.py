@@ -25,6 +25,8 @@ class Ball(NamedTuple):
     exact: np.ndarray
     """Where IEEE 754 fixes every bit. A floor or a comparison of such an element has one right answer."""
     dtype: np.dtype
+    terms: int = 0
+    """The length of the product that the value comes from, if only scales and shifts lie between."""
 
     @property
     def shape(self):
@@ -49,14 +51,14 @@ def given(array, dtype=None):
 
 def moved(move, *xs):
     """The result of an op that only copies elements."""
-    return ball(*(move(*(x[field] for x in xs)) for field in range(3)), xs[0].dtype)
+    return ball(*(move(*(x[field] for x in xs)) for field in range(3)), xs[0].dtype)._replace(terms=xs[0].terms)
 
 
 def unsettled(x, where):
     if not where.any():
         return x
     centre = np.where(where, np.zeros((), x.centre.dtype), x.centre)
-    return ball(centre, np.where(where, np.nan, x.radius), x.exact & ~where, x.dtype)
+    return ball(centre, np.where(where, np.nan, x.radius), x.exact & ~where, x.dtype)._replace(terms=x.terms)
 
 
 def rounded(centre, radius, dtype, exact=False, has_nan=None):
@@ -91,7 +93,9 @@ def add(a, b):
     centre, radius, exact = a.centre + b.centre, a.radius + b.radius, a.exact & b.exact
     narrow = centre.astype(np.float32)
     centre = np.where(np.isinf(narrow), narrow, centre)  # two masks of the lowest float are still a mask
-    y = rounded(centre, radius, a.dtype, exact, _nan_in(a, b))
+    if terms := max(a.terms, b.terms):  # a sum that starts from its bias rounds at that size once for each term
+        radius = radius + SINGLE * terms**0.5 / 3 * np.where(np.isfinite(centre), np.abs(centre), 0)
+    y = rounded(centre, radius, a.dtype, exact, _nan_in(a, b))._replace(terms=terms)
     if a.dtype == np.float16 or not y.exact.any():
         return y
     # A sum that drops half of an operand's digits rounds on purpose, as in x + 12582912 - 12582912.
@@ -106,13 +110,14 @@ def subtract(a, b):
 
 def multiply(a, b):
     radius = np.abs(a.centre) * b.radius + np.abs(b.centre) * a.radius + a.radius * b.radius
-    return rounded(a.centre * b.centre, radius, a.dtype, a.exact & b.exact, _nan_in(a, b))
+    y = rounded(a.centre * b.centre, radius, a.dtype, a.exact & b.exact, _nan_in(a, b))
+    return y._replace(terms=max(a.terms, b.terms))
 
 
 def divide(a, b):
     centre, least = a.centre / b.centre, np.abs(b.centre) - b.radius
     radius = (a.radius + np.abs(centre) * b.radius) / np.where(least > 0, least, np.nan)
-    return rounded(centre, radius, a.dtype, a.exact & b.exact, _nan_in(a, b))
+    return rounded(centre, radius, a.dtype, a.exact & b.exact, _nan_in(a, b))._replace(terms=a.terms)
 
 
 def _reach(centre, *ends):
@@ -195,13 +200,16 @@ def product(contract, a, b, terms, *, noise=0.0, is_plain_sum=False):
     radius = np.sqrt(variance) + relative * np.abs(centre) + terms * _SMALLEST_NORMAL
     radius = np.where(radius < relative * _LARGEST / 8, radius, np.nan)  # a partial sum may overflow
     exact = is_plain_sum and _are_whole(a, b) and contract(np.abs(a.centre), np.abs(b.centre)) < 2**24
-    return rounded(centre, radius, a.dtype, exact, lambda: np.isnan(contract(_only_nans(a), _only_nans(b))))
+    y = rounded(centre, radius, a.dtype, exact, lambda: np.isnan(contract(_only_nans(a), _only_nans(b))))
+    return y._replace(terms=terms)
 
 
 def softmax(x, axis):
+    """The radius is not cut off at 1, since `product` counts on errors that lie well within their radii."""
+
     def share(own, others):
         top = others.max(axis, keepdims=True)
-        return np.minimum(np.exp(own - top) / np.exp(others - top).sum(axis, keepdims=True), 1)
+        return np.exp(own - top) / np.exp(others - top).sum(axis, keepdims=True)
 
     centre = share(x.centre, x.centre)
     below_top = x.centre.max(axis, keepdims=True) - x.centre

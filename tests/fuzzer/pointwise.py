@@ -193,7 +193,7 @@ def rejoin(g, x, axis):
 def second_input(g, shapes, dtype):
     def draw(shape, call):
         x = g.rng.normal(size=shape)
-        if call == 1 and g.chance(0.3):
+        if call == 1 and g.chance(0.6):
             x.flat[g.rng.integers(x.size)] = g.pick(*NO_DATA)
         return x
 

@@ -103,7 +103,9 @@ def attention(g, x):
         q, k, v = g.op("Split", linear(g, x, 3 * width), [width] * 3, axis=-1, outputs=3)
     else:
         shared = depth if g.chance(0.1) else width  # one key and value for all heads
-        q, k, v = linear(g, x, width), linear(g, memory, shared), linear(g, g.pick(x, memory), shared)
+        # DETR adds positions to the keys alone, so a masked key may be missing where its value is not.
+        keys = g.op("Add", memory, pointwise.second_input(g, g.shapes(x), g.dtype(x))) if g.chance(0.4) else memory
+        q, k, v = linear(g, x, width), linear(g, keys, shared), linear(g, g.pick(x, memory), shared)
     if not has_heads:
         k = g.op("Transpose", k, perm=[0, 2, 1])
     elif g.chance(0.5):

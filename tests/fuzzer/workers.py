@@ -18,6 +18,10 @@ def _context(target, threads):
         from tests.cuda import emulator
 
         return emulator.context()
+    if target == "opencl-gpu-kernels":
+        from tests.opencl.tuned import with_gpu_kernels
+
+        return with_gpu_kernels(lite.Context("opencl"))
     return lite.Context(target, threads=threads)
 
 

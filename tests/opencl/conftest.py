@@ -1,8 +1,7 @@
-import attrs
 import pytest
 
 import lite_core as lite
-from lite_opencl.tuning import LARGEST_GROUP
+from tests.opencl.tuned import with_gpu_kernels
 
 
 @pytest.fixture
@@ -12,8 +11,4 @@ def context():
 
 @pytest.fixture
 def gpu_like(context):
-    """A context that picks the kernels of a GPU with two compute units, whatever its device is."""
-    device = context.device
-    has_room = device.compiler.largest_group == LARGEST_GROUP
-    device.tuning = attrs.evolve(device.tuning, units=2, is_cpu=False, tiles_in_local_memory=has_room)
-    return context
+    return with_gpu_kernels(context)
