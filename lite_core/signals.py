@@ -30,7 +30,7 @@ def _is_handler(frame: FrameType) -> bool:
     arguments = [*map(values.get, names), *(extra if isinstance(extra := values.get(rest or ""), tuple) else ())]
     if frame.f_back is not None and any(argument is frame.f_back for argument in arguments):
         return True
-    if values.keys() >= {*names, rest} - {None}:
+    if all(name in values for name in (*names, rest) if name):
         return False
     import signal
 
