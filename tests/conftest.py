@@ -12,6 +12,7 @@ import lite_core as lite
 # PoCL would otherwise compile each kernel again for each size of launch, which takes a third of the OpenCL tests' time.
 os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
 
+_SLOW = pytest.mark.slow
 BACKENDS = ["cpu", "opencl", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
@@ -34,6 +35,12 @@ def usable(name):
 @pytest.fixture(params=["host", *BACKENDS])
 def target(request):
     """Each target, `host` included."""
+    return usable(request.param)
+
+
+@pytest.fixture(params=[pytest.param("host", marks=_SLOW), "cpu", pytest.param("opencl", marks=_SLOW), BACKENDS[-1]])
+def sweep_target(request):
+    """Each target, for long lists of graphs. The quick run leaves out two: OpenCL compiles kernels for each graph."""
     return usable(request.param)
 
 

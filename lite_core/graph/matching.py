@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any
 
 from lite_core.graph.ir import Node, Value
@@ -20,6 +21,16 @@ def operand_orders(node: Node) -> list[tuple[Value, Value]]:
 def constant_operand(node: Node) -> tuple[Value, Value] | None:
     """(x, c) if the binary node is `x op c` for a constant c."""
     return next(((x, y) for x, y in operand_orders(node) if y.is_constant and not x.is_constant), None)
+
+
+def feeds_only(value: Value, op: str, through: Collection[str]) -> bool:
+    """Whether every use of the value is by `op`, directly or by way of the ops in `through`."""
+    values = [value]
+    for user in (user for passed in values for user in passed.users if user.op != op):
+        if user.op not in through:
+            return False
+        values.append(user.output)
+    return True
 
 
 def uniform(value: Value) -> Any:

@@ -8,6 +8,7 @@ import numpy as np
 
 from lite_core.graph import Graph, GraphBuilder, Node, Value
 from lite_core.graph.float16 import MOVING_OPS, computes_wide, is_half, unrounded
+from lite_core.graph.matching import feeds_only
 from lite_core.types import ArrayType, TensorType
 
 KeepsFloat16 = Callable[[Node], bool]
@@ -67,7 +68,7 @@ class _Widener:
         if node.op in MOVING_OPS and not self._widened.isdisjoint(node.inputs):
             return True
         if node.op in MOVING_OPS and not self._before_cast.keys().isdisjoint(node.inputs):
-            return not _is_only_cast_back(node.output)
+            return not feeds_only(node.output, "cast", MOVING_OPS)
         return computes_wide(node.param, node.inputs)
 
     def _is_kept(self, node: Node) -> bool:
@@ -106,12 +107,3 @@ class _Widener:
 
 def _as_declared(value: Value) -> Value:
     return Value(TensorType(np.float16, value.shape), value.graph, value.producer)
-
-
-def _is_only_cast_back(value: Value) -> bool:
-    values = [value]
-    for user in (user for moved in values for user in moved.users if user.op != "cast"):
-        if user.op not in MOVING_OPS:
-            return False
-        values.append(user.output)
-    return True

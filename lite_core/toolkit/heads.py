@@ -6,6 +6,7 @@ PyTorch's own attention layer puts the sequence first, so that a product stands 
 from __future__ import annotations
 
 from lite_core.graph import Graph, Node, Rewriter, Value, rewrite
+from lite_core.graph.matching import feeds_only
 from lite_core.toolkit.chain import ELEMENTWISE_OPS
 from lite_core.toolkit.views import VIEW_OPS, view_of, views_behind
 
@@ -20,15 +21,6 @@ def transpose_at_attention(graph: Graph, target: str) -> None:
 
 def _reorders_rows(node: Node) -> bool:
     return node.op == "transpose" and node.param.perm[-1] == node.output.rank - 1
-
-
-def _feeds_only_attention(value: Value) -> bool:
-    values = [value]
-    for user in (user for value in values for user in value.users if user.op != "attention"):
-        if user.op not in VIEW_OPS:
-            return False
-        values.append(user.output)
-    return True
 
 
 def _as_joined_heads(b: Rewriter, value: Value) -> Value | None:
@@ -48,7 +40,7 @@ def _join_heads_plainly(b: Rewriter, node: Node) -> Value | None:
 
 def _multiply_before_transposing(b: Rewriter, node: Node) -> Value | None:
     transpose = b.producer(node.inputs[0]) if node.op == "fc" else None
-    if transpose is None or not _reorders_rows(transpose) or not _feeds_only_attention(node.output):
+    if transpose is None or not _reorders_rows(transpose) or not feeds_only(node.output, "attention", VIEW_OPS):
         return None
     return b.apply(transpose.param, b.apply(node.param, transpose.inputs[0], *node.inputs[1:]))
 

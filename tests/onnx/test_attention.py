@@ -71,9 +71,9 @@ def meaning(masking, fill, is_guarded, q, k, v, seen, bias):
 
 @pytest.mark.parametrize(("fill", "is_guarded"), [(LOWEST, False), (-np.inf, False), (-np.inf, True), (-30, False)])
 @pytest.mark.parametrize("masking", MASKINGS)
-def test_a_mask_hides_just_what_its_ops_hide(tmp_path, rng, target, masking, fill, is_guarded):
+def test_a_mask_hides_just_what_its_ops_hide(tmp_path, rng, sweep_target, masking, fill, is_guarded):
     path = written(tmp_path, f"{SCORES} {MASKINGS[masking][0]} {GUARDED_SUM if is_guarded else SUM}", fill)
-    predictor = lite.load(path, target=target, strict=True)
+    predictor = lite.load(path, target=sweep_target, strict=True)
     assert [op for op in ops_of(predictor) if op.endswith(("attention", "softmax", "matmul"))] in (
         ["attention"],
         ["strided_attention"],
@@ -83,10 +83,10 @@ def test_a_mask_hides_just_what_its_ops_hide(tmp_path, rng, target, masking, fil
         assert_allclose(predictor.run(*inputs)[0], meaning(masking, fill, is_guarded, *inputs), atol=2e-5)
 
 
-def test_huge_values_in_the_padding_reach_no_query_that_sees_a_key(tmp_path, rng, target):
+def test_huge_values_in_the_padding_reach_no_query_that_sees_a_key(tmp_path, rng, sweep_target):
     inputs = operands(rng, 300)
     inputs[2][:, :, :297] = 3e38
-    [y] = lite.load(written(tmp_path, f"{SCORES} {MASKINGS['select'][0]} {SUM}"), target=target).run(*inputs)
+    [y] = lite.load(written(tmp_path, f"{SCORES} {MASKINGS['select'][0]} {SUM}"), target=sweep_target).run(*inputs)
     assert_allclose(y[:, :, 1:], meaning("select", LOWEST, False, *inputs)[:, :, 1:], atol=2e-5)
 
 

@@ -33,26 +33,26 @@ def written(folder, body, ports="float16[n,4] x", **more):
 
 
 @pytest.mark.parametrize("body", OVERFLOWS.values(), ids=OVERFLOWS)
-def test_values_beyond_float16_give_onnx_runtimes_answer(tmp_path, target, body):
-    check(written(tmp_path, body), [X], target=target, strict=True, tolerance=2e-3)
+def test_values_beyond_float16_give_onnx_runtimes_answer(tmp_path, sweep_target, body):
+    check(written(tmp_path, body), [X], target=sweep_target, strict=True, tolerance=2e-3)
 
 
-def test_an_output_overflows_but_not_what_is_computed_from_it(tmp_path, target):
+def test_an_output_overflows_but_not_what_is_computed_from_it(tmp_path, sweep_target):
     body = "s = Mul(x, x) t = Transpose(s) c = Concat<axis=1>(t, t) y = Sqrt(c)"
     path = saved(parsed(f"(float16[n,4] x) => (float16 s, float16 y) {{ {body} }}"), tmp_path)
-    squares, roots = lite.load(path, target=target).run(X)
+    squares, roots = lite.load(path, target=sweep_target).run(X)
     assert np.isinf(squares[0, 0]) and squares.dtype == HALF
     assert_array_equal(roots, np.tile(np.abs(X).T, 2))
 
 
-def test_values_stay_wide_into_within_and_out_of_branches_and_loops(tmp_path, target):
+def test_values_stay_wide_into_within_and_out_of_branches_and_loops(tmp_path, sweep_target):
     body = """s = Mul(x, x)
         total = Loop(steps, go, s) <body = step (int64 i, bool c, float16[n,4] sum) => (bool again, float16[n,4] more) {
             again = Identity(c)  own = Mul(x, x)  more = Add(sum, own) }>
         chosen = If(go) <then_branch = a () => (float16[n,4] p) { p = Mul(total, four) },
                          else_branch = b () => (float16[n,4] q) { q = Identity(total) }>
         y = Sqrt(chosen)"""
-    predictor = lite.load(written(tmp_path, body, "float16[n,4] x, int64 steps, bool go"), target=target)
+    predictor = lite.load(written(tmp_path, body, "float16[n,4] x, int64 steps, bool go"), target=sweep_target)
     assert_allclose(predictor.run(X, np.array(3), np.array(True))[0], 4 * np.abs(X), rtol=1e-3)
     assert_allclose(predictor.run(X, np.array(3), np.array(False))[0], np.abs(X), rtol=1e-3)
 

@@ -5,7 +5,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import lite_core as lite
-from tests.conftest import usable
 from tests.onnx.graphs import parsed, portable_ops, reference_session, saved
 
 _rng = np.random.default_rng(5)
@@ -172,22 +171,14 @@ def answers(folder, target, x, body):
     return lite.load(path, target=target).run(x)[0], reference_session(path).run(None, {"x": x})[0]
 
 
-@pytest.fixture(
-    params=["host", "cpu", pytest.param("opencl", marks=pytest.mark.slow), pytest.param("cuda", marks=pytest.mark.gpu)]
-)
-def target(request):
-    """OpenCL compiles a kernel for nearly each of these graphs."""
-    return usable(request.param)
-
-
 @pytest.mark.parametrize(("x", "body"), EXACT.values(), ids=EXACT)
-def test_exact_arithmetic_stays_exact(tmp_path, target, x, body):
-    np.testing.assert_array_equal(*answers(tmp_path, target, x, body))
+def test_exact_arithmetic_stays_exact(tmp_path, sweep_target, x, body):
+    np.testing.assert_array_equal(*answers(tmp_path, sweep_target, x, body))
 
 
 @pytest.mark.parametrize(("x", "body"), CLOSE.values(), ids=CLOSE)
-def test_a_near_miss_keeps_its_answer(tmp_path, target, x, body):
-    actual, expected = answers(tmp_path, target, x, body)
+def test_a_near_miss_keeps_its_answer(tmp_path, sweep_target, x, body):
+    actual, expected = answers(tmp_path, sweep_target, x, body)
     typical = np.quantile(np.abs(expected[np.isfinite(expected)]).tolist() or [0], 0.25)
     assert_allclose(actual, expected, rtol=1e-4, atol=1e-4 * typical)
 
@@ -231,10 +222,10 @@ def test_what_is_safe_still_folds(tmp_path, body, ops):
     assert_allclose(*answers(tmp_path, "cpu", NORMAL, body), atol=1e-5)
 
 
-def test_batch_norm_takes_a_large_mean_off_first(tmp_path, target):
+def test_batch_norm_takes_a_large_mean_off_first(tmp_path, sweep_target):
     x = np.float32(FEATURES)
     predictor = lite.load(
-        written(tmp_path, x.shape, "y = BatchNormalization(x, prior, prior, mean, std)"), target=target
+        written(tmp_path, x.shape, "y = BatchNormalization(x, prior, prior, mean, std)"), target=sweep_target
     )
     mean, variance, prior = (CONSTANTS[name].astype(np.float64) for name in ("mean", "std", "prior"))
     assert_allclose(predictor.run(x)[0], (x - mean) / np.sqrt(variance + 1e-5) * prior + prior, rtol=1e-5)

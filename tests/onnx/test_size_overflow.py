@@ -31,8 +31,8 @@ def written(folder, dtype, body):
 
 
 @pytest.mark.parametrize(("dtype", "body"), WRAPS.values(), ids=WRAPS)
-def test_arithmetic_on_a_shape_wraps(tmp_path, target, dtype, body):
-    check(written(tmp_path, dtype, body), *([np.zeros(n, np.float32)] for n in (1, 5, 8, 100_000)), target=target)
+def test_arithmetic_on_a_shape_wraps(tmp_path, sweep_target, dtype, body):
+    check(written(tmp_path, dtype, body), *([np.zeros(n, np.float32)] for n in (1, 5, 8, 100_000)), target=sweep_target)
 
 
 def test_modest_arithmetic_still_cancels_and_is_never_silently_wrong(tmp_path):
