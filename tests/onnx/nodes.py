@@ -23,6 +23,8 @@ def node_model(operator, inputs, outputs=1, opset=21, **attributes):
     """The model and its feed. An input of None is left out. `outputs` is a count, or a list of ONNX's type codes."""
     domain, _, name = operator.replace("ms.", "com.microsoft.").rpartition(".")
     names = ["" if value is None else f"input{position}" for position, value in enumerate(inputs)]
+    while names and not names[-1]:  # an older ONNX Runtime counts them as inputs that it lacks
+        names.pop()
     feed, weights = {}, []
     for port, value in zip(names, inputs):
         if isinstance(value, Weight):

@@ -67,8 +67,11 @@ class Recurrent(CpuKernel, op="recurrent", place=FLOAT32):
     """Each thread takes a direction and some sequences through all their steps, or a share of each wide step."""
 
     def prepare(self) -> None:
-        weight, commands = self.node.inputs[1].constant, self.at_load()
-        self.packed = None if weight is None else self._pack(commands, commands.borrow(weight))
+        weight, commands = self.node.inputs[1], self.at_load()
+        self.packed = None
+        if weight.is_constant:
+            key = self.device, "recurrent", self.param.gates
+            self.packed = weight.prepared(key, lambda: self._pack(commands, commands.borrow(weight.constant)))
 
     def _pack(self, commands: CpuCommands, weight: View) -> View:
         directions, _, hidden = weight.shape

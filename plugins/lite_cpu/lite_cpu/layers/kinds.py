@@ -75,15 +75,19 @@ class Linear(Layer):
     """A pointwise convolution of one column of pixels."""
 
     def prepare(self, weights: Sequence[Value], at_load: LoadTimeCommands) -> None:
-        self._packed: Record = {}
         self._bias = _flushed_bias(weights, 1, at_load)
-        weight = weights[0].constant
-        if isinstance(self.param, QuantisedFcParam):
-            self._packed = as_integers(weight.T, self.param.grid, 1, [BYTES, SHORTS], at_load)
-        if weight is not None and not self._packed:
-            is_transposed = not weight.flags.c_contiguous
-            matrix = at_load.borrow(weight.T if is_transposed else weight)
-            self._packed = {"weight": at_load.packed(matrix, 1, *weight.shape, transposed=is_transposed)}
+        key = at_load.device, "fc", getattr(self.param, "grid", None)
+        self._packed = weights[0].prepared(key, lambda: self._pack_constant(weights[0].constant, at_load))
+
+    def _pack_constant(self, weight: np.ndarray | None, at_load: LoadTimeCommands) -> Record:
+        if weight is None:
+            return {}
+        is_quantised = isinstance(self.param, QuantisedFcParam)
+        if is_quantised and (packed := as_integers(weight.T, self.param.grid, 1, [BYTES, SHORTS], at_load)):
+            return packed
+        is_transposed = not weight.flags.c_contiguous
+        matrix = at_load.borrow(weight.T if is_transposed else weight)
+        return {"weight": at_load.packed(matrix, 1, *weight.shape, transposed=is_transposed)}
 
     def fields(self, commands: CpuCommands, x: Any, weights: Sequence[View], out: TensorType) -> Record:
         depth, columns = weights[0].shape
@@ -136,11 +140,16 @@ class Convolution(Layer):
         self._spans = None if spans is None else at_load.device.constant(spans, np.int32)
         if weight is None:
             return
-        if packed := self._pack_integers(at_load, weight):
+        layout = (self.param.groups, self.param.strides, self.param.dilations, self.is_planar, self._may_be_exact)
+        key = at_load.device, *layout, self._is_depthwise, getattr(self.param, "grid", None)
+        if packed := weights[0].prepared((*key, "integers"), lambda: self._pack_integers(at_load, weight)):
             self._packed, self._channel_multiple, self._spans = packed, BYTES if self.is_planar else 1, None
             return
         self._channel_multiple = 2 if self.is_planar and len(weight) <= at_load.device.most_paired_columns else 1
-        self._packed = self._pack(at_load, at_load.borrow(_with_channels(weight, self._channel_multiple)))
+        self._packed = weights[0].prepared(
+            (*key, "floats"),
+            lambda: self._pack(at_load, at_load.borrow(_with_channels(weight, self._channel_multiple))),
+        )
 
     def fields(self, commands: CpuCommands, x: Any, weights: Sequence[View], out: TensorType) -> Record:
         return {

@@ -129,9 +129,13 @@ class Product(LayerKernel, FloatKernel):
             commands.launch("pack", [per_item(out.size)], {"PANEL": panel}, arguments)
             return out
         if panel not in self._packed:
-            self._packed[panel] = self.constant(
-                _in_panels(right.view.constant, right.shape, right.strides, panel), dtype
-            )
+            array, weight = right.view.constant, self.layer_inputs[1]
+
+            def pack() -> View:
+                return self.constant(_in_panels(array, right.shape, right.strides, panel), dtype)
+
+            key = self.device, "panels", right.shape, right.strides, panel, dtype
+            self._packed[panel] = weight.prepared(key, pack) if array is weight.constant else pack()
         return self._packed[panel]
 
 

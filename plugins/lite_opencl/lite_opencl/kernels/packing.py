@@ -34,11 +34,14 @@ class Packed:
         self._shape, self._strides = arranged.shape, arranged.strides
         first_padded = arranged.ndim - padded_axes
         self._padded = [size + -size % 4 * (axis >= first_padded) for axis, size in enumerate(arranged.shape)]
-        self._constant = None
-        if weight.is_constant:
+
+        def upload() -> View:
             packed = np.zeros(self._padded, np.float32)
             packed[tuple(map(slice, arranged.shape))] = arranged
-            self._constant = View.of_memory(device.upload(packed), weight.type.with_shape(self._padded))
+            return View.of_memory(device.upload(packed), weight.type.with_shape(self._padded))
+
+        key = device, arrange.__qualname__, self._shape, self._strides, padded_axes
+        self._constant = weight.prepared(key, upload) if weight.is_constant else None
 
     def view(self, commands: OpenCLCommands, weight: View) -> View:
         if self._constant is not None:
