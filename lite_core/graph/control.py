@@ -89,8 +89,6 @@ class ControlBuilder(DecidingBuilder):
 
     _loop_depth = 0
     _fork_depth = 0
-    is_specialised = False
-    """Whether some input has a form that the model does not demand, so that a side may be meant for another."""
 
     def branch(self, condition: Value, then: Block, otherwise: Block) -> tuple[Value, ...]:
         size = condition.sizes.item() if condition.type.size == 1 and condition.sizes is not None else None
@@ -198,10 +196,9 @@ class ControlBuilder(DecidingBuilder):
             try:
                 self.set_outputs(results := list(build()))
             except (ModelError, ShapeError) as error:
-                # It may be meant for other ranks than these, and then fails only if it is taken.
-                rests_on_ranks = self._made or self.is_specialised
+                # It may be meant for other shapes than these, so it fails only if it is taken.
                 keeps_its_guards = {made.graph for made in self._made[earlier:]} <= set(self.graph.walk())
-                if isinstance(error, UnsupportedError) or not (rests_on_ranks and keeps_its_guards):
+                if isinstance(error, UnsupportedError) or not keeps_its_guards:
                     raise
                 failure = error
                 self.graph.checks[0] = Check(0, "{}", (str(error),), is_demanded=True), ""

@@ -94,7 +94,6 @@ class Translator:
         raise errors[0]
 
     def _attempt(self, builder: GraphBuilder, form: Form) -> Model:
-        builder.is_specialised = form != self.usual_form or any(port.shape is None for port in self._inputs)
         try:
             model = self._translate(builder, self._types(form))
         except Fork as fork:

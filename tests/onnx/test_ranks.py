@@ -89,6 +89,15 @@ def test_the_sides_of_a_branch_on_data_may_differ_in_rank(file_of, rng, target, 
     check(file_of(graph), *calls, target=target, strict=True)
 
 
+def test_a_side_that_cannot_take_the_shapes_fails_only_if_it_is_taken(file_of, rng):
+    graph = """(float[3] x, bool c) => (float y) { y = If(c) <
+        then_branch = a () => (float[] far) { far = Gather(x, nine) },
+        else_branch = b () => (float[] near) { near = Gather(x, one) }> }"""
+    predictor = check(file_of(graph, nine=9), [normal(rng, 3), np.array(False)])
+    with pytest.raises(lite.InputError, match='Gather "far"'):
+        predictor.run(normal(rng, 3), True)
+
+
 def test_every_case_of_a_long_chain_may_have_its_own_rank(file_of, rng):
     body = "y0 = Identity(x)"
     for k in range(1, 21):
