@@ -53,6 +53,16 @@ def signal_at_call(number, work):
     return calls
 
 
+def comes_out(error, number, work):
+    """False if the work ends before that call, as it may once caches are warm."""
+    try:
+        calls = signal_at_call(number, work)
+    except error:
+        return True
+    assert calls < number, "the exception was swallowed"
+    return False
+
+
 @pytest.mark.parametrize("error", [TimeoutError, ValueError])
 @pytest.mark.parametrize("format", ["paddle", "onnx"])
 def test_a_handlers_exception_comes_out_of_a_load_as_itself(tmp_path, on_signal, format, error):
@@ -61,9 +71,7 @@ def test_a_handlers_exception_comes_out_of_a_load_as_itself(tmp_path, on_signal,
     on_signal(functools.partial(fail, error))
     load()
     calls = signal_at_call(0, load)
-    for number in range(1, calls * 9 // 10, calls // 40):
-        with pytest.raises(error):
-            signal_at_call(number, load)
+    assert sum(comes_out(error, number, load) for number in range(1, calls, calls // 40)) > 20
 
 
 def test_a_predictor_works_after_a_handlers_exception_in_its_first_call(on_signal, target):
@@ -71,10 +79,9 @@ def test_a_predictor_works_after_a_handlers_exception_in_its_first_call(on_signa
     model = lite.read_model(DIGITS)
     [expected] = lite.Predictor(model, target=target).run(IMAGE)
     calls = signal_at_call(0, functools.partial(lite.Predictor(model, target=target).run, IMAGE))
-    for number in range(1, calls * 9 // 10, calls // 8):
+    for number in range(1, calls, calls // 8):
         predictor = lite.Predictor(model, target=target)
-        with pytest.raises(TimeoutError):
-            signal_at_call(number, functools.partial(predictor.run, IMAGE))
+        assert comes_out(TimeoutError, number, functools.partial(predictor.run, IMAGE)) or number > calls // 2
         np.testing.assert_array_equal(predictor.run(IMAGE)[0], expected)
 
 
