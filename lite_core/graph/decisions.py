@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from lite_core.errors import UnsupportedError
 from lite_core.graph.ir import Answer, Decision, Graph, Value
 from lite_core.graph.nodes import NodeBuilder
@@ -94,9 +96,10 @@ class DecidingBuilder(NodeBuilder):
         node = value.producer
         if node is not None and node.op == "concat" and value.rank == 1:
             return tuple(size for part in node.inputs for size in self.dims(part))
-        keeps_values = node is not None and node.op in ("reshape", "cast") and node.inputs[0].type.is_static
-        if node is not None and keeps_values and (node.op == "reshape" or node.inputs[0].dtype.kind == "i"):
-            return self.dims(node.inputs[0])
+        if node is not None and node.op in ("reshape", "cast"):
+            source = node.inputs[0]
+            if source.type.is_static and source.dtype.kind == "i" and np.can_cast(source.dtype, value.dtype):
+                return self.dims(source)
         length = self.specialise(value.type.size, *_LIKELY_LENGTHS)
         self.apply_all(ReadSizesParam(), value if value.type.is_static else self.apply(ReshapeParam([length]), value))
         return self._remember(("dims", value), self.graph.nodes[-1].defines)

@@ -208,7 +208,7 @@ def test_a_plugin_adds_an_operator_and_replaces_another_in_every_version(tmp_pat
         lite.plugins.unregister("acme")
 
 
-def test_a_size_that_is_squared_again_and_again_meets_a_limit(tmp_path):
+def test_a_size_that_is_squared_again_and_again_wraps_as_data_does(tmp_path, rng):
     squarings = " ".join(f"s{i + 1} = Mul(s{i}, s{i})" for i in range(60))
-    with pytest.raises(lite.LimitError, match="product of more than"):
-        lite.load(saved(parsed(f"(float[n] x) => (int64 s60) {{ s0 = Size(x) {squarings} }}"), tmp_path))
+    model = parsed(f"(float[n] x) => (int64 s60) {{ s0 = Size(x) {squarings} }}")
+    check(saved(model, tmp_path), [floats(rng, 3)], [floats(rng, 6)])
