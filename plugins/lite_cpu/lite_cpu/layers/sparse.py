@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import attrs
 import numpy as np
 
@@ -19,16 +21,16 @@ class SparseConvParam(ops.ConvParam):
         return f"SparseConvParam(groups={self.groups}, dilations={self.dilations})"
 
 
-def conv_param(is_present: np.ndarray, **fields: object) -> ops.ConvParam:
+def conv_param(is_present: np.ndarray, **fields: Any) -> ops.ConvParam:
     """For weights[out, in, *window] of which only those that are present, side by side along `in`, are the model's."""
     if is_present.all():
-        return ops.ConvParam(**fields)  # type: ignore[arg-type]
+        return ops.ConvParam(**fields)
     first = is_present.argmax(1)
     spans = np.stack([first, first + is_present.sum(1)], -1).astype(np.int32)
-    return SparseConvParam(spans=spans.tobytes(), **fields)  # type: ignore[arg-type]
+    return SparseConvParam(spans=spans.tobytes(), **fields)
 
 
-def spans_of(param: ops.ConvParam, shape: tuple[int, ...]) -> np.ndarray | None:
+def spans_of(param: ops.ConvParam, shape: tuple[Any, ...]) -> np.ndarray | None:
     """None if every weight of this shape is the model's."""
     if not isinstance(param, SparseConvParam):
         return None

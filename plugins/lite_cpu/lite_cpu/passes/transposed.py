@@ -77,7 +77,8 @@ def as_convolution(b: Rewriter, node: Node) -> Value | None:
     if node.op not in _OPS:
         return None
     param, (x, *weights), epilogue = layer_of(node)
-    is_present = _phase_weights(np.ones(weights[0].shape, bool), param)
+    shape: Any = weights[0].shape
+    is_present = _phase_weights(np.ones(shape, bool), param)
     weights, dilations = _phase_inputs(b, param, weights), _phase_dilations(param)
     extents = [(taps - 1) * dilation + 1 for taps, dilation in zip(is_present.shape[2:], dilations)]
     before: list[Dim] = []

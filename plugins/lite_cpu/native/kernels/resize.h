@@ -57,11 +57,16 @@ ALWAYS_INLINE void blend_taps(float *out, const float *x, const Taps *taps, cons
     FOR_VECTORS(i, part, length, store_part(out + i, blend_vector(x + i, taps, count, length, part), part));
 }
 
+// Each count of taps has an unrolled loop of its own.
 ALWAYS_INLINE void blend(float *out, const float *x, const Taps *taps, const int most, Int length) {
-    UNROLLED_FOR (fewer, most) {
-        if (most - fewer > 1 && taps->count != most - fewer) continue;
-        blend_taps(out, x, taps, most - fewer, length);
-        return;
+    if (most > 3 && taps->count == 4) {
+        blend_taps(out, x, taps, 4, length);
+    } else if (most > 2 && taps->count == 3) {
+        blend_taps(out, x, taps, 3, length);
+    } else if (most > 1 && taps->count == 2) {
+        blend_taps(out, x, taps, 2, length);
+    } else {
+        blend_taps(out, x, taps, 1, length);
     }
 }
 
