@@ -108,16 +108,27 @@ def subtract(a, b):
     return add(a, negative(b))
 
 
+def _product_error(terms):
+    return SINGLE * (2 + terms**0.5 / 2)
+
+
+def _from_product(y, terms):
+    """A sum may overflow on the way if its terms are near the largest float, once any scale is in its weights."""
+    if not terms:
+        return y
+    return unsettled(y, (y.radius > _product_error(terms) * _LARGEST / 8) & ~np.isnan(y.centre))._replace(terms=terms)
+
+
 def multiply(a, b):
     radius = np.abs(a.centre) * b.radius + np.abs(b.centre) * a.radius + a.radius * b.radius
     y = rounded(a.centre * b.centre, radius, a.dtype, a.exact & b.exact, _nan_in(a, b))
-    return y._replace(terms=max(a.terms, b.terms))
+    return _from_product(y, max(a.terms, b.terms))
 
 
 def divide(a, b):
     centre, least = a.centre / b.centre, np.abs(b.centre) - b.radius
     radius = (a.radius + np.abs(centre) * b.radius) / np.where(least > 0, least, np.nan)
-    return rounded(centre, radius, a.dtype, a.exact & b.exact, _nan_in(a, b))._replace(terms=a.terms)
+    return _from_product(rounded(centre, radius, a.dtype, a.exact & b.exact, _nan_in(a, b)), a.terms)
 
 
 def _reach(centre, *ends):
@@ -160,10 +171,11 @@ def compared(function, a, b):
 
 
 def chosen(condition, a, b):
+    """Where either may be chosen, the radius has the same room to spare as a rounding's."""
     y = moved(functools.partial(np.where, condition.centre), a, b)
     if condition.exact.all():
         return y
-    either = 2 * np.abs(a.centre - b.centre) + a.radius + b.radius
+    either = 8 * np.abs(a.centre - b.centre) + a.radius + b.radius
     y = ball(y.centre, np.where(condition.exact, y.radius, either), y.exact & condition.exact, y.dtype)
     return unsettled(y, ~condition.exact & ~np.isfinite(either))
 
@@ -192,16 +204,15 @@ def product(contract, a, b, terms, *, noise=0.0, is_plain_sum=False):
     A product may flush denormals, and may have a scale folded into its weights.
     """
     centre = contract(a.centre, b.centre)
-    relative = SINGLE * (2 + terms**0.5 / 2)
+    relative = _product_error(terms)
     own = (relative + (_HALF if a.dtype == np.float16 else 0)) * np.abs(a.centre) + noise + _SMALLEST_NORMAL
     variance = contract((a.radius + own) ** 2, b.centre**2)
     if b.radius.any():
         variance = variance + contract((np.abs(a.centre) + a.radius) ** 2, (b.radius + _SMALLEST_NORMAL) ** 2)
     radius = np.sqrt(variance) + relative * np.abs(centre) + terms * _SMALLEST_NORMAL
-    radius = np.where(radius < relative * _LARGEST / 8, radius, np.nan)  # a partial sum may overflow
     exact = is_plain_sum and _are_whole(a, b) and contract(np.abs(a.centre), np.abs(b.centre)) < 2**24
     y = rounded(centre, radius, a.dtype, exact, lambda: np.isnan(contract(_only_nans(a), _only_nans(b))))
-    return y._replace(terms=terms)
+    return _from_product(y, terms)
 
 
 def softmax(x, axis):
