@@ -21,7 +21,9 @@ CASES = [name for name in archived_cases() if name.startswith("legacy/")]
 @pytest.fixture(scope="module")
 def defaults():
     python = assets.python_with("paddlepaddle==2.6.2", "numpy<2", "setuptools")
-    return json.loads(subprocess.check_output([python, Path(__file__).parent / "generators" / "defaults.py"]))
+    found = json.loads(subprocess.check_output([python, Path(__file__).parent / "generators" / "defaults.py"]))
+    del found["pool2d"]["pooling_type"], found["pool3d"]["pooling_type"]  # empty, which names no kind of pooling
+    return found
 
 
 @pytest.fixture

@@ -3,11 +3,13 @@
 Paddle's blocks overwrite variables by name. Here each block becomes a function of the variables that matter after it.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from lite_core.graph import GraphBuilder, Value
+from lite_core.sizes import less
 from lite_paddle.converters import converts
 from lite_paddle.formats.program import Block
 from lite_paddle.formats.variables import reads_of
@@ -30,8 +32,11 @@ def _tested(b: GraphBuilder, op: Operation) -> Value:
 
 @converts("conditional_block")
 def conditional_block(b: GraphBuilder, op: Operation) -> None:
-    op.choice("is_scalar_condition", [True], False)
-    translation, condition, [block] = op.translation, _tested(b, op), op.operator.blocks
+    translation, [block] = op.translation, op.operator.blocks
+    if op.flag("is_scalar_condition"):
+        condition = _tested(b, op)
+    else:  # it runs unless an input is empty
+        condition = b.sizes([less(0, math.prod(x.type.size for x in op.inputs("Input")))], bool, shape=())
     if condition.scalar is not None:
         return translation.run(block if condition.scalar else ())
     names, scope = translation.lasting([block]), translation.scope

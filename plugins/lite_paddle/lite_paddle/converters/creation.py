@@ -26,7 +26,7 @@ def _fill_value(b: GraphBuilder, op: Operation, dtype: np.dtype) -> Value:
 @converts(pir="full_with_tensor(ValueTensor ShapeTensor)")
 def full(b: GraphBuilder, op: Operation) -> Value:
     dtype = op.dtype("dtype", np.float32)
-    return b.full(op.sizes(_SHAPE), _fill_value(b, op, dtype), dtype)
+    return b.full(op.sizes(_SHAPE, []), _fill_value(b, op, dtype), dtype)
 
 
 @converts("fill_any_like fill_zeros_like fill_any", pir="full_like empty_like fill(X ValueTensor)")
@@ -153,7 +153,7 @@ def random(b: GraphBuilder, op: Operation) -> Value:
     from lite_core.toolkit.host_ops import RandomParam
 
     op.choice("diag_num", [0], 0)
-    name, shape = _DISTRIBUTIONS[op.type.removesuffix("_random")], tuple(op.sizes(_SHAPE))
+    name, shape = _DISTRIBUTIONS[op.type.removesuffix("_random")], tuple(op.sizes(_SHAPE, []))
     bounds = op.number("min mean low", -(name == "random_uniform")), op.number("max std high", 1)
     dtype = op.dtype("dtype", np.int64 if name == "random_integers" else np.float32)
     return b.apply(RandomParam(shape, dtype, *bounds, abs(op.integer("seed", 0)) or None, op=name))

@@ -28,12 +28,10 @@ def _quantised(b: GraphBuilder, op: Operation, x: Value, scale: Value, round_typ
 
 @converts("quantize_linear dequantize_linear", pir="quantize_linear dequantize_linear(X Scale ZeroPoint)")
 def linear(b: GraphBuilder, op: Operation) -> Value:
+    """Paddle does not read the zero point."""
     x = as_floats(b, op.input())
     if op.flag("only_observer"):
         return x
-    zero = op.optional("ZeroPoint")
-    if zero is not None and zero.is_constant and zero.constant.any():
-        op.refuse("ZeroPoint", "other than zero")
     scale = _along(b, op.input("Scale"), x, op.integer("quant_axis", 0))
     return _quantised(b, op, x, scale, 0) if op.type == "quantize_linear" else b.mul(x, b.div(scale, _levels(op)))
 

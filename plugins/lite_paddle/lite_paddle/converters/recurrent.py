@@ -34,7 +34,10 @@ def rnn(b: GraphBuilder, op: Operation) -> tuple[Value, list[Value]]:
         lengths = b.cast(op.input("SequenceLength"), np.int64)
     # The list holds all the matrices, then all the biases; each as input's and state's by turns.
     matrices, biases = weights[: len(weights) // 2], weights[len(weights) // 2 :]
-    param, initial = ops.RecurrentParam(op.choice("mode", _CELLS), reverse, batch), b.stack(op.inputs("PreState"), 0)
+    param, initial = (
+        ops.RecurrentParam(op.choice("mode", _CELLS, "RNN_TANH"), reverse, batch),
+        b.stack(op.inputs("PreState"), 0),
+    )
     rows, states = b.reshape(x, (steps * batch, features)), []
     for layer in range(layers):
         own = slice(2 * directions * layer, 2 * directions * (layer + 1))

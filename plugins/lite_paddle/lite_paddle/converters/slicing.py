@@ -66,7 +66,7 @@ def crop(b: GraphBuilder, op: Operation) -> Value:
 @converts(pir="set_value_with_tensor(Input ValueTensor StartsTensor EndsTensor StridesTensor)")
 def set_slice(b: GraphBuilder, op: Operation) -> Value:
     x, dropped = op.input("Input"), op.integers("decrease_axes", [])
-    value = op.optional("ValueTensor") or literal(b, op, op.integers("shape"), x.dtype)
+    value = op.optional("ValueTensor") or literal(b, op, op.integers("shape", []), x.dtype)
 
     def overwritten(whole: Value, spans: Sequence[_Span]) -> Value:
         if not spans:
