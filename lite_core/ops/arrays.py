@@ -26,6 +26,12 @@ def _expect_index(index: TensorType) -> None:
     require_equal(index.size, 1, "a slot is named by one integer, not by {}", index.shape)
 
 
+def _expect_array(array: ArrayType) -> ArrayType:
+    if not isinstance(array, ArrayType):
+        raise ShapeError(f"it takes a tensor array, not {array}")
+    return array
+
+
 def _slot_shape(array: ArrayType) -> list[Any]:
     if not isinstance(array, ArrayType) or array.shape is None:
         raise ShapeError("it reads a tensor array that nothing has written")
@@ -57,7 +63,7 @@ class WriteToArrayParam(ArrayParam):
     def infer(self, x: TensorType, i: TensorType, array: ArrayType | None = None) -> ArrayType:
         _expect_index(i)
         written = ArrayType(x.dtype, x.shape)
-        return written if array is None else array.join(written)
+        return written if array is None else _expect_array(array).join(written)
 
 
 class SpliceArrayParam(ArrayParam):
@@ -70,6 +76,7 @@ class SpliceArrayParam(ArrayParam):
 
     def infer(self, array: ArrayType, i: TensorType, x: TensorType | None = None) -> ArrayType:
         _expect_index(i)
+        _expect_array(array)
         return array if x is None else array.join(ArrayType(x.dtype, x.shape))
 
 
@@ -115,6 +122,7 @@ class ArrayLengthParam(ArrayParam):
     ops = ("lod_array_length",)
 
     def infer(self, array: ArrayType) -> TensorType:
+        _expect_array(array)
         return TensorType(np.int64, ())
 
 

@@ -114,3 +114,13 @@ def test_sizes_that_explode_meet_a_limit(grow, steps):
 
     with pytest.raises(lite.LimitError):
         lite.Predictor(model_of(network, x=floats("n"))).run(np.ones(5, np.float32))
+
+
+def test_a_size_rounds_as_a_float_does():
+    n = sizes.symbol("n")
+    numbers = [0, 5, 2**24 + 1, 2**24 + 3, -(2**24) - 1, -(2**25) - 6, 2**25 - 1, 3**30]
+    rounded = compile_sizes([n], [sizes.as_float(n * 44101)])
+    assert [sizes.as_float(number) for number in numbers] == [int(np.float32(number)) for number in numbers]
+    assert [rounded(k)[0] for k in range(370, 500)] == [int(np.float32(k * 44101)) for k in range(370, 500)]
+    assert sizes.as_float(3**40, 53) == int(float(3**40))
+    assert sizes.as_float(48 * n) is 48 * n

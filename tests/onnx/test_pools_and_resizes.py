@@ -82,6 +82,12 @@ def test_the_nearest_pixel_is_found_in_float32(tmp_path, rng, target, transform)
     check(path, *calls, target=target, tolerance=0)
 
 
+def test_symmetric_centres_are_found_in_float32_where_a_quarter_is_not_whole(tmp_path, rng):
+    nodes = ['y = Resize<coordinate_transformation_mode="half_pixel_symmetric", nearest_mode="floor">(x, , s)']
+    path = model_of(tmp_path, "float[1,1,h,w] x", nodes, s=np.float32([1, 1, 1, 0.25]))
+    check(path, *images(rng, (1, 1, 2, 33), (1, 1, 2, 37)))
+
+
 @pytest.mark.parametrize("rounding", ["Identity", "Floor", "Ceil"])
 @pytest.mark.parametrize(
     "steps",

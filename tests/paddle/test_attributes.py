@@ -46,6 +46,11 @@ def test_float16_does_not_overflow_inside_an_operator(target, kind, attributes, 
     assert_allclose(predictor_of(program, target=target).run(x)[0], expected(x.astype(np.float64)), rtol=2e-3)
 
 
+def test_a_tensor_has_no_array_length():
+    with pytest.raises(lite.LiteError, match="takes a tensor array"):
+        predictor_of(protobuf_program(operator("lod_array_length", {"X": "x"}, {"Out": "y"})))
+
+
 def test_rrelu_draws_its_slopes_unless_it_is_told_that_this_is_a_test():
     program = pir_program("1.rrelu")
     [y] = predictor_of(program).run(np.float32([[-1, -1, 2]] * 200))

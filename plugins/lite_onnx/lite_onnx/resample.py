@@ -61,7 +61,7 @@ class ResampleParam(Param):
 
     def _sources(self, old: int, new: int, scale: float, start: float, end: float) -> np.ndarray:
         """Where in the input each new position lies. The nearest pixel depends on ONNX Runtime's float32 rounding."""
-        real = np.float32 if self.mode == "nearest" else np.float64
+        real: Any = np.float32 if self.mode == "nearest" else np.float64
         index, (scale, start, end) = np.arange(new, dtype=real), np.array([scale, start, end], real)
         match self.transform:
             case "asymmetric":

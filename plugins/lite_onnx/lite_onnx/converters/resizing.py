@@ -73,7 +73,9 @@ def resize(
     else:
         ratios, lengths = [], list(b.dims(b.cast(b.mul(b.cast(b.sizes(old), given.dtype), given), np.int64)))
     is_regular = not (antialias or (exclude_outside and mode == "cubic") or transform == "tf_crop_and_resize")
-    changed = {axis: rest for axis, *rest in zip(chosen, old, lengths, ratios) if rest[2][0] != rest[2][1]}
+    changed = {
+        axis: (n, new, ratio) for axis, n, new, ratio in zip(chosen, old, lengths, ratios) if ratio[0] != ratio[1]
+    }
     in_floats = mode == "nearest" and not all(_is_exact(ratio, transform) for _, _, ratio in changed.values())
     is_regular = is_regular and not (in_floats and transform == "half_pixel_symmetric")
     if ratios and is_regular and (x.dtype.kind == "f" or (mode == "nearest" and x.dtype.itemsize <= 2)):
@@ -135,7 +137,7 @@ def _is_exact(scale: _Scale, transform: str) -> bool:
     """Whether float32 finds the same nearest pixels as exact arithmetic does."""
     top, bottom = _reduced(scale)
     is_simple = isinstance(top, int) and isinstance(bottom, int) and bottom.bit_count() == 1 and top <= 64
-    return is_simple and transform != "align_corners"
+    return is_simple and transform != "align_corners" and (bottom == 1 or transform != "half_pixel_symmetric")
 
 
 def _exact_axis(old: Dim, new: Dim, scale: _Scale, transform: str, rounding: str | None) -> ResizeAxis:

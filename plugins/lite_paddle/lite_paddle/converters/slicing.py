@@ -31,7 +31,7 @@ class _Span(NamedTuple):
 
 def _spans(op: Operation, rank: int, singles: Sequence[int]) -> list[_Span]:
     axes = [ops.resolve_axis(axis, rank) for axis in op.integers("axes")]
-    starts, stops = op.sizes("StartsTensor StartsTensorList starts"), op.sizes("EndsTensor EndsTensorList ends")
+    starts, stops = op.sizes("StartsTensor StartsTensorList starts", []), op.sizes("EndsTensor EndsTensorList ends", [])
     steps = op.sizes("StridesTensor StridesTensorList StepsTensorList strides steps", []) or [1] * len(axes)
     if op.predates(3, 1):  # going backwards, -1 meant "through the first element"
         stops = [

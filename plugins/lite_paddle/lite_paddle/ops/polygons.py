@@ -17,7 +17,8 @@ class Polygons:
         self._areas = np.abs(_cross(corners, following).sum(1)) / 2
         starts, ends = _uncrossed(corners, following)
         left, right = np.minimum(starts[..., 0], ends[..., 0]), np.maximum(starts[..., 0], ends[..., 0])
-        slope = np.divide(*(ends - starts).T[::-1], out=np.zeros(left.T.shape), where=(left < right).T).T
+        ways = ends - starts
+        slope = np.where(left < right, ways[..., 1] / ways[..., 0], 0)
         height = np.where(starts[..., 0] == left, starts[..., 1], ends[..., 1])
         self._edges = np.stack([left, right, height, slope])
         self._signs = _upper_or_lower(self._edges)
@@ -81,11 +82,11 @@ def _uncrossed(starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.nda
 
 def _upper_or_lower(edges: np.ndarray) -> np.ndarray:
     """1 for an edge with an even number of edges above it, else -1. Of two that coincide, the earlier is above."""
-    signs = np.empty(edges.shape[1:])
-    for i in range(signs.shape[1]):
+    signs, count = np.empty_like(edges[0]), edges.shape[2]
+    for i in range(count):
         middle = (edges[0, :, i, None] + edges[1, :, i, None]) / 2
         heights = _height(edges, middle)
         own = heights[:, i, None]
-        is_above = np.where(np.arange(signs.shape[1]) < i, heights >= own, heights > own)
+        is_above = np.where(np.arange(count) < i, heights >= own, heights > own)
         signs[:, i] = 1 - 2 * ((is_above & (edges[0] <= middle) & (middle < edges[1])).sum(1) % 2)
     return signs
