@@ -6,6 +6,8 @@ from tests.fuzzer import images, pointwise, sequences
 from tests.fuzzer.writer import Writer
 
 _DIVISORS = (3, 7, 10, 41, 49, 255, 1000, 0.1, 4)
+_UNITS = ((0, 1), (0, 1), (5, 2), (1000, 0), (2000, 10), (1e-3, 1e-4))
+"""The mean and deviation of raw features. One never varies."""
 
 
 def _data(g, dims, dtype, axis):
@@ -13,16 +15,8 @@ def _data(g, dims, dtype, axis):
     kind, marker = g.pick("normal", "normal", "normal", "pixels", "features"), g.pick(*pointwise.NO_DATA, *[None] * 14)
     shape = (dims[axis], *[1] * (len(dims) - axis % len(dims) - 1))
     mean, deviation = 0, g.pick(1, 1, 1, 1, 0.01, 100)
-    if kind == "features":  # in their own units, such as a time stamp or a reading that never varies
-        units = [
-            (0, 1),
-            (0, 1),
-            (5, 2),
-            (1000, 0),
-            (2000, 10),
-            (1e-3, 1e-4),
-            (1.7e9 if dtype == np.float32 else 3e4, 3600),
-        ]
+    if kind == "features":
+        units = [*_UNITS, (1.7e9 if dtype == np.float32 else 3e4, 3600)]  # and a time stamp
         mean, deviation = (np.reshape(a, shape) for a in zip(*g.random.choices(units, k=dims[axis])))
 
     def draw(shape, call):
@@ -46,15 +40,21 @@ def _data(g, dims, dtype, axis):
 
 
 def _image(g, dtype):
-    sizes = g.pick(
-        *[[(1, 2, 5, 7, 8, 12, 13)] * 2] * 5, *[[(12, 16, 17, 24)] * 2] * 3, [(3, 16, 50, 131)], [(2, 4, 5)] * 3
-    )
+    small, tiled = [(1, 2, 5, 7, 8, 12, 13)] * 2, [(12, 16, 17, 24)] * 2
+    sizes = g.pick(*[small] * 5, *[tiled] * 3, [(3, 16, 50, 131)], [(2, 4, 5)] * 3)
     batch, channels = g.axis("n", 1, 1, 2, 3 if max(sizes[0]) < 24 else 1), g.pick(1, 3, 3, 4, 8, 16, 16, 24, 32)
     axes = [g.axis(name, *options) for name, options in zip("hwd", sizes)]
     if g.chance(0.8):
         return _data(g, [batch, channels, *axes], dtype, 1), 1
     x = _data(g, [batch, *axes, channels], dtype, -1)
     return g.op("Transpose", x, perm=[0, len(axes) + 1, *range(1, len(axes) + 1)]), 1
+
+
+def _large_image(g, dtype):
+    """Enough work to be split into strips, panels and threads' shares."""
+    channels, sizes = g.pick((8, (48, 61)), (32, (28, 37)), (136, (7, 14)), (264, (4, 7)))
+    x = _data(g, [1, channels, g.axis("h", *sizes), g.axis("w", *sizes)], dtype, 1)
+    return g.op("Relu", images.same_size_conv(g, x, channels, g.pick(1, 3))), 1
 
 
 def _sequence(g, dtype):
@@ -92,7 +92,7 @@ def _decision(g, x, axis, threshold):
 
 
 def _network(g, dtype):
-    x, axis = g.pick(_image, _image, _image, _sequence, _sequence, _table)(g, dtype)
+    x, axis = g.pick(*[_image, _image, _image, _sequence, _sequence, _table] * 10, _large_image)(g, dtype)
     for _ in range(g.pick(1, 2, 2, 3, 3, 4, 5, 6)):
         g.results.append(x)
         if g.chance(0.08):
