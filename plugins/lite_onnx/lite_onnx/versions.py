@@ -227,7 +227,13 @@ def _aligned(
 
 @_before(7, "Gemm")
 def _gemm(b: GraphBuilder, *inputs: Value, op: Operation, broadcast: bool = False, **others: Any) -> Any:
-    return op.convert("Gemm", *inputs, **others)
+    return _gemm_of_matrices(b, *inputs, op=op, **others)
+
+
+@_before(29, "Gemm")
+def _gemm_of_matrices(b: GraphBuilder, x: Value, *inputs: Value, op: Operation, **others: Any) -> Any:
+    """ONNX Runtime takes a vector as a row, as after a squeeze at batch 1."""
+    return op.convert("Gemm", b.unsqueeze(x, [0]) if x.rank == 1 else x, *inputs, **others)
 
 
 @_before(7, "PRelu")

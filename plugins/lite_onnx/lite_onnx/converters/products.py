@@ -27,8 +27,6 @@ def gemm(
 ) -> Value:
     b.require(weight.rank == 2, "its second operand must be a matrix, not {}", weight.shape)
     dtype = x.dtype
-    if x.rank == 1:  # as after a squeeze at batch 1; ONNX Runtime takes it as a row
-        x = b.unsqueeze(x, [0])
     if transA and x.rank > 1:
         x = b.transpose(x, (*range(x.rank - 2), -1, -2))
     if dtype == np.float16 and abs(alpha) < 1:  # it may be there to bring the product back into range
