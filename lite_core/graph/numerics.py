@@ -88,9 +88,9 @@ def has_exact_reciprocal(constant: np.ndarray) -> bool:
 
 def has_few_digits(constant: np.ndarray) -> bool:
     """Whether it holds only whole numbers and binary fractions as simple as a blur's, whose sums can be exact."""
-    with np.errstate(all="ignore"):
-        scaled = constant * np.float32(256)
-    return bool((scaled == np.rint(scaled)).all())
+    with np.errstate(all="ignore"):  # trained weights fail on the first few, which spares reading the rest
+        scaled = (part * np.float32(256) for part in (np.asarray(constant).flat[:_SAMPLE], constant))
+        return all((part == np.rint(part)).all() for part in scaled)
 
 
 def is_near(value: Any, expected: float) -> bool:
