@@ -22,7 +22,8 @@ class Workers:
 
     def __init__(self, most: int, name: str) -> None:
         self._most, self._name = most, name
-        self._jobs: queue.SimpleQueue[tuple[Any, ...]] = queue.SimpleQueue()
+        # Not a SimpleQueue: where another thread takes a job at its deadline, its `get` may then wait for ever.
+        self._jobs: queue.Queue[tuple[Any, ...]] = queue.Queue()
         self._running = 0
         self._lock = threading.Lock()
 
