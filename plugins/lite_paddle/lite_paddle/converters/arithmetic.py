@@ -36,6 +36,7 @@ def _operands(b: GraphBuilder, op: Operation) -> tuple[Value, Value]:
         x, y = b.cast(x, dtype), b.cast(y, dtype)
     if axis == -1 or x.rank == y.rank:
         return x, y
+    b.require(axis >= -1 - abs(x.rank - y.rank), "shapes {} and {} cannot line up at axis {}", x.shape, y.shape, axis)
     if axis < 0:
         axis += abs(x.rank - y.rank) + 1
     return (x, _aligned(b, y, x.rank - axis)) if y.rank < x.rank else (_aligned(b, x, y.rank - axis), y)
