@@ -118,8 +118,10 @@ class _Gates:
                 return []
             self._unknown.difference_update(node.defines)
         checks, self._checks = self._ready_checks()
-        types = [kind for kind in self._types if self._is_known(kind)]
-        self._types = [kind for kind in self._types if not self._is_known(kind)]
+        types: list[TensorType] = []
+        pending, self._types = self._types, []
+        for kind in pending:
+            (types if self._is_known(kind) else self._types).append(kind)
         return [Gate(checks, types)] if checks or types else []
 
     def _ready_checks(self) -> tuple[list[Any], list[Any]]:
