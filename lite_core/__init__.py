@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING
 from lite_core import ops, plugins
 from lite_core._limits import limits
 from lite_core.backend import Kernel, NumpyKernel
+from lite_core.backend.device import Target
+from lite_core.backend.tensor import Tensor, TensorArray
 from lite_core.context import Context
-from lite_core.device import Target
 from lite_core.errors import (
     InputError,
     LimitError,
@@ -34,7 +35,6 @@ from lite_core.ops import ConcatParam, ElementwiseParam, IoCopyParam, Param
 from lite_core.predictor import Predictor, load
 from lite_core.registry import KernelRegistry
 from lite_core.signals import raise_if_from_signal
-from lite_core.tensor import Tensor, TensorArray
 from lite_core.types import Place, TensorType
 
 if TYPE_CHECKING:

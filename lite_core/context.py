@@ -7,7 +7,7 @@ from collections.abc import Collection, Set
 from typing import Any
 
 from lite_core import plugins
-from lite_core.device import Device, DeviceOptions, Target
+from lite_core.backend.device import Device, DeviceOptions, Target
 from lite_core.errors import InputError, TargetError
 from lite_core.types import canonical_target
 

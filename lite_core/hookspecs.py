@@ -11,7 +11,7 @@ import pluggy
 
 if TYPE_CHECKING:
     from lite_core.backend import Kernel
-    from lite_core.device import Device, Target
+    from lite_core.backend.device import Device, Target
     from lite_core.graph import Graph, Model
 
 PLUGIN_API = 1

@@ -11,12 +11,12 @@ import numpy as np
 from lite_core import ops
 from lite_core._limits import limits
 from lite_core.backend import EagerKernel, Kernel, NumpyKernel
-from lite_core.device import HOST, Target
+from lite_core.backend.device import HOST, Target
+from lite_core.backend.tensor import Tensor, TensorArray, copy_to, wrap
 from lite_core.errors import InputError, LimitError
 from lite_core.graph.joining import member_kind
 from lite_core.hookspecs import hookimpl
 from lite_core.ops import Param
-from lite_core.tensor import Tensor, TensorArray, copy_to, wrap
 from lite_core.types import Place
 
 _ANYTHING = Place("host")

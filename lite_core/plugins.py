@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pluggy
 
 from lite_core import entry_points, hookspecs
-from lite_core.device import Target
+from lite_core.backend.device import Target
 from lite_core.errors import PluginError
 from lite_core.hookspecs import PLUGIN_API, Format, Pass
 from lite_core.signals import raise_if_from_signal

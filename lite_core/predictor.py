@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from lite_core import plugins
+from lite_core.backend.tensor import Tensor
+from lite_core.compile.placement import Placed, Site
 from lite_core.context import Context, find_target
 from lite_core.errors import InputError, LimitError, PluginError, ShapeError
 from lite_core.graph import Model
@@ -17,9 +19,7 @@ from lite_core.loading import read_with_files
 from lite_core.model_files import ModelFiles
 from lite_core.runtime.feeds import Feeds
 from lite_core.runtime.frame import Timings
-from lite_core.runtime.placement import Placed, Site
 from lite_core.runtime.variants import Run, Variants
-from lite_core.tensor import Tensor
 
 _NO_MEMORY = "out of memory while copying the inputs or outputs"
 

@@ -10,10 +10,13 @@ from typing import Any
 import attrs
 import numpy as np
 
-from lite_core import ops, passes, plugins
+from lite_core import ops, plugins
 from lite_core.backend import Kernel
 from lite_core.backend.kernel import refusal
+from lite_core.backend.tensor import Tensor, TensorArray, as_tensor, checked_lod, moved_to, wrap
 from lite_core.backend.weights import WeightStore
+from lite_core.compile import passes
+from lite_core.compile.placement import Placer
 from lite_core.context import Context
 from lite_core.errors import InputError, PlacementError
 from lite_core.graph import GraphBuilder, Origin, Value
@@ -21,8 +24,6 @@ from lite_core.ops import Param
 from lite_core.predictor import sites_for
 from lite_core.runtime.executable import Executable
 from lite_core.runtime.frame import Frames
-from lite_core.runtime.placement import Placer
-from lite_core.tensor import Tensor, TensorArray, as_tensor, checked_lod, moved_to, wrap
 from lite_core.types import ArrayType, Place, TensorType
 
 

@@ -1,8 +1,8 @@
 """What a target's plugin, or a plugin of kernels, builds on."""
 
 from lite_core.backend.commands import Commands, Program, View
+from lite_core.backend.device import Device, DeviceOptions, Memory, Target
 from lite_core.backend.kernel import CompositeKernel, EagerKernel, Kernel, NumpyKernel
-from lite_core.device import Device, DeviceOptions, Memory, Target
 
 __all__ = [
     "Commands",

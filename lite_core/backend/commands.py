@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lite_core.device import Device, Memory
+from lite_core.backend.device import Device, Memory
 from lite_core.graph import Node
 from lite_core.sizes import Dim, Size, symbol
 from lite_core.types import TensorType

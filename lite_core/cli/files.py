@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from lite_core.backend.tensor import Tensor
 from lite_core.cli.images import add_image_options, given_image_options, read_image
 from lite_core.cli.options import draw_shapes, user_path
 from lite_core.diagnostics import random_inputs
 from lite_core.errors import InputError
 from lite_core.graph import Signature
 from lite_core.signals import raise_if_from_signal
-from lite_core.tensor import Tensor
 
 Call = list[tuple[str | None, Path]]
 """The files of one call, each with the input that it was named for, if any."""

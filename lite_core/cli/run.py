@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from lite_core.backend.tensor import Tensor
 from lite_core.cli import files, saving
 from lite_core.cli.options import add_command, add_model_options, load_predictor, user_path
 from lite_core.cli.output import complain, print_json, say, type_text
 from lite_core.errors import InputError, LiteError
 from lite_core.predictor import Predictor
 from lite_core.signals import raise_if_from_signal
-from lite_core.tensor import Tensor
 
 _FEW_VALUES = 8
 _OTHER_FORMATS = (

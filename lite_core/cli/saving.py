@@ -14,11 +14,11 @@ from typing import BinaryIO
 
 import numpy as np
 
+from lite_core.backend.tensor import Tensor
 from lite_core.errors import InputError
 from lite_core.graph import Signature
 from lite_core.predictor import Predictor
 from lite_core.signals import raise_if_from_signal
-from lite_core.tensor import Tensor
 
 
 def refuse_to_overwrite(option: str, paths: Iterable[Path], predictor: Predictor, inputs: Iterable[Path] = ()) -> None:

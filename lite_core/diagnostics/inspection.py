@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import attrs
 
+from lite_core.compile.placement import Placed
 from lite_core.diagnostics.samples import Shapes, random_inputs
 from lite_core.graph import Signature
 from lite_core.predictor import Predictor
-from lite_core.runtime.placement import Placed
 from lite_core.sizes.evaluate import Bindings
 
 

@@ -7,7 +7,7 @@ import contextlib
 import attrs
 
 from lite_core import ops, plugins
-from lite_core.device import DeviceOptions, Target
+from lite_core.backend.device import DeviceOptions, Target
 from lite_core.errors import LiteError, PluginError
 from lite_core.signals import raise_if_from_signal
 

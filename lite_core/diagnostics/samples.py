@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from lite_core._limits import limits
+from lite_core.backend.tensor import Tensor
 from lite_core.errors import InputError
 from lite_core.graph import Signature
-from lite_core.tensor import Tensor
 
 Shapes = Mapping[str, Sequence[int]]
 

@@ -1,1 +1,1 @@
-"""From a graph to results: placement, memory planning, recording and replay."""
+"""From a placed graph to results: memory planning, recording and replay."""

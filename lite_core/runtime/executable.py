@@ -6,15 +6,15 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
+from lite_core.backend.tensor import Tensor, TensorArray, copy_to
 from lite_core.backend.weights import WeightStore
+from lite_core.compile.placement import Placer
 from lite_core.graph import Graph
 from lite_core.runtime.frame import Frame, Frames, Timings
-from lite_core.runtime.placement import Placer
 from lite_core.runtime.plan import Plan
 from lite_core.runtime.shortcut import Shortcut
 from lite_core.sizes.algebra import forget_results
 from lite_core.sizes.evaluate import Bindings
-from lite_core.tensor import Tensor, TensorArray, copy_to
 
 
 def _release(graph: Graph) -> None:

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from lite_core.device import Device
+from lite_core.backend.device import Device
+from lite_core.backend.tensor import Tensor, as_tensor, checked_lod, wrap
 from lite_core.errors import InputError, LiteError
 from lite_core.graph import Signature, Value
 from lite_core.sizes import Size
 from lite_core.sizes.evaluate import Bindings
-from lite_core.tensor import Tensor, as_tensor, checked_lod, wrap
 
 
 class Feeds:

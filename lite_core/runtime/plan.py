@@ -8,7 +8,8 @@ from typing import Any
 
 from lite_core._limits import limits
 from lite_core.backend import EagerKernel, Kernel
-from lite_core.device import HOST, Device
+from lite_core.backend.device import HOST, Device
+from lite_core.backend.tensor import Tensor, as_numpy, moved_to, wrap
 from lite_core.errors import LimitError
 from lite_core.graph import Graph, Node, Value
 from lite_core.runtime.blame import blamed
@@ -17,7 +18,6 @@ from lite_core.runtime.segment import Segment
 from lite_core.runtime.steps import EagerStep, Gate, ReadSizes, bind_shapes
 from lite_core.sizes import Size
 from lite_core.sizes.evaluate import sizes_in, symbols_of
-from lite_core.tensor import Tensor, as_numpy, moved_to, wrap
 from lite_core.types import TensorType
 
 DeviceOf = Callable[[Node], Device]

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from lite_core.backend import Commands, Kernel, Program, View
-from lite_core.device import Device, Memory
+from lite_core.backend.device import Device, Memory
+from lite_core.backend.tensor import Tensor, moved_to
 from lite_core.errors import LimitError
 from lite_core.graph import Value
 from lite_core.runtime.blame import blamed
@@ -15,7 +16,6 @@ from lite_core.runtime.lock import ForkSafeLock
 from lite_core.runtime.memory import Block, plan_arena
 from lite_core.sizes import Dim, symbol
 from lite_core.sizes.evaluate import Bindings, compile_sizes, sizes_in, symbols_of, tracing
-from lite_core.tensor import Tensor, moved_to
 
 _MOST_RECORDINGS = 16
 

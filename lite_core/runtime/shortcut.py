@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from lite_core.device import as_bytes
+from lite_core.backend.device import as_bytes
+from lite_core.backend.tensor import Tensor, moved_to, wrap
 from lite_core.graph import Graph
 from lite_core.runtime.frame import Frame, Key, keep_recent
 from lite_core.runtime.segment import Segment
 from lite_core.sizes.evaluate import Bindings
-from lite_core.tensor import Tensor, moved_to, wrap
 
 _DENSE_AND_ALIGNED = 0x101  # NumPy's flags
 

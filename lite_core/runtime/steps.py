@@ -8,6 +8,7 @@ from typing import Any
 
 from lite_core._limits import is_surely_admitted, limits
 from lite_core.backend import EagerKernel
+from lite_core.backend.tensor import Tensor, moved_to
 from lite_core.errors import PluginError, ShapeError
 from lite_core.graph import Node, Value
 from lite_core.graph.nodes import as_tuple
@@ -16,7 +17,6 @@ from lite_core.runtime.frame import Frame, Key, ShapeCache, Slots
 from lite_core.sizes import Size
 from lite_core.sizes.checks import Check, describe
 from lite_core.sizes.evaluate import Bindings, compile_sizes, evaluate, sizes_in, substitute, symbols_of
-from lite_core.tensor import Tensor, moved_to
 from lite_core.types import TensorType
 
 

@@ -8,8 +8,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from lite_core import passes
+from lite_core.backend.tensor import Tensor
 from lite_core.backend.weights import WeightStore
+from lite_core.compile import passes
+from lite_core.compile.placement import Placed, Placer, Site
 from lite_core.errors import LimitError, ModelError, ShapeError, UnsupportedError
 from lite_core.graph import Model
 from lite_core.graph.ir import Answer
@@ -20,10 +22,8 @@ from lite_core.runtime.executable import Executable
 from lite_core.runtime.feeds import bound_inputs
 from lite_core.runtime.frame import Frames, Timings, keep_recent
 from lite_core.runtime.lock import ForkSafeLock
-from lite_core.runtime.placement import Placed, Placer, Site
 from lite_core.runtime.steps import GuardError
 from lite_core.sizes.evaluate import Bindings
-from lite_core.tensor import Tensor
 
 _MOST_VARIANTS = 16
 _MOST_TRIED = 256  # in one call

@@ -9,13 +9,13 @@ from typing import Any
 import attrs
 import numpy as np
 
+from lite_core.backend.tensor import Tensor, TensorArray
 from lite_core.context import Context
 from lite_core.errors import LiteError, PlacementError
 from lite_core.graph import GraphBuilder, Model, Port
 from lite_core.graph.nodes import as_tuple, run_reference
 from lite_core.ops import Param
 from lite_core.registry import KernelHandle, KernelRegistry
-from lite_core.tensor import Tensor, TensorArray
 from lite_core.testing.guards import guarded
 from lite_core.types import Place, TensorType
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from lite_core import ops
+from lite_core.backend.tensor import Tensor
 from lite_core.errors import ShapeError
-from lite_core.tensor import Tensor
 from lite_core.testing.arena import Case
 from lite_core.types import TensorType
 

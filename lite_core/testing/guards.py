@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from lite_core.backend.device import Memory
 from lite_core.context import Context
-from lite_core.device import Memory
 from lite_core.errors import PluginError
 
 _POISON = 0xFF  # NaN as any float, -1 as any integer

@@ -12,10 +12,10 @@ import numpy as np
 
 from lite_core import ops
 from lite_core.backend import CompositeKernel, EagerKernel, Kernel, View
-from lite_core.device import HOST
+from lite_core.backend.device import HOST
+from lite_core.backend.tensor import Tensor, copy_to
 from lite_core.graph import Node
 from lite_core.host import WriteToArray
-from lite_core.tensor import Tensor, copy_to
 from lite_core.toolkit.chain import ELEMENTWISE_OPS, chain_of
 from lite_core.toolkit.engines import Engines
 from lite_core.toolkit.strided import dense_strides

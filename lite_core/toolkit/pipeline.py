@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from lite_core.graph import Graph
-from lite_core.toolkit.algebra import simplify_layers
-from lite_core.toolkit.channels_last import use_channels_last
 from lite_core.toolkit.fusion import TakesChain, TakesEpilogue, fuse_chains, fuse_epilogues
-from lite_core.toolkit.heads import transpose_at_attention
-from lite_core.toolkit.squeeze_excite import fuse_channel_gates
+from lite_core.toolkit.passes.algebra import simplify_layers
+from lite_core.toolkit.passes.channels_last import use_channels_last
+from lite_core.toolkit.passes.heads import transpose_at_attention
+from lite_core.toolkit.passes.squeeze_excite import fuse_channel_gates
 from lite_core.toolkit.views import attend_in_place, merge_copies
 
 __all__ = ["fuse", "fuse_chains", "lay_out", "simplify_layers"]

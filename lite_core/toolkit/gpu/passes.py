@@ -7,12 +7,12 @@ from collections.abc import Callable, Collection
 from lite_core.graph import Graph
 from lite_core.sizes import Dim
 from lite_core.toolkit import pipeline
-from lite_core.toolkit.algebra import merge_convolutions
 from lite_core.toolkit.fusion import TakesEpilogue
 from lite_core.toolkit.gpu.blend import blend_images
 from lite_core.toolkit.gpu.concats import extend_concats
 from lite_core.toolkit.gpu.planar import read_planes
 from lite_core.toolkit.gpu.siblings import merge_sibling_products
+from lite_core.toolkit.passes.algebra import merge_convolutions
 
 _WEIGHT_GROWTH = 4
 

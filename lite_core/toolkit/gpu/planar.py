@@ -7,7 +7,7 @@ import numpy as np
 
 from lite_core import ops
 from lite_core.graph import Graph, Node, Rewriter, Value, rewrite
-from lite_core.toolkit.channels_last import TO_LAST
+from lite_core.toolkit.passes.channels_last import TO_LAST
 from lite_core.types import TensorType
 
 _MOST_PLANES = 4

@@ -10,8 +10,8 @@ import attrs
 
 from lite_core import ops, plugins
 from lite_core.backend import CompositeKernel, Kernel
+from lite_core.backend.device import Device, Target
 from lite_core.backend.kernel import refusal
-from lite_core.device import Device, Target
 from lite_core.errors import PlacementError
 from lite_core.graph import Graph, Node, Origin, Rewriter, Value, rewrite
 from lite_core.types import TensorType

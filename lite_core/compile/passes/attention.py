@@ -6,9 +6,9 @@ import math
 from typing import NamedTuple
 
 from lite_core import ops
+from lite_core.compile.passes.patterns import with_scalar
 from lite_core.graph import Node, Rewriter, Value, numerics
 from lite_core.graph.matching import operand_orders
-from lite_core.passes.patterns import with_scalar
 from lite_core.sizes import Dim
 
 _ADD, _MUL, _DIV = "elementwise_add", "elementwise_mul", "elementwise_div"

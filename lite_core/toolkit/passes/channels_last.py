@@ -12,8 +12,8 @@ from typing import Any
 import attrs
 
 from lite_core import ops
+from lite_core.compile.passes.cleanup import merge_movement
 from lite_core.graph import Graph, Node, Rewriter, Value, rewrite
-from lite_core.passes.cleanup import merge_movement
 from lite_core.toolkit.chain import ELEMENTWISE_OPS
 
 TO_LAST = (0, 2, 3, 1)

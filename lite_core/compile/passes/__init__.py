@@ -1,8 +1,8 @@
 """Portable passes: rewrites that help on every target, run before placement."""
 
+from lite_core.compile.passes import affine, attention, cleanup, hoisting, patterns, widening
 from lite_core.graph import Graph
 from lite_core.graph.rewrite import prune, rewrite
-from lite_core.passes import affine, attention, cleanup, hoisting, patterns, widening
 
 
 def simplify(model_graph: Graph, keeps_float16: widening.KeepsFloat16, *, optimize: bool = True) -> None:

@@ -11,7 +11,7 @@ import attrs
 import numpy as np
 
 from lite_core._limits import limits
-from lite_core.device import HOST, Device, Memory, as_array, as_bytes
+from lite_core.backend.device import HOST, Device, Memory, as_array, as_bytes
 from lite_core.errors import InputError, LimitError
 from lite_core.signals import raise_if_from_signal
 from lite_core.types import as_dtype

@@ -15,7 +15,7 @@ from lite_core.errors import LimitError, PluginError
 
 if TYPE_CHECKING:
     from lite_core.backend import Commands
-    from lite_core.tensor import Tensor
+    from lite_core.backend.tensor import Tensor
 
 _DLPACK_CPU = (1, 0)
 

@@ -1,0 +1,1 @@
+"""The rewrites behind `toolkit.pipeline`. They are private."""
