@@ -14,7 +14,7 @@ from lite_core.backend import EagerKernel, Kernel, NumpyKernel
 from lite_core.backend.device import HOST, Target
 from lite_core.backend.tensor import Tensor, TensorArray, copy_to, wrap
 from lite_core.errors import InputError, LimitError
-from lite_core.graph.joining import member_kind
+from lite_core.graph.type_merging import member_kind
 from lite_core.hookspecs import hookimpl
 from lite_core.ops import Param
 from lite_core.types import Place

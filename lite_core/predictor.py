@@ -11,7 +11,7 @@ import numpy as np
 
 from lite_core import plugins
 from lite_core.backend.tensor import Tensor
-from lite_core.compile.placement import Placed, Site
+from lite_core.compile.placement import Placed, Provider
 from lite_core.context import Context, find_target
 from lite_core.errors import InputError, LimitError, PluginError, ShapeError
 from lite_core.graph import Model
@@ -75,7 +75,7 @@ class Predictor:
         self.overridable = model.translator.overridable if model.translator else ()
         """Weights that a call may replace, by giving them as inputs under their names."""
         self._feeds = Feeds(self.inputs, self.overridable, [context.device for context in contexts])
-        self._variants = Variants(model, sites_for(contexts, threads), strict=strict, optimize=optimize)
+        self._variants = Variants(model, providers_for(contexts, threads), strict=strict, optimize=optimize)
         self._source: tuple[ModelFiles, dict[str, Any]] | None = None
 
     @property
@@ -168,18 +168,20 @@ def open_contexts(target: Targets, precision: str, threads: int | None) -> list[
     return contexts
 
 
-def sites_for(contexts: Sequence[Context], threads: int | None = None) -> list[Site]:
+def providers_for(contexts: Sequence[Context], threads: int | None = None) -> list[Provider]:
     """The contexts, then `cpu` and `host` as fallbacks."""
     targets = plugins.installed().targets
-    sites: dict[str, Site] = {}
+    providers: dict[str, Provider] = {}
     for context in contexts:
-        sites.setdefault(
-            context.target, Site(find_target(context.target), functools.partial(getattr, context, "device"))
+        providers.setdefault(
+            context.target, Provider(find_target(context.target), functools.partial(getattr, context, "device"))
         )
     for name in ("cpu", "host"):
-        if name in targets and name not in sites and "host" not in sites:
-            sites[name] = Site(targets[name], functools.partial(_fallback_device, name, threads), is_fallback=True)
-    return list(sites.values())
+        if name in targets and name not in providers and "host" not in providers:
+            providers[name] = Provider(
+                targets[name], functools.partial(_fallback_device, name, threads), is_fallback=True
+            )
+    return list(providers.values())
 
 
 def _fallback_device(name: str, threads: int | None) -> Any:

@@ -21,7 +21,7 @@ from lite_core.context import Context
 from lite_core.errors import InputError, PlacementError
 from lite_core.graph import GraphBuilder, Origin, Value
 from lite_core.ops import Param
-from lite_core.predictor import sites_for
+from lite_core.predictor import providers_for
 from lite_core.runtime.executable import Executable
 from lite_core.runtime.frame import Frames
 from lite_core.types import ArrayType, Place, TensorType
@@ -132,12 +132,12 @@ class KernelHandle:
             ]
             builder.set_outputs(self._apply(builder, param, values))
             passes.simplify(builder.graph, keeps_float16=lambda node: True, optimize=False)
-            sites = sites_for([context])
-            sites[0].preferred = self._kernel
+            providers = providers_for([context])
+            providers[0].preferred = self._kernel
             for node in builder.graph.nodes:
                 if node.op == self.op and (reason := refusal(self._kernel, node)):
                     raise PlacementError(f"{self.op}: kernel {self.name} on {self.target} refuses: {reason}")
-            self._prepared = key, Executable(builder.graph, Placer(sites, strict=True), Frames(), WeightStore())
+            self._prepared = key, Executable(builder.graph, Placer(providers, strict=True), Frames(), WeightStore())
         return self._prepared[1]
 
     def _apply(self, builder: GraphBuilder, param: Param, values: Sequence[Value]) -> Sequence[Value]:

@@ -37,7 +37,7 @@ class Placed:
         return f"{self.op} on {self.target} by {self.kernel} ({self.plugin}): {', '.join(map(str, self.origins))}"
 
 
-class Site:
+class Provider:
     """A target that nodes may go to. Its device is opened only if one does."""
 
     def __init__(self, target: Target, open_device: Callable[[], Device], *, is_fallback: bool = False) -> None:
@@ -77,32 +77,32 @@ class Site:
 
 
 class Placer:
-    """`sites` are in order of preference and end with `host`. With `strict`, fallbacks take no real work."""
+    """`providers` are in order of preference and end with `host`. With `strict`, fallbacks take no real work."""
 
-    def __init__(self, sites: Sequence[Site], *, strict: bool) -> None:
-        self.sites = {site.name: site for site in sites}
+    def __init__(self, providers: Sequence[Provider], *, strict: bool) -> None:
+        self.providers = {provider.name: provider for provider in providers}
         self._strict = strict
-        self._incidental: set[Node] = set()  # shape arithmetic, which is no placement
+        self._shape_arithmetic: set[Node] = set()  # shape arithmetic, which is no placement
 
     def device_of(self, node: Node) -> Device:
-        return self.sites[node.target or "host"].device
+        return self.providers[node.target or "host"].device
 
     def keeps_float16(self, node: Node) -> bool:
         """Whether a float16 node stays so: the user asked for that precision, or a stranger's kernel for that type."""
-        site = next(iter(self.sites.values()))
-        kernel = site.pick(node)
-        if site.device.precision == "float16":
+        provider = next(iter(self.providers.values()))
+        kernel = provider.pick(node)
+        if provider.device.precision == "float16":
             return kernel is not None or bool(node.bodies)
-        return kernel is not None and kernel.place.precision == "float16" and not site.is_own(kernel)
+        return kernel is not None and kernel.place.precision == "float16" and not provider.is_own(kernel)
 
     def place(self, model_graph: Graph) -> None:
         unplaced = [node for graph in model_graph.walk() for node in self._assign(graph)]
         if unplaced:
             raise PlacementError(self._explain(unplaced))
         for graph in list(model_graph.walk()):
-            for site in self.sites.values():
-                if any(node.target == site.name for node in graph.nodes):
-                    self._run_passes(graph, site)
+            for provider in self.providers.values():
+                if any(node.target == provider.name for node in graph.nodes):
+                    self._run_passes(graph, provider)
             if unplaced := self._assign(graph):
                 raise PlacementError(self._explain(unplaced))
             self._insert_copies(graph)
@@ -110,16 +110,18 @@ class Placer:
     def describe(self, model_graph: Graph) -> dict[Node, Placed]:
         placed = {}
         for node in (node for graph in model_graph.walk() for node in graph.nodes):
-            is_incidental = node.param.is_control or node in self._incidental
-            if node.kernel is not None and node.target is not None and not (is_incidental and node.target == "host"):
-                plugin, refusals = self.sites[node.target].plugin_of[node.kernel], tuple(self._refusals(node))
+            is_bookkeeping = node.param.is_control or node in self._shape_arithmetic
+            if node.kernel is not None and node.target is not None and not (is_bookkeeping and node.target == "host"):
+                plugin, refusals = self.providers[node.target].plugin_of[node.kernel], tuple(self._refusals(node))
                 placed[node] = Placed(node.op, node.target, node.kernel.__name__, plugin, node.origins, refusals)
         return placed
 
-    def _allowed(self, node: Node) -> list[Site]:
-        if node.param.is_control or node in self._incidental:
-            return [site for site in self.sites.values() if not site.is_fallback or site.name == "host"]
-        return [site for site in self.sites.values() if not (site.is_fallback and self._strict)]
+    def _allowed(self, node: Node) -> list[Provider]:
+        if node.param.is_control or node in self._shape_arithmetic:
+            return [
+                provider for provider in self.providers.values() if not provider.is_fallback or provider.name == "host"
+            ]
+        return [provider for provider in self.providers.values() if not (provider.is_fallback and self._strict)]
 
     def _assign(self, graph: Graph) -> list[Node]:
         """Give a kernel to each node that lacks one. Returns those that nothing takes."""
@@ -129,19 +131,19 @@ class Placer:
         unplaced = []
         for node in graph.nodes:
             if node.target is None and node.op not in _WITHOUT_KERNEL:
-                for site in [self.sites["host"]] if node in for_sizes else self._allowed(node):
-                    if (kernel := site.pick(node)) is not None:
-                        node.target, node.kernel, node.claimed = site.name, kernel, not site.is_own(kernel)
+                for provider in [self.providers["host"]] if node in for_sizes else self._allowed(node):
+                    if (kernel := provider.pick(node)) is not None:
+                        node.target, node.kernel, node.claimed = provider.name, kernel, not provider.is_own(kernel)
                         break
                 else:
                     unplaced.append(node)
         return unplaced
 
     def _expand(self, builder: Rewriter, node: Node) -> Any:
-        """Spell out an op where the best site has a composite kernel for it, or has only its parts."""
-        for site in self._allowed(node):
-            kernel = site.pick(node)
-            if kernel is None and (widened := self._in_float32(builder, node, site)) is not None:
+        """Spell out an op where the best provider has a composite kernel for it, or has only its parts."""
+        for provider in self._allowed(node):
+            kernel = provider.pick(node)
+            if kernel is None and (widened := self._in_float32(builder, node, provider)) is not None:
                 return widened
             if kernel is not None:
                 return kernel.expand(builder, node) if issubclass(kernel, CompositeKernel) else None
@@ -149,14 +151,15 @@ class Placer:
             if (expansion := node.param.expand(builder, *node.inputs)) is not None:
                 parts = builder.graph.nodes[start:]
                 if all(
-                    site.pick(p) or p.param.is_control or type(p.param).expand is not ops.Param.expand for p in parts
+                    provider.pick(p) or p.param.is_control or type(p.param).expand is not ops.Param.expand
+                    for p in parts
                 ):
                     return expansion
         return None
 
-    def _in_float32(self, builder: Rewriter, node: Node, site: Site) -> list[Value] | None:
-        """A float16 op between casts, if the site has it for float32."""
-        if node.param.is_control or node.defines or not site.candidates(node):
+    def _in_float32(self, builder: Rewriter, node: Node, provider: Provider) -> list[Value] | None:
+        """A float16 op between casts, if the provider has it for float32."""
+        if node.param.is_control or node.defines or not provider.candidates(node):
             return None
         if not any(value.dtype == "float16" for value in node.inputs):
             return None
@@ -164,29 +167,29 @@ class Placer:
         operands = (builder.cast(x, "float32") if x.dtype == "float16" else x for x in node.inputs)
         results = builder.apply_all(node.param, *operands)
         narrowed = [builder.cast(result, value.dtype) for result, value in zip(results, node.outputs)]
-        return narrowed if all(map(site.pick, builder.graph.nodes[start:])) else None
+        return narrowed if all(map(provider.pick, builder.graph.nodes[start:])) else None
 
     def _find_shape_arithmetic(self, graph: Graph) -> set[Node]:
         """Note the small computations on sizes alone. Returns those that end in sizes, which belong on the host."""
         for node in graph.nodes:
             sources = [value.producer for value in node.inputs if not value.is_constant]
-            is_of_sizes = node.op == "sizes" or (sources and self._incidental.issuperset(sources))
+            is_of_sizes = node.op == "sizes" or (sources and self._shape_arithmetic.issuperset(sources))
             if is_of_sizes and all(_is_small(value.type) for value in node.outputs):
-                self._incidental.add(node)
+                self._shape_arithmetic.add(node)
         for_sizes: set[Node] = set()
         for node in reversed(graph.nodes):
-            users = [user for value in node.outputs for user in value.users] if node in self._incidental else []
+            users = [user for value in node.outputs for user in value.users] if node in self._shape_arithmetic else []
             if any(user.op == "read_sizes" or user in for_sizes for user in users):
                 for_sizes.add(node)
         return for_sizes
 
-    def _run_passes(self, graph: Graph, site: Site) -> None:
-        for backend_pass in site.passes():
-            backend_pass(graph, site.device)
+    def _run_passes(self, graph: Graph, provider: Provider) -> None:
+        for backend_pass in provider.passes():
+            backend_pass(graph, provider.device)
         for node in graph.nodes:
-            if node.target == site.name and node.kernel is None:
+            if node.target == provider.name and node.kernel is None:
                 # A stranger's kernel does not expect the forms that the backend's passes make.
-                node.kernel = site.pick(node, own_only=True)
+                node.kernel = provider.pick(node, own_only=True)
                 if node.kernel is None or issubclass(node.kernel, CompositeKernel):
                     node.target = node.kernel = None
 
@@ -217,7 +220,9 @@ class Placer:
     def _copied(self, graph: Graph, value: Value, target: str, destination: str | None, copies: dict) -> Value:
         if (value, destination) not in copies:
             alias = "device_to_host" if destination is None else "host_to_device"
-            kernel = next((k for k in self.sites[target].plugin_of if k.ops == ("io_copy",) and k.alias == alias), None)
+            kernel = next(
+                (k for k in self.providers[target].plugin_of if k.ops == ("io_copy",) and k.alias == alias), None
+            )
             if kernel is None:
                 return value  # the step that reads it moves it
             node = Node(ops.IoCopyParam(), [value], value.producer.origins if value.producer else ())
@@ -227,17 +232,17 @@ class Placer:
         return copies[value, destination]
 
     def _refusals(self, node: Node) -> Iterator[str]:
-        for site in self._allowed(node) if node.op != "io_copy" else ():
-            if not (candidates := site.candidates(node)):
-                yield f"{site.name}: no kernel for {node.op}"
+        for provider in self._allowed(node) if node.op != "io_copy" else ():
+            if not (candidates := provider.candidates(node)):
+                yield f"{provider.name}: no kernel for {node.op}"
             for kernel in candidates:
                 if kernel is node.kernel:
                     return
                 if reason := refusal(kernel, node):
-                    yield f"{site.name} {kernel.__name__}: {reason}"
+                    yield f"{provider.name} {kernel.__name__}: {reason}"
 
     def _explain(self, nodes: Sequence[Node]) -> str:
-        wanted = " or ".join(site.name for site in self.sites.values() if not site.is_fallback)
+        wanted = " or ".join(provider.name for provider in self.providers.values() if not provider.is_fallback)
         lines = []
         for node in {(node.op, tuple(self._refusals(node))): node for node in reversed(nodes)}.values():
             operands = ", ".join(str(value.type) for value in node.inputs)

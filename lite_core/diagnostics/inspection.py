@@ -34,8 +34,8 @@ def inspect(predictor: Predictor, shapes: Shapes | None = None) -> Inspection:
         predictor.inputs,
         predictor.outputs,
         predictor.metadata,
-        variant.work.parameters,
+        variant.cost.parameters,
         {name: tensor.shape for name, tensor in sample.items()},
-        variant.work.flops(sizes).total(),
+        variant.cost.flops(sizes).total(),
         variant.placement,
     )

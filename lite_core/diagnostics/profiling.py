@@ -63,7 +63,7 @@ def profile(predictor: Predictor, sample: Any, runs: int = 10) -> Profile:
     # Of the nodes that stand for one of the model's layers, the slowest is taken to do its arithmetic.
     worker = {origin: node for node in sorted(ms, key=ms.__getitem__) for origin in node.origins}
     flops: Counter[Node | None] = Counter()
-    for origin, count in run.variant.work.flops(run.sizes).items():
+    for origin, count in run.variant.cost.flops(run.sizes).items():
         flops[worker.get(origin)] += count
     rows = tuple(
         OpTime(n.op, str(n.target), getattr(n.kernel, "__name__", ""), n.origins, t, flops[n], t and flops[n] / t / 1e6)

@@ -11,7 +11,7 @@ import numpy as np
 from lite_core.errors import LiteError, ModelError, ShapeError, UnsupportedError
 from lite_core.graph.decisions import DecidingBuilder, Fork
 from lite_core.graph.ir import Answer, Graph, Value
-from lite_core.graph.joining import join, type_of
+from lite_core.graph.type_merging import merge_types, type_of
 from lite_core.ops import Param, SizesParam
 from lite_core.ops.unions import AsMemberParam, MemberIndexParam
 from lite_core.sizes import Dim, Size, data_dependent, equal, require_equal, symbol
@@ -49,7 +49,7 @@ class IfParam(Param):
         if len(sides[0]) != len(sides[-1]):
             raise ShapeError(f"one branch has {len(sides[0])} results and the other {len(sides[-1])}")
         hidden = self.bodies[0].own_symbols() | self.bodies[1].own_symbols()
-        return tuple(type_of(join([v.type for v in values], hidden), data_dependent) for values in zip(*sides))
+        return tuple(type_of(merge_types([v.type for v in values], hidden), data_dependent) for values in zip(*sides))
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -70,7 +70,7 @@ class WhileParam(Param):
         _expect_condition(condition)
         [body] = self.bodies
         carried = body.inputs[: len(body.outputs) - 1]
-        return tuple(type_of(join([value.type], body.defines), data_dependent) for value in carried)
+        return tuple(type_of(merge_types([value.type], body.defines), data_dependent) for value in carried)
 
 
 class _Side(NamedTuple):
@@ -153,7 +153,7 @@ class ControlBuilder(DecidingBuilder):
 
         `body` is called again whenever a type turns out to vary between steps, or a value never to change.
         """
-        varying = {i: join([value.type], set()) for i, value in enumerate(initial)}
+        varying = {i: merge_types([value.type], set()) for i, value in enumerate(initial)}
         changed: set[int] = set()  # paddle2onnx carries even the weights, which must be constants to be packed
         while True:
             with self._nested() as captures:
@@ -164,7 +164,7 @@ class ControlBuilder(DecidingBuilder):
                 self.set_outputs([going, *(results[i] for i in carried)])
             changed.update(i for i, value in enumerate(given) if results[i] is not value)
             hidden = graph.own_symbols()
-            wider = {i: join([given[i].type, results[i].type], hidden) for i in sorted(changed)}
+            wider = {i: merge_types([given[i].type, results[i].type], hidden) for i in sorted(changed)}
             if wider == varying:
                 last = self.apply_all(WhileParam((graph,)), condition, *(initial[i] for i in carried), *captures)
                 final = dict(zip(carried, last))

@@ -10,7 +10,7 @@ from lite_core import ops
 from lite_core.graph.ir import Value
 from lite_core.types import TensorType
 
-MOVING_OPS = ("reshape", "transpose", "slice", "expand", "concat", "gather", "gather_nd", "take_along_axis")
+DATA_MOVEMENT_OPS = ("reshape", "transpose", "slice", "expand", "concat", "gather", "gather_nd", "take_along_axis")
 """Their results are elements of their operands, so they need not be wider than those."""
 
 _CORE_PARAMS = frozenset(kind for kind in vars(ops).values() if isinstance(kind, type))
@@ -36,13 +36,13 @@ def rounded_constant(array: np.ndarray) -> Value:
     return RoundedConstant(rounded, wide)
 
 
-def is_half(kind: object) -> bool:
+def is_float16(kind: object) -> bool:
     return isinstance(kind, TensorType) and kind.dtype == np.float16
 
 
-def computes_wide(param: ops.Param, inputs: Sequence[Value]) -> bool:
+def computes_in_float32(param: ops.Param, inputs: Sequence[Value]) -> bool:
     """Whether float32 operands would serve the op better. A plugin's op may depend on the type, so it gets its own."""
-    if param.op in MOVING_OPS:
+    if param.op in DATA_MOVEMENT_OPS:
         return any(isinstance(value, RoundedConstant) for value in inputs)
     return type(param) in _CORE_PARAMS
 
@@ -50,7 +50,7 @@ def computes_wide(param: ops.Param, inputs: Sequence[Value]) -> bool:
 def unrounded(constant: Value) -> np.ndarray:
     if isinstance(constant, RoundedConstant):
         return constant.unrounded
-    return constant.constant.astype(np.float32) if is_half(constant.type) else constant.constant
+    return constant.constant.astype(np.float32) if is_float16(constant.type) else constant.constant
 
 
 def folded_cast(x: Value, dtype: np.dtype) -> Value:

@@ -12,7 +12,7 @@ import numpy as np
 
 from lite_core._limits import limits
 from lite_core.errors import InputError, LimitError, LiteError, ModelError, ShapeError
-from lite_core.graph import float16, wrapping
+from lite_core.graph import float16, overflow
 from lite_core.graph.ir import Graph, Node, Origin, Value
 from lite_core.ops import Param, SizesParam
 from lite_core.sizes import Dim, Size
@@ -166,23 +166,23 @@ class NodeBuilder:
         if any(operand is None for operand in operands):
             return None
         result = param.on_sizes(*(self._as_operand(param, value) for value in inputs))
-        values = None if result is None else wrapping.as_results(as_dims(result.flat), kind.dtype)
+        values = None if result is None else overflow.as_results(as_dims(result.flat), kind.dtype)
         return None if values is None else (self.sizes(values, kind.dtype, kind.shape),)
 
     def _as_operand(self, param: Param, value: Value) -> np.ndarray:
         sizes: Any = value.sizes
         if value.is_constant:
             return sizes
-        seen = [wrapping.as_operand(param.op, size, value.dtype, self.require) for size in sizes.flat]
+        seen = [overflow.as_operand(param.op, size, value.dtype, self.require) for size in sizes.flat]
         return np.array(seen, object).reshape(sizes.shape)
 
     def _computed(self, param: Param, inputs: Sequence[Value], types: Any) -> tuple[Value, ...]:
-        has_half = any(map(float16.is_half, (*types, *(value.type for value in inputs))))
-        if has_half and param.op == "cast":
+        has_float16 = any(map(float16.is_float16, (*types, *(value.type for value in inputs))))
+        if has_float16 and param.op == "cast":
             return (float16.folded_cast(inputs[0], types[0].dtype),)
-        if not (has_half and float16.computes_wide(param, inputs)):
+        if not (has_float16 and float16.computes_in_float32(param, inputs)):
             return tuple(map(self.constant, run_reference(param, [value.constant for value in inputs], types)))
-        wide = [TensorType(np.float32, kind.shape) if float16.is_half(kind) else kind for kind in types]
+        wide = [TensorType(np.float32, kind.shape) if float16.is_float16(kind) else kind for kind in types]
         results = run_reference(param, [float16.unrounded(value) for value in inputs], wide)
         return tuple(self.constant(result, kind.dtype) for result, kind in zip(results, types))
 

@@ -1,4 +1,4 @@
-"""A model made ready to run on some sites, by any number of threads."""
+"""A model made ready to run on some providers, by any number of threads."""
 
 from __future__ import annotations
 

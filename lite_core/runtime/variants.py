@@ -11,13 +11,13 @@ from typing import NamedTuple
 from lite_core.backend.tensor import Tensor
 from lite_core.backend.weights import WeightStore
 from lite_core.compile import passes
-from lite_core.compile.placement import Placed, Placer, Site
+from lite_core.compile.cost import ModelCost
+from lite_core.compile.placement import Placed, Placer, Provider
 from lite_core.errors import LimitError, ModelError, ShapeError, UnsupportedError
 from lite_core.graph import Model
 from lite_core.graph.ir import Answer
 from lite_core.graph.rewrite import clone
 from lite_core.graph.specialising import Form
-from lite_core.graph.work import Work
 from lite_core.runtime.executable import Executable
 from lite_core.runtime.feeds import bound_inputs
 from lite_core.runtime.frame import Frames, Timings, keep_recent
@@ -44,7 +44,7 @@ class Variant:
         graph = clone(model.graph)
         try:
             passes.simplify(graph, placer.keeps_float16, optimize=optimize)
-            self.work = Work(graph)
+            self.cost = ModelCost(graph)
             self.executable = Executable(graph, placer, frames, weights)
         except MemoryError:
             raise LimitError("out of memory while preparing the model") from None
@@ -77,9 +77,9 @@ class Run(NamedTuple):
 
 
 class Variants:
-    def __init__(self, model: Model, sites: Sequence[Site], *, strict: bool, optimize: bool) -> None:
+    def __init__(self, model: Model, providers: Sequence[Provider], *, strict: bool, optimize: bool) -> None:
         self._translator = model.translator
-        self._sites, self._strict, self._optimize = sites, strict, optimize
+        self._providers, self._strict, self._optimize = providers, strict, optimize
         self.frames = Frames()
         self._weights = WeightStore()
         self._recent: list[Variant] = []
@@ -156,5 +156,5 @@ class Variants:
         raise refusal[0](refusal[1])
 
     def _prepare(self, model: Model, form: Form) -> Variant:
-        placer = Placer(self._sites, strict=self._strict)
+        placer = Placer(self._providers, strict=self._strict)
         return Variant(model, form, placer, self.frames, self._weights, optimize=self._optimize)

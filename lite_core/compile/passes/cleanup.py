@@ -121,7 +121,7 @@ def _pad_in_convolution(b: Rewriter, node: Node) -> Value | None:
     return b.apply(attrs.evolve(node.param, pads_before=before, pads_after=after), pad.inputs[0], *node.inputs[1:])
 
 
-class Repeats:
+class CommonSubexpressions:
     """A rule that replaces a node by an earlier one with the same op and inputs."""
 
     def __init__(self) -> None:

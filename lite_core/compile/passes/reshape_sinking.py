@@ -13,7 +13,7 @@ _LAYERS = (*ops.ConvParam.ops, *ops.ConvTransposeParam.ops, "fc")
 _POINTWISE = (ops.UnaryParam, ops.ClipParam, ops.ElementwiseParam)
 
 
-class BeforeReshapes:
+class SinkReshapes:
     """A rule. Pointwise work on a layer's result counts as part of the layer, so whole runs of ops follow."""
 
     def __init__(self) -> None:

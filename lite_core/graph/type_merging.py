@@ -14,7 +14,7 @@ from lite_core.types import ArrayType, PartialType, TensorType, UnionType
 Members = tuple[PartialType | ArrayType, ...]
 
 
-def join(kinds: Iterable[Any], hidden: set[Size]) -> Members:
+def merge_types(kinds: Iterable[Any], hidden: set[Size]) -> Members:
     """What covers all of `kinds`, seen from where the `hidden` sizes mean nothing.
 
     There is a member for each element type and rank among the tensors, and one for the tensor arrays.

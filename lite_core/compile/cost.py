@@ -27,7 +27,7 @@ def _multiply_adds(node: Node) -> list[tuple[Dim, ...]]:
     return []
 
 
-class Work:
+class ModelCost:
     """The weights of a graph, and the arithmetic of its convolutions, products and recurrences."""
 
     def __init__(self, model_graph: Graph) -> None:
