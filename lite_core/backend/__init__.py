@@ -1,14 +1,16 @@
 """What a target's plugin, or a plugin of kernels, builds on."""
 
 from lite_core.backend.commands import Commands, Program, View
-from lite_core.backend.device import Device, DeviceOptions, Memory, Target
+from lite_core.backend.device import Device, DeviceOptions, DeviceTensor, Target
 from lite_core.backend.kernel import CompositeKernel, EagerKernel, Kernel, NumpyKernel
+from lite_core.backend.memory import Memory
 
 __all__ = [
     "Commands",
     "CompositeKernel",
     "Device",
     "DeviceOptions",
+    "DeviceTensor",
     "EagerKernel",
     "Kernel",
     "Memory",

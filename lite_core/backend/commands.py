@@ -5,14 +5,18 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from lite_core.backend.device import Device, Memory
+from lite_core.backend.memory import Memory
 from lite_core.graph import Node
 from lite_core.sizes import Dim, Size, symbol
 from lite_core.types import TensorType
+
+
+class _Uploader(Protocol):
+    def upload(self, array: np.ndarray) -> Memory: ...
 
 
 class View:
@@ -32,7 +36,7 @@ class View:
         self._memory: Callable[[], Memory] | None = None
 
     @classmethod
-    def of_constant(cls, array: np.ndarray, device: Device) -> View:
+    def of_constant(cls, array: np.ndarray, device: _Uploader) -> View:
         """A view of fixed data, such as packed weights. It is uploaded when `memory` is first asked for."""
         view = cls(TensorType(array.dtype, array.shape), None)
         view.constant = array

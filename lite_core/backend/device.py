@@ -5,22 +5,30 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import attrs
 import numpy as np
 
 from lite_core._limits import limits
+from lite_core.backend.commands import Commands
+from lite_core.backend.memory import Memory, as_array, as_bytes
 from lite_core.errors import LimitError, PluginError
-
-if TYPE_CHECKING:
-    from lite_core.backend import Commands
-    from lite_core.backend.tensor import Tensor
 
 _DLPACK_CPU = (1, 0)
 
-Memory = Any
-"""A device's own handle to some bytes, with an `nbytes` attribute. It frees them when it is dropped."""
+
+class DeviceTensor(Protocol):
+    """What a device sees of a `Tensor`."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    device: Device
+    memory: Memory
+
+    @property
+    def nbytes(self) -> int: ...
+    def numpy(self, *, copy: bool = True) -> np.ndarray: ...
 
 
 @attrs.frozen
@@ -110,17 +118,17 @@ class Device:
         finally:
             self.write(memory, array)
 
-    def adopt(self, tensor: Tensor) -> Memory:
+    def adopt(self, tensor: DeviceTensor) -> Memory:
         """Memory with the contents of another device's tensor: its own if this device can use that."""
         if self.in_host_memory:
             return tensor.memory if tensor.device.in_host_memory else as_bytes(tensor.numpy())
         return self.upload(tensor.numpy(copy=False))
 
-    def import_dlpack(self, source: Any) -> Tensor | None:
+    def import_dlpack(self, source: Any) -> DeviceTensor | None:
         """A tensor that shares a DLPack object's device memory, or None if it is on another kind of device."""
         return None
 
-    def export_dlpack(self, tensor: Tensor) -> Any:
+    def export_dlpack(self, tensor: DeviceTensor) -> Any:
         """An object with `__dlpack__` and `__dlpack_device__`. By default, a view or copy on the host."""
         return tensor.numpy(copy=False) if self.in_host_memory else _HostExport(tensor)
 
@@ -136,7 +144,7 @@ class Device:
 class _HostExport:
     """DLPack for memory that other libraries cannot share: a copy on the host, made when it is asked for."""
 
-    tensor: Tensor
+    tensor: DeviceTensor
 
     def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
         if copy is False:
@@ -147,15 +155,6 @@ class _HostExport:
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _DLPACK_CPU
-
-
-def as_bytes(array: np.ndarray) -> np.ndarray:
-    """A contiguous array as host memory, without a copy."""
-    return array.ravel().view(np.uint8)
-
-
-def as_array(memory: np.ndarray, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    return np.ndarray(shape, dtype, memory)
 
 
 HOST = Device("host", "NumPy")

@@ -8,13 +8,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from lite_core.backend.commands import Commands
 from lite_core.backend.tensor import Tensor, moved_to, wrap
 from lite_core.graph import GraphBuilder, Node
 from lite_core.graph.nodes import as_tuple
 from lite_core.types import Place
-
-if TYPE_CHECKING:
-    from lite_core.backend.commands import Commands
 
 
 class Kernel:

@@ -5,21 +5,25 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import attrs
 import numpy as np
 
 from lite_core._limits import limits
-from lite_core.backend.device import HOST, Device, Memory, as_array, as_bytes
+from lite_core.backend.device import HOST, Device
+from lite_core.backend.memory import Memory, as_array, as_bytes
 from lite_core.errors import InputError, LimitError
 from lite_core.signals import raise_if_from_signal
 from lite_core.types import as_dtype
 
-if TYPE_CHECKING:
-    from lite_core.context import Context
-
 _DLPACK_HOST_DEVICES = (1, 3)  # ordinary and pinned memory
+
+
+class HasDevice(Protocol):
+    """A `Context`."""
+
+    device: Device
 
 
 @attrs.define(eq=False, repr=False, on_setattr=attrs.setters.NO_OP)
@@ -43,12 +47,12 @@ class Tensor:
         return cls(array.shape, array.dtype, HOST, HOST.upload(array), checked_lod(lod, array.shape))
 
     @classmethod
-    def from_dlpack(cls, source: Any, context: Context | None = None) -> Tensor:
+    def from_dlpack(cls, source: Any, context: HasDevice | None = None) -> Tensor:
         """A tensor that shares another library's memory where it can. Memory on a GPU needs a `context` there."""
         return as_tensor(source, [context.device] if context else [])
 
     @classmethod
-    def empty(cls, shape: Sequence[int], dtype: Any = "float32", context: Context | None = None) -> Tensor:
+    def empty(cls, shape: Sequence[int], dtype: Any = "float32", context: HasDevice | None = None) -> Tensor:
         """An uninitialised tensor, on the host unless a context is given."""
         shape, dtype, device = _checked_shape(shape), as_dtype(dtype), context.device if context else HOST
         return cls(shape, dtype, device, device.allocate(math.prod(shape) * dtype.itemsize))
@@ -71,7 +75,7 @@ class Tensor:
         """`with tensor.map() as array:` reads and writes the contents. Do not keep the array after the block."""
         return self.device.map(self.memory, self.shape, self.dtype)
 
-    def to(self, context: Context) -> Tensor:
+    def to(self, context: HasDevice) -> Tensor:
         """This tensor if it is in `context` already, else a copy there."""
         device = getattr(context, "device", None)
         if not isinstance(device, Device):
@@ -155,7 +159,7 @@ def as_tensor(source: Any, devices: Iterable[Device]) -> Tensor:
         return wrap(as_numpy(source))
     try:
         for device in devices:
-            if (tensor := device.import_dlpack(source)) is not None:
+            if isinstance(tensor := device.import_dlpack(source), Tensor):
                 return tensor
         if source.__dlpack_device__()[0] in _DLPACK_HOST_DEVICES:
             return wrap(as_numpy(np.from_dlpack(source)))

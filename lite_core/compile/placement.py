@@ -111,7 +111,9 @@ class Placer:
         placed = {}
         for node in (node for graph in model_graph.walk() for node in graph.nodes):
             is_bookkeeping = node.param.is_control or node in self._shape_arithmetic
-            if node.kernel is not None and node.target is not None and not (is_bookkeeping and node.target == "host"):
+            if node.target is None or (is_bookkeeping and node.target == "host"):
+                continue
+            if node.kernel is not None and issubclass(node.kernel, Kernel):
                 plugin, refusals = self.providers[node.target].plugin_of[node.kernel], tuple(self._refusals(node))
                 placed[node] = Placed(node.op, node.target, node.kernel.__name__, plugin, node.origins, refusals)
         return placed

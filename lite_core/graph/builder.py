@@ -12,7 +12,8 @@ from lite_core import ops
 from lite_core.errors import ModelError, ShapeError
 from lite_core.graph.control import ControlBuilder
 from lite_core.graph.float16 import RoundedConstant
-from lite_core.graph.ir import Model, Port, Signature, Value
+from lite_core.graph.ir import Value
+from lite_core.graph.model import Model, Port, Signature
 from lite_core.graph.type_merging import members_of
 from lite_core.ops import resolve_axis
 from lite_core.sizes import Dim, Size, ceil_div, less, maximum, minimum, select

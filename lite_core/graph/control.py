@@ -10,7 +10,8 @@ import numpy as np
 
 from lite_core.errors import LiteError, ModelError, ShapeError, UnsupportedError
 from lite_core.graph.decisions import DecidingBuilder, Fork
-from lite_core.graph.ir import Answer, Graph, Value
+from lite_core.graph.ir import Graph, Value
+from lite_core.graph.model import Answer
 from lite_core.graph.type_merging import merge_types, type_of
 from lite_core.ops import Param, SizesParam
 from lite_core.ops.unions import AsMemberParam, MemberIndexParam

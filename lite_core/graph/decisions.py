@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lite_core.errors import UnsupportedError
-from lite_core.graph.ir import Answer, Decision, Graph, Value
+from lite_core.graph.ir import Graph, Value
+from lite_core.graph.model import Answer, Decision
 from lite_core.graph.nodes import NodeBuilder
 from lite_core.ops import ReadSizesParam, ReshapeParam
 from lite_core.sizes import Dim, Size, equal, maximum

@@ -3,20 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import attrs
 import numpy as np
 
 from lite_core.ops import Param, SizesParam
-from lite_core.ops.param import frozen_sequence
 from lite_core.sizes import Dim, Size
 from lite_core.sizes.checks import Check
 from lite_core.sizes.evaluate import sizes_in, symbols_of
-
-if TYPE_CHECKING:
-    from lite_core.backend import Kernel
-    from lite_core.graph.specialising import Translator
 
 T = TypeVar("T")
 
@@ -88,6 +83,14 @@ class Value:
         return f"{'constant ' * self.is_constant}{self.type}"
 
 
+class NodeKernel(Protocol):
+    """What a graph knows of a `backend.Kernel`."""
+
+    def __init__(self, node: Node, device: Any) -> None: ...
+    @classmethod
+    def is_view(cls, node: Node) -> bool: ...
+
+
 class Node:
     """One application of an op."""
 
@@ -103,7 +106,7 @@ class Node:
         self.defines: tuple[Size, ...] = ()
         """Sizes that are known once this node has run."""
         self.target: str | None = None
-        self.kernel: type[Kernel] | None = None
+        self.kernel: type[NodeKernel] | None = None
         self.claimed = False
         """True once a kernel from outside the target's own plugin has it: passes then leave it alone."""
         for value in self.inputs:
@@ -193,51 +196,3 @@ class Graph:
 
         lines = [f"  {listed(node.outputs, True)} = {node.op}({listed(node.inputs)})" for node in self.nodes]
         return "\n".join([f"graph({listed(self.inputs, True)})", *lines, f"  return {listed(self.outputs)}"])
-
-
-@attrs.frozen(eq=False)
-class Port:
-    """An input or output of a model. `lod` holds one int64 offsets value per level, outermost first."""
-
-    name: str
-    value: Value
-    lod: tuple[Value, ...] = attrs.field(default=(), converter=frozen_sequence)
-
-
-@attrs.frozen
-class Signature:
-    """What a caller sees of a model's input or output. An open axis is a string."""
-
-    name: str
-    dtype: np.dtype
-    shape: tuple[int | str, ...]
-    lod_level: int = 0
-    has_rank: bool = True
-    """If false, the file declares no shape, and `shape` is empty."""
-    is_optional: bool = False
-
-
-Answer = tuple[int, ...]
-"""The values that a size is taken to have."""
-
-
-class Decision(NamedTuple):
-    """A size on whose value a graph was built."""
-
-    answer: Answer
-    guesses: tuple[Answer, ...]
-    is_late: bool
-    """Whether its guard can fail after work has been done, or hold at one step of a loop and fail at another."""
-
-
-@attrs.frozen(eq=False)
-class Model:
-    """What a reader gives. The graph's inputs and outputs are those of the ports, each followed by its LoD."""
-
-    graph: Graph
-    inputs: tuple[Signature, ...]
-    outputs: tuple[Signature, ...]
-    metadata: dict[str, str] = attrs.Factory(dict)
-    decisions: tuple[Decision, ...] = ()
-    translator: Translator | None = None
-    """Gives the graphs for calls that this one does not serve."""

@@ -12,13 +12,12 @@ import numpy as np
 from lite_core.errors import LimitError, LiteError, ModelError, ShapeError
 from lite_core.graph.builder import GraphBuilder, require_distinct_names, signature_shape
 from lite_core.graph.decisions import Fork
-from lite_core.graph.ir import Answer, Graph, Model, Signature
+from lite_core.graph.ir import Graph
+from lite_core.graph.model import Answer, Form, Model, Signature
 from lite_core.sizes import Dim, Size, symbol
 from lite_core.types import TensorType
 
 Translate = Callable[[GraphBuilder, Mapping[str, TensorType]], Model]
-
-Form = tuple[tuple[int, ...] | None, ...]
 
 _MOST_ATTEMPTS = 32
 
@@ -41,12 +40,8 @@ class DeclaredInput:
         return Signature(self.name, self.dtype, shape, has_rank=self.shape is not None, is_optional=may_be_left_out)
 
 
-class Translator:
-    """Keeps what a reader has parsed, to translate it for each form of inputs and each set of answers.
-
-    A form has an entry for each declared input: None if it is left out, else a number for each axis. Axes that
-    were declared with one symbol are equal if their numbers are.
-    """
+class _Translator:
+    """Keeps what a reader has parsed, to translate it for each form of inputs and each set of answers."""
 
     def __init__(self, translate: Translate, inputs: Sequence[DeclaredInput]) -> None:
         self._translate = translate
@@ -128,7 +123,7 @@ def specialisable(
     """
     require_distinct_names([port.name for port in inputs])
     inputs = sorted(inputs, key=lambda port: port.has_default)
-    translator = Translator(translate, inputs)
+    translator = _Translator(translate, inputs)
     listed = tuple(port.signature for port in inputs if not port.has_default)
     if untranslated is not None and not all(port.has_rank for port in listed):
         return attrs.evolve(untranslated(), graph=Graph(), inputs=listed, translator=translator)

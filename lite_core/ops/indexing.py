@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 import numpy as np
 
 from lite_core.errors import InputError, ShapeError
+from lite_core.ops.expansion import Builder, V, static
 from lite_core.ops.param import Param, common_dtype, expect_rank, integer, one_of, resolve_axis
 from lite_core.sizes import data_dependent, less, require, require_equal
 from lite_core.types import TensorType
-
-if TYPE_CHECKING:
-    from lite_core.graph import GraphBuilder, Value
 
 _COMBINERS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 _reduction = one_of("none", *_COMBINERS)
@@ -62,7 +60,7 @@ def _coordinates(x: np.ndarray, index: np.ndarray, batch_dims: int = 0) -> tuple
     return (*batch, *(_in_range(index[..., i], x.shape[batch_dims + i]) for i in range(index.shape[-1])))
 
 
-def _gather_at(b: GraphBuilder, x: Value, coordinates: Sequence[Value]) -> Value:
+def _gather_at(b: Builder[V], x: V, coordinates: Sequence[V]) -> V:
     """x[coordinates] as one `gather`. A coordinate out of range gives a position that is out of range too."""
     position, is_outside = b.constant(np.int64(0)), b.constant(False)
     for size, coordinate in zip(x.shape, coordinates):
@@ -75,7 +73,7 @@ def _gather_at(b: GraphBuilder, x: Value, coordinates: Sequence[Value]) -> Value
     return b.gather(rows, b.where(is_outside, -1, position), wraps=False)
 
 
-def _own_coordinates(b: GraphBuilder, shape: tuple[Any, ...]) -> list[Value]:
+def _own_coordinates(b: Builder[V], shape: tuple[Any, ...]) -> list[V]:
     return [b.reshape(b.arange(size), (size, *[1] * (len(shape) - 1 - axis))) for axis, size in enumerate(shape)]
 
 
@@ -125,7 +123,7 @@ class TakeAlongAxisParam(Param):
     def reference(self, x: np.ndarray, index: np.ndarray) -> np.ndarray:
         return x[_along(x, index, self.axis)]
 
-    def expand(self, builder: GraphBuilder, *inputs: Any) -> Any:
+    def expand(self, builder: Builder[V], *inputs: V) -> V | None:
         x, index = inputs
         coordinates = _own_coordinates(builder, index.shape)
         coordinates[self.axis] = index
@@ -146,9 +144,9 @@ class GatherNdParam(Param):
     def reference(self, x: np.ndarray, index: np.ndarray) -> np.ndarray:
         return x[_coordinates(x, index, self.batch_dims)]
 
-    def expand(self, builder: GraphBuilder, *inputs: Any) -> Any:
+    def expand(self, builder: Builder[V], *inputs: V) -> V | None:
         x, index = inputs
-        columns = [builder.squeeze(builder.narrow(index, -1, i, 1), [-1]) for i in range(index.shape[-1])]
+        columns = [builder.squeeze(builder.narrow(index, -1, i, 1), [-1]) for i in range(static(index.shape[-1]))]
         return _gather_at(builder, x, _own_coordinates(builder, index.shape[:-1])[: self.batch_dims] + columns)
 
 

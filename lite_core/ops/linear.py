@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 import numpy as np
 
+from lite_core.ops.expansion import Builder, V
 from lite_core.ops.param import Param, as_float, common_dtype, expect_rank, widened
 from lite_core.ops.reduction import SoftmaxParam
 from lite_core.sizes import broadcast_shapes, equal, maximum, require, require_equal
 from lite_core.types import TensorType
-
-if TYPE_CHECKING:
-    from lite_core.graph import GraphBuilder
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -56,7 +54,7 @@ class FcParam(Param):
     def reference(self, x: np.ndarray, weight: np.ndarray, bias: Any = 0) -> np.ndarray:
         return widened(x) @ widened(weight) + bias
 
-    def expand(self, builder: GraphBuilder, *inputs: Any) -> Any:
+    def expand(self, builder: Builder[V], *inputs: V) -> V | None:
         product = builder.matmul(*inputs[:2])
         return builder.add(product, inputs[2]) if len(inputs) > 2 else product
 
@@ -102,7 +100,7 @@ class AttentionParam(Param):
         weights = SoftmaxParam().reference((scores if keep is None else np.where(keep, scores, 0)) + mask)
         return (np.where(np.isnan(weights), 0, weights) if self.nan_to_zero else weights) @ widened(v)
 
-    def expand(self, builder: GraphBuilder, *inputs: Any) -> Any:
+    def expand(self, builder: Builder[V], *inputs: V) -> V | None:
         q, k, v, *masks = inputs
         scores = builder.mul(builder.matmul(q, k, transpose_y=True), self.scale)
         if masks:

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import attrs
 import numpy as np
 
 from lite_core.errors import InputError, ShapeError
+from lite_core.ops.expansion import Builder, V
 from lite_core.types import TensorType
-
-if TYPE_CHECKING:
-    from lite_core.graph import GraphBuilder
 
 Validator = Callable[[Any, Any, Any], None]
 
@@ -85,7 +83,7 @@ class Param:
         """The result for object arrays of sizes, if the op can work on them. Such an op launches nothing."""
         return None
 
-    def expand(self, builder: GraphBuilder, *inputs: Any) -> Any:
+    def expand(self, builder: Builder[V], *inputs: V) -> V | Sequence[V] | None:
         """The op in terms of simpler ones, for a target that has those but not this. None if there are none."""
         return None
 

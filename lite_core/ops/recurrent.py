@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import itertools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 import numpy as np
 
 from lite_core.errors import InputError
+from lite_core.ops.expansion import Builder, V
 from lite_core.ops.param import Param, common_dtype, expect_rank, frozen_sequence, one_of, positive, widened
 from lite_core.sizes import Dim, less, require, require_equal
 from lite_core.types import TensorType
-
-if TYPE_CHECKING:
-    from lite_core.graph import GraphBuilder
 
 _GATES = {"gru": 3, "gru_reset_first": 3, "lstm": 4, "tanh": 1, "relu": 1}
 
@@ -148,7 +146,7 @@ class SearchGrnnParam(Param):
                 y[row] = h = z * h + (1 - z) * np.tanh(x_c + _sigmoid(x_r + h_r) * h_c)
         return y
 
-    def expand(self, builder: GraphBuilder, *inputs: Any) -> Any:
+    def expand(self, builder: Builder[V], *inputs: V) -> V | None:
         x, wi, wh, offsets = inputs
         hidden, batch = self.num_hidden, offsets.shape[0] - 1
         wi, wh = (builder.concat([builder.slice(w, 0, 1, 3), builder.slice(w, 0, 0, 1)], 0) for w in (wi, wh))

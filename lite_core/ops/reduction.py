@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 import numpy as np
 
 from lite_core.errors import ShapeError
+from lite_core.ops.expansion import Builder, V
 from lite_core.ops.param import Param, as_axes, as_float, common_dtype, expect_rank, integer, resolve_axis, widened
 from lite_core.sizes import Dim, less, minimum, require, require_equal
 from lite_core.types import TensorType
-
-if TYPE_CHECKING:
-    from lite_core.graph import GraphBuilder
 
 
 def _reduced(shape: tuple[Dim, ...], axes: set[int], keep_dims: bool) -> list[Dim]:
@@ -151,7 +149,7 @@ class SoftmaxParam(Param):
         total = weights.sum(self.axis, keepdims=True)
         return weights / total if self.op == "softmax" else shifted - np.log(total)
 
-    def expand(self, builder: GraphBuilder, *inputs: Any) -> Any:
+    def expand(self, builder: Builder[V], *inputs: V) -> V | None:
         shifted = builder.sub(inputs[0], builder.reduce("max", inputs[0], [self.axis], keep_dims=True))
         weights = builder.unary("exp", shifted)
         total = builder.reduce("sum", weights, [self.axis], keep_dims=True)
@@ -187,7 +185,7 @@ class LayerNormParam(Param):
             x = x - x.sum(-1, keepdims=True) / count
         return x / np.sqrt((x * x).sum(-1, keepdims=True) / count + self.epsilon) * scale + bias
 
-    def expand(self, builder: GraphBuilder, *inputs: Any) -> Any:
+    def expand(self, builder: Builder[V], *inputs: V) -> V | None:
         x, *weights = inputs
         if self.op == "layer_norm":
             x = builder.sub(x, builder.reduce("mean", x, [-1], keep_dims=True))

@@ -6,21 +6,18 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
 
 import attrs
 import numpy as np
 
 from lite_core._limits import limits
 from lite_core.errors import InputError
+from lite_core.ops.expansion import Builder, V, static
 from lite_core.ops.param import Param, as_float, common_dtype, expect_rank, frozen_sequence, one_of, positive, widened
 from lite_core.ops.resize import cubic_weight
 from lite_core.ops.windows import ConvParam
 from lite_core.sizes import less, maximum, require, require_equal
 from lite_core.types import TensorType
-
-if TYPE_CHECKING:
-    from lite_core.graph import GraphBuilder, Value
 
 
 def _reflected(position: np.ndarray, low: float, high: float) -> np.ndarray:
@@ -56,7 +53,7 @@ def _sample(
     return result
 
 
-def _sample_by_gathers(b: GraphBuilder, x: Value, positions: Sequence[Value], mode: str) -> Value:
+def _sample_by_gathers(b: Builder[V], x: V, positions: Sequence[V], mode: str) -> V:
     """`_sample` with zero padding, as plain ops. Positions [batch, points] give [batch, points, channels]."""
     batch, channels, *space = x.shape
     area = math.prod(space)
@@ -120,7 +117,7 @@ class GridSampleParam(Param):
             y[n] = _sample(image, positions, self.mode, self.padding, margin)
         return y
 
-    def expand(self, builder: GraphBuilder, *inputs: Any) -> Any:
+    def expand(self, builder: Builder[V], *inputs: V) -> V | None:
         (x, grid), b = inputs, builder
         if self.mode == "cubic" or x.dtype != grid.dtype or x.dtype == np.float16:
             return None
@@ -255,11 +252,11 @@ class DeformConvParam(Param):
         y = widened(weight).reshape(self.groups, -1, depth) @ patches.reshape(len(x), self.groups, depth, area)
         return y.reshape(len(x), len(weight), *places)
 
-    def expand(self, builder: GraphBuilder, *inputs: Any) -> Any:
+    def expand(self, builder: Builder[V], *inputs: V) -> V | None:
         (x, weight, offsets, *mask), b = inputs, builder
         if x.dtype == np.float16:
             return None
-        (batch, channels, *space), window, places = x.shape, weight.shape[2:], offsets.shape[2:]
+        (batch, channels, *space), window, places = x.shape, [*map(static, weight.shape[2:])], offsets.shape[2:]
         images, taps = batch * self.offset_groups, math.prod(window)
         points, moves = (images, taps * math.prod(places)), b.reshape(offsets, (images, taps, 2, *places))
         positions = []

@@ -8,11 +8,12 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import attrs
 import numpy as np
 
+from lite_core.ops.expansion import Builder, V, static
 from lite_core.ops.param import (
     Param,
     all_positive,
@@ -26,9 +27,6 @@ from lite_core.ops.param import (
 from lite_core.sizes import Dim, less, require, require_equal
 from lite_core.sizes.algebra import remembered
 from lite_core.types import TensorType, as_dims
-
-if TYPE_CHECKING:
-    from lite_core.graph import GraphBuilder
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -174,12 +172,12 @@ class ConvParam(_Convolution):
         y: Any = sum(_mix(grouped[..., *tap], padded[under]) for tap, under in taps)
         return _with_bias(y, weights[1:])
 
-    def expand(self, builder: GraphBuilder, *inputs: Any) -> Any:
+    def expand(self, builder: Builder[V], *inputs: V) -> V | None:
         """Each plane of the result is a convolution of the planes under it, side by side as channels."""
         if not self._is_volumetric():
             return None
         (x, weight, *bias), b = inputs, builder
-        (batch, channels, _, *plane), taps = x.shape, weight.shape[2]
+        (batch, channels, _, *plane), taps = x.shape, static(weight.shape[2])
         depth = self._positions(x.shape[2:], weight.shape[2:], self.pads_after)[0]
         padded = b.pad(x, (0, 0, self.pads_before[0], 0, 0), (0, 0, self.pads_after[0], 0, 0))
         under = [b.narrow(padded, 2, tap * self.dilations[0], depth, self.strides[0]) for tap in range(taps)]
@@ -218,12 +216,12 @@ class ConvTransposeParam(_Convolution):
         kept: Any = map(slice, np.maximum(before, 0), y.shape[2:] - np.maximum(after, 0))
         return _with_bias(y[(slice(None), slice(None), *kept)], weights[1:])
 
-    def expand(self, builder: GraphBuilder, *inputs: Any) -> Any:
+    def expand(self, builder: Builder[V], *inputs: V) -> V | None:
         """Spread each plane into one channel per depth tap, then add those up along the depth."""
         if not self._is_volumetric():
             return None
         (x, weight, *bias), b = inputs, builder
-        (batch, channels, depth, *plane), taps = x.shape, weight.shape[2]
+        (batch, channels, depth, *plane), taps = x.shape, static(weight.shape[2])
         images = b.reshape(b.transpose(x, (0, 2, 1, 3, 4)), (batch * depth, channels, *plane))
         y = b.apply(self._over_planes(), images, b.reshape(weight, (weight.shape[0], -1, *weight.shape[3:])))
         outputs, plane, area = weight.shape[1] * self.groups, list(y.shape[2:]), math.prod(y.shape[2:])
@@ -239,7 +237,7 @@ class ConvTransposeParam(_Convolution):
         return b.reshape(y, (*y.shape[:3], *plane))
 
 
-def _pooled_in_two_steps(b: GraphBuilder, x: Any, over_planes: Param, over_depth: Callable[[Dim], Param]) -> Any:
+def _pooled_in_two_steps(b: Builder[V], x: Any, over_planes: Param, over_depth: Callable[[Dim], Param]) -> Any:
     """Maxima and averages over a box are those over its planes, and then over its depth."""
     batch, channels, depth, *plane = x.shape
     y = b.apply(over_planes, b.reshape(x, (batch * depth, channels, *plane)))
@@ -290,7 +288,7 @@ class PoolParam(_Sliding):
         counted = _pad_space(counted, [0] * len(self.window), self.overhang)
         return sum(padded[under] for under in taps) / np.maximum(sum(counted[under] for under in taps), 1)
 
-    def expand(self, builder: GraphBuilder, *inputs: Any) -> Any:
+    def expand(self, builder: Builder[V], *inputs: V) -> V | None:
         if not self._is_volumetric():
             return None
         return _pooled_in_two_steps(builder, inputs[0], self._over_planes(), lambda _: self._over_depth())
@@ -323,7 +321,7 @@ class AdaptivePoolParam(SpatialParam):
             x = np.stack([pool(x.take(span, axis), axis) for span in spans], axis)
         return x
 
-    def expand(self, builder: GraphBuilder, *inputs: Any) -> Any:
+    def expand(self, builder: Builder[V], *inputs: V) -> V | None:
         if not self._is_volumetric():
             return None
         depth = self.sizes[0]

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, Protocol, TypeVar
 
-from lite_core.backend.device import Device, Memory
+from lite_core.backend.device import Device
+from lite_core.backend.memory import Memory
 from lite_core.errors import LimitError
 from lite_core.graph import Node, Value
 from lite_core.runtime.lock import ForkSafeLock

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from lite_core.backend import Commands, Kernel, Program, View
-from lite_core.backend.device import Device, Memory
+from lite_core.backend.device import Device
+from lite_core.backend.memory import Memory
 from lite_core.backend.tensor import Tensor, moved_to
 from lite_core.errors import LimitError
 from lite_core.graph import Value

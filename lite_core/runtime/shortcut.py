@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lite_core.backend.device import as_bytes
+from lite_core.backend.memory import as_bytes
 from lite_core.backend.tensor import Tensor, moved_to, wrap
 from lite_core.graph import Graph
 from lite_core.runtime.frame import Frame, Key, keep_recent

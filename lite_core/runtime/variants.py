@@ -15,9 +15,8 @@ from lite_core.compile.cost import ModelCost
 from lite_core.compile.placement import Placed, Placer, Provider
 from lite_core.errors import LimitError, ModelError, ShapeError, UnsupportedError
 from lite_core.graph import Model
-from lite_core.graph.ir import Answer
+from lite_core.graph.model import Answer, Form
 from lite_core.graph.rewrite import clone
-from lite_core.graph.specialising import Form
 from lite_core.runtime.executable import Executable
 from lite_core.runtime.feeds import bound_inputs
 from lite_core.runtime.frame import Frames, Timings, keep_recent

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from lite_core.backend.device import Memory
+from lite_core.backend.memory import Memory
 from lite_core.context import Context
 from lite_core.errors import PluginError
 

@@ -10,7 +10,8 @@ import attrs
 import numpy as np
 
 from lite_core import ops
-from lite_core.graph import GraphBuilder, Node, Value
+from lite_core.graph import Node, Value
+from lite_core.ops.expansion import Builder, V
 from lite_core.sizes import broadcast_shapes
 from lite_core.types import TensorType
 
@@ -77,7 +78,7 @@ class Chain:
             registers.append(np.asarray(param.reference(*operands), step.dtype))
         return registers[-1]
 
-    def build(self, b: GraphBuilder, *inputs: Value) -> Value:
+    def build(self, b: Builder[V], *inputs: V) -> V:
         registers = list(inputs)
         for step in self.steps:
             param, args = step.as_param()
@@ -100,7 +101,7 @@ class ChainParam(ops.Param):
     def reference(self, *inputs: np.ndarray) -> np.ndarray:
         return self.chain.reference(*inputs)
 
-    def expand(self, builder: GraphBuilder, *inputs: Any) -> Any:
+    def expand(self, builder: Builder[V], *inputs: V) -> V:
         return self.chain.build(builder, *inputs)
 
 

@@ -9,7 +9,8 @@ import attrs
 import numpy as np
 
 from lite_core import ops
-from lite_core.graph import Graph, GraphBuilder, Node, Rewriter, Value, rewrite
+from lite_core.graph import Graph, Node, Rewriter, Value, rewrite
+from lite_core.ops.expansion import Builder, V
 from lite_core.sizes import Dim, same
 from lite_core.toolkit.chain import ELEMENTWISE_OPS, Chain, ChainParam, chain_of
 from lite_core.toolkit.schedule import depths
@@ -46,7 +47,7 @@ class FusedParam(ops.Param):
         own, extra = self.split(inputs)
         return self.epilogue.reference(self.layer.reference(*own).astype(self.epilogue.inputs[0]), *extra)
 
-    def expand(self, builder: GraphBuilder, *inputs: Any) -> Any:
+    def expand(self, builder: Builder[V], *inputs: V) -> V:
         own, extra = self.split(inputs)
         return self.epilogue.build(builder, builder.apply(self.layer, *own), *extra)
 

@@ -12,7 +12,7 @@ import numpy as np
 from cupy.cuda import driver, runtime
 
 from lite_core import InputError, LimitError, TargetError, Tensor, TensorType, limits
-from lite_core.backend import DeviceOptions
+from lite_core.backend import DeviceOptions, DeviceTensor
 from lite_cuda.device import Call, Chip, CudaDevice, Memory
 from lite_cuda.discovery import refuse_after_fork
 from lite_cuda.graphs import Graph, loader_for
@@ -90,7 +90,7 @@ class Gpu(CudaDevice):
         """How many kernels this process has compiled, rather than found in the cache."""
         return self._loader.compiler.compiled
 
-    def array(self, tensor: Tensor) -> Any:
+    def array(self, tensor: DeviceTensor) -> Any:
         """A CuPy array that shares one of this device's tensors, for work on `stream`."""
         if tensor.device is not self:
             raise InputError(f"{tensor!r} is not in this context")
@@ -146,7 +146,7 @@ class Gpu(CudaDevice):
         if destination.is_shared or source.is_shared:
             self.release_shared([destination, source])
 
-    def adopt(self, tensor: Tensor) -> Memory:
+    def adopt(self, tensor: DeviceTensor) -> Memory:
         if not isinstance(tensor.device, Gpu):
             memory = self.allocate(tensor.nbytes)
             self.write(memory, tensor.numpy(copy=False))
@@ -192,11 +192,11 @@ class Gpu(CudaDevice):
         self.release_shared([theirs])
         return tensor
 
-    def export_dlpack(self, tensor: Tensor) -> Any:
+    def export_dlpack(self, tensor: DeviceTensor) -> Any:
         return DLPackObject(functools.partial(self._capsule, tensor), (DLPACK_CUDA, self.index))
 
     @_on_gpu
-    def _capsule(self, tensor: Tensor, options: dict[str, Any]) -> Any:
+    def _capsule(self, tensor: DeviceTensor, options: dict[str, Any]) -> Any:
         tensor.memory.is_shared = True
         with self.stream:  # CuPy makes the consumer's stream wait for the current one
             return self.array(tensor).__dlpack__(**options)

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 import pyopencl as cl
 
-from lite_core import InputError, Tensor, limits
-from lite_core.backend import Device
+from lite_core import InputError, limits
+from lite_core.backend import Device, DeviceTensor
 from lite_opencl import driver
 from lite_opencl.commands import OpenCLCommands
 from lite_opencl.compiler import compiler_for
@@ -59,7 +59,7 @@ class OpenCLDevice(Device):
         self._reading_queue = cl.CommandQueue(self.compiler.context)
         self._pool = Pool(self.compiler.context, device)
 
-    def buffer(self, tensor: Tensor) -> cl.Buffer:
+    def buffer(self, tensor: DeviceTensor) -> cl.Buffer:
         """The buffer that starts with one of this device's tensors, for work on `queue`."""
         if tensor.device is not self:
             raise InputError(f"{tensor!r} is not in this context")
@@ -78,7 +78,7 @@ class OpenCLDevice(Device):
         self.write(memory, np.ascontiguousarray(array))
         return memory
 
-    def adopt(self, tensor: Tensor) -> Memory:
+    def adopt(self, tensor: DeviceTensor) -> Memory:
         memory = self.allocate(tensor.nbytes)
         self.write(memory, tensor.numpy(copy=False))
         return memory

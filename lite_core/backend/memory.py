@@ -1,0 +1,17 @@
+"""A device's bytes, and the host's as NumPy arrays."""
+
+from typing import Any
+
+import numpy as np
+
+Memory = Any
+"""A device's own handle to some bytes, with an `nbytes` attribute. It frees them when it is dropped."""
+
+
+def as_bytes(array: np.ndarray) -> np.ndarray:
+    """A contiguous array as host memory, without a copy."""
+    return array.ravel().view(np.uint8)
+
+
+def as_array(memory: np.ndarray, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    return np.ndarray(shape, dtype, memory)
