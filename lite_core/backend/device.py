@@ -88,6 +88,13 @@ class Device:
         start = -ctypes.addressof(ctypes.c_char.from_buffer(block.data)) % self.alignment  # block.ctypes is slow
         return block[start : start + nbytes]
 
+    def allocate_arena(self, nbytes: int) -> Memory:
+        """At least `nbytes` for intermediates. It is kept between calls, until they need more or far less."""
+        return self.allocate(nbytes)
+
+    def empty_cache(self) -> None:
+        """Return unused pooled memory and workspaces to the system. Any thread may call this, even during a replay."""
+
     def write(self, memory: Memory, array: np.ndarray) -> None:
         """Copy a contiguous array to the start of `memory`. The caller may change the array afterwards."""
         memory[: array.nbytes] = as_bytes(array)

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, Protocol, TypeVar
 
-from lite_core.backend.device import Device
-from lite_core.backend.memory import Memory
 from lite_core.errors import LimitError
 from lite_core.graph import Node, Value
+from lite_core.runtime.arenas import Arenas, ArenaTrimmer
 from lite_core.runtime.lock import ForkSafeLock
 from lite_core.sizes import Size
 from lite_core.sizes.evaluate import Bindings
@@ -24,7 +23,6 @@ Key = tuple[int, ...]
 """The values of a step's open sizes."""
 
 _MOST_SHAPES = 256
-_MOST_IDLE_FRAMES = 8
 
 
 class Frame:
@@ -32,15 +30,9 @@ class Frame:
 
     def __init__(self) -> None:
         self.sizes: Bindings = {}
-        self.arenas: dict[Device, Memory] = {}
+        self.arenas = Arenas()
         self.timings: Timings | None = None
         self.inputs: Sequence[Any] = ()
-
-    def arena(self, device: Device, nbytes: int) -> Memory:
-        if device not in self.arenas or self.arenas[device].nbytes < nbytes:
-            self.arenas.pop(device, None)  # first, so that the two are never held together
-            self.arenas[device] = device.allocate(nbytes)
-        return self.arenas[device]
 
 
 class Frames:
@@ -48,6 +40,7 @@ class Frames:
 
     def __init__(self) -> None:
         self._idle: list[Frame] = []
+        self._trimmer = ArenaTrimmer()
         self.lock = ForkSafeLock()
         self.take_turns = False
         """Whether some device takes one call at a time."""
@@ -69,8 +62,8 @@ class Frames:
         except MemoryError:
             raise LimitError("out of memory while running the model") from None
         finally:
-            if len(self._idle) < _MOST_IDLE_FRAMES:
-                self._idle.append(frame)
+            self._trimmer.after_call(frame.arenas)
+            self._idle.append(frame)
 
 
 class Step(Protocol):

@@ -24,13 +24,14 @@ _MOST_RECORDINGS = 16
 class _Recording(NamedTuple):
     program: Program
     evaluate: Callable[..., list[int] | None]
-    """Gives the program's sizes, the arena's bytes, each new memory's bytes, then each result's shape."""
+    """Gives the program's sizes, the bytes of the arena and each new memory, the results' shapes, the reads' bytes."""
 
 
 class _Binding(NamedTuple):
     program: Program
     bound: Any
     arena_bytes: int
+    footprint: int
     new_bytes: list[int]
     shapes: list[tuple[int, ...]]
 
@@ -77,8 +78,9 @@ class Segment:
 
     def launch(self, frame: Frame, key: Key, given: list[Memory]) -> tuple[list[Memory], list[tuple[int, ...]]]:
         """Run on the memories of `reads`. Returns every region's memory, and the shapes of `results`."""
-        program, bound, arena_bytes, new_bytes, shapes = self._bindings.get(key, self._bind)
-        memories = [frame.arena(self.device, arena_bytes), *given, *map(self.device.allocate, new_bytes)]
+        program, bound, arena_bytes, footprint, new_bytes, shapes = self._bindings.get(key, self._bind)
+        arena = frame.arenas.reserve(self.device, arena_bytes, footprint)
+        memories = [arena, *given, *map(self.device.allocate, new_bytes)]
         if frame.timings is None:
             program.replay(bound, memories)
         else:
@@ -97,13 +99,10 @@ class Segment:
         except OverflowError:
             raise LimitError("arithmetic on sizes gives a number that does not fit in 64 bits") from None
         rest = iter(numbers[count:])
-        return _Binding(
-            recording.program,
-            bound,
-            arena_bytes=next(rest),
-            new_bytes=[next(rest) for _ in self._allocated],
-            shapes=[tuple([next(rest) for _ in value.shape]) for value in self.results],
-        )
+        arena_bytes, new_bytes = next(rest), [next(rest) for _ in self._allocated]
+        shapes = [tuple([next(rest) for _ in value.shape]) for value in self.results]
+        footprint = arena_bytes + sum(new_bytes) + sum(rest)
+        return _Binding(recording.program, bound, arena_bytes, footprint, new_bytes, shapes)
 
     def _recording_for(self, key: Key) -> tuple[_Recording, list[int]]:
         for recording in self._recordings:
@@ -144,6 +143,7 @@ class Segment:
         offsets, arena_bytes = plan_arena([*blocks.values(), *scratch], example, self.device.alignment)
         wanted: list[Dim] = [*program.sizes, arena_bytes, *(value.type.nbytes for value in self._allocated)]
         wanted += [size for value in self.results for size in value.shape]
+        wanted += [value.type.nbytes for value in self.reads]
         return _Recording(program, compile_sizes(self._bindings.symbols, wanted, guards, offsets))
 
     def _view(self, value: Value, step: int, blocks: dict[Value, Block]) -> View:

@@ -33,11 +33,11 @@ def guarded(context: Context) -> Iterator[None]:
         blocks.append((block, nbytes))
         return block[lead : lead + nbytes] if lead else block
 
-    device.allocate = allocate_guarded  # type: ignore[method-assign]
+    device.allocate = device.allocate_arena = allocate_guarded  # type: ignore[method-assign]
     try:
         yield
     finally:
-        del device.allocate
+        del device.allocate, device.allocate_arena
     for block, nbytes in blocks:
         content = device.read(block, (lead + nbytes + _GUARD_BYTES,), np.dtype(np.uint8))
         for side, guard in (("before", content[:lead]), ("past", content[lead + nbytes :])):

@@ -1,0 +1,86 @@
+"""A frame's arenas, which grow on demand and are freed once they are far larger than recent calls need."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+import weakref
+
+from lite_core.backend.device import Device
+from lite_core.backend.memory import Memory
+
+_SMALL_BYTES = 1 << 20  # never worth freeing
+_MOST_IDLE_BYTES = 32 << 20  # a model that gets no calls may keep this much
+_GRACE_CALLS, _GRACE_SECONDS = 16, 5.0
+_MOST_PATIENCE = 16
+
+
+class Arenas:
+    """One arena for each device. Need is measured by footprint: a segment's bytes of arena, inputs and outputs."""
+
+    def __init__(self) -> None:
+        self.memories: dict[Device, Memory] = {}
+        self.footprint = self.peak = 0  # the largest of the running call, and since the arenas were last freed
+
+    def reserve(self, device: Device, nbytes: int, footprint: int) -> Memory:
+        if footprint > self.footprint:
+            self.footprint = footprint
+        memory = self.memories.get(device)
+        if memory is None or memory.nbytes < nbytes:
+            memory = self.memories[device] = None  # first, so that the two are never held together
+            memory = self.memories[device] = device.allocate_arena(nbytes)
+        return memory
+
+
+class ArenaTrimmer:
+    """Frees a model's arenas when no call has needed half of their peak for a grace period, in calls or in seconds.
+
+    Threads and a timer share it without a lock. A race can only free an arena early, and a running call keeps its own.
+    """
+
+    def __init__(self) -> None:
+        self._calls = 0
+        self._last_needed: dict[Arenas, tuple[int, float]] = {}
+        self._last_freed: tuple[int, tuple[int, float]] | None = None
+        self._patience = 1  # multiplies the grace period
+        self._timer: threading.Timer | None = None
+
+    def after_call(self, arenas: Arenas) -> None:
+        if arenas.footprint > _SMALL_BYTES and 2 * arenas.footprint > arenas.peak:
+            if (freed := self._last_freed) and 2 * arenas.footprint > freed[0]:
+                # Large calls that keep coming back make the grace period longer, so that they do not thrash.
+                is_recurring = not self._has_expired(freed[1], _MOST_PATIENCE)
+                self._patience = min(4 * self._patience, _MOST_PATIENCE) if is_recurring else 1
+                self._last_freed = None
+            arenas.peak = max(arenas.peak, arenas.footprint)
+            self._last_needed[arenas] = self._calls, time.monotonic()
+        arenas.footprint = 0
+        self._calls += 1
+        if self._last_needed:
+            self.trim()
+
+    def trim(self) -> None:
+        devices: set[Device] = set()
+        kept = freed = 0
+        for arenas, moment in self._last_needed.copy().items():
+            if arenas.footprint or not self._has_expired(moment, self._patience):
+                kept += arenas.peak
+            elif self._last_needed.pop(arenas, None):
+                devices.update(arenas.memories)
+                if arenas.peak > freed:
+                    freed, self._last_freed = arenas.peak, (arenas.peak, moment)
+                arenas.memories, arenas.peak = {}, 0
+        for device in devices:
+            device.empty_cache()
+        timer = self._timer
+        if kept > _MOST_IDLE_BYTES and (not timer or not timer.is_alive() or timer is threading.current_thread()):
+            trim = weakref.WeakMethod(self.trim)  # so that a dropped model is freed at once
+            self._timer = timer = threading.Timer(_GRACE_SECONDS, lambda: (method := trim()) and method())
+            timer.name, timer.daemon = "lite-trim", True
+            with contextlib.suppress(RuntimeError):  # no thread can be had, as while Python exits
+                timer.start()
+
+    def _has_expired(self, moment: tuple[int, float], patience: int) -> bool:
+        calls, seconds = self._calls - moment[0], time.monotonic() - moment[1]
+        return calls > patience * _GRACE_CALLS or seconds >= patience * _GRACE_SECONDS
