@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from lite_core import ops
 from lite_core.graph import GraphBuilder, Operand, Value, lowering
 from lite_core.sizes import Dim, as_float, equal, less, maximum, minimum, select
+from lite_core.toolkit.host_ops import AccumulateParam, UniqueParam
 
 __all__ = [
     "affine_grid",
@@ -149,8 +151,6 @@ def nearest_fraction(number: float, largest_denominator: int) -> tuple[int, int]
     """As a numerator and a denominator. Files give the ratio of a resize as a float, and the core's op is exact."""
     if (exact := number.as_integer_ratio())[1] <= largest_denominator:
         return exact
-    from fractions import Fraction  # which takes 3 ms to import
-
     return Fraction(number).limit_denominator(largest_denominator).as_integer_ratio()
 
 
@@ -249,8 +249,6 @@ def power_pool(b: GraphBuilder, x: Value, order: float, window: Sequence[int], *
 
 def scan(b: GraphBuilder, op: str, x: Value, axis: int, *, exclusive: bool = False, reverse: bool = False) -> Value:
     """`op` is cumsum, cumprod or logcumsumexp. With `exclusive`, no element counts towards its own result."""
-    from lite_core.toolkit.host_ops import AccumulateParam
-
     axis = ops.resolve_axis(axis, x.rank)
     x = flipped(b, x, axis) if reverse else x
     if exclusive:
@@ -262,7 +260,5 @@ def scan(b: GraphBuilder, op: str, x: Value, axis: int, *, exclusive: bool = Fal
 
 def unique(b: GraphBuilder, x: Value, axis: int | None, *, is_sorted: bool) -> tuple[Value, ...]:
     """See `UniqueParam`. Without an axis, the distinct elements."""
-    from lite_core.toolkit.host_ops import UniqueParam
-
     x, axis = (flat(b, x), 0) if axis is None else (x, ops.resolve_axis(axis, x.rank))
     return b.apply_all(UniqueParam(axis, is_sorted), x)

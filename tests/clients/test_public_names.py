@@ -3,6 +3,7 @@
 import importlib
 import pkgutil
 import re
+from pathlib import Path
 
 import pytest
 
@@ -34,4 +35,5 @@ def test_the_table_imports_every_module_that_adds_to_it(package):
         found.name: (ROOT / found.module_finder.path / f"{found.name}.py").read_text()
         for found in pkgutil.iter_modules(converters.__path__)
     }
-    assert sorted(converters._FAMILIES.split()) == sorted(name for name, text in sources.items() if "@converts" in text)
+    imported = re.findall(r"^    (\w+),$", Path(converters.__file__).read_text(), re.MULTILINE)
+    assert imported == sorted(name for name, text in sources.items() if "@converts" in text)

@@ -212,13 +212,11 @@ def test_an_element_type_that_lite_lacks_is_unsupported_and_not_damage():
         read_model(pir_program("1.relu").replace(b"t_f32", b"t_bf16"), converters=CONVERTERS)
 
 
-def test_telling_a_format_imports_no_parser_and_a_json_program_no_protobuf():
+def test_a_json_program_imports_no_protobuf():
     script = """
-import pathlib, sys
-import lite_core as lite, lite_paddle
-[paddle] = lite_paddle.lite_formats()
-assert paddle.recognises(pathlib.Path(sys.argv[1])) and "lite_paddle.formats.program" not in sys.modules
+import sys
+import lite_core as lite
 lite.read_model(sys.argv[1])
-assert not {"google.protobuf", "lite_onnx.schema", "fractions"} & sys.modules.keys()
+assert not {"google.protobuf", "lite_onnx.schema"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", script, corpus.path("resnet_pir")], check=True)

@@ -5,29 +5,27 @@ The names in `__all__` are public. The modules of this package are private.
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lite_core import Format, hookimpl
+from lite_core.graph import Model
 from lite_onnx.finding import find_model, looks_like_onnx, models_among
-
-if TYPE_CHECKING:
-    from lite_core.graph import Model
-    from lite_onnx.operation import Operation
-    from lite_onnx.session import (
-        ExecutionMode,
-        GraphOptimizationLevel,
-        InferenceSession,
-        ModelMetadata,
-        NodeArg,
-        SessionOptions,
-        get_available_providers,
-        get_device,
-        set_default_logger_severity,
-    )
-    from lite_onnx.standing_in import stand_in
+from lite_onnx.operation import Operation
+from lite_onnx.session import (
+    API_VERSION,
+    ExecutionMode,
+    GraphOptimizationLevel,
+    InferenceSession,
+    ModelMetadata,
+    NodeArg,
+    SessionOptions,
+    get_available_providers,
+    get_device,
+    set_default_logger_severity,
+)
+from lite_onnx.standing_in import stand_in
 
 __all__ = [
     "ExecutionMode",
@@ -43,17 +41,11 @@ __all__ = [
     "stand_in",
 ]
 
-__version__ = "1.22.0"
+__version__ = API_VERSION
 """The version of ONNX Runtime whose API is offered, which its clients parse. It is not this package's."""
 
-_HOMES = {"Operation": "operation", "stand_in": "standing_in"}
-
-
-def __getattr__(name: str) -> Any:
-    """Every program that loads any model imports this plugin, so its names wait until they are asked for."""
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES.get(name, 'session')}"), name)
+# Every program that loads any model imports this plugin. The reader, with protobuf and the converters, takes 40 ms to
+# import, so it waits for an ONNX model.
 
 
 def _read(path: Path, converters: Mapping[str, Any]) -> Model:

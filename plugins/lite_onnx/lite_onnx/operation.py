@@ -1,64 +1,46 @@
-"""What a converter is given besides tensors and plain attributes."""
+"""The node that a converter is converting, and the call of a converter."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+import attrs
 import numpy as np
 
-from lite_core import TensorType, UnsupportedError, ops
+from lite_core import LiteError, ModelError, UnsupportedError, raise_if_from_signal
 from lite_core.graph import GraphBuilder, Value
-from lite_onnx.lookahead import Readers
+from lite_onnx.arguments import Converter
+from lite_onnx.consumers import Consumers
+from lite_onnx.signatures import signature_of
 
-if TYPE_CHECKING:
-    from lite_onnx.translation import Translation
-
-Converter = Callable[..., Any]
-Ints = Sequence[int]
-Floats = Sequence[float]
-Item = Value | list[Value]
-"""What a name in a graph holds. A sequence whose length is known at load is a list."""
-
-NOTHING = TensorType(np.bool_, (0,) * 9)
-"""An optional without an element is an empty tensor of a type that no model has, so branches and loops carry it."""
+RandomGenerators = dict[tuple[object, ...], np.random.Generator]
 
 
-def nothing(b: GraphBuilder) -> Value:
-    return b.constant(np.empty((0,) * NOTHING.rank, NOTHING.dtype))
+@attrs.define
+class ModelState:
+    """What all the nodes of one translation share."""
 
-
-def as_value(b: GraphBuilder, item: Item) -> Value:
-    """A list as a tensor array, which is what can pass through a branch or a loop."""
-    if isinstance(item, Value):
-        return item
-    array = b.apply(ops.CreateArrayParam(np.dtype(np.float32)))  # the first write sets the type
-    for position, value in enumerate(item):
-        array = b.apply(ops.WriteToArrayParam(), value, b.constant(position), array)
-    return array
-
-
-class Subgraph:
-    """An attribute that is a graph. Calling it with its inputs adds its nodes to the builder."""
-
-    def __init__(self, build: Callable[[Sequence[Item]], list[Item]], output_count: int) -> None:
-        self._build = build
-        self.output_count = output_count
-
-    def __call__(self, *inputs: Item) -> list[Item]:
-        return self._build(inputs)
+    builder: GraphBuilder
+    converters: Mapping[str, Converter]
+    random_generators: RandomGenerators
+    """One for each seeded random node. They outlive the translation, since a model may be translated again."""
+    widened: dict[Value, int] = attrs.Factory(dict)
+    """The weights that the file holds in a type that NumPy lacks, each with ONNX's number for that type."""
+    call_stack: tuple[tuple[bytes, ...], ...] = ()
+    """The function calls that are being inlined, each identified by its outputs."""
 
 
 class Operation:
     """One node of a model, for a converter with a keyword-only parameter `op`."""
 
-    def __init__(self, translation: Translation, type: str, outputs: Sequence[bytes], readers: Readers) -> None:
+    def __init__(self, state: ModelState, type: str, outputs: Sequence[bytes], consumers: Consumers) -> None:
         self.type = type
         """The key of the operator's converter."""
         self.output_count = len(outputs)
-        self._translation = translation
+        self._state = state
         self._outputs = outputs
-        self._readers = readers
+        self._consumers = consumers
 
     def wants(self, output: int) -> bool:
         """Whether the node names this output."""
@@ -66,24 +48,46 @@ class Operation:
 
     def convert(self, type: str, /, *inputs: Any, **attributes: Any) -> Any:
         """The results of another operator, in its newest version."""
-        translation = self._translation
-        if type not in translation.converters:
+        if type not in self._state.converters:
             raise UnsupportedError(f"it is built on {type}, which is not supported")
-        operation = Operation(translation, type, self._outputs, self._readers)
-        return translation.call(translation.converters[type], operation, inputs, attributes)
+        operation = Operation(self._state, type, self._outputs, self._consumers)
+        return call_converter(self._state.converters[type], operation, inputs, attributes)
+
+
+# These are functions because the methods of `Operation` are public.
+
+
+def call_converter(converter: Converter, op: Operation, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Any:
+    """Check a node's inputs and attributes against the converter's signature, and call it."""
+    signature = signature_of(converter)
+    inputs = signature.checked_inputs(inputs)
+    checked = ((name, signature.checked_attribute(name, v)) for name, v in attributes.items() if v is not None)
+    keywords = {name: value for name, value in checked if value is not None}
+    if missing := signature.required.difference(keywords):
+        raise ModelError(f"its attribute {min(missing)} is missing")
+    if signature.takes_operation:
+        keywords["op"] = op
+    try:
+        return converter(op._state.builder, *inputs, **keywords)
+    except (LiteError, MemoryError):
+        raise
+    except Exception as error:  # no converter foresees every wrong rank or length in a damaged file
+        raise_if_from_signal(error)
+        operands = ", ".join(map(repr, inputs))
+        raise ModelError(f"it cannot take ({operands}) with these attributes: {error!r}") from error
 
 
 def is_only_cast_to_float(op: Operation, *, after_addition: bool = False) -> bool:
-    """Whether all that reads the node's first output is casts to float32."""
-    return op._readers.only_cast_to_float(op._outputs[0], after_addition=after_addition)
+    """Whether every consumer of the node's first output is a cast to float32."""
+    return op._consumers.only_cast_to_float(op._outputs[0], after_addition=after_addition)
 
 
-def random_series(op: Operation, seed: int) -> np.random.Generator:
+def random_generator(op: Operation, seed: int) -> np.random.Generator:
     """The node's one generator, however often it is converted: for each rank, or each item of a sequence."""
-    key = *op._translation.calls, *op._outputs, seed
-    return op._translation.random_series.setdefault(key, np.random.default_rng(seed))
+    key = *op._state.call_stack, *op._outputs, seed
+    return op._state.random_generators.setdefault(key, np.random.default_rng(seed))
 
 
 def was_widened(op: Operation, value: Value) -> bool:
     """Whether the value is a weight that the file holds in a type that NumPy lacks, such as uint4."""
-    return value in op._translation._widened
+    return value in op._state.widened

@@ -1,4 +1,4 @@
-"""Ops that only ONNX has and no backend speeds up. `host` runs them, and converters import them when needed."""
+"""Ops that only ONNX has and no backend speeds up. The `host` target runs their NumPy references."""
 
 from __future__ import annotations
 

@@ -16,9 +16,11 @@ from lite_core.graph import DeclaredInput, Graph, GraphBuilder, Model, Port, spe
 from lite_core.sizes import Size
 from lite_core.toolkit.protobuf import text
 from lite_onnx import tensors
+from lite_onnx.arguments import Converter, nothing
 from lite_onnx.files import Parsed, parse_bytes, parse_file
-from lite_onnx.operation import Converter, nothing
+from lite_onnx.operation import RandomGenerators
 from lite_onnx.ports import declared_input, declared_output, with_declared_names
+from lite_onnx.support_report import SupportReport
 from lite_onnx.translation import Scope, Translation, opset_version
 
 _FIRST_WITH_DEFAULTS = 4  # older files list every weight among the inputs
@@ -43,11 +45,9 @@ def _read(parsed: Parsed, converters: Mapping[str, Converter]) -> Model:
     if not graph.outputs:
         raise ModelError("the model has no outputs")
 
-    def survey(first: UnsupportedError | None) -> str | None:
-        from lite_onnx.survey import Survey
-
+    def support_report(first: UnsupportedError | None) -> str | None:
         translation = Translation(GraphBuilder(), model, converters, external, {})
-        return Survey(translation).report(model, graph, (tensor for tensor, _ in initializers), first)
+        return SupportReport(translation).report(model, graph, (tensor for tensor, _ in initializers), first)
 
     def untranslated() -> Model:
         return Model(Graph(), (), tuple(map(declared_output, graph.outputs)), _metadata(model))
@@ -55,8 +55,8 @@ def _read(parsed: Parsed, converters: Mapping[str, Converter]) -> Model:
     try:
         read = specialisable(functools.partial(_translate, parsed, converters, {}), _inputs(parsed), untranslated)
     except UnsupportedError as error:
-        raise UnsupportedError(survey(error)) from None
-    if not read.graph.outputs and (report := survey(None)):
+        raise UnsupportedError(support_report(error)) from None
+    if not read.graph.outputs and (report := support_report(None)):
         raise UnsupportedError(report)
     return read
 
@@ -84,12 +84,12 @@ def _can_replace(port: Any, weight: Any) -> bool:
 def _translate(
     parsed: Parsed,
     converters: Mapping[str, Converter],
-    random_series: dict[Any, Any],
+    random_generators: RandomGenerators,
     b: GraphBuilder,
     types: Mapping[str, TensorType],
 ) -> Model:
     model, graph, initializers, external = parsed
-    translation = Translation(b, model, converters, external, random_series)
+    translation = Translation(b, model, converters, external, random_generators)
     scope = Scope(opset_version(model.opsets), ChainMap(), {})
     inputs = [Port(name, b.input(kind)) for name, kind in types.items()]
     given = {port.name: port.value for port in inputs}

@@ -11,7 +11,9 @@ import numpy as np
 from lite_core import InputError, Param, TensorType, limits
 from lite_core.ops import cubic_weight
 from lite_core.sizes import Dim, less, require
-from lite_onnx.converters.resizing import TIE_TOLERANCE
+
+TIE_TOLERANCE = 1e-6
+"""ONNX Runtime takes a position this near to the middle of two pixels for a tie."""
 
 
 @attrs.frozen(eq=False, repr=False)

@@ -14,6 +14,8 @@ import numpy as np
 import lite_core as lite
 from lite_core.graph import Signature
 
+API_VERSION = "1.22.0"
+
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _TYPE_NAMES = {"float32": "float", "float64": "double"}
 
@@ -100,7 +102,7 @@ class InferenceSession:
         threads = max(self._options.intra_op_num_threads, 0) or None
         context = _open(_with_options(providers or (), provider_options), threads)
         if isinstance(path_or_bytes, bytes):
-            from lite_onnx.reader import read_bytes
+            from lite_onnx.reader import read_bytes  # as late as in the package's `__init__`
 
             try:
                 model = read_bytes(path_or_bytes, lite.plugins.converters("onnx"))

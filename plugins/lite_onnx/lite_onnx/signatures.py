@@ -18,7 +18,7 @@ import numpy as np
 from lite_core import ModelError, UnsupportedError
 from lite_core.graph import Value
 from lite_core.sizes import Size
-from lite_onnx.operation import Converter, Subgraph
+from lite_onnx.arguments import Converter, Subgraph
 from lite_onnx.tensors import element_type
 
 # What a file may give for each annotation. Any other annotation takes anything.

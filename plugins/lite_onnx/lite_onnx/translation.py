@@ -8,13 +8,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from lite_core import LimitError, LiteError, ModelError, UnsupportedError, limits, raise_if_from_signal
+from lite_core import LimitError, ModelError, UnsupportedError, limits
 from lite_core.graph import Fork, GraphBuilder, Value
 from lite_core.toolkit.protobuf import text
 from lite_onnx import tensors, versions
-from lite_onnx.lookahead import Readers
-from lite_onnx.operation import Converter, Item, Operation, Subgraph, as_value
-from lite_onnx.signatures import signature_of
+from lite_onnx.arguments import Converter, Item, Subgraph, as_value
+from lite_onnx.consumers import Consumers
+from lite_onnx.operation import ModelState, Operation, RandomGenerators, call_converter
 
 TENSOR_ATTRIBUTE, GRAPH_ATTRIBUTE, _SPARSE_ATTRIBUTE, _TYPE_ATTRIBUTE = 4, 5, 11, 13
 PLAIN_ATTRIBUTES = {
@@ -75,16 +75,14 @@ class Translation:
         model: Any,
         converters: Mapping[str, Converter],
         external: tensors.ExternalData,
-        random_series: dict[Any, Any],
+        random_generators: RandomGenerators,
     ) -> None:
         self.builder = builder
         self.converters = converters
+        self._state = ModelState(builder, converters, random_generators)
         self._external = external
         self._functions = {(_domain(f.domain), f.name, f.overload): f for f in model.functions}
-        self._widened: dict[Value, int] = {}  # weights of types that only some operators may read
         self._found: dict[tuple[str, int | None], Converter] = {}
-        self.random_series = random_series  # shared by every translation of one model
-        self.calls: tuple[Any, ...] = ()  # the outputs of each call of a function that is being inlined
         self._depth = 0
 
     def function_for(self, node: Any) -> Any:
@@ -109,25 +107,25 @@ class Translation:
                 value = self.builder.constant(tensors.decode(tensor, self._external, raw))
             scope.values[tensor.name] = value
             if tensor.element in tensors.STORAGE_ONLY:
-                self._widened[value] = tensor.element
+                self._state.widened[value] = tensor.element
         for sparse in graph.sparse_initializers:
             with self.builder.source("weight", text(sparse.values.name)):
                 scope.values[sparse.values.name] = self.builder.constant(tensors.decode_sparse(sparse, self._external))
 
     def add_nodes(self, nodes: Sequence[Any], results: Sequence[bytes], scope: Scope) -> None:
         """`results` name what is read after the last node."""
-        readers = Readers(nodes, results)
+        consumers = Consumers(nodes, results)
         for node in _in_order(nodes, scope):
             try:
-                self._add_node(node, readers, scope)
+                self._add_node(node, consumers, scope)
             except Fork as fork:
                 return self._add_for_each_case(fork, nodes, results, scope)
         return None
 
-    def _add_node(self, node: Any, readers: Readers, scope: Scope) -> None:
+    def _add_node(self, node: Any, consumers: Consumers, scope: Scope) -> None:
         name, outputs = operator_name(node), node.outputs[:]
         with self.builder.source(name, text(node.name or (outputs[0] if outputs else b""))):
-            values = self._convert(node, Operation(self, name, outputs, readers), scope)
+            values = self._convert(node, Operation(self._state, name, outputs, consumers), scope)
             for position, output in enumerate(outputs):
                 if output and (position >= len(values) or values[position] is None):
                     raise UnsupportedError(f"its output {position} is not supported")
@@ -149,24 +147,6 @@ class Translation:
     def result(self, name: bytes, scope: Scope) -> Item:
         return self._readable(scope.lookup(name), "")
 
-    def call(self, converter: Converter, op: Operation, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Any:
-        signature = signature_of(converter)
-        inputs = signature.checked_inputs(inputs)
-        checked = ((name, signature.checked_attribute(name, v)) for name, v in attributes.items() if v is not None)
-        keywords = {name: value for name, value in checked if value is not None}
-        if missing := signature.required.difference(keywords):
-            raise ModelError(f"its attribute {min(missing)} is missing")
-        if signature.takes_operation:
-            keywords["op"] = op
-        try:
-            return converter(self.builder, *inputs, **keywords)
-        except (LiteError, MemoryError):
-            raise
-        except Exception as error:  # no converter foresees every wrong rank or length in a damaged file
-            raise_if_from_signal(error)
-            operands = ", ".join(map(repr, inputs))
-            raise ModelError(f"it cannot take ({operands}) with these attributes: {error!r}") from error
-
     def _convert(self, node: Any, op: Operation, scope: Scope) -> Sequence[Any]:
         function = self.function_for(node)
         converter = self.converter_for(node, scope.version) if function is None else None
@@ -175,12 +155,13 @@ class Translation:
             inputs.pop()
         attributes = self._attributes(node.attributes, scope)
         if converter is None:
-            callers, self.calls = self.calls, (*self.calls, tuple(node.outputs))
+            callers = self._state.call_stack
+            self._state.call_stack = (*callers, tuple(node.outputs))
             try:
                 return self._inline(function, inputs, attributes, scope)
             finally:
-                self.calls = callers
-        results = self.call(converter, op, inputs, attributes)
+                self._state.call_stack = callers
+        results = call_converter(converter, op, inputs, attributes)
         return results if isinstance(results, tuple) else (results,)
 
     def _input(self, name: bytes, operator: str, scope: Scope) -> Item | None:
@@ -188,8 +169,9 @@ class Translation:
         return self.builder.ranked(item) if isinstance(item, Value) and operator not in _TAKE_UNIONS else item
 
     def _readable(self, item: Item, operator: str) -> Item:
-        if self._widened and isinstance(item, Value) and item in self._widened and operator not in _READ_STORAGE_TYPES:
-            tensors.element_type(self._widened[item])
+        widened = self._state.widened
+        if widened and isinstance(item, Value) and item in widened and operator not in _READ_STORAGE_TYPES:
+            tensors.element_type(widened[item])
         return item
 
     def _attributes(self, attributes: Iterable[Any], scope: Scope) -> dict[str, Any]:

@@ -15,8 +15,9 @@ from lite_core.ops import resolve_axis
 from lite_core.sizes import equal, select
 from lite_core.toolkit import formulas
 from lite_onnx import tensors
+from lite_onnx.arguments import Converter, Floats, Ints, Item, Subgraph
 from lite_onnx.converters.windows import AutoPad, whole_window_average
-from lite_onnx.operation import Converter, Floats, Ints, Item, Operation, Subgraph
+from lite_onnx.operation import Operation
 
 OLDEST, NEWEST = 1, 29
 

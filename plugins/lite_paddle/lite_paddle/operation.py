@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -11,26 +11,9 @@ from lite_core import ModelError, UnsupportedError
 from lite_core.graph import GraphBuilder, Value
 from lite_core.sizes import Dim
 from lite_paddle.formats.program import Computed, Operator, Variable, element_type
-
-if TYPE_CHECKING:
-    from lite_paddle.translation import Translation
+from lite_paddle.scope import Binding, Scope, Translate
 
 _REQUIRED: Any = object()
-
-
-class Binding:
-    """What a variable holds. The core knows only real tensors, so a complex one is two values."""
-
-    def __init__(self, value: Value, lod: tuple[Value, ...] = (), imaginary: Value | None = None) -> None:
-        self.value = value
-        self.lod = lod
-        self.imaginary = imaginary
-
-    @property
-    def tensor(self) -> Value:
-        if self.imaginary is not None:
-            raise UnsupportedError("complex tensors are not supported here")
-        return self.value
 
 
 class Converter(NamedTuple):
@@ -58,10 +41,11 @@ class Operation:
     Third parties' converters may rely on the members that docs/paddle.md lists. The others serve ours.
     """
 
-    def __init__(self, translation: Translation, operator: Operator, outputs: tuple[str, ...]) -> None:
-        self.translation = translation
+    def __init__(self, scope: Scope, operator: Operator, outputs: tuple[str, ...], translate: Translate) -> None:
+        self.scope = scope
         self.operator = operator
         self.output_slots = outputs
+        self.translate = translate
 
     @property
     def type(self) -> str:
@@ -74,17 +58,17 @@ class Operation:
 
     def predates(self, *version: int) -> bool:
         """Whether a Paddle older than this version wrote the file."""
-        return self.translation.program.version < version
+        return self.scope.program.version < version
 
     def has(self, names: str) -> bool:
         """Whether one of these input slots is filled."""
         return bool(self._variables(names))
 
     def bindings(self, names: str) -> list[Binding]:
-        return [self.translation.lookup(name) for name in self._variables(names)]
+        return [self.scope.lookup(name) for name in self._variables(names)]
 
     def binding(self, names: str = "X") -> Binding:
-        return self.translation.lookup(self._variable(names))
+        return self.scope.lookup(self._variable(names))
 
     def input(self, names: str = "X") -> Value:
         return self.binding(names).tensor
@@ -97,14 +81,14 @@ class Operation:
 
     def lod(self, names: str = "X") -> tuple[Value, ...]:
         """An input's int64 offsets, one value per level, outermost first."""
-        return self.translation.lod_of(self._variable(names))
+        return self.scope.lod_of(self._variable(names))
 
     def attribute(self, names: str, default: Any = _REQUIRED) -> Any:
         """A setting that must be known at load. One that is given as tensors comes as a list."""
         found = self._find(names, default)
         if not isinstance(found, Computed):
             return found
-        values = [self.translation.lookup(name).tensor for name in found.names]
+        values = [self.scope.lookup(name).tensor for name in found.names]
         if not all(value.is_constant for value in values):
             raise UnsupportedError(f"its {names.split()[-1]} is computed at run time, and must be a constant")
         return [item for value in values for item in value.constant.ravel().tolist()]
@@ -144,8 +128,8 @@ class Operation:
         found = self._find(names, default)
         if not isinstance(found, Computed):
             return [int(item) if isinstance(item, float) else item for item in _listed(found)]
-        builder = self.translation.builder
-        values = [self.translation.lookup(name).tensor for name in found.names]
+        builder = self.scope.builder
+        values = [self.scope.lookup(name).tensor for name in found.names]
         whole = [builder.cast(value, np.int64) if value.dtype.kind == "f" else value for value in values]
         return [size for value in whole for size in builder.dims(value)]
 
@@ -154,14 +138,14 @@ class Operation:
 
     def scalar(self, names: str, dtype: Any, default: Any = _REQUIRED) -> Value:
         """A number that may be computed at run time, as a tensor without axes."""
-        found, builder = self._find(names, default), self.translation.builder
+        found, builder = self._find(names, default), self.scope.builder
         if not isinstance(found, Computed):
             return builder.constant(_only(found, names), dtype)
-        return builder.cast(builder.reshape(self.translation.lookup(found.names[0]).tensor, ()), dtype)
+        return builder.cast(builder.reshape(self.scope.lookup(found.names[0]).tensor, ()), dtype)
 
     def is_read(self, slot: str) -> bool:
         """Whether anything reads this output."""
-        return any(self.translation.reads[name] for name in self.operator.outputs.get(slot, ()))
+        return any(self.scope.reads[name] for name in self.operator.outputs.get(slot, ()))
 
     @property
     def output_count(self) -> int:
@@ -171,7 +155,7 @@ class Operation:
     def declared(self) -> Variable | None:
         """What the file says of the first output."""
         names = self.operator.outputs.get(self.output_slots[0], ())
-        return self.translation.program.variables.get(names[0]) if names else None
+        return self.scope.program.variables.get(names[0]) if names else None
 
     def refuse(self, names: str, value: Any) -> NoReturn:
         name = next((name for name in names.split() if name in self.operator.attributes), names.split()[0])

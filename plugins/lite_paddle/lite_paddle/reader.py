@@ -8,7 +8,7 @@ import numpy as np
 from lite_core.graph import GraphBuilder, Model, Port, specialisable
 from lite_paddle.formats.files import Source, read_files
 from lite_paddle.formats.program import Program
-from lite_paddle.operation import Binding
+from lite_paddle.scope import Binding
 from lite_paddle.translation import Translation
 
 
@@ -22,16 +22,17 @@ def _translate(
     builder: GraphBuilder, program: Program, weights: Mapping[str, np.ndarray], converters: Mapping[str, Any]
 ) -> Model:
     translation = Translation(builder, program, converters)
+    scope = translation.scope
     for name, array in weights.items():
         with builder.source("parameter", name):
-            translation.scope[name] = Binding(builder.constant(array))
+            scope.bindings[name] = Binding(builder.constant(array))
     for name, variable in program.inputs:
         with builder.source("input", name):
-            translation.add_input(name, variable)
+            scope.add_input(name, variable)
     translation.run(program.block)
     outputs = []
     for name, variable in program.outputs:
         with builder.source("output", name):
-            binding = translation.held(variable)
+            binding = scope.held(variable)
             outputs.append(Port(name, binding.tensor, binding.lod))
-    return builder.model(translation.inputs, outputs)
+    return builder.model(scope.inputs, outputs)

@@ -8,6 +8,7 @@ from importlib.machinery import ModuleSpec
 from typing import Any
 
 import lite_core as lite
+from lite_paddle import inference, paddlelite
 
 _PADDLE_VERSION = "3.3.1"  # whose API is offered; clients parse it
 
@@ -17,8 +18,6 @@ def stand_in() -> None:
 
     The `paddle` that results has only what inference scripts ask of it: no layers, tensors or training.
     """
-    from lite_paddle import inference, paddlelite
-
     for name, member, ours in (("paddle", "inference", inference), ("paddlelite", "lite", paddlelite)):
         if sys.modules.get(name) is not None and getattr(sys.modules[name], member, None) is not ours:
             raise lite.LiteError(f"the real {name} is already imported; call lite_paddle.stand_in() first")

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
-
-from lite_core import ModelError, TensorType, UnsupportedError, ops, raise_if_from_signal
-from lite_core.graph import Fork, GraphBuilder, Port, Value
-from lite_core.sizes import Size, broadcast, symbol
-from lite_paddle.formats.program import MAX_LOD_LEVELS, Block, Operator, Program, walk
-from lite_paddle.formats.variables import count_reads, read_first, written
-from lite_paddle.operation import Binding, Converter, Operation
+from lite_core import ModelError, TensorType, UnsupportedError, raise_if_from_signal
+from lite_core.graph import Fork, GraphBuilder, Value
+from lite_paddle.formats.program import Block, Operator, Program, walk
+from lite_paddle.operation import Converter, Operation
+from lite_paddle.scope import Binding, Scope, has_rows_of
 
 _MAIN_OUTPUTS = ("Out", "Output", "Y")
 _DEFAULT_OPERANDS = ("X", "Y", "Z")
@@ -67,63 +63,12 @@ def _find_converter(converters: Mapping[str, Any], operator_type: str) -> Conver
 
 
 class Translation:
-    """The state of one model's conversion: what each variable holds at this point of the program."""
+    """Converts a program's operators in order, and binds their results in `scope`."""
 
     def __init__(self, builder: GraphBuilder, program: Program, converters: Mapping[str, Any]) -> None:
         self.builder = builder
-        self.program = program
         self._converters = _converters_for(converters, program)
-        self.inputs: list[Port] = []
-        self.scope: dict[str, Binding] = {}
-
-    @functools.cached_property
-    def reads(self) -> Counter[str]:
-        """How often each variable is read, as an output too."""
-        return count_reads(self.program.block) + Counter(variable for _, variable in self.program.outputs)
-
-    def add_input(self, name: str, variable: str) -> None:
-        declared = self.program.variables.get(variable)
-        if declared is None or declared.is_array or not 0 <= declared.lod_level <= MAX_LOD_LEVELS:
-            raise ModelError("it is not declared as a tensor")
-        shape = [symbol(f"{name}[{axis}]") if size < 0 else size for axis, size in enumerate(declared.shape)]
-        value = self.builder.input(TensorType(declared.dtype, shape))
-        lod = tuple(self._offsets(name, level) for level in range(declared.lod_level))
-        self.inputs.append(Port(name, value, lod))
-        self.scope[variable] = Binding(value, lod)
-
-    def lod_of(self, name: str) -> tuple[Value, ...]:
-        """A variable's LoD. Paddle lets an input bring one that it does not declare, so that one is declared now."""
-        for i, port in enumerate(self.inputs):
-            binding = self.lookup(name)
-            is_at_top = port.value.graph is self.builder.graph
-            if is_at_top and not (binding.lod or port.lod) and has_rows_of(binding.value, port.value):
-                self.inputs[i] = port = Port(port.name, port.value, [self._offsets(port.name, 0)])
-                for other, held in self.scope.items():
-                    if not (held.lod or held.value.is_constant) and has_rows_of(held.value, port.value):
-                        self.scope[other] = Binding(held.value, port.lod, held.imaginary)
-        if not self.lookup(name).lod:
-            raise ModelError(f'it needs sequences, and its input "{name}" has no LoD')
-        return self.lookup(name).lod
-
-    def _offsets(self, name: str, level: int) -> Value:
-        return self.builder.input(TensorType(np.int64, [symbol(f"{name}.lod[{level}]")]))
-
-    def lookup(self, name: str) -> Binding:
-        """What a variable holds, as an operator can read it."""
-        binding = self.held(name)
-        value = self.builder.ranked(binding.value)
-        return binding if value is binding.value else Binding(value)
-
-    def held(self, name: str) -> Binding:
-        """What a variable holds, which may be a union."""
-        if name in self.scope:
-            return self.scope[name]
-        declared = self.program.variables.get(name)
-        if declared is None or not declared.is_array:
-            raise ModelError(f'it reads "{name}", which no supported output of an earlier operator gives')
-        return Binding(
-            self.builder.apply(ops.CreateArrayParam(declared.dtype))
-        )  # in protobuf, declaring one creates it
+        self.scope = Scope(builder, program)
 
     def run(self, block: Block) -> None:
         for position, operator in enumerate(block):
@@ -141,36 +86,16 @@ class Translation:
                 return self._run_for_each_case(fork, block[position:])
         return None
 
-    def results_of(self, block: Block, names: Sequence[str], given: Mapping[str, Binding]) -> list[Any]:
-        """What `names` hold after the block, or None. The variables outside keep their values."""
-        outer, self.scope = self.scope, {**self.scope, **given}
-        try:
-            self.run(block)
-            return [self.scope.get(name) for name in names]
-        finally:
-            self.scope = outer
-
-    def lasting(self, blocks: Sequence[Block]) -> list[str]:
-        """The variables that the blocks write, and whose values are needed beyond one run of a block."""
-        inside = count_reads(tuple(operator for block in blocks for operator in block))
-        carried_in = self.carried_in(blocks)
-        return [name for name in written(blocks) if self.reads[name] > inside[name] or name in carried_in]
-
-    def carried_in(self, blocks: Sequence[Block]) -> set[str]:
-        """The variables whose values from before the blocks they may read. Arrays exist once declared."""
-        names, variables = set().union(*map(read_first, blocks)), self.program.variables
-        return {name for name in names if name in self.scope or (name in variables and variables[name].is_array)}
-
     def _run_for_each_case(self, fork: Fork, rest: Block) -> None:
-        names = self.lasting([rest])
+        names = self.scope.live_out([rest])
 
         def finish() -> list[Value]:
-            bindings = self.results_of(rest, names, {})
-            if any(binding is None or binding.lod for binding in bindings):
-                raise UnsupportedError("a variable is unset or has a LoD, after a rank that varies within a call")
+            bindings = self.scope.results_of(self.run, rest, names, {})
+            if any(binding.lod for binding in bindings):
+                raise UnsupportedError("a variable has a LoD after a rank that varies within a call")
             return [binding.tensor for binding in bindings]
 
-        self.scope.update(zip(names, map(Binding, self.builder.each_case(fork, finish))))
+        self.scope.bindings.update(zip(names, map(Binding, self.builder.each_case(fork, finish))))
 
     def _operation(self, operator: Operator, converter: Converter) -> Operation:
         slots = converter.outputs
@@ -183,14 +108,14 @@ class Translation:
             operator = operator._replace(inputs=inputs, outputs=outputs)
         elif not slots:
             slots = tuple(sorted(operator.outputs, key=lambda slot: slot not in _MAIN_OUTPUTS))
-        return Operation(self, operator, slots)
+        return Operation(self.scope, operator, slots, self.run)
 
     def _convert(self, converter: Converter, op: Operation) -> None:
         for name in _FUSIONS.intersection(op.operator.attributes):
             if op.operator.attributes[name]:
                 op.refuse(name, op.operator.attributes[name])
         results = converter(self.builder, op)
-        self.scope.update([(name, self._bind(op, name, result)) for name, result in _assignments(op, results)])
+        self.scope.bindings.update([(name, self._bind(op, name, result)) for name, result in _assignments(op, results)])
 
     def _bind(self, op: Operation, name: str, result: Value | Binding) -> Binding:
         if isinstance(result, Binding):
@@ -200,24 +125,17 @@ class Translation:
         if result.rank:
             return Binding(result, self._inherited_lod(op, result))
         # Paddle had no tensors without axes before 2.5, and some operators kept their [1] for longer.
-        declared = self.program.variables.get(name)
+        declared = self.scope.program.variables.get(name)
         is_vector = op.predates(2, 5) or (declared is not None and declared.shape == (1,))
         return Binding(self.builder.reshape(result, [1]) if is_vector else result)
 
     def _inherited_lod(self, op: Operation, result: Value) -> tuple[Value, ...]:
         """A result with as many rows as an input has that input's sequences."""
         for name in (*op.operator.inputs.get("X", ()), *op.operator.read):
-            source = self.scope.get(name)
+            source = self.scope.bindings.get(name)
             if source is not None and source.lod and has_rows_of(result, source.value):
                 return source.lod
         return ()
-
-
-def has_rows_of(value: Value, source: Value) -> bool:
-    if not (isinstance(value.type, TensorType) and value.rank and isinstance(source.type, TensorType) and source.rank):
-        return False
-    rows, source_rows = value.shape[0], source.shape[0]
-    return rows == (broadcast(rows, source_rows) if isinstance(rows, Size) and source_rows != 1 else source_rows)
 
 
 def _named(slots: Mapping[str, tuple[str, ...]], names: tuple[str, ...]) -> dict[str, tuple[str, ...]]:

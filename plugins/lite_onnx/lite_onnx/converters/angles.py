@@ -6,7 +6,7 @@ error there and so gives some angle. Lite's is exact, and 0 / 0 would make NaN o
 """
 
 from lite_core.graph import GraphBuilder, Value
-from lite_onnx.converters import converts
+from lite_onnx.converters.registry import converts
 
 _MOVEMENTS = ("cast", "gather", "reshape", "slice", "transpose")
 

@@ -10,9 +10,9 @@ from lite_core import ModelError, ops
 from lite_core.graph import GraphBuilder, Value
 from lite_core.sizes import Dim, equal, maximum
 from lite_core.toolkit import formulas
-from lite_onnx.converters import converts
 from lite_onnx.converters.common import fixed, precise
 from lite_onnx.converters.control import counted_loop
+from lite_onnx.converters.registry import converts
 from lite_onnx.operation import Operation
 
 
@@ -154,7 +154,7 @@ def linear_attention(
         return _repeat_heads(b, split_heads(b, b.cast(x, np.float32), count), wanted)
 
     q, k, v = per_head(query, q_num_heads, max(heads, q_num_heads)), per_head(key, kv_num_heads), per_head(value, heads)
-    (batch, readers, length, depth), width = q.shape, v.shape[3]
+    (batch, consumers, length, depth), width = q.shape, v.shape[3]
     kept = decay and b.unary("exp", per_head(decay, heads))
     rate = beta and per_head(beta, beta.shape[-1])
 
@@ -165,8 +165,8 @@ def linear_attention(
         state = b.mul(state, b.transpose(row(kept), (0, 1, 3, 2))) if kept else state
         update = b.mul(row(rate), b.sub(row(v), b.matmul(row(k), state))) if rate else row(v)
         state = b.add(state, b.matmul(row(k), update, transpose_x=True))
-        y = b.matmul(b.reshape(row(q), (batch, heads, readers // heads, depth)), state)
-        return [state, b.reshape(y, (batch, readers * width)), *[state] * op.wants(2)]
+        y = b.matmul(b.reshape(row(q), (batch, heads, consumers // heads, depth)), state)
+        return [state, b.reshape(y, (batch, consumers * width)), *[state] * op.wants(2)]
 
     first = b.cast(past, np.float32) if past else b.full((batch, heads, depth, width), 0, np.float32)
     last, y, *states = counted_loop(b, length, [first], 1 + op.wants(2), step)

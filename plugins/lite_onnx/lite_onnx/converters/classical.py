@@ -9,9 +9,9 @@ from lite_core import ModelError, ShapeError, ops
 from lite_core.graph import GraphBuilder, Value
 from lite_core.sizes import equal, maximum, minimum
 from lite_core.toolkit import formulas
-from lite_onnx.converters import converts
+from lite_onnx.arguments import Floats, Ints
 from lite_onnx.converters.common import forbid
-from lite_onnx.operation import Floats, Ints
+from lite_onnx.converters.registry import converts
 
 Transform = Literal["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"]
 

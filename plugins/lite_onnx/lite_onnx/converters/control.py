@@ -10,9 +10,9 @@ from lite_core.ops import resolve_axis
 from lite_core.sizes import Dim, equal
 from lite_core.toolkit import formulas
 from lite_core.toolkit.formulas import flipped
-from lite_onnx.converters import converts
+from lite_onnx.arguments import Ints, Item, Subgraph, as_value
 from lite_onnx.converters.common import scalar
-from lite_onnx.operation import Ints, Item, Subgraph, as_value
+from lite_onnx.converters.registry import converts
 
 _Step = Callable[..., Sequence[Item]]
 

@@ -7,10 +7,10 @@ from lite_core.graph import GraphBuilder, Value
 from lite_core.ops import resolve_axis
 from lite_core.sizes import equal, maximum
 from lite_core.toolkit import formulas
-from lite_onnx.converters import converts
+from lite_onnx.arguments import Floats, Ints
 from lite_onnx.converters.common import one_size, positions, precise, scalar
 from lite_onnx.converters.elementwise import cast
-from lite_onnx.operation import Floats, Ints
+from lite_onnx.converters.registry import converts
 
 _CONSTANT_TYPES = (None, None, np.float32, np.float32, np.int64, np.int64)
 

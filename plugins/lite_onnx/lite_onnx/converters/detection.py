@@ -6,8 +6,8 @@ import numpy as np
 
 from lite_core import ops
 from lite_core.graph import GraphBuilder, Value
-from lite_onnx.converters import converts
 from lite_onnx.converters.common import scalar
+from lite_onnx.converters.registry import converts
 from lite_onnx.ops import SuppressionParam
 
 

@@ -7,10 +7,11 @@ import numpy as np
 
 from lite_core.graph import GraphBuilder, Value
 from lite_core.toolkit import formulas
-from lite_onnx.converters import converts
 from lite_onnx.converters.common import precise, scalar
 from lite_onnx.converters.real_sizes import truncated_sizes
+from lite_onnx.converters.registry import converts
 from lite_onnx.operation import Operation
+from lite_onnx.ops import BitCastParam
 
 _SAME_NAME = (
     "Abs Acos Acosh Asin Asinh Atanh Ceil Cos Cosh Erf Exp Expm1 Floor Log Log1p Mish Relu Round Sigmoid Sign "
@@ -139,8 +140,6 @@ def cast_like(b: GraphBuilder, x: Value, like: Value, *, saturate: bool = True, 
 
 @converts("BitCast")
 def bit_cast(b: GraphBuilder, x: Value, *, to: np.dtype) -> Value:
-    from lite_onnx.ops import BitCastParam
-
     return b.apply(BitCastParam(to), x)
 
 

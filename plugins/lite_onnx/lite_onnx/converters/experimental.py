@@ -5,8 +5,9 @@ from typing import Any
 from lite_core import ShapeError
 from lite_core.graph import GraphBuilder, Value, lowering
 from lite_core.sizes import equal
-from lite_onnx.converters import converts
-from lite_onnx.operation import Floats, Ints, Operation
+from lite_onnx.arguments import Floats, Ints
+from lite_onnx.converters.registry import converts
+from lite_onnx.operation import Operation
 
 
 @converts("Affine")

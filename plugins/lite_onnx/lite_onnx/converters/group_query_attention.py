@@ -7,9 +7,9 @@ import numpy as np
 from lite_core import ModelError, ShapeError, ops
 from lite_core.graph import GraphBuilder, Value, lowering
 from lite_core.sizes import Dim, equal, maximum, minimum
-from lite_onnx.converters import converts
 from lite_onnx.converters.attention import default_scale, join_heads, rotary_embedding, split_heads
 from lite_onnx.converters.common import fixed, one_size, precise, refuse_inputs
+from lite_onnx.converters.registry import converts
 from lite_onnx.operation import Operation
 
 

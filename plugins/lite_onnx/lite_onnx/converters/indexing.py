@@ -10,8 +10,8 @@ from lite_core.graph import GraphBuilder, Value
 from lite_core.ops import resolve_axis
 from lite_core.toolkit import formulas
 from lite_core.toolkit.formulas import flat
-from lite_onnx.converters import converts
 from lite_onnx.converters.common import as_index, one_size, positions
+from lite_onnx.converters.registry import converts
 
 Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
 

@@ -7,9 +7,10 @@ import numpy as np
 from lite_core import ShapeError
 from lite_core.graph import GraphBuilder, Value, lowering
 from lite_core.toolkit import formulas
-from lite_onnx.converters import converts
+from lite_onnx.arguments import Floats
 from lite_onnx.converters.common import microsoft, plus, precise
-from lite_onnx.operation import Floats, Operation
+from lite_onnx.converters.registry import converts
+from lite_onnx.operation import Operation
 
 
 @converts(*microsoft("Gelu", "BiasGelu", "FastGelu"))

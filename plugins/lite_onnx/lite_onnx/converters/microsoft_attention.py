@@ -11,10 +11,11 @@ from lite_core import UnsupportedError, ops
 from lite_core.graph import GraphBuilder, Value, lowering
 from lite_core.sizes import Dim, equal
 from lite_core.toolkit.formulas import counting
-from lite_onnx.converters import converts
+from lite_onnx.arguments import Ints
 from lite_onnx.converters.attention import default_scale, join_heads, rotary_embedding, split_heads
 from lite_onnx.converters.common import fixed, refuse_inputs
-from lite_onnx.operation import Ints, Operation
+from lite_onnx.converters.registry import converts
+from lite_onnx.operation import Operation
 
 
 def _is_real(b: GraphBuilder, mask: Value, batch: Dim, keys: Dim) -> Value:

@@ -11,9 +11,9 @@ from lite_core.graph import GraphBuilder, Value
 from lite_core.ops import resolve_axis
 from lite_core.sizes import Dim
 from lite_core.toolkit.formulas import move_axis
-from lite_onnx.converters import converts
 from lite_onnx.converters.common import as_index, constant_of, fixed, microsoft, plus
 from lite_onnx.converters.quantised import centred, dequantize, dynamic_quantize, integer_product, quantize, rounded
+from lite_onnx.converters.registry import converts
 from lite_onnx.operation import Operation, was_widened
 
 

@@ -7,9 +7,10 @@ import numpy as np
 from lite_core.graph import GraphBuilder, Value, lowering
 from lite_core.ops import resolve_axis
 from lite_core.toolkit import formulas, patches
-from lite_onnx.converters import converts
+from lite_onnx.arguments import Ints
 from lite_onnx.converters.common import FLOAT32, precise
-from lite_onnx.operation import Ints, Operation
+from lite_onnx.converters.registry import converts
+from lite_onnx.operation import Operation
 
 
 @converts("BatchNormalization")

@@ -4,8 +4,9 @@ import numpy as np
 
 from lite_core.graph import GraphBuilder, Value
 from lite_core.toolkit.einsum import einsum
-from lite_onnx.converters import converts
 from lite_onnx.converters.common import precise
+from lite_onnx.converters.registry import converts
+from lite_onnx.ops import DeterminantParam
 
 
 @converts("MatMul")
@@ -58,6 +59,4 @@ def einsum_(b: GraphBuilder, *operands: Value, equation: str) -> Value:
 
 @converts("Det")
 def determinant(b: GraphBuilder, x: Value) -> Value:
-    from lite_onnx.ops import DeterminantParam
-
     return b.apply(DeterminantParam(), x)

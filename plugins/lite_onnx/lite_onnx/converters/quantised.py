@@ -8,7 +8,7 @@ import numpy as np
 from lite_core import ShapeError, ops
 from lite_core.graph import GraphBuilder, Value, lowering
 from lite_core.ops import resolve_axis
-from lite_onnx.converters import converts
+from lite_onnx.converters.registry import converts
 from lite_onnx.operation import Operation, is_only_cast_to_float
 
 

@@ -9,9 +9,11 @@ from lite_core import ShapeError, UnsupportedError
 from lite_core.graph import GraphBuilder, Value
 from lite_core.sizes import Dim
 from lite_core.toolkit.host_ops import RandomParam
-from lite_onnx.converters import converts
+from lite_onnx.arguments import Ints
 from lite_onnx.converters.common import FLOAT32, precise, scalar
-from lite_onnx.operation import Ints, Operation, random_series
+from lite_onnx.converters.registry import converts
+from lite_onnx.operation import Operation, random_generator
+from lite_onnx.ops import CategoricalParam
 
 _INT32 = np.dtype(np.int32)
 
@@ -21,7 +23,7 @@ def _draw(
 ) -> Value:
     if np.dtype(dtype).kind != "f":
         raise UnsupportedError(f"random numbers of type {dtype} are not supported")
-    series = None if seed is None else random_series(op, int(np.float64(seed).view(np.uint64)))
+    series = None if seed is None else random_generator(op, int(np.float64(seed).view(np.uint64)))
     first, second = bounds
     return b.apply(RandomParam(tuple(shape), np.dtype(dtype), first, second, series=series, op=f"random_{kind}"))
 
@@ -101,8 +103,6 @@ def multinomial(
     sample_size: int = 1,
     seed: float | None = None,
 ) -> Value:
-    from lite_onnx.ops import CategoricalParam
-
     if logits.rank != 2 or sample_size < 1:
         raise ShapeError(f"cannot draw {sample_size} classes for each row of {list(logits.shape)}")
     draws = _draw(b, op, "uniform", (logits.shape[0], sample_size), np.float64, seed, 0, 1)

@@ -10,11 +10,12 @@ from lite_core import ModelError, UnsupportedError, ops
 from lite_core.graph import GraphBuilder, Value
 from lite_core.sizes import equal
 from lite_core.toolkit.formulas import counting
-from lite_onnx.converters import converts
+from lite_onnx.arguments import Floats
 from lite_onnx.converters.common import forbid, precise
 from lite_onnx.converters.quantised import centred, dequantize, dynamic_quantize
 from lite_onnx.converters.recurrent_steps import Cell, step_through
-from lite_onnx.operation import Floats, Operation
+from lite_onnx.converters.registry import converts
+from lite_onnx.operation import Operation
 
 _QUANTISED = "com.microsoft.DynamicQuantizeLSTM"
 _REVERSE = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}

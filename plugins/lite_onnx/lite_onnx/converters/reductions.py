@@ -10,8 +10,8 @@ from lite_core.ops import resolve_axis
 from lite_core.sizes import equal, select
 from lite_core.toolkit import formulas
 from lite_core.toolkit.formulas import flipped, square
-from lite_onnx.converters import converts
 from lite_onnx.converters.common import around, one_size, per_axis, positions, precise, resolve_axes, without_axes
+from lite_onnx.converters.registry import converts
 from lite_onnx.operation import Operation
 
 LossReduction = Literal["none", "sum", "mean"]

@@ -9,9 +9,10 @@ from lite_core.graph import GraphBuilder, Value, lowering
 from lite_core.ops import ResizeAxis, resolve_axis
 from lite_core.sizes import Dim, as_float, equal, less, maximum, select
 from lite_core.toolkit import formulas
-from lite_onnx.converters import converts
+from lite_onnx.arguments import Ints
 from lite_onnx.converters.real_sizes import exact_values, quotients
-from lite_onnx.operation import Ints
+from lite_onnx.converters.registry import converts
+from lite_onnx.resample import TIE_TOLERANCE, ResampleParam
 
 Transform = Literal[
     "half_pixel",
@@ -27,9 +28,6 @@ Rounding = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "
 
 _Scale = tuple[Dim, Dim]
 """New positions for each old one, as a numerator and a denominator."""
-
-TIE_TOLERANCE = 1e-6
-"""ONNX Runtime takes a position this near to the middle of two pixels for a tie."""
 
 _SCALE_UNIT = 1 << 40
 
@@ -84,8 +82,6 @@ def resize(
         real = x if x.dtype.kind == "f" else b.cast(x, np.float32)
         fields = {"cubic_coefficient": cubic_coeff_a, "rounded_position": in_floats}
         return b.cast(lowering.resize(b, real, mode, rules, **fields), x.dtype) if changed else x
-    from lite_onnx.resample import ResampleParam
-
     if sizes is not None:
         scales = b.div(*(b.cast(b.sizes(part), np.float64) for part in zip(*ratios)))
     whole = b.constant(np.repeat([0.0, 1.0], len(chosen)))

@@ -11,9 +11,9 @@ from lite_core import ShapeError, TensorType, ops
 from lite_core.graph import GraphBuilder, Value
 from lite_core.ops import resolve_axis
 from lite_core.sizes import ceil_div, equal, less, maximum, minimum
-from lite_onnx.converters import converts
+from lite_onnx.arguments import NOTHING, Item, Subgraph, as_value, nothing
 from lite_onnx.converters.common import FLOAT32, forbid, one_size, scalar
-from lite_onnx.operation import NOTHING, Item, Subgraph, as_value, nothing
+from lite_onnx.converters.registry import converts
 
 _LONGEST_SPLIT_LIST = 256  # each part of a list costs an op
 

@@ -10,9 +10,11 @@ from lite_core.graph import GraphBuilder, Value
 from lite_core.ops import resolve_axis
 from lite_core.sizes import broadcast_shapes, ceil_div, equal, less, maximum, select
 from lite_core.toolkit import formulas
-from lite_onnx.converters import converts
+from lite_onnx.arguments import Ints, Item
 from lite_onnx.converters.common import forbid, per_axis, resolve_axes, scalar, without_axes
-from lite_onnx.operation import Ints, Item, Operation
+from lite_onnx.converters.random import dropped_out
+from lite_onnx.converters.registry import converts
+from lite_onnx.operation import Operation
 
 BlockOrder = Literal["DCR", "CRD"]
 
@@ -169,8 +171,6 @@ def dropout(
         return [x, *([b.full(x.shape, True, np.bool_)] if op.wants(1) else [])]
 
     def dropping() -> tuple[Value, ...]:
-        from lite_onnx.converters.random import dropped_out
-
         is_fraction = b.binary("logical_and", b.binary("greater_equal", ratio, 0), b.binary("less_than", ratio, 1))
         forbid(b, b.unary("logical_not", is_fraction), "its ratio must be at least 0 and less than 1")
         return dropped_out(b, op, x, ratio, seed)[:count]

@@ -8,8 +8,8 @@ import numpy as np
 from lite_core import ModelError
 from lite_core.graph import GraphBuilder, Value
 from lite_core.sizes import less
-from lite_onnx.converters import converts
 from lite_onnx.converters.common import FLOAT32, around, one_size, per_axis, resolve_axes, scalar
+from lite_onnx.converters.registry import converts
 from lite_onnx.operation import Operation
 from lite_onnx.ops import FourierParam, MelWeightsParam
 

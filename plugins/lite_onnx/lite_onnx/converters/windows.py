@@ -11,9 +11,10 @@ from lite_core.graph import GraphBuilder, Value, lowering
 from lite_core.sizes import Dim, ceil_div, maximum, minimum
 from lite_core.toolkit import formulas, patches
 from lite_core.toolkit.formulas import flat
-from lite_onnx.converters import converts
+from lite_onnx.arguments import Ints
 from lite_onnx.converters.common import fixed, precise
-from lite_onnx.operation import Ints, Operation
+from lite_onnx.converters.registry import converts
+from lite_onnx.operation import Operation
 
 AutoPad = Literal["NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"]
 

@@ -1,35 +1,27 @@
 """Converters from Paddle's operators to the core's ops, one module for each family."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
-
-from lite_core.graph import GraphBuilder
-from lite_core.toolkit.converter_table import ConverterTable
-from lite_paddle.operation import Converter, Operation
-
-_FAMILIES = """
-    windows arithmetic activations norms shapes resizing products creation slicing reductions indexing control arrays
-    recurrent quantisation detection sampling sequences search indexed_pooling fourier losses
-"""
-CONVERTERS = ConverterTable(__name__, _FAMILIES.split())
-
-_Function = TypeVar("_Function", bound=Callable[[GraphBuilder, Operation], Any])
-
-
-def converts(protobuf: str = "", *, pir: str = "", outputs: str = "") -> Callable[[_Function], _Function]:
-    """Register a converter for the operators named, with spaces between the names.
-
-    `pir` reads "name other_name(Operand Operand)", with operands named as the converter asks for them, and
-    " -> Result Result" after it if the results are not in the order of `outputs`. Those are the slots that the
-    converter's results fill; the default is the one called Out, Output or Y.
-    """
-    pir_names, _, rest = pir.partition("(")
-    operands, _, results = rest.replace("->", "").partition(")")
-
-    def register(function: _Function) -> _Function:
-        converter = Converter(function, *(tuple(names.split()) for names in (outputs, operands, results)))
-        names = protobuf.split() + [name if "." in name else f"pd_op.{name}" for name in pir_names.split()]
-        CONVERTERS.add(names, converter)
-        return function
-
-    return register
+from lite_paddle.converters import (  # noqa: F401 (each registers its converters)
+    activations,
+    arithmetic,
+    arrays,
+    control,
+    creation,
+    detection,
+    fourier,
+    indexed_pooling,
+    indexing,
+    losses,
+    norms,
+    products,
+    quantisation,
+    recurrent,
+    reductions,
+    resizing,
+    sampling,
+    search,
+    sequences,
+    shapes,
+    slicing,
+    windows,
+)
+from lite_paddle.converters.registry import CONVERTERS as CONVERTERS

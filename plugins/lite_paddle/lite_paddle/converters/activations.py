@@ -9,7 +9,6 @@ from lite_core import ops
 from lite_core.graph import GraphBuilder, Value, lowering
 from lite_core.toolkit import formulas
 from lite_core.toolkit.formulas import square
-from lite_paddle.converters import converts
 from lite_paddle.converters.common import (
     affine,
     as_floats,
@@ -21,6 +20,7 @@ from lite_paddle.converters.common import (
     uniform,
     widened,
 )
+from lite_paddle.converters.registry import converts
 from lite_paddle.operation import Operation
 
 _SAME_IN_CORE = (

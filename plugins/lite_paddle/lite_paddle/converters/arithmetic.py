@@ -5,8 +5,8 @@ import functools
 import numpy as np
 
 from lite_core.graph import GraphBuilder, Value
-from lite_paddle.converters import converts
 from lite_paddle.converters.common import affine, less
+from lite_paddle.converters.registry import converts
 from lite_paddle.operation import Operation
 
 _COMPARISONS = "equal not_equal less_than less_equal greater_than greater_equal"

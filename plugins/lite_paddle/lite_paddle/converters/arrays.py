@@ -6,8 +6,8 @@ import numpy as np
 
 from lite_core import ops
 from lite_core.graph import GraphBuilder, Value
-from lite_paddle.converters import converts
 from lite_paddle.converters.common import less
+from lite_paddle.converters.registry import converts
 from lite_paddle.operation import Operation
 
 
@@ -18,7 +18,7 @@ def create_array(b: GraphBuilder, op: Operation) -> Value:
 
 @converts("write_to_array", pir="array_write(Array X I)")
 def write_to_array(b: GraphBuilder, op: Operation) -> Value:
-    array = op.optional("Array") or op.translation.lookup(op.operator.written[0]).tensor
+    array = op.optional("Array") or op.scope.lookup(op.operator.written[0]).tensor
     return b.apply(ops.WriteToArrayParam(), op.input(), op.input("I"), array)
 
 

@@ -9,6 +9,7 @@ from lite_core import ops
 from lite_core.graph import GraphBuilder, Operand, Value
 from lite_core.sizes import Dim
 from lite_core.toolkit.formulas import move_axis
+from lite_core.toolkit.host_ops import RandomParam
 from lite_paddle.operation import Operation
 
 _CHANNELS_LAST = {
@@ -49,8 +50,6 @@ def log_softmax(b: GraphBuilder, x: Value, axis: int) -> Value:
 
 def uniform(b: GraphBuilder, shape: Sequence[Dim], dtype: Any, low: float, high: float) -> Value:
     """New random numbers on every call."""
-    from lite_core.toolkit.host_ops import RandomParam
-
     return b.apply(RandomParam(tuple(shape), np.dtype(dtype), low, high, None, op="random_uniform"))
 
 

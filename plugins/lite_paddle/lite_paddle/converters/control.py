@@ -10,11 +10,11 @@ import numpy as np
 
 from lite_core.graph import GraphBuilder, Value
 from lite_core.sizes import less
-from lite_paddle.converters import converts
+from lite_paddle.converters.registry import converts
 from lite_paddle.formats.program import Block
 from lite_paddle.formats.variables import reads_of
-from lite_paddle.operation import Binding, Operation
-from lite_paddle.translation import has_rows_of
+from lite_paddle.operation import Operation
+from lite_paddle.scope import Binding, has_rows_of
 
 
 def _keeping_lod(value: Value, before: Binding | None) -> Binding:
@@ -27,49 +27,51 @@ def _condition(b: GraphBuilder, binding: Binding) -> Value:
 
 def _tested(b: GraphBuilder, op: Operation) -> Value:
     [name] = reads_of(op.operator)
-    return _condition(b, op.translation.held(name))
+    return _condition(b, op.scope.held(name))
 
 
 @converts("conditional_block")
 def conditional_block(b: GraphBuilder, op: Operation) -> None:
-    translation, [block] = op.translation, op.operator.blocks
+    scope, [block] = op.scope, op.operator.blocks
     if op.flag("is_scalar_condition"):
         condition = _tested(b, op)
     else:  # it runs unless an input is empty
         condition = b.sizes([less(0, math.prod(x.type.size for x in op.inputs("Input")))], bool, shape=())
     if condition.scalar is not None:
-        return translation.run(block if condition.scalar else ())
-    names, scope = translation.lasting([block]), translation.scope
+        return op.translate(block if condition.scalar else ())
+    names, bindings = scope.live_out([block]), scope.bindings
     taken: dict[str, Value] = {}
 
     def then() -> list[Value]:
-        taken.update(zip(names, (binding.tensor for binding in translation.results_of(block, names, {}))))
+        taken.update(zip(names, (binding.tensor for binding in scope.results_of(op.translate, block, names, {}))))
         return list(taken.values())
 
     def otherwise() -> list[Value]:
-        return [scope[name].tensor if name in scope else b.unread(taken.get(name, condition).type) for name in names]
+        return [
+            bindings[name].tensor if name in bindings else b.unread(taken.get(name, condition).type) for name in names
+        ]
 
     results = b.branch(condition, then, otherwise)
-    return scope.update({name: _keeping_lod(value, scope.get(name)) for name, value in zip(names, results)})
+    return bindings.update({name: _keeping_lod(value, bindings.get(name)) for name, value in zip(names, results)})
 
 
 @converts(pir="if(0)")
 def if_else(b: GraphBuilder, op: Operation) -> None:
-    translation = op.translation
-    names = translation.lasting(op.operator.blocks)
+    scope = op.scope
+    names = scope.live_out(op.operator.blocks)
 
     def side(block: Block) -> list[Value]:
-        return [binding.tensor for binding in translation.results_of(block, names, {})]
+        return [binding.tensor for binding in scope.results_of(op.translate, block, names, {})]
 
     then, otherwise = (*op.operator.blocks, ())[:2]
     results = b.branch(_tested(b, op), lambda: side(then), lambda: side(otherwise))
-    translation.scope.update(zip(names, map(Binding, results)))
+    scope.bindings.update(zip(names, map(Binding, results)))
 
 
 @converts("select_input", pir="select_input(Mask X0 X1)")
 def select_input(b: GraphBuilder, op: Operation) -> Value | Binding:
     slots = op.operator.inputs
-    bindings = [op.translation.held(name) for slot in ("X", "X0", "X1") for name in slots.get(slot, ())]
+    bindings = [op.scope.held(name) for slot in ("X", "X0", "X1") for name in slots.get(slot, ())]
     mask = op.scalar("Mask", np.int32)
     if mask.scalar is not None:
         return bindings[mask.scalar]
@@ -92,27 +94,27 @@ class _Unset(Exception):
 
 @converts("while", pir="while(0)")
 def while_loop(b: GraphBuilder, op: Operation) -> None:
-    translation, scope = op.translation, op.translation.scope
+    scope, bindings = op.scope, op.scope.bindings
     [block], [condition_name] = op.operator.blocks, reads_of(op.operator)
-    names, read_first = translation.lasting([block]), translation.carried_in([block])
-    scope.update({name: translation.held(name) for name in names if name in read_first})
+    names, read_first = scope.live_out([block]), scope.live_in([block])
+    bindings.update({name: scope.held(name) for name in names if name in read_first})
 
     def body(*values: Value) -> list[Value]:
-        given = {name: _keeping_lod(value, scope[name]) for name, value in zip(carried, values)}
-        going, *after = translation.results_of(block, [condition_name, *names], given)
+        given = {name: _keeping_lod(value, bindings[name]) for name, value in zip(carried, values)}
+        going, *after = scope.results_of(op.translate, block, [condition_name, *names], given)
         if unset := {name: binding.tensor for name, binding in zip(names, after) if name not in given}:
             raise _Unset(unset)
         return [_condition(b, going), *(binding.tensor for binding in after)]
 
     first_condition = _tested(b, op)
     while True:
-        carried = [name for name in names if name in scope]
+        carried = [name for name in names if name in bindings]
         try:
-            results = b.loop(first_condition, [scope[name].tensor for name in carried], body)
+            results = b.loop(first_condition, [bindings[name].tensor for name in carried], body)
         except _Unset as unset:
-            scope.update({name: Binding(b.unread(value.type)) for name, value in unset.values.items()})
+            bindings.update({name: Binding(b.unread(value.type)) for name, value in unset.values.items()})
         else:
-            return scope.update({name: _keeping_lod(value, scope[name]) for name, value in zip(names, results)})
+            return bindings.update({name: _keeping_lod(value, bindings[name]) for name, value in zip(names, results)})
 
 
 @converts("assert", pir="assert(Cond)")

@@ -6,9 +6,11 @@ from lite_core import sizes
 from lite_core.graph import GraphBuilder, Value
 from lite_core.toolkit import formulas
 from lite_core.toolkit.formulas import counting
-from lite_paddle.converters import converts
+from lite_core.toolkit.host_ops import RandomParam
 from lite_paddle.converters.common import affine, less, literal
-from lite_paddle.operation import Binding, Operation
+from lite_paddle.converters.registry import converts
+from lite_paddle.operation import Operation
+from lite_paddle.scope import Binding
 
 _SHAPE = "ShapeTensor ShapeTensorList shape"
 _DISTRIBUTIONS = {"uniform": "random_uniform", "gaussian": "random_normal", "randint": "random_integers"}
@@ -150,8 +152,6 @@ def one_hot(b: GraphBuilder, op: Operation) -> Value:
 @converts("uniform_random gaussian_random randint", pir="uniform gaussian randint(ShapeTensor min max)")
 def random(b: GraphBuilder, op: Operation) -> Value:
     """From the same distribution as Paddle's, but not the same numbers."""
-    from lite_core.toolkit.host_ops import RandomParam
-
     op.choice("diag_num", [0], 0)
     name, shape = _DISTRIBUTIONS[op.type.removesuffix("_random")], tuple(op.sizes(_SHAPE, []))
     bounds = op.number("min mean low", -(name == "random_uniform")), op.number("max std high", 1)

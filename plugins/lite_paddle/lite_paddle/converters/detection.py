@@ -7,10 +7,11 @@ from lite_core.graph import GraphBuilder, Value
 from lite_core.sizes import Dim
 from lite_core.toolkit.formulas import counting
 from lite_paddle import ops as host_ops
-from lite_paddle.converters import converts
 from lite_paddle.converters.common import affine, equal_parts, less
 from lite_paddle.converters.ragged import Ragged, regions_of
-from lite_paddle.operation import Binding, Operation
+from lite_paddle.converters.registry import converts
+from lite_paddle.operation import Operation
+from lite_paddle.scope import Binding
 
 _DENSEST = 64
 

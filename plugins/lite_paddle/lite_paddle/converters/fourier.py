@@ -3,9 +3,10 @@
 from lite_core import ops
 from lite_core.graph import GraphBuilder, Value
 from lite_paddle import ops as host_ops
-from lite_paddle.converters import converts
 from lite_paddle.converters.common import pick
-from lite_paddle.operation import Binding, Operation
+from lite_paddle.converters.registry import converts
+from lite_paddle.operation import Operation
+from lite_paddle.scope import Binding
 
 
 def _parts(b: GraphBuilder, op: Operation) -> tuple[Value, Value]:

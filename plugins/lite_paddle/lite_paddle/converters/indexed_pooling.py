@@ -9,8 +9,8 @@ from lite_core.graph import GraphBuilder, Value
 from lite_core.sizes import Dim
 from lite_core.toolkit import patches
 from lite_core.toolkit.formulas import counting
-from lite_paddle.converters import converts
 from lite_paddle.converters.common import channels_first, in_layout, uniform
+from lite_paddle.converters.registry import converts
 from lite_paddle.converters.windows import has_empty_windows, pooled, window_geometry
 from lite_paddle.operation import Operation
 

@@ -7,7 +7,7 @@ from lite_core.graph import GraphBuilder, Value
 from lite_core.toolkit import formulas
 from lite_core.toolkit.formulas import flat, move_axis
 from lite_paddle import ops as host_ops
-from lite_paddle.converters import converts
+from lite_paddle.converters.registry import converts
 from lite_paddle.operation import Operation
 
 

@@ -3,8 +3,8 @@
 from lite_core import ops
 from lite_core.graph import GraphBuilder, Value
 from lite_core.toolkit.formulas import square
-from lite_paddle.converters import converts
 from lite_paddle.converters.common import affine, less, log_softmax, widened
+from lite_paddle.converters.registry import converts
 from lite_paddle.operation import Operation
 
 

@@ -4,8 +4,8 @@ from lite_core import ops
 from lite_core.graph import GraphBuilder, Value, lowering
 from lite_core.toolkit import formulas, patches
 from lite_core.toolkit.formulas import flat, move_axis, vector_norm
-from lite_paddle.converters import converts
 from lite_paddle.converters.common import channels_first, in_layout, is_channels_last
+from lite_paddle.converters.registry import converts
 from lite_paddle.operation import Operation
 
 

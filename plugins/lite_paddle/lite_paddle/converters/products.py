@@ -5,8 +5,8 @@ import math
 from lite_core.graph import GraphBuilder, Value
 from lite_core.toolkit.einsum import einsum
 from lite_paddle import ops as host_ops
-from lite_paddle.converters import converts
 from lite_paddle.converters.common import affine
+from lite_paddle.converters.registry import converts
 from lite_paddle.operation import Operation
 
 

@@ -3,8 +3,8 @@
 import math
 
 from lite_core.graph import GraphBuilder, Value, lowering
-from lite_paddle.converters import converts
 from lite_paddle.converters.common import as_floats, less, round_half_away
+from lite_paddle.converters.registry import converts
 from lite_paddle.operation import Operation
 
 
@@ -47,7 +47,7 @@ _MEASURED = "fake_quantize_abs_max fake_quantize_dequantize_abs_max fake_channel
 def fake_quantise(b: GraphBuilder, op: Operation) -> tuple[Value, Value | None]:
     x, axis, measured = op.input(), op.integer("quant_axis", 0), None
     if op.type == "fake_channel_wise_quantize_abs_max" and op.flag("is_test"):
-        measured = op.translation.lookup(op.operator.outputs["OutScale"][0]).tensor  # saved by training
+        measured = op.scope.lookup(op.operator.outputs["OutScale"][0]).tensor  # saved by training
     elif not op.has("InScale"):
         axes = [i for i in range(x.rank) if i != axis or "channel_wise" not in op.type]
         measured = b.reshape(b.reduce("max", b.unary("abs", x), axes), [-1])

@@ -11,7 +11,8 @@ from lite_core.graph import GraphBuilder, Operand, Value
 from lite_core.sizes import Dim
 from lite_paddle import ops as host_ops
 from lite_paddle.converters.common import less
-from lite_paddle.operation import Binding, Operation
+from lite_paddle.operation import Operation
+from lite_paddle.scope import Binding
 
 
 class Ragged:

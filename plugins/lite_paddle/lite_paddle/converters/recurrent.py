@@ -7,9 +7,9 @@ import numpy as np
 from lite_core import ModelError, ops, sizes
 from lite_core.graph import GraphBuilder, Value
 from lite_core.toolkit.formulas import flat
-from lite_paddle.converters import converts
 from lite_paddle.converters.common import equal_parts, less, pick
 from lite_paddle.converters.ragged import Ragged
+from lite_paddle.converters.registry import converts
 from lite_paddle.operation import Operation
 
 _CELLS = {"LSTM": "lstm", "GRU": "gru", "RNN_TANH": "tanh", "RNN_RELU": "relu"}
@@ -117,7 +117,7 @@ def _over_sequences(
     *peepholes: Value,
 ) -> Value:
     """The core's op. `arrange` puts the gates, which are on the last axis, in its order."""
-    is_only_reader = op.translation.reads[op.operator.inputs["Input"][0]] == 1
+    is_only_reader = op.scope.reads[op.operator.inputs["Input"][0]] == 1
     y, _ = b.apply_all(
         ops.RecurrentParam(cell, [op.flag("is_reverse")]),
         _arranged(b, op.input("Input"), arrange) if is_only_reader else arrange(op.input("Input")),

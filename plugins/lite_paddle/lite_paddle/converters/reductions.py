@@ -8,8 +8,8 @@ from lite_core import ops
 from lite_core.graph import GraphBuilder, Value
 from lite_core.toolkit import formulas
 from lite_core.toolkit.formulas import flat, square
-from lite_paddle.converters import converts
 from lite_paddle.converters.common import widened
+from lite_paddle.converters.registry import converts
 from lite_paddle.operation import Operation
 
 _KINDS = {"all": "min", "any": "max", "amin": "min", "amax": "max"}

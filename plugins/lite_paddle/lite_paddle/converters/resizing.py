@@ -6,8 +6,8 @@ from lite_core import ModelError, ops, sizes
 from lite_core.graph import GraphBuilder, Value, lowering
 from lite_core.sizes import Dim
 from lite_core.toolkit import formulas
-from lite_paddle.converters import converts
 from lite_paddle.converters.common import is_channels_last
+from lite_paddle.converters.registry import converts
 from lite_paddle.operation import Operation
 
 _MODES = {"nearest": "nearest", "linear": "linear", "bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}

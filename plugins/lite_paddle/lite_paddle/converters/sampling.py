@@ -4,9 +4,10 @@ from lite_core import ops, sizes
 from lite_core.graph import GraphBuilder, Value
 from lite_core.toolkit import formulas, patches
 from lite_paddle import ops as host_ops
-from lite_paddle.converters import converts
 from lite_paddle.converters.ragged import even_offsets, regions_of
-from lite_paddle.operation import Binding, Operation
+from lite_paddle.converters.registry import converts
+from lite_paddle.operation import Operation
+from lite_paddle.scope import Binding
 
 
 @converts("grid_sampler", pir="grid_sample(X Grid)")

@@ -8,10 +8,11 @@ from lite_core import ops, sizes
 from lite_core.graph import GraphBuilder, Value, lowering
 from lite_core.toolkit.formulas import flat
 from lite_paddle import ops as host_ops
-from lite_paddle.converters import converts
 from lite_paddle.converters.common import less
 from lite_paddle.converters.ragged import Ragged, even_offsets
-from lite_paddle.operation import Binding, Operation
+from lite_paddle.converters.registry import converts
+from lite_paddle.operation import Operation
+from lite_paddle.scope import Binding
 
 
 @converts("lod_reset")

@@ -7,8 +7,8 @@ from lite_core.graph import GraphBuilder, Value
 from lite_core.sizes import Dim
 from lite_core.toolkit import formulas
 from lite_core.toolkit.formulas import flat
-from lite_paddle.converters import converts
 from lite_paddle.converters.common import channels_first, equal_parts, in_layout, is_channels_last, pick
+from lite_paddle.converters.registry import converts
 from lite_paddle.operation import Operation
 
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from lite_core import TensorType, ops, sizes
 from lite_core.graph import GraphBuilder, Value
 from lite_core.sizes import Dim
-from lite_paddle.converters import converts
 from lite_paddle.converters.arrays import slice_array
 from lite_paddle.converters.common import literal
+from lite_paddle.converters.registry import converts
 from lite_paddle.operation import Operation
 
 _BEFORE_THE_START = -(2**31)

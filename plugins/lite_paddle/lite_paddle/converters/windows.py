@@ -10,8 +10,8 @@ from lite_core import ModelError
 from lite_core.graph import GraphBuilder, Value, lowering
 from lite_core.sizes import Dim, maximum, minimum
 from lite_core.toolkit import formulas
-from lite_paddle.converters import converts
 from lite_paddle.converters.common import channels_first, in_layout
+from lite_paddle.converters.registry import converts
 from lite_paddle.operation import Operation
 
 

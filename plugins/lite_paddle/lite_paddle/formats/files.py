@@ -11,6 +11,7 @@ import numpy as np
 from lite_core import ModelError, open_model_file
 from lite_paddle.formats.content import HEAD_SIZE, Content, identify, identify_file
 from lite_paddle.formats.finding import find_weights, reading, weights_among
+from lite_paddle.formats.pir import parse_pir
 from lite_paddle.formats.program import Program, Variable
 from lite_paddle.formats.weights import read_weights
 
@@ -56,10 +57,8 @@ def _read_program(source: Source) -> Program:
         with _opened(source) as file:
             data = file.read()
         if content is Content.PIR:
-            from lite_paddle.formats.pir import parse_pir
-
             return parse_pir(data)
-        from lite_paddle.formats.protobuf import parse_protobuf
+        from lite_paddle.formats.protobuf import parse_protobuf  # protobuf takes 20 ms to import
 
         return parse_protobuf(data)
 

@@ -1,7 +1,6 @@
 """Ops that only Paddle has and no backend speeds up. The `host` target runs their NumPy references.
 
-Most models need none, and defining them takes longer than importing all the converters. So each module is imported
-when it is first named.
+Most models need none, and defining them all takes over 10 ms, so each module is imported when it is first named.
 """
 
 import importlib

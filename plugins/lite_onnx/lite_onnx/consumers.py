@@ -9,7 +9,7 @@ from typing import Any
 _FLOAT32 = 1
 
 
-class Readers:
+class Consumers:
     """For the nodes of one graph, after which `results` are read. Few converters ask, so it works only then."""
 
     def __init__(self, nodes: Sequence[Any], results: Iterable[bytes]) -> None:

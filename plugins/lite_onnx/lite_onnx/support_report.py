@@ -22,7 +22,7 @@ from lite_onnx.translation import (
 _MOST_NAMES = 3
 
 
-class Survey:
+class SupportReport:
     def __init__(self, translation: Translation) -> None:
         self._translation = translation
         self._found: dict[tuple[str, str], list[str]] = {}
