@@ -41,9 +41,9 @@ def sources_of_networks(chip, precision):
 @pytest.mark.parametrize("chip", [emulator.T4, emulator.H100], ids=["sm_75", "sm_90"])
 def test_every_kernel_compiles(chip):
     sources = sources_of_cases(chip)
-    chains = [source for source in sources if source.name == "map"]
+    chains = [source for source in sources if source.name == "elementwise"]
     if chip.capability < 80:  # the chains are the same for every GPU, so a sample will do the second time
-        sources = [source for source in sources if source.name != "map"] + chains[::10]
+        sources = [source for source in sources if source.name != "elementwise"] + chains[::10]
     sources += sources_of_networks(chip, "float16")
     if chip.capability >= 80:
         sources += {source.name: source for source in sources_of_networks(chip, "tf32")}.values()
@@ -66,5 +66,5 @@ def test_a_gpu_newer_than_the_compiler_gets_ptx():
 
 
 def test_a_kernel_that_does_not_compile_is_a_target_error_with_the_log():
-    with pytest.raises(lite.TargetError, match=r"(?s)could not compile map\.cu.*Args"):
-        Compiler(90).binary(Source("map", "", 32, 0))
+    with pytest.raises(lite.TargetError, match=r"(?s)could not compile elementwise\.cu.*Args"):
+        Compiler(90).binary(Source("elementwise", "", 32, 0))

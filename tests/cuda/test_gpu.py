@@ -146,7 +146,7 @@ def test_an_input_dropped_after_a_call_on_the_callers_stream_is_not_reused_too_s
 @pytest.mark.parametrize("has_context_events", [True, False], ids=["new driver", "old driver"])
 def test_dropping_an_exported_output_waits_for_no_other_stream_and_spoils_none(torch, has_context_events):
     predictor, ones, other = doubler(), np.ones(1 << 20, np.float32), torch.cuda.Stream()
-    predictor.context.device._shared._has_context_events &= has_context_events
+    predictor.context.device._deferred._has_context_events &= has_context_events
     y, kept = torch.from_dlpack(predictor.run_tensors(ones)[0]), torch.zeros(1 << 20, device="cuda")
     torch.cuda.synchronize()
     with torch.cuda.stream(other):  # not the one that DLPack was told of
@@ -163,7 +163,7 @@ def test_dropping_an_exported_output_waits_for_no_other_stream_and_spoils_none(t
 @pytest.mark.parametrize("has_context_events", [True, False], ids=["new driver", "old driver"])
 def test_dropped_exports_are_reused(torch, has_context_events):
     context = lite.Context("cuda")
-    context.device._shared._has_context_events &= has_context_events
+    context.device._deferred._has_context_events &= has_context_events
     torch.cuda._sleep(10 * SLEEP_CYCLES)
     for _ in range(100):
         torch.from_dlpack(lite.Tensor.empty([1 << 25], context=context))

@@ -22,13 +22,13 @@ def enlarged(mode="nearest", rule=(12, 1, 0, 2), **options):
     return network
 
 
-def gated(units=6, reduction="mean", axes=(2, 3), is_shared=False):
+def gated(units=6, reduction="mean", axes=(2, 3), is_external=False):
     def network(b, x):
         w = Weights(b)
         x = w.conv(x, 8)
         hidden = w.conv(b.reduce(reduction, x, axes, keep_dims=True), units)
         y = b.mul(x, w.conv(hidden, 8, activation="sigmoid"))
-        return (y, hidden) if is_shared else y
+        return (y, hidden) if is_external else y
 
     return network
 
@@ -96,7 +96,7 @@ CASES = {
     "gate with many units": (gated(units=257), count("channel_squeeze"), 0),
     "gate of a maximum": (gated(reduction="max"), count("channel_squeeze"), 0),
     "gate of rows": (gated(axes=(3,)), count("channel_squeeze"), 0),
-    "gate whose units are an output": (gated(is_shared=True), count("channel_squeeze"), 0),
+    "gate whose units are an output": (gated(is_external=True), count("channel_squeeze"), 0),
     "join of channels": (joined(), count("concat"), 0),
     "join of rows": (joined(axis=2), count("concat"), 1),
     "difference of enlargements": (summed(), count("blend"), 1),

@@ -46,7 +46,7 @@ def test_graphs_for_smaller_and_larger_inputs_are_built_ahead():
     for height, width in [(100, 100), (40, 70), (64, 90), (150, 140), (300, 210)]:
         predictor.run(np.zeros((1, 16, height, width), np.float32))
     assert len(predictor.context.device.graphs) == 1
-    assert len(predictor.context.device.foreseen) <= 8
+    assert len(predictor.context.device.prebuilt) <= 8
 
 
 def test_a_shape_that_keeps_coming_loses_its_spare_blocks_and_others_keep_theirs():
@@ -90,7 +90,7 @@ def test_queries_keys_and_values_are_one_product_that_attention_reads_in_place()
 def test_a_shortcut_runs_beside_the_main_branch():
     predictor = planned(layers.model(layers.residual))
     calls = launches(predictor, layers.inputs(layers.residual)[0])
-    assert [call.source.name for call in calls if emulator.is_beside(call)] == ["gemm"]
+    assert [call.source.name for call in calls if emulator.is_concurrent(call)] == ["gemm"]
 
 
 def test_float16_leaves_norms_masks_and_softmax_their_float32_inputs():

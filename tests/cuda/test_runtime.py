@@ -15,7 +15,7 @@ from cupy.cuda import driver, nvrtc, runtime
 import lite_core as lite
 import lite_cuda
 from lite_cuda import gpu, primary_context
-from lite_cuda.workers import Workers
+from lite_cuda.thread_pool import ThreadPool
 
 
 def test_every_name_taken_from_cupy_is_in_its_python_api():
@@ -90,7 +90,7 @@ def test_a_runtime_error_is_lites_own(second_gpu, status, error, message):
 
 
 def test_workers_share_jobs_and_pass_on_errors_and_cancellations():
-    workers, meeting, gate = Workers(2, "test"), threading.Barrier(3, timeout=60), threading.Event()
+    workers, meeting, gate = ThreadPool(2, "test"), threading.Barrier(3, timeout=60), threading.Event()
     busy = [workers.submit(lambda: (meeting.wait(), gate.wait(60))[1]) for _ in range(2)]
     meeting.wait()
     cancelled, failed = workers.submit(pytest.fail), workers.submit(int, "x")
@@ -104,14 +104,14 @@ def test_without_a_thread_the_caller_does_the_job(monkeypatch):
         raise RuntimeError("can't create new thread at interpreter shutdown")
 
     monkeypatch.setattr(threading, "Thread", lambda **_: types.SimpleNamespace(start=refuse))
-    assert Workers(2, "test").submit(threading.get_ident).result(0) == threading.get_ident()
+    assert ThreadPool(2, "test").submit(threading.get_ident).result(0) == threading.get_ident()
 
 
 AFTER_MAIN = """
 import atexit, threading, time
 def serve(name):
-    from lite_cuda.workers import Workers
-    Workers(2, "test").submit(lambda: (time.sleep(0.05), print(name)))
+    from lite_cuda.thread_pool import ThreadPool
+    ThreadPool(2, "test").submit(lambda: (time.sleep(0.05), print(name)))
 atexit.register(serve, "handler")
 threading.Thread(target=lambda: (threading.main_thread().join(), serve("thread"))).start()
 """

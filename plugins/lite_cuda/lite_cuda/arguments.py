@@ -14,7 +14,7 @@ from lite_cuda.source import c_type
 
 
 @attrs.frozen
-class Fixed:
+class CompileTime:
     """An argument that is compiled in, unless it is open. Only sizes of weights may be."""
 
     value: Dim
@@ -28,7 +28,7 @@ class Divisor:
 
 
 @attrs.frozen
-class Absent:
+class NullPointer:
     """A pointer that the kernel does not follow."""
 
     dtype: Any = np.float32
@@ -53,11 +53,11 @@ def lay_out(arguments: Mapping[str, Any]) -> tuple[str, list[Slot]]:
 
 
 def _member(name: str, value: Any) -> tuple[str, list[Slot]]:
-    if isinstance(value, Fixed):
+    if isinstance(value, CompileTime):
         if isinstance(value.value, int):
             return f"static constexpr int {name} = {value.value};", []
         value = value.value
-    if isinstance(value, View | Absent):
+    if isinstance(value, View | NullPointer):
         return f"{c_type(value.dtype)} *{name};", [value if isinstance(value, View) else 0]
     if isinstance(value, Divisor):
         return f"Divisor {name};", _with_reciprocal(value)

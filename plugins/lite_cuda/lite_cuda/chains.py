@@ -9,11 +9,11 @@ import numpy as np
 
 from lite_core.backend import View
 from lite_core.toolkit.chain import Chain
-from lite_cuda.half_range import is_tame
+from lite_cuda.half_range import keeps_magnitude
 from lite_cuda.source import CUDA, c_type
 
-_QUICK_FUNCTIONS = {op: f"quick_{op}" for op in ("sigmoid", "silu", "gelu", "gelu_tanh")}
-_QUICK = attrs.evolve(CUDA, own_functions={**CUDA.own_functions, **_QUICK_FUNCTIONS})
+_FAST_FUNCTIONS = {op: f"fast_{op}" for op in ("sigmoid", "silu", "gelu", "gelu_tanh")}
+_FAST_MATH = attrs.evolve(CUDA, own_functions={**CUDA.own_functions, **_FAST_FUNCTIONS})
 
 
 @attrs.frozen
@@ -35,18 +35,18 @@ def chain_code(
     With `takes_value`, the chain's first input is a value of the kernel's. No chain passes its one input on.
     """
     is_narrowed = chain is not None and (chain.dtype, out.dtype) == (np.float32, np.float16)
-    dialect = _QUICK if is_narrowed and is_tame(chain) else CUDA  # other steps could magnify the error
+    dialect = _FAST_MATH if is_narrowed and keeps_magnitude(chain) else CUDA  # other steps could magnify the error
     widths = ["VECTOR" if operand.is_vector else "1" for operand in operands]
-    members = "".join(f" Pack<{c_type(o.view.dtype)}, {w}> v{i};" for i, (o, w) in enumerate(zip(operands, widths)))
+    members = "".join(f" Vector<{c_type(o.view.dtype)}, {w}> v{i};" for i, (o, w) in enumerate(zip(operands, widths)))
     loads = ", ".join(f"load<{w}>(a.operand{i} + {o.offset})" for i, (o, w) in enumerate(zip(operands, widths)))
-    lanes = (f"operands.v{i}[{'lane' if operand.is_vector else 0}]" for i, operand in enumerate(operands))
-    inputs = ", ".join([*["value"] * takes_value, *lanes])
+    elements = (f"operands.v{i}[{'index' if operand.is_vector else 0}]" for i, operand in enumerate(operands))
+    inputs = ", ".join([*["value"] * takes_value, *elements])
     code = (
         f"struct Operands {{{members} }};\n"
         "template <class Position>\n"
         f"DEVICE Operands fetch(const Args &a, const Position &at) {{ return {{{loads}}}; }}\n"
         f"{dialect.function('chain', chain) if chain else ''}"
-        f"DEVICE auto combine(float value, const Operands &operands, int lane) "
+        f"DEVICE auto combine(float value, const Operands &operands, int index) "
         f"{{ return {f'chain({inputs})' if chain else inputs}; }}\n"
     )
     return code, {f"operand{i}": operand.view for i, operand in enumerate(operands)}

@@ -17,20 +17,20 @@ from lite_core.toolkit.gpu import extremes
 from lite_core.toolkit.strided import dense_strides
 from lite_cuda.arguments import Arguments, Divisor
 from lite_cuda.chains import Operand, chain_code
-from lite_cuda.launches import Launches, Variant, lanes_of, per_item, widest_vector
+from lite_cuda.launches import LaunchRecorder, Variant, per_item, vector_width, widest_vector
 from lite_cuda.source import CUDA
 
 _REDUCTIONS = ("reduce_sum", "reduce_mean", "reduce_prod", "reduce_max", "reduce_min", "arg_max", "arg_min")
 
 
-class CudaCommands(Launches, Engines):
+class CudaCommands(LaunchRecorder, Engines):
     def copy(self, shape: Dims, source: View, source_strides: Dims, out: View, out_strides: Dims) -> None:
         if source.dtype == out.dtype:
             source, out = _as_bits(source), _as_bits(out)
-        self._map(None, shape, [source], [source_strides], out, out_strides)
+        self._elementwise(None, shape, [source], [source_strides], out, out_strides)
 
     def chain(self, chain: Chain, shape: Dims, inputs: Sequence[View], strides: Sequence[Dims], out: View) -> None:
-        self._map(chain, shape, inputs, strides, out, dense_strides(shape))
+        self._elementwise(chain, shape, inputs, strides, out, dense_strides(shape))
 
     def reduce(self, op: str, x: View, out: View) -> None:
         total = _total_type(x.dtype)
@@ -46,7 +46,7 @@ class CudaCommands(Launches, Engines):
 
     def gather(self, x: View, index: View, out: View, wraps: bool, fault: int) -> None:
         outer, picks, inner = out.shape
-        vector = widest_vector([inner], lanes_of(x))
+        vector = widest_vector([inner], vector_width(x))
         count = outer * picks * (inner // vector)
         arguments: Arguments = {
             "x": _as_bits(x),
@@ -59,14 +59,14 @@ class CudaCommands(Launches, Engines):
         self.launch("gather", [per_item(count, 128)], {"VECTOR": vector, "WRAPS": wraps}, arguments)
 
     def iota(self, out: View) -> None:
-        self.launch("count", [per_item(out.size)], {"IS_LISTED": False}, {"out": out, "count": out.size, "values": [0]})
+        self.launch("iota", [per_item(out.size)], {"HAS_VALUES": False}, {"out": out, "count": out.size, "values": [0]})
 
     def store_sizes(self, values: Dims, out: View) -> None:
         self.launch(
-            "count", [Variant(1, 32)], {"IS_LISTED": True}, {"out": out, "count": len(values), "values": values}
+            "iota", [Variant(1, 32)], {"HAS_VALUES": True}, {"out": out, "count": len(values), "values": values}
         )
 
-    def _map(
+    def _elementwise(
         self,
         chain: Chain | None,
         shape: Dims,
@@ -82,7 +82,7 @@ class CudaCommands(Launches, Engines):
             offsets = (
                 size for view, steps, on in zip(views, strides, moves) if on for size in (view.start, *steps[:-1])
             )
-            vector = widest_vector([shape[-1], *offsets], lanes_of(*views))
+            vector = widest_vector([shape[-1], *offsets], vector_width(*views))
         shape = [*shape[:-1], shape[-1] // vector]
         operands = [Operand(view, f"at.offset(a.strides{i})", moves[i]) for i, view in enumerate(inputs)]
         code, pointers = chain_code(chain, operands, out, takes_value=False)
@@ -90,14 +90,16 @@ class CudaCommands(Launches, Engines):
         arguments: Arguments = {"out": out, "count": math.prod(shape), "shape": list(map(Divisor, shape))}
         arguments |= {name: [*steps[:-1], steps[-1] * vector] for name, steps in zip(names, strides)}
         variants, constants = [per_item(math.prod(shape))], {"RANK": len(shape), "VECTOR": vector}
-        self.launch("map", variants, constants, arguments | pointers, code, is_independent=self.node.op == "concat")
+        self.launch(
+            "elementwise", variants, constants, arguments | pointers, code, is_independent=self.node.op == "concat"
+        )
 
     def _along_lines(self, name: str, x: View, out: View, constants: dict[str, Any], code: str = "") -> None:
         arguments = _line_arguments(x, out)
         lines, length, is_contiguous = arguments["lines"], x.shape[1], same(x.shape[2], 1)
 
         def shared_by(along: int, threads: int, when: Dim = 1) -> Variant:
-            own = {"ALONG": along, "HELD": 16}
+            own = {"LINE_THREADS": along, "HELD": 16}
             return Variant(ceil_div(lines, threads // along), threads, own, threads * 16, when)
 
         if is_contiguous:

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 import numpy as np
 
 from lite_core.backend import Device, DeviceOptions
-
-if TYPE_CHECKING:
-    from lite_cuda.commands import CudaCommands
-    from lite_cuda.source import Source
+from lite_cuda.source import Source
 
 
 @attrs.frozen
@@ -35,12 +32,12 @@ class Memory:
     nbytes: int
     owner: Any
     """Keeps the bytes allocated."""
-    is_shared: bool = False
+    is_external: bool = False
     """Another library has it too, and may use it on a stream of its own."""
 
 
 @attrs.frozen
-class Call:
+class KernelNode:
     """One kernel in a graph. Its only parameter is the address of its arguments."""
 
     source: Source
@@ -58,20 +55,15 @@ class CudaDevice(Device):
         self.chip = chip
         self.keep_float32 = options.keep_float32
 
-    def commands(self) -> CudaCommands:
-        from lite_cuda.commands import CudaCommands
-
-        return CudaCommands(self)
-
-    def prepare(self, sources: Sequence[Source]) -> Any:
+    def load_kernels(self, sources: Sequence[Source]) -> Any:
         """Start to compile and load these kernels, in this order. They stay loaded while the result is kept."""
         raise NotImplementedError
 
-    def graph(self, calls: Sequence[Call]) -> Callable[[], None]:
+    def graph(self, nodes: Sequence[KernelNode]) -> Callable[[], None]:
         """A function that enqueues the calls."""
         raise NotImplementedError
 
-    def graph_ahead(self, calls: Sequence[Call]) -> Callable[[], None]:
+    def graph_in_background(self, nodes: Sequence[KernelNode]) -> Callable[[], None]:
         """The same, for calls that may never be needed. It returns at once."""
         raise NotImplementedError
 
@@ -79,10 +71,10 @@ class CudaDevice(Device):
         """How long some work takes, by the GPU's timer."""
         raise NotImplementedError
 
-    def flag(self) -> tuple[Memory, np.ndarray]:
+    def fault_flag(self) -> tuple[Memory, np.ndarray]:
         """One int32, which kernels write and the host reads in place."""
         raise NotImplementedError
 
-    def release_shared(self, memories: Sequence[Memory]) -> None:
+    def release_external(self, memories: Sequence[Memory]) -> None:
         """Let other libraries have this memory back, after work on it was enqueued."""
         self.synchronize()

@@ -13,12 +13,13 @@ from cupy.cuda import driver, runtime
 
 from lite_core import InputError, LimitError, TargetError, Tensor, TensorType, limits
 from lite_core.backend import DeviceOptions, DeviceTensor
-from lite_cuda.device import Call, Chip, CudaDevice, Memory
+from lite_cuda.commands import CudaCommands
+from lite_cuda.deferred_release import DeferredRelease
+from lite_cuda.device import Chip, CudaDevice, KernelNode, Memory
 from lite_cuda.discovery import refuse_after_fork
-from lite_cuda.graphs import Graph, loader_for
+from lite_cuda.graphs import GraphExec, loader_for
 from lite_cuda.interop import DLPACK_CUDA, DLPACK_MANAGED, DLPackObject, as_cupy_stream, new_stream
 from lite_cuda.primary_context import OUT_OF_MEMORY, PrimaryContext, primary_context
-from lite_cuda.sharing import SharedMemory
 from lite_cuda.source import Source
 from lite_cuda.staging import staging_for
 
@@ -65,7 +66,7 @@ class Gpu(CudaDevice):
     def _open(self, stream: Any) -> None:
         # One pool for one stream: what is freed can be handed out at once, since later work runs later.
         self._pool = cupy.cuda.MemoryPool(functools.partial(_new_block, self._context, self.index))
-        self._shared = SharedMemory(self._context)
+        self._deferred = DeferredRelease(self._context)
         self._loader, self._staging = loader_for(self.index, self.chip), staging_for(self.index)
         given = None if stream is None else as_cupy_stream(stream, self.index)
         is_per_thread = given is not None and given.ptr == runtime.streamPerThread
@@ -94,8 +95,8 @@ class Gpu(CudaDevice):
         """A CuPy array that shares one of this device's tensors, for work on `stream`."""
         if tensor.device is not self:
             raise InputError(f"{tensor!r} is not in this context")
-        if tensor.memory.is_shared:
-            self._shared.hold_when_dropped(tensor.memory)
+        if tensor.memory.is_external:
+            self._deferred.hold_when_dropped(tensor.memory)
         memory = cupy.cuda.UnownedMemory(tensor.memory.address, tensor.nbytes, tensor.memory, self.index)
         return cupy.ndarray(tensor.shape, tensor.dtype, cupy.cuda.MemoryPointer(memory, 0))
 
@@ -111,13 +112,13 @@ class Gpu(CudaDevice):
     @_on_gpu
     def _allocate(self, nbytes: int, room: int) -> Memory:
         limits.check_memory(nbytes)
-        self._shared.release_finished()
+        self._deferred.release_finished()
         pool = self._pool
         held = pool.total_bytes()
         try:
             block = pool.malloc(room)
         except cupy.cuda.memory.OutOfMemoryError:
-            self._shared.release_all()
+            self._deferred.release_all()
             block = pool.malloc(room)
         if pool.total_bytes() > held and pool.free_bytes() > _IDLE_BYTES:
             pool.free_all_blocks()
@@ -127,8 +128,8 @@ class Gpu(CudaDevice):
     def write(self, memory: Memory, array: np.ndarray) -> None:
         if array.nbytes:
             self._staging.upload(memory.address, array, self.stream.ptr)
-        if memory.is_shared:
-            self.release_shared([memory])
+        if memory.is_external:
+            self.release_external([memory])
 
     @_on_gpu
     def read(self, memory: Memory, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -136,15 +137,15 @@ class Gpu(CudaDevice):
             return np.empty(shape, dtype)
         nbytes = functools.reduce(int.__mul__, shape, dtype.itemsize)
         array = self._staging.download(memory.address, nbytes, self.stream.ptr)
-        self._shared.release_finished()
+        self._deferred.release_finished()
         return array.view(dtype).reshape(shape)
 
     @_on_gpu
     def copy(self, destination: Memory, source: Memory, nbytes: int) -> None:
         if nbytes:
             runtime.memcpyAsync(destination.address, source.address, nbytes, runtime.memcpyDefault, self.stream.ptr)
-        if destination.is_shared or source.is_shared:
-            self.release_shared([destination, source])
+        if destination.is_external or source.is_external:
+            self.release_external([destination, source])
 
     def adopt(self, tensor: DeviceTensor) -> Memory:
         if not isinstance(tensor.device, Gpu):
@@ -160,10 +161,10 @@ class Gpu(CudaDevice):
     @_on_gpu
     def synchronize(self) -> None:
         runtime.streamSynchronize(self.stream.ptr)
-        self._shared.release_finished()
+        self._deferred.release_finished()
 
     @_on_gpu
-    def release_shared(self, memories: Sequence[Memory]) -> None:
+    def release_external(self, memories: Sequence[Memory]) -> None:
         """DLPack does not say which stream its owner will use next, unless that is the one we were given.
 
         Even then the owner may have allocated it on another, where it would be reused as soon as it is dropped.
@@ -171,7 +172,7 @@ class Gpu(CudaDevice):
         if self._has_own_stream:
             runtime.streamSynchronize(self.stream.ptr)
         else:
-            self._shared.hold_for_stream(memories, self.stream.ptr)
+            self._deferred.hold_for_stream(memories, self.stream.ptr)
 
     @_on_gpu
     def import_dlpack(self, source: Any) -> Tensor | None:
@@ -183,13 +184,13 @@ class Gpu(CudaDevice):
         array = cupy.from_dlpack(DLPackObject(lambda _: capsule, (kind, index)))
         dtype = TensorType(array.dtype, ()).dtype
         limits.check_elements(array.size, array.shape)
-        theirs = Memory(array.data.ptr, array.nbytes, array, is_shared=True)
+        theirs = Memory(array.data.ptr, array.nbytes, array, is_external=True)
         if array.flags.c_contiguous and array.data.ptr % _VECTOR_BYTES == 0:
             return Tensor(array.shape, dtype, self, theirs)
         tensor = Tensor(array.shape, dtype, self, self.allocate(array.nbytes))
         with self.stream:
             self.array(tensor)[...] = array
-        self.release_shared([theirs])
+        self.release_external([theirs])
         return tensor
 
     def export_dlpack(self, tensor: DeviceTensor) -> Any:
@@ -197,21 +198,24 @@ class Gpu(CudaDevice):
 
     @_on_gpu
     def _capsule(self, tensor: DeviceTensor, options: dict[str, Any]) -> Any:
-        tensor.memory.is_shared = True
+        tensor.memory.is_external = True
         with self.stream:  # CuPy makes the consumer's stream wait for the current one
             return self.array(tensor).__dlpack__(**options)
 
-    def prepare(self, sources: Sequence[Source]) -> Any:
-        refuse_after_fork()
-        return self._loader.prepare(sources)
+    def commands(self) -> CudaCommands:
+        return CudaCommands(self)
 
-    def graph(self, calls: Sequence[Call]) -> Callable[[], None]:
+    def load_kernels(self, sources: Sequence[Source]) -> Any:
         refuse_after_fork()
-        graph = self._loader.graph(calls)
+        return self._loader.load_kernels(sources)
+
+    def graph(self, nodes: Sequence[KernelNode]) -> Callable[[], None]:
+        refuse_after_fork()
+        graph = self._loader.graph(nodes)
         return functools.partial(self._launch, lambda: graph)
 
-    def graph_ahead(self, calls: Sequence[Call]) -> Callable[[], None]:
-        return functools.partial(self._launch, self._loader.graph_ahead(calls))
+    def graph_in_background(self, nodes: Sequence[KernelNode]) -> Callable[[], None]:
+        return functools.partial(self._launch, self._loader.graph_in_background(nodes))
 
     @_on_gpu
     def seconds(self, enqueue: Callable[[], None]) -> float:
@@ -224,14 +228,14 @@ class Gpu(CudaDevice):
         return min(map(cupy.cuda.get_elapsed_time, events, events[1:])) / 1000
 
     @_on_gpu
-    def flag(self) -> tuple[Memory, np.ndarray]:
+    def fault_flag(self) -> tuple[Memory, np.ndarray]:
         block = cupy.cuda.alloc_pinned_memory(4)
         array = np.frombuffer(block, np.int32, 1)
         array[0] = 0
         return Memory(block.ptr, 4, block), array
 
     @_on_gpu
-    def _launch(self, graph: Callable[[], Graph]) -> None:
+    def _launch(self, graph: Callable[[], GraphExec]) -> None:
         runtime.graphLaunch(graph().handle, self.stream.ptr)
 
 

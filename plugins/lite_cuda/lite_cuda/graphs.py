@@ -14,18 +14,18 @@ from ctypes import byref, c_size_t, c_uint, c_void_p
 from typing import Any
 
 from lite_cuda.compiler import Compiler
-from lite_cuda.device import Call, Chip
+from lite_cuda.device import Chip, KernelNode
 from lite_cuda.discovery import driver, driver_version
 from lite_cuda.primary_context import PrimaryContext, call_driver, primary_context
 from lite_cuda.source import Source
-from lite_cuda.workers import Workers
+from lite_cuda.thread_pool import ThreadPool
 
 _MOST_DYNAMIC_SHARED = 8
 _PROGRAMMATIC_EDGE = bytes([1, 0, 1, 0, 0, 0, 0, 0])  # from the kernel's trigger, not its end
 _KEPT_KERNELS = 512
 
 
-class _KernelNode(ctypes.Structure):
+class _KernelNodeParams(ctypes.Structure):
     _fields_ = (
         ("function", c_void_p),
         *((name, c_uint) for name in ("grid_x", "grid_y", "grid_z", "block_x", "block_y", "block_z", "shared_bytes")),
@@ -42,18 +42,18 @@ class _Function:
         call_driver("cuFuncSetAttribute", self.handle, _MOST_DYNAMIC_SHARED, source.shared_bytes)
 
 
-class Graph:
-    """Kernels in a line. Where the GPU allows it, each starts before the last has ended: see `Turn` in common.cuh."""
+class GraphExec:
+    """A chain of kernels. With `overlaps`, its edges allow programmatic dependent launch: see common.cuh."""
 
     def __init__(
-        self, context: PrimaryContext, calls: Sequence[Call], functions: Sequence[_Function], *, overlaps: bool
+        self, context: PrimaryContext, nodes: Sequence[KernelNode], functions: Sequence[_Function], *, overlaps: bool
     ) -> None:
         self._functions = functions
         graph, executable = c_void_p(), c_void_p()
         call_driver("cuGraphCreate", byref(graph), 0)
         try:
-            nodes, edges = self._add_nodes(graph, calls), len(calls) - 1
-            ends = (graph, nodes, byref(nodes, ctypes.sizeof(c_void_p)))
+            handles, edges = self._add_nodes(graph, nodes), len(nodes) - 1
+            ends = (graph, handles, byref(handles, ctypes.sizeof(c_void_p)))
             if edges and driver_version() >= 12030:
                 call_driver(
                     "cuGraphAddDependencies_v2",
@@ -69,19 +69,19 @@ class Graph:
         context.destroy_with(self, driver().cuGraphExecDestroy, executable)
         self.handle = executable.value
 
-    def _add_nodes(self, graph: c_void_p, calls: Sequence[Call]) -> Any:
-        nodes, argument = (c_void_p * len(calls))(), c_void_p()
+    def _add_nodes(self, graph: c_void_p, nodes: Sequence[KernelNode]) -> Any:
+        handles, argument = (c_void_p * len(nodes))(), c_void_p()
         parameters = (c_void_p * 1)(ctypes.addressof(argument))
-        node = _KernelNode(grid_y=1, grid_z=1, block_y=1, block_z=1, parameters=ctypes.addressof(parameters))
-        for i, (call, function) in enumerate(zip(calls, self._functions)):
-            node.function, node.grid_x, argument.value = function.handle, call.blocks, call.arguments
-            node.block_x, node.shared_bytes = call.source.threads, call.source.shared_bytes
-            place = byref(nodes, i * ctypes.sizeof(c_void_p))
-            call_driver("cuGraphAddKernelNode_v2", place, graph, None, c_size_t(0), byref(node))
-        return nodes
+        params = _KernelNodeParams(grid_y=1, grid_z=1, block_y=1, block_z=1, parameters=ctypes.addressof(parameters))
+        for i, (node, function) in enumerate(zip(nodes, self._functions)):
+            params.function, params.grid_x, argument.value = function.handle, node.blocks, node.arguments
+            params.block_x, params.shared_bytes = node.source.threads, node.source.shared_bytes
+            place = byref(handles, i * ctypes.sizeof(c_void_p))
+            call_driver("cuGraphAddKernelNode_v2", place, graph, None, c_size_t(0), byref(params))
+        return handles
 
 
-class Loader:
+class KernelLoader:
     """One GPU's kernels, compiled and loaded by a pool of threads."""
 
     def __init__(self, index: int, chip: Chip) -> None:
@@ -91,10 +91,10 @@ class Loader:
         self._loaded: weakref.WeakValueDictionary[Source, Future[_Function]] = weakref.WeakValueDictionary()
         self._recent: deque[Future[_Function]] = deque(maxlen=_KEPT_KERNELS)
         self._lock = threading.Lock()
-        self._pool = Workers(min(os.cpu_count() or 1, 32), "lite-nvrtc")
-        self._builder = Workers(1, "lite-graphs")
+        self._pool = ThreadPool(min(os.cpu_count() or 1, 32), "lite-nvrtc")
+        self._builder = ThreadPool(1, "lite-graphs")
 
-    def prepare(self, sources: Sequence[Source]) -> list[Future[_Function]]:
+    def load_kernels(self, sources: Sequence[Source]) -> list[Future[_Function]]:
         futures = []
         with self._lock:
             for source in sources:
@@ -112,18 +112,18 @@ class Loader:
         wait(futures)
         self._builder.submit(lambda: None).result()
 
-    def graph(self, calls: Sequence[Call]) -> Graph:
-        functions = [future.result() for future in self.prepare([call.source for call in calls])]
+    def graph(self, nodes: Sequence[KernelNode]) -> GraphExec:
+        functions = [future.result() for future in self.load_kernels([node.source for node in nodes])]
         with self._context:
-            return Graph(self._context, calls, functions, overlaps=self._overlaps)
+            return GraphExec(self._context, nodes, functions, overlaps=self._overlaps)
 
-    def graph_ahead(self, calls: Sequence[Call]) -> Callable[[], Graph]:
+    def graph_in_background(self, nodes: Sequence[KernelNode]) -> Callable[[], GraphExec]:
         """A function that gives the graph. That is built in the background, unless it is wanted sooner."""
-        future = self._builder.submit(self.graph, calls)
+        future = self._builder.submit(self.graph, nodes)
 
         @functools.cache
-        def built() -> Graph:
-            return self.graph(calls) if future.cancel() or future.exception() else future.result()
+        def built() -> GraphExec:
+            return self.graph(nodes) if future.cancel() or future.exception() else future.result()
 
         return built
 
@@ -134,5 +134,5 @@ class Loader:
 
 
 @functools.cache
-def loader_for(index: int, chip: Chip) -> Loader:
-    return Loader(index, chip)
+def loader_for(index: int, chip: Chip) -> KernelLoader:
+    return KernelLoader(index, chip)

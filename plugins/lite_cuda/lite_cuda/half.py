@@ -18,21 +18,21 @@ from lite_core.graph import Graph, Node, Value
 from lite_core.toolkit.chain import ELEMENTWISE_OPS, chain_of
 from lite_core.toolkit.fusion import layer_of
 from lite_core.toolkit.views import VIEW_OPS
-from lite_cuda.half_range import ATTENTION, LAYERS, MATMULS, NORMS, badly_scaled, is_tame, overflows
+from lite_cuda.half_range import ATTENTION, LAYERS, MATMULS, NORMS, badly_scaled, keeps_magnitude, overflows
 
-_CARRIERS = (*VIEW_OPS, "strided_copy", "concat", "pad", "pool2d", "adaptive_pool2d", "resize", "reduce_mean")
-_CONVERTERS = (
+_PASS_THROUGH = (*VIEW_OPS, "strided_copy", "concat", "pad", "pool2d", "adaptive_pool2d", "resize", "reduce_mean")
+_HALF_CAPABLE = (
     *LAYERS,
     *ATTENTION,
     *MATMULS,
     *NORMS,
-    *_CARRIERS,
+    *_PASS_THROUGH,
     *ELEMENTWISE_OPS,
     "softmax",
     "channel_squeeze",
     "blend",
 )
-_STEP_FUNCTIONS = ("floor", "ceil", "round", "elementwise_floordiv", "elementwise_mod", "elementwise_fmod")
+_DISCONTINUOUS_OPS = ("floor", "ceil", "round", "elementwise_floordiv", "elementwise_mod", "elementwise_fmod")
 
 
 def is_named(node: Node, names: Collection[str]) -> bool:
@@ -46,7 +46,7 @@ def store_as_half(graph: Graph, keep: Collection[str]) -> None:
     """Nodes that `keep` names, and those whose constants do not suit float16, read and write float32."""
     converts = set()
     for node in graph.nodes:
-        if node.target == "cuda" and not node.claimed and node.op in _CONVERTERS and not is_named(node, keep):
+        if node.target == "cuda" and not node.claimed and node.op in _HALF_CAPABLE and not is_named(node, keep):
             if not overflows(node):
                 converts.add(node)
             elif node.op != "pad":
@@ -54,8 +54,8 @@ def store_as_half(graph: Graph, keep: Collection[str]) -> None:
                     f"{node.label} has weights beyond the range of float16, so it runs in float32", stacklevel=2
                 )
     converts -= badly_scaled(graph.nodes)
-    pending = [value for node in graph.nodes if node in converts for value in _factors(node)]
-    seen = _exact_before_steps(graph)
+    pending = [value for node in graph.nodes if node in converts for value in _multiplicands(node)]
+    seen = _feeding_discontinuities(graph)
     while pending:
         source, *views = group = _sharing_bytes(pending.pop())
         if source in seen or source.dtype != np.float32 or source.producer is None:
@@ -65,12 +65,12 @@ def store_as_half(graph: Graph, keep: Collection[str]) -> None:
             continue
         for value in (source, *views):
             value.type = TensorType(np.float16, value.shape)
-        pending += _carried(source.producer)
+        pending += _passed_through(source.producer)
 
 
-def _exact_before_steps(graph: Graph) -> set[Value]:
+def _feeding_discontinuities(graph: Graph) -> set[Value]:
     """The values that reach a floor, cast or comparison with no layer on the way, and that no layer made."""
-    pending = [value for node in graph.nodes if _has_step(node) for value in node.inputs]
+    pending = [value for node in graph.nodes if _is_discontinuous(node) for value in node.inputs]
     found: set[Value] = set()
     while pending:
         node = (value := pending.pop()).producer
@@ -80,23 +80,23 @@ def _exact_before_steps(graph: Graph) -> set[Value]:
     return found
 
 
-def _has_step(node: Node) -> bool:
+def _is_discontinuous(node: Node) -> bool:
     steps = chain_of([node])[0].steps if node.op in ELEMENTWISE_OPS else ()
-    return any(step.op in _STEP_FUNCTIONS or step.dtype.kind != "f" for step in steps)
+    return any(step.op in _DISCONTINUOUS_OPS or step.dtype.kind != "f" for step in steps)
 
 
-def _factors(node: Node) -> Sequence[Value]:
+def _multiplicands(node: Node) -> Sequence[Value]:
     if node.op in LAYERS:
         return node.inputs[:1]
     return node.inputs[:3] if node.op in ATTENTION else []
 
 
-def _carried(node: Node) -> Sequence[Value]:
-    if node.op in _CARRIERS:
+def _passed_through(node: Node) -> Sequence[Value]:
+    if node.op in _PASS_THROUGH:
         return node.inputs
     if node.op == "blend":
         parts = node.param.split(node.inputs)
-        return [x for part, own in parts if is_tame(part.chain, part.split(own)[1]) for x in part.split(own)[1]]
+        return [x for part, own in parts if keeps_magnitude(part.chain, part.split(own)[1]) for x in part.split(own)[1]]
     if node.op in ELEMENTWISE_OPS:
         chain, operands = chain_of([node])
     elif node.op in LAYERS:
@@ -108,7 +108,7 @@ def _carried(node: Node) -> Sequence[Value]:
         return []
     # Of a chain's operands, only those that a layer made are activations for certain.
     made = [value for value in operands if (maker := _sharing_bytes(value)[0].producer) and maker.op in LAYERS]
-    return made if is_tame(chain, operands) else []
+    return made if keeps_magnitude(chain, operands) else []
 
 
 def _sharing_bytes(value: Value) -> list[Value]:

@@ -17,15 +17,26 @@ MATMULS = ("matmul", "fused_matmul")
 
 _LARGEST, _SMALLEST_NORMAL = float(np.finfo(np.float16).max), float(np.finfo(np.float16).smallest_normal)
 _MOST_GAIN = 1000
-_TAME_STEPS = {f"elementwise_{name}" for name in ("add", "sub", "mul", "max", "min")}
-_TAME_STEPS |= {"relu", "prelu", "clip", "sigmoid", "tanh", "silu", "mish", "hard_swish", "gelu", "gelu_tanh"}
+_MAGNITUDE_KEEPING_OPS = {f"elementwise_{name}" for name in ("add", "sub", "mul", "max", "min")}
+_MAGNITUDE_KEEPING_OPS |= {
+    "relu",
+    "prelu",
+    "clip",
+    "sigmoid",
+    "tanh",
+    "silu",
+    "mish",
+    "hard_swish",
+    "gelu",
+    "gelu_tanh",
+}
 
 
 def overflows(node: Node) -> bool:
     """Whether a constant that the node would round to float16 is too large for it."""
     if node.op == "pad":
         return _LARGEST < abs(node.param.value) < np.inf
-    return not all(_largest(weight) <= _LARGEST for weight in _constant_factors(node))
+    return not all(_largest(weight) <= _LARGEST for weight in _constant_multiplicands(node))
 
 
 def badly_scaled(nodes: Sequence[Node]) -> set[Node]:
@@ -35,7 +46,7 @@ def badly_scaled(nodes: Sequence[Node]) -> set[Node]:
     """
     after_layer = _reached(nodes, upstream=True)
     before_layer = _reached(reversed(nodes), upstream=False)
-    found = {node for node in nodes if any(0 < _largest(w) < _SMALLEST_NORMAL for w in _constant_factors(node))}
+    found = {node for node in nodes if any(0 < _largest(w) < _SMALLEST_NORMAL for w in _constant_multiplicands(node))}
     for node in nodes:
         if node.op in LAYERS and node.inputs[1].is_constant and node.inputs[1].dtype == np.float32:
             inputs, outputs = _channel_gains(node)
@@ -46,13 +57,14 @@ def badly_scaled(nodes: Sequence[Node]) -> set[Node]:
     return found
 
 
-def is_tame(chain: Chain | None, operands: Iterable[Value] = ()) -> bool:
+def keeps_magnitude(chain: Chain | None, operands: Iterable[Value] = ()) -> bool:
     """Whether the chain's inputs must be about as large as its result."""
     steps = chain.steps if chain else ()
     numbers = [abs(arg.value) for step in steps for arg in step.args if isinstance(arg, Literal)]
     numbers += [_largest(value.constant) for value in operands if value.constant is not None]
     return _are_moderate(np.array(numbers, float)) and all(
-        step.op in _TAME_STEPS or (step.op == "elementwise_div" and isinstance(step.args[1], Literal)) for step in steps
+        step.op in _MAGNITUDE_KEEPING_OPS or (step.op == "elementwise_div" and isinstance(step.args[1], Literal))
+        for step in steps
     )
 
 
@@ -64,7 +76,7 @@ def _largest(array: np.ndarray) -> float:
     return max(float(array.max(initial=0)), -float(array.min(initial=0)))
 
 
-def _constant_factors(node: Node) -> Iterator[np.ndarray]:
+def _constant_multiplicands(node: Node) -> Iterator[np.ndarray]:
     count = 3 if node.op in ATTENTION else 2 if node.op in (*LAYERS, *MATMULS) else 0
     return (value.constant for value in node.inputs[:count] if value.constant is not None and value.dtype == np.float32)
 

@@ -14,11 +14,11 @@ from lite_core.sizes import Dim, ceil_div, less, same
 from lite_core.toolkit.gpu import always_divides
 from lite_cuda.arguments import lay_out
 from lite_cuda.device import CudaDevice
+from lite_cuda.graph_cache import KernelChoice
 from lite_cuda.program import CudaProgram, Launch
-from lite_cuda.repertoire import Option
 from lite_cuda.source import Source, declare_constants
 
-_MOST_SIDE_BY_SIDE = 8
+_MOST_CONCURRENT = 8
 
 
 @attrs.frozen(eq=False)
@@ -57,13 +57,13 @@ def widest_vector(sizes: Iterable[Dim], most: int) -> int:
     return most
 
 
-def lanes_of(*views: View) -> int:
+def vector_width(*views: View) -> int:
     """How many elements of the narrowest view make 16 bytes, but no more than 32 bytes of the widest."""
     sizes = [view.dtype.itemsize for view in views]
     return min(16 // min(sizes), 32 // max(sizes))
 
 
-class Launches(Commands):
+class LaunchRecorder(Commands):
     def __init__(self, device: CudaDevice) -> None:
         super().__init__()
         self.device = device
@@ -86,36 +86,36 @@ class Launches(Commands):
     ) -> None:
         """Record the kernel in cuda/`name`.cu. `is_independent` says that it needs none of this node's launches."""
         record, slots = lay_out(arguments)
-        options = []
+        choices = []
         for variant in _reachable(variants):
             own = {"THREADS": variant.threads, "RESIDENT_BLOCKS": variant.resident_blocks, **variant.constants}
             generated = declare_constants({**constants, **own}) + record + code
             source = Source(variant.kernel or name, generated, variant.threads, variant.shared_bytes)
-            options.append(Option(source, variant.when, variant.blocks))
-        is_beside = self._take_place(is_independent)
+            choices.append(KernelChoice(source, variant.when, variant.blocks))
+        is_concurrent = self._may_run_concurrently(is_independent)
         self.went_backwards = bool(arguments.get("goes_backwards"))
-        self._launches.append(Launch(self.node, options, slots, is_beside))
+        self._launches.append(Launch(self.node, choices, slots, is_concurrent))
 
     def fault_arguments(self, fault: int) -> dict[str, Any]:
         """Where a kernel reports a fault, and the code to write there."""
-        self._flag = self._flag or self.device.flag()
+        self._flag = self._flag or self.device.fault_flag()
         return {"flag": View.of_memory(self._flag[0], TensorType("int32", (1,))), "fault": fault}
 
     def finish(self) -> CudaProgram:
         return CudaProgram(self.device, self._launches, self.faults, self._flag[1] if self._flag else None)
 
-    def _take_place(self, is_independent: bool) -> bool:
+    def _may_run_concurrently(self, is_independent: bool) -> bool:
         """Whether the next launch may run beside those since the last that waited."""
         node = self.node
         if node in self._launched:
-            is_beside = is_independent
+            is_concurrent = is_independent
         else:
-            is_beside = 0 < len(self._running) < _MOST_SIDE_BY_SIDE and not any(map(self._is_pending, node.inputs))
-            if is_beside:
+            is_concurrent = 0 < len(self._running) < _MOST_CONCURRENT and not any(map(self._is_pending, node.inputs))
+            if is_concurrent:
                 self.overlapping.add(node)
-        self._running = list(dict.fromkeys([*self._running, node])) if is_beside else [node]
+        self._running = list(dict.fromkeys([*self._running, node])) if is_concurrent else [node]
         self._launched.add(node)
-        return is_beside
+        return is_concurrent
 
     def _is_pending(self, value: Value) -> bool:
         node = value.producer

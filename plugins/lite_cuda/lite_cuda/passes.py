@@ -10,7 +10,7 @@ from lite_core.toolkit.gpu import minimise_launches
 from lite_core.toolkit.schedule import depths
 from lite_cuda.device import CudaDevice
 from lite_cuda.half import store_as_half
-from lite_cuda.kernels.slabs import count_terms
+from lite_cuda.kernels.channel_partition import count_terms
 
 
 def optimise(graph: Graph, device: CudaDevice) -> None:

@@ -18,19 +18,19 @@ from lite_core.graph import Node
 from lite_core.sizes import Dim, Size
 from lite_cuda.arguments import Slot
 from lite_cuda.device import CudaDevice, Memory
-from lite_cuda.repertoire import Graph, Option, Outline, Repertoire, open_sizes
+from lite_cuda.graph_cache import GraphCache, GraphKey, GraphLaunch, KernelChoice, open_sizes
 
-_CALLS_BEFORE_FITTING = 200  # by then spare blocks have cost about as much as a new graph
+_CALLS_BEFORE_EXACT_GRAPH = 200  # by then spare blocks have cost about as much as a new graph
 _PROFILE_REPEATS = 10
-_AFTER, _BESIDE = 0, 1  # `Turn` in common.cuh
+_SERIAL, _CONCURRENT = 0, 1  # `DependentLaunch` in common.cuh
 
 
 @attrs.frozen(eq=False)
 class Launch:
     node: Node
-    options: Sequence[Option]
+    choices: Sequence[KernelChoice]
     slots: Sequence[Slot]
-    is_beside: bool
+    is_concurrent: bool
     """It need not wait for the launches since the last one that did."""
 
 
@@ -38,8 +38,8 @@ class Launch:
 class _Bound:
     table: np.ndarray
     """Its addresses still lack the start of their region."""
-    outline: Outline
-    calls: int = 0
+    key: GraphKey
+    replays: int = 0
 
 
 def _as_slots(numbers: list[int]) -> np.ndarray:
@@ -64,33 +64,33 @@ class CudaProgram(Program):
         self._template = _as_slots([0 if isinstance(number, Size) else number for number in numbers])
         self._table = device.allocate(self._template.nbytes)
         arguments = [self._table.address + self._template.itemsize * start for start in self._starts]
-        self._repertoire = Repertoire(device, [launch.options for launch in launches], arguments)
+        self._graph_cache = GraphCache(device, [launch.choices for launch in launches], arguments)
 
-        self.sizes = [*self._repertoire.sizes, *open_sizes(numbers)]
+        self.sizes = [*self._graph_cache.sizes, *open_sizes(numbers)]
         index = {size: i for i, size in enumerate(self.sizes)}
         opened = [(i, index[number]) for i, number in enumerate(numbers) if isinstance(number, Size)]
         self._open_slots, self._open_values = np.array(opened, np.intp).reshape(-1, 2).T.copy()
         # Region -1 starts at zero.
         self._regions = np.array([-1 if region is None else region for _, region in entries], np.intp)
         self._in_table: tuple[_Bound | None, list[int]] = None, []
-        self._graph: Graph = lambda: None
+        self._graph: GraphLaunch = lambda: None
 
     def bind(self, values: list[int]) -> _Bound:
         table = self._template.copy()
         table[self._open_slots] = _as_slots(values)[self._open_values]
-        return _Bound(table, self._repertoire.outline(values))
+        return _Bound(table, self._graph_cache.key(values))
 
     def replay(self, bound: _Bound, memories: list[Memory]) -> None:
         if not self.launches:
             return
-        bound.calls += 1
-        if bound.calls == _CALLS_BEFORE_FITTING:
+        bound.replays += 1
+        if bound.replays == _CALLS_BEFORE_EXACT_GRAPH:
             self._in_table = None, []
-            self._repertoire.fit(bound.outline)
+            self._graph_cache.add_exact_graph(bound.key)
         addresses = [memory.address for memory in memories]
         if bound is not self._in_table[0] or addresses != self._in_table[1]:
             self._in_table = None, []  # in case either step fails
-            self._graph = self._repertoire.graph_for(bound.outline)
+            self._graph = self._graph_cache.graph_for(bound.key)
             self._device.write(self._table, self._addressed(bound, addresses))
             self._in_table = bound, addresses
         self._graph()
@@ -100,12 +100,12 @@ class CudaProgram(Program):
         """Each launch is timed over several runs in a row. That may spoil the results, so a replay follows."""
         self.replay(bound, memories)
         table = self._addressed(bound, [memory.address for memory in memories])
-        table[self._starts] = _AFTER
+        table[self._starts] = _SERIAL
         self._in_table = None, []
         self._device.write(self._table, table)
         timings = []
-        for launch, call in zip(self.launches, self._repertoire.calls(bound.outline)):
-            graph = self._device.graph([call] * _PROFILE_REPEATS)
+        for launch, node in zip(self.launches, self._graph_cache.nodes(bound.key)):
+            graph = self._device.graph([node] * _PROFILE_REPEATS)
             graph()
             timings.append((launch.node, self._device.seconds(graph) / _PROFILE_REPEATS))
         self.replay(bound, memories)
@@ -116,7 +116,7 @@ class CudaProgram(Program):
         entries: list[tuple[Dim, int | None]] = []
         for launch in self.launches:
             self._starts.append(len(entries))
-            entries.append((_BESIDE if launch.is_beside else _AFTER, None))
+            entries.append((_CONCURRENT if launch.is_concurrent else _SERIAL, None))
             for slot in launch.slots:
                 if not isinstance(slot, View):
                     entries.append((slot, None))
@@ -140,6 +140,6 @@ class CudaProgram(Program):
                 raise InputError(self._faults[code - 1])
             return
         for memory in memories:
-            if memory.is_shared:
-                self._device.release_shared([memory for memory in memories if memory.is_shared])
+            if memory.is_external:
+                self._device.release_external([memory for memory in memories if memory.is_external])
                 return

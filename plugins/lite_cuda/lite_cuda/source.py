@@ -47,7 +47,7 @@ def _with_includes(name: str) -> str:
 
 
 @attrs.frozen
-class Word:
+class Identifier:
     """A constant that is one of the kernel's own names."""
 
     text: str
@@ -66,5 +66,5 @@ def declare_constants(constants: Mapping[str, Any]) -> str:
         elif isinstance(value, bool):
             lines.append(f"constexpr bool {name} = {str(value).lower()};")
         else:
-            lines.append(f"constexpr auto {name} = {value.text if isinstance(value, Word) else int(value)};")
+            lines.append(f"constexpr auto {name} = {value.text if isinstance(value, Identifier) else int(value)};")
     return "\n".join([*lines, ""])

@@ -13,7 +13,7 @@ import numpy as np
 from cupy.cuda import runtime
 
 from lite_cuda.primary_context import PrimaryContext, primary_context
-from lite_cuda.workers import Workers
+from lite_cuda.thread_pool import ThreadPool
 
 _SMALL_BYTES = 64 << 10
 _MOST_FOR_THE_DRIVER = 12 << 20  # its own pinned buffers are the faster way until several threads pay
@@ -61,7 +61,7 @@ class Staging:
         self._lock = threading.Lock()
         self._window: Pinned | None = None
         self._window_is_free = runtime.eventCreateWithFlags(runtime.eventDisableTiming)
-        self._helpers = Workers(_THREADS - 1, "lite-copy")
+        self._helpers = ThreadPool(_THREADS - 1, "lite-copy")
         self._free: dict[int, list[Pinned]] = {}
         self._result_bytes = 0
 

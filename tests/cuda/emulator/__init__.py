@@ -18,6 +18,7 @@ import numpy as np
 
 import lite_core as lite
 from lite_core.backend import DeviceOptions
+from lite_cuda.commands import CudaCommands
 from lite_cuda.device import Chip, CudaDevice, Memory
 from tests import assets
 
@@ -25,7 +26,7 @@ FOLDER = Path(__file__).parent
 H100 = Chip("emulated H100", 90, 132, 227 << 10)
 T4 = Chip("emulated T4", 75, 40, 64 << 10)
 
-_BESIDE = 1
+_CONCURRENT = 1
 _one_at_a_time = threading.RLock()
 
 
@@ -59,8 +60,8 @@ def _function(source):
     return getattr(ctypes.CDLL(_library(text, "-O0", "-nostdlib")), source.name)
 
 
-def is_beside(call):
-    return ctypes.c_int.from_address(call.arguments).value == _BESIDE
+def is_concurrent(node):
+    return ctypes.c_int.from_address(node.arguments).value == _CONCURRENT
 
 
 class Planner(CudaDevice):
@@ -70,7 +71,10 @@ class Planner(CudaDevice):
         super().__init__(chip, options)
         self.sources = {}
         self.graphs = []
-        self.foreseen = []
+        self.prebuilt = []
+
+    def commands(self):
+        return CudaCommands(self)
 
     def allocate(self, nbytes):
         lite.limits.check_memory(nbytes)
@@ -84,27 +88,27 @@ class Planner(CudaDevice):
     def read(self, memory, shape, dtype):
         return np.ndarray(shape, dtype, memory.owner).copy()
 
-    def flag(self):
+    def fault_flag(self):
         memory = self.upload(np.zeros(1, np.int32))
         return memory, memory.owner.view(np.int32)
 
-    def prepare(self, sources):
+    def load_kernels(self, sources):
         self.sources.update(dict.fromkeys(sources))
         return sources
 
-    def graph(self, calls):
-        for call in calls:
-            assert call.source in self.sources, "a kernel was not prepared"
-            assert call.source.shared_bytes <= self.chip.shared_bytes
-        self.graphs.append(calls)
-        return functools.partial(self.run, calls)
+    def graph(self, nodes):
+        for node in nodes:
+            assert node.source in self.sources, "a kernel was not prepared"
+            assert node.source.shared_bytes <= self.chip.shared_bytes
+        self.graphs.append(nodes)
+        return functools.partial(self.run, nodes)
 
-    def graph_ahead(self, calls):
-        self.foreseen.append(calls)
-        return functools.partial(self.run, calls)
+    def graph_in_background(self, nodes):
+        self.prebuilt.append(nodes)
+        return functools.partial(self.run, nodes)
 
-    def run(self, calls):
-        self.last_run = calls
+    def run(self, nodes):
+        self.last_run = nodes
 
     def seconds(self, enqueue):
         start = time.perf_counter()
@@ -120,18 +124,18 @@ class Emulator(Planner):
         weakref.finalize(memory.owner, _runtime().remove_allocation, memory.address, nbytes)
         return memory
 
-    def run(self, calls):
+    def run(self, nodes):
         """Kernels that may run side by side go last to first, which exposes any that should have waited."""
         waves = []
-        for call in calls:
-            if not is_beside(call):
+        for node in nodes:
+            if not is_concurrent(node):
                 waves.append([])
-            waves[-1].insert(0, call)
+            waves[-1].insert(0, node)
         with _one_at_a_time:
-            for call in (call for wave in waves for call in wave):
-                source = call.source
+            for node in (node for wave in waves for node in wave):
+                source = node.source
                 function = ctypes.cast(_function(source), ctypes.c_void_p)
-                problem = _runtime().launch(function, call.arguments, call.blocks, source.threads, source.shared_bytes)
+                problem = _runtime().launch(function, node.arguments, node.blocks, source.threads, source.shared_bytes)
                 assert problem is None, f"{source.name}: {problem.decode()}\n{source.generated}"
 
 

@@ -16,13 +16,13 @@ void __syncwarp();
 void check_access(const void *pointer, long bytes, long alignment);
 unsigned shuffle(unsigned word, int lane);
 void queue_copy(char *to, const void *from, int bytes);
-void close_copy_group();
+void cp_async_commit();
 void finish_copies(int groups_left);
-void load_matrices(unsigned (&words)[4], const char *row);
-void load_transposed_matrices(unsigned (&words)[4], const char *row);
+void ldmatrix(unsigned (&words)[4], const char *row);
+void ldmatrix_trans(unsigned (&words)[4], const char *row);
 void wait_for_count(const unsigned long long *counter, unsigned long long wanted);
-void multiply_halves(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1);
-void multiply_tf32(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1);
+void mma_f16(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1);
+void mma_tf32(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1);
 void multiply_panels(float (*sums)[4], int tiles, const char *left, const char *right);
 unsigned short to_half_bits(float value);
 float from_half_bits(unsigned short bits);
@@ -35,33 +35,33 @@ T *in_global(T *pointer) {
 }
 
 template <int BYTES>
-void start_copy(char *to, const void *from, bool is_real, bool is_halved = false) {
-    if (is_real) check_access(from, BYTES, BYTES);
-    queue_copy(to, is_real ? from : nullptr, BYTES);
+void cp_async(char *to, const void *from, bool is_valid, bool is_halved = false) {
+    if (is_valid) check_access(from, BYTES, BYTES);
+    queue_copy(to, is_valid ? from : nullptr, BYTES);
     if (is_halved) queue_copy(to + BYTES / 2, nullptr, BYTES / 2);
 }
 
 template <int GROUPS_LEFT>
-void wait_for_copies() {
+void cp_async_wait() {
     finish_copies(GROUPS_LEFT);
 }
 
 template <int TILES>
-void start_group_product(float (&sums)[TILES][4], const char *left, const char *right) {
+void wgmma_start(float (&sums)[TILES][4], const char *left, const char *right) {
     multiply_panels(sums, TILES, left, right);
 }
 
 template <int TILES>
-void finish_group_product(float (&)[TILES][4]) {}
+void wgmma_wait(float (&)[TILES][4]) {}
 
-inline void show_copies_to_warp_groups() {}
+inline void fence_async_proxy() {}
 inline void prefetch(const void *pointer) { check_access(pointer, 1, 1); }
 inline void wait_for_previous_kernel() {}
 inline void let_next_kernel_start() {}
-inline void drop_stale_cache_lines() {}
-inline unsigned long long count_up(unsigned long long *counter) { return (*in_global(counter))++; }
-inline float quick_exp2(float x) { return __builtin_exp2f(x); }
-inline float quick_reciprocal(float x) { return 1 / x; }
+inline void memory_fence() {}
+inline unsigned long long atomic_increment(unsigned long long *counter) { return (*in_global(counter))++; }
+inline float fast_exp2(float x) { return __builtin_exp2f(x); }
+inline float fast_reciprocal(float x) { return 1 / x; }
 inline unsigned round_to_tf32(unsigned bits) { return (bits << 1 >> 24 == 255 ? bits : bits + 0x1000) & ~0x1fffu; }
 
 inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }

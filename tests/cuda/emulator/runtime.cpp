@@ -204,7 +204,7 @@ void queue_copy(char *to, const void *from, int bytes) {
     fibers[threadIdx.x].copies.push_back({to, from, bytes, fibers[threadIdx.x].closed_groups});
 }
 
-void close_copy_group() { fibers[threadIdx.x].closed_groups++; }
+void cp_async_commit() { fibers[threadIdx.x].closed_groups++; }
 
 void finish_copies(int groups_left) {
     Fiber &fiber = fibers[threadIdx.x];
@@ -215,13 +215,13 @@ void finish_copies(int groups_left) {
     }
 }
 
-void load_matrices(unsigned (&words)[4], const char *row) {
+void ldmatrix(unsigned (&words)[4], const char *row) {
     const Offer *lanes = exchange({row});
     for (int i = 0; i < 4; i++) memcpy(&words[i], lanes[i * 8 + threadIdx.x % 32 / 4].row + threadIdx.x % 4 * 4, 4);
     __syncwarp();
 }
 
-void load_transposed_matrices(unsigned (&words)[4], const char *row) {
+void ldmatrix_trans(unsigned (&words)[4], const char *row) {
     const Offer *lanes = exchange({row});
     const int lane = threadIdx.x % 32;
     for (int i = 0; i < 8; i++)
@@ -233,7 +233,7 @@ void wait_for_count(const unsigned long long *counter, unsigned long long wanted
     if (*counter < wanted) fail("it waits for a block that has not started");
 }
 
-void multiply_halves(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+void mma_f16(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
     Offer own;
     for (int i = 0; i < 8; i++) own.a[i] = from_half_bits(a[i / 2] >> i % 2 * 16);
     for (int i = 0; i < 4; i++) own.b[i] = from_half_bits((i < 2 ? b0 : b1) >> i % 2 * 16);
@@ -252,7 +252,7 @@ void multiply_panels(float (*sums)[4], int tiles, const char *left, const char *
                 sums[n][i] += element(left, top + i / 2 * 8, k) * element(right, n * 8 + lane % 4 * 2 + i % 2, k);
 }
 
-void multiply_tf32(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+void mma_tf32(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
     Offer own;
     memcpy(own.a, a, 16);
     memcpy(&own.b[0], &b0, 4);

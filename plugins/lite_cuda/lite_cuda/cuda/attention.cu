@@ -10,7 +10,7 @@ constexpr int OWN_COLUMNS = ceil_div(VALUE_DEPTH, 8 * WARPS) * 8;  // of the res
 constexpr int VALUE_ROWS = ceil_div(VALUE_DEPTH, OWN_COLUMNS) * OWN_COLUMNS, VALUE_CHUNKS = VALUE_ROWS / CHUNK;
 constexpr int ROW_THREADS = THREADS / QUERIES, OWN_KEYS = KEYS / ROW_THREADS;
 // Weights are scaled by this, so that huge values of keys that a later block outweighs cannot sum to infinity.
-constexpr float HEADROOM = sizeof(Factor) == 4 ? 0x1p-16f : 1;
+constexpr float HEADROOM = sizeof(Element) == 4 ? 0x1p-16f : 1;
 
 struct Shared {
     char queries[DEPTH_PANELS][QUERIES * DEPTH_CHUNKS * 16];
@@ -24,20 +24,20 @@ struct Shared {
 
 // A thread's share of ROWS x CHUNKS chunks of a matrix that is WIDTH wide, and zero beyond its edges.
 template <int ROWS, int CHUNKS, int WIDTH>
-class Share {
+class Fragment {
     static constexpr int COUNT = ceil_div(ROWS * CHUNKS, THREADS);
     Chunk chunks[COUNT];
 
    public:
     template <class T>
-    DEVICE Share(const T *matrix, int stride, int rows) {
+    DEVICE Fragment(const T *matrix, int stride, int rows) {
         UNROLLED_FOR (i, COUNT) {
             const int item = threadIdx.x + i * THREADS, row = item / CHUNKS;
-            UNROLLED_FOR (part, CHUNK / GRANULE) {
-                const int column = item % CHUNKS * CHUNK + part * GRANULE;
-                const bool exists = row < least(rows, ROWS) && column < WIDTH;
-                const auto loaded = load_or_zero<GRANULE>(matrix + (long long)row * stride + column, exists);
-                UNROLLED_FOR (e, GRANULE) chunks[i].set(part * GRANULE + e, loaded[e]);
+            UNROLLED_FOR (part, CHUNK / ACCESS_WIDTH) {
+                const int column = item % CHUNKS * CHUNK + part * ACCESS_WIDTH;
+                const bool exists = row < minimum(rows, ROWS) && column < WIDTH;
+                const auto loaded = load_or_zero<ACCESS_WIDTH>(matrix + (long long)row * stride + column, exists);
+                UNROLLED_FOR (e, ACCESS_WIDTH) chunks[i].set(part * ACCESS_WIDTH + e, loaded[e]);
             }
         }
     }
@@ -58,15 +58,15 @@ class Share {
 };
 
 template <int BYTES>
-DEVICE Factor &at_key(char (*panels)[BYTES], int row, int key) {
-    return ((Factor *)&panels[key / KEY_PANEL][chunk_offset<8>(row, key % KEY_PANEL / CHUNK)])[key % CHUNK];
+DEVICE Element &at_key(char (*panels)[BYTES], int row, int key) {
+    return ((Element *)&panels[key / KEY_PANEL][chunk_offset<8>(row, key % KEY_PANEL / CHUNK)])[key % CHUNK];
 }
 
 DEVICE void score(Shared &shared) {
-    constexpr int WARP_KEYS = most(KEYS / WARPS, 8);
+    constexpr int WARP_KEYS = maximum(KEYS / WARPS, 8);
     const int first_key = threadIdx.x / 32 * WARP_KEYS;
     if (first_key >= KEYS) return;
-    Sums<QUERIES, WARP_KEYS> scores;
+    Accumulators<QUERIES, WARP_KEYS> scores;
     UNROLLED_FOR (panel, DEPTH_PANELS)
         scores.add_product<DEPTH_CHUNKS>(shared.queries[panel], shared.keys[panel] + first_key * DEPTH_CHUNKS * 16);
     scores.for_each_pair([&](int row, int key, float first, float second) {
@@ -76,54 +76,54 @@ DEVICE void score(Shared &shared) {
 }
 
 // The softmax of one row so far, which ROW_THREADS threads share.
-struct RunningSoftmax {
+struct OnlineSoftmax {
     const int row = threadIdx.x / ROW_THREADS, member = threadIdx.x % ROW_THREADS;
-    float top = -infinity(), total = 0;
+    float row_max = -infinity(), total = 0;
 
     // Turns scores into weights, and leaves the factor by which the earlier keys' share must shrink.
     DEVICE void advance(Shared &shared, const float (&mask)[OWN_KEYS], const bool (&keeps)[OWN_KEYS], float scale,
                         int keys) {
-        float scores[OWN_KEYS], new_top = top, sum = 0;
+        float scores[OWN_KEYS], new_max = row_max, sum = 0;
         UNROLLED_FOR (i, OWN_KEYS) {
             const int key = member + i * ROW_THREADS;
             scores[i] = key < keys ? (keeps[i] ? shared.scores[row][key] : 0) * scale + mask[i] : -infinity();
-            new_top = fmaxf(new_top, scores[i]);
+            new_max = fmaxf(new_max, scores[i]);
         }
         UNROLLED for (int gap = 1; gap < ROW_THREADS; gap *= 2) {
-            new_top = fmaxf(new_top, from_lane(new_top, threadIdx.x % 32 ^ gap));
+            new_max = fmaxf(new_max, from_lane(new_max, threadIdx.x % 32 ^ gap));
         }
-        const float shift = new_top == -infinity() ? 0 : new_top, shrink = expf(top - shift);
+        const float shift = new_max == -infinity() ? 0 : new_max, rescale = expf(row_max - shift);
         UNROLLED_FOR (i, OWN_KEYS) {
             const float weight = HEADROOM * expf(scores[i] - shift);
-            at_key(shared.weights, row, member + i * ROW_THREADS) = Factor(as_weight(weight));
+            at_key(shared.weights, row, member + i * ROW_THREADS) = Element(without_nan(weight));
             sum += weight;
         }
         UNROLLED for (int gap = 1; gap < ROW_THREADS; gap *= 2) sum += from_lane(sum, threadIdx.x % 32 ^ gap);
-        top = new_top;
-        total = total * shrink + sum;
-        if (member == 0) shared.factors[row] = as_weight(shrink);
+        row_max = new_max;
+        total = total * rescale + sum;
+        if (member == 0) shared.factors[row] = without_nan(rescale);
     }
 };
 
 KERNEL attention(const Args *table) {
     const Args a = read(table);
-    Turn turn(a.order);
+    DependentLaunch launch(a.order);
     Shared &shared = *(Shared *)shared_memory();
     const int first_column = threadIdx.x / 32 * OWN_COLUMNS;
     EACH_TILE (tile, Head::tiles(a)) {
         const Head head(a, tile);
-        RunningSoftmax softmax;
-        Sums<QUERIES, OWN_COLUMNS> result;
-        turn.begin();
-        const Share<QUERIES, DEPTH_PANELS * DEPTH_CHUNKS, DEPTH> queries(a.q + head.at(a.q_strides, head.top),
-                                                                         a.q_strides[2], head.rows);
+        OnlineSoftmax softmax;
+        Accumulators<QUERIES, OWN_COLUMNS> result;
+        launch.wait_for_inputs();
+        const Fragment<QUERIES, DEPTH_PANELS * DEPTH_CHUNKS, DEPTH> queries(a.q + head.at(a.q_strides, head.top),
+                                                                            a.q_strides[2], head.rows);
 
         for (int first = 0; first < a.keys; first += KEYS) {
             const int count = a.keys - first;
-            const Share<KEYS, DEPTH_PANELS * DEPTH_CHUNKS, DEPTH> keys(a.k + head.at(a.k_strides, first),
-                                                                       a.k_strides[2], count);
-            const Share<KEYS, VALUE_CHUNKS, VALUE_DEPTH> values(a.v + head.at(a.v_strides, first), a.v_strides[2],
-                                                                count);
+            const Fragment<KEYS, DEPTH_PANELS * DEPTH_CHUNKS, DEPTH> keys(a.k + head.at(a.k_strides, first),
+                                                                          a.k_strides[2], count);
+            const Fragment<KEYS, VALUE_CHUNKS, VALUE_DEPTH> values(a.v + head.at(a.v_strides, first), a.v_strides[2],
+                                                                   count);
             float mask[OWN_KEYS];
             bool keeps[OWN_KEYS];
             UNROLLED_FOR (i, OWN_KEYS) {
@@ -152,7 +152,7 @@ KERNEL attention(const Args *table) {
             __syncthreads();
         }
 
-        if (softmax.member == 0) shared.factors[softmax.row] = a.keys ? last_factor(softmax.total) : 0;
+        if (softmax.member == 0) shared.factors[softmax.row] = a.keys ? normaliser(softmax.total) : 0;
         __syncthreads();
         result.for_each_pair([&](int row, int column, float one, float other) {
             UNROLLED_FOR (i, 2) {

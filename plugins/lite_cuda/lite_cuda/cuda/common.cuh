@@ -6,8 +6,8 @@
     for (unsigned item = blockIdx.x * THREADS + threadIdx.x; item < (unsigned)(count); item += gridDim.x * THREADS)
 
 DEVICE constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
-DEVICE constexpr int least(int a, int b) { return a < b ? a : b; }
-DEVICE constexpr int most(int a, int b) { return a > b ? a : b; }
+DEVICE constexpr int minimum(int a, int b) { return a < b ? a : b; }
+DEVICE constexpr int maximum(int a, int b) { return a > b ? a : b; }
 DEVICE constexpr bool within(int position, int size) { return (unsigned)position < (unsigned)size; }
 DEVICE float infinity() { return __int_as_float(0x7f800000); }
 
@@ -34,11 +34,11 @@ DEVICE double double_pow(double x, double y) { return pow(x, y); }
 
 // For results that are stored as float16. The GELU is a fit, within 3e-5.
 constexpr float LOG2_E = 1.44269504f;
-DEVICE float over_one_plus_exp2(float x) { return quick_reciprocal(1 + quick_exp2(x)); }
-DEVICE float quick_sigmoid(float x) { return over_one_plus_exp2(-LOG2_E * x); }
-DEVICE float quick_silu(float x) { return x * quick_sigmoid(x); }
-DEVICE float quick_gelu_tanh(float x) { return x * over_one_plus_exp2(x * (-2.30220820f - 0.10294324f * x * x)); }
-DEVICE float quick_gelu(float x) {
+DEVICE float over_one_plus_exp2(float x) { return fast_reciprocal(1 + fast_exp2(x)); }
+DEVICE float fast_sigmoid(float x) { return over_one_plus_exp2(-LOG2_E * x); }
+DEVICE float fast_silu(float x) { return x * fast_sigmoid(x); }
+DEVICE float fast_gelu_tanh(float x) { return x * over_one_plus_exp2(x * (-2.30220820f - 0.10294324f * x * x)); }
+DEVICE float fast_gelu(float x) {
     const float square = fminf(x * x, 49);
     return x * over_one_plus_exp2(x * (-2.3011213f + square * (-0.10677573f + square * 0.0010142631f)));
 }
@@ -58,7 +58,7 @@ struct Bits<1> {
 
 // N neighbouring elements, which move in as few accesses as can be.
 template <class T, int N>
-struct Pack {
+struct Vector {
     Bits<sizeof(T) * N> bits;
     DEVICE T operator[](int i) const { return ((const T *)&bits)[i]; }
     template <class Value>
@@ -68,22 +68,22 @@ struct Pack {
 };
 
 template <int N, class T>
-DEVICE Pack<T, N> load(const T *from) {
-    return *in_global((const Pack<T, N> *)from);
+DEVICE Vector<T, N> load(const T *from) {
+    return *in_global((const Vector<T, N> *)from);
 }
 
 template <int N, class T>
-DEVICE Pack<T, N> load_or_zero(const T *from, bool is_real) {
-    Pack<T, N> pack = {};
-    if (is_real) pack = load<N>(from);
-    return pack;
+DEVICE Vector<T, N> load_or_zero(const T *from, bool is_valid) {
+    Vector<T, N> vector = {};
+    if (is_valid) vector = load<N>(from);
+    return vector;
 }
 
 template <int N, class T, class Value>
 DEVICE void store(T *to, const Value (&values)[N]) {
-    Pack<T, N> pack;
-    UNROLLED_FOR (i, N) pack.set(i, values[i]);
-    *in_global((Pack<T, N> *)to) = pack;
+    Vector<T, N> vector;
+    UNROLLED_FOR (i, N) vector.set(i, values[i]);
+    *in_global((Vector<T, N> *)to) = vector;
 }
 
 template <class T>
@@ -112,7 +112,7 @@ struct Divisor {
     unsigned long long reciprocal;
     DEVICE int quotient(unsigned n) const { return (int)__umul64hi((unsigned long long)n << 2, reciprocal); }
     // Gives n % value, and leaves the quotient in n.
-    DEVICE int peel(int &n) const {
+    DEVICE int divmod(int &n) const {
         const int whole = quotient(n), rest = n - whole * value;
         n = whole;
         return rest;
@@ -122,30 +122,30 @@ struct Divisor {
 // Programmatic dependent launch. A kernel starts while the one before it still runs, and may read its arguments
 // and constant weights at once; `begin` comes before it touches anything else.
 //
-// A kernel that is BESIDE its predecessors does not need their results and does not wait. It starts only once the
+// A kernel that is CONCURRENT its predecessors does not need their results and does not wait. It starts only once the
 // first of them has begun, so all before that one are done. It waits at its end instead, so that it is never done
 // before they are.
-class Turn {
-    enum Order { AFTER, BESIDE };
+class DependentLaunch {
+    enum Order { SERIAL, CONCURRENT };
     int order;
-    bool has_begun = false;
+    bool has_waited = false;
 
    public:
-    DEVICE explicit Turn(int order) : order(order) {
-        if (order == BESIDE) let_next_kernel_start();
+    DEVICE explicit DependentLaunch(int order) : order(order) {
+        if (order == CONCURRENT) let_next_kernel_start();
     }
-    DEVICE void begin() {
-        if (has_begun) return;
-        has_begun = true;
-        if (order == BESIDE) {
-            drop_stale_cache_lines();
+    DEVICE void wait_for_inputs() {
+        if (has_waited) return;
+        has_waited = true;
+        if (order == CONCURRENT) {
+            memory_fence();
         } else {
             wait_for_previous_kernel();
             let_next_kernel_start();
         }
     }
-    DEVICE ~Turn() {
-        if (blockIdx.x == 0 && (order == BESIDE || !has_begun)) wait_for_previous_kernel();
+    DEVICE ~DependentLaunch() {
+        if (blockIdx.x == 0 && (order == CONCURRENT || !has_waited)) wait_for_previous_kernel();
     }
 };
 

@@ -4,22 +4,22 @@
 #include "epilogue.cuh"
 
 constexpr int SPAN_Y = (TILE_Y - 1) * STRIDE_Y + WINDOW_Y, SPAN_X = (TILE_X - 1) * STRIDE_X + WINDOW_X;
-constexpr int LANES = Args::out_channels / VECTOR;
+constexpr int VECTORS = Args::out_channels / VECTOR;
 
 KERNEL depthwise(const Args *table) {
     const Args a = read(table);
-    Turn turn(a.order);
+    DependentLaunch launch(a.order);
     const unsigned tiles_down = ceil_div(a.out_height, TILE_Y), tiles_across = ceil_div(a.out_width, TILE_X);
-    EACH_ITEM (item, a.batch * tiles_down * tiles_across * LANES) {
-        const int channel = item % LANES * VECTOR;
-        const unsigned tile = item / LANES, strip = tile / tiles_across;
+    EACH_ITEM (item, a.batch * tiles_down * tiles_across * VECTORS) {
+        const int channel = item % VECTORS * VECTOR;
+        const unsigned tile = item / VECTORS, strip = tile / tiles_across;
         const int sample = strip / tiles_down, top = strip % tiles_down * TILE_Y, left = tile % tiles_across * TILE_X;
         const int first_y = top * STRIDE_Y - a.pad_y, first_x = left * STRIDE_X - a.pad_x;
 
-        Pack<float, VECTOR> weights[WINDOW_Y * WINDOW_X];
+        Vector<float, VECTOR> weights[WINDOW_Y * WINDOW_X];
         UNROLLED_FOR (tap, WINDOW_Y * WINDOW_X) weights[tap] = load<VECTOR>(a.weights + tap * a.out_channels + channel);
         const auto bias = load<VECTOR>(a.bias + channel);
-        turn.begin();
+        launch.wait_for_inputs();
 
         decltype(load<VECTOR>(a.x)) pixels[SPAN_Y][SPAN_X];
         UNROLLED_FOR (i, SPAN_Y) {
@@ -46,8 +46,8 @@ KERNEL depthwise(const Args *table) {
             UNROLLED_FOR (x, TILE_X) {
                 if (top + y >= a.out_height || left + x >= a.out_width) continue;
                 const int pixel = (sample * a.out_height + top + y) * a.out_width + left + x;
-                const Spot spot = {pixel * a.out_channels + channel, channel};
-                finish(a, spot, sums[y][x], fetch(a, spot));
+                const OutputPosition position = {pixel * a.out_channels + channel, channel};
+                apply_epilogue(a, position, sums[y][x], fetch(a, position));
             }
     }
 }

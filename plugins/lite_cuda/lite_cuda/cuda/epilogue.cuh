@@ -1,15 +1,16 @@
 // The end of a layer: its elementwise chain, on VECTOR neighbouring channels, and the store.
 
 // Where the chain's other operands are read.
-struct Spot {
+struct OutputPosition {
     int element, channel;
     DEVICE int sample_channel(const Args &a) const {
         return a.sample_size.quotient(element) * a.out_channels + channel;
     }
 };
 
-DEVICE void finish(const Args &a, const Spot &spot, const float (&values)[VECTOR], const Operands &operands) {
+DEVICE void apply_epilogue(const Args &a, const OutputPosition &position, const float (&values)[VECTOR],
+                           const Operands &operands) {
     decltype(combine(0.f, operands, 0)) results[VECTOR];
     UNROLLED_FOR (i, VECTOR) results[i] = combine(values[i], operands, i);
-    store(a.out + spot.element, results);
+    store(a.out + position.element, results);
 }

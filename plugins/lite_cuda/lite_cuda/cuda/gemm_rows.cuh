@@ -1,18 +1,18 @@
 // The left factor of an implicit GEMM. A row is an output pixel, and runs over the window and then the channels.
 //
-// GRANULE neighbouring elements of a row are neighbours in `x` too. With COPIES_ASYNC they go to shared memory as they
-// are; otherwise through registers, which converts them.
+// ACCESS_WIDTH neighbouring elements of a row are neighbours in `x` too. With COPIES_ASYNC they go to shared memory as
+// they are; otherwise through registers, which converts them.
 //
 // With ENDS_IN_MID_PAIR, the channels are a pair of pixels from interleave.cu, and the window's last column covers only
 // the first. The second is read as zero, since a weight of zero would not hide a NaN.
 
 // Single elements are best read with a warp across pixels, and whole chunks with a warp along the row.
-constexpr bool ACROSS_PIXELS = GRANULE == 1 && !IS_POINTWISE;
-constexpr int ROW_STEP = least(ACROSS_PIXELS ? 32 : TEAM_THREADS / CHUNKS, TILE_ROWS);
-constexpr int CHUNK_STEP = TEAM_THREADS / ROW_STEP;
+constexpr bool ACROSS_PIXELS = ACCESS_WIDTH == 1 && !IS_POINTWISE;
+constexpr int ROW_STEP = minimum(ACROSS_PIXELS ? 32 : SLICE_THREADS / CHUNKS, TILE_ROWS);
+constexpr int CHUNK_STEP = SLICE_THREADS / ROW_STEP;
 constexpr int OWN_ROWS = TILE_ROWS / ROW_STEP;
 
-static_assert(COPIES_ASYNC || !ENDS_IN_MID_PAIR, "only `start_copy` halves a granule");
+static_assert(COPIES_ASYNC || !ENDS_IN_MID_PAIR, "only `cp_async` halves a granule");
 
 // A place along a row.
 struct Tap {
@@ -27,7 +27,7 @@ struct Tap {
             channel = k - position * a.channels;
             if (ENDS_IN_MID_PAIR && position % WINDOW_X == WINDOW_X - 1) {
                 exists = exists && channel < a.channels / 2;
-                is_halved = GRANULE == a.channels;
+                is_halved = ACCESS_WIDTH == a.channels;
             }
         }
     }
@@ -41,8 +41,8 @@ struct Row {
     DEVICE Row(const Args &a, int row) : start(0), y(0), x(0) {
         const bool exists = row < a.rows;
         if constexpr (!IS_POINTWISE) {
-            x = a.out_width.peel(row);
-            y = a.out_height.peel(row);
+            x = a.out_width.divmod(row);
+            y = a.out_height.divmod(row);
             x = IS_TRANSPOSED ? x + a.pad_x : x * STRIDE_X - a.pad_x;
             y = IS_TRANSPOSED ? y + a.pad_y : y * STRIDE_Y - a.pad_y;
         }
@@ -77,7 +77,7 @@ class RowLoader {
 
    public:
     DEVICE RowLoader(const Args &a, int group, int top) : source(a.x + group * a.x_group_stride) {
-        const unsigned member = threadIdx.x % TEAM_THREADS;
+        const unsigned member = threadIdx.x % SLICE_THREADS;
         first_row = ACROSS_PIXELS ? member % ROW_STEP : member / CHUNK_STEP;
         first_chunk = ACROSS_PIXELS ? member / ROW_STEP : member % CHUNK_STEP;
         UNROLLED_FOR (i, OWN_ROWS) rows[i] = Row(a, top + first_row + i * ROW_STEP);
@@ -88,17 +88,17 @@ class RowLoader {
         UNROLLED_FOR (j, ceil_div(CHUNKS, CHUNK_STEP)) {
             const int chunk = first_chunk + j * CHUNK_STEP;
             Chunk converted[OWN_ROWS];
-            UNROLLED_FOR (part, CHUNK / GRANULE) {
-                const Tap tap(a, (panel * CHUNKS + chunk) * CHUNK + part * GRANULE);
+            UNROLLED_FOR (part, CHUNK / ACCESS_WIDTH) {
+                const Tap tap(a, (panel * CHUNKS + chunk) * CHUNK + part * ACCESS_WIDTH);
                 UNROLLED_FOR (i, OWN_ROWS) {
                     int offset;
-                    const bool is_real = rows[i].locate(a, tap, offset);
+                    const bool is_valid = rows[i].locate(a, tap, offset);
                     if constexpr (COPIES_ASYNC) {
-                        constexpr int BYTES = COPIES_ASYNC ? GRANULE * sizeof(Factor) : 4;
-                        start_copy<BYTES>(to + place(i, chunk) + part * BYTES, source + offset, is_real, tap.is_halved);
+                        constexpr int BYTES = COPIES_ASYNC ? ACCESS_WIDTH * sizeof(Element) : 4;
+                        cp_async<BYTES>(to + place(i, chunk) + part * BYTES, source + offset, is_valid, tap.is_halved);
                     } else {
-                        const auto values = load_or_zero<GRANULE>(source + offset, is_real);
-                        UNROLLED_FOR (e, GRANULE) converted[i].set(part * GRANULE + e, values[e]);
+                        const auto values = load_or_zero<ACCESS_WIDTH>(source + offset, is_valid);
+                        UNROLLED_FOR (e, ACCESS_WIDTH) converted[i].set(part * ACCESS_WIDTH + e, values[e]);
                     }
                 }
             }

@@ -12,7 +12,7 @@ struct Head {
         sample = tile / tiles_down;
         top = (tile - sample * tiles_down) * QUERIES;
         rows = a.queries - top;
-        index = a.heads.peel(sample);
+        index = a.heads.divmod(sample);
     }
 
     DEVICE int at(const long long (&strides)[3], int row) const {
@@ -20,7 +20,7 @@ struct Head {
     }
 
     DEVICE auto mask_row(const Args &a, int row) const {
-        return a.mask + at(a.mask_strides, top + least(row, rows - 1));
+        return a.mask + at(a.mask_strides, top + minimum(row, rows - 1));
     }
 
     DEVICE float mask(const Args &a, int row, int key) const {
@@ -30,11 +30,11 @@ struct Head {
     // Whether the score counts. If not, the mask takes its place.
     DEVICE bool keeps(const Args &a, int row, int key) const {
         if constexpr (!HAS_KEEP) return true;
-        const auto *own = a.keep + at(a.keep_strides, top + least(row, rows - 1));
+        const auto *own = a.keep + at(a.keep_strides, top + minimum(row, rows - 1));
         return load_or_zero<1>(own + key * a.keep_key_stride, key < a.keys)[0];
     }
 };
 
 // With NAN_TO_ZERO, a NaN stays in its row's total but out of the weights, and the whole row is scaled to zero at last.
-DEVICE float as_weight(float x) { return NAN_TO_ZERO && x != x ? 0 : x; }
-DEVICE float last_factor(float total) { return NAN_TO_ZERO && !(total > 0) ? 0 : 1 / total; }
+DEVICE float without_nan(float x) { return NAN_TO_ZERO && x != x ? 0 : x; }
+DEVICE float normaliser(float total) { return NAN_TO_ZERO && !(total > 0) ? 0 : 1 / total; }

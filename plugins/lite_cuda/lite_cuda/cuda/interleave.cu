@@ -4,11 +4,11 @@
 
 KERNEL interleave(const Args *table) {
     const Args a = read(table);
-    Turn turn(a.order);
+    DependentLaunch launch(a.order);
     EACH_ITEM (item, a.count) {
         int sample = item;
-        const int x = 2 * a.pairs.peel(sample) - SHIFT, y = a.height.peel(sample);
-        turn.begin();
+        const int x = 2 * a.pairs.divmod(sample) - SHIFT, y = a.height.divmod(sample);
+        launch.wait_for_inputs();
         float values[8] = {};
         UNROLLED_FOR (plane, PLANES) {
             const auto *from = a.x + ((sample * PLANES + plane) * a.height.value + y) * a.width + x;

@@ -44,10 +44,10 @@ DEVICE void let_next_kernel_start() {
 #endif
 }
 
-DEVICE void drop_stale_cache_lines() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
+DEVICE void memory_fence() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
 
 // Gives the old count. What the block has written, before a barrier, is visible to whoever sees the new one.
-DEVICE unsigned long long count_up(unsigned long long *counter) {
+DEVICE unsigned long long atomic_increment(unsigned long long *counter) {
     unsigned long long old;
     asm volatile("atom.acq_rel.gpu.global.add.u64 %0, [%1], 1;" : "=l"(old) : "l"(counter) : "memory");
     return old;
@@ -56,16 +56,16 @@ DEVICE unsigned long long count_up(unsigned long long *counter) {
 DEVICE void wait_for_count(const unsigned long long *counter, unsigned long long wanted) {
     for (unsigned long long seen = 0; seen < wanted;)
         asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(seen) : "l"(counter) : "memory");
-    drop_stale_cache_lines();
+    memory_fence();
 }
 
 // The hardware's approximations, to about 22 bits.
-DEVICE float quick_exp2(float x) {
+DEVICE float fast_exp2(float x) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
 }
 
-DEVICE float quick_reciprocal(float x) {
+DEVICE float fast_reciprocal(float x) {
     asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
 }
@@ -73,9 +73,9 @@ DEVICE float quick_reciprocal(float x) {
 // Starts a copy of 4, 8 or 16 bytes to shared memory, or of zeros unless `is_real`. With `is_halved`, the second
 // half of 16 bytes is zeros.
 template <int BYTES>
-DEVICE void start_copy(char *to, const void *from, bool is_real, bool is_halved = false) {
+DEVICE void cp_async(char *to, const void *from, bool is_valid, bool is_halved = false) {
 #if __CUDA_ARCH__ >= 800
-    const int length = !is_real ? 0 : is_halved ? BYTES / 2 : BYTES;
+    const int length = !is_valid ? 0 : is_halved ? BYTES / 2 : BYTES;
     if (BYTES < 16)
         asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(shared_address(to)), "l"(from), "n"(BYTES),
                      "r"(length)
@@ -87,28 +87,28 @@ DEVICE void start_copy(char *to, const void *from, bool is_real, bool is_halved 
     struct alignas(BYTES) Piece {
         unsigned words[BYTES / 4];
     };
-    Piece piece = is_real ? *in_global((const Piece *)from) : Piece{};
+    Piece piece = is_valid ? *in_global((const Piece *)from) : Piece{};
     if constexpr (BYTES == 16)
         if (is_halved) piece.words[2] = piece.words[3] = 0;
     *(Piece *)to = piece;
 #endif
 }
 
-DEVICE void close_copy_group() {
+DEVICE void cp_async_commit() {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.commit_group;" ::: "memory");
 #endif
 }
 
 template <int GROUPS_LEFT>
-DEVICE void wait_for_copies() {
+DEVICE void cp_async_wait() {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.wait_group %0;" ::"n"(GROUPS_LEFT) : "memory");
 #endif
 }
 
 // Four matrices of 8 rows of 16 bytes. Lane i names row i % 8 of matrix i / 8, and gets word i % 4 of each row i / 4.
-DEVICE void load_matrices(unsigned (&words)[4], const char *row) {
+DEVICE void ldmatrix(unsigned (&words)[4], const char *row) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
                  : "r"(shared_address(row))
@@ -116,7 +116,7 @@ DEVICE void load_matrices(unsigned (&words)[4], const char *row) {
 }
 
 // The same with each matrix of float16 transposed.
-DEVICE void load_transposed_matrices(unsigned (&words)[4], const char *row) {
+DEVICE void ldmatrix_trans(unsigned (&words)[4], const char *row) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
                  : "r"(shared_address(row))
@@ -124,7 +124,7 @@ DEVICE void load_transposed_matrices(unsigned (&words)[4], const char *row) {
 }
 
 // sums[16, 8] += a[16, 16] * b[8, 16]
-DEVICE void multiply_halves(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+DEVICE void mma_f16(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
 #if __CUDA_ARCH__ >= 800
     asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
@@ -144,16 +144,16 @@ DEVICE unsigned round_to_tf32(unsigned bits) {
 }
 
 // sums[16, 8] += a[16, 8] * b[8, 8]
-DEVICE void multiply_tf32(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+DEVICE void mma_tf32(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
     asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
 // Hopper's products by four warps at once. They read panels of 128-byte rows in place, while the warps go on.
-DEVICE void show_copies_to_warp_groups() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-DEVICE unsigned long long describe_panel(const char *panel) {
+DEVICE unsigned long long matrix_descriptor(const char *panel) {
     constexpr unsigned long long SWIZZLED = 1ull << 62, EIGHT_ROWS_APART = 1024ull / 16 << 32;
     return SWIZZLED | EIGHT_ROWS_APART | 1 << 16 | shared_address(panel) / 16 % (1 << 14);
 }
@@ -169,8 +169,8 @@ DEVICE unsigned long long describe_panel(const char *panel) {
 
 // Starts sums[64, 8 * TILES] += left[64, 64] * right[8 * TILES, 64] in float16. Each warp has 16 of the rows.
 template <int TILES>
-DEVICE void start_group_product(float (&sums)[TILES][4], const char *left, const char *right) {
-    const unsigned long long a = describe_panel(left), b = describe_panel(right);
+DEVICE void wgmma_start(float (&sums)[TILES][4], const char *left, const char *right) {
+    const unsigned long long a = matrix_descriptor(left), b = matrix_descriptor(right);
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
     UNROLLED for (int chunk = 0; chunk < 8; chunk += 2) {
         if constexpr (TILES == 8)
@@ -188,7 +188,7 @@ DEVICE void start_group_product(float (&sums)[TILES][4], const char *left, const
 }
 
 template <int TILES>
-DEVICE void finish_group_product(float (&sums)[TILES][4]) {
+DEVICE void wgmma_wait(float (&sums)[TILES][4]) {
     asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
     UNROLLED for (int n = 0; n < TILES; n++) asm volatile("" : SUMS_1(n)::"memory");
 }

@@ -3,13 +3,13 @@
 
 KERNEL pack(const Args *table) {
     const Args a = read(table);
-    Turn turn(a.order);
-    turn.begin();
+    DependentLaunch launch(a.order);
+    launch.wait_for_inputs();
     EACH_ITEM (item, a.count) {
         int group = item / PANEL;
-        const int column = a.columns.peel(group), k = a.panels.peel(group) * PANEL + item % PANEL;
+        const int column = a.columns.divmod(group), k = a.panels.divmod(group) * PANEL + item % PANEL;
         int tap = k;
-        const int channel = a.channels.peel(tap);
+        const int channel = a.channels.divmod(tap);
         float value = 0;
         if (k < a.depth)
             value = read(a.source + group * a.strides[0] + column * a.strides[1] + tap * a.strides[2] +

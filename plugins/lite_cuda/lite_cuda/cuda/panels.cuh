@@ -2,8 +2,8 @@
 //
 // A panel is some rows of CHUNKS chunks of 16 bytes along the summed axis. The chunks of each row are permuted so
 // that the same chunk of eight neighbouring rows lies in different banks.
-constexpr int CHUNK = 16 / sizeof(Factor);
-using Chunk = Pack<Factor, CHUNK>;
+constexpr int CHUNK = 16 / sizeof(Element);
+using Chunk = Vector<Element, CHUNK>;
 
 // The pattern repeats every eight rows, so a constant number of `further` rows mostly costs nothing.
 template <int CHUNKS>
@@ -14,7 +14,7 @@ DEVICE int chunk_offset(unsigned row, int chunk, int further = 0) {
 
 // A warp's share of a product, as tiles of 16 x 8. A lane has two neighbouring columns of two rows of each.
 template <int ROWS, int COLUMNS>
-struct Sums {
+struct Accumulators {
     static constexpr int DOWN = ROWS / 16, ACROSS = COLUMNS / 8;
     float tiles[DOWN][ACROSS][4] = {};
 
@@ -71,9 +71,9 @@ struct Sums {
                     load_factors(a, left + m * 16 * ROW_BYTES + place);
                     UNROLLED_FOR (n, ACROSS) {
                         if constexpr (ARITHMETIC == TF32)
-                            multiply_tf32(tiles[m][n], a, b[n][2 * pair], b[n][2 * pair + 1]);
+                            mma_tf32(tiles[m][n], a, b[n][2 * pair], b[n][2 * pair + 1]);
                         else
-                            multiply_halves(tiles[m][n], a, b[n][2 * pair], b[n][2 * pair + 1]);
+                            mma_f16(tiles[m][n], a, b[n][2 * pair], b[n][2 * pair + 1]);
                     }
                 }
             }
@@ -81,7 +81,7 @@ struct Sums {
     }
 
     static DEVICE void load_factors(unsigned (&words)[4], const char *row) {
-        load_matrices(words, row);
+        ldmatrix(words, row);
         if constexpr (ARITHMETIC == TF32)
             UNROLLED_FOR (i, 4) words[i] = round_to_tf32(words[i]);
     }

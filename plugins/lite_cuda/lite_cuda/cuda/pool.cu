@@ -7,10 +7,10 @@ constexpr int TAPS = WINDOW_Y * WINDOW_X, BATCH = TAPS <= 16 ? TAPS : 1;
 
 KERNEL pool(const Args *table) {
     const Args a = read(table);
-    Turn turn(a.order);
+    DependentLaunch launch(a.order);
     EACH_ITEM (item, a.count) {
         const Pixel pixel(a, item);
-        turn.begin();
+        launch.wait_for_inputs();
         Pooled<IS_MAXIMUM> pooled;
         int counted = 0;
         UNROLLED_BY_4 for (int first = 0; first < TAPS; first += BATCH) {

@@ -17,7 +17,7 @@ class Projection {
 
    public:
     DEVICE Projection(const Args &a, Shared &shared, int direction) {
-        const int row = direction * WIDTH + least(threadIdx.x, WIDTH - 1);
+        const int row = direction * WIDTH + minimum(threadIdx.x, WIDTH - 1);
         UNROLLED_FOR (part, PADDED / VECTOR) {
             const auto loaded = load_or_zero<VECTOR>(a.weights + row * HIDDEN + part * VECTOR, part * VECTOR < HIDDEN);
             UNROLLED_FOR (i, VECTOR) {
@@ -33,7 +33,7 @@ class Projection {
         if (!within(threadIdx.x - first, end - first)) return;
         float sums[4] = {bias, 0, 0, 0};
         UNROLLED_FOR (quad, PADDED / 4) {
-            const auto values = ((const Pack<float, 4> *)vector)[quad];
+            const auto values = ((const Vector<float, 4> *)vector)[quad];
             UNROLLED_FOR (i, 4) {
                 const int k = quad * 4 + i;
                 sums[i] += values[i] * (k < IN_REGISTERS ? held[k] : shared.weights[k - IN_REGISTERS][threadIdx.x]);
@@ -45,8 +45,8 @@ class Projection {
 
 KERNEL recurrent(const Args *table) {
     const Args a = read(table);
-    Turn turn(a.order);
-    turn.begin();
+    DependentLaunch launch(a.order);
+    launch.wait_for_inputs();
     Shared &shared = *(Shared *)shared_memory();
     const int unit = threadIdx.x;
     const bool has_unit = unit < HIDDEN;

@@ -24,22 +24,22 @@ DEVICE Partial merge(Partial x, Partial y) {
 
 KERNEL reduce(const Args *table) {
     const Args a = read(table);
-    Turn turn(a.order);
-    EACH_TILE (tile, ceil_div(a.lines, LINES)) {
+    DependentLaunch launch(a.order);
+    EACH_TILE (tile, ceil_div(a.lines, BLOCK_LINES)) {
         const Line line(a, tile);
-        turn.begin();
+        launch.wait_for_inputs();
         // Runs of 256 are summed apart, so that a long line keeps its small terms.
         const Partial nothing = {identity(), 0x7fffffff};
         Partial total = nothing;
-        for (unsigned run = line.member; run < (unsigned)line.length; run += 256 * ALONG) {
-            const unsigned end = run + least(256 * ALONG, line.length - run);
+        for (unsigned run = line.member; run < (unsigned)line.length; run += 256 * LINE_THREADS) {
+            const unsigned end = run + minimum(256 * LINE_THREADS, line.length - run);
             Partial part = nothing;
-            UNROLLED_BY_4 for (unsigned i = run; i < end; i += ALONG) {
+            UNROLLED_BY_4 for (unsigned i = run; i < end; i += LINE_THREADS) {
                 part = merge(part, {Total(read(a.x + line.at(i))), (int)i});
             }
             total = merge(total, part);
         }
-        total = merge_line(total, [](Partial x, Partial y) { return merge(x, y); });
+        total = reduce_line(total, [](Partial x, Partial y) { return merge(x, y); });
         if (line.member != 0 || line.index >= a.lines) continue;
         if constexpr (OPERATION == ARG_MAX || OPERATION == ARG_MIN)
             write(a.out + line.index, total.position);

@@ -36,12 +36,12 @@ struct Taps {
 
 KERNEL resize(const Args *table) {
     const Args a = read(table);
-    Turn turn(a.order);
+    DependentLaunch launch(a.order);
     EACH_ITEM (item, a.count) {
         const Pixel pixel(a, item);
         const Taps rows(pixel.y, a.height, a.rule_y, a.cubic_coefficient);
         const Taps columns(pixel.x, a.width, a.rule_x, a.cubic_coefficient);
-        turn.begin();
+        launch.wait_for_inputs();
         float sums[VECTOR] = {};
         UNROLLED_FOR (i, TAPS)
             UNROLLED_FOR (j, TAPS) {

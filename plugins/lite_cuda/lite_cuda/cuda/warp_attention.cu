@@ -17,16 +17,16 @@ struct Panels {
             UNROLLED_FOR (i, ROWS * CHUNKS / THREADS) {
                 const int first = threadIdx.x / CHUNKS, further = i * (THREADS / CHUNKS), chunk = threadIdx.x % CHUNKS;
                 const int column = (panel * CHUNKS + chunk) * 8;
-                start_copy<16>(bytes[panel] + chunk_offset<CHUNKS>(first, chunk, further),
-                               matrix + (long long)(first + further) * stride + column,
-                               first + further < rows && column < WIDTH);
+                cp_async<16>(bytes[panel] + chunk_offset<CHUNKS>(first, chunk, further),
+                             matrix + (long long)(first + further) * stride + column,
+                             first + further < rows && column < WIDTH);
             }
     }
 };
 
 using Values = Panels<KEYS, VALUE_PANELS, VALUE_CHUNKS, VALUE_DEPTH>;
-using Scores = Sums<16, KEYS>;
-using Result = Sums<16, VALUE_COLUMNS>;
+using Scores = Accumulators<16, KEYS>;
+using Result = Accumulators<16, VALUE_COLUMNS>;
 
 struct Shared {
     Panels<QUERIES, DEPTH_PANELS, DEPTH_CHUNKS, DEPTH> queries;
@@ -35,32 +35,33 @@ struct Shared {
 };
 
 // The softmax so far of a lane's two rows, each of which four lanes share. A total is of this lane's keys only.
-struct RunningSoftmax {
-    float tops[2] = {-infinity(), -infinity()}, totals[2] = {};
+struct OnlineSoftmax {
+    float row_maxima[2] = {-infinity(), -infinity()}, totals[2] = {};
 
     // Turns scores into weights, and shrinks the earlier keys' share of the result.
     DEVICE void advance(Scores &scores, Result &result) {
         UNROLLED_FOR (lower, 2) {
-            float top = tops[lower];
-            UNROLLED_FOR (i, 2 * Scores::ACROSS) top = fmaxf(top, scores.tiles[0][i / 2][2 * lower + i % 2]);
-            UNROLLED_FOR (bit, 2) top = fmaxf(top, from_lane(top, threadIdx.x % 32 ^ 1 << bit));
-            const float shift = top == -infinity() ? 0 : top, shrink = quick_exp2((tops[lower] - shift) * LOG2_E);
-            tops[lower] = top;
-            totals[lower] *= shrink;
+            float new_max = row_maxima[lower];
+            UNROLLED_FOR (i, 2 * Scores::ACROSS) new_max = fmaxf(new_max, scores.tiles[0][i / 2][2 * lower + i % 2]);
+            UNROLLED_FOR (bit, 2) new_max = fmaxf(new_max, from_lane(new_max, threadIdx.x % 32 ^ 1 << bit));
+            const float shift = new_max == -infinity() ? 0 : new_max,
+                        rescale = fast_exp2((row_maxima[lower] - shift) * LOG2_E);
+            row_maxima[lower] = new_max;
+            totals[lower] *= rescale;
             UNROLLED_FOR (i, 2 * Scores::ACROSS) {
                 float &score = scores.tiles[0][i / 2][2 * lower + i % 2];
-                const float weight = quick_exp2((score - shift) * LOG2_E);
+                const float weight = fast_exp2((score - shift) * LOG2_E);
                 totals[lower] += weight;
-                score = as_weight(weight);
+                score = without_nan(weight);
             }
-            UNROLLED_FOR (i, 2 * Result::ACROSS) result.tiles[0][i / 2][2 * lower + i % 2] *= as_weight(shrink);
+            UNROLLED_FOR (i, 2 * Result::ACROSS) result.tiles[0][i / 2][2 * lower + i % 2] *= without_nan(rescale);
         }
     }
 
     DEVICE void divide(Result &result) {
         UNROLLED_FOR (lower, 2) {
             UNROLLED_FOR (bit, 2) totals[lower] += from_lane(totals[lower], threadIdx.x % 32 ^ 1 << bit);
-            const float factor = last_factor(totals[lower]);
+            const float factor = normaliser(totals[lower]);
             UNROLLED_FOR (i, 2 * Result::ACROSS) result.tiles[0][i / 2][2 * lower + i % 2] *= factor;
         }
     }
@@ -77,8 +78,8 @@ DEVICE void add_values(const Scores &weights, const Values &values, Result &resu
         }
         UNROLLED for (int n = 0; n < Result::ACROSS; n += 2) {
             const int place = chunk_offset<VALUE_CHUNKS>(lane % 16, n % VALUE_CHUNKS + lane / 16, 16 * k);
-            load_transposed_matrices(right, values.bytes[n / VALUE_CHUNKS] + place);
-            UNROLLED_FOR (i, 2) multiply_halves(result.tiles[0][n + i], left, right[2 * i], right[2 * i + 1]);
+            ldmatrix_trans(right, values.bytes[n / VALUE_CHUNKS] + place);
+            UNROLLED_FOR (i, 2) mma_f16(result.tiles[0][n + i], left, right[2 * i], right[2 * i + 1]);
         }
     }
 }
@@ -120,20 +121,20 @@ DEVICE void drop_scores(Scores &scores, unsigned keeps) {
 
 KERNEL warp_attention(const Args *table) {
     const Args a = read(table);
-    Turn turn(a.order);
+    DependentLaunch launch(a.order);
     Shared &shared = *(Shared *)shared_memory();
     const int warp_top = threadIdx.x / 32 * 16;
     EACH_TILE (tile, Head::tiles(a)) {
         const Head head(a, tile);
         const auto start_loading = [&](int first) {
-            const int side = first / KEYS % 2, count = a.keys - first;
-            shared.keys[side].start_loading(a.k + head.at(a.k_strides, first), a.k_strides[2], count);
-            shared.values[side].start_loading(a.v + head.at(a.v_strides, first), a.v_strides[2], count);
-            close_copy_group();
+            const int stage = first / KEYS % 2, count = a.keys - first;
+            shared.keys[stage].start_loading(a.k + head.at(a.k_strides, first), a.k_strides[2], count);
+            shared.values[stage].start_loading(a.v + head.at(a.v_strides, first), a.v_strides[2], count);
+            cp_async_commit();
         };
-        RunningSoftmax softmax;
+        OnlineSoftmax softmax;
         Result result;
-        turn.begin();
+        launch.wait_for_inputs();
         if (a.keys > 0) {
             shared.queries.start_loading(a.q + head.at(a.q_strides, head.top), a.q_strides[2], head.rows);
             start_loading(0);
@@ -143,19 +144,19 @@ KERNEL warp_attention(const Args *table) {
             Scores scores, mask;
             load_mask(a, head, warp_top, first, mask);
             const unsigned keeps = load_keeps(a, head, warp_top, first, scores);
-            wait_for_copies<0>();
+            cp_async_wait<0>();
             __syncthreads();
             if (a.keys - first > KEYS) start_loading(first + KEYS);
             if (warp_top >= head.rows) continue;
-            const int side = first / KEYS % 2;
+            const int stage = first / KEYS % 2;
             UNROLLED_FOR (panel, DEPTH_PANELS)
                 scores.add_product<DEPTH_CHUNKS>(shared.queries.bytes[panel] + warp_top * DEPTH_CHUNKS * 16,
-                                                 shared.keys[side].bytes[panel]);
+                                                 shared.keys[stage].bytes[panel]);
             if constexpr (HAS_KEEP) drop_scores(scores, keeps);
             UNROLLED_FOR (n, Scores::ACROSS)
                 UNROLLED_FOR (i, 4) scores.tiles[0][n][i] = scores.tiles[0][n][i] * a.scale + mask.tiles[0][n][i];
             softmax.advance(scores, result);
-            add_values(scores, shared.values[side], result);
+            add_values(scores, shared.values[stage], result);
         }
 
         if (a.keys > 0) softmax.divide(result);

@@ -12,26 +12,26 @@ enum Plane { EVEN_HIDDEN, CARRIED, ODD_HIDDEN, RESET_HIDDEN };  // CARRIED is th
 constexpr int ROUNDS_PER_STEP = KIND == GRU_RESET_FIRST ? 2 : 1;
 constexpr int UNITS = THREADS / 32, UNIT_TILES = ceil_div(HIDDEN, UNITS), SEQUENCE_LANES = 32 / SEQUENCES;
 constexpr int PARTS = ceil_div(HIDDEN, 32 * VECTOR);
-constexpr int HELD_PARTS = least(PARTS, (88 - 2 * GATES * SEQUENCES) / (GATES * VECTOR));
+constexpr int HELD_PARTS = minimum(PARTS, (88 - 2 * GATES * SEQUENCES) / (GATES * VECTOR));
 
 // Its two counters, of the tasks that are drawn and of those that are done, are zero between launches.
 class Queue {
-    unsigned long long *drawn, *done, total;
+    unsigned long long *taken, *done, total;
     unsigned per_round;
 
    public:
     int round, task;
 
     DEVICE Queue(unsigned long long *counters, long long rounds, int per_round)
-        : drawn(counters), done(counters + 1), total(rounds * per_round), per_round(per_round) {}
+        : taken(counters), done(counters + 1), total(rounds * per_round), per_round(per_round) {}
 
-    DEVICE bool draw() {
+    DEVICE bool take() {
         unsigned long long &ticket = *(unsigned long long *)shared_memory();
-        if (threadIdx.x == 0) ticket = count_up(drawn);
+        if (threadIdx.x == 0) ticket = atomic_increment(taken);
         __syncthreads();
         round = ticket / per_round;
         task = ticket - (unsigned long long)round * per_round;
-        if (threadIdx.x == 0 && ticket == total + gridDim.x - 1) write(drawn, 0), write(done, 0);  // the last to leave
+        if (threadIdx.x == 0 && ticket == total + gridDim.x - 1) write(taken, 0), write(done, 0);  // the last to leave
         return ticket < total;
     }
     DEVICE void wait_for_earlier_rounds() const {
@@ -40,17 +40,17 @@ class Queue {
     }
     DEVICE void finish() const {
         __syncthreads();
-        if (threadIdx.x == 0) count_up(done);
+        if (threadIdx.x == 0) atomic_increment(done);
     }
 };
 
 DEVICE int warp_maximum(int value) {
-    UNROLLED for (int gap = 16; gap > 0; gap /= 2) value = most(value, from_lane(value, threadIdx.x % 32 ^ gap));
+    UNROLLED for (int gap = 16; gap > 0; gap /= 2) value = maximum(value, from_lane(value, threadIdx.x % 32 ^ gap));
     return value;
 }
 
 // Adds up each sequence's terms over the warp, and gives a lane the sum of sequence lane / SEQUENCE_LANES.
-DEVICE float fold(float (&terms)[SEQUENCES]) {
+DEVICE float warp_sums(float (&terms)[SEQUENCES]) {
     const int lane = threadIdx.x % 32;
     UNROLLED for (int gap = 16; gap > 0; gap /= 2) {
         const int kept = gap / SEQUENCE_LANES;
@@ -103,48 +103,49 @@ class Rows {
             load_part(part, gates);
             add(part, gates);
         }
-        UNROLLED_FOR (gate, GATES) u[gate] += fold(terms[gate]);
+        UNROLLED_FOR (gate, GATES) u[gate] += warp_sums(terms[gate]);
     }
 };
 
 KERNEL wide_recurrent(const Args *table) {
     const Args a = read(table);
-    Turn turn(a.order);
-    turn.begin();
+    DependentLaunch launch(a.order);
+    launch.wait_for_inputs();
     const int lane = threadIdx.x % 32, plane = DIRECTIONS * a.sequences * HIDDEN;
     int longest = 0;
-    for (int index = lane; index < a.sequences; index += 32) longest = most(longest, Sequence(a, index).length);
+    for (int index = lane; index < a.sequences; index += 32) longest = maximum(longest, Sequence(a, index).length);
     const unsigned sequence_tiles = ceil_div(a.sequences, SEQUENCES), tasks = sequence_tiles * DIRECTIONS * UNIT_TILES;
     const long long rounds = (long long)warp_maximum(longest) * ROUNDS_PER_STEP;
 
-    for (Queue queue(a.counters, rounds, most(tasks, 1)); queue.draw(); queue.finish()) {
+    for (Queue queue(a.counters, rounds, maximum(tasks, 1)); queue.take(); queue.finish()) {
         // For the L2 cache: neighbouring tasks share their weights, and a round starts where the last one ended.
         const unsigned task = queue.round % 2 ? tasks - 1 - queue.task : queue.task, strip = task / sequence_tiles;
         const int step = queue.round / ROUNDS_PER_STEP, direction = strip / UNIT_TILES;
         const int unit = strip % UNIT_TILES * UNITS + threadIdx.x / 32;
         const int first = task % sequence_tiles * SEQUENCES, index = first + lane / SEQUENCE_LANES;
         const bool resets = ROUNDS_PER_STEP == 2 && queue.round % 2 == 0, is_reset = ROUNDS_PER_STEP == 2 && !resets;
-        const Sequence sequence(a, least(index, a.sequences - 1));
+        const Sequence sequence(a, minimum(index, a.sequences - 1));
         const bool is_busy = step < warp_maximum(sequence.length) && unit < HIDDEN;
-        const bool leads = is_busy && step < sequence.length && index < a.sequences && lane % SEQUENCE_LANES == 0;
+        const bool is_leader = is_busy && step < sequence.length && index < a.sequences && lane % SEQUENCE_LANES == 0;
 
-        const int row = is_busy ? direction * WIDTH + unit : 0, place = leads ? sequence.place(a, direction, step) : 0;
+        const int row = is_busy ? direction * WIDTH + unit : 0,
+                  place = is_leader ? sequence.place(a, direction, step) : 0;
         const Rows rows(a.weights + row * HIDDEN, is_reset ? 2 : 0, !is_busy ? 0 : resets ? 2 : GATES);
         float x[GATES], u[GATES];
         UNROLLED_FOR (gate, GATES) {
-            x[gate] = load_or_zero<1>(a.x + place * WIDTH + gate * HIDDEN + unit, leads)[0];
-            u[gate] = load_or_zero<1>(a.bias + row + gate * HIDDEN, leads)[0];
+            x[gate] = load_or_zero<1>(a.x + place * WIDTH + gate * HIDDEN + unit, is_leader)[0];
+            u[gate] = load_or_zero<1>(a.bias + row + gate * HIDDEN, is_leader)[0];
         }
         queue.wait_for_earlier_rounds();
         if (!is_busy) continue;
 
-        const auto in = [&](Plane which) { return a.room + (long long)which * plane; };
+        const auto in = [&](Plane which) { return a.workspace + (long long)which * plane; };
         const Plane current = step % 2 ? ODD_HIDDEN : EVEN_HIDDEN, next = step % 2 ? EVEN_HIDDEN : ODD_HIDDEN;
         const int start = (direction * a.sequences + first) * HIDDEN, own = start + (index - first) * HIDDEN + unit;
-        const float old = load_or_zero<1>(in(current) + own, leads)[0];
-        float carried = load_or_zero<1>(in(CARRIED) + own, leads && (KIND == LSTM || is_reset))[0];
+        const float old = load_or_zero<1>(in(current) + own, is_leader)[0];
+        float carried = load_or_zero<1>(in(CARRIED) + own, is_leader && (KIND == LSTM || is_reset))[0];
         rows.project(in(is_reset ? RESET_HIDDEN : current) + start, a.sequences - first, u);
-        if (!leads) continue;
+        if (!is_leader) continue;
         if constexpr (KIND == GRU_RESET_FIRST) {
             if (resets) {
                 write(in(RESET_HIDDEN) + own, sigmoid(x[0] + u[0]) * old);

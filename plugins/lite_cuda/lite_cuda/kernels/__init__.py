@@ -3,16 +3,16 @@
 from lite_core import Kernel
 from lite_core.toolkit.kernels import standard_kernels
 from lite_cuda.kernels.attention import Attention
-from lite_cuda.kernels.blends import Blend, Squeeze
 from lite_cuda.kernels.convolutions import Conv, ConvTranspose
 from lite_cuda.kernels.depthwise import DepthwiseConv
 from lite_cuda.kernels.images import AdaptivePool, Pool, Resize
 from lite_cuda.kernels.norms import AnySoftmax, LayerNorm
 from lite_cuda.kernels.products import Linear, Matmul
 from lite_cuda.kernels.recurrent import Recurrent
+from lite_cuda.kernels.upsample_concat import ChannelSqueeze, UpsampleConcat
 
 KERNELS: list[type[Kernel]] = [
     *standard_kernels("cuda"),
     *(Conv, ConvTranspose, DepthwiseConv, Linear, Matmul, Attention, Recurrent),
-    *(AdaptivePool, Pool, Resize, Blend, Squeeze, LayerNorm, AnySoftmax),
+    *(AdaptivePool, Pool, Resize, UpsampleConcat, ChannelSqueeze, LayerNorm, AnySoftmax),
 ]

@@ -13,11 +13,11 @@ from lite_core.backend import View
 from lite_core.graph import Node
 from lite_core.sizes import Dim
 from lite_core.toolkit.layers import Epilogue
-from lite_cuda.arguments import Divisor, Fixed
+from lite_cuda.arguments import CompileTime, Divisor
 from lite_cuda.chains import Operand, chain_code
 from lite_cuda.device import CudaDevice
 from lite_cuda.half import is_named
-from lite_cuda.source import Word
+from lite_cuda.source import Identifier
 
 _OFFSETS = {"channel": "at.channel", "full": "at.element", "sample": "at.sample_channel(a)", "scalar": "0"}
 
@@ -37,9 +37,9 @@ class FloatKernel(Kernel, place=Place("cuda")):
     def arithmetic(self) -> dict[str, Any]:
         """How a product is formed. One that reads or writes float16 goes to the tensor cores."""
         if np.float16 in (self.node.inputs[0].dtype, self.node.output.dtype):
-            return {"ARITHMETIC": Word("FLOAT16"), "Factor": np.dtype(np.float16)}
+            return {"ARITHMETIC": Identifier("FLOAT16"), "Element": np.dtype(np.float16)}
         is_tf32 = self.may_use_tf32() and not is_named(self.node, self.device.keep_float32)
-        return {"ARITHMETIC": Word("TF32" if is_tf32 else "FLOAT32"), "Factor": np.dtype(np.float32)}
+        return {"ARITHMETIC": Identifier("TF32" if is_tf32 else "FLOAT32"), "Element": np.dtype(np.float32)}
 
     def may_use_tf32(self) -> bool:
         return self.device.precision == "tf32"
@@ -51,7 +51,7 @@ def epilogue_code(epilogue: Epilogue | None, out: View, channels: Dim) -> tuple[
     operands = [Operand(view, _OFFSETS[kind], kind != "scalar") for view, kind in pairs]
     code, pointers = chain_code(epilogue.chain if epilogue else None, operands, out, takes_value=True)
     sample_size = math.prod(out.shape[1:]) if any(kind == "sample" for _, kind in pairs) else 1
-    return code, {"out": out, "out_channels": Fixed(channels), "sample_size": Divisor(sample_size), **pointers}
+    return code, {"out": out, "out_channels": CompileTime(channels), "sample_size": Divisor(sample_size), **pointers}
 
 
 def window_constants(window: Sequence[Any], strides: Sequence[int], dilations: Sequence[int]) -> dict[str, Any]:

@@ -16,15 +16,15 @@ from lite_core.sizes import Dim, ceil_div, same
 from lite_core.toolkit.fusion import layer_of
 from lite_core.toolkit.gpu import PlanarConvParam, is_pointwise
 from lite_core.toolkit.layers import Epilogue
-from lite_cuda.arguments import Arguments, Divisor, Fixed
+from lite_cuda.arguments import Arguments, CompileTime, Divisor
 from lite_cuda.commands import CudaCommands
 from lite_cuda.half_range import overflows
 from lite_cuda.kernels.base import window_constants
-from lite_cuda.kernels.gemm import Left, Product, Right
+from lite_cuda.kernels.gemm import GemmKernel, OperandA, OperandB
 from lite_cuda.launches import per_item
 
 
-class _Convolution(Product):
+class _Convolution(GemmKernel):
     @classmethod
     def refuses(cls, node: Node) -> str | None:
         is_open = not all(isinstance(size, int) for size in layer_of(node)[1][1].shape)
@@ -36,7 +36,7 @@ class _Convolution(Product):
         return super().may_use_tf32() or (is_half and not overflows(self.node))
 
 
-def _windows(layer: Any, x: View, channels: Dim, window: Sequence[Dim], out: View) -> Left:
+def _windows(layer: Any, x: View, channels: Dim, window: Sequence[Dim], out: View) -> OperandA:
     is_planar = isinstance(layer, PlanarConvParam)
     height, width = x.shape[2:] if is_planar else x.shape[1:3]
     constants = window_constants(window, layer.strides, layer.dilations)
@@ -47,17 +47,17 @@ def _windows(layer: Any, x: View, channels: Dim, window: Sequence[Dim], out: Vie
         "pad_y": layer.pads_before[0],
         "pad_x": layer.pads_before[1],
         "y_stride": width if is_planar else width * channels,
-        "x_stride": Fixed(1 if is_planar else channels),
-        "channel_stride": height * width if is_planar else Fixed(1),
+        "x_stride": CompileTime(1 if is_planar else channels),
+        "channel_stride": height * width if is_planar else CompileTime(1),
         "out_height": Divisor(out.shape[1]),
         "out_width": Divisor(out.shape[2]),
     }
     rows, group_stride = math.prod(out.shape[:3]), channels // layer.groups
-    return Left(x, rows, height * width * channels, group_stride, 1 if is_planar else 8, constants, arguments)
+    return OperandA(x, rows, height * width * channels, group_stride, 1 if is_planar else 8, constants, arguments)
 
 
-def _pixels(layer: Any, x: View, channels: Dim) -> Left:
-    return Left(x, math.prod(x.shape[:3]), channels, channels // layer.groups)
+def _pixels(layer: Any, x: View, channels: Dim) -> OperandA:
+    return OperandA(x, math.prod(x.shape[:3]), channels, channels // layer.groups)
 
 
 class Conv(_Convolution, op=("conv2d", "fused_conv2d"), priority=-1):
@@ -74,14 +74,14 @@ class Conv(_Convolution, op=("conv2d", "fused_conv2d"), priority=-1):
         outputs, channels, *window = weight.shape
         groups, taps = layer.groups, math.prod(window)
         strides = (outputs // groups * channels * taps, channels * taps, 1, taps)
-        right = Right(weight, (groups, outputs // groups, taps, channels), strides)
+        right = OperandB(weight, (groups, outputs // groups, taps, channels), strides)
         if is_pointwise(layer, window):
             left = _pixels(layer, x, channels * groups)
         else:
             left = _windows(layer, x, channels * groups, window, out)
         if self._over_pairs is not None:
             left.constants["ENDS_IN_MID_PAIR"] = inputs[1].shape[3] % 2 == 1
-        self.multiply(commands, left, right, bias, out, epilogue)
+        self.record_gemm(commands, left, right, bias, out, epilogue)
 
     def _as_layer_over_pairs(self) -> tuple[ConvParam, View] | None:
         """A large window reads each pixel so often that it pays to make two of a few planes' pixels one chunk first.
@@ -104,7 +104,7 @@ class Conv(_Convolution, op=("conv2d", "fused_conv2d"), priority=-1):
         batch, _, height, width = x.shape
         shift = self.layer.pads_before[1] % 2
         pairs = ceil_div(width + shift, 2)
-        out, count = commands.scratch((batch, height, pairs, 8), self.arithmetic()["Factor"]), batch * height * pairs
+        out, count = commands.scratch((batch, height, pairs, 8), self.arithmetic()["Element"]), batch * height * pairs
         arguments: Arguments = {"x": x, "out": out, "count": count, "width": width}
         arguments |= {"height": Divisor(height), "pairs": Divisor(pairs)}
         constants = {"PLANES": self.layer_inputs[1].shape[1], "SHIFT": shift}
@@ -130,12 +130,12 @@ class ConvTranspose(_Convolution, op=("conv2d_transpose", "fused_conv2d_transpos
         groups, taps = self.layer.groups, math.prod(window)
         if self._patches is None:
             strides = (channels // groups * outputs * taps, taps, 1, outputs * taps)
-            right = Right(weight, (groups, outputs, taps, channels // groups), strides)
+            right = OperandB(weight, (groups, outputs, taps, channels // groups), strides)
             left = _windows(self.layer, x, channels, window, out)
         else:
-            right = Right(self._patches, (1, taps * outputs, 1, channels), (0, channels, 0, 1))
+            right = OperandB(self._patches, (1, taps * outputs, 1, channels), (0, channels, 0, 1))
             patch = {"PATCH_Y": window[0], "PATCH_X": window[1]}
             left = attrs.evolve(
                 _pixels(self.layer, x, channels), constants=patch, arguments={"out_width": Divisor(x.shape[2])}
             )
-        self.multiply(commands, left, right, bias, out, epilogue)
+        self.record_gemm(commands, left, right, bias, out, epilogue)

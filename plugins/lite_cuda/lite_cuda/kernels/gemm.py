@@ -11,15 +11,15 @@ import numpy as np
 from lite_core.backend import View
 from lite_core.sizes import Dim, ceil_div
 from lite_core.toolkit.layers import Epilogue, LayerKernel
-from lite_cuda.arguments import Absent, Arguments, Divisor, Fixed
+from lite_cuda.arguments import Arguments, CompileTime, Divisor, NullPointer
 from lite_cuda.commands import CudaCommands
 from lite_cuda.kernels import tiles
 from lite_cuda.kernels.base import FloatKernel, epilogue_code, window_constants
-from lite_cuda.launches import lanes_of, per_item, widest_vector
+from lite_cuda.launches import per_item, vector_width, widest_vector
 
 
 @attrs.frozen(eq=False)
-class Right:
+class OperandB:
     """The right factor, as a strided view [group, column, tap, channel]."""
 
     view: View
@@ -30,35 +30,35 @@ class Right:
 
 
 @attrs.frozen(eq=False)
-class Left:
+class OperandA:
     """The left factor. Without a window, a row is `outer_stride` from the next; with one, a sample is."""
 
     view: View
     rows: Dim
     outer_stride: Dim
     group_stride: Dim
-    granule: int = 8
+    access_width: int = 8
     constants: dict[str, Any] = attrs.Factory(dict)
     arguments: Arguments = attrs.Factory(dict)
 
 
 _NO_WINDOW = {"IS_POINTWISE": True, "IS_TRANSPOSED": False, "PATCH_Y": 1, "PATCH_X": 1, "ENDS_IN_MID_PAIR": False}
 _NO_WINDOW |= window_constants((1, 1), (1, 1), (1, 1))
-_NO_IMAGE: dict[str, Any] = dict.fromkeys(("height", "width", "pad_y", "pad_x", "y_stride", "x_stride"), Fixed(0))
-_NO_IMAGE |= {"channel_stride": Fixed(1), "out_width": Divisor(1), "out_height": Divisor(1)}
+_NO_IMAGE: dict[str, Any] = dict.fromkeys(("height", "width", "pad_y", "pad_x", "y_stride", "x_stride"), CompileTime(0))
+_NO_IMAGE |= {"channel_stride": CompileTime(1), "out_width": Divisor(1), "out_height": Divisor(1)}
 
 
-class Product(LayerKernel, FloatKernel):
+class GemmKernel(LayerKernel, FloatKernel):
     def prepare(self) -> None:
         self._packed: dict[int, View] = {}
         bias = self.layer_inputs[2].constant if len(self.layer_inputs) > 2 else None
         self._bias = None if bias is None else self.constant(bias)
 
-    def multiply(
+    def record_gemm(
         self,
         commands: CudaCommands,
-        left: Left,
-        right: Right,
+        left: OperandA,
+        right: OperandB,
         bias: Sequence[View],
         out: View,
         epilogue: Epilogue | None,
@@ -67,41 +67,41 @@ class Product(LayerKernel, FloatKernel):
     ) -> None:
         groups, columns, taps, channels = right.shape
         constants = self.arithmetic()
-        factor, depth = constants["Factor"], taps * channels
-        chunks = 4 if right.is_weight and isinstance(depth, int) and depth * factor.itemsize <= 64 else 8
-        panel = chunks * 16 // factor.itemsize
+        element, depth = constants["Element"], taps * channels
+        chunks = 4 if right.is_weight and isinstance(depth, int) and depth * element.itemsize <= 64 else 8
+        panel = chunks * 16 // element.itemsize
         panels = ceil_div(depth, panel)
-        weights = self._pack(commands, right, panel, factor)
-        granule = widest_vector([channels], min(left.granule, 16 // factor.itemsize))
+        weights = self._pack(commands, right, panel, element)
+        access_width = widest_vector([channels], min(left.access_width, 16 // element.itemsize))
         constants |= {
             **_NO_WINDOW,
             **left.constants,
             "CHUNKS": chunks,
-            "GRANULE": granule,
-            "COPIES_ASYNC": left.view.dtype == factor and granule * factor.itemsize >= 4,
+            "ACCESS_WIDTH": access_width,
+            "COPIES_ASYNC": left.view.dtype == element and access_width * element.itemsize >= 4,
             "HAS_BIAS": bool(bias),
             "HAS_CONSTANT_WEIGHTS": weights.region is None,
         }
         sizes = {"columns": columns, "panels": panels, "depth": depth, "channels": channels}
         code, arguments = epilogue_code(epilogue, out, out.shape[-1])
-        arguments |= {name: Fixed(size) if right.is_weight else size for name, size in sizes.items()}
+        arguments |= {name: CompileTime(size) if right.is_weight else size for name, size in sizes.items()}
         arguments |= {
             **_NO_IMAGE,
             **left.arguments,
             "x": left.view,
             "weights": weights,
-            "bias": self._float_bias(commands, bias[0]) if bias else Absent(),
+            "bias": self._float_bias(commands, bias[0]) if bias else NullPointer(),
             "rows": left.rows,
             "goes_backwards": int(not commands.went_backwards),
-            "groups": Fixed(groups) if groups_are_channels else groups,
+            "groups": CompileTime(groups) if groups_are_channels else groups,
             "outer_stride": left.outer_stride,
             "x_group_stride": left.group_stride,
-            "out_group_stride": Fixed(columns) if groups_are_channels else left.rows * columns,
-            "channel_group_stride": Fixed(columns if groups_are_channels else 0),
+            "out_group_stride": CompileTime(columns) if groups_are_channels else left.rows * columns,
+            "channel_group_stride": CompileTime(columns if groups_are_channels else 0),
         }
         if not right.is_weight:
             arguments["out_channels"] = columns
-        vector = widest_vector([columns, out.shape[-1]], lanes_of(out))
+        vector = widest_vector([columns, out.shape[-1]], vector_width(out))
         problem = tiles.Problem(groups, left.rows, columns, panels, chunks, constants["ARITHMETIC"].text, vector)
         commands.launch("gemm", tiles.variants_for(problem, self.device.chip), constants, arguments, code)
 
@@ -112,7 +112,7 @@ class Product(LayerKernel, FloatKernel):
         commands.strided_copy(bias.shape, bias, [1], widened)
         return widened
 
-    def _pack(self, commands: CudaCommands, right: Right, panel: int, dtype: np.dtype) -> View:
+    def _pack(self, commands: CudaCommands, right: OperandB, panel: int, dtype: np.dtype) -> View:
         """The right factor as [group, panel, column, k], padded with zeros."""
         groups, columns, taps, channels = right.shape
         depth, panels = taps * channels, ceil_div(taps * channels, panel)

@@ -8,15 +8,15 @@ from lite_core.backend import View
 from lite_cuda.arguments import Divisor
 from lite_cuda.commands import CudaCommands
 from lite_cuda.kernels.base import FloatKernel, window_constants
-from lite_cuda.launches import lanes_of, per_item, widest_vector
+from lite_cuda.launches import per_item, vector_width, widest_vector
 
 
 def _per_pixel(commands: CudaCommands, name: str, x: View, out: View, constants: Any, arguments: Any) -> None:
     batch, height, width, channels = out.shape
-    vector = widest_vector([channels], lanes_of(x, out))
+    vector = widest_vector([channels], vector_width(x, out))
     count = batch * height * width * (channels // vector)
     arguments |= {"x": x, "out": out, "count": count, "height": x.shape[1], "width": x.shape[2]}
-    arguments |= {"lanes": Divisor(channels // vector), "out_height": Divisor(height), "out_width": Divisor(width)}
+    arguments |= {"vectors": Divisor(channels // vector), "out_height": Divisor(height), "out_width": Divisor(width)}
     commands.launch(name, [per_item(count, 128)], {"VECTOR": vector, **constants}, arguments)
 
 

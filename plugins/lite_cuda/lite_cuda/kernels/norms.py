@@ -13,7 +13,7 @@ from lite_core.graph import Node
 from lite_core.sizes import ceil_div
 from lite_core.toolkit.kernels import Softmax
 from lite_core.toolkit.layers import Epilogue, LayerKernel
-from lite_cuda.arguments import Divisor, Fixed
+from lite_cuda.arguments import CompileTime, Divisor
 from lite_cuda.kernels.base import FloatKernel, epilogue_code
 from lite_cuda.launches import Variant, widest_vector
 
@@ -41,11 +41,16 @@ class LayerNorm(LayerKernel, FloatKernel, op=("layer_norm", "rms_norm", "fused_l
         lines, vector = math.prod(x.shape[:-1]), widest_vector([length], 4)
         along = min(max(1 << (-(-length // _HELD) - 1).bit_length(), 8), 512)
         threads = max(along, 64) if along >= 32 else 128
-        constants = {"ALONG": along, "VECTOR": vector, "IS_CONTIGUOUS": True, "CENTRES": self.layer.op == "layer_norm"}
+        constants = {
+            "LINE_THREADS": along,
+            "VECTOR": vector,
+            "IS_CONTIGUOUS": True,
+            "SUBTRACTS_MEAN": self.layer.op == "layer_norm",
+        }
         constants["HAS_CONSTANT_WEIGHTS"] = scale.region is None and bias.region is None
         code, arguments = epilogue_code(epilogue, out, length)
         arguments |= {"x": x, "scale": scale, "bias": bias, "epsilon": self.layer.epsilon}
-        arguments |= {"lines": lines, "length": Fixed(length), "inner": Divisor(1)}
+        arguments |= {"lines": lines, "length": CompileTime(length), "inner": Divisor(1)}
         variant = Variant(ceil_div(lines, threads // along), threads, shared_bytes=4 * threads)
         commands.launch("layer_norm", [variant], constants, arguments, code)
 

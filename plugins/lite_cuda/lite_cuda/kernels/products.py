@@ -10,20 +10,22 @@ from lite_core.backend import View
 from lite_core.sizes import same
 from lite_core.toolkit.gpu import as_dense_matrices
 from lite_core.toolkit.layers import Epilogue
-from lite_cuda.kernels.gemm import Left, Product, Right
+from lite_cuda.kernels.gemm import GemmKernel, OperandA, OperandB
 
 
-class Linear(Product, op=("fc", "fused_fc")):
+class Linear(GemmKernel, op=("fc", "fused_fc")):
     """GEMM with a fused epilogue, on the tensor cores for float16 and TF32."""
 
     def record_layer(self, commands: Any, inputs: Sequence[View], out: View, epilogue: Epilogue | None) -> None:
         x, weight, *bias = inputs
         depth, columns = weight.shape
-        left = Left(x, math.prod(x.shape[:-1]), depth, 0)
-        self.multiply(commands, left, Right(weight, (1, columns, 1, depth), (0, 1, 0, columns)), bias, out, epilogue)
+        left = OperandA(x, math.prod(x.shape[:-1]), depth, 0)
+        self.record_gemm(
+            commands, left, OperandB(weight, (1, columns, 1, depth), (0, 1, 0, columns)), bias, out, epilogue
+        )
 
 
-class Matmul(Product, op=("matmul", "fused_matmul")):
+class Matmul(GemmKernel, op=("matmul", "fused_matmul")):
     """Batched GEMM. The right factor is packed on each call."""
 
     def record_layer(self, commands: Any, inputs: Sequence[View], out: View, epilogue: Epilogue | None) -> None:
@@ -36,5 +38,7 @@ class Matmul(Product, op=("matmul", "fused_matmul")):
             y = as_dense_matrices(commands, inputs[1], batch)
         y = y.part(y.shape)  # packed on the device, since the sizes here may be another operand's open ones
         strides = (depth * columns, depth, 0, 1) if self.layer.transpose_y else (depth * columns, 1, 0, columns)
-        right = Right(y, (groups, columns, 1, depth), strides, is_weight=False)
-        self.multiply(commands, Left(x, rows, depth, rows * depth), right, (), out, epilogue, groups_are_channels=False)
+        right = OperandB(y, (groups, columns, 1, depth), strides, is_weight=False)
+        self.record_gemm(
+            commands, OperandA(x, rows, depth, rows * depth), right, (), out, epilogue, groups_are_channels=False
+        )

@@ -7,7 +7,7 @@ from typing import Any
 from lite_core.backend import View
 from lite_core.graph import Node
 from lite_core.sizes import Dim, ceil_div, less, minimum
-from lite_cuda.arguments import Absent, Arguments
+from lite_cuda.arguments import Arguments, NullPointer
 from lite_cuda.commands import CudaCommands
 from lite_cuda.kernels.base import FloatKernel
 from lite_cuda.launches import Variant
@@ -44,16 +44,16 @@ class Recurrent(FloatKernel, op="recurrent"):
         constants["REVERSED"] = sum(bool(reverse) << direction for direction, reverse in enumerate(param.reverse))
         fault = commands.fault("a sequence's length is negative or runs past the rows of the input")
         arguments: Arguments = {"x": x, "weights": weights, "bias": bias, "state": state}
-        arguments |= {"starts": starts, "lengths": lengths, "peepholes": peepholes[0] if peepholes else Absent()}
+        arguments |= {"starts": starts, "lengths": lengths, "peepholes": peepholes[0] if peepholes else NullPointer()}
         arguments |= {"out": out, "final_state": final_state, "rows": x.shape[0], "sequences": sequences}
         arguments |= {"stride": param.stride, **commands.fault_arguments(fault)}
         if variant := self._on_chip(sequences * len(param.reverse), hidden):
             commands.launch("recurrent", [variant], constants, arguments)
             return
-        room = commands.scratch((_PLANES, *state.shape[1:]))
-        for copy in (room, final_state):
+        workspace = commands.scratch((_PLANES, *state.shape[1:]))
+        for copy in (workspace, final_state):
             commands.strided_copy([state.size], state, [1], copy)
-        arguments |= {"room": room, "counters": self._counters}
+        arguments |= {"workspace": workspace, "counters": self._counters}
         commands.launch("wide_recurrent", self._wide(sequences, hidden), constants, arguments)
 
     def _on_chip(self, blocks: Dim, hidden: int) -> Variant | None:

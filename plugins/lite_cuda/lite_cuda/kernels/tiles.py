@@ -35,28 +35,28 @@ class Tile:
     columns: int
     warp_rows: int
     warp_columns: int
-    teams: int = 1
-    ahead: int = 1
-    uses_warp_groups: bool = False
+    k_slices: int = 1
+    stages_ahead: int = 1
+    uses_wgmma: bool = False
 
     @property
     def threads(self) -> int:
-        return 32 * self.teams * (self.rows // self.warp_rows) * (self.columns // self.warp_columns)
+        return 32 * self.k_slices * (self.rows // self.warp_rows) * (self.columns // self.warp_columns)
 
     def shared_bytes(self, problem: Problem) -> int:
-        buffers = (self.ahead + 1) * self.teams
+        buffers = (self.stages_ahead + 1) * self.k_slices
         if isinstance(problem.panels, int):
             buffers = min(buffers, problem.panels)
         pipeline = buffers * (self.rows + self.columns) * problem.chunks * 16
-        return max(pipeline, self.teams * self.rows * (self.columns + 8) * 4)
+        return max(pipeline, self.k_slices * self.rows * (self.columns + 8) * 4)
 
     def count(self, problem: Problem) -> Dim:
         return problem.groups * ceil_div(problem.rows, self.rows) * ceil_div(problem.columns, self.columns)
 
-    def deepened(self, problem: Problem, budget: int) -> Tile:
+    def with_most_stages(self, problem: Problem, budget: int) -> Tile:
         """Loading as far ahead as fits. The budget leaves room for other blocks, which may be the next kernel's."""
-        steps = -(-problem.panels // self.teams) if isinstance(problem.panels, int) else 2
-        options = (attrs.evolve(self, ahead=n) for n in range(min(steps, 4 if self.rows >= 64 else 8), 1, -1))
+        steps = -(-problem.panels // self.k_slices) if isinstance(problem.panels, int) else 2
+        options = (attrs.evolve(self, stages_ahead=n) for n in range(min(steps, 4 if self.rows >= 64 else 8), 1, -1))
         return next((tile for tile in options if tile.shared_bytes(problem) <= budget), self)
 
     def variant(self, problem: Problem, when: Dim = 1) -> Variant:
@@ -65,12 +65,12 @@ class Tile:
             "TILE_COLUMNS": self.columns,
             "WARP_ROWS": self.warp_rows,
             "WARP_COLUMNS": self.warp_columns,
-            "TEAMS": self.teams,
-            "AHEAD": self.ahead,
-            "USES_WARP_GROUPS": self.uses_warp_groups,
+            "K_SLICES": self.k_slices,
+            "STAGES_AHEAD": self.stages_ahead,
+            "USES_WGMMA": self.uses_wgmma,
             "VECTOR": min(problem.vector, max(self.rows * self.columns // self.threads, 2)),
         }
-        is_light = self.uses_warp_groups and self.columns == 64
+        is_light = self.uses_wgmma and self.columns == 64
         resident = (3 if is_light else 2) if self.threads >= 256 else 5 if is_light else 3
         return Variant(self.count(problem), self.threads, constants, self.shared_bytes(problem), when, resident)
 
@@ -79,28 +79,28 @@ def variants_for(problem: Problem, chip: Chip) -> list[Variant]:
     """From large tiles to small. The largest runs of which there are enough for the GPU's multiprocessors."""
     columns = problem.columns if isinstance(problem.columns, int) else _UNKNOWN_COLUMNS
     variants = []
-    for tile, budget, per_multiprocessor in _ladder(problem, columns, chip):
-        tile = tile.deepened(problem, min(budget, chip.shared_bytes))
+    for tile, budget, per_multiprocessor in _candidate_tiles(problem, columns, chip):
+        tile = tile.with_most_stages(problem, min(budget, chip.shared_bytes))
         rows = per_multiprocessor * chip.multiprocessors * tile.rows / -(-columns // tile.columns)
         variants.append(tile.variant(problem, exceeds(problem.groups * problem.rows, rows)))
     return variants
 
 
-def _ladder(problem: Problem, columns: int, chip: Chip) -> Iterator[tuple[Tile, int, float]]:
+def _candidate_tiles(problem: Problem, columns: int, chip: Chip) -> Iterator[tuple[Tile, int, float]]:
     """Each tile, the shared memory that it may use, and how many of it there should be to a multiprocessor."""
     panels = problem.panels if isinstance(problem.panels, int) else _UNKNOWN_PANELS
-    has_warp_groups = (chip.capability, problem.arithmetic, problem.chunks) == (_HOPPER, "FLOAT16", 8)
+    has_wgmma = (chip.capability, problem.arithmetic, problem.chunks) == (_HOPPER, "FLOAT16", 8)
 
-    if has_warp_groups and _width(columns, 64) == 64:
-        yield from _warp_group_tiles(columns, panels)
+    if has_wgmma and _width(columns, 64) == 64:
+        yield from _wgmma_tiles(columns, panels)
     else:
         width = _width(columns, 128)
         if width >= 64:
             large = Tile(64, 128, 32, 64) if width == 128 else Tile(128, 64, 64, 32)
             yield large, _THIRD_OF_SHARED, 6 if problem.arithmetic == "FLOAT32" else 1.7 if panels > 4 else 3
         width = _width(columns, 64)
-        teams = 2 if problem.arithmetic == "FLOAT32" and panels >= 8 and width == 64 else 1
-        yield Tile(64 if width == 64 else 128, width, 32, min(width, 32), teams), _HALF_OF_SHARED, 0.9
+        k_slices = 2 if problem.arithmetic == "FLOAT32" and panels >= 8 and width == 64 else 1
+        yield Tile(64 if width == 64 else 128, width, 32, min(width, 32), k_slices), _HALF_OF_SHARED, 0.9
 
     width = _width(columns, 32)
     yield Tile(32, width, 16, width, 4) if panels >= 6 else Tile(32, width, 16, min(width, 16)), _HALF_OF_SHARED, 0.9
@@ -110,11 +110,11 @@ def _ladder(problem: Problem, columns: int, chip: Chip) -> Iterator[tuple[Tile, 
         yield Tile(16, width, 16, width, 8 if panels >= 20 else 4), _HALF_OF_SHARED, 0
 
 
-def _warp_group_tiles(columns: int, panels: int) -> Iterator[tuple[Tile, int, float]]:
+def _wgmma_tiles(columns: int, panels: int) -> Iterator[tuple[Tile, int, float]]:
     """The L2 cache bounds a deep product, so it gains from tall tiles. A shallow one wants many blocks at once."""
 
     def tile(rows: int, width: int) -> Tile:
-        return Tile(rows, width, 16, width, uses_warp_groups=True)
+        return Tile(rows, width, 16, width, uses_wgmma=True)
 
     is_wide = _width(columns, 128) == 128 and -(-columns // 64) != 3
     if panels >= 8:

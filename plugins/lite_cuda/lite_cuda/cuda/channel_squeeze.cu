@@ -1,24 +1,25 @@
 // The first half of a channel gate: each block's term of mean(x) @ weights[CHANNELS, HIDDEN], as out[tile, HIDDEN].
 #include "common.cuh"
-#include "slabs.cuh"
+#include "channel_partition.cuh"
 
-KERNEL squeeze(const Args *table) {
+KERNEL channel_squeeze(const Args *table) {
     const Args a = read(table);
-    Turn turn(a.order);
+    DependentLaunch launch(a.order);
     float *sums = (float *)shared_memory(), *scratch = sums + THREADS * VECTOR, *means = scratch + THREADS;
     EACH_TILE (tile, a.tiles) {
-        const Slab slab(a, tile);
-        const int channels = least(SLAB_CHANNELS, CHANNELS - slab.first_channel);
-        const SmallMatrix<SLAB_CHANNELS, HIDDEN> matrix(a.weights + slab.first_channel * HIDDEN, HIDDEN, channels,
-                                                        HIDDEN);
-        turn.begin();
+        const Partition partition(a, tile);
+        const int channels = minimum(PARTITION_CHANNELS, CHANNELS - partition.first_channel);
+        const SmallMatrix<PARTITION_CHANNELS, HIDDEN> matrix(a.weights + partition.first_channel * HIDDEN, HIDDEN,
+                                                             channels, HIDDEN);
+        launch.wait_for_inputs();
 
         float own[VECTOR] = {};
-        const auto *image = a.x + slab.sample * a.pixels * CHANNELS + slab.channel;
-        for (int first = slab.first_pixel; slab.has_work && first < a.pixels; first += 4 * slab.pixel_step) {
+        const auto *image = a.x + partition.sample * a.pixels * CHANNELS + partition.channel;
+        for (int first = partition.first_pixel; partition.has_work && first < a.pixels;
+             first += 4 * partition.pixel_step) {
             decltype(load<VECTOR>(image)) loaded[4];
             UNROLLED_FOR (i, 4) {
-                const unsigned pixel = first + i * slab.pixel_step;
+                const unsigned pixel = first + i * partition.pixel_step;
                 loaded[i] = load_or_zero<VECTOR>(image + pixel * CHANNELS, pixel < (unsigned)a.pixels);
             }
             UNROLLED_FOR (i, 4)
@@ -26,8 +27,8 @@ KERNEL squeeze(const Args *table) {
         }
         UNROLLED_FOR (c, VECTOR) sums[threadIdx.x * VECTOR + c] = own[c];
         __syncthreads();
-        sum_columns<SLAB_CHANNELS>(
-            SLAB_ROWS, scratch, [&](int row, int channel) { return sums[row * SLAB_CHANNELS + channel]; },
+        sum_columns<PARTITION_CHANNELS>(
+            PIXELS_AT_ONCE, scratch, [&](int row, int channel) { return sums[row * PARTITION_CHANNELS + channel]; },
             [&](int channel, float sum) { means[channel] = sum / a.pixels; });
         matrix.multiply(means, [&](int unit, float sum) { write(a.out + tile * HIDDEN + unit, sum); });
     }

@@ -17,7 +17,7 @@ _Result = TypeVar("_Result")
 _IDLE_SECONDS = 0.1
 
 
-class Workers:
+class ThreadPool:
     """Jobs start in order. The threads end when they are idle, so Python can wait for them before it exits."""
 
     def __init__(self, most: int, name: str) -> None:

@@ -7,16 +7,16 @@ from typing import Any
 
 from lite_core.backend import View
 from lite_core.toolkit.gpu import Part, broadcasting_strides
-from lite_cuda.arguments import Absent, Arguments, Divisor, Fixed
+from lite_cuda.arguments import Arguments, CompileTime, Divisor, NullPointer
 from lite_cuda.chains import Operand, chain_code
 from lite_cuda.commands import CudaCommands
 from lite_cuda.kernels.base import FloatKernel
-from lite_cuda.kernels.slabs import THREADS, Slabs
+from lite_cuda.kernels.channel_partition import THREADS, ChannelPartition
 from lite_cuda.launches import Variant, widest_vector
 from lite_cuda.source import CUDA
 
 
-class Squeeze(FloatKernel, op="channel_squeeze"):
+class ChannelSqueeze(FloatKernel, op="channel_squeeze"):
     """Averages slabs of an image and multiplies each by its rows of a small matrix."""
 
     def prepare(self) -> None:
@@ -25,15 +25,15 @@ class Squeeze(FloatKernel, op="channel_squeeze"):
     def record(self, commands: CudaCommands, x: View, weights: View, out: View) -> None:
         batch, height, width, _ = x.shape
         channels: Any = weights.shape[0]
-        slabs = Slabs.across(channels)
-        shares = slabs.summing_shares(height * width)
+        partition = ChannelPartition.across(channels)
+        pixel_splits = partition.splits_for_mean(height * width)
         arguments: Arguments = {"x": x, "weights": self._weights, "out": out, "pixels": height * width}
-        arguments |= {"shares": Divisor(shares), "tiles": batch * out.shape[1]}
-        variant = Variant(batch * out.shape[1], THREADS, shared_bytes=4 * (THREADS * (slabs.vector + 1) + 64))
-        commands.launch("squeeze", [variant], {**slabs.constants, "HIDDEN": weights.shape[1]}, arguments)
+        arguments |= {"pixel_splits": Divisor(pixel_splits), "tiles": batch * out.shape[1]}
+        variant = Variant(batch * out.shape[1], THREADS, shared_bytes=4 * (THREADS * (partition.vector + 1) + 64))
+        commands.launch("channel_squeeze", [variant], {**partition.constants, "HIDDEN": weights.shape[1]}, arguments)
 
 
-class Blend(FloatKernel, op="blend"):
+class UpsampleConcat(FloatKernel, op="blend"):
     """Finishes channel gates, applies chains to enlarged images, and writes them side by side."""
 
     def prepare(self) -> None:
@@ -50,8 +50,8 @@ class Blend(FloatKernel, op="blend"):
 
     def _record_part(self, commands: CudaCommands, part: Part, inputs: Sequence[View], out: View) -> None:
         batch, height, width, channels = out.shape
-        slabs = Slabs.across(part.channels, widest_vector([channels, out.start], 8))
-        of_gate, images = part.split(inputs)
+        partition = ChannelPartition.across(part.channels, widest_vector([channels, out.start], 8))
+        scale_inputs, images = part.split(inputs)
         operands = [
             Operand(view, f"at.template offset<{down}, {across}>(a.strides{i})")
             for i, (view, (down, across)) in enumerate(zip(images, part.factors))
@@ -59,15 +59,22 @@ class Blend(FloatKernel, op="blend"):
         code, pointers = chain_code(part.chain, operands, out, takes_value=part.gate is not None)
         squeeze, excite = (part.gate.squeeze, part.gate.excite) if part.gate else (None, None)
         code += CUDA.function("squeeze_activation", squeeze) + CUDA.function("excite_activation", excite)
-        terms, hidden_bias, weights, bias = of_gate or [Absent()] * 4
-        term_shape = of_gate[0].shape if of_gate else (1, 0, 0)
-        shares = slabs.writing_shares(batch, height * width, self.device.chip.multiprocessors)
-        tiles = batch * shares * slabs.count
-        arguments: Arguments = {"out": out, "out_channels": Fixed(channels), "tiles": tiles, **pointers}
-        arguments |= {"pixels": height * width, "width": Divisor(width), "shares": Divisor(shares)}
-        arguments |= {"terms": terms, "hidden_bias": hidden_bias, "weights": weights, "bias": bias}
-        arguments |= {"term_count": term_shape[1], "term_stride": broadcasting_strides(term_shape)[0]}
+        partial_sums, hidden_bias, weights, bias = scale_inputs or [NullPointer()] * 4
+        partial_shape = scale_inputs[0].shape if scale_inputs else (1, 0, 0)
+        pixel_splits = partition.splits_for_output(batch, height * width, self.device.chip.multiprocessors)
+        tiles = batch * pixel_splits * partition.count
+        arguments: Arguments = {"out": out, "out_channels": CompileTime(channels), "tiles": tiles, **pointers}
+        arguments |= {"pixels": height * width, "width": Divisor(width), "pixel_splits": Divisor(pixel_splits)}
+        arguments |= {"partial_sums": partial_sums, "hidden_bias": hidden_bias, "weights": weights, "bias": bias}
+        arguments |= {"partial_count": partial_shape[1], "partial_stride": broadcasting_strides(partial_shape)[0]}
         arguments |= {f"strides{i}": broadcasting_strides(view.shape)[:3] for i, view in enumerate(images)}
-        hidden: Any = term_shape[2]
+        hidden: Any = partial_shape[2]
         variant = Variant(tiles, THREADS, shared_bytes=4 * (THREADS + hidden + 65))
-        commands.launch("blend", [variant], {**slabs.constants, "HIDDEN": hidden}, arguments, code, is_independent=True)
+        commands.launch(
+            "upsample_concat",
+            [variant],
+            {**partition.constants, "HIDDEN": hidden},
+            arguments,
+            code,
+            is_independent=True,
+        )

@@ -1,19 +1,19 @@
-// For kernels in which a block has a slab of one sample: LANES x VECTOR channels of a share of its pixels.
-constexpr int SLAB_CHANNELS = LANES * VECTOR, SLAB_ROWS = THREADS / LANES;
-constexpr int CHANNEL_SLABS = ceil_div(CHANNELS, SLAB_CHANNELS);
+// For kernels in which a block has a slab of one sample: VECTORS x VECTOR channels of a share of its pixels.
+constexpr int PARTITION_CHANNELS = VECTORS * VECTOR, PIXELS_AT_ONCE = THREADS / VECTORS;
+constexpr int PARTITIONS = ceil_div(CHANNELS, PARTITION_CHANNELS);
 
-struct Slab {
+struct Partition {
     int sample, first_channel;
     int channel, first_pixel, pixel_step;  // of this thread
     bool has_work;
 
-    DEVICE Slab(const Args &a, int tile) : sample(tile / CHANNEL_SLABS) {
-        const int row = threadIdx.x / LANES;
-        first_channel = tile % CHANNEL_SLABS * SLAB_CHANNELS;
-        channel = first_channel + threadIdx.x % LANES * VECTOR;
-        first_pixel = a.shares.peel(sample) * SLAB_ROWS + row;
-        pixel_step = a.shares.value * SLAB_ROWS;
-        has_work = row < SLAB_ROWS && channel < CHANNELS;
+    DEVICE Partition(const Args &a, int tile) : sample(tile / PARTITIONS) {
+        const int row = threadIdx.x / VECTORS;
+        first_channel = tile % PARTITIONS * PARTITION_CHANNELS;
+        channel = first_channel + threadIdx.x % VECTORS * VECTOR;
+        first_pixel = a.pixel_splits.divmod(sample) * PIXELS_AT_ONCE + row;
+        pixel_step = a.pixel_splits.value * PIXELS_AT_ONCE;
+        has_work = row < PIXELS_AT_ONCE && channel < CHANNELS;
     }
 };
 
@@ -50,18 +50,18 @@ class SmallMatrix {
 
 // Calls deliver(column, sum) once for each column of a table of `rows` x COLUMNS, whose cells `cell` gives.
 // It needs THREADS floats of `scratch`, and what is delivered to shared memory is visible when it returns.
-template <int COLUMNS, class Cell, class Deliver>
-DEVICE void sum_columns(int rows, float *scratch, Cell cell, Deliver deliver) {
-    constexpr int WIDTH = least(COLUMNS, THREADS), GROUPS = least(THREADS / WIDTH, 16);
+template <int COLUMNS, class Entry, class Deliver>
+DEVICE void sum_columns(int rows, float *scratch, Entry entry, Deliver deliver) {
+    constexpr int WIDTH = minimum(COLUMNS, THREADS), GROUPS = minimum(THREADS / WIDTH, 16);
     const int group = threadIdx.x / WIDTH;
     for (int first = 0; first < COLUMNS; first += WIDTH) {
         const int column = first + threadIdx.x % WIDTH;
         float sum = 0;
         if (group < GROUPS && column < COLUMNS)
             for (int row = group; row < rows; row += 8 * GROUPS) {
-                float cells[8];
-                UNROLLED_FOR (i, 8) cells[i] = row + i * GROUPS < rows ? cell(row + i * GROUPS, column) : 0;
-                UNROLLED_FOR (i, 8) sum += cells[i];
+                float entries[8];
+                UNROLLED_FOR (i, 8) entries[i] = row + i * GROUPS < rows ? entry(row + i * GROUPS, column) : 0;
+                UNROLLED_FOR (i, 8) sum += entries[i];
             }
         scratch[threadIdx.x] = sum;
         __syncthreads();

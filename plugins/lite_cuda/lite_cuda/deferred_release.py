@@ -19,7 +19,7 @@ _MOST_HELD_BYTES = 1 << 30
 _FIRST_DRIVER_WITH_CONTEXT_EVENTS = 12050
 
 
-class _Holds:
+class _ReleaseQueue:
     """Memory that is kept until an event has passed. The events pass in the order of their holds."""
 
     def __init__(self) -> None:
@@ -43,14 +43,14 @@ class _Holds:
             runtime.eventDestroy(event)
 
 
-class SharedMemory:
+class DeferredRelease:
     """For one device. Its methods need the device's context to be current."""
 
     def __init__(self, context: PrimaryContext) -> None:
         self._context = context
         self._has_context_events = driver_version() >= _FIRST_DRIVER_WITH_CONTEXT_EVENTS
         self._lock = threading.Lock()
-        self._for_stream, self._for_gpu = _Holds(), _Holds()
+        self._for_stream, self._for_gpu = _ReleaseQueue(), _ReleaseQueue()
         self._watched: weakref.WeakSet[Memory] = weakref.WeakSet()
         self._dropped: list[Memory] = []  # the collector appends to it at any time
         for holds in (self._for_stream, self._for_gpu):

@@ -10,15 +10,15 @@ struct Position {
     }
 };
 
-KERNEL map(const Args *table) {
+KERNEL elementwise(const Args *table) {
     const Args a = read(table);
-    Turn turn(a.order);
+    DependentLaunch launch(a.order);
     EACH_ITEM (item, a.count) {
         Position position;
         int rest = item;
-        UNROLLED for (int axis = RANK - 1; axis > 0; axis--) position.along[axis] = a.shape[axis].peel(rest);
+        UNROLLED for (int axis = RANK - 1; axis > 0; axis--) position.along[axis] = a.shape[axis].divmod(rest);
         position.along[0] = rest;
-        turn.begin();
+        launch.wait_for_inputs();
         const Operands operands = fetch(a, position);
         decltype(combine(0.f, operands, 0)) results[VECTOR];
         UNROLLED_FOR (i, VECTOR) results[i] = combine(0.f, operands, i);

@@ -1,0 +1,128 @@
+"""A program's graphs. Kernels stride over their work whatever their grid, so one serves all shapes of about a size."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import attrs
+
+from lite_core.sizes import Dim, Size
+from lite_core.toolkit.gpu import LateSizes
+from lite_cuda.device import CudaDevice, KernelNode
+from lite_cuda.source import Source
+
+_MOST_GRAPHS = 32
+_MOST_EXACT_GRAPHS = 8
+_WORK_RATIO = 2  # a graph serves shapes with up to this many times more or less work than its first
+_SAMPLES = 4
+_BLOCKS_AT_ONCE = 4  # on a multiprocessor, about
+_MOST_BLOCKS = 1 << 20
+_LAUNCHES_WORTH_PREBUILDING = 16
+_PREBUILT_SCALES = [2 ** (sign * step / 2) for step in (1, 2, 3, 4) for sign in (1, -1)]
+
+GraphLaunch = Callable[[], None]
+
+
+@attrs.frozen(eq=False)
+class KernelChoice:
+    """The first of a launch's options whose `when` is not zero runs, or else the last."""
+
+    source: Source
+    when: Dim
+    blocks: Dim
+
+
+class GraphKey(NamedTuple):
+    """What the choice of a graph needs to know of a shape."""
+
+    conditions: list[int]
+    work: int
+    """The blocks of a few launches."""
+    symbols: tuple[int, ...]
+
+
+def open_sizes(dims: Iterable[Dim]) -> list[Size]:
+    return list(dict.fromkeys(dim for dim in dims if isinstance(dim, Size)))
+
+
+class GraphCache:
+    def __init__(
+        self, device: CudaDevice, launches: Sequence[Sequence[KernelChoice]], arguments: Sequence[int]
+    ) -> None:
+        """Each launch has its options, and the address of its arguments."""
+        self._device = device
+        self._launches = list(zip(launches, arguments))
+        conditions = open_sizes(choice.when for choices in launches for choice in choices[:-1])
+        grids = open_sizes(choices[-1].blocks for choices in launches)
+        samples = grids[:: len(grids) // _SAMPLES + 1]
+        self._conditions, self._samples = slice(len(conditions)), slice(len(conditions), len(conditions) + len(samples))
+        self._late = [*conditions, *samples, *open_sizes(choice.blocks for choices in launches for choice in choices)]
+        self._evaluator = LateSizes(self._late)
+        self.sizes = [*conditions, *samples, *self._evaluator.symbols]
+        """What `outline` needs the values of."""
+        self._graphs: list[tuple[GraphKey, GraphLaunch]] = []  # the latest first
+        self._exact: dict[tuple[int, ...], GraphLaunch] = {}
+        self._kernels: Any = None
+
+    def key(self, values: list[int]) -> GraphKey:
+        symbols = values[self._samples.stop : len(self.sizes)]
+        return GraphKey(values[self._conditions], sum(values[self._samples]), tuple(symbols))
+
+    def graph_for(self, key: GraphKey) -> GraphLaunch:
+        if graph := self._exact.get(key.symbols):
+            return graph
+        if (i := self._find(key)) is not None:
+            self._graphs.insert(0, self._graphs.pop(i))
+            return self._graphs[0][1]
+        graph, is_first = self._device.graph(self.nodes(key, spares=True)), not self._graphs
+        self._graphs = [(key, graph), *self._graphs[: _MOST_GRAPHS - 1]]
+        if is_first and len(self._launches) >= _LAUNCHES_WORTH_PREBUILDING:
+            self._prebuild(key)
+        return graph
+
+    def add_exact_graph(self, key: GraphKey) -> None:
+        """Give a shape that keeps coming a graph of its own, without spare blocks."""
+        if key.symbols and key.symbols not in self._exact:
+            kept = list(self._exact.items())[1 - _MOST_EXACT_GRAPHS :]
+            self._exact = dict([*kept, (key.symbols, self._device.graph(self.nodes(key)))])
+
+    def nodes(self, key: GraphKey, *, spares: bool = False) -> list[KernelNode]:
+        known: dict[Any, int] = dict(zip(self._late, self._evaluator.values(key.symbols)))
+
+        def value(size: Dim) -> int:
+            return known[size] if isinstance(size, Size) else size
+
+        nodes = []
+        for choices, arguments in self._launches:
+            choice = next((choice for choice in choices[:-1] if value(choice.when)), choices[-1])
+            blocks = min(max(value(choice.blocks), 1), _MOST_BLOCKS)
+            if spares and isinstance(choice.blocks, Size):
+                blocks = _with_spares(blocks, self._device.chip.multiprocessors)
+            nodes.append(KernelNode(choice.source, blocks, arguments))
+        if self._kernels is None:
+            # This shape's kernels come first. The others follow in the background, so no later shape compiles.
+            others = (choice.source for choices, _ in self._launches for choice in choices)
+            self._kernels = self._device.load_kernels([*(node.source for node in nodes), *others])
+        return nodes
+
+    def _find(self, key: GraphKey) -> int | None:
+        for i, (first, _) in enumerate(self._graphs):
+            if first.conditions == key.conditions and first.work / _WORK_RATIO <= key.work <= first.work * _WORK_RATIO:
+                return i
+        return None
+
+    def _prebuild(self, first: GraphKey) -> None:
+        """Building a graph takes as long as several calls, so those for shorter and longer inputs are built ahead."""
+        longest = max(first.symbols, default=0)
+        for scale in _PREBUILT_SCALES:
+            symbols = [round(size * scale) if size == longest else size for size in first.symbols]
+            key = self.key(self._evaluator.values(symbols)[: self._samples.stop] + symbols)
+            if self._find(key) is None:
+                self._graphs.append((key, self._device.graph_in_background(self.nodes(key, spares=True))))
+
+
+def _with_spares(blocks: int, multiprocessors: int) -> int:
+    """For the larger shapes that a graph will serve. A grid with a multiprocessor to each block stays so."""
+    room = multiprocessors * (1 if blocks <= multiprocessors else _BLOCKS_AT_ONCE)
+    return max(blocks, min(_WORK_RATIO * blocks, room))
