@@ -137,7 +137,7 @@ class KernelHandle:
             for node in builder.graph.nodes:
                 if node.op == self.op and (reason := refusal(self._kernel, node)):
                     raise PlacementError(f"{self.op}: kernel {self.name} on {self.target} refuses: {reason}")
-            self._prepared = key, Executable(builder.graph, Placer(providers, strict=True), Frames(), WeightStore())
+            self._prepared = key, Executable(builder.graph, Placer(providers, strict=True), Frames(), WeightStore({}))
         return self._prepared[1]
 
     def _apply(self, builder: GraphBuilder, param: Param, values: Sequence[Value]) -> Sequence[Value]:

@@ -4,6 +4,7 @@ from lite_core.backend.commands import Commands, Program, View
 from lite_core.backend.device import Device, DeviceOptions, DeviceTensor, Target
 from lite_core.backend.kernel import CompositeKernel, EagerKernel, Kernel, NumpyKernel
 from lite_core.backend.memory import Memory
+from lite_core.backend.weights import packed_weight
 
 __all__ = [
     "Commands",
@@ -18,4 +19,5 @@ __all__ = [
     "Program",
     "Target",
     "View",
+    "packed_weight",
 ]

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from lite_core.backend.memory import Memory
-from lite_core.graph import Node
+from lite_core.graph import Node, Value
 from lite_core.sizes import Dim, Size, symbol
 from lite_core.types import TensorType
 
@@ -32,15 +32,20 @@ class View:
         self.offset = offset
         self.start: Dim = 0
         """How many elements `part` has skipped since a place that has the device's alignment."""
-        self.constant: np.ndarray | None = None
+        self.weight: Value | None = None
+        """The constant that the view shows as a whole, if it does."""
         self._memory: Callable[[], Memory] | None = None
 
     @classmethod
     def of_constant(cls, array: np.ndarray, device: _Uploader) -> View:
         """A view of fixed data, such as packed weights. It is uploaded when `memory` is first asked for."""
-        view = cls(TensorType(array.dtype, array.shape), None)
-        view.constant = array
-        view._memory = functools.cache(lambda: device.upload(array))
+        weight = Value(TensorType(array.dtype, array.shape), None, constant=array)
+        return cls.of_weight(weight, lambda: device.upload(array))
+
+    @classmethod
+    def of_weight(cls, weight: Value, upload: Callable[[], Memory]) -> View:
+        view = cls(weight.type, None)
+        view.weight, view._memory = weight, functools.cache(upload)
         return view
 
     @classmethod
@@ -49,6 +54,10 @@ class View:
         view = cls(type, None)
         view._memory = lambda: memory
         return view
+
+    @property
+    def constant(self) -> np.ndarray | None:
+        return None if self.weight is None else self.weight.constant
 
     @property
     def memory(self) -> Memory:
@@ -71,7 +80,7 @@ class View:
         """The elements from the flat position `start` on, under another shape."""
         view = copy.copy(self)
         view.type, view.offset = self.type.with_shape(shape), self.offset + start * self.dtype.itemsize
-        view.start, view.constant = self.start + start, None
+        view.start, view.weight = self.start + start, None
         return view
 
 

@@ -1,44 +1,172 @@
-"""One copy of each weight, and of what kernels prepare from it, among all the graphs of a model."""
+"""The weight store: one copy of each weight among all the graphs of a model, in the layout that its kernel reads.
+
+A kernel packs a weight through `packed_weight`, and the original array is then freed. Whoever asks for it afterwards,
+such as a reader that translates the model again for another rank, gets it back from the packed copy, bit for bit.
+"""
 
 from __future__ import annotations
 
+import functools
+import math
 import weakref
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 import numpy as np
 
+from lite_core.backend.commands import View
+from lite_core.backend.device import Device
+from lite_core.backend.memory import as_array, as_bytes
+from lite_core.backend.tensor import Tensor, as_numpy, wrap
 from lite_core.graph import Graph, Value
+from lite_core.graph.model import FileWeights
+from lite_core.types import TensorType
+
+T = TypeVar("T")
+Arrange = Callable[[np.ndarray], np.ndarray]
 
 _FEWEST_BYTES = 1024
 _SAMPLES = 32
 
 
+def packed_weight(weight: Value, device: Device, layout: Hashable, arrange: Arrange) -> View:
+    """A constant on the device as `arrange` lays it out. It takes the place of the original, which is freed.
+
+    `arrange` may only move elements and add zeros, and is also given uint32 positions, to undo it. It must not hold on
+    to the original. `layout` names all that it depends on.
+    """
+
+    def pack() -> View:
+        packed = _stored_on(device, arrange(weight.constant))
+        if isinstance(weight, _StoredWeight):
+            weight.replace_by(functools.partial(_unpacked, packed, arrange, weight.constant.shape))
+        return View.of_memory(packed.memory, TensorType(packed.dtype, packed.shape))
+
+    return weight.prepared((device, layout), pack)
+
+
+def weight_tensor(weight: Value, device: Device) -> Tensor:
+    """A constant on the device, in its own layout."""
+
+    def upload() -> Tensor:
+        tensor = _stored_on(device, weight.constant)
+        if isinstance(weight, _StoredWeight):
+            weight.replace_by(functools.partial(tensor.numpy, copy=False))
+        return tensor
+
+    return weight.prepared(device, upload)
+
+
+def _stored_on(device: Device, array: np.ndarray) -> Tensor:
+    array = as_numpy(array)
+    can_share = device.in_host_memory and _extent(array)[0] % device.alignment == 0
+    memory = device.adopt(wrap(array)) if can_share else device.upload(array)
+    return Tensor(array.shape, array.dtype, device, memory)
+
+
+def _unpacked(packed: Tensor, arrange: Arrange, shape: tuple[int, ...]) -> np.ndarray:
+    """Arranging the numbers from 1 up shows where each element went. The padding gets 0."""
+    positions = arrange(np.arange(1, math.prod(shape) + 1, dtype=np.uint32).reshape(shape)).view(np.uint32)
+    elements = np.empty(math.prod(shape) + 1, packed.dtype)
+    elements[positions] = packed.numpy(copy=False)
+    return elements[1:].reshape(shape)
+
+
+class _StoredWeight(Value):
+    __slots__ = ("_array", "_preparations", "_restore", "pending_uses")
+
+    def __init__(self, weight: Value) -> None:
+        super().__init__(weight.type, None, constant=weight.constant)
+        self._preparations: dict[Hashable, Any] = {}
+        self._restore: Callable[[], np.ndarray] | None = None
+        self.pending_uses = 0
+        """How many operands of the graph that is being prepared have yet to ask for this weight."""
+
+    @property
+    def constant(self) -> np.ndarray:
+        if (array := self._array) is None:
+            assert self._restore is not None
+            return self._restore()
+        return array
+
+    @constant.setter
+    def constant(self, array: np.ndarray | None) -> None:
+        self._array = array
+
+    def prepared(self, key: Hashable, make: Callable[[], T]) -> T:
+        if key not in self._preparations:
+            self._preparations[key] = make()
+        self.pending_uses -= 1
+        self.free_if_unused()
+        return self._preparations[key]
+
+    def replace_by(self, restore: Callable[[], np.ndarray]) -> None:
+        self._restore = self._restore or restore
+
+    def free_if_unused(self) -> None:
+        if self.pending_uses <= 0 and self._restore is not None:
+            self._array = None
+
+
 class WeightStore:
     """Weights are known by their content, since each translation folds its own. One lasts while a graph uses it."""
 
-    def __init__(self) -> None:
-        self._by_samples: weakref.WeakValueDictionary[Any, Value] = weakref.WeakValueDictionary()
+    def __init__(self, file_weights: FileWeights) -> None:
+        """`file_weights` are those that the reader keeps. The store takes over each one that a graph uses unchanged."""
+        self._by_samples: weakref.WeakValueDictionary[Hashable, _StoredWeight] = weakref.WeakValueDictionary()
+        self._file_weights = file_weights
 
-    def adopt(self, model_graph: Graph) -> None:
-        """Replace the graph's weights by the store's, which keep what `Value.prepared` makes of them."""
-        adopted: dict[Value, Value] = {}
+    @contextmanager
+    def preparing(self, model_graph: Graph) -> Iterator[None]:
+        """Replace the graph's weights by the store's, for the kernels that are created within."""
+        uses = self._adopt(model_graph)
+        for weight, count in uses.items():
+            weight.pending_uses = count
+        try:
+            yield
+        finally:
+            for weight in uses:
+                weight.pending_uses = 0
+                weight.free_if_unused()
+
+    def _adopt(self, model_graph: Graph) -> Counter[_StoredWeight]:
+        in_file = {_extent(kept): key for key, kept in self._file_weights.items() if isinstance(kept, np.ndarray)}
+        adopted: dict[Value, _StoredWeight] = {}
+        uses: Counter[_StoredWeight] = Counter()
         for node in (node for graph in model_graph.walk() for node in graph.nodes):
             for position, value in enumerate(node.inputs):
                 if value.is_constant and value.constant.nbytes >= _FEWEST_BYTES:
                     if value not in adopted:
                         adopted[value] = self._stored(value)
+                        if in_file and (key := in_file.pop(_extent(value.constant), None)) is not None:
+                            self._take_over(key, value.constant, adopted[value])
                     node.inputs[position] = adopted[value]
+                    uses[adopted[value]] += 1
+        return uses
 
-    def _stored(self, weight: Value) -> Value:
+    def _stored(self, weight: Value) -> _StoredWeight:
         array = weight.constant
-        key = weight.type, array.flat[:: array.size // _SAMPLES + 1].tobytes()
+        key: Hashable = weight.type, array.flat[:: array.size // _SAMPLES + 1].tobytes()
         while (stored := self._by_samples.get(key)) is not None:
             if _same_bits(stored.constant, array):
+                stored.constant = array  # so that the new kernels need not restore it
                 return stored
             key = key, hash(array.tobytes())  # sparse weights may agree in every sample
-        stored = self._by_samples[key] = Value(weight.type, None, constant=array)
-        stored.preparations = {}
+        stored = self._by_samples[key] = _StoredWeight(weight)
         return stored
+
+    def _take_over(self, key: Hashable, view: np.ndarray, stored: _StoredWeight) -> None:
+        """`view` starts where the file's weight does and is as large. It shows all of it if it is dense."""
+        kept, axes = self._file_weights[key], np.argsort(view.strides)[::-1]
+        if isinstance(kept, np.ndarray) and kept.flags.c_contiguous and view.transpose(axes).flags.c_contiguous:
+            shape, dtype = kept.shape, kept.dtype
+            self._file_weights[key] = lambda: as_array(as_bytes(stored.constant.transpose(axes)), shape, dtype)
+
+
+def _extent(array: np.ndarray) -> tuple[int, int]:
+    return array.__array_interface__["data"][0], array.nbytes
 
 
 def _same_bits(a: np.ndarray, b: np.ndarray) -> bool:

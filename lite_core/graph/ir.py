@@ -30,7 +30,7 @@ class Origin:
 class Value:
     """One result of a node, an input of a graph, or a constant."""
 
-    __slots__ = ("__weakref__", "constant", "graph", "is_constant", "preparations", "producer", "type", "users")
+    __slots__ = ("__weakref__", "constant", "graph", "is_constant", "producer", "type", "users")
 
     def __init__(self, type: Any, graph: Graph | None, producer: Node | None = None, constant: Any = None) -> None:
         self.type = type  # a TensorType, an ArrayType or a UnionType
@@ -39,18 +39,13 @@ class Value:
         self.constant = constant
         self.is_constant = constant is not None
         self.users: list[Node] = []  # once per use; not kept for constants
-        self.preparations: dict[Hashable, Any] | None = None  # only for a weight in a `WeightStore`
 
     def prepared(self, key: Hashable, make: Callable[[], T]) -> T:
-        """What `make` gives for this weight, such as a packed copy. Every graph of the model then shares it.
+        """What `make` derives from this constant. A predictor's weight store shares it among all the model's graphs.
 
         `key` must name all else that it depends on, the device included.
         """
-        if self.preparations is None:
-            return make()
-        if key not in self.preparations:
-            self.preparations[key] = make()
-        return self.preparations[key]
+        return make()
 
     @property
     def dtype(self) -> np.dtype:
@@ -67,13 +62,13 @@ class Value:
     @property
     def scalar(self) -> Any:
         """The value of a constant with one element, else None."""
-        return self.constant.item() if self.constant is not None and self.constant.size == 1 else None
+        return self.constant.item() if self.is_constant and self.type.size == 1 else None
 
     @property
     def sizes(self) -> np.ndarray | None:
         """The elements as an object array of sizes, where they are known without running anything."""
-        if self.constant is not None:
-            is_small = self.dtype.kind in "biu" and self.constant.size <= 1024
+        if self.is_constant:
+            is_small = self.dtype.kind in "biu" and self.type.size <= 1024
             return self.constant.astype(np.int64).astype(object) if is_small else None
         if self.producer is not None and isinstance(param := self.producer.param, SizesParam):
             return np.array(param.values, object).reshape(param.shape)
@@ -110,7 +105,7 @@ class Node:
         self.claimed = False
         """True once a kernel from outside the target's own plugin has it: passes then leave it alone."""
         for value in self.inputs:
-            if value.constant is None:
+            if not value.is_constant:
                 value.users.append(self)
 
     @property

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import attrs
@@ -54,10 +54,15 @@ Axes that were declared with one name are equal if their numbers are.
 """
 
 
+FileWeights = dict[Hashable, np.ndarray | Callable[[], np.ndarray]]
+"""The arrays that a reader took from a model's files. The weight store replaces one by a function that restores it."""
+
+
 class Translator(Protocol):
     """Makes a model's graph again, for a call that the first one does not serve."""
 
     overridable: tuple[Signature, ...]
+    weights: FileWeights
     usual_form: Form
     has_other_forms: bool
 

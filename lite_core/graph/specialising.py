@@ -5,6 +5,7 @@ from __future__ import annotations
 import heapq
 import itertools
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import attrs
 import numpy as np
@@ -13,11 +14,12 @@ from lite_core.errors import LimitError, LiteError, ModelError, ShapeError
 from lite_core.graph.builder import GraphBuilder, require_distinct_names, signature_shape
 from lite_core.graph.decisions import Fork
 from lite_core.graph.ir import Graph
-from lite_core.graph.model import Answer, Form, Model, Signature
+from lite_core.graph.model import Answer, FileWeights, Form, Model, Signature
 from lite_core.sizes import Dim, Size, symbol
 from lite_core.types import TensorType
 
-Translate = Callable[[GraphBuilder, Mapping[str, TensorType]], Model]
+Weights = Mapping[Any, np.ndarray]
+Translate = Callable[[GraphBuilder, Mapping[str, TensorType], Weights], Model]
 
 _MOST_ATTEMPTS = 32
 
@@ -43,7 +45,8 @@ class DeclaredInput:
 class _Translator:
     """Keeps what a reader has parsed, to translate it for each form of inputs and each set of answers."""
 
-    def __init__(self, translate: Translate, inputs: Sequence[DeclaredInput]) -> None:
+    def __init__(self, translate: Translate, weights: Weights, inputs: Sequence[DeclaredInput]) -> None:
+        self.weights: FileWeights = dict(weights)
         self._translate = translate
         self._inputs = inputs
         self.overridable = tuple(port.signature for port in inputs if port.has_default)
@@ -71,6 +74,7 @@ class _Translator:
 
     def model(self, form: Form, answers: Sequence[Answer] = ()) -> Model:
         """Decisions beyond `answers` are guessed. If the graph cannot be built, other guesses are tried."""
+        weights = {key: kept() if callable(kept) else kept for key, kept in self.weights.items()}
         order = itertools.count()
         waiting = [(0, next(order), tuple(answers))]
         errors: list[LiteError] = []
@@ -78,7 +82,7 @@ class _Translator:
             *_, attempt = heapq.heappop(waiting)
             builder = GraphBuilder(answers=attempt)
             try:
-                return self._attempt(builder, form)
+                return self._attempt(builder, form, weights)
             except (ModelError, ShapeError) as error:
                 errors.append(error)
             made = builder.decisions
@@ -88,9 +92,9 @@ class _Translator:
                     heapq.heappush(waiting, (-builder.operators_read, next(order), (*earlier, guess)))
         raise errors[0]
 
-    def _attempt(self, builder: GraphBuilder, form: Form) -> Model:
+    def _attempt(self, builder: GraphBuilder, form: Form, weights: Weights) -> Model:
         try:
-            model = self._translate(builder, self._types(form))
+            model = self._translate(builder, self._types(form), weights)
         except Fork as fork:
             raise fork.as_error() from None
         except RecursionError:
@@ -114,16 +118,20 @@ class _Translator:
 
 
 def specialisable(
-    translate: Translate, inputs: Sequence[DeclaredInput] = (), untranslated: Callable[[], Model] | None = None
+    translate: Translate,
+    weights: Weights,
+    inputs: Sequence[DeclaredInput] = (),
+    untranslated: Callable[[], Model] | None = None,
 ) -> Model:
-    """The model that `translate(builder, types)` builds, which a predictor has translated again as calls need.
+    """The model that `translate(builder, types, weights)` builds, which a predictor has translated again as calls need.
 
     `types` are those of the `inputs` that are given, in the order that the graph must take them. `translate` must
-    read no file. If an input has no rank, it waits for a call, and `untranslated` gives the outputs and metadata.
+    read no file and keep no weight, so that the predictor can free those that it has packed.
+    If an input has no rank, it waits for a call, and `untranslated` gives the outputs and metadata.
     """
     require_distinct_names([port.name for port in inputs])
     inputs = sorted(inputs, key=lambda port: port.has_default)
-    translator = _Translator(translate, inputs)
+    translator = _Translator(translate, weights, inputs)
     listed = tuple(port.signature for port in inputs if not port.has_default)
     if untranslated is not None and not all(port.has_rank for port in listed):
         return attrs.evolve(untranslated(), graph=Graph(), inputs=listed, translator=translator)

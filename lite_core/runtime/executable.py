@@ -26,9 +26,9 @@ class Executable:
     def __init__(self, graph: Graph, placer: Placer, frames: Frames, weights: WeightStore) -> None:
         weakref.finalize(self, _release, graph).atexit = False
         placer.place(graph)
-        weights.adopt(graph)
         self.graph = graph
-        self._plan = Plan(graph, placer.device_of)
+        with weights.preparing(graph):
+            self._plan = Plan(graph, placer.device_of)
         self._frames = frames
         self.shortcut = Shortcut.of(graph, self._plan.only_segment)
         devices = {placer.device_of(node) for inner in graph.walk() for node in inner.nodes}

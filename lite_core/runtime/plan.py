@@ -9,7 +9,8 @@ from typing import Any
 from lite_core._limits import limits
 from lite_core.backend import EagerKernel, Kernel
 from lite_core.backend.device import HOST, Device
-from lite_core.backend.tensor import Tensor, as_numpy, moved_to, wrap
+from lite_core.backend.tensor import Tensor
+from lite_core.backend.weights import weight_tensor
 from lite_core.errors import LimitError
 from lite_core.graph import Graph, Node, Value
 from lite_core.runtime.blame import blamed
@@ -96,11 +97,7 @@ class Plan:
     def _keep_constants(self, values: Sequence[Value], device: Device) -> None:
         for value in values:
             if value.is_constant and value not in self._constants:
-                self._constants[value] = _as_tensor(value, device)
-
-
-def _as_tensor(constant: Value, device: Device) -> Tensor:
-    return constant.prepared((device, "tensor"), lambda: moved_to(wrap(as_numpy(constant.constant)), device))
+                self._constants[value] = weight_tensor(value, device)
 
 
 class _Gates:

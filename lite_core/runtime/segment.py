@@ -9,6 +9,7 @@ from lite_core.backend import Commands, Kernel, Program, View
 from lite_core.backend.device import Device
 from lite_core.backend.memory import Memory
 from lite_core.backend.tensor import Tensor, moved_to
+from lite_core.backend.weights import weight_tensor
 from lite_core.errors import LimitError
 from lite_core.graph import Value
 from lite_core.runtime.blame import blamed
@@ -37,7 +38,7 @@ class _Binding(NamedTuple):
 
 
 def _uploaded(constant: Value, device: Device) -> View:
-    return constant.prepared((device, "view"), lambda: View.of_constant(constant.constant, device))
+    return View.of_weight(constant, lambda: weight_tensor(constant, device).memory)
 
 
 class Segment:

@@ -80,7 +80,7 @@ class Variants:
         self._translator = model.translator
         self._providers, self._strict, self._optimize = providers, strict, optimize
         self.frames = Frames()
-        self._weights = WeightStore()
+        self._weights = WeightStore(model.translator.weights if model.translator else {})
         self._recent: list[Variant] = []
         self._refused: dict[tuple[Form, tuple[Answer, ...]], tuple[type[Exception], str]] = {}
         self._building = ForkSafeLock()

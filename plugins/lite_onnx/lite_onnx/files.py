@@ -10,39 +10,42 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
 
 from lite_core import LiteError, ModelError, limits, open_model_file
 from lite_core.toolkit.protobuf import text
 from lite_onnx import schema
-from lite_onnx.tensors import Extent, ExternalData, extent_of, is_readable
+from lite_onnx.tensors import Extent, Weights, extent_of, is_readable
 
 
 class Parsed(NamedTuple):
-    """A whole model in private memory. Its weights are read-only, so any number of translations can share them."""
+    """A model's messages, without the data of its large and external tensors."""
 
     model: Any
     graph: Any
-    initializers: list[tuple[Any, memoryview | None]]
-    """Those of the main graph, each with its raw bytes."""
-    external: ExternalData
 
 
-def parse_file(file: Path) -> Parsed:
+def parse_file(file: Path) -> tuple[Parsed, Weights]:
     with open_model_file(file) as stream:
-        messages = schema.parse(stream)
-    return Parsed(messages.model, messages.graph, messages.initializers, _read_external(messages.external, file))
+        return _parse(stream, file)
 
 
-def parse_bytes(content: bytes) -> Parsed:
-    messages = schema.parse(io.BytesIO(content))
-    return Parsed(messages.model, messages.graph, messages.initializers, _read_external(messages.external, None))
+def parse_bytes(content: bytes) -> tuple[Parsed, Weights]:
+    return _parse(io.BytesIO(content), None)
+
+
+def _parse(stream: BinaryIO, file: Path | None) -> tuple[Parsed, Weights]:
+    model, graph, cuts, external = schema.parse(stream)
+    inline: Weights = {cut.start: schema.read_raw(stream, cut.start, len(cut)) for cut in cuts}
+    return Parsed(model, graph), {**inline, **_read_external(external, file)}
 
 
 def external_files(file: Path) -> set[str]:
     """The files that a model names, relative to its folder."""
     with file.open("rb") as stream:
-        return set(_by_location(schema.parse(stream, with_weights=False).external))
+        return set(_by_location(schema.parse(stream).external))
 
 
 def _by_location(tensors: Iterable[Any]) -> dict[str, dict[Extent, Any]]:
@@ -54,8 +57,8 @@ def _by_location(tensors: Iterable[Any]) -> dict[str, dict[Extent, Any]]:
     return found
 
 
-def _read_external(tensors: Iterable[Any], model: Path | None) -> ExternalData:
-    data = {}
+def _read_external(tensors: Iterable[Any], model: Path | None) -> Weights:
+    data: dict[Extent | int, np.ndarray] = {}
     for location, extents in _by_location(tensors).items():
         with _naming(next(iter(extents.values()))):
             file = _locate(location, model)

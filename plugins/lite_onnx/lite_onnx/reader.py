@@ -28,32 +28,34 @@ _FIRST_WITH_DEFAULTS = 4  # older files list every weight among the inputs
 
 def read_file(file: Path, converters: Mapping[str, Converter]) -> Model:
     try:
-        return _read(parse_file(file), converters)
+        return _read(*parse_file(file), converters)
     except LiteError as error:
         raise type(error)(f"{file}: {error}") from error
 
 
 def read_bytes(content: bytes, converters: Mapping[str, Converter]) -> Model:
     """Without the file that it came from, a model can have no external weights."""
-    return _read(parse_bytes(content), converters)
+    return _read(*parse_bytes(content), converters)
 
 
-def _read(parsed: Parsed, converters: Mapping[str, Converter]) -> Model:
-    model, graph, initializers, external = parsed
+def _read(parsed: Parsed, weights: tensors.Weights, converters: Mapping[str, Converter]) -> Model:
+    model, graph = parsed
     if not model.opsets:
         raise ModelError("the model is truncated or damaged: it names no opset")
     if not graph.outputs:
         raise ModelError("the model has no outputs")
 
     def support_report(first: UnsupportedError | None) -> str | None:
-        translation = Translation(GraphBuilder(), model, converters, external, {})
-        return SupportReport(translation).report(model, graph, (tensor for tensor, _ in initializers), first)
+        translation = Translation(GraphBuilder(), model, converters, weights, {})
+        return SupportReport(translation).report(model, graph, first)
 
     def untranslated() -> Model:
         return Model(Graph(), (), tuple(map(declared_output, graph.outputs)), _metadata(model))
 
     try:
-        read = specialisable(functools.partial(_translate, parsed, converters, {}), _inputs(parsed), untranslated)
+        read = specialisable(
+            functools.partial(_translate, parsed, converters, {}), weights, _inputs(parsed), untranslated
+        )
     except UnsupportedError as error:
         raise UnsupportedError(support_report(error)) from None
     if not read.graph.outputs and (report := support_report(None)):
@@ -62,8 +64,8 @@ def _read(parsed: Parsed, converters: Mapping[str, Converter]) -> Model:
 
 
 def _inputs(parsed: Parsed) -> list[DeclaredInput]:
-    model, graph, initializers, _ = parsed
-    weights = {tensor.name: tensor for tensor, _ in initializers}
+    model, graph = parsed
+    weights = {tensor.name: tensor for tensor in graph.initializers}
     weights |= {sparse.values.name: sparse.values for sparse in graph.sparse_initializers}
     named_axes: dict[str, Size] = {}
     trusts_names = len(graph.inferred) > 0  # an exporter that worked out every shape may have relied on them
@@ -87,14 +89,15 @@ def _translate(
     random_generators: RandomGenerators,
     b: GraphBuilder,
     types: Mapping[str, TensorType],
+    weights: tensors.Weights,
 ) -> Model:
-    model, graph, initializers, external = parsed
-    translation = Translation(b, model, converters, external, random_generators)
+    model, graph = parsed
+    translation = Translation(b, model, converters, weights, random_generators)
     scope = Scope(opset_version(model.opsets), ChainMap(), {})
     inputs = [Port(name, b.input(kind)) for name, kind in types.items()]
     given = {port.name: port.value for port in inputs}
     with np.errstate(all="ignore"):
-        translation.add_weights(graph, initializers, scope)
+        translation.add_weights(graph, scope)
         for port in graph.inputs:
             scope.values[port.name] = given.get(text(port.name)) or scope.values.get(port.name) or nothing(b)
         translation.add_nodes(graph.nodes, [port.name for port in graph.outputs], scope)

@@ -27,11 +27,11 @@ class SupportReport:
         self._translation = translation
         self._found: dict[tuple[str, str], list[str]] = {}
 
-    def report(self, model: Any, graph: Any, weights: Iterable[Any], first: UnsupportedError | None) -> str | None:
+    def report(self, model: Any, graph: Any, first: UnsupportedError | None) -> str | None:
         """`first` stopped a translation. It may be something that only a converter can tell."""
         for port in graph.inputs:
             self._attempt("input", port.name, declared_type, port)
-        self._weights(weights)
+        self._weights(graph.initializers)
         self._nodes(graph.nodes, opset_version(model.opsets))
         for function in model.functions:
             self._nodes(function.nodes, opset_version(function.opsets) or opset_version(model.opsets))

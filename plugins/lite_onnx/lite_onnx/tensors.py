@@ -32,7 +32,8 @@ class Extent(NamedTuple):
     length: int
 
 
-ExternalData = Mapping[Extent, memoryview]
+Weights = Mapping[Extent | int, np.ndarray]
+"""The bytes of tensors: external ones by their extent, and large ones in the model's own file by their offset."""
 
 
 def element_type(code: int) -> np.dtype:
@@ -66,13 +67,13 @@ def extent_of(tensor: Any) -> Extent:
     return Extent(text(entries[b"location"]), offset, count * dtype.itemsize)
 
 
-def decode(tensor: Any, external: ExternalData, raw: memoryview | None = None) -> np.ndarray:
-    """The array in a tensor message. `raw` stands in for the message's own raw bytes, and is not copied."""
+def decode(tensor: Any, weights: Weights) -> np.ndarray:
+    """The array in a tensor message. Bytes from `weights` are not copied."""
     shape, code = _checked_shape(tensor.dims[:]), tensor.element
     count = math.prod(shape)
     if tensor.HasField("segment"):
         raise UnsupportedError("tensors in segments are not supported")
-    stored = _elements(tensor, external, raw, *_stored_as(code, count))
+    stored = _elements(tensor, weights, *_stored_as(code, count))
     if code in _PACKED:
         bits, dtype = _PACKED[code]
         at_top = (stored[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)).view(dtype)
@@ -82,10 +83,10 @@ def decode(tensor: Any, external: ExternalData, raw: memoryview | None = None) -
     return stored.reshape(shape)
 
 
-def decode_sparse(sparse: Any, external: ExternalData) -> np.ndarray:
+def decode_sparse(sparse: Any, weights: Weights) -> np.ndarray:
     element_type(sparse.values.element)
     shape = _checked_shape(sparse.dims[:])
-    values, indices = decode(sparse.values, external), decode(sparse.indices, external)
+    values, indices = decode(sparse.values, weights), decode(sparse.indices, weights)
     dense = np.zeros(shape, values.dtype)
     indexed = dense.reshape(-1) if indices.ndim == 1 else dense
     coordinates = indices[:, None] if indices.ndim == 1 else indices
@@ -103,14 +104,17 @@ def _checked_shape(shape: list[int]) -> list[int]:
     return shape
 
 
-def _elements(tensor: Any, external: ExternalData, raw: Any, dtype: np.dtype, count: int) -> np.ndarray:
+def _elements(tensor: Any, weights: Weights, dtype: np.dtype, count: int) -> np.ndarray:
     if tensor.is_external:
-        if (raw := external.get(extent_of(tensor))) is None:
-            raise ModelError("its external data is damaged")
-    elif raw is None and tensor.HasField("raw"):
+        raw = weights.get(extent_of(tensor))
+    elif offset := tensor.raw_at or (dtype == np.float32 and tensor.floats_at):
+        raw = weights.get(offset)
+    elif tensor.HasField("raw"):
         raw = tensor.raw
-    if raw is None:
+    else:
         return _listed(tensor, dtype, count)
+    if raw is None:
+        raise ModelError("its data is damaged")
     _check_length(len(raw), dtype, count)
     if dtype == np.bool_:
         return np.frombuffer(raw, np.uint8) != 0

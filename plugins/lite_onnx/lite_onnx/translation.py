@@ -74,13 +74,13 @@ class Translation:
         builder: GraphBuilder,
         model: Any,
         converters: Mapping[str, Converter],
-        external: tensors.ExternalData,
+        weights: tensors.Weights,
         random_generators: RandomGenerators,
     ) -> None:
         self.builder = builder
         self.converters = converters
         self._state = ModelState(builder, converters, random_generators)
-        self._external = external
+        self._weights = weights
         self._functions = {(_domain(f.domain), f.name, f.overload): f for f in model.functions}
         self._found: dict[tuple[str, int | None], Converter] = {}
         self._depth = 0
@@ -101,16 +101,16 @@ class Translation:
             self._found[key] = converter
         return self._found[key]
 
-    def add_weights(self, graph: Any, initializers: Iterable[tuple[Any, Any]], scope: Scope) -> None:
-        for tensor, raw in initializers:
+    def add_weights(self, graph: Any, scope: Scope) -> None:
+        for tensor in graph.initializers:
             with self.builder.source("weight", text(tensor.name)):
-                value = self.builder.constant(tensors.decode(tensor, self._external, raw))
+                value = self.builder.constant(tensors.decode(tensor, self._weights))
             scope.values[tensor.name] = value
             if tensor.element in tensors.STORAGE_ONLY:
                 self._state.widened[value] = tensor.element
         for sparse in graph.sparse_initializers:
             with self.builder.source("weight", text(sparse.values.name)):
-                scope.values[sparse.values.name] = self.builder.constant(tensors.decode_sparse(sparse, self._external))
+                scope.values[sparse.values.name] = self.builder.constant(tensors.decode_sparse(sparse, self._weights))
 
     def add_nodes(self, nodes: Sequence[Any], results: Sequence[bytes], scope: Scope) -> None:
         """`results` name what is read after the last node."""
@@ -186,9 +186,9 @@ class Translation:
             return PLAIN_ATTRIBUTES[kind](attribute)
         if kind == TENSOR_ATTRIBUTE:
             tensors.element_type(attribute.tensor.element)
-            return tensors.decode(attribute.tensor, self._external)
+            return tensors.decode(attribute.tensor, self._weights)
         if kind == _SPARSE_ATTRIBUTE:
-            return tensors.decode_sparse(attribute.sparse, self._external)
+            return tensors.decode_sparse(attribute.sparse, self._weights)
         if kind == _TYPE_ATTRIBUTE:  # only Optional has one, for the element that it lacks
             return None
         if kind == GRAPH_ATTRIBUTE:
@@ -201,7 +201,7 @@ class Translation:
             raise ModelError(f"its graph takes {len(graph.inputs)} inputs, and is given {len(inputs)}")
         scope = outer._replace(values=outer.values.new_child())
         with self._deeper():
-            self.add_weights(graph, ((tensor, None) for tensor in graph.initializers), scope)
+            self.add_weights(graph, scope)
             scope.values.update(zip((port.name for port in graph.inputs), inputs))
             self.add_nodes(graph.nodes, [port.name for port in graph.outputs], scope)
         return [self.result(port.name, scope) for port in graph.outputs]

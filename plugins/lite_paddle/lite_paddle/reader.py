@@ -15,7 +15,7 @@ from lite_paddle.translation import Translation
 def read_model(program_source: Source, weights_source: Source | None = None, *, converters: Mapping[str, Any]) -> Model:
     """Read a program and its combined weights, each a `Path` or `bytes`. A program file's weights may be left out."""
     program, weights = read_files(program_source, weights_source)
-    return specialisable(lambda builder, _: _translate(builder, program, weights, converters))
+    return specialisable(lambda builder, _, arrays: _translate(builder, program, arrays, converters), weights)
 
 
 def _translate(

@@ -10,9 +10,11 @@ from typing import BinaryIO
 import numpy as np
 
 from lite_core import ModelError, raise_if_from_signal
+from lite_core.backend import Device
 from lite_core.toolkit.protobuf import fields
 from lite_paddle.formats.program import MAX_LOD_LEVELS, Variable, element_type
 
+_HOST = Device("host")
 _MAX_RANK = 32
 _LONGEST_DESCRIPTION = 1024
 _ELEMENT_FIELD, _SIZE_FIELD = 1, 2
@@ -75,11 +77,11 @@ class _Records:
             raise ModelError(
                 f"{variable.name!r} has shape {list(variable.shape)} in the program and {list(shape)} here: {_MISMATCH}"
             )
-        self._take(math.prod(shape) * dtype.itemsize, variable.name)
-        # Records are not aligned, so each is read into memory of its own.
-        array = np.empty(shape, dtype)
-        self.file.readinto(array.reshape(-1).view(np.uint8))  # type: ignore[attr-defined]
-        return array.view(np.uint8).astype(bool) if dtype.kind == "b" else array
+        self._take(nbytes := math.prod(shape) * dtype.itemsize, variable.name)
+        # Records are not aligned, so each is read into memory of its own, which a kernel can use as it is.
+        raw = _HOST.allocate(nbytes)
+        self.file.readinto(raw)  # type: ignore[attr-defined]
+        return (raw != 0 if dtype.kind == "b" else raw.view(dtype)).reshape(shape)
 
     def _header(self, name: str) -> tuple[np.dtype, tuple[int, ...]]:
         version, lod_levels = struct.unpack("<IQ", self._bytes(12, name))
