@@ -1,12 +1,12 @@
 import pytest
 
 import lite_core as lite
-from lite_cpu import _native
+from lite_cpu import processor
 
 
 def pytest_generate_tests(metafunc):
     if "instructions" in metafunc.fixturenames:
-        metafunc.parametrize("instructions", [name for name, *_ in _native.instruction_sets()])
+        metafunc.parametrize("instructions", [name for name, *_ in processor.instruction_sets()])
 
 
 @pytest.fixture
@@ -16,7 +16,7 @@ def cpu(instructions, monkeypatch):
 
     def context(threads=3):
         made = lite.Context("cpu")
-        made.device.threads = threads
+        made.device.processor.threads = threads
         return made
 
     return context

@@ -48,7 +48,7 @@ int main(int count, char **arguments) {
     const InstructionSet *const *sets = detect_processor();
     for (int i = 0; sets[i]; i++)
         printf("%s[\"%s\", %d, %d, %d]", i ? ", " : "[", sets[i]->name, (int)sets[i]->lanes,
-               (int)sets[i]->most_paired_columns, (int)sets[i]->most_codes_per_word());
+               (int)sets[i]->most_paired_columns, (int)sets[i]->most_integers_per_word());
     puts("]");
     while (fflush(stdout) == 0) {
         Request *request = receive(sizeof *request);

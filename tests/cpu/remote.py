@@ -10,21 +10,21 @@ import subprocess
 import numpy as np
 import pytest
 
-from lite_cpu import _native
+from lite_cpu import processor
+from lite_cpu.command_buffer import CommandBuffer
 from lite_cpu.program import CpuProgram
-from lite_cpu.table import Table
 
 
 def pytest_addoption(parser):
     parser.addoption("--kernels", required=True, help="the command that runs remote.c")
 
 
-def _address(table, view):
+def _address(buffer, view):
     """Constants travel with each call too, as the regions below zero."""
     if view.region is not None:
         return view.region + 1, view.offset
-    table.kept.append(view.memory)
-    return -len(table.kept), view.offset
+    buffer.kept.append(view.memory)
+    return -len(buffer.kept), view.offset
 
 
 def pytest_configure(config):
@@ -37,9 +37,9 @@ def pytest_configure(config):
         return data
 
     def replay(program, bound, memories, seconds=None):
-        table = program._table_for(bound)
-        blocks = [array.reshape(-1).view(np.uint8) for array in (*program._kept[::-1], table, *memories)]
-        header = [program._device.instruction_set, program._device.threads, len(program._kept), len(blocks)]
+        buffer = program._buffer_for(bound)
+        blocks = [array.reshape(-1).view(np.uint8) for array in (*program._kept[::-1], buffer, *memories)]
+        header = [program._processor.instruction_set, program._processor.threads, len(program._kept), len(blocks)]
         process.stdin.writelines([np.array(header + [block.size for block in blocks]), *blocks])
         process.stdin.flush()
         fault = np.frombuffer(receive(32), np.int64).tolist()
@@ -50,5 +50,5 @@ def pytest_configure(config):
         if fault[0]:
             raise program._explain(*fault)
 
-    _native.instruction_sets, Table._address, CpuProgram.replay = lambda: sets, _address, replay
+    processor.instruction_sets, CommandBuffer._address, CpuProgram.replay = lambda: sets, _address, replay
     config.add_cleanup(process.communicate)

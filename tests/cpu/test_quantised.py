@@ -24,8 +24,8 @@ def recorded(monkeypatch):
     return layers
 
 
-def codes_per_word(layers):
-    return [layer.get("codes", {}).get("per_word", 0) for layer in layers]
+def integers_per_word(layers):
+    return [layer.get("quantisation", {}).get("per_word", 0) for layer in layers]
 
 
 def quantised(b, x, step, zero):
@@ -51,7 +51,7 @@ def test_a_product_is_exact(cpu, rng, recorded, quantiser, depth, columns, most)
         sums = (np.clip(np.rint(32 * x) + zero, 0, 255) - zero).astype(np.int64) @ weight
         assert_array_equal(run(model, cpu(), x)[0], sums / (32 if quantiser == "fixed" else 1))
     widest = 4 if most == 127 and depth % 4 == 0 else 2
-    assert set(codes_per_word(recorded)) == {min(widest, cpu().device.most_codes_per_word)}
+    assert set(integers_per_word(recorded)) == {min(widest, cpu().device.processor.most_integers_per_word)}
 
 
 def quantised_conv(b, rng, x, channels, size, stride=1, groups=1, dilation=1):
@@ -75,7 +75,7 @@ def test_a_convolution_pads_with_the_zero_point(cpu, rng, recorded, quantiser, i
 
     assert_matches_host(model_of(network, x=floats("n", inputs, "h", "w")), cpu(), normal(rng, 2, inputs, 21, 30))
     if (inputs, quantiser) != (3, "measured"):
-        assert codes_per_word(recorded) == [cpu().device.most_codes_per_word]
+        assert integers_per_word(recorded) == [cpu().device.processor.most_integers_per_word]
 
 
 SHIFTS = {"shifted": 0.5, "barely shifted": 5e-5, "nearly a step": 1.00005}
@@ -94,7 +94,7 @@ def test_what_only_resembles_a_quantised_layer_stays_in_floats(cpu, rng, recorde
     assert_matches_host(
         model_of(network, x=floats("n", 2, 16)), cpu(), normal(rng, 5, 2, 16) * 2e4 ** rng.random(16, "f")
     )
-    assert codes_per_word(recorded) == [0]
+    assert integers_per_word(recorded) == [0]
 
 
 def test_a_residual_block_rounds_in_registers(cpu, rng, recorded):

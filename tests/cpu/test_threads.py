@@ -12,12 +12,12 @@ from tests.graphs import floats
 
 
 def test_more_threads_than_cores_are_not_started():
-    assert lite.Context("cpu", threads=1000).device.threads == usable_cores()
+    assert lite.Context("cpu", threads=1000).device.processor.threads == usable_cores()
 
 
 def test_an_idle_pool_sleeps():
     context = lite.Context("cpu")
-    context.device.threads = 3
+    context.device.processor.threads = 3
     lite.Predictor(single_op(ops.SoftmaxParam(), floats(500, 500)), target=context).run(np.ones((500, 500), "f"))
 
     def states():

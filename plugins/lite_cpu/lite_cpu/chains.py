@@ -12,7 +12,7 @@ from lite_core.backend import View
 from lite_core.sizes import Dim
 from lite_core.toolkit.chain import Chain, Literal, Step
 from lite_core.toolkit.strided import collapse
-from lite_cpu.table import Record, constant
+from lite_cpu.command_buffer import Record, enum_value
 
 OWN = -1
 """Stands for the output of the layer that a chain belongs to."""
@@ -76,7 +76,7 @@ class _Assembler:
             dtype = self._dtypes[last] if isinstance(last, int) else last.dtype
             op = step.op.removeprefix("elementwise_")
             if op == "cast":
-                self._held[name] = self.emit(op, step.dtype, sources, constant("type", dtype))
+                self._held[name] = self.emit(op, step.dtype, sources, enum_value("type", dtype))
             else:
                 self._held[name] = self.emit(op, dtype, sources)
             # Freed only now: a result may be wider than its sources, so it must not take their place.
@@ -90,7 +90,7 @@ class _Assembler:
             self.registers += 1
         target = self._free.pop()
         a, b, c = [*sources, *[sources[-1] if sources else 0] * 3][:3]
-        self.instructions.append((constant("op", op), constant("type", dtype), target, a, b, c, immediate))
+        self.instructions.append((enum_value("op", op), enum_value("type", dtype), target, a, b, c, immediate))
         return target
 
     def _source(self, arg: int | Literal) -> int:

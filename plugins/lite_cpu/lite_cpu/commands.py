@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from lite_core import TensorType
-from lite_core.backend import View
+from lite_core.backend import Device, View
 from lite_core.graph import Node
 from lite_core.sizes import Dim, round_up
 from lite_core.toolkit.chain import Chain
 from lite_core.toolkit.engines import Dims, Engines
 from lite_core.toolkit.strided import dense_strides
 from lite_cpu.chains import compile_chain
+from lite_cpu.command_buffer import CommandBuffer, enum_value
+from lite_cpu.processor import Processor
 from lite_cpu.program import CpuProgram
-from lite_cpu.table import Table, constant
-
-if TYPE_CHECKING:
-    from lite_cpu.device import CpuDevice
 
 
 def _along_middle(x: View, out: View) -> dict[str, Any]:
@@ -27,18 +26,19 @@ def _along_middle(x: View, out: View) -> dict[str, Any]:
 
 
 class CpuCommands(Engines):
-    def __init__(self, device: CpuDevice) -> None:
+    def __init__(self, device: Device, processor: Processor) -> None:
         super().__init__()
         self.device = device
-        self.table = Table()
+        self.processor = processor
+        self.buffer = CommandBuffer()
         self.nodes: list[Node] = []
 
     def add(self, command: str, **fields: Any) -> None:
-        self.table.append(command, fields)
+        self.buffer.append(command, fields)
         self.nodes.append(self.node)
 
     def finish(self) -> CpuProgram:
-        return CpuProgram(self.device, self.table, self.nodes)
+        return CpuProgram(self.processor, self.buffer, self.nodes)
 
     def copy(self, shape: Dims, source: View, source_strides: Dims, out: View, out_strides: Dims) -> None:
         axes = list(zip(shape, source_strides, out_strides, strict=True))
@@ -49,8 +49,8 @@ class CpuCommands(Engines):
         self.add("elementwise", chain=compile_chain(chain, operands, out), count=out.size)
 
     def reduce(self, op: str, x: View, out: View) -> None:
-        kind = constant("reduce", op.removeprefix("reduce_"))
-        self.add("reduce", op=kind, type=constant("type", x.dtype), **_along_middle(x, out))
+        kind = enum_value("reduce", op.removeprefix("reduce_"))
+        self.add("reduce", op=kind, type=enum_value("type", x.dtype), **_along_middle(x, out))
 
     def scan(self, x: View, out: View) -> None:
         self.reduce("cumsum", x, out)
@@ -75,7 +75,10 @@ class CpuCommands(Engines):
         self.add("write_range", out=out, count=out.size)
 
     def store_sizes(self, values: Dims, out: View) -> None:
-        self.add("write_integers", out=out, type=constant("type", out.dtype), values=[(value,) for value in values])
+        self.add("write_integers", out=out, type=enum_value("type", out.dtype), values=[(value,) for value in values])
+
+    def constant(self, array: npt.ArrayLike, dtype: npt.DTypeLike = np.float32) -> View:
+        return View.of_constant(np.asarray(array, dtype), self.device)
 
     def transposed(self, x: View, perm: Sequence[int]) -> View:
         strides = dense_strides(x.shape)
@@ -85,7 +88,7 @@ class CpuCommands(Engines):
 
     def packed(self, x: View, count: Dim, depth: Dim, columns: Dim, *, transposed: bool) -> View:
         """Matrices x[count, depth, columns], or x[count, columns, depth] if `transposed`, as the GEMM's panels."""
-        out = self.scratch((count, depth, round_up(columns, self.device.lanes)))
+        out = self.scratch((count, depth, round_up(columns, self.processor.lanes)))
         strides = {"depth_stride": 1 if transposed else columns, "column_stride": depth if transposed else 1}
         self.add("pack", x=x, out=out, count=count, depth=depth, columns=columns, **strides)
         return out
@@ -94,8 +97,8 @@ class CpuCommands(Engines):
 class LoadTimeCommands(CpuCommands):
     """Commands on constants, which run at once. Weights are thus packed by the same code at load and at run time."""
 
-    def __init__(self, device: CpuDevice, node: Node) -> None:
-        super().__init__(device)
+    def __init__(self, device: Device, processor: Processor, node: Node) -> None:
+        super().__init__(device, processor)
         self.node = node
 
     def scratch(self, shape: Iterable[Dim], dtype: Any = np.float32) -> View:
@@ -107,7 +110,7 @@ class LoadTimeCommands(CpuCommands):
         return View.of_memory(np.require(array, requirements=("C", "A")), TensorType(array.dtype, array.shape))
 
     def add(self, command: str, **fields: Any) -> None:
-        table = Table()
-        table.append(command, fields)
-        program = CpuProgram(self.device, table, [self.node])
+        buffer = CommandBuffer()
+        buffer.append(command, fields)
+        program = CpuProgram(self.processor, buffer, [self.node])
         program.replay(program.bind([]), [])

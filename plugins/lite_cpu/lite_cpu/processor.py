@@ -9,9 +9,39 @@ import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from lite_core import raise_if_from_signal
+import attrs
+
+from lite_core import TargetError, raise_if_from_signal
+from lite_cpu._native import instruction_sets
 
 _QUOTA_FILES = {"cgroup": ("cpu.cfs_quota_us", "cpu.cfs_period_us"), "cgroup2": ("cpu.max",)}
+
+
+@attrs.define
+class Processor:
+    """The instruction set that the kernels use, and the number of threads."""
+
+    threads: int
+    instruction_set: int
+    """Its index among those that the extension lists. The fields below describe it."""
+    instruction_set_name: str
+    lanes: int
+    """How many floats a vector holds."""
+    most_paired_columns: int
+    """The widest GEMM whose weights are packed with their rows interleaved in pairs, so as to fill a vector."""
+    most_integers_per_word: int
+    """4 if the integer GEMM takes bytes, 2 if it takes 16-bit integers only, and 0 if there is none."""
+
+    @classmethod
+    def detect(cls, threads: int) -> Processor:
+        """With the best instruction set, unless LITE_CPU_INSTRUCTIONS names another."""
+        sets = instruction_sets()
+        names = [name for name, *_ in sets]
+        wanted = os.environ.get("LITE_CPU_INSTRUCTIONS") or names[0]
+        if wanted not in names:
+            raise TargetError(f'this processor has the instruction sets {", ".join(names)}, not "{wanted}"')
+        index = names.index(wanted)
+        return cls(threads, index, *sets[index])
 
 
 def usable_cores(root: Path = Path("/")) -> int:

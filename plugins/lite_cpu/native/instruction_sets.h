@@ -6,7 +6,7 @@
 typedef struct InstructionSet {
     const char *name;
     Int lanes, most_paired_columns;
-    Int (*most_codes_per_word)(void);  // 0 where integer products would be no faster than floats
+    Int (*most_integers_per_word)(void);  // 0 where integer products would be no faster than floats
     Int (*panel_count)(Int columns);
     bool (*epilogue_needs_denormals)(const Band *band);
     BandKernel *layers[ALGORITHM_COUNT];

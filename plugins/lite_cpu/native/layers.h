@@ -1,4 +1,4 @@
-// Scheduling layers: stage.c runs one by itself, and layers.c runs several together.
+// Scheduling layers: stage.c runs one by itself, and depth_first.c runs several together.
 #pragma once
 
 #include "instruction_sets.h"

@@ -27,30 +27,31 @@ RECORD(Elementwise, Chain chain; Int count;)
 
 // Layers: ops on images [batch, rows, columns, channels] that can compute any band of rows by itself
 
-CONSTANTS(LAYER_CONVOLUTION, LAYER_DEPTHWISE, LAYER_MAX_POOL, LAYER_AVERAGE_POOL, LAYER_ASSEMBLY)
+CONSTANTS(LAYER_CONVOLUTION, LAYER_DEPTHWISE, LAYER_MAX_POOL, LAYER_AVERAGE_POOL, LAYER_UPSAMPLE_CONCAT)
 CONSTANTS(ACTIVATION_NONE, ACTIVATION_RELU, ACTIVATION_CLAMP, ACTIVATION_HARD_SWISH)
 
 // An average counts the positions from -counted_before to size + counted_after. An adaptive window has no kernel.
 RECORD(Window, Int size, out_size, kernel, stride, dilation, pad_before, counted_before, counted_after;)
 
 // Some channels of an assembly: an image that is enlarged by repeating its pixels, times gate[batch, channels].
-RECORD(Source, Address data, gate; Int channels, row_repeats, column_repeats;)
+RECORD(ConcatInput, Address data, channel_scale; Int channels, row_factor, column_factor;)
 
 // (clamp(round(x * factor / divisor), low, high) + offset) * step, by which a quantised model follows its layers.
-RECORD(Rounding, Int applies; double factor, divisor, low, high, offset, step;)
+RECORD(FakeQuant, Int applies; double factor, divisor, low, high, offset, scale;)
 
 // Unless `per_word` is 0, a convolution multiplies integers: x * factor + zero, by weights of which so many fill 32 bits.
-// A negative `zero` is found from the data. For each output channel, `totals` has the sum of its weights as an int32,
+// A negative `zero` is found from the data. For each output channel, `weight_sums` has the sum of its weights as an int32,
 // and `steps` the value of one unit of its result.
-RECORD(Codes, Int per_word, zero; double factor; Address totals, steps;)
+RECORD(Quantisation, Int per_word, zero_point; double inverse_scale; Address weight_sums, sum_scales;)
 
 RECORD(Layer,
        Int kind; Window rows, columns; Int channels, out_channels, groups;
        Int planes;  // if not 0, the input is [batch, planes, rows, columns], and any further channels are zero
-       Address weight, transformed_weight; Int is_paired, allows_winograd; Codes codes; List sources;
+       Address weight, transformed_weight; Int is_paired, allows_winograd; Quantisation quantisation;
+       List concat_inputs;
        Address spans;  // if the weights have zeros that are not the model's: a ChannelSpan for each output and tap
-       Address bias; Rounding first_rounding; Address residual; Int activation; double low, high; Address scale, shift;
-       Rounding last_rounding;
+       Address bias; FakeQuant first_fake_quant; Address residual; Int activation; double low, high; Address scale, shift;
+       FakeQuant last_fake_quant;
        Chain chain;)  // applied last
 
 // Each layer reads the one before it.

@@ -36,17 +36,17 @@ static void choose_convolution(Stage *stage, const InstructionSet *set) {
 }
 
 static Epilogue prepare_epilogue(const Call *call, const Layer *layer) {
-    return (Epilogue){.totals = pointer_at(call, layer->codes.totals),
-                      .steps = floats_at(call, layer->codes.steps),
+    return (Epilogue){.weight_sums = pointer_at(call, layer->quantisation.weight_sums),
+                      .sum_scales = floats_at(call, layer->quantisation.sum_scales),
                       .bias = floats_at(call, layer->bias),
-                      .first_rounding = layer->first_rounding.applies ? &layer->first_rounding : NULL,
+                      .first_fake_quant = layer->first_fake_quant.applies ? &layer->first_fake_quant : NULL,
                       .residual = floats_at(call, layer->residual),
                       .activation = layer->activation,
                       .low = layer->low,
                       .high = layer->high,
                       .scale = floats_at(call, layer->scale),
                       .shift = floats_at(call, layer->shift),
-                      .last_rounding = layer->last_rounding.applies ? &layer->last_rounding : NULL};
+                      .last_fake_quant = layer->last_fake_quant.applies ? &layer->last_fake_quant : NULL};
 }
 
 Stage prepare_stage(const Call *call, const Layer *layer) {
@@ -67,10 +67,10 @@ Stage prepare_stage(const Call *call, const Layer *layer) {
         double window = (double)layer->rows.kernel * layer->columns.kernel;
         if (!window)
             window = (double)layer->rows.size * layer->columns.size / layer->rows.out_size / layer->columns.out_size;
-        stage.algorithm = layer->kind == LAYER_DEPTHWISE  ? BY_DEPTHWISE
-                          : layer->kind == LAYER_ASSEMBLY ? BY_ASSEMBLY
-                                                          : BY_POOL;
-        stage.channel_pieces = layer->kind == LAYER_ASSEMBLY ? 1 : vectors;
+        stage.algorithm = layer->kind == LAYER_DEPTHWISE         ? BY_DEPTHWISE
+                          : layer->kind == LAYER_UPSAMPLE_CONCAT ? BY_UPSAMPLE_CONCAT
+                                                                 : BY_POOL;
+        stage.channel_pieces = layer->kind == LAYER_UPSAMPLE_CONCAT ? 1 : vectors;
         stage.weight_bytes = layer->kind == LAYER_DEPTHWISE ? window * layer->channels * FLOAT_BYTES : 0;
         stage.row_cycles = (double)layer->columns.out_size * vectors * (window * 0.75 + 4);
     }
@@ -119,7 +119,7 @@ static Int lookahead_step(const Stage *stage, Int rows) {
 
 void look_at_next_input(const Band *band, Int step) {
     const Stage *stage = band->stage;
-    if (stage->layer->planes || stage->algorithm == BY_ASSEMBLY || !stage->rows.kernel) return;
+    if (stage->layer->planes || stage->algorithm == BY_UPSAMPLE_CONCAT || !stage->rows.kernel) return;
     Int first = clamp_int(window_reach(&stage->rows, band->rows).end, 0, stage->rows.size);
     Int rows = min_int(step * stage->rows.stride, stage->rows.size - first);
     band->lookahead->streams[STREAM_INPUT] = stream_of(band->x.data + first * band->x.stride, rows * band->x.stride);

@@ -4,22 +4,30 @@
 #include "call.h"
 
 // What a 32-bit word of a product's operands holds.
-enum { ONE_FLOAT = 0, SHORT_CODES = 2, BYTE_CODES = 4 };
+enum { ONE_FLOAT = 0, TWO_SHORTS = 2, FOUR_BYTES = 4 };
 
 // What happens to a sum while it is still in a register, in this order.
 typedef struct {
-    const int32_t *totals;  // per channel, like `steps`, if the sum is an integer
-    const float *steps;
+    const int32_t *weight_sums;  // per channel, like `sum_scales`, if the sum is an integer
+    const float *sum_scales;
     const float *bias;  // per channel
-    const Rounding *first_rounding;
+    const FakeQuant *first_fake_quant;
     const float *residual;  // shaped like the output
     Int activation;
     float low, high;             // of ACTIVATION_CLAMP
     const float *scale, *shift;  // per channel
-    const Rounding *last_rounding;
+    const FakeQuant *last_fake_quant;
 } Epilogue;
 
-typedef enum { BY_POINTWISE, BY_TAPS, BY_WINOGRAD, BY_DEPTHWISE, BY_POOL, BY_ASSEMBLY, ALGORITHM_COUNT } Algorithm;
+typedef enum {
+    BY_POINTWISE,
+    BY_TAPS,
+    BY_WINOGRAD,
+    BY_DEPTHWISE,
+    BY_POOL,
+    BY_UPSAMPLE_CONCAT,
+    ALGORITHM_COUNT
+} Algorithm;
 
 enum { WINOGRAD_TILE = 4, WINOGRAD_PATCH = 6, WINOGRAD_POINTS = WINOGRAD_PATCH * WINOGRAD_PATCH };
 
@@ -97,7 +105,9 @@ ALWAYS_INLINE Range window_taps(const Window *window, Int output) {
 
 // How many words the matrix product takes for so many of the layer's input channels.
 ALWAYS_INLINE Int words_for(const Layer *layer, Int channels) {
-    return layer->codes.per_word == BYTE_CODES ? channels / 4 : layer->codes.per_word ? channels / 2 : channels;
+    return layer->quantisation.per_word == FOUR_BYTES ? channels / 4
+           : layer->quantisation.per_word             ? channels / 2
+                                                      : channels;
 }
 
 // Where the band starts in the layer's whole output, in pixels.
@@ -109,7 +119,7 @@ ALWAYS_INLINE Int band_first_pixel(const Band *band) {
 // The epilogue as seen from a later element of the output, which lies in a later channel.
 ALWAYS_INLINE Epilogue epilogue_from(const Epilogue *whole, Int element, Int channel) {
     Epilogue moved = *whole;
-    if (moved.steps) moved.totals += channel, moved.steps += channel;
+    if (moved.sum_scales) moved.weight_sums += channel, moved.sum_scales += channel;
     if (moved.bias) moved.bias += channel;
     if (moved.residual) moved.residual += element;
     if (moved.scale) moved.scale += channel, moved.shift += channel;

@@ -14,4 +14,4 @@ class CpuKernel(Kernel):
     device: CpuDevice
 
     def at_load(self) -> LoadTimeCommands:
-        return LoadTimeCommands(self.device, self.node)
+        return LoadTimeCommands(self.device, self.device.processor, self.node)

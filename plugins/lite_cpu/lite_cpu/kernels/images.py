@@ -10,23 +10,23 @@ from lite_core.graph import Node, Value
 from lite_core.toolkit.fusion import FusedParam, layer_of
 from lite_cpu.commands import CpuCommands
 from lite_cpu.kernels.base import FLOAT32, CpuKernel
-from lite_cpu.layers.params import SeriesParam
-from lite_cpu.layers.series import Series, series_of
+from lite_cpu.layers.depth_first import PreparedLayers, depth_first_param
+from lite_cpu.params import DepthFirstParam
 
 _LARGEST_STEP = 1 << 16  # so that no product of them can overflow in C
 
 
-class LayerSeries(CpuKernel, op="layer_series", place=FLOAT32):
+class DepthFirstLayers(CpuKernel, op="layer_series", place=FLOAT32):
     """Convolutions and pools in a row. Where it pays, they run depth first through buffers that stay in cache."""
 
     def prepare(self) -> None:
         param = self.param
-        if not isinstance(param, SeriesParam):
-            param = series_of(param, inputs=len(self.node.inputs), shape=self.node.output.shape)
-        self.series = Series(param, self.node.inputs, self.at_load())
+        if not isinstance(param, DepthFirstParam):
+            param = depth_first_param(param, inputs=len(self.node.inputs), shape=self.node.output.shape)
+        self.layers = PreparedLayers(param, self.node.inputs, self.at_load())
 
     def record(self, commands: CpuCommands, *views: View) -> None:
-        self.series.record(commands, views[:-1], views[-1])
+        self.layers.record(commands, views[:-1], views[-1])
 
 
 def _refuses_window(node: Node) -> str | None:
@@ -37,7 +37,7 @@ def _refuses_window(node: Node) -> str | None:
     return f"takes strides, dilations and windows of up to {_LARGEST_STEP}" if max(steps) > _LARGEST_STEP else None
 
 
-class Convolution(LayerSeries, op=("conv2d", "fused_conv2d")):
+class Convolution(DepthFirstLayers, op=("conv2d", "fused_conv2d")):
     """A packed matrix product over the window's taps, Winograd's F(4x4, 3x3), or a depthwise kernel."""
 
     refuses = staticmethod(_refuses_window)
@@ -53,17 +53,17 @@ class TransposedConvolution(CpuKernel, op=("conv2d_transpose", "fused_conv2d_tra
         return "takes strides and dilations of up to 64" if is_sparse else _refuses_window(node)
 
 
-class Pool(LayerSeries, op="pool2d"):
+class Pool(DepthFirstLayers, op="pool2d"):
     """Takes a vector of channels at a time."""
 
     refuses = staticmethod(_refuses_window)
 
 
-class AdaptivePool(LayerSeries, op="adaptive_pool2d"):
+class AdaptivePool(DepthFirstLayers, op="adaptive_pool2d"):
     """Takes a vector of channels at a time."""
 
 
-class Assemble(LayerSeries, op="assemble"):
+class UpsampleConcat(DepthFirstLayers, op="assemble"):
     """Gates, enlarges and joins images in one pass."""
 
 
@@ -77,14 +77,14 @@ class ChannelGate(CpuKernel, op="channel_gate", place=FLOAT32):
             for activation in (self.param.squeeze, self.param.excite)
         ]
         means = Value(TensorType(np.float32, (x.shape[0], x.shape[3])), None)
-        param = series_of(*layers, inputs=3, shape=self.node.output.shape)
-        self.series = Series(param, [means, *weights], self.at_load())
+        param = depth_first_param(*layers, inputs=3, shape=self.node.output.shape)
+        self.layers = PreparedLayers(param, [means, *weights], self.at_load())
 
     def record(self, commands: CpuCommands, x: View, *views: View) -> None:
         batch, rows, columns, channels = x.shape
         means = commands.scratch((batch, channels))
         commands.reduce("reduce_mean", x.part((batch, rows * columns, channels)), means)
-        self.series.record(commands, [means, *views[:-1]], views[-1])
+        self.layers.record(commands, [means, *views[:-1]], views[-1])
 
 
 class Resize(CpuKernel, op="resize", place=FLOAT32):
@@ -142,12 +142,12 @@ class GridSample(CpuKernel, op="grid_sampler", place=FLOAT32):
 
 
 KERNELS = (
-    LayerSeries,
+    DepthFirstLayers,
     Convolution,
     TransposedConvolution,
     Pool,
     AdaptivePool,
-    Assemble,
+    UpsampleConcat,
     ChannelGate,
     Resize,
     GridSample,

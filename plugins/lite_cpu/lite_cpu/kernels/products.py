@@ -8,10 +8,10 @@ from lite_core.backend import View
 from lite_core.toolkit.strided import broadcast_strides
 from lite_cpu.commands import CpuCommands
 from lite_cpu.kernels.base import FLOAT32, CpuKernel
-from lite_cpu.kernels.images import LayerSeries
+from lite_cpu.kernels.images import DepthFirstLayers
 
 
-class Linear(LayerSeries, op=("fc", "fused_fc")):
+class Linear(DepthFirstLayers, op=("fc", "fused_fc")):
     """A matrix product with weights that are packed at load."""
 
 

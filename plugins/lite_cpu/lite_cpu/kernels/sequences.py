@@ -9,9 +9,9 @@ from lite_core import ops
 from lite_core.backend import View
 from lite_core.toolkit.strided import broadcast_strides, dense_strides
 from lite_core.toolkit.views import StridedAttentionParam
+from lite_cpu.command_buffer import enum_value
 from lite_cpu.commands import CpuCommands
 from lite_cpu.kernels.base import FLOAT32, CpuKernel
-from lite_cpu.table import constant
 
 
 class LayerNorm(CpuKernel, op=ops.LayerNormParam.ops, place=FLOAT32):
@@ -86,7 +86,7 @@ class Recurrent(CpuKernel, op="recurrent", place=FLOAT32):
             **dict(zip(("bias", "state", "starts", "lengths", "peepholes"), inputs)),
             out=out,
             out_state=out_state,
-            cell=constant("cell", self.param.cell),
+            cell=enum_value("cell", self.param.cell),
             gates=self.param.gates,
             hidden=weight.shape[2],
             batch=out_state.shape[2],

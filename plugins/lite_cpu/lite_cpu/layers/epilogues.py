@@ -14,46 +14,46 @@ from lite_core.sizes import Dim, same
 from lite_core.toolkit.chain import Chain, Literal, Step
 from lite_core.toolkit.strided import broadcast_strides, dense_strides
 from lite_cpu.chains import Operand, compile_chain
-from lite_cpu.device import CpuDevice
-from lite_cpu.layers.params import ONCE, Repeats
-from lite_cpu.table import Record, constant
+from lite_cpu.command_buffer import Record, enum_value
+from lite_cpu.commands import LoadTimeCommands
+from lite_cpu.params import NO_UPSAMPLING, Factors
 
 _ACTIVATIONS = {"relu": "relu", "clip": "clamp", "hard_swish": "hard_swish"}
 
 
-class Epilogue:
+class CompiledEpilogue:
     """Registers take, in order: a rounding, a residual, an activation, a channel's scale and shift, a rounding."""
 
     def __init__(
         self,
         chain: Chain,
         operands: Sequence[Value],
-        repeats: Sequence[Repeats],
+        factors: Sequence[Factors],
         shape: Sequence[Dim],
-        device: CpuDevice,
+        at_load: LoadTimeCommands,
         weight: np.ndarray | None,
     ) -> None:
-        self._chain, self._operands, self._repeats, self._shape = chain, operands, repeats, shape
+        self._chain, self._operands, self._factors, self._shape = chain, operands, factors, shape
         self._taken = 0  # steps
         self._fields: Record = {}
         self._operand_fields: dict[str, int] = {}
-        self._fields["first_rounding"] = self._take_rounding()
+        self._fields["first_fake_quant"] = self._take_fake_quant()
         if (residual := self._take_operand("elementwise_add", self._as_residual)) is not None:
             self._operand_fields["residual"] = residual
         if (step := self._next_step()) and step.op in _ACTIVATIONS and step.args[0] == self._current:
             bounds: Any = step.args[1:]
-            self._fields["activation"] = constant("activation", _ACTIVATIONS[step.op])
+            self._fields["activation"] = enum_value("activation", _ACTIVATIONS[step.op])
             self._fields.update(zip(("low", "high"), (bound.value for bound in bounds)))
             self._taken += 1
-        if not (rounding := self._take_rounding()) and self._may_scale(weight):
-            self._take_scale_and_shift(device)
-        self._fields["last_rounding"] = rounding or self._take_rounding()
+        if not (rounding := self._take_fake_quant()) and self._may_scale(weight):
+            self._take_scale_and_shift(at_load)
+        self._fields["last_fake_quant"] = rounding or self._take_fake_quant()
         self._rest = self._remaining_chain()
 
     def fields(self, operands: Sequence[View], shape: Sequence[Dim]) -> Record:
         fields = self._fields | {name: operands[position] for name, position in self._operand_fields.items()}
         if self._rest is not None:
-            strided = [_strided(view, repeats, shape) for view, repeats in zip(operands, self._repeats)]
+            strided = [_strided(view, factors, shape) for view, factors in zip(operands, self._factors)]
             fields["chain"] = compile_chain(self._rest, [None, *strided], None)
         return fields
 
@@ -68,10 +68,10 @@ class Epilogue:
 
     def _may_scale(self, weight: np.ndarray | None) -> bool:
         """Registers move a scale into hard swish's gate. That rounds in another way, which exact sums would show."""
-        is_gated = self._fields.get("activation") == constant("activation", "hard_swish")
-        return not is_gated or (weight is not None and not numerics.has_few_digits(weight))
+        is_hard_swish = self._fields.get("activation") == enum_value("activation", "hard_swish")
+        return not is_hard_swish or (weight is not None and not numerics.has_few_digits(weight))
 
-    def _take_scale_and_shift(self, device: CpuDevice) -> None:
+    def _take_scale_and_shift(self, at_load: LoadTimeCommands) -> None:
         scale = self._take_operand("elementwise_mul", self._per_channel)
         shift = self._take_operand("elementwise_add", self._per_channel)
         if scale is None and shift is None:
@@ -80,9 +80,9 @@ class Epilogue:
             if isinstance(vector, int):
                 self._operand_fields[name] = vector
             else:
-                self._fields[name] = device.constant(np.full(self._shape[-1], neutral) if vector is None else vector)
+                self._fields[name] = at_load.constant(np.full(self._shape[-1], neutral) if vector is None else vector)
 
-    def _take_rounding(self) -> Record | None:
+    def _take_fake_quant(self) -> Record | None:
         """A factor, a divisor, `round`, a whole number added, `clip`, a whole number taken off, and a step."""
         start = self._taken
         [factor] = self._take_numbers("elementwise_mul") or [1]
@@ -93,7 +93,7 @@ class Epilogue:
             [taken_off] = self._take_numbers("elementwise_sub") or [0]
             [step] = self._take_numbers("elementwise_mul") or [1]
             is_whole = all(abs(n) < 2**22 and n % 1 == 0 for n in (zero, taken_off, *bounds))  # so sums are exact
-            scales = {"factor": factor, "divisor": divisor, "step": step}
+            scales = {"factor": factor, "divisor": divisor, "scale": step}
             if bounds and is_whole and all(n and numerics.is_in_range(n, np.float32) for n in scales.values()):
                 low, high = (bound - zero for bound in bounds)
                 return {"applies": 1, "low": low, "high": high, "offset": zero - taken_off, **scales}
@@ -123,7 +123,7 @@ class Epilogue:
         return found
 
     def _as_residual(self, arg: int | Literal) -> int | None:
-        if isinstance(arg, Literal) or self._repeats[arg - 1] != ONCE:
+        if isinstance(arg, Literal) or self._factors[arg - 1] != NO_UPSAMPLING:
             return None
         varying = [[not same(size, 1) for size in shape] for shape in (self._operands[arg - 1].shape, self._shape)]
         return arg - 1 if varying[0] == varying[1] else None
@@ -136,7 +136,9 @@ class Epilogue:
         if isinstance(arg, Literal):
             return np.full(channels, arg.value)
         value = self._operands[arg - 1]
-        is_vector = value.dtype == np.float32 and self._repeats[arg - 1] == ONCE and value.shape[-1:] == (channels,)
+        is_vector = (
+            value.dtype == np.float32 and self._factors[arg - 1] == NO_UPSAMPLING and value.shape[-1:] == (channels,)
+        )
         return arg - 1 if is_vector and same(value.type.size, channels) else None
 
     def _remaining_chain(self) -> Chain | None:
@@ -149,9 +151,9 @@ class Epilogue:
         return Chain(self._chain.inputs, tuple(steps)) if steps else None
 
 
-def _strided(view: View, repeats: Repeats, shape: Sequence[Dim]) -> Operand:
-    if repeats == ONCE:
+def _strided(view: View, factors: Factors, shape: Sequence[Dim]) -> Operand:
+    if factors == NO_UPSAMPLING:
         return view, shape, broadcast_strides(view.shape, shape)
     batch, rows, columns, channels = view.shape
     image, row, column, _ = dense_strides(view.shape)
-    return view, (batch, rows, repeats[0], columns, repeats[1], channels), (image, row, 0, column, 0, 1)
+    return view, (batch, rows, factors[0], columns, factors[1], channels), (image, row, 0, column, 0, 1)

@@ -14,11 +14,11 @@ from lite_core.backend import View
 from lite_core.graph import Value, numerics
 from lite_core.sizes import Dim, round_up
 from lite_core.toolkit.strided import dense_strides
+from lite_cpu.command_buffer import Record, enum_value
 from lite_cpu.commands import CpuCommands, LoadTimeCommands
-from lite_cpu.layers.codes import BYTES, SHORTS, QuantisedConvParam, QuantisedFcParam, as_integers
-from lite_cpu.layers.params import AssembleParam
-from lite_cpu.layers.sparse import SparseConvParam, merge_groups, spans_of
-from lite_cpu.table import Record, constant
+from lite_cpu.layers.integers import BYTES, SHORTS, as_integers
+from lite_cpu.layers.sparse import merge_groups, spans_of
+from lite_cpu.params import QuantisedConvParam, QuantisedFcParam, SparseConvParam, UpsampleConcatParam
 
 _FEWEST_WINOGRAD_CHANNELS = 8
 _MOST_TRANSFORMED_WEIGHTS = 128 * 128
@@ -52,7 +52,7 @@ def _flushed_bias(weights: Sequence[Value], out_axis: int, at_load: LoadTimeComm
     rows = np.moveaxis(weight, out_axis, 0)[channels].reshape(len(channels), -1)
     flushed = bias.copy()
     flushed[channels[_is_denormal(rows).any(1)]] = 0
-    return at_load.device.constant(flushed)
+    return at_load.constant(flushed)
 
 
 class Layer:
@@ -76,14 +76,14 @@ class Linear(Layer):
 
     def prepare(self, weights: Sequence[Value], at_load: LoadTimeCommands) -> None:
         self._bias = _flushed_bias(weights, 1, at_load)
-        key = at_load.device, "fc", getattr(self.param, "grid", None)
+        key = at_load.device, "fc", getattr(self.param, "quantisation", None)
         self._packed = weights[0].prepared(key, lambda: self._pack_constant(weights[0].constant, at_load))
 
     def _pack_constant(self, weight: np.ndarray | None, at_load: LoadTimeCommands) -> Record:
         if weight is None:
             return {}
         is_quantised = isinstance(self.param, QuantisedFcParam)
-        if is_quantised and (packed := as_integers(weight.T, self.param.grid, 1, [BYTES, SHORTS], at_load)):
+        if is_quantised and (packed := as_integers(weight.T, self.param.quantisation, 1, [BYTES, SHORTS], at_load)):
             return packed
         is_transposed = not weight.flags.c_contiguous
         matrix = at_load.borrow(weight.T if is_transposed else weight)
@@ -92,7 +92,7 @@ class Linear(Layer):
     def fields(self, commands: CpuCommands, x: Any, weights: Sequence[View], out: TensorType) -> Record:
         depth, columns = weights[0].shape
         return {
-            "kind": constant("layer", "convolution"),
+            "kind": enum_value("layer", "convolution"),
             "rows": _plain_window(math.prod(x.shape[:-1])),
             "columns": _plain_window(1),
             "channels": depth,
@@ -105,13 +105,13 @@ class Linear(Layer):
 
 def _zeros(commands: CpuCommands, shape: Sequence[Dim]) -> View:
     out = commands.scratch(shape)
-    commands.strided_copy([out.size], commands.device.constant(0), [0], out)
+    commands.strided_copy([out.size], commands.constant(0), [0], out)
     return out
 
 
 def _paired(commands: CpuCommands, x: View, count: int, depth: int, columns: int) -> View:
     """Matrices x[count, columns, depth] as panels whose rows are interleaved in twos."""
-    width = round_up(columns, commands.device.lanes)
+    width = round_up(columns, commands.processor.lanes)
     out, shape = _zeros(commands, (count, depth, width)), (count, columns, depth // 2, 2)
     commands.strided_copy(shape, x, dense_strides(shape), out, (depth * width, 2, 2 * width, 1))
     return out
@@ -136,16 +136,16 @@ class Convolution(Layer):
         self._packed: Record = {}
         self._channel_multiple = 1  # planes are interleaved with spare channels, to fill a word of codes or a pair
         if weight is not None and not self._is_depthwise:
-            weight, self._groups, spans = merge_groups(weight, self._groups, spans, at_load.device.lanes)
-        self._spans = None if spans is None else at_load.device.constant(spans, np.int32)
+            weight, self._groups, spans = merge_groups(weight, self._groups, spans, at_load.processor.lanes)
+        self._spans = None if spans is None else at_load.constant(spans, np.int32)
         if weight is None:
             return
         layout = (self.param.groups, self.param.strides, self.param.dilations, self.is_planar, self._may_be_exact)
-        key = at_load.device, *layout, self._is_depthwise, getattr(self.param, "grid", None)
+        key = at_load.device, *layout, self._is_depthwise, getattr(self.param, "quantisation", None)
         if packed := weights[0].prepared((*key, "integers"), lambda: self._pack_integers(at_load, weight)):
             self._packed, self._channel_multiple, self._spans = packed, BYTES if self.is_planar else 1, None
             return
-        self._channel_multiple = 2 if self.is_planar and len(weight) <= at_load.device.most_paired_columns else 1
+        self._channel_multiple = 2 if self.is_planar and len(weight) <= at_load.processor.most_paired_columns else 1
         self._packed = weights[0].prepared(
             (*key, "floats"),
             lambda: self._pack(at_load, at_load.borrow(_with_channels(weight, self._channel_multiple))),
@@ -153,7 +153,7 @@ class Convolution(Layer):
 
     def fields(self, commands: CpuCommands, x: Any, weights: Sequence[View], out: TensorType) -> Record:
         return {
-            "kind": constant("layer", "depthwise" if self._is_depthwise else "convolution"),
+            "kind": enum_value("layer", "depthwise" if self._is_depthwise else "convolution"),
             **_sliding_windows(self.param, weights[0].shape[2:], x.shape, out.shape),
             "channels": round_up(x.shape[3], self._channel_multiple),
             "out_channels": out.shape[3],
@@ -171,15 +171,15 @@ class Convolution(Layer):
     def _pack_integers(self, at_load: LoadTimeCommands, weight: np.ndarray) -> Record:
         if not isinstance(self.param, QuantisedConvParam) or self._is_depthwise:
             return {}
-        if self.is_planar and self.param.grid.low is None:  # the zero code is found in rows of pixels
+        if self.is_planar and self.param.quantisation.low is None:  # the zero code is found in rows of pixels
             return {}
         widths = [BYTES] if self._allows_winograd(weight.shape) else [BYTES, SHORTS]  # Winograd beats shorts
         weight = _with_channels(weight, BYTES if self.is_planar else 1).transpose(0, 2, 3, 1)
-        return as_integers(weight, self.param.grid, self._groups, widths, at_load)
+        return as_integers(weight, self.param.quantisation, self._groups, widths, at_load)
 
     def _pack(self, commands: CpuCommands, weight: Any) -> Record:
         outputs, inputs, *window = weight.shape
-        taps, lanes = math.prod(window), commands.device.lanes
+        taps, lanes = math.prod(window), commands.processor.lanes
         if self._is_depthwise:
             padded = _zeros(commands, (round_up(outputs, lanes) // lanes, lanes, taps))
             commands.strided_copy([weight.size], weight, [1], padded)
@@ -187,7 +187,7 @@ class Convolution(Layer):
         if taps > 1:
             weight = commands.transposed(weight, (0, 2, 3, 1))
         columns = outputs // self._groups
-        is_paired = columns <= commands.device.most_paired_columns and inputs % 2 == 0
+        is_paired = columns <= commands.processor.most_paired_columns and inputs % 2 == 0
         pack = _paired if is_paired else functools.partial(CpuCommands.packed, transposed=True)
         packed = pack(commands, weight, self._groups, taps * inputs, columns)
         fields = {"weight": packed, "is_paired": is_paired}
@@ -210,20 +210,22 @@ class Pool(Layer):
             if not self.param.exclusive:
                 for window, before, after in zip(windows.values(), self.param.pads_before, self.param.pads_after):
                     window.update(counted_before=before, counted_after=after)
-        kind = constant("layer", "max_pool" if self.param.kind == "max" else "average_pool")
+        kind = enum_value("layer", "max_pool" if self.param.kind == "max" else "average_pool")
         return {"kind": kind, **windows, "channels": x.shape[3], "out_channels": x.shape[3]}
 
 
-class Assembly(Layer):
+class UpsampleConcat(Layer):
     """It is always first in a series, and reads its sources itself, so `weights` include the first."""
 
     def fields(self, commands: CpuCommands, x: Any, weights: Sequence[View], out: TensorType) -> Record:
         return {
-            "kind": constant("layer", "assembly"),
+            "kind": enum_value("layer", "upsample_concat"),
             "rows": _plain_window(out.shape[1]),
             "columns": _plain_window(out.shape[2]),
             "out_channels": out.shape[3],
-            "sources": [(image, gate, image.shape[3], *repeats) for image, gate, repeats in self.param.parts(weights)],
+            "concat_inputs": [
+                (image, gate, image.shape[3], *factors) for image, gate, factors in self.param.parts(weights)
+            ],
         }
 
 
@@ -235,5 +237,5 @@ KINDS: dict[type, type[Layer]] = {
     SparseConvParam: Convolution,
     ops.PoolParam: Pool,
     ops.AdaptivePoolParam: Pool,
-    AssembleParam: Assembly,
+    UpsampleConcatParam: UpsampleConcat,
 }

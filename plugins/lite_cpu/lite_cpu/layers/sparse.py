@@ -4,30 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-import attrs
 import numpy as np
 
 from lite_core import ops
-
-
-@attrs.frozen(eq=False, repr=False)
-class SparseConvParam(ops.ConvParam):
-    """A convolution in which each output channel reads, at each tap, only a span of its group's input channels."""
-
-    spans: bytes = attrs.field(kw_only=True)
-    """int32[out, *window, 2], each span's first channel and its end. As bytes, since Params are hashed."""
-
-    def __repr__(self) -> str:
-        return f"SparseConvParam(groups={self.groups}, dilations={self.dilations})"
-
-
-def conv_param(is_present: np.ndarray, **fields: Any) -> ops.ConvParam:
-    """For weights[out, in, *window] of which only those that are present, side by side along `in`, are the model's."""
-    if is_present.all():
-        return ops.ConvParam(**fields)
-    first = is_present.argmax(1)
-    spans = np.stack([first, first + is_present.sum(1)], -1).astype(np.int32)
-    return SparseConvParam(spans=spans.tobytes(), **fields)
+from lite_cpu.params import SparseConvParam
 
 
 def spans_of(param: ops.ConvParam, shape: tuple[Any, ...]) -> np.ndarray | None:

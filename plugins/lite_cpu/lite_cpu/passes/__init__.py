@@ -10,7 +10,7 @@ from lite_core.backend import Device
 from lite_core.graph import Graph, Node, rewrite
 from lite_core.toolkit import pipeline
 from lite_core.toolkit.chain import Chain
-from lite_cpu.passes import pools, quantised, series, transposed
+from lite_cpu.passes import depth_first, pools, quantised, transposed
 
 
 def optimise(graph: Graph, device: Device) -> None:
@@ -20,8 +20,8 @@ def optimise(graph: Graph, device: Device) -> None:
     pipeline.fuse(graph, "cpu", _takes_epilogue, quantised.rounds_one_input)
     rewrite(graph, transposed.merge_pair, pools.separate, target="cpu")
     rewrite(graph, transposed.as_convolution, target="cpu")
-    rewrite(graph, series.assemble, target="cpu")
-    rewrite(graph, series.extend, target="cpu")
+    rewrite(graph, depth_first.fuse_upsample_concat, target="cpu")
+    rewrite(graph, depth_first.extend, target="cpu")
 
 
 def _takes_epilogue(layer: Node, chain: Chain, kinds: Sequence[str]) -> bool:

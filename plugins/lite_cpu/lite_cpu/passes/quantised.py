@@ -13,7 +13,7 @@ from lite_core.graph.matching import constant_operand
 from lite_core.toolkit.chain import Chain
 from lite_core.toolkit.pipeline import fuse_chains
 from lite_core.toolkit.views import VIEW_OPS
-from lite_cpu.layers.codes import Grid, QuantisedConvParam, QuantisedFcParam
+from lite_cpu.params import Quantisation, QuantisedConvParam, QuantisedFcParam
 
 _MOST_STEPS_BACK = 10
 _LARGEST_SHIFT = 1 << 16
@@ -42,42 +42,50 @@ def rounds_one_input(chain: Chain) -> bool:
 
 def _mark(b: Rewriter, node: Node) -> Value | None:
     kind = {"conv2d": QuantisedConvParam, "fc": QuantisedFcParam}.get(node.op)
-    if kind is None or not node.inputs[1].is_constant or (grid := _grid_of(node.inputs[0])) is None:
+    if kind is None or not node.inputs[1].is_constant or (quantisation := _quantisation_of(node.inputs[0])) is None:
         return None
-    return b.apply(kind(grid=grid, **attrs.asdict(node.param, recurse=False)), *node.inputs)
+    return b.apply(kind(quantisation=quantisation, **attrs.asdict(node.param, recurse=False)), *node.inputs)
 
 
-def _grid_of(x: Value, steps: int = _MOST_STEPS_BACK) -> Grid | None:
+def _quantisation_of(x: Value, steps: int = _MOST_STEPS_BACK) -> Quantisation | None:
     node = x.producer
     if node is None or not steps or x.dtype != np.float32:
         return None
     if node.op == "cast" and node.inputs[0].dtype in (np.int8, np.uint8):
-        return Grid(1.0, int(np.iinfo(node.inputs[0].dtype).min), 255)
+        return Quantisation(1.0, int(np.iinfo(node.inputs[0].dtype).min), 255)
     if node.op == "clip":
         low, high = node.param.low, node.param.high
-        return Grid(1.0, int(low), int(high - low)) if low < high and _is_whole(x, steps) else None
+        return Quantisation(1.0, int(low), int(high - low)) if low < high and _is_whole(x, steps) else None
     if node.op in VIEW_OPS:
-        return _grid_of(node.inputs[0], steps - 1)
+        return _quantisation_of(node.inputs[0], steps - 1)
     if node.op not in ("elementwise_add", "elementwise_sub", "elementwise_mul", "elementwise_div"):
         return None
     if found := constant_operand(node):
-        grid, number = _grid_of(found[0], steps - 1), found[1].scalar
-        return None if grid is None or number is None else _after(grid, node.op, number)
+        quantisation, number = _quantisation_of(found[0], steps - 1), found[1].scalar
+        return None if quantisation is None or number is None else _after(quantisation, node.op, number)
     if node.op == "elementwise_sub" and node.inputs[1].type.size == 1:  # a zero point that each call works out
-        grid, zero = (_grid_of(value, steps - 1) for value in node.inputs)
-        return grid._replace(low=None) if grid and grid.low is not None and grid == zero else None
+        quantisation, zero = (_quantisation_of(value, steps - 1) for value in node.inputs)
+        return (
+            quantisation._replace(low=None)
+            if quantisation and quantisation.low is not None and quantisation == zero
+            else None
+        )
     return None
 
 
-def _after(grid: Grid, op: str, number: float) -> Grid | None:
+def _after(quantisation: Quantisation, op: str, number: float) -> Quantisation | None:
     if op in ("elementwise_mul", "elementwise_div"):
-        step = grid.step * number if op == "elementwise_mul" or not number else grid.step / number
-        return grid._replace(step=step) if step > 0 and numerics.is_in_range(step, np.float32) else None
-    moved = number / grid.step * (1 if op == "elementwise_add" else -1)
+        step = quantisation.scale * number if op == "elementwise_mul" or not number else quantisation.scale / number
+        return quantisation._replace(scale=step) if step > 0 and numerics.is_in_range(step, np.float32) else None
+    moved = number / quantisation.scale * (1 if op == "elementwise_add" else -1)
     # A shift must be whole steps to float32's own digits, and small enough to leave each value near its step.
-    if grid.low is None or not abs(moved) <= _LARGEST_SHIFT or not math.isclose(moved, round(moved), rel_tol=3e-7):
+    if (
+        quantisation.low is None
+        or not abs(moved) <= _LARGEST_SHIFT
+        or not math.isclose(moved, round(moved), rel_tol=3e-7)
+    ):
         return None
-    return grid._replace(low=grid.low + round(moved))
+    return quantisation._replace(low=quantisation.low + round(moved))
 
 
 def _is_whole(x: Value, steps: int) -> bool:

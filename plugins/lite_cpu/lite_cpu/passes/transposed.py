@@ -18,7 +18,7 @@ from lite_core.graph import Node, Rewriter, Value
 from lite_core.sizes import Dim, ceil_div, maximum, same
 from lite_core.toolkit.chain import Chain
 from lite_core.toolkit.fusion import FusedParam, layer_of
-from lite_cpu.layers.sparse import conv_param
+from lite_cpu.params import conv_param
 
 _OPS = ("conv2d_transpose", "fused_conv2d_transpose")
 _NARROW = 8

@@ -7,7 +7,7 @@
 #include "gemm.h"
 #include "denormals.h"
 #include "sparse.h"
-#include "codes.h"
+#include "quantise.h"
 #include "convolution.h"
 #include "depthwise.h"
 #include "winograd_outliers.h"
@@ -25,7 +25,7 @@
     .name = set_name,                                        \
     .lanes = LANES,                                          \
     .most_paired_columns = MOST_PAIRED_COLUMNS,              \
-    .most_codes_per_word = most_codes_per_word,              \
+    .most_integers_per_word = most_integers_per_word,              \
     .panel_count = panel_count,                              \
     .epilogue_needs_denormals = epilogue_needs_denormals,    \
     .layers = {                                              \
@@ -34,7 +34,7 @@
         [BY_WINOGRAD] = f32_winograd,                        \
         [BY_DEPTHWISE] = f32_depthwise,                      \
         [BY_POOL] = f32_pool,                                \
-        [BY_ASSEMBLY] = f32_assemble,                        \
+        [BY_UPSAMPLE_CONCAT] = f32_upsample_concat,                        \
     },                                                       \
     .commands = {                                            \
         [COMMAND_ELEMENTWISE] = run_elementwise,             \

@@ -33,18 +33,22 @@ static void multiply_pixels(const Band *band, Left a, Range pixels, Int group_st
     }
 }
 
-static void pointwise_of_codes(const Band *band, const float *x, Int pixels, Workspace *workspace) {
+static void quantised_pointwise(const Band *band, const float *x, Int pixels, Workspace *workspace) {
     const Stage *stage = band->stage;
-    const Codes *codes = &stage->layer->codes;
+    const Quantisation *quantisation = &stage->layer->quantisation;
     Int stride = words_for(stage->layer, stage->channels), depth = stride / stage->layer->groups;
     Int block = row_block(pixels, depth, stage->out_channels / stage->layer->groups);
     float *words = take(stage->call, workspace, block * stride * FLOAT_BYTES + sizeof(Vec));
-    Left a = {
-        .data = words, .stride = stride, .tap_offsets = ONE_TAP, .taps = 1, .depth = depth, .codes = codes->per_word};
+    Left a = {.data = words,
+              .stride = stride,
+              .tap_offsets = ONE_TAP,
+              .taps = 1,
+              .depth = depth,
+              .per_word = quantisation->per_word};
     for (Int pixel = 0; words && pixel < pixels; pixel += block, x += block * stage->channels) {
         Range some = {pixel, min_int(pixels, pixel + block)};
-        a.zero = zero_code(codes, x, range_size(some) * stage->channels);
-        encode(codes, words, x, range_size(some) * stage->channels, a.zero);
+        a.zero_point = find_zero_point(quantisation, x, range_size(some) * stage->channels);
+        quantise(quantisation, words, x, range_size(some) * stage->channels, a.zero_point);
         multiply_pixels(band, a, some, depth, workspace);
     }
 }
@@ -53,8 +57,8 @@ static void f32_pointwise(const Band *band, Workspace *workspace) {
     const Stage *stage = band->stage;
     const float *x = row_at(&band->x, band->rows.begin);
     Int depth = stage->channels / stage->layer->groups, pixels = range_size(band->rows) * stage->columns.out_size;
-    if (stage->layer->codes.per_word) {
-        pointwise_of_codes(band, x, pixels, workspace);
+    if (stage->layer->quantisation.per_word) {
+        quantised_pointwise(band, x, pixels, workspace);
     } else {
         multiply_pixels(band, plain_left(x, stage->channels, depth), (Range){0, pixels}, depth, workspace);
     }
@@ -112,19 +116,20 @@ static void pad_row(const Band *band, const Padded *padded, Int y, float *target
 // Returns the zero code, if the rows are encoded.
 static Int pad_rows(const Band *band, const Padded *padded, Range outputs) {
     const Stage *stage = band->stage;
-    const Codes *codes = &stage->layer->codes;
+    const Quantisation *quantisation = &stage->layer->quantisation;
     Range rows = window_reach(&stage->rows, outputs);
-    Int zero = max_int(codes->zero, 0);
-    for (Int y = max_int(0, rows.begin); codes->zero < 0 && y < min_int(rows.end, stage->rows.size); y++)
-        zero = max_int(zero, zero_code(codes, row_at(&band->x, y), stage->columns.size * stage->channels));
+    Int zero_point = max_int(quantisation->zero_point, 0);
+    for (Int y = max_int(0, rows.begin); quantisation->zero_point < 0 && y < min_int(rows.end, stage->rows.size); y++)
+        zero_point = max_int(zero_point,
+                             find_zero_point(quantisation, row_at(&band->x, y), stage->columns.size * stage->channels));
     bool has_gaps = stage->rows.dilation > 1 || stage->rows.stride > stage->rows.kernel;
     float *target = padded->data;
     for (Int y = rows.begin; y < rows.end; y++, target += padded->row_words) {
         if (has_gaps && !is_read(&stage->rows, y - rows.begin, range_size(outputs))) continue;
-        pad_row(band, padded, y, codes->per_word ? padded->floats : target);
-        if (codes->per_word) encode(codes, target, padded->floats, padded->row_floats, zero);
+        pad_row(band, padded, y, quantisation->per_word ? padded->floats : target);
+        if (quantisation->per_word) quantise(quantisation, target, padded->floats, padded->row_floats, zero_point);
     }
-    return zero;
+    return zero_point;
 }
 
 // List the runs of one window, in the order of the packed weights' rows.
@@ -139,7 +144,7 @@ static Left list_taps(const Stage *stage, const Padded *padded, Int *offsets) {
                   .tap_offsets = offsets,
                   .taps = taps,
                   .depth = pixel_words / groups * (columns_touch ? columns->kernel : 1),
-                  .codes = stage->layer->codes.per_word};
+                  .per_word = stage->layer->quantisation.per_word};
 }
 
 static void f32_convolution(const Band *band, Workspace *workspace) {
@@ -152,13 +157,13 @@ static void f32_convolution(const Band *band, Workspace *workspace) {
     Int step = even_slice(range_size(band->rows), max_int(ceil_div(block, width), min_int(4, rows->kernel + 1)));
 
     Padded padded = {.columns = window_reach(columns, (Range){0, width})};
-    bool is_in_place = !layer->planes && !layer->codes.per_word && band->x.capacity >= rows->size &&
+    bool is_in_place = !layer->planes && !layer->quantisation.per_word && band->x.capacity >= rows->size &&
                        !rows->pad_before && !columns->pad_before && padded.columns.end <= columns->size &&
                        window_reach(rows, band->rows).end <= rows->size;
     padded.row_floats = is_in_place ? band->x.stride : range_size(padded.columns) * stage->channels;
     padded.row_words = words_for(layer, padded.row_floats);
     double words = is_in_place ? 0 : (double)range_size(window_reach(rows, (Range){0, step})) * padded.row_words;
-    Int floats = layer->codes.per_word ? padded.row_floats : 0;
+    Int floats = layer->quantisation.per_word ? padded.row_floats : 0;
     padded.data = take(stage->call, workspace, (Int)fmin(words, 0x1p56) * FLOAT_BYTES + sizeof(Vec));
     padded.floats = take(stage->call, workspace, floats * FLOAT_BYTES + sizeof(Vec));
     Int *offsets = take(stage->call, workspace, (step * width + window) * sizeof(Int));
@@ -174,7 +179,7 @@ static void f32_convolution(const Band *band, Workspace *workspace) {
         if (is_in_place) {
             a.data = row_at(&band->x, y * rows->stride);
         } else {
-            a.zero = pad_rows(band, &padded, outputs);
+            a.zero_point = pad_rows(band, &padded, outputs);
         }
         Range pixels = {(outputs.begin - band->rows.begin) * width, (outputs.end - band->rows.begin) * width};
         multiply_pixels(band, a, pixels, pixel_words / layer->groups, workspace);

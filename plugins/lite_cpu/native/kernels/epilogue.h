@@ -44,28 +44,29 @@ ALWAYS_INLINE void divide_tile(Vec *sums, int count, float divisor) {
 #endif
 }
 
-ALWAYS_INLINE void round_tile(Vec *sums, int count, const Rounding *rounding) {
-    if (rounding->factor != 1) {
-        Vec factor = splat(rounding->factor);
+ALWAYS_INLINE void fake_quantise_tile(Vec *sums, int count, const FakeQuant *fake_quant) {
+    if (fake_quant->factor != 1) {
+        Vec factor = splat(fake_quant->factor);
         UNROLLED_FOR (i, count) sums[i] *= factor;
     }
-    if (rounding->divisor != 1) divide_tile(sums, count, rounding->divisor);
-    Vec low = splat(rounding->low), high = splat(rounding->high);
+    if (fake_quant->divisor != 1) divide_tile(sums, count, fake_quant->divisor);
+    Vec low = splat(fake_quant->low), high = splat(fake_quant->high);
     UNROLLED_FOR (i, count) sums[i] = at_most(at_least(round_even(sums[i]), low), high);
-    if (rounding->offset != 0) {
-        Vec offset = splat(rounding->offset);
+    if (fake_quant->offset != 0) {
+        Vec offset = splat(fake_quant->offset);
         UNROLLED_FOR (i, count) sums[i] += offset;
     }
-    if (rounding->step != 1) {
-        Vec step = splat(rounding->step);
-        UNROLLED_FOR (i, count) sums[i] = rounded_product(sums[i], step);
+    if (fake_quant->scale != 1) {
+        Vec scale = splat(fake_quant->scale);
+        UNROLLED_FOR (i, count) sums[i] = rounded_product(sums[i], scale);
     }
 }
 
 // Apply everything after the bias, and store the tile at out[element].
 ALWAYS_INLINE void finish_tile(Vec *sums, int rows, int vectors, Part last, Int valid_rows, const Epilogue *epilogue,
                                Int channel, float *out, Int element, Int stride) {
-    if (__builtin_expect(!!epilogue->first_rounding, 0)) round_tile(sums, rows * vectors, epilogue->first_rounding);
+    if (__builtin_expect(!!epilogue->first_fake_quant, 0))
+        fake_quantise_tile(sums, rows * vectors, epilogue->first_fake_quant);
     if (epilogue->residual) add_to_tile(sums, rows, vectors, last, valid_rows, epilogue->residual + element, stride);
     if (epilogue->activation == ACTIVATION_CLAMP) {
         Vec low = splat(epilogue->low), high = splat(epilogue->high);
@@ -92,7 +93,8 @@ ALWAYS_INLINE void finish_tile(Vec *sums, int rows, int vectors, Part last, Int 
             UNROLLED_FOR (r, rows) sums[r * vectors + v] = rounded_product(sums[r * vectors + v], scale) + shift;
         }
     }
-    if (__builtin_expect(!!epilogue->last_rounding, 0)) round_tile(sums, rows * vectors, epilogue->last_rounding);
+    if (__builtin_expect(!!epilogue->last_fake_quant, 0))
+        fake_quantise_tile(sums, rows * vectors, epilogue->last_fake_quant);
     store_tile(sums, rows, vectors, last, valid_rows, out + element, stride);
 }
 

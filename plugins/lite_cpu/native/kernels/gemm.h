@@ -4,7 +4,7 @@
 // A narrow B would leave lanes idle and need a load for every product. It may be paired instead: two successive rows
 // are interleaved at the start of their room in the panel, and two elements of A are broadcast at once.
 //
-// In an integer product, an element is a word of codes for successive depths, and the sums are int32 until the last.
+// In an integer product, an element is a word of per_word for successive depths, and the sums are int32 until the last.
 
 typedef struct {
     Int column, vectors;  // the panel starts at packed[column * depth]
@@ -29,7 +29,7 @@ typedef struct {
     const Int *row_offsets;  // is given
     const Int *tap_offsets;  // a row is `taps` runs of `depth` elements
     Int taps, depth;
-    Int codes, zero;  // how many codes an element holds, and the one that stands for 0.0
+    Int per_word, zero_point;  // how many per_word an element holds, and the one that stands for 0.0
 } Left;
 
 static const Int ONE_TAP[1] = {0};
@@ -73,30 +73,30 @@ ALWAYS_INLINE void skip_spent_streams(Pass *pass) {
 
 // A step takes one element of each row of A, or two with `pairs` vectors. `vectors` is the width of the panel.
 ALWAYS_INLINE void accumulate_step(Vec *sums, const float **a, Int k, const float *b, const int rows, const int vectors,
-                                   const int pairs, const int codes) {
+                                   const int pairs, const int per_word) {
     const int count = pairs ? pairs : vectors;
     Vec weights[MAX_PANEL_VECTORS];
     UNROLLED_FOR (v, count) weights[v] = load(b + v * LANES);
     UNROLLED_FOR (r, rows) {
         Vec value = pairs ? splat_pair(a[r] + k) : splat(a[r][k]);
         UNROLLED_FOR (v, count) {
-            if (codes == BYTE_CODES) ACCUMULATE_BYTES(sums[r * count + v], value, weights[v]);
-            if (codes == SHORT_CODES) ACCUMULATE_SHORTS(sums[r * count + v], value, weights[v]);
-            if (codes == ONE_FLOAT) ACCUMULATE_SPLAT(sums[r * count + v], value, weights[v]);
+            if (per_word == FOUR_BYTES) ACCUMULATE_BYTES(sums[r * count + v], value, weights[v]);
+            if (per_word == TWO_SHORTS) ACCUMULATE_SHORTS(sums[r * count + v], value, weights[v]);
+            if (per_word == ONE_FLOAT) ACCUMULATE_SPLAT(sums[r * count + v], value, weights[v]);
         }
     }
 }
 
 // Memory delivers more to a core that reads several pages at once. Returns how deep it went.
 ALWAYS_INLINE Int accumulate_and_fetch(Vec *sums, const float **a, Pass *pass, const int rows, const int vectors,
-                                       const int codes) {
+                                       const int per_word) {
     const int width = vectors * LANES, lines = ceil_div(width * FLOAT_BYTES, CACHE_LINE);
     const Int way = (pass->far_weights.end - pass->far_weights.at) / WAYS, whole = pass->a.depth & -WAYS;
     uintptr_t next = pass->far_weights.at;
     for (Int k = 0; k < whole; k += WAYS, next += width * FLOAT_BYTES) {
         UNROLLED_FOR (i, WAYS) {
             UNROLLED_FOR (line, lines) __builtin_prefetch((const void *)(next + i * way + line * CACHE_LINE), 0, 2);
-            accumulate_step(sums, a, k + i, pass->b + (k + i) * width, rows, vectors, 0, codes);
+            accumulate_step(sums, a, k + i, pass->b + (k + i) * width, rows, vectors, 0, per_word);
         }
     }
     pass->far_weights = (Stream){0};
@@ -104,7 +104,7 @@ ALWAYS_INLINE Int accumulate_and_fetch(Vec *sums, const float **a, Pass *pass, c
 }
 
 ALWAYS_INLINE void accumulate_taps(Vec *sums, const float **a, Pass *pass, const int rows, const int vectors,
-                                   const int pairs, const int codes) {
+                                   const int pairs, const int per_word) {
     const int step = pairs ? 2 : 1, width = vectors * LANES;
     const float *b = pass->b;
     uintptr_t prefetch = pass->stream->at;
@@ -113,7 +113,7 @@ ALWAYS_INLINE void accumulate_taps(Vec *sums, const float **a, Pass *pass, const
     do {
         Int k = *tap;
         if (rows < FEW_ROWS && !pairs && pass->far_weights.at) {
-            k = accumulate_and_fetch(sums, a, pass, rows, vectors, codes);
+            k = accumulate_and_fetch(sums, a, pass, rows, vectors, per_word);
             b += k * width;
         }
         for (Int end = k + whole; k != end; k += UNROLLED_DEPTH, b += UNROLLED_DEPTH * width) {
@@ -121,11 +121,11 @@ ALWAYS_INLINE void accumulate_taps(Vec *sums, const float **a, Pass *pass, const
             UNROLLED_FOR (i, UNROLLED_DEPTH / step) {
                 if (i * step % prefetch_spacing(vectors, pairs) == 0)
                     __builtin_prefetch((const void *)prefetch, 0, 2), prefetch += prefetch_step;
-                accumulate_step(sums, a, k + i * step, b + i * step * width, rows, vectors, pairs, codes);
+                accumulate_step(sums, a, k + i * step, b + i * step * width, rows, vectors, pairs, per_word);
             }
         }
         for (Int end = *tap + pass->a.depth; k != end; k += step, b += step * width)
-            accumulate_step(sums, a, k, b, rows, vectors, pairs, codes);
+            accumulate_step(sums, a, k, b, rows, vectors, pairs, per_word);
     } while (++tap < pass->a.tap_offsets + pass->a.taps);
     pass->stream->at = prefetch;
     skip_spent_streams(pass);
@@ -144,19 +144,19 @@ ALWAYS_INLINE void prefetch_next_tile(const Pass *pass, Int row, const int rows,
 }
 
 // Only the last slice has an epilogue. It takes out what the zero code added, and makes floats of the sums.
-ALWAYS_INLINE void sum_codes(Vec *sums, const float **a, Pass *pass, Int element, const int rows, const int vectors,
-                             const int codes) {
+ALWAYS_INLINE void sum_integers(Vec *sums, const float **a, Pass *pass, Int element, const int rows, const int vectors,
+                                const int per_word) {
     const Epilogue *epilogue = pass->epilogue;
     Part last = first_lanes(pass->last_lanes);
     UNROLLED_FOR (v, vectors) {
         UnsignedBits start = {0};
-        if (epilogue->totals && pass->a.zero) {
-            const float *totals = (const float *)epilogue->totals + pass->column;
-            start = (UnsignedBits)load_tile_vector(totals, v, vectors, last) * (uint32_t)-pass->a.zero;
+        if (epilogue->weight_sums && pass->a.zero_point) {
+            const float *weight_sums = (const float *)epilogue->weight_sums + pass->column;
+            start = (UnsignedBits)load_tile_vector(weight_sums, v, vectors, last) * (uint32_t)-pass->a.zero_point;
         }
         UNROLLED_FOR (r, rows) sums[r * vectors + v] = (Vec)start;
     }
-    accumulate_taps(sums, a, pass, rows, vectors, 0, codes);
+    accumulate_taps(sums, a, pass, rows, vectors, 0, per_word);
     const float *earlier = pass->c + element;
     UNROLLED_FOR (r, rows) {
         if (!pass->adds_to_c) continue;
@@ -167,9 +167,9 @@ ALWAYS_INLINE void sum_codes(Vec *sums, const float **a, Pass *pass, Int element
         earlier += pass->c_stride;
         KEEP_IN_REGISTER(earlier);
     }
-    if (!epilogue->steps) return;
+    if (!epilogue->sum_scales) return;
     UNROLLED_FOR (v, vectors) {
-        Vec step = load_tile_vector(epilogue->steps + pass->column, v, vectors, last), bias;
+        Vec step = load_tile_vector(epilogue->sum_scales + pass->column, v, vectors, last), bias;
         start_tile(&bias, 1, 1, v + 1 < vectors ? first_lanes(LANES) : last, epilogue->bias, pass->column + v * LANES);
         UNROLLED_FOR (r, rows) {
             Vec *sum = &sums[r * vectors + v];
@@ -179,7 +179,7 @@ ALWAYS_INLINE void sum_codes(Vec *sums, const float **a, Pass *pass, Int element
 }
 
 ALWAYS_INLINE void multiply_tile(Pass *pass, Int row, const int rows, const int vectors, const int pairs,
-                                 const int codes) {
+                                 const int per_word) {
     Vec sums[MAX_TILE_ROWS * MAX_PANEL_VECTORS], halves[MAX_TILE_ROWS * MAX_PANEL_VECTORS];
     const float *a[MAX_TILE_ROWS];
     if (pass->a.row_offsets) {
@@ -195,7 +195,7 @@ ALWAYS_INLINE void multiply_tile(Pass *pass, Int row, const int rows, const int 
     }
     Part last = first_lanes(pass->last_lanes);
     Int element = row * pass->c_stride + pass->column;
-    if (!codes) start_tile(sums, rows, vectors, last, pass->bias, pass->column);
+    if (!per_word) start_tile(sums, rows, vectors, last, pass->bias, pass->column);
     if (pairs) {
         UNROLLED_FOR (r, rows)
             UNROLLED_FOR (v, vectors) {
@@ -204,8 +204,8 @@ ALWAYS_INLINE void multiply_tile(Pass *pass, Int row, const int rows, const int 
             }
     }
 
-    if (codes) {
-        sum_codes(sums, a, pass, element, rows, vectors, codes);
+    if (per_word) {
+        sum_integers(sums, a, pass, element, rows, vectors, per_word);
     } else {
         if (!pairs) accumulate_taps(sums, a, pass, rows, vectors, 0, ONE_FLOAT);
         if (pass->adds_to_c) add_to_tile(sums, rows, vectors, last, rows, pass->c + element, pass->c_stride);
@@ -213,28 +213,29 @@ ALWAYS_INLINE void multiply_tile(Pass *pass, Int row, const int rows, const int 
     finish_tile(sums, rows, vectors, last, rows, pass->epilogue, pass->column, pass->c, element, pass->c_stride);
 }
 
-ALWAYS_INLINE void multiply_rows(Pass *pass, Int rows, const int vectors, const int pairs, const int codes) {
+ALWAYS_INLINE void multiply_rows(Pass *pass, Int rows, const int vectors, const int pairs, const int per_word) {
     const int tile = TILE_ROWS(vectors);
     Int row = 0;
-    for (; row + tile <= rows; row += tile) multiply_tile(pass, row, tile, vectors, pairs, codes);
-    if (tile > 4 && row + 4 <= rows) multiply_tile(pass, row, 4, vectors, pairs, codes), row += 4;
-    if (row + 2 <= rows) multiply_tile(pass, row, 2, vectors, pairs, codes), row += 2;
-    if (row < rows) multiply_tile(pass, row, 1, vectors, pairs, codes);
+    for (; row + tile <= rows; row += tile) multiply_tile(pass, row, tile, vectors, pairs, per_word);
+    if (tile > 4 && row + 4 <= rows) multiply_tile(pass, row, 4, vectors, pairs, per_word), row += 4;
+    if (row + 2 <= rows) multiply_tile(pass, row, 2, vectors, pairs, per_word), row += 2;
+    if (row < rows) multiply_tile(pass, row, 1, vectors, pairs, per_word);
 }
 
-#define GEMM_KERNEL(name, vectors, pairs, codes)                                                                  \
-    NEVER_INLINE void name(Pass *pass, Int rows) {                                                                \
-        if (vectors <= MAX_PANEL_VECTORS && pairs * LANES / 2 <= MOST_PAIRED_COLUMNS && codes <= (int)MOST_CODES) \
-            multiply_rows(pass, rows, vectors, pairs, codes);                                                     \
+#define GEMM_KERNEL(name, vectors, pairs, per_word)                                     \
+    NEVER_INLINE void name(Pass *pass, Int rows) {                                      \
+        if (vectors <= MAX_PANEL_VECTORS && pairs * LANES / 2 <= MOST_PAIRED_COLUMNS && \
+            per_word <= (int)MOST_INTEGERS)                                             \
+            multiply_rows(pass, rows, vectors, pairs, per_word);                        \
     }
-#define GEMM_KERNELS(type, codes)            \
-    GEMM_KERNEL(type##_gemm_1v, 1, 0, codes) \
-    GEMM_KERNEL(type##_gemm_2v, 2, 0, codes) \
-    GEMM_KERNEL(type##_gemm_3v, 3, 0, codes) \
-    GEMM_KERNEL(type##_gemm_4v, 4, 0, codes)
+#define GEMM_KERNELS(type, per_word)            \
+    GEMM_KERNEL(type##_gemm_1v, 1, 0, per_word) \
+    GEMM_KERNEL(type##_gemm_2v, 2, 0, per_word) \
+    GEMM_KERNEL(type##_gemm_3v, 3, 0, per_word) \
+    GEMM_KERNEL(type##_gemm_4v, 4, 0, per_word)
 GEMM_KERNELS(f32, ONE_FLOAT)
-GEMM_KERNELS(s16, SHORT_CODES)
-GEMM_KERNELS(u8s8, BYTE_CODES)
+GEMM_KERNELS(s16, TWO_SHORTS)
+GEMM_KERNELS(u8s8, FOUR_BYTES)
 GEMM_KERNEL(f32_gemm_1v_paired, 1, 1, ONE_FLOAT)
 GEMM_KERNEL(f32_gemm_2v_paired, 1, 2, ONE_FLOAT)
 GEMM_KERNEL(f32_gemm_3v_paired, 2, 3, ONE_FLOAT)
@@ -245,10 +246,10 @@ ALWAYS_INLINE GemmKernel *pick_gemm_kernel(const Pass *pass, Int vectors) {
     static GemmKernel *const paired[] = {f32_gemm_1v_paired, f32_gemm_2v_paired, f32_gemm_3v_paired};
     static GemmKernel *const plain[][4] = {
         [ONE_FLOAT] = {f32_gemm_1v, f32_gemm_2v, f32_gemm_3v, f32_gemm_4v},
-        [SHORT_CODES] = {s16_gemm_1v, s16_gemm_2v, s16_gemm_3v, s16_gemm_4v},
-        [BYTE_CODES] = {u8s8_gemm_1v, u8s8_gemm_2v, u8s8_gemm_3v, u8s8_gemm_4v},
+        [TWO_SHORTS] = {s16_gemm_1v, s16_gemm_2v, s16_gemm_3v, s16_gemm_4v},
+        [FOUR_BYTES] = {u8s8_gemm_1v, u8s8_gemm_2v, u8s8_gemm_3v, u8s8_gemm_4v},
     };
-    return pass->pairs ? paired[pass->pairs - 1] : plain[pass->a.codes][vectors - 1];
+    return pass->pairs ? paired[pass->pairs - 1] : plain[pass->a.per_word][vectors - 1];
 }
 
 // In how many vectors a matrix with so many columns has its pairs, or 0 if it is packed plainly.

@@ -59,30 +59,31 @@ static void f32_pool(const Band *band, Workspace *workspace) {
     }
 }
 
-static void assemble_row(float *out, Int stride, Int width, const Source *source, const float *x, const float *gate) {
-    const Int channels = source->channels, repeats = source->column_repeats;
-    for (Int column = 0; column < width; column += repeats, x += channels, out += repeats * stride) {
+static void upsample_row(float *out, Int stride, Int width, const ConcatInput *source, const float *x,
+                         const float *channel_scale) {
+    const Int channels = source->channels, factor = source->column_factor;
+    for (Int column = 0; column < width; column += factor, x += channels, out += factor * stride) {
         FOR_VECTORS(channel, part, channels, {
             Vec value = load_part(x + channel, part);
-            if (gate) value *= load_part(gate + channel, part);
-            for (Int i = 0; i < repeats; i++) store_part(out + i * stride + channel, value, part);
+            if (channel_scale) value *= load_part(channel_scale + channel, part);
+            for (Int i = 0; i < factor; i++) store_part(out + i * stride + channel, value, part);
         });
     }
 }
 
-static void f32_assemble(const Band *band, Workspace *workspace) {
+static void f32_upsample_concat(const Band *band, Workspace *workspace) {
     const Stage *stage = band->stage;
-    const Source *sources = ITEMS(Source, stage->layer->sources);
+    const ConcatInput *sources = ITEMS(ConcatInput, stage->layer->concat_inputs);
     const Int width = stage->columns.out_size, height = stage->rows.out_size;
     for (Int y = band->rows.begin; y < band->rows.end; y++) {
         float *out = band->out + (y - band->rows.begin) * width * stage->out_channels;
-        for (const Source *source = sources; source < sources + stage->layer->sources.count; source++) {
-            Int row = (band->image * height + y) / source->row_repeats;
+        for (const ConcatInput *source = sources; source < sources + stage->layer->concat_inputs.count; source++) {
+            Int row = (band->image * height + y) / source->row_factor;
             const float *x =
-                floats_at(stage->call, source->data) + row * (width / source->column_repeats) * source->channels;
-            const float *gate = floats_at(stage->call, source->gate);
-            assemble_row(out, stage->out_channels, width, source, x,
-                         gate ? gate + band->image * source->channels : NULL);
+                floats_at(stage->call, source->data) + row * (width / source->column_factor) * source->channels;
+            const float *channel_scale = floats_at(stage->call, source->channel_scale);
+            upsample_row(out, stage->out_channels, width, source, x,
+                         channel_scale ? channel_scale + band->image * source->channels : NULL);
             out += source->channels;
         }
     }

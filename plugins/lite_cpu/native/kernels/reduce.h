@@ -11,14 +11,14 @@ ALWAYS_INLINE Vec combine(const int op, Vec a, Vec b) {
 }
 
 ALWAYS_INLINE float reduce_row(const int op, const float *x, Int count) {
-    Vec totals[4];
-    UNROLLED_FOR (j, 4) totals[j] = splat(reduction_start(op));
+    Vec weight_sums[4];
+    UNROLLED_FOR (j, 4) weight_sums[j] = splat(reduction_start(op));
     Int i = 0;
     for (; i + 4 * LANES <= count; i += 4 * LANES)
-        UNROLLED_FOR (j, 4) totals[j] = combine(op, totals[j], load(x + i + j * LANES));
-    for (; i + LANES <= count; i += LANES) totals[0] = combine(op, totals[0], load(x + i));
-    if (i < count) totals[1] = combine(op, totals[1], load_or(x + i, count - i, reduction_start(op)));
-    Vec total = combine(op, combine(op, totals[0], totals[1]), combine(op, totals[2], totals[3]));
+        UNROLLED_FOR (j, 4) weight_sums[j] = combine(op, weight_sums[j], load(x + i + j * LANES));
+    for (; i + LANES <= count; i += LANES) weight_sums[0] = combine(op, weight_sums[0], load(x + i));
+    if (i < count) weight_sums[1] = combine(op, weight_sums[1], load_or(x + i, count - i, reduction_start(op)));
+    Vec total = combine(op, combine(op, weight_sums[0], weight_sums[1]), combine(op, weight_sums[2], weight_sums[3]));
     if (op == REDUCE_SUM) return sum_lanes(total);
     if (op != REDUCE_PROD && !any_lane(total != total)) return op == REDUCE_MAX ? max_lanes(total) : -max_lanes(-total);
     Vec result = total;

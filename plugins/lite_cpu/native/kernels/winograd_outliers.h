@@ -26,7 +26,7 @@ ALWAYS_INLINE void find_patch_rows(const Band *band, Int tile_top, const float *
 // Outputs are judged rather than inputs, because the weights say how much each input channel counts. `squares` is of
 // products that see the whole patch, since zeros among the weights may hide an outlier from every output.
 ALWAYS_INLINE bool is_accurate(const OutputTile *tile, Int vectors, Vec squares) {
-    Vec pixels[TILE_PIXELS], totals[WINOGRAD_TILE] = {squares};
+    Vec pixels[TILE_PIXELS], weight_sums[WINOGRAD_TILE] = {squares};
     UNROLLED_FOR (i, TILE_PIXELS) pixels[i] = load(tile->sums[i]) * load(tile->sums[i]);
     for (Int column = LANES; column < vectors * LANES; column += LANES) {
         UNROLLED_FOR (i, TILE_PIXELS) {
@@ -34,8 +34,8 @@ ALWAYS_INLINE bool is_accurate(const OutputTile *tile, Int vectors, Vec squares)
             pixels[i] = multiply_add(sum, sum, pixels[i]);
         }
     }
-    UNROLLED_FOR (i, TILE_PIXELS) totals[i % WINOGRAD_TILE] += pixels[i];
-    float total = sum_lanes((totals[0] + totals[1]) + (totals[2] + totals[3]));
+    UNROLLED_FOR (i, TILE_PIXELS) weight_sums[i % WINOGRAD_TILE] += pixels[i];
+    float total = sum_lanes((weight_sums[0] + weight_sums[1]) + (weight_sums[2] + weight_sums[3]));
     if (!(total < INFINITY)) return false;
     Vec least = splat(total * (1.0f / (TILE_PIXELS * LANES * MOST_CONTRAST * MOST_CONTRAST)));
     UNROLLED_FOR (i, TILE_PIXELS) {

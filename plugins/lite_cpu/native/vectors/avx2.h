@@ -4,7 +4,7 @@ enum { LANES = 8, REGISTERS = 16, MAX_PANEL_VECTORS = 3, MOST_PAIRED_COLUMNS = 0
 #define PANEL_COUNT(vectors) max_int(1, (vectors) / 2)
 
 #define HAS_FMA
-#define HAS_CODES
+#define HAS_INTEGER_GEMM
 #include "types.h"
 
 // The first few lanes of a vector.
@@ -65,8 +65,8 @@ ALWAYS_INLINE float max_lanes(Vec x) {
 #define ACCUMULATE_SPLAT ACCUMULATE
 
 // Each lane adds the products of its shorts. The instruction for bytes saturates, so it is not used.
-enum { MOST_CODES = SHORT_CODES };
-static Int most_codes_per_word(void) { return MOST_CODES; }
+enum { MOST_INTEGERS = TWO_SHORTS };
+static Int most_integers_per_word(void) { return MOST_INTEGERS; }
 #define ACCUMULATE_BYTES(sum, a, b) __builtin_unreachable()
 #define ACCUMULATE_SHORTS(sum, a, b)                                                                      \
     do {                                                                                                  \

@@ -5,7 +5,7 @@ enum { LANES = 16, REGISTERS = 32, MAX_PANEL_VECTORS = 4, MOST_PAIRED_COLUMNS = 
 
 #define HAS_PAIRS
 #define HAS_FMA
-#define HAS_CODES
+#define HAS_INTEGER_GEMM
 #include "types.h"
 
 // The first few lanes of a vector.
@@ -50,8 +50,8 @@ ALWAYS_INLINE Vec add_pairs(Vec low, Vec high) {
 #define ACCUMULATE_SPLAT ACCUMULATE
 
 // Each lane adds the products of its unsigned bytes of `a` and signed ones of `b`, or of their shorts.
-enum { MOST_CODES = BYTE_CODES };
-static Int most_codes_per_word(void) { return has_avx512_vnni ? MOST_CODES : 0; }
+enum { MOST_INTEGERS = FOUR_BYTES };
+static Int most_integers_per_word(void) { return has_avx512_vnni ? MOST_INTEGERS : 0; }
 #define ACCUMULATE_BYTES(sum, a, b) __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
 #define ACCUMULATE_SHORTS(sum, a, b) __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
 

@@ -33,9 +33,9 @@ ALWAYS_INLINE Vec add_pairs(Vec low, Vec high) { __builtin_unreachable(); }
 #endif
 
 // For integer products, which need an instruction that multiplies and adds several to a lane.
-#ifndef HAS_CODES
-enum { MOST_CODES = 0 };
-static Int most_codes_per_word(void) { return MOST_CODES; }
+#ifndef HAS_INTEGER_GEMM
+enum { MOST_INTEGERS = 0 };
+static Int most_integers_per_word(void) { return MOST_INTEGERS; }
 #define ACCUMULATE_BYTES(sum, a, b) __builtin_unreachable()
 #define ACCUMULATE_SHORTS(sum, a, b) __builtin_unreachable()
 ALWAYS_INLINE void store_low_bytes(void *target, Vec x) { __builtin_unreachable(); }

@@ -190,14 +190,14 @@ static void choose_cuts(const Stage *stages, Int count, Int batch, Int *lengths,
 }
 
 void run_layers(const Call *call, const void *command) {
-    const Layers *series = command;
-    const Int count = series->layers.count, batch = series->batch;
+    const Layers *layers = command;
+    const Int count = layers->layers.count, batch = layers->batch;
     Stage *stages = take(call, call->workspace, count * sizeof(Stage));
     Int *lengths = take(call, call->workspace, count * sizeof(Int));
     double *costs = take(call, call->workspace, (count + 1) * sizeof(double));
     if (!stages || !lengths || !costs || !batch) return;
     for (Int i = 0; i < count; i++) {
-        const Layer *layer = &ITEMS(Layer, series->layers)[i];
+        const Layer *layer = &ITEMS(Layer, layers->layers)[i];
         if (!layer->rows.out_size || !layer->columns.out_size || !layer->out_channels) return;
         stages[i] = prepare_stage(call, layer);
     }
@@ -213,10 +213,10 @@ void run_layers(const Call *call, const void *command) {
     for (Int turn = 0; turn < 2; turn++)
         if (!(between[turn] = take(call, call->workspace, floats[turn] * FLOAT_BYTES))) return;
 
-    const float *x = floats_at(call, series->x);
+    const float *x = floats_at(call, layers->x);
     for (Int first = 0, turn = 0; first < count; first += lengths[first], turn ^= 1) {
         Segment segment = {stages + first, lengths[first], batch, .x = x};
-        x = segment.out = first + lengths[first] < count ? between[turn] : floats_at(call, series->out);
+        x = segment.out = first + lengths[first] < count ? between[turn] : floats_at(call, layers->out);
         run_segment(&segment);
     }
 }

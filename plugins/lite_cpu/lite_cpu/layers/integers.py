@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
-import attrs
 import numpy as np
 
-from lite_core import ops
 from lite_core.graph import numerics
+from lite_cpu.command_buffer import Record
 from lite_cpu.commands import LoadTimeCommands
-from lite_cpu.table import Record
+from lite_cpu.params import Quantisation
 
 BYTES, SHORTS = 4, 2
 """How many codes fill a word of 32 bits."""
@@ -19,40 +16,28 @@ _MOST_LEVELS = 255
 _SAMPLE = 8
 
 
-class Grid(NamedTuple):
-    """Says that each element of a tensor is `step` times a whole number from `low` to `low + span`."""
-
-    step: float
-    low: int | None
-    """None if it varies between calls. The range then holds zero."""
-    span: int
-
-
-@attrs.frozen(eq=False, repr=False)
-class QuantisedConvParam(ops.ConvParam):
-    grid: Grid = attrs.field(kw_only=True)
-    """Of the input."""
-
-
-@attrs.frozen(eq=False, repr=False)
-class QuantisedFcParam(ops.FcParam):
-    grid: Grid = attrs.field(kw_only=True)
-
-
-def as_integers(weight: np.ndarray, grid: Grid, groups: int, widths: list[int], at_load: LoadTimeCommands) -> Record:
+def as_integers(
+    weight: np.ndarray, quantisation: Quantisation, groups: int, widths: list[int], at_load: LoadTimeCommands
+) -> Record:
     """A layer's `weight` and `codes`, for weight[out, *window, in]. Empty if it has to stay in floats.
 
     `widths` are the codes to a word that the caller can use, best first.
     """
-    low, high = (-grid.span, grid.span) if grid.low is None else (min(grid.low, 0), max(grid.low + grid.span, 0))
+    low, high = (
+        (-quantisation.span, quantisation.span)
+        if quantisation.low is None
+        else (min(quantisation.low, 0), max(quantisation.low + quantisation.span, 0))
+    )
     widths = [
-        width for width in widths if width <= at_load.device.most_codes_per_word and weight.shape[-1] % width == 0
+        width for width in widths if width <= at_load.processor.most_integers_per_word and weight.shape[-1] % width == 0
     ]
     fits = weight.size and max(-low, high) <= 2 * _MOST_LEVELS
     if not (widths and fits) or (found := _whole_multiples(weight.reshape(len(weight), -1))) is None:
         return {}
     codes, steps = found
-    fits_bytes = (grid.span if grid.low is None else high - low) <= 255 and -128 <= codes.min() <= codes.max() <= 127
+    fits_bytes = (
+        quantisation.span if quantisation.low is None else high - low
+    ) <= 255 and -128 <= codes.min() <= codes.max() <= 127
     width = next((width for width in widths if width == SHORTS or fits_bytes), None)
     if width is None or np.abs(codes).sum(1, np.int64).max() * max(-low, high) >= 2**31:
         return {}
@@ -62,12 +47,12 @@ def as_integers(weight: np.ndarray, grid: Grid, groups: int, widths: list[int], 
     packed = at_load.packed(at_load.borrow(words), groups, words.shape[1], len(words) // groups, transposed=True)
     fields = {
         "per_word": width,
-        "zero": 0 if width == SHORTS else -1 if grid.low is None else -low,
-        "factor": 1 / grid.step,
-        "totals": at_load.device.constant(codes.sum(1, np.int32), np.int32),
-        "steps": at_load.device.constant(steps * grid.step),
+        "zero_point": 0 if width == SHORTS else -1 if quantisation.low is None else -low,
+        "inverse_scale": 1 / quantisation.scale,
+        "weight_sums": at_load.constant(codes.sum(1, np.int32), np.int32),
+        "sum_scales": at_load.constant(steps * quantisation.scale),
     }
-    return {"weight": packed, "codes": fields}
+    return {"weight": packed, "quantisation": fields}
 
 
 def _whole_multiples(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from lite_core.backend import View
 from lite_core.sizes import Dim
-from lite_cpu import _native
+from lite_cpu._native import DECLARATIONS
 
 Record = dict[str, Any]
 """A C struct's fields by name. Those left out are zero, an empty list or a null address."""
@@ -21,7 +21,7 @@ _BLANKS: dict[str, list[int]] = {"Int": [0], "double": [0], "Address": [0, 0], "
 _ITEMS = {
     "Chain": {"instructions": "Instruction", "operands": "Operand"},
     "Operand": {"axes": "OperandAxis"},
-    "Layer": {"sources": "Source"},
+    "Layer": {"concat_inputs": "ConcatInput"},
     "Layers": {"layers": "Layer"},
     "Matmul": {"batch": "Axis"},
     "Recurrent": {"directions": "Direction"},
@@ -32,7 +32,7 @@ _ITEMS = {
 
 
 def _read_declarations() -> None:
-    for line in _native.DECLARATIONS.splitlines():
+    for line in DECLARATIONS.splitlines():
         name, _, body = line.partition(": ")
         if name == "constants":
             CONSTANTS.update((constant, value) for value, constant in enumerate(body.split(", ")))
@@ -46,12 +46,12 @@ _read_declarations()
 
 
 @functools.cache
-def constant(family: str, name: str | np.dtype) -> int:
-    """The number of a C constant, such as `constant("op", "add")` for OP_ADD."""
+def enum_value(family: str, name: str | np.dtype) -> int:
+    """The number of a C constant, such as `enum_value("op", "add")` for OP_ADD."""
     return CONSTANTS[f"{family}_{name}".upper()]
 
 
-class Table:
+class CommandBuffer:
     """Words, some of which are open sizes. A record may also be given as a tuple of all its fields."""
 
     def __init__(self) -> None:
@@ -61,7 +61,7 @@ class Table:
 
     def append(self, command: str, fields: Record) -> None:
         start = len(self.words)
-        self.words += constant("command", command), 0
+        self.words += enum_value("command", command), 0
         lists: list[tuple[int, str, Any]] = []
         self._write(command.title().replace("_", ""), fields, lists)
         for position, kind, items in lists:  # which grows, as items have lists of their own
