@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from lite_core import Format, hookimpl
 from lite_core.graph import Model
+from lite_onnx.arguments import Converter
 from lite_onnx.finding import find_model, looks_like_onnx, models_among
 from lite_onnx.operation import Operation
 from lite_onnx.session import (
@@ -48,7 +48,7 @@ __version__ = API_VERSION
 # import, so it waits for an ONNX model.
 
 
-def _read(path: Path, converters: Mapping[str, Any]) -> Model:
+def _read(path: Path, converters: Mapping[str, Converter]) -> Model:
     from lite_onnx.reader import read_file
 
     return read_file(find_model(path), converters)
@@ -66,7 +66,7 @@ def lite_formats() -> list[Format]:
 
 
 @hookimpl
-def lite_converters(format: str) -> Mapping[str, Any] | None:
+def lite_converters(format: str) -> Mapping[str, Converter] | None:
     if format != "onnx":
         return None
     from lite_onnx.converters import CONVERTERS

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,17 +11,19 @@ from lite_core import TensorType, ops
 from lite_core.graph import GraphBuilder, Value
 
 Converter = Callable[..., Any]
+Attribute: TypeAlias = Any
+"""An attribute's value, whose type depends on the attribute."""
 Ints = Sequence[int]
 Floats = Sequence[float]
 Item = Value | list[Value]
-"""What a name in a graph holds. A sequence whose length is known at load is a list."""
+"""A tensor or a sequence. A sequence is a list if its length is known at load, and else a tensor array."""
 
-NOTHING = TensorType(np.bool_, (0,) * 9)
-"""An optional without an element is an empty tensor of a type that no model has, so branches and loops carry it."""
+EMPTY_OPTIONAL = TensorType(np.bool_, (0,) * 9)
+"""The type that stands for an optional without an element. No model has it, and branches and loops can carry it."""
 
 
-def nothing(b: GraphBuilder) -> Value:
-    return b.constant(np.empty((0,) * NOTHING.rank, NOTHING.dtype))
+def empty_optional(b: GraphBuilder) -> Value:
+    return b.constant(np.empty((0,) * EMPTY_OPTIONAL.rank, EMPTY_OPTIONAL.dtype))
 
 
 def as_value(b: GraphBuilder, item: Item) -> Value:

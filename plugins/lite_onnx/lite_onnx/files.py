@@ -10,21 +10,26 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from lite_core import LiteError, ModelError, limits, open_model_file
 from lite_core.toolkit.protobuf import text
 from lite_onnx import schema
+from lite_onnx.messages import (
+    GraphProto,
+    ModelProto,
+    TensorProto,
+)
 from lite_onnx.tensors import Extent, Weights, extent_of, is_readable
 
 
 class Parsed(NamedTuple):
     """A model's messages, without the data of its large and external tensors."""
 
-    model: Any
-    graph: Any
+    model: ModelProto
+    graph: GraphProto
 
 
 def parse_file(file: Path) -> tuple[Parsed, Weights]:
@@ -48,8 +53,8 @@ def external_files(file: Path) -> set[str]:
         return set(_by_location(schema.parse(stream).external))
 
 
-def _by_location(tensors: Iterable[Any]) -> dict[str, dict[Extent, Any]]:
-    found: dict[str, dict[Extent, Any]] = {}
+def _by_location(tensors: Iterable[TensorProto]) -> dict[str, dict[Extent, TensorProto]]:
+    found: dict[str, dict[Extent, TensorProto]] = {}
     for tensor in filter(is_readable, tensors):  # the translation reports the others
         with _naming(tensor):
             extent = extent_of(tensor)
@@ -57,7 +62,7 @@ def _by_location(tensors: Iterable[Any]) -> dict[str, dict[Extent, Any]]:
     return found
 
 
-def _read_external(tensors: Iterable[Any], model: Path | None) -> Weights:
+def _read_external(tensors: Iterable[TensorProto], model: Path | None) -> Weights:
     data: dict[Extent | int, np.ndarray] = {}
     for location, extents in _by_location(tensors).items():
         with _naming(next(iter(extents.values()))):
@@ -78,7 +83,7 @@ def _read_external(tensors: Iterable[Any], model: Path | None) -> Weights:
 
 
 @contextmanager
-def _naming(tensor: Any) -> Iterator[None]:
+def _naming(tensor: TensorProto) -> Iterator[None]:
     try:
         yield
     except LiteError as error:

@@ -1,4 +1,4 @@
-"""Telling an ONNX model by its first bytes, and finding it in a folder. Every load of any format runs this."""
+"""Recognising an ONNX model by its first bytes, and finding it in a folder. Every load of any format runs this."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -34,7 +34,7 @@ def find_model(path: Path) -> Path:
 
 
 def models_among(names: Sequence[str]) -> list[str]:
-    """Judged before any is downloaded, since a folder often holds one model in many precisions."""
+    """Goes by names alone, before any download, since a hub's folder often holds one model in many precisions."""
     models = [name for name in names if name.lower().endswith(".onnx") and not name.startswith("._")]
     _refuse_several("the folder", models)
     return models

@@ -10,7 +10,7 @@ import numpy as np
 
 from lite_core import LiteError, ModelError, UnsupportedError, raise_if_from_signal
 from lite_core.graph import GraphBuilder, Value
-from lite_onnx.arguments import Converter
+from lite_onnx.arguments import Attribute, Converter, Item
 from lite_onnx.consumers import Consumers
 from lite_onnx.signatures import signature_of
 
@@ -46,7 +46,7 @@ class Operation:
         """Whether the node names this output."""
         return output < len(self._outputs) and bool(self._outputs[output])
 
-    def convert(self, type: str, /, *inputs: Any, **attributes: Any) -> Any:
+    def convert(self, type: str, /, *inputs: Item | None, **attributes: Attribute) -> Any:
         """The results of another operator, in its newest version."""
         if type not in self._state.converters:
             raise UnsupportedError(f"it is built on {type}, which is not supported")
@@ -57,7 +57,9 @@ class Operation:
 # These are functions because the methods of `Operation` are public.
 
 
-def call_converter(converter: Converter, op: Operation, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Any:
+def call_converter(
+    converter: Converter, op: Operation, inputs: Sequence[Item | None], attributes: Mapping[str, Attribute]
+) -> Any:
     """Check a node's inputs and attributes against the converter's signature, and call it."""
     signature = signature_of(converter)
     inputs = signature.checked_inputs(inputs)

@@ -6,7 +6,6 @@ import functools
 from collections import ChainMap
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import attrs
 import numpy as np
@@ -16,8 +15,13 @@ from lite_core.graph import DeclaredInput, Graph, GraphBuilder, Model, Port, spe
 from lite_core.sizes import Size
 from lite_core.toolkit.protobuf import text
 from lite_onnx import tensors
-from lite_onnx.arguments import Converter, nothing
+from lite_onnx.arguments import Converter, empty_optional
 from lite_onnx.files import Parsed, parse_bytes, parse_file
+from lite_onnx.messages import (
+    ModelProto,
+    TensorProto,
+    ValueInfoProto,
+)
 from lite_onnx.operation import RandomGenerators
 from lite_onnx.ports import declared_input, declared_output, with_declared_names
 from lite_onnx.support_report import SupportReport
@@ -68,7 +72,7 @@ def _inputs(parsed: Parsed) -> list[DeclaredInput]:
     weights = {tensor.name: tensor for tensor in graph.initializers}
     weights |= {sparse.values.name: sparse.values for sparse in graph.sparse_initializers}
     named_axes: dict[str, Size] = {}
-    trusts_names = len(graph.inferred) > 0  # an exporter that worked out every shape may have relied on them
+    trusts_names = len(graph.value_info) > 0  # an exporter that worked out every shape may have relied on them
     inputs = []
     for port in graph.inputs:
         weight = weights.get(port.name)
@@ -79,7 +83,7 @@ def _inputs(parsed: Parsed) -> list[DeclaredInput]:
     return inputs
 
 
-def _can_replace(port: Any, weight: Any) -> bool:
+def _can_replace(port: ValueInfoProto, weight: TensorProto) -> bool:
     return port.type.tensor.element == weight.element and weight.element not in tensors.STORAGE_ONLY
 
 
@@ -99,17 +103,17 @@ def _translate(
     with np.errstate(all="ignore"):
         translation.add_weights(graph, scope)
         for port in graph.inputs:
-            scope.values[port.name] = given.get(text(port.name)) or scope.values.get(port.name) or nothing(b)
+            scope.values[port.name] = given.get(text(port.name)) or scope.values.get(port.name) or empty_optional(b)
         translation.add_nodes(graph.nodes, [port.name for port in graph.outputs], scope)
         built = b.model(inputs, [_output(translation, port, scope) for port in graph.outputs], _metadata(model))
     return attrs.evolve(built, outputs=tuple(map(with_declared_names, built.outputs, graph.outputs)))
 
 
-def _metadata(model: Any) -> dict[str, str]:
+def _metadata(model: ModelProto) -> dict[str, str]:
     return {text(entry.key): text(entry.value) for entry in model.metadata}
 
 
-def _output(translation: Translation, port: Any, scope: Scope) -> Port:
+def _output(translation: Translation, port: ValueInfoProto, scope: Scope) -> Port:
     with translation.builder.source("output", text(port.name)):
         value = translation.result(port.name, scope)
         if isinstance(value, list) or port.type.HasField("sequence") or port.type.HasField("optional"):

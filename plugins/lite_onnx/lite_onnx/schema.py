@@ -1,7 +1,7 @@
 """The fields of ONNX's protobuf messages that Lite reads. The parser skips all others."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError
 from lite_core import ModelError
 from lite_core.backend import Device
 from lite_core.toolkit.protobuf import message_classes
+from lite_onnx.messages import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 from lite_onnx.wire import FLOATS_AT, RAW_AT, without_weights
 
 _MESSAGES = message_classes(
@@ -17,7 +18,7 @@ _MESSAGES = message_classes(
     Entry="1 key bytes, 2 value bytes",
     Function="1 name bytes, 4 inputs bytes*, 5 outputs bytes*, 7 nodes Node*, 9 opsets Opset*, 10 domain bytes, "
     "11 defaults Attribute*, 13 overload bytes",
-    Graph="1 nodes Node*, 5 initializers Tensor*, 11 inputs Port*, 12 outputs Port*, 13 inferred Unread*, "
+    Graph="1 nodes Node*, 5 initializers Tensor*, 11 inputs Port*, 12 outputs Port*, 13 value_info Unread*, "
     "15 sparse_initializers Sparse*",
     Node="1 inputs bytes*, 2 outputs bytes*, 3 name bytes, 4 type bytes, 5 attributes Attribute*, 7 domain bytes, "
     "8 overload bytes",
@@ -41,11 +42,11 @@ _HOST = Device("host")
 
 
 class Messages(NamedTuple):
-    model: Any
-    graph: Any
+    model: ModelProto
+    graph: GraphProto
     cuts: list[range]
     """Where in the file the data of the large tensors lies, which their messages lack."""
-    external: list[Any]
+    external: list[TensorProto]
     """Every tensor, at any depth, whose data is in another file."""
 
 
@@ -76,18 +77,18 @@ def read_raw(stream: BinaryIO, offset: int, length: int) -> np.ndarray:
     return raw
 
 
-def _attributes(nodes: Iterable[Any]) -> Iterator[Any]:
+def _attributes(nodes: Iterable[NodeProto]) -> Iterator[AttributeProto]:
     return (attribute for node in nodes for attribute in node.attributes)
 
 
-def _tensors_of_graph(graph: Any) -> Iterator[Any]:
+def _tensors_of_graph(graph: GraphProto) -> Iterator[TensorProto]:
     yield from graph.initializers
     for sparse in graph.sparse_initializers:
         yield from (sparse.values, sparse.indices)
     yield from _tensors_of_attributes(_attributes(graph.nodes))
 
 
-def _tensors_of_attributes(attributes: Iterable[Any]) -> Iterator[Any]:
+def _tensors_of_attributes(attributes: Iterable[AttributeProto]) -> Iterator[TensorProto]:
     for attribute in attributes:
         yield from (attribute.tensor, attribute.sparse.values, attribute.sparse.indices)
         if attribute.HasField("graph"):

@@ -6,10 +6,10 @@ import enum
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import attrs
 import numpy as np
+from numpy.typing import ArrayLike
 
 import lite_core as lite
 from lite_core.graph import Signature
@@ -19,7 +19,8 @@ API_VERSION = "1.22.0"
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _TYPE_NAMES = {"float32": "float", "float64": "double"}
 
-Provider = str | tuple[str, Mapping[str, Any]]
+_ConfiguredProvider = tuple[str, Mapping[str, object]]
+Provider = str | _ConfiguredProvider
 
 
 class GraphOptimizationLevel(enum.IntEnum):
@@ -96,7 +97,7 @@ class InferenceSession:
         path_or_bytes: str | os.PathLike[str] | bytes,
         sess_options: SessionOptions | None = None,
         providers: Sequence[Provider] | None = None,
-        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        provider_options: Sequence[Mapping[str, object]] | None = None,
     ) -> None:
         self._options = sess_options or SessionOptions()
         threads = max(self._options.intra_op_num_threads, 0) or None
@@ -117,9 +118,9 @@ class InferenceSession:
         self._positions = {port.name: position for position, port in enumerate(self.predictor.outputs)}
 
     def run(
-        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: None = None
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, ArrayLike], run_options: None = None
     ) -> list[np.ndarray]:
-        """The outputs that are named, or all of them. Arrays must have the very types that the model declares."""
+        """The outputs that are named, or all of them. Arrays must have exactly the types that the model declares."""
         if missing := [name for name in self._required if name not in input_feed]:
             raise _MissingInputError(f"the inputs {missing} are missing from the feed, which has {list(input_feed)}")
         for name, given in input_feed.items():
@@ -157,20 +158,22 @@ def _described(ports: Sequence[Signature]) -> list[NodeArg]:
     return [NodeArg(p.name, list(p.shape), f"tensor({_TYPE_NAMES.get(p.dtype.name, p.dtype.name)})") for p in ports]
 
 
-def _with_options(providers: Sequence[Provider], options: Sequence[Mapping[str, Any]] | None) -> list[Any]:
+def _with_options(
+    providers: Sequence[Provider], options: Sequence[Mapping[str, object]] | None
+) -> list[_ConfiguredProvider]:
     if isinstance(providers, str):
         providers = [providers]
     if options and len(options) != len(providers):
         raise lite.InputError(f"{len(options)} provider options are given for {len(providers)} providers")
-    apart = options or [{}] * len(providers)
-    pairs = [(entry, own) if isinstance(entry, str) else entry for entry, own in zip(providers, apart)]
+    separate = options or [{}] * len(providers)
+    pairs = [(entry, own) if isinstance(entry, str) else entry for entry, own in zip(providers, separate)]
     for pair in pairs:
         if not (isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[1], Mapping)):
             raise lite.InputError(f"a provider is a name, or a name and a dictionary of options, not {pair!r}")
     return pairs
 
 
-def _open(providers: Sequence[tuple[str, Mapping[str, Any]]], threads: int | None) -> lite.Context:
+def _open(providers: Sequence[_ConfiguredProvider], threads: int | None) -> lite.Context:
     """As ONNX Runtime does, pass over an unusable provider with a warning."""
     for name, options in providers:
         if name == _CPU:

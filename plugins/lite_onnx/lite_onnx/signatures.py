@@ -11,18 +11,18 @@ import inspect
 import types
 import typing
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from lite_core import ModelError, UnsupportedError
 from lite_core.graph import Value
 from lite_core.sizes import Size
-from lite_onnx.arguments import Converter, Subgraph
+from lite_onnx.arguments import Attribute, Converter, Item, Subgraph
 from lite_onnx.tensors import element_type
 
 # What a file may give for each annotation. Any other annotation takes anything.
-_ACCEPTED: dict[Any, Any] = {
+_ACCEPTED: dict[object, type | tuple[type, ...]] = {
     int: (int, Size),  # only another converter passes an open size
     float: (int, float),
     str: str,
@@ -32,16 +32,16 @@ _ACCEPTED: dict[Any, Any] = {
 }
 
 
-class _Input(NamedTuple):
+class _ExpectedInput(NamedTuple):
     name: str
     is_optional: bool
     is_tensor: bool
 
 
-class _Attribute(NamedTuple):
-    kind: Any
+class _ExpectedAttribute(NamedTuple):
+    kind: object
     is_list: bool
-    choices: tuple[Any, ...]
+    choices: tuple[object, ...]
 
 
 class ConverterSignature:
@@ -60,7 +60,7 @@ class ConverterSignature:
         self._variadic = [_input(p) for p in parameters if p.kind is p.VAR_POSITIONAL]
         self._takes_other_attributes = any(p.kind is p.VAR_KEYWORD for p in parameters)
 
-    def checked_inputs(self, given: Sequence[Any]) -> list[Any]:
+    def checked_inputs(self, given: Sequence[Item | None]) -> list[Item | None]:
         """The inputs, with None for those left out at the end."""
         surplus = len(given) - len(self.inputs)
         if surplus > 0 and not self._variadic:
@@ -73,7 +73,7 @@ class ConverterSignature:
                 raise ModelError(f"its input {position} ({expected.name}) must be a tensor, not a sequence")
         return values
 
-    def checked_attribute(self, name: str, value: Any) -> Any:
+    def checked_attribute(self, name: str, value: Attribute) -> Attribute:
         """The value as the converter wants it. None stands for the default."""
         if name not in self.attributes:
             if self._takes_other_attributes:
@@ -94,21 +94,21 @@ class ConverterSignature:
 signature_of = functools.lru_cache(maxsize=1024)(ConverterSignature)
 
 
-def _options(annotation: Any) -> tuple[Any, ...]:
+def _options(annotation: object) -> tuple[object, ...]:
     is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
     return typing.get_args(annotation) if is_union else (annotation,)
 
 
-def _input(parameter: inspect.Parameter) -> _Input:
+def _input(parameter: inspect.Parameter) -> _ExpectedInput:
     options = set(_options(parameter.annotation))
     is_optional = parameter.default is None or not options.isdisjoint((parameter.empty, type(None)))
-    return _Input(parameter.name, is_optional, is_tensor=options - {type(None)} == {Value})
+    return _ExpectedInput(parameter.name, is_optional, is_tensor=options - {type(None)} == {Value})
 
 
-def _attribute(annotation: Any) -> _Attribute:
+def _attribute(annotation: object) -> _ExpectedAttribute:
     kind = next((option for option in _options(annotation) if option is not type(None)), None)
     if is_list := typing.get_origin(kind) is Sequence:
-        [kind] = typing.get_args(kind) or [Any]
-    # Engines differ on whether a flag of 2 is set.
+        [kind] = typing.get_args(kind) or [object]
+    # A flag must be 0 or 1, since engines disagree on whether 2 is true.
     choices = (0, 1) if kind is bool else typing.get_args(kind) if typing.get_origin(kind) is Literal else ()
-    return _Attribute(kind, is_list, choices)
+    return _ExpectedAttribute(kind, is_list, choices)

@@ -1,13 +1,19 @@
-"""Listing everything in a model that Lite does not support, so that one error tells the whole story."""
+"""Listing everything in a model that Lite does not support, so that one error names it all."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TypeVar
 
 from lite_core import LiteError, UnsupportedError
 from lite_core.toolkit.protobuf import text
 from lite_onnx import tensors, versions
+from lite_onnx.messages import (
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+)
 from lite_onnx.ports import declared_type
 from lite_onnx.signatures import signature_of
 from lite_onnx.translation import (
@@ -19,16 +25,22 @@ from lite_onnx.translation import (
     opset_version,
 )
 
-_MOST_NAMES = 3
+_MAX_NAMES_SHOWN = 3
+_Result = TypeVar("_Result")
 
 
 class SupportReport:
+    """Checks each input, weight and node by itself, without converting any."""
+
     def __init__(self, translation: Translation) -> None:
         self._translation = translation
         self._found: dict[tuple[str, str], list[str]] = {}
 
-    def report(self, model: Any, graph: Any, first: UnsupportedError | None) -> str | None:
-        """`first` stopped a translation. It may be something that only a converter can tell."""
+    def report(self, model: ModelProto, graph: GraphProto, first: UnsupportedError | None) -> str | None:
+        """The report, or None if all is supported. `first` is the error that stopped a translation, if one did.
+
+        It is listed too, since only a converter may be able to find it.
+        """
         for port in graph.inputs:
             self._attempt("input", port.name, declared_type, port)
         self._weights(graph.initializers)
@@ -38,17 +50,17 @@ class SupportReport:
         is_listed = any(str(first).endswith(problem) and subject in str(first) for subject, problem in self._found)
         lines = [str(first)] * (first is not None and not is_listed)
         for (subject, problem), names in self._found.items():
-            more = f" and {len(names) - _MOST_NAMES} more" * (len(names) > _MOST_NAMES)
-            quoted = ", ".join(f'"{name}"' for name in names[:_MOST_NAMES])
+            more = f" and {len(names) - _MAX_NAMES_SHOWN} more" * (len(names) > _MAX_NAMES_SHOWN)
+            quoted = ", ".join(f'"{name}"' for name in names[:_MAX_NAMES_SHOWN])
             lines.append(f"{subject} {quoted}{more}: {problem}")
         return "\n  ".join(["the model uses what Lite does not support:", *lines]) if lines else None
 
-    def _weights(self, weights: Iterable[Any]) -> None:
+    def _weights(self, weights: Iterable[TensorProto]) -> None:
         for tensor in weights:
             if tensor.element not in tensors.STORAGE_ONLY:
                 self._attempt("weight", tensor.name, tensors.element_type, tensor.element)
 
-    def _nodes(self, nodes: Iterable[Any], version: int | None) -> None:
+    def _nodes(self, nodes: Iterable[NodeProto], version: int | None) -> None:
         for node in nodes:
             where = operator_name(node), node.name or next(iter(node.outputs), b"")
             is_call = self._translation.function_for(node) is not None
@@ -66,7 +78,8 @@ class SupportReport:
                         signature = signature_of(self._translation.converters.get(where[0], converter))
                     self._attempt(*where, signature.checked_attribute, name, value)
 
-    def _attempt(self, subject: str, name: bytes, check: Callable[..., Any], *arguments: Any) -> Any:
+    def _attempt(self, subject: str, name: bytes, check: Callable[..., _Result], *arguments: object) -> _Result | None:
+        """The result of the check, or None after noting why it failed."""
         try:
             return check(*arguments)
         except LiteError as error:

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from lite_core import ModelError, UnsupportedError, limits
 from lite_core.toolkit.protobuf import text
+from lite_onnx.messages import (
+    SparseTensorProto,
+    TensorProto,
+)
 
 _LISTING = """
     undefined float32 uint8 int8 uint16 int16 int32 int64 string bool float16 float64 uint32 uint64 complex64 complex128
@@ -21,7 +25,7 @@ _DTYPES = {code: np.dtype(_NAMES[code]) for code in (*range(1, 8), *range(9, 14)
 _BFLOAT16 = 16
 _PACKED = {21: (4, np.uint8), 22: (4, np.int8), 25: (2, np.uint8), 26: (2, np.int8)}
 STORAGE_ONLY = {_BFLOAT16, *_PACKED}
-"""Types that NumPy lacks. A weight of such a type is widened, for the operators that only read its numbers."""
+"""Types that NumPy lacks. Such a weight is widened to a NumPy type, and only casts and dequantisers may read it."""
 
 
 class Extent(NamedTuple):
@@ -50,11 +54,11 @@ def element_code(name: str) -> int:
     return _NAMES.index(spelt)
 
 
-def is_readable(tensor: Any) -> bool:
+def is_readable(tensor: TensorProto) -> bool:
     return tensor.element in _DTYPES or tensor.element in STORAGE_ONLY
 
 
-def extent_of(tensor: Any) -> Extent:
+def extent_of(tensor: TensorProto) -> Extent:
     """Where an external tensor's data lies. A length of 0 is no length, as in ONNX Runtime."""
     dtype, count = _stored_as(tensor.element, math.prod(_checked_shape(tensor.dims[:])))
     entries = {entry.key: entry.value for entry in tensor.external}
@@ -67,7 +71,7 @@ def extent_of(tensor: Any) -> Extent:
     return Extent(text(entries[b"location"]), offset, count * dtype.itemsize)
 
 
-def decode(tensor: Any, weights: Weights) -> np.ndarray:
+def decode(tensor: TensorProto, weights: Weights) -> np.ndarray:
     """The array in a tensor message. Bytes from `weights` are not copied."""
     shape, code = _checked_shape(tensor.dims[:]), tensor.element
     count = math.prod(shape)
@@ -83,7 +87,7 @@ def decode(tensor: Any, weights: Weights) -> np.ndarray:
     return stored.reshape(shape)
 
 
-def decode_sparse(sparse: Any, weights: Weights) -> np.ndarray:
+def decode_sparse(sparse: SparseTensorProto, weights: Weights) -> np.ndarray:
     element_type(sparse.values.element)
     shape = _checked_shape(sparse.dims[:])
     values, indices = decode(sparse.values, weights), decode(sparse.indices, weights)
@@ -104,7 +108,7 @@ def _checked_shape(shape: list[int]) -> list[int]:
     return shape
 
 
-def _elements(tensor: Any, weights: Weights, dtype: np.dtype, count: int) -> np.ndarray:
+def _elements(tensor: TensorProto, weights: Weights, dtype: np.dtype, count: int) -> np.ndarray:
     if tensor.is_external:
         raw = weights.get(extent_of(tensor))
     elif offset := tensor.raw_at or (dtype == np.float32 and tensor.floats_at):
@@ -134,7 +138,7 @@ def _check_length(length: int, dtype: np.dtype, count: int) -> None:
         raise ModelError(f"{count:,} values of {dtype} take {count * dtype.itemsize:,} bytes, not {length:,}")
 
 
-def _listed(tensor: Any, dtype: np.dtype, count: int) -> np.ndarray:
+def _listed(tensor: TensorProto, dtype: np.dtype, count: int) -> np.ndarray:
     fields = {"float32": "floats", "float64": "doubles", "int64": "int64s", "uint32": "uint64s", "uint64": "uint64s"}
     field = fields.get(dtype.name, "int32s")
     values = getattr(tensor, field)

@@ -3,23 +3,21 @@
 The names in `__all__` are public. Every other module of this package is private.
 """
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from lite_core import Format, hookimpl
 from lite_core.graph import Model
 from lite_paddle import inference, paddlelite
 from lite_paddle.formats.files import weight_files
 from lite_paddle.formats.finding import find_program, looks_like_paddle, programs_among
-from lite_paddle.operation import Operation
+from lite_paddle.operation import Converters, Operation
 from lite_paddle.reader import read_model
 from lite_paddle.standing_in import stand_in
 
 __all__ = ["Operation", "inference", "paddlelite", "stand_in"]
 
 
-def _read(path: Path, converters: Mapping[str, Any]) -> Model:
+def _read(path: Path, converters: Converters) -> Model:
     return read_model(find_program(path), converters=converters)
 
 
@@ -29,7 +27,7 @@ def lite_formats() -> list[Format]:
 
 
 @hookimpl
-def lite_converters(format: str) -> Mapping[str, Any] | None:
+def lite_converters(format: str) -> Converters | None:
     if format != "paddle":
         return None
     from lite_paddle.converters import CONVERTERS  # 10 ms that a model of another format need not pay

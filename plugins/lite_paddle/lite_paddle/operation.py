@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from lite_core import ModelError, UnsupportedError
 from lite_core.graph import GraphBuilder, Value
 from lite_core.sizes import Dim
-from lite_paddle.formats.program import Computed, Operator, Variable, element_type
+from lite_paddle.formats.program import Computed, Operator, Setting, Variable, element_type
 from lite_paddle.scope import Binding, Scope, Translate
 
-_REQUIRED: Any = object()
+_REQUIRED = object()
+
+Result = Value | Binding
+_Slot = Result | list[Value] | list[Binding] | None
+Results = _Slot | tuple[_Slot, ...]
+"""What a converter returns. A tuple fills several output slots, a list fills one, and None leaves a slot out."""
 
 
 class Converter(NamedTuple):
@@ -23,12 +29,12 @@ class Converter(NamedTuple):
     a PIR operator's results where they come in another order.
     """
 
-    function: Callable[[GraphBuilder, Operation], Any]
+    function: Callable[[GraphBuilder, Operation], Results]
     outputs: tuple[str, ...] = ()
     operands: tuple[str, ...] = ()
     results: tuple[str, ...] = ()
 
-    def __call__(self, builder: GraphBuilder, op: Operation) -> Any:
+    def __call__(self, builder: GraphBuilder, op: Operation) -> Results:
         return self.function(builder, op)
 
 
@@ -38,7 +44,7 @@ class Operation:
     Paddle gives the same setting as an attribute, as a tensor or as a list of tensors, under names that vary with
     the format. So `names` is a space-separated list of input slots and attributes, and the first one present wins.
 
-    Third parties' converters may rely on the members that docs/paddle.md lists. The others serve ours.
+    Third parties' converters may rely on the members that docs/paddle.md lists. The others are private.
     """
 
     def __init__(self, scope: Scope, operator: Operator, outputs: tuple[str, ...], translate: Translate) -> None:
@@ -83,7 +89,7 @@ class Operation:
         """An input's int64 offsets, one value per level, outermost first."""
         return self.scope.lod_of(self._variable(names))
 
-    def attribute(self, names: str, default: Any = _REQUIRED) -> Any:
+    def attribute(self, names: str, default: Setting = _REQUIRED) -> Setting:
         """A setting that must be known at load. One that is given as tensors comes as a list."""
         found = self._find(names, default)
         if not isinstance(found, Computed):
@@ -93,29 +99,29 @@ class Operation:
             raise UnsupportedError(f"its {names.split()[-1]} is computed at run time, and must be a constant")
         return [item for value in values for item in value.constant.ravel().tolist()]
 
-    def integer(self, names: str, default: Any = _REQUIRED) -> int:
+    def integer(self, names: str, default: Setting = _REQUIRED) -> int:
         return int(_only(self.attribute(names, default), names))
 
-    def number(self, names: str, default: Any = _REQUIRED) -> float:
+    def number(self, names: str, default: Setting = _REQUIRED) -> float:
         return float(_only(self.attribute(names, default), names))
 
     def flag(self, names: str, default: bool = False) -> bool:
         return bool(_only(self.attribute(names, default), names))
 
-    def integers(self, names: str, default: Any = _REQUIRED) -> list[int]:
+    def integers(self, names: str, default: Setting = _REQUIRED) -> list[int]:
         return [int(item) for item in _listed(self.attribute(names, default))]
 
-    def numbers(self, names: str, default: Any = _REQUIRED) -> list[float]:
+    def numbers(self, names: str, default: Setting = _REQUIRED) -> list[float]:
         return [float(item) for item in _listed(self.attribute(names, default))]
 
-    def choice(self, names: str, options: Collection[Any], default: Any = _REQUIRED) -> Any:
+    def choice(self, names: str, options: Collection[Setting], default: Setting = _REQUIRED) -> Setting:
         """A setting that must be one of `options`. If they are a mapping, gives what it maps to."""
         value = _only(self.attribute(names, default), names)
         if value not in options:
             self.refuse(names, value)
         return options[value] if isinstance(options, Mapping) else value
 
-    def dtype(self, names: str, default: Any = _REQUIRED) -> np.dtype:
+    def dtype(self, names: str, default: Setting = _REQUIRED) -> np.dtype:
         code = self.attribute(names, -1)
         if code != -1 and not str(code).startswith("Undefined"):
             return element_type(code)
@@ -123,7 +129,7 @@ class Operation:
             raise ModelError(f"its attribute {names.split()[0]} is not set")
         return np.dtype(default)
 
-    def sizes(self, names: str, default: Any = _REQUIRED) -> list[Dim]:
+    def sizes(self, names: str, default: Setting = _REQUIRED) -> list[Dim]:
         """Integers that may depend on the input's shape, or on its data."""
         found = self._find(names, default)
         if not isinstance(found, Computed):
@@ -133,10 +139,10 @@ class Operation:
         whole = [builder.cast(value, np.int64) if value.dtype.kind == "f" else value for value in values]
         return [size for value in whole for size in builder.dims(value)]
 
-    def size(self, names: str, default: Any = _REQUIRED) -> Dim:
+    def size(self, names: str, default: Setting = _REQUIRED) -> Dim:
         return _only(self.sizes(names, default), names)
 
-    def scalar(self, names: str, dtype: Any, default: Any = _REQUIRED) -> Value:
+    def scalar(self, names: str, dtype: DTypeLike, default: Setting = _REQUIRED) -> Value:
         """A number that may be computed at run time, as a tensor without axes."""
         found, builder = self._find(names, default), self.scope.builder
         if not isinstance(found, Computed):
@@ -157,7 +163,7 @@ class Operation:
         names = self.operator.outputs.get(self.output_slots[0], ())
         return self.scope.program.variables.get(names[0]) if names else None
 
-    def refuse(self, names: str, value: Any) -> NoReturn:
+    def refuse(self, names: str, value: Setting) -> NoReturn:
         name = next((name for name in names.split() if name in self.operator.attributes), names.split()[0])
         raise UnsupportedError(f"{name}={value!r} is not supported")
 
@@ -171,7 +177,7 @@ class Operation:
         inputs = self.operator.inputs
         return inputs.get(names) or next(filter(None, map(inputs.get, names.split())), ())
 
-    def _find(self, names: str, default: Any) -> Any:
+    def _find(self, names: str, default: Setting) -> Setting:
         for name in names.split():
             if variables := self.operator.inputs.get(name):
                 return Computed(variables)
@@ -182,12 +188,16 @@ class Operation:
         return default
 
 
-def _listed(value: Any) -> list[Any]:
+def _listed(value: Setting) -> list[Setting]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def _only(value: Any, names: str) -> Any:
+def _only(value: Setting, names: str) -> Setting:
     values = _listed(value)
     if len(values) != 1:
         raise ModelError(f"its {names.split()[-1]} must be one value, not {len(values)}")
     return values[0]
+
+
+Converters = Mapping[str, Converter | Callable[[GraphBuilder, Operation], Results]]
+"""By operator name. Lite's own are `Converter`s, and a plugin's are plain functions."""

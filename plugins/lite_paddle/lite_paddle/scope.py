@@ -58,7 +58,7 @@ class Scope:
         self.bindings[variable] = Binding(value, lod)
 
     def lod_of(self, name: str) -> tuple[Value, ...]:
-        """A variable's LoD. Paddle lets an input bring one that it does not declare, so that one is declared now."""
+        """A variable's LoD. In Paddle an input may have a LoD that it does not declare, so using it declares it."""
         for i, port in enumerate(self.inputs):
             binding = self.lookup(name)
             is_at_top = port.value.graph is self.builder.graph
@@ -75,21 +75,20 @@ class Scope:
         return self.builder.input(TensorType(np.int64, [symbol(f"{name}.lod[{level}]")]))
 
     def lookup(self, name: str) -> Binding:
-        """What a variable holds, as an operator can read it."""
+        """What a variable holds, with a fixed rank. A union is specialised to its member."""
         binding = self.held(name)
         value = self.builder.ranked(binding.value)
         return binding if value is binding.value else Binding(value)
 
     def held(self, name: str) -> Binding:
-        """What a variable holds, which may be a union."""
+        """What a variable holds. After a branch or a loop that may be a union of ranks or types."""
         if name in self.bindings:
             return self.bindings[name]
         declared = self.program.variables.get(name)
         if declared is None or not declared.is_array:
             raise ModelError(f'it reads "{name}", which no supported output of an earlier operator gives')
-        return Binding(
-            self.builder.apply(ops.CreateArrayParam(declared.dtype))
-        )  # in protobuf, declaring one creates it
+        # In a protobuf program, declaring an array creates it.
+        return Binding(self.builder.apply(ops.CreateArrayParam(declared.dtype)))
 
     def results_of(
         self, translate: Translate, block: Block, names: Sequence[str], given: Mapping[str, Binding]
@@ -115,6 +114,7 @@ class Scope:
 
 
 def has_rows_of(value: Value, source: Value) -> bool:
+    """Whether `value` has as many rows as `source` for every input, so that the same LoD fits both."""
     if not (isinstance(value.type, TensorType) and value.rank and isinstance(source.type, TensorType) and source.rank):
         return False
     rows, source_rows = value.shape[0], source.shape[0]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 import types
 from importlib.machinery import ModuleSpec
-from typing import Any
 
 import lite_core as lite
 from lite_paddle import inference, paddlelite
@@ -33,7 +32,7 @@ def stand_in() -> None:
     sys.modules.update({"paddle.inference": inference, "paddlelite.lite": paddlelite})
 
 
-def _package(name: str, **members: Any) -> types.ModuleType:
+def _package(name: str, **members: object) -> types.ModuleType:
     module = sys.modules[name] = types.ModuleType(name)
     vars(module).update(members, __path__=[], __spec__=ModuleSpec(name, None, is_package=True))
     return module

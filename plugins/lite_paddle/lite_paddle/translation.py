@@ -4,19 +4,18 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from lite_core import ModelError, TensorType, UnsupportedError, raise_if_from_signal
 from lite_core.graph import Fork, GraphBuilder, Value
 from lite_paddle.formats.program import Block, Operator, Program, walk
-from lite_paddle.operation import Converter, Operation
+from lite_paddle.operation import Converter, Converters, Operation, Result, Results
 from lite_paddle.scope import Binding, Scope, has_rows_of
 
 _MAIN_OUTPUTS = ("Out", "Output", "Y")
 _DEFAULT_OPERANDS = ("X", "Y", "Z")
 
 # Paddle's optimisers write these into ordinary operators. Each changes the result unless it is false or empty.
-_FUSIONS = frozenset(
+_FUSION_ATTRIBUTES = frozenset(
     [
         "fuse_relu",
         "fuse_brelu",
@@ -42,7 +41,7 @@ _FUSIONS = frozenset(
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
-def _converters_for(converters: Mapping[str, Any], program: Program) -> dict[str, Converter]:
+def _converters_for(converters: Converters, program: Program) -> dict[str, Converter]:
     """The converter for each type of operator in the program."""
     counts = Counter(operator.type for operator in walk(program.block))
     found = {name: converter for name in counts if (converter := _find_converter(converters, name))}
@@ -55,8 +54,8 @@ def _converters_for(converters: Mapping[str, Any], program: Program) -> dict[str
     return found
 
 
-def _find_converter(converters: Mapping[str, Any], operator_type: str) -> Converter | None:
-    """A plain function serves its name in both formats. Ours do not, as one name can mean two operators."""
+def _find_converter(converters: Converters, operator_type: str) -> Converter | None:
+    """A plugin's function serves its name in both formats. Lite's do not, as one name can mean two operators."""
     bare = converters.get(operator_type.rpartition(".")[2])
     found = converters.get(operator_type) if bare is None or isinstance(bare, Converter) else bare
     return found if found is None or isinstance(found, Converter) else Converter(found, operands=_DEFAULT_OPERANDS)
@@ -65,7 +64,7 @@ def _find_converter(converters: Mapping[str, Any], operator_type: str) -> Conver
 class Translation:
     """Converts a program's operators in order, and binds their results in `scope`."""
 
-    def __init__(self, builder: GraphBuilder, program: Program, converters: Mapping[str, Any]) -> None:
+    def __init__(self, builder: GraphBuilder, program: Program, converters: Converters) -> None:
         self.builder = builder
         self._converters = _converters_for(converters, program)
         self.scope = Scope(builder, program)
@@ -111,13 +110,13 @@ class Translation:
         return Operation(self.scope, operator, slots, self.run)
 
     def _convert(self, converter: Converter, op: Operation) -> None:
-        for name in _FUSIONS.intersection(op.operator.attributes):
+        for name in _FUSION_ATTRIBUTES.intersection(op.operator.attributes):
             if op.operator.attributes[name]:
                 op.refuse(name, op.operator.attributes[name])
         results = converter(self.builder, op)
         self.scope.bindings.update([(name, self._bind(op, name, result)) for name, result in _assignments(op, results)])
 
-    def _bind(self, op: Operation, name: str, result: Value | Binding) -> Binding:
+    def _bind(self, op: Operation, name: str, result: Result) -> Binding:
         if isinstance(result, Binding):
             return result
         if not isinstance(result.type, TensorType):
@@ -130,7 +129,7 @@ class Translation:
         return Binding(self.builder.reshape(result, [1]) if is_vector else result)
 
     def _inherited_lod(self, op: Operation, result: Value) -> tuple[Value, ...]:
-        """A result with as many rows as an input has that input's sequences."""
+        """A result with as many rows as an input keeps that input's LoD."""
         for name in (*op.operator.inputs.get("X", ()), *op.operator.read):
             source = self.scope.bindings.get(name)
             if source is not None and source.lod and has_rows_of(result, source.value):
@@ -143,8 +142,8 @@ def _named(slots: Mapping[str, tuple[str, ...]], names: tuple[str, ...]) -> dict
     return {names[i] if i < len(names) else slot: variables for i, (slot, variables) in enumerate(slots.items())}
 
 
-def _assignments(op: Operation, results: Any) -> Iterator[tuple[str, Any]]:
-    """Pair variables with results: a tuple fills several slots, a list fills one, and None leaves a slot out."""
+def _assignments(op: Operation, results: Results) -> Iterator[tuple[str, Result]]:
+    """Each variable that the operator writes, with the converter's result for it."""
     for slot, result in zip(op.output_slots, results if isinstance(results, tuple) else (results,)):
         names, values = op.operator.outputs.get(slot, ()), result if isinstance(result, list) else [result]
         if names and result is not None:

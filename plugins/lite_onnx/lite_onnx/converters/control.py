@@ -57,11 +57,11 @@ def _repeat(
 
 
 def _stacked(b: GraphBuilder, array: Value, count: Value) -> Value:
-    nothing = (0, *(0 if size is None else size for size in array.shape))
+    empty_shape = (0, *(0 if size is None else size for size in array.shape))
     [result] = b.branch(
         b.binary("greater_than", count, 0),
         lambda: [b.apply(ops.ArrayToTensorParam(0, stack=True), array)],
-        lambda: [b.full(nothing, 0, array.dtype)],
+        lambda: [b.full(empty_shape, 0, array.dtype)],
     )
     return result
 

@@ -11,7 +11,7 @@ from lite_core import ShapeError, TensorType, ops
 from lite_core.graph import GraphBuilder, Value
 from lite_core.ops import resolve_axis
 from lite_core.sizes import ceil_div, equal, less, maximum, minimum
-from lite_onnx.arguments import NOTHING, Item, Subgraph, as_value, nothing
+from lite_onnx.arguments import EMPTY_OPTIONAL, Item, Subgraph, as_value, empty_optional
 from lite_onnx.converters.common import FLOAT32, forbid, one_size, scalar
 from lite_onnx.converters.registry import converts
 
@@ -154,12 +154,12 @@ def map_(b: GraphBuilder, first: Item, *others: Item, body: Subgraph) -> tuple[I
 
 
 def _is_nothing(optional: Item | None) -> bool:
-    return optional is None or (isinstance(optional, Value) and optional.type == NOTHING)
+    return optional is None or (isinstance(optional, Value) and optional.type == EMPTY_OPTIONAL)
 
 
 @converts("Optional")
 def optional_of(b: GraphBuilder, element: Item | None, *, type: Any = None) -> Item:
-    return nothing(b) if element is None else element
+    return empty_optional(b) if element is None else element
 
 
 @converts("OptionalHasElement")

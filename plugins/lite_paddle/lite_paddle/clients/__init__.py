@@ -1,7 +1,5 @@
 """What Paddle's two client APIs share."""
 
-from typing import Any
-
 import lite_core as lite
 
 
@@ -9,5 +7,5 @@ class ClientError(lite.InputError, RuntimeError):
     """For the mistakes where scripts written for Paddle expect a `RuntimeError`."""
 
 
-def hint(*arguments: Any, **options: Any) -> None:
+def ignored(*arguments: object, **options: object) -> None:
     """This tunes Paddle's own engine, so Lite accepts it and does nothing."""

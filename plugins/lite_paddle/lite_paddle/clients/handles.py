@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -53,13 +53,16 @@ class Handle:
         return self._signature.dtype if self._array is None else self._array.dtype
 
 
-class HandlePredictor:
+_Handle = TypeVar("_Handle", bound=Handle)
+
+
+class HandlePredictor(Generic[_Handle]):
     """A Lite predictor behind handles."""
 
-    def __init__(self, engine: lite.Predictor, handle: type[Handle]) -> None:
+    def __init__(self, engine: lite.Predictor, handle: type[_Handle]) -> None:
         self._engine = engine
-        self._inputs: list[Any] = [handle(signature) for signature in engine.inputs]
-        self._outputs: list[Any] = [handle(signature) for signature in engine.outputs]
+        self._inputs: list[_Handle] = [handle(signature) for signature in engine.inputs]
+        self._outputs: list[_Handle] = [handle(signature) for signature in engine.outputs]
 
     def get_input_names(self) -> list[str]:
         return [handle.name() for handle in self._inputs]
@@ -76,7 +79,7 @@ class HandlePredictor:
             handle._lod = tensor.lod
 
     @staticmethod
-    def _find(handles: list[Any], key: str | int, role: str) -> Any:
+    def _find(handles: list[_Handle], key: str | int, role: str) -> _Handle:
         for position, handle in enumerate(handles):
             if key in (position, handle.name()):
                 return handle

@@ -6,7 +6,7 @@ from lite_core import ShapeError
 from lite_core.graph import GraphBuilder, Value
 from lite_core.sizes import Dim
 from lite_core.toolkit.formulas import counting
-from lite_paddle import ops as host_ops
+from lite_paddle import ops as paddle_ops
 from lite_paddle.converters.common import affine, equal_parts, less
 from lite_paddle.converters.ragged import Ragged, regions_of
 from lite_paddle.converters.registry import converts
@@ -161,7 +161,7 @@ def box_clip(b: GraphBuilder, op: Operation) -> Value:
 
 @converts("nms", pir="nms(Boxes)", outputs="KeepBoxesIdxs")
 def nms(b: GraphBuilder, op: Operation) -> Value:
-    return b.apply(host_ops.suppression.NmsParam(op.number("iou_threshold threshold", 1)), op.input("Boxes"))
+    return b.apply(paddle_ops.suppression.NmsParam(op.number("iou_threshold threshold", 1)), op.input("Boxes"))
 
 
 @converts(
@@ -182,15 +182,15 @@ def detections(b: GraphBuilder, op: Operation) -> tuple[Binding, ...]:
     if op.type == "matrix_nms":
         sigma = op.number("gaussian_sigma", 2) if op.flag("use_gaussian") else None
         rows, indices, offsets = b.apply_all(
-            host_ops.suppression.MatrixNmsParam(*shared, op.number("post_threshold", 0), sigma), boxes, scores
+            paddle_ops.suppression.MatrixNmsParam(*shared, op.number("post_threshold", 0), sigma), boxes, scores
         )
     else:
         suppression = op.number("nms_threshold", 0.3), op.number("nms_eta", 1)
         if is_local:
             boxes, scores = b.apply_all(
-                host_ops.suppression.MergeNeighboursParam(suppression[0], shared[4]), boxes, scores
+                paddle_ops.suppression.MergeNeighboursParam(suppression[0], shared[4]), boxes, scores
             )
-        param = host_ops.suppression.MulticlassNmsParam(
+        param = paddle_ops.suppression.MulticlassNmsParam(
             *shared, *suppression, marks_nothing=is_local or op.type == "multiclass_nms"
         )
         images = [regions_of(b, op, "BBoxes").offsets] if scores.rank == 2 else []
@@ -205,7 +205,7 @@ def detections(b: GraphBuilder, op: Operation) -> tuple[Binding, ...]:
     outputs="RpnRois RpnRoiProbs RpnRoisNum",
 )
 def generate_proposals(b: GraphBuilder, op: Operation) -> tuple[Binding, ...]:
-    param = host_ops.proposals.GenerateProposalsParam(
+    param = paddle_ops.proposals.GenerateProposalsParam(
         op.integer("pre_nms_topN pre_nms_top_n"),
         op.integer("post_nms_topN post_nms_top_n"),
         op.number("nms_thresh"),
@@ -227,7 +227,7 @@ def distribute_proposals(b: GraphBuilder, op: Operation) -> tuple[list[Binding],
     lowest, highest = op.integer("min_level"), op.integer("max_level")
     if highest - lowest + 1 != op.output_count:
         raise ShapeError(f"levels {lowest} to {highest} do not fill {op.output_count} outputs")
-    param = host_ops.proposals.PyramidLevelsParam(
+    param = paddle_ops.proposals.PyramidLevelsParam(
         lowest, highest, op.integer("refer_level"), op.number("refer_scale"), op.flag("pixel_offset", True)
     )
     places, *levels = b.apply_all(param, op.input("FpnRois"), regions_of(b, op, "FpnRois").offsets)
@@ -250,7 +250,7 @@ def collect_proposals(b: GraphBuilder, op: Operation) -> tuple[Binding, Binding]
         Ragged.from_lengths(b, counts, rows.shape[0]) for counts, rows in zip(op.inputs("MultiLevelRoIsNum"), regions)
     ]
     levels = levels or [Ragged(b, level.lod[-1], level.value.shape[0]) for level in scores]
-    param = host_ops.proposals.CollectProposalsParam(op.integer("post_nms_topN post_nms_topn"), levels[0].count)
+    param = paddle_ops.proposals.CollectProposalsParam(op.integer("post_nms_topN post_nms_topn"), levels[0].count)
     images = b.concat([level.sequence_of_row for level in levels], 0)
     kept, offsets = b.apply_all(param, b.concat([level.tensor for level in scores], 0), images)
     return Binding(b.gather(b.concat(regions, 0), kept), (offsets,)), _counts(b, offsets)

@@ -2,7 +2,7 @@
 
 from lite_core import ops
 from lite_core.graph import GraphBuilder, Value
-from lite_paddle import ops as host_ops
+from lite_paddle import ops as paddle_ops
 from lite_paddle.converters.common import pick
 from lite_paddle.converters.registry import converts
 from lite_paddle.operation import Operation
@@ -17,7 +17,7 @@ def _parts(b: GraphBuilder, op: Operation) -> tuple[Value, Value]:
 def _transformed(b: GraphBuilder, op: Operation, axes: list[int], *parts: Value) -> tuple[Value, ...]:
     norm = op.choice("normalization", ("backward", "forward", "ortho"))
     return b.apply_all(
-        host_ops.numeric.FourierParam(tuple(axes), norm, op="fft" if op.flag("forward") else "ifft"), *parts
+        paddle_ops.numeric.FourierParam(tuple(axes), norm, op="fft" if op.flag("forward") else "ifft"), *parts
     )
 
 

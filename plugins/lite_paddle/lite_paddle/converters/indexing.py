@@ -6,7 +6,7 @@ from lite_core import ops, sizes
 from lite_core.graph import GraphBuilder, Value
 from lite_core.toolkit import formulas
 from lite_core.toolkit.formulas import flat, move_axis
-from lite_paddle import ops as host_ops
+from lite_paddle import ops as paddle_ops
 from lite_paddle.converters.registry import converts
 from lite_paddle.operation import Operation
 
@@ -147,7 +147,7 @@ def repeat_interleave(b: GraphBuilder, op: Operation) -> Value:
     repeats = b.expand(b.cast(op.input("RepeatsTensor"), np.int64), [x.shape[axis]])
     offsets = b.pad(b.apply(ops.CumsumParam(0), repeats), [1], [0])
     [total] = b.dims(b.slice(offsets, 0, -1, None))
-    return b.gather(x, b.apply(host_ops.sequence.SequenceOfRowParam(total), offsets), axis)
+    return b.gather(x, b.apply(paddle_ops.sequence.SequenceOfRowParam(total), offsets), axis)
 
 
 @converts("tril_triu", pir="tril triu(X)")

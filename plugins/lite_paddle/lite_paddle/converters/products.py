@@ -4,7 +4,7 @@ import math
 
 from lite_core.graph import GraphBuilder, Value
 from lite_core.toolkit.einsum import einsum
-from lite_paddle import ops as host_ops
+from lite_paddle import ops as paddle_ops
 from lite_paddle.converters.common import affine
 from lite_paddle.converters.registry import converts
 from lite_paddle.operation import Operation
@@ -80,7 +80,7 @@ def kronecker(b: GraphBuilder, op: Operation) -> Value:
 
 @converts("inverse", pir="inverse(Input)")
 def inverse(b: GraphBuilder, op: Operation) -> Value:
-    return b.apply(host_ops.numeric.InverseParam(), op.input("Input"))
+    return b.apply(paddle_ops.numeric.InverseParam(), op.input("Input"))
 
 
 @converts("einsum", pir="einsum(Operands)")

@@ -9,7 +9,7 @@ import numpy as np
 from lite_core import ops, sizes
 from lite_core.graph import GraphBuilder, Operand, Value
 from lite_core.sizes import Dim
-from lite_paddle import ops as host_ops
+from lite_paddle import ops as paddle_ops
 from lite_paddle.converters.common import less
 from lite_paddle.operation import Operation
 from lite_paddle.scope import Binding
@@ -58,7 +58,7 @@ class Ragged:
 
     @functools.cached_property
     def sequence_of_row(self) -> Value:
-        return self.b.apply(host_ops.sequence.SequenceOfRowParam(self.rows), self.offsets)
+        return self.b.apply(paddle_ops.sequence.SequenceOfRowParam(self.rows), self.offsets)
 
     @functools.cached_property
     def position_of_row(self) -> Value:

@@ -12,7 +12,7 @@ from lite_paddle.converters.ragged import Ragged
 from lite_paddle.converters.registry import converts
 from lite_paddle.operation import Operation
 
-_CELLS = {"LSTM": "lstm", "GRU": "gru", "RNN_TANH": "tanh", "RNN_RELU": "relu"}
+_CELL_OF_MODE = {"LSTM": "lstm", "GRU": "gru", "RNN_TANH": "tanh", "RNN_RELU": "relu"}
 # `gru_unit` gives them by number.
 _ACTIVATIONS = {"identity": "", "": "", "sigmoid": "sigmoid", "tanh": "tanh", "relu": "relu"} | dict(
     enumerate(("", "sigmoid", "tanh", "relu"))
@@ -35,7 +35,7 @@ def rnn(b: GraphBuilder, op: Operation) -> tuple[Value, list[Value]]:
     # The list holds all the matrices, then all the biases; each as input's and state's by turns.
     matrices, biases = weights[: len(weights) // 2], weights[len(weights) // 2 :]
     param, initial = (
-        ops.RecurrentParam(op.choice("mode", _CELLS, "RNN_TANH"), reverse, batch),
+        ops.RecurrentParam(op.choice("mode", _CELL_OF_MODE, "RNN_TANH"), reverse, batch),
         b.stack(op.inputs("PreState"), 0),
     )
     rows, states = b.reshape(x, (steps * batch, features)), []

@@ -1,14 +1,14 @@
 """The table of converters by operator name, and the decorator that adds to it."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from lite_core.graph import GraphBuilder
-from lite_paddle.operation import Converter, Operation
+from lite_paddle.operation import Converter, Operation, Results
 
 CONVERTERS: dict[str, Converter] = {}
 
-_Function = TypeVar("_Function", bound=Callable[[GraphBuilder, Operation], Any])
+_Function = TypeVar("_Function", bound=Callable[[GraphBuilder, Operation], Results])
 
 
 def converts(protobuf: str = "", *, pir: str = "", outputs: str = "") -> Callable[[_Function], _Function]:

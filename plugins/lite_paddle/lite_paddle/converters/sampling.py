@@ -3,7 +3,7 @@
 from lite_core import ops, sizes
 from lite_core.graph import GraphBuilder, Value
 from lite_core.toolkit import formulas, patches
-from lite_paddle import ops as host_ops
+from lite_paddle import ops as paddle_ops
 from lite_paddle.converters.ragged import even_offsets, regions_of
 from lite_paddle.converters.registry import converts
 from lite_paddle.operation import Operation
@@ -41,7 +41,7 @@ def pool_regions(b: GraphBuilder, op: Operation) -> Binding:
             *cells, scale, max(op.integer("sampling_ratio", -1), 0), op.flag("aligned")
         )
     else:
-        param = host_ops.regions.RegionPoolParam(cells, scale, op=op.type)
+        param = paddle_ops.regions.RegionPoolParam(cells, scale, op=op.type)
     x, regions = op.input(), regions_of(b, op, "ROIs")
     b.require(sizes.equal(regions.count, x.shape[0]), "it has {} images, and regions for {}", x.shape[0], regions.count)
     return Binding(b.apply(param, x, op.input("ROIs"), regions.sequence_of_row), op.binding("ROIs").lod)

@@ -5,7 +5,7 @@ import numpy as np
 from lite_core import ops, sizes
 from lite_core.graph import GraphBuilder, Value
 from lite_core.toolkit.formulas import flat
-from lite_paddle import ops as host_ops
+from lite_paddle import ops as paddle_ops
 from lite_paddle.converters.common import affine, less
 from lite_paddle.converters.ragged import Ragged, even_offsets
 from lite_paddle.converters.registry import converts
@@ -96,14 +96,14 @@ def match_matrix(b: GraphBuilder, op: Operation) -> tuple[Binding, Value]:
     x, y, channels = op.input(), op.input("Y"), op.integer("dim_t", 1)
     projected = b.linear(x, b.reshape(op.input("W"), (x.shape[1], channels * y.shape[1])))
     left = b.reshape(projected, (x.shape[0], channels, y.shape[1]))
-    matches, offsets = b.apply_all(host_ops.sequence.MatchMatrixParam(), left, y, op.lod()[0], op.lod("Y")[0])
+    matches, offsets = b.apply_all(paddle_ops.sequence.MatchMatrixParam(), left, y, op.lod()[0], op.lod("Y")[0])
     return Binding(matches, (offsets,)), b.reshape(projected, (projected.type.size, 1))
 
 
 @converts("var_conv_2d")
 def variable_conv(b: GraphBuilder, op: Operation) -> Binding:
     shape = [op.integer(name, 1) for name in ("OutputChannel", "InputChannel", "KernelH", "KernelW")]
-    param = host_ops.sequence.VariableConvParam((op.integer("StrideH", 1), op.integer("StrideW", 1)))
+    param = paddle_ops.sequence.VariableConvParam((op.integer("StrideH", 1), op.integer("StrideW", 1)))
     y, offsets = b.apply_all(param, flat(b, op.input()), b.reshape(op.input("W"), shape), *_matrix_offsets(op))
     return Binding(y, (offsets,))
 
@@ -111,7 +111,7 @@ def variable_conv(b: GraphBuilder, op: Operation) -> Binding:
 @converts("sequence_topk_avg_pooling")
 def top_k_average(b: GraphBuilder, op: Operation) -> Binding:
     rows, columns = _matrix_offsets(op)
-    param = host_ops.sequence.TopKAverageParam(
+    param = paddle_ops.sequence.TopKAverageParam(
         op.integer("channel_num"), tuple(op.integers("topks")), op.input("ROW").shape[0]
     )
     return Binding(b.apply(param, flat(b, op.input()), rows, columns), (rows,))

@@ -7,7 +7,7 @@ import numpy as np
 from lite_core import ops, sizes
 from lite_core.graph import GraphBuilder, Value, lowering
 from lite_core.toolkit.formulas import flat
-from lite_paddle import ops as host_ops
+from lite_paddle import ops as paddle_ops
 from lite_paddle.converters.common import less
 from lite_paddle.converters.ragged import Ragged, even_offsets
 from lite_paddle.converters.registry import converts
@@ -23,7 +23,7 @@ def lod_reset(b: GraphBuilder, op: Operation) -> Binding:
     else:
         outer = list(x.lod) if op.flag("append") else []
         offsets = b.cast(flat(b, op.optional("Y") or b.constant(op.integers("target_lod"))), np.int64)
-    return Binding(x.tensor, (*outer, b.apply(host_ops.sequence.CheckedOffsetsParam(x.value.shape[0]), offsets)))
+    return Binding(x.tensor, (*outer, b.apply(paddle_ops.sequence.CheckedOffsetsParam(x.value.shape[0]), offsets)))
 
 
 @converts("sequence_pool", pir="sequence_pool(X)")
@@ -148,7 +148,7 @@ def sequence_slice(b: GraphBuilder, op: Operation) -> Binding:
 def sequence_reshape(b: GraphBuilder, op: Operation) -> Binding:
     x, width = op.input(), op.integer("new_dim")
     y = b.reshape(x, (x.type.size // width, width))
-    return Binding(y, (b.apply(host_ops.sequence.CheckedOffsetsParam(y.shape[0], x.shape[1], width), op.lod()[-1]),))
+    return Binding(y, (b.apply(paddle_ops.sequence.CheckedOffsetsParam(y.shape[0], x.shape[1], width), op.lod()[-1]),))
 
 
 def _filtered(b: GraphBuilder, x: Value, offsets: Value, keep: Value) -> Binding:
@@ -194,7 +194,7 @@ def crf_decoding(b: GraphBuilder, op: Operation) -> Value:
     emissions, is_padded = op.input("Emission"), op.has("Length")
     ragged = Ragged.from_lengths(b, op.input("Length")) if is_padded else Ragged.of(b, op, "Emission")
     rows = ragged.unpadded(emissions) if is_padded else emissions
-    tags = b.apply(host_ops.decoding.CrfDecodingParam(), rows, op.input("Transition"), ragged.offsets)
+    tags = b.apply(paddle_ops.decoding.CrfDecodingParam(), rows, op.input("Transition"), ragged.offsets)
     if op.has("Label"):
         labels = ragged.unpadded(op.input("Label")) if is_padded else op.input("Label")
         tags = b.cast(b.binary("equal", tags, flat(b, labels)), np.int64)
@@ -204,11 +204,11 @@ def crf_decoding(b: GraphBuilder, op: Operation) -> Value:
 @converts("viterbi_decode", pir="viterbi_decode(Input Transition Length)", outputs="Scores Path")
 def viterbi_decode(b: GraphBuilder, op: Operation) -> tuple[Value, ...]:
     inputs = [op.input(name) for name in ("Input", "Transition", "Length")]
-    return b.apply_all(host_ops.decoding.ViterbiParam(op.flag("include_bos_eos_tag", True)), *inputs)
+    return b.apply_all(paddle_ops.decoding.ViterbiParam(op.flag("include_bos_eos_tag", True)), *inputs)
 
 
 @converts("gather_tree", pir="gather_tree(Ids Parents)")
 def gather_tree(b: GraphBuilder, op: Operation) -> Value:
     return b.apply(
-        ops.TakeAlongAxisParam(2), op.input("Ids"), b.apply(host_ops.decoding.BacktrackParam(), op.input("Parents"))
+        ops.TakeAlongAxisParam(2), op.input("Ids"), b.apply(paddle_ops.decoding.BacktrackParam(), op.input("Parents"))
     )

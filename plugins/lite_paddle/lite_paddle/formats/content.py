@@ -1,4 +1,4 @@
-"""Telling what a file is from its first bytes, whatever it is called."""
+"""Recognising a file by its first bytes, whatever it is called."""
 
 import enum
 import re

@@ -1,4 +1,4 @@
-"""Finding a model's program and weights on disk. Every load of any format runs this, so it imports no parser."""
+"""Finding a model's program and weights on disk. Every load of any format runs this."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,8 @@ from lite_paddle.formats.content import Content, identify_file
 
 _PROGRAM_SUFFIXES = (".pdmodel", ".json")
 _COMBINED_NAMES = ("__params__", "params", "weights")
-# Files that only Paddle's tools write. A folder with one of them is ours to explain, even if it has no program.
+# Files that only Paddle's tools write. A folder with one of them is claimed even if it has no program, so that
+# the error can say what is missing.
 _PADDLE_SUFFIXES = (".pdmodel", ".pdiparams", ".pdparams", ".pdopt", ".nb")
 _PADDLE_NAMES = ("__model__", "__params__")
 
@@ -67,7 +68,7 @@ def find_weights(program: Path, parameters: Sequence[str]) -> list[tuple[Path, S
 
 
 def programs_among(names: Sequence[str]) -> list[str]:
-    """The files that may be programs, judged before any is downloaded."""
+    """The files that may be programs, going by their names, before any is downloaded."""
     weights = [name for name in names if name.endswith(".pdiparams") or name in _COMBINED_NAMES]
     jsons = [name for name in names if name.endswith(".json")]
     programs = [name for name in names if name.endswith(".pdmodel") or name == "__model__"]
@@ -76,7 +77,7 @@ def programs_among(names: Sequence[str]) -> list[str]:
 
 
 def weights_among(program: Path, parameters: Sequence[str], names: Sequence[str]) -> list[str]:
-    """The files that `find_weights` would take, or choose from, judged before any is downloaded."""
+    """The files that `find_weights` would take, or choose from, going by their names, before any is downloaded."""
     present = set(names)
     for name in (program.with_suffix(".pdiparams").name, *_COMBINED_NAMES):
         if name in present:
@@ -126,7 +127,7 @@ def _why_no_program(folder: Path, contents: dict[Path, Content]) -> str:
 
 
 def _own_file(folder: Path, name: str) -> Path:
-    # Judged by the name, not by where links lead: model hubs' caches link every file to a store elsewhere.
+    # Only the name is checked, not where links lead: model hubs' caches link every file to a store elsewhere.
     relative = PureWindowsPath(name)  # which splits at both kinds of slash
     if relative.anchor or ".." in relative.parts or "\0" in name:
         raise ModelError(f"the parameter name {name!r} leads out of {folder}")

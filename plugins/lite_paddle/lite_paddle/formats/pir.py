@@ -9,7 +9,7 @@ import warnings
 from typing import Any
 
 from lite_core import ModelError, raise_if_from_signal
-from lite_paddle.formats.program import Block, Operator, Program, Variable, check_nesting
+from lite_paddle.formats.program import Block, Operator, Program, Setting, Variable, check_nesting
 
 _NEWEST_VERSION = 4
 _DIALECTS = {"0": "builtin", "1": "pd_op", "2": "cf", "3": "custom_op"}
@@ -29,7 +29,8 @@ _ELEMENT_TYPES = {
     "c128": "complex128",
 }
 
-# An in-place operator overwrites its first operand, but for these. None: only state that inference leaves alone.
+# An in-place operator overwrites its first operand, except for these. None marks those that overwrite only training
+# state, which inference leaves alone.
 _OVERWRITTEN_OPERAND = {
     "pd_op.assign_out": "1",
     "pd_op.batch_norm": None,
@@ -44,6 +45,7 @@ _OVERWRITTEN_OPERAND = {
 }
 
 Names = tuple[str, ...]
+_Json = dict[str, Any]
 
 
 def parse_pir(data: bytes) -> Program:
@@ -60,7 +62,7 @@ def parse_pir(data: bytes) -> Program:
         raise ModelError(f"the program is damaged: it is JSON, but not laid out as PIR is ({error!r})") from None
 
 
-def _attribute(attribute: dict[str, Any]) -> Any:
+def _attribute(attribute: _Json) -> Setting:
     if "VD" in attribute:
         return float(attribute["VD"])
     kind, value = attribute["#"], attribute.get("D", [])
@@ -83,7 +85,7 @@ class _Parser:
         self.inputs: list[tuple[str, str]] = []
         self.outputs: list[tuple[int, str, str]] = []
 
-    def program(self, document: dict[str, Any]) -> Program:
+    def program(self, document: _Json) -> Program:
         version = document["base_code"]["version"]
         if not isinstance(version, int):
             raise ModelError(f"the program is damaged: its version is {version!r}, not a whole number")
@@ -97,13 +99,13 @@ class _Parser:
         writer = (3, max(version - 1, 0))  # Paddle 3.0 writes 1, and each release up to 3.3 one more
         return Program(block, self.variables, tuple(self.inputs), outputs, tuple(sorted(self.parameters)), writer)
 
-    def _region(self, region: dict[str, Any], depth: int, targets: Names) -> Block:
+    def _region(self, region: _Json, depth: int, targets: Names) -> Block:
         """The region's operators. What it yields is copied to `targets`."""
         check_nesting(depth)
         [block] = region["blocks"]
         return tuple(operator for op in block["ops"] for operator in self._operators(op, depth, targets))
 
-    def _declare(self, name: str, described: dict[str, Any]) -> Names:
+    def _declare(self, name: str, described: _Json) -> Names:
         kind, fields = described["#"], described.get("D", [])
         if kind == "0.t_vec":
             return tuple(part for i, item in enumerate(fields) for part in self._declare(f"{name}.{i}", item))
@@ -114,7 +116,7 @@ class _Parser:
             self.variables[name] = Variable(name, _ELEMENT_TYPES.get(element, element), shape, is_array=is_array)
         return (name,)
 
-    def _define(self, number: int, described: dict[str, Any], name: str | None = None) -> Names:
+    def _define(self, number: int, described: _Json, name: str | None = None) -> Names:
         if not isinstance(number, int):
             raise ModelError(f"the program is damaged: a value is numbered {number!r}")
         if number:
@@ -126,7 +128,7 @@ class _Parser:
             raise ModelError(f"the program is damaged: {kind} reads value {number!r}, which nothing before it gives")
         return self.values[number]
 
-    def _parameter(self, op: dict[str, Any]) -> None:
+    def _parameter(self, op: _Json) -> None:
         name = str(op["A"][3])
         if op.get("OA", [True])[0]:
             self.parameters.add(name)
@@ -136,7 +138,7 @@ class _Parser:
         else:  # scratch state, with no record in the weight file
             self.values[op["O"]["%"]] = ()
 
-    def _operators(self, op: dict[str, Any], depth: int, targets: Names) -> list[Operator]:
+    def _operators(self, op: _Json, depth: int, targets: Names) -> list[Operator]:
         if op["#"] == "p":
             self._parameter(op)
             return []
@@ -173,7 +175,7 @@ class _Parser:
                 results[0] = self.values[op["O"][0]["%"]] = inputs[overwritten]
         return [Operator(kind, inputs, {str(i): names for i, names in enumerate(results)}, attributes)]
 
-    def _regroup(self, kind: str, names: Names, results: list[dict[str, Any]], attributes: dict[str, Any]) -> bool:
+    def _regroup(self, kind: str, names: Names, results: list[_Json], attributes: dict[str, Setting]) -> bool:
         """Follow an operator that only packs or unpacks a tuple."""
         match kind:
             case "builtin.combine":
@@ -187,7 +189,7 @@ class _Parser:
         self.values.update((result["%"], group) for result, group in zip(results, groups, strict=True) if result["%"])
         return True
 
-    def _while(self, op: dict[str, Any], operands: Names, results: Names, depth: int) -> list[Operator]:
+    def _while(self, op: _Json, operands: Names, results: Names, depth: int) -> list[Operator]:
         [region] = op["regions"]
         state = tuple(name for arg in region["blocks"][0]["args"] for name in self._define(arg["#"], arg["TT"]))
         condition = f"%condition{len(self.values)}.{depth}"

@@ -1,12 +1,12 @@
 """The form to which both file formats are brought: operators that read and overwrite named variables.
 
-The records are named tuples, which are defined and made several times faster than attrs classes.
+The records are named tuples, which are made several times faster than attrs classes.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -66,6 +66,8 @@ class Computed(NamedTuple):
     names: tuple[str, ...]
 
 
+Setting: TypeAlias = Any
+"""An attribute's value, whose type depends on the attribute: a number, a string, a list of those, or `Computed`."""
 Slots = Mapping[str, tuple[str, ...]]
 
 
@@ -75,7 +77,7 @@ class Operator(NamedTuple):
     type: str
     inputs: Slots
     outputs: Slots
-    attributes: Mapping[str, Any]
+    attributes: Mapping[str, Setting]
     blocks: tuple[Block, ...] = ()
 
     @property

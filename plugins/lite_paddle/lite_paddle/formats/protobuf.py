@@ -1,14 +1,13 @@
 """Programs in protobuf: `__model__` from Paddle 1, and `.pdmodel` from Paddle 2."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from google.protobuf.message import DecodeError
 
 from lite_core import ModelError, UnsupportedError
 from lite_core.toolkit.protobuf import text
-from lite_paddle.formats.program import Block, Computed, Operator, Program, Slots, Variable, check_nesting
-from lite_paddle.formats.schema import ProgramMessage
+from lite_paddle.formats.program import Block, Computed, Operator, Program, Setting, Slots, Variable, check_nesting
+from lite_paddle.formats.schema import Message, ProgramMessage
 
 _TENSOR, _TENSOR_ARRAY = 7, 13
 _BLOCK_ATTRIBUTE = 8
@@ -17,13 +16,13 @@ _BLOCK_ATTRIBUTE = 8
 _BOOKKEEPING = {b"op_callstack", b"op_role", b"op_role_var", b"op_namescope", b"op_device", b"with_quant_attr"}
 
 
-def _scalar(scalar: Any) -> bool | int | float:
+def _scalar(scalar: Message) -> bool | int | float:
     if scalar.kind not in (1, 2, 3):
         raise UnsupportedError("complex attributes are not supported")
     return (scalar.bool, scalar.long, scalar.double)[scalar.kind - 1]
 
 
-_ATTRIBUTE_READERS: dict[int, Callable[[Any], Any]] = {
+_ATTRIBUTE_READERS: dict[int, Callable[[Message], Setting]] = {
     0: lambda a: a.int,
     1: lambda a: a.float,
     2: lambda a: text(a.string),
@@ -56,20 +55,20 @@ def parse_protobuf(data: bytes) -> Program:
     block = parser.block(0, {}, depth=0)
     if any(operator.type.endswith("_grad") for operator in block):
         raise ModelError("this is a training program. Export it for inference, with paddle.jit.save")
-    outputs = _endpoints(block, "fetch")
+    outputs = _feeds_or_fetches(block, "fetch")
     if not outputs:
         raise ModelError("the program has no outputs: it is truncated, or was not exported for inference")
     return Program(
         block=tuple(operator for operator in block if operator.type not in ("feed", "fetch")),
         variables=parser.variables,
-        inputs=_endpoints(block, "feed"),
+        inputs=_feeds_or_fetches(block, "feed"),
         outputs=outputs,
         parameters=tuple(sorted(parser.parameters)),
-        version=_writer(message),
+        version=_paddle_version(message),
     )
 
 
-def _writer(message: Any) -> tuple[int, int]:
+def _paddle_version(message: Message) -> tuple[int, int]:
     """The version of the Paddle that wrote a program.
 
     Early releases write 0 or nothing, and development builds of any age write 0. Those are dated by the table of
@@ -85,7 +84,7 @@ def _writer(message: Any) -> tuple[int, int]:
     return (2, 6) if revisions.get(b"set_value", 0) >= 4 else (2, 4)
 
 
-def _endpoints(block: Block, kind: str) -> tuple[tuple[str, str], ...]:
+def _feeds_or_fetches(block: Block, kind: str) -> tuple[tuple[str, str], ...]:
     """The feeds or the fetches, ordered by column."""
     columns = []
     for operator in block:
@@ -100,7 +99,7 @@ def _endpoints(block: Block, kind: str) -> tuple[tuple[str, str], ...]:
 class _Parser:
     """Turns the flat list of blocks into a tree, and gives each variable a name that is unique in the program."""
 
-    def __init__(self, blocks: Any) -> None:
+    def __init__(self, blocks: Sequence[Message]) -> None:
         self.blocks = blocks
         self.variables: dict[str, Variable] = {}
         self.parameters: set[str] = set()
@@ -116,7 +115,7 @@ class _Parser:
             scope[variable.name] = self._declare(variable, index)
         return tuple(self._operator(operator, scope, depth) for operator in self.blocks[index].operators)
 
-    def _declare(self, variable: Any, block_index: int) -> str:
+    def _declare(self, variable: Message, block_index: int) -> str:
         name, kind = text(variable.name), variable.type.kind
         if variable.persistable and kind == _TENSOR:
             self.parameters.add(name)
@@ -130,7 +129,7 @@ class _Parser:
             )
         return name
 
-    def _operator(self, operator: Any, scope: dict[bytes, str], depth: int) -> Operator:
+    def _operator(self, operator: Message, scope: dict[bytes, str], depth: int) -> Operator:
         attributes, blocks = {}, []
         for attribute in operator.attributes:
             name = attribute.name
@@ -147,5 +146,5 @@ class _Parser:
         return Operator(text(operator.type), inputs, outputs, attributes, tuple(blocks))
 
 
-def _slots(slots: Any, scope: dict[bytes, str]) -> Slots:
+def _slots(slots: Sequence[Message], scope: dict[bytes, str]) -> Slots:
     return {text(slot.name): tuple([scope.get(name) or text(name) for name in slot.variables[:]]) for slot in slots}

@@ -1,6 +1,11 @@
 """The fields of Paddle's protobuf messages that Lite reads. The parser skips all others."""
 
+from typing import Any, TypeAlias
+
 from lite_core.toolkit.protobuf import message_classes
+
+Message: TypeAlias = Any
+"""An instance of one of these classes, which are made at run time."""
 
 ProgramMessage = message_classes(
     Program="1 blocks Block*, 4 version Version, 5 revisions Revisions",

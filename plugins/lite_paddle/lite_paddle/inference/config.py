@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import enum
 import os
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import lite_core as lite
-from lite_paddle.clients import ClientError, hint
+from lite_paddle.clients import ClientError, ignored
 from lite_paddle.clients.model_parts import ModelParts, path_text
 
 
@@ -64,7 +64,7 @@ class Config:
         device_id: int = 0,
         precision_mode: PrecisionType = PrecisionType.Float32,
     ) -> None:
-        """`Half` means float16. The other precisions permit less than float32, which is what they get."""
+        """`Half` means float16. `Int8` and `Bfloat16` only permit a lower precision, so they run in float32."""
         self._gpu, self._precision = device_id, precision_mode
 
     def use_gpu(self) -> bool:
@@ -79,18 +79,18 @@ class Config:
     def cpu_math_library_num_threads(self) -> int:
         return self._threads or os.cpu_count() or 1
 
-    def enable_custom_device(self, *arguments: Any, **options: Any) -> NoReturn:
+    def enable_custom_device(self, *arguments: object, **options: object) -> NoReturn:
         raise lite.TargetError("Lite has no target for that device; use enable_use_gpu or disable_gpu")
 
     enable_xpu = set_xpu_device_id = enable_custom_device
 
-    enable_memory_optim = disable_glog_info = delete_pass = switch_ir_optim = switch_ir_debug = staticmethod(hint)
-    switch_use_feed_fetch_ops = switch_specify_input_names = set_optimization_level = staticmethod(hint)
-    enable_mkldnn = disable_mkldnn = set_mkldnn_cache_capacity = enable_mkldnn_bfloat16 = staticmethod(hint)
-    enable_onednn = disable_onednn = set_onednn_cache_capacity = enable_onednn_bfloat16 = staticmethod(hint)
-    enable_new_ir = enable_new_executor = enable_cinn = exp_disable_mixed_precision_ops = staticmethod(hint)
-    enable_tensorrt_engine = collect_shape_range_info = enable_tuned_tensorrt_dynamic_shape = staticmethod(hint)
-    set_trt_dynamic_shape_info = enable_custom_passes = staticmethod(hint)
+    enable_memory_optim = disable_glog_info = delete_pass = switch_ir_optim = switch_ir_debug = staticmethod(ignored)
+    switch_use_feed_fetch_ops = switch_specify_input_names = set_optimization_level = staticmethod(ignored)
+    enable_mkldnn = disable_mkldnn = set_mkldnn_cache_capacity = enable_mkldnn_bfloat16 = staticmethod(ignored)
+    enable_onednn = disable_onednn = set_onednn_cache_capacity = enable_onednn_bfloat16 = staticmethod(ignored)
+    enable_new_ir = enable_new_executor = enable_cinn = exp_disable_mixed_precision_ops = staticmethod(ignored)
+    enable_tensorrt_engine = collect_shape_range_info = enable_tuned_tensorrt_dynamic_shape = staticmethod(ignored)
+    set_trt_dynamic_shape_info = enable_custom_passes = staticmethod(ignored)
 
     def _load(self) -> lite.Predictor:
         if self._gpu is None:

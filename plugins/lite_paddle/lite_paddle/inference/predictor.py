@@ -5,12 +5,12 @@ from __future__ import annotations
 import copy
 import enum
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 import lite_core as lite
-from lite_paddle.clients import ClientError, hint
+from lite_paddle.clients import ClientError, ignored
 from lite_paddle.clients.handles import Handle, HandlePredictor
 from lite_paddle.inference.config import Config
 
@@ -41,7 +41,7 @@ class Tensor(Handle):
             raise _NotAnArray(f'"{self.name()}": copy_from_cpu takes a NumPy array, not {type(data).__name__}')
         self._fill(data.copy())
 
-    def share_external_data(self, data: Any) -> None:
+    def share_external_data(self, data: ArrayLike) -> None:
         self._fill(np.asarray(data))
 
     def copy_to_cpu(self) -> np.ndarray:
@@ -53,7 +53,7 @@ class Tensor(Handle):
         return DataType[name]
 
 
-class Predictor(HandlePredictor):
+class Predictor(HandlePredictor[Tensor]):
     def __init__(self, config: Config) -> None:
         if not isinstance(config, Config):
             raise ClientError(f"a predictor is made from a Config, not from {type(config).__name__}")
@@ -65,7 +65,7 @@ class Predictor(HandlePredictor):
     def get_output_handle(self, name: str) -> Tensor:
         return self._find(self._outputs, name, "output")
 
-    def run(self, inputs: Sequence[Any] | None = None) -> list[np.ndarray] | bool:
+    def run(self, inputs: Sequence[ArrayLike] | None = None) -> list[np.ndarray] | bool:
         """Run on what the handles hold. Given a list of arrays instead, return the outputs as one."""
         if inputs is not None:
             return self._engine.run(*inputs)
@@ -78,7 +78,7 @@ class Predictor(HandlePredictor):
         HandlePredictor.__init__(twin, self._engine, Tensor)
         return twin
 
-    try_shrink_memory = clear_intermediate_tensor = staticmethod(hint)
+    try_shrink_memory = clear_intermediate_tensor = staticmethod(ignored)
 
 
 def create_predictor(config: Config) -> Predictor:

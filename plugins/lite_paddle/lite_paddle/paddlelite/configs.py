@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import lite_core as lite
-from lite_paddle.clients import hint
+from lite_paddle.clients import ignored
 from lite_paddle.clients.model_parts import ModelParts, path_text
 from lite_paddle.paddlelite.places import Place, PowerMode, targets_of
 
@@ -41,9 +41,11 @@ class _Config:
     def power_mode(self) -> PowerMode:
         return self._power_mode
 
-    set_opencl_binary_path_name = set_opencl_tune = set_opencl_precision = staticmethod(hint)
-    set_metal_lib_path = set_metal_use_mps = set_metal_use_memory_reuse = staticmethod(hint)
-    set_nnadapter_device_names = set_nnadapter_context_properties = set_nnadapter_model_cache_dir = staticmethod(hint)
+    set_opencl_binary_path_name = set_opencl_tune = set_opencl_precision = staticmethod(ignored)
+    set_metal_lib_path = set_metal_use_mps = set_metal_use_memory_reuse = staticmethod(ignored)
+    set_nnadapter_device_names = set_nnadapter_context_properties = set_nnadapter_model_cache_dir = staticmethod(
+        ignored
+    )
 
     def _load(self) -> lite.Predictor:
         return self._model.load(target=targets_of(self._places), threads=self._threads)
@@ -67,9 +69,9 @@ class CxxConfig(_Config):
     def set_valid_places(self, places: Sequence[Place]) -> None:
         self._places = list(places)
 
-    add_discarded_pass = set_passes_internal = staticmethod(hint)
-    set_nnadapter_subgraph_partition_config_path = staticmethod(hint)
-    set_nnadapter_mixed_precision_quantization_config_path = staticmethod(hint)
+    add_discarded_pass = set_passes_internal = staticmethod(ignored)
+    set_nnadapter_subgraph_partition_config_path = staticmethod(ignored)
+    set_nnadapter_mixed_precision_quantization_config_path = staticmethod(ignored)
 
 
 class MobileConfig(_Config):
@@ -81,4 +83,4 @@ class MobileConfig(_Config):
     def set_model_from_buffer(self, data: bytes) -> None:
         self._model = ModelParts(program=bytes(data))
 
-    set_nnadapter_dynamic_shape_info = set_nnadapter_model_cache_buffers = staticmethod(hint)
+    set_nnadapter_dynamic_shape_info = set_nnadapter_model_cache_buffers = staticmethod(ignored)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import lite_core as lite
-from lite_paddle.clients import hint
+from lite_paddle.clients import ignored
 from lite_paddle.clients.model_parts import ModelParts, path_text
 from lite_paddle.paddlelite.predictor import refuse_to_convert
 
@@ -33,6 +33,6 @@ class Opt:
 
     print_all_ops = display_kernels_info = print_supported_ops
 
-    set_valid_places = set_model_type = set_optimize_out = enable_fp16 = set_passes_internal = staticmethod(hint)
-    set_quant_model = set_quant_type = set_sparse_model = set_sparse_threshold = staticmethod(hint)
+    set_valid_places = set_model_type = set_optimize_out = enable_fp16 = set_passes_internal = staticmethod(ignored)
+    set_quant_model = set_quant_type = set_sparse_model = set_sparse_threshold = staticmethod(ignored)
     run = run_optimize = staticmethod(refuse_to_convert)

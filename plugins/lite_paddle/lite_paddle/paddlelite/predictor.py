@@ -5,18 +5,18 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
 import lite_core as lite
-from lite_paddle.clients import ClientError, hint
+from lite_paddle.clients import ClientError, ignored
 from lite_paddle.clients.handles import Handle, HandlePredictor
 from lite_paddle.paddlelite.configs import CxxConfig, MobileConfig
 from lite_paddle.paddlelite.places import PrecisionType, TargetType
 
 
-def refuse_to_convert(*arguments: Any, **options: Any) -> NoReturn:
+def refuse_to_convert(*arguments: object, **options: object) -> NoReturn:
     raise lite.UnsupportedError(
         "Lite optimises a model as it loads, and writes no .nb; give CxxConfig the Paddle model"
     )
@@ -51,7 +51,7 @@ class Tensor(Handle):
             )
         self._fill(array.reshape(self._shape))
 
-    def _data(self, dtype: str) -> list[Any]:
+    def _data(self, dtype: str) -> list[float]:
         if self._content().dtype != dtype:
             raise ClientError(f'"{self.name()}" holds {self._dtype()}, not {dtype}; read it with numpy()')
         return self._content().ravel().tolist()
@@ -66,7 +66,7 @@ class Tensor(Handle):
     uint8_data = functools.partialmethod(_data, "uint8")
 
 
-class LightPredictor(HandlePredictor):
+class LightPredictor(HandlePredictor[Tensor]):
     def __init__(self, config: CxxConfig | MobileConfig) -> None:
         super().__init__(config._load(), Tensor)
 
@@ -88,7 +88,7 @@ class LightPredictor(HandlePredictor):
 
 class CxxPredictor(LightPredictor):
     save_optimized_model = save_optimized_pb_model = staticmethod(refuse_to_convert)
-    Synchronize = staticmethod(hint)
+    Synchronize = staticmethod(ignored)
 
 
 def create_paddle_predictor(config: CxxConfig | MobileConfig) -> LightPredictor:
