@@ -14,7 +14,7 @@ from lite_core.testing import single_op
 from lite_core.toolkit.chain import Chain, Literal, Step
 from lite_core.toolkit.fusion import FusedParam
 from lite_opencl.compiler import Compiler
-from lite_opencl.epilogues import finish_with
+from lite_opencl.epilogues import fuse_epilogue
 from lite_opencl.templates import read_source
 from tests.graphs import floats, model_of
 
@@ -145,14 +145,14 @@ def test_a_layer_norm_whose_variance_overflows_stays_within_bounds(context, rng)
 
 
 ADD, SUB, MUL = "elementwise_add", "elementwise_sub", "elementwise_mul"
-RAMPS = [
+ACTIVATIONS = [
     [(MUL, 0.1), (SUB, 0.3), ("relu",), (MUL, -2), (ADD, 1e8)],
     [(MUL, 0.1), (SUB, 0.3)],
     [(MUL, -2)],
     [("hard_swish",)],
     [("clip", 2, 1)],
 ]
-NEAR_RAMPS = [
+NEAR_MISSES = [
     [(ADD, 1e8), (SUB, 1e8)],
     [(MUL, 1e30), (MUL, 1e-30)],
     [(MUL, 1e-30), (MUL, 1e-30)],
@@ -165,7 +165,7 @@ NEAR_RAMPS = [
 ]
 
 
-@pytest.mark.parametrize("steps", RAMPS + NEAR_RAMPS, ids=str)
+@pytest.mark.parametrize("steps", ACTIVATIONS + NEAR_MISSES, ids=str)
 def test_an_epilogue_gives_what_its_ops_give_one_by_one(either, steps):
     chain = Chain(
         (FLOAT32,),
@@ -175,7 +175,7 @@ def test_an_epilogue_gives_what_its_ops_give_one_by_one(either, steps):
         ),
     )
     epilogue = types.SimpleNamespace(chain=chain, operands=[], kinds=[])
-    assert (finish_with(epilogue, (), may_generate=False) is not None) == (steps in RAMPS)
+    assert (fuse_epilogue(epilogue, (), may_generate=False) is not None) == (steps in ACTIVATIONS)
 
     x = f32([[0, 1, 3, -3, -7, 41, 82, 1e10, 1e-20, 3e38, np.inf, -np.inf, np.nan]]).T
     either.device.tuning = attrs.evolve(either.device.tuning, tiles_in_local_memory=False)

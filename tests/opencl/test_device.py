@@ -214,14 +214,14 @@ def builds_of(context, tmp_path, monkeypatch, caplog):
 
 
 def test_kernels_are_built_together_and_found_in_any_company(builds_of):
-    assert [builds_of("gather", "integers"), builds_of("integers"), builds_of("gather", "gather")] == [1, 0, 0]
+    assert [builds_of("gather", "iota"), builds_of("iota"), builds_of("gather", "gather")] == [1, 0, 0]
 
 
 def test_a_damaged_cache_is_built_again(builds_of, tmp_path):
-    builds_of("integers")
+    builds_of("iota")
     largest = max((tmp_path / "opencl").iterdir(), key=lambda path: path.stat().st_size)
     largest.write_bytes(largest.read_bytes()[:-100])
-    assert [builds_of("integers"), builds_of("integers")] == [1, 0]
+    assert [builds_of("iota"), builds_of("iota")] == [1, 0]
 
 
 def test_another_packages_kernel_works_on_the_queue_and_is_waited_for(context, register):

@@ -18,9 +18,7 @@ from lite_core.toolkit.strided import dense_strides
 from lite_cuda.arguments import Arguments, Divisor
 from lite_cuda.chains import Operand, chain_code
 from lite_cuda.launches import LaunchRecorder, Variant, per_item, vector_width, widest_vector
-from lite_cuda.source import CUDA
-
-_REDUCTIONS = ("reduce_sum", "reduce_mean", "reduce_prod", "reduce_max", "reduce_min", "arg_max", "arg_min")
+from lite_cuda.source import CUDA, Identifier
 
 
 class CudaCommands(LaunchRecorder, Engines):
@@ -35,7 +33,7 @@ class CudaCommands(LaunchRecorder, Engines):
     def reduce(self, op: str, x: View, out: View) -> None:
         total = _total_type(x.dtype)
         identity = f"DEVICE Total identity() {{ return {CUDA.literal(_identity(op, total))}; }}\n"
-        self._along_lines("reduce", x, out, {"KIND": _REDUCTIONS.index(op), "Total": total}, identity)
+        self._along_lines("reduce", x, out, {"OPERATION": Identifier(op.upper()), "Total": total}, identity)
 
     def softmax(self, op: str, x: View, out: View) -> None:
         self._along_lines("softmax", x, out, {"IS_LOGARITHM": op == "log_softmax"})

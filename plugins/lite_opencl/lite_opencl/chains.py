@@ -26,10 +26,10 @@ def type_code(dtype: np.dtype) -> int:
 
 
 def _field(dtype: np.dtype) -> str:
-    return "real" if dtype.kind == "f" else "whole"
+    return "floating" if dtype.kind == "f" else "integer"
 
 
-def printed(chain: Chain, axes: int, varying: Sequence[bool] | None) -> tuple[Variant, list[float]]:
+def generated(chain: Chain, axes: int, varying: Sequence[bool] | None) -> tuple[Variant, list[float]]:
     """The kernel, and its literals. Chains that differ only in those share a kernel.
 
     With `varying`, an item gives four floats; it says of each input whether that has four values for them.

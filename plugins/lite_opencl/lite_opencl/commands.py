@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from lite_core.backend import Program, View
+from lite_core.backend import Device, Program, View
 from lite_core.sizes import Dim, ceil_div, equal, less, maximum, minimum, same, select
 from lite_core.toolkit.chain import Chain
 from lite_core.toolkit.engines import Dims, Engines
@@ -16,10 +16,7 @@ from lite_core.toolkit.gpu import always_divides, extremes
 from lite_opencl import chains
 from lite_opencl.launches import Launch
 from lite_opencl.templates import OPENCL, Variant, variant
-from lite_opencl.tuning import LARGEST_GROUP
-
-if TYPE_CHECKING:
-    from lite_opencl.device import OpenCLDevice
+from lite_opencl.tuning import LARGEST_GROUP, Tuning
 
 _USUAL_AXES = 6
 _WIDEST_MOVE = 16
@@ -29,10 +26,12 @@ _SIZES_PER_LAUNCH = 8
 
 
 class OpenCLCommands(Engines):
-    def __init__(self, device: OpenCLDevice) -> None:
+    def __init__(self, device: Device, tuning: Tuning, build: Callable[[OpenCLCommands], Program]) -> None:
+        """`build` makes the program. Since it is passed in, kernels can be listed without loading pyopencl."""
         super().__init__()
         self.device = device
-        self.tuning = device.tuning
+        self.tuning = tuning
+        self._build = build
         self.fault_flag = View.of_constant(np.zeros(1, np.int32), device)
         """Where a kernel puts a code from `fault`."""
         self.launches: list[Launch] = []
@@ -48,7 +47,7 @@ class OpenCLCommands(Engines):
         return launch
 
     def finish(self) -> Program:
-        return self.device.program(self)
+        return self._build(self)
 
     def copy(self, shape: Dims, source: View, source_strides: Dims, out: View, out_strides: Dims) -> None:
         run: Dim = 1
@@ -70,7 +69,7 @@ class OpenCLCommands(Engines):
             launch.set(types=[*map(chains.type_code, chain.inputs)], out_type=chains.type_code(chain.dtype))
         else:
             is_wide = {chain.dtype, *chain.inputs} == {np.dtype(np.float32)} and always_divides(4, shape[-1])
-            kernel, literals = chains.printed(chain, axes, [not same(s[-1], 0) for s in strides] if is_wide else None)
+            kernel, literals = chains.generated(chain, axes, [not same(s[-1], 0) for s in strides] if is_wide else None)
             launch = self.launch(kernel, [count // 4 if is_wide else count])
             launch.set(literals=literals)
         launch.set(**{f"in{i}": view for i, view in enumerate(inputs)})
@@ -111,12 +110,12 @@ class OpenCLCommands(Engines):
         self.copy([out.size], View.of_constant(np.zeros(1, out.dtype), self.device), [0], out, [1])
 
     def iota(self, out: View) -> None:
-        self.launch(variant("integers"), [out.size]).set(out=out, count=out.size, width=8, counts=True)
+        self.launch(variant("iota"), [out.size]).set(out=out, count=out.size, width=8, is_iota=True)
 
     def store_sizes(self, values: Dims, out: View) -> None:
         for start in range(0, len(values), _SIZES_PER_LAUNCH):
             some = values[start : start + _SIZES_PER_LAUNCH]
-            launch = self.launch(variant("integers"), [len(some)])
+            launch = self.launch(variant("iota"), [len(some)])
             launch.set(out=out.part([len(some)], start), values=some, count=len(some), width=out.dtype.itemsize)
 
     def _launch_teams(self, kernel: Variant, x: View, out: View, when: Dim = 1, **arguments: Any) -> None:

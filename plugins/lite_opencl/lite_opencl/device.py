@@ -14,7 +14,7 @@ from lite_core.backend import Device, DeviceTensor
 from lite_opencl import driver
 from lite_opencl.commands import OpenCLCommands
 from lite_opencl.compiler import compiler_for
-from lite_opencl.memory import Memory, Pool
+from lite_opencl.memory import BufferPool, Memory
 from lite_opencl.program import OpenCLProgram
 from lite_opencl.tiles import MOST_LOCAL_BYTES
 from lite_opencl.tuning import LARGEST_GROUP, Tuning
@@ -57,13 +57,13 @@ class OpenCLDevice(Device):
         self.compiler = compiler_for(device)
         self.queue = cl.CommandQueue(self.compiler.context)
         self._reading_queue = cl.CommandQueue(self.compiler.context)
-        self._pool = Pool(self.compiler.context, device)
+        self._pool = BufferPool(self.compiler.context, device)
 
     def buffer(self, tensor: DeviceTensor) -> cl.Buffer:
         """The buffer that starts with one of this device's tensors, for work on `queue`."""
         if tensor.device is not self:
             raise InputError(f"{tensor!r} is not in this context")
-        tensor.memory.is_shared = True
+        tensor.memory.is_external = True
         return tensor.memory.block.buffer
 
     @_calls_the_driver
@@ -92,7 +92,7 @@ class OpenCLDevice(Device):
     def read(self, memory: Memory, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         array = np.empty(shape, dtype)
         if array.nbytes:
-            if memory.is_shared:
+            if memory.is_external:
                 memory.written = cl.enqueue_marker(self.queue)
             self.queue.flush()
             last_write = [] if memory.written is None else [memory.written]
@@ -111,8 +111,8 @@ class OpenCLDevice(Device):
 
     @_calls_the_driver
     def commands(self) -> OpenCLCommands:
-        return OpenCLCommands(self)
+        return OpenCLCommands(self, self.tuning, self._program)
 
     @_calls_the_driver
-    def program(self, commands: OpenCLCommands) -> OpenCLProgram:
-        return OpenCLProgram(commands)
+    def _program(self, commands: OpenCLCommands) -> OpenCLProgram:
+        return OpenCLProgram(commands, self.compiler, self.queue)

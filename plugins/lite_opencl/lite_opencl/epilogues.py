@@ -20,10 +20,10 @@ _COMMUTATIVE = ("elementwise_add", "elementwise_mul", "elementwise_max", "elemen
 
 
 @attrs.frozen
-class Ramp:
+class Activation:
     """As in common.cl. Adding -0.0 changes nothing, not even the sign of a zero."""
 
-    gated: bool = False
+    times_input: bool = False
     slope: float = 1
     intercept: float = -0.0
     low: float = -math.inf
@@ -31,7 +31,7 @@ class Ramp:
     scale: float = 1
     shift: float = -0.0
 
-    def then(self, op: str, constants: Sequence[float]) -> Ramp | None:
+    def then(self, op: str, constants: Sequence[float]) -> Activation | None:
         """The ramp that also does this op afterwards, if there is one.
 
         Each field holds one of the model's own constants. The portable passes have merged those that may be merged.
@@ -46,17 +46,17 @@ class Ramp:
                 return self.then("elementwise_add", [-c])
             case "elementwise_mul", c if self.scale == 1 and not self.shift:
                 return attrs.evolve(self, scale=c)
-            case "clip", low, high if self == Ramp(scale=self.scale, shift=self.shift):
-                return Ramp(slope=self.scale, intercept=self.shift, low=low, high=high)
+            case "clip", low, high if self == Activation(scale=self.scale, shift=self.shift):
+                return Activation(slope=self.scale, intercept=self.shift, low=low, high=high)
             case ("relu",):
                 return self.then("clip", (0, math.inf))
-            case ("hard_swish",) if self == Ramp():
-                return Ramp(gated=True, slope=1 / 6, intercept=0.5, low=0, high=1)
+            case ("hard_swish",) if self == Activation():
+                return Activation(times_input=True, slope=1 / 6, intercept=0.5, low=0, high=1)
         return None
 
 
 @attrs.frozen
-class Finish:
+class FusedEpilogue:
     """What a layer's kernel needs for its epilogue."""
 
     arguments: dict[str, Any]
@@ -70,33 +70,33 @@ def is_on_floats(chain: Chain) -> bool:
     return {chain.dtype, *chain.inputs} == {_FLOAT32} and len(chain.inputs) <= 1 + MOST_EXTRA_OPERANDS
 
 
-def finish_with(epilogue: Epilogue | None, shape: Sequence[Dim], *, may_generate: bool) -> Finish | None:
+def fuse_epilogue(epilogue: Epilogue | None, shape: Sequence[Dim], *, may_generate: bool) -> FusedEpilogue | None:
     """For a result of `shape`. None if the epilogue has to be a launch of its own."""
     if epilogue is None:
-        return Finish({"ramp": attrs.asdict(Ramp())})
+        return FusedEpilogue({"activation": attrs.asdict(Activation())})
     chain = epilogue.chain
     if not is_on_floats(chain) or None in epilogue.kinds:
         return None
-    if fitted := _fit_ramp(chain):
-        ramp, *added = fitted
-        return Finish({"ramp": attrs.asdict(ramp), **_operands(epilogue, added, shape)})
+    if fitted := _as_activation(chain):
+        activation, *added = fitted
+        return FusedEpilogue({"activation": attrs.asdict(activation), **_operands(epilogue, added, shape)})
     if not may_generate:
         return None
     padded = _with_inputs(chain, 1 + MOST_EXTRA_OPERANDS)
-    return Finish(_operands(epilogue, range(1, len(chain.inputs)), shape), OPENCL.function("epilogue", padded))
+    return FusedEpilogue(_operands(epilogue, range(1, len(chain.inputs)), shape), OPENCL.function("epilogue", padded))
 
 
-def _fit_ramp(chain: Chain) -> tuple[Ramp, int | None, int | None] | None:
+def _as_activation(chain: Chain) -> tuple[Activation, int | None, int | None] | None:
     """The chain as ramp(sum + first) + second. The last two are inputs of the chain, or absent."""
-    ramp: Ramp | None = Ramp()
+    activation: Activation | None = Activation()
     first = second = None
     current, count = 0, len(chain.inputs)
     for position, step in enumerate(chain.steps):
         x, *others = step.args[::-1] if step.op in _COMMUTATIVE and step.args[0] != current else step.args
-        if x != current or ramp is None or step.dtype != _FLOAT32:
+        if x != current or activation is None or step.dtype != _FLOAT32:
             return None
         if all(isinstance(other, Literal) for other in others):
-            ramp = ramp.then(step.op, [other.value for other in others])  # type: ignore[union-attr]
+            activation = activation.then(step.op, [other.value for other in others])  # type: ignore[union-attr]
         elif step.op != "elementwise_add" or others[0] not in range(1, count):
             return None
         elif position == 0:
@@ -106,7 +106,7 @@ def _fit_ramp(chain: Chain) -> tuple[Ramp, int | None, int | None] | None:
         else:
             return None
         current = count + position
-    return ramp and (ramp, first, second)  # type: ignore[return-value]
+    return activation and (activation, first, second)  # type: ignore[return-value]
 
 
 def _with_inputs(chain: Chain, count: int) -> Chain:

@@ -33,14 +33,14 @@ class Block:
 class Memory:
     """A block in use."""
 
-    __slots__ = ("_pool", "block", "is_shared", "nbytes", "written")
+    __slots__ = ("_pool", "block", "is_external", "nbytes", "written")
 
-    def __init__(self, block: Block, pool: Pool | None) -> None:
+    def __init__(self, block: Block, pool: BufferPool | None) -> None:
         self.block = block
         self.nbytes = block.nbytes
         self.written: cl.Event | None = None
         """The last command that wrote to it."""
-        self.is_shared = False
+        self.is_external = False
         """Another package has its buffer, and may write to it without saying so."""
         self._pool = pool and weakref.ref(pool)
 
@@ -49,7 +49,7 @@ class Memory:
             pool.give_back(self.block)
 
 
-class Pool:
+class BufferPool:
     """Serves one in-order queue, so a block can be handed out again while earlier work on it is still queued.
 
     The garbage collector may give a block back at any moment, so there is no lock: each change is one list operation.

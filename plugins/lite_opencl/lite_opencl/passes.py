@@ -10,24 +10,24 @@ from lite_core.toolkit.chain import ELEMENTWISE_OPS, Chain
 from lite_core.toolkit.gpu import minimise_launches
 from lite_opencl.device import OpenCLDevice
 from lite_opencl.epilogues import is_on_floats
-from lite_opencl.kernels.blends import count_terms
+from lite_opencl.kernels.upsample_concat import count_terms
 
-_GUARDING_OPS = {*ELEMENTWISE_OPS, *ops.LayerNormParam.ops} - {"elementwise_mul"}
+_OPS_WITH_EPSILON = {*ELEMENTWISE_OPS, *ops.LayerNormParam.ops} - {"elementwise_mul"}
 _SMALLEST_NORMAL = 2.0**-126
 
 
 def optimise(graph: Graph, device: OpenCLDevice) -> None:
     if not device.keeps_denormals:
-        _refuse_denormal_guards(graph, device)
+        _refuse_denormal_constants(graph, device)
     minimise_launches(
         graph, "opencl", takes_epilogue=_takes_epilogue, count_terms=count_terms, blended_dtypes=["float32"]
     )
 
 
-def _refuse_denormal_guards(graph: Graph, device: OpenCLDevice) -> None:
+def _refuse_denormal_constants(graph: Graph, device: OpenCLDevice) -> None:
     """With denormals read as zero, `log(x + 1e-38)` would give the infinity that it guards against."""
     for node in graph.nodes:
-        if node.target != "opencl" or node.op not in _GUARDING_OPS:
+        if node.target != "opencl" or node.op not in _OPS_WITH_EPSILON:
             continue
         settings = [getattr(node.param, name, None) for name in ("low", "high", "epsilon")]
         for constant in (*settings, *(value.scalar for value in node.inputs)):

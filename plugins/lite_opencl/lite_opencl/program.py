@@ -82,8 +82,9 @@ def _struct_of(launch: Launch) -> tuple[struct.Struct, list[Any]]:
 
 
 class OpenCLProgram(Program):
-    def __init__(self, commands: OpenCLCommands) -> None:
-        self._device = device = commands.device
+    def __init__(self, commands: OpenCLCommands, compiler: Compiler, queue: cl.CommandQueue) -> None:
+        self._device = commands.device
+        self._queue = queue
         self._faults = commands.faults
         self._flag = commands.fault_flag
         self._fixed: list[Memory] = []  # a kernel does not keep its arguments alive
@@ -92,10 +93,10 @@ class OpenCLProgram(Program):
         self._serials: dict[int, int] = {}
         self._loaded: _Bound | None = None
 
-        launches, kernels = _built(commands.launches, device.compiler)
+        launches, kernels = _built(commands.launches, compiler)
         for launch, kernel in zip(launches, kernels):
             self._attach_buffers(launch, kernel)
-        groups = [device.compiler.group_size(kernel, launch.group) for launch, kernel in zip(launches, kernels)]
+        groups = [compiler.group_size(kernel, launch.group) for launch, kernel in zip(launches, kernels)]
         grids = [_in_items(launch, group) for launch, group in zip(launches, groups)]
         structs = [_struct_of(launch) for launch in launches]
         self._table = table = _Table([*grids, *(numbers for _, numbers in structs)])
@@ -103,7 +104,7 @@ class OpenCLProgram(Program):
         self._steps = []
         for launch, kernel, size, grid, (layout, numbers) in zip(launches, kernels, groups, grids, structs):
             group, pickers = (size, 1, 1), (table.picker(numbers), table.picker(grid))
-            enqueuer = Enqueuer(device.queue, kernel, group)
+            enqueuer = Enqueuer(queue, kernel, group)
             self._steps.append(_Step(kernel, group, launch.node, enqueuer, layout, *pickers))
 
     def _attach_buffers(self, launch: Launch, kernel: cl.Kernel) -> None:
@@ -133,7 +134,7 @@ class OpenCLProgram(Program):
 
     def replay(self, bound: _Bound, memories: list[Memory]) -> None:
         driver.check_process()
-        queue, event, last = self._device.queue, None, bound[-1][0] if bound else None
+        queue, event, last = self._queue, None, bound[-1][0] if bound else None
         is_new, self._loaded = bound is not self._loaded, None
         try:
             self._point_at(memories)
@@ -156,7 +157,7 @@ class OpenCLProgram(Program):
         self.replay(bound, memories)
         self._device.synchronize()
         try:
-            queue = cl.CommandQueue(self._device.compiler.context, None, cl.command_queue_properties.PROFILING_ENABLE)
+            queue = cl.CommandQueue(self._queue.context, None, cl.command_queue_properties.PROFILING_ENABLE)
             events = [cl.enqueue_nd_range_kernel(queue, step.kernel, grid, step.group) for step, _, grid, _ in bound]
             queue.finish()
             return [(step.node, 1e-9 * (e.profile.end - e.profile.start)) for (step, *_), e in zip(bound, events)]

@@ -18,7 +18,7 @@ class Tile:
     down: int
     across: int
     slices: int
-    slab: int
+    k_tile: int
     unroll: int
 
     @property
@@ -39,9 +39,9 @@ class Tile:
 
 
 # The best three of some forty, timed on 33 layers on an H200.
-_LARGE = Tile(rows=8, down=16, across=8, slices=1, slab=32, unroll=1)
-_SMALL = Tile(rows=4, down=8, across=8, slices=4, slab=64, unroll=4)
-_TINY = Tile(rows=4, down=4, across=4, slices=16, slab=128, unroll=2)
+_LARGE = Tile(rows=8, down=16, across=8, slices=1, k_tile=32, unroll=1)
+_SMALL = Tile(rows=4, down=8, across=8, slices=4, k_tile=64, unroll=4)
+_TINY = Tile(rows=4, down=4, across=4, slices=16, k_tile=128, unroll=2)
 TILES = (_SMALL, _LARGE, _TINY)
 
 
@@ -59,5 +59,5 @@ def choose_tiles(
     if not is_aligned:
         return [(_SMALL, 1)]
     is_large = less(tuning.units, count(_LARGE))
-    is_tiny = less(count(_SMALL), 2 * tuning.units // 3) if terms >= _TINY.slab else 0
+    is_tiny = less(count(_SMALL), 2 * tuning.units // 3) if terms >= _TINY.k_tile else 0
     return [(_LARGE, is_large), (_SMALL, 1 - is_large - is_tiny), (_TINY, is_tiny)]

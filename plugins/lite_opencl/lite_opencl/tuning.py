@@ -8,7 +8,7 @@ from lite_core.sizes import Dim, ceil_div, less, maximum, minimum
 
 LARGEST_GROUP = 256
 SMALL_GROUP = 128
-MOST_LANES = 8
+MOST_VECTORS = 8
 _ITEMS_PER_UNIT = 512
 _COALESCED = 32
 
@@ -36,8 +36,8 @@ def power_of_two(size: Dim, most: int) -> Dim:
     return 1 + sum(less((2 << i) - 1, size) * (1 << i) for i in range(most.bit_length() - 1))
 
 
-def lanes_and_slabs(channels: int) -> tuple[int, int]:
+def partition_channels(channels: int) -> tuple[int, int]:
     """How many neighbouring items take four channels each, and how many such slabs cover them all."""
     vectors = max(-(-channels // 4), 1)
-    slabs = -(-vectors // MOST_LANES)
-    return -(-vectors // slabs), slabs
+    partitions = -(-vectors // MOST_VECTORS)
+    return -(-vectors // partitions), partitions

@@ -1,6 +1,4 @@
 // What both recurrent kernels share: the cells, and where a sequence's steps lie.
-enum Cell { GRU, GRU_RESET_FIRST, LSTM, TANH, RELU };
-constexpr Cell KIND = Cell(CELL);
 constexpr int WIDTH = GATES * HIDDEN, VECTOR = HIDDEN % 4 ? 1 : 4;
 
 DEVICE float sigmoid(float x) { return 1 / (1 + expf(-x)); }
@@ -8,7 +6,7 @@ DEVICE float sigmoid(float x) { return 1 / (1 + expf(-x)); }
 // The next hidden value of a unit, from each gate's input `x` and projection `u`. An LSTM's cell is updated in place.
 DEVICE float advance(const Args &a, int direction, int unit, const float *x, const float *u, float hidden,
                      float &cell) {
-    if constexpr (KIND == LSTM) {
+    if constexpr (CELL == LSTM) {
         const auto peephole = [&](int gate) {
             return HAS_PEEPHOLES ? (float)read(a.peepholes + (direction * 3 + gate) * HIDDEN + unit) * cell : 0;
         };
@@ -16,9 +14,9 @@ DEVICE float advance(const Args &a, int direction, int unit, const float *x, con
         return sigmoid(x[3] + u[3] + peephole(2)) * tanhf(cell);
     } else if constexpr (GATES == 1) {
         const float sum = x[0] + u[0];
-        return KIND == TANH ? tanhf(sum) : sum < 0 ? 0 : sum;
+        return CELL == TANH ? tanhf(sum) : sum < 0 ? 0 : sum;
     } else {
-        const float keep = sigmoid(x[1] + u[1]), recalled = KIND == GRU ? sigmoid(x[0] + u[0]) * u[2] : u[2];
+        const float keep = sigmoid(x[1] + u[1]), recalled = CELL == GRU ? sigmoid(x[0] + u[0]) * u[2] : u[2];
         return keep * hidden + (1 - keep) * tanhf(x[2] + recalled);
     }
 }

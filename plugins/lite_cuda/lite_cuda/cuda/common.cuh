@@ -149,6 +149,9 @@ class DependentLaunch {
     }
 };
 
+// The values that a generated constant may take. The host writes them by name.
 enum Arithmetic { FLOAT32, TF32, FLOAT16 };
+enum Cell { GRU, GRU_RESET_FIRST, LSTM, TANH, RELU };
+enum Reduction { REDUCE_SUM, REDUCE_MEAN, REDUCE_PROD, REDUCE_MAX, REDUCE_MIN, ARG_MAX, ARG_MIN };
 
 #include "generated.cuh"

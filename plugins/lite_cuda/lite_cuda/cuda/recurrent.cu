@@ -57,7 +57,7 @@ KERNEL recurrent(const Args *table) {
         const Sequence sequence(a, tile % a.sequences);
         const int hidden_at = tile * HIDDEN + unit, cell_at = hidden_at + DIRECTIONS * a.sequences * HIDDEN;
         if (has_unit) shared.hidden[unit] = read(a.state + hidden_at);
-        float cell = load_or_zero<1>(a.state + cell_at, has_unit && KIND == LSTM)[0];
+        float cell = load_or_zero<1>(a.state + cell_at, has_unit && CELL == LSTM)[0];
 
         ROLLED for (int step = 0; step < sequence.length; step++) {
             const int place = sequence.place(a, direction, step);
@@ -65,9 +65,9 @@ KERNEL recurrent(const Args *table) {
             UNROLLED_FOR (gate, GATES)
                 x[gate] = load_or_zero<1>(a.x + place * WIDTH + gate * HIDDEN + unit, has_unit)[0];
             __syncthreads();
-            projection.apply(shared, shared.hidden, 0, KIND == GRU_RESET_FIRST ? 2 * HIDDEN : WIDTH);
+            projection.apply(shared, shared.hidden, 0, CELL == GRU_RESET_FIRST ? 2 * HIDDEN : WIDTH);
             __syncthreads();
-            if constexpr (KIND == GRU_RESET_FIRST) {
+            if constexpr (CELL == GRU_RESET_FIRST) {
                 if (has_unit) shared.reset_hidden[unit] = sigmoid(x[0] + shared.projected[unit]) * shared.hidden[unit];
                 __syncthreads();
                 projection.apply(shared, shared.reset_hidden, 2 * HIDDEN, WIDTH);
@@ -79,6 +79,6 @@ KERNEL recurrent(const Args *table) {
             write(a.out + place * HIDDEN + unit, shared.hidden[unit]);
         }
         if (has_unit) write(a.final_state + hidden_at, shared.hidden[unit]);
-        if (has_unit && KIND == LSTM) write(a.final_state + cell_at, cell);
+        if (has_unit && CELL == LSTM) write(a.final_state + cell_at, cell);
     }
 }

@@ -2,9 +2,6 @@
 #include "common.cuh"
 #include "lines.cuh"
 
-enum Kind { REDUCE_SUM, REDUCE_MEAN, REDUCE_PROD, REDUCE_MAX, REDUCE_MIN, ARG_MAX, ARG_MIN };
-constexpr Kind OPERATION = Kind(KIND);
-
 struct Partial {
     Total value;
     int position;

@@ -9,7 +9,7 @@
 #include "cells.cuh"
 
 enum Plane { EVEN_HIDDEN, CARRIED, ODD_HIDDEN, RESET_HIDDEN };  // CARRIED is the cell, or the update gate's projection
-constexpr int ROUNDS_PER_STEP = KIND == GRU_RESET_FIRST ? 2 : 1;
+constexpr int ROUNDS_PER_STEP = CELL == GRU_RESET_FIRST ? 2 : 1;
 constexpr int UNITS = THREADS / 32, UNIT_TILES = ceil_div(HIDDEN, UNITS), SEQUENCE_LANES = 32 / SEQUENCES;
 constexpr int PARTS = ceil_div(HIDDEN, 32 * VECTOR);
 constexpr int HELD_PARTS = minimum(PARTS, (88 - 2 * GATES * SEQUENCES) / (GATES * VECTOR));
@@ -143,10 +143,10 @@ KERNEL wide_recurrent(const Args *table) {
         const Plane current = step % 2 ? ODD_HIDDEN : EVEN_HIDDEN, next = step % 2 ? EVEN_HIDDEN : ODD_HIDDEN;
         const int start = (direction * a.sequences + first) * HIDDEN, own = start + (index - first) * HIDDEN + unit;
         const float old = load_or_zero<1>(in(current) + own, is_leader)[0];
-        float carried = load_or_zero<1>(in(CARRIED) + own, is_leader && (KIND == LSTM || is_reset))[0];
+        float carried = load_or_zero<1>(in(CARRIED) + own, is_leader && (CELL == LSTM || is_reset))[0];
         rows.project(in(is_reset ? RESET_HIDDEN : current) + start, a.sequences - first, u);
         if (!is_leader) continue;
-        if constexpr (KIND == GRU_RESET_FIRST) {
+        if constexpr (CELL == GRU_RESET_FIRST) {
             if (resets) {
                 write(in(RESET_HIDDEN) + own, sigmoid(x[0] + u[0]) * old);
                 write(in(CARRIED) + own, u[1]);
@@ -157,9 +157,9 @@ KERNEL wide_recurrent(const Args *table) {
         const float hidden = advance(a, direction, unit, x, u, old, carried);
         write(in(next) + own, hidden);
         write(a.out + place * HIDDEN + unit, hidden);
-        if (KIND == LSTM) write(in(CARRIED) + own, carried);
+        if (CELL == LSTM) write(in(CARRIED) + own, carried);
         if (step + 1 < sequence.length) continue;
         write(a.final_state + own, hidden);
-        if (KIND == LSTM) write(a.final_state + plane + own, carried);
+        if (CELL == LSTM) write(a.final_state + plane + own, carried);
     }
 }

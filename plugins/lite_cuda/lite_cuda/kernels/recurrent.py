@@ -11,8 +11,8 @@ from lite_cuda.arguments import Arguments, NullPointer
 from lite_cuda.commands import CudaCommands
 from lite_cuda.kernels.base import FloatKernel
 from lite_cuda.launches import Variant
+from lite_cuda.source import Identifier
 
-_CELLS = ("gru", "gru_reset_first", "lstm", "tanh", "relu")
 _MOST_DIRECTIONS = 16
 _REGISTERS = 65536
 _WORKING_REGISTERS = 40
@@ -39,7 +39,7 @@ class Recurrent(FloatKernel, op="recurrent"):
         param, sequences = self.param, starts.shape[0]
         commands.strided_copy([out.size], self._zero, [0], out)
         hidden: Any = weights.shape[2]
-        constants = {"CELL": _CELLS.index(param.cell), "GATES": param.gates, "HIDDEN": hidden}
+        constants = {"CELL": Identifier(param.cell.upper()), "GATES": param.gates, "HIDDEN": hidden}
         constants |= {"DIRECTIONS": len(param.reverse), "HAS_PEEPHOLES": bool(peepholes)}
         constants["REVERSED"] = sum(bool(reverse) << direction for direction, reverse in enumerate(param.reverse))
         fault = commands.fault("a sequence's length is negative or runs past the rows of the input")

@@ -37,8 +37,8 @@ static inline float sum_with_zero_weights(global const float *v, int stride, int
 }
 
 kernel void run(const Arguments a, global const float *restrict q, global const float *restrict k,
-                global const float *restrict v, global const float *restrict mask,
-                global const uchar *restrict keep, global float *restrict out) {
+                global const float *restrict v, global const float *restrict mask, global const uchar *restrict keep,
+                global float *restrict out) {
     SEEK(q), SEEK(k), SEEK(v), SEEK(mask), SEEK(keep), SEEK(out);
     local float slots[LARGEST_GROUP], all_weights[KEYS_PER_MEMBER * LARGEST_GROUP];
     const Team team = join_team(a.team, true);
@@ -68,17 +68,20 @@ kernel void run(const Arguments a, global const float *restrict q, global const 
         for (int i = team.member; i < count; i += team.size) weights[i] = HEADROOM * exp(weights[i] - largest);
         barrier(CLK_LOCAL_MEM_FENCE);
 
-        const float fade = exp(previous - largest), faded_total = total * fade;
+        const float rescale = exp(previous - largest), rescaled_total = total * rescale;
         for (int d = team.member; active && d < a.value_depth; d += team.size) {
-            float sum = start ? out[d] * fade : 0;
-            total = faded_total;
+            float sum = start ? out[d] * rescale : 0;
+            total = rescaled_total;
             for (int i = 0; i < count; i++) {
                 sum += weights[i] * v[(start + i) * a.v_strides[2] + d];
                 total += weights[i];
             }
-            if (start + block < a.keys) out[d] = sum;
-            else if (a.nan_to_zero && !(total > 0)) out[d] = sum_with_zero_weights(v + d, a.v_strides[2], a.keys);
-            else out[d] = divide(sum, total);
+            if (start + block < a.keys)
+                out[d] = sum;
+            else if (a.nan_to_zero && !(total > 0))
+                out[d] = sum_with_zero_weights(v + d, a.v_strides[2], a.keys);
+            else
+                out[d] = divide(sum, total);
         }
         barrier(CLK_LOCAL_MEM_FENCE);
     }

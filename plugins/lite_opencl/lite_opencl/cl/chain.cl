@@ -7,9 +7,9 @@
 
 #include "operands.cl"
 
-#define ONE(i, type, field) load_number(in##i, places[i], type).field
+#define ONE(i, type, field) load_number(in##i, offsets[i], type).field
 #define FOUR(i, type, field) \
-    (VARYING >> i & 1 ? load4((global const float *)in##i + places[i]) : (float4)(ONE(i, type, field)))
+    (VARYING >> i & 1 ? load4((global const float *)in##i + offsets[i]) : (float4)(ONE(i, type, field)))
 #define LANE(i, type, field) values[i].x
 
 kernel void run(const Arguments a, global const uchar *restrict in0, global const uchar *restrict in1,
@@ -19,8 +19,8 @@ kernel void run(const Arguments a, global const uchar *restrict in0, global cons
     SEEK(in0), SEEK(in1), SEEK(in2), SEEK(in3), SEEK(in4), SEEK(in5), SEEK(in6), SEEK(in7), SEEK(out);
     const uint element = get_global_id(0) * (WIDE ? 4 : 1);
     if (element >= a.count) return;
-    int places[8];
-    locate_operands(a, element, places);
+    int offsets[8];
+    locate_operands(a, element, offsets);
     float literals[LITERALS];
     UNROLLED_FOR (i, LITERALS) literals[i] = a.literals[i];
 #if WIDE

@@ -80,28 +80,28 @@ static inline Team join_team(int wanted_size, bool adjacent) {
 #define PLUS(a, b) ((a) + (b))
 
 // Takes the slots as rows of `lanes`, and adds all the rows to the first. The whole work-group must get here.
-#define SUM_DOWN_LANES(slots, lanes, rows)                                                              \
-    do {                                                                                                \
-        const int slot = get_local_id(0);                                                               \
-        barrier(CLK_LOCAL_MEM_FENCE);                                                                   \
-        for (int remaining = rows; remaining > 1; remaining = (remaining + 1) / 2) {                    \
-            if (slot < remaining / 2 * lanes) slots[slot] += slots[slot + (remaining + 1) / 2 * lanes]; \
-            barrier(CLK_LOCAL_MEM_FENCE);                                                               \
-        }                                                                                               \
+#define SUM_ROWS(slots, vectors, rows)                                                                      \
+    do {                                                                                                    \
+        const int slot = get_local_id(0);                                                                   \
+        barrier(CLK_LOCAL_MEM_FENCE);                                                                       \
+        for (int remaining = rows; remaining > 1; remaining = (remaining + 1) / 2) {                        \
+            if (slot < remaining / 2 * vectors) slots[slot] += slots[slot + (remaining + 1) / 2 * vectors]; \
+            barrier(CLK_LOCAL_MEM_FENCE);                                                                   \
+        }                                                                                                   \
     } while (0)
 
 // y = clamp(slope * x + intercept, low, high), times x if `gated`, then scaled and shifted.
 // That covers ReLU, hard sigmoid and hard swish without a kernel for each.
 typedef struct {
-    int gated;
+    int times_input;
     float slope, intercept, low, high, scale, shift;
-} Ramp;
+} Activation;
 
-static inline float apply_ramp(Ramp ramp, float x) {
-    float y = multiply(x, ramp.slope) + ramp.intercept;
-    y = y < ramp.low ? ramp.low : y;
-    y = y > ramp.high ? ramp.high : y;
-    return multiply(ramp.gated ? x * y : y, ramp.scale) + ramp.shift;
+static inline float apply_activation(Activation activation, float x) {
+    float y = multiply(x, activation.slope) + activation.intercept;
+    y = y < activation.low ? activation.low : y;
+    y = y > activation.high ? activation.high : y;
+    return multiply(activation.times_input ? x * y : y, activation.scale) + activation.shift;
 }
 
 // An epilogue's operand has its value for a row and a column of the result at

@@ -9,8 +9,8 @@ typedef struct {
     int image_stride, pixel_stride, channel_stride;
     int in_height, in_width, out_height, out_width;
     int window[2], strides[2], dilations[2], pads[2];
-    int lanes;  // neighbouring items of the direct kernel that lie along the columns
-    Ramp ramp;
+    int vectors;  // neighbouring items of the direct kernel that lie along the columns
+    Activation activation;
     Operand first_layout, second_layout;
 } Arguments;
 

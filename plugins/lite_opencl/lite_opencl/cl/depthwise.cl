@@ -9,7 +9,7 @@ typedef struct {
     Offset x, weight, bias, first, second, out;
     int batch, channels, in_height, in_width, out_height, out_width;
     int window[2], strides[2], dilations[2], pads[2];
-    Ramp ramp;
+    Activation activation;
     Operand first_layout, second_layout;
 } Arguments;
 
@@ -20,14 +20,14 @@ kernel void run(const Arguments a, global const float *restrict x, global const 
     const uint vectors = ceil_div(a.channels, 4), runs = ceil_div(a.out_width, PIXELS);
     const uint id = get_global_id(0), place = id / vectors, line = place / runs, image = line / a.out_height;
     if (image >= a.batch) return;
-    const int channel = 4 * (id - place * vectors), left = a.channels - channel;
+    const int channel = 4 * (id - place * vectors), remaining = a.channels - channel;
     const int out_x = (place - line * runs) * PIXELS, out_y = line - image * a.out_height;
     const int left_edge = out_x * a.strides[1] - a.pads[1], top_edge = out_y * a.strides[0] - a.pads[0];
     x += image * a.in_height * a.in_width * a.channels + channel;
     weight += channel;
 
     float4 sums[PIXELS];
-    UNROLLED_FOR (p, PIXELS) sums[p] = load_some(bias + channel, left, ALIGNED);
+    UNROLLED_FOR (p, PIXELS) sums[p] = load_some(bias + channel, remaining, ALIGNED);
 #if WINDOW
     UNROLLED_FOR (tap_y, WINDOW) {
         const int in_y = top_edge + tap_y;
@@ -50,14 +50,14 @@ kernel void run(const Arguments a, global const float *restrict x, global const 
             UNROLLED_FOR (p, PIXELS) {
                 const int in_x = left_edge + p * a.strides[1] + tap_x * a.dilations[1];
                 if (within(in_x, a.in_width))
-                    sums[p] += load_some(x + (in_y * a.in_width + in_x) * a.channels, left, ALIGNED) * factor;
+                    sums[p] += load_some(x + (in_y * a.in_width + in_x) * a.channels, remaining, ALIGNED) * factor;
             }
         }
     }
 #endif
 #pragma unroll 1
     for (int p = out_x; p < min(out_x + PIXELS, a.out_width); p++) {
-        FINISH(sums[0], line * a.out_width + p, channel, a.channels, left, ALIGNED);
+        STORE_WITH_EPILOGUE(sums[0], line * a.out_width + p, channel, a.channels, remaining, ALIGNED);
         UNROLLED_FOR (i, PIXELS - 1) sums[i] = sums[i + 1];  // one copy of the epilogue
     }
 }

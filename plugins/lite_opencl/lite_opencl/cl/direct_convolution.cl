@@ -11,9 +11,9 @@ kernel void run(const Arguments a, global const float *restrict x, global const 
                 global const float *restrict bias, global const float *restrict first,
                 global const float *restrict second, global float *restrict out) {
     SEEK(x), SEEK(weight), SEEK(bias), SEEK(first), SEEK(second), SEEK(out);
-    const uint id = get_global_id(0), band = id / a.lanes, phases = (uint)get_group_id(2) / a.groups;
-    const int column = 4 * (get_group_id(1) * a.lanes + id - band * a.lanes), left = a.columns - column;
-    if (band * ROWS >= a.rows || left <= 0) return;
+    const uint id = get_global_id(0), band = id / a.vectors, phases = (uint)get_group_id(2) / a.groups;
+    const int column = 4 * (get_group_id(1) * a.vectors + id - band * a.vectors), remaining = a.columns - column;
+    if (band * ROWS >= a.rows || remaining <= 0) return;
     const int first_row = band * ROWS, group = get_group_id(2) - phases * a.groups;
     const int padded_columns = (a.columns + 3) & ~3, tap_size = ((a.depth + 3) & ~3) * padded_columns;
     const int2 strides = (int2)(a.strides[1], a.strides[0]), size = (int2)(a.out_width, a.out_height);
@@ -22,10 +22,10 @@ kernel void run(const Arguments a, global const float *restrict x, global const 
     x += group * a.depth * a.channel_stride;
     weight += (size_t)group * a.window[0] * a.window[1] * tap_size + column;
 
-    int3 spots[ROWS], next = locate(first_row, grid);  // rows past the end repeat the last, and are not stored
+    int3 pixels[ROWS], next = locate(first_row, grid);  // rows past the end repeat the last, and are not stored
     float4 sums[ROWS];
     UNROLLED_FOR (r, ROWS) {
-        spots[r] = next;
+        pixels[r] = next;
         sums[r] = 0;
         if (first_row + r + 1 < a.rows && ++next.x == grid.x) {
             next.x = 0;
@@ -41,26 +41,26 @@ kernel void run(const Arguments a, global const float *restrict x, global const 
                 shift = spread / strides;
                 if (shift.x * strides.x != spread.x || shift.y * strides.y != spread.y) continue;
             }
-            int places[ROWS];
+            int offsets[ROWS];
             UNROLLED_FOR (r, ROWS) {
-                const int2 at = (TRANSPOSED ? spots[r].xy : spots[r].xy * strides) + shift;
+                const int2 at = (TRANSPOSED ? pixels[r].xy : pixels[r].xy * strides) + shift;
                 const bool inside = within(at.x, a.in_width) && within(at.y, a.in_height);
-                places[r] = inside ? spots[r].z * a.image_stride + (at.y * a.in_width + at.x) * a.pixel_stride : -1;
+                offsets[r] = inside ? pixels[r].z * a.image_stride + (at.y * a.in_width + at.x) * a.pixel_stride : -1;
             }
             for (int k = 0; k < a.depth; k += ALIGNED ? 4 : 1) {
 #if ALIGNED
                 float4 w[4];
                 UNROLLED_FOR (j, 4) w[j] = load4(weight + (k + j) * padded_columns);
                 UNROLLED_FOR (r, ROWS) {
-                    if (SKIPS_OUTSIDE && places[r] < 0) continue;
-                    const float4 value = places[r] < 0 ? 0 : load4(x + places[r] + k);
+                    if (SKIPS_OUTSIDE && offsets[r] < 0) continue;
+                    const float4 value = offsets[r] < 0 ? 0 : load4(x + offsets[r] + k);
                     ADD_PRODUCTS(sums[r], value, w);
                 }
 #else
                 const float4 w = load4(weight + k * padded_columns);
                 UNROLLED_FOR (r, ROWS) {
-                    if (SKIPS_OUTSIDE && places[r] < 0) continue;
-                    sums[r] += (places[r] < 0 ? 0 : x[places[r] + k * a.channel_stride]) * w;
+                    if (SKIPS_OUTSIDE && offsets[r] < 0) continue;
+                    sums[r] += (offsets[r] < 0 ? 0 : x[offsets[r] + k * a.channel_stride]) * w;
                 }
 #endif
             }
@@ -69,13 +69,13 @@ kernel void run(const Arguments a, global const float *restrict x, global const 
 
     const bool aligned = a.columns % 4 == 0;
     const int channel = group * a.columns + column;
-    const float4 shift = load_some(bias + channel, left, aligned);
+    const float4 shift = load_some(bias + channel, remaining, aligned);
 #pragma unroll 1
     for (int r = 0; r < min(ROWS, a.rows - first_row); r++) {
-        const int2 at = TRANSPOSED ? spots[0].xy * strides + phase : spots[0].xy;
-        const int pixel = (spots[0].z * size.y + at.y) * size.x + at.x;
+        const int2 at = TRANSPOSED ? pixels[0].xy * strides + phase : pixels[0].xy;
+        const int pixel = (pixels[0].z * size.y + at.y) * size.x + at.x;
         if (at.x < size.x && at.y < size.y)
-            FINISH(sums[0] + shift, pixel, channel, a.groups * a.columns, left, aligned);
-        UNROLLED_FOR (i, ROWS - 1) sums[i] = sums[i + 1], spots[i] = spots[i + 1];  // one copy of the epilogue
+            STORE_WITH_EPILOGUE(sums[0] + shift, pixel, channel, a.groups * a.columns, remaining, aligned);
+        UNROLLED_FOR (i, ROWS - 1) sums[i] = sums[i + 1], pixels[i] = pixels[i + 1];  // one copy of the epilogue
     }
 }

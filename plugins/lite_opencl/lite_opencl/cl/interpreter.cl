@@ -11,11 +11,11 @@ kernel void run(const Arguments a, global const uchar *restrict in0, global cons
                 global const long4 *restrict steps, global uchar *restrict out) {
     SEEK(in0), SEEK(in1), SEEK(in2), SEEK(in3), SEEK(in4), SEEK(in5), SEEK(in6), SEEK(in7), SEEK(steps), SEEK(out);
     if (get_global_id(0) >= a.count) return;
-    int places[8];
-    locate_operands(a, get_global_id(0), places);
+    int offsets[8];
+    locate_operands(a, get_global_id(0), offsets);
     global const uchar *inputs[] = {in0, in1, in2, in3, in4, in5, in6, in7};
     Number registers[REGISTERS];
-    for (int i = 0; i < a.inputs; i++) registers[i] = load_number(inputs[i], places[i], a.types[i]);
+    for (int i = 0; i < a.inputs; i++) registers[i] = load_number(inputs[i], offsets[i], a.types[i]);
 
     for (int i = 0; i < a.step_count; i++) {
         const long4 step = steps[i];

@@ -2,7 +2,7 @@
 
 typedef struct {
     Offset x, scale, bias, out;
-    int rows, n, team, centres, weights;
+    int rows, n, team, subtracts_mean, weights;
     float epsilon;
 } Arguments;
 
@@ -14,7 +14,7 @@ kernel void run(const Arguments a, global const float *restrict x, global const 
     const uint n = team.job < a.rows ? a.n : 0, start = team.job * a.n;
 
     float2 sums = 0;
-    for (uint i = team.member; a.centres && i < n; i += team.size) sums.x += x[start + i];
+    for (uint i = team.member; a.subtracts_mean && i < n; i += team.size) sums.x += x[start + i];
     TEAM_REDUCE(team, slots, sums, PLUS);
     const float mean = sums.x / a.n;
 
@@ -25,7 +25,7 @@ kernel void run(const Arguments a, global const float *restrict x, global const 
         sums += (float2)(deviation, deviation * deviation);
     }
     TEAM_REDUCE(team, slots, sums, PLUS);
-    const float error = a.centres ? divide(sums.x, a.n) : 0;
+    const float error = a.subtracts_mean ? divide(sums.x, a.n) : 0;
     // If both terms overflow, the variance is infinite and not zero.
     const float variance = fdim(divide(sums.y, a.n), fmin(error * error, FLT_MAX));
     const float factor = inverse_square_root(variance + a.epsilon);

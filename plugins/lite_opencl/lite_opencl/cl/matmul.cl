@@ -8,7 +8,7 @@ typedef struct {
     Offset x, y, first, second, out;
     int batch[3], rows, columns, depth;
     int x_strides[5], y_strides[5];
-    Ramp ramp;
+    Activation activation;
     Operand first_layout, second_layout;
 } Arguments;
 
@@ -39,7 +39,7 @@ kernel void run(const Arguments a, global const float *restrict x, global const 
     }
 #pragma unroll 1
     for (int r = row; r < min(row + 4, a.rows); r++) {
-        FINISH(sums[0], matrix * a.rows + r, column, a.columns, a.columns - column, false);
+        STORE_WITH_EPILOGUE(sums[0], matrix * a.rows + r, column, a.columns, a.columns - column, false);
         UNROLLED_FOR (i, 3) sums[i] = sums[i + 1];  // one copy of the epilogue
     }
 }

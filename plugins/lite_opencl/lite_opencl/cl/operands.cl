@@ -7,48 +7,48 @@ typedef struct {
     float literals[LITERALS];                    // for a printed chain
 } Arguments;
 
-static inline void locate_operands(const Arguments a, uint element, int *places) {
-    UNROLLED_FOR (i, 8) places[i] = 0;
+static inline void locate_operands(const Arguments a, uint element, int *offsets) {
+    UNROLLED_FOR (i, 8) offsets[i] = 0;
     UNROLLED_FOR (axis, AXES) {
         const uint outer = axis + 1 < a.rank ? element / a.shape[axis] : 0, position = element - outer * a.shape[axis];
-        UNROLLED_FOR (i, 8) places[i] += position * a.strides[i][axis];
+        UNROLLED_FOR (i, 8) offsets[i] += position * a.strides[i][axis];
         element = outer;
     }
 }
 
 typedef struct {
-    float real;
-    long whole;
+    float floating;
+    long integer;
 } Number;
 
 // The types are float and half, then the signed and the unsigned integers by size.
-static inline Number load_number(global const uchar *x, int place, int type) {
+static inline Number load_number(global const uchar *x, int offset, int type) {
     Number number = {0, 0};
     switch (type) {
-        case 0: number.real = ((global const float *)x)[place]; break;
-        case 1: number.real = vload_half(place, (global const half *)x); break;
-        case 2: number.whole = ((global const char *)x)[place]; break;
-        case 3: number.whole = x[place]; break;
-        case 4: number.whole = ((global const short *)x)[place]; break;
-        case 5: number.whole = ((global const ushort *)x)[place]; break;
-        case 6: number.whole = ((global const int *)x)[place]; break;
-        case 7: number.whole = ((global const uint *)x)[place]; break;
-        default: number.whole = ((global const long *)x)[place];
+        case 0: number.floating = ((global const float *)x)[offset]; break;
+        case 1: number.floating = vload_half(offset, (global const half *)x); break;
+        case 2: number.integer = ((global const char *)x)[offset]; break;
+        case 3: number.integer = x[offset]; break;
+        case 4: number.integer = ((global const short *)x)[offset]; break;
+        case 5: number.integer = ((global const ushort *)x)[offset]; break;
+        case 6: number.integer = ((global const int *)x)[offset]; break;
+        case 7: number.integer = ((global const uint *)x)[offset]; break;
+        default: number.integer = ((global const long *)x)[offset];
     }
     return number;
 }
 
-static inline void store_number(global uchar *out, int place, int type, Number number) {
+static inline void store_number(global uchar *out, int offset, int type, Number number) {
     if (type == 0)
-        ((global float *)out)[place] = number.real;
+        ((global float *)out)[offset] = number.floating;
     else if (type == 1)
-        vstore_half_rte(number.real, place, (global half *)out);
+        vstore_half_rte(number.floating, offset, (global half *)out);
     else if (type < 4)
-        out[place] = number.whole;
+        out[offset] = number.integer;
     else if (type < 6)
-        ((global ushort *)out)[place] = number.whole;
+        ((global ushort *)out)[offset] = number.integer;
     else if (type < 8)
-        ((global uint *)out)[place] = number.whole;
+        ((global uint *)out)[offset] = number.integer;
     else
-        ((global long *)out)[place] = number.whole;
+        ((global long *)out)[offset] = number.integer;
 }

@@ -13,8 +13,8 @@ typedef struct {
     int counted;  // in an average
 } Span;
 
-static inline Span cell(int position, int cells, int size) {
-    const int start = (long)position * size / cells, end = ((long)(position + 1) * size + cells - 1) / cells;
+static inline Span bin(int position, int bins, int size) {
+    const int start = (long)position * size / bins, end = ((long)(position + 1) * size + bins - 1) / bins;
     const Span span = {start, end - start, 1, end - start};
     return span;
 }
@@ -38,17 +38,17 @@ kernel void run(const Arguments a, global const float *restrict x, global float 
     const uint vectors = ceil_div(a.channels, 4);
     const uint id = get_global_id(0), pixel = id / vectors, line = pixel / a.out_width, image = line / a.out_height;
     if (image >= a.batch) return;
-    const int channel = 4 * (id - pixel * vectors), left = a.channels - channel;
+    const int channel = 4 * (id - pixel * vectors), remaining = a.channels - channel;
     const int out_x = pixel - line * a.out_width, out_y = line - image * a.out_height;
     const bool aligned = a.channels % 4 == 0;
-    const Span down = a.adaptive ? cell(out_y, a.out_height, a.in_height) : window(a, 0, out_y, a.in_height);
-    const Span across = a.adaptive ? cell(out_x, a.out_width, a.in_width) : window(a, 1, out_x, a.in_width);
+    const Span down = a.adaptive ? bin(out_y, a.out_height, a.in_height) : window(a, 0, out_y, a.in_height);
+    const Span across = a.adaptive ? bin(out_x, a.out_width, a.in_width) : window(a, 1, out_x, a.in_width);
     x += image * a.in_height * a.in_width * a.channels + channel;
 
     float4 result = a.largest ? -INFINITY : 0;
     for (int i = 0, in_y = down.start; i < down.taps; i++, in_y += down.step) {
         for (int j = 0, in_x = across.start; j < across.taps; j++, in_x += across.step) {
-            const float4 value = load_some(x + (in_y * a.in_width + in_x) * a.channels, left, aligned);
+            const float4 value = load_some(x + (in_y * a.in_width + in_x) * a.channels, remaining, aligned);
             result = a.largest ? select(result, value, (value > result) | (value != value)) : result + value;
         }
     }
@@ -56,5 +56,5 @@ kernel void run(const Arguments a, global const float *restrict x, global float 
         const float n = fmax((float)down.counted * across.counted, 1.0f);
         result = (float4)(divide(result.x, n), divide(result.y, n), divide(result.z, n), divide(result.w, n));
     }
-    store_some(out + pixel * a.channels + channel, result, left, aligned);
+    store_some(out + pixel * a.channels + channel, result, remaining, aligned);
 }

@@ -39,7 +39,7 @@ kernel void run(const Arguments a, global const float *restrict x, global float 
     const uint vectors = ceil_div(a.channels, 4);
     const uint id = get_global_id(0), pixel = id / vectors, line = pixel / a.out_width, image = line / a.out_height;
     if (image >= a.batch) return;
-    const int channel = 4 * (id - pixel * vectors), left = a.channels - channel, first_tap = a.taps == 4 ? -1 : 0;
+    const int channel = 4 * (id - pixel * vectors), remaining = a.channels - channel, first_tap = a.taps == 4 ? -1 : 0;
     const bool aligned = a.channels % 4 == 0;
     float past_x, past_y;
     const int near_x = source_of(a.across, pixel - line * a.out_width, a.rounds_ratio, a.rounds_position, &past_x);
@@ -53,9 +53,9 @@ kernel void run(const Arguments a, global const float *restrict x, global float 
         for (int j = first_tap; j < first_tap + a.taps; j++) {
             const int source = line_start + clamp(near_x + j, 0, a.in_width - 1);
             const float weight = line_weight * tap_weight(past_x, j, a.taps, a.cubic);
-            const float4 value = load_some(x + source * a.channels, left, aligned);
+            const float4 value = load_some(x + source * a.channels, remaining, aligned);
             if (weight != 0) sum += weight * value;  // zero times NaN is NaN
         }
     }
-    store_some(out + pixel * a.channels + channel, sum, left, aligned);
+    store_some(out + pixel * a.channels + channel, sum, remaining, aligned);
 }

@@ -1,7 +1,7 @@
 // Convolution as a matrix product, through local memory: rows are output pixels, columns are output channels.
 //
 // A work-group is SLICES layers of DOWN x ACROSS items, each with ROWS x 4 sums in registers. It walks
-// along the depth a SLAB at a time, and fetches the next while it multiplies. The layers share out each slab,
+// along the depth a K_TILE at a time, and fetches the next while it multiplies. The layers share out each slab,
 // which keeps the device busy when the result is small, and add up their sums at the end.
 //
 // With ALIGNED, x is read four channels at a time.
@@ -10,33 +10,33 @@
 
 #define GROUP (SLICES * DOWN * ACROSS)
 #define HEIGHT (DOWN * ROWS)
-#define DEPTH (SLAB / 4)   // this and those below count float4s
-#define PITCH (DEPTH + 1)  // so that rows start in different banks
+#define DEPTH (K_TILE / 4)  // this and those below count float4s
+#define PITCH (DEPTH + 1)   // so that rows start in different banks
 #define X_LOADS (HEIGHT * DEPTH / GROUP)
-#define W_LOADS (SLAB * ACROSS / GROUP)
-#define SLAB_ROOM (HEIGHT * PITCH + SLAB * ACROSS)
-#define SUM_ROOM (SLICES * HEIGHT * ACROSS)
+#define W_LOADS (K_TILE * ACROSS / GROUP)
+#define TILES_SIZE (HEIGHT * PITCH + K_TILE * ACROSS)
+#define SUMS_SIZE (SLICES * HEIGHT * ACROSS)
 
 // A place along the depth of the product: the tap's x and y, and the channel.
-static inline int3 place_of(const Arguments a, uint k) {
+static inline int3 position_of(const Arguments a, uint k) {
     const uint depth = max((a.depth + 3) & ~3, 4), tap = k / depth, tap_y = tap / a.window[1];
     return (int3)(tap - tap_y * a.window[1], tap_y, k - tap * depth);
 }
 
 // Adding with carries costs less than dividing again for each slab.
-static inline int3 advanced(const Arguments a, int3 place, int3 step) {
-    place += step;
-    if (place.z >= a.depth) place.z -= (a.depth + 3) & ~3, place.x++;
-    if (place.x >= a.window[1]) place.x -= a.window[1], place.y++;
-    return place;
+static inline int3 advanced(const Arguments a, int3 position, int3 step) {
+    position += step;
+    if (position.z >= a.depth) position.z -= (a.depth + 3) & ~3, position.x++;
+    if (position.x >= a.window[1]) position.x -= a.window[1], position.y++;
+    return position;
 }
 
 // One item's share of a slab of x. What lies past the depth or outside the image is zero.
-static inline void fetch(const Arguments a, global const float *restrict x, const int3 *corners, int3 place,
+static inline void fetch(const Arguments a, global const float *restrict x, const int3 *corners, int3 position,
                          float4 *values) {
-    const int2 shift = place.xy * (int2)(a.dilations[1], a.dilations[0]);
-    const int offset = (shift.y * a.in_width + shift.x) * a.pixel_stride + place.z * a.channel_stride;
-    const int height = place.y < a.window[0] ? a.in_height : 0, left = a.depth - place.z;
+    const int2 shift = position.xy * (int2)(a.dilations[1], a.dilations[0]);
+    const int offset = (shift.y * a.in_width + shift.x) * a.pixel_stride + position.z * a.channel_stride;
+    const int height = position.y < a.window[0] ? a.in_height : 0, remaining = a.depth - position.z;
     UNROLLED_FOR (i, X_LOADS) {
         const bool inside = within(corners[i].x + shift.x, a.in_width) & within(corners[i].y + shift.y, height);
         global const float *source = x + (corners[i].z + offset);
@@ -45,9 +45,9 @@ static inline void fetch(const Arguments a, global const float *restrict x, cons
         if (inside) values[i] = load4(source);
 #else
         if (inside) values[i].x = source[0];
-        if (inside & (left > 1)) values[i].y = source[a.channel_stride];
-        if (inside & (left > 2)) values[i].z = source[2 * a.channel_stride];
-        if (inside & (left > 3)) values[i].w = source[3 * a.channel_stride];
+        if (inside & (remaining > 1)) values[i].y = source[a.channel_stride];
+        if (inside & (remaining > 2)) values[i].z = source[2 * a.channel_stride];
+        if (inside & (remaining > 3)) values[i].w = source[3 * a.channel_stride];
 #endif
     }
 }
@@ -57,11 +57,11 @@ kernel void run(const Arguments a, global const float *restrict x, global const 
                 global const float *restrict bias, global const float *restrict first,
                 global const float *restrict second, global float *restrict out) {
     SEEK(x), SEEK(weight), SEEK(bias), SEEK(first), SEEK(second), SEEK(out);
-    local float4 room[SLAB_ROOM > SUM_ROOM ? SLAB_ROOM : SUM_ROOM];
-    local float4 *const x_slab = room, *const w_slab = room + HEIGHT * PITCH;
+    local float4 shared[TILES_SIZE > SUMS_SIZE ? TILES_SIZE : SUMS_SIZE];
+    local float4 *const x_tile = shared, *const w_tile = shared + HEIGHT * PITCH;
     const uint id = get_local_id(0), across = id % ACROSS, down = id / ACROSS % DOWN, slice = id / (ACROSS * DOWN);
     const int first_row = get_group_id(0) * HEIGHT, group = get_group_id(2);
-    const int column = 4 * (get_group_id(1) * ACROSS + across), left = a.columns - column;
+    const int column = 4 * (get_group_id(1) * ACROSS + across), remaining = a.columns - column;
     const int padded_columns = (a.columns + 3) & ~3, terms = a.window[0] * a.window[1] * ((a.depth + 3) & ~3);
     x += group * a.depth * a.channel_stride;
     weight += (size_t)(group * terms + id / ACROSS) * padded_columns + min(column, padded_columns - 4);
@@ -69,53 +69,53 @@ kernel void run(const Arguments a, global const float *restrict x, global const 
     int3 corners[X_LOADS];  // the x, y and offset of each window's first pixel
     UNROLLED_FOR (i, X_LOADS) {
         const int row = min(first_row + (int)(id / DEPTH) + i * (GROUP / DEPTH), a.rows - 1);
-        const int3 spot = a.out_width == a.rows ? (int3)(row, 0, 0) : locate(row, (int2)(a.out_width, a.out_height));
-        const int2 at = spot.xy * (int2)(a.strides[1], a.strides[0]) - (int2)(a.pads[1], a.pads[0]);
-        corners[i] = (int3)(at, spot.z * a.image_stride + (at.y * a.in_width + at.x) * a.pixel_stride);
+        const int3 pixel = a.out_width == a.rows ? (int3)(row, 0, 0) : locate(row, (int2)(a.out_width, a.out_height));
+        const int2 at = pixel.xy * (int2)(a.strides[1], a.strides[0]) - (int2)(a.pads[1], a.pads[0]);
+        corners[i] = (int3)(at, pixel.z * a.image_stride + (at.y * a.in_width + at.x) * a.pixel_stride);
     }
     const bool aligned = a.columns % 4 == 0;
     const int channel = group * a.columns + column;
-    const float4 shift = left > 0 ? load_some(bias + channel, left, aligned) : 0;
+    const float4 shift = remaining > 0 ? load_some(bias + channel, remaining, aligned) : 0;
 
-    float4 sums[ROWS], values[X_LOADS], factors[W_LOADS];
+    float4 sums[ROWS], values[X_LOADS], weights[W_LOADS];
     UNROLLED_FOR (r, ROWS) sums[r] = 0;
-    const int3 slab = place_of(a, SLAB);
-    int3 place = place_of(a, id % DEPTH * 4);
+    const int3 tile_step = position_of(a, K_TILE);
+    int3 position = position_of(a, id % DEPTH * 4);
     // The first turn only fetches.
-    for (int next = 0;; next += SLAB) {
+    for (int next = 0;; next += K_TILE) {
         if (next < terms) {
-            fetch(a, x, corners, place, values);
-            place = advanced(a, place, slab);
+            fetch(a, x, corners, position, values);
+            position = advanced(a, position, tile_step);
             UNROLLED_FOR (i, W_LOADS) {
                 const int k = next + i * (GROUP / ACROSS);
-                factors[i] = 0;
-                if (k + id / ACROSS < terms) factors[i] = load4(weight + k * padded_columns);
+                weights[i] = 0;
+                if (k + id / ACROSS < terms) weights[i] = load4(weight + k * padded_columns);
             }
         }
 #pragma unroll UNROLL
         for (int step = 0; next > 0 && step < DEPTH / SLICES; step++) {
             const int k = step * SLICES + slice;
             float4 w[4];
-            UNROLLED_FOR (j, 4) w[j] = w_slab[(4 * k + j) * ACROSS + across];
+            UNROLLED_FOR (j, 4) w[j] = w_tile[(4 * k + j) * ACROSS + across];
             UNROLLED_FOR (r, ROWS) {
-                const float4 value = x_slab[(r * DOWN + down) * PITCH + k];
+                const float4 value = x_tile[(r * DOWN + down) * PITCH + k];
                 ADD_PRODUCTS(sums[r], value, w);
             }
         }
         barrier(CLK_LOCAL_MEM_FENCE);
         if (next >= terms) break;
-        UNROLLED_FOR (i, X_LOADS) x_slab[(id / DEPTH + i * (GROUP / DEPTH)) * PITCH + id % DEPTH] = values[i];
-        UNROLLED_FOR (i, W_LOADS) w_slab[id + i * GROUP] = factors[i];
+        UNROLLED_FOR (i, X_LOADS) x_tile[(id / DEPTH + i * (GROUP / DEPTH)) * PITCH + id % DEPTH] = values[i];
+        UNROLLED_FOR (i, W_LOADS) w_tile[id + i * GROUP] = weights[i];
         barrier(CLK_LOCAL_MEM_FENCE);
     }
 
-    UNROLLED_FOR (r, ROWS) room[(slice * HEIGHT + r * DOWN + down) * ACROSS + across] = sums[r];
+    UNROLLED_FOR (r, ROWS) shared[(slice * HEIGHT + r * DOWN + down) * ACROSS + across] = sums[r];
     barrier(CLK_LOCAL_MEM_FENCE);
-    const int rows = left > 0 ? min(HEIGHT, a.rows - first_row) : 0;
+    const int rows = remaining > 0 ? min(HEIGHT, a.rows - first_row) : 0;
 #pragma unroll 1
     for (int r = id / ACROSS; r < rows; r += GROUP / ACROSS) {
         float4 sum = shift;
-        UNROLLED_FOR (s, SLICES) sum += room[(s * HEIGHT + r) * ACROSS + across];
-        FINISH(sum, first_row + r, channel, a.groups * a.columns, left, aligned);
+        UNROLLED_FOR (s, SLICES) sum += shared[(s * HEIGHT + r) * ACROSS + across];
+        STORE_WITH_EPILOGUE(sum, first_row + r, channel, a.groups * a.columns, remaining, aligned);
     }
 }

@@ -3,16 +3,16 @@
 from lite_core.toolkit.kernels import standard_kernels
 from lite_opencl.kernels.attention import Attention
 from lite_opencl.kernels.base import refuses_types
-from lite_opencl.kernels.blends import Blend, Squeeze
 from lite_opencl.kernels.images import AdaptivePool, Pool, Resize
 from lite_opencl.kernels.layers import Convolution, Depthwise, Linear, TransposedConvolution
 from lite_opencl.kernels.matmul import Matmul
 from lite_opencl.kernels.norms import LayerNorm
 from lite_opencl.kernels.recurrent import Recurrent
+from lite_opencl.kernels.upsample_concat import ChannelSqueeze, UpsampleConcat
 
 KERNELS = [
     *standard_kernels("opencl", refuses_types),
     *(Convolution, Depthwise, TransposedConvolution, Linear, Matmul),
-    *(Pool, AdaptivePool, Resize, Squeeze, Blend),
+    *(Pool, AdaptivePool, Resize, ChannelSqueeze, UpsampleConcat),
     *(LayerNorm, Attention, Recurrent),
 ]

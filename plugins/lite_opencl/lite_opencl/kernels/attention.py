@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from typing import Any
 
+from lite_core import Kernel
 from lite_core.backend import View
 from lite_core.sizes import maximum
 from lite_core.toolkit.gpu import always_divides, attention_out_strides, broadcasting_strides
 from lite_core.toolkit.views import StridedAttentionParam
 from lite_opencl.commands import OpenCLCommands
-from lite_opencl.kernels.base import FLOAT32, OpenCLKernel
+from lite_opencl.kernels.base import FLOAT32
 from lite_opencl.templates import variant
 from lite_opencl.tuning import SMALL_GROUP, power_of_two
 
 _LARGEST_TEAM = 64
 
 
-class Attention(OpenCLKernel, op=("attention", "strided_attention"), place=FLOAT32):
+class Attention(Kernel, op=("attention", "strided_attention"), place=FLOAT32):
     """Scores, softmax and weighted sum in one launch, reading the heads in place."""
 
     def prepare(self) -> None:

@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lite_core import Kernel, Place
+from lite_core import Place
 from lite_core.backend import View
 from lite_core.graph import Node
 from lite_core.toolkit.fusion import MOST_OPERANDS, MOST_STEPS, layer_of
 from lite_core.toolkit.layers import Epilogue, LayerKernel
 from lite_opencl.commands import OpenCLCommands
-from lite_opencl.epilogues import Finish, finish_with
-
-if TYPE_CHECKING:
-    from lite_opencl.device import OpenCLDevice
+from lite_opencl.epilogues import FusedEpilogue, fuse_epilogue
 
 FLOAT32 = Place("opencl", "float32")
 
@@ -34,25 +30,19 @@ def refuses_types(node: Node) -> str | None:
     return None
 
 
-class OpenCLKernel(Kernel):
-    device: OpenCLDevice
-
-
 class OpenCLLayer(LayerKernel):
-    device: OpenCLDevice
-
     @classmethod
     def refuses(cls, node: Node) -> str | None:
         return refuses_types(node)
 
-    def launch(self, commands: OpenCLCommands, inputs: Sequence[View], out: View, finish: Finish) -> None:
+    def launch(self, commands: OpenCLCommands, inputs: Sequence[View], out: View, epilogue: FusedEpilogue) -> None:
         raise NotImplementedError
 
     def record_layer(
         self, commands: OpenCLCommands, inputs: Sequence[View], out: View, epilogue: Epilogue | None
     ) -> None:
-        if finish := finish_with(epilogue, out.shape, may_generate=not commands.tuning.is_cpu):
-            self.launch(commands, inputs, out, finish)
+        if fused := fuse_epilogue(epilogue, out.shape, may_generate=not commands.tuning.is_cpu):
+            self.launch(commands, inputs, out, fused)
         elif epilogue:
             plain = commands.scratch(out.shape)
             self.record_layer(commands, inputs, plain, None)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import attrs
 
+from lite_core import Kernel
 from lite_core.backend import View
 from lite_core.sizes import ceil_div
 from lite_opencl.commands import OpenCLCommands
-from lite_opencl.kernels.base import FLOAT32, OpenCLKernel
+from lite_opencl.kernels.base import FLOAT32
 from lite_opencl.launches import Launch
 from lite_opencl.templates import variant
 
@@ -22,7 +23,7 @@ def _launch_per_pixel(commands: OpenCLCommands, template: str, x: View, out: Vie
     return launch
 
 
-class Pool(OpenCLKernel, op="pool2d", place=FLOAT32):
+class Pool(Kernel, op="pool2d", place=FLOAT32):
     """Takes four channels at a time."""
 
     def record(self, commands: OpenCLCommands, x: View, out: View) -> None:
@@ -31,14 +32,14 @@ class Pool(OpenCLKernel, op="pool2d", place=FLOAT32):
         launch.set(pads_after=param.pads_after, exclusive=param.exclusive, largest=param.kind == "max")
 
 
-class AdaptivePool(OpenCLKernel, op="adaptive_pool2d", place=FLOAT32):
+class AdaptivePool(Kernel, op="adaptive_pool2d", place=FLOAT32):
     """Takes four channels at a time."""
 
     def record(self, commands: OpenCLCommands, x: View, out: View) -> None:
         _launch_per_pixel(commands, "pool", x, out).set(adaptive=True, largest=self.param.kind == "max")
 
 
-class Resize(OpenCLKernel, op="resize", place=FLOAT32):
+class Resize(Kernel, op="resize", place=FLOAT32):
     """Works out each position exactly, in integers."""
 
     def record(self, commands: OpenCLCommands, x: View, out: View) -> None:

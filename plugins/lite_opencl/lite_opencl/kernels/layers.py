@@ -17,18 +17,18 @@ from lite_core.toolkit.gpu import PlanarConvParam, is_pointwise
 from lite_core.toolkit.strided import dense_strides
 from lite_opencl import tiles
 from lite_opencl.commands import OpenCLCommands
-from lite_opencl.epilogues import Finish
+from lite_opencl.epilogues import FusedEpilogue
 from lite_opencl.kernels.base import FLOAT32, OpenCLLayer
-from lite_opencl.kernels.packing import Packed
+from lite_opencl.kernels.packing import PackedWeight
 from lite_opencl.launches import Launch
-from lite_opencl.tuning import SMALL_GROUP, lanes_and_slabs
+from lite_opencl.tuning import SMALL_GROUP, partition_channels
 
 _PIXELS = 4  # for each item of the direct and depthwise kernels
 _FEW_TERMS = 36  # up to here, local memory costs more than it saves
 
 
 class _WeightedLayer(OpenCLLayer):
-    weight: Packed
+    weight: PackedWeight
     skips_outside = False
     """As in direct_convolution.cl."""
 
@@ -42,24 +42,26 @@ class _WeightedLayer(OpenCLLayer):
         bias = inputs[2] if inputs[2:] else View.of_constant(np.zeros(channels, np.float32), self.device)
         return {"x": inputs[0], "weight": self.weight.view(commands, inputs[1]), "bias": bias, "out": out}
 
-    def _multiply(self, commands: OpenCLCommands, finish: Finish, phases: int = 0, **arguments: Any) -> None:
+    def _launch_gemm(
+        self, commands: OpenCLCommands, epilogue: FusedEpilogue, phases: int = 0, **arguments: Any
+    ) -> None:
         """`phases` are those of a transposed convolution's stride."""
         rows, columns, depth, groups = (arguments[name] for name in ("rows", "columns", "depth", "groups"))
-        arguments |= finish.arguments
+        arguments |= epilogue.arguments
         is_aligned = depth % 4 == 0 and same(arguments["channel_stride"], 1)
         terms: Any = math.prod(arguments["window"]) * round_up(depth, 4)
 
         def direct(when: Dim) -> Launch:
             macros = {"ROWS": _PIXELS, "TRANSPOSED": phases > 0, "ALIGNED": is_aligned}
-            lanes, blocks = lanes_and_slabs(columns)
-            grid = (ceil_div(rows, _PIXELS) * lanes * when, blocks, groups * max(phases, 1))
-            kernel = finish.variant("direct_convolution", SKIPS_OUTSIDE=self.skips_outside, **macros)
-            return Launch(self.node, kernel, grid, False, SMALL_GROUP, arguments | {"lanes": lanes})
+            vectors, blocks = partition_channels(columns)
+            grid = (ceil_div(rows, _PIXELS) * vectors * when, blocks, groups * max(phases, 1))
+            kernel = epilogue.variant("direct_convolution", SKIPS_OUTSIDE=self.skips_outside, **macros)
+            return Launch(self.node, kernel, grid, False, SMALL_GROUP, arguments | {"vectors": vectors})
 
         if commands.tuning.tiles_in_local_memory and terms > _FEW_TERMS and not phases:
             for tile, when in tiles.choose_tiles(commands.tuning, rows, columns, terms, groups, is_aligned):
                 grid = (ceil_div(rows, tile.height), ceil_div(columns, tile.width), groups)
-                kernel = finish.variant("tiled_convolution", ALIGNED=is_aligned, **tile.macros)
+                kernel = epilogue.variant("tiled_convolution", ALIGNED=is_aligned, **tile.macros)
                 launch = commands.launch(kernel, grid, group=tile.group, counts_groups=True, when=when)
                 launch.set(**arguments)
                 launch.needs_group(tile.group, otherwise=functools.partial(direct, when))
@@ -74,7 +76,7 @@ def _geometry(param: Any, window: Sequence[Dim], x: View, out: View) -> dict[str
     return dict(sizes, window=window, strides=param.strides, dilations=param.dilations, pads=param.pads_before)
 
 
-def _as_line(rows: Dim, channels: Dim) -> dict[str, Any]:
+def _pointwise_geometry(rows: Dim, channels: Dim) -> dict[str, Any]:
     """The geometry of a layer whose row m reads row m and nothing else. A kernel need not divide to find it."""
     sizes = {"in_height": 1, "in_width": rows, "out_height": 1, "out_width": rows}
     return dict(sizes, pixel_stride=channels, channel_stride=1, window=(1, 1), strides=(1, 1), dilations=(1, 1))
@@ -94,12 +96,12 @@ class Linear(_WeightedLayer, op=("fc", "fused_fc"), place=FLOAT32):
     """A register-tiled product with packed weights."""
 
     def prepare(self) -> None:
-        self.weight = Packed(self.layer_inputs[1], self.device, padded_axes=2)
+        self.weight = PackedWeight(self.layer_inputs[1], self.device, padded_axes=2)
 
-    def launch(self, commands: OpenCLCommands, inputs: Sequence[View], out: View, finish: Finish) -> None:
+    def launch(self, commands: OpenCLCommands, inputs: Sequence[View], out: View, epilogue: FusedEpilogue) -> None:
         rows, (depth, columns) = math.prod(out.shape[:-1]), inputs[1].shape
-        arguments = self._buffers(commands, inputs, out) | _as_line(rows, depth)
-        self._multiply(commands, finish, rows=rows, columns=columns, depth=depth, groups=1, **arguments)
+        arguments = self._buffers(commands, inputs, out) | _pointwise_geometry(rows, depth)
+        self._launch_gemm(commands, epilogue, rows=rows, columns=columns, depth=depth, groups=1, **arguments)
 
 
 class Convolution(_WeightedLayer, op=("conv2d", "fused_conv2d"), place=FLOAT32, priority=-1):
@@ -109,17 +111,17 @@ class Convolution(_WeightedLayer, op=("conv2d", "fused_conv2d"), place=FLOAT32, 
         def arrange(weight: np.ndarray) -> np.ndarray:
             return _by_group(weight, self.layer.groups).transpose(0, 3, 4, 2, 1)
 
-        self.weight = Packed(self.layer_inputs[1], self.device, arrange, padded_axes=2)
+        self.weight = PackedWeight(self.layer_inputs[1], self.device, arrange, padded_axes=2)
 
-    def launch(self, commands: OpenCLCommands, inputs: Sequence[View], out: View, finish: Finish) -> None:
+    def launch(self, commands: OpenCLCommands, inputs: Sequence[View], out: View, epilogue: FusedEpilogue) -> None:
         param, x, (channels, depth, *window) = self.layer, inputs[0], inputs[1].shape
         rows, arguments = math.prod(out.shape[:-1]), self._buffers(commands, inputs, out)
         if is_pointwise(param, window):
-            arguments |= _as_line(rows, x.shape[3])
+            arguments |= _pointwise_geometry(rows, x.shape[3])
         else:
             arguments |= _geometry(param, window, x, out) | _input_strides(param, x)
         columns = channels // param.groups
-        self._multiply(commands, finish, rows=rows, columns=columns, depth=depth, groups=param.groups, **arguments)
+        self._launch_gemm(commands, epilogue, rows=rows, columns=columns, depth=depth, groups=param.groups, **arguments)
 
 
 class TransposedConvolution(_WeightedLayer, op=("conv2d_transpose", "fused_conv2d_transpose"), place=FLOAT32):
@@ -130,15 +132,15 @@ class TransposedConvolution(_WeightedLayer, op=("conv2d_transpose", "fused_conv2
             return _by_group(weight, self.layer.groups).transpose(0, 3, 4, 1, 2)
 
         weight = self.layer_inputs[1]
-        self.weight = Packed(weight, self.device, arrange, padded_axes=2)
+        self.weight = PackedWeight(weight, self.device, arrange, padded_axes=2)
         self.skips_outside = weight.constant is None or not np.isfinite(weight.constant).all()
 
-    def launch(self, commands: OpenCLCommands, inputs: Sequence[View], out: View, finish: Finish) -> None:
+    def launch(self, commands: OpenCLCommands, inputs: Sequence[View], out: View, epilogue: FusedEpilogue) -> None:
         param, x, (channels, columns, *window) = self.layer, inputs[0], inputs[1].shape
         arguments = self._buffers(commands, inputs, out) | _geometry(param, window, x, out) | _input_strides(param, x)
         rows = out.shape[0] * math.prod(map(ceil_div, out.shape[1:3], param.strides))
         arguments.update(rows=rows, columns=columns, depth=channels // param.groups, groups=param.groups)
-        self._multiply(commands, finish, math.prod(param.strides), **arguments)
+        self._launch_gemm(commands, epilogue, math.prod(param.strides), **arguments)
 
 
 class Depthwise(_WeightedLayer, op=("conv2d", "fused_conv2d"), place=FLOAT32, alias="depthwise"):
@@ -152,16 +154,18 @@ class Depthwise(_WeightedLayer, op=("conv2d", "fused_conv2d"), place=FLOAT32, al
         return super().refuses(node) if weight.shape[:2] == (param.groups, 1) else "takes one channel per group"
 
     def prepare(self) -> None:
-        self.weight = Packed(self.layer_inputs[1], self.device, lambda weight: weight[:, 0].transpose(1, 2, 0))
+        self.weight = PackedWeight(self.layer_inputs[1], self.device, lambda weight: weight[:, 0].transpose(1, 2, 0))
 
-    def launch(self, commands: OpenCLCommands, inputs: Sequence[View], out: View, finish: Finish) -> None:
+    def launch(self, commands: OpenCLCommands, inputs: Sequence[View], out: View, epilogue: FusedEpilogue) -> None:
         param, (channels, _, *window) = self.layer, inputs[1].shape
         is_aligned = channels % 4 == 0
         is_common = window in ([3, 3], [5, 5], [7, 7]) and param.dilations == (1, 1) and param.strides[1] <= 2
         is_unrolled = is_common and is_aligned and not commands.tuning.is_cpu
         unrolled: Any = (window[0], param.strides[1]) if is_unrolled else (0, 0)
-        kernel = finish.variant("depthwise", PIXELS=_PIXELS, WINDOW=unrolled[0], STRIDE=unrolled[1], ALIGNED=is_aligned)
+        kernel = epilogue.variant(
+            "depthwise", PIXELS=_PIXELS, WINDOW=unrolled[0], STRIDE=unrolled[1], ALIGNED=is_aligned
+        )
         batch, height, width, _ = out.shape
-        arguments = self._buffers(commands, inputs, out) | _geometry(param, window, inputs[0], out) | finish.arguments
+        arguments = self._buffers(commands, inputs, out) | _geometry(param, window, inputs[0], out) | epilogue.arguments
         items = batch * height * ceil_div(width, _PIXELS) * ceil_div(channels, 4)
         commands.launch(kernel, [items], group=SMALL_GROUP).set(**arguments, batch=batch, channels=channels)

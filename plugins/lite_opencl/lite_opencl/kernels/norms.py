@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 
-from lite_core import ops
+from lite_core import Kernel, ops
 from lite_core.backend import View
 from lite_opencl.commands import OpenCLCommands
-from lite_opencl.kernels.base import FLOAT32, OpenCLKernel
+from lite_opencl.kernels.base import FLOAT32
 from lite_opencl.templates import variant
 
 
-class LayerNorm(OpenCLKernel, op=ops.LayerNormParam.ops, place=FLOAT32):
+class LayerNorm(Kernel, op=ops.LayerNormParam.ops, place=FLOAT32):
     """A team of items to each row."""
 
     def record(self, commands: OpenCLCommands, x: View, *views: View) -> None:
@@ -20,4 +20,4 @@ class LayerNorm(OpenCLKernel, op=ops.LayerNormParam.ops, place=FLOAT32):
         team = commands.tuning.team(rows, n)
         launch = commands.launch(variant("layer_norm"), [rows * team])
         launch.set(x=x, out=out, **dict(zip(("scale", "bias"), weights)), weights=len(weights))
-        launch.set(rows=rows, n=n, team=team, centres=self.param.op == "layer_norm", epsilon=self.param.epsilon)
+        launch.set(rows=rows, n=n, team=team, subtracts_mean=self.param.op == "layer_norm", epsilon=self.param.epsilon)

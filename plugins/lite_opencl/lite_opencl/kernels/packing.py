@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from lite_core.backend import View
+from lite_core.backend import Device, View
 from lite_core.graph import Value
 from lite_core.toolkit.strided import dense_strides
 from lite_opencl.commands import OpenCLCommands
 
-if TYPE_CHECKING:
-    from lite_opencl.device import OpenCLDevice
 
-
-class Packed:
+class PackedWeight:
     """Weights in the order that a kernel reads them, with zeros that pad the last axes to multiples of 4.
 
     Constants are packed once. Others are packed by a copy on each call, so `arrange` may only make views.
@@ -25,7 +22,7 @@ class Packed:
     def __init__(
         self,
         weight: Value,
-        device: OpenCLDevice,
+        device: Device,
         arrange: Callable[[np.ndarray], np.ndarray] = np.asarray,
         padded_axes: int = 1,
     ) -> None:

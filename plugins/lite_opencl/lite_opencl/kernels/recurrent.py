@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+from lite_core import Kernel
 from lite_core.backend import View
 from lite_core.graph import Node
 from lite_opencl.commands import OpenCLCommands
-from lite_opencl.kernels.base import FLOAT32, OpenCLKernel
-from lite_opencl.kernels.packing import Packed
+from lite_opencl.kernels.base import FLOAT32
+from lite_opencl.kernels.packing import PackedWeight
 from lite_opencl.templates import variant
 
-_CELLS = ("gru", "gru_reset_first", "lstm", "tanh", "relu")
 _MOST_DIRECTIONS = 31
 
 
-class Recurrent(OpenCLKernel, op="recurrent", place=FLOAT32):
+class Recurrent(Kernel, op="recurrent", place=FLOAT32):
     """A work-group takes each sequence and direction through all its steps, in one launch."""
 
     @classmethod
@@ -23,7 +23,7 @@ class Recurrent(OpenCLKernel, op="recurrent", place=FLOAT32):
         return None if node.inputs[1].type.is_static else "the weight has an open size"
 
     def prepare(self) -> None:
-        self.weight = Packed(self.node.inputs[1], self.device, lambda weight: weight.mT, padded_axes=0)
+        self.weight = PackedWeight(self.node.inputs[1], self.device, lambda weight: weight.mT, padded_axes=0)
 
     def record(self, commands: OpenCLCommands, x: View, weight: View, bias: View, initial: View, *views: View) -> None:
         starts, lengths, *peepholes, y, state = views
@@ -32,10 +32,9 @@ class Recurrent(OpenCLKernel, op="recurrent", place=FLOAT32):
         param, packed = self.param, self.weight.view(commands, weight)
         launch = commands.launch(variant("recurrent"), (batch, directions), counts_groups=True)
         launch.set(x=x, weight=packed, bias=bias, initial=initial, starts=starts, lengths=lengths, y=y, state=state)
-        launch.set(room=commands.scratch((directions, batch, width + hidden)), fault=commands.fault_flag)
+        launch.set(workspace=commands.scratch((directions, batch, width + hidden)), fault=commands.fault_flag)
         launch.set(code=commands.fault("a sequence's length is negative or runs past the rows of the input"))
-        launch.set(rows=x.shape[0], stride=param.stride, hidden=hidden)
-        launch.set(gates=param.gates, cell=_CELLS.index(param.cell))
+        launch.set(rows=x.shape[0], stride=param.stride, hidden=hidden, gates=param.gates, **{f"is_{param.cell}": True})
         launch.set(reverse=sum(bool(reverse) << i for i, reverse in enumerate(param.reverse)))
         if peepholes:
             launch.set(peepholes=peepholes[0], has_peepholes=True)

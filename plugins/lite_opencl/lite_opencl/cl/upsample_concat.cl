@@ -2,61 +2,62 @@
 // A work-group takes one share of the pixels and one slab of `lanes` times four channels.
 // It needs at least `lanes` items.
 //
-// The host defines `mix_operands`, of the gate if GATED and then of IMAGES images, and the gate's `squeeze` and
+// The host defines `chain`, of the gate if HAS_SCALE and then of IMAGES images, and the gate's `squeeze` and
 // `excite`. OPERANDS lists the first lane of each. The rows of w2 are padded to a multiple of 4.
 
 typedef struct {
-    Offset terms, b1, w2, b2, in0, in1, in2, in3, in4, in5, in6, in7, out;
-    int height, width, channels, out_channels, lanes;
-    int term_count, term_stride, hidden;
+    Offset partial_sums, b1, w2, b2, in0, in1, in2, in3, in4, in5, in6, in7, out;
+    int height, width, channels, out_channels, vectors;
+    int partial_count, partial_stride, hidden;
     int factors[8][2], strides[8][3];  // down and across; of an image, a line and a pixel
 } Arguments;
 
-static inline int place_in(const Arguments a, int i, int image, uint y, uint x) {
+static inline int offset_in(const Arguments a, int i, int image, uint y, uint x) {
     const uint line = a.factors[i][0] == 1 ? y : y / a.factors[i][0];
     const uint column = a.factors[i][1] == 1 ? x : x / a.factors[i][1];
     return image * a.strides[i][0] + line * a.strides[i][1] + column * a.strides[i][2];
 }
 
-#define FETCH(i) \
-    operands[GATED + i] = i < IMAGES ? load_some(in##i + place_in(a, i, image, y, x) + channel, left, ALIGNED) : 0
+#define FETCH(i)              \
+    operands[HAS_SCALE + i] = \
+        i < IMAGES ? load_some(in##i + offset_in(a, i, image, y, x) + channel, remaining, ALIGNED) : 0
 
-kernel void run(const Arguments a, global const float *restrict terms, global const float *restrict b1,
+kernel void run(const Arguments a, global const float *restrict partial_sums, global const float *restrict b1,
                 global const float *restrict w2, global const float *restrict b2, global const float *restrict in0,
                 global const float *restrict in1, global const float *restrict in2, global const float *restrict in3,
                 global const float *restrict in4, global const float *restrict in5, global const float *restrict in6,
                 global const float *restrict in7, global float *restrict out) {
-    SEEK(terms), SEEK(b1), SEEK(w2), SEEK(b2), SEEK(out);
+    SEEK(partial_sums), SEEK(b1), SEEK(w2), SEEK(b2), SEEK(out);
     SEEK(in0), SEEK(in1), SEEK(in2), SEEK(in3), SEEK(in4), SEEK(in5), SEEK(in6), SEEK(in7);
     const int id = get_local_id(0), group = get_local_size(0), image = get_group_id(2);
-    const int members = group / a.lanes, member = id / a.lanes, lane = id - member * a.lanes;
-    const int channel = 4 * (a.lanes * get_group_id(1) + lane), left = a.channels - channel;
-    const bool active = left > 0 && member < members;
+    const int members = group / a.vectors, member = id / a.vectors, vector = id - member * a.vectors;
+    const int channel = 4 * (a.vectors * get_group_id(1) + vector), remaining = a.channels - channel;
+    const bool active = remaining > 0 && member < members;
 
-    float4 gate = 0;
-#if GATED
+    float4 scale = 0;
+#if HAS_SCALE
     local float4 slots[LARGEST_GROUP];
     local float units[LARGEST_GROUP];
-    terms += image * a.term_stride;
+    partial_sums += image * a.partial_stride;
     for (int start = 0; start < a.hidden; start += group) {
         const int count = min(group, a.hidden - start), helpers = group / count, helper = id / count;
         float sum = 0;
 #pragma unroll 8
-        for (int t = helper < helpers ? helper : a.term_count; t < a.term_count; t += helpers)
-            sum += terms[t * a.hidden + start + id - helper * count];
+        for (int t = helper < helpers ? helper : a.partial_count; t < a.partial_count; t += helpers)
+            sum += partial_sums[t * a.hidden + start + id - helper * count];
         units[id] = sum;
-        SUM_DOWN_LANES(units, count, helpers);
+        SUM_ROWS(units, count, helpers);
         if (id < count) units[id] = squeeze(units[id] + b1[start + id]);
         barrier(CLK_LOCAL_MEM_FENCE);
 #pragma unroll 4
         for (int unit = member; active && unit < count; unit += members)
-            gate += units[unit] * load4(w2 + (start + unit) * ((a.channels + 3) & ~3) + channel);
+            scale += units[unit] * load4(w2 + (start + unit) * ((a.channels + 3) & ~3) + channel);
         barrier(CLK_LOCAL_MEM_FENCE);
     }
-    slots[id] = gate;
-    SUM_DOWN_LANES(slots, a.lanes, members);
-    if (active) gate = slots[lane] + load_some(b2 + channel, left, ALIGNED);
-    gate = (float4)(excite(gate.x), excite(gate.y), excite(gate.z), excite(gate.w));
+    slots[id] = scale;
+    SUM_ROWS(slots, a.vectors, members);
+    if (active) scale = slots[vector] + load_some(b2 + channel, remaining, ALIGNED);
+    scale = (float4)(excite(scale.x), excite(scale.y), excite(scale.z), excite(scale.w));
 #endif
 
     const int pixels = a.height * a.width, share = ceil_div(pixels, get_num_groups(0));
@@ -64,12 +65,12 @@ kernel void run(const Arguments a, global const float *restrict terms, global co
     for (int pixel = begin + member; pixel < end; pixel += members) {
         const uint y = (uint)pixel / a.width, x = pixel - y * a.width;
         float4 operands[9], result = 0;
-        operands[0] = gate;
+        operands[0] = scale;
         FETCH(0), FETCH(1), FETCH(2), FETCH(3), FETCH(4), FETCH(5), FETCH(6), FETCH(7);
-        UNROLLED_FOR (turn, 4) {
-            result = (float4)(result.yzw, mix_operands(OPERANDS));
-            UNROLLED_FOR (i, GATED + IMAGES) operands[i] = operands[i].yzwx;
+        UNROLLED_FOR (channel_index, 4) {
+            result = (float4)(result.yzw, chain(OPERANDS));
+            UNROLLED_FOR (i, HAS_SCALE + IMAGES) operands[i] = operands[i].yzwx;
         }
-        store_some(out + (image * pixels + pixel) * a.out_channels + channel, result, left, ALIGNED);
+        store_some(out + (image * pixels + pixel) * a.out_channels + channel, result, remaining, ALIGNED);
     }
 }

@@ -4,7 +4,7 @@
 
 typedef struct {
     Offset x, weight, out;
-    int pixels, channels, hidden, lanes;
+    int pixels, channels, hidden, vectors;
 } Arguments;
 
 kernel void run(const Arguments a, global const float *restrict x, global const float *restrict weight,
@@ -12,30 +12,30 @@ kernel void run(const Arguments a, global const float *restrict x, global const 
     SEEK(x), SEEK(weight), SEEK(out);
     local float4 slots[LARGEST_GROUP];
     const int id = get_local_id(0), group = get_local_size(0), image = get_group_id(2);
-    const int lanes = min(a.lanes, group), members = group / lanes, member = id / lanes;
+    const int vectors = min(a.vectors, group), members = group / vectors, member = id / vectors;
     const int share = ceil_div(a.pixels, get_num_groups(0)), begin = get_group_id(0) * share;
-    const int first = 4 * lanes * get_group_id(1), step = 4 * lanes * get_num_groups(1);
+    const int first = 4 * vectors * get_group_id(1), step = 4 * vectors * get_num_groups(1);
     x += image * a.pixels * a.channels;
     out += ((image * get_num_groups(1) + get_group_id(1)) * get_num_groups(0) + get_group_id(0)) * a.hidden;
 
     int start = first;
     do {
-        const int channel = start + 4 * (id - member * lanes), left = a.channels - channel;
-        const int end = left > 0 && member < members ? min(begin + share, a.pixels) : 0;
+        const int channel = start + 4 * (id - member * vectors), remaining = a.channels - channel;
+        const int end = remaining > 0 && member < members ? min(begin + share, a.pixels) : 0;
         float4 sum = 0;
 #pragma unroll 4
         for (int i = begin + member; i < end; i += members)
-            sum += load_some(x + channel + i * a.channels, left, ALIGNED);
+            sum += load_some(x + channel + i * a.channels, remaining, ALIGNED);
         slots[id] = sum;
-        SUM_DOWN_LANES(slots, lanes, members);
+        SUM_ROWS(slots, vectors, members);
 
-        const int count = min(4 * lanes, a.channels - start);
+        const int count = min(4 * vectors, a.channels - start);
         for (int unit = id; unit < a.hidden; unit += group) {
-            float term = 0;
+            float partial = 0;
 #pragma unroll 16
             for (int c = 0; c < count; c++)
-                term += ((local const float *)slots)[c] * weight[(start + c) * a.hidden + unit];
-            out[unit] = (start == first ? 0 : out[unit]) + term / a.pixels;
+                partial += ((local const float *)slots)[c] * weight[(start + c) * a.hidden + unit];
+            out[unit] = (start == first ? 0 : out[unit]) + partial / a.pixels;
         }
         barrier(CLK_LOCAL_MEM_FENCE);
         start += step;

@@ -3,7 +3,7 @@
 typedef struct {
     Offset out;
     long values[8];
-    int count, width, counts;
+    int count, width, is_iota;
 } Arguments;
 
 kernel void run(const Arguments a, global uchar *restrict out) {
@@ -12,7 +12,7 @@ kernel void run(const Arguments a, global uchar *restrict out) {
     if (id >= a.count) return;
     long value = id;
     UNROLLED_FOR (i, 8)
-        if (!a.counts && id == i) value = a.values[i];
+        if (!a.is_iota && id == i) value = a.values[i];
     if (a.width == 8)
         ((global long *)out)[id] = value;
     else if (a.width == 4)
