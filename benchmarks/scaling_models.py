@@ -41,6 +41,10 @@ _CONSTANTS = {
     "twice": np.float32([1, 1, 2, 2]),
     "more": np.float32([1, 1, 1.5, 1.5]),
     "less": np.float32([1, 1, 0.67, 0.67]),
+    "thrice": np.int64([1, 1, 3, 3]),
+    "halved": np.int64([1, 1, 2, 2]),
+    "margin": np.int64([0, 0, 2, 2]),
+    "flat": np.int64([-1]),
     "heads": np.int64([0, 0, 2, 4]),
     "joined": np.int64([0, 0, 8]),
     "half": np.float32(0.5),
@@ -87,6 +91,13 @@ _DENSE_BLOCK = f"""
     $b = Conv($r2, dense2)  $c3 = Concat<axis=1>($x, $a, $b)  $r3 = Relu($c3)
     $c = Conv($r3, dense3)  $c4 = Concat<axis=1>($x, $a, $b, $c)  $r4 = Relu($c4)
     $d = Conv($r4, dense4)  $c5 = Concat<axis=1>($x, $a, $b, $c, $d)  $y = Conv($c5, dense5)"""
+_HEAD = "$b = Constant<value_float=#.5>()  $a = Add(input, $b)  "
+_COMPUTED_RESIZE = """
+    $c = Conv<pads=[1,1,1,1], strides=[2,2]>($x, k3)
+    $s = Shape($c)  $t = Mul($s, thrice)  $u = Div($t, halved)  $v = Add($u, margin)  $y = Resize($c, , , $v)"""
+_PYRAMID_LEVEL = """
+    $b = Constant<value_ints=[0,0,0,0,0,0,#,1]>()  $p = Pad(input, $b)
+    $m = MaxPool<kernel_shape=[2,2], strides=[99,2]>($p)  $y = Reshape($m, flat)"""
 _SELECTED_ROWS = """
     $t = Abs($x)  $c = Gather<axis=1>($t, first)  $m = GreaterOrEqual($c, $c)  $y = Compress<axis=0>($t, $m)"""
 
@@ -137,7 +148,7 @@ def _paddle_pool_and_resize(x: str, y: str) -> list[dict[str, object]]:
 
 FAMILIES = {
     "unrolled-rnn": _onnx(_ROWS, "$m = MatMul($x, w)  $y = Tanh($m)", 200, "concat"),
-    "heads": _onnx(_ROWS, "$c = Constant<value_float=#.5>()  $a = Add(input, $c)  $y = MatMul($a, w)", 200, "concat"),
+    "heads": _onnx(_ROWS, _HEAD + "$y = MatMul($a, w)", 200, "concat"),
     "outputs": _onnx(_ROWS, "$m = MatMul($x, w)  $y = Tanh($m)", 200, "all"),
     "elementwise": _onnx(_ROWS, "$a = Mul($x, bias)  $b = Add($a, input)  $y = Tanh($b)", 200),
     "convolutions": _onnx(_IMAGE, f"$c = {_PADDED}($x, k3)  $y = Relu($c)", 200),
@@ -150,10 +161,13 @@ FAMILIES = {
     "convolutions-and-resizes": _onnx(
         _IMAGE, "$c = Conv<pads=[1,1,1,1], strides=[2,2]>($x, k3)  $y = Resize($c, , twice)", 100
     ),
+    "computed-resizes": _onnx(_IMAGE, _COMPUTED_RESIZE, 50),
+    "pyramid": _onnx(_IMAGE, _PYRAMID_LEVEL, 50, "concat"),
     "residual": _onnx(_IMAGE, f"$a = {_PADDED}($x, k3)  $b = Relu($a)  $c = Conv($b, k1)  $y = Add($c, $x)", 100),
     "dense": _onnx(_IMAGE, _DENSE_BLOCK, 30),
     "transformer": _onnx(_TOKENS, _TRANSFORMER, 20),
     "data-dependent": _onnx(_ROWS, _SELECTED_ROWS, 50),
+    "data-dependent-heads": _onnx(_ROWS, _HEAD + _SELECTED_ROWS.replace("$x", "$a"), 50, "concat"),
     "loop": _loop("last"),
     "loop-with-outputs": _loop("all"),
     "paddle-residual": _paddle(_ROWS, _paddle_residual, 200),

@@ -202,7 +202,7 @@ class ControlBuilder(DecidingBuilder):
                 if isinstance(error, UnsupportedError) or not keeps_its_guards:
                     raise
                 failure = error
-                self.graph.checks[0] = Check(0, "{}", (str(error),), is_demanded=True), ""
+                self.graph.checks[0] = Check(0, "{}", (str(error),), is_explicit=True), ""
             return _Side(self.graph, list(captures), results, failure)
 
     def _either(self, condition: Value, then: _Side, otherwise: _Side) -> tuple[Value, ...]:

@@ -74,7 +74,7 @@ class DecidingBuilder(NodeBuilder):
         holds: Any = maximum(*(equal(size, value) for value in answer))
         guard = Check(holds, "a size that decides a rank is {}, not one of {}", (size, answer), decision=index)
         first, label = self.graph.checks.get(holds, (guard, str(self.origins[0]) if self.origins else ""))
-        self.graph.checks[holds] = first._replace(is_demanded=True), label
+        self.graph.checks[holds] = first._replace(is_explicit=True), label
         if len(answer) > 1:
             raise Fork(size, answer)
         return self._remember(size, answer[0])

@@ -16,7 +16,7 @@ from lite_core.graph import float16, overflow
 from lite_core.graph.ir import Graph, Node, Origin, Value
 from lite_core.ops import Param, SizesParam
 from lite_core.sizes import Dim, Size
-from lite_core.sizes.checks import Findings, findings, require
+from lite_core.sizes.checks import ShapeReport, active_report, require
 from lite_core.sizes.evaluate import sizes_in
 from lite_core.types import ArrayType, TensorType, UnionType, as_dims
 
@@ -110,7 +110,7 @@ class NodeBuilder:
         """Refuse, now or when a shape arrives, unless `condition` is non-zero. See `sizes.require`."""
         for check in self._collect(require, condition, template, *values)[1].checks:
             first, label = self.graph.checks[check.condition]
-            self.graph.checks[check.condition] = first._replace(is_demanded=True), label
+            self.graph.checks[check.condition] = first._replace(is_explicit=True), label
 
     def apply(self, param: Param, *inputs: Value) -> Value:
         """The result of an op that has one."""
@@ -132,20 +132,20 @@ class NodeBuilder:
     def set_outputs(self, values: Sequence[Value]) -> None:
         self.graph.result = Node(self.graph.result.param, [self._local(value) for value in values])
 
-    def _collect(self, rule: Callable[..., Any], *arguments: Any) -> tuple[Any, Findings]:
+    def _collect(self, rule: Callable[..., Any], *arguments: Any) -> tuple[Any, ShapeReport]:
         """Call a shape rule, and keep on the graph what it demands."""
-        found = Findings()
-        token = findings.set(found)
+        found = ShapeReport()
+        token = active_report.set(found)
         try:
             result = rule(*arguments)
         finally:
-            findings.reset(token)
+            active_report.reset(token)
         for check in found.checks:
             if check.condition not in self.graph.checks:
                 self.graph.checks[check.condition] = check, str(self.origins[0]) if self.origins else ""
         return result, found
 
-    def _fold(self, param: Param, inputs: Sequence[Value], types: Any, found: Findings) -> tuple[Value, ...] | None:
+    def _fold(self, param: Param, inputs: Sequence[Value], types: Any, found: ShapeReport) -> tuple[Value, ...] | None:
         for value in inputs:
             if not value.is_constant and (value.producer is None or value.producer.op != "sizes"):
                 return None

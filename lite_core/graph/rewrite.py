@@ -83,7 +83,7 @@ def _is_used(node: Node) -> bool:
 
 
 def _demands(graph: Graph) -> list[Check]:
-    return [check for check, _ in graph.checks.values() if check.is_demanded]
+    return [check for check, _ in graph.checks.values() if check.is_explicit]
 
 
 def _holds_demands(node: Node) -> bool:

@@ -25,7 +25,7 @@ from lite_core.ops.param import (
     widened,
 )
 from lite_core.sizes import Dim, less, require, require_equal
-from lite_core.sizes.algebra import remembered
+from lite_core.sizes.algebra import memoised
 from lite_core.types import TensorType, as_dims
 
 
@@ -70,7 +70,7 @@ class SpatialParam(Param):
         return self._planar(lambda values, neutral: (values[0], neutral), **changes)
 
 
-@remembered
+@memoised
 def _window_count(size: Dim, extent: int, stride: int, before: Dim, after: Dim, fewest: int) -> tuple[Dim, Dim, Dim]:
     """How many times a window fits, whether the padding is none too small, and whether the axis is."""
     slack = size + (before + after - extent)

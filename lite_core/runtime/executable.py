@@ -13,13 +13,13 @@ from lite_core.graph import Graph
 from lite_core.runtime.frame import Frame, Frames, Timings
 from lite_core.runtime.plan import Plan
 from lite_core.runtime.shortcut import Shortcut
-from lite_core.sizes.algebra import forget_results
+from lite_core.sizes.algebra import clear_memos
 from lite_core.sizes.evaluate import Bindings
 
 
 def _release(graph: Graph) -> None:
     graph.release()
-    forget_results()
+    clear_memos()
 
 
 class Executable:

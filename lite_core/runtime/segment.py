@@ -12,10 +12,10 @@ from lite_core.backend.tensor import Tensor, moved_to
 from lite_core.backend.weights import weight_tensor
 from lite_core.errors import LimitError
 from lite_core.graph import Value
+from lite_core.runtime.arena_planner import Block, plan_arena
 from lite_core.runtime.blame import blamed
 from lite_core.runtime.frame import Frame, Key, ShapeCache, Slots
 from lite_core.runtime.lock import ForkSafeLock
-from lite_core.runtime.memory import Block, plan_arena
 from lite_core.sizes import Dim, symbol
 from lite_core.sizes.evaluate import Bindings, compile_sizes, sizes_in, symbols_of, tracing
 

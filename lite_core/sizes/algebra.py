@@ -17,29 +17,33 @@ from weakref import WeakValueDictionary
 
 from lite_core.errors import LimitError, ShapeError
 
-decider: ContextVar[Callable[[Size], bool] | None] = ContextVar("decider", default=None)
+active_tracer: ContextVar[Callable[[Size], bool] | None] = ContextVar("active_tracer", default=None)
 """While kernels record, answers a comparison for the shape at hand and keeps it as a guard."""
 
 LARGEST = 2**128
 _MOST_FACTORS = 256
+# Simplifying stops at these bounds, so that a step of arithmetic costs the same however large the model is.
+_MOST_OPERANDS = 32
+_MOST_COMPARISONS = 8
+_LARGEST_MERGED_DIVISOR = 2**32
 
 _SERIAL = operator.attrgetter("serial")
 _serials = itertools.count()
 _interned: WeakValueDictionary[tuple[Any, ...], Size] = WeakValueDictionary()
-_memories: list[Any] = []
+_memos: list[Any] = []
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def remembered(function: _Function) -> _Function:
-    """Every pass infers the same few shapes again, and that arithmetic would be most of the time to load a model."""
-    _memories.append(functools.lru_cache(maxsize=512, typed=True)(function))
-    return _memories[-1]
+def memoised(function: _Function) -> _Function:
+    """Cache recent results. Every pass infers the same few shapes again, which would dominate a model's load time."""
+    _memos.append(functools.lru_cache(maxsize=512, typed=True)(function))
+    return _memos[-1]
 
 
-def forget_results() -> None:
-    """Drop what was remembered, which would keep the sizes of a released graph alive."""
-    for function in _memories:
+def clear_memos() -> None:
+    """Empty the caches of `memoised`, which would keep the sizes of a released graph alive."""
+    for function in _memos:
         function.cache_clear()
 
 
@@ -51,23 +55,28 @@ class Size:
     the same for every shape.
     """
 
-    __slots__ = ("__weakref__", "args", "bits", "high", "is_watched", "is_wide", "kind", "low", "name", "serial")
+    __slots__ = (
+        *("__weakref__", "kind", "args", "low", "high", "name", "serial"),
+        *("bits", "is_range_checked", "may_be_huge", "symbols"),
+    )
 
     def __init__(self, kind: str, args: tuple[Dim, ...], low: float, high: float, name: str = "") -> None:
         self.kind = kind
-        self.args = args  # of a sum: the constant, then coefficient and term by turns
+        self.args = args  # for a sum: constant, coefficient, term, coefficient, term, ...
         self.low = low
         self.high = high
         self.name = name
         self.serial = next(_serials)  # operands are always older, so this is a topological order
         bits = _most_bits(kind, args)
-        self.is_watched = bits > 8 * LARGEST.bit_length()
-        """Whether its value must be checked against `LARGEST`, or else could grow until arithmetic took for ever."""
-        self.bits: int = LARGEST.bit_length() if self.is_watched else bits
-        self.is_wide: bool = kind in ("product", "float") or any(
-            abs(arg) > 256 if isinstance(arg, int) else arg.is_wide for arg in args
+        self.is_range_checked = bits > 8 * LARGEST.bit_length()
+        """Whether its value is checked against `LARGEST`. Repeated squaring could otherwise stall the process."""
+        self.bits: int = LARGEST.bit_length() if self.is_range_checked else bits
+        self.may_be_huge: bool = kind in ("product", "float") or any(
+            abs(arg) > 256 if isinstance(arg, int) else arg.may_be_huge for arg in args
         )
         """Whether it may be far larger than any axis."""
+        self.symbols = _few_symbols(args)
+        """The symbols in its operands, which spares a walk down a deep expression. None if they are many."""
 
     def __add__(self, other: Dim) -> Dim:
         return _combine(self, _dim(other), 1)
@@ -103,7 +112,7 @@ class Size:
     def __eq__(self, other: object) -> bool:
         if self is other:
             return True
-        if decider.get() is None or not (isinstance(other, Size) or hasattr(other, "__index__")):
+        if active_tracer.get() is None or not (isinstance(other, Size) or hasattr(other, "__index__")):
             return False
         return _decide(equal(self, _dim(other)))
 
@@ -144,7 +153,7 @@ def less(a: Dim, b: Dim) -> Dim:
     return int(a < b) if type(a) is type(b) is int else _less(_dim(a), _dim(b))
 
 
-@remembered
+@memoised
 def _less(a: Dim, b: Dim) -> Dim:
     gap = b - a
     low, high = _bounds(gap)
@@ -158,7 +167,7 @@ def equal(a: Dim, b: Dim) -> Dim:
     return int(a == b) if type(a) is type(b) is int else _equal(_dim(a), _dim(b))
 
 
-@remembered
+@memoised
 def _equal(a: Dim, b: Dim) -> Dim:
     gap = a - b
     low, high = _bounds(gap)
@@ -194,10 +203,12 @@ def broadcast(a: Dim, b: Dim) -> Dim:
         return b if a == 1 else a
     if isinstance(b, int):
         return a if b == 1 else b
-    for whole, cut in ((a, b), (b, a)):  # a table of positions, cut to a sequence's length, fits only if long enough
+    # A position table sliced to a sequence has min(rows, length) rows, which broadcast only if they are the length.
+    for whole, cut in ((a, b), (b, a)):
         if cut.kind == "min" and cut.args[-1] is whole and len(cut.args) == 2 and _bounds(cut.args[0])[0] > 1:
             return whole
-    parts = _ordered({part for size in (a, b) for part in (size.args if size.kind == "broadcast" else (size,))})
+    nests = (size.args if size.kind == "broadcast" and len(size.args) < _MOST_OPERANDS else [size] for size in (a, b))
+    parts = _ordered({part for nest in nests for part in nest if isinstance(part, Size)})
     return parts[0] if len(parts) == 1 else _intern("broadcast", parts, min(a.low, b.low), max(a.high, b.high))
 
 
@@ -220,13 +231,13 @@ def as_float(size: Dim, digits: int = 24) -> Dim:
     common = math.gcd(constant, *terms.values())
     twos = common & -common
     is_small = sum(map(abs, terms.values())) <= 8 * twos and abs(constant) <= twos << 16
-    if is_small and not any(term.is_wide for term in terms):
+    if is_small and not any(term.may_be_huge for term in terms):
         return size
     return _intern("float", (size, digits), 0 if size.low >= 0 else -math.inf, math.inf)
 
 
 def round_to_digits(value: int, digits: int) -> int:
-    """A tie goes to the even neighbour."""
+    """Round to this many significant bits, with ties to even."""
     spare = value.bit_length() - digits
     if spare <= 0:
         return value
@@ -246,6 +257,16 @@ def _most_bits(kind: str, args: tuple[Dim, ...]) -> int:
     return sum(bits) if kind == "product" else max(bits, default=64)
 
 
+def _few_symbols(args: tuple[Dim, ...]) -> frozenset[Size] | None:
+    found: frozenset[Size] = frozenset()
+    for arg in args:
+        if isinstance(arg, Size):
+            if (own := arg.symbols if arg.args else frozenset([arg])) is None:
+                return None
+            found = own if own >= found else found | own
+    return found if len(found) <= _MOST_OPERANDS else None
+
+
 def _dim(value: Any) -> Dim:
     return value if type(value) is int or type(value) is Size else int(operator.index(value))
 
@@ -253,7 +274,7 @@ def _dim(value: Any) -> Dim:
 def _decide(condition: Dim) -> bool:
     if isinstance(condition, int):
         return bool(condition)
-    decide = decider.get()
+    decide = active_tracer.get()
     if decide is None:
         raise ShapeError(f"this needs to know at load whether {condition}, which depends on the input")
     return decide(condition)
@@ -263,7 +284,7 @@ def _bounds(size: Dim) -> tuple[float, float]:
     return (size, size) if isinstance(size, int) else (size.low, size.high)
 
 
-def _ordered(sizes: Iterable[Any]) -> tuple[Size, ...]:
+def _ordered(sizes: Iterable[Size]) -> tuple[Size, ...]:
     return tuple(sorted(sizes, key=_SERIAL))
 
 
@@ -303,12 +324,15 @@ def _sum(constant: int, terms: dict[Size, int]) -> Dim:
     return _intern("sum", tuple(args), low, high)
 
 
-@remembered
+@memoised
 def _combine(a: Dim, b: Dim, times: int) -> Dim:
     """a + times * b"""
     (a_constant, terms), (b_constant, b_terms) = _terms(a), _terms(b)
     for term, coefficient in b_terms.items():
         terms[term] = terms.get(term, 0) + times * coefficient
+    if len(terms) > _MOST_OPERANDS and sum(map(bool, terms.values())) > _MOST_OPERANDS:
+        common, [inner] = _factorise(_sum(0, terms))
+        terms = {_intern("group", (inner,), inner.low, inner.high): common}  # one term, as if in brackets
     return _sum(a_constant + times * b_constant, terms)
 
 
@@ -333,13 +357,13 @@ def _product(coefficient: int, factors: list[Size]) -> Dim:
     return product if coefficient == 1 else _combine(0, product, coefficient)
 
 
-@remembered
+@memoised
 def _multiply(a: Dim, b: Dim) -> Dim:
     (a_scale, a_factors), (b_scale, b_factors) = _factorise(a), _factorise(b)
     return _product(a_scale * b_scale, a_factors + b_factors)
 
 
-@remembered
+@memoised
 def _divide(a: Dim, b: Dim) -> Dim:
     if isinstance(b, Size):
         (a_scale, above), (b_scale, below) = _factorise(a), _factorise(b)
@@ -372,7 +396,8 @@ def _divide_by_constant(a: Dim, divisor: int) -> Dim:
     constant, divisor = constant % divisor // common, divisor // common
     terms = {term: c // common for term, c in terms.items()}
     (first, coefficient), *others = terms.items()
-    if not others and coefficient == 1 and first.kind == "floordiv" and isinstance(inner := first.args[1], int):
+    inner = first.args[1] if first.kind == "floordiv" and coefficient == 1 and not others else None
+    if isinstance(inner, int) and inner * divisor <= _LARGEST_MERGED_DIVISOR:
         return whole + (first.args[0] + constant * inner) // (inner * divisor)
     rest = _sum(constant, terms)
     low, high = (bound if math.isinf(bound) else bound // divisor for bound in _bounds(rest))
@@ -386,9 +411,10 @@ def _extreme(kind: str, sizes: Iterable[Dim]) -> Dim:
         return _bounds(_combine(a, b, -1) if sign > 0 else _combine(b, a, -1))[0] >= 0
 
     kept: list[Dim] = []
-    for size in map(_dim, sizes):
-        if not any(beats(other, size) for other in kept):
-            kept = [other for other in kept if not beats(size, other)] + [size]
+    for size in dict.fromkeys(map(_dim, sizes)):
+        recent = kept[-_MOST_COMPARISONS:]
+        if not any(beats(other, size) for other in recent):
+            kept[-_MOST_COMPARISONS:] = [other for other in recent if not beats(size, other)] + [size]
     if len(kept) == 1:
         return kept[0]
     lows, highs = zip(*map(_bounds, kept))

@@ -14,21 +14,21 @@ class Check(NamedTuple):
     condition: Dim
     template: str
     values: tuple[Any, ...]
-    is_demanded: bool = False
-    """A builder asked for it outright, so it holds even if no output needs its sizes."""
+    is_explicit: bool = False
+    """It comes from `builder.require` or a guard, not a shape rule, so it is kept even if no output needs its sizes."""
     decision: int | None = None
-    """For a guard, the position of the decision that it protects. Its first value is the size that was decided."""
+    """For a guard, the index of the specialisation that it protects. `values[0]` is then the specialised size."""
 
 
-class Findings:
-    """What a shape rule reports besides its result."""
+class ShapeReport:
+    """The checks and the data-dependent sizes that a shape rule creates while it runs."""
 
     def __init__(self) -> None:
         self.checks: list[Check] = []
         self.symbols: list[Size] = []
 
 
-findings: ContextVar[Findings | None] = ContextVar("findings", default=None)
+active_report: ContextVar[ShapeReport | None] = ContextVar("active_report", default=None)
 
 
 def describe(template: str, values: tuple[Any, ...]) -> str:
@@ -40,12 +40,12 @@ def require(condition: Dim, template: str, *values: Any) -> None:
     if not isinstance(condition, Size):
         if not condition:
             raise ShapeError(describe(template, values))
-    elif (found := findings.get()) is not None:
+    elif (found := active_report.get()) is not None:
         found.checks.append(Check(condition, template, values))
 
 
 def require_equal(a: Dim, b: Dim, template: str, *values: Any) -> Dim:
-    """Demand that two sizes agree, and return the better known."""
+    """Demand that two sizes agree, and return the constant one, if there is one."""
     if a is not b:
         require(equal(a, b), template, *values)
     return b if isinstance(b, int) else a
@@ -54,7 +54,7 @@ def require_equal(a: Dim, b: Dim, template: str, *values: Any) -> Dim:
 def data_dependent(name: str, *, signed: bool = False) -> Size:
     """A size that is known only once the op has run. It must be a whole axis of one of the op's results."""
     size = symbol(name, signed=signed)
-    if (found := findings.get()) is not None:
+    if (found := active_report.get()) is not None:
         found.symbols.append(size)
     return size
 

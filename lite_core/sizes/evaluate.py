@@ -1,22 +1,24 @@
-"""Giving expressions their values: once by walking them, or for every new shape by generated code."""
+"""Evaluating sizes: once by walking the expression, or for every new shape by generated code."""
 
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import attrs
 
-from lite_core.sizes.algebra import Dim, Size, decider, round_to_digits, within_limit
+from lite_core.sizes.algebra import Dim, Size, active_tracer, round_to_digits, within_limit
 
 Bindings = dict[Size, int]
 
 # Division by zero gives zero: the check that explains such a shape is evaluated in the same pass.
 _MEANINGS: dict[str, Callable[..., int]] = {
     "sum": lambda constant, *rest: constant + sum(c * term for c, term in zip(rest[::2], rest[1::2])),
-    "product": lambda first, *rest: first * _MEANINGS["product"](*rest) if rest else first,
+    "product": lambda *factors: math.prod(factors),
+    "group": lambda inner: inner,
     "floordiv": lambda a, b: a // b if b else 0,
     "float": round_to_digits,
     "max": max,
@@ -33,7 +35,7 @@ def _source(kind: str, args: list[str]) -> str:
         case "sum":
             terms = [term if c == "1" else f"{c}*{term}" for c, term in zip(args[1::2], args[2::2])]
             return "+".join(terms + args[:1] * (args[0] != "0"))
-        case "product":
+        case "product" | "group":
             return "*".join(args)
         case "floordiv":
             return "{}//{}".format(*args) if args[1].isdigit() else "{0}//{1} if {1} else 0".format(*args)
@@ -74,7 +76,7 @@ def evaluate(size: Dim, known: Bindings) -> int:
     if size not in known:
         for part in _in_order([size], known, {}):
             value = _MEANINGS[part.kind](*(a if isinstance(a, int) else known[a] for a in part.args))
-            known[part] = within_limit(value) if part.is_watched else value
+            known[part] = within_limit(value) if part.is_range_checked else value
     return known[size]
 
 
@@ -84,7 +86,7 @@ def symbols_of(sizes: Iterable[Dim]) -> set[Size]:
     while unseen:
         if isinstance(size := unseen.pop(), Size) and size not in seen:
             seen.add(size)
-            unseen += size.args
+            unseen += size.args if size.symbols is None else size.symbols
     return {size for size in seen if size.kind == "symbol"}
 
 
@@ -143,7 +145,9 @@ def compile_sizes(
                 continue
             assert size.kind != "symbol", f"{size} has no value"
             source = _source(size.kind, [name(arg) for arg in size.args])
-            lines.append(f" s{len(names)}=within_limit({source})" if size.is_watched else f" s{len(names)}={source}")
+            lines.append(
+                f" s{len(names)}=within_limit({source})" if size.is_range_checked else f" s{len(names)}={source}"
+            )
             names[size] = f"s{len(names)}"
 
     for condition, expected in (guards or {}).items():
@@ -159,14 +163,14 @@ def compile_sizes(
 
 @contextmanager
 def tracing(known: Bindings) -> Iterator[dict[Size, bool]]:
-    """Let comparisons answer for the shape in `known`. Yields the guards that they leave."""
+    """Let comparisons answer for the shape in `known`. Yields the guards: each condition, and its answer."""
     guards: dict[Size, bool] = {}
 
     def decide(condition: Size) -> bool:
         return guards.setdefault(condition, bool(evaluate(condition, known)))
 
-    token = decider.set(decide)
+    token = active_tracer.set(decide)
     try:
         yield guards
     finally:
-        decider.reset(token)
+        active_tracer.reset(token)

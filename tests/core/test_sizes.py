@@ -10,7 +10,7 @@ import pytest
 
 import lite_core as lite
 from lite_core import sizes
-from lite_core.runtime.memory import Block, plan_arena
+from lite_core.runtime.arena_planner import Block, plan_arena
 from lite_core.sizes.evaluate import compile_sizes, evaluate, tracing
 from tests.graphs import floats, model_of
 
