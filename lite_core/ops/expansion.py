@@ -8,17 +8,9 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from lite_core.errors import ShapeError
 from lite_core.sizes import Dim
 
 Number = Dim | float | np.ndarray
-
-
-def static(size: Dim) -> int:
-    """A size over which an expansion unrolls, so that it must be known at load."""
-    if not isinstance(size, int):
-        raise ShapeError(f"the size {size} must be known when the model loads")
-    return size
 
 
 class GraphValue(Protocol):

@@ -10,9 +10,9 @@ import attrs
 import numpy as np
 
 from lite_core.errors import InputError, ShapeError
-from lite_core.ops.expansion import Builder, V, static
+from lite_core.ops.expansion import Builder, V
 from lite_core.ops.param import Param, common_dtype, expect_rank, integer, one_of, resolve_axis
-from lite_core.sizes import data_dependent, less, require, require_equal
+from lite_core.sizes import data_dependent, less, require, require_equal, static
 from lite_core.types import TensorType
 
 _COMBINERS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}

@@ -12,11 +12,11 @@ import numpy as np
 
 from lite_core._limits import limits
 from lite_core.errors import InputError
-from lite_core.ops.expansion import Builder, V, static
+from lite_core.ops.expansion import Builder, V
 from lite_core.ops.param import Param, as_float, common_dtype, expect_rank, frozen_sequence, one_of, positive, widened
 from lite_core.ops.resize import cubic_weight
 from lite_core.ops.windows import ConvParam
-from lite_core.sizes import less, maximum, require, require_equal
+from lite_core.sizes import less, maximum, require, require_equal, static
 from lite_core.types import TensorType
 
 

@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 import attrs
 import numpy as np
 
-from lite_core.ops.expansion import Builder, V, static
+from lite_core.ops.expansion import Builder, V
 from lite_core.ops.param import (
     Param,
     all_positive,
@@ -24,7 +24,7 @@ from lite_core.ops.param import (
     positive,
     widened,
 )
-from lite_core.sizes import Dim, less, require, require_equal
+from lite_core.sizes import Dim, less, require, require_equal, static
 from lite_core.sizes.algebra import memoised
 from lite_core.types import TensorType, as_dims
 

@@ -15,7 +15,7 @@ from lite_core.sizes.algebra import (
     select,
     symbol,
 )
-from lite_core.sizes.checks import broadcast_shapes, data_dependent, require, require_equal
+from lite_core.sizes.checks import broadcast_shapes, data_dependent, require, require_equal, static
 
 __all__ = [
     "Dim",
@@ -34,5 +34,6 @@ __all__ = [
     "round_up",
     "same",
     "select",
+    "static",
     "symbol",
 ]

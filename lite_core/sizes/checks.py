@@ -51,6 +51,13 @@ def require_equal(a: Dim, b: Dim, template: str, *values: Any) -> Dim:
     return b if isinstance(b, int) else a
 
 
+def static(size: Dim) -> int:
+    """The size as an `int`, for code that needs it to be known at load."""
+    if not isinstance(size, int):
+        raise ShapeError(f"the size {size} must be known when the model loads")
+    return size
+
+
 def data_dependent(name: str, *, signed: bool = False) -> Size:
     """A size that is known only once the op has run. It must be a whole axis of one of the op's results."""
     size = symbol(name, signed=signed)
