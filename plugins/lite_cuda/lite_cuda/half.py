@@ -8,13 +8,14 @@ and whatever enters or leaves the target.
 
 from __future__ import annotations
 
+import functools
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
 from lite_core import TensorType
-from lite_core.graph import Graph, Node, Value
+from lite_core.graph import Graph, GraphBuilder, Node, Value
 from lite_core.toolkit.chain import ELEMENTWISE_OPS, chain_of
 from lite_core.toolkit.fusion import layer_of
 from lite_core.toolkit.views import VIEW_OPS
@@ -66,6 +67,17 @@ def store_as_half(graph: Graph, keep: Collection[str]) -> None:
         for value in (source, *views):
             value.type = TensorType(np.float16, value.shape)
         pending += _passed_through(source.producer)
+    _round_weights(node for node in graph.nodes if node in converts)
+
+
+def _round_weights(nodes: Iterable[Node]) -> None:
+    """A product in float16 reads no more of its weights than this, so the float32 ones need not be kept."""
+    rounded = functools.cache(lambda weight: GraphBuilder().constant(weight.constant.astype(np.float16)))
+    for node in nodes:
+        layer, inputs, _ = layer_of(node)
+        is_dense = layer.op == "fc" or (layer.op == "conv2d" and layer.groups == 1 and inputs[1].shape[0] != 1)
+        if is_dense and inputs[1].is_constant and np.float16 in (inputs[0].dtype, node.output.dtype):
+            node.inputs[1] = rounded(inputs[1])
 
 
 def _feeding_discontinuities(graph: Graph) -> set[Value]:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import attrs
 import numpy as np
 
-from lite_core.backend import View
+from lite_core.backend import View, packed_weight
 from lite_core.sizes import Dim, ceil_div
 from lite_core.toolkit.layers import Epilogue, LayerKernel
 from lite_cuda.arguments import Arguments, CompileTime, Divisor, NullPointer
@@ -116,7 +117,7 @@ class GemmKernel(LayerKernel, FloatKernel):
         """The right factor as [group, panel, column, k], padded with zeros."""
         groups, columns, taps, channels = right.shape
         depth, panels = taps * channels, ceil_div(taps * channels, panel)
-        if right.view.constant is None:
+        if right.view.weight is None:
             out = commands.scratch((groups, panels, columns, panel), dtype)
             arguments: Arguments = {
                 "source": right.view,
@@ -129,17 +130,17 @@ class GemmKernel(LayerKernel, FloatKernel):
             commands.launch("pack", [per_item(out.size)], {"PANEL": panel}, arguments)
             return out
         if panel not in self._packed:
-            array, weight = right.view.constant, self.layer_inputs[1]
-
-            def pack() -> View:
-                return self.constant(_in_panels(array, right.shape, right.strides, panel), dtype)
-
-            key = self.device, "panels", right.shape, right.strides, panel, dtype
-            self._packed[panel] = weight.prepared(key, pack) if array is weight.constant else pack()
+            weight, layout = right.view.weight, (right.shape, right.strides, panel)
+            arrange = functools.partial(_in_panels, *layout)
+            if weight.dtype == dtype:
+                self._packed[panel] = packed_weight(weight, self.device, layout, arrange)
+            else:
+                key = self.device, layout, dtype
+                self._packed[panel] = weight.prepared(key, lambda: self.constant(arrange(weight.constant), dtype))
         return self._packed[panel]
 
 
-def _in_panels(weight: np.ndarray, shape: Any, strides: Any, panel: int) -> np.ndarray:
+def _in_panels(shape: Any, strides: Any, panel: int, weight: np.ndarray) -> np.ndarray:
     groups, columns, taps, channels = shape
     depth, panels = taps * channels, -(-taps * channels // panel)
     strided = np.lib.stride_tricks.as_strided(weight.ravel(), shape, [step * weight.itemsize for step in strides])
