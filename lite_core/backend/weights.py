@@ -37,26 +37,18 @@ def packed_weight(weight: Value, device: Device, layout: Hashable, arrange: Arra
     `arrange` may only move elements and add zeros, and is also given uint32 positions, to undo it. It must not hold on
     to the original. `layout` names all that it depends on.
     """
-
-    def pack() -> View:
-        packed = _stored_on(device, arrange(weight.constant))
-        if isinstance(weight, _StoredWeight):
-            weight.replace_by(functools.partial(_unpacked, packed, arrange, weight.constant.shape))
-        return View.of_memory(packed.memory, TensorType(packed.dtype, packed.shape))
-
-    return weight.prepared((device, layout), pack)
+    packed = weight.prepared((device, layout), lambda: _stored_on(device, arrange(weight.constant)))
+    if isinstance(weight, _StoredWeight):
+        weight.replace_by(functools.partial(_unpacked, packed, arrange, weight.type.shape))
+    return View.of_memory(packed.memory, TensorType(packed.dtype, packed.shape))
 
 
 def weight_tensor(weight: Value, device: Device) -> Tensor:
     """A constant on the device, in its own layout."""
-
-    def upload() -> Tensor:
-        tensor = _stored_on(device, weight.constant)
-        if isinstance(weight, _StoredWeight):
-            weight.replace_by(functools.partial(tensor.numpy, copy=False))
-        return tensor
-
-    return weight.prepared(device, upload)
+    tensor = weight.prepared(device, lambda: _stored_on(device, weight.constant))
+    if isinstance(weight, _StoredWeight):
+        weight.replace_by(functools.partial(tensor.numpy, copy=False))
+    return tensor
 
 
 def _stored_on(device: Device, array: np.ndarray) -> Tensor:
@@ -98,12 +90,12 @@ class _StoredWeight(Value):
     def prepared(self, key: Hashable, make: Callable[[], T]) -> T:
         if key not in self._preparations:
             self._preparations[key] = make()
-        self.pending_uses -= 1
-        self.free_if_unused()
         return self._preparations[key]
 
     def replace_by(self, restore: Callable[[], np.ndarray]) -> None:
         self._restore = self._restore or restore
+        self.pending_uses -= 1
+        self.free_if_unused()
 
     def free_if_unused(self) -> None:
         if self.pending_uses <= 0 and self._restore is not None:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
 from lite_core import TensorType
-from lite_core.backend import Device, View
-from lite_core.graph import Node
+from lite_core.backend import Device, View, packed_weight
+from lite_core.graph import Node, Value
 from lite_core.sizes import Dim, round_up
 from lite_core.toolkit.chain import Chain
 from lite_core.toolkit.engines import Dims, Engines
@@ -108,6 +108,15 @@ class LoadTimeCommands(CpuCommands):
     def borrow(self, array: np.ndarray) -> View:
         """A view of the array, without the copy that an upload makes."""
         return View.of_memory(np.require(array, requirements=("C", "A")), TensorType(array.dtype, array.shape))
+
+    def pack_weight(self, weight: Value, layout: Hashable, pack: Callable[[np.ndarray], View]) -> View:
+        """A float32 constant as `pack` lays it out with these commands. See `backend.packed_weight`."""
+
+        def arrange(array: np.ndarray) -> np.ndarray:
+            packed = pack(array.view(np.float32))
+            return packed.memory.view(np.float32).reshape(packed.shape)
+
+        return packed_weight(weight, self.device, layout, arrange)
 
     def add(self, command: str, **fields: Any) -> None:
         buffer = CommandBuffer()

@@ -70,8 +70,8 @@ class Recurrent(CpuKernel, op="recurrent", place=FLOAT32):
         weight, commands = self.node.inputs[1], self.at_load()
         self.packed = None
         if weight.is_constant:
-            key = self.device, "recurrent", self.param.gates
-            self.packed = weight.prepared(key, lambda: self._pack(commands, commands.borrow(weight.constant)))
+            layout = "recurrent", self.param.gates
+            self.packed = commands.pack_weight(weight, layout, lambda w: self._pack(commands, commands.borrow(w)))
 
     def _pack(self, commands: CpuCommands, weight: View) -> View:
         directions, _, hidden = weight.shape

@@ -33,12 +33,13 @@ class _PreparedLayer:
         self.param = member.param.layer if is_fused else member.param
         self.weight_count = len(others) - (len(member.param.epilogue.inputs) - 1 if is_fused else 0)
         weights, operands = others[: self.weight_count], others[self.weight_count :]
+        weight = weights[0].constant if is_fused else None  # before the layer packs and frees it
         self.layer = KINDS[type(self.param)](self.param, weights, member.is_planar, at_load)
         self.operand_factors = member.factors[1 + self.weight_count :]
         self.epilogue = None
         self.result = self.types(x, weights)[1]
         if is_fused:
-            shape, chain, weight = self.result.shape, member.param.epilogue, weights[0].constant
+            shape, chain = self.result.shape, member.param.epilogue
             self.epilogue = CompiledEpilogue(chain, operands, self.operand_factors, shape, at_load, weight)
             shapes = (upsampled(value.type, factors).shape for value, factors in zip(operands, self.operand_factors))
             self.result = self.result.with_shape(broadcast_shapes(shape, *shapes))

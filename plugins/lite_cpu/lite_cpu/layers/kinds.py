@@ -76,18 +76,21 @@ class Linear(Layer):
 
     def prepare(self, weights: Sequence[Value], at_load: LoadTimeCommands) -> None:
         self._bias = _flushed_bias(weights, 1, at_load)
-        key = at_load.device, "fc", getattr(self.param, "quantisation", None)
-        self._packed = weights[0].prepared(key, lambda: self._pack_constant(weights[0].constant, at_load))
+        self._packed = self._pack_constant(weights[0], at_load) if weights[0].is_constant else {}
 
-    def _pack_constant(self, weight: np.ndarray | None, at_load: LoadTimeCommands) -> Record:
-        if weight is None:
-            return {}
-        is_quantised = isinstance(self.param, QuantisedFcParam)
-        if is_quantised and (packed := as_integers(weight.T, self.param.quantisation, 1, [BYTES, SHORTS], at_load)):
-            return packed
-        is_transposed = not weight.flags.c_contiguous
-        matrix = at_load.borrow(weight.T if is_transposed else weight)
-        return {"weight": at_load.packed(matrix, 1, *weight.shape, transposed=is_transposed)}
+    def _pack_constant(self, weight: Value, at_load: LoadTimeCommands) -> Record:
+        if isinstance(self.param, QuantisedFcParam):
+            quantisation, widths = self.param.quantisation, [BYTES, SHORTS]
+            key = at_load.device, "fc", quantisation
+            if packed := weight.prepared(key, lambda: as_integers(weight.constant.T, quantisation, 1, widths, at_load)):
+                return packed
+
+        def pack(matrix: np.ndarray) -> View:
+            is_transposed = not matrix.flags.c_contiguous
+            stored = at_load.borrow(matrix.T if is_transposed else matrix)
+            return at_load.packed(stored, 1, *matrix.shape, transposed=is_transposed)
+
+        return {"weight": at_load.pack_weight(weight, "fc", pack)}
 
     def fields(self, commands: CpuCommands, x: Any, weights: Sequence[View], out: TensorType) -> Record:
         depth, columns = weights[0].shape
@@ -123,6 +126,12 @@ def _with_channels(weight: np.ndarray, multiple: int) -> np.ndarray:
     return np.pad(weight, [(0, 0), (0, spare), (0, 0), (0, 0)]) if spare else weight
 
 
+def _winograd_weights(at_load: LoadTimeCommands, packed: View, inputs: int, outputs: int) -> View:
+    transformed = at_load.scratch([packed.size * 4])
+    at_load.add("winograd_weights", packed=packed, out=transformed, channels=inputs, out_channels=outputs)
+    return transformed
+
+
 class Convolution(Layer):
     def prepare(self, weights: Sequence[Value], at_load: LoadTimeCommands) -> None:
         self._groups, weight = self.param.groups, weights[0].constant
@@ -140,16 +149,21 @@ class Convolution(Layer):
         self._spans = None if spans is None else at_load.constant(spans, np.int32)
         if weight is None:
             return
-        layout = (self.param.groups, self.param.strides, self.param.dilations, self.is_planar, self._may_be_exact)
-        key = at_load.device, *layout, self._is_depthwise, getattr(self.param, "quantisation", None)
-        if packed := weights[0].prepared((*key, "integers"), lambda: self._pack_integers(at_load, weight)):
-            self._packed, self._channel_multiple, self._spans = packed, BYTES if self.is_planar else 1, None
-            return
+        layout = (self.param.groups, self.is_planar, self._is_depthwise)
+        if isinstance(self.param, QuantisedConvParam):
+            key = at_load.device, layout, self.param.strides, self.param.dilations, self.param.quantisation
+            if packed := weights[0].prepared(key, lambda: self._pack_integers(at_load, weight)):
+                self._packed, self._channel_multiple, self._spans = packed, BYTES if self.is_planar else 1, None
+                return
         self._channel_multiple = 2 if self.is_planar and len(weight) <= at_load.processor.most_paired_columns else 1
-        self._packed = weights[0].prepared(
-            (*key, "floats"),
-            lambda: self._pack(at_load, at_load.borrow(_with_channels(weight, self._channel_multiple))),
+        floats = at_load.pack_weight(weights[0], layout, functools.partial(self._pack_constant, at_load))
+        outputs, inputs, *window = weight.shape
+        self._packed = self._weight_fields(
+            at_load, floats, (outputs, round_up(inputs, self._channel_multiple), *window)
         )
+        if self._packed["allows_winograd"] and inputs * outputs <= _MOST_TRANSFORMED_WEIGHTS:
+            transform = functools.partial(_winograd_weights, at_load, floats, inputs, outputs)
+            self._packed["transformed_weight"] = weights[0].prepared((at_load.device, "winograd"), transform)
 
     def fields(self, commands: CpuCommands, x: Any, weights: Sequence[View], out: TensorType) -> Record:
         return {
@@ -159,17 +173,17 @@ class Convolution(Layer):
             "out_channels": out.shape[3],
             "groups": self._groups,
             "planes": x.shape[3] if self.is_planar else 0,
-            **(self._packed or self._pack(commands, weights[0])),
+            **(self._packed or self._weight_fields(commands, self._pack(commands, weights[0]), weights[0].shape)),
             "spans": self._spans,
             "bias": self._bias or (weights[1] if weights[1:] else None),
         }
 
-    def _allows_winograd(self, shape: Sequence[int]) -> bool:
+    def _allows_winograd(self, shape: Sequence[Dim]) -> bool:
         is_plain = (*shape[2:], *self.param.strides, *self.param.dilations, self.param.groups) == (3, 3, 1, 1, 1, 1, 1)
         return is_plain and not (self.is_planar or self._may_be_exact) and min(shape[:2]) >= _FEWEST_WINOGRAD_CHANNELS
 
     def _pack_integers(self, at_load: LoadTimeCommands, weight: np.ndarray) -> Record:
-        if not isinstance(self.param, QuantisedConvParam) or self._is_depthwise:
+        if self._is_depthwise:
             return {}
         if self.is_planar and self.param.quantisation.low is None:  # the zero code is found in rows of pixels
             return {}
@@ -177,27 +191,34 @@ class Convolution(Layer):
         weight = _with_channels(weight, BYTES if self.is_planar else 1).transpose(0, 2, 3, 1)
         return as_integers(weight, self.param.quantisation, self._groups, widths, at_load)
 
-    def _pack(self, commands: CpuCommands, weight: Any) -> Record:
+    def _pack_constant(self, at_load: LoadTimeCommands, weight: np.ndarray) -> View:
+        if not self._is_depthwise:
+            weight = merge_groups(weight, self.param.groups, None, at_load.processor.lanes)[0]
+        return self._pack(at_load, at_load.borrow(_with_channels(weight, self._channel_multiple)))
+
+    def _pack(self, commands: CpuCommands, weight: Any) -> View:
         outputs, inputs, *window = weight.shape
         taps, lanes = math.prod(window), commands.processor.lanes
         if self._is_depthwise:
             padded = _zeros(commands, (round_up(outputs, lanes) // lanes, lanes, taps))
             commands.strided_copy([weight.size], weight, [1], padded)
-            return {"weight": commands.transposed(padded, (0, 2, 1))}
+            return commands.transposed(padded, (0, 2, 1))
+        pack = (
+            _paired
+            if self._is_paired(commands, weight.shape)
+            else functools.partial(CpuCommands.packed, transposed=True)
+        )
         if taps > 1:
             weight = commands.transposed(weight, (0, 2, 3, 1))
-        columns = outputs // self._groups
-        is_paired = columns <= commands.processor.most_paired_columns and inputs % 2 == 0
-        pack = _paired if is_paired else functools.partial(CpuCommands.packed, transposed=True)
-        packed = pack(commands, weight, self._groups, taps * inputs, columns)
-        fields = {"weight": packed, "is_paired": is_paired}
-        if not self._allows_winograd((outputs, inputs, *window)):
-            return fields
-        transformed = None
-        if isinstance(commands, LoadTimeCommands) and inputs * outputs <= _MOST_TRANSFORMED_WEIGHTS:
-            transformed = commands.scratch([packed.size * 4])
-            commands.add("winograd_weights", packed=packed, out=transformed, channels=inputs, out_channels=outputs)
-        return {**fields, "allows_winograd": True, "transformed_weight": transformed}
+        return pack(commands, weight, self._groups, taps * inputs, outputs // self._groups)
+
+    def _is_paired(self, commands: CpuCommands, shape: Sequence[Dim]) -> bool:
+        is_narrow = shape[0] // self._groups <= commands.processor.most_paired_columns
+        return is_narrow and shape[1] % 2 == 0 and not self._is_depthwise
+
+    def _weight_fields(self, commands: CpuCommands, packed: View, shape: Sequence[Dim]) -> Record:
+        is_paired, allows_winograd = self._is_paired(commands, shape), self._allows_winograd(shape)
+        return {"weight": packed, "is_paired": is_paired, "allows_winograd": allows_winograd}
 
 
 class Pool(Layer):
