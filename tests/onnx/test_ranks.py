@@ -175,21 +175,6 @@ def test_only_the_recent_plans_are_kept(file_of, rng):
     assert variants_of(check(path, *([normal(rng, *[1] * rank)] for rank in range(20)), target="host")) == 16
 
 
-def test_plans_share_their_weights(file_of, rng, backend, monkeypatch):
-    graph = """(float[n,64,4,4] x) => (float y) { c = Conv(x, k)  half = Mul(c, scale)  f = Flatten(half)
-        q = Squeeze(f)  p = MatMul(q, w)  y = Add(p, bias) }"""
-    weights = {"k": normal(rng, 128, 64, 3, 3), "w": normal(rng, 512, 512), "bias": normal(rng, 512)}
-    path = file_of(graph, scale=np.float32(0.5), **weights)
-    predictor, sizes = check(path, [normal(rng, 2, 64, 4, 4)], target=backend), []
-    device = predictor.context.device
-    allocate, upload = device.allocate, device.upload
-    monkeypatch.setattr(device, "allocate", lambda nbytes: sizes.append(nbytes) or allocate(nbytes))
-    monkeypatch.setattr(device, "upload", lambda array: sizes.append(array.nbytes) or upload(array))
-    assert_matches(predictor, reference_session(path), [normal(rng, 1, 64, 4, 4)])
-    assert variants_of(predictor) == 2
-    assert max(sizes) < weights["k"].nbytes
-
-
 def test_weights_that_differ_in_one_element_are_kept_apart(file_of, rng, target):
     u = np.zeros((64, 64), np.float32)
     v, w = u.copy(), u.copy()

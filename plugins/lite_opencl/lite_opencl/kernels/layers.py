@@ -132,8 +132,8 @@ class TransposedConvolution(_WeightedLayer, op=("conv2d_transpose", "fused_conv2
             return _by_group(weight, self.layer.groups).transpose(0, 3, 4, 1, 2)
 
         weight = self.layer_inputs[1]
-        self.weight = PackedWeight(weight, self.device, arrange, padded_axes=2)
         self.skips_outside = weight.constant is None or not np.isfinite(weight.constant).all()
+        self.weight = PackedWeight(weight, self.device, arrange, padded_axes=2)
 
     def launch(self, commands: OpenCLCommands, inputs: Sequence[View], out: View, epilogue: FusedEpilogue) -> None:
         param, x, (channels, columns, *window) = self.layer, inputs[0], inputs[1].shape

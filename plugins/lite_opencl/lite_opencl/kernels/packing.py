@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lite_core.backend import Device, View
+from lite_core.backend import Device, View, packed_weight
 from lite_core.graph import Value
 from lite_core.toolkit.strided import dense_strides
 from lite_opencl.commands import OpenCLCommands
@@ -27,18 +27,18 @@ class PackedWeight:
         padded_axes: int = 1,
     ) -> None:
         shape: Any = weight.shape
-        arranged = arrange(np.empty(shape, np.uint8) if weight.constant is None else weight.constant)
+        arranged = arrange(np.empty(shape, np.uint8))
         self._shape, self._strides = arranged.shape, arranged.strides
         first_padded = arranged.ndim - padded_axes
         self._padded = [size + -size % 4 * (axis >= first_padded) for axis, size in enumerate(arranged.shape)]
 
-        def upload() -> View:
-            packed = np.zeros(self._padded, np.float32)
-            packed[tuple(map(slice, arranged.shape))] = arranged
-            return View.of_memory(device.upload(packed), weight.type.with_shape(self._padded))
+        def pack(array: np.ndarray) -> np.ndarray:
+            packed = np.zeros(self._padded, array.dtype)
+            packed[tuple(map(slice, self._shape))] = arrange(array)
+            return packed
 
-        key = device, arrange.__qualname__, self._shape, self._strides, padded_axes
-        self._constant = weight.prepared(key, upload) if weight.is_constant else None
+        layout = self._shape, self._strides, padded_axes
+        self._constant = packed_weight(weight, device, layout, pack) if weight.is_constant else None
 
     def view(self, commands: OpenCLCommands, weight: View) -> View:
         if self._constant is not None:
