@@ -35,9 +35,8 @@ def traced():
 
 def perceptron(rng, inputs="float[n,512] h0", layer="m{i} = MatMul(h{i}, w{i})", shape=(WIDTH, WIDTH)):
     steps = " ".join(f"{layer.format(i=i)}  h{i + 1} = Tanh(m{i})" for i in range(LAYERS))
-    return parsed(
-        f"({inputs}) => (float h{LAYERS}) {{ {steps} }}", **{f"w{i}": normal(rng, *shape) for i in range(LAYERS)}
-    )
+    weights = {f"w{i}": normal(rng, *shape) for i in range(LAYERS)}
+    return parsed(f"({inputs}) => (float h{LAYERS}) {{ {steps} }}", **weights)
 
 
 def in_constant_nodes(rng):

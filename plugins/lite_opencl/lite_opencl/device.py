@@ -76,6 +76,8 @@ class OpenCLDevice(Device):
         limits.check_memory(array.nbytes)
         memory = self._pool.exact(array.nbytes)
         self.write(memory, np.ascontiguousarray(array))
+        if memory.written is not None:
+            memory.written.wait()  # until then PyOpenCL's event keeps the array alive
         return memory
 
     def adopt(self, tensor: DeviceTensor) -> Memory:
