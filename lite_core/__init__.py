@@ -8,9 +8,7 @@
 Plugins also build on `lite_core.backend`, `.graph`, `.ops`, `.sizes`, `.toolkit` and `.testing`.
 """
 
-from typing import TYPE_CHECKING
-
-from lite_core import ops, plugins
+from lite_core import plugins
 from lite_core._limits import limits
 from lite_core.backend import Kernel, NumpyKernel
 from lite_core.backend.device import Target
@@ -31,21 +29,11 @@ from lite_core.forking import prepare_for_forks
 from lite_core.hookspecs import Format, hookimpl
 from lite_core.loading import read_model
 from lite_core.model_files import open_model_file
-from lite_core.ops import ConcatParam, ElementwiseParam, IoCopyParam, Param
+from lite_core.ops import ConcatParam, ElementwiseParam, IoCopyParam, Param, SearchGrnnParam, WriteToArrayParam
 from lite_core.predictor import Predictor, load
 from lite_core.registry import KernelRegistry
 from lite_core.signals import raise_if_from_signal
 from lite_core.types import Place, TensorType
-
-if TYPE_CHECKING:
-    from lite_core.ops import SearchGrnnParam, WriteToArrayParam
-else:
-
-    def __getattr__(name):
-        if name in __all__:  # an op that is imported on demand
-            return getattr(ops, name)
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
 
 __version__ = "0.1.0"
 

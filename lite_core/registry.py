@@ -10,7 +10,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from lite_core import ops, plugins
+from lite_core import plugins
 from lite_core.backend import Kernel
 from lite_core.backend.kernel import refusal
 from lite_core.backend.tensor import Tensor, TensorArray, as_tensor, checked_lod, moved_to, wrap
@@ -52,8 +52,6 @@ class KernelRegistry:
 
 def known_ops() -> set[str]:
     """The core's ops, and those of every other Param class that has been imported."""
-    for name in ops.__all__:
-        getattr(ops, name)  # which imports it
     classes = [Param]
     for param in classes:
         classes += param.__subclasses__()

@@ -1,9 +1,23 @@
 """The core's ops. Readers lower a framework's operators to these; backends write kernels for them."""
 
-import importlib
-from typing import TYPE_CHECKING
-
+from lite_core.ops.arrays import (
+    ArrayLengthParam,
+    ArrayToTensorParam,
+    CreateArrayParam,
+    ReadFromArrayParam,
+    SpliceArrayParam,
+    TensorToArrayParam,
+    WriteToArrayParam,
+)
 from lite_core.ops.elementwise import CastParam, ClipParam, ElementwiseParam, UnaryParam, WhereParam
+from lite_core.ops.indexing import (
+    GatherNdParam,
+    GatherParam,
+    NonzeroParam,
+    PutAlongAxisParam,
+    ScatterNdParam,
+    TakeAlongAxisParam,
+)
 from lite_core.ops.linear import AttentionParam, FcParam, MatmulParam
 from lite_core.ops.movement import (
     ConcatParam,
@@ -15,43 +29,12 @@ from lite_core.ops.movement import (
     TransposeParam,
 )
 from lite_core.ops.param import Param, resolve_axis
+from lite_core.ops.recurrent import RecurrentParam, SearchGrnnParam
 from lite_core.ops.reduction import ArgReduceParam, CumsumParam, LayerNormParam, ReduceParam, SoftmaxParam, TopKParam
 from lite_core.ops.resize import ResizeAxis, ResizeParam, cubic_weight
+from lite_core.ops.sampling import DeformConvParam, GridSampleParam, RoiAlignParam
 from lite_core.ops.sizes import RangeParam, ReadSizesParam, SizesParam
 from lite_core.ops.windows import AdaptivePoolParam, ConvParam, ConvTransposeParam, PoolParam, SpatialParam
-
-if TYPE_CHECKING:
-    from lite_core.ops.arrays import (
-        ArrayLengthParam,
-        ArrayToTensorParam,
-        CreateArrayParam,
-        ReadFromArrayParam,
-        SpliceArrayParam,
-        TensorToArrayParam,
-        WriteToArrayParam,
-    )
-    from lite_core.ops.indexing import (
-        GatherNdParam,
-        GatherParam,
-        NonzeroParam,
-        PutAlongAxisParam,
-        ScatterNdParam,
-        TakeAlongAxisParam,
-    )
-    from lite_core.ops.recurrent import RecurrentParam, SearchGrnnParam
-    from lite_core.ops.sampling import DeformConvParam, GridSampleParam, RoiAlignParam
-else:
-
-    def __getattr__(name):
-        """Each attrs class adds to every process's start-up, so the ops that many models lack wait for their use."""
-        for module in ("indexing", "recurrent", "arrays", "sampling") if name in __all__ else ():
-            if found := getattr(importlib.import_module(f"{__name__}.{module}"), name, None):
-                return globals().setdefault(name, found)
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-    def __dir__():
-        return __all__
-
 
 __all__ = [
     "AdaptivePoolParam",
