@@ -7,7 +7,7 @@ import pytest
 
 import lite_core as lite
 from lite_core.testing import Arena, conformance_cases, single_op
-from lite_core.testing.arena import compare
+from lite_core.testing.harness import compare
 
 ON_HOST_ONLY = {"top_k"}
 

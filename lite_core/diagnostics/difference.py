@@ -12,7 +12,7 @@ import numpy as np
 from lite_core.graph import Model, Node, Signature
 from lite_core.graph.rewrite import clone
 from lite_core.predictor import Predictor, open_contexts
-from lite_core.testing.arena import compare
+from lite_core.testing.harness import compare
 from lite_core.types import TensorType
 
 _PLAIN_NUMPY = {"target": "host", "optimize": False}

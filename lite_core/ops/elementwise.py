@@ -11,7 +11,7 @@ import numpy as np
 
 from lite_core import sizes
 from lite_core.errors import ShapeError
-from lite_core.ops.param import Param, as_float, common_dtype, integer, widened
+from lite_core.ops.param import Param, common_dtype, integer, widened
 from lite_core.sizes import Dim, broadcast_shapes, equal, less, select
 from lite_core.types import TensorType, as_dtype
 
@@ -203,8 +203,8 @@ class ClipParam(Param):
 
     ops = ("clip",)
 
-    low: float = attrs.field(default=-math.inf, converter=as_float)
-    high: float = attrs.field(default=math.inf, converter=as_float)
+    low: float = attrs.field(default=-math.inf, converter=float)
+    high: float = attrs.field(default=math.inf, converter=float)
 
     def infer(self, x: TensorType) -> TensorType:
         common_dtype(x, kinds="f")

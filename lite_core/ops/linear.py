@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from lite_core.ops.expansion import Builder, V
-from lite_core.ops.param import Param, as_float, common_dtype, expect_rank, widened
+from lite_core.ops.param import Param, common_dtype, expect_rank, widened
 from lite_core.ops.reduction import SoftmaxParam
 from lite_core.sizes import broadcast_shapes, equal, maximum, require, require_equal
 from lite_core.types import TensorType
@@ -69,7 +69,7 @@ class AttentionParam(Param):
 
     ops = ("attention",)
 
-    scale: float = attrs.field(default=1.0, converter=as_float)
+    scale: float = attrs.field(default=1.0, converter=float)
     nan_to_zero: bool = False
     """Whether weights that are NaN become zero, as for a query that sees no key."""
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -22,19 +20,11 @@ def _known_op(param: Param, _field: Any, op: str) -> None:
         raise InputError(f"{type(param).__name__} describes {', '.join(param.ops) or 'no op'}, not {op!r}")
 
 
-def _field_getter(kind: type) -> Callable[[Any], Any]:
-    return operator.attrgetter(*(field.name for field in attrs.fields(kind)))
-
-
-_compared_fields: Callable[[type], Callable[[Any], Any]] = functools.lru_cache(maxsize=256)(_field_getter)
-
-
 @attrs.frozen(eq=False, repr=False)
 class Param:
     """An op's attributes, shape rule and meaning. A subclass that adds fields is a frozen attrs class.
 
-    Fields may hold open sizes; `reference` sees them as plain integers. Comparing, hashing and printing go by the
-    fields, so a subclass may pass `eq=False, repr=False` to attrs, which halves the time to define it.
+    Fields may hold open sizes; `reference` sees them as plain integers.
     """
 
     ops: ClassVar[tuple[str, ...]] = ()
@@ -52,12 +42,13 @@ class Param:
         validator=_known_op,
     )
 
+    # These three cover a subclass's fields too, so ours pass `eq=False, repr=False`. To have attrs generate them for
+    # each of some fifty classes adds 16 ms to every start.
     def __eq__(self, other: object) -> bool:
-        fields = _compared_fields(type(self))
-        return type(other) is type(self) and fields(self) == fields(other)
+        return type(other) is type(self) and attrs.astuple(self, recurse=False) == attrs.astuple(other, recurse=False)
 
     def __hash__(self) -> int:
-        return hash(_compared_fields(type(self))(self))
+        return hash(attrs.astuple(self, recurse=False))
 
     def __repr__(self) -> str:
         fields = (f"{field.name}={getattr(self, field.name)!r}" for field in attrs.fields(type(self)))
@@ -99,13 +90,8 @@ def checked(test: Callable[[Any], bool], expected: str) -> Validator:
 
 
 def frozen_sequence(values: Iterable[Any]) -> tuple[Any, ...]:
-    """An attrs converter to a tuple."""
+    """An attrs converter. With `tuple` itself, mypy rejects every argument."""
     return tuple(values)
-
-
-def as_float(value: Any) -> float:
-    """An attrs converter. `float` itself would have attrs parse a built-in's signature, which takes 4 ms."""
-    return float(value)
 
 
 def as_axes(axes: Iterable[Any]) -> tuple[int, ...]:

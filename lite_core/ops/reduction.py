@@ -10,7 +10,7 @@ import numpy as np
 
 from lite_core.errors import ShapeError
 from lite_core.ops.expansion import Builder, V
-from lite_core.ops.param import Param, as_axes, as_float, common_dtype, expect_rank, integer, resolve_axis, widened
+from lite_core.ops.param import Param, as_axes, common_dtype, expect_rank, integer, resolve_axis, widened
 from lite_core.sizes import Dim, less, minimum, require, require_equal
 from lite_core.types import TensorType
 
@@ -167,7 +167,7 @@ class LayerNormParam(Param):
 
     ops = ("layer_norm", "rms_norm")
 
-    epsilon: float = attrs.field(default=1e-5, converter=as_float)
+    epsilon: float = attrs.field(default=1e-5, converter=float)
 
     def infer(self, x: TensorType, scale: TensorType | None = None, bias: TensorType | None = None) -> TensorType:
         common_dtype(x, scale, bias, kinds="f")

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import attrs
 import numpy as np
 
-from lite_core.ops.param import as_float, common_dtype, expect_rank, frozen_sequence, one_of
+from lite_core.ops.param import common_dtype, expect_rank, frozen_sequence, one_of
 from lite_core.ops.windows import SpatialParam
 from lite_core.sizes import Dim, less, require, same
 from lite_core.types import TensorType
@@ -52,7 +52,7 @@ class ResizeParam(SpatialParam):
 
     mode: str = attrs.field(validator=one_of("nearest", "linear", "cubic"))
     axes: tuple[ResizeAxis, ...] = attrs.field(converter=frozen_sequence)
-    cubic_coefficient: float = attrs.field(default=-0.75, converter=as_float)
+    cubic_coefficient: float = attrs.field(default=-0.75, converter=float)
     rounded_ratio: bool = False
     rounded_position: bool = False
 

@@ -13,7 +13,7 @@ import numpy as np
 from lite_core._limits import limits
 from lite_core.errors import InputError
 from lite_core.ops.expansion import Builder, V
-from lite_core.ops.param import Param, as_float, common_dtype, expect_rank, frozen_sequence, one_of, positive, widened
+from lite_core.ops.param import Param, common_dtype, expect_rank, frozen_sequence, one_of, positive, widened
 from lite_core.ops.resize import cubic_weight
 from lite_core.ops.windows import ConvParam
 from lite_core.sizes import less, maximum, require, require_equal, static
@@ -156,7 +156,7 @@ class RoiAlignParam(Param):
 
     height: int = attrs.field(validator=positive)
     width: int = attrs.field(validator=positive)
-    scale: float = attrs.field(default=1.0, converter=as_float)
+    scale: float = attrs.field(default=1.0, converter=float)
     samples: int = 0
     aligned: bool = True
     kind: str = attrs.field(default="avg", validator=one_of("avg", "max"))

@@ -3,18 +3,47 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import attrs
 import numpy as np
 
 from lite_core import ops
-from lite_core.backend.tensor import Tensor
+from lite_core.backend.tensor import Tensor, TensorArray
 from lite_core.errors import ShapeError
-from lite_core.testing.arena import Case
+from lite_core.graph.nodes import as_tuple, run_reference
 from lite_core.types import TensorType
 
 _SPECIAL = np.array([np.nan, np.inf, -np.inf, 0, -1.5, 2.5, 100, -100, 0.5], np.float32)
+
+
+@attrs.frozen(eq=False)
+class Case:
+    """An op, its inputs, and what it should give."""
+
+    param: ops.Param
+    inputs: Sequence[Any]
+    """Arrays or `Tensor`s."""
+    baseline: Callable[..., Any] | None = None
+    """Takes the inputs as arrays. Gives an array, a tuple of them, or a list of slots. By default, the reference."""
+    name: str = ""
+    tolerance: float = 2e-5
+    """Of the difference in floats, relative to the largest expected magnitude. Other types must be equal."""
+    out: TensorArray | None = None
+
+    def __str__(self) -> str:
+        return f"{self.param.op} {self.name}".strip()
+
+    def expected(self) -> tuple[Any, ...]:
+        arrays = [np.asarray(x) for x in self.inputs]
+        if self.baseline is not None:
+            result = self.baseline(*arrays)
+            return result if isinstance(result, tuple) else (result,)
+        if self.param.takes_lod:
+            arrays.append(np.array(self.inputs[0].lod[-1], np.int64))
+        types = as_tuple(self.param.infer(*(TensorType(array.dtype, array.shape) for array in arrays)))
+        return tuple(run_reference(self.param, arrays, types))
 
 
 class _Data:

@@ -5,7 +5,7 @@ import numpy as np
 import lite_core as lite
 from lite_core import ops
 from lite_core.testing import guarded
-from lite_core.testing.arena import compare
+from lite_core.testing.harness import compare
 
 
 def conv(b, rng, x, channels, size=1, stride=1, groups=1, dilation=1, pad=None, bias=True):

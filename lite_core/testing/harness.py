@@ -1,9 +1,9 @@
-"""Running one op's kernels against a baseline."""
+"""The test harness: running one op's kernels against a baseline."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import attrs
@@ -13,39 +13,12 @@ from lite_core.backend.tensor import Tensor, TensorArray
 from lite_core.context import Context
 from lite_core.errors import LiteError, PlacementError
 from lite_core.graph import GraphBuilder, Model, Port
-from lite_core.graph.nodes import as_tuple, run_reference
+from lite_core.graph.nodes import as_tuple
 from lite_core.ops import Param
 from lite_core.registry import KernelHandle, KernelRegistry
+from lite_core.testing.cases import Case, conformance_cases
 from lite_core.testing.guards import guarded
 from lite_core.types import Place, TensorType
-
-
-@attrs.frozen(eq=False)
-class Case:
-    """An op, its inputs, and what it should give."""
-
-    param: Param
-    inputs: Sequence[Any]
-    """Arrays or `Tensor`s."""
-    baseline: Callable[..., Any] | None = None
-    """Takes the inputs as arrays. Gives an array, a tuple of them, or a list of slots. By default, the reference."""
-    name: str = ""
-    tolerance: float = 2e-5
-    """Of the difference in floats, relative to the largest expected magnitude. Other types must be equal."""
-    out: TensorArray | None = None
-
-    def __str__(self) -> str:
-        return f"{self.param.op} {self.name}".strip()
-
-    def expected(self) -> tuple[Any, ...]:
-        arrays = [np.asarray(x) for x in self.inputs]
-        if self.baseline is not None:
-            result = self.baseline(*arrays)
-            return result if isinstance(result, tuple) else (result,)
-        if self.param.takes_lod:
-            arrays.append(np.array(self.inputs[0].lod[-1], np.int64))
-        types = as_tuple(self.param.infer(*(TensorType(array.dtype, array.shape) for array in arrays)))
-        return tuple(run_reference(self.param, arrays, types))
 
 
 @attrs.frozen
@@ -65,7 +38,7 @@ class Report:
 
 
 class Arena:
-    """Runs cases at a place, over poisoned memory with guard bytes."""
+    """The test harness. It runs cases at a place, in memory that is filled with NaN and has guard bytes round it."""
 
     def __init__(self, place: Place, *, alias: str | None = None, context: Context | None = None) -> None:
         self.place = place
@@ -131,12 +104,10 @@ def compare(got: Any, want: Any, tolerance: float) -> tuple[float, str | None]:
 
 def check(target: str, *, ops: Iterable[str] = (), kernel: str | None = None) -> list[Report]:
     """Run the conformance cases, or those of some `ops`, on every kernel of a target that takes them."""
-    from lite_core.testing.cases import conformance_cases
-
     context, wanted = Context(target), set(ops)
-    arena = Arena(Place(context.target), context=context)
+    harness = Arena(Place(context.target), context=context)
     cases = [case for case in conformance_cases() if not wanted or case.param.op in wanted]
-    return [report for case in cases for report in arena.run_all(case, kernel)]
+    return [report for case in cases for report in harness.run_all(case, kernel)]
 
 
 def single_op(param: Param, *operands: TensorType | np.ndarray) -> Model:
