@@ -15,6 +15,7 @@ from lite_core.compile.placement import Placed, Provider
 from lite_core.context import Context, find_target
 from lite_core.errors import InputError, LimitError, PluginError, ShapeError
 from lite_core.graph import Model
+from lite_core.graph.collector import rare_collections
 from lite_core.loading import read_with_files
 from lite_core.model_files import ModelFiles
 from lite_core.runtime.feeds import Feeds
@@ -40,9 +41,10 @@ def load(
     An op that they lack runs on `cpu`, else on `host`; with `strict` that is an error.
     """
     contexts = open_contexts(target, precision, threads)  # first: a missing target should not cost a download
-    model, files = read_with_files(path)
-    predictor = Predictor(model, target=contexts, threads=threads, strict=strict)
-    model.graph.release()
+    with rare_collections():
+        model, files = read_with_files(path)
+        model.graph.is_disposable = True
+        predictor = Predictor(model, target=contexts, threads=threads, strict=strict)
     options = {"target": _listed(target), "precision": precision, "threads": threads, "strict": strict}
     predictor._source = files, options
     return predictor

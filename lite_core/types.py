@@ -127,11 +127,14 @@ class UnionType:
         return self.likeliest_first()[0].dtype
 
     def likeliest_first(self) -> list[Any]:
-        """Placeholders and empty results have few axes, and come before the real value."""
+        """Highest rank first, since a member of low rank is usually a placeholder or an empty result."""
         return sorted(self.members, key=lambda kind: len(kind.shape) if type(kind) is PartialType else math.inf)[::-1]
 
     def __str__(self) -> str:
         return " or ".join(map(str, self.members))
+
+
+ValueType = TensorType | ArrayType | UnionType
 
 
 def _common_axes(a: Iterable[Dim | None], b: Iterable[Dim | None]) -> tuple[Dim | None, ...]:

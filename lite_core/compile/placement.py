@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import attrs
 
@@ -14,6 +13,8 @@ from lite_core.backend.device import Device, Target
 from lite_core.backend.kernel import refusal
 from lite_core.errors import PlacementError
 from lite_core.graph import Graph, Node, Origin, Rewriter, Value, rewrite
+from lite_core.graph.rewrite import Replacement
+from lite_core.graph.uses import set_input
 from lite_core.types import TensorType
 
 _LARGEST_SHAPE_ARITHMETIC = 64
@@ -38,7 +39,7 @@ class Placed:
 
 
 class Provider:
-    """A target that nodes may go to. Its device is opened only if one does."""
+    """A target with its kernels and passes, like ONNX Runtime's execution provider. Its device opens on first use."""
 
     def __init__(self, target: Target, open_device: Callable[[], Device], *, is_fallback: bool = False) -> None:
         self.target = target
@@ -57,7 +58,7 @@ class Provider:
     def plugin_of(self) -> dict[type[Kernel], str]:
         return self._installed.kernels(self.target)
 
-    def passes(self) -> list[Any]:
+    def passes(self) -> list[Callable[[Graph, Device], object]]:
         return self._installed.passes(self.target)
 
     def is_own(self, kernel: type[Kernel]) -> bool:
@@ -76,19 +77,24 @@ class Provider:
         return None
 
 
+_Picks = dict[tuple[Node, Provider], type[Kernel]]
+_Copies = dict[tuple[Value, str | None], Value]
+
+
 class Placer:
-    """`providers` are in order of preference and end with `host`. With `strict`, fallbacks take no real work."""
+    """`providers` are in order of preference and end with `host`. With `strict`, only shape ops may fall back."""
 
     def __init__(self, providers: Sequence[Provider], *, strict: bool) -> None:
         self.providers = {provider.name: provider for provider in providers}
-        self._strict = strict
-        self._shape_arithmetic: set[Node] = set()  # shape arithmetic, which is no placement
+        self._shape_arithmetic: set[Node] = set()
+        self._for_shape_arithmetic = [p for p in providers if not p.is_fallback or p.name == "host"]
+        self._for_other_ops = [p for p in providers if not (p.is_fallback and strict)]
 
     def device_of(self, node: Node) -> Device:
         return self.providers[node.target or "host"].device
 
     def keeps_float16(self, node: Node) -> bool:
-        """Whether a float16 node stays so: the user asked for that precision, or a stranger's kernel for that type."""
+        """Whether a float16 node stays so, for the user's precision or for a third party's float16 kernel."""
         provider = next(iter(self.providers.values()))
         kernel = provider.pick(node)
         if provider.device.precision == "float16":
@@ -119,44 +125,38 @@ class Placer:
         return placed
 
     def _allowed(self, node: Node) -> list[Provider]:
-        if node.param.is_control or node in self._shape_arithmetic:
-            return [
-                provider for provider in self.providers.values() if not provider.is_fallback or provider.name == "host"
-            ]
-        return [provider for provider in self.providers.values() if not (provider.is_fallback and self._strict)]
+        is_shape_arithmetic = node.param.is_control or node in self._shape_arithmetic
+        return self._for_shape_arithmetic if is_shape_arithmetic else self._for_other_ops
 
     def _assign(self, graph: Graph) -> list[Node]:
         """Give a kernel to each node that lacks one. Returns those that nothing takes."""
         for_sizes = self._find_shape_arithmetic(graph)
-        while rewrite(graph, self._expand):
-            pass
+        picked: _Picks = {}
+        while rewrite(graph, functools.partial(self._expand, picked)):
+            picked.clear()
         unplaced = []
         for node in graph.nodes:
             if node.target is None and node.op not in _WITHOUT_KERNEL:
                 for provider in [self.providers["host"]] if node in for_sizes else self._allowed(node):
-                    if (kernel := provider.pick(node)) is not None:
+                    if kernel := picked.get((node, provider)) or provider.pick(node):
                         node.target, node.kernel, node.claimed = provider.name, kernel, not provider.is_own(kernel)
                         break
                 else:
                     unplaced.append(node)
         return unplaced
 
-    def _expand(self, builder: Rewriter, node: Node) -> Any:
-        """Spell out an op where the best provider has a composite kernel for it, or has only its parts."""
+    def _expand(self, picked: _Picks, builder: Rewriter, node: Node) -> Replacement:
+        """Decompose an op where the best provider has a composite kernel for it, or has only its parts."""
         for provider in self._allowed(node):
-            kernel = provider.pick(node)
-            if kernel is None and (widened := self._in_float32(builder, node, provider)) is not None:
-                return widened
-            if kernel is not None:
+            if kernel := provider.pick(node):
+                picked[node, provider] = kernel
                 return kernel.expand(builder, node) if issubclass(kernel, CompositeKernel) else None
+            if (in_float32 := self._in_float32(builder, node, provider)) is not None:
+                return in_float32
             start = len(builder.graph.nodes)
-            if (expansion := node.param.expand(builder, *node.inputs)) is not None:
-                parts = builder.graph.nodes[start:]
-                if all(
-                    provider.pick(p) or p.param.is_control or type(p.param).expand is not ops.Param.expand
-                    for p in parts
-                ):
-                    return expansion
+            expansion = node.param.expand(builder, *node.inputs)
+            if expansion is not None and all(_may_run(part, provider) for part in builder.graph.nodes[start:]):
+                return expansion
         return None
 
     def _in_float32(self, builder: Rewriter, node: Node, provider: Provider) -> list[Value] | None:
@@ -172,16 +172,18 @@ class Placer:
         return narrowed if all(map(provider.pick, builder.graph.nodes[start:])) else None
 
     def _find_shape_arithmetic(self, graph: Graph) -> set[Node]:
-        """Note the small computations on sizes alone. Returns those that end in sizes, which belong on the host."""
+        """Record the small nodes that depend on shapes alone. Returns those that give sizes, which must run on host."""
+        found = self._shape_arithmetic
+        if not (found or any(node.op == "sizes" for node in graph.nodes)):
+            return set()
         for node in graph.nodes:
             sources = [value.producer for value in node.inputs if not value.is_constant]
-            is_of_sizes = node.op == "sizes" or (sources and self._shape_arithmetic.issuperset(sources))
+            is_of_sizes = node.op == "sizes" or (sources and found.issuperset(sources))
             if is_of_sizes and all(_is_small(value.type) for value in node.outputs):
-                self._shape_arithmetic.add(node)
+                found.add(node)
         for_sizes: set[Node] = set()
-        for node in reversed(graph.nodes):
-            users = [user for value in node.outputs for user in value.users] if node in self._shape_arithmetic else []
-            if any(user.op == "read_sizes" or user in for_sizes for user in users):
+        for node in filter(found.__contains__, reversed(graph.nodes)):
+            if any(user.op == "read_sizes" or user in for_sizes for value in node.outputs for user in value.users):
                 for_sizes.add(node)
         return for_sizes
 
@@ -190,41 +192,38 @@ class Placer:
             backend_pass(graph, provider.device)
         for node in graph.nodes:
             if node.target == provider.name and node.kernel is None:
-                # A stranger's kernel does not expect the forms that the backend's passes make.
+                # A third-party kernel does not expect the forms that the backend's passes make.
                 node.kernel = provider.pick(node, own_only=True)
                 if node.kernel is None or issubclass(node.kernel, CompositeKernel):
                     node.target = node.kernel = None
 
     def _insert_copies(self, graph: Graph) -> None:
-        """Copy a value once to each memory that needs it. Inputs, whose place varies, move when a call arrives."""
-        if all(self._memory_of(node) is None for node in graph.nodes):
+        """Copy a value once to each memory that needs it. Inputs may be anywhere, so each call moves those."""
+        if all(self._memory_of(target) is None for target in {node.target for node in graph.nodes}):
             return
-        copies: dict[tuple[Value, str | None], Value] = {}
+        copies: _Copies = {}
         nodes, graph.nodes = graph.nodes, []
         for node in nodes:
-            for i, value in enumerate(node.inputs):
-                if not _has_fixed_place(node) or not _has_fixed_place(value.producer):
+            for position, value in enumerate(node.inputs if _has_fixed_place(node) else ()):
+                if value.producer is None or not _has_fixed_place(value.producer):
                     continue
-                source, destination = self._memory_of(value.producer), self._memory_of(node)
+                source, destination = self._memory_of(value.producer.target), self._memory_of(node.target)
                 if source != destination:
                     moved = value if source is None else self._copied(graph, value, source, None, copies)
-                    moved = (
-                        moved if destination is None else self._copied(graph, moved, destination, destination, copies)
-                    )
-                    value.users.remove(node)
-                    moved.users.append(node)
-                    node.inputs[i] = moved
+                    if destination is not None:
+                        moved = self._copied(graph, moved, destination, destination, copies)
+                    set_input(node, position, moved)
             graph.nodes.append(node)
 
-    def _memory_of(self, node: Any) -> str | None:
-        return None if self.device_of(node).in_host_memory else node.target
+    def _memory_of(self, target: str | None) -> str | None:
+        """None for the host's."""
+        return None if self.providers[target or "host"].device.in_host_memory else target
 
-    def _copied(self, graph: Graph, value: Value, target: str, destination: str | None, copies: dict) -> Value:
+    def _copied(self, graph: Graph, value: Value, target: str, destination: str | None, copies: _Copies) -> Value:
         if (value, destination) not in copies:
             alias = "device_to_host" if destination is None else "host_to_device"
-            kernel = next(
-                (k for k in self.providers[target].plugin_of if k.ops == ("io_copy",) and k.alias == alias), None
-            )
+            kernels = self.providers[target].plugin_of
+            kernel = next((k for k in kernels if k.ops == ("io_copy",) and k.alias == alias), None)
             if kernel is None:
                 return value  # the step that reads it moves it
             node = Node(ops.IoCopyParam(), [value], value.producer.origins if value.producer else ())
@@ -257,5 +256,10 @@ def _is_small(kind: object) -> bool:
     return isinstance(kind, TensorType) and kind.is_static and kind.size <= _LARGEST_SHAPE_ARITHMETIC
 
 
-def _has_fixed_place(node: Node | None) -> bool:
-    return node is not None and node.kernel is not None and not getattr(node.kernel, "moves_inputs", False)
+def _may_run(part: Node, provider: Provider) -> bool:
+    """Whether the provider takes a part of an expansion, or the part can be expanded in its turn."""
+    return bool(provider.pick(part)) or part.param.is_control or type(part.param).expand is not ops.Param.expand
+
+
+def _has_fixed_place(node: Node) -> bool:
+    return node.kernel is not None and not getattr(node.kernel, "moves_inputs", False)

@@ -147,6 +147,8 @@ class Graph:
         self.result = Node(_ResultParam(), ())
         """Stands for the caller as a user of the outputs."""
         self.is_released = False
+        self.is_disposable = False
+        """Whether nobody else holds the graph, so that it can be compiled in place."""
         self.defines: set[Size] = set()
         """Sizes that are read from the shapes of the inputs."""
         self.checks: dict[Dim, tuple[Check, str]] = {}

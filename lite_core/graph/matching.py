@@ -2,14 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Callable, Collection
+from typing import TypeVar
 
 from lite_core.graph.ir import Node, Value
 
-__all__ = ["constant_operand", "operand_orders"]
+__all__ = ["constant_operand", "for_ops", "operand_orders"]
 
 _COMMUTATIVE = ("elementwise_add", "elementwise_mul", "elementwise_max", "elementwise_min")
+
+_Rule = TypeVar("_Rule")
+
+
+def for_ops(*ops: str) -> Callable[[_Rule], _Rule]:
+    """Decorates a rule, or a class of rules, so that `rewrite` offers it only the nodes of these ops."""
+
+    def decorate(rule: _Rule) -> _Rule:
+        setattr(rule, "ops", frozenset(ops))  # noqa: B010 - a function's type has no such attribute
+        return rule
+
+    return decorate
 
 
 def operand_orders(node: Node) -> list[tuple[Value, Value]]:
@@ -20,7 +32,10 @@ def operand_orders(node: Node) -> list[tuple[Value, Value]]:
 
 def constant_operand(node: Node) -> tuple[Value, Value] | None:
     """(x, c) if the binary node is `x op c` for a constant c."""
-    return next(((x, y) for x, y in operand_orders(node) if y.is_constant and not x.is_constant), None)
+    x, y = node.inputs
+    if x.is_constant == y.is_constant:
+        return None
+    return (x, y) if y.is_constant else (y, x) if node.op in _COMMUTATIVE else None
 
 
 def feeds_only(value: Value, op: str, through: Collection[str]) -> bool:
@@ -33,10 +48,10 @@ def feeds_only(value: Value, op: str, through: Collection[str]) -> bool:
     return True
 
 
-def uniform(value: Value) -> Any:
+def uniform(value: Value) -> float | None:
     """The one value that all of a constant's elements have, else None."""
     array = value.constant
     if array is None or array.size == 0:
         return None
-    first = array.flat[0]
-    return first.item() if array.flat[-1] == first and (array == first).all() else None
+    first = array.item(0)
+    return first if array.item(-1) == first and (array.size == 1 or (array == first).all()) else None

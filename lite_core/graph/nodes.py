@@ -2,45 +2,52 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from lite_core._limits import limits
 from lite_core.errors import InputError, LimitError, LiteError, ModelError, ShapeError
 from lite_core.graph import float16, overflow
 from lite_core.graph.ir import Graph, Node, Origin, Value
 from lite_core.ops import Param, SizesParam
+from lite_core.signals import raise_if_from_signal
 from lite_core.sizes import Dim, Size
 from lite_core.sizes.checks import ShapeReport, active_report, require
 from lite_core.sizes.evaluate import sizes_in
-from lite_core.types import ArrayType, TensorType, UnionType, as_dims
+from lite_core.types import ArrayType, TensorType, UnionType, ValueType, as_dims, as_dtype
 
-# Folding may not blow a few bytes of model up into more elements than this.
+# Constant folding may not make a result larger than this from smaller operands, as an `expand` would.
 _LARGEST_GROWN_CONSTANT = 1 << 20
 _LONGEST_SIZE_LIST = 64
+
+T = TypeVar("T")
+
+_constant_type = functools.lru_cache(maxsize=1024)(TensorType)
 
 
 def as_tuple(results: Any) -> tuple[Any, ...]:
     return tuple(results) if isinstance(results, (tuple, list)) else (results,)
 
 
+@np.errstate(all="ignore")
 def run_reference(param: Param, arrays: Sequence[np.ndarray], types: Sequence[TensorType]) -> list[np.ndarray]:
-    with np.errstate(all="ignore"):
-        results = as_tuple(param.reference(*arrays))
-        return [np.asarray(result, kind.dtype, order="C") for result, kind in zip(results, types, strict=True)]
+    results = as_tuple(param.reference(*arrays))
+    return [np.asarray(result, kind.dtype, order="C") for result, kind in zip(results, types, strict=True)]
 
 
-def _infer(param: Param, inputs: Sequence[Value]) -> tuple[Any, ...]:
-    given = [value.type for value in inputs]
-    if not param.is_control and ArrayType in map(type, given):
-        raise ShapeError(f"{param.op} takes tensors, not a tensor array")
-    if not param.is_control and UnionType in map(type, given):
-        raise ShapeError(f"{param.op} takes tensors of one rank, not {', '.join(map(str, given))}")
+def _infer(param: Param, given: Sequence[ValueType]) -> tuple[ValueType, ...]:
+    for kind in () if param.is_control else given:
+        if type(kind) is ArrayType:
+            raise ShapeError(f"{param.op} takes tensors, not a tensor array")
+        if type(kind) is UnionType:
+            raise ShapeError(f"{param.op} takes tensors of one rank, not {', '.join(map(str, given))}")
     try:
         types = as_tuple(param.infer(*given))
     except TypeError:
@@ -57,7 +64,7 @@ def _infer(param: Param, inputs: Sequence[Value]) -> tuple[Any, ...]:
 
 
 class NodeBuilder:
-    """Appends to a graph. What is known at load is worked out on the spot, and adds no node."""
+    """Appends to a graph. Ops on constants and on shapes are folded at once, and add no node."""
 
     def __init__(self, graph: Graph | None = None) -> None:
         self.graph = graph or Graph()
@@ -66,6 +73,7 @@ class NodeBuilder:
         self.operators_read = 0
         self._enclosing: list[Graph] = []
         self._captures: dict[Graph, dict[Value, Value]] = {}
+        self._inferred: dict[tuple[object, ...], tuple[ValueType, ...]] = {}
 
     @contextmanager
     def source(self, op: str, name: str = "") -> Iterator[None]:
@@ -82,7 +90,7 @@ class NodeBuilder:
         finally:
             self.origins = outer
 
-    def input(self, kind: TensorType | ArrayType | UnionType) -> Value:
+    def input(self, kind: ValueType) -> Value:
         """A new input of the graph. Its open axes, made by `sizes.symbol`, are read from what is passed in."""
         value = Value(kind, self.graph)
         self.graph.inputs.append(value)
@@ -90,10 +98,10 @@ class NodeBuilder:
             self.graph.defines.update(size for size in kind.shape if isinstance(size, Size))
         return value
 
-    def constant(self, array: Any, dtype: Any = None) -> Value:
+    def constant(self, array: ArrayLike, dtype: DTypeLike | None = None) -> Value:
         """The array is not copied, so leave it as it is."""
         array = np.asarray(array)
-        kind = TensorType(array.dtype if dtype is None else dtype, array.shape)
+        kind = _constant_type(array.dtype if dtype is None else as_dtype(dtype), array.shape)
         if array.dtype != kind.dtype:
             if kind.dtype == np.float16:
                 return float16.rounded_constant(array)
@@ -101,13 +109,15 @@ class NodeBuilder:
                 array = array.astype(kind.dtype)
         return Value(kind, None, constant=array)
 
-    def sizes(self, values: Iterable[Dim], dtype: Any = np.int64, shape: Sequence[int] | None = None) -> Value:
+    def sizes(self, values: Iterable[Dim], dtype: DTypeLike = np.int64, shape: Sequence[int] | None = None) -> Value:
         """A tensor of sizes, such as `builder.sizes(x.shape)`. Integer arithmetic on it launches nothing."""
         values = [(n + 2**63) % 2**64 - 2**63 if isinstance(n, int) else n for n in as_dims(values)]  # as int64 wraps
         return self.apply(SizesParam(values, (len(values),) if shape is None else tuple(shape), dtype))
 
-    def require(self, condition: Dim, template: str, *values: Any) -> None:
+    def require(self, condition: Dim, template: str, *values: object) -> None:
         """Refuse, now or when a shape arrives, unless `condition` is non-zero. See `sizes.require`."""
+        if type(condition) is int and condition:
+            return
         for check in self._collect(require, condition, template, *values)[1].checks:
             first, label = self.graph.checks[check.condition]
             self.graph.checks[check.condition] = first._replace(is_explicit=True), label
@@ -118,22 +128,36 @@ class NodeBuilder:
         return result
 
     def apply_all(self, param: Param, *inputs: Value) -> tuple[Value, ...]:
-        types, found = self._collect(_infer, param, inputs)
-        if (folded := self._fold(param, inputs, types, found)) is not None:
+        types, defined = self._infer_once(param, [value.type for value in inputs])
+        if (folded := self._fold(param, inputs, types, bool(defined))) is not None:
             return folded
         if len(self.graph.nodes) >= limits.nodes:
             raise LimitError(f"the graph has more than {limits.nodes:,} ops (limits.nodes)")
         node = Node(param, map(self._local, inputs), self.origins)
         node.outputs = tuple([Value(kind, self.graph, node) for kind in types])
-        node.defines, node.target = tuple(found.symbols), self.target
+        node.defines, node.target = defined, self.target
         self.graph.nodes.append(node)
         return node.outputs
 
     def set_outputs(self, values: Sequence[Value]) -> None:
         self.graph.result = Node(self.graph.result.param, [self._local(value) for value in values])
 
-    def _collect(self, rule: Callable[..., Any], *arguments: Any) -> tuple[Any, ShapeReport]:
-        """Call a shape rule, and keep on the graph what it demands."""
+    def _infer_once(self, param: Param, given: list[ValueType]) -> tuple[tuple[ValueType, ...], tuple[Size, ...]]:
+        """The types of the results, and the sizes that the op defines. A network repeats its layers many times."""
+        key: tuple[object, ...] | None = (self.graph, param, *given)
+        try:
+            if key and (types := self._inferred.get(key)) is not None:
+                return types, ()
+        except (TypeError, ValueError) as error:  # a plugin's Param may hold an array
+            raise_if_from_signal(error)
+            key = None
+        types, found = self._collect(_infer, param, given)
+        if key and param.is_pure and not found.symbols:
+            self._inferred[key] = types
+        return types, tuple(found.symbols)
+
+    def _collect(self, rule: Callable[..., T], *arguments: object) -> tuple[T, ShapeReport]:
+        """Call a shape rule, and add the checks that it asks for to the graph."""
         found = ShapeReport()
         token = active_report.set(found)
         try:
@@ -145,7 +169,9 @@ class NodeBuilder:
                 self.graph.checks[check.condition] = check, str(self.origins[0]) if self.origins else ""
         return result, found
 
-    def _fold(self, param: Param, inputs: Sequence[Value], types: Any, found: ShapeReport) -> tuple[Value, ...] | None:
+    def _fold(
+        self, param: Param, inputs: Sequence[Value], types: Sequence[Any], defines: bool
+    ) -> tuple[Value, ...] | None:
         for value in inputs:
             if not value.is_constant and (value.producer is None or value.producer.op != "sizes"):
                 return None
@@ -153,13 +179,13 @@ class NodeBuilder:
             return None
         if all(value.is_constant for value in inputs):
             allowed = max(_LARGEST_GROWN_CONSTANT, sum(value.constant.size for value in inputs))
-            fits = found.symbols or all(kind.size <= allowed for kind in types)
+            fits = defines or all(kind.size <= allowed for kind in types)
             try:
                 return self._computed(param, inputs, types) if fits else None
             except InputError:
-                if not self.graph.is_body or found.symbols:
+                if not self.graph.is_body or defines:
                     raise
-                return None  # an index out of range, say, is a fault only if the body runs
+                return None  # an index out of range, say, is an error only if this branch or loop runs
         kind, operands = types[0], [value.sizes for value in inputs]
         if kind.dtype not in (np.int32, np.int64, np.bool_) or not kind.is_static or kind.size > _LONGEST_SIZE_LIST:
             return None

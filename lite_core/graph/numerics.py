@@ -2,21 +2,21 @@
 
 An exact identity needs no test. Any other rewrite must pass those of these that apply to it:
 
-- Its result reaches no floor, cast, comparison or index, which would make a whole step of its last digit:
-  `Sensitivity.may_round`.
-- It moves or merges constants only beside a sum that is inexact anyway: `is_inexact`. Elsewhere a model may count
-  on exact results, as `(mask - 1) * 1e9` does.
-- It moves no large shift, which would cancel or swallow the data: `is_small_shift`.
+- No floor, cast, comparison or index reads its result, since there a last digit can change the answer by a whole
+  unit: `Sensitivity.may_round`.
+- It moves or merges constants only beside a sum that has rounding errors anyway: `is_inexact`. Elsewhere a model may
+  count on exact results, as `(mask - 1) * 1e9` does.
+- It moves no large bias, which would cost the data their digits: `is_small_shift`.
 - Its new constants are far from overflow and underflow: `is_in_range`.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lite_core import ops
 from lite_core.graph.ir import Graph, Node, Value
@@ -26,8 +26,8 @@ __all__ = ["Sensitivity", "has_few_digits", "is_in_range", "is_inexact", "is_sma
 _STEP_FUNCTIONS = ("floor", "ceil", "sign", "elementwise_floordiv", "elementwise_mod", "elementwise_fmod")
 _WEIGHTED_SUMS = (*ops.ConvParam.ops, *ops.ConvTransposeParam.ops, "fc")
 _NORMALISING_SUMS = (*ops.LayerNormParam.ops, "attention")
-# These hand on their operands' errors. An op that saturates, such as a clip, can make an inexact value exact.
-_KEEPING_ERRORS = (
+# These pass on their operands' errors. An op that saturates, such as a clip, can make an inexact value exact.
+_PROPAGATING_ERRORS = (
     *(f"elementwise_{name}" for name in ("add", "sub", "mul", "div")),
     *("relu", "prelu", "silu", "mish", "hard_swish", "gelu", "gelu_tanh"),
     *("reshape", "transpose", "reduce_mean", "pool2d", "adaptive_pool2d", "resize"),
@@ -35,24 +35,26 @@ _KEEPING_ERRORS = (
 _MOST_OPS_BACK = 8
 _LARGEST_SHIFT = 256  # which costs 8 of float32's 24 bits
 _SAMPLE = 256
+_LARGEST_TEMPORARY = 1 << 14
 
 
 class Sensitivity:
     """Which of a graph's values an answer depends on to the last digit. Make one for each `rewrite`."""
 
     def __init__(self, graph: Graph) -> None:
-        stepped = [value for node in graph.nodes if _is_step(node) for value in node.inputs]
-        hidden = graph.outputs if graph.is_body else []  # what reads them cannot be seen from here
-        self._before_steps = _upstream([*stepped, *hidden])
-        self._before_rounding = _upstream(node.inputs[0] for node in graph.nodes if node.op == "round")
+        self._body_result = graph.result if graph.is_body else None  # its readers cannot be seen from here
+        self._reaches_step: dict[Value, bool] = {}
+        self._reaches_round: dict[Value, bool] = {}
 
     def may_round(self, source: Value, result: Value) -> bool:
         """Whether the ops that make `result` from `source` may round in another way.
 
-        Rounding to the nearest jumps at halves, where an inexact sum lies only by chance. So a quantiser's scale
-        may still go into the layer before it.
+        `round` changes only at halves, which an inexact sum hits only by chance. So a quantiser's scale may still
+        be folded into the layer before it.
         """
-        return result not in self._before_steps and (result not in self._before_rounding or is_inexact(source))
+        if _reaches(result, lambda node: node is self._body_result or _is_step(node), self._reaches_step):
+            return False
+        return is_inexact(source) or not _reaches(result, lambda node: node.op == "round", self._reaches_round)
 
 
 def is_inexact(x: Value, ops_back: int = _MOST_OPS_BACK) -> bool:
@@ -62,21 +64,33 @@ def is_inexact(x: Value, ops_back: int = _MOST_OPS_BACK) -> bool:
         return False
     if node.op == "concat":
         return all(is_inexact(part, ops_back // 2) for part in node.inputs)
-    if node.op in _KEEPING_ERRORS:
+    if node.op in _PROPAGATING_ERRORS:
         return any(is_inexact(operand, ops_back - 1) for operand in node.inputs)
     return _is_inexact_sum(node)
 
 
-def is_small_shift(shift: Any, unit: float = 1) -> bool:
+def is_small_shift(shift: ArrayLike, unit: float = 1) -> bool:
     """Whether it may be added earlier or later than the model adds it, to data that are about as large as `unit`."""
-    return bool(np.abs(shift).max(initial=0) <= _LARGEST_SHIFT * unit)
+    return bool(largest_magnitude(shift) <= _LARGEST_SHIFT * unit)
 
 
-def is_in_range(constant: Any, dtype: Any, *, throughout: bool = False) -> bool:
+def largest_magnitude(constant: ArrayLike) -> float:
+    """NaN if any element is."""
+    if isinstance(constant, int | float):
+        return abs(float(constant))
+    array = np.asarray(constant)
+    if array.size <= _LARGEST_TEMPORARY:
+        return float(np.abs(array).max(initial=0))
+    return max(float(array.max()), -float(array.min()))
+
+
+def is_in_range(constant: ArrayLike, dtype: np.dtype | type[np.floating], *, throughout: bool = False) -> bool:
     """Whether its largest element, or `throughout` each one, is zero or has a square that the type can hold."""
-    array, limits = np.asarray(constant), np.finfo(dtype)
-    largest = float(np.maximum(array.max(initial=0), -array.min(initial=0)))
-    smallest = float(np.abs(array[array != 0]).min(initial=largest)) if throughout else largest
+    largest = smallest = largest_magnitude(constant)
+    if throughout:
+        array = np.asarray(constant)
+        smallest = float(np.abs(array[array != 0]).min(initial=largest))
+    limits = np.finfo(dtype)
     return largest == 0 or (math.sqrt(limits.tiny) <= smallest and largest <= math.sqrt(limits.max))
 
 
@@ -86,23 +100,31 @@ def has_exact_reciprocal(constant: np.ndarray) -> bool:
     return bool(is_power_of_two) and is_in_range(constant, constant.dtype, throughout=True)
 
 
-def has_few_digits(constant: np.ndarray) -> bool:
-    """Whether it holds only whole numbers and binary fractions as simple as a blur's, whose sums can be exact."""
-    with np.errstate(all="ignore"):  # trained weights fail on the first few, which spares reading the rest
-        scaled = (part * np.float32(256) for part in (np.asarray(constant).flat[:_SAMPLE], constant))
+def has_few_digits(constant: ArrayLike) -> bool:
+    """Whether it holds only multiples of 1/256, such as whole numbers or a blur's weights. Their sums can be exact."""
+    array = np.asarray(constant)
+    if _starts_with_many_digits(array):
+        return False
+    with np.errstate(all="ignore"):
+        scaled = (part * np.float32(256) for part in (array.flat[:_SAMPLE], array))
         return all((part == np.rint(part)).all() for part in scaled)
 
 
-def is_near(value: Any, expected: float) -> bool:
+def _starts_with_many_digits(array: np.ndarray) -> bool:
+    """Trained weights nearly always do, which spares reading the rest."""
+    return array.size > 0 and array.item(0) * 256 % 1 > 0
+
+
+def is_near(value: float | None, expected: float) -> bool:
     """Exporters round 1/6 or sqrt(2) to six or seven digits. Use this only within a named function, such as GELU."""
     return value is not None and math.isclose(value, expected, rel_tol=2e-6)
 
 
 def _is_inexact_sum(node: Node) -> bool:
-    if node.op in _WEIGHTED_SUMS:
-        weight = node.inputs[1].constant  # a sample can only err towards "exact", which forbids more
-        return weight is not None and not has_few_digits(weight.flat[:: weight.size // _SAMPLE | 1])
-    return node.op in _NORMALISING_SUMS
+    if node.op not in _WEIGHTED_SUMS or (weight := node.inputs[1].constant) is None:
+        return node.op in _NORMALISING_SUMS
+    # A sample can only err towards "exact", which forbids more rewrites.
+    return _starts_with_many_digits(weight) or not has_few_digits(weight.flat[:: weight.size // _SAMPLE | 1])
 
 
 def _is_step(node: Node) -> bool:
@@ -110,16 +132,20 @@ def _is_step(node: Node) -> bool:
     return node.op in _STEP_FUNCTIONS or node.param.is_control or any(y.dtype.kind != "f" for y in node.outputs)
 
 
-def _upstream(values: Iterable[Value]) -> set[Value]:
-    """These floats and those that they are computed from, back to where a sum's own errors drown any others."""
-    found: set[Value] = set()
-    pending = list(values)
+def _reaches(start: Value, is_sink: Callable[[Node], bool], known: dict[Value, bool]) -> bool:
+    """Whether a float's last digit reaches a sink. It is lost in a `round`, and among the errors of an inexact sum."""
+    pending = [start]
     while pending:
-        value = pending.pop()
-        if value in found or value.dtype.kind != "f":
-            continue
-        found.add(value)
-        node = value.producer
-        if node is not None and node.op != "round" and not _is_inexact_sum(node):
-            pending += node.inputs
-    return found
+        value = pending[-1]
+        if value not in known:
+            if value.dtype.kind != "f" or any(map(is_sink, value.users)):
+                known[value] = value.dtype.kind == "f"
+                continue
+            users = [user for user in value.users if user.op != "round" and not _is_inexact_sum(user)]
+            results = [result for user in users for result in user.outputs]
+            if unknown := [result for result in results if result not in known]:
+                pending += unknown
+                continue
+            known[value] = any(known[result] for result in results)
+        pending.pop()
+    return known[start]

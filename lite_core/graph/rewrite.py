@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import attrs
 
@@ -11,13 +11,23 @@ from lite_core.errors import PluginError
 from lite_core.graph.builder import GraphBuilder
 from lite_core.graph.ir import Graph, Node, Origin, Value
 from lite_core.graph.nodes import as_tuple
+from lite_core.graph.numerics import Sensitivity
+from lite_core.graph.uses import Redirector, detach, is_used
 from lite_core.sizes import Size
 from lite_core.sizes.checks import Check
 from lite_core.sizes.evaluate import sizes_in, symbols_of
 
+# Each merge copies its nodes' origins, so a chain of merges would be quadratic without a bound.
+_MOST_ORIGINS = 1024
+
 
 class Rewriter(GraphBuilder):
     """The builder that a rule is given. Rules look back from a node through `producer`."""
+
+    def __init__(self, graph: Graph, target: str | None = None) -> None:
+        super().__init__(graph)
+        self.target = target
+        self.sensitivity = Sensitivity(graph)
 
     def owns(self, node: Node) -> bool:
         """Whether this rewrite may change the node."""
@@ -29,12 +39,14 @@ class Rewriter(GraphBuilder):
         Unless `shared`, nothing else may use the value, so that absorbing its producer repeats no work.
         """
         node = value.producer
-        if node is None or not self.owns(node) or (ops and node.op not in ops):
+        if node is None or (ops and node.op not in ops) or not self.owns(node):
             return None
-        return node if shared or len(set(value.users)) <= 1 else None
+        users = value.users
+        return node if shared or len(users) <= 1 or all(user is users[0] for user in users) else None
 
 
-Rule = Callable[[Rewriter, Node], Value | Sequence[Value] | None]
+Replacement = Value | Sequence[Value] | None
+Rule = Callable[[Rewriter, Node], Replacement]
 """Returns the values that replace a node's outputs, or None to leave it. Nodes that end up unused are dropped."""
 
 
@@ -42,113 +54,100 @@ def rewrite(graph: Graph, *rules: Rule, target: str | None = None) -> bool:
     """Offer each node to the rules in turn, inputs first, and say whether any applied.
 
     After placement, give `target`: only its nodes are offered, and new ones are placed on it.
+    A rule that is marked with `matching.for_ops` is offered only those ops.
     """
-    builder = Rewriter(graph)
-    builder.target = target
+    present = {node.op for node in graph.nodes}
+    rules_for = {op: [rule for rule in rules if op in getattr(rule, "ops", present)] for op in present}
+    if not any(rules_for.values()):
+        return False
+    builder, redirector = Rewriter(graph, target), Redirector()
     pending, graph.nodes = graph.nodes, []
-    changed = False
+    nodes, changed = graph.nodes, False
     for node in pending:
-        start = len(graph.nodes)
-        replacement = _first_match(builder, node, rules) if _is_used(node) and builder.owns(node) else None
-        if replacement is None:
-            graph.nodes.append(node)
+        if not (rules_for[node.op] and is_used(node) and builder.owns(node)):
+            nodes.append(node)
+            continue
+        start, builder.origins = len(nodes), node.origins
+        for rule in rules_for[node.op]:
+            if (replacement := rule(builder, node)) is not None:
+                break
+            while len(nodes) > start:  # a rule may give up halfway
+                detach(nodes.pop())
+        else:
+            nodes.append(node)
             continue
         changed = True
-        _redirect(node, as_tuple(replacement))
-        origins = _release(node)
-        for added in graph.nodes[start:]:
-            added.origins = origins
+        for old, new in zip(node.outputs, as_tuple(replacement), strict=True):
+            if old.dtype != new.dtype or len(old.shape or ()) != len(new.shape or ()):
+                raise PluginError(f"a pass replaced {old} from {node.label} by {new}")
+            redirector.replace_all_uses(old, new)
+        removed, sources = _remove(node)
+        if len(nodes) > start:
+            origins = _merged_origins(removed, sources)
+            for added in nodes[start:]:
+                added.origins = origins
     if changed:
         prune(graph)
     return changed
 
 
-def _first_match(builder: Rewriter, node: Node, rules: Sequence[Rule]) -> Any:
-    builder.origins = node.origins
-    nodes = builder.graph.nodes
-    start = len(nodes)
-    for rule in rules:
-        if (replacement := rule(builder, node)) is not None:
-            return replacement
-        while len(nodes) > start:  # a rule may give up halfway
-            _detach(nodes.pop())
-    return None
-
-
-def _is_used(node: Node) -> bool:
-    for value in node.outputs:  # noqa: SIM110 - a generator costs thrice as much, for every node of every pass
-        if value.users:
-            return True
-    return False
-
-
-def _demands(graph: Graph) -> list[Check]:
-    return [check for check, _ in graph.checks.values() if check.is_explicit]
-
-
-def _holds_demands(node: Node) -> bool:
-    """Whether a branch or loop must run for the sake of its checks."""
-    return any(_demands(graph) for body in node.bodies for graph in body.walk())
-
-
-def _redirect(node: Node, replacement: Sequence[Value]) -> None:
-    for old, new in zip(node.outputs, replacement, strict=True):
-        if old.dtype != new.dtype or len(old.shape or ()) != len(new.shape or ()):
-            raise PluginError(f"a pass replaced {old} from {node.label} by {new}")
-        for user in old.users:
-            user.inputs[user.inputs.index(old)] = new
-        if not new.is_constant:
-            new.users += old.users
-        old.users = []
-
-
-def _detach(node: Node) -> None:
-    for value in node.inputs:
-        if not value.is_constant:
-            value.users.remove(node)
-    node.inputs = []
-    for value in node.outputs:
-        value.producer = None  # no cycle, so that both are freed at once
-
-
-def _release(root: Node) -> tuple[Origin, ...]:
-    """Detach a node and whatever only it used. Returns the origins that they alone stood for, the earliest first."""
-    absorbed: list[Origin] = []
+def _remove(root: Node) -> tuple[list[Node], list[Node]]:
+    """Detach a node and whatever only it used. Returns those nodes, the root first, and the ones that fed them."""
+    removed: list[Node] = []
     sources: list[Node] = []
     dead = [root]
     while dead:
-        node = dead.pop()
-        absorbed[:0] = node.origins
-        producers = dict.fromkeys([value.producer for value in node.inputs if value.producer is not None])
-        _detach(node)
+        removed.append(node := dead.pop())
+        producers = {value.producer: None for value in node.inputs if value.producer is not None}
+        detach(node)
         for producer in producers:
-            (sources if producer.defines or _is_used(producer) else dead).append(producer)
+            (sources if producer.defines or is_used(producer) else dead).append(producer)
+    return removed, sources
+
+
+def _merged_origins(removed: Sequence[Node], sources: Sequence[Node]) -> tuple[Origin, ...]:
+    """The model's operators that only the removed nodes stood for, the earliest first."""
+    own = removed[0].origins
+    if all(node.origins is own for node in removed):
+        return own
+    merged = {id(origin): origin for node in reversed(removed) for origin in node.origins}  # hashing them is slow
     # A transpose that was added after a layer bears the layer's name, which must not spread to the next one.
-    origins = {id(origin): origin for origin in absorbed}  # by id, since hashing them all would be slow
-    surviving = {id(origin) for source in sources if _is_used(source) for origin in source.origins}
-    surviving.difference_update(map(id, root.origins))
-    return tuple([origin for key, origin in origins.items() if key not in surviving])
+    surviving = itertools.chain.from_iterable([source.origins for source in sources if is_used(source)])
+    for key in set(map(id, surviving)).difference(map(id, own)):
+        merged.pop(key, None)
+    origins = tuple(merged.values())
+    return origins if len(origins) <= _MOST_ORIGINS else (origins[0], *origins[-_MOST_ORIGINS // 2 :])
+
+
+def _explicit_checks(graph: Graph) -> list[Check]:
+    return [check for check, _ in graph.checks.values() if check.is_explicit]
+
+
+def _has_explicit_checks(node: Node) -> bool:
+    """Whether a branch or loop must run for the sake of its checks."""
+    return any(_explicit_checks(graph) for body in node.bodies for graph in body.walk())
 
 
 def prune(graph: Graph) -> None:
     """Drop the nodes that give neither a value nor a size that an output or a `builder.require` needs."""
-    needed = symbols_of(sizes_in(tuple(_demands(graph))))
+    has_definitions = any(node.defines for node in graph.nodes)
+    needed = symbols_of(sizes_in(tuple(_explicit_checks(graph)))) if has_definitions else set()
     unread = [graph.result]  # kept nodes whose sizes are not yet in `needed`; reading them all would be slow
 
     def is_needed(sizes: Sequence[Size]) -> bool:
-        while sizes and unread and needed.isdisjoint(sizes):
+        while unread and needed.isdisjoint(sizes):
             needed.update(unread.pop().symbols())
         return not needed.isdisjoint(sizes)
 
     dropped: set[Size] = set()
     kept = []
     for node in reversed(graph.nodes):
-        if _is_used(node) or is_needed(node.defines) or _holds_demands(node):
+        if is_used(node) or (node.defines and is_needed(node.defines)) or (node.bodies and _has_explicit_checks(node)):
             kept.append(node)
             unread.append(node)
-        else:
+        elif node.inputs or node.defines:
             dropped.update(node.defines)
-            _detach(node)
+            detach(node)
     graph.nodes = kept[::-1]
     if dropped:
         for inner in graph.walk():
@@ -157,6 +156,12 @@ def prune(graph: Graph) -> None:
                 for condition, entry in inner.checks.items()
                 if not symbols_of(sizes_in(entry[0])) & dropped
             }
+
+
+def working_copy(graph: Graph) -> Graph:
+    """A graph to compile. A disposable one is used itself, so that the weights which passes replace are freed."""
+    graph.is_released = graph.is_disposable
+    return graph if graph.is_disposable else clone(graph)
 
 
 def clone(graph: Graph) -> Graph:

@@ -12,6 +12,7 @@ import numpy as np
 
 from lite_core.errors import LimitError, LiteError, ModelError, ShapeError
 from lite_core.graph.builder import GraphBuilder, require_distinct_names, signature_shape
+from lite_core.graph.collector import rare_collections
 from lite_core.graph.decisions import Fork
 from lite_core.graph.ir import Graph
 from lite_core.graph.model import Answer, FileWeights, Form, Model, Signature
@@ -72,6 +73,7 @@ class _Translator:
             ]
         )
 
+    @rare_collections()
     def model(self, form: Form, answers: Sequence[Answer] = ()) -> Model:
         """Decisions beyond `answers` are guessed. If the graph cannot be built, other guesses are tried."""
         weights = {key: kept() if callable(kept) else kept for key, kept in self.weights.items()}

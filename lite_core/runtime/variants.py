@@ -15,8 +15,9 @@ from lite_core.compile.cost import ModelCost
 from lite_core.compile.placement import Placed, Placer, Provider
 from lite_core.errors import LimitError, ModelError, ShapeError, UnsupportedError
 from lite_core.graph import Model
+from lite_core.graph.collector import rare_collections
 from lite_core.graph.model import Answer, Form
-from lite_core.graph.rewrite import clone
+from lite_core.graph.rewrite import working_copy
 from lite_core.runtime.executable import Executable
 from lite_core.runtime.feeds import bound_inputs
 from lite_core.runtime.frame import Frames, Timings, keep_recent
@@ -40,7 +41,7 @@ class Variant:
         self.answers = tuple(decision.answer for decision in model.decisions)
         self._inputs, self._outputs = model.inputs, model.outputs
         self._placer = placer
-        graph = clone(model.graph)
+        graph = working_copy(model.graph)
         try:
             passes.simplify(graph, placer.keeps_float16, optimize=optimize)
             self.cost = ModelCost(graph)
@@ -139,6 +140,7 @@ class Variants:
         self.latest = variant
         return variant
 
+    @rare_collections()
     def _build(self, form: Form, answers: tuple[Answer, ...]) -> Variant:
         assert self._translator is not None
         if (refusal := self._refused.get((form, answers))) is None:
@@ -148,12 +150,12 @@ class Variants:
                 kind = UnsupportedError if isinstance(error, UnsupportedError) else ShapeError
                 refusal = keep_recent(self._refused, (form, answers), (kind, str(error)))
             else:
+                model.graph.is_disposable = True
                 with self.frames.lock:  # preparing uses the devices, which may take one call at a time
-                    variant = self._prepare(model, form)
-                model.graph.release()
-                return variant
+                    return self._prepare(model, form)
         raise refusal[0](refusal[1])
 
+    @rare_collections()
     def _prepare(self, model: Model, form: Form) -> Variant:
         placer = Placer(self._providers, strict=self._strict)
         return Variant(model, form, placer, self.frames, self._weights, optimize=self._optimize)

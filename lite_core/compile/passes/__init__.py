@@ -17,4 +17,4 @@ def simplify(model_graph: Graph, keeps_float16: upcasting.KeepsFloat16, *, optim
             rewrite(graph, cleanup.merge_movement, reshape_sinking.SinkReshapes())
             affine.fold(graph)
             rewrite(graph, *cleanup.RULES, cleanup.square_root, attention.recognise)
-            rewrite(graph, cleanup.CommonSubexpressions())  # those made reshapes and masks that layers can share
+            rewrite(graph, cleanup.CommonSubexpressions())  # attention adds reshapes and masks that layers can share

@@ -2,86 +2,108 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from lite_core import ops
 from lite_core.graph import Graph, Node, Rewriter, Value, numerics, rewrite
-from lite_core.graph.matching import constant_operand
-from lite_core.graph.numerics import Sensitivity
+from lite_core.graph.matching import constant_operand, for_ops
+from lite_core.graph.numerics import largest_magnitude
 
 _ARITHMETIC = ("elementwise_add", "elementwise_sub", "elementwise_mul", "elementwise_div")
 _LAYERS = (*ops.ConvParam.ops, *ops.ConvTransposeParam.ops, "fc", "layer_norm", "rms_norm")
 _LONGEST_RUN = 16
 _LARGEST_MERGED_CONSTANT = 1 << 24
 
+_Coefficients = float | np.ndarray
+
 
 class _Affine(NamedTuple):
-    """y = x * scale + shift, in float64, where the constants do not widen x."""
+    """A run of ops that comes to y = x * scale + shift. The constants are float64, and y has the shape of x."""
 
     x: Value
     y: Value
-    scale: Any = 1.0
-    shift: Any = 0.0
+    scale: _Coefficients = 1.0
+    shift: _Coefficients = 0.0
     steps: int = 1
     largest_shift: float = 0.0
-    """Of any one step, as it is written or as later steps scale it. In `shift`, large ones may have cancelled."""
+    """The largest shift of any one step, before or after later steps scale it. In `shift`, two may have cancelled."""
 
     def after(self, step: _Affine) -> _Affine:
         """The run that begins one step earlier."""
         carried = step.shift * self.scale
-        largest = max(self.largest_shift, step.largest_shift, np.abs(carried).max(initial=0))
+        largest = max(self.largest_shift, step.largest_shift, largest_magnitude(carried))
         return _Affine(step.x, self.y, step.scale * self.scale, carried + self.shift, self.steps + 1, largest)
 
     def along(self, axis: int) -> tuple[np.ndarray, np.ndarray] | None:
         """The scale and shift as vectors over one axis, if they vary along no other."""
         length, from_end = self.x.shape[axis], axis % self.x.rank - self.x.rank
-        scale, shift = np.asarray(self.scale), np.asarray(self.shift)
-        fits = all(c.size == 1 or (c.ndim >= -from_end and c.size == c.shape[from_end]) for c in (scale, shift))
-        if not (fits and isinstance(length, int)):
+        arrays = [c for c in (self.scale, self.shift) if isinstance(c, np.ndarray)]
+        if not (isinstance(length, int) and all(c.ndim >= -from_end and c.size == c.shape[from_end] for c in arrays)):
             return None
-        return np.full(length, scale.ravel()), np.full(length, shift.ravel())
+        scale, shift = (
+            c.ravel() if isinstance(c, np.ndarray) else np.full(length, c) for c in (self.scale, self.shift)
+        )
+        return scale, shift
 
 
+@np.errstate(all="ignore")  # constants that overflow are refused
 def fold(graph: Graph) -> None:
-    # Backwards first: a layer's output has no padding to mind, and its sums round anyway.
+    # The previous layer is tried first: its output has no padding to keep at zero, and its sums round anyway.
     for rule in (_whole_run_into_previous_layer, _first_step_into_previous_layer, _into_next_layer, _shorten):
-        with np.errstate(all="ignore"):  # constants that overflow are refused
-            rewrite(graph, functools.partial(rule, Sensitivity(graph)))
+        rewrite(graph, rule)
+
+
+def _operands(node: Node | None) -> tuple[Value, Value] | None:
+    """(x, c) if the node is arithmetic between floats and a constant that does not change their shape."""
+    found = constant_operand(node) if node and node.op in _ARITHMETIC else None
+    return found if node and found and found[0].dtype.kind == "f" and found[0].shape == node.output.shape else None
 
 
 def _step(node: Node) -> _Affine | None:
-    found = constant_operand(node) if node.op in _ARITHMETIC else None
-    if found is None or found[0].dtype.kind != "f" or found[0].shape != node.output.shape:
+    if (found := _operands(node)) is None:
         return None
-    x, c = found[0], found[1].constant.astype(np.float64)
-    if not math.isfinite(np.vdot(c, c)) or (node.op == "elementwise_div" and not c.all()):
+    x, array = found[0], found[1].constant
+    c = array.item() if array.size == 1 else array.astype(np.float64)
+    largest = largest_magnitude(c)
+    if not math.isfinite(largest * largest) or (node.op == "elementwise_div" and not array.all()):
         return None
     if node.op in ("elementwise_add", "elementwise_sub"):
-        shift = c if node.op == "elementwise_add" else -c
-        return _Affine(x, node.output, shift=shift, largest_shift=np.abs(c).max(initial=0))
+        return _Affine(x, node.output, shift=c if node.op == "elementwise_add" else -c, largest_shift=largest)
     return _Affine(x, node.output, scale=c if node.op == "elementwise_mul" else 1 / c)
+
+
+def _size(*coefficients: _Coefficients) -> int:
+    return max(getattr(c, "size", 1) for c in coefficients)
 
 
 def _runs_ending_at(b: Rewriter, node: Node | None) -> list[_Affine]:
     """The unbranched runs of constant arithmetic that end with `node`, the longest first."""
     runs: list[_Affine] = []
     while node is not None and len(runs) < _LONGEST_RUN and (step := _step(node)) is not None:
-        if runs and max(map(np.size, (step.scale, step.shift))) * np.size(runs[0].scale) > _LARGEST_MERGED_CONSTANT:
+        if runs and _size(step.scale, step.shift) * _size(runs[0].scale) > _LARGEST_MERGED_CONSTANT:
             break
         runs.insert(0, runs[0].after(step) if runs else step)
         node = b.producer(step.x)
     return runs
 
 
-def _finished_run(b: Rewriter, node: Node) -> _Affine | None:
-    """The longest run that ends with `node`, unless it goes on after it."""
-    if node.op not in _ARITHMETIC or (len(node.output.users) == 1 and _step(node.output.users[0])):
+def _finished_run(b: Rewriter, node: Node, may_start_at: Callable[[Value], object]) -> _Affine | None:
+    """The longest run that ends with `node`, unless it goes on after it. Most fail `may_start_at`, which is quick."""
+    start, found = node.output, _operands(node)
+    for _ in range(_LONGEST_RUN):
+        if found:
+            start, found = found[0], _operands(b.producer(found[0]))
+    if start is node.output or not may_start_at(start):
         return None
-    return next(iter(_runs_ending_at(b, node)), None)
+    return (
+        None
+        if len(node.output.users) == 1 and _step(node.output.users[0])
+        else next(iter(_runs_ending_at(b, node)), None)
+    )
 
 
 def _has_constant_weights(layer: Node) -> bool:
@@ -92,37 +114,38 @@ def _channel_axis(layer: Node) -> int:
     return 1 if isinstance(layer.param, ops.SpatialParam) else -1
 
 
-def _bias(layer: Node) -> Any:
+def _bias(layer: Node) -> _Coefficients:
     return layer.inputs[2].constant if len(layer.inputs) > 2 else 0.0
 
 
 def _rebuilt(b: Rewriter, layer: Node, x: Value, weight: np.ndarray, bias: np.ndarray) -> Value | None:
-    is_scaled = weight is not layer.inputs[1].constant
-    if is_scaled and not (numerics.is_in_range(weight, x.dtype) and weight.any()):
-        return None
+    if weight is not layer.inputs[1].constant:
+        largest = largest_magnitude(weight)
+        if not (largest and numerics.is_in_range(largest, x.dtype)):
+            return None
     weight, bias = (array.astype(x.dtype, copy=False) for array in (weight, bias))
     return b.apply(layer.param, x, b.constant(weight), b.constant(bias)) if np.isfinite(bias).all() else None
 
 
 def _times(weight: np.ndarray, factors: np.ndarray) -> np.ndarray:
-    return (
-        weight
-        if not np.count_nonzero(factors != 1)
-        else weight * factors.astype(np.promote_types(weight.dtype, np.float32))
-    )
+    if not np.count_nonzero(factors != 1):
+        return weight
+    return weight * factors.astype(np.promote_types(weight.dtype, np.float32))
 
 
-def _whole_run_into_previous_layer(sensitivity: Sensitivity, b: Rewriter, node: Node) -> Value | None:
-    return _into_previous_layer(sensitivity, b, _finished_run(b, node))
+@for_ops(*_ARITHMETIC)
+def _whole_run_into_previous_layer(b: Rewriter, node: Node) -> Value | None:
+    return _into_previous_layer(b, _finished_run(b, node, lambda x: b.producer(x, *_LAYERS)))
 
 
-def _first_step_into_previous_layer(sensitivity: Sensitivity, b: Rewriter, node: Node) -> Value | None:
-    """For a run that did not fit whole."""
-    follows_layer = node.op in _ARITHMETIC and any(b.producer(value, *_LAYERS) for value in node.inputs)
-    return _into_previous_layer(sensitivity, b, _step(node)) if follows_layer else None
+@for_ops(*_ARITHMETIC)
+def _first_step_into_previous_layer(b: Rewriter, node: Node) -> Value | None:
+    """For a run that could not be folded as a whole."""
+    found = constant_operand(node)
+    return _into_previous_layer(b, _step(node)) if found and b.producer(found[0], *_LAYERS) else None
 
 
-def _may_follow_into(sensitivity: Sensitivity, layer: Node, run: _Affine) -> bool:
+def _may_fold_into_previous(b: Rewriter, layer: Node, run: _Affine) -> bool:
     weight = layer.inputs[1].constant
     if not numerics.is_small_shift(run.largest_shift):  # the sums of a quantised layer are large too
         gain = np.abs(weight).sum(dtype=np.float64) / max(run.x.shape[_channel_axis(layer)], 1)
@@ -130,16 +153,16 @@ def _may_follow_into(sensitivity: Sensitivity, layer: Node, run: _Affine) -> boo
             return False
     if run.steps == 1 and np.all(run.scale == 1) and not np.any(_bias(layer)):  # just one more term of each sum
         return numerics.is_inexact(run.x) or numerics.has_few_digits(run.shift)
-    # Batch norms all but switch off some channels. That is safe for activations, but an input may be huge.
+    # Batch norms scale some channels almost to zero. That is safe after a layer, but a model's input may be huge.
     fits = numerics.is_in_range(run.scale, run.x.dtype, throughout=not numerics.is_inexact(layer.inputs[0]))
-    return fits and numerics.is_inexact(run.x) and sensitivity.may_round(run.x, run.y)
+    return fits and numerics.is_inexact(run.x) and b.sensitivity.may_round(run.x, run.y)
 
 
-def _into_previous_layer(sensitivity: Sensitivity, b: Rewriter, run: _Affine | None) -> Value | None:
+def _into_previous_layer(b: Rewriter, run: _Affine | None) -> Value | None:
     layer = b.producer(run.x) if run else None
     if run is None or layer is None or not _has_constant_weights(layer):
         return None
-    if (vectors := run.along(_channel_axis(layer))) is None or not _may_follow_into(sensitivity, layer, run):
+    if (vectors := run.along(_channel_axis(layer))) is None or not _may_fold_into_previous(b, layer, run):
         return None
     scale, shift = vectors
     weight = layer.inputs[1].constant
@@ -151,19 +174,20 @@ def _into_previous_layer(sensitivity: Sensitivity, b: Rewriter, run: _Affine | N
     return _rebuilt(b, layer, layer.inputs[0], _times(weight, factors), _bias(layer) * scale + shift)
 
 
-def _into_next_layer(sensitivity: Sensitivity, b: Rewriter, layer: Node) -> Value | None:
-    if not (isinstance(layer.param, ops.ConvParam) or layer.op == "fc") or not _has_constant_weights(layer):
-        return None
+@for_ops(*ops.ConvParam.ops, "fc")
+def _into_next_layer(b: Rewriter, layer: Node) -> Value | None:
     runs = _runs_ending_at(b, b.producer(layer.inputs[0]))
-    if not (runs and numerics.is_inexact(layer.output) and sensitivity.may_round(layer.output, layer.output)):
+    if not (runs and _has_constant_weights(layer)):
+        return None
+    if not (numerics.is_inexact(layer.output) and b.sensitivity.may_round(layer.output, layer.output)):
         return None
     for run in runs:
-        if (vectors := run.along(_channel_axis(layer))) is not None and _may_lead_into(layer, run):
+        if (vectors := run.along(_channel_axis(layer))) is not None and _may_fold_into_next(layer, run):
             return _rebuilt(b, layer, run.x, *_weights_after(layer, *vectors))
     return None
 
 
-def _may_lead_into(layer: Node, run: _Affine) -> bool:
+def _may_fold_into_next(layer: Node, run: _Affine) -> bool:
     if not numerics.is_in_range(run.scale, run.x.dtype, throughout=True):
         return False
     if not run.largest_shift:
@@ -184,16 +208,17 @@ def _weights_after(layer: Node, scale: np.ndarray, shift: np.ndarray) -> tuple[n
     return _times(grouped, scale.reshape(groups, 1, -1, 1)).reshape(weight.shape), _bias(layer) + added.ravel()
 
 
-def _shorten(sensitivity: Sensitivity, b: Rewriter, node: Node) -> Value | None:
-    """On a layer's results, a run is at most one multiplication and then one addition."""
-    run = _finished_run(b, node)
-    if run is None or not (numerics.is_inexact(run.x) and sensitivity.may_round(run.x, run.y)):
+@for_ops(*_ARITHMETIC)
+def _shorten(b: Rewriter, node: Node) -> Value | None:
+    """Merge a run on a layer's results into at most one multiplication and then one addition."""
+    run = _finished_run(b, node, numerics.is_inexact)
+    if run is None or not (numerics.is_inexact(run.x) and b.sensitivity.may_round(run.x, run.y)):
         return None
     if not (
         numerics.is_small_shift(run.largest_shift) and numerics.is_in_range(run.scale, run.x.dtype, throughout=True)
     ):
         return None
-    scales, shifts = np.any(run.scale != 1), np.any(run.shift != 0)
+    scales, shifts = np.count_nonzero(run.scale != 1) > 0, np.count_nonzero(run.shift) > 0
     # (x - mean) * k keeps digits that x * k - mean * k would lose, so it is left unless a step is saved.
     if run.steps <= int(scales) + int(shifts) and (run.steps > 1 or node.op != "elementwise_div"):
         return None

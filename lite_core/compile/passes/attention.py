@@ -8,7 +8,7 @@ from typing import NamedTuple
 from lite_core import ops
 from lite_core.compile.passes.patterns import with_scalar
 from lite_core.graph import Node, Rewriter, Value, numerics
-from lite_core.graph.matching import operand_orders
+from lite_core.graph.matching import for_ops, operand_orders
 from lite_core.sizes import Dim
 
 _ADD, _MUL, _DIV = "elementwise_add", "elementwise_mul", "elementwise_div"
@@ -16,10 +16,10 @@ _MOST_STEPS = 6
 
 
 class _Mask(NamedTuple):
-    """An addition of `term` to the scores or, with a condition, a choice between the two."""
+    """`scores + term` or, with a condition, a `where` between the scores and `term`."""
 
     shape: tuple[Dim, ...]
-    """That of the scores where the mask met them. Exporters join and part the batch and head axes as they go."""
+    """The shape of the scores at this mask. Exporters merge and split the batch and head axes between steps."""
     term: Value
     condition: Value | None = None
     keeps_where_true: bool = True
@@ -32,8 +32,9 @@ class _Scores(NamedTuple):
     is_reshaped: bool = False
 
 
+@for_ops("matmul")
 def recognise(b: Rewriter, node: Node) -> Value | None:
-    if node.op != "matmul" or node.param != ops.MatmulParam() or node.output.rank not in (3, 4):
+    if node.param != ops.MatmulParam() or node.output.rank not in (3, 4):
         return None
     weights, v = node.inputs
     unguarded = _without_nan_guard(b, weights)
@@ -60,7 +61,7 @@ def recognise(b: Rewriter, node: Node) -> Value | None:
 
 
 def _combined(b: Rewriter, masks: list[_Mask]) -> list[Value]:
-    """The op's `mask`, which is what the masks make of scores of zero, and its `keep`, as far as it needs them."""
+    """All masks as the op's optional inputs: the additive `mask`, and `keep`, which is false where it overwrites."""
     total = keep = None
     for _, term, condition, keeps_where_true in masks:
         if condition is None:
@@ -73,7 +74,7 @@ def _combined(b: Rewriter, masks: list[_Mask]) -> list[Value]:
 
 
 def _is_plain(scores: _Scores, weights: Value, node: Node) -> bool:
-    """The products broadcast where attention does not: keys shared between heads, or masks that add rows."""
+    """False if the ops broadcast in a way that attention cannot: keys shared between heads, or masks that add rows."""
     operands, batch = (*scores.product.inputs, node.inputs[1]), node.output.shape[:-2]
     if any(x.rank != node.output.rank for x in (*operands, weights)):
         return False
@@ -132,7 +133,7 @@ def _maskings(node: Node) -> list[tuple[Value, _Mask]]:
 
 
 def _fitted(b: Rewriter, mask: _Mask, leading: tuple[Dim, ...], heads: tuple[Dim, ...]) -> _Mask:
-    """A mask whose batch axes broadcast to `leading`, with two that broadcast to `heads`."""
+    """The mask with its batch axes, which broadcast to `leading`, reshaped to two that broadcast to `heads`."""
 
     def fitted(x: Value) -> Value:
         expansion = b.producer(x, "expand", shared=True)

@@ -1,21 +1,23 @@
-"""Removing work that changes nothing, and putting ops in their usual form."""
+"""Removing work that changes nothing, and putting ops in canonical form."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 import attrs
 import numpy as np
 
 from lite_core import ops
 from lite_core.graph import Node, Rewriter, Value, numerics
-from lite_core.graph.matching import constant_operand, uniform
+from lite_core.graph.matching import constant_operand, for_ops, uniform
+from lite_core.graph.uses import is_used
 from lite_core.signals import raise_if_from_signal
 
 # Adding a positive zero is no identity: it turns -0 into 0, and so the sign of 1 / x.
 _IDENTITIES = {"elementwise_add": -0.0, "elementwise_sub": 0.0, "elementwise_mul": 1.0, "elementwise_div": 1.0}
 
 
+@for_ops(*ops.ElementwiseParam.ops)
 def align_operands(b: Rewriter, node: Node) -> Value | None:
     """Write Paddle's `axis` as plain broadcasting."""
     if not isinstance(node.param, ops.ElementwiseParam) or node.param.axis == -1:
@@ -24,20 +26,24 @@ def align_operands(b: Rewriter, node: Node) -> Value | None:
     return b.binary(node.op, *map(b.reshape, node.inputs, node.param.aligned(x.shape, y.shape)))
 
 
-def _refold(b: Rewriter, node: Node) -> Any:
-    """An earlier rule may have made the inputs constant."""
-    if node.inputs and all(value.is_constant for value in node.inputs) and not node.defines and not node.bodies:
-        results = b.apply_all(node.param, *node.inputs)
-        return results if results[0].is_constant else None
-    return None
+def _fold_constants(b: Rewriter, node: Node) -> Sequence[Value] | None:
+    """The builder has folded what it could, but an earlier rule may have made more inputs constant."""
+    for value in node.inputs:
+        if not value.is_constant:
+            return None
+    if not node.inputs or node.defines or node.bodies:
+        return None
+    results = b.apply_all(node.param, *node.inputs)
+    return results if results[0].is_constant else None
 
 
+@for_ops("reshape", "expand", "cast", "concat", *_IDENTITIES)
 def _drop_identity(b: Rewriter, node: Node) -> Value | None:
     if node.op in ("reshape", "expand", "cast") and node.inputs[0].type == node.output.type:
         return node.inputs[0]
     if node.op in _IDENTITIES and (found := constant_operand(node)):
         (x, constant), identity = found, _IDENTITIES[node.op]
-        if x.type != node.output.type or uniform(constant) != identity:
+        if uniform(constant) != identity or x.type != node.output.type:
             return None
         return x if x.dtype.kind != "f" or (np.signbit(constant.constant) == np.signbit(identity)).all() else None
     if node.op == "concat":
@@ -46,7 +52,8 @@ def _drop_identity(b: Rewriter, node: Node) -> Value | None:
     return None
 
 
-def _usual_arithmetic(b: Rewriter, node: Node) -> Value | None:
+@for_ops("clip", "elementwise_pow", "elementwise_div")
+def _canonical_arithmetic(b: Rewriter, node: Node) -> Value | None:
     if node.op == "clip" and (node.param.low, node.param.high) == (0, np.inf):
         return b.unary("relu", node.inputs[0])
     if node.op == "elementwise_pow" and node.output.type == node.inputs[0].type and node.output.dtype.kind == "f":
@@ -60,14 +67,16 @@ def _usual_arithmetic(b: Rewriter, node: Node) -> Value | None:
     return None
 
 
+@for_ops("elementwise_pow")
 def square_root(b: Rewriter, node: Node) -> Value | None:
-    """A root is far quicker than a power. The two differ only at -0 and at -inf."""
-    if node.op != "elementwise_pow" or node.output.type != node.inputs[0].type or uniform(node.inputs[1]) != 0.5:
+    """A root is far quicker than a power. The extra ops give the power's results for -0 and for -inf."""
+    if node.output.type != node.inputs[0].type or uniform(node.inputs[1]) != 0.5:
         return None
     x = node.inputs[0]
     return b.unary("abs", b.unary("sqrt", b.where(b.binary("equal", x, -np.inf), np.inf, x)))
 
 
+@for_ops("reshape", "transpose")
 def merge_movement(b: Rewriter, node: Node) -> Value | None:
     """Successive reshapes or transposes are one, and a transpose that moves only axes of size 1 is a reshape."""
     if node.op == "reshape" and (inner := b.producer(node.inputs[0], "reshape", shared=True)):
@@ -83,9 +92,10 @@ def merge_movement(b: Rewriter, node: Node) -> Value | None:
     return b.transpose(x, perm) if inner else None
 
 
+@for_ops("reshape")
 def _transposed_matrices(b: Rewriter, node: Node) -> Value | None:
-    """PyTorch swaps the last two axes of a batch of matrices between two reshapes of the others."""
-    swap = b.producer(node.inputs[0], "transpose") if node.op == "reshape" else None
+    """To swap the last two axes, PyTorch flattens the batch axes, transposes, and restores them. One op does that."""
+    swap = b.producer(node.inputs[0], "transpose")
     inner = swap and swap.param.perm == (0, 2, 1) and b.producer(swap.inputs[0], "reshape", shared=True)
     if not inner:
         return None
@@ -94,10 +104,9 @@ def _transposed_matrices(b: Rewriter, node: Node) -> Value | None:
     return b.transpose(x, (*range(rank - 2), rank - 1, rank - 2)) if is_same else None
 
 
-def _usual_product(b: Rewriter, node: Node) -> Value | None:
+@for_ops("matmul")
+def _canonical_product(b: Rewriter, node: Node) -> Value | None:
     """A constant matrix makes a product an `fc`, and transposed operands become flags."""
-    if node.op != "matmul":
-        return None
     operands, flags = list(node.inputs), [node.param.transpose_x, node.param.transpose_y]
     x, y = operands
     if y.is_constant and y.dtype.kind == "f" and all(size == 1 for size in y.shape[:-2]) and y.rank <= x.rank:
@@ -110,8 +119,9 @@ def _usual_product(b: Rewriter, node: Node) -> Value | None:
     return None if operands == node.inputs else b.apply(ops.MatmulParam(*flags), *operands)
 
 
+@for_ops("conv2d")
 def _pad_in_convolution(b: Rewriter, node: Node) -> Value | None:
-    pad = b.producer(node.inputs[0], "pad") if node.op == "conv2d" else None
+    pad = b.producer(node.inputs[0], "pad")
     if pad is None or pad.param.value != 0 or (*pad.param.before[:2], *pad.param.after[:2]) != (0, 0, 0, 0):
         return None
     if not all(isinstance(amount, int) for amount in (*pad.param.before, *pad.param.after)):
@@ -122,29 +132,34 @@ def _pad_in_convolution(b: Rewriter, node: Node) -> Value | None:
 
 
 class CommonSubexpressions:
-    """A rule that replaces a node by an earlier one with the same op and inputs."""
+    """Common subexpression elimination: a rule that replaces a node by an earlier one with the same op and inputs."""
 
     def __init__(self) -> None:
-        self._seen: dict[Any, Node] = {}
+        self._seen: dict[Hashable, Node] = {}
 
-    def __call__(self, b: Rewriter, node: Node) -> Any:
+    def __call__(self, b: Rewriter, node: Node) -> Sequence[Value] | None:
         if not node.param.is_pure or node.defines:
             return None
-        operands = [(v.type, v.constant.tobytes()) if v.scalar is not None else v for v in node.inputs]
+        operands = [
+            (x.dtype, x.shape, x.tobytes()) if (x := value.constant) is not None and x.size == 1 else value
+            for value in node.inputs
+        ]
+        first = self._seen.setdefault((node.op, *operands), node)  # few nodes share these, so few Params are hashed
         try:
-            first = self._seen.setdefault((node.param, *operands), node)
-        except (TypeError, ValueError) as error:  # a stranger's Param may hold an array
+            if first is not node and first.param != node.param:
+                first = self._seen.setdefault((node.param, *operands), node)
+        except (TypeError, ValueError) as error:  # a plugin's Param may hold an array
             raise_if_from_signal(error)
             return None
-        return first.outputs if first is not node and any(value.users for value in first.outputs) else None
+        return first.outputs if first is not node and is_used(first) else None
 
 
 RULES = (
-    _refold,
+    _fold_constants,
     _drop_identity,
-    _usual_arithmetic,
+    _canonical_arithmetic,
     _transposed_matrices,
     merge_movement,
-    _usual_product,
+    _canonical_product,
     _pad_in_convolution,
 )

@@ -1,27 +1,24 @@
-"""Recognising the ops that exporters spell out, so that every format reaches the same kernels."""
+"""Recognising the activations and norms that exporters decompose, so that every format reaches the same kernels."""
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
-from typing import Any
 
 from lite_core import ops
 from lite_core.graph import Graph, Node, Rewriter, Value, lowering, rewrite
-from lite_core.graph.matching import constant_operand, operand_orders, uniform
-from lite_core.graph.numerics import Sensitivity, is_in_range, is_near
+from lite_core.graph.matching import constant_operand, for_ops, operand_orders, uniform
+from lite_core.graph.numerics import is_in_range, is_near
 
 _ADD, _SUB, _MUL, _DIV = (f"elementwise_{name}" for name in ("add", "sub", "mul", "div"))
 
 
 def recognise(graph: Graph) -> None:
-    activation = functools.partial(_gated_activation, Sensitivity(graph))
-    if rewrite(graph, activation, _norm, _shifted_norm, _norm_weights):
+    if rewrite(graph, _gated_activation, _norm, _shifted_norm, _norm_weights):
         rewrite(graph, _norm_weights)
 
 
-def with_scalar(b: Rewriter, value: Value, op: str) -> tuple[Value, Any]:
+def with_scalar(b: Rewriter, value: Value, op: str) -> tuple[Value, float | None]:
     """(x, c) if the value is `x op c` for one number c, else (value, None)."""
     node = b.producer(value, op)
     found = node and constant_operand(node)
@@ -31,7 +28,7 @@ def with_scalar(b: Rewriter, value: Value, op: str) -> tuple[Value, Any]:
 
 
 def _factors(b: Rewriter, node: Node, stop: Value | None = None) -> tuple[float, list[Value]]:
-    """A tree of products, and of divisions by numbers, as a number and the other factors."""
+    """Flatten a tree of products, and of divisions by scalars, into one coefficient and the other factors."""
     coefficient = 1.0
     factors: list[Value] = []
     divisor = uniform(node.inputs[1]) if node.op == _DIV else 1
@@ -88,16 +85,17 @@ def _gate(b: Rewriter, x: Value, gate: Value) -> tuple[str, float] | None:
     return None
 
 
-def _gated_activation(sensitivity: Sensitivity, b: Rewriter, node: Node) -> Value | None:
-    """SiLU, Mish, hard swish and both GELUs are x times a gate of x. A number that is left over follows."""
-    if node.op not in (_MUL, _DIV) or node.output.dtype.kind != "f":
+@for_ops(_MUL, _DIV)
+def _gated_activation(b: Rewriter, node: Node) -> Value | None:
+    """SiLU, Mish, hard swish and both GELUs are x times a gate of x. Any other constant factor follows it."""
+    if node.output.dtype.kind != "f":
         return None
     coefficient, factors = _factors(b, node)
     for x, gate in (factors, factors[::-1]) if len(factors) == 2 else ():
         if x.type != node.output.type or not (found := _gate(b, x, gate)):
             continue
         op, left_over = found[0], coefficient * found[1]
-        if op == "hard_swish" and not sensitivity.may_round(x, node.output):  # the others are never exact
+        if op == "hard_swish" and not b.sensitivity.may_round(x, node.output):  # the others are never exact
             return None
         # Only hard swish has a factor, 1/6, that exporters must round.
         if left_over == 1 or (found[1] == 6 and is_near(left_over, 1)):
@@ -108,7 +106,7 @@ def _gated_activation(sensitivity: Sensitivity, b: Rewriter, node: Node) -> Valu
 
 
 def _is_undone_next(b: Rewriter, y: Value, factor: float) -> bool:
-    """Whether the function's last constant is yet to come, so that it will be recognised there, whole."""
+    """Whether the next node cancels the factor, so that the whole function will be recognised at that node."""
     user = y.users[0]
     found = constant_operand(user) if len(y.users) == 1 and user.op in (_MUL, _DIV) else None
     if not found or not (number := found[1].scalar) or user.output.type != y.type:
@@ -140,7 +138,7 @@ def _under_inverse_root(b: Rewriter, value: Value) -> Value | None:
 
 
 def _normalised(b: Rewriter, x: Value, radicand: Value | None) -> Value | None:
-    """x / sqrt(radicand) as a norm, if the radicand is the mean square of x and a number."""
+    """x / sqrt(radicand) as a norm, if the radicand is the mean square of x plus an epsilon."""
     variance, epsilon = (x, None) if radicand is None else with_scalar(b, radicand, _ADD)
     if epsilon is None or (squares := _mean_of(b, variance)) is None:
         return None
@@ -157,8 +155,9 @@ def _normalised(b: Rewriter, x: Value, radicand: Value | None) -> Value | None:
     return None
 
 
+@for_ops(_MUL, _DIV)
 def _norm(b: Rewriter, node: Node) -> Value | None:
-    if node.op not in (_MUL, _DIV) or node.output.dtype.kind != "f":
+    if node.output.dtype.kind != "f":
         return None
     for x, other in operand_orders(node):
         radicand = _under_root(b, other) if node.op == _DIV else _under_inverse_root(b, other)
@@ -167,9 +166,10 @@ def _norm(b: Rewriter, node: Node) -> Value | None:
     return None
 
 
+@for_ops(_ADD)
 def _shifted_norm(b: Rewriter, node: Node) -> Value | None:
     """TensorFlow writes x * k + (bias - mean * k), where k is scale / sqrt(variance + epsilon)."""
-    for first, second in operand_orders(node) if node.op == _ADD else ():
+    for first, second in operand_orders(node):
         scaling, shifting = b.producer(first, _MUL), b.producer(second, _SUB)
         scaled_mean = shifting and b.producer(shifting.inputs[1], _MUL)
         if not (scaling and shifting and scaled_mean):
@@ -185,9 +185,10 @@ def _shifted_norm(b: Rewriter, node: Node) -> Value | None:
     return None
 
 
+@for_ops(_MUL, _ADD)
 def _norm_weights(b: Rewriter, node: Node) -> Value | None:
-    """Give a bare norm the constant scale or bias that follows it. Folding takes it from there."""
-    found = constant_operand(node) if node.op in (_MUL, _ADD) else None
+    """Give a norm without weights the constant scale or bias that follows it. `affine` folds in any others."""
+    found = constant_operand(node)
     norm = found and b.producer(found[0], *ops.LayerNormParam.ops)
     if not found or not norm or len(norm.inputs) > 1 or norm.output.type != node.output.type:
         return None

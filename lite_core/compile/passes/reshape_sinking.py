@@ -1,4 +1,4 @@
-"""Moving pointwise work ahead of the reshape that parts it from a layer, so that it can fold or fuse into that.
+"""Sinking a layer's reshape below the elementwise ops after it, so that they can be folded or fused into the layer.
 
 Such reshapes surround every one-dimensional convolution, and every product that an exporter flattened to a matrix.
 """
@@ -7,26 +7,27 @@ from __future__ import annotations
 
 from lite_core import ops
 from lite_core.graph import Node, Rewriter, Value
+from lite_core.graph.matching import for_ops
 from lite_core.sizes import Dim
 
 _LAYERS = (*ops.ConvParam.ops, *ops.ConvTransposeParam.ops, "fc")
-_POINTWISE = (ops.UnaryParam, ops.ClipParam, ops.ElementwiseParam)
+_ELEMENTWISE = (*ops.UnaryParam.ops, *ops.ClipParam.ops, *ops.ElementwiseParam.ops)
 
 
+@for_ops(*_LAYERS, *_ELEMENTWISE)
 class SinkReshapes:
-    """A rule. Pointwise work on a layer's result counts as part of the layer, so whole runs of ops follow."""
+    """A rule. An elementwise op on a layer's result is treated as part of the layer, so the reshape sinks past all."""
 
     def __init__(self) -> None:
         self._results: set[Value] = set()
 
     def __call__(self, b: Rewriter, node: Node) -> Value | None:
-        is_pointwise = isinstance(node.param, _POINTWISE)
-        if node.op in _LAYERS or (is_pointwise and self._results.intersection(node.inputs)):
+        if node.op in _LAYERS or not self._results.isdisjoint(node.inputs):
             self._results.add(node.output)
             return None
-        for operand in node.inputs if is_pointwise else ():
-            reshape = b.producer(operand, "reshape", shared=True) if operand.shape == node.output.shape else None
-            if reshape is None or reshape.inputs[0] not in self._results:
+        for operand in node.inputs:
+            reshape = b.producer(operand, "reshape", shared=True)
+            if reshape is None or reshape.inputs[0] not in self._results or operand.shape != node.output.shape:
                 continue
             shapes = [_shape_before(value, operand.shape, reshape.inputs[0].shape) for value in node.inputs]
             if None not in shapes:

@@ -9,6 +9,7 @@ import numpy as np
 from lite_core.graph import Graph, GraphBuilder, Node, Value
 from lite_core.graph.float16 import DATA_MOVEMENT_OPS, computes_in_float32, is_float16, unrounded
 from lite_core.graph.matching import feeds_only
+from lite_core.graph.uses import set_input
 from lite_core.types import ArrayType, TensorType
 
 KeepsFloat16 = Callable[[Node], bool]
@@ -16,8 +17,8 @@ KeepsFloat16 = Callable[[Node], bool]
 
 def upcast_float16(model_graph: Graph, keeps_float16: KeepsFloat16) -> None:
     """The model's inputs and outputs keep their types, and so do the nodes that `keeps_float16` picks."""
-    values = (value for graph in model_graph.walk() for node in graph.nodes for value in (*node.inputs, *node.outputs))
-    if any(is_float16(value.type) for value in values):
+    nodes = [node for graph in model_graph.walk() for node in graph.nodes]
+    if np.dtype(np.float16) in {value.type.dtype for node in nodes for value in (*node.inputs, *node.outputs)}:
         _Upcaster(model_graph, keeps_float16).run(has_float32_ports=False)
 
 
@@ -95,11 +96,7 @@ class _Upcaster:
                 self._converted[value] = (
                     self._as_float32(value) if to_float32 else self._builder.cast(value, np.float16)
                 )
-            node.inputs[position] = converted = self._converted[value]
-            if not value.is_constant:
-                value.users.remove(node)
-            if not converted.is_constant:
-                converted.users.append(node)
+            set_input(node, position, self._converted[value])
 
     def _as_float32(self, value: Value) -> Value:
         if value.is_constant:
