@@ -15,7 +15,7 @@ typedef struct {
 typedef struct {
     const struct InstructionSet *instruction_set;
     const uintptr_t *regions;
-    Int threads;  // to plan for, whether or not the pool is ours
+    Int threads;  // to split the work for, even if another call holds the pool
     bool holds_pool;
     Workspace *workspace;  // of the calling thread
     Fault *fault;
@@ -23,7 +23,7 @@ typedef struct {
 
 typedef void CommandKernel(const Call *call, const void *command);
 
-// The job of tasks that need nothing but their command.
+// The argument of tasks that need only their command.
 typedef struct {
     const Call *call;
     const void *command;
@@ -41,8 +41,8 @@ ALWAYS_INLINE void *pointer_at(const Call *call, Address address) {
 
 ALWAYS_INLINE float *floats_at(const Call *call, Address address) { return pointer_at(call, address); }
 
-// Run every command of a table, stopping at the first fault. `seconds`, if given, gets the time of each.
-void replay(Call *call, const Int *table, Int words, double *seconds);
+// Run a command buffer, stopping at the first fault. `seconds`, if given, gets the time of each command.
+void replay(Call *call, const Int *commands, Int words, double *seconds);
 
 void run_tasks(const Call *call, Task *task, const void *job, Int count);
 

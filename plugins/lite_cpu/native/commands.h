@@ -1,5 +1,5 @@
-// The commands that Python records, as they lie in a program's table of 64-bit words.
-// Python reads the layouts and the names of the constants from this very text, so each is stated only once.
+// The commands that Python records, as they lie in a command buffer of 64-bit words. Python reads the layouts and the
+// names of the constants from records.h too, so each is stated only once.
 #pragma once
 
 #include "base.h"
@@ -16,7 +16,7 @@ typedef struct {
     Int region, offset;
 } Address;
 
-// Records elsewhere in the table, `offset` words after the list itself.
+// An array of records that starts `offset` words after this field, in the same command buffer.
 typedef struct {
     Int offset, count;
 } List;

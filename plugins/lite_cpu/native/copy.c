@@ -34,7 +34,7 @@ void transpose_words(void *target_data, Int target_stride, const void *source_da
     }
 }
 
-// A position along some axes, and the offsets that it has in their two tensors.
+// An iterator over some axes, with its offset in each of two tensors.
 typedef struct {
     const Axis *axes;
     Int count, first, second, index[MAX_AXES];
@@ -85,7 +85,8 @@ ALWAYS_INLINE void copy_runs(Int bytes, char *out, const char *x, Axis axis) {
     }
 }
 
-// A copy as outer axes around a line of runs, with strides in bytes. A task takes some positions, or part of a line.
+// A copy as outer axes around an innermost `line` of contiguous runs, with strides in bytes. A task takes some
+// positions along the outer axes, or part of a line.
 typedef struct {
     const char *x;
     char *out;

@@ -7,7 +7,7 @@
 #include "base.h"
 
 #if defined(__x86_64__)
-enum { KEEP_DENORMALS = 0x1fbf, FLUSH_DENORMALS = 0x9fff };  // with the sticky flags set, so that no op has to set them
+enum { KEEP_DENORMALS = 0x1fbf, FLUSH_DENORMALS = 0x9fff };  // the sticky flags are set, so no op has to set them
 ALWAYS_INLINE uint64_t get_float_state(void) { return __builtin_ia32_stmxcsr(); }
 ALWAYS_INLINE void set_float_state(uint64_t state) { __builtin_ia32_ldmxcsr((unsigned)state); }
 #elif defined(__aarch64__)

@@ -1,4 +1,4 @@
-// The Python face of the kernels. It trusts its tables: lite_cpu builds them from graphs whose shapes were checked.
+// The Python interface. It trusts its commands, since lite_cpu records them from graphs whose shapes were checked.
 #define Py_LIMITED_API 0x030B0000
 #include <Python.h>
 
@@ -26,10 +26,10 @@ static Py_buffer *hold(Buffers *buffers, PyObject *object, int flags) {
     return &buffers->views[buffers->count++];
 }
 
-static PyObject *replay_on(Call *call, Buffers *buffers, uintptr_t *regions, PyObject *table_object, PyObject *memories,
-                           PyObject *seconds_object) {
-    Py_buffer *table = hold(buffers, table_object, PyBUF_SIMPLE), *seconds = NULL;
-    if (!table) return NULL;
+static PyObject *replay_on(Call *call, Buffers *buffers, uintptr_t *regions, PyObject *commands_object,
+                           PyObject *memories, PyObject *seconds_object) {
+    Py_buffer *commands = hold(buffers, commands_object, PyBUF_SIMPLE), *seconds = NULL;
+    if (!commands) return NULL;
     if (seconds_object != Py_None && !(seconds = hold(buffers, seconds_object, PyBUF_WRITABLE))) return NULL;
     regions[0] = 0;
     for (Py_ssize_t i = 0; i < PyTuple_Size(memories); i++) {
@@ -41,7 +41,7 @@ static PyObject *replay_on(Call *call, Buffers *buffers, uintptr_t *regions, PyO
     call->regions = regions;
     call->fault = &fault;
     PyThreadState *state = PyEval_SaveThread();
-    replay(call, table->buf, table->len / sizeof(Int), seconds ? seconds->buf : NULL);
+    replay(call, commands->buf, commands->len / sizeof(Int), seconds ? seconds->buf : NULL);
     PyEval_RestoreThread(state);
     if (!fault.code)
         return Py_NewRef(Py_None);  // the macro for this, from 3.12 on, omits the reference that 3.11 needs
@@ -49,10 +49,11 @@ static PyObject *replay_on(Call *call, Buffers *buffers, uintptr_t *regions, PyO
                          (long long)fault.limit);
 }
 
-static PyObject *replay_table(PyObject *module, PyObject *arguments) {
+static PyObject *replay_commands(PyObject *module, PyObject *arguments) {
     int set, threads;
-    PyObject *table, *memories, *seconds;
-    if (!PyArg_ParseTuple(arguments, "iiOO!O", &set, &threads, &table, &PyTuple_Type, &memories, &seconds)) return NULL;
+    PyObject *commands, *memories, *seconds;
+    if (!PyArg_ParseTuple(arguments, "iiOO!O", &set, &threads, &commands, &PyTuple_Type, &memories, &seconds))
+        return NULL;
     if (set < 0 || set >= supported_count || threads < 1)
         return PyErr_Format(PyExc_ValueError, "cannot run instruction set %d on %d threads", set, threads);
     Py_ssize_t count = PyTuple_Size(memories);
@@ -60,7 +61,7 @@ static PyObject *replay_table(PyObject *module, PyObject *arguments) {
     uintptr_t *regions = PyMem_Malloc((count + 1) * sizeof *regions);
     Call call = {.instruction_set = supported[set], .threads = threads};
     PyObject *result =
-        buffers.views && regions ? replay_on(&call, &buffers, regions, table, memories, seconds) : PyErr_NoMemory();
+        buffers.views && regions ? replay_on(&call, &buffers, regions, commands, memories, seconds) : PyErr_NoMemory();
     while (buffers.count) PyBuffer_Release(&buffers.views[--buffers.count]);
     PyMem_Free(buffers.views);
     PyMem_Free(regions);
@@ -79,7 +80,7 @@ static PyObject *list_instruction_sets(PyObject *module, PyObject *unused) {
 }
 
 static PyMethodDef METHODS[] = {
-    {"replay", replay_table, METH_VARARGS, "Run a table without the GIL. Returns None, or a fault."},
+    {"replay", replay_commands, METH_VARARGS, "Run a command buffer without the GIL. Returns None, or a fault."},
     {"instruction_sets", list_instruction_sets, METH_NOARGS, "Name, lanes and packing limits of each usable set."},
     {NULL},
 };

@@ -16,7 +16,7 @@ enum {
     IDLE_NS_WHILE_FREE = 200000,   // long enough for a loop of calls to come back
 };
 
-// Each thread starts on a share of its own, which keeps successive layers on the same cache, and then helps others.
+// Each thread starts on its own share of the tasks, which keeps successive layers in the same cache, and then steals.
 typedef struct {
     _Alignas(CACHE_LINE) _Atomic Int next;
     Int end;
@@ -46,7 +46,7 @@ static Int now_ns(void) {
     return time.tv_sec * 1000000000 + time.tv_nsec;
 }
 
-// Returns true on the turns when it gave way, since the thread that we wait for may want this very core.
+// Returns true if it yielded, which it does now and then because the awaited thread may need this core.
 static bool spin(Int turn) {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
@@ -113,7 +113,7 @@ static void *work(void *argument) {
     }
 }
 
-// Only the forking thread lives on in the child, so the pool starts afresh there.
+// Only the forking thread exists in the child, so the pool starts afresh there.
 static void forget_workers(void) {
     pthread_mutex_init(&pool.mutex, NULL);
     pthread_cond_init(&pool.wake, NULL);

@@ -30,18 +30,20 @@ RECORD(Elementwise, Chain chain; Int count;)
 CONSTANTS(LAYER_CONVOLUTION, LAYER_DEPTHWISE, LAYER_MAX_POOL, LAYER_AVERAGE_POOL, LAYER_UPSAMPLE_CONCAT)
 CONSTANTS(ACTIVATION_NONE, ACTIVATION_RELU, ACTIVATION_CLAMP, ACTIVATION_HARD_SWISH)
 
-// An average counts the positions from -counted_before to size + counted_after. An adaptive window has no kernel.
+// An average counts the positions from -counted_before to size + counted_after. For adaptive pooling, `kernel` is 0.
 RECORD(Window, Int size, out_size, kernel, stride, dilation, pad_before, counted_before, counted_after;)
 
-// Some channels of an assembly: an image that is enlarged by repeating its pixels, times gate[batch, channels].
+// One input of a fused upsample-and-concat: an image, multiplied by the optional channel_scale[batch, channels] and
+// then upsampled by repeating its pixels.
 RECORD(ConcatInput, Address data, channel_scale; Int channels, row_factor, column_factor;)
 
-// (clamp(round(x * factor / divisor), low, high) + offset) * step, by which a quantised model follows its layers.
+// Quantising and dequantising, in floats: (clamp(round(x * factor / divisor), low, high) + offset) * scale.
 RECORD(FakeQuant, Int applies; double factor, divisor, low, high, offset, scale;)
 
-// Unless `per_word` is 0, a convolution multiplies integers: x * factor + zero, by weights of which so many fill 32 bits.
-// A negative `zero` is found from the data. For each output channel, `weight_sums` has the sum of its weights as an int32,
-// and `steps` the value of one unit of its result.
+// Unless `per_word` is 0, a convolution multiplies integers, of which `per_word` fill 32 bits. Its input is quantised
+// as x * inverse_scale + zero_point. A negative `zero_point` means that it is found from the data. For each output
+// channel, `weight_sums` holds the sum of its weights as an int32, and `sum_scales` the scale that dequantises its
+// result.
 RECORD(Quantisation, Int per_word, zero_point; double inverse_scale; Address weight_sums, sum_scales;)
 
 RECORD(Layer,
@@ -49,12 +51,12 @@ RECORD(Layer,
        Int planes;  // if not 0, the input is [batch, planes, rows, columns], and any further channels are zero
        Address weight, transformed_weight; Int is_paired, allows_winograd; Quantisation quantisation;
        List concat_inputs;
-       Address spans;  // if the weights have zeros that are not the model's: a ChannelSpan for each output and tap
-       Address bias; FakeQuant first_fake_quant; Address residual; Int activation; double low, high; Address scale, shift;
-       FakeQuant last_fake_quant;
+       Address spans;  // if the weights are padded with zeros: a ChannelSpan for each output and tap
+       Address bias; FakeQuant first_fake_quant; Address residual; Int activation; double low, high;
+       Address scale, shift; FakeQuant last_fake_quant;
        Chain chain;)  // applied last
 
-// Each layer reads the one before it.
+// A depth-first fusion: each layer reads the output of the one before it. There may be only one.
 RECORD(Layers, Address x, out; Int batch; List layers;)
 
 RECORD(Pack, Address x, out; Int count, depth, columns, depth_stride, column_stride;)
@@ -69,7 +71,7 @@ RECORD(Resize, Address x, out; Int batch, channels; ResizeAxis rows, columns; In
 // grid[batch, points, 2] holds x and y, from -1 to 1.
 RECORD(GridSample, Address x, grid, out; Int batch, rows, columns, channels, points, aligns_corners, clamps;)
 
-// Two tensors that are walked together.
+// An axis along which two tensors are traversed together.
 RECORD(Axis, Int size, first_stride, second_stride;)
 
 RECORD(Matmul, Address x, y, out; List batch; Int rows, depth, columns, transposes_x, transposes_y;)
@@ -105,7 +107,7 @@ CONSTANTS(COMMAND_ELEMENTWISE, COMMAND_LAYERS, COMMAND_PACK, COMMAND_WINOGRAD_WE
           COMMAND_ATTENTION, COMMAND_REDUCE, COMMAND_SOFTMAX, COMMAND_NORMALISE, COMMAND_RECURRENT, COMMAND_COPY,
           COMMAND_GATHER, COMMAND_WRITE_INTEGERS, COMMAND_WRITE_RANGE, COMMAND_GRID_SAMPLE, COMMAND_COUNT)
 
-// A table is a series of these, each followed by its command and that command's lists.
+// A command buffer is a sequence of these, each followed by its command and that command's lists.
 RECORD(Header, Int command, words;)
 
 CONSTANTS(FAULT_NONE, FAULT_MEMORY, FAULT_INDEX, FAULT_SEQUENCE)

@@ -37,13 +37,13 @@ static double now(void) {
     return time.tv_sec + time.tv_nsec * 1e-9;
 }
 
-// Layers choose their mode for each band.
+// Layers are left out because they choose their floating-point mode for each band.
 static bool is_product(Int command) {
     return command == COMMAND_MATMUL || command == COMMAND_ATTENTION || command == COMMAND_RECURRENT ||
            command == COMMAND_WINOGRAD_WEIGHTS;
 }
 
-void replay(Call *call, const Int *table, Int words, double *seconds) {
+void replay(Call *call, const Int *commands, Int words, double *seconds) {
     call->workspace = workspace_of_thread();
     if (!call->workspace) {
         report_fault(call, FAULT_MEMORY, 0, 0);
@@ -52,7 +52,7 @@ void replay(Call *call, const Int *table, Int words, double *seconds) {
     uint64_t callers_state = get_float_state();
     call->holds_pool = call->threads > 1 && pool_acquire(call->threads);
     for (Int word = 0, index = 0; word < words && !call->fault->code; index++) {
-        const Header *header = (const Header *)(table + word);
+        const Header *header = (const Header *)(commands + word);
         double start = seconds ? now() : 0;
         call->fault->command = index;
         set_float_state(is_product(header->command) ? FLUSH_DENORMALS : KEEP_DENORMALS);

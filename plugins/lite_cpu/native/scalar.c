@@ -50,7 +50,7 @@ ALWAYS_INLINE void load_with_stride(void *target, const void *source, Int type, 
     }
 }
 
-// Here and below, the usual case has loops of its own, which the compiler can vectorise.
+// Here and below, contiguous data has loops of its own, which the compiler can vectorise.
 void load_elements(void *target, const void *source, Int type, Int stride, Int count) {
     if (stride == 1) {
         load_with_stride(target, source, type, 1, count);
@@ -244,8 +244,8 @@ static bool fit_int32(const float *values, Int count) {
 }
 
 static void cast(void *target, Int type, Register a, Int from, Int count) {
-    const bool is_short = is_integer(from) && (element_bytes(from) < 4 || from == TYPE_INT32);
-    if (a.mask && type == TYPE_FLOAT32 && is_short) {
+    const bool is_narrow = is_integer(from) && (element_bytes(from) < 4 || from == TYPE_INT32);
+    if (a.mask && type == TYPE_FLOAT32 && is_narrow) {
         for (Int i = 0; i < count; i++) ((float *)target)[i] = (int32_t)((const Int *)a.data)[i];
     } else if (a.mask && type == TYPE_UINT8 && is_held_as_float(from) && fit_int32(a.data, count)) {
         for (Int i = 0; i < count; i++) ((Int *)target)[i] = (int32_t)((const float *)a.data)[i] & UINT8_MAX;
@@ -279,7 +279,7 @@ ALWAYS_INLINE void map_elements(const Int op, const Int type, void *target, Regi
     }
 }
 
-// The types and ops of index arithmetic and of float64 get loops without a test inside.
+// The types and ops that index arithmetic and float64 models use most get specialised loops, with no dispatch inside.
 #define OWN_LOOP(own_op, own_type)                              \
     if (op == own_op && type == own_type) {                     \
         map_elements(own_op, own_type, target, a, b, c, count); \

@@ -1,11 +1,11 @@
-// The plain path: every element type, one element at a time.
+// The scalar kernels, which take every element type.
 //
 // A chain's registers hold float32, float16 and bool as float, float64 as double, and every integer as 64 bits.
 #pragma once
 
 #include "instruction_sets.h"
 
-// A block of elements. With a `mask` of 0 it is one value, which a float register repeats across a vector.
+// A block of elements, indexed by `i & mask`. A mask of 0 broadcasts one value, which for floats must fill a vector.
 typedef struct {
     const void *data;
     Int mask;

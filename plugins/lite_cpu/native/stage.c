@@ -23,7 +23,7 @@ static void choose_convolution(Stage *stage, const InstructionSet *set) {
     Int vectors = layer->groups * ceil_div(columns, set->lanes);
     stage->algorithm =
         is_pointwise(&stage->rows) && is_pointwise(&stage->columns) && !layer->planes ? BY_POINTWISE : BY_TAPS;
-    stage->channel_pieces = layer->groups * set->panel_count(columns);
+    stage->channel_block_count = layer->groups * set->panel_count(columns);
     stage->weight_bytes = depth * vectors * set->lanes * FLOAT_BYTES;
     stage->row_cycles = (double)stage->columns.out_size * vectors * (depth / 2.0 + 4);
     if (!layer->allows_winograd) return;
@@ -70,7 +70,7 @@ Stage prepare_stage(const Call *call, const Layer *layer) {
         stage.algorithm = layer->kind == LAYER_DEPTHWISE         ? BY_DEPTHWISE
                           : layer->kind == LAYER_UPSAMPLE_CONCAT ? BY_UPSAMPLE_CONCAT
                                                                  : BY_POOL;
-        stage.channel_pieces = layer->kind == LAYER_UPSAMPLE_CONCAT ? 1 : vectors;
+        stage.channel_block_count = layer->kind == LAYER_UPSAMPLE_CONCAT ? 1 : vectors;
         stage.weight_bytes = layer->kind == LAYER_DEPTHWISE ? window * layer->channels * FLOAT_BYTES : 0;
         stage.row_cycles = (double)layer->columns.out_size * vectors * (window * 0.75 + 4);
     }
@@ -98,18 +98,18 @@ static double output_bytes_per_row(const Stage *stage) {
     return (stage->epilogue.residual ? 2.0 : 1.0) * output_row_floats(stage) * FLOAT_BYTES;
 }
 
-double lookahead_pace(const Stage *stages, Int count) {
+double prefetch_rate(const Stage *stages, Int count) {
     const Stage *last = &stages[count - 1];
     double cycles = 1;
     for (const Stage *stage = stages; stage <= last; stage++)
         cycles += multiplies(stage) * stage->rows.out_size * stage->row_cycles;
     double bytes =
         stages->rows.out_size * input_bytes_per_row(stages) + last->rows.out_size * output_bytes_per_row(last);
-    return 1.5 * bytes / cycles;  // early rather than late
+    return 1.5 * bytes / cycles;  // prefetching too early is cheaper than too late
 }
 
-// How many of its `rows` a stage by itself should make at a time, so that the next lot can be fetched meanwhile.
-static Int lookahead_step(const Stage *stage, Int rows) {
+// How many of its `rows` an unfused stage should compute at a time, so that the next ones can be prefetched meanwhile.
+static Int rows_per_prefetch(const Stage *stage, Int rows) {
     Int fitting = cache_sizes.level2 / 6 / (input_bytes_per_row(stage) + output_bytes_per_row(stage));
     Int least_pixels = stage->algorithm == BY_WINOGRAD ? 384 : stage->weight_bytes > cache_sizes.level1 ? 48 : 24;
     Int granule = stage->columns.out_size == 1 ? 24 : stage->row_granule;
@@ -117,21 +117,21 @@ static Int lookahead_step(const Stage *stage, Int rows) {
     return multiplies(stage) && stage->weight_bytes <= cache_sizes.level2 / 2 ? step : rows;
 }
 
-void look_at_next_input(const Band *band, Int step) {
+void queue_input_prefetch(const Band *band, Int step) {
     const Stage *stage = band->stage;
     if (stage->layer->planes || stage->algorithm == BY_UPSAMPLE_CONCAT || !stage->rows.kernel) return;
     Int first = clamp_int(window_reach(&stage->rows, band->rows).end, 0, stage->rows.size);
     Int rows = min_int(step * stage->rows.stride, stage->rows.size - first);
-    band->lookahead->streams[STREAM_INPUT] = stream_of(band->x.data + first * band->x.stride, rows * band->x.stride);
+    band->prefetcher->streams[STREAM_INPUT] = stream_of(band->x.data + first * band->x.stride, rows * band->x.stride);
 }
 
-void look_at_next_output(const Band *band, Int step) {
+void queue_output_prefetch(const Band *band, Int step) {
     const Stage *stage = band->stage;
     Int done = range_size(band->rows) * output_row_floats(stage);
     Int floats = min_int(step, stage->rows.out_size - band->rows.end) * output_row_floats(stage);
     Epilogue next = epilogue_from(&stage->epilogue, band_first_pixel(band) * stage->out_channels + done, 0);
-    band->lookahead->streams[STREAM_RESIDUAL] = stream_of(next.residual, floats);
-    band->lookahead->streams[STREAM_OUTPUT] = stream_of(band->out + done, floats);
+    band->prefetcher->streams[STREAM_RESIDUAL] = stream_of(next.residual, floats);
+    band->prefetcher->streams[STREAM_OUTPUT] = stream_of(band->out + done, floats);
 }
 
 Rows image_rows(const Stage *stage, const float *x, Int image) {
@@ -159,23 +159,25 @@ typedef struct {
 
 typedef struct {
     const StageJob *job;
-    Range pieces;
+    Range channel_blocks;
 } StageTask;
 
 static void run_image_rows(const void *argument, Int image, Range rows, Workspace *workspace) {
     const StageTask *task = argument;
     const Stage *stage = &task->job->stage;
-    Lookahead lookahead = {0};
-    Band band = {stage, image, rows, task->pieces, image_rows(stage, task->job->x, image), .lookahead = &lookahead};
-    Int step =
-        range_size(task->pieces) == stage->channel_pieces ? lookahead_step(stage, range_size(rows)) : range_size(rows);
-    if (step < range_size(rows)) lookahead.bytes_per_cycle = lookahead_pace(stage, 1);
+    Prefetcher prefetcher = {0};
+    Band band = {
+        stage, image, rows, task->channel_blocks, image_rows(stage, task->job->x, image), .prefetcher = &prefetcher};
+    Int step = range_size(task->channel_blocks) == stage->channel_block_count
+                   ? rows_per_prefetch(stage, range_size(rows))
+                   : range_size(rows);
+    if (step < range_size(rows)) prefetcher.bytes_per_cycle = prefetch_rate(stage, 1);
     for (Int row = rows.begin; row < rows.end; row += step) {
         band.rows = (Range){row, min_int(rows.end, row + step)};
         band.out = task->job->out + (image * stage->rows.out_size + row) * output_row_floats(stage);
         if (band.rows.end < rows.end) {
-            look_at_next_input(&band, step);
-            look_at_next_output(&band, step);
+            queue_input_prefetch(&band, step);
+            queue_output_prefetch(&band, step);
         }
         run_band(&band, workspace);
     }
@@ -183,7 +185,7 @@ static void run_image_rows(const void *argument, Int image, Range rows, Workspac
 
 static void stage_task(const void *argument, Int part, Workspace *workspace) {
     const StageJob *job = argument;
-    StageTask task = {job, share_of(job->stage.channel_pieces, 1, part % job->channel_parts, job->channel_parts)};
+    StageTask task = {job, share_of(job->stage.channel_block_count, 1, part % job->channel_parts, job->channel_parts)};
     for_each_image(&job->stage, job->batch, part / job->channel_parts, job->row_parts, run_image_rows, &task,
                    workspace);
 }
@@ -201,30 +203,30 @@ static void split_stage(StageJob *job) {
         (double)job->batch * stage->rows.size * input_row_floats(stage) * (stage->algorithm == BY_WINOGRAD ? 1.0 : 0.4);
     Int tasks = count_parts(stage->call, INT32_MAX, cycles + weight_cycles),
         threads = min_int(tasks, stage->call->threads);
-    for (Int channel_parts = 1; channel_parts <= min_int(threads, stage->channel_pieces); channel_parts++) {
+    for (Int channel_parts = 1; channel_parts <= min_int(threads, stage->channel_block_count); channel_parts++) {
         Int row_parts = min_int(granules, threads / channel_parts);
-        double channel_share = (double)ceil_div(stage->channel_pieces, channel_parts) / stage->channel_pieces;
+        double channel_share = (double)ceil_div(stage->channel_block_count, channel_parts) / stage->channel_block_count;
         double row_share = (double)ceil_div(granules, row_parts) / granules;
         double time = cycles * channel_share * row_share + weight_cycles * channel_share + input_cycles * row_share;
         if (time < best) best = time, job->row_parts = row_parts, job->channel_parts = channel_parts;
     }
-    // Smaller tasks let a fast thread relieve a slow one.
+    // Smaller tasks balance the load, since a fast thread can take some from a slow one.
     if (job->channel_parts > 1 && job->row_parts == 1 && stage->algorithm == BY_POINTWISE) {
-        job->channel_parts = min_int(stage->channel_pieces, tasks);
+        job->channel_parts = min_int(stage->channel_block_count, tasks);
     } else if (stage->weight_bytes <= cache_sizes.level2 / 2) {
         Int most = min_int(rows * stage->columns.out_size / LEAST_PIXELS_PER_TASK, granules / 2) / job->row_parts;
         job->row_parts *= clamp_int(most, 1, tasks / threads);
     }
 }
 
-// A signal is an image of one row, which cannot be shared out by rows.
-static bool is_long_signal(const Stage *stage) {
+// A 1-D convolution has an image of one row, so it is split among threads along its length instead.
+static bool is_long_1d_convolution(const Stage *stage) {
     bool convolves = (stage->algorithm == BY_TAPS && !stage->layer->planes) || stage->algorithm == BY_DEPTHWISE;
     return convolves && stage->rows.size == 1 && stage->rows.out_size == 1 &&
            stage->columns.out_size > 2 * STRIP_PIXELS;
 }
 
-// Some outputs of a signal, as a stage of their own on the inputs that they read.
+// Compute some outputs of a 1-D convolution, as a stage of their own on the inputs that they read.
 static void run_strip(const StageJob *job, Int image, Range outputs, Workspace *workspace) {
     const Window *whole = &job->stage.columns;
     Range reach = window_reach(whole, outputs);
@@ -236,8 +238,8 @@ static void run_strip(const StageJob *job, Int image, Range outputs, Workspace *
     strip.first_pixel = image * whole->out_size + outputs.begin;
     Rows x = image_rows(&strip, job->x + (image * whole->size + inputs.begin) * strip.channels, 0);
     float *out = job->out + strip.first_pixel * strip.out_channels;
-    Lookahead lookahead = {0};
-    Band band = {&strip, 0, {0, 1}, {0, strip.channel_pieces}, x, out, &lookahead};
+    Prefetcher prefetcher = {0};
+    Band band = {&strip, 0, {0, 1}, {0, strip.channel_block_count}, x, out, &prefetcher};
     run_band(&band, workspace);
 }
 
@@ -251,13 +253,13 @@ static void strip_task(const void *argument, Int part, Workspace *workspace) {
 
 void run_stage(const Stage *stage, Int batch, const float *x, float *out) {
     StageJob job = {*stage, x, out, batch, 1, 1};
-    if (is_long_signal(stage)) {
+    if (is_long_1d_convolution(stage)) {
         Int strips = batch * ceil_div(stage->columns.out_size, STRIP_PIXELS);
         job.row_parts = count_parts(stage->call, strips, batch * stage->row_cycles);
         run_tasks(stage->call, strip_task, &job, job.row_parts);
         return;
     }
-    if (stage->algorithm == BY_POINTWISE) {  // any pixels will do as a band, so make them one column
+    if (stage->algorithm == BY_POINTWISE) {  // pixels are independent, so treat the batch as one column of them
         Int pixels = batch * stage->rows.size * stage->columns.size;
         job.stage.row_cycles /= stage->columns.size;
         job.stage.rows.size = job.stage.rows.out_size = pixels;

@@ -1,4 +1,4 @@
-// A layer with its addresses resolved, and the band of output rows that a layer kernel computes in one go.
+// What the kernels of layers are given.
 #pragma once
 
 #include "call.h"
@@ -8,7 +8,7 @@ enum { ONE_FLOAT = 0, TWO_SHORTS = 2, FOUR_BYTES = 4 };
 
 // What happens to a sum while it is still in a register, in this order.
 typedef struct {
-    const int32_t *weight_sums;  // per channel, like `sum_scales`, if the sum is an integer
+    const int32_t *weight_sums;  // per channel, like `sum_scales`; both are NULL for a float GEMM
     const float *sum_scales;
     const float *bias;  // per channel
     const FakeQuant *first_fake_quant;
@@ -31,6 +31,7 @@ typedef enum {
 
 enum { WINOGRAD_TILE = 4, WINOGRAD_PATCH = 6, WINOGRAD_POINTS = WINOGRAD_PATCH * WINOGRAD_PATCH };
 
+// A layer with its addresses resolved and its algorithm chosen.
 typedef struct {
     const Call *call;
     const Layer *layer;
@@ -41,13 +42,13 @@ typedef struct {
     Epilogue epilogue;
 
     Algorithm algorithm;
-    Int row_granule;     // bands start at multiples of this
-    Int channel_pieces;  // into how many parts the output channels can be split
+    Int row_granule;          // bands start at multiples of this
+    Int channel_block_count;  // the output channels can be split among threads into this many blocks
     Int weight_bytes;
     double row_cycles;  // a rough cost of one output row
 } Stage;
 
-// Rows of an image, from `first` on. With fewer rows of `capacity` than the image has, it is a ring.
+// Rows of an image, from `first` on. If `capacity` is less than the image's height, they form a ring buffer.
 typedef struct {
     float *data;
     Int first, capacity, stride;
@@ -58,8 +59,8 @@ ALWAYS_INLINE float *row_at(const Rows *rows, Int row) {
     return rows->data + (index < rows->capacity ? index : index % rows->capacity) * rows->stride;
 }
 
-// Memory that will be needed soon. Matrix products leave the memory bus idle, so their inner loop prefetches these
-// streams, one after the other, a few bytes at each step.
+// Memory that will be needed soon. A GEMM leaves the memory bus idle, so its inner loop prefetches these streams one
+// after the other, a few bytes in each iteration.
 enum { STREAM_WEIGHTS, STREAM_INPUT, STREAM_RESIDUAL, STREAM_OUTPUT, STREAM_COUNT };
 
 typedef struct {
@@ -68,21 +69,22 @@ typedef struct {
 
 typedef struct {
     Stream streams[STREAM_COUNT];
-    double bytes_per_cycle;  // the pace for all but the weights
-} Lookahead;
+    double bytes_per_cycle;  // the prefetch rate for everything but the weights
+} Prefetcher;
 
 ALWAYS_INLINE Stream stream_of(const float *data, Int floats) {
     return (Stream){(uintptr_t)data, data ? (uintptr_t)data + floats * FLOAT_BYTES : 0};
 }
 
+// Some consecutive output rows of one image, which one call of a layer's kernel computes.
 typedef struct {
     const Stage *stage;
     Int image;
     Range rows;
-    Range pieces;  // of the stage's channel_pieces
+    Range channel_blocks;  // which of the stage's channel blocks to compute
     Rows x;
     float *out;  // of the band's first row; the others follow it
-    Lookahead *lookahead;
+    Prefetcher *prefetcher;
 } Band;
 
 typedef void BandKernel(const Band *band, Workspace *workspace);
@@ -103,7 +105,7 @@ ALWAYS_INLINE Range window_taps(const Window *window, Int output) {
                    min_int(window->kernel, ceil_div(room, window->dilation))};
 }
 
-// How many words the matrix product takes for so many of the layer's input channels.
+// How many 32-bit words this many input channels take in the layer's GEMM.
 ALWAYS_INLINE Int words_for(const Layer *layer, Int channels) {
     return layer->quantisation.per_word == FOUR_BYTES ? channels / 4
            : layer->quantisation.per_word             ? channels / 2
@@ -116,7 +118,7 @@ ALWAYS_INLINE Int band_first_pixel(const Band *band) {
     return stage->first_pixel + (band->image * stage->rows.out_size + band->rows.begin) * stage->columns.out_size;
 }
 
-// The epilogue as seen from a later element of the output, which lies in a later channel.
+// The epilogue with its pointers advanced to this element and channel of the output.
 ALWAYS_INLINE Epilogue epilogue_from(const Epilogue *whole, Int element, Int channel) {
     Epilogue moved = *whole;
     if (moved.sum_scales) moved.weight_sums += channel, moved.sum_scales += channel;

@@ -13,6 +13,7 @@
 #include "winograd_outliers.h"
 #include "winograd.h"
 #include "pooling.h"
+#include "upsample_concat.h"
 #include "resize.h"
 #include "grid_sample.h"
 #include "reduce.h"

@@ -97,7 +97,7 @@ static void store_run(void *target, Register source, Int type, Int count) {
     }
 }
 
-// A block that is used where it lies if it can be, and is otherwise brought into `buffer`.
+// Point at the block in place if it is whole vectors of float32, and otherwise convert or copy it into `buffer`.
 static Register load_run(void *buffer, const void *source, Int type, Int stride, Int count) {
     if (stride == 0) {
         load_elements(buffer, source, type, 0, LANES);
@@ -127,7 +127,7 @@ static Register load_operand(void *buffer, const char *data, const Operand *oper
     offset += first * axes[0].stride;
     if (index[last] + count <= axes[last].size) return load_run(buffer, data + offset * bytes, type, stride, count);
 
-    // Values per channel repeat, so with few channels most of a block is a copy of its start.
+    // A per-channel operand repeats, so with few channels most of the block can be copied from its start.
     Int period = last == 1 && !axes[0].stride && type == TYPE_FLOAT32 ? axes[1].size : count;
     for (Int done = 0; done < count;) {
         if (done >= period) {

@@ -1,15 +1,15 @@
-// Convolutions as matrix products: pixels are rows, and a window is a list of taps into the image.
+// Convolutions as implicit GEMMs. Each output pixel is a row of A, read from the image through the offsets of its taps.
 
-// Multiply consecutive pixels of a band by the band's share of the weights. A piece is one panel of one group.
-static void multiply_pixels(const Band *band, Left a, Range pixels, Int group_stride, Workspace *workspace) {
+// Multiply some pixels of a band by its share of the weights. A channel block is one panel of one group.
+static void multiply_pixels(const Band *band, MatrixA a, Range pixels, Int group_stride, Workspace *workspace) {
     const Stage *stage = band->stage;
     Int groups = stage->layer->groups, columns = stage->out_channels / groups, depth = a.taps * a.depth;
-    Int panels = stage->channel_pieces / groups, first_element = band_first_pixel(band) * stage->out_channels;
+    Int panels = stage->channel_block_count / groups, first_element = band_first_pixel(band) * stage->out_channels;
     Int block = row_block(range_size(pixels), depth, columns);
     for (Int pixel = pixels.begin; pixel < pixels.end; pixel += block) {
         Int rows = min_int(block, pixels.end - pixel);
         Range channels = {stage->out_channels, 0};
-        for (Int group = band->pieces.begin / panels; group * panels < band->pieces.end; group++) {
+        for (Int group = band->channel_blocks.begin / panels; group * panels < band->channel_blocks.end; group++) {
             Int element = pixel * stage->out_channels + group * columns;
             Epilogue epilogue = epilogue_from(&stage->epilogue, first_element + element, group * columns);
             Gemm gemm = {.a = a,
@@ -18,11 +18,11 @@ static void multiply_pixels(const Band *band, Left a, Range pixels, Int group_st
                          .rows = rows,
                          .columns = columns,
                          .c_stride = stage->out_channels,
-                         .panels = {max_int(0, band->pieces.begin - group * panels),
-                                    min_int(panels, band->pieces.end - group * panels)},
+                         .panels = {max_int(0, band->channel_blocks.begin - group * panels),
+                                    min_int(panels, band->channel_blocks.end - group * panels)},
                          .epilogue = &epilogue,
                          .is_paired = stage->layer->is_paired,
-                         .lookahead = band->lookahead};
+                         .prefetcher = band->prefetcher};
             gemm.a.data += group * group_stride + (pixel - pixels.begin) * a.stride;
             if (a.row_offsets) gemm.a.row_offsets += pixel - pixels.begin;
             multiply_group(&gemm, stage, group);
@@ -39,12 +39,12 @@ static void quantised_pointwise(const Band *band, const float *x, Int pixels, Wo
     Int stride = words_for(stage->layer, stage->channels), depth = stride / stage->layer->groups;
     Int block = row_block(pixels, depth, stage->out_channels / stage->layer->groups);
     float *words = take(stage->call, workspace, block * stride * FLOAT_BYTES + sizeof(Vec));
-    Left a = {.data = words,
-              .stride = stride,
-              .tap_offsets = ONE_TAP,
-              .taps = 1,
-              .depth = depth,
-              .per_word = quantisation->per_word};
+    MatrixA a = {.data = words,
+                 .stride = stride,
+                 .tap_offsets = ONE_TAP,
+                 .taps = 1,
+                 .depth = depth,
+                 .per_word = quantisation->per_word};
     for (Int pixel = 0; words && pixel < pixels; pixel += block, x += block * stage->channels) {
         Range some = {pixel, min_int(pixels, pixel + block)};
         a.zero_point = find_zero_point(quantisation, x, range_size(some) * stage->channels);
@@ -60,7 +60,7 @@ static void f32_pointwise(const Band *band, Workspace *workspace) {
     if (stage->layer->quantisation.per_word) {
         quantised_pointwise(band, x, pixels, workspace);
     } else {
-        multiply_pixels(band, plain_left(x, stage->channels, depth), (Range){0, pixels}, depth, workspace);
+        multiply_pixels(band, plain_matrix(x, stage->channels, depth), (Range){0, pixels}, depth, workspace);
     }
 }
 
@@ -68,11 +68,12 @@ static void f32_pointwise(const Band *band, Workspace *workspace) {
 typedef struct {
     float *data;
     Range columns;
-    Int row_floats, row_words;  // which differ for codes
-    float *floats;              // of one row, before it is encoded
+    Int row_floats, row_words;  // they differ if the rows are quantised
+    float *floats;              // one row, before it is quantised
 } Padded;
 
-// Make pixels of up to four planes. Channels beyond the planes are zero. It may write a few floats too many.
+// Interleave up to four planes into channels-last pixels, with zeros in any further channels. It may write a few floats
+// past the end.
 static void interleave_planes(float *target, const float *source, Int plane_floats, Int planes, Int channels,
                               Int width) {
     Int x = 0;
@@ -87,7 +88,7 @@ static void interleave_planes(float *target, const float *source, Int plane_floa
         for (Int i = 0; i < channels; i++) target[x * channels + i] = i < planes ? source[i * plane_floats + x] : 0;
 }
 
-// Strides and dilations may step over a row, which is `distance` below the first under `count` outputs.
+// Whether any of `count` output rows reads the input row `distance` below their first. Strides and dilations skip some.
 static bool is_read(const Window *window, Int distance, Int count) {
     for (Int tap = 0; tap < window->kernel && distance >= 0; tap++, distance -= window->dilation)
         if (distance % window->stride == 0 && distance / window->stride < count) return true;
@@ -113,7 +114,7 @@ static void pad_row(const Band *band, const Padded *padded, Int y, float *target
     fill_floats(target + end, 0, padded->row_floats - end);
 }
 
-// Returns the zero code, if the rows are encoded.
+// Returns the zero point, if the rows are quantised.
 static Int pad_rows(const Band *band, const Padded *padded, Range outputs) {
     const Stage *stage = band->stage;
     const Quantisation *quantisation = &stage->layer->quantisation;
@@ -132,19 +133,19 @@ static Int pad_rows(const Band *band, const Padded *padded, Range outputs) {
     return zero_point;
 }
 
-// List the runs of one window, in the order of the packed weights' rows.
-static Left list_taps(const Stage *stage, const Padded *padded, Int *offsets) {
+// List the offsets of a window's contiguous runs, in the order of the packed weights' rows.
+static MatrixA list_taps(const Stage *stage, const Padded *padded, Int *offsets) {
     const Window *rows = &stage->rows, *columns = &stage->columns;
     Int groups = stage->layer->groups, pixel_words = words_for(stage->layer, stage->channels), taps = 0;
     bool columns_touch = columns->dilation == 1 && groups == 1;
     for (Int y = 0; y < rows->kernel; y++)
         for (Int x = 0; x < (columns_touch ? 1 : columns->kernel); x++)
             offsets[taps++] = y * rows->dilation * padded->row_words + x * columns->dilation * pixel_words;
-    return (Left){.data = padded->data,
-                  .tap_offsets = offsets,
-                  .taps = taps,
-                  .depth = pixel_words / groups * (columns_touch ? columns->kernel : 1),
-                  .per_word = stage->layer->quantisation.per_word};
+    return (MatrixA){.data = padded->data,
+                     .tap_offsets = offsets,
+                     .taps = taps,
+                     .depth = pixel_words / groups * (columns_touch ? columns->kernel : 1),
+                     .per_word = stage->layer->quantisation.per_word};
 }
 
 static void f32_convolution(const Band *band, Workspace *workspace) {
@@ -169,7 +170,7 @@ static void f32_convolution(const Band *band, Workspace *workspace) {
     Int *offsets = take(stage->call, workspace, (step * width + window) * sizeof(Int));
     if (!padded.data || !padded.floats || !offsets) return;
 
-    Left a = list_taps(stage, &padded, offsets + step * width);
+    MatrixA a = list_taps(stage, &padded, offsets + step * width);
     a.row_offsets = offsets;
     for (Int y = 0; y < step; y++)
         for (Int x = 0; x < width; x++)

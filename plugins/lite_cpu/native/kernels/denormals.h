@@ -1,33 +1,33 @@
-// A layer's epilogue runs in the registers of its products, and so in their floating-point mode. Where flushing would
-// change what the epilogue does, the whole band keeps its denormals.
+// A layer's epilogue runs inside its GEMM, where denormals are flushed to zero. If flushing would change the epilogue's
+// result, the whole band keeps its denormals.
 
-// A scale below this makes denormals of ordinary sums.
+// A scale below this turns sums of ordinary size into denormals.
 #define LEAST_ORDINARY_SCALE 0x1p-60f
 
-// Whether some rows hold a number other than zero whose size is below `limit`. Floats order as their bits do.
+// Whether any value is non-zero and smaller in magnitude than `limit`. Magnitudes compare as their bits do.
 static bool holds_tiny(const float *x, Int rows, Int count, Int stride, float limit) {
     if (!x) return false;
     if (count == stride) count *= rows, rows = 1;
     const UnsignedBits bound = (UnsignedBits)splat(limit) * 2 - 1;
     UnsignedBits least = bound;
     for (Int row = 0; row < rows; row++, x += stride)
-        FOR_VECTORS(i, part, count, least = least_unsigned(least, (UnsignedBits)load_part(x + i, part) * 2 - 1));
+        FOR_VECTORS(i, active, count, least = least_unsigned(least, (UnsignedBits)load_masked(x + i, active) * 2 - 1));
     return any_lane(least != bound);
 }
 
-// The first output channel of a piece, for a convolution of any kind.
-static Int first_channel_of(const Stage *stage, Int piece) {
-    if (stage->algorithm == BY_DEPTHWISE) return min_int(stage->out_channels, piece * LANES);
+// The first output channel of a channel block, for a convolution of any kind.
+static Int first_channel_of(const Stage *stage, Int channel_block) {
+    if (stage->algorithm == BY_DEPTHWISE) return min_int(stage->out_channels, channel_block * LANES);
     Int columns = stage->out_channels / stage->layer->groups, panels = panel_count(columns);
-    return piece / panels * columns + panel_at(columns, piece % panels).column;
+    return channel_block / panels * columns + panel_at(columns, channel_block % panels).column;
 }
 
 static bool epilogue_needs_denormals(const Band *band) {
     const Stage *stage = band->stage;
     Int first = 0, count = stage->out_channels, pixels = range_size(band->rows) * stage->columns.out_size;
-    if (range_size(band->pieces) < stage->channel_pieces) {
-        first = first_channel_of(stage, band->pieces.begin);
-        count = first_channel_of(stage, band->pieces.end) - first;
+    if (range_size(band->channel_blocks) < stage->channel_block_count) {
+        first = first_channel_of(stage, band->channel_blocks.begin);
+        count = first_channel_of(stage, band->channel_blocks.end) - first;
     }
     Epilogue own = epilogue_from(&stage->epilogue, band_first_pixel(band) * stage->out_channels + first, first);
     return fpclassify(own.low) == FP_SUBNORMAL || fpclassify(own.high) == FP_SUBNORMAL ||

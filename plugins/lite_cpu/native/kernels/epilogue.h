@@ -1,17 +1,17 @@
 // The start and the end of a register tile: `rows` pixels by `vectors` vectors of channels, the last maybe partial.
 
-ALWAYS_INLINE Vec load_tile_vector(const float *row, int vector, int vectors, Part last) {
-    return vector + 1 < vectors ? load(row + vector * LANES) : load_part(row + vector * LANES, last);
+ALWAYS_INLINE Vec load_tile_vector(const float *row, int vector, int vectors, LaneMask last) {
+    return vector + 1 < vectors ? load(row + vector * LANES) : load_masked(row + vector * LANES, last);
 }
 
-ALWAYS_INLINE void start_tile(Vec *sums, int rows, int vectors, Part last, const float *bias, Int channel) {
+ALWAYS_INLINE void start_tile(Vec *sums, int rows, int vectors, LaneMask last, const float *bias, Int channel) {
     UNROLLED_FOR (v, vectors) {
         Vec start = bias ? load_tile_vector(bias + channel, v, vectors, last) : splat(0);
         UNROLLED_FOR (r, rows) sums[r * vectors + v] = start;
     }
 }
 
-ALWAYS_INLINE void add_to_tile(Vec *sums, int rows, int vectors, Part last, Int valid_rows, const float *source,
+ALWAYS_INLINE void add_to_tile(Vec *sums, int rows, int vectors, LaneMask last, Int valid_rows, const float *source,
                                Int stride) {
     UNROLLED_FOR (r, rows) {
         if (r >= valid_rows) continue;
@@ -21,17 +21,19 @@ ALWAYS_INLINE void add_to_tile(Vec *sums, int rows, int vectors, Part last, Int 
     }
 }
 
-ALWAYS_INLINE void store_tile(Vec *sums, int rows, int vectors, Part last, Int valid_rows, float *target, Int stride) {
+ALWAYS_INLINE void store_tile(Vec *sums, int rows, int vectors, LaneMask last, Int valid_rows, float *target,
+                              Int stride) {
     UNROLLED_FOR (r, rows) {
         if (r >= valid_rows) continue;
         UNROLLED_FOR (v, vectors - 1) store(target + v * LANES, sums[r * vectors + v]);
-        store_part(target + (vectors - 1) * LANES, sums[r * vectors + vectors - 1], last);
+        store_masked(target + (vectors - 1) * LANES, sums[r * vectors + vectors - 1], last);
         target += stride;
         KEEP_IN_REGISTER(target);
     }
 }
 
-// For quotients that will be rounded and clamped. Correcting a product by its remainder is faster than dividing.
+// Multiplies by the reciprocal and corrects by the remainder, which is faster than dividing. It is only for quotients
+// that will be rounded and clamped.
 ALWAYS_INLINE void divide_tile(Vec *sums, int count, float divisor) {
 #ifdef HAS_FMA
     const Vec reciprocal = splat(1 / divisor), limit = splat(fabsf(divisor) * 0x1p25f);  // infinity has no remainder
@@ -63,8 +65,8 @@ ALWAYS_INLINE void fake_quantise_tile(Vec *sums, int count, const FakeQuant *fak
 }
 
 // Apply everything after the bias, and store the tile at out[element].
-ALWAYS_INLINE void finish_tile(Vec *sums, int rows, int vectors, Part last, Int valid_rows, const Epilogue *epilogue,
-                               Int channel, float *out, Int element, Int stride) {
+ALWAYS_INLINE void finish_tile(Vec *sums, int rows, int vectors, LaneMask last, Int valid_rows,
+                               const Epilogue *epilogue, Int channel, float *out, Int element, Int stride) {
     if (__builtin_expect(!!epilogue->first_fake_quant, 0))
         fake_quantise_tile(sums, rows * vectors, epilogue->first_fake_quant);
     if (epilogue->residual) add_to_tile(sums, rows, vectors, last, valid_rows, epilogue->residual + element, stride);
@@ -74,7 +76,7 @@ ALWAYS_INLINE void finish_tile(Vec *sums, int rows, int vectors, Part last, Int 
     } else if (epilogue->activation == ACTIVATION_RELU) {
         UNROLLED_FOR (i, rows * vectors) sums[i] = at_least(sums[i], splat(0));
     }
-    if (epilogue->activation == ACTIVATION_HARD_SWISH) {  // the scale goes into its gate
+    if (epilogue->activation == ACTIVATION_HARD_SWISH) {  // the scale is folded into its factor 1/6
         UNROLLED_FOR (v, vectors) {
             Vec sixth = splat(1.0f / 6), shift = splat(0);
             if (epilogue->scale) {
@@ -100,7 +102,7 @@ ALWAYS_INLINE void finish_tile(Vec *sums, int rows, int vectors, Part last, Int 
 
 static const Epilogue NO_EPILOGUE = {0};
 
-// Run what the registers could not take, over some pixels of a band that are still in cache.
+// Run the ops of the epilogue that `finish_tile` cannot do, over some pixels of a band while they are still in cache.
 static void finish_pixels(const Band *band, Range pixels, Range channels, Workspace *workspace) {
     const Stage *stage = band->stage;
     const Chain *chain = &stage->layer->chain;

@@ -34,7 +34,7 @@ ALWAYS_INLINE Vec scaled_exp(Vec x, const int doublings) {
     return multiply_add(parts.excess, parts.power, parts.power);
 }
 
-// Results that may be denormal are worked out this many times as large.
+// Results that may be denormal are computed scaled up by this factor.
 enum { HEADROOM_BITS = 64 };
 #define HEADROOM 0x1p64f
 
@@ -50,7 +50,7 @@ ALWAYS_INLINE Vec bounded_expm1(Vec x) {
     return multiply_add(parts.excess, parts.power, parts.power - 1);
 }
 
-// It is 0 below about 2^-125, which is no loss beside 1.
+// exp(x), flushed to 0 below about 2^-125. That is harmless where the result is added to 1.
 ALWAYS_INLINE Vec normal_exp(Vec x) {
     Exponential parts = split_exponential(at_most(x, splat(89)), 1);
     return (parts.excess + 1) * parts.power * 2;
@@ -103,21 +103,21 @@ ALWAYS_INLINE Vec vector_log(Vec x) {
     return choose(x == INFINITY, x, result);
 }
 
-// Scaling by x / (sum - 1) makes up for what rounding took from the sum.
+// Scaling by x / (sum - 1) corrects the rounding error of the sum.
 ALWAYS_INLINE Vec vector_log1p(Vec x) {
     Vec sum = 1 + x;
     return choose((sum == 1) | (sum == INFINITY), x, vector_log(sum) * (x / (sum - 1)));
 }
 
-// Whether 12 bits hold the digits, as for small whole numbers and their halves.
-ALWAYS_INLINE Bits is_short(Vec x) { return ((Bits)x & 0xfff) == 0; }
+// Whether the significand fits in 12 bits, as for small whole numbers and their halves.
+ALWAYS_INLINE Bits has_few_digits(Vec x) { return ((Bits)x & 0xfff) == 0; }
 
 // exp(y log(x)) loses digits as the result nears the ends of the range, and misses exact powers such as 10^2, which a
 // floor or a cast would show. Those, and a negative x, go to the C library.
 ALWAYS_INLINE Vec vector_pow(Vec x, Vec y) {
     Vec exponent = y * vector_log(x), result = normal_exp(exponent);
     Bits may_be_exact =
-        (is_short(x) & is_short(y)) | (y == 1) | (absolute(result - round_even(result)) < 4e-6f * result);
+        (has_few_digits(x) & has_few_digits(y)) | (y == 1) | (absolute(result - round_even(result)) < 4e-6f * result);
     Bits is_right = ((absolute(exponent) < 5) & ~may_be_exact) | (((Bits)x == 0) & (y > 0)) | (x == 1);
     result = choose(x == 1, x, result);
     if (!any_lane(~is_right)) return result;
@@ -156,7 +156,7 @@ ALWAYS_INLINE Vec sinusoid(Vec x, const bool is_cosine) {
     Vec half_turns = shifted - 0x1.8p23f - (is_cosine ? 0.5f : 0);
     UNROLLED_FOR (i, 3) rest = multiply_add(half_turns, splat(-pi[i]), rest);
     Vec result = multiply_add(rest * rest * rest, polynomial(rest * rest, series, 4), rest);
-    // The polynomial may miss 1 by a digit, but cos(0) must not.
+    // The polynomial may miss 1 by one unit in the last place, but cos(0) must be exactly 1.
     result =
         choose(absolute(rest) > 1.57055f, with_sign_of(splat(1), rest), at_most(at_least(result, splat(-1)), splat(1)));
     return (Vec)((UnsignedBits)result ^ ((UnsignedBits)shifted << 31));

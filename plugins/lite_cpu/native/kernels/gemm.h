@@ -1,10 +1,12 @@
-// C = A B, with B packed in panels of a few vectors' width. An element of A is broadcast against a row of a panel, so
-// A needs no packing, and a convolution only has to say where the runs of its window lie.
+// C = A B, with B packed in panels that are a few vectors wide. An element of A is broadcast against a row of a panel,
+// so A needs no packing, and a convolution only has to list the offsets of its window's taps.
 //
-// A narrow B would leave lanes idle and need a load for every product. It may be paired instead: two successive rows
-// are interleaved at the start of their room in the panel, and two elements of A are broadcast at once.
+// A narrow B would leave lanes idle and need a load for every FMA. It may be packed in pairs instead: two successive
+// rows are interleaved, at the start of the space that they would take in the panel, and two elements of A are
+// broadcast at once.
 //
-// In an integer product, an element is a word of per_word for successive depths, and the sums are int32 until the last.
+// In an integer GEMM, an element is a 32-bit word of two or four quantised values from successive depths. The sums stay
+// int32 until the epilogue.
 
 typedef struct {
     Int column, vectors;  // the panel starts at packed[column * depth]
@@ -25,22 +27,22 @@ ALWAYS_INLINE Range panel_columns(Int columns, Range panels) {
 
 typedef struct {
     const float *data;
-    Int stride;              // between rows, unless
-    const Int *row_offsets;  // is given
+    Int stride;              // between rows
+    const Int *row_offsets;  // of each row, instead of `stride`, unless it is NULL
     const Int *tap_offsets;  // a row is `taps` runs of `depth` elements
     Int taps, depth;
-    Int per_word, zero_point;  // how many per_word an element holds, and the one that stands for 0.0
-} Left;
+    Int per_word, zero_point;  // of an integer GEMM: the quantised values in an element, and their zero point
+} MatrixA;
 
 static const Int ONE_TAP[1] = {0};
 
-ALWAYS_INLINE Left plain_left(const float *data, Int stride, Int depth) {
-    return (Left){data, stride, NULL, ONE_TAP, 1, depth};
+ALWAYS_INLINE MatrixA plain_matrix(const float *data, Int stride, Int depth) {
+    return (MatrixA){data, stride, NULL, ONE_TAP, 1, depth};
 }
 
-// One slice of one panel against many rows.
+// A microkernel multiplies all the rows of A by a slice of one panel's depth.
 typedef struct {
-    Left a;
+    MatrixA a;
     const float *b;
     float *c;
     Int c_stride, column, last_lanes, pairs;
@@ -49,24 +51,24 @@ typedef struct {
     const Epilogue *epilogue;
     Stream *stream, *last_stream;
     Int prefetch_step;
-    Stream far_weights;  // the next slice, if there are too few rows to hide its way from memory
-} Pass;
+    Stream uncached_weights;  // the next slice, if A has too few rows to hide its memory latency
+} MicrokernelArgs;
 
-enum { MAX_TILE_ROWS = 8, UNROLLED_DEPTH = 4, FAR_STRIDE = 2048, FEW_ROWS = 4, WAYS = 8 };
+enum { MAX_TILE_ROWS = 8, UNROLLED_DEPTH = 4, FAR_STRIDE = 2048, FEW_ROWS = 4, FETCH_STREAMS = 8 };
 
-// The depth from one prefetch to the next. Narrow tiles have few load slots to spare.
+// The depth between two prefetches. Narrow tiles have few load slots to spare.
 ALWAYS_INLINE int prefetch_spacing(int vectors, int pairs) {
     if (pairs) return pairs > 2 ? 2 : 4;
     return vectors == 1 ? 4 : vectors > 2 && REGISTERS > 16 ? 1 : 2;
 }
 
-ALWAYS_INLINE void skip_spent_streams(Pass *pass) {
-    while (pass->prefetch_step && pass->stream->at >= pass->stream->end) {
-        if (pass->stream == pass->last_stream) {
-            pass->prefetch_step = 0;
-            pass->stream->at = pass->stream->end = (uintptr_t)pass;  // so that the idle prefetches are cheap hits
+ALWAYS_INLINE void skip_spent_streams(MicrokernelArgs *args) {
+    while (args->prefetch_step && args->stream->at >= args->stream->end) {
+        if (args->stream == args->last_stream) {
+            args->prefetch_step = 0;
+            args->stream->at = args->stream->end = (uintptr_t)args;  // so that the idle prefetches are cheap hits
         } else {
-            pass->stream++;
+            args->stream++;
         }
     }
 }
@@ -87,33 +89,36 @@ ALWAYS_INLINE void accumulate_step(Vec *sums, const float **a, Int k, const floa
     }
 }
 
-// Memory delivers more to a core that reads several pages at once. Returns how deep it went.
-ALWAYS_INLINE Int accumulate_and_fetch(Vec *sums, const float **a, Pass *pass, const int rows, const int vectors,
-                                       const int per_word) {
+// Accumulate while prefetching the next slice from several places at once, which gives a core more memory bandwidth
+// than one stream does. Returns the depth that it covered.
+ALWAYS_INLINE Int accumulate_and_fetch(Vec *sums, const float **a, MicrokernelArgs *args, const int rows,
+                                       const int vectors, const int per_word) {
     const int width = vectors * LANES, lines = ceil_div(width * FLOAT_BYTES, CACHE_LINE);
-    const Int way = (pass->far_weights.end - pass->far_weights.at) / WAYS, whole = pass->a.depth & -WAYS;
-    uintptr_t next = pass->far_weights.at;
-    for (Int k = 0; k < whole; k += WAYS, next += width * FLOAT_BYTES) {
-        UNROLLED_FOR (i, WAYS) {
-            UNROLLED_FOR (line, lines) __builtin_prefetch((const void *)(next + i * way + line * CACHE_LINE), 0, 2);
-            accumulate_step(sums, a, k + i, pass->b + (k + i) * width, rows, vectors, 0, per_word);
+    const Int stream_bytes = (args->uncached_weights.end - args->uncached_weights.at) / FETCH_STREAMS,
+              whole = args->a.depth & -FETCH_STREAMS;
+    uintptr_t next = args->uncached_weights.at;
+    for (Int k = 0; k < whole; k += FETCH_STREAMS, next += width * FLOAT_BYTES) {
+        UNROLLED_FOR (i, FETCH_STREAMS) {
+            UNROLLED_FOR (line, lines)
+                __builtin_prefetch((const void *)(next + i * stream_bytes + line * CACHE_LINE), 0, 2);
+            accumulate_step(sums, a, k + i, args->b + (k + i) * width, rows, vectors, 0, per_word);
         }
     }
-    pass->far_weights = (Stream){0};
+    args->uncached_weights = (Stream){0};
     return whole;
 }
 
-ALWAYS_INLINE void accumulate_taps(Vec *sums, const float **a, Pass *pass, const int rows, const int vectors,
+ALWAYS_INLINE void accumulate_taps(Vec *sums, const float **a, MicrokernelArgs *args, const int rows, const int vectors,
                                    const int pairs, const int per_word) {
     const int step = pairs ? 2 : 1, width = vectors * LANES;
-    const float *b = pass->b;
-    uintptr_t prefetch = pass->stream->at;
-    const Int prefetch_step = pass->prefetch_step, whole = rows < FEW_ROWS ? 0 : pass->a.depth & -UNROLLED_DEPTH;
-    const Int *tap = pass->a.tap_offsets;
+    const float *b = args->b;
+    uintptr_t prefetch = args->stream->at;
+    const Int prefetch_step = args->prefetch_step, whole = rows < FEW_ROWS ? 0 : args->a.depth & -UNROLLED_DEPTH;
+    const Int *tap = args->a.tap_offsets;
     do {
         Int k = *tap;
-        if (rows < FEW_ROWS && !pairs && pass->far_weights.at) {
-            k = accumulate_and_fetch(sums, a, pass, rows, vectors, per_word);
+        if (rows < FEW_ROWS && !pairs && args->uncached_weights.at) {
+            k = accumulate_and_fetch(sums, a, args, rows, vectors, per_word);
             b += k * width;
         }
         for (Int end = k + whole; k != end; k += UNROLLED_DEPTH, b += UNROLLED_DEPTH * width) {
@@ -124,78 +129,78 @@ ALWAYS_INLINE void accumulate_taps(Vec *sums, const float **a, Pass *pass, const
                 accumulate_step(sums, a, k + i * step, b + i * step * width, rows, vectors, pairs, per_word);
             }
         }
-        for (Int end = *tap + pass->a.depth; k != end; k += step, b += step * width)
+        for (Int end = *tap + args->a.depth; k != end; k += step, b += step * width)
             accumulate_step(sums, a, k, b, rows, vectors, pairs, per_word);
-    } while (++tap < pass->a.tap_offsets + pass->a.taps);
-    pass->stream->at = prefetch;
-    skip_spent_streams(pass);
+    } while (++tap < args->a.tap_offsets + args->a.taps);
+    args->stream->at = prefetch;
+    skip_spent_streams(args);
 }
 
 // The rows of a wide result lie too far apart for the processor to fetch them ahead by itself.
-ALWAYS_INLINE void prefetch_next_tile(const Pass *pass, Int row, const int rows, const int vectors) {
-    Int element = row * pass->c_stride + pass->column;
-    const float *residual = pass->epilogue->residual;
-    for (int r = 0; r < rows; r++, element += pass->c_stride) {
+ALWAYS_INLINE void prefetch_next_tile(const MicrokernelArgs *args, Int row, const int rows, const int vectors) {
+    Int element = row * args->c_stride + args->column;
+    const float *residual = args->epilogue->residual;
+    for (int r = 0; r < rows; r++, element += args->c_stride) {
         for (int i = 0; i < vectors * LANES; i += CACHE_LINE / FLOAT_BYTES) {
-            if (!pass->adds_to_c) __builtin_prefetch(pass->c + element + i, 0, 2);
+            if (!args->adds_to_c) __builtin_prefetch(args->c + element + i, 0, 2);
             if (residual) __builtin_prefetch(residual + element + i, 0, 2);
         }
     }
 }
 
-// Only the last slice has an epilogue. It takes out what the zero code added, and makes floats of the sums.
-ALWAYS_INLINE void sum_integers(Vec *sums, const float **a, Pass *pass, Int element, const int rows, const int vectors,
-                                const int per_word) {
-    const Epilogue *epilogue = pass->epilogue;
-    Part last = first_lanes(pass->last_lanes);
+// Only the last slice has an epilogue. There, the zero point's contribution is subtracted and the sums are dequantised.
+ALWAYS_INLINE void sum_integers(Vec *sums, const float **a, MicrokernelArgs *args, Int element, const int rows,
+                                const int vectors, const int per_word) {
+    const Epilogue *epilogue = args->epilogue;
+    LaneMask last = first_lanes(args->last_lanes);
     UNROLLED_FOR (v, vectors) {
         UnsignedBits start = {0};
-        if (epilogue->weight_sums && pass->a.zero_point) {
-            const float *weight_sums = (const float *)epilogue->weight_sums + pass->column;
-            start = (UnsignedBits)load_tile_vector(weight_sums, v, vectors, last) * (uint32_t)-pass->a.zero_point;
+        if (epilogue->weight_sums && args->a.zero_point) {
+            const float *weight_sums = (const float *)epilogue->weight_sums + args->column;
+            start = (UnsignedBits)load_tile_vector(weight_sums, v, vectors, last) * (uint32_t)-args->a.zero_point;
         }
         UNROLLED_FOR (r, rows) sums[r * vectors + v] = (Vec)start;
     }
-    accumulate_taps(sums, a, pass, rows, vectors, 0, per_word);
-    const float *earlier = pass->c + element;
+    accumulate_taps(sums, a, args, rows, vectors, 0, per_word);
+    const float *earlier = args->c + element;
     UNROLLED_FOR (r, rows) {
-        if (!pass->adds_to_c) continue;
+        if (!args->adds_to_c) continue;
         UNROLLED_FOR (v, vectors) {
             UnsignedBits sum = (UnsignedBits)load_tile_vector(earlier, v, vectors, last);
             sums[r * vectors + v] = (Vec)((UnsignedBits)sums[r * vectors + v] + sum);
         }
-        earlier += pass->c_stride;
+        earlier += args->c_stride;
         KEEP_IN_REGISTER(earlier);
     }
     if (!epilogue->sum_scales) return;
     UNROLLED_FOR (v, vectors) {
-        Vec step = load_tile_vector(epilogue->sum_scales + pass->column, v, vectors, last), bias;
-        start_tile(&bias, 1, 1, v + 1 < vectors ? first_lanes(LANES) : last, epilogue->bias, pass->column + v * LANES);
+        Vec scale = load_tile_vector(epilogue->sum_scales + args->column, v, vectors, last), bias;
+        start_tile(&bias, 1, 1, v + 1 < vectors ? first_lanes(LANES) : last, epilogue->bias, args->column + v * LANES);
         UNROLLED_FOR (r, rows) {
             Vec *sum = &sums[r * vectors + v];
-            *sum = multiply_add(__builtin_convertvector((Bits)*sum, Vec), step, bias);
+            *sum = multiply_add(__builtin_convertvector((Bits)*sum, Vec), scale, bias);
         }
     }
 }
 
-ALWAYS_INLINE void multiply_tile(Pass *pass, Int row, const int rows, const int vectors, const int pairs,
+ALWAYS_INLINE void multiply_tile(MicrokernelArgs *args, Int row, const int rows, const int vectors, const int pairs,
                                  const int per_word) {
     Vec sums[MAX_TILE_ROWS * MAX_PANEL_VECTORS], halves[MAX_TILE_ROWS * MAX_PANEL_VECTORS];
     const float *a[MAX_TILE_ROWS];
-    if (pass->a.row_offsets) {
-        UNROLLED_FOR (r, rows) a[r] = pass->a.data + pass->a.row_offsets[row + r];
+    if (args->a.row_offsets) {
+        UNROLLED_FOR (r, rows) a[r] = args->a.data + args->a.row_offsets[row + r];
     } else {
-        UNROLLED_FOR (r, rows) a[r] = r ? a[r - 1] + pass->a.stride : pass->a.data + row * pass->a.stride;
+        UNROLLED_FOR (r, rows) a[r] = r ? a[r - 1] + args->a.stride : args->a.data + row * args->a.stride;
     }
     UNROLLED_FOR (r, rows) KEEP_IN_REGISTER(a[r]);
-    if (pass->c_is_far) prefetch_next_tile(pass, row + rows, rows, vectors);
+    if (args->c_is_far) prefetch_next_tile(args, row + rows, rows, vectors);
     if (pairs) {
         UNROLLED_FOR (i, rows * pairs) halves[i] = splat(0);
-        accumulate_taps(halves, a, pass, rows, vectors, pairs, ONE_FLOAT);
+        accumulate_taps(halves, a, args, rows, vectors, pairs, ONE_FLOAT);
     }
-    Part last = first_lanes(pass->last_lanes);
-    Int element = row * pass->c_stride + pass->column;
-    if (!per_word) start_tile(sums, rows, vectors, last, pass->bias, pass->column);
+    LaneMask last = first_lanes(args->last_lanes);
+    Int element = row * args->c_stride + args->column;
+    if (!per_word) start_tile(sums, rows, vectors, last, args->bias, args->column);
     if (pairs) {
         UNROLLED_FOR (r, rows)
             UNROLLED_FOR (v, vectors) {
@@ -205,28 +210,29 @@ ALWAYS_INLINE void multiply_tile(Pass *pass, Int row, const int rows, const int 
     }
 
     if (per_word) {
-        sum_integers(sums, a, pass, element, rows, vectors, per_word);
+        sum_integers(sums, a, args, element, rows, vectors, per_word);
     } else {
-        if (!pairs) accumulate_taps(sums, a, pass, rows, vectors, 0, ONE_FLOAT);
-        if (pass->adds_to_c) add_to_tile(sums, rows, vectors, last, rows, pass->c + element, pass->c_stride);
+        if (!pairs) accumulate_taps(sums, a, args, rows, vectors, 0, ONE_FLOAT);
+        if (args->adds_to_c) add_to_tile(sums, rows, vectors, last, rows, args->c + element, args->c_stride);
     }
-    finish_tile(sums, rows, vectors, last, rows, pass->epilogue, pass->column, pass->c, element, pass->c_stride);
+    finish_tile(sums, rows, vectors, last, rows, args->epilogue, args->column, args->c, element, args->c_stride);
 }
 
-ALWAYS_INLINE void multiply_rows(Pass *pass, Int rows, const int vectors, const int pairs, const int per_word) {
+ALWAYS_INLINE void multiply_rows(MicrokernelArgs *args, Int rows, const int vectors, const int pairs,
+                                 const int per_word) {
     const int tile = TILE_ROWS(vectors);
     Int row = 0;
-    for (; row + tile <= rows; row += tile) multiply_tile(pass, row, tile, vectors, pairs, per_word);
-    if (tile > 4 && row + 4 <= rows) multiply_tile(pass, row, 4, vectors, pairs, per_word), row += 4;
-    if (row + 2 <= rows) multiply_tile(pass, row, 2, vectors, pairs, per_word), row += 2;
-    if (row < rows) multiply_tile(pass, row, 1, vectors, pairs, per_word);
+    for (; row + tile <= rows; row += tile) multiply_tile(args, row, tile, vectors, pairs, per_word);
+    if (tile > 4 && row + 4 <= rows) multiply_tile(args, row, 4, vectors, pairs, per_word), row += 4;
+    if (row + 2 <= rows) multiply_tile(args, row, 2, vectors, pairs, per_word), row += 2;
+    if (row < rows) multiply_tile(args, row, 1, vectors, pairs, per_word);
 }
 
 #define GEMM_KERNEL(name, vectors, pairs, per_word)                                     \
-    NEVER_INLINE void name(Pass *pass, Int rows) {                                      \
+    NEVER_INLINE void name(MicrokernelArgs *args, Int rows) {                           \
         if (vectors <= MAX_PANEL_VECTORS && pairs * LANES / 2 <= MOST_PAIRED_COLUMNS && \
             per_word <= (int)MOST_INTEGERS)                                             \
-            multiply_rows(pass, rows, vectors, pairs, per_word);                        \
+            multiply_rows(args, rows, vectors, pairs, per_word);                        \
     }
 #define GEMM_KERNELS(type, per_word)            \
     GEMM_KERNEL(type##_gemm_1v, 1, 0, per_word) \
@@ -240,95 +246,96 @@ GEMM_KERNEL(f32_gemm_1v_paired, 1, 1, ONE_FLOAT)
 GEMM_KERNEL(f32_gemm_2v_paired, 1, 2, ONE_FLOAT)
 GEMM_KERNEL(f32_gemm_3v_paired, 2, 3, ONE_FLOAT)
 
-typedef void GemmKernel(Pass *pass, Int rows);
+typedef void Microkernel(MicrokernelArgs *args, Int rows);
 
-ALWAYS_INLINE GemmKernel *pick_gemm_kernel(const Pass *pass, Int vectors) {
-    static GemmKernel *const paired[] = {f32_gemm_1v_paired, f32_gemm_2v_paired, f32_gemm_3v_paired};
-    static GemmKernel *const plain[][4] = {
+ALWAYS_INLINE Microkernel *pick_microkernel(const MicrokernelArgs *args, Int vectors) {
+    static Microkernel *const paired[] = {f32_gemm_1v_paired, f32_gemm_2v_paired, f32_gemm_3v_paired};
+    static Microkernel *const plain[][4] = {
         [ONE_FLOAT] = {f32_gemm_1v, f32_gemm_2v, f32_gemm_3v, f32_gemm_4v},
         [TWO_SHORTS] = {s16_gemm_1v, s16_gemm_2v, s16_gemm_3v, s16_gemm_4v},
         [FOUR_BYTES] = {u8s8_gemm_1v, u8s8_gemm_2v, u8s8_gemm_3v, u8s8_gemm_4v},
     };
-    return pass->pairs ? paired[pass->pairs - 1] : plain[pass->a.per_word][vectors - 1];
+    return args->pairs ? paired[args->pairs - 1] : plain[args->a.per_word][vectors - 1];
 }
 
-// In how many vectors a matrix with so many columns has its pairs, or 0 if it is packed plainly.
+// How many vectors a pair of interleaved rows fills, or 0 if the matrix is not packed in pairs.
 ALWAYS_INLINE Int pair_vectors(bool is_paired, Int columns) { return is_paired ? ceil_div(2 * columns, LANES) : 0; }
 
-// Run a pass, and meanwhile prefetch the `next` weights, then whatever else is wanted. `lookahead` may be NULL.
-ALWAYS_INLINE void run_pass(Pass *pass, Int rows, Int vectors, Stream next, Lookahead *lookahead) {
-    Int spacing = prefetch_spacing(vectors, pass->pairs), tile = TILE_ROWS(vectors);
-    float prefetches = max_int(1, rows / tile * pass->a.taps * pass->a.depth / spacing);
+// Run a microkernel, which prefetches the `next` weights and then the streams of `prefetcher`, unless that is NULL.
+ALWAYS_INLINE void run_microkernel(MicrokernelArgs *args, Int rows, Int vectors, Stream next, Prefetcher *prefetcher) {
+    Int spacing = prefetch_spacing(vectors, args->pairs), tile = TILE_ROWS(vectors);
+    float prefetches = max_int(1, rows / tile * args->a.taps * args->a.depth / spacing);
     float step = (next.end - next.at) / prefetches;
-    pass->stream = pass->last_stream = &next;
-    if (lookahead) {
-        lookahead->streams[STREAM_WEIGHTS] = next;
-        pass->stream = lookahead->streams;
-        pass->last_stream = lookahead->streams + STREAM_COUNT - 1;
-        step += lookahead->bytes_per_cycle * spacing * tile * vectors / 2;
+    args->stream = args->last_stream = &next;
+    if (prefetcher) {
+        prefetcher->streams[STREAM_WEIGHTS] = next;
+        args->stream = prefetcher->streams;
+        args->last_stream = prefetcher->streams + STREAM_COUNT - 1;
+        step += prefetcher->bytes_per_cycle * spacing * tile * vectors / 2;
     }
-    pass->prefetch_step = step < CACHE_LINE ? (Int)step + 1 : CACHE_LINE;
-    skip_spent_streams(pass);
-    pick_gemm_kernel(pass, vectors)(pass, rows);
+    args->prefetch_step = step < CACHE_LINE ? (Int)step + 1 : CACHE_LINE;
+    skip_spent_streams(args);
+    pick_microkernel(args, vectors)(args, rows);
 }
 
 typedef struct {
-    Left a;
+    MatrixA a;
     const float *b;
     float *c;
     Int rows, columns, c_stride;
     Range panels;
     const Epilogue *epilogue;
     bool is_paired;
-    Lookahead *lookahead;
+    Prefetcher *prefetcher;
 } Gemm;
 
 static void multiply_panel(const Gemm *gemm, Int index) {
     static const float zero = 0;
     Panel panel = panel_at(gemm->columns, index);
-    const Left *a = &gemm->a;
+    const MatrixA *a = &gemm->a;
     Int width = panel.vectors * LANES;
-    Pass pass = {.a = *a,
-                 .b = gemm->b + panel.column * a->taps * a->depth,
-                 .c = gemm->c,
-                 .c_stride = gemm->c_stride,
-                 .column = panel.column,
-                 .last_lanes = min_int(LANES, gemm->columns - panel.column - width + LANES),
-                 .c_is_far = gemm->c_stride >= FAR_STRIDE,
-                 .pairs = pair_vectors(gemm->is_paired, gemm->columns),
-                 .bias = gemm->epilogue->bias};
+    MicrokernelArgs args = {.a = *a,
+                            .b = gemm->b + panel.column * a->taps * a->depth,
+                            .c = gemm->c,
+                            .c_stride = gemm->c_stride,
+                            .column = panel.column,
+                            .last_lanes = min_int(LANES, gemm->columns - panel.column - width + LANES),
+                            .c_is_far = gemm->c_stride >= FAR_STRIDE,
+                            .pairs = pair_vectors(gemm->is_paired, gemm->columns),
+                            .bias = gemm->epilogue->bias};
     if (a->taps * a->depth == 0) {
-        pass.a = (Left){&zero, 0, NULL, ONE_TAP, 1, 0};
-        pass.epilogue = gemm->epilogue;
-        run_pass(&pass, gemm->rows, panel.vectors, (Stream){0}, NULL);
+        args.a = (MatrixA){&zero, 0, NULL, ONE_TAP, 1, 0};
+        args.epilogue = gemm->epilogue;
+        run_microkernel(&args, gemm->rows, panel.vectors, (Stream){0}, NULL);
         return;
     }
 
     bool waits_for_memory = gemm->rows < FEW_ROWS && a->tap_offsets == ONE_TAP &&
                             a->depth * gemm->columns * FLOAT_BYTES > cache_sizes.level2;
 
-    // A slice stays in the first-level cache while every row passes over it.
+    // A slice of the panel stays in L1 while every row of A is multiplied by it.
     Int limit = cache_sizes.level1 * 2 / 3 / (width * FLOAT_BYTES);
     if (a->taps * a->depth <= 2 * limit) limit *= 2;  // cheaper to stream than to slice
     Int slice_depth = round_up(even_slice(a->depth, limit), UNROLLED_DEPTH),
         slice_taps = even_slice(a->taps, max_int(1, limit / a->depth));
     for (Int tap = 0; tap < a->taps; tap += slice_taps) {
         for (Int k = 0; k < a->depth; k += slice_depth) {
-            pass.a.data = a->data + k;
-            pass.a.tap_offsets = a->tap_offsets + tap;
-            pass.a.taps = min_int(slice_taps, a->taps - tap);
-            pass.a.depth = min_int(slice_depth, a->depth - k);
+            args.a.data = a->data + k;
+            args.a.tap_offsets = a->tap_offsets + tap;
+            args.a.taps = min_int(slice_taps, a->taps - tap);
+            args.a.depth = min_int(slice_depth, a->depth - k);
             bool is_last = tap + slice_taps >= a->taps && k + slice_depth >= a->depth;
-            pass.epilogue = is_last ? gemm->epilogue : &NO_EPILOGUE;
-            // When a layer runs in steps, what follows its last slice is its first, which the last step left in cache.
+            args.epilogue = is_last ? gemm->epilogue : &NO_EPILOGUE;
+            // If a layer runs a few rows at a time, its first slice follows its last and is still in cache.
             bool is_cached =
-                is_last && index + 1 == gemm->panels.end && gemm->lookahead && gemm->lookahead->bytes_per_cycle;
-            const float *next = pass.b + pass.a.taps * pass.a.depth * width;
-            if (waits_for_memory) pass.far_weights = stream_of(next, next - pass.b);
-            run_pass(&pass, gemm->rows, panel.vectors, stream_of(next, is_cached ? 0 : next - pass.b), gemm->lookahead);
-            pass.b = next;
-            pass.bias = NULL;
-            pass.adds_to_c = true;
+                is_last && index + 1 == gemm->panels.end && gemm->prefetcher && gemm->prefetcher->bytes_per_cycle;
+            const float *next = args.b + args.a.taps * args.a.depth * width;
+            if (waits_for_memory) args.uncached_weights = stream_of(next, next - args.b);
+            run_microkernel(&args, gemm->rows, panel.vectors, stream_of(next, is_cached ? 0 : next - args.b),
+                            gemm->prefetcher);
+            args.b = next;
+            args.bias = NULL;
+            args.adds_to_c = true;
         }
     }
 }
@@ -339,7 +346,7 @@ static void multiply(const Gemm *gemm) {
 
 enum { ROW_GRANULE = 24 };  // a multiple of every tile's height
 
-// How many rows to take through all the panels at once.
+// How many rows of A to multiply by all the panels before moving on to the next rows.
 static Int row_block(Int rows, Int depth, Int columns) {
     bool weights_stay = depth * columns * FLOAT_BYTES <= cache_sizes.level1 / 2;
     Int fitting = cache_sizes.level2 / 4 / (max_int(1, depth + columns) * FLOAT_BYTES);
@@ -353,8 +360,8 @@ static void pack_panel(float *target, Int width, const float *source, Int depth,
     if (column_stride == 1) {
         for (Int k = 0; k < depth; k++) {
             for (Int column = 0; column < width; column += LANES) {
-                Part part = first_lanes(min_int(LANES, columns - column));
-                store(target + k * width + column, load_part(source + k * depth_stride + column, part));
+                LaneMask active = first_lanes(min_int(LANES, columns - column));
+                store(target + k * width + column, load_masked(source + k * depth_stride + column, active));
             }
         }
         return;

@@ -25,11 +25,12 @@ static void sample_point(const GridSample *sample, float *out, const float *imag
             count += corners.weights[count] != 0;
         }
     }
-    FOR_VECTORS(channel, part, sample->channels, {
+    FOR_VECTORS(channel, active, sample->channels, {
         Vec sum = splat(0);
         for (int i = 0; i < count; i++)
-            sum = multiply_add(load_part(image + corners.positions[i] + channel, part), splat(corners.weights[i]), sum);
-        store_part(out + channel, sum, part);
+            sum = multiply_add(load_masked(image + corners.positions[i] + channel, active), splat(corners.weights[i]),
+                               sum);
+        store_masked(out + channel, sum, active);
     });
 }
 

@@ -18,7 +18,7 @@ static void multiply_matrices(const Matmul *matmul, const float *x, const float 
         pack_matrix(packed, y + own.begin * column_stride, depth, range_size(own), depth_stride, column_stride,
                     (Range){0, 1});
         for (Int row = 0; row < range_size(rows); row += block) {
-            multiply(&(Gemm){plain_left(a + row * depth, depth, depth),
+            multiply(&(Gemm){plain_matrix(a + row * depth, depth, depth),
                              packed,
                              out + (rows.begin + row) * columns + own.begin,
                              min_int(block, range_size(rows) - row),
@@ -87,8 +87,8 @@ ALWAYS_INLINE void drop_scores(float *restrict scores, const uint8_t *restrict k
     for (; key < keys; key++) scores[key] = keep[key] ? scores[key] : 0;
 }
 
-// Turn a row of scores into weights, and return the share that would make them sum to one.
-ALWAYS_INLINE float weigh_scores(float *scores, const float *mask, const Attention *attention) {
+// Replace a row of scores by the numerators of their softmax, and return the reciprocal of their sum.
+ALWAYS_INLINE float exponentiate_scores(float *scores, const float *mask, const Attention *attention) {
     const Int keys = attention->keys;
     const Vec scale = splat(attention->scale);
     Vec peak = splat(-INFINITY);
@@ -96,7 +96,7 @@ ALWAYS_INLINE float weigh_scores(float *scores, const float *mask, const Attenti
         Int lanes = min_int(LANES, keys - key);
         Vec addend = splat(mask && !attention->mask_key_stride ? *mask : 0);
         if (mask && attention->mask_key_stride)
-            addend = lanes == LANES ? load(mask + key) : load_part(mask + key, first_lanes(lanes));
+            addend = lanes == LANES ? load(mask + key) : load_masked(mask + key, first_lanes(lanes));
         Vec score = multiply_add(load(scores + key), scale, addend);
         if (lanes < LANES) score = load_or((const float *)&score, lanes, -INFINITY);
         store(scores + key, score);
@@ -111,7 +111,7 @@ static void attend(const Call *call, const Attention *attention, Int image, Int 
     const Int stride = round_up(keys, LANES) | LANES;
     float *packed_keys = take(call, workspace, packed_floats(depth, keys) * FLOAT_BYTES);
     float *packed_values = take(call, workspace, packed_floats(keys, value_depth) * FLOAT_BYTES);
-    float *scores = take(call, workspace, ROW_GRANULE * stride * FLOAT_BYTES), shares[ROW_GRANULE];
+    float *scores = take(call, workspace, ROW_GRANULE * stride * FLOAT_BYTES), inverse_sums[ROW_GRANULE];
     if (!packed_keys || !packed_values || !scores) return;
     Range key_panels = {0, panel_count(keys)}, value_panels = {0, panel_count(value_depth)};
     pack_matrix(packed_keys, head_row(call, &attention->key, image, head, 0), depth, keys, 1, attention->key.row_stride,
@@ -122,24 +122,25 @@ static void attend(const Call *call, const Attention *attention, Int image, Int 
     const uint8_t *keep = (const uint8_t *)floats_at(call, attention->keep.data);
     for (Int first = queries.begin; first < queries.end; first += ROW_GRANULE) {
         Int rows = min_int(ROW_GRANULE, queries.end - first);
-        Left query =
-            plain_left(head_row(call, &attention->query, image, head, first), attention->query.row_stride, depth);
+        MatrixA query =
+            plain_matrix(head_row(call, &attention->query, image, head, first), attention->query.row_stride, depth);
         multiply(&(Gemm){query, packed_keys, scores, rows, round_up(keys, LANES), stride, key_panels, &NO_EPILOGUE});
         for (Int row = 0; row < rows; row++) {
             const float *mask = has_mask ? head_row(call, &attention->mask, image, head, first + row) : NULL;
             float *own = scores + row * stride;
             if (keep) drop_scores(own, keep + row_offset(&attention->keep, image, head, first + row), attention);
-            shares[row] = weigh_scores(own, mask, attention);
-            if (attention->nan_to_zero && isnan(shares[row])) {
+            inverse_sums[row] = exponentiate_scores(own, mask, attention);
+            if (attention->nan_to_zero && isnan(inverse_sums[row])) {
                 fill_floats(own, 0, keys);
-                shares[row] = 0;
+                inverse_sums[row] = 0;
             }
         }
         float *out = head_row(call, &attention->out, image, head, first);
-        multiply(&(Gemm){plain_left(scores, stride, keys), packed_values, out, rows, value_depth,
+        multiply(&(Gemm){plain_matrix(scores, stride, keys), packed_values, out, rows, value_depth,
                          attention->out.row_stride, value_panels, &NO_EPILOGUE});
         for (Int row = 0; row < rows; row++, out += attention->out.row_stride)
-            FOR_VECTORS(i, part, value_depth, store_part(out + i, load_part(out + i, part) * shares[row], part));
+            FOR_VECTORS(i, active, value_depth,
+                        store_masked(out + i, load_masked(out + i, active) * inverse_sums[row], active));
     }
 }
 

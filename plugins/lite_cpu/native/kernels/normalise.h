@@ -1,6 +1,6 @@
 // Softmax and layer normalisation.
 
-// The largest value of a row, leaving NaN aside: it reaches the result through the sum of the weights.
+// The largest value of a row, ignoring NaN, which reaches the result anyway through the sum of the exponentials.
 ALWAYS_INLINE float largest_number(const float *x, Int count) {
     Vec even = splat(-INFINITY), odd = even;
     Int i = 0;
@@ -21,7 +21,7 @@ ALWAYS_INLINE float exponentiate_row(float *out, const float *x, Int count, floa
     }
     if (i < count) {
         Vec weights = scaled_exp(load_or(x + i, count - i, -INFINITY) - peak, doublings);
-        store_part(out + i, weights, first_lanes(count - i));
+        store_masked(out + i, weights, first_lanes(count - i));
         total += weights;
     }
     return sum_lanes(total);
@@ -31,26 +31,27 @@ static void softmax_row(float *out, const float *x, Int count, bool gives_logari
     float peak = largest_number(x, count), total = exponentiate_row(out, x, count, peak, HEADROOM_BITS) / HEADROOM;
     if (gives_logarithm) {
         float logarithm = logf(total);
-        FOR_VECTORS(i, part, count, store_part(out + i, load_part(x + i, part) - peak - logarithm, part));
+        FOR_VECTORS(i, active, count, store_masked(out + i, load_masked(x + i, active) - peak - logarithm, active));
     } else {
-        float share = 1 / total;
-        FOR_VECTORS(i, part, count, store_part(out + i, without_headroom(load_part(out + i, part) * share), part));
+        float inverse_sum = 1 / total;
+        FOR_VECTORS(i, active, count,
+                    store_masked(out + i, without_headroom(load_masked(out + i, active) * inverse_sum), active));
     }
 }
 
-static void softmax_columns(float *out, const float *x, Int count, Int stride, Part part, bool gives_logarithm) {
+static void softmax_columns(float *out, const float *x, Int count, Int stride, LaneMask active, bool gives_logarithm) {
     Vec peak = splat(-INFINITY), total = splat(0);
-    for (Int i = 0; i < count * stride; i += stride) peak = at_least(peak, load_part(x + i, part));
+    for (Int i = 0; i < count * stride; i += stride) peak = at_least(peak, load_masked(x + i, active));
     for (Int i = 0; i < count * stride; i += stride) {
-        Vec shifted = load_part(x + i, part) - peak, weights = scaled_exp(shifted, HEADROOM_BITS);
-        store_part(out + i, gives_logarithm ? shifted : weights, part);
+        Vec shifted = load_masked(x + i, active) - peak, weights = scaled_exp(shifted, HEADROOM_BITS);
+        store_masked(out + i, gives_logarithm ? shifted : weights, active);
         total += weights;
     }
     total /= HEADROOM;
-    Vec share = 1 / total, logarithm = gives_logarithm ? vector_log(total) : total;
+    Vec inverse_sum = 1 / total, logarithm = gives_logarithm ? vector_log(total) : total;
     for (Int i = 0; i < count * stride; i += stride) {
-        Vec value = load_part(out + i, part);
-        store_part(out + i, gives_logarithm ? value - logarithm : without_headroom(value * share), part);
+        Vec value = load_masked(out + i, active);
+        store_masked(out + i, gives_logarithm ? value - logarithm : without_headroom(value * inverse_sum), active);
     }
 }
 
@@ -95,14 +96,14 @@ static void normalise_row(float *out, const float *x, const float *scale, const 
         even = multiply_add(deviation, deviation, even);
         deviations += deviation;
     }
-    // What rounding took from the mean. Under a small epsilon it would be all that is left of a constant row.
+    // Correct the rounding error of the mean. With a small epsilon, it would dominate the result for a constant row.
     float error = norm->keeps_mean ? 0 : sum_lanes(deviations) / count, variance = sum_lanes(even + odd) / count;
     if (variance < INFINITY) variance = fmaxf(0, variance - error * error);
     float factor = 1 / sqrtf(variance + (float)norm->epsilon);
-    FOR_VECTORS(j, part, count, {
-        Vec value = (load_part(x + j, part) - mean - error) * factor;
-        if (scale) value *= load_part(scale + j, part);
-        store_part(out + j, bias ? value + load_part(bias + j, part) : value, part);
+    FOR_VECTORS(j, active, count, {
+        Vec value = (load_masked(x + j, active) - mean - error) * factor;
+        if (scale) value *= load_masked(scale + j, active);
+        store_masked(out + j, bias ? value + load_masked(bias + j, active) : value, active);
     });
 }
 

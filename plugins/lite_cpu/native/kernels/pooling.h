@@ -1,4 +1,4 @@
-// Layers without weights: pooling, and assembling an image from enlarged and gated parts.
+// Max and average pooling, with fixed or adaptive windows.
 
 // The inputs of one output along one axis: `count` of them from `first`, and what an average divides by.
 typedef struct {
@@ -23,19 +23,19 @@ ALWAYS_INLINE void pool_row(const Band *band, const float *const *rows, Span dow
                             const bool is_max) {
     const Stage *stage = band->stage;
     const Int channels = stage->channels, step = stage->columns.dilation * channels;
-    const Range own = vector_pieces(band);
+    const Range own = band_channels(band);
     for (Int x = 0; x < stage->columns.out_size; x++, out += channels) {
         Span across = spans[x];
         Vec divisor = splat(down.divisor * across.divisor);
-        FOR_VECTORS(channel, part, range_size(own), {
+        FOR_VECTORS(channel, active, range_size(own), {
             Vec result = splat(is_max ? -INFINITY : 0);
             for (Int y = 0; y < down.count; y++) {
                 for (Int i = 0; i < across.count; i++) {
-                    Vec value = load_part(rows[y] + across.first * channels + i * step + own.begin + channel, part);
+                    Vec value = load_masked(rows[y] + across.first * channels + i * step + own.begin + channel, active);
                     result = is_max ? maximum(result, value) : result + value;
                 }
             }
-            store_part(out + own.begin + channel, is_max ? result : result / divisor, part);
+            store_masked(out + own.begin + channel, is_max ? result : result / divisor, active);
         });
     }
 }
@@ -55,36 +55,6 @@ static void f32_pool(const Band *band, Workspace *workspace) {
             pool_row(band, rows, down, spans, out, true);
         } else {
             pool_row(band, rows, down, spans, out, false);
-        }
-    }
-}
-
-static void upsample_row(float *out, Int stride, Int width, const ConcatInput *source, const float *x,
-                         const float *channel_scale) {
-    const Int channels = source->channels, factor = source->column_factor;
-    for (Int column = 0; column < width; column += factor, x += channels, out += factor * stride) {
-        FOR_VECTORS(channel, part, channels, {
-            Vec value = load_part(x + channel, part);
-            if (channel_scale) value *= load_part(channel_scale + channel, part);
-            for (Int i = 0; i < factor; i++) store_part(out + i * stride + channel, value, part);
-        });
-    }
-}
-
-static void f32_upsample_concat(const Band *band, Workspace *workspace) {
-    const Stage *stage = band->stage;
-    const ConcatInput *sources = ITEMS(ConcatInput, stage->layer->concat_inputs);
-    const Int width = stage->columns.out_size, height = stage->rows.out_size;
-    for (Int y = band->rows.begin; y < band->rows.end; y++) {
-        float *out = band->out + (y - band->rows.begin) * width * stage->out_channels;
-        for (const ConcatInput *source = sources; source < sources + stage->layer->concat_inputs.count; source++) {
-            Int row = (band->image * height + y) / source->row_factor;
-            const float *x =
-                floats_at(stage->call, source->data) + row * (width / source->column_factor) * source->channels;
-            const float *channel_scale = floats_at(stage->call, source->channel_scale);
-            upsample_row(out, stage->out_channels, width, source, x,
-                         channel_scale ? channel_scale + band->image * source->channels : NULL);
-            out += source->channels;
         }
     }
 }

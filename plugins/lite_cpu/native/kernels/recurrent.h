@@ -1,6 +1,7 @@
-// Recurrent layers. A task takes one direction and some of the sequences through all their steps, so threads never
-// wait for each other. Its sequences are sorted longest first, which makes the live ones the first rows of a matrix.
-// With few sequences and weights beyond one cache, one task runs at a time, and the threads share each step's product.
+// Recurrent layers. A task takes one direction and some of the sequences through all their steps, so threads never wait
+// for each other. Its sequences are sorted longest first, so the unfinished ones are the first rows of a matrix. If
+// there are few sequences and the weights exceed the L2 cache, tasks run one at a time instead, and each step's GEMM is
+// split among the threads.
 
 enum { MOST_SEQUENCES_PER_TASK = 48 };
 
@@ -11,91 +12,92 @@ typedef struct {
 typedef struct {
     Job job;
     const Sequence *sequences;
-    bool shares_steps;
+    bool splits_steps;
 } RecurrentJob;
 
-// The state of one task. Each row of `recalled` is weight @ h + bias, with every gate padded to whole vectors.
+// The state of one task. Each row of `projected` is weight @ h + bias, with every gate padded to whole vectors.
 typedef struct {
     const Recurrent *layer;
     const float *weight, *bias, *peepholes;
-    float *hidden, *cell, *recalled;
+    float *hidden, *cell, *projected;
     Int padded, threads;
 } Recurrence;
 
-// One step's product for some gates. A piece is one panel of one gate.
+// One step's projection of the hidden state, for some gates. A channel block is one panel of one gate.
 typedef struct {
     const Recurrence *state;
     const float *source;
     Range gates;
     Int rows;
     bool goes_backwards;
-} Recall;
+} Projection;
 
-static void recall_task(const void *argument, Int part, Workspace *workspace) {
-    const Recall *recall = argument;
-    const Recurrence *state = recall->state;
+static void projection_task(const void *argument, Int part, Workspace *workspace) {
+    const Projection *projection = argument;
+    const Recurrence *state = projection->state;
     const Int size = state->layer->hidden, panels = panel_count(size);
-    Range pieces = share_of(range_size(recall->gates) * panels, 1, part, state->threads);
-    for (Int i = pieces.begin; i < pieces.end; i++) {
-        Int piece = recall->goes_backwards ? pieces.begin + pieces.end - 1 - i : i;
-        Int gate = recall->gates.begin + (uint32_t)piece / (uint32_t)panels;
+    Range channel_blocks = share_of(range_size(projection->gates) * panels, 1, part, state->threads);
+    for (Int i = channel_blocks.begin; i < channel_blocks.end; i++) {
+        Int channel_block = projection->goes_backwards ? channel_blocks.begin + channel_blocks.end - 1 - i : i;
+        Int gate = projection->gates.begin + (uint32_t)channel_block / (uint32_t)panels;
         Epilogue epilogue = {.bias = state->bias + gate * size};
-        Gemm gemm = {plain_left(recall->source, state->padded, size),
+        Gemm gemm = {plain_matrix(projection->source, state->padded, size),
                      state->weight + gate * packed_floats(size, size),
-                     state->recalled + gate * state->padded,
-                     recall->rows,
+                     state->projected + gate * state->padded,
+                     projection->rows,
                      size,
                      state->layer->gates * state->padded,
                      {0},
                      &epilogue};
-        multiply_panel(&gemm, (uint32_t)piece % (uint32_t)panels);
+        multiply_panel(&gemm, (uint32_t)channel_block % (uint32_t)panels);
     }
 }
 
-static void run_recall(const Call *call, Recall recall) {
-    if (recall.state->threads > 1) {
-        run_tasks(call, recall_task, &recall, recall.state->threads);
+static void run_projection(const Call *call, Projection projection) {
+    if (projection.state->threads > 1) {
+        run_tasks(call, projection_task, &projection, projection.state->threads);
     } else {
-        recall_task(&recall, 0, NULL);
+        projection_task(&projection, 0, NULL);
     }
 }
 
 static void update_units(const Recurrence *state, Int row, const float *x, float *out) {
     const Int size = state->layer->hidden, kind = state->layer->cell;
-    const float *recalled = state->recalled + row * state->layer->gates * state->padded;
+    const float *projected = state->projected + row * state->layer->gates * state->padded;
     for (Int i = 0; i < size; i += LANES) {
-        Part part = first_lanes(min_int(LANES, size - i));
+        LaneMask active = first_lanes(min_int(LANES, size - i));
         float *hidden = state->hidden + row * state->padded + i, *cell = state->cell + row * state->padded + i;
-#define INPUT(gate) load_part(x + (gate)*size + i, part)
-#define RECALLED(gate) load(recalled + (gate)*state->padded + i)
-#define PEEPED(gate, cell) (state->peepholes ? load_part(state->peepholes + (gate)*size + i, part) * (cell) : splat(0))
-        Vec first = INPUT(0) + RECALLED(0), result;
+#define INPUT(gate) load_masked(x + (gate) * size + i, active)
+#define PROJECTED(gate) load(projected + (gate) * state->padded + i)
+#define PEEPHOLE(gate, cell) \
+    (state->peepholes ? load_masked(state->peepholes + (gate) * size + i, active) * (cell) : splat(0))
+        Vec first = INPUT(0) + PROJECTED(0), result;
         if (kind == CELL_LSTM) {
-            Vec old = load(cell), kept = sigmoid(INPUT(1) + RECALLED(1) + PEEPED(1, old)) * old;
-            Vec fresh = multiply_add(sigmoid(first + PEEPED(0, old)), vector_tanh(INPUT(2) + RECALLED(2)), kept);
+            Vec old = load(cell), kept = sigmoid(INPUT(1) + PROJECTED(1) + PEEPHOLE(1, old)) * old;
+            Vec fresh = multiply_add(sigmoid(first + PEEPHOLE(0, old)), vector_tanh(INPUT(2) + PROJECTED(2)), kept);
             store(cell, fresh);
-            result = sigmoid(INPUT(3) + RECALLED(3) + PEEPED(2, fresh)) * vector_tanh(fresh);
+            result = sigmoid(INPUT(3) + PROJECTED(3) + PEEPHOLE(2, fresh)) * vector_tanh(fresh);
         } else if (kind == CELL_GRU || kind == CELL_GRU_RESET_FIRST) {
-            Vec candidate = vector_tanh(INPUT(2) + (kind == CELL_GRU ? sigmoid(first) * RECALLED(2) : RECALLED(2)));
-            result = multiply_add(sigmoid(INPUT(1) + RECALLED(1)), load(hidden) - candidate, candidate);
+            Vec candidate = vector_tanh(INPUT(2) + (kind == CELL_GRU ? sigmoid(first) * PROJECTED(2) : PROJECTED(2)));
+            result = multiply_add(sigmoid(INPUT(1) + PROJECTED(1)), load(hidden) - candidate, candidate);
         } else {
             result = kind == CELL_TANH ? vector_tanh(first) : at_least(first, splat(0));
         }
 #undef INPUT
-#undef RECALLED
-#undef PEEPED
+#undef PROJECTED
+#undef PEEPHOLE
         store(hidden, result);
-        store_part(out + i, result, part);
+        store_masked(out + i, result, active);
     }
 }
 
-// `cell` is free in a GRU, and takes r * h.
+// Applies a GRU's reset gate. The result, r * h, goes into `cell`, which a GRU does not otherwise use.
 static void reset_units(const Recurrence *state, Int row, const float *x) {
-    const float *recalled = state->recalled + row * state->layer->gates * state->padded;
+    const float *projected = state->projected + row * state->layer->gates * state->padded;
     Int start = row * state->padded;
-    FOR_VECTORS(i, part, state->layer->hidden,
+    FOR_VECTORS(i, active, state->layer->hidden,
                 store(state->cell + start + i,
-                      sigmoid(load_part(x + i, part) + load(recalled + i)) * load(state->hidden + start + i)));
+                      sigmoid(load_masked(x + i, active) + load(projected + i)) * load(state->hidden + start + i)));
 }
 
 static void run_steps(const Call *call, const Recurrence *state, Int direction, const Sequence *sequences, Int spacing,
@@ -115,10 +117,10 @@ static void run_steps(const Call *call, const Recurrence *state, Int direction, 
             positions[row] = (sequence->start + time * layer->row_stride) * directions + direction;
         }
         // Every other step takes the weights backwards, starting with those that are still in cache.
-        run_recall(call, (Recall){state, state->hidden, {0, plain_gates}, live, step % 2});
+        run_projection(call, (Projection){state, state->hidden, {0, plain_gates}, live, step % 2});
         if (plain_gates < layer->gates) {
             for (Int row = 0; row < live; row++) reset_units(state, row, x + positions[row] * layer->gates * size);
-            run_recall(call, (Recall){state, state->cell, {plain_gates, layer->gates}, live, false});
+            run_projection(call, (Projection){state, state->cell, {plain_gates, layer->gates}, live, false});
         }
         for (Int row = 0; row < live; row++)
             update_units(state, row, x + positions[row] * layer->gates * size,
@@ -142,9 +144,9 @@ static void recurrent_task(const void *argument, Int part, Workspace *workspace)
                         .peepholes = peepholes ? peepholes + direction * 3 * size : NULL,
                         .hidden = memory,
                         .cell = memory + rows * padded,
-                        .recalled = memory + 2 * rows * padded,
+                        .projected = memory + 2 * rows * padded,
                         .padded = padded,
-                        .threads = job->shares_steps ? call->threads : 1};
+                        .threads = job->splits_steps ? call->threads : 1};
     Int kept = (layer->cell == CELL_LSTM ? 2 : 1) * rows;
 #define STATE_OFFSET(i) \
     ((((i) / rows * layer->directions.count + direction) * layer->batch + sequences[(i) % rows * groups].index) * size)
@@ -180,11 +182,11 @@ static void run_recurrent(const Call *call, const void *command) {
     qsort(sequences, layer->batch, sizeof(Sequence), longest_first);
     fill_floats(floats_at(call, layer->out), 0, layer->rows * directions * layer->hidden);
     bool is_wide = layer->gates * layer->hidden * layer->hidden * FLOAT_BYTES > cache_sizes.level2 * 3 / 4;
-    bool shares_steps = is_wide && call->threads > 1 && layer->batch < 4 * call->threads;
+    bool splits_steps = is_wide && call->threads > 1 && layer->batch < 4 * call->threads;
     Int groups = ceil_div(layer->batch, MOST_SEQUENCES_PER_TASK);
-    if (!shares_steps) groups = min_int(layer->batch, round_up(groups, ceil_div(call->threads, directions)));
-    RecurrentJob job = {{call, layer, groups}, sequences, shares_steps};
-    if (shares_steps) {
+    if (!splits_steps) groups = min_int(layer->batch, round_up(groups, ceil_div(call->threads, directions)));
+    RecurrentJob job = {{call, layer, groups}, sequences, splits_steps};
+    if (splits_steps) {
         for (Int part = 0; part < directions * groups; part++) run_task(recurrent_task, &job, part, call->workspace);
     } else {
         run_tasks(call, recurrent_task, &job, directions * groups);

@@ -11,14 +11,14 @@ ALWAYS_INLINE Vec combine(const int op, Vec a, Vec b) {
 }
 
 ALWAYS_INLINE float reduce_row(const int op, const float *x, Int count) {
-    Vec weight_sums[4];
-    UNROLLED_FOR (j, 4) weight_sums[j] = splat(reduction_start(op));
+    Vec totals[4];
+    UNROLLED_FOR (j, 4) totals[j] = splat(reduction_start(op));
     Int i = 0;
     for (; i + 4 * LANES <= count; i += 4 * LANES)
-        UNROLLED_FOR (j, 4) weight_sums[j] = combine(op, weight_sums[j], load(x + i + j * LANES));
-    for (; i + LANES <= count; i += LANES) weight_sums[0] = combine(op, weight_sums[0], load(x + i));
-    if (i < count) weight_sums[1] = combine(op, weight_sums[1], load_or(x + i, count - i, reduction_start(op)));
-    Vec total = combine(op, combine(op, weight_sums[0], weight_sums[1]), combine(op, weight_sums[2], weight_sums[3]));
+        UNROLLED_FOR (j, 4) totals[j] = combine(op, totals[j], load(x + i + j * LANES));
+    for (; i + LANES <= count; i += LANES) totals[0] = combine(op, totals[0], load(x + i));
+    if (i < count) totals[1] = combine(op, totals[1], load_or(x + i, count - i, reduction_start(op)));
+    Vec total = combine(op, combine(op, totals[0], totals[1]), combine(op, totals[2], totals[3]));
     if (op == REDUCE_SUM) return sum_lanes(total);
     if (op != REDUCE_PROD && !any_lane(total != total)) return op == REDUCE_MAX ? max_lanes(total) : -max_lanes(-total);
     Vec result = total;
@@ -31,11 +31,11 @@ ALWAYS_INLINE void reduce_columns(const int op, float *out, const float *x, Int 
     fill_floats(out, reduction_start(op), columns);
     for (Int top = 0; top < rows; top += COLUMN_ROWS) {
         Int bottom = min_int(rows, top + COLUMN_ROWS);
-        FOR_VECTORS(column, part, columns, {
-            Vec total = load_part(x + top * stride + column, part);
+        FOR_VECTORS(column, active, columns, {
+            Vec total = load_masked(x + top * stride + column, active);
             for (Int row = top + 1; row < bottom; row++)
-                total = combine(op, total, load_part(x + row * stride + column, part));
-            store_part(out + column, combine(op, total, load_part(out + column, part)), part);
+                total = combine(op, total, load_masked(x + row * stride + column, active));
+            store_masked(out + column, combine(op, total, load_masked(out + column, active)), active);
         });
     }
 }
@@ -69,7 +69,7 @@ static void reduce_task(const void *argument, Int part, Workspace *workspace) {
     const ReduceJob *job = argument;
     Int blocks = ceil_div(job->inner, job->width);
     Range units = share_of(job->outer * job->chunks * blocks, 1, part, job->parts);
-    if (job->inner == 1 && job->chunks == 1) {  // rows may be short, so they are spared the divisions below
+    if (job->inner == 1 && job->chunks == 1) {  // rows may be short, so skip the index divisions below
         for (Int row = units.begin; row < units.end; row++) {
             reduce_matrix(job->op, job->out + row, job->x + row * job->count, job->count, 1, 1);
             job->out[row] /= job->divisor;
@@ -84,7 +84,7 @@ static void reduce_task(const void *argument, Int part, Workspace *workspace) {
         const float *x = job->x + (chunk / job->chunks * job->count + rows.begin) * job->inner + column;
         reduce_matrix(job->op, out, x, range_size(rows), columns, job->inner);
         if (job->divisor != 1)
-            FOR_VECTORS(i, lanes, columns, store_part(out + i, load_part(out + i, lanes) / job->divisor, lanes));
+            FOR_VECTORS(i, lanes, columns, store_masked(out + i, load_masked(out + i, lanes) / job->divisor, lanes));
     }
 }
 
@@ -111,10 +111,10 @@ static void arg_extreme_task(const void *argument, Int part, Workspace *workspac
 
 // The first NaN wins, or else the first of the extremes. `sign` makes those the largest.
 static void find_in_columns(Int *out, const float *x, Int rows, Int stride, Int lanes, float sign) {
-    const Part part = first_lanes(lanes);
-    Vec best = load_part(x, part) * sign, position = splat(0);
+    const LaneMask active = first_lanes(lanes);
+    Vec best = load_masked(x, active) * sign, position = splat(0);
     for (Int row = 1; row < rows; row++) {
-        Vec value = load_part(x + row * stride, part) * sign;
+        Vec value = load_masked(x + row * stride, active) * sign;
         Bits is_better = ~(value <= best) & (best == best);
         best = choose(is_better, value, best);
         position = choose(is_better, (Vec)((Bits){0} + (int32_t)row), position);
@@ -122,14 +122,14 @@ static void find_in_columns(Int *out, const float *x, Int rows, Int stride, Int 
     for (int lane = 0; lane < lanes; lane++) out[lane] = ((Bits)position)[lane];
 }
 
-// What rounding took from each sum is carried into the next.
-static void sum_down_columns(float *out, const float *x, Int rows, Int stride, Part part) {
+// Kahan summation: the rounding error of each sum is carried into the next.
+static void sum_down_columns(float *out, const float *x, Int rows, Int stride, LaneMask active) {
     Vec total = splat(0), lost = total;
     for (Int i = 0; i < rows * stride; i += stride) {
-        Vec term = load_part(x + i, part) + lost, sum = total + term;
+        Vec term = load_masked(x + i, active) + lost, sum = total + term;
         lost = term - (sum - total);
         lost = choose(absolute(lost) < INFINITY, lost, splat(0));
-        store_part(out + i, total = sum, part);
+        store_masked(out + i, total = sum, active);
     }
 }
 

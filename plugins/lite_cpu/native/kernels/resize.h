@@ -1,4 +1,4 @@
-// Resampling, one axis after the other: blend input rows into one, then blend along it.
+// Resampling, one axis after the other: interpolate between input rows, then along the resulting row.
 
 enum { MAX_TAPS = 4 };
 
@@ -39,34 +39,35 @@ static Taps find_taps(const Resize *resize, const ResizeAxis *axis, Int shift, I
     return taps;
 }
 
-ALWAYS_INLINE Vec blend_vector(const float *x, const Taps *taps, const int count, Int stride, Part part) {
-    Vec sum = load_part(x + taps->positions[0] * stride, part) * taps->weights[0];
+ALWAYS_INLINE Vec interpolate_vector(const float *x, const Taps *taps, const int count, Int stride, LaneMask active) {
+    Vec sum = load_masked(x + taps->positions[0] * stride, active) * taps->weights[0];
     UNROLLED_FOR (i, count - 1)
-        sum = multiply_add(load_part(x + taps->positions[i + 1] * stride, part), splat(taps->weights[i + 1]), sum);
+        sum = multiply_add(load_masked(x + taps->positions[i + 1] * stride, active), splat(taps->weights[i + 1]), sum);
     return sum;
 }
 
 // out = the weighted sum of runs of `length` floats, which lie at the taps' positions in `x`.
-ALWAYS_INLINE void blend_taps(float *out, const float *x, const Taps *taps, const int count, Int length) {
+ALWAYS_INLINE void interpolate_taps(float *out, const float *x, const Taps *taps, const int count, Int length) {
     if (length == 1) {
         float sum = x[taps->positions[0]] * taps->weights[0];
         UNROLLED_FOR (i, count - 1) sum += x[taps->positions[i + 1]] * taps->weights[i + 1];
         *out = sum;
         return;
     }
-    FOR_VECTORS(i, part, length, store_part(out + i, blend_vector(x + i, taps, count, length, part), part));
+    FOR_VECTORS(i, active, length,
+                store_masked(out + i, interpolate_vector(x + i, taps, count, length, active), active));
 }
 
 // Each count of taps has an unrolled loop of its own.
-ALWAYS_INLINE void blend(float *out, const float *x, const Taps *taps, const int most, Int length) {
+ALWAYS_INLINE void interpolate(float *out, const float *x, const Taps *taps, const int most, Int length) {
     if (most > 3 && taps->count == 4) {
-        blend_taps(out, x, taps, 4, length);
+        interpolate_taps(out, x, taps, 4, length);
     } else if (most > 2 && taps->count == 3) {
-        blend_taps(out, x, taps, 3, length);
+        interpolate_taps(out, x, taps, 3, length);
     } else if (most > 1 && taps->count == 2) {
-        blend_taps(out, x, taps, 2, length);
+        interpolate_taps(out, x, taps, 2, length);
     } else {
-        blend_taps(out, x, taps, 1, length);
+        interpolate_taps(out, x, taps, 1, length);
     }
 }
 
@@ -75,7 +76,7 @@ typedef struct {
     const Taps *rows, *columns;
 } ResizeJob;
 
-ALWAYS_INLINE void resize_rows(const ResizeJob *job, Range rows, float *blended, const int taps) {
+ALWAYS_INLINE void resize_rows(const ResizeJob *job, Range rows, float *interpolated, const int taps) {
     const Resize *resize = job->job.command;
     const Int channels = resize->channels, row_floats = resize->columns.size * channels,
               width = resize->columns.out_size;
@@ -83,23 +84,23 @@ ALWAYS_INLINE void resize_rows(const ResizeJob *job, Range rows, float *blended,
         const float *image =
             floats_at(job->job.call, resize->x) + row / resize->rows.out_size * resize->rows.size * row_floats;
         const Taps *down = &job->rows[row % resize->rows.out_size];
-        const float *line = taps == 1 ? image + down->positions[0] * row_floats : blended;
-        if (taps > 1) blend(blended, image, down, taps, row_floats);
+        const float *line = taps == 1 ? image + down->positions[0] * row_floats : interpolated;
+        if (taps > 1) interpolate(interpolated, image, down, taps, row_floats);
         float *out = floats_at(job->job.call, resize->out) + row * width * channels;
-        for (Int x = 0; x < width; x++) blend(out + x * channels, line, &job->columns[x], taps, channels);
+        for (Int x = 0; x < width; x++) interpolate(out + x * channels, line, &job->columns[x], taps, channels);
     }
 }
 
 static void resize_task(const void *argument, Int part, Workspace *workspace) {
     const ResizeJob *job = argument;
     const Resize *resize = job->job.command;
-    float *blended = take(job->job.call, workspace, resize->columns.size * resize->channels * FLOAT_BYTES);
-    if (!blended) return;
+    float *interpolated = take(job->job.call, workspace, resize->columns.size * resize->channels * FLOAT_BYTES);
+    if (!interpolated) return;
     Range rows = share_of(resize->batch * resize->rows.out_size, 1, part, job->job.parts);
     switch (resize->taps) {
-        case 1: resize_rows(job, rows, blended, 1); break;
-        case 2: resize_rows(job, rows, blended, 2); break;
-        default: resize_rows(job, rows, blended, 4);
+        case 1: resize_rows(job, rows, interpolated, 1); break;
+        case 2: resize_rows(job, rows, interpolated, 2); break;
+        default: resize_rows(job, rows, interpolated, 4);
     }
 }
 

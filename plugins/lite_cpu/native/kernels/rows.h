@@ -1,29 +1,29 @@
 // Walking a row of floats whose length is not a whole number of vectors.
 
-// Run the statements for each vector `i` of a row of `count` floats. `part` is all lanes but for the last.
-#define FOR_VECTORS(i, part, count, ...)              \
-    do {                                              \
-        Int i = 0;                                    \
-        for (; i + LANES <= (count); i += LANES) {    \
-            const Part part = first_lanes(LANES);     \
-            __VA_ARGS__;                              \
-        }                                             \
-        if (i < (count)) {                            \
-            const Part part = first_lanes((count)-i); \
-            __VA_ARGS__;                              \
-        }                                             \
+// Run the statements for each vector of a row of `count` floats. `i` is its offset, and `active` masks the last one.
+#define FOR_VECTORS(i, active, count, ...)                    \
+    do {                                                      \
+        Int i = 0;                                            \
+        for (; i + LANES <= (count); i += LANES) {            \
+            const LaneMask active = first_lanes(LANES);       \
+            __VA_ARGS__;                                      \
+        }                                                     \
+        if (i < (count)) {                                    \
+            const LaneMask active = first_lanes((count) - i); \
+            __VA_ARGS__;                                      \
+        }                                                     \
     } while (0)
 
 // The first `count` lanes from memory, and `filler` in the others.
 ALWAYS_INLINE Vec load_or(const float *source, Int count, float filler) {
     static const float lane_numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    return choose(load(lane_numbers) < (float)count, load_part(source, first_lanes(count)), splat(filler));
+    return choose(load(lane_numbers) < (float)count, load_masked(source, first_lanes(count)), splat(filler));
 }
 
 ALWAYS_INLINE void copy_floats(float *target, const float *source, Int count) {
-    FOR_VECTORS(i, part, count, store_part(target + i, load_part(source + i, part), part));
+    FOR_VECTORS(i, active, count, store_masked(target + i, load_masked(source + i, active), active));
 }
 
 ALWAYS_INLINE void fill_floats(float *target, float value, Int count) {
-    FOR_VECTORS(i, part, count, store_part(target + i, splat(value), part));
+    FOR_VECTORS(i, active, count, store_masked(target + i, splat(value), active));
 }

@@ -1,6 +1,6 @@
-// Narrow groups and transposed convolutions are packed as dense weights, with zeros that the model does not have.
-// Those turn a NaN or an infinity into NaN in outputs that do not depend on it. So a sum that comes out as NaN is
-// made again, from the model's own weights alone.
+// Narrow groups and transposed convolutions are packed as dense weights, padded with zeros that the model does not
+// have. Zero times NaN or infinity is NaN, which would reach outputs that do not depend on that input. So a sum that
+// comes out as NaN is computed again, from the model's own weights alone.
 
 // The input channels that one output channel reads at one position of its window.
 typedef struct {
@@ -13,13 +13,13 @@ static bool holds_nan(const float *x, Int rows, Int count, Int stride) {
     if (count == stride) count *= rows, rows = 1;
     Bits found = {0};
     for (Int row = 0; row < rows; row++, x += stride)
-        FOR_VECTORS(i, part, count, found |= load_part(x + i, part) != load_part(x + i, part));
+        FOR_VECTORS(i, active, count, found |= load_masked(x + i, active) != load_masked(x + i, active));
     return any_lane(found);
 }
 
 // One element of a product, before its epilogue. It stops at the first NaN, so a wide area of them costs little.
 static float sparse_sum(const Gemm *gemm, Panel panel, Int row, Int column, const ChannelSpan *spans, Int channels) {
-    const Left *a = &gemm->a;
+    const MatrixA *a = &gemm->a;
     const Int width = panel.vectors * LANES;
     const float *x = a->data + (a->row_offsets ? a->row_offsets[row] : row * a->stride);
     const float *b = gemm->b + panel.column * a->taps * a->depth;
@@ -54,7 +54,7 @@ NEVER_INLINE void redo_nan_sums(const Gemm *gemm, const Stage *stage, Int group)
     }
 }
 
-// The product for one group of a convolution. Every step of an epilogue keeps a NaN, so its result shows them all.
+// The GEMM for one group of a convolution. Every op of an epilogue propagates NaN, so checking the result is enough.
 static void multiply_group(const Gemm *gemm, const Stage *stage, Int group) {
     multiply(gemm);
     if (!is_sparse(stage)) return;

@@ -1,5 +1,5 @@
-// 3x3 convolution by Winograd's F(4x4, 3x3): 36 products a tile instead of 144.
-// The points are 0, +-P, +-Q and infinity. These two round several times less than the usual 1 and 2.
+// 3x3 convolution by Winograd's F(4x4, 3x3): 36 products a tile instead of 144. The interpolation points are 0, +-P,
+// +-Q and infinity. These P and Q give several times less rounding error than the usual 1 and 2.
 
 #define POINT_P 0.625f
 #define POINT_Q 1.5f
@@ -85,7 +85,7 @@ ALWAYS_INLINE void transform_patch(const TileBlock *block, const float *const *r
     const Stage *stage = block->band->stage;
     const Int channels = stage->channels, point_stride = block->input_point;
     for (Int channel = 0; channel < channels; channel += LANES) {
-        Part part = first_lanes(min_int(LANES, channels - channel));
+        LaneMask active = first_lanes(min_int(LANES, channels - channel));
         Vec half[WINOGRAD_PATCH][WINOGRAD_PATCH], line[WINOGRAD_PATCH];
         Int offset = left * channels + channel;
         UNROLLED_FOR (x, WINOGRAD_PATCH) {
@@ -94,7 +94,7 @@ ALWAYS_INLINE void transform_patch(const TileBlock *block, const float *const *r
                 if (!is_edge) {
                     line[y] = load(rows[y] + offset);
                 } else {
-                    line[y] = is_inside && rows[y] ? load_part(rows[y] + offset, part) : splat(0);
+                    line[y] = is_inside && rows[y] ? load_masked(rows[y] + offset, active) : splat(0);
                 }
             }
             transform_inputs(line, &half[0][0] + x, WINOGRAD_PATCH);
@@ -137,10 +137,10 @@ NEVER_INLINE void transform_block_inputs(const TileBlock *block) {
 static void multiply_points(const TileBlock *block, Panel panel) {
     const Stage *stage = block->band->stage;
     Int width = panel.vectors * LANES, channels = stage->channels, tap_stride = channels * width;
-    Pass pass = {.c_stride = width,
-                 .last_lanes = LANES,
-                 .pairs = pair_vectors(stage->layer->is_paired, stage->out_channels),
-                 .epilogue = &NO_EPILOGUE};
+    MicrokernelArgs args = {.c_stride = width,
+                            .last_lanes = LANES,
+                            .pairs = pair_vectors(stage->layer->is_paired, stage->out_channels),
+                            .epilogue = &NO_EPILOGUE};
     for (Int k = 0; k < channels; k += block->weight_depth) {
         Int depth = min_int(block->weight_depth, channels - k), slice = depth * width;
         const float *taps = stage->weight + panel.column * channels * 9 + k * width, *weights = block->weights;
@@ -152,21 +152,22 @@ static void multiply_points(const TileBlock *block, Panel panel) {
             transform_panel(block->weights, point_stride, taps, tap_stride, slice);
         }
         const float *next_taps = taps + slice + (k + depth < channels ? 0 : 8 * tap_stride);
-        pass.adds_to_c = k > 0;
+        args.adds_to_c = k > 0;
         for (Int point = 0; point < WINOGRAD_POINTS; point++) {
-            pass.a = plain_left(block->inputs + point * block->input_point + k, block->input_row, depth);
-            pass.b = weights + point * point_stride;
-            pass.c = block->products + point * block->product_point;
-            const float *next = stage->transformed_weight ? pass.b + point_stride
+            args.a = plain_matrix(block->inputs + point * block->input_point + k, block->input_row, depth);
+            args.b = weights + point * point_stride;
+            args.c = block->products + point * block->product_point;
+            const float *next = stage->transformed_weight ? args.b + point_stride
                                                           : next_taps + point / 4 * tap_stride + point % 4 * slice / 4;
-            run_pass(&pass, range_size(block->tiles), panel.vectors,
-                     stream_of(next, stage->transformed_weight ? slice : slice / 4), block->band->lookahead);
+            run_microkernel(&args, range_size(block->tiles), panel.vectors,
+                            stream_of(next, stage->transformed_weight ? slice : slice / 4), block->band->prefetcher);
         }
     }
 }
 
-// Make one vector of a tile's sums. Returns the squares of five products that between them see the inside of the patch
-// and its four sides. A corner reaches only the output that depends on it.
+// The output transform, for one vector of a tile's channels. For `is_accurate`, it returns the sum of the squares of
+// five products that together depend on the inside of the patch and on its four sides. Corners need no check, since
+// each affects only the one output that depends on it.
 ALWAYS_INLINE Vec transform_tile(const OutputTile *tile, Int column, const float *point, Int point_stride) {
     Vec half[WINOGRAD_TILE][WINOGRAD_PATCH], line[WINOGRAD_PATCH], squares = splat(0);
     UNROLLED_FOR (x, WINOGRAD_PATCH) {
@@ -191,12 +192,12 @@ ALWAYS_INLINE void finish_output_tile(const Band *band, const OutputTile *tile, 
     const Int channels = band->stage->out_channels, width = band->stage->columns.out_size;
     for (Int column = 0; column < panel.vectors * LANES; column += LANES) {
         Int channel = panel.column + column;
-        Part part = first_lanes(min_int(LANES, channels - channel));
+        LaneMask active = first_lanes(min_int(LANES, channels - channel));
         Vec line[WINOGRAD_TILE], bias;
-        start_tile(&bias, 1, 1, part, epilogue->bias, channel);
+        start_tile(&bias, 1, 1, active, epilogue->bias, channel);
         for (Int y = 0; y < tile->height; y++) {
             UNROLLED_FOR (x, WINOGRAD_TILE) line[x] = load(tile->sums[y * WINOGRAD_TILE + x] + column) + bias;
-            finish_tile(line, WINOGRAD_TILE, 1, part, tile->width, epilogue, channel, band->out,
+            finish_tile(line, WINOGRAD_TILE, 1, active, tile->width, epilogue, channel, band->out,
                         ((tile->top + y) * width + tile->left) * channels + channel, channels);
         }
     }
@@ -216,7 +217,7 @@ NEVER_INLINE void transform_block_products(const TileBlock *block, Int panel_ind
         Vec squares = splat(0);
         for (Int column = 0; column < panel.vectors * LANES; column += LANES, products += LANES)
             squares += transform_tile(&tile, column, products, block->product_point);
-        if (!is_accurate(&tile, panel.vectors, squares) || (is_sparse(stage) && !has_even_patch(band, tile)))
+        if (!is_accurate(&tile, panel.vectors, squares) || (is_sparse(stage) && !is_patch_balanced(band, tile)))
             sum_tile_directly(band, tile, panel_index, block->patch);
         finish_output_tile(band, &tile, panel, &epilogue);
     }
@@ -249,13 +250,13 @@ static void f32_winograd(const Band *band, Workspace *workspace) {
     for (Int tile = 0; tile < tiles; tile += step) {
         block.tiles = (Range){tile, min_int(tiles, tile + step)};
         transform_block_inputs(&block);
-        for (Int index = band->pieces.begin; index < band->pieces.end; index++) {
+        for (Int index = band->channel_blocks.begin; index < band->channel_blocks.end; index++) {
             multiply_points(&block, panel_at(stage->out_channels, index));
             transform_block_products(&block, index);
         }
         Int complete = min_int(range_size(band->rows), block.tiles.end / block.tiles_across * WINOGRAD_TILE) * width;
         if (complete > finished)
-            finish_pixels(band, (Range){finished, complete}, panel_columns(stage->out_channels, band->pieces),
+            finish_pixels(band, (Range){finished, complete}, panel_columns(stage->out_channels, band->channel_blocks),
                           workspace);
         finished = complete;
     }

@@ -1,10 +1,10 @@
-// Winograd's transforms mix all 36 pixels of a patch. So each output of a tile takes on the rounding error of the
-// largest, and any NaN or infinity. A tile in which that would show is computed again by the plain sums.
+// Winograd's transforms mix all 36 pixels of a patch. So every output of a tile gets the rounding error of the largest,
+// and any NaN or infinity. Where that would be visible, the tile is computed again by direct convolution.
 
 enum {
     TILE_PIXELS = WINOGRAD_TILE * WINOGRAD_TILE,
     TILE_ROW = MAX_PANEL_VECTORS * LANES,
-    MOST_CONTRAST = 16,  // the size of a tile's outputs over that of its smallest pixel
+    MOST_CONTRAST = 16,  // the most by which a tile's RMS output may exceed that of its smallest pixel
 };
 
 // One panel of channels of one tile, before the bias.
@@ -23,10 +23,10 @@ ALWAYS_INLINE void find_patch_rows(const Band *band, Int tile_top, const float *
     for (Int y = 0; y < WINOGRAD_PATCH; y++) rows[y] = top + y >= 0 && top + y < end ? row_at(&band->x, top + y) : NULL;
 }
 
-// Outputs are judged rather than inputs, because the weights say how much each input channel counts. `squares` is of
-// products that see the whole patch, since zeros among the weights may hide an outlier from every output.
+// This checks outputs rather than inputs, because the weights decide how much each input channel matters. Zero weights
+// may hide an outlier from every output, so `squares` adds products that depend on the whole patch.
 ALWAYS_INLINE bool is_accurate(const OutputTile *tile, Int vectors, Vec squares) {
-    Vec pixels[TILE_PIXELS], weight_sums[WINOGRAD_TILE] = {squares};
+    Vec pixels[TILE_PIXELS], totals[WINOGRAD_TILE] = {squares};
     UNROLLED_FOR (i, TILE_PIXELS) pixels[i] = load(tile->sums[i]) * load(tile->sums[i]);
     for (Int column = LANES; column < vectors * LANES; column += LANES) {
         UNROLLED_FOR (i, TILE_PIXELS) {
@@ -34,8 +34,8 @@ ALWAYS_INLINE bool is_accurate(const OutputTile *tile, Int vectors, Vec squares)
             pixels[i] = multiply_add(sum, sum, pixels[i]);
         }
     }
-    UNROLLED_FOR (i, TILE_PIXELS) weight_sums[i % WINOGRAD_TILE] += pixels[i];
-    float total = sum_lanes((weight_sums[0] + weight_sums[1]) + (weight_sums[2] + weight_sums[3]));
+    UNROLLED_FOR (i, TILE_PIXELS) totals[i % WINOGRAD_TILE] += pixels[i];
+    float total = sum_lanes((totals[0] + totals[1]) + (totals[2] + totals[3]));
     if (!(total < INFINITY)) return false;
     Vec least = splat(total * (1.0f / (TILE_PIXELS * LANES * MOST_CONTRAST * MOST_CONTRAST)));
     UNROLLED_FOR (i, TILE_PIXELS) {
@@ -45,9 +45,9 @@ ALWAYS_INLINE bool is_accurate(const OutputTile *tile, Int vectors, Vec squares)
     return true;
 }
 
-// The phases of a transposed convolution read different parts of a window. So a pixel may be rightly huge in some
-// output channels and spoilt in the others, and such a layer's inputs are judged too.
-NEVER_INLINE bool has_even_patch(const Band *band, OutputTile tile) {
+// The phases of a transposed convolution read different parts of a window. So an output pixel may be correctly huge in
+// some channels and inaccurate in the others. For such a layer, the inputs are checked too.
+NEVER_INLINE bool is_patch_balanced(const Band *band, OutputTile tile) {
     const Stage *stage = band->stage;
     const Int channels = stage->channels, left = tile.left - stage->columns.pad_before;
     const float *rows[WINOGRAD_PATCH];
@@ -56,8 +56,8 @@ NEVER_INLINE bool has_even_patch(const Band *band, OutputTile tile) {
     for (Int y = 0; y < WINOGRAD_PATCH; y++) {
         for (Int x = max_int(0, left); rows[y] && x < min_int(stage->columns.size, left + WINOGRAD_PATCH); x++) {
             Vec squares = splat(0);
-            FOR_VECTORS(i, part, channels, {
-                Vec value = load_part(rows[y] + x * channels + i, part);
+            FOR_VECTORS(i, active, channels, {
+                Vec value = load_masked(rows[y] + x * channels + i, active);
                 squares = multiply_add(value, value, squares);
             });
             float size = sum_lanes(squares);

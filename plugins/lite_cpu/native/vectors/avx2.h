@@ -7,33 +7,33 @@ enum { LANES = 8, REGISTERS = 16, MAX_PANEL_VECTORS = 3, MOST_PAIRED_COLUMNS = 0
 #define HAS_INTEGER_GEMM
 #include "types.h"
 
-// The first few lanes of a vector.
-typedef Int Part;
+// Selects the first few lanes of a vector, for masked loads and stores.
+typedef Int LaneMask;
 
-ALWAYS_INLINE Part first_lanes(Int count) { return count; }
+ALWAYS_INLINE LaneMask first_lanes(Int count) { return count; }
 
-ALWAYS_INLINE Vec load_part(const float *source, Part part) {
+ALWAYS_INLINE Vec load_masked(const float *source, LaneMask active) {
     static const int32_t masks[2 * LANES] = {-1, -1, -1, -1, -1, -1, -1, -1};
-    if (__builtin_constant_p(part) && part == LANES) return load(source);
-    return _mm256_maskload_ps(source, _mm256_loadu_si256((const __m256i *)(masks + LANES - part)));
+    if (__builtin_constant_p(active) && active == LANES) return load(source);
+    return _mm256_maskload_ps(source, _mm256_loadu_si256((const __m256i *)(masks + LANES - active)));
 }
 
 // In pieces, because a masked store is microcoded on AMD's cores.
-ALWAYS_INLINE void store_part(float *target, Vec value, Part part) {
-    if (part == LANES) {
+ALWAYS_INLINE void store_masked(float *target, Vec value, LaneMask active) {
+    if (active == LANES) {
         store(target, value);
         return;
     }
     __m128 rest = _mm256_castps256_ps128(value);
-    if (part & 4) {
+    if (active & 4) {
         _mm_storeu_ps(target, rest);
         rest = _mm256_extractf128_ps(value, 1);
     }
-    if (part & 2) {
-        memcpy(target + (part & 4), &rest, 2 * sizeof(float));
+    if (active & 2) {
+        memcpy(target + (active & 4), &rest, 2 * sizeof(float));
         rest = _mm_movehl_ps(rest, rest);
     }
-    if (part & 1) target[part - 1] = rest[0];
+    if (active & 1) target[active - 1] = rest[0];
 }
 
 ALWAYS_INLINE Vec splat(float value) { return _mm256_set1_ps(value); }

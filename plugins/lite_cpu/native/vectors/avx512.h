@@ -8,16 +8,18 @@ enum { LANES = 16, REGISTERS = 32, MAX_PANEL_VECTORS = 4, MOST_PAIRED_COLUMNS = 
 #define HAS_INTEGER_GEMM
 #include "types.h"
 
-// The first few lanes of a vector.
-typedef __mmask16 Part;
+// Selects the first few lanes of a vector, for masked loads and stores.
+typedef __mmask16 LaneMask;
 
-ALWAYS_INLINE Part first_lanes(Int count) { return (Part)((1u << count) - 1); }
+ALWAYS_INLINE LaneMask first_lanes(Int count) { return (LaneMask)((1u << count) - 1); }
 
-ALWAYS_INLINE Vec load_part(const float *source, Part part) {
-    return __builtin_constant_p(part) && part == 0xffff ? load(source) : (Vec)_mm512_maskz_loadu_ps(part, source);
+ALWAYS_INLINE Vec load_masked(const float *source, LaneMask active) {
+    return __builtin_constant_p(active) && active == 0xffff ? load(source) : (Vec)_mm512_maskz_loadu_ps(active, source);
 }
 
-ALWAYS_INLINE void store_part(float *target, Vec value, Part part) { _mm512_mask_storeu_ps(target, part, value); }
+ALWAYS_INLINE void store_masked(float *target, Vec value, LaneMask active) {
+    _mm512_mask_storeu_ps(target, active, value);
+}
 
 ALWAYS_INLINE Vec splat(float value) { return _mm512_set1_ps(value); }
 ALWAYS_INLINE Vec multiply_add(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }

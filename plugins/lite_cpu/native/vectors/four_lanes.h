@@ -1,24 +1,24 @@
 // What SSE2 and NEON share: neither has masked loads or stores.
 #include "types.h"
 
-// The first few lanes of a vector.
-typedef Int Part;
+// Selects the first few lanes of a vector, for masked loads and stores.
+typedef Int LaneMask;
 
-ALWAYS_INLINE Part first_lanes(Int count) { return count; }
+ALWAYS_INLINE LaneMask first_lanes(Int count) { return count; }
 
-ALWAYS_INLINE Vec load_part(const float *source, Part part) {
-    if (part == LANES) return load(source);
-    return (Vec){source[0], part > 1 ? source[1] : 0, part > 2 ? source[2] : 0, 0};
+ALWAYS_INLINE Vec load_masked(const float *source, LaneMask active) {
+    if (active == LANES) return load(source);
+    return (Vec){source[0], active > 1 ? source[1] : 0, active > 2 ? source[2] : 0, 0};
 }
 
-ALWAYS_INLINE void store_part(float *target, Vec value, Part part) {
-    if (part == LANES) {
+ALWAYS_INLINE void store_masked(float *target, Vec value, LaneMask active) {
+    if (active == LANES) {
         store(target, value);
         return;
     }
     target[0] = value[0];
-    if (part > 1) target[1] = value[1];
-    if (part > 2) target[2] = value[2];
+    if (active > 1) target[1] = value[1];
+    if (active > 2) target[2] = value[2];
 }
 
 ALWAYS_INLINE Bits load_bytes(const uint8_t *source) { return (Bits){source[0], source[1], source[2], source[3]}; }

@@ -18,7 +18,7 @@ ALWAYS_INLINE float max_lanes(Vec x) { return vmaxvq_f32(x); }
 
 // In assembly, because compilers otherwise hoist every load of a tile and then spill registers.
 #define ACCUMULATE(sum, a, b) __asm__ volatile("fmla %0.4s, %1.4s, %2.4s" : "+w"(sum) : "w"(a), "w"(b))
-// For an `a` whose lanes are all equal. Taking one lane saves the instruction that would spread it.
+// For an `a` whose lanes are all equal. Multiplying by one lane saves the broadcast instruction.
 #define ACCUMULATE_SPLAT(sum, a, b) __asm__ volatile("fmla %0.4s, %2.4s, %1.s[0]" : "+w"(sum) : "w"((a)[0]), "w"(b))
 
 ALWAYS_INLINE Vec load_halves(const void *source) { return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(source))); }

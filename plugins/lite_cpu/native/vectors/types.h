@@ -1,6 +1,6 @@
-// The vector types, and what the compiler's vector extension can say for any LANES.
-// Each instruction set adds the rest. Its `at_least` and `at_most` keep a NaN in their first argument;
-// `within`, which clamps to plus or minus a size, need not.
+// The vector types, and the primitives that the compiler's vector extension provides for any LANES. Each instruction
+// set adds the rest. Its `at_least` and `at_most` keep a NaN in their first argument; `within`, which clamps to plus or
+// minus a bound, need not.
 typedef float Vec __attribute__((vector_size(LANES * sizeof(float))));
 typedef int32_t Bits __attribute__((vector_size(LANES * sizeof(float))));
 typedef uint32_t UnsignedBits __attribute__((vector_size(LANES * sizeof(float))));
@@ -26,13 +26,13 @@ ALWAYS_INLINE Vec rounded_product(Vec a, Vec b) {
     return product;
 }
 
-// For paired matrices, which only AVX-512 uses: elsewhere, loads keep up with products.
+// For paired weights (see gemm.h). Only AVX-512 needs them: with narrower vectors, loads keep up with the FMAs.
 #ifndef HAS_PAIRS
 ALWAYS_INLINE Vec splat_pair(const float *source) { __builtin_unreachable(); }
 ALWAYS_INLINE Vec add_pairs(Vec low, Vec high) { __builtin_unreachable(); }
 #endif
 
-// For integer products, which need an instruction that multiplies and adds several to a lane.
+// For the integer GEMM, which needs a dot-product instruction such as vpmaddwd or vpdpbusd.
 #ifndef HAS_INTEGER_GEMM
 enum { MOST_INTEGERS = 0 };
 static Int most_integers_per_word(void) { return MOST_INTEGERS; }
