@@ -108,7 +108,7 @@ def adaptive_pool(b: GraphBuilder, x: Value, kind: str, sizes: Sequence[Dim]) ->
     return b.apply(ops.AdaptivePoolParam(kind, sizes, op=f"adaptive_pool{len(sizes)}d"), x)
 
 
-def same_padding(size: Dim, window: int, stride: int, dilation: int = 1) -> Dim:
+def same_padding(size: Dim, window: Dim, stride: int, dilation: int = 1) -> Dim:
     """The padding, both sides together, after which ceil(size / stride) windows fit."""
     return maximum((ceil_div(size, stride) - 1) * stride + dilation * (window - 1) + 1 - size, 0)
 

@@ -11,7 +11,7 @@ A module's `__all__` is public. The others are private.
 | `chain`, `strided` | backends | elementwise programs, and strides |
 | `gpu`, `schedule` | GPUs | further passes, chains as OpenCL C or CUDA C++, and which nodes could run side by side |
 | `disk_cache` | GPUs | compiled kernels, kept between processes |
-| `protobuf`, `converter_table` | readers | message classes, and converters that are imported when needed |
+| `protobuf`, `converter_table` | readers | message classes, and a table that imports converters when one is needed |
 | `formulas`, `patches`, `einsum` | readers | operators that several formats have, as core ops |
 | `host_ops`, `boxes` | readers | those that run in NumPy |
 """

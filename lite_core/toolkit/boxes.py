@@ -1,9 +1,5 @@
 """Suppressing overlapping boxes, for the detection operators of several formats."""
 
-from __future__ import annotations
-
-from typing import Any
-
 import numpy as np
 
 __all__ = ["greedy_suppression"]
@@ -21,10 +17,10 @@ def greedy_suppression(
     decay: float = 1,
     lines_collide: bool = False,
 ) -> list[int]:
-    """Up to `most` of the boxes that `order` names, leaving out each that overlaps a kept one by over `threshold`.
+    """Greedy NMS over the boxes in `order`: up to `most` indices, without those whose IoU is over `threshold`.
 
-    Boxes are (x1, y1, x2, y2), and `offset` is added to their sides, as by code that counts pixels. After each kept
-    box, a threshold above 0.5 is multiplied by `decay`. With `lines_collide`, boxes without area overlap if they touch.
+    Boxes are (x1, y1, x2, y2), and `offset` is added to each width and height. After each kept box, a threshold above
+    0.5 is multiplied by `decay`. With `lines_collide`, two boxes of zero area overlap if they touch.
     """
     if len(order) < 2:
         return order[: max(most, 0)].tolist()
@@ -34,8 +30,8 @@ def greedy_suppression(
         block = edges[:, start : start + _BLOCK]
         overlaps = _overlaps(np.concatenate([block, edges[:, kept]], 1), block, offset, lines_collide)
         worst = overlaps[block.shape[1] :].max(0, initial=0)  # each box's largest overlap with a kept one
-        crowds: Any = np.triu(overlaps[: block.shape[1]] > min(threshold, 0.5 * decay), 1).any(1)
-        for i, has_neighbours in enumerate(crowds.tolist()):
+        may_suppress = np.triu(overlaps[: block.shape[1]] > min(threshold, 0.5 * decay), 1)
+        for i, has_neighbours in enumerate(np.asarray(may_suppress.any(1)).tolist()):
             if kept and float(worst[i]) > threshold:
                 continue
             kept.append(start + i)

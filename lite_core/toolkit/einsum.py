@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from lite_core.errors import ShapeError
 from lite_core.graph import GraphBuilder, Value
-from lite_core.sizes import broadcast_shapes, equal
+from lite_core.sizes import Dim, broadcast_shapes, equal
 
 __all__ = ["einsum"]
 
@@ -83,7 +83,7 @@ def _product(
     depth = broadcast_shapes(x.shape[x.rank - len(inner) :], y.shape[y.rank - len(inner) :])
     outer = [operand.shape[len(batch) : operand.rank - len(inner)] for operand in (x, y)]
 
-    def matrices(operand: Value, own: Sequence) -> Value:
+    def matrices(operand: Value, own: Sequence[Dim]) -> Value:
         leading = operand.shape[: len(batch)]
         return b.reshape(b.expand(operand, (*leading, *own, *depth)), (*leading, math.prod(own), math.prod(depth)))
 

@@ -6,6 +6,7 @@ from fractions import Fraction
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from lite_core import ops
 from lite_core.graph import GraphBuilder, Operand, Value, lowering
@@ -68,10 +69,10 @@ def repeat(b: GraphBuilder, x: Value, axis: int, count: Dim) -> Value:
 
 
 def coded_reshape(b: GraphBuilder, x: Value, shape: Iterable[Dim], *, zero_copies: bool) -> Value:
-    """-1 stands for what is left, and with `zero_copies` 0 for the input's size on that axis."""
+    """Reshape as ONNX does: a -1 is inferred, and with `zero_copies` a 0 keeps the input's size on that axis."""
     sizes = list(shape)
     for axis, size in enumerate(sizes[: x.rank] if zero_copies else ()):
-        # A size worked out from shapes stands for itself. Only a literal, or one read from data, can be a code.
+        # A size that was computed from shapes is taken as it is. Only a literal or data can have the special 0.
         if isinstance(size, int) or less(size, 0) != 0:
             sizes[axis] = select(equal(size, 0), x.shape[axis], size)
     is_rest = [equal(size, -1) for size in sizes]
@@ -85,7 +86,7 @@ def coded_reshape(b: GraphBuilder, x: Value, shape: Iterable[Dim], *, zero_copie
 def crop_and_pad(
     b: GraphBuilder, x: Value, before: Sequence[Dim], after: Sequence[Dim], mode: str, fill: float
 ) -> Value:
-    """Negative amounts crop. A constant border may be cropped too, but other borders mirror only what is left."""
+    """Negative amounts crop. In constant mode the crop follows the padding, and in the others it comes first."""
 
     def cropped(y: Value) -> Value:
         for axis, size in enumerate(y.shape):
@@ -98,7 +99,7 @@ def crop_and_pad(
 
 
 def depth_to_space(b: GraphBuilder, x: Value, block: int, *, channels_first: bool = True) -> Value:
-    """Spread channels over squares of pixels. `channels_first`: those of one square lie together."""
+    """Spread channels over squares of pixels. `channels_first` is ONNX's mode CRD, and otherwise it is DCR."""
     (n, c, h, w), k = x.shape, block
     if channels_first:
         squares = b.transpose(b.reshape(x, (n, c // k**2, k, k, h, w)), (0, 1, 4, 2, 5, 3))
@@ -117,7 +118,7 @@ def space_to_depth(b: GraphBuilder, x: Value, block: int, *, channels_first: boo
 # Positions
 
 
-def counting(b: GraphBuilder, count: Dim, dtype: Any = np.int64, axes_after: int = 0) -> Value:
+def counting(b: GraphBuilder, count: Dim, dtype: DTypeLike = np.int64, axes_after: int = 0) -> Value:
     """0, 1, ..., count - 1, shaped to broadcast over `axes_after` later axes."""
     return b.reshape(b.cast(b.arange(count), dtype), (count, *[1] * axes_after))
 
@@ -135,8 +136,8 @@ def triangle(b: GraphBuilder, x: Value, diagonal: Operand, *, upper: bool) -> Va
 
 
 def affine_grid(b: GraphBuilder, theta: Value, space: Sequence[Dim], *, align_corners: bool) -> Value:
-    """[batch, *space, axes]: each pixel's coordinates, from -1 to 1 and last axis first, moved by its matrix."""
-    if theta.dtype == np.float16:  # which cannot count the pixels of a large image
+    """[batch, *space, axes]: each pixel's coordinates, from -1 to 1 and last axis first, transformed by its matrix."""
+    if theta.dtype == np.float16:  # float16 cannot hold the pixel indices of a large image
         return b.cast(affine_grid(b, b.cast(theta, np.float32), space, align_corners=align_corners), np.float16)
     coordinates = []
     for axes_after, size in enumerate(reversed(space)):
@@ -149,8 +150,6 @@ def affine_grid(b: GraphBuilder, theta: Value, space: Sequence[Dim], *, align_co
 
 def nearest_fraction(number: float, largest_denominator: int) -> tuple[int, int]:
     """As a numerator and a denominator. Files give the ratio of a resize as a float, and the core's op is exact."""
-    if (exact := number.as_integer_ratio())[1] <= largest_denominator:
-        return exact
     return Fraction(number).limit_denominator(largest_denominator).as_integer_ratio()
 
 
@@ -164,9 +163,9 @@ def simple_fraction(scale: float) -> tuple[int, int]:
 
 
 def scaled_size(size: Dim, top: Dim, bottom: int, digits: int = 24) -> Dim:
-    """int(size * scale) in floats of so many `digits`, for the scale that is exactly top / bottom.
+    """int(size * scale) in floats with a significand of `digits` bits, for the scale that is exactly top / bottom.
 
-    The product is rounded before it is truncated: in float32, 1.05 makes 21 of 20, and 62 of 60.
+    The product is rounded before it is truncated: in float32, 20 * 1.05 gives 21, but 60 * 1.05 gives 62.
     """
     is_whole = isinstance(top, int) and top % bottom == 0
     return size * (top // bottom) if is_whole else as_float(size * top, digits) // bottom
@@ -175,10 +174,10 @@ def scaled_size(size: Dim, top: Dim, bottom: int, digits: int = 24) -> Dim:
 def resize_ratios(
     space: Sequence[Dim], scales: Sequence[tuple[Dim, Dim]], sizes: Sequence[Dim] = ()
 ) -> list[tuple[Dim, Dim]]:
-    """The scales, as numerators and denominators, or ones for an image that they leave at its size.
+    """The scales, as numerators and denominators, or 1 where they leave every size of the image unchanged.
 
-    Paddle and ONNX Runtime both copy such an image, as a small one is under a scale just above one. `sizes` are the
-    new sizes, where those are not the exact products.
+    That happens to a small image at a scale just above 1, and Paddle and ONNX Runtime then copy the image. `sizes` are
+    the new sizes, where those are not the exact products.
     """
     if any(isinstance(top, int) and isinstance(bottom, int) and top // (bottom or 1) != 1 for top, bottom in scales):
         return list(scales)

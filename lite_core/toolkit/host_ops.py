@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import attrs
 import numpy as np
 
@@ -56,9 +54,9 @@ class UniqueParam(Param):
 
 @attrs.frozen(eq=False, repr=False)
 class RandomParam(Param):
-    """Numbers drawn from [first, second), or around the mean `first` with the deviation `second`.
+    """Uniform numbers in [first, second), or normal ones with mean `first` and standard deviation `second`.
 
-    Runs draw one after another from `series`, whatever their shapes and threads. Without it, each run starts afresh:
+    Calls continue the stream of `generator`, whatever their shapes and threads. Without it, each call starts afresh:
     from `seed` if there is one, and else from the system's entropy, so that forked workers draw different numbers.
     """
 
@@ -70,7 +68,7 @@ class RandomParam(Param):
     first: float
     second: float
     seed: int | None = None
-    series: np.random.Generator | None = None
+    generator: np.random.Generator | None = None
 
     def infer(self) -> TensorType:
         least = {"random_uniform": self.first, "random_normal": 0, "random_integers": self.first + 1}[self.op]
@@ -79,7 +77,7 @@ class RandomParam(Param):
         return TensorType(self.dtype, self.shape)
 
     def reference(self) -> np.ndarray:
-        draw: Any = getattr(self.series or np.random.default_rng(self.seed), self.op.removeprefix("random_"))
+        draw = getattr(self.generator or np.random.default_rng(self.seed), self.op.removeprefix("random_"))
         numbers = np.asarray(draw(self.first, self.second, self.shape), self.dtype)
         if self.op != "random_uniform":
             return numbers

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import attrs
 import numpy as np
 
@@ -35,7 +33,7 @@ class BitCastParam(Param):
 
 @attrs.frozen(eq=False, repr=False)
 class CategoricalParam(Param):
-    """The class that each of draws[rows, samples], in [0, 1), picks when its row's chances are softmax(logits).
+    """Samples from softmax(logits) for each row, given uniform draws[rows, samples] in [0, 1).
 
     A class whose logit is not finite is never picked.
     """
@@ -100,7 +98,7 @@ class FourierParam(Param):
     def reference(self, x: np.ndarray) -> np.ndarray:
         signal = x.astype(np.float64)
         signal = signal[..., 0] if x.shape[-1] == 1 else signal[..., 0] + 1j * signal[..., 1]
-        transform: Any = getattr(np.fft, "i" * self.inverse + "r" * self.onesided + "fft")
+        transform = getattr(np.fft, "i" * self.inverse + "r" * self.onesided + "fft")
         y = transform(signal, self.length)
         return np.stack([y.real, y.imag], -1) if np.iscomplexobj(y) else y[..., None]
 
@@ -131,11 +129,11 @@ class MelWeightsParam(Param):
 
 
 @attrs.frozen(eq=False, repr=False)
-class SuppressionParam(Param):
-    """int64 rows of (image, class, box) for the boxes that no better one of their class overlaps.
+class NonMaxSuppressionParam(Param):
+    """int64 rows of (image, class, box) for the boxes that survive greedy suppression within their class.
 
-    Inputs: boxes[images, count, 4] as two corners, scores[images, classes, count], and three scalars: the most
-    boxes for each class, the overlap threshold and the score threshold.
+    Inputs: boxes[images, count, 4] as two corners, scores[images, classes, count], and three scalars: the maximum
+    number of boxes per class, the IoU threshold and the score threshold.
     """
 
     ops = ("non_max_suppression",)
@@ -148,11 +146,21 @@ class SuppressionParam(Param):
             require_equal(have, want, *problem)
         return TensorType(np.int64, (data_dependent("selected"), 3))
 
-    def reference(self, boxes: np.ndarray, scores: np.ndarray, most: Any, overlap: Any, floor: Any) -> np.ndarray:
+    def reference(
+        self,
+        boxes: np.ndarray,
+        scores: np.ndarray,
+        max_boxes: np.ndarray,
+        iou_threshold: np.ndarray,
+        score_threshold: np.ndarray,
+    ) -> np.ndarray:
         corners = np.sort(boxes.reshape(*boxes.shape[:2], 2, 2), 2).reshape(boxes.shape)
         rows = []
-        for image, kind in np.ndindex(scores.shape[:2]):
-            passing = np.flatnonzero(scores[image, kind] > floor)
-            order = passing[np.argsort(-scores[image, kind, passing], kind="stable")]
-            rows += [(image, kind, box) for box in greedy_suppression(corners[image], order, float(overlap), int(most))]
+        for image, label in np.ndindex(scores.shape[:2]):
+            passing = np.flatnonzero(scores[image, label] > score_threshold)
+            order = passing[np.argsort(-scores[image, label, passing], kind="stable")]
+            rows += [
+                (image, label, box)
+                for box in greedy_suppression(corners[image], order, float(iou_threshold), int(max_boxes))
+            ]
         return np.array(rows, np.int64).reshape(-1, 3)

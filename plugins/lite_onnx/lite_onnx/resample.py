@@ -1,4 +1,4 @@
-"""Resize in full, for what the core's op leaves out: antialiasing, cropping, and scales that come with the data."""
+"""Resize in full, for what the core's op leaves out: antialiasing, cropping, and scales that depend on data."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from lite_core.ops import cubic_weight
 from lite_core.sizes import Dim, less, require
 
 TIE_TOLERANCE = 1e-6
-"""ONNX Runtime takes a position this near to the middle of two pixels for a tie."""
+"""ONNX Runtime treats a position this close to the midpoint of two pixels as a tie."""
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -63,8 +63,8 @@ class ResampleParam(Param):
 
     def _sources(self, old: int, new: int, scale: float, start: float, end: float) -> np.ndarray:
         """Where in the input each new position lies. The nearest pixel depends on ONNX Runtime's float32 rounding."""
-        real: Any = np.float32 if self.mode == "nearest" else np.float64
-        index, (scale, start, end) = np.arange(new, dtype=real), np.array([scale, start, end], real)
+        float_type: type[np.floating] = np.float32 if self.mode == "nearest" else np.float64
+        index, (scale, start, end) = np.arange(new, dtype=float_type), np.array([scale, start, end], float_type)
         match self.transform:
             case "asymmetric":
                 return index / scale
@@ -80,7 +80,7 @@ class ResampleParam(Param):
                 return index
             case "half_pixel_symmetric":
                 offset = old / 2 * (1 - new / (scale * old))
-                return (offset + (index.astype(np.float64) + 0.5) / scale - 0.5).astype(real)
+                return (offset + (index.astype(np.float64) + 0.5) / scale - 0.5).astype(float_type)
         return (index + 0.5) / scale - 0.5
 
     def _along_last(self, x: np.ndarray, source: np.ndarray, scale: float) -> np.ndarray:

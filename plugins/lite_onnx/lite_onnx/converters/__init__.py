@@ -3,8 +3,9 @@
 from lite_onnx.converters import (  # noqa: F401 (each registers its converters)
     angles,
     attention,
-    classical,
+    block_quantised,
     control,
+    convolution,
     creation,
     detection,
     elementwise,
@@ -14,7 +15,10 @@ from lite_onnx.converters import (  # noqa: F401 (each registers its converters)
     microsoft,
     microsoft_attention,
     microsoft_quantised,
+    ml,
     norms,
+    optionals,
+    pooling,
     products,
     quantised,
     random,
@@ -24,6 +28,5 @@ from lite_onnx.converters import (  # noqa: F401 (each registers its converters)
     sequences,
     shapes,
     signals,
-    windows,
 )
 from lite_onnx.converters.registry import CONVERTERS as CONVERTERS

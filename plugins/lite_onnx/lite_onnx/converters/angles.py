@@ -2,7 +2,8 @@
 
 Exporters write a phase as Atan(imaginary / real) and a correction for the quadrant. The first and last bins of a real
 signal's spectrum have no imaginary part, and a weak one can cancel to nothing. ONNX Runtime's transform leaves rounding
-error there and so gives some angle. Lite's is exact, and 0 / 0 would make NaN of everything after it.
+error there and so gives some angle. Lite's is exact, so Atan gives 0 for 0 / 0, where NaN would spread to all
+that follows.
 """
 
 from lite_core.graph import GraphBuilder, Value

@@ -1,4 +1,4 @@
-"""Attention, its linear relative, and rotary position embeddings."""
+"""Attention, linear attention, and rotary position embeddings."""
 
 import functools
 import math
@@ -10,7 +10,7 @@ from lite_core import ModelError, ops
 from lite_core.graph import GraphBuilder, Value
 from lite_core.sizes import Dim, equal, maximum
 from lite_core.toolkit import formulas
-from lite_onnx.converters.common import fixed, precise
+from lite_onnx.converters.common import static_size, upcast
 from lite_onnx.converters.control import counted_loop
 from lite_onnx.converters.registry import converts
 from lite_onnx.operation import Operation
@@ -38,18 +38,22 @@ def _repeat_heads(b: GraphBuilder, x: Value, heads: Dim) -> Value:
 
 
 def default_scale(depth: Dim) -> float:
-    return 1 / math.sqrt(fixed(depth, "head size, without a scale,"))
+    return 1 / math.sqrt(static_size(depth, "head size, without a scale,"))
+
+
+def soft_capped(b: GraphBuilder, scores: Value, softcap: float) -> Value:
+    return b.mul(b.unary("tanh", b.div(scores, softcap)), softcap) if softcap > 0 else scores
 
 
 def _visible(
-    b: GraphBuilder, queries: Dim, keys: Dim, past: Dim, real: Value | None, left: int, right: int
+    b: GraphBuilder, queries: Dim, keys: Dim, past: Dim, valid_keys: Value | None, left: int, right: int
 ) -> list[Value]:
-    """Which keys each query may see. A negative `left` or `right` is no limit; `real` counts keys without padding."""
+    """Which keys each query may see. A negative `left` or `right` is no limit, and `valid_keys` leaves out padding."""
     tests, key = [], b.arange(keys)
-    if real is not None:
-        real = b.reshape(real, (-1, 1, 1, 1))
-        tests.append(b.binary("less_than", key, real))
-    query = b.add(b.unsqueeze(b.arange(queries), [1]), past if real is None else b.sub(real, queries))
+    if valid_keys is not None:
+        valid_keys = b.reshape(valid_keys, (-1, 1, 1, 1))
+        tests.append(b.binary("less_than", key, valid_keys))
+    query = b.add(b.unsqueeze(b.arange(queries), [1]), past if valid_keys is None else b.sub(valid_keys, queries))
     if left >= 0:
         tests.append(b.binary("greater_equal", key, b.sub(query, left)))
     if right >= 0:
@@ -82,7 +86,7 @@ def attention(
     mask: Value | None,
     past_key: Value | None,
     past_value: Value | None,
-    real_keys: Value | None,
+    valid_keys: Value | None,
     *,
     op: Operation,
     is_causal: bool = False,
@@ -93,9 +97,9 @@ def attention(
     right_window_size: int = -1,
     scale: float | None = None,
     softcap: float = 0.0,
-    softmax_precision: int = 0,  # never less than float32
+    softmax_precision: int = 0,  # the softmax always runs in float32 or better
 ) -> tuple[Value | None, ...]:
-    if (past_key is None) != (past_value is None) or (past_key and real_keys):
+    if (past_key is None) != (past_value is None) or (past_key and valid_keys):
         raise ModelError("past keys and values come together, and never with nonpad_kv_seqlen")
     q = split_heads(b, query, q_num_heads)
     present = [split_heads(b, x, kv_num_heads) for x in (key, value)]
@@ -103,29 +107,29 @@ def attention(
     k, v = (b.cast(_repeat_heads(b, x, q.shape[1]), q.dtype) for x in present)
     scale = default_scale(q.shape[3]) if scale is None else scale
     window = left_window_size, 0 if is_causal else right_window_size
-    visible = _visible(b, q.shape[2], k.shape[2], past_key.shape[2] if past_key else 0, real_keys, *window)
+    visible = _visible(b, q.shape[2], k.shape[2], past_key.shape[2] if past_key else 0, valid_keys, *window)
     bias = _bias(b, mask, visible, k.shape[2], q.dtype)
 
     # A cache's unused rows may hold anything, and adding -inf would not hide a NaN there.
-    is_real = real_keys and visible[0]
+    is_valid = valid_keys and visible[0]
 
-    def zero_where_blind(x: Value) -> Value:
-        """A query that may see no key gives zeros."""
-        if bias is None or (mask is None and real_keys is None and left_window_size < 0):
+    def zero_if_fully_masked(x: Value) -> Value:
+        """A query whose keys are all masked gives zeros."""
+        if bias is None or (mask is None and valid_keys is None and left_window_size < 0):
             return x
         return b.where(b.binary("equal", b.reduce("max", bias, [-1], keep_dims=True), -np.inf), 0, x)
 
-    stage = None
+    qk_output = None
     if softcap > 0 or op.wants(3):
-        scores = b.mul(b.matmul(precise(b, q), precise(b, k), transpose_y=True), scale)
-        capped = b.mul(b.unary("tanh", b.div(scores, softcap)), softcap) if softcap > 0 else scores
-        biased = b.add(b.where(is_real, capped, 0) if is_real else capped, precise(b, bias)) if bias else capped
-        weights = zero_where_blind(b.apply(ops.SoftmaxParam(3), biased))
+        scores = b.mul(b.matmul(upcast(b, q), upcast(b, k), transpose_y=True), scale)
+        capped = soft_capped(b, scores, softcap)
+        biased = b.add(b.where(is_valid, capped, 0) if is_valid else capped, upcast(b, bias)) if bias else capped
+        weights = zero_if_fully_masked(b.apply(ops.SoftmaxParam(3), biased))
         y = b.matmul(b.cast(weights, v.dtype), v)
-        stage = b.cast((scores, capped, biased, weights)[qk_matmul_output_mode], q.dtype)
+        qk_output = b.cast((scores, capped, biased, weights)[qk_matmul_output_mode], q.dtype)
     else:
-        y = zero_where_blind(b.apply(ops.AttentionParam(scale), q, k, v, *filter(None, [bias, is_real])))
-    return join_heads(b, y) if query.rank == 3 else y, *present, stage
+        y = zero_if_fully_masked(b.apply(ops.AttentionParam(scale), q, k, v, *filter(None, [bias, is_valid])))
+    return join_heads(b, y) if query.rank == 3 else y, *present, qk_output
 
 
 @converts("LinearAttention")
@@ -155,14 +159,14 @@ def linear_attention(
 
     q, k, v = per_head(query, q_num_heads, max(heads, q_num_heads)), per_head(key, kv_num_heads), per_head(value, heads)
     (batch, consumers, length, depth), width = q.shape, v.shape[3]
-    kept = decay and b.unary("exp", per_head(decay, heads))
+    decay_factor = decay and b.unary("exp", per_head(decay, heads))
     rate = beta and per_head(beta, beta.shape[-1])
 
     def step(t: Value, state: Value) -> list[Value]:
         def row(x: Value) -> Value:
             return b.unsqueeze(b.gather(x, t, 2), [2])
 
-        state = b.mul(state, b.transpose(row(kept), (0, 1, 3, 2))) if kept else state
+        state = b.mul(state, b.transpose(row(decay_factor), (0, 1, 3, 2))) if decay_factor else state
         update = b.mul(row(rate), b.sub(row(v), b.matmul(row(k), state))) if rate else row(v)
         state = b.add(state, b.matmul(row(k), update, transpose_x=True))
         y = b.matmul(b.reshape(row(q), (batch, heads, consumers // heads, depth)), state)
@@ -188,14 +192,15 @@ def rotary_embedding(
     rotary_embedding_dim: int = 0,
 ) -> Value:
     heads = x if x.rank == 4 else b.reshape(x, (*x.shape[:2], num_heads, x.shape[2] // num_heads))
-    turned = rotary_embedding_dim or heads.shape[3]
-    b.require(equal(2 * cos.shape[-1], turned), "angles {} do not turn {} features", cos.shape, turned)
+    rotary_dim = rotary_embedding_dim or heads.shape[3]
+    b.require(equal(2 * cos.shape[-1], rotary_dim), "angles {} do not rotate {} features", cos.shape, rotary_dim)
     tables = (b.gather(table, positions, wraps=False) if positions else table for table in (cos, sin))
     cos, sin = (b.unsqueeze(table, [1 if x.rank == 4 else 2]) for table in tables)
     first, second = (
-        b.narrow(heads, 3, start, turned // 2, 1 + interleaved) for start in (0, 1 if interleaved else turned // 2)
+        b.narrow(heads, 3, start, rotary_dim // 2, 1 + interleaved)
+        for start in (0, 1 if interleaved else rotary_dim // 2)
     )
     pair = [b.sub(b.mul(cos, first), b.mul(sin, second)), b.add(b.mul(sin, first), b.mul(cos, second))]
-    parts = [b.reshape(b.stack(pair, 4), (*heads.shape[:3], turned))] if interleaved else pair
-    rest = [b.slice(heads, 3, turned, None)] if turned != heads.shape[3] else []
+    parts = [b.reshape(b.stack(pair, 4), (*heads.shape[:3], rotary_dim))] if interleaved else pair
+    rest = [b.slice(heads, 3, rotary_dim, None)] if rotary_dim != heads.shape[3] else []
     return b.reshape(b.concat(parts + rest, 3), x.shape)

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from lite_core import ShapeError, UnsupportedError
 from lite_core.graph import GraphBuilder, Value
@@ -19,7 +19,7 @@ def microsoft(*names: str) -> list[str]:
     return [f"com.microsoft.{name}" for name in names]
 
 
-def plus(b: GraphBuilder, x: Value, bias: Value | None) -> Value:
+def add_optional(b: GraphBuilder, x: Value, bias: Value | None) -> Value:
     return x if bias is None else b.add(x, bias)
 
 
@@ -34,7 +34,7 @@ def refuse_inputs(**inputs: Value | None) -> None:
         raise UnsupportedError(f"its input {given[0]} is not supported")
 
 
-def fixed(size: Dim, role: str) -> int:
+def static_size(size: Dim, role: str) -> int:
     if not isinstance(size, int):
         raise UnsupportedError(f"its {role} must be known at load")
     return size
@@ -48,7 +48,7 @@ def one_size(b: GraphBuilder, value: Value, role: str) -> Dim:
 
 
 def resolve_axes(b: GraphBuilder, axes: Sequence[Dim], rank: int) -> list[Dim]:
-    """Axes counted from the front. Those that come with the data are checked on each run."""
+    """Axes counted from the front. Those that are known only at run time are checked on each run."""
     resolved: list[Dim] = []
     for axis in axes:
         if not isinstance(axis, int):
@@ -76,8 +76,8 @@ def without_axes(shape: Sequence[Dim], axes: Sequence[Dim]) -> list[Dim]:
     return per_axis(places, shape, [1] * (len(shape) - len(axes)))
 
 
-def around(shape: Sequence[Dim], axis: Dim) -> tuple[Dim, Dim, Dim]:
-    """The number of elements before an axis, on it and after it. The axis may come with the data."""
+def sizes_around(shape: Sequence[Dim], axis: Dim) -> tuple[Dim, Dim, Dim]:
+    """The number of elements before an axis, on it and after it. The axis may be known only at run time."""
 
     def count(side: Callable[[int], Dim]) -> Dim:
         return math.prod(select(side(position), size, 1) for position, size in enumerate(shape))
@@ -91,8 +91,8 @@ def positions(b: GraphBuilder, shape: Sequence[Dim], axis: int) -> Value:
     return counting(b, shape[axis], axes_after=len(shape) - 1 - axis)
 
 
-def precise(b: GraphBuilder, x: Value) -> Value:
-    """As a float that can hold squares and long sums."""
+def upcast(b: GraphBuilder, x: Value) -> Value:
+    """As floats that can hold squares and long sums: float32 for float16 and float32, else float64."""
     return b.cast(x, np.float32 if x.dtype in (np.float16, np.float32) else np.float64)
 
 
@@ -102,11 +102,11 @@ def as_index(b: GraphBuilder, x: Value) -> Value:
     return x if x.dtype in (np.int32, np.int64) else b.cast(x, np.int64)
 
 
-def scalar(b: GraphBuilder, x: Value, dtype: Any = None) -> Value:
+def scalar(b: GraphBuilder, x: Value, dtype: DTypeLike | None = None) -> Value:
     return b.cast(b.reshape(x, ()), dtype or x.dtype)
 
 
-def forbid(b: GraphBuilder, is_wrong: Value, problem: str) -> None:
+def require_none(b: GraphBuilder, is_wrong: Value, problem: str) -> None:
     """Fail any run in which an element of `is_wrong` is true."""
     [found] = b.dims(b.reduce("max", is_wrong, range(is_wrong.rank)))
     b.require(equal(found, 0), problem)

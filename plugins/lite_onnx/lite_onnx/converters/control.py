@@ -30,16 +30,25 @@ def branch(b: GraphBuilder, condition: Value, *, then_branch: Subgraph, else_bra
 
 
 def _repeat(
-    b: GraphBuilder, trips: Value | None, going: Value, initial: Sequence[Item], collected: int, step: _Step
+    b: GraphBuilder,
+    trip_count: Value | None,
+    keep_going: Value,
+    initial: Sequence[Item],
+    scan_outputs: int,
+    step: _Step,
 ) -> tuple[Value, ...]:
-    """The final state, then what the steps gave besides, stacked on a new first axis.
+    """The final state, then the scan outputs: the steps' other results, stacked on a new first axis.
 
-    `step(index, *state)` gives whether to go on, the next state, and `collected` more values.
+    `step(index, *state)` gives whether to go on, the next state, and `scan_outputs` more values.
     """
 
     def may_run(index: Value, condition: Value) -> Value:
         condition = scalar(b, b.condition(condition))
-        return condition if trips is None else b.binary("logical_and", condition, b.binary("less_than", index, trips))
+        return (
+            condition
+            if trip_count is None
+            else b.binary("logical_and", condition, b.binary("less_than", index, trip_count))
+        )
 
     def body(index: Value, *carried: Value) -> list[Value]:
         condition, *results = (as_value(b, item) for item in step(index, *carried[: len(initial)]))
@@ -48,11 +57,11 @@ def _repeat(
         following = b.add(index, 1)
         return [may_run(following, condition), following, *state, *arrays]
 
-    if collected < 0:
+    if scan_outputs < 0:
         raise ModelError("its body gives fewer values than it carries")
     zero = b.constant(0, np.int64)
-    start = [as_value(b, item) for item in (*initial, *[[]] * collected)]
-    steps, *final = b.loop(may_run(zero, going), [zero, *start], body)
+    start = [as_value(b, item) for item in (*initial, *[[]] * scan_outputs)]
+    steps, *final = b.loop(may_run(zero, keep_going), [zero, *start], body)
     return *final[: len(initial)], *(_stacked(b, array, steps) for array in final[len(initial) :])
 
 
@@ -68,18 +77,20 @@ def _stacked(b: GraphBuilder, array: Value, count: Value) -> Value:
 
 @converts("Loop")
 def loop(
-    b: GraphBuilder, trips: Value | None, going: Value | None, *initial: Item, body: Subgraph
+    b: GraphBuilder, trip_count: Value | None, keep_going: Value | None, *initial: Item, body: Subgraph
 ) -> tuple[Value, ...]:
     true = b.constant(True)
-    collected = body.output_count - 1 - len(initial)
-    trips = trips and scalar(b, b.ranked(trips))
-    return _repeat(b, trips, going or true, initial, collected, lambda index, *state: body(index, true, *state))
+    scan_outputs = body.output_count - 1 - len(initial)
+    trip_count = trip_count and scalar(b, b.ranked(trip_count))
+    return _repeat(
+        b, trip_count, keep_going or true, initial, scan_outputs, lambda index, *state: body(index, true, *state)
+    )
 
 
-def counted_loop(b: GraphBuilder, count: Dim, initial: Sequence[Value], collected: int, step: _Step) -> list[Value]:
+def counted_loop(b: GraphBuilder, count: Dim, initial: Sequence[Value], scan_outputs: int, step: _Step) -> list[Value]:
     """As `_repeat`, for a `step` that gives no condition."""
     true = b.constant(True)
-    results = _repeat(b, b.operand(count, np.int64), true, initial, collected, lambda *given: [true, *step(*given)])
+    results = _repeat(b, b.operand(count, np.int64), true, initial, scan_outputs, lambda *given: [true, *step(*given)])
     return [*results[: len(initial)], *(b.reshape(x, (count, *x.shape[1:])) for x in results[len(initial) :])]
 
 

@@ -8,7 +8,7 @@ from lite_core.ops import resolve_axis
 from lite_core.sizes import equal, maximum
 from lite_core.toolkit import formulas
 from lite_onnx.arguments import Floats, Ints
-from lite_onnx.converters.common import one_size, positions, precise, scalar
+from lite_onnx.converters.common import one_size, positions, scalar, upcast
 from lite_onnx.converters.elementwise import cast
 from lite_onnx.converters.registry import converts
 
@@ -44,7 +44,7 @@ def range_(b: GraphBuilder, start: Value, limit: Value, delta: Value, *, stash_t
     dtype = start.dtype
     start, limit, delta = (scalar(b, value) for value in (start, limit, delta))
     if dtype.kind == "f":
-        start, limit, delta = (precise(b, value) for value in (start, limit, delta))
+        start, limit, delta = (upcast(b, value) for value in (start, limit, delta))
         count = one_size(b, cast(b, b.unary("ceil", b.div(b.sub(limit, start), delta)), to=np.dtype(np.int64)), "count")
     else:
         first, last, step = (one_size(b, value, "bound") for value in (start, limit, delta))

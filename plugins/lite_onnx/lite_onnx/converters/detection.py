@@ -8,7 +8,7 @@ from lite_core import ops
 from lite_core.graph import GraphBuilder, Value
 from lite_onnx.converters.common import scalar
 from lite_onnx.converters.registry import converts
-from lite_onnx.ops import SuppressionParam
+from lite_onnx.ops import NonMaxSuppressionParam
 
 
 @converts("NonMaxSuppression")
@@ -16,9 +16,9 @@ def non_max_suppression(
     b: GraphBuilder,
     boxes: Value,
     scores: Value,
-    most: Value | None,
-    overlap: Value | None,
-    floor: Value | None,
+    max_boxes: Value | None,
+    iou_threshold: Value | None,
+    score_threshold: Value | None,
     *,
     center_point_box: Literal[0, 1] = 0,
 ) -> Value:
@@ -26,9 +26,9 @@ def non_max_suppression(
         centres, sides = b.split(boxes, -1, [2, 2])
         halves = b.mul(sides, 0.5)
         boxes = b.concat([b.sub(centres, halves), b.add(centres, halves)], -1)
-    given = ((most, 0, np.int64), (overlap, 0, np.float32), (floor, -np.inf, np.float32))
+    given = ((max_boxes, 0, np.int64), (iou_threshold, 0, np.float32), (score_threshold, -np.inf, np.float32))
     settings = (scalar(b, value or b.constant(default), dtype) for value, default, dtype in given)
-    return b.apply(SuppressionParam(), boxes, scores, *settings)
+    return b.apply(NonMaxSuppressionParam(), boxes, scores, *settings)
 
 
 @converts("RoiAlign")

@@ -1,14 +1,14 @@
 """Arithmetic, logic, activations and casts."""
 
 import functools
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from lite_core.graph import GraphBuilder, Value
 from lite_core.toolkit import formulas
-from lite_onnx.converters.common import precise, scalar
-from lite_onnx.converters.real_sizes import truncated_sizes
+from lite_onnx.converters.common import scalar, upcast
+from lite_onnx.converters.float_sizes import truncated_sizes
 from lite_onnx.converters.registry import converts
 from lite_onnx.operation import Operation
 from lite_onnx.ops import BitCastParam
@@ -64,21 +64,21 @@ def variadic(b: GraphBuilder, first: Value, *others: Value, op: Operation) -> Va
 
 @converts("Mean")
 def mean(b: GraphBuilder, first: Value, *others: Value) -> Value:
-    total = functools.reduce(b.add, (precise(b, x) for x in (first, *others)))
+    total = functools.reduce(b.add, (upcast(b, x) for x in (first, *others)))
     return b.cast(b.div(total, 1 + len(others)), first.dtype)
+
+
+def _fits_float16(x: Value) -> bool:
+    return x.dtype == np.float16 or (x.is_constant and bool((x.constant.astype(np.float16) == x.constant).all()))
 
 
 @converts("Pow")
 def power(b: GraphBuilder, x: Value, y: Value) -> Value:
     if x.dtype.kind == "i" and y.scalar in (1, 2, 3, 4) and y.rank <= x.rank:  # products of sizes stay sizes
         return functools.reduce(b.mul, [x] * int(y.scalar))
-    dtype: Any = np.float64 if x.dtype.kind != "f" and y.dtype.kind == "f" else x.dtype
-    if (
-        dtype == np.float16
-        and y.dtype != dtype
-        and not (y.is_constant and (y.constant.astype(dtype) == y.constant).all())
-    ):
-        dtype = np.float32  # which can hold the exponent
+    dtype = np.dtype(np.float64) if x.dtype.kind != "f" and y.dtype.kind == "f" else x.dtype
+    if dtype == np.float16 and not _fits_float16(y):
+        dtype = np.dtype(np.float32)
     return b.cast(b.binary("elementwise_pow", b.cast(x, dtype), b.cast(y, dtype)), x.dtype)
 
 
@@ -128,7 +128,7 @@ def is_inf(b: GraphBuilder, x: Value, *, detect_negative: bool = True, detect_po
 @converts("Cast")
 def cast(b: GraphBuilder, x: Value, *, to: np.dtype, saturate: bool = True, round_mode: RoundMode = "up") -> Value:
     if x.is_constant and x.dtype == to:
-        return b.constant(x.constant)  # a new value, since `x` may be a widened weight that others may not read
+        return b.constant(x.constant)  # a new value: `x` may be a bfloat16 or 4-bit weight, which few ops may read
     sizes = truncated_sizes(x) if x.dtype.kind == "f" and to in (np.int32, np.int64) else None
     return b.cast(x, to) if sizes is None else b.sizes(sizes.flat, to, sizes.shape)
 
@@ -180,9 +180,9 @@ def softsign(b: GraphBuilder, x: Value) -> Value:
 
 @converts("Shrink")
 def shrink(b: GraphBuilder, x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
-    real = x if x.dtype.kind == "f" else b.cast(x, np.float64)
-    above = b.where(b.binary("greater_than", real, lambd), b.sub(real, bias), 0)
-    return b.cast(b.where(b.binary("less_than", real, -lambd), b.add(real, bias), above), x.dtype)
+    floats = x if x.dtype.kind == "f" else b.cast(x, np.float64)
+    above = b.where(b.binary("greater_than", floats, lambd), b.sub(floats, bias), 0)
+    return b.cast(b.where(b.binary("less_than", floats, -lambd), b.add(floats, bias), above), x.dtype)
 
 
 @converts("Gelu")

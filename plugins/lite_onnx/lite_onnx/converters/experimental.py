@@ -1,7 +1,5 @@
 """Experimental operators that left the standard with opset 10. Older files have them, and ONNX Runtime runs them."""
 
-from typing import Any
-
 from lite_core import ShapeError
 from lite_core.graph import GraphBuilder, Value, lowering
 from lite_core.sizes import equal
@@ -50,5 +48,5 @@ def crop(b: GraphBuilder, x: Value, *, border: Ints, scale: Ints = ()) -> Value:
 
 
 @converts("DynamicSlice")
-def dynamic_slice(b: GraphBuilder, x: Value, starts: Value, ends: Value, axes: Value | None, *, op: Operation) -> Any:
+def dynamic_slice(b: GraphBuilder, x: Value, starts: Value, ends: Value, axes: Value | None, *, op: Operation) -> Value:
     return op.convert("Slice", x, starts, ends, axes)

@@ -7,14 +7,14 @@ import numpy as np
 from lite_core import ModelError, ShapeError, ops
 from lite_core.graph import GraphBuilder, Value, lowering
 from lite_core.sizes import Dim, equal, maximum, minimum
-from lite_onnx.converters.attention import default_scale, join_heads, rotary_embedding, split_heads
-from lite_onnx.converters.common import fixed, one_size, precise, refuse_inputs
+from lite_onnx.converters.attention import default_scale, join_heads, rotary_embedding, soft_capped, split_heads
+from lite_onnx.converters.common import one_size, refuse_inputs, static_size, upcast
 from lite_onnx.converters.registry import converts
 from lite_onnx.operation import Operation
 
 
-def _cached(b: GraphBuilder, past: Value | None, new: Value, starts: Value, length: Dim) -> Value:
-    """[batch, heads, length, depth]: of each sequence, `starts` old rows, then the new ones, then zeros."""
+def _updated_cache(b: GraphBuilder, past: Value | None, new: Value, starts: Value, length: Dim) -> Value:
+    """[batch, heads, length, depth], where each sequence has `starts` old rows, then the new ones, then zeros."""
     batch, heads, count, depth = new.shape
     rows = b.concat([*filter(None, [past]), new, b.full((batch, heads, 1, depth), 0, new.dtype)], 2)
     old, position = past.shape[2] if past else 0, b.arange(length)
@@ -26,40 +26,40 @@ def _cached(b: GraphBuilder, past: Value | None, new: Value, starts: Value, leng
     return b.gather(b.reshape(rows, (batch * heads * rows.shape[2], depth)), index, wraps=False)
 
 
-def _turned(b: GraphBuilder, heads: Value, positions: Value, cos: Value, sin: Value, interleaved: bool) -> Value:
-    turned = 2 * fixed(cos.shape[1], "number of angles")
-    return rotary_embedding(b, heads, cos, sin, positions, interleaved=interleaved, rotary_embedding_dim=turned)
+def _rotated(b: GraphBuilder, heads: Value, positions: Value, cos: Value, sin: Value, interleaved: bool) -> Value:
+    rotary_dim = 2 * static_size(cos.shape[1], "number of angles")
+    return rotary_embedding(b, heads, cos, sin, positions, interleaved=interleaved, rotary_embedding_dim=rotary_dim)
 
 
 def _positions(b: GraphBuilder, given: Value, shape: tuple[Dim, Dim], is_first_prompt: Dim) -> Value:
-    """A first prompt counts on from the very first of the given positions, in every sequence."""
+    """Each token's position. In the first prompt, every sequence counts up from the first position given."""
     batch, count = shape
     counted = b.add(b.narrow(b.reshape(given, [given.type.size]), 0, 0, 1), b.arange(count))
-    # A first prompt need give no more than that one, and then the others are not read.
+    # The first prompt may give only that one position, so the others must not be read.
     index = b.where(b.operand(is_first_prompt, np.bool_), 0, b.reshape(b.arange(batch * count), shape))
     listed = b.gather(b.reshape(given, [given.type.size]), index)
     return b.where(b.operand(is_first_prompt, np.bool_), counted, listed)
 
 
-def _without_padding(b: GraphBuilder, x: Value, is_real: Value, keeps_finite: bool) -> Value:
+def _without_padding(b: GraphBuilder, x: Value, is_valid: Value, keeps_finite: bool) -> Value:
     """Zeros for new rows that are padding, since a weight of zero would not stop a NaN there.
 
-    Without `query_seqlens`, ONNX Runtime's cache shows such rows as they came.
+    With `keeps_finite`, only infinities and NaN become zeros: without `query_seqlens`, ONNX Runtime caches such rows.
     """
-    is_kept = b.unsqueeze(is_real, [3])
+    is_kept = b.unsqueeze(is_valid, [3])
     if keeps_finite:
         is_kept = b.binary("logical_or", is_kept, b.binary("less_than", b.unary("abs", x), np.inf))
     return b.where(is_kept, x, 0)
 
 
-def _for_rows(b: GraphBuilder, mask: Value, shared_heads: int, group: int) -> Value:
-    """A mask for queries whose heads, `group` at a time, are the rows of one head."""
+def _mask_for_grouped_rows(b: GraphBuilder, mask: Value, shared_heads: int, group: int) -> Value:
+    """The mask for queries that are reshaped so that each `group` of heads forms the rows of one head."""
     batch, heads, count, keys = mask.shape
     return b.tile(mask, (1, 1, group, 1)) if heads == 1 else b.reshape(mask, (batch, shared_heads, group * count, keys))
 
 
 def _with_sink(b: GraphBuilder, scores: Value, sink: Value) -> Value:
-    """A softmax in whose sum each head has one more score, which weighs no value."""
+    """A softmax with an attention sink: each head adds one more score to the denominator."""
     extra = b.expand(b.reshape(b.cast(sink, scores.dtype), (-1, 1, 1)), (*scores.shape[:3], 1))
     return b.narrow(b.apply(ops.SoftmaxParam(3), b.concat([scores, extra], 3)), 3, 0, scores.shape[3])
 
@@ -83,7 +83,7 @@ def group_query_attention(
     v_scale: Value | None,
     q_norm_weight: Value | None,
     k_norm_weight: Value | None,
-    real_queries: Value | None,
+    valid_queries: Value | None,
     *,
     op: Operation,
     num_heads: int,
@@ -118,25 +118,25 @@ def group_query_attention(
         k = lowering.layer_norm(b, k, -1, k_norm_weight, None, k_norm_epsilon or qk_norm_epsilon, rms=True)
 
     lengths = b.reshape(b.add(b.cast(last_positions, np.int64), 1), (batch, 1, 1))
-    added = b.reshape(b.cast(real_queries, np.int64), (batch, 1, 1)) if real_queries else count
+    added = b.reshape(b.cast(valid_queries, np.int64), (batch, 1, 1)) if valid_queries else count
     starts, total = b.clip(b.sub(lengths, added), 0, None), one_size(b, longest, "total_sequence_length")
     places = b.add(starts, b.arange(count))
     # A row of padding sees no further than its sequence's last row.
-    real_places = b.clip(places, None, b.sub(lengths, 1))
+    valid_places = b.clip(places, None, b.sub(lengths, 1))
     if do_rotary:
         if cos is None or sin is None:
             raise ShapeError("do_rotary needs cos_cache and sin_cache")
         if positions is None:
-            turns = b.squeeze(real_places if real_queries else places, [1])
+            rotary_positions = b.squeeze(valid_places if valid_queries else places, [1])
         else:
-            turns = _positions(b, positions, (batch, count), 0 if real_queries else equal(count, total))
-        q, k = (_turned(b, x, turns, cos, sin, rotary_interleaved) for x in (q, k))
-    is_real = b.binary("less_than", places, lengths)
-    k, v = (_without_padding(b, x, is_real, real_queries is None) for x in (k, v))
+            rotary_positions = _positions(b, positions, (batch, count), 0 if valid_queries else equal(count, total))
+        q, k = (_rotated(b, x, rotary_positions, cos, sin, rotary_interleaved) for x in (q, k))
+    is_valid = b.binary("less_than", places, lengths)
+    k, v = (_without_padding(b, x, is_valid, valid_queries is None) for x in (k, v))
     keys = maximum(total, past_key.shape[2] if past_key else 0)
-    k, v = _cached(b, past_key, k, starts, keys), _cached(b, past_value, v, starts, keys)
+    k, v = _updated_cache(b, past_key, k, starts, keys), _updated_cache(b, past_value, v, starts, keys)
 
-    newest = real_places if causal else b.expand(b.sub(lengths, 1), places.shape)
+    newest = valid_places if causal else b.expand(b.sub(lengths, 1), places.shape)
     is_visible = b.binary("less_equal", b.arange(keys), b.unsqueeze(newest, [3]))
     if local_window_size >= 0:
         oldest = b.unsqueeze(b.sub(places, local_window_size - 1), [3])
@@ -148,23 +148,26 @@ def group_query_attention(
     # The heads that share keys become more rows of one head, so that no key is copied for them.
     rows = b.reshape(q, (batch, kv_num_heads, group * count, depth))
     scale, sink = scale or default_scale(depth), head_sink or (b.constant([0.0]) if smooth_softmax == 1 else None)
-    shown = None
+    qk_result = None
     if softcap > 0 or sink is not None or (qk_output and op.wants(3)):
-        scores = b.mul(b.matmul(precise(b, rows), precise(b, k), transpose_y=True), scale)
+        scores = b.mul(b.matmul(upcast(b, rows), upcast(b, k), transpose_y=True), scale)
         scores = b.reshape(scores, (batch, num_heads, count, keys))
-        scores = b.mul(b.unary("tanh", b.div(scores, softcap)), softcap) if softcap > 0 else scores
-        scores = scores if attention_bias is None else b.add(scores, precise(b, bias))
+        scores = soft_capped(b, scores, softcap)
+        scores = scores if attention_bias is None else b.add(scores, upcast(b, bias))
         masked = b.where(is_visible, scores, -np.inf)
         weights = _with_sink(b, masked, sink) if sink else b.apply(ops.SoftmaxParam(3), masked)
         y = b.matmul(b.reshape(b.cast(weights, v.dtype), (*rows.shape[:3], keys)), v)
         if qk_output:
-            shown = b.cast(
+            qk_result = b.cast(
                 b.narrow(b.where(is_visible, scores, 0) if qk_output == 1 else weights, 3, 0, total), q.dtype
             )
     else:
-        masks = (_for_rows(b, mask, kv_num_heads, group) for mask in (b.where(is_visible, bias, -np.inf), is_visible))
+        masks = (
+            _mask_for_grouped_rows(b, mask, kv_num_heads, group)
+            for mask in (b.where(is_visible, bias, -np.inf), is_visible)
+        )
         y = b.apply(ops.AttentionParam(scale), rows, k, v, *masks)
     y = b.reshape(y, q.shape)
     if local_window_size >= 0:  # a window may hold nothing but padding
         y = b.where(b.binary("less_equal", oldest, b.unsqueeze(newest, [3])), y, 0)
-    return join_heads(b, y), k, v, shown
+    return join_heads(b, y), k, v, qk_result

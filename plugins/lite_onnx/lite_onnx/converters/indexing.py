@@ -57,7 +57,7 @@ def scatter_elements(
 
 @converts("ScatterND")
 def scatter_nd(b: GraphBuilder, x: Value, index: Value, updates: Value, *, reduction: Reduction = "none") -> Value:
-    if index.shape[-1] == 0:  # no coordinates name the whole tensor
+    if index.shape[-1] == 0:  # an empty list of coordinates addresses the whole tensor
         first = b.full((*index.shape[:-1], 1), 0, np.int64)
         return b.squeeze(_scatter(b, ops.ScatterNdParam, b.unsqueeze(x, [0]), first, updates, reduction), [0])
     return _scatter(b, ops.ScatterNdParam, x, index, updates, reduction)

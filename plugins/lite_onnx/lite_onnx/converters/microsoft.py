@@ -1,25 +1,25 @@
 """The operators that ONNX Runtime's optimiser and some exporters write, in the domain com.microsoft."""
 
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from lite_core import ShapeError
 from lite_core.graph import GraphBuilder, Value, lowering
 from lite_core.toolkit import formulas
-from lite_onnx.arguments import Floats
-from lite_onnx.converters.common import microsoft, plus, precise
+from lite_onnx.arguments import Attribute, Floats
+from lite_onnx.converters.common import add_optional, microsoft, upcast
 from lite_onnx.converters.registry import converts
 from lite_onnx.operation import Operation
 
 
 @converts(*microsoft("Gelu", "BiasGelu", "FastGelu"))
 def gelu(b: GraphBuilder, x: Value, bias: Value | None, *, op: Operation) -> Value:
-    return b.unary("gelu_tanh" if op.type.endswith("FastGelu") else "gelu", plus(b, x, bias))
+    return b.unary("gelu_tanh" if op.type.endswith("FastGelu") else "gelu", add_optional(b, x, bias))
 
 
 @converts(*microsoft("QuickGelu"))
-def quick_gelu(b: GraphBuilder, x: Value, *, op: Operation, alpha: float = 1.702) -> Any:
+def quick_gelu(b: GraphBuilder, x: Value, *, op: Operation, alpha: float = 1.702) -> Value:
     return op.convert("Swish", x, alpha=alpha)
 
 
@@ -49,14 +49,14 @@ def skip_layer_norm(
     op: Operation,
     epsilon: float = 1e-12,
 ) -> tuple[Value | None, ...]:
-    return _skip_norm(b, op, b.add(plus(b, x, bias), skip), scale, shift, epsilon, rms=False)
+    return _skip_norm(b, op, b.add(add_optional(b, x, bias), skip), scale, shift, epsilon, rms=False)
 
 
 @converts(*microsoft("SkipSimplifiedLayerNormalization"))
 def skip_rms_norm(
     b: GraphBuilder, x: Value, skip: Value, scale: Value, bias: Value | None, *, op: Operation, epsilon: float = 1e-12
 ) -> tuple[Value | None, ...]:
-    return _skip_norm(b, op, b.add(plus(b, x, bias), skip), scale, None, epsilon, rms=True)
+    return _skip_norm(b, op, b.add(add_optional(b, x, bias), skip), scale, None, epsilon, rms=True)
 
 
 @converts(*microsoft("FusedMatMul", "TransposeMatMul"))
@@ -76,16 +76,23 @@ def fused_matmul(
     if (transBatchA or transBatchB) and not x.rank == y.rank >= 3:
         raise ShapeError(f"a batch transpose needs operands of one rank, at least 3, not {x.rank} and {y.rank}")
     x, y = (formulas.move_axis(b, z, 0, -2) if flag else z for z, flag in ((x, transBatchA), (y, transBatchB)))
-    if dtype == np.float16 and abs(alpha) < 1:  # it may be there to bring the product back into range
-        x, y = precise(b, x), precise(b, y)
+    if dtype == np.float16 and abs(alpha) < 1:  # the product may overflow float16 before alpha scales it down
+        x, y = upcast(b, x), upcast(b, y)
     return b.cast(b.mul(b.matmul(x, y, transpose_x=transA, transpose_y=transB), alpha), dtype)
 
 
 @converts(*microsoft("ConvTransposeWithDynamicPads"))
 def conv_transpose_with_dynamic_pads(
-    b: GraphBuilder, x: Value, weight: Value, pads: Value | None, bias: Value | None, *, op: Operation, **others: Any
-) -> Any:
-    if others.get("auto_pad") == "VALID":  # which gives way to the input
+    b: GraphBuilder,
+    x: Value,
+    weight: Value,
+    pads: Value | None,
+    bias: Value | None,
+    *,
+    op: Operation,
+    **others: Attribute,
+) -> Value:
+    if others.get("auto_pad") == "VALID":  # the input's pads override it
         del others["auto_pad"]
     return op.convert("ConvTranspose", x, weight, bias, **others, pads=b.dims(pads) if pads else ())
 
@@ -120,7 +127,7 @@ Activation = Literal[
 ]
 
 
-def _activated(b: GraphBuilder, op: Operation, x: Value, activation: str, settings: Floats) -> Any:
+def _activated(b: GraphBuilder, op: Operation, x: Value, activation: str, settings: Floats) -> Value:
     if activation == "Clip":
         return b.clip(x, *settings)
     named = dict(zip(_ACTIVATION_SETTINGS.get(activation, ()), settings))
@@ -138,9 +145,9 @@ def fused_conv(
     op: Operation,
     activation: Activation = "",
     activation_params: Floats = (),
-    **others: Any,
-) -> Any:
-    y = plus(b, op.convert("Conv", x, weight, bias, **others), residual)
+    **others: Attribute,
+) -> Value:
+    y = add_optional(b, op.convert("Conv", x, weight, bias, **others), residual)
     return _activated(b, op, y, activation, activation_params)
 
 
@@ -156,8 +163,8 @@ def fused_gemm(
     activation_alpha: float = 0.0,
     activation_beta: float = 0.0,
     activation_gamma: float = 0.0,
-    **others: Any,
-) -> Any:
+    **others: Attribute,
+) -> Value:
     settings = activation_alpha, activation_gamma if activation == "Selu" else activation_beta
     return _activated(b, op, op.convert("Gemm", x, weight, bias, **others), activation, settings)
 
@@ -166,25 +173,27 @@ def fused_gemm(
 
 
 @converts(*microsoft("GatherND", "Trilu"))
-def as_standard(b: GraphBuilder, x: Value, other: Value | None, *, op: Operation, **others: Any) -> Any:
+def as_standard(b: GraphBuilder, x: Value, other: Value | None, *, op: Operation, **others: Attribute) -> Value:
     return op.convert(op.type.removeprefix("com.microsoft."), x, other, **others)
 
 
 @converts(*microsoft("GridSample"))
-def grid_sample(b: GraphBuilder, x: Value, grid: Value, *, op: Operation, mode: str = "bilinear", **others: Any) -> Any:
+def grid_sample(
+    b: GraphBuilder, x: Value, grid: Value, *, op: Operation, mode: str = "bilinear", **others: Attribute
+) -> Value:
     return op.convert("GridSample", x, grid, mode=mode.removeprefix("bi"), **others)
 
 
 @converts(*microsoft("Pad"))
-def pad(b: GraphBuilder, x: Value, pads: Value, value: Value | None, *, op: Operation, mode: str = "constant") -> Any:
+def pad(b: GraphBuilder, x: Value, pads: Value, value: Value | None, *, op: Operation, mode: str = "constant") -> Value:
     return op.convert("Pad", x, formulas.flat(b, pads), value, mode=mode)
 
 
 @converts(*microsoft("Range"))
-def range_(b: GraphBuilder, start: Value, limit: Value, delta: Value | None, *, op: Operation) -> Any:
+def range_(b: GraphBuilder, start: Value, limit: Value, delta: Value | None, *, op: Operation) -> Value:
     return op.convert("Range", start, limit, delta or b.constant(1, start.dtype))
 
 
 @converts(*microsoft("ExpandDims"))
-def expand_dims(b: GraphBuilder, x: Value, axis: Value, *, op: Operation) -> Any:
+def expand_dims(b: GraphBuilder, x: Value, axis: Value, *, op: Operation) -> Value:
     return op.convert("Unsqueeze", x, axis)

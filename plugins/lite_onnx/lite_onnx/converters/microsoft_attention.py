@@ -13,39 +13,42 @@ from lite_core.sizes import Dim, equal
 from lite_core.toolkit.formulas import counting
 from lite_onnx.arguments import Ints
 from lite_onnx.converters.attention import default_scale, join_heads, rotary_embedding, split_heads
-from lite_onnx.converters.common import fixed, refuse_inputs
+from lite_onnx.converters.common import refuse_inputs, static_size
 from lite_onnx.converters.registry import converts
 from lite_onnx.operation import Operation
 
 
-def _is_real(b: GraphBuilder, mask: Value, batch: Dim, keys: Dim) -> Value:
+def _is_valid_key(b: GraphBuilder, mask: Value, batch: Dim, keys: Dim) -> Value:
     """Which keys are not padding. The mask holds zeros for padding, or each sequence's end and perhaps its start."""
     if mask.rank in (2, 3):
         return b.binary("greater_than", b.unsqueeze(mask, range(1, 5 - mask.rank)), 0)
     if mask.rank != 1:
         raise UnsupportedError(f"a mask with {mask.rank} axes is not supported")
-    # Of 3 * batch + 2 numbers, those after the ends are running totals, which say the same again.
+    # In a mask of 3 * batch + 2 numbers, those after the ends are running totals, which add no information.
     [count], position = mask.shape, counting(b, keys, mask.dtype)
     has_starts = equal(count, 2 * batch)
     is_known = equal(count, batch) + has_starts + equal(count, 3 * batch + 2)
     b.require(is_known, "its mask {} holds neither the ends nor the ends and starts of {}", mask.shape, batch)
     ends, starts = (b.reshape(b.narrow(mask, 0, at, batch), (batch, 1, 1, 1)) for at in (0, has_starts * batch))
-    is_real = b.binary("less_than", position, ends)
+    is_valid = b.binary("less_than", position, ends)
     if has_starts == 0:
-        return is_real
-    return b.binary("logical_and", is_real, b.binary("greater_equal", position, b.mul(starts, has_starts)))
+        return is_valid
+    return b.binary("logical_and", is_valid, b.binary("greater_equal", position, b.mul(starts, has_starts)))
 
 
 def _added_to_scores(
     b: GraphBuilder, q: Value, k: Value, mask: Value | None, bias: Value | None, past: Dim | None, fill: float
 ) -> list[Value]:
-    """One term or none. `past`, the number of keys from before the first query, is given if attention is causal."""
+    """The sum of the bias and the masks, in a list that is empty if there are none.
+
+    `past` is given if attention is causal. It is the number of keys from before the first query.
+    """
     (batch, _, queries, _), keys = q.shape, k.shape[2]
     terms = [bias] if bias else []
     if mask is not None:
         # In float16 a larger fill would be -inf, and a row that is all padding NaN.
         lowest = max(fill, float(np.finfo(q.dtype).min)) if math.isfinite(fill) else fill
-        terms.append(b.where(_is_real(b, mask, batch, keys), 0, b.constant(lowest, q.dtype)))
+        terms.append(b.where(_is_valid_key(b, mask, batch, keys), 0, b.constant(lowest, q.dtype)))
     if past is not None:
         # ONNX Runtime shows every key to the last query, which matters only where keys outnumber queries.
         query = counting(b, queries, axes_after=1)
@@ -99,7 +102,7 @@ def projected_attention(
     scale: float = 0.0,
     unidirectional: bool = False,
 ) -> tuple[Value, Value | None]:
-    widths = qkv_hidden_sizes or [fixed(weight.shape[1], "hidden size") // 3] * 3
+    widths = qkv_hidden_sizes or [static_size(weight.shape[1], "hidden size") // 3] * 3
     parts = [b.linear(x, part) for part in b.split(weight, 1, widths)]
     if bias is not None:
         parts = list(map(b.add, parts, b.split(bias, 0, widths)))
@@ -117,8 +120,8 @@ def quantised_attention(
     x_scale: Value,
     weight_scale: Value,
     mask: Value | None,
-    x_zero: Value | None,
-    weight_zero: Value | None,
+    x_zero_point: Value | None,
+    weight_zero_point: Value | None,
     past: Value | None,
     *,
     op: Operation,
@@ -130,13 +133,13 @@ def quantised_attention(
     unidirectional: bool = False,
 ) -> tuple[Value, Value | None]:
     projected = op.convert(
-        "com.microsoft.MatMulIntegerToFloat", x, weight, x_scale, weight_scale, x_zero, weight_zero, bias
+        "com.microsoft.MatMulIntegerToFloat", x, weight, x_scale, weight_scale, x_zero_point, weight_zero_point, bias
     )
     parts = b.split(projected, 2, [weight.shape[1] // 3] * 3)
     return _self_attention(b, op, parts, mask, past, None, num_heads, unidirectional, mask_filter_value, scale)
 
 
-def _unpacked(b: GraphBuilder, packed: Value, count: int) -> list[Value]:
+def _unpacked_qkv(b: GraphBuilder, packed: Value, count: int) -> list[Value]:
     """The parts of [batch, length, heads, count, depth], each as [batch, length, heads * depth]."""
     batch, length, heads, _, depth = packed.shape
     return [b.reshape(part, (batch, length, heads * depth)) for part in b.split(packed, 3, [1] * count)]
@@ -166,8 +169,8 @@ def multi_head_attention(
     if key is not None and value is not None:
         parts = [query, key, value]
     else:
-        parts = [query, *_unpacked(b, key, 2)] if key else _unpacked(b, query, 3)
-    if bias is not None:  # keys and values that come in heads have theirs already
+        parts = [query, *_unpacked_qkv(b, key, 2)] if key else _unpacked_qkv(b, query, 3)
+    if bias is not None:  # keys and values that are already split into heads include their bias
         width = parts[0].shape[2]
         biases = b.split(bias, 0, [width, width, bias.shape[0] - 2 * width])
         parts = [part if part.rank == 4 else b.add(part, own) for part, own in zip(parts, biases)]
@@ -196,14 +199,14 @@ def offset_rotary_embedding(
     rotary_embedding_dim: int = 0,
     scale: float = 1.0,  # which ONNX Runtime does not apply either
 ) -> Value:
-    """A single position is that of the first token."""
+    """If only one position is given, it is the first token's, and the others follow it."""
     if positions.rank < 2:
         positions = b.add(b.reshape(positions, (1, 1)), b.arange(x.shape[-2]))
-    turned = rotary_embedding_dim or 2 * fixed(cos.shape[1], "number of angles")
+    rotary_dim = rotary_embedding_dim or 2 * static_size(cos.shape[1], "number of angles")
     if x.rank == 3:
-        num_heads = num_heads or fixed(x.shape[2], "hidden size") // turned
+        num_heads = num_heads or static_size(x.shape[2], "hidden size") // rotary_dim
     return rotary_embedding(
-        b, x, cos, sin, positions, interleaved=interleaved, num_heads=num_heads, rotary_embedding_dim=turned
+        b, x, cos, sin, positions, interleaved=interleaved, num_heads=num_heads, rotary_embedding_dim=rotary_dim
     )
 
 
@@ -229,6 +232,6 @@ def embed_layer_norm(
     total = b.add(b.gather(word_table, ids, wraps=False), places)
     if segments is not None and segment_table is not None:
         total = b.add(total, b.gather(segment_table, segments, wraps=False))
-    is_real = b.binary("equal", mask, 1) if mask else b.full((batch, 1), False, bool)
-    lengths = b.reduce("sum", b.cast(is_real, np.int32), [1])
+    is_valid = b.binary("equal", mask, 1) if mask else b.full((batch, 1), False, bool)
+    lengths = b.reduce("sum", b.cast(is_valid, np.int32), [1])
     return lowering.layer_norm(b, total, -1, scale, shift, epsilon), lengths, total

@@ -1,6 +1,6 @@
 """Normalisation layers."""
 
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from lite_core.graph import GraphBuilder, Value, lowering
 from lite_core.ops import resolve_axis
 from lite_core.toolkit import formulas, patches
 from lite_onnx.arguments import Ints
-from lite_onnx.converters.common import FLOAT32, precise
+from lite_onnx.converters.common import FLOAT32, upcast
 from lite_onnx.converters.registry import converts
 from lite_onnx.operation import Operation
 
@@ -29,7 +29,7 @@ def batch_norm(
     axis = min(1, x.rank - 1)
     if not training_mode:
         return (lowering.batch_norm(b, x, mean, variance, scale, bias, epsilon, axis),)
-    seen = [b.reshape(moment, [-1]) for moment in formulas.moments(b, precise(b, x), set(range(x.rank)) - {axis})]
+    seen = [b.reshape(moment, [-1]) for moment in formulas.moments(b, upcast(b, x), set(range(x.rank)) - {axis})]
     running = [
         b.add(b.mul(old, momentum), b.mul(b.cast(new, old.dtype), 1 - momentum))
         for old, new in zip((mean, variance), seen)
@@ -80,12 +80,12 @@ def rms_norm(
     axis: int = -1,
     epsilon: float = 1e-5,
     stash_type: int = 1,
-) -> Any:
+) -> Value | tuple[Value, Value]:
     axis = resolve_axis(axis, x.rank)
     y = _norm(b, x, axis, scale, None, epsilon, rms=True)
     if op.type == "RMSNormalization" or not op.wants(1):
         return y
-    squares = b.reduce("mean", formulas.square(b, precise(b, x)), range(axis, x.rank), keep_dims=True)
+    squares = b.reduce("mean", formulas.square(b, upcast(b, x)), range(axis, x.rank), keep_dims=True)
     return y, b.cast(b.unary("rsqrt", b.add(squares, epsilon)), np.float32)
 
 
@@ -104,14 +104,14 @@ def instance_norm(b: GraphBuilder, x: Value, scale: Value, bias: Value, *, epsil
 
 @converts("MeanVarianceNormalization")
 def mean_variance_norm(b: GraphBuilder, x: Value, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9) -> Value:
-    wide = precise(b, x)
+    wide = upcast(b, x)
     mean, variance = formulas.moments(b, wide, axes or range(x.rank))
     return b.cast(b.div(b.sub(wide, mean), b.add(b.unary("sqrt", variance), epsilon)), x.dtype)
 
 
 @converts("LpNormalization")
 def lp_norm(b: GraphBuilder, x: Value, *, axis: int = -1, p: Literal[1, 2] = 2) -> Value:
-    wide = precise(b, x)
+    wide = upcast(b, x)
     norm = formulas.vector_norm(b, wide, p, [axis])
     return b.cast(b.where(b.binary("equal", norm, 0), 0, b.div(wide, norm)), x.dtype)
 
@@ -121,5 +121,5 @@ def local_response_norm(
     b: GraphBuilder, x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Value:
     return b.cast(
-        patches.local_response_norm(b, precise(b, x), size, (size - 1) // 2, alpha / size, beta, bias), x.dtype
+        patches.local_response_norm(b, upcast(b, x), size, (size - 1) // 2, alpha / size, beta, bias), x.dtype
     )

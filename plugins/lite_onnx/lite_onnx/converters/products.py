@@ -4,7 +4,7 @@ import numpy as np
 
 from lite_core.graph import GraphBuilder, Value
 from lite_core.toolkit.einsum import einsum
-from lite_onnx.converters.common import precise
+from lite_onnx.converters.common import upcast
 from lite_onnx.converters.registry import converts
 from lite_onnx.ops import DeterminantParam
 
@@ -30,8 +30,8 @@ def gemm(
     dtype = x.dtype
     if transA and x.rank > 1:
         x = b.transpose(x, (*range(x.rank - 2), -1, -2))
-    if dtype == np.float16 and abs(alpha) < 1:  # it may be there to bring the product back into range
-        x, weight = precise(b, x), precise(b, weight)
+    if dtype == np.float16 and abs(alpha) < 1:  # the product may overflow float16 before alpha scales it down
+        x, weight = upcast(b, x), upcast(b, weight)
     y = b.linear(x, weight, transposed=transB != 0)
     if dtype.kind != "f" and (alpha % 1 or beta % 1):
         y = b.cast(y, np.float64)

@@ -1,16 +1,16 @@
-"""Operators that draw random numbers. They follow ONNX's distributions, and no engine's numbers."""
+"""Operators that draw random numbers. They follow ONNX's distributions, but give other numbers than ONNX Runtime."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from lite_core import ShapeError, UnsupportedError
 from lite_core.graph import GraphBuilder, Value
 from lite_core.sizes import Dim
 from lite_core.toolkit.host_ops import RandomParam
 from lite_onnx.arguments import Ints
-from lite_onnx.converters.common import FLOAT32, precise, scalar
+from lite_onnx.converters.common import FLOAT32, scalar, upcast
 from lite_onnx.converters.registry import converts
 from lite_onnx.operation import Operation, random_generator
 from lite_onnx.ops import CategoricalParam
@@ -19,13 +19,19 @@ _INT32 = np.dtype(np.int32)
 
 
 def _draw(
-    b: GraphBuilder, op: Operation, kind: str, shape: Sequence[Dim], dtype: Any, seed: float | None, *bounds: float
+    b: GraphBuilder,
+    op: Operation,
+    kind: str,
+    shape: Sequence[Dim],
+    dtype: DTypeLike,
+    seed: float | None,
+    *bounds: float,
 ) -> Value:
     if np.dtype(dtype).kind != "f":
         raise UnsupportedError(f"random numbers of type {dtype} are not supported")
-    series = None if seed is None else random_generator(op, int(np.float64(seed).view(np.uint64)))
+    generator = None if seed is None else random_generator(op, int(np.float64(seed).view(np.uint64)))
     first, second = bounds
-    return b.apply(RandomParam(tuple(shape), np.dtype(dtype), first, second, series=series, op=f"random_{kind}"))
+    return b.apply(RandomParam(tuple(shape), np.dtype(dtype), first, second, generator=generator, op=f"random_{kind}"))
 
 
 @converts("RandomUniform")
@@ -86,11 +92,11 @@ def random_normal_like(
 
 @converts("Bernoulli")
 def bernoulli(
-    b: GraphBuilder, chance: Value, *, op: Operation, dtype: np.dtype | None = None, seed: float | None = None
+    b: GraphBuilder, probability: Value, *, op: Operation, dtype: np.dtype | None = None, seed: float | None = None
 ) -> Value:
-    wide = precise(b, chance)
+    wide = upcast(b, probability)
     draws = _draw(b, op, "uniform", wide.shape, wide.dtype, seed, 0, 1)
-    return b.cast(b.binary("less_than", draws, wide), dtype or chance.dtype)
+    return b.cast(b.binary("less_than", draws, wide), dtype or probability.dtype)
 
 
 @converts("Multinomial")

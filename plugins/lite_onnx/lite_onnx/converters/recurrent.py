@@ -1,4 +1,4 @@
-"""RNN, GRU and LSTM: as the core's one recurrence where it has the cell, and else step by step."""
+"""RNN, GRU and LSTM: as the core's recurrent op where it has the cell, and else as a loop."""
 
 import functools
 from collections.abc import Sequence
@@ -11,8 +11,8 @@ from lite_core.graph import GraphBuilder, Value
 from lite_core.sizes import equal
 from lite_core.toolkit.formulas import counting
 from lite_onnx.arguments import Floats
-from lite_onnx.converters.common import forbid, precise
-from lite_onnx.converters.quantised import centred, dequantize, dynamic_quantize
+from lite_onnx.converters.common import require_none, upcast
+from lite_onnx.converters.quantised import dequantize, dynamic_quantize, minus_zero_point
 from lite_onnx.converters.recurrent_steps import Cell, step_through
 from lite_onnx.converters.registry import converts
 from lite_onnx.operation import Operation
@@ -22,7 +22,7 @@ _REVERSE = {"forward": (False,), "reverse": (True,), "bidirectional": (False, Tr
 # For each of the core's gates, its place among ONNX's.
 _GATE_ORDER = {"RNN": [0], "GRU": [1, 0, 2], "LSTM": [0, 2, 3, 1]}
 _PEEPHOLE_ORDER = [0, 2, 1]
-_USUAL = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
+_DEFAULT_ACTIVATIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
 # Each activation, with the settings that it takes and ONNX Runtime's defaults for them.
 _SETTINGS: dict[str, dict[str, float]] = {
     **{name: {} for name in ("Relu", "Tanh", "Sigmoid", "Softsign", "Softplus")},
@@ -45,8 +45,8 @@ def _activations(
     kind: str, names: Sequence[str], alphas: Floats, betas: Floats, directions: int
 ) -> list[list[_Activation]]:
     """For each direction, its activations."""
-    each = len(_USUAL[kind])
-    names = names or _USUAL[kind] * directions
+    each = len(_DEFAULT_ACTIVATIONS[kind])
+    names = names or _DEFAULT_ACTIVATIONS[kind] * directions
     if len(names) not in (each * directions, each * 2) or not all(name.lower() in _SPELLINGS for name in names):
         raise UnsupportedError(f"activations={list(names)} is not supported")
     unused = {"alpha": iter(alphas), "beta": iter(betas)}
@@ -62,15 +62,21 @@ def _core_cell(cell: str, activations: list[list[_Activation]]) -> str | None:
     used = {tuple(each.operator for each in direction) for direction in activations}
     if cell == "rnn":
         return "tanh" if used == {("Tanh",)} else "relu" if used == {("Relu",)} else None
-    return cell if cell != "coupled_lstm" and used in ({tuple(_USUAL["GRU"])}, {tuple(_USUAL["LSTM"])}) else None
+    return (
+        cell
+        if cell != "coupled_lstm"
+        and used in ({tuple(_DEFAULT_ACTIVATIONS["GRU"])}, {tuple(_DEFAULT_ACTIVATIONS["LSTM"])})
+        else None
+    )
 
 
-def _real_weights(b: GraphBuilder, quantised: Value, scale: Value, zero: Value) -> Value:
-    scale, zero = (b.reshape(value, (quantised.shape[0], 1, -1)) for value in (scale, zero))
-    return b.transpose(b.mul(centred(b, quantised, zero), scale), (0, 2, 1))
+def _dequantised_weights(b: GraphBuilder, quantised: Value, scale: Value, zero_point: Value) -> Value:
+    scale, zero_point = (b.reshape(value, (quantised.shape[0], 1, -1)) for value in (scale, zero_point))
+    return b.transpose(b.mul(minus_zero_point(b, quantised, zero_point), scale), (0, 2, 1))
 
 
-def _rounded_to_bytes(b: GraphBuilder, x: Value) -> Value:
+def _fake_quantised(b: GraphBuilder, x: Value) -> Value:
+    """Quantised to uint8 by its own range, and dequantised again."""
     return dequantize(b, *dynamic_quantize(b, x))
 
 
@@ -103,7 +109,7 @@ def recurrent(
     layout: Literal[0, 1] = 0,
     linear_before_reset: bool = False,
 ) -> tuple[Value, ...]:
-    """`quantisation` holds the scale and zero point of each weight, for the layer that rounds its input and states."""
+    """`quantisation` holds the scale and zero point of each weight, for DynamicQuantizeLSTM."""
     kind, reverse, dtype = "LSTM" if op.type == _QUANTISED else op.type, _REVERSE[direction], x.dtype
     if len(quantisation) != 4 * (op.type == _QUANTISED):
         raise ModelError(f"it cannot take {8 + len(quantisation)} inputs")
@@ -117,9 +123,9 @@ def recurrent(
     core_cell = None if quantisation or clip is not None else _core_cell(cell, functions)
     lengths = lengths and b.cast(lengths, np.int64)
     if quantisation:
-        weight = _real_weights(b, weight, *quantisation[:2])
-        recurrence = _real_weights(b, recurrence, *quantisation[2:])
-        x = _rounded_to_bytes(b, _without_unread_steps(b, x, lengths))
+        weight = _dequantised_weights(b, weight, *quantisation[:2])
+        recurrence = _dequantised_weights(b, recurrence, *quantisation[2:])
+        x = _fake_quantised(b, _without_unread_steps(b, x, lengths))
 
     (directions, width, units), (first, second, features) = recurrence.shape, x.shape
     b.require(equal(units, hidden_size or units), "its weights have {} units, not {}", units, hidden_size)
@@ -137,9 +143,9 @@ def recurrent(
     given = (hidden, cell_state) if kind == "LSTM" else (hidden,)
     zeros = b.full((directions, batch, units), 0, dtype)
     initial = [zeros if value is None else b.transpose(value, swapped) for value in given]
-    if lengths is not None and (layout or core_cell is None):  # elsewhere the core's op notices
+    if lengths is not None and (layout or core_cell is None):  # otherwise the core's op checks this
         is_wrong = b.binary("not_equal", b.clip(lengths, 0, time), lengths)
-        forbid(b, is_wrong, "a sequence is longer than the input, or its length is negative")
+        require_none(b, is_wrong, "a sequence is longer than the input, or its length is negative")
 
     if core_cell is not None:
         y, final = b.apply_all(
@@ -158,8 +164,10 @@ def recurrent(
         for index, is_reverse in enumerate(reverse):
             own = functools.partial(_of_direction, b, index)
             activate = [functools.partial(op.convert, each.operator, **each.settings) for each in functions[index]]
-            rounding = functools.partial(_rounded_to_bytes, b) if quantisation else None
-            one = Cell(cell, activate, own(recurrence), own(state_bias), peepholes and own(peepholes), clip, rounding)
+            fake_quantise = functools.partial(_fake_quantised, b) if quantisation else None
+            one = Cell(
+                cell, activate, own(recurrence), own(state_bias), peepholes and own(peepholes), clip, fake_quantise
+            )
             results.append(step_through(b, one, own(steps, 2), [*map(own, initial)], lengths, reverse=is_reverse))
         histories, *states = zip(*results)
         y = b.cast(b.stack(histories, 1), dtype)
@@ -173,11 +181,11 @@ def recurrent(
 
 
 def _of_direction(b: GraphBuilder, index: int, x: Value, axis: int = 0) -> Value:
-    return precise(b, b.squeeze(b.narrow(x, axis, index, 1), [axis]))
+    return upcast(b, b.squeeze(b.narrow(x, axis, index, 1), [axis]))
 
 
 def _without_unread_steps(b: GraphBuilder, x: Value, lengths: Value | None) -> Value:
-    """Zeros in the steps after the longest sequence's end, which take no part in the range of the input."""
+    """Zeros in the steps after the longest sequence's end, so that they do not widen the quantisation range."""
     if lengths is None:
         return x
     return b.where(b.binary("less_than", counting(b, x.shape[0], axes_after=2), b.reduce("max", lengths, [0])), x, 0)

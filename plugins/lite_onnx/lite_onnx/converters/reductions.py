@@ -10,7 +10,7 @@ from lite_core.ops import resolve_axis
 from lite_core.sizes import equal, select
 from lite_core.toolkit import formulas
 from lite_core.toolkit.formulas import flipped, square
-from lite_onnx.converters.common import around, one_size, per_axis, positions, precise, resolve_axes, without_axes
+from lite_onnx.converters.common import one_size, per_axis, positions, resolve_axes, sizes_around, upcast, without_axes
 from lite_onnx.converters.registry import converts
 from lite_onnx.operation import Operation
 
@@ -25,15 +25,15 @@ def _reduced(b: GraphBuilder, kind: str, x: Value, axes: Sequence[int], keep_dim
         case "L1":
             return reduce("sum", b.unary("abs", x))
         case "L2":
-            return formulas.vector_norm(b, precise(b, x), 2, axes, keep_dims=keep_dims)
+            return formulas.vector_norm(b, upcast(b, x), 2, axes, keep_dims=keep_dims)
         case "SumSquare":
             return reduce("sum", square(b, x))
         case "LogSum":
-            return b.unary("log", reduce("sum", precise(b, x)))
+            return b.unary("log", reduce("sum", upcast(b, x)))
         case "LogSumExp":
-            return formulas.log_sum_exp(b, precise(b, x), axes, keep_dims=keep_dims)
+            return formulas.log_sum_exp(b, upcast(b, x), axes, keep_dims=keep_dims)
         case "Mean" if x.dtype.kind != "f":
-            return reduce("mean", precise(b, x))
+            return reduce("mean", upcast(b, x))
     return reduce(kind.lower(), x)
 
 
@@ -52,10 +52,10 @@ def reduce_(
     kind = op.type.removeprefix("Reduce")
     given = () if axes is None or axes.type.size == 0 else b.dims(axes)
     chosen = resolve_axes(b, given or range(0 if noop_with_empty_axes else x.rank), x.rank)
-    fixed = [axis for axis in chosen if isinstance(axis, int)]
-    if len(fixed) == len(chosen):
-        return b.cast(_reduced(b, kind, x, fixed, keepdims), x.dtype)
-    # The axes come with the data: split each into a part that is kept and a part that is reduced, one of them 1.
+    static_axes = [axis for axis in chosen if isinstance(axis, int)]
+    if len(static_axes) == len(chosen):
+        return b.cast(_reduced(b, kind, x, static_axes, keepdims), x.dtype)
+    # The axes are known only at run time. So each axis becomes two, a kept one and a reduced one, one of which is 1.
     shape = x.shape
     kept = per_axis(chosen, [1] * len(chosen), shape)
     pairs = b.reshape(x, [size for new, old in zip(kept, shape) for size in (new, select(equal(new, old), 1, old))])
@@ -91,7 +91,7 @@ def accumulate(
     b: GraphBuilder, x: Value, axis: Value, *, op: Operation, exclusive: bool = False, reverse: bool = False
 ) -> Value:
     [along] = resolve_axes(b, [one_size(b, axis, "axis")], x.rank)
-    lines, position = (x, along) if isinstance(along, int) else (b.reshape(x, around(x.shape, along)), 1)
+    lines, position = (x, along) if isinstance(along, int) else (b.reshape(x, sizes_around(x.shape, along)), 1)
     return b.reshape(formulas.scan(b, op.type.lower(), lines, position, exclusive=exclusive, reverse=reverse), x.shape)
 
 
@@ -110,14 +110,16 @@ def negative_log_likelihood(
     ignore_index: int | None = None,
     reduction: LossReduction = "mean",
 ) -> Value:
-    counts = b.full(target.shape, True, bool) if ignore_index is None else b.binary("not_equal", target, ignore_index)
-    target = b.where(counts, target, 0)
+    is_counted = (
+        b.full(target.shape, True, bool) if ignore_index is None else b.binary("not_equal", target, ignore_index)
+    )
+    target = b.where(is_counted, target, 0)
     picked = b.squeeze(b.apply(ops.TakeAlongAxisParam(1), x, b.unsqueeze(target, [1])), [1])
-    weights = b.cast(counts, x.dtype) if weight is None else b.where(counts, b.gather(weight, target), 0)
-    losses = b.where(counts, b.mul(b.unary("negative", picked), weights), 0)
+    weights = b.cast(is_counted, x.dtype) if weight is None else b.where(is_counted, b.gather(weight, target), 0)
+    losses = b.where(is_counted, b.mul(b.unary("negative", picked), weights), 0)
     if reduction == "none":
         return losses
-    total, weight = (b.reduce("sum", precise(b, value), range(value.rank)) for value in (losses, weights))
+    total, weight = (b.reduce("sum", upcast(b, value), range(value.rank)) for value in (losses, weights))
     return b.cast(total if reduction == "sum" else b.div(total, weight), x.dtype)
 
 

@@ -10,11 +10,11 @@ from lite_core.ops import ResizeAxis, resolve_axis
 from lite_core.sizes import Dim, as_float, equal, less, maximum, select
 from lite_core.toolkit import formulas
 from lite_onnx.arguments import Ints
-from lite_onnx.converters.real_sizes import exact_values, quotients
+from lite_onnx.converters.float_sizes import exact_values, quotients
 from lite_onnx.converters.registry import converts
 from lite_onnx.resample import TIE_TOLERANCE, ResampleParam
 
-Transform = Literal[
+CoordinateTransform = Literal[
     "half_pixel",
     "half_pixel_symmetric",
     "pytorch_half_pixel",
@@ -27,9 +27,10 @@ Transform = Literal[
 Rounding = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "by_direction"]
 
 _Scale = tuple[Dim, Dim]
-"""New positions for each old one, as a numerator and a denominator."""
+"""The new size over the old one, as a numerator and a denominator."""
 
 _SCALE_UNIT = 1 << 40
+"""Scales are held in fixed point, in multiples of 1 / `_SCALE_UNIT`."""
 
 
 @converts("Resize")
@@ -42,7 +43,7 @@ def resize(
     *,
     antialias: bool = False,
     axes: Ints = (),
-    coordinate_transformation_mode: Transform = "half_pixel",
+    coordinate_transformation_mode: CoordinateTransform = "half_pixel",
     cubic_coeff_a: float = -0.75,
     exclude_outside: bool = False,
     extrapolation_value: float = 0.0,
@@ -62,26 +63,28 @@ def resize(
         lengths = list(b.dims(sizes))
         ratios: list[_Scale] = list(zip(lengths, old))
         if keep_aspect_ratio_policy != "stretch":
-            top, bottom = _common_scale(ratios, keep_aspect_ratio_policy)
-            ratios = [(top, bottom)] * len(old)
-            lengths = [(as_float(n * _in_float32(top, bottom)) + _SCALE_UNIT // 2) // _SCALE_UNIT for n in old]
+            numerator, denominator = _common_scale(ratios, keep_aspect_ratio_policy)
+            ratios = [(numerator, denominator)] * len(old)
+            lengths = [
+                (as_float(n * _in_float32(numerator, denominator)) + _SCALE_UNIT // 2) // _SCALE_UNIT for n in old
+            ]
     elif known := _known_scales(given):
         lengths = [formulas.scaled_size(n, *value) for n, (value, _) in zip(old, known)]
         ratios = formulas.resize_ratios(old, [_reduced(ratio) for _, ratio in known], lengths)
     else:
         ratios, lengths = [], list(b.dims(b.cast(b.mul(b.cast(b.sizes(old), given.dtype), given), np.int64)))
-    is_regular = not (antialias or (exclude_outside and mode == "cubic") or transform == "tf_crop_and_resize")
+    fits_core_op = not (antialias or (exclude_outside and mode == "cubic") or transform == "tf_crop_and_resize")
     changed = {
         axis: (n, new, ratio) for axis, n, new, ratio in zip(chosen, old, lengths, ratios) if ratio[0] != ratio[1]
     }
     in_floats = mode == "nearest" and not all(_is_exact(ratio, transform) for _, _, ratio in changed.values())
-    is_regular = is_regular and not (in_floats and transform == "half_pixel_symmetric")
-    if ratios and is_regular and (x.dtype.kind == "f" or (mode == "nearest" and x.dtype.itemsize <= 2)):
+    fits_core_op = fits_core_op and not (in_floats and transform == "half_pixel_symmetric")
+    if ratios and fits_core_op and (x.dtype.kind == "f" or (mode == "nearest" and x.dtype.itemsize <= 2)):
         make = _float32_axis if in_floats else _exact_axis
         rules = {axis: make(n, length, ratio, transform, rounding) for axis, (n, length, ratio) in changed.items()}
-        real = x if x.dtype.kind == "f" else b.cast(x, np.float32)
+        floats = x if x.dtype.kind == "f" else b.cast(x, np.float32)
         fields = {"cubic_coefficient": cubic_coeff_a, "rounded_position": in_floats}
-        return b.cast(lowering.resize(b, real, mode, rules, **fields), x.dtype) if changed else x
+        return b.cast(lowering.resize(b, floats, mode, rules, **fields), x.dtype) if changed else x
     if sizes is not None:
         scales = b.div(*(b.cast(b.sizes(part), np.float64) for part in zip(*ratios)))
     whole = b.constant(np.repeat([0.0, 1.0], len(chosen)))
@@ -91,21 +94,22 @@ def resize(
 
 
 def _common_scale(ratios: list[_Scale], policy: str) -> _Scale:
-    top, bottom = ratios[0]
-    for other_top, other_bottom in ratios[1:]:
-        cross = (other_top * bottom, top * other_bottom)
+    numerator, denominator = ratios[0]
+    for other_numerator, other_denominator in ratios[1:]:
+        cross = (other_numerator * denominator, numerator * other_denominator)
         is_better = less(*cross) if policy == "not_larger" else less(*reversed(cross))
-        top, bottom = select(is_better, other_top, top), select(is_better, other_bottom, bottom)
-    return top, bottom
+        numerator = select(is_better, other_numerator, numerator)
+        denominator = select(is_better, other_denominator, denominator)
+    return numerator, denominator
 
 
-def _in_float32(top: Dim, bottom: Dim) -> Dim:
+def _in_float32(numerator: Dim, denominator: Dim) -> Dim:
     """The float32 nearest to a scale, times `_SCALE_UNIT`. The spare bits keep the division from making a tie."""
-    return as_float(top * (_SCALE_UNIT << 32) // bottom) // (1 << 32) if bottom != 0 else _SCALE_UNIT
+    return as_float(numerator * (_SCALE_UNIT << 32) // denominator) // (1 << 32) if denominator != 0 else _SCALE_UNIT
 
 
 def _known_scales(scales: Value) -> list[tuple[tuple[Dim, int], _Scale]]:
-    """Each scale's exact value, and the simpler ratio that it was rounded from. Empty if they come with the data."""
+    """Each scale's exact value, and the simpler ratio that it was rounded from. Empty if they depend on data."""
     if scales.is_constant:
         numbers = scales.constant.tolist()
         if not all(0 < number < np.inf for number in numbers):
@@ -121,40 +125,42 @@ def _known_scales(scales: Value) -> list[tuple[tuple[Dim, int], _Scale]]:
 
 def _reduced(scale: _Scale) -> _Scale:
     """As k / 1 or 1 / k where that holds for every input. Backends have kernels for whole factors."""
-    top, bottom = scale
-    if bottom != 0 and isinstance(whole := top // bottom, int) and whole * bottom == top:
+    numerator, denominator = scale
+    if denominator != 0 and isinstance(whole := numerator // denominator, int) and whole * denominator == numerator:
         return whole, 1
-    if top != 0 and isinstance(whole := bottom // top, int) and whole * top == bottom:
+    if numerator != 0 and isinstance(whole := denominator // numerator, int) and whole * numerator == denominator:
         return 1, whole
     return scale
 
 
 def _is_exact(scale: _Scale, transform: str) -> bool:
     """Whether float32 finds the same nearest pixels as exact arithmetic does."""
-    top, bottom = _reduced(scale)
-    is_simple = isinstance(top, int) and isinstance(bottom, int) and bottom.bit_count() == 1 and top <= 64
-    return is_simple and transform != "align_corners" and (bottom == 1 or transform != "half_pixel_symmetric")
+    numerator, denominator = _reduced(scale)
+    if not (isinstance(numerator, int) and isinstance(denominator, int)):
+        return False
+    is_simple = denominator.bit_count() == 1 and numerator <= 64
+    return is_simple and transform != "align_corners" and (denominator == 1 or transform != "half_pixel_symmetric")
 
 
 def _exact_axis(old: Dim, new: Dim, scale: _Scale, transform: str, rounding: str | None) -> ResizeAxis:
-    top, bottom = _reduced(scale)
-    step, start, denominator = 2 * bottom, bottom - top, 2 * top
+    numerator, denominator = _reduced(scale)
+    step, start, unit = 2 * denominator, denominator - numerator, 2 * numerator
     match transform:
         case "asymmetric":
             start = 0
         case "tf_half_pixel_for_nn":
-            start = select(equal(top, bottom), 0, bottom)
+            start = select(equal(numerator, denominator), 0, denominator)
         case "pytorch_half_pixel":
             start = select(less(1, new), start, 0)
         case "half_pixel_symmetric":
-            start += old * top - new * bottom
+            start += old * numerator - new * denominator
         case "align_corners":
-            step, start, denominator = 2 * (old - 1), 0, 2 * maximum(new - 1, 1)
-    return ResizeAxis(new, step, start + _rounding_shift(rounding, scale, denominator), denominator)
+            step, start, unit = 2 * (old - 1), 0, 2 * maximum(new - 1, 1)
+    return ResizeAxis(new, step, start + _rounding_shift(rounding, scale, unit), unit)
 
 
 def _float32_axis(old: Dim, new: Dim, scale: _Scale, transform: str, rounding: str | None) -> ResizeAxis:
-    """The nearest pixels that ONNX Runtime finds, which can be one short of the exact ones or one beyond."""
+    """The nearest pixels as ONNX Runtime finds them in float32, which can be one off the exact ones."""
     unit = ResizeAxis.SHIFT_UNIT
     shift = _rounding_shift(rounding, scale, unit, int(TIE_TOLERANCE * unit))
     if transform == "align_corners":
@@ -170,7 +176,7 @@ def _float32_axis(old: Dim, new: Dim, scale: _Scale, transform: str, rounding: s
 
 
 def _rounding_shift(rounding: str | None, scale: _Scale, unit: Dim, tolerance: int = 0) -> Dim:
-    """What to add to a position, of which `unit` make a pixel, for its floor to be the nearest pixel."""
+    """What to add to a position, counted in 1 / `unit` pixels, so that its floor is the nearest pixel."""
     match rounding:
         case "round_prefer_floor":
             return unit // 2 - 1 - tolerance

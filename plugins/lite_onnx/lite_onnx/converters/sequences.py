@@ -1,9 +1,7 @@
-"""Sequences and optionals within a model.
+"""Sequences within a model.
 
 A sequence is a list of values for as long as its length is known at load, and a tensor array after that.
 """
-
-from typing import Any
 
 import numpy as np
 
@@ -11,11 +9,11 @@ from lite_core import ShapeError, TensorType, ops
 from lite_core.graph import GraphBuilder, Value
 from lite_core.ops import resolve_axis
 from lite_core.sizes import ceil_div, equal, less, maximum, minimum
-from lite_onnx.arguments import EMPTY_OPTIONAL, Item, Subgraph, as_value, empty_optional
-from lite_onnx.converters.common import FLOAT32, forbid, one_size, scalar
+from lite_onnx.arguments import Item, Subgraph, as_value
+from lite_onnx.converters.common import FLOAT32, one_size, require_none, scalar
 from lite_onnx.converters.registry import converts
 
-_LONGEST_SPLIT_LIST = 256  # each part of a list costs an op
+_MAX_LIST_LENGTH = 256  # each part of a list costs an op
 
 
 def _is_sequence(item: Item) -> bool:
@@ -28,10 +26,10 @@ def _sequence(item: Item) -> Item:
     return item
 
 
-def _fixed_position(sequence: Item, position: Value | None, default: int, room: int = 0) -> int | None:
-    """None if the sequence or the position is known only at run time."""
+def _fixed_position(sequence: list[Value], position: Value | None, default: int, room: int = 0) -> int | None:
+    """The position counted from the front, or None if it is known only at run time."""
     index = default if position is None else position.scalar
-    if not isinstance(sequence, list) or index is None:
+    if index is None:
         return None
     if not -len(sequence) <= index < len(sequence) + room:
         raise ShapeError(f"a sequence of {len(sequence)} has no position {index}")
@@ -55,29 +53,29 @@ def length(b: GraphBuilder, sequence: Item) -> Value:
 
 
 @converts("SequenceAt")
-def at(b: GraphBuilder, sequence: Any, position: Value) -> Value:
-    if (index := _fixed_position(_sequence(sequence), position, 0)) is not None:
+def at(b: GraphBuilder, sequence: Item, position: Value) -> Value:
+    if isinstance(sequence, list) and (index := _fixed_position(sequence, position, 0)) is not None:
         return sequence[index]
     if isinstance(sequence, list) and len({value.type for value in sequence}) == 1:  # no array to build on each step
         return b.gather(b.stack(sequence, 0), scalar(b, position))
-    return b.apply(ops.ReadFromArrayParam(), as_value(b, sequence), position)
+    return b.apply(ops.ReadFromArrayParam(), as_value(b, _sequence(sequence)), position)
 
 
 @converts("SequenceInsert")
-def insert(b: GraphBuilder, sequence: Any, value: Value, position: Value | None) -> Item:
+def insert(b: GraphBuilder, sequence: Item, value: Value, position: Value | None) -> Item:
     end = length(b, sequence)
-    if (index := _fixed_position(sequence, position or end, 0, room=1)) is not None:
+    if isinstance(sequence, list) and (index := _fixed_position(sequence, position or end, 0, room=1)) is not None:
         return [*sequence[:index], value, *sequence[index:]]
     if position is not None:
         return b.apply(ops.SpliceArrayParam(), as_value(b, sequence), position, value)
-    return b.apply(ops.WriteToArrayParam(), value, end, sequence)
+    return b.apply(ops.WriteToArrayParam(), value, end, as_value(b, sequence))
 
 
 @converts("SequenceErase")
-def erase(b: GraphBuilder, sequence: Any, position: Value | None) -> Item:
-    if (index := _fixed_position(_sequence(sequence), position, -1)) is None:
-        return b.apply(ops.SpliceArrayParam(), as_value(b, sequence), position or b.constant(-1))
-    return [*sequence[:index], *sequence[index + 1 :]]
+def erase(b: GraphBuilder, sequence: Item, position: Value | None) -> Item:
+    if isinstance(sequence, list) and (index := _fixed_position(sequence, position, -1)) is not None:
+        return [*sequence[:index], *sequence[index + 1 :]]
+    return b.apply(ops.SpliceArrayParam(), as_value(b, _sequence(sequence)), position or b.constant(-1))
 
 
 @converts("ConcatFromSequence")
@@ -98,7 +96,7 @@ def _only_number(sizes: Value) -> int | None:
 
 def _split_by_sizes(b: GraphBuilder, x: Value, sizes: Value, axis: int) -> Item:
     total, [count] = x.shape[axis], sizes.shape
-    if isinstance(count, int) and count <= _LONGEST_SPLIT_LIST:
+    if isinstance(count, int) and count <= _MAX_LIST_LENGTH:
         widths = b.dims(sizes)
         b.require(equal(sum(widths), total), "parts of {} do not fill an axis of {}", widths, total)
         return b.split(x, axis, widths)
@@ -115,12 +113,12 @@ def split(b: GraphBuilder, x: Value, sizes: Value | None, *, axis: int = 0, keep
         return _split_by_sizes(b, x, sizes, axis)
     total, each = x.shape[axis], 1 if sizes is None else one_size(b, scalar(b, sizes), "split")
     b.require(less(0, each), "cannot split {} into parts of {}", total, each)
-    # The specification has keepdims ignored beside any split. PyTorch's unbind relies on ONNX Runtime heeding it at 1.
+    # The specification ignores keepdims if a split is given. ONNX Runtime heeds it for a split of 1, as unbind needs.
     if not keepdims and not isinstance(each, int):
         b.require(equal(each, 1), "parts of {} cannot do without their axis", each)
         each = 1
     count, unstack = ceil_div(total, maximum(each, 1)), not keepdims and each == 1
-    if isinstance(count, int) and count <= _LONGEST_SPLIT_LIST:
+    if isinstance(count, int) and count <= _MAX_LIST_LENGTH:
         parts = [b.narrow(x, axis, i * each, minimum(each, total - i * each)) for i in range(count)]
         return [b.squeeze(part, [axis]) for part in parts] if unstack else parts
     if isinstance(each, int) and total % each == 0:
@@ -135,7 +133,7 @@ def map_(b: GraphBuilder, first: Item, *others: Item, body: Subgraph) -> tuple[I
     inputs = [_sequence(first), *others]
     count, *lengths = (length(b, item) for item in inputs if _is_sequence(item))
     for other in lengths:
-        forbid(b, b.binary("not_equal", other, count), "its sequences differ in length")
+        require_none(b, b.binary("not_equal", other, count), "its sequences differ in length")
 
     def step(index: Value) -> list[Value]:
         return [b.ranked(as_value(b, y)) for y in body(*(at(b, x, index) if _is_sequence(x) else x for x in inputs))]
@@ -151,24 +149,3 @@ def map_(b: GraphBuilder, first: Item, *others: Item, body: Subgraph) -> tuple[I
 
     initial = [b.constant(0), *(as_value(b, []) for _ in range(body.output_count))]
     return b.loop(b.binary("less_than", 0, count), initial, loop_body)[1:]
-
-
-def _is_nothing(optional: Item | None) -> bool:
-    return optional is None or (isinstance(optional, Value) and optional.type == EMPTY_OPTIONAL)
-
-
-@converts("Optional")
-def optional_of(b: GraphBuilder, element: Item | None, *, type: Any = None) -> Item:
-    return empty_optional(b) if element is None else element
-
-
-@converts("OptionalHasElement")
-def has_element(b: GraphBuilder, optional: Item | None) -> Value:
-    return b.constant(not _is_nothing(optional))
-
-
-@converts("OptionalGetElement")
-def element_of(b: GraphBuilder, optional: Item) -> Item:
-    if _is_nothing(optional):
-        raise ShapeError("the optional has no element")
-    return optional

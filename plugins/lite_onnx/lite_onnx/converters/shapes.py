@@ -1,4 +1,4 @@
-"""Operators that move elements without looking at them, and those that tell shapes."""
+"""Operators that move elements without looking at them, and those that give shapes."""
 
 import math
 from typing import Literal
@@ -11,7 +11,7 @@ from lite_core.ops import resolve_axis
 from lite_core.sizes import broadcast_shapes, ceil_div, equal, less, maximum, select
 from lite_core.toolkit import formulas
 from lite_onnx.arguments import Ints, Item
-from lite_onnx.converters.common import forbid, per_axis, resolve_axes, scalar, without_axes
+from lite_onnx.converters.common import per_axis, require_none, resolve_axes, scalar, without_axes
 from lite_onnx.converters.random import dropped_out
 from lite_onnx.converters.registry import converts
 from lite_onnx.operation import Operation
@@ -172,7 +172,7 @@ def dropout(
 
     def dropping() -> tuple[Value, ...]:
         is_fraction = b.binary("logical_and", b.binary("greater_equal", ratio, 0), b.binary("less_than", ratio, 1))
-        forbid(b, b.unary("logical_not", is_fraction), "its ratio must be at least 0 and less than 1")
+        require_none(b, b.unary("logical_not", is_fraction), "its ratio must be at least 0 and less than 1")
         return dropped_out(b, op, x, ratio, seed)[:count]
 
     if training is None or training.scalar is False or ratio.scalar == 0:

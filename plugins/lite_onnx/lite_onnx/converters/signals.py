@@ -8,7 +8,7 @@ import numpy as np
 from lite_core import ModelError
 from lite_core.graph import GraphBuilder, Value
 from lite_core.sizes import less
-from lite_onnx.converters.common import FLOAT32, around, one_size, per_axis, resolve_axes, scalar
+from lite_onnx.converters.common import FLOAT32, one_size, per_axis, resolve_axes, scalar, sizes_around
 from lite_onnx.converters.registry import converts
 from lite_onnx.operation import Operation
 from lite_onnx.ops import FourierParam, MelWeightsParam
@@ -26,7 +26,7 @@ def dft(
 ) -> Value:
     [along] = resolve_axes(b, [-2 if axis is None else one_size(b, axis, "axis")], x.rank)
     b.require(less(along, x.rank - 1), "the last axis holds the parts of a number, and cannot be transformed")
-    outer, size, inner = around(x.shape[:-1], along)
+    outer, size, inner = sizes_around(x.shape[:-1], along)
     points = one_size(b, length, "length") if length else 2 * (size - 1) if inverse and onesided else size
     rows = b.transpose(b.reshape(x, (outer, size, inner, x.shape[-1])), (0, 2, 1, 3))
     y = b.transpose(b.apply(FourierParam(points, inverse, onesided), rows), (0, 2, 1, 3))
@@ -50,9 +50,9 @@ def stft(
 
 def _cosine_window(b: GraphBuilder, size: Value, terms: Sequence[float], periodic: bool, dtype: np.dtype) -> Value:
     count = one_size(b, size, "size")
-    real = np.float64 if isinstance(count, int) or dtype == np.float64 else np.float32
-    angle = b.div(b.mul(b.cast(b.arange(count), real), 2 * math.pi), count - (not periodic))
-    total = b.constant(terms[0], real)
+    float_type = np.float64 if isinstance(count, int) or dtype == np.float64 else np.float32
+    angle = b.div(b.mul(b.cast(b.arange(count), float_type), 2 * math.pi), count - (not periodic))
+    total = b.constant(terms[0], float_type)
     for harmonic, weight in enumerate(terms[1:], 1):
         total = b.add(total, b.mul(b.unary("cos", b.mul(angle, harmonic)), weight))
     return b.cast(total, dtype)

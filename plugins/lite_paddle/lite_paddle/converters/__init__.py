@@ -2,11 +2,13 @@
 
 from lite_paddle.converters import (  # noqa: F401 (each registers its converters)
     activations,
+    anchors,
     arithmetic,
     arrays,
     control,
     creation,
     detection,
+    diagonals,
     fourier,
     indexed_pooling,
     indexing,

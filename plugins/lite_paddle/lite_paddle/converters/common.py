@@ -1,15 +1,16 @@
 """Small lowerings that converters of several kinds share."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from lite_core import ops
 from lite_core.graph import GraphBuilder, Operand, Value
 from lite_core.sizes import Dim
 from lite_core.toolkit.formulas import move_axis
 from lite_core.toolkit.host_ops import RandomParam
+from lite_paddle.formats.program import Setting
 from lite_paddle.operation import Operation
 
 _CHANNELS_LAST = {
@@ -43,17 +44,17 @@ def widened(b: GraphBuilder, x: Value) -> Value:
 
 
 def log_softmax(b: GraphBuilder, x: Value, axis: int) -> Value:
-    """Paddle takes no element to lie more than 64 below the largest."""
+    """Paddle clamps every element to at most 64 below the largest."""
     y = b.apply(ops.SoftmaxParam(axis, op="log_softmax"), x)
     return b.binary("elementwise_max", y, b.sub(b.reduce("max", y, [axis], keep_dims=True), 64))
 
 
-def uniform(b: GraphBuilder, shape: Sequence[Dim], dtype: Any, low: float, high: float) -> Value:
+def uniform(b: GraphBuilder, shape: Sequence[Dim], dtype: DTypeLike, low: float, high: float) -> Value:
     """New random numbers on every call."""
     return b.apply(RandomParam(tuple(shape), np.dtype(dtype), low, high, None, op="random_uniform"))
 
 
-def pick(b: GraphBuilder, x: Value, axis: int, position: Any) -> Value:
+def pick(b: GraphBuilder, x: Value, axis: int, position: Dim) -> Value:
     """One position of an axis, without the axis."""
     return b.squeeze(b.narrow(x, axis, position, 1), [axis])
 
@@ -86,5 +87,5 @@ def round_half_away(b: GraphBuilder, x: Value) -> Value:
 def literal(b: GraphBuilder, op: Operation, shape: Sequence[int], dtype: np.dtype) -> Value:
     """A tensor written out in attributes. Older programs have one list attribute for each element type."""
     names = ("values", "fp32_values", "fp64_values", "int32_values", "int64_values", "bool_values", "fp16_values")
-    values: list[Any] = next(filter(None, (op.attribute(name, []) for name in names)), [])
+    values: list[Setting] = next(filter(None, (op.attribute(name, []) for name in names)), [])
     return b.constant(np.array(values).reshape(shape), dtype)

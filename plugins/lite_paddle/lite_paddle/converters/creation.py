@@ -87,7 +87,7 @@ def is_empty(b: GraphBuilder, op: Operation) -> Value:
 
 
 def _whole_size(value: Value) -> sizes.Size | int | None:
-    """The size that a scalar holds, even if it was cast to a float on the way."""
+    """The integer or open size that a scalar holds, even if it was cast to a float on the way."""
     while value.producer is not None and value.producer.op in ("cast", "reshape"):
         if value.producer.inputs[0].dtype.kind == "f" and value.dtype.kind != "f":
             break
@@ -144,7 +144,7 @@ def sequence_mask(b: GraphBuilder, op: Operation) -> Value:
 def one_hot(b: GraphBuilder, op: Operation) -> Value:
     ids, classes = op.input(), b.arange(op.size("depth_tensor depth"))
     if not op.flag("allow_out_of_range"):
-        ids = b.gather(classes, ids, wraps=False)  # for its check
+        ids = b.gather(classes, ids, wraps=False)  # fails on an id that is out of range
     ids = ids if op.type == "one_hot" and not op.is_pir else b.unsqueeze(ids, [-1])
     return b.cast(b.binary("equal", b.cast(ids, np.int64), classes), op.dtype("dtype", np.float32))
 

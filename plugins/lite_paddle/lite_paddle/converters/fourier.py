@@ -37,14 +37,14 @@ def to_real(b: GraphBuilder, op: Operation) -> Value:
     last, rank = ops.resolve_axis(axes[-1], parts[0].rank), parts[0].rank
     size = op.integer("last_dim_size", 0) or 2 * (parts[0].shape[last] - 1)
 
-    def widened(part: Value) -> Value:
+    def full_spectrum(part: Value) -> Value:
         first, mirrored, middle = b.split(
             b.narrow(part, last, 0, size // 2 + 1), last, [1, (size - 1) // 2, 1 - size % 2]
         )
         half = b.concat([first, b.mul(mirrored, 2), middle], last)
         return b.pad(half, [0] * rank, [size - half.shape[last] if axis == last else 0 for axis in range(rank)])
 
-    return _transformed(b, op, axes, *map(widened, parts))[0]
+    return _transformed(b, op, axes, *map(full_spectrum, parts))[0]
 
 
 @converts("real imag", pir="real imag(X)")

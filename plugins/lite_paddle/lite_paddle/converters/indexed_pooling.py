@@ -1,4 +1,4 @@
-"""Max pooling that tells where its maxima lie, and its inverse."""
+"""Max pooling that also gives the indices of its maxima, and its inverse."""
 
 import math
 
@@ -66,9 +66,9 @@ def fractional_max_pool(b: GraphBuilder, op: Operation) -> tuple[Value, Value]:
     x, cells = op.input(), op.integers("output_size")
     if not 0 <= (given := op.number("random_u", 0)) < 1:
         op.refuse("random_u", given)
-    phase = b.constant(given, np.float32) if given else uniform(b, (), np.float32, 0, 1)
+    shift = b.constant(given, np.float32) if given else uniform(b, (), np.float32, 0, 1)
     axes = zip(x.shape[2:], cells, op.integers("kernel_size", []) or [0] * len(cells), strict=True)
-    y, indices = _maxima_of_cells(b, x, [_fractional_span(b, phase, *axis) for axis in axes])
+    y, indices = _maxima_of_cells(b, x, [_fractional_span(b, shift, *axis) for axis in axes])
     return y, b.cast(indices, np.int32)
 
 

@@ -20,12 +20,14 @@ def logit_cross_entropy(b: GraphBuilder, op: Operation) -> Value:
     x, label = op.input(), op.input("Label")
     if op.has("pos_weight"):
         op.refuse("pos_weight", "a tensor")
-    counts = b.binary("not_equal", label, op.number("ignore_index", -100))
-    loss = b.where(counts, b.sub(b.unary("softplus", x), b.mul(x, label)), 0)
+    is_counted = b.binary("not_equal", label, op.number("ignore_index", -100))
+    loss = b.where(is_counted, b.sub(b.unary("softplus", x), b.mul(x, label)), 0)
     if not op.flag("normalize"):
         return loss
     loss = widened(b, loss)
-    return b.cast(b.div(loss, b.clip(b.reduce("sum", b.cast(counts, loss.dtype), range(x.rank)), 1e-5, None)), x.dtype)
+    return b.cast(
+        b.div(loss, b.clip(b.reduce("sum", b.cast(is_counted, loss.dtype), range(x.rank)), 1e-5, None)), x.dtype
+    )
 
 
 @converts("huber_loss", pir="huber_loss(X Y)", outputs="Out Residual")

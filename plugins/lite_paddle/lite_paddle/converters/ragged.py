@@ -15,6 +15,11 @@ from lite_paddle.operation import Operation
 from lite_paddle.scope import Binding
 
 
+def running_totals(b: GraphBuilder, counts: Value) -> Value:
+    """0, then the int64 sum of each prefix of a vector."""
+    return b.pad(b.apply(ops.CumsumParam(0), b.cast(counts, np.int64)), [1], [0])
+
+
 class Ragged:
     """One level of LoD over `rows` rows. Each property adds its ops to the graph the first time that it is used."""
 
@@ -31,7 +36,7 @@ class Ragged:
     @classmethod
     def from_lengths(cls, b: GraphBuilder, lengths: Value, rows: Dim | None = None) -> Ragged:
         """Without `rows`, each run reads the total back from the lengths."""
-        offsets = b.pad(b.apply(ops.CumsumParam(0), b.cast(b.reshape(lengths, [-1]), np.int64)), [1], [0])
+        offsets = running_totals(b, b.reshape(lengths, [-1]))
         if rows is None:
             rows = sizes.maximum(b.dims(b.narrow(offsets, 0, offsets.shape[0] - 1, 1))[0], 0)
         return cls(b, offsets, rows)
@@ -67,7 +72,7 @@ class Ragged:
     def per_row(self, per_sequence: Value) -> Value:
         return self.b.gather(per_sequence, self.sequence_of_row)
 
-    def bound(self, x: Value) -> Binding:
+    def with_lod(self, x: Value) -> Binding:
         return Binding(x, (self.offsets,))
 
     def take(self, x: Value, rows: Value, present: Value, fill: Operand) -> Value:
@@ -100,7 +105,7 @@ class Ragged:
 
 
 def regions_of(b: GraphBuilder, op: Operation, slot: str) -> Ragged:
-    """Which image each region belongs to: by a tensor of counts, else by LoD, else all to one."""
+    """Which image each region belongs to: from a tensor of counts, else from the LoD, else all to the first image."""
     rows = op.input(slot).shape[0]
     if op.has("RoisNum"):
         return Ragged.from_lengths(b, op.input("RoisNum"), rows)

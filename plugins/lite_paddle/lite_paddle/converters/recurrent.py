@@ -13,7 +13,7 @@ from lite_paddle.converters.registry import converts
 from lite_paddle.operation import Operation
 
 _CELL_OF_MODE = {"LSTM": "lstm", "GRU": "gru", "RNN_TANH": "tanh", "RNN_RELU": "relu"}
-# `gru_unit` gives them by number.
+# `gru_unit` gives its activations by number.
 _ACTIVATIONS = {"identity": "", "": "", "sigmoid": "sigmoid", "tanh": "tanh", "relu": "relu"} | dict(
     enumerate(("", "sigmoid", "tanh", "relu"))
 )
@@ -32,7 +32,7 @@ def rnn(b: GraphBuilder, op: Operation) -> tuple[Value, list[Value]]:
     lengths = b.full([batch], steps, np.int64)
     if op.has("SequenceLength"):
         lengths = b.cast(op.input("SequenceLength"), np.int64)
-    # The list holds all the matrices, then all the biases; each as input's and state's by turns.
+    # The list holds all the matrices, then all the biases; in each half, the input's and the state's alternate.
     matrices, biases = weights[: len(weights) // 2], weights[len(weights) // 2 :]
     param, initial = (
         ops.RecurrentParam(op.choice("mode", _CELL_OF_MODE, "RNN_TANH"), reverse, batch),
@@ -63,7 +63,7 @@ def _activation(b: GraphBuilder, op: Operation, name: str, default: str) -> Call
     return lambda x: b.unary(function, x) if function else x
 
 
-def _has_usual_activations(op: Operation, *tanh_names: str) -> bool:
+def _has_default_activations(op: Operation, *tanh_names: str) -> bool:
     return op.attribute("gate_activation", "sigmoid") == "sigmoid" and all(
         op.attribute(name, "tanh") == "tanh" for name in tanh_names
     )
@@ -93,36 +93,36 @@ def _step_by_step(b: GraphBuilder, op: Operation, ragged: Ragged, step: _Step, *
     return [in_order(ragged.unpadded(history)) for history in histories]
 
 
-def _arranged(b: GraphBuilder, x: Value, arrange: Callable[[Value], Value]) -> Value:
-    """`arrange(x)`, which is linear. Where x comes from a projection, its weights are arranged instead, once."""
+def _reordered_gates(b: GraphBuilder, x: Value, reorder: Callable[[Value], Value]) -> Value:
+    """`reorder(x)`. Since that is linear, if x comes from a projection, its weights are reordered instead, at load."""
     node = x.producer
     if node is not None and node.op == "fc" and all(value.is_constant for value in node.inputs[1:]):
-        return b.apply(node.param, node.inputs[0], *map(arrange, node.inputs[1:]))
+        return b.apply(node.param, node.inputs[0], *map(reorder, node.inputs[1:]))
     if node is not None and node.op == "elementwise_add":
         first, second = node.inputs
         if second.is_constant and first.shape[-1:] == second.shape[-1:]:
-            return b.add(_arranged(b, first, arrange), arrange(second))
-    return arrange(x)
+            return b.add(_reordered_gates(b, first, reorder), reorder(second))
+    return reorder(x)
 
 
-def _over_sequences(
+def _as_core_op(
     b: GraphBuilder,
     op: Operation,
     ragged: Ragged,
     cell: str,
-    arrange: Callable[[Value], Value],
+    reorder: Callable[[Value], Value],
     weight: Value,
     bias: Value,
     states: list[Value],
     *peepholes: Value,
 ) -> Value:
-    """The core's op. `arrange` puts the gates, which are on the last axis, in its order."""
-    is_only_reader = op.scope.reads[op.operator.inputs["Input"][0]] == 1
+    """The core's recurrent op. `reorder` puts the gates, which are on the last axis, in the core's order."""
+    is_only_consumer = op.scope.reads[op.operator.inputs["Input"][0]] == 1
     y, _ = b.apply_all(
         ops.RecurrentParam(cell, [op.flag("is_reverse")]),
-        _arranged(b, op.input("Input"), arrange) if is_only_reader else arrange(op.input("Input")),
-        b.unsqueeze(b.transpose(arrange(weight), (1, 0)), [0]),
-        b.unsqueeze(arrange(bias), [0]),
+        _reordered_gates(b, op.input("Input"), reorder) if is_only_consumer else reorder(op.input("Input")),
+        b.unsqueeze(b.transpose(reorder(weight), (1, 0)), [0]),
+        b.unsqueeze(reorder(bias), [0]),
         b.unsqueeze(b.stack(states, 0), [1]),
         ragged.starts,
         ragged.lengths,
@@ -146,10 +146,10 @@ def _gru_step(b: GraphBuilder, op: Operation, x: Value, h: Value) -> tuple[Value
     x_gates, x_candidate = b.split(b.add(x, bias), 1, [gate_weight.shape[1], candidate_weight.shape[1]])
     gates = _activation(b, op, "gate_activation", "sigmoid")(b.add(x_gates, b.linear(h, gate_weight)))
     update, reset = equal_parts(b, gates, 1, 2)
-    recalled = b.mul(reset, h)
-    candidate = _activation(b, op, "activation", "tanh")(b.add(x_candidate, b.linear(recalled, candidate_weight)))
+    reset_state = b.mul(reset, h)
+    candidate = _activation(b, op, "activation", "tanh")(b.add(x_candidate, b.linear(reset_state, candidate_weight)))
     at_zero, at_one = (candidate, h) if op.flag("origin_mode") else (h, candidate)
-    return b.add(at_zero, b.mul(update, b.sub(at_one, at_zero))), recalled, b.concat([gates, candidate], 1)
+    return b.add(at_zero, b.mul(update, b.sub(at_one, at_zero))), reset_state, b.concat([gates, candidate], 1)
 
 
 @converts("gru_unit", outputs="Hidden ResetHiddenPrev Gate")
@@ -165,15 +165,15 @@ def gru(b: GraphBuilder, op: Operation) -> Value:
     ragged = Ragged.of(b, op, "Input")
     *matrices, bias = _gru_weights(b, op)
     initial = _initial(b, op, "H0", ragged, matrices[0].shape[0])
-    if not _has_usual_activations(op, "activation"):
+    if not _has_default_activations(op, "activation"):
         return _step_by_step(b, op, ragged, lambda x, h: _gru_step(b, op, x, h)[:1], initial)[0]
 
-    def arrange(gates: Value) -> Value:
+    def reorder(gates: Value) -> Value:
         update, reset, candidate = equal_parts(b, gates, -1, 3)
         # The core's gate keeps the old state, and 1 - sigmoid(u) is sigmoid(-u).
         return b.concat([reset, update if op.flag("origin_mode") else b.unary("negative", update), candidate], -1)
 
-    return _over_sequences(b, op, ragged, "gru_reset_first", arrange, b.concat(matrices, 1), bias, [initial])
+    return _as_core_op(b, op, ragged, "gru_reset_first", reorder, b.concat(matrices, 1), bias, [initial])
 
 
 @converts("lstm", outputs="Hidden Cell")
@@ -186,21 +186,21 @@ def lstm(b: GraphBuilder, op: Operation) -> tuple[Value, ...]:
         [b.reshape(b.slice(stored, 0, 4 * hidden, None), (1, 3, hidden))] if op.flag("use_peepholes", True) else []
     )
     initial = [_initial(b, op, "H0", ragged, weight.shape[0]), _initial(b, op, "C0", ragged, hidden)]
-    is_usual = op.type == "lstm" and _has_usual_activations(op, "cell_activation", "candidate_activation")
-    if not is_usual or op.is_read("Cell"):
+    has_defaults = op.type == "lstm" and _has_default_activations(op, "cell_activation", "candidate_activation")
+    if not has_defaults or op.is_read("Cell"):
         return tuple(_step_by_step(b, op, ragged, _lstm_step(b, op, bias, *peepholes), *initial))
 
-    def arrange(gates: Value) -> Value:
+    def reorder(gates: Value) -> Value:
         candidate, input_and_forget, output = b.split(gates, -1, [hidden, 2 * hidden, hidden])
         return b.concat([input_and_forget, candidate, output], -1)
 
-    return (_over_sequences(b, op, ragged, "lstm", arrange, weight, bias, initial, *peepholes),)
+    return (_as_core_op(b, op, ragged, "lstm", reorder, weight, bias, initial, *peepholes),)
 
 
 def _lstm_step(b: GraphBuilder, op: Operation, bias: Value, peepholes: Value | None = None) -> _Step:
     def gate(total: Value, cell: Value, position: int) -> Value:
-        seen = total if peepholes is None else b.add(total, b.mul(cell, pick(b, peepholes, 1, position)))
-        return _activation(b, op, "gate_activation", "sigmoid")(seen)
+        peeked = total if peepholes is None else b.add(total, b.mul(cell, pick(b, peepholes, 1, position)))
+        return _activation(b, op, "gate_activation", "sigmoid")(peeked)
 
     def clipped(value: Value, name: str) -> Value:
         limit = op.number(name, 0)
@@ -225,8 +225,8 @@ def _lstm_step(b: GraphBuilder, op: Operation, bias: Value, peepholes: Value | N
 @converts("lstm_unit", outputs="C H")
 def lstm_unit(b: GraphBuilder, op: Operation) -> tuple[Value, Value]:
     i, f, o, candidate = equal_parts(b, op.input(), 1, 4)
-    kept = b.mul(b.unary("sigmoid", b.add(f, op.number("forget_bias", 0))), op.input("C_prev"))
-    cell = b.add(kept, b.mul(b.unary("sigmoid", i), b.unary("tanh", candidate)))
+    carried = b.mul(b.unary("sigmoid", b.add(f, op.number("forget_bias", 0))), op.input("C_prev"))
+    cell = b.add(carried, b.mul(b.unary("sigmoid", i), b.unary("tanh", candidate)))
     return cell, b.mul(b.unary("sigmoid", o), b.unary("tanh", cell))
 
 

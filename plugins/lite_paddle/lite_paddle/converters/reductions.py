@@ -143,9 +143,9 @@ def kth_value(b: GraphBuilder, op: Operation) -> tuple[Value, ...]:
 
 @converts("searchsorted", pir="searchsorted(SortedSequence Values)")
 def search_sorted(b: GraphBuilder, op: Operation) -> Value:
-    steps, values = op.input("SortedSequence"), op.input("Values")
-    steps, values = b.unsqueeze(steps, [-2]) if steps.rank > 1 else steps, b.unsqueeze(values, [-1])
-    passed = b.binary("less_equal" if op.flag("right") else "less_than", steps, b.cast(values, steps.dtype))
+    boundaries, values = op.input("SortedSequence"), op.input("Values")
+    boundaries, values = b.unsqueeze(boundaries, [-2]) if boundaries.rank > 1 else boundaries, b.unsqueeze(values, [-1])
+    passed = b.binary("less_equal" if op.flag("right") else "less_than", boundaries, b.cast(values, boundaries.dtype))
     return b.reduce("sum", b.cast(passed, np.int32 if op.flag("out_int32") else np.int64), [-1])
 
 

@@ -14,6 +14,7 @@ _MODES = {"nearest": "nearest", "linear": "linear", "bilinear": "linear", "trili
 _NAMES = [f"{mode}_interp" for mode in _MODES]
 # Up to this factor, Paddle's float32 arithmetic finds the exact source of every pixel.
 _LARGEST_EXACT_FACTOR = 32
+# Scales that depend on data are held in fixed point, in multiples of one over this.
 _SCALE_UNIT = 1 << 40
 
 
@@ -22,11 +23,14 @@ def _scales(b: GraphBuilder, op: Operation) -> list[tuple[Dim, int]]:
     given = op.optional("Scale")
     if given is None or given.is_constant:
         return [scale.as_integer_ratio() for scale in op.numbers("Scale scale", []) if scale > 0]
-    return [(top, _SCALE_UNIT) for top in b.dims(b.cast(b.mul(b.cast(given, np.float64), _SCALE_UNIT), np.int64))]
+    return [
+        (numerator, _SCALE_UNIT)
+        for numerator in b.dims(b.cast(b.mul(b.cast(given, np.float64), _SCALE_UNIT), np.int64))
+    ]
 
 
 def _targets(b: GraphBuilder, op: Operation, mode: str, space: tuple[Dim, ...]) -> list[tuple[Dim, Dim, Dim]]:
-    """For each axis: its new size, and the source distance between two results as a fraction."""
+    """For each axis: its new size, and the distance in the input between two output pixels, as a fraction."""
     scales = [] if op.has("SizeTensor OutSize") else _scales(b, op)
     if not scales:
         fixed = [op.integer(name, -1) for name in ("out_d", "out_h", "out_w")][-len(space) :]
@@ -39,16 +43,16 @@ def _targets(b: GraphBuilder, op: Operation, mode: str, space: tuple[Dim, ...]) 
     wanted = [formulas.scaled_size(n, *scale, digits) for n, scale in zip(space, scales, strict=True)]
     if op.is_pir or op.type.endswith("_v2"):
         ratios = formulas.resize_ratios(space, [_ratio(mode, *scale) for scale in scales], wanted)
-        return [(size, bottom, top) for size, (top, bottom) in zip(wanted, ratios)]
+        return [(size, denominator, numerator) for size, (numerator, denominator) in zip(wanted, ratios)]
     return [(size, *_reduced(n, size)) for n, size in zip(space, wanted)]
 
 
-def _ratio(mode: str, top: Dim, bottom: int) -> tuple[Dim, Dim]:
+def _ratio(mode: str, numerator: Dim, denominator: int) -> tuple[Dim, Dim]:
     """A scale as the core's op takes it. The nearest pixel depends on how its reciprocal rounds to a float32."""
-    if not isinstance(top, int):
-        return _SCALE_UNIT, sizes.as_float((bottom * _SCALE_UNIT << 32) // top) // (1 << 32)
-    simple = formulas.simple_fraction(top / bottom)
-    step = np.float32(bottom / top)
+    if not isinstance(numerator, int):
+        return _SCALE_UNIT, sizes.as_float((denominator * _SCALE_UNIT << 32) // numerator) // (1 << 32)
+    simple = formulas.simple_fraction(numerator / denominator)
+    step = np.float32(denominator / numerator)
     return simple if mode != "nearest" or step == np.float32(simple[1] / simple[0]) else step.as_integer_ratio()[::-1]
 
 
@@ -58,17 +62,17 @@ def _reduced(source: Dim, size: Dim) -> tuple[Dim, Dim]:
     return (1, factor) if isinstance(factor, int) and factor * source == size else (source, size)
 
 
-def _axis(op: Operation, mode: str, source: Dim, size: Dim, step: Dim, denominator: Dim) -> ops.ResizeAxis:
+def _axis(op: Operation, mode: str, source: Dim, size: Dim, step: Dim, divisor: Dim) -> ops.ResizeAxis:
     if op.flag("align_corners", True):
         gaps = sizes.maximum(size - 1, 1)
         return ops.ResizeAxis(size, 2 * (source - 1), gaps if mode == "nearest" else 0, 2 * gaps)
     if mode == "nearest" or (mode == "linear" and op.choice("align_mode", (0, 1), 1) == 1):
-        return ops.ResizeAxis(size, step, 0, denominator)
-    start = step - denominator
+        return ops.ResizeAxis(size, step, 0, divisor)
+    start = step - divisor
     keeps_its_step = not op.predates(3, 3) and op.type.startswith(("linear", "trilinear"))
-    if (step != 1 or denominator == 1) and not keeps_its_step:
-        start = sizes.select(sizes.equal(size, 1), -denominator, start)  # Paddle gives a lone result a step of zero
-    return ops.ResizeAxis(size, 2 * step, start, 2 * denominator)
+    if (step != 1 or divisor == 1) and not keeps_its_step:
+        start = sizes.select(sizes.equal(size, 1), -divisor, start)  # for an output of one pixel, Paddle's step is 0
+    return ops.ResizeAxis(size, 2 * step, start, 2 * divisor)
 
 
 @converts(

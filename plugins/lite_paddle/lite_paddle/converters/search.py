@@ -49,7 +49,7 @@ def group_padding(b: GraphBuilder, op: Operation) -> tuple[Binding, ...]:
         Binding(b.reshape(ragged.padded(rows, fill), (ragged.count * ragged.longest, rows.shape[1])), lod)
         for rows, fill in ((x, 0), (zeros, op.integer("pad_id")))
     )
-    return padded, ragged.bound(zeros), marks
+    return padded, ragged.with_lod(zeros), marks
 
 
 @converts("search_seq_depadding")
@@ -58,7 +58,7 @@ def depadding(b: GraphBuilder, op: Operation) -> Binding:
     rows = b.add(source.per_row(padded.starts), source.position_of_row)
     # A row beyond its sequence becomes an index that the gather refuses.
     rows = b.where(less(b, rows, source.per_row(padded.ends)), rows, -1)
-    return source.bound(b.gather(op.input("Pad"), rows, wraps=False))
+    return source.with_lod(b.gather(op.input("Pad"), rows, wraps=False))
 
 
 @converts("search_attention_padding_mask", outputs="Out pad_begin")
@@ -66,8 +66,8 @@ def padding_mask(b: GraphBuilder, op: Operation) -> tuple[Value, Value]:
     """Overwrite the scores of the trailing positions that Y marks as padding."""
     marks, scores = b.squeeze(_as_batch(b, op, "Y"), [2]), Ragged.of(b, op)
     count, width = marks.shape
-    is_real = b.binary("not_equal", b.cast(marks, np.int64), op.integer("pad_id"))
-    lengths = b.reduce("max", b.where(is_real, b.add(b.arange(width), 1), 0), [1])
+    is_valid = b.binary("not_equal", b.cast(marks, np.int64), op.integer("pad_id"))
+    lengths = b.reduce("max", b.where(is_valid, b.add(b.arange(width), 1), 0), [1])
     per_row = b.gather(lengths, b.binary("elementwise_mod", scores.sequence_of_row, count))
     masked = b.where(less(b, b.arange(width), b.unsqueeze(per_row, [1])), op.input(), op.number("mask"))
     return masked, b.cast(lengths, np.int32)

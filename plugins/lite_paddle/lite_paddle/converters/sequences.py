@@ -9,7 +9,7 @@ from lite_core.graph import GraphBuilder, Value, lowering
 from lite_core.toolkit.formulas import flat
 from lite_paddle import ops as paddle_ops
 from lite_paddle.converters.common import less
-from lite_paddle.converters.ragged import Ragged, even_offsets
+from lite_paddle.converters.ragged import Ragged, even_offsets, running_totals
 from lite_paddle.converters.registry import converts
 from lite_paddle.operation import Operation
 from lite_paddle.scope import Binding
@@ -92,14 +92,14 @@ def sequence_pad(b: GraphBuilder, op: Operation) -> tuple[Binding, Binding]:
 def sequence_unpad(b: GraphBuilder, op: Operation) -> Binding:
     ragged = Ragged.from_lengths(b, op.input("Length"))
     rows = ragged.unpadded(op.input())
-    return ragged.bound(rows if rows.rank > 1 else b.unsqueeze(rows, [1]))
+    return ragged.with_lod(rows if rows.rank > 1 else b.unsqueeze(rows, [1]))
 
 
 @converts("sequence_expand_as")
 def sequence_expand_as(b: GraphBuilder, op: Operation) -> Binding:
     x, ragged = op.input(), Ragged.of(b, op, "Y")
     _require_one_each(b, x.shape[0], ragged)
-    return ragged.bound(ragged.per_row(x))
+    return ragged.with_lod(ragged.per_row(x))
 
 
 def _require_one_each(b: GraphBuilder, count: sizes.Dim, ragged: Ragged) -> None:
@@ -118,7 +118,7 @@ def sequence_expand(b: GraphBuilder, op: Operation) -> Value | Binding:
     source = Ragged.of(b, op)
     _require_one_each(b, source.count, repeats)
     copies = Ragged.from_lengths(b, repeats.per_row(source.lengths))
-    return copies.bound(
+    return copies.with_lod(
         b.gather(x.tensor, b.add(copies.per_row(repeats.per_row(source.starts)), copies.position_of_row))
     )
 
@@ -141,7 +141,7 @@ def sequence_slice(b: GraphBuilder, op: Operation) -> Binding:
     source, kept = Ragged.of(b, op), Ragged.from_lengths(b, op.input("Length"))
     rows = b.add(kept.per_row(b.add(source.starts, flat(b, op.input("Offset")))), kept.position_of_row)
     # A row beyond its sequence becomes an index that the gather refuses.
-    return kept.bound(b.gather(op.input(), b.where(less(b, rows, kept.per_row(source.ends)), rows, -1), wraps=False))
+    return kept.with_lod(b.gather(op.input(), b.where(less(b, rows, kept.per_row(source.ends)), rows, -1), wraps=False))
 
 
 @converts("sequence_reshape")
@@ -152,7 +152,7 @@ def sequence_reshape(b: GraphBuilder, op: Operation) -> Binding:
 
 
 def _filtered(b: GraphBuilder, x: Value, offsets: Value, keep: Value) -> Binding:
-    kept_before = b.pad(b.apply(ops.CumsumParam(0), b.cast(keep, np.int64)), [1], [0])
+    kept_before = running_totals(b, keep)
     return Binding(b.gather(x, flat(b, b.apply(ops.NonzeroParam(), keep))), (b.gather(kept_before, offsets),))
 
 
@@ -186,7 +186,7 @@ def ctc_align(b: GraphBuilder, op: Operation) -> tuple[Binding, Value | None]:
         return Binding(left.padded(kept.value, op.integer("padding_value", 0), x.shape[1])), lengths
     # With nothing left, Paddle gives a single -1.
     column = b.pad(b.unsqueeze(kept.value, [1]), (0, 0), (sizes.equal(left.rows, 0), 0), value=-1)
-    return left.bound(column), None
+    return left.with_lod(column), None
 
 
 @converts("crf_decoding", pir="crf_decoding(Emission Transition Label Length)", outputs="ViterbiPath")

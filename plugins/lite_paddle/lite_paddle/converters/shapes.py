@@ -152,7 +152,7 @@ def roll(b: GraphBuilder, op: Operation) -> Value:
 
 
 def _padded(b: GraphBuilder, x: Value, before: list[Dim], after: list[Dim], mode: str, fill: float) -> Value:
-    """A negative literal crops. Computed amounts must not be negative, which spares every model a slice."""
+    """A negative constant amount crops. Computed amounts must not be negative, or every pad would need a slice too."""
     if mode == "constant" and any(isinstance(amount, int) and amount < 0 for amount in (*before, *after)):
         return formulas.crop_and_pad(b, x, before, after, mode, fill)
     return b.pad(x, before, after, mode, fill)

@@ -21,15 +21,15 @@ class _Span(NamedTuple):
     start: Dim
     stop: Dim
     step: Dim
-    is_single: bool
+    is_integer_index: bool
 
     def of(self, b: GraphBuilder, x: Value) -> Value:
-        if self.is_single:
+        if self.is_integer_index:
             return b.narrow(x, self.axis, self.start + sizes.less(self.start, 0) * x.shape[self.axis], 1)
         return b.slice(x, self.axis, self.start, self.stop, self.step)
 
 
-def _spans(op: Operation, rank: int, singles: Sequence[int]) -> list[_Span]:
+def _spans(op: Operation, rank: int, integer_indexed: Sequence[int]) -> list[_Span]:
     axes = [ops.resolve_axis(axis, rank) for axis in op.integers("axes")]
     starts, stops = op.sizes("StartsTensor StartsTensorList starts", []), op.sizes("EndsTensor EndsTensorList ends", [])
     steps = op.sizes("StridesTensor StridesTensorList StepsTensorList strides steps", []) or [1] * len(axes)
@@ -38,7 +38,7 @@ def _spans(op: Operation, rank: int, singles: Sequence[int]) -> list[_Span]:
             sizes.select(sizes.less(step, 0) * sizes.equal(stop, -1), _BEFORE_THE_START, stop)
             for stop, step in zip(stops, steps, strict=True)
         ]
-    return [_Span(*fields, fields[0] in singles) for fields in zip(axes, starts, stops, steps, strict=True)]
+    return [_Span(*fields, fields[0] in integer_indexed) for fields in zip(axes, starts, stops, steps, strict=True)]
 
 
 @converts("slice strided_slice", pir="slice strided_slice(Input StartsTensor EndsTensor StridesTensor)")
@@ -70,13 +70,15 @@ def set_slice(b: GraphBuilder, op: Operation) -> Value:
 
     def overwritten(whole: Value, spans: Sequence[_Span]) -> Value:
         if not spans:
-            return _spread(b, b.cast(value, x.dtype), whole.shape, dropped, op.integers("none_axes", []))
+            return _broadcast_to_slice(b, b.cast(value, x.dtype), whole.shape, dropped, op.integers("none_axes", []))
         return _put(b, whole, spans[0], overwritten(spans[0].of(b, whole), spans[1:]))
 
     return overwritten(x, _spans(op, x.rank, dropped))
 
 
-def _spread(b: GraphBuilder, value: Value, shape: Sequence[Dim], dropped: list[int], added: list[int]) -> Value:
+def _broadcast_to_slice(
+    b: GraphBuilder, value: Value, shape: Sequence[Dim], dropped: list[int], added: list[int]
+) -> Value:
     """Broadcast to a slice as the model's code saw it, with integer indices dropped and None axes added."""
     seen: list[Dim] = []
     for axis, size in enumerate(shape):
@@ -90,7 +92,7 @@ def _put(b: GraphBuilder, whole: Value, span: _Span, part: Value) -> Value:
     """`whole` with `part` in the place of the span."""
     axis = span.axis
     size, count = whole.shape[axis], part.shape[axis]
-    if span.step == 1 or span.is_single:
+    if span.step == 1 or span.is_integer_index:
         before = b.slice(whole, axis, 0, span.start)
         end = before.shape[axis] + count
         pieces = [before, part, b.narrow(whole, axis, end, size - end)]

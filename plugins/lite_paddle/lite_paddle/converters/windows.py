@@ -1,8 +1,8 @@
 """Convolution and pooling."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import TypedDict
 
 import numpy as np
 
@@ -15,8 +15,25 @@ from lite_paddle.converters.registry import converts
 from lite_paddle.operation import Operation
 
 
-def _geometry(op: Operation, space: Sequence[Dim], window: Sequence[Any]) -> dict[str, Any]:
-    """Strides, dilations and padding, as the core's lowerings take them."""
+class _Geometry(TypedDict):
+    """Keyword arguments for the core's lowerings."""
+
+    strides: list[int]
+    dilations: list[int]
+    pads_before: list[Dim]
+    pads_after: list[Dim]
+
+
+class PoolGeometry(_Geometry):
+    window: list[int]
+    overhang: list[Dim]
+
+
+def _per_axis(geometry: _Geometry) -> Iterator[tuple[int, int, Dim, Dim]]:
+    return zip(geometry["strides"], geometry["dilations"], geometry["pads_before"], geometry["pads_after"], strict=True)
+
+
+def _geometry(op: Operation, space: Sequence[Dim], window: Sequence[Dim]) -> _Geometry:
     axes = len(space)
     strides, dilations = op.integers("strides", [1] * axes), op.integers("dilations", [1] * axes)
     algorithm = op.choice("padding_algorithm", ("EXPLICIT", "SAME", "VALID"), "EXPLICIT")
@@ -52,8 +69,8 @@ def conv_transpose(b: GraphBuilder, op: Operation) -> Value:
     geometry = _geometry(op, space, window)
     extra = op.sizes("output_padding", []) or [0] * len(space)
     if wanted := op.sizes("output_size", []):
-        axes = zip(wanted, space, window, *geometry.values(), strict=True)
-        extra = [size - ((n - 1) * s + d * (k - 1) + 1 - front - back) for size, n, k, s, d, front, back in axes]
+        axes = zip(wanted, space, window, _per_axis(geometry), strict=True)
+        extra = [size - ((n - 1) * s + d * (k - 1) + 1 - front - back) for size, n, k, (s, d, front, back) in axes]
     geometry["pads_after"] = [pad - more for pad, more in zip(geometry["pads_after"], extra, strict=True)]
     y = lowering.conv(b, x, weight, op.optional("Bias"), groups=_groups(op), transposed=True, **geometry)
     return in_layout(b, op, y)
@@ -64,19 +81,21 @@ def _overhang(op: Operation, size: Dim, spare: Dim, stride: int) -> Dim:
     return rounding + lowering.truncating_overhang(size, spare + rounding, stride)
 
 
-def window_geometry(op: Operation, x: Value) -> dict[str, Any]:
+def window_geometry(op: Operation, x: Value) -> PoolGeometry:
     """The arguments of `lowering.pool` for an operator that is neither global nor adaptive."""
     space, window = x.shape[2:], op.integers("ksize kernel_size")
     geometry = _geometry(op, space, window)
-    axes = zip(space, window, *geometry.values(), strict=True)
-    overhang = [_overhang(op, n, front + back - d * (k - 1) - 1, s) for n, k, s, d, front, back in axes]
+    axes = zip(space, window, _per_axis(geometry), strict=True)
+    overhang = [_overhang(op, n, front + back - d * (k - 1) - 1, s) for n, k, (s, d, front, back) in axes]
     return {"window": window, "overhang": overhang, **geometry}
 
 
-def has_empty_windows(op: Operation, geometry: dict[str, Any]) -> bool:
+def has_empty_windows(op: Operation, geometry: PoolGeometry) -> bool:
     """Whether a window can lie wholly in the padding, or beyond it."""
-    axes = zip(*(geometry[name] for name in ("window", "strides", "pads_before", "pads_after")))
-    widest = [(maximum(before, after + (stride - 1) * op.flag("ceil_mode")), k) for k, stride, before, after in axes]
+    axes = zip(geometry["window"], _per_axis(geometry))
+    widest = [
+        (maximum(before, after + (stride - 1) * op.flag("ceil_mode")), k) for k, (stride, _, before, after) in axes
+    ]
     return any(isinstance(padding, int) and padding >= window for padding, window in widest)
 
 

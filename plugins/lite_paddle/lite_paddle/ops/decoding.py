@@ -25,7 +25,7 @@ def _best_paths(
     scores = np.tile(first, (len(starts), 1))
     history: list[np.ndarray] = []
     for t, count in enumerate(running):
-        # Only the maxima, over the outermost axis, where NumPy is fastest. The way back finds who won.
+        # Take only the maxima, over the outermost axis, where NumPy is fastest. Backtracking finds the argmax.
         best = (
             np.add(history[-1][:count].T[:, :, None], transitions[:, None], order="C").max(0) if t else scores[:count]
         )

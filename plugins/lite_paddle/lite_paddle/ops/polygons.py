@@ -1,12 +1,12 @@
-"""How much polygons overlap. They may be concave, and may run either way round."""
+"""How much polygons overlap. They may be concave, and clockwise or anticlockwise."""
 
 import numpy as np
 
 
 class Polygons:
-    """Made from rows of corners, as x and y by turns.
+    """Made from rows of corners, as x1, y1, x2, y2, ...
 
-    A polygon is the area under its upper edges less that under its lower ones. So the area that two of them share is
+    A polygon's area is that under its upper edges minus that under its lower ones. So the area that two share is
     a signed sum, over pairs of edges, of the area under both. That needs no special case for edges that coincide.
     """
 
@@ -17,8 +17,8 @@ class Polygons:
         self._areas = np.abs(_cross(corners, following).sum(1)) / 2
         starts, ends = _uncrossed(corners, following)
         left, right = np.minimum(starts[..., 0], ends[..., 0]), np.maximum(starts[..., 0], ends[..., 0])
-        ways = ends - starts
-        slope = np.where(left < right, ways[..., 1] / ways[..., 0], 0)
+        directions = ends - starts
+        slope = np.where(left < right, directions[..., 1] / directions[..., 0], 0)
         height = np.where(starts[..., 0] == left, starts[..., 1], ends[..., 1])
         self._edges = np.stack([left, right, height, slope])
         self._signs = _upper_or_lower(self._edges)
@@ -29,16 +29,16 @@ class Polygons:
         left = np.maximum(first[0], second[0])
         right = np.maximum(np.minimum(first[1], second[1]), left)
         (a0, a1), (b0, b1) = ([_height(edges, x) for x in (left, right)] for edges in (first, second))
-        # The lower of two lines is their mean less half their distance, which is two triangles if they cross.
+        # The lower of two lines is their mean minus half their distance, which is two triangles if they cross.
         near, far = np.abs(a0 - b0), np.abs(a1 - b1)
         distance = np.where((a0 - b0) * (a1 - b1) < 0, (near**2 + far**2) / (near + far), near + far)
         under_both = (right - left) * (a0 + a1 + b0 + b1 - distance) / 4
         shared = np.einsum("i,nij,nj->n", self._signs[one], under_both, self._signs[others])
         union = self._areas[one] + self._areas[others] - shared
-        is_real = (self._areas[one] > 0) & (self._areas[others] > 0) & (shared > 1e-9 * union)
-        return np.where(is_real, shared / union, 0).astype(np.float32)
+        do_overlap = (self._areas[one] > 0) & (self._areas[others] > 0) & (shared > 1e-9 * union)
+        return np.where(do_overlap, shared / union, 0).astype(np.float32)
 
-    def survivors(self, threshold: float, decay: float, most: int) -> list[int]:
+    def survivors(self, threshold: float, decay: float, max_kept: int) -> list[int]:
         """As `greedy_suppression`, for polygons that come best first."""
         worst = np.zeros(len(self._areas), np.float32)  # each one's largest overlap with a kept one
         kept: list[int] = []
@@ -46,7 +46,7 @@ class Polygons:
             if kept and worst[i] > threshold:
                 continue
             kept.append(i)
-            if len(kept) >= most:
+            if len(kept) >= max_kept:
                 break
             threshold *= decay if threshold > 0.5 else 1
             later = slice(i + 1, None)
@@ -68,14 +68,14 @@ def _height(edges: np.ndarray, x: np.ndarray) -> np.ndarray:
 
 def _uncrossed(starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The edges, cut wherever a polygon crosses itself."""
-    ways = ends - starts
-    apart, turn = starts[:, None] - starts[:, :, None], _cross(ways[:, :, None], ways[:, None])
-    own, other = _cross(apart, ways[:, None]) / turn, _cross(apart, ways[:, :, None]) / turn
+    directions = ends - starts
+    apart, turn = starts[:, None] - starts[:, :, None], _cross(directions[:, :, None], directions[:, None])
+    own, other = _cross(apart, directions[:, None]) / turn, _cross(apart, directions[:, :, None]) / turn
     crosses = (np.abs(own - 0.5) < 0.5 - 1e-12) & (np.abs(other - 0.5) <= 0.5)
     if not crosses.any():
         return starts, ends
     cuts = np.sort(np.where(crosses, own, 1), 2)[..., : crosses.sum(2).max(), None]
-    inner = np.where(cuts < 1, starts[:, :, None] + cuts * ways[:, :, None], ends[:, :, None])
+    inner = np.where(cuts < 1, starts[:, :, None] + cuts * directions[:, :, None], ends[:, :, None])
     points = np.concatenate([starts[:, :, None], inner, ends[:, :, None]], 2)
     return points[:, :, :-1].reshape(len(starts), -1, 2), points[:, :, 1:].reshape(len(starts), -1, 2)
 

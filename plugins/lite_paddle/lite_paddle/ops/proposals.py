@@ -1,7 +1,6 @@
-"""The region proposals of two-stage detectors. With `pixel_offset`, a box's last pixel counts."""
+"""The region proposals of two-stage detectors. With `pixel_offset`, a box's width is x2 - x1 + 1."""
 
 import math
-from typing import Any
 
 import attrs
 import numpy as np
@@ -31,7 +30,9 @@ class GenerateProposalsParam(Param):
     min_size: float
     pixel_offset: bool
 
-    def infer(self, scores: TensorType, deltas: TensorType, images: TensorType, *anchors: TensorType) -> Any:
+    def infer(
+        self, scores: TensorType, deltas: TensorType, images: TensorType, *anchors: TensorType
+    ) -> tuple[TensorType, ...]:
         problem = ("scores {}, deltas {} and image sizes {} do not agree", scores.shape, deltas.shape, images.shape)
         require(scores.rank == deltas.rank == 4 and images.rank == 2 and images.shape[1] in (2, 3), *problem)
         batch, count, h, w = scores.shape
@@ -42,7 +43,9 @@ class GenerateProposalsParam(Param):
         found = data_dependent("proposals")
         return scores.with_shape([found, 4]), scores.with_shape([found, 1]), TensorType(np.int64, [batch + 1])
 
-    def reference(self, scores: np.ndarray, deltas: np.ndarray, images: np.ndarray, *anchors: np.ndarray) -> Any:
+    def reference(
+        self, scores: np.ndarray, deltas: np.ndarray, images: np.ndarray, *anchors: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
         tables = [table.reshape(-1, 4) for table in anchors]
         found = [
             self._propose(np.moveaxis(own, 0, -1).ravel(), np.moveaxis(shifts, 0, -1).reshape(-1, 4), image, *tables)
@@ -82,12 +85,12 @@ class PyramidLevelsParam(Param):
     reference_size: float
     pixel_offset: bool
 
-    def infer(self, boxes: TensorType, offsets: TensorType) -> Any:
+    def infer(self, boxes: TensorType, offsets: TensorType) -> tuple[TensorType, ...]:
         require_boxes(boxes, 2)
         levels = [boxes.with_shape([data_dependent("regions"), 4]) for _ in range(self.lowest, self.highest + 1)]
         return TensorType(np.int32, [boxes.shape[0], 1]), *(kind for level in levels for kind in (level, offsets))
 
-    def reference(self, boxes: np.ndarray, offsets: np.ndarray) -> Any:
+    def reference(self, boxes: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, ...]:
         checked_lengths(offsets, len(boxes))
         sizes = np.sqrt(areas(boxes, not self.pixel_offset))
         levels = np.floor(np.log2(sizes / self.reference_size + 1e-6) + self.reference_level)
@@ -107,11 +110,11 @@ class CollectProposalsParam(Param):
     count: int
     images: Dim
 
-    def infer(self, scores: TensorType, images: TensorType) -> Any:
+    def infer(self, scores: TensorType, images: TensorType) -> tuple[TensorType, ...]:
         require_equal(scores.size, images.size, "{} scores do not fit {} regions", scores.size, images.size)
         return TensorType(np.int64, [data_dependent("regions")]), TensorType(np.int64, [self.images + 1])
 
-    def reference(self, scores: np.ndarray, images: np.ndarray) -> Any:
+    def reference(self, scores: np.ndarray, images: np.ndarray) -> tuple[np.ndarray, ...]:
         kept = best(scores.ravel(), self.count)
         kept = kept[np.argsort(images[kept], kind="stable")]
         return kept, np.searchsorted(images[kept], np.arange(self.images + 1))  # type: ignore[arg-type]

@@ -16,7 +16,7 @@ def _rounded(x: np.ndarray) -> np.ndarray:
 class RegionPoolParam(Param):
     """Pool each box of x[N, C, H, W] to `cells`, given the boxes and the image that each lies in.
 
-    `roi_pool` takes maxima. `psroi_pool` averages, and reads other channels for each cell.
+    `roi_pool` takes maxima. `psroi_pool` averages, and each cell reads its own group of channels.
     """
 
     ops = ("roi_pool", "psroi_pool")

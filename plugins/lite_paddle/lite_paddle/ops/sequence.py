@@ -1,7 +1,6 @@
 """Ops on sequences: rows laid end to end, with int64 offsets that say where each sequence starts."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import attrs
 import numpy as np
@@ -11,7 +10,7 @@ from lite_core.ops import ConvParam
 from lite_core.sizes import Dim, data_dependent, require, require_equal
 
 
-def checked_lengths(offsets: np.ndarray, rows: Any) -> np.ndarray:
+def checked_lengths(offsets: np.ndarray, rows: Dim) -> np.ndarray:
     lengths = np.diff(offsets)
     if not len(offsets) or offsets[0] != 0 or offsets[-1] != rows or (lengths < 0).any():
         raise InputError(f"the LoD {offsets.tolist()} does not divide {rows} rows into sequences")
@@ -20,7 +19,7 @@ def checked_lengths(offsets: np.ndarray, rows: Any) -> np.ndarray:
 
 @attrs.frozen(eq=False, repr=False)
 class SequenceOfRowParam(Param):
-    """For each of `rows` rows, the number of its sequence. LoD arithmetic is shape arithmetic, not a placement."""
+    """For each of `rows` rows, the index of its sequence. Like shape arithmetic, `strict` lets it run on `host`."""
 
     ops = ("sequence_of_row",)
     is_control = True
@@ -45,7 +44,7 @@ def pieces(x: np.ndarray, offsets: np.ndarray) -> list[np.ndarray]:
 
 @attrs.frozen(eq=False, repr=False)
 class CheckedOffsetsParam(Param):
-    """Offsets for the same elements in `rows` rows of `new_width`, once they are found to cover exactly those."""
+    """The offsets after a reshape to `rows` rows of `new_width`. Fails unless they cover exactly those rows."""
 
     ops = ("checked_offsets",)
     is_control = True
@@ -88,11 +87,15 @@ class MatchMatrixParam(Param):
 
     ops = ("match_matrix_tensor",)
 
-    def infer(self, left: TensorType, right: TensorType, rows: TensorType, columns: TensorType) -> Any:
+    def infer(
+        self, left: TensorType, right: TensorType, rows: TensorType, columns: TensorType
+    ) -> tuple[TensorType, ...]:
         _require_as_many(rows, columns)
         return left.with_shape([data_dependent("matches"), 1]), rows
 
-    def reference(self, left: np.ndarray, right: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> Any:
+    def reference(
+        self, left: np.ndarray, right: np.ndarray, rows: np.ndarray, columns: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
         pairs = zip(pieces(left, rows), pieces(right, columns))
         return _column([first.swapaxes(0, 1) @ second.T for first, second in pairs], left.dtype)
 
@@ -105,12 +108,14 @@ class VariableConvParam(Param):
 
     strides: tuple[int, int]
 
-    def infer(self, x: TensorType, weight: TensorType, rows: TensorType, columns: TensorType) -> Any:
+    def infer(self, x: TensorType, weight: TensorType, rows: TensorType, columns: TensorType) -> tuple[TensorType, ...]:
         _require_as_many(rows, columns)
         require(min(self.strides) > 0, "strides {} must be positive", self.strides)
         return x.with_shape([data_dependent("pixels"), 1]), rows
 
-    def reference(self, x: np.ndarray, weight: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> Any:
+    def reference(
+        self, x: np.ndarray, weight: np.ndarray, rows: np.ndarray, columns: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
         window = np.array(weight.shape[2:])
         conv = ConvParam(strides=self.strides, pads_before=window // 2, pads_after=(window - 1) // 2)
         images = _matrices(x, weight.shape[1], rows, columns)
@@ -119,7 +124,7 @@ class VariableConvParam(Param):
 
 @attrs.frozen(eq=False, repr=False)
 class TopKAverageParam(Param):
-    """For each row and channel of such images, and each k, the sum of the k largest values over k."""
+    """For images laid out as for `VariableConvParam`: the sum of each row's k largest values, divided by k."""
 
     ops = ("sequence_topk_avg_pooling",)
 

@@ -1,9 +1,10 @@
-"""Non-maximum suppression. Boxes are (x1, y1, x2, y2); unless normalised, their last pixel counts too.
+"""Non-maximum suppression. Boxes are (x1, y1, x2, y2); unless normalised, a width is x2 - x1 + 1.
 
-Greedy suppression by class also takes polygons of 4, 8, 12 or 16 corners, as x and y by turns.
+Greedy suppression by class also takes polygons of 4, 8, 12 or 16 corners, as x1, y1, x2, y2, ...
 """
 
-from typing import Any, ClassVar
+from collections.abc import Iterable
+from typing import ClassVar
 
 import attrs
 import numpy as np
@@ -14,7 +15,7 @@ from lite_core.toolkit.boxes import greedy_suppression
 from lite_paddle.ops.polygons import Polygons
 from lite_paddle.ops.sequence import offsets_of, pieces
 
-_WITH_POLYGONS = (4, 8, 16, 24, 32)
+_BOX_OR_POLYGON_WIDTHS = (4, 8, 16, 24, 32)
 
 
 def _area(sides: np.ndarray, normalised: bool) -> np.ndarray:
@@ -27,20 +28,20 @@ def areas(boxes: np.ndarray, normalised: bool) -> np.ndarray:
 
 
 def _overlaps(boxes: np.ndarray, normalised: bool) -> np.ndarray:
-    """Intersection over union, for each pair of upright boxes."""
+    """Intersection over union, for each pair of axis-aligned boxes."""
     sides = np.minimum(boxes[:, None, 2:], boxes[:, 2:]) - np.maximum(boxes[:, None, :2], boxes[:, :2])
     sizes, shared = areas(boxes, normalised), _area(sides, normalised)
     return np.where(shared > 0, shared / (sizes[:, None] + sizes - shared), 0)
 
 
-def suppress(boxes: np.ndarray, threshold: float, eta: float, normalised: bool, most: int = -1) -> np.ndarray:
-    """The positions of the boxes, given best first, that survive. A positive `most` stops the search early."""
-    order, most = np.arange(len(boxes)), most if most > 0 else len(boxes)
+def suppress(boxes: np.ndarray, threshold: float, eta: float, normalised: bool, max_kept: int = -1) -> np.ndarray:
+    """The positions of the boxes, given best first, that survive. A positive `max_kept` stops the search early."""
+    order, max_kept = np.arange(len(boxes)), max_kept if max_kept > 0 else len(boxes)
     if boxes.shape[1] != 4:
-        return np.array(Polygons(boxes).survivors(threshold, min(eta, 1), most), np.int64)
+        return np.array(Polygons(boxes).survivors(threshold, min(eta, 1), max_kept), np.int64)
     # Paddle keeps a box only if its overlap is at most the threshold, which 0 / 0 is not.
     kept = greedy_suppression(
-        boxes, order, threshold, most, offset=not normalised, decay=min(eta, 1), lines_collide=True
+        boxes, order, threshold, max_kept, offset=not normalised, decay=min(eta, 1), lines_collide=True
     )
     return np.array(kept, np.int64)
 
@@ -88,7 +89,7 @@ class _DetectionsParam(Param):
     background: int
     normalised: bool
 
-    def infer(self, boxes: TensorType, scores: TensorType, offsets: TensorType | None = None) -> Any:
+    def infer(self, boxes: TensorType, scores: TensorType, offsets: TensorType | None = None) -> tuple[TensorType, ...]:
         require_boxes(boxes, 3, self.widths)
         problem = ("scores {} do not fit boxes {}", scores.shape, boxes.shape)
         require(scores.rank == (3 if offsets is None else 2), *problem)
@@ -98,9 +99,11 @@ class _DetectionsParam(Param):
         images = TensorType(np.int64, [boxes.shape[0] + 1]) if offsets is None else offsets
         return boxes.with_shape([found, boxes.shape[2] + 2]), TensorType(np.int32, [found, 1]), images
 
-    def reference(self, boxes: np.ndarray, scores: np.ndarray, offsets: np.ndarray | None = None) -> Any:
+    def reference(
+        self, boxes: np.ndarray, scores: np.ndarray, offsets: np.ndarray | None = None
+    ) -> tuple[np.ndarray, ...]:
         positions = np.arange(boxes.shape[0] * boxes.shape[1]).reshape(boxes.shape[:2])
-        images: Any
+        images: Iterable[tuple[np.ndarray, np.ndarray]]
         if offsets is None:
             images = zip(scores, np.broadcast_to(positions[:, None], scores.shape))
         else:
@@ -137,18 +140,21 @@ class _DetectionsParam(Param):
 
 @attrs.frozen(eq=False, repr=False)
 class MulticlassNmsParam(_DetectionsParam):
-    """Greedy suppression. Each image's rows are ordered by label. With `marks_nothing`, no rows become one -1."""
+    """Greedy suppression. Each image's rows are ordered by label.
+
+    With `minus_one_if_empty`, an empty result is [[-1]].
+    """
 
     ops = ("multiclass_nms",)
-    widths = _WITH_POLYGONS
+    widths = _BOX_OR_POLYGON_WIDTHS
 
     threshold: float
     eta: float
-    marks_nothing: bool
+    minus_one_if_empty: bool
 
-    def infer(self, boxes: TensorType, scores: TensorType, offsets: TensorType | None = None) -> Any:
+    def infer(self, boxes: TensorType, scores: TensorType, offsets: TensorType | None = None) -> tuple[TensorType, ...]:
         rows, positions, images = super().infer(boxes, scores, offsets)
-        if self.marks_nothing:
+        if self.minus_one_if_empty:
             return (
                 rows.with_shape([rows.shape[0], data_dependent("fields")]),
                 positions,
@@ -156,9 +162,11 @@ class MulticlassNmsParam(_DetectionsParam):
             )
         return rows, positions, images
 
-    def reference(self, boxes: np.ndarray, scores: np.ndarray, offsets: np.ndarray | None = None) -> Any:
+    def reference(
+        self, boxes: np.ndarray, scores: np.ndarray, offsets: np.ndarray | None = None
+    ) -> tuple[np.ndarray, ...]:
         results = super().reference(boxes, scores, offsets)
-        if self.marks_nothing and not len(results[0]):
+        if self.minus_one_if_empty and not len(results[0]):
             return np.full((1, 1), -1), np.full((1, 1), -1), np.array([0, 1])
         return results
 
@@ -181,7 +189,7 @@ class MatrixNmsParam(_DetectionsParam):
 
     def _survivors(self, boxes: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         overlaps, is_better = _overlaps(boxes, self.normalised), np.tri(len(boxes), k=-1, dtype=bool)
-        own = overlaps.max(1, where=is_better, initial=0)  # how suppressed each suppressor is itself
+        own = overlaps.max(1, where=is_better, initial=0)  # each box's own largest overlap with a better one
         decay = (1 - overlaps) / (1 - own) if self.sigma is None else np.exp((own**2 - overlaps**2) * self.sigma)
         scores = scores * np.fmin.reduce(decay, 1, where=is_better, initial=1)
         kept = np.flatnonzero(scores > np.float32(self.final_threshold))
@@ -202,7 +210,7 @@ class MergeNeighboursParam(Param):
     normalised: bool
 
     def infer(self, boxes: TensorType, scores: TensorType) -> tuple[TensorType, TensorType]:
-        require_boxes(boxes, 3, _WITH_POLYGONS)
+        require_boxes(boxes, 3, _BOX_OR_POLYGON_WIDTHS)
         problem = ("scores {} do not fit boxes {} of one class", scores.shape, boxes.shape)
         require(scores.rank == 3, *problem)
         for size, wanted in zip(scores.shape, (boxes.shape[0], 1, boxes.shape[1])):
@@ -222,7 +230,7 @@ class MergeNeighboursParam(Param):
                     last = i
         return boxes, scores
 
-    def _overlap(self, pair: np.ndarray) -> Any:
+    def _overlap(self, pair: np.ndarray) -> np.floating:
         if pair.shape[1] == 4:
             return _overlaps(pair, self.normalised)[0, 1]
         return Polygons(pair).overlaps(0, np.array([1]))[0]

@@ -10,13 +10,13 @@ from lite_core.graph import GraphBuilder, Value
 from lite_core.sizes import equal, maximum, minimum
 from lite_core.toolkit import formulas
 from lite_onnx.arguments import Floats, Ints
-from lite_onnx.converters.common import forbid
+from lite_onnx.converters.common import require_none
 from lite_onnx.converters.registry import converts
 
-Transform = Literal["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"]
+PostTransform = Literal["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"]
 
 _NEARLY_ZERO = 1e-7  # ONNX Runtime's bound for the scores that SOFTMAX_ZERO leaves out
-_WINITZKI = 0.147  # the constant in his approximation of the inverse error function
+_WINITZKI_A = 0.147  # the constant in Winitzki's approximation of the inverse error function
 
 
 def _rows(b: GraphBuilder, x: Value) -> Value:
@@ -34,31 +34,31 @@ def _per_feature(b: GraphBuilder, values: Floats, x: Value, role: str) -> Value:
     b.require(equal(count, len(values)), f"its {role} has {{}} values for {{}} features", len(values), count)
     if x.rank <= 2:
         return b.constant(values, x.dtype)
-    # ONNX Runtime counts features along the second axis, and deals their values out in the order of memory.
+    # ONNX Runtime counts features along the second axis, but repeats their values in memory order.
     return b.reshape(b.tile(b.constant(values, x.dtype), [math.prod(x.shape[2:])]), x.shape[1:])
 
 
 @converts("ai.onnx.ml.Scaler")
 def scaler(b: GraphBuilder, x: Value, *, offset: Floats, scale: Floats) -> Value:
-    real = x if x.dtype == np.float64 else b.cast(x, np.float32)
-    centred = b.sub(real, _per_feature(b, offset, real, "offset"))
-    return b.cast(b.mul(centred, _per_feature(b, scale, real, "scale")), np.float32)
+    floats = x if x.dtype == np.float64 else b.cast(x, np.float32)
+    centred = b.sub(floats, _per_feature(b, offset, floats, "offset"))
+    return b.cast(b.mul(centred, _per_feature(b, scale, floats, "scale")), np.float32)
 
 
 @converts("ai.onnx.ml.Normalizer")
 def normalizer(b: GraphBuilder, x: Value, *, norm: Literal["MAX", "L1", "L2"] = "MAX") -> Value:
-    real = b.cast(x, np.float32)
+    floats = b.cast(x, np.float32)
     if norm == "MAX":
-        divisor = b.reduce("max", real, [-1], keep_dims=True)
+        divisor = b.reduce("max", floats, [-1], keep_dims=True)
     else:
-        divisor = formulas.vector_norm(b, real, int(norm[1]), [-1])
-    return b.div(real, b.where(b.binary("equal", divisor, 0), 1, divisor))
+        divisor = formulas.vector_norm(b, floats, int(norm[1]), [-1])
+    return b.div(floats, b.where(b.binary("equal", divisor, 0), 1, divisor))
 
 
 @converts("ai.onnx.ml.Binarizer")
 def binarizer(b: GraphBuilder, x: Value, *, threshold: float = 0.0) -> Value:
-    real = x if x.dtype.kind == "f" else b.cast(x, np.float32)
-    return b.cast(b.binary("greater_than", real, threshold), x.dtype)
+    floats = x if x.dtype.kind == "f" else b.cast(x, np.float32)
+    return b.cast(b.binary("greater_than", floats, threshold), x.dtype)
 
 
 @converts("ai.onnx.ml.Imputer")
@@ -71,11 +71,11 @@ def imputer(
     replaced_value_float: float = 0.0,
     replaced_value_int64: int = 0,
 ) -> Value:
-    is_real = x.dtype.kind == "f"
-    values, mark = (
-        (imputed_value_floats, replaced_value_float) if is_real else (imputed_value_int64s, replaced_value_int64)
+    is_float = x.dtype.kind == "f"
+    values, replaced = (
+        (imputed_value_floats, replaced_value_float) if is_float else (imputed_value_int64s, replaced_value_int64)
     )
-    is_missing = b.binary("not_equal", x, x) if math.isnan(mark) else b.binary("equal", x, mark)
+    is_missing = b.binary("not_equal", x, x) if math.isnan(replaced) else b.binary("equal", x, replaced)
     return b.where(is_missing, _per_feature(b, values, x, "list of imputed values"), x)
 
 
@@ -101,12 +101,12 @@ def feature_vectorizer(b: GraphBuilder, *parts: Value, inputdimensions: Ints) ->
 def one_hot_encoder(b: GraphBuilder, x: Value, *, cats_int64s: Ints, zeros: bool = True) -> Value:
     matches = b.binary("equal", b.unsqueeze(b.cast(x, np.int64), [-1]), b.constant(cats_int64s, np.int64))
     if not zeros:
-        forbid(b, b.unary("logical_not", b.reduce("max", matches, [-1])), "a value is none of its categories")
+        require_none(b, b.unary("logical_not", b.reduce("max", matches, [-1])), "a value is none of its categories")
     return b.cast(matches, np.float32)
 
 
-def _one_list(role: str, tensor: np.ndarray | None, reals: Floats, integers: Ints) -> np.ndarray:
-    lists = (tensor, np.array(reals, np.float32), np.array(integers, np.int64))
+def _one_list(role: str, tensor: np.ndarray | None, floats: Floats, integers: Ints) -> np.ndarray:
+    lists = (tensor, np.array(floats, np.float32), np.array(integers, np.int64))
     given = [each.ravel() for each in lists if each is not None and each.size]
     if len(given) != 1:
         raise ModelError(f"it must have one list of {role}, not {len(given)}")
@@ -160,18 +160,18 @@ def _scores(b: GraphBuilder, x: Value, count: int, coefficients: Floats, interce
     return b.add(scores, b.constant(intercepts, np.float32)) if len(intercepts) == count else scores
 
 
-def _probit(b: GraphBuilder, chance: Value) -> Value:
+def _probit(b: GraphBuilder, probability: Value) -> Value:
     """By the approximation that ONNX Runtime uses, which is off in the third digit."""
-    centred = b.sub(b.mul(chance, 2), 1)
+    centred = b.sub(b.mul(probability, 2), 1)
     log = b.unary("log", b.mul(b.sub(1, centred), b.add(centred, 1)))
-    middle = b.add(b.mul(log, 0.5), 2 / (3.14159 * _WINITZKI))
-    root = b.unary("sqrt", b.sub(formulas.square(b, middle), b.div(log, _WINITZKI)))
+    middle = b.add(b.mul(log, 0.5), 2 / (3.14159 * _WINITZKI_A))
+    root = b.unary("sqrt", b.sub(formulas.square(b, middle), b.div(log, _WINITZKI_A)))
     size = b.mul(b.unary("sqrt", b.clip(b.sub(root, middle), 0, None)), math.sqrt(2))
     return b.where(b.binary("less_than", centred, 0), b.unary("negative", size), size)
 
 
 def _transformed(b: GraphBuilder, scores: Value, transform: str) -> Value:
-    """ONNX Runtime passes a lone score through nothing but PROBIT."""
+    """With only one score, ONNX Runtime applies no transform other than PROBIT."""
     if transform == "PROBIT":
         return _probit(b, scores)
     if transform == "NONE" or scores.shape[1] == 1:
@@ -190,7 +190,7 @@ def linear_regressor(
     *,
     coefficients: Floats,
     intercepts: Floats = (),
-    post_transform: Transform = "NONE",
+    post_transform: PostTransform = "NONE",
     targets: int = 1,
 ) -> Value:
     return _transformed(b, _scores(b, x, targets, coefficients, intercepts), post_transform)
@@ -205,7 +205,7 @@ def linear_classifier(
     classlabels_ints: Ints,
     intercepts: Floats,
     multi_class: int = 0,  # tells how the model was trained
-    post_transform: Transform = "NONE",
+    post_transform: PostTransform = "NONE",
 ) -> tuple[Value, Value]:
     count = len(intercepts)
     scores = _scores(b, x, count, coefficients, intercepts)
