@@ -16,10 +16,10 @@ from PIL import Image, ImageOps
 
 import lite_core as lite
 
-LONGEST_SIDE = 1280  # of what the detector sees
+LONGEST_SIDE = 1280  # larger images are scaled down for the detector
 LINE_HEIGHT = 48
 TEXT_THRESHOLD, BOX_THRESHOLD, READ_THRESHOLD = 0.3, 0.5, 0.5
-GROWTH = 1.6  # the detector marks a line's core, shrunk in proportion to area / perimeter
+UNCLIP_RATIO = 1.6  # the detector marks a line shrunk in proportion to area / perimeter, so boxes are grown again
 
 
 def as_input(image: Image.Image) -> np.ndarray:
@@ -56,10 +56,10 @@ def grown_box(points: np.ndarray) -> np.ndarray:
     angles = np.radians(np.arange(-45, 45, 0.5))
     frames = np.array([[np.cos(angles), np.sin(angles)], [-np.sin(angles), np.cos(angles)]]).transpose(2, 0, 1)
     row_starts = np.diff(points[:, 1], prepend=-1) != 0
-    turned = frames @ points[row_starts | np.roll(row_starts, -1)].T  # the ends of the rows hold the outline
-    best = np.ptp(turned, axis=2).prod(1).argmin()
-    low, high = turned[best].min(1) - 0.5, turned[best].max(1) + 0.5
-    margin = GROWTH * (high - low).prod() / (2 * (high - low).sum())
+    rotated = frames @ points[row_starts | np.roll(row_starts, -1)].T  # only the ends of rows can be on the outline
+    best = np.ptp(rotated, axis=2).prod(1).argmin()
+    low, high = rotated[best].min(1) - 0.5, rotated[best].max(1) + 0.5
+    margin = UNCLIP_RATIO * (high - low).prod() / (2 * (high - low).sum())
     (left, top), (right, bottom) = low - margin, high + margin
     return np.array([(left, top), (left, bottom), (right, bottom), (right, top)]) @ frames[best]
 
@@ -80,7 +80,7 @@ def find_lines(detector: lite.Predictor, image: Image.Image) -> list[np.ndarray]
 
 
 def cut_out(image: Image.Image, box: np.ndarray) -> Image.Image:
-    """The line, level, at the recogniser's height and its own width: Lite needs no padding to a fixed one."""
+    """The line, rotated upright, at the recogniser's height and its own width: Lite needs no padding to a fixed one."""
     size = max(1, round(math.dist(box[0], box[3]))), max(1, round(math.dist(box[0], box[1])))
     line = image.transform(
         size, Image.Transform.QUAD, box.ravel().tolist(), Image.Resampling.BICUBIC, fillcolor="white"

@@ -44,7 +44,7 @@ SIMPLE_OPS = [
 
 
 class Simple(lite.NumpyKernel, op=SIMPLE_OPS, place=lite.Place("toy")):
-    """Without a `compute` of its own, a kernel borrows each op's NumPy definition: a start to replace op by op."""
+    """Without a `compute` of its own, a kernel uses each op's NumPy reference. Replace these one op at a time."""
 
 
 @lite.hookimpl

@@ -58,7 +58,7 @@ def test_an_opencl_place_means_the_opencl_target():
     assert_runs(predictor)
 
 
-def test_a_foreign_place_is_passed_over_with_a_warning_or_refused_if_alone():
+def test_a_foreign_place_is_skipped_with_a_warning_or_refused_if_alone():
     with pytest.warns(UserWarning, match="no target for XPU"):
         assert_runs(create_paddle_predictor(config_for(places=[TargetType.XPU, TargetType.X86])))
     with pytest.raises(lite.TargetError, match="no target for Metal"):

@@ -63,7 +63,7 @@ def test_nodes_may_be_listed_out_of_order(tmp_path):
     check(saved(parsed("(float[n,3] x) => (float y) { y = Sub(b, a) b = Exp(a) a = Neg(x) }"), tmp_path), [X])
 
 
-def test_a_model_is_told_by_content_and_found_in_its_folder(tmp_path):
+def test_a_model_is_recognised_by_content_and_found_in_its_folder(tmp_path):
     folder = tmp_path / "我的 模型"
     folder.mkdir()
     assert lite.load(saved(adding(w=W), folder, "weights.dat")).inputs[0].shape == ("n", 3)

@@ -63,7 +63,7 @@ def test_a_table_is_not_widened_to_look_rows_up(tmp_path):
     assert gather.inputs[0].dtype == HALF
 
 
-def test_a_strangers_float16_kernel_still_gets_float16(tmp_path, register):
+def test_a_plugins_float16_kernel_still_gets_float16(tmp_path, register):
     class Halves(lite.NumpyKernel, op="sqrt", place=lite.Place("cpu", "float16"), priority=10):
         def compute(self, param, x):
             return np.full_like(x, x.itemsize)

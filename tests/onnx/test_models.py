@@ -33,7 +33,7 @@ def test_minilm_reaches_the_fused_ops_and_reads_no_size_back():
 
 
 def test_quantised_minilm_is_as_near_the_float_model_as_on_onnx_runtime(backend, rng):
-    """Rounding to eight bits makes a last-digit difference a whole step, so the two engines drift apart."""
+    """Quantising can turn a difference in the last digit into one of a whole scale, so the engines drift apart."""
     path, batch = assets.hub_file("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"), padded_batch(rng, 24, 11)
     inputs = dict(zip(("input_ids", "attention_mask", "token_type_ids"), batch))
     [ours] = lite.load(path, target=backend, strict=True).run(inputs)

@@ -153,7 +153,7 @@ def test_a_bound_that_clip_leaves_out_is_the_largest_number(tmp_path, opset, att
     check_node(tmp_path, "Clip", [x], opset=opset, tolerance=0, **attributes)
 
 
-def test_what_lies_past_the_real_keys_of_a_cache_is_not_read(tmp_path, rng):
+def test_what_lies_past_the_valid_keys_of_a_cache_is_not_read(tmp_path, rng):
     q, k, v = floats(rng, 3, 2, 2, 3, 4)
     k[0, :, 2] = np.nan
     check_node(tmp_path, "Attention", [q, k, v, None, None, None, [2, 3]], opset=24)

@@ -38,7 +38,7 @@ class Samples(quantization.CalibrationDataReader):
 
 
 def assert_nearer_to_onnx_runtime_than_to_floats(path, network, target, rng):
-    """A tie may round either way, so a few outputs may be a step apart. Skipping the rounding would show."""
+    """A tie may round either way, so a few outputs may be one scale apart. Skipping the rounding would show."""
     predictor, sessions = lite.load(path, target=target, strict=True), [reference_session(p) for p in (path, network)]
     for shape in [(4, 3, 8, 8), (2, 3, 11, 6)]:
         feed = {"x": floats(rng, *shape)}
@@ -74,7 +74,7 @@ def test_dynamic_quantisation(network, tmp_path, rng, target):
         "c = Greater(x, zero) y = com.microsoft.QLinearWhere(c, x, scale, zero, x, fine, none, scale, none)",
     ],
 )
-def test_softmax_and_where_between_codes_are_within_a_step(tmp_path, rng, body):
+def test_softmax_and_where_on_quantised_values_are_off_by_at_most_one(tmp_path, rng, body):
     numbers = {"scale": np.float32(0.05), "fine": np.float32(1 / 256), "zero": np.uint8(120), "none": np.uint8(0)}
     path = saved(parsed(f"(uint8[n,3,4] x) => (uint8 y) {{ {body} }}", domains=["com.microsoft"], **numbers), tmp_path)
     feed = {"x": rng.integers(80, 160, (5, 3, 4), np.uint8)}
@@ -116,14 +116,14 @@ def test_four_bit_weights_in_blocks(tmp_path, rng, kind, low):
         "y = com.microsoft.FusedMatMul<alpha=0.3, transB=1>(x, x)",
         "y = com.microsoft.MatMulNBits<K=40, N=6, bits=4, block_size=16>(x, packed, scales)",
         "y = com.microsoft.MatMulNBits<K=40, N=6, bits=4, block_size=16>(x, packed, scales, zeros, , bias)",
-        "y = com.microsoft.DynamicQuantizeMatMul(x, codes, bias, zero, bias)",
+        "y = com.microsoft.DynamicQuantizeMatMul(x, weight, bias, zero, bias)",
     ],
 )
 def test_onnx_runtimes_own_operators(tmp_path, rng, body):
-    real = {name: floats(rng, size) for name, size in {"v": 40, "u": 40, "scales": 18, "bias": 6}.items()}
-    shapes = {"packed": (6, 3, 8), "zeros": 12, "codes": (40, 6), "zero": 6}
+    scales = {name: floats(rng, size) for name, size in {"v": 40, "u": 40, "scales": 18, "bias": 6}.items()}
+    shapes = {"packed": (6, 3, 8), "zeros": 12, "weight": (40, 6), "zero": 6}
     whole = {name: rng.integers(0, 256, shape, np.uint8) for name, shape in shapes.items()}
-    model = parsed(f"(float[n,t,40] x) => (float y) {{ {body} }}", domains=["com.microsoft"], **real, **whole)
+    model = parsed(f"(float[n,t,40] x) => (float y) {{ {body} }}", domains=["com.microsoft"], **scales, **whole)
     check(saved(model, tmp_path), [floats(rng, 2, 3, 40)], [floats(rng, 1, 5, 40)], strict=True)
 
 

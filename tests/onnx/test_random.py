@@ -27,12 +27,12 @@ def test_random_numbers_are_fresh_on_each_run_and_repeat_with_a_seed(tmp_path):
     assert (normal != later[0]).any() and (uniform != later[1]).any()
 
 
-def test_a_seed_gives_one_series_across_shapes_and_threads(tmp_path, target):
+def test_a_seed_gives_one_stream_across_shapes_and_threads(tmp_path, target):
     graph = "(double[n] x) => (double y) { y = RandomUniformLike<seed=7.0>(x) }"
-    [series], predictor = loaded(tmp_path, graph, target).run(np.zeros(210)), loaded(tmp_path, graph, target)
+    [stream], predictor = loaded(tmp_path, graph, target).run(np.zeros(210)), loaded(tmp_path, graph, target)
     with ThreadPoolExecutor(4) as pool:
         parts = list(pool.map(lambda size: predictor.run(np.zeros(size))[0], range(1, 21)))
-    np.testing.assert_array_equal(np.sort(np.concatenate(parts)), np.sort(series))
+    np.testing.assert_array_equal(np.sort(np.concatenate(parts)), np.sort(stream))
 
 
 @pytest.mark.parametrize(
@@ -54,11 +54,11 @@ def test_a_seeded_operator_draws_anew_at_each_step(tmp_path, body):
     assert len(set(y)) == 32
 
 
-def test_a_seed_gives_one_series_across_ranks(tmp_path):
+def test_a_seed_gives_one_stream_across_ranks(tmp_path):
     graph = "(double[] x) => (double y) { y = RandomUniformLike<seed=7.0>(x) }"
-    [series], predictor = loaded(tmp_path, graph).run(np.zeros(9)), loaded(tmp_path, graph)
+    [stream], predictor = loaded(tmp_path, graph).run(np.zeros(9)), loaded(tmp_path, graph)
     parts = [predictor.run(np.zeros(shape))[0].ravel() for shape in (2, (2, 2), 3)]
-    np.testing.assert_array_equal(np.concatenate(parts), series)
+    np.testing.assert_array_equal(np.concatenate(parts), stream)
 
 
 def test_narrow_uniform_numbers_stay_below_their_bound(tmp_path):

@@ -86,7 +86,7 @@ def test_a_clipped_layer_with_the_batch_first(tmp_path, rng):
 
 
 @pytest.mark.parametrize(("lengths", "scales"), [(None, (2,)), ([3, 1, 2], (2, 20))])
-def test_a_quantised_lstm_rounds_its_input_and_states(tmp_path, rng, lengths, scales):
+def test_a_quantised_lstm_quantises_its_input_and_states(tmp_path, rng, lengths, scales):
     x, _, _, bias, lengths, h, memory, _ = operands(rng, "LSTM", 2, lengths)
     w, r = (Weight(rng.integers(-64, 64, (2, rows, 20), np.int8)) for rows in (2, 5))
     parameters = [

@@ -108,7 +108,7 @@ def test_the_last_of_two_default_opsets_counts(tmp_path, rng, opsets):
     check(saved(model, tmp_path), [rng.normal(size=(2, 3, 4)).astype(np.float32)])
 
 
-def test_attributes_that_begin_with_two_underscores_are_passed_over(tmp_path):
+def test_attributes_that_begin_with_two_underscores_are_ignored(tmp_path):
     model = parsed("(float[2] x) => (float y) { y = Relu(x) }")
     notes = {"__layer": "stem", "__words": onnx.helper.make_tensor("t", onnx.TensorProto.STRING, [1], [b"a"])}
     model.graph.node[0].attribute.extend(onnx.helper.make_attribute(*note) for note in notes.items())

@@ -72,7 +72,7 @@ def test_repeating_rows_by_counts_as_torchscript_writes_it(tmp_path, rng, target
     check(written(tmp_path, "float[t,2] x, int64[t] counts", body), *calls, target=target, strict=True)
 
 
-def test_mapping_parts_whose_sizes_come_with_the_data(tmp_path, rng, target):
+def test_mapping_parts_whose_sizes_depend_on_data(tmp_path, rng, target):
     body = """s = SplitToSequence<axis=-1>(x, sizes)
         m = SequenceMap(s) <body = b (float[] part) => (float[] total) { total = ReduceSum(part) }>
         y = ConcatFromSequence<axis=1>(m)"""

@@ -77,7 +77,7 @@ def test_mistakes_raise(api, path, names, feed):
         session.run(None, {})
 
 
-def test_an_unusable_provider_is_passed_over_with_a_warning(api, path):
+def test_an_unusable_provider_is_skipped_with_a_warning(api, path):
     with pytest.warns(UserWarning, match="DmlExecutionProvider"):
         session = api.InferenceSession(path, providers=["DmlExecutionProvider", "CPUExecutionProvider"])
     assert session.get_providers() == ["CPUExecutionProvider"]

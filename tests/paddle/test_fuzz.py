@@ -112,4 +112,4 @@ def is_refused(seed):
 @pytest.mark.parametrize("seeds", [range(600), pytest.param(range(600, 3000), marks=pytest.mark.slow)], ids=str)
 def test_damage_gives_a_result_or_a_lite_error(seeds):
     refused = sum(map(is_refused, seeds))
-    assert 0.2 < refused / len(seeds) < 0.9  # the damage both bites and gets past the parsers
+    assert 0.2 < refused / len(seeds) < 0.9  # some damage is refused, and some gets past the parsers

@@ -6,7 +6,7 @@ import attrs
 import numpy as np
 
 from lite_core import InputError, Param, ShapeError, TensorType
-from lite_core.sizes import Dim, data_dependent, less, require, require_equal
+from lite_core.sizes import Dim, data_dependent, less, require, require_equal, static
 from lite_core.toolkit.boxes import greedy_suppression
 
 
@@ -119,7 +119,7 @@ class MelWeightsParam(Param):
     def reference(self, rate: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         if not 0 <= low <= high <= rate / 2 or rate <= 0:
             raise InputError(f"{low} to {high} Hz is not a band at a sample rate of {rate}")
-        bins, length = int(self.bins), int(self.length)  # type: ignore[arg-type]
+        bins, length = static(self.bins), static(self.length)
         lowest, highest = (np.log10(1 + float(edge) / 700) for edge in (low, high))
         mels = np.linspace(lowest, highest, bins + 2, endpoint=False)
         edges = (length + 1) * 700 * (10**mels - 1) // rate

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import attrs
 import numpy as np
 
 from lite_core import InputError, Param, TensorType, limits
 from lite_core.ops import cubic_weight
-from lite_core.sizes import Dim, less, require
+from lite_core.sizes import Dim, less, require, static
 
 TIE_TOLERANCE = 1e-6
 """ONNX Runtime treats a position this close to the midpoint of two pixels as a tie."""
@@ -43,7 +42,7 @@ class ResampleParam(Param):
         return x.with_shape(shape)
 
     def reference(self, x: np.ndarray, scales: np.ndarray, region: np.ndarray) -> np.ndarray:
-        sizes: Any = self.sizes
+        sizes = tuple(map(static, self.sizes))
         if 0 in sizes or x.size == 0:
             return np.zeros([dict(zip(self.axes, sizes)).get(axis, n) for axis, n in enumerate(x.shape)], x.dtype)
         if not (np.isfinite(scales) & (scales > 0)).all() or not np.isfinite(region).all():

@@ -6,7 +6,7 @@ import attrs
 import numpy as np
 
 from lite_core import Param, TensorType
-from lite_core.sizes import Dim, data_dependent, require, require_equal
+from lite_core.sizes import Dim, data_dependent, require, require_equal, static
 from lite_paddle.ops.sequence import checked_lengths, offsets_of
 from lite_paddle.ops.suppression import areas, best, require_boxes, suppress
 
@@ -117,4 +117,4 @@ class CollectProposalsParam(Param):
     def reference(self, scores: np.ndarray, images: np.ndarray) -> tuple[np.ndarray, ...]:
         kept = best(scores.ravel(), self.count)
         kept = kept[np.argsort(images[kept], kind="stable")]
-        return kept, np.searchsorted(images[kept], np.arange(self.images + 1))  # type: ignore[arg-type]
+        return kept, np.searchsorted(images[kept], np.arange(static(self.images) + 1))
