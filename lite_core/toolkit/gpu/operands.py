@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from lite_core.backend import View
+from lite_core.ops import ConvParam
 from lite_core.sizes import Dim, equal, same, select
 from lite_core.toolkit.engines import Engines
 from lite_core.toolkit.gpu.planar import PlanarConvParam
@@ -22,7 +22,7 @@ def broadcasting_strides(shape: Sequence[Dim]) -> list[Dim]:
     return [select(equal(size, 1), 0, stride) for size, stride in zip(shape, dense_strides(shape))]
 
 
-def is_pointwise(convolution: Any, window: Sequence[Dim]) -> bool:
+def is_pointwise(convolution: ConvParam, window: Sequence[Dim]) -> bool:
     """Whether it is a plain product, with a row for each pixel."""
     is_unpadded = all(same(pad, 0) for pad in (*convolution.pads_before, *convolution.pads_after))
     is_dense = all(same(size, 1) for size in (*window, *convolution.strides))

@@ -5,7 +5,7 @@ Its modules are private. A kernel from another package may use `stream` and `arr
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
 
 from lite_core import Kernel, Target, hookimpl
 from lite_core.backend import Device, DeviceOptions
@@ -44,7 +44,7 @@ def lite_kernels(target: Target) -> list[type[Kernel]]:
 
 
 @hookimpl
-def lite_passes(target: Target) -> list[Any]:
+def lite_passes(target: Target) -> list[Callable[..., None]]:
     if target.name != "cuda":
         return []
     from lite_cuda.passes import optimise

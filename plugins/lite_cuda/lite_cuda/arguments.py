@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import attrs
 import numpy as np
+from numpy.typing import DTypeLike
 
 from lite_core.backend import View
 from lite_core.sizes import Dim
@@ -31,17 +31,18 @@ class Divisor:
 class NullPointer:
     """A pointer that the kernel does not follow."""
 
-    dtype: Any = np.float32
+    dtype: DTypeLike = np.float32
 
 
-Arguments = dict[str, Any]
+Argument = View | Dim | float | CompileTime | Divisor | NullPointer | Sequence[Dim] | Sequence[Divisor]
+Arguments = dict[str, Argument]
 """By their names in the kernel: views, sizes, floats, lists of sizes, and the kinds above."""
 
 Slot = Dim | View
 """Eight bytes of the table: a number, or the address of a view."""
 
 
-def lay_out(arguments: Mapping[str, Any]) -> tuple[str, list[Slot]]:
+def lay_out(arguments: Mapping[str, Argument]) -> tuple[str, list[Slot]]:
     """The definition of `Args`, and what goes in its slots after the first, which is the launch's `order`."""
     members: list[str] = ["alignas(8) int order;"]
     slots: list[Slot] = []
@@ -52,7 +53,7 @@ def lay_out(arguments: Mapping[str, Any]) -> tuple[str, list[Slot]]:
     return "\n    ".join(["struct Args {", *members]) + "\n};\n", slots
 
 
-def _member(name: str, value: Any) -> tuple[str, list[Slot]]:
+def _member(name: str, value: Argument) -> tuple[str, list[Slot]]:
     if isinstance(value, CompileTime):
         if isinstance(value.value, int):
             return f"static constexpr int {name} = {value.value};", []
@@ -64,11 +65,10 @@ def _member(name: str, value: Any) -> tuple[str, list[Slot]]:
     if isinstance(value, float):
         with np.errstate(over="ignore"):
             return f"alignas(8) float {name};", [int(np.float32(value).view(np.uint32))]
-    if not isinstance(value, list | tuple):
+    if not isinstance(value, Sequence):
         return f"alignas(8) int {name};", [value]
-    if isinstance(value[0], Divisor):
-        return f"Divisor {name}[{len(value)}];", [slot for item in value for slot in _with_reciprocal(item)]
-    return f"long long {name}[{len(value)}];", list(value)
+    slots = [slot for item in value for slot in (_with_reciprocal(item) if isinstance(item, Divisor) else [item])]
+    return f"{'Divisor' if isinstance(value[0], Divisor) else 'long long'} {name}[{len(value)}];", slots
 
 
 def _with_reciprocal(divisor: Divisor) -> list[Slot]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from lite_core.toolkit.strided import dense_strides
 from lite_cuda.arguments import Arguments, Divisor
 from lite_cuda.chains import Operand, chain_code
 from lite_cuda.launches import LaunchRecorder, Variant, per_item, vector_width, widest_vector
-from lite_cuda.source import CUDA, Identifier
+from lite_cuda.source import CUDA, Constants, Identifier
 
 
 class CudaCommands(LaunchRecorder, Engines):
@@ -39,8 +38,8 @@ class CudaCommands(LaunchRecorder, Engines):
         self._along_lines("softmax", x, out, {"IS_LOGARITHM": op == "log_softmax"})
 
     def scan(self, x: View, out: View) -> None:
-        arguments = _line_arguments(x, out)
-        self.launch("scan", [Variant(ceil_div(arguments["lines"], 4), 128)], {"Total": _total_type(x.dtype)}, arguments)
+        variant = Variant(ceil_div(x.shape[0] * x.shape[2], 4), 128)
+        self.launch("scan", [variant], {"Total": _total_type(x.dtype)}, _line_arguments(x, out))
 
     def gather(self, x: View, index: View, out: View, wraps: bool, fault: int) -> None:
         outer, picks, inner = out.shape
@@ -74,31 +73,30 @@ class CudaCommands(LaunchRecorder, Engines):
         out_strides: Dims,
     ) -> None:
         views, strides = [*inputs, out], [*strides, out_strides]
-        moves = [not same(steps[-1], 0) for steps in strides]
+        varies = [not same(steps[-1], 0) for steps in strides]
         vector = 1
         if all(same(steps[-1], 0) or same(steps[-1], 1) for steps in strides):
             offsets = (
-                size for view, steps, on in zip(views, strides, moves) if on for size in (view.start, *steps[:-1])
+                size for view, steps, on in zip(views, strides, varies) if on for size in (view.start, *steps[:-1])
             )
             vector = widest_vector([shape[-1], *offsets], vector_width(*views))
         shape = [*shape[:-1], shape[-1] // vector]
-        operands = [Operand(view, f"at.offset(a.strides{i})", moves[i]) for i, view in enumerate(inputs)]
+        operands = [Operand(view, f"at.offset(a.strides{i})", varies[i]) for i, view in enumerate(inputs)]
         code, pointers = chain_code(chain, operands, out, takes_value=False)
         names = [*(f"strides{i}" for i in range(len(inputs))), "out_strides"]
         arguments: Arguments = {"out": out, "count": math.prod(shape), "shape": list(map(Divisor, shape))}
         arguments |= {name: [*steps[:-1], steps[-1] * vector] for name, steps in zip(names, strides)}
         variants, constants = [per_item(math.prod(shape))], {"RANK": len(shape), "VECTOR": vector}
-        self.launch(
-            "elementwise", variants, constants, arguments | pointers, code, is_independent=self.node.op == "concat"
-        )
+        is_independent = self.node.op == "concat"  # its parts are written to different places
+        self.launch("elementwise", variants, constants, arguments | pointers, code, is_independent=is_independent)
 
-    def _along_lines(self, name: str, x: View, out: View, constants: dict[str, Any], code: str = "") -> None:
+    def _along_lines(self, name: str, x: View, out: View, constants: Constants, code: str = "") -> None:
         arguments = _line_arguments(x, out)
-        lines, length, is_contiguous = arguments["lines"], x.shape[1], same(x.shape[2], 1)
+        lines, length, is_contiguous = x.shape[0] * x.shape[2], x.shape[1], same(x.shape[2], 1)
 
-        def shared_by(along: int, threads: int, when: Dim = 1) -> Variant:
-            own = {"LINE_THREADS": along, "HELD": 16}
-            return Variant(ceil_div(lines, threads // along), threads, own, threads * 16, when)
+        def shared_by(line_threads: int, threads: int, when: Dim = 1) -> Variant:
+            own = {"LINE_THREADS": line_threads, "HELD": 16}
+            return Variant(ceil_div(lines, threads // line_threads), threads, own, threads * 16, when)
 
         if is_contiguous:
             variants = [shared_by(2, 128, less(length, 17)), shared_by(32, 128, less(length, 513)), shared_by(512, 512)]
@@ -108,7 +106,7 @@ class CudaCommands(LaunchRecorder, Engines):
         self.launch(name, variants, {**constants, "IS_CONTIGUOUS": is_contiguous}, arguments, code)
 
 
-def _line_arguments(x: View, out: View) -> dict[str, Any]:
+def _line_arguments(x: View, out: View) -> Arguments:
     outer, length, inner = x.shape
     return {"x": x, "out": out, "lines": outer * inner, "length": length, "inner": Divisor(inner)}
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import attrs
 import numpy as np
@@ -30,7 +29,7 @@ class Chip:
 class Memory:
     address: int
     nbytes: int
-    owner: Any
+    owner: object
     """Keeps the bytes allocated."""
     is_external: bool = False
     """Another library has it too, and may use it on a stream of its own."""
@@ -55,7 +54,7 @@ class CudaDevice(Device):
         self.chip = chip
         self.keep_float32 = options.keep_float32
 
-    def load_kernels(self, sources: Sequence[Source]) -> Any:
+    def load_kernels(self, sources: Sequence[Source]) -> object:
         """Start to compile and load these kernels, in this order. They stay loaded while the result is kept."""
         raise NotImplementedError
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import cupy
 import numpy as np
@@ -23,34 +23,35 @@ from lite_cuda.primary_context import OUT_OF_MEMORY, PrimaryContext, primary_con
 from lite_cuda.source import Source
 from lite_cuda.staging import staging_for
 
-_Method = TypeVar("_Method", bound=Callable[..., Any])
+_P = ParamSpec("_P")
+_Result = TypeVar("_Result")
 
 _VECTOR_BYTES = 16
 _TIMINGS = 3
 _IDLE_BYTES = 128 << 20
 
 
-def _on_gpu(method: _Method) -> _Method:
+def _on_gpu(method: Callable[Concatenate[Gpu, _P], _Result]) -> Callable[Concatenate[Gpu, _P], _Result]:
     """Run with this GPU current, leave the caller's choice as it was, and raise only Lite's errors."""
 
     @functools.wraps(method)
-    def guarded(self: Gpu, *arguments: Any) -> Any:
+    def guarded(self: Gpu, /, *arguments: _P.args, **options: _P.kwargs) -> _Result:
         refuse_after_fork()
         try:
             current = driver.ctxGetCurrent()
             if current == self._context.address and self._thread_stream is None:
-                return method(self, *arguments)
+                return method(self, *arguments, **options)
             if not current and self.index == 0:
                 runtime.setDevice(0)  # a thread's default anyway, and its later calls then need no switch
             with self._context, self._in_order_with_thread():
-                return method(self, *arguments)
+                return method(self, *arguments, **options)
         except (cupy.cuda.memory.OutOfMemoryError, runtime.CUDARuntimeError, driver.CUDADriverError) as error:
             if isinstance(error, MemoryError) or error.status == OUT_OF_MEMORY:
                 advice = 'Use smaller inputs or precision="float16", or free what others hold there.'
                 raise LimitError(f"{self.name} is out of memory ({error}). {advice}") from None
             raise TargetError(f"{self.name} failed: {error}") from None
 
-    return cast(_Method, guarded)
+    return guarded
 
 
 class Gpu(CudaDevice):
@@ -59,11 +60,11 @@ class Gpu(CudaDevice):
         self.index = index
         self._has_own_stream = options.stream is None
         self._context = primary_context(index)
-        self._thread_stream: Any = None
+        self._thread_stream: cupy.cuda.Stream | None = None
         self._open(options.stream)
 
     @_on_gpu
-    def _open(self, stream: Any) -> None:
+    def _open(self, stream: object) -> None:
         # One pool for one stream: what is freed can be handed out at once, since later work runs later.
         self._pool = cupy.cuda.MemoryPool(functools.partial(_new_block, self._context, self.index))
         self._deferred = DeferredRelease(self._context)
@@ -91,7 +92,7 @@ class Gpu(CudaDevice):
         """How many kernels this process has compiled, rather than found in the cache."""
         return self._loader.compiler.compiled
 
-    def array(self, tensor: DeviceTensor) -> Any:
+    def array(self, tensor: DeviceTensor) -> cupy.ndarray:
         """A CuPy array that shares one of this device's tensors, for work on `stream`."""
         if tensor.device is not self:
             raise InputError(f"{tensor!r} is not in this context")
@@ -193,11 +194,11 @@ class Gpu(CudaDevice):
         self.release_external([theirs])
         return tensor
 
-    def export_dlpack(self, tensor: DeviceTensor) -> Any:
+    def export_dlpack(self, tensor: DeviceTensor) -> DLPackObject:
         return DLPackObject(functools.partial(self._capsule, tensor), (DLPACK_CUDA, self.index))
 
     @_on_gpu
-    def _capsule(self, tensor: DeviceTensor, options: dict[str, Any]) -> Any:
+    def _capsule(self, tensor: DeviceTensor, options: dict[str, object]) -> object:
         tensor.memory.is_external = True
         with self.stream:  # CuPy makes the consumer's stream wait for the current one
             return self.array(tensor).__dlpack__(**options)
@@ -205,7 +206,7 @@ class Gpu(CudaDevice):
     def commands(self) -> CudaCommands:
         return CudaCommands(self)
 
-    def load_kernels(self, sources: Sequence[Source]) -> Any:
+    def load_kernels(self, sources: Sequence[Source]) -> object:
         refuse_after_fork()
         return self._loader.load_kernels(sources)
 
@@ -245,7 +246,7 @@ class _Allocation:
         context.destroy_with(self, runtime.free, self.address)
 
 
-def _new_block(context: PrimaryContext, index: int, nbytes: int) -> Any:
+def _new_block(context: PrimaryContext, index: int, nbytes: int) -> cupy.cuda.MemoryPointer:
     """For the pool. CuPy's own blocks are freed in whichever context is current, or else in a new one on GPU 0."""
     allocation = _Allocation(context, nbytes)
     return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(allocation.address, nbytes, allocation, index), 0)

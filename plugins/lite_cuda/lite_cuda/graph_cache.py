@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import attrs
 
@@ -63,7 +63,7 @@ class GraphCache:
         """What `outline` needs the values of."""
         self._graphs: list[tuple[GraphKey, GraphLaunch]] = []  # the latest first
         self._exact: dict[tuple[int, ...], GraphLaunch] = {}
-        self._kernels: Any = None
+        self._kernels: object = None  # keeps them loaded
 
     def key(self, values: list[int]) -> GraphKey:
         symbols = values[self._samples.stop : len(self.sizes)]
@@ -88,7 +88,7 @@ class GraphCache:
             self._exact = dict([*kept, (key.symbols, self._device.graph(self.nodes(key)))])
 
     def nodes(self, key: GraphKey, *, spares: bool = False) -> list[KernelNode]:
-        known: dict[Any, int] = dict(zip(self._late, self._evaluator.values(key.symbols)))
+        known = dict(zip(self._late, self._evaluator.values(key.symbols)))
 
         def value(size: Dim) -> int:
             return known[size] if isinstance(size, Size) else size

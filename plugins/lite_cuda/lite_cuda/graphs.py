@@ -11,7 +11,6 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from ctypes import byref, c_size_t, c_uint, c_void_p
-from typing import Any
 
 from lite_cuda.compiler import Compiler
 from lite_cuda.device import Chip, KernelNode
@@ -69,7 +68,7 @@ class GraphExec:
         context.destroy_with(self, driver().cuGraphExecDestroy, executable)
         self.handle = executable.value
 
-    def _add_nodes(self, graph: c_void_p, nodes: Sequence[KernelNode]) -> Any:
+    def _add_nodes(self, graph: c_void_p, nodes: Sequence[KernelNode]) -> ctypes.Array[c_void_p]:
         handles, argument = (c_void_p * len(nodes))(), c_void_p()
         parameters = (c_void_p * 1)(ctypes.addressof(argument))
         params = _KernelNodeParams(grid_y=1, grid_z=1, block_y=1, block_z=1, parameters=ctypes.addressof(parameters))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import attrs
 import cupy
@@ -17,11 +16,11 @@ DLPACK_CUDA, DLPACK_MANAGED = 2, 13
 
 @attrs.frozen
 class DLPackObject:
-    capsule: Callable[[dict[str, Any]], Any]
+    capsule: Callable[[dict[str, object]], object]
     """Given the consumer's options."""
     device: tuple[int, int]
 
-    def __dlpack__(self, **options: Any) -> Any:
+    def __dlpack__(self, **options: object) -> object:
         return self.capsule(options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -36,14 +35,14 @@ class _StreamHandle:
         return 0, self.handle
 
 
-def new_stream(context: PrimaryContext) -> Any:
+def new_stream(context: PrimaryContext) -> cupy.cuda.Stream:
     """A CuPy stream that is destroyed in its own context."""
     owner = _StreamHandle(runtime.streamCreateWithFlags(runtime.streamNonBlocking))
     context.destroy_with(owner, runtime.streamDestroy, owner.handle)
     return cupy.cuda.Stream.from_external(owner)
 
 
-def as_cupy_stream(stream: Any, index: int) -> Any:
+def as_cupy_stream(stream: object, index: int) -> cupy.cuda.Stream:
     device = getattr(stream, "device_id", getattr(stream, "device_index", index))
     if device not in (index, -1):
         raise InputError(f"the stream belongs to cuda:{device}, not cuda:{index}")

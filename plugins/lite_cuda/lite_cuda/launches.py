@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 import attrs
+import numpy as np
 
 from lite_core import TensorType
 from lite_core.backend import Commands, View
 from lite_core.graph import Node, Value
 from lite_core.sizes import Dim, ceil_div, less, same
 from lite_core.toolkit.gpu import always_divides
-from lite_cuda.arguments import lay_out
-from lite_cuda.device import CudaDevice
+from lite_cuda.arguments import Argument, Arguments, lay_out
+from lite_cuda.device import CudaDevice, Memory
 from lite_cuda.graph_cache import KernelChoice
 from lite_cuda.program import CudaProgram, Launch
-from lite_cuda.source import Source, declare_constants
+from lite_cuda.source import Constant, Constants, Source, declare_constants
 
 _MOST_CONCURRENT = 8
 
@@ -27,7 +27,7 @@ class Variant:
 
     blocks: Dim
     threads: int = 256
-    constants: Mapping[str, Any] = attrs.Factory(dict)
+    constants: Mapping[str, Constant] = attrs.Factory(dict)
     shared_bytes: int = 0
     when: Dim = 1
     resident_blocks: int = 1
@@ -36,9 +36,9 @@ class Variant:
     """Another kernel than the launch's, with the same arguments."""
 
 
-def per_item(count: Dim, threads: int = 256, **options: Any) -> Variant:
+def per_item(count: Dim, threads: int = 256) -> Variant:
     """A thread for each item."""
-    return Variant(ceil_div(count, threads), threads, **options)
+    return Variant(ceil_div(count, threads), threads)
 
 
 def exceeds(size: Dim, threshold: float) -> Dim:
@@ -72,31 +72,35 @@ class LaunchRecorder(Commands):
         self._running: list[Node] = []  # the nodes whose last launches run side by side
         self.went_backwards = False
         """Whether the last launch was a product that ended on its first rows."""
-        self._flag: tuple[Any, Any] | None = None
+        self._flag: tuple[Memory, np.ndarray] | None = None
 
     def launch(
         self,
         name: str,
         variants: Sequence[Variant],
-        constants: Mapping[str, Any],
-        arguments: Mapping[str, Any],
+        constants: Mapping[str, Constant],
+        arguments: Mapping[str, Argument],
         code: str = "",
         *,
         is_independent: bool = False,
     ) -> None:
         """Record the kernel in cuda/`name`.cu. `is_independent` says that it needs none of this node's launches."""
-        record, slots = lay_out(arguments)
+        struct, slots = lay_out(arguments)
         choices = []
         for variant in _reachable(variants):
-            own = {"THREADS": variant.threads, "RESIDENT_BLOCKS": variant.resident_blocks, **variant.constants}
-            generated = declare_constants({**constants, **own}) + record + code
+            own: Constants = {
+                "THREADS": variant.threads,
+                "RESIDENT_BLOCKS": variant.resident_blocks,
+                **variant.constants,
+            }
+            generated = declare_constants({**constants, **own}) + struct + code
             source = Source(variant.kernel or name, generated, variant.threads, variant.shared_bytes)
             choices.append(KernelChoice(source, variant.when, variant.blocks))
         is_concurrent = self._may_run_concurrently(is_independent)
         self.went_backwards = bool(arguments.get("goes_backwards"))
         self._launches.append(Launch(self.node, choices, slots, is_concurrent))
 
-    def fault_arguments(self, fault: int) -> dict[str, Any]:
+    def fault_arguments(self, fault: int) -> Arguments:
         """Where a kernel reports a fault, and the code to write there."""
         self._flag = self._flag or self.device.fault_flag()
         return {"flag": View.of_memory(self._flag[0], TensorType("int32", (1,))), "fault": fault}

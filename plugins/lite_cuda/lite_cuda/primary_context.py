@@ -8,7 +8,6 @@ import os
 import weakref
 from collections.abc import Callable
 from ctypes import byref, c_void_p
-from typing import Any
 
 from lite_core import LimitError, TargetError
 from lite_cuda.discovery import driver
@@ -17,7 +16,7 @@ OUT_OF_MEMORY = 2
 """The status in both the driver's API and the runtime's."""
 
 
-def call_driver(name: str, *arguments: Any) -> None:
+def call_driver(name: str, *arguments: object) -> None:
     if status := getattr(driver(), name)(*arguments):
         text = ctypes.c_char_p()
         driver().cuGetErrorString(status, byref(text))
@@ -42,7 +41,7 @@ class PrimaryContext:
     def __exit__(self, *_: object) -> None:
         driver().cuCtxPopCurrent_v2(byref(c_void_p()))
 
-    def destroy_with(self, holder: object, destroy: Callable[..., Any], *arguments: Any) -> None:
+    def destroy_with(self, holder: object, destroy: Callable[..., object], *arguments: object) -> None:
         """When `holder` goes. That may be on any thread, where a call outside this context would open GPU 0."""
 
         def finalize(process: int = os.getpid()) -> None:

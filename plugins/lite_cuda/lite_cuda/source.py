@@ -9,10 +9,10 @@ import functools
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import attrs
 import numpy as np
+from numpy.typing import DTypeLike
 
 from lite_core.toolkit.gpu import Dialect
 
@@ -53,12 +53,17 @@ class Identifier:
     text: str
 
 
-def c_type(dtype: Any) -> str:
+Constant = int | bool | np.dtype | Identifier
+Constants = dict[str, Constant]
+"""The names in capitals that a kernel is compiled with. A dtype becomes a type alias."""
+
+
+def c_type(dtype: DTypeLike) -> str:
     dtype = np.dtype(dtype)
     return "half" if dtype == np.float16 else CUDA.type(dtype)
 
 
-def declare_constants(constants: Mapping[str, Any]) -> str:
+def declare_constants(constants: Mapping[str, Constant]) -> str:
     lines = []
     for name, value in constants.items():
         if isinstance(value, np.dtype):

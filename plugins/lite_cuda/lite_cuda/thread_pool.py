@@ -6,11 +6,12 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import TypeVar
 
 _Result = TypeVar("_Result")
 
@@ -23,28 +24,29 @@ class ThreadPool:
     def __init__(self, most: int, name: str) -> None:
         self._most, self._name = most, name
         # Not a SimpleQueue: where another thread takes a job at its deadline, its `get` may then wait for ever.
-        self._jobs: queue.Queue[tuple[Any, ...]] = queue.Queue()
+        self._jobs: queue.Queue[Callable[[], None]] = queue.Queue()
         self._running = 0
         self._lock = threading.Lock()
 
-    def submit(self, function: Callable[..., _Result], *arguments: Any) -> Future[_Result]:
+    def submit(self, function: Callable[..., _Result], *arguments: object) -> Future[_Result]:
         """Where no thread can be had, the job is done before this returns."""
         future: Future[_Result] = Future()
+        job = functools.partial(_run, future, functools.partial(function, *arguments))
         with self._lock:
             if self._running < self._most and not _is_in_exit_handler():
                 with contextlib.suppress(RuntimeError):  # Python 3.12.0 starts none after the main thread has returned
                     threading.Thread(target=self._work, name=self._name, daemon=False).start()
                     self._running += 1
             if self._running:
-                self._jobs.put((future, function, arguments))
+                self._jobs.put(job)
                 return future
-        _run(future, function, arguments)
+        job()
         return future
 
     def _work(self) -> None:
         while True:
             try:
-                _run(*self._jobs.get(timeout=_IDLE_SECONDS))
+                self._jobs.get(timeout=_IDLE_SECONDS)()
             except queue.Empty:
                 with self._lock:
                     if self._jobs.empty():
@@ -52,10 +54,10 @@ class ThreadPool:
                         return
 
 
-def _run(future: Future[Any], function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+def _run(future: Future[_Result], function: Callable[[], _Result]) -> None:
     if future.set_running_or_notify_cancel():
         try:
-            future.set_result(function(*arguments))
+            future.set_result(function())
         except BaseException as error:
             future.set_exception(error)
 

@@ -5,7 +5,7 @@ Its modules are private. A kernel from another package may use `queue` and `buff
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
 
 from lite_core import Kernel, Target, TargetError, hookimpl
 from lite_core.backend import Device, DeviceOptions
@@ -50,7 +50,7 @@ def lite_kernels(target: Target) -> list[type[Kernel]]:
 
 
 @hookimpl
-def lite_passes(target: Target) -> list[Any]:
+def lite_passes(target: Target) -> list[Callable[..., None]]:
     if target.name != "opencl":
         return []
     from lite_opencl.passes import optimise

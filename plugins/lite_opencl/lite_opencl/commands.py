@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -118,7 +117,7 @@ class OpenCLCommands(Engines):
             launch = self.launch(variant("iota"), [len(some)])
             launch.set(out=out.part([len(some)], start), values=some, count=len(some), width=out.dtype.itemsize)
 
-    def _launch_teams(self, kernel: Variant, x: View, out: View, when: Dim = 1, **arguments: Any) -> None:
+    def _launch_teams(self, kernel: Variant, x: View, out: View, when: Dim = 1, **arguments: Dim) -> None:
         """For the kernels that work along the middle axis of x[outer, n, inner]."""
         (outer, n, inner), parts = x.shape, arguments.get("parts", 1)
         jobs = outer * parts * inner

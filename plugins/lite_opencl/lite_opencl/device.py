@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 import pyopencl as cl
@@ -19,15 +19,18 @@ from lite_opencl.program import OpenCLProgram
 from lite_opencl.tiles import MOST_LOCAL_BYTES
 from lite_opencl.tuning import LARGEST_GROUP, Tuning
 
-T = TypeVar("T")
+_P = ParamSpec("_P")
+_Result = TypeVar("_Result")
 
 
-def _calls_the_driver(method: Callable[..., T]) -> Callable[..., T]:
+def _calls_the_driver(
+    method: Callable[Concatenate[OpenCLDevice, _P], _Result],
+) -> Callable[Concatenate[OpenCLDevice, _P], _Result]:
     @functools.wraps(method)
-    def checked(self: OpenCLDevice, *args: Any) -> T:
+    def checked(self: OpenCLDevice, /, *arguments: _P.args, **options: _P.kwargs) -> _Result:
         driver.check_process()
         try:
-            return method(self, *args)
+            return method(self, *arguments, **options)
         except cl.Error as error:
             raise driver.explained(error, self.name) from None
 

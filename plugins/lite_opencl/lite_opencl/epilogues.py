@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import attrs
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from lite_core.sizes import Dim
 from lite_core.toolkit.chain import Chain, Literal
 from lite_core.toolkit.layers import Epilogue
+from lite_opencl.launches import Arguments
 from lite_opencl.templates import OPENCL, Variant, variant
 
 MOST_EXTRA_OPERANDS = 2
@@ -38,19 +38,18 @@ class Activation:
         """
         if any(math.isnan(constant) or (math.isinf(constant) and op != "clip") for constant in constants):
             return None
-        step: Any = (op, *constants)
-        match step:
-            case "elementwise_add", c if not self.shift:
+        match op, constants:
+            case "elementwise_add", [c] if not self.shift:
                 return attrs.evolve(self, shift=c)
-            case "elementwise_sub", c:
+            case "elementwise_sub", [c]:
                 return self.then("elementwise_add", [-c])
-            case "elementwise_mul", c if self.scale == 1 and not self.shift:
+            case "elementwise_mul", [c] if self.scale == 1 and not self.shift:
                 return attrs.evolve(self, scale=c)
-            case "clip", low, high if self == Activation(scale=self.scale, shift=self.shift):
+            case "clip", [low, high] if self == Activation(scale=self.scale, shift=self.shift):
                 return Activation(slope=self.scale, intercept=self.shift, low=low, high=high)
-            case ("relu",):
+            case "relu", []:
                 return self.then("clip", (0, math.inf))
-            case ("hard_swish",) if self == Activation():
+            case "hard_swish", [] if self == Activation():
                 return Activation(times_input=True, slope=1 / 6, intercept=0.5, low=0, high=1)
         return None
 
@@ -59,7 +58,7 @@ class Activation:
 class FusedEpilogue:
     """What a layer's kernel needs for its epilogue."""
 
-    arguments: dict[str, Any]
+    arguments: Arguments
     function: str = ""
 
     def variant(self, template: str, **macros: int | str) -> Variant:
@@ -88,40 +87,44 @@ def fuse_epilogue(epilogue: Epilogue | None, shape: Sequence[Dim], *, may_genera
 
 def _as_activation(chain: Chain) -> tuple[Activation, int | None, int | None] | None:
     """The chain as ramp(sum + first) + second. The last two are inputs of the chain, or absent."""
-    activation: Activation | None = Activation()
+    activation = Activation()
     first = second = None
     current, count = 0, len(chain.inputs)
     for position, step in enumerate(chain.steps):
         x, *others = step.args[::-1] if step.op in _COMMUTATIVE and step.args[0] != current else step.args
-        if x != current or activation is None or step.dtype != _FLOAT32:
+        if x != current or step.dtype != _FLOAT32:
             return None
-        if all(isinstance(other, Literal) for other in others):
-            activation = activation.then(step.op, [other.value for other in others])  # type: ignore[union-attr]
-        elif step.op != "elementwise_add" or others[0] not in range(1, count):
+        registers = [other for other in others if not isinstance(other, Literal)]
+        if not registers:
+            extended = activation.then(step.op, [other.value for other in others if isinstance(other, Literal)])
+            if extended is None:
+                return None
+            activation = extended
+        elif step.op != "elementwise_add" or registers[0] not in range(1, count):
             return None
         elif position == 0:
-            first = others[0]
+            first = registers[0]
         elif position == len(chain.steps) - 1:
-            second = others[0]
+            second = registers[0]
         else:
             return None
         current = count + position
-    return activation and (activation, first, second)  # type: ignore[return-value]
+    return activation, first, second
 
 
 def _with_inputs(chain: Chain, count: int) -> Chain:
     """The same chain, with unused inputs at the end."""
     have = len(chain.inputs)
 
-    def moved(arg: Any) -> Any:
+    def moved(arg: int | Literal) -> int | Literal:
         return arg + count - have if isinstance(arg, int) and arg >= have else arg
 
     steps = tuple(attrs.evolve(step, args=tuple(map(moved, step.args))) for step in chain.steps)
     return Chain((_FLOAT32,) * count, steps)
 
 
-def _operands(epilogue: Epilogue, inputs: Any, shape: Sequence[Dim]) -> dict[str, Any]:
-    arguments: dict[str, Any] = {}
+def _operands(epilogue: Epilogue, inputs: Iterable[int | None], shape: Sequence[Dim]) -> Arguments:
+    arguments: Arguments = {}
     for name, position in zip(("first", "second"), inputs):
         if position is not None:
             kind = epilogue.kinds[position - 1]

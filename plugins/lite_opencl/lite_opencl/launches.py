@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeAlias
 
 import attrs
 
+from lite_core.backend import View
 from lite_core.graph import Node
 from lite_core.sizes import Dim
-from lite_opencl.templates import Variant
+from lite_opencl.templates import FieldValue, Variant
+
+Argument: TypeAlias = "View | FieldValue"
+Arguments: TypeAlias = dict[str, Argument]
 
 
 @attrs.define(eq=False)
@@ -22,12 +26,12 @@ class Launch:
     """Whether the grid's first axis is in work-groups rather than items."""
     group: int
     """The size of work-group that it would like."""
-    arguments: dict[str, Any] = attrs.Factory(dict)
+    arguments: Arguments = attrs.Factory(dict)
     least_group: int = 1
     fallback: Callable[[], Launch] | None = None
     """Gives the launch that does the same job where the built kernel allows less than `least_group`."""
 
-    def set(self, **fields: Any) -> None:
+    def set(self, **fields: Argument) -> None:
         """Give fields of the kernel's struct, with a view for each buffer. Those never given are zero."""
         self.arguments.update(fields)
 

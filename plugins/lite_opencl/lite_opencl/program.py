@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyopencl as cl
@@ -20,7 +20,7 @@ from lite_opencl.compiler import Compiler
 from lite_opencl.enqueue import Enqueuer
 from lite_opencl.launches import Launch
 from lite_opencl.memory import Memory
-from lite_opencl.templates import as_float32
+from lite_opencl.templates import Scalar, as_float32
 
 _INT32 = np.dtype(np.int32)
 # Kernel.set_arg takes 20 us to see that it was given bytes, and its older versions refuse None.
@@ -47,13 +47,13 @@ _Bound = list[tuple[_Step, bytes, tuple[int, ...], Callable[[], int]]]
 class _Table:
     """Every number that some launch needs, in one list: the open sizes, then the constants."""
 
-    def __init__(self, rows: Sequence[Sequence[Any]]) -> None:
+    def __init__(self, rows: Sequence[Sequence[Scalar]]) -> None:
         distinct = {id(number): number for row in rows for number in row}.values()  # `==` would leave guards
         self.sizes = [number for number in distinct if isinstance(number, Size)]
         self.constants = [number for number in distinct if not isinstance(number, Size)]
         self._positions = {id(number): i for i, number in enumerate([*self.sizes, *self.constants])}
 
-    def picker(self, row: Sequence[Any]) -> operator.itemgetter:
+    def picker(self, row: Sequence[Scalar]) -> operator.itemgetter:
         return operator.itemgetter(*(self._positions[id(number)] for number in row))
 
 
@@ -74,11 +74,13 @@ def _in_items(launch: Launch, group: int) -> tuple[Dim, ...]:
     return (group * (first if launch.counts_groups else ceil_div(first, group)), *others)
 
 
-def _struct_of(launch: Launch) -> tuple[struct.Struct, list[Any]]:
+def _struct_of(launch: Launch) -> tuple[struct.Struct, list[Scalar]]:
     values = {name: value.offset if isinstance(value, View) else value for name, value in launch.arguments.items()}
     fields = list(launch.variant.flatten(values))
     layout = struct.Struct("".join(code for code, _ in fields) + "0q")  # padded as C does
-    return layout, [as_float32(number) if code == "f" else number for code, number in fields]
+    return layout, [
+        as_float32(number) if code == "f" and not isinstance(number, Size) else number for code, number in fields
+    ]
 
 
 class OpenCLProgram(Program):
@@ -109,8 +111,8 @@ class OpenCLProgram(Program):
 
     def _attach_buffers(self, launch: Launch, kernel: cl.Kernel) -> None:
         for position, (name, is_written) in enumerate(launch.variant.buffers, 1):
-            view: View | None = launch.arguments.get(name)
-            if view is None:
+            view = launch.arguments.get(name)
+            if not isinstance(view, View):
                 _set_null(kernel, position)
             elif view.region is None:
                 self._fixed.append(view.memory)

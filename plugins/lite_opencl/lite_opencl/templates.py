@@ -6,13 +6,14 @@ import functools
 import hashlib
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from importlib import resources
-from typing import Any
+from typing import TypeAlias
 
 import attrs
 import numpy as np
 
+from lite_core.sizes import Dim
 from lite_core.toolkit.gpu import Dialect
 
 _IN_ARITHMETIC_CL = {
@@ -36,12 +37,17 @@ def read_source(name: str) -> str:
     return re.sub(r'#include "(\w+)\.cl"', lambda match: read_source(match[1]), text)
 
 
+Scalar: TypeAlias = Dim | float
+FieldValue: TypeAlias = "Scalar | Sequence[Scalar] | Mapping[str, FieldValue]"
+"""What fills a field of a kernel's struct: a number, an array, or the fields of a nested struct."""
+
+
 @attrs.frozen
 class Field:
     name: str
     type: str
-    count: int | None
-    """Of an array's elements."""
+    count: int
+    """The length of an array, or else 1."""
 
 
 @attrs.frozen(eq=False)
@@ -56,18 +62,16 @@ class Variant:
     """Each argument after the struct, and whether the kernel may write to it."""
     structs: Mapping[str, tuple[Field, ...]]
 
-    def flatten(self, values: Mapping[str, Any], struct: str = "Arguments") -> Iterator[tuple[str, Any]]:
+    def flatten(self, values: Mapping[str, FieldValue], struct: str = "Arguments") -> Iterator[tuple[str, Scalar]]:
         """The `struct` module's code and the value of each number in the struct. What is not given is zero."""
         fields = self.structs[struct]
         assert values.keys() <= {field.name for field in fields}, f"{self.name} lacks some of {list(values)}"
         for field in fields:
             value = values.get(field.name)
-            if field.type in self.structs:
-                yield from self.flatten(value or {}, field.type)
-            elif field.count is None:
-                yield _CODES[field.type], 0 if value is None else value
+            if isinstance(value, Mapping) or field.type in self.structs:
+                yield from self.flatten(value if isinstance(value, Mapping) else {}, field.type)
             else:
-                given = [] if value is None else list(value)
+                given = [] if value is None else list(value) if isinstance(value, Sequence) else [value]
                 assert len(given) <= field.count, f"{field.name} of {self.name} has room for {field.count}"
                 yield from ((_CODES[field.type], item) for item in given + [0] * (field.count - len(given)))
 
@@ -94,7 +98,7 @@ def _fields(body: str, macros: Mapping[str, str]) -> Iterator[Field]:
     for declaration in body.split(";")[:-1]:
         kind, declarators = declaration.split(None, 1)
         for name, *extents in (re.findall(r"\w+", declarator) for declarator in declarators.split(",")):
-            yield Field(name, kind, math.prod(int(macros.get(n, n)) for n in extents) if extents else None)
+            yield Field(name, kind, math.prod(int(macros.get(n, n)) for n in extents))
 
 
 def as_float32(value: float) -> float:

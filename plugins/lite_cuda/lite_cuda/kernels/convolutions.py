@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import attrs
 import numpy as np
 
 from lite_core.backend import View
 from lite_core.graph import Node
-from lite_core.ops import ConvParam
-from lite_core.sizes import Dim, ceil_div, same
+from lite_core.ops import ConvParam, ConvTransposeParam
+from lite_core.sizes import Dim, ceil_div, same, static
 from lite_core.toolkit.fusion import layer_of
 from lite_core.toolkit.gpu import PlanarConvParam, is_pointwise
 from lite_core.toolkit.layers import Epilogue
@@ -22,6 +21,7 @@ from lite_cuda.half_range import overflows
 from lite_cuda.kernels.base import window_constants
 from lite_cuda.kernels.gemm import GemmKernel, OperandA, OperandB
 from lite_cuda.launches import per_item
+from lite_cuda.source import Constants
 
 
 class _Convolution(GemmKernel):
@@ -36,12 +36,14 @@ class _Convolution(GemmKernel):
         return super().may_use_tf32() or (is_half and not overflows(self.node))
 
 
-def _windows(layer: Any, x: View, channels: Dim, window: Sequence[Dim], out: View) -> OperandA:
+def _windows(
+    layer: ConvParam | ConvTransposeParam, x: View, channels: Dim, window: Sequence[Dim], out: View
+) -> OperandA:
     is_planar = isinstance(layer, PlanarConvParam)
     height, width = x.shape[2:] if is_planar else x.shape[1:3]
-    constants = window_constants(window, layer.strides, layer.dilations)
+    constants = window_constants([*map(static, window)], layer.strides, layer.dilations)
     constants |= {"IS_POINTWISE": False, "IS_TRANSPOSED": not isinstance(layer, ConvParam)}
-    arguments = {
+    arguments: Arguments = {
         "height": height,
         "width": width,
         "pad_y": layer.pads_before[0],
@@ -56,7 +58,7 @@ def _windows(layer: Any, x: View, channels: Dim, window: Sequence[Dim], out: Vie
     return OperandA(x, rows, height * width * channels, group_stride, 1 if is_planar else 8, constants, arguments)
 
 
-def _pixels(layer: Any, x: View, channels: Dim) -> OperandA:
+def _pixels(layer: ConvParam | ConvTransposeParam, x: View, channels: Dim) -> OperandA:
     return OperandA(x, math.prod(x.shape[:3]), channels, channels // layer.groups)
 
 
@@ -67,7 +69,9 @@ class Conv(_Convolution, op=("conv2d", "fused_conv2d"), priority=-1):
         super().prepare()
         self._over_pairs = self._as_layer_over_pairs()
 
-    def record_layer(self, commands: Any, inputs: Sequence[View], out: View, epilogue: Epilogue | None) -> None:
+    def record_layer(
+        self, commands: CudaCommands, inputs: Sequence[View], out: View, epilogue: Epilogue | None
+    ) -> None:
         layer, (x, weight, *bias) = self.layer, inputs
         if self._over_pairs is not None:
             x, (layer, weight) = self._interleave(commands, x), self._over_pairs
@@ -104,10 +108,10 @@ class Conv(_Convolution, op=("conv2d", "fused_conv2d"), priority=-1):
         batch, _, height, width = x.shape
         shift = self.layer.pads_before[1] % 2
         pairs = ceil_div(width + shift, 2)
-        out, count = commands.scratch((batch, height, pairs, 8), self.arithmetic()["Element"]), batch * height * pairs
+        out, count = commands.scratch((batch, height, pairs, 8), self.element_type()), batch * height * pairs
         arguments: Arguments = {"x": x, "out": out, "count": count, "width": width}
         arguments |= {"height": Divisor(height), "pairs": Divisor(pairs)}
-        constants = {"PLANES": self.layer_inputs[1].shape[1], "SHIFT": shift}
+        constants = {"PLANES": static(self.layer_inputs[1].shape[1]), "SHIFT": shift}
         commands.launch("interleave", [per_item(count)], constants, arguments)
         return out
 
@@ -124,7 +128,9 @@ class ConvTranspose(_Convolution, op=("conv2d_transpose", "fused_conv2d_transpos
         if is_tiling and weight.constant is not None:
             self._patches = self.constant(weight.constant.transpose(2, 3, 1, 0))
 
-    def record_layer(self, commands: Any, inputs: Sequence[View], out: View, epilogue: Epilogue | None) -> None:
+    def record_layer(
+        self, commands: CudaCommands, inputs: Sequence[View], out: View, epilogue: Epilogue | None
+    ) -> None:
         x, weight, *bias = inputs
         channels, outputs, *window = weight.shape
         groups, taps = self.layer.groups, math.prod(window)
@@ -134,7 +140,7 @@ class ConvTranspose(_Convolution, op=("conv2d_transpose", "fused_conv2d_transpos
             left = _windows(self.layer, x, channels, window, out)
         else:
             right = OperandB(self._patches, (1, taps * outputs, 1, channels), (0, channels, 0, 1))
-            patch = {"PATCH_Y": window[0], "PATCH_X": window[1]}
+            patch: Constants = {"PATCH_Y": static(window[0]), "PATCH_X": static(window[1])}
             left = attrs.evolve(
                 _pixels(self.layer, x, channels), constants=patch, arguments={"out_width": Divisor(x.shape[2])}
             )

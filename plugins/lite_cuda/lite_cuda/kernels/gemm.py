@@ -17,6 +17,7 @@ from lite_cuda.commands import CudaCommands
 from lite_cuda.kernels import tiles
 from lite_cuda.kernels.base import FloatKernel, epilogue_code, window_constants
 from lite_cuda.launches import per_item, vector_width, widest_vector
+from lite_cuda.source import Constants
 
 
 @attrs.frozen(eq=False)
@@ -39,13 +40,13 @@ class OperandA:
     outer_stride: Dim
     group_stride: Dim
     access_width: int = 8
-    constants: dict[str, Any] = attrs.Factory(dict)
+    constants: Constants = attrs.Factory(dict)
     arguments: Arguments = attrs.Factory(dict)
 
 
-_NO_WINDOW = {"IS_POINTWISE": True, "IS_TRANSPOSED": False, "PATCH_Y": 1, "PATCH_X": 1, "ENDS_IN_MID_PAIR": False}
-_NO_WINDOW |= window_constants((1, 1), (1, 1), (1, 1))
-_NO_IMAGE: dict[str, Any] = dict.fromkeys(("height", "width", "pad_y", "pad_x", "y_stride", "x_stride"), CompileTime(0))
+_NO_WINDOW = window_constants((1, 1), (1, 1), (1, 1))
+_NO_WINDOW |= {"IS_POINTWISE": True, "IS_TRANSPOSED": False, "PATCH_Y": 1, "PATCH_X": 1, "ENDS_IN_MID_PAIR": False}
+_NO_IMAGE: Arguments = dict.fromkeys(("height", "width", "pad_y", "pad_x", "y_stride", "x_stride"), CompileTime(0))
 _NO_IMAGE |= {"channel_stride": CompileTime(1), "out_width": Divisor(1), "out_height": Divisor(1)}
 
 
@@ -68,7 +69,7 @@ class GemmKernel(LayerKernel, FloatKernel):
     ) -> None:
         groups, columns, taps, channels = right.shape
         constants = self.arithmetic()
-        element, depth = constants["Element"], taps * channels
+        element, depth = self.element_type(), taps * channels
         chunks = 4 if right.is_weight and isinstance(depth, int) and depth * element.itemsize <= 64 else 8
         panel = chunks * 16 // element.itemsize
         panels = ceil_div(depth, panel)
@@ -103,7 +104,7 @@ class GemmKernel(LayerKernel, FloatKernel):
         if not right.is_weight:
             arguments["out_channels"] = columns
         vector = widest_vector([columns, out.shape[-1]], vector_width(out))
-        problem = tiles.Problem(groups, left.rows, columns, panels, chunks, constants["ARITHMETIC"].text, vector)
+        problem = tiles.Problem(groups, left.rows, columns, panels, chunks, self.math_mode(), vector)
         commands.launch("gemm", tiles.variants_for(problem, self.device.chip), constants, arguments, code)
 
     def _float_bias(self, commands: CudaCommands, bias: View) -> View:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from lite_core.backend import View
-from lite_cuda.arguments import Divisor
+from lite_cuda.arguments import Arguments, Divisor
 from lite_cuda.commands import CudaCommands
 from lite_cuda.kernels.base import FloatKernel, window_constants
 from lite_cuda.launches import per_item, vector_width, widest_vector
+from lite_cuda.source import Constants
 
 
-def _per_pixel(commands: CudaCommands, name: str, x: View, out: View, constants: Any, arguments: Any) -> None:
+def _per_pixel(
+    commands: CudaCommands, name: str, x: View, out: View, constants: Constants, arguments: Arguments
+) -> None:
     batch, height, width, channels = out.shape
     vector = widest_vector([channels], vector_width(x, out))
     count = batch * height * width * (channels // vector)
@@ -27,7 +28,7 @@ class Pool(FloatKernel, op="pool2d"):
         param = self.param
         constants = window_constants(param.window, param.strides, param.dilations)
         constants |= {"IS_MAXIMUM": param.kind == "max", "IS_EXCLUSIVE": bool(param.exclusive)}
-        arguments = {"pad_y": param.pads_before[0], "pad_x": param.pads_before[1]}
+        arguments: Arguments = {"pad_y": param.pads_before[0], "pad_x": param.pads_before[1]}
         arguments |= {
             "padded_height": x.shape[1] + param.pads_after[0],
             "padded_width": x.shape[2] + param.pads_after[1],
@@ -49,6 +50,6 @@ class Resize(FloatKernel, op="resize"):
         param = self.param
         taps = {"nearest": 1, "linear": 2, "cubic": 4}[param.mode]
         arguments = {f"rule_{name}": (a.step, a.start, a.denominator, a.shift) for name, a in zip("yx", param.axes)}
-        constants = {"TAPS": taps, "ROUNDS_RATIO": taps == 1 and bool(param.rounded_ratio)}
+        constants: Constants = {"TAPS": taps, "ROUNDS_RATIO": taps == 1 and bool(param.rounded_ratio)}
         constants["ROUNDS_POSITION"] = taps == 1 and bool(param.rounded_position)
         _per_pixel(commands, "resize", x, out, constants, {**arguments, "cubic_coefficient": param.cubic_coefficient})

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from lite_core.backend import View
 from lite_core.graph import Node
-from lite_core.sizes import ceil_div
+from lite_core.sizes import ceil_div, static
 from lite_core.toolkit.kernels import Softmax
 from lite_core.toolkit.layers import Epilogue, LayerKernel
 from lite_cuda.arguments import CompileTime, Divisor
+from lite_cuda.commands import CudaCommands
 from lite_cuda.kernels.base import FloatKernel, epilogue_code
 from lite_cuda.launches import Variant, widest_vector
 
@@ -35,14 +35,16 @@ class LayerNorm(LayerKernel, FloatKernel, op=("layer_norm", "rms_norm", "fused_l
         length = self.layer_inputs[0].shape[-1]
         self._defaults = [self.constant(np.ones(length)), self.constant(np.zeros(length))]
 
-    def record_layer(self, commands: Any, inputs: Sequence[View], out: View, epilogue: Epilogue | None) -> None:
+    def record_layer(
+        self, commands: CudaCommands, inputs: Sequence[View], out: View, epilogue: Epilogue | None
+    ) -> None:
         x, scale, bias = *inputs, *self._defaults[len(inputs) - 1 :]
-        length: Any = x.shape[-1]
+        length = static(x.shape[-1])
         lines, vector = math.prod(x.shape[:-1]), widest_vector([length], 4)
-        along = min(max(1 << (-(-length // _HELD) - 1).bit_length(), 8), 512)
-        threads = max(along, 64) if along >= 32 else 128
+        line_threads = min(max(1 << (-(-length // _HELD) - 1).bit_length(), 8), 512)
+        threads = max(line_threads, 64) if line_threads >= 32 else 128
         constants = {
-            "LINE_THREADS": along,
+            "LINE_THREADS": line_threads,
             "VECTOR": vector,
             "IS_CONTIGUOUS": True,
             "SUBTRACTS_MEAN": self.layer.op == "layer_norm",
@@ -51,7 +53,7 @@ class LayerNorm(LayerKernel, FloatKernel, op=("layer_norm", "rms_norm", "fused_l
         code, arguments = epilogue_code(epilogue, out, length)
         arguments |= {"x": x, "scale": scale, "bias": bias, "epsilon": self.layer.epsilon}
         arguments |= {"lines": lines, "length": CompileTime(length), "inner": Divisor(1)}
-        variant = Variant(ceil_div(lines, threads // along), threads, shared_bytes=4 * threads)
+        variant = Variant(ceil_div(lines, threads // line_threads), threads, shared_bytes=4 * threads)
         commands.launch("layer_norm", [variant], constants, arguments, code)
 
 

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from lite_core.backend import View
 from lite_core.sizes import same
 from lite_core.toolkit.gpu import as_dense_matrices
 from lite_core.toolkit.layers import Epilogue
+from lite_cuda.commands import CudaCommands
 from lite_cuda.kernels.gemm import GemmKernel, OperandA, OperandB
 
 
 class Linear(GemmKernel, op=("fc", "fused_fc")):
     """GEMM with a fused epilogue, on the tensor cores for float16 and TF32."""
 
-    def record_layer(self, commands: Any, inputs: Sequence[View], out: View, epilogue: Epilogue | None) -> None:
+    def record_layer(
+        self, commands: CudaCommands, inputs: Sequence[View], out: View, epilogue: Epilogue | None
+    ) -> None:
         x, weight, *bias = inputs
         depth, columns = weight.shape
         left = OperandA(x, math.prod(x.shape[:-1]), depth, 0)
@@ -28,7 +30,9 @@ class Linear(GemmKernel, op=("fc", "fused_fc")):
 class Matmul(GemmKernel, op=("matmul", "fused_matmul")):
     """Batched GEMM. The right factor is packed on each call."""
 
-    def record_layer(self, commands: Any, inputs: Sequence[View], out: View, epilogue: Epilogue | None) -> None:
+    def record_layer(
+        self, commands: CudaCommands, inputs: Sequence[View], out: View, epilogue: Epilogue | None
+    ) -> None:
         *batch, rows, columns = out.shape
         groups, depth = math.prod(batch), inputs[0].shape[-2 if self.layer.transpose_x else -1]
         x = as_dense_matrices(commands, inputs[0], batch, transposed=self.layer.transpose_x)

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from lite_core.backend import View
 from lite_core.graph import Node
-from lite_core.sizes import Dim, ceil_div, less, minimum
+from lite_core.sizes import Dim, ceil_div, less, minimum, static
 from lite_cuda.arguments import Arguments, NullPointer
 from lite_cuda.commands import CudaCommands
 from lite_cuda.kernels.base import FloatKernel
 from lite_cuda.launches import Variant
-from lite_cuda.source import Identifier
+from lite_cuda.source import Constants, Identifier
 
 _MOST_DIRECTIONS = 16
 _REGISTERS = 65536
@@ -38,8 +36,8 @@ class Recurrent(FloatKernel, op="recurrent"):
         x, weights, bias, state, starts, lengths, *peepholes, out, final_state = views
         param, sequences = self.param, starts.shape[0]
         commands.strided_copy([out.size], self._zero, [0], out)
-        hidden: Any = weights.shape[2]
-        constants = {"CELL": Identifier(param.cell.upper()), "GATES": param.gates, "HIDDEN": hidden}
+        hidden = static(weights.shape[2])
+        constants: Constants = {"CELL": Identifier(param.cell.upper()), "GATES": param.gates, "HIDDEN": hidden}
         constants |= {"DIRECTIONS": len(param.reverse), "HAS_PEEPHOLES": bool(peepholes)}
         constants["REVERSED"] = sum(bool(reverse) << direction for direction, reverse in enumerate(param.reverse))
         fault = commands.fault("a sequence's length is negative or runs past the rows of the input")

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from lite_core.backend import View
+from lite_core.sizes import static
 from lite_core.toolkit.gpu import Part, broadcasting_strides
 from lite_cuda.arguments import Arguments, CompileTime, Divisor, NullPointer
 from lite_cuda.chains import Operand, chain_code
@@ -24,13 +24,13 @@ class ChannelSqueeze(FloatKernel, op="channel_squeeze"):
 
     def record(self, commands: CudaCommands, x: View, weights: View, out: View) -> None:
         batch, height, width, _ = x.shape
-        channels: Any = weights.shape[0]
+        channels, hidden = map(static, weights.shape)
         partition = ChannelPartition.across(channels)
         pixel_splits = partition.splits_for_mean(height * width)
         arguments: Arguments = {"x": x, "weights": self._weights, "out": out, "pixels": height * width}
         arguments |= {"pixel_splits": Divisor(pixel_splits), "tiles": batch * out.shape[1]}
         variant = Variant(batch * out.shape[1], THREADS, shared_bytes=4 * (THREADS * (partition.vector + 1) + 64))
-        commands.launch("channel_squeeze", [variant], {**partition.constants, "HIDDEN": weights.shape[1]}, arguments)
+        commands.launch("channel_squeeze", [variant], {**partition.constants, "HIDDEN": hidden}, arguments)
 
 
 class UpsampleConcat(FloatKernel, op="blend"):
@@ -68,13 +68,7 @@ class UpsampleConcat(FloatKernel, op="blend"):
         arguments |= {"partial_sums": partial_sums, "hidden_bias": hidden_bias, "weights": weights, "bias": bias}
         arguments |= {"partial_count": partial_shape[1], "partial_stride": broadcasting_strides(partial_shape)[0]}
         arguments |= {f"strides{i}": broadcasting_strides(view.shape)[:3] for i, view in enumerate(images)}
-        hidden: Any = partial_shape[2]
+        hidden = static(partial_shape[2])
         variant = Variant(tiles, THREADS, shared_bytes=4 * (THREADS + hidden + 65))
-        commands.launch(
-            "upsample_concat",
-            [variant],
-            {**partition.constants, "HIDDEN": hidden},
-            arguments,
-            code,
-            is_independent=True,
-        )
+        constants = {**partition.constants, "HIDDEN": hidden}
+        commands.launch("upsample_concat", [variant], constants, arguments, code, is_independent=True)

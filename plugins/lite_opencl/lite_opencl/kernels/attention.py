@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from lite_core import Kernel
 from lite_core.backend import View
 from lite_core.sizes import maximum
@@ -25,19 +23,20 @@ class Attention(Kernel, op=("attention", "strided_attention"), place=FLOAT32):
 
     def record(self, commands: OpenCLCommands, *views: View) -> None:
         *inputs, out = views
-        layouts: Any = self.strided.views
+        layouts = self.strided.views
         (batch, heads, queries, depth), (*_, keys, value_depth) = layouts[0].shape, layouts[2].shape
         if keys == 0:
             commands.fill_with_zeros(out)
             return
         team = power_of_two(maximum(2 * value_depth - 1, 32), _LARGEST_TEAM)
-        is_aligned = all(always_divides(4, depth, layout.offset, *layout.strides[:3]) for layout in layouts[:2])
+        strides = [layout.strides[:3] for layout in layouts if layout.strides is not None]
+        is_aligned = all(always_divides(4, depth, layout.offset, *steps) for layout, steps in zip(layouts[:2], strides))
         kernel = variant("attention", ALIGNED=is_aligned)
         launch = commands.launch(kernel, [batch * heads * queries * team], group=SMALL_GROUP)
         launch.set(batch=batch, heads=heads, queries=queries, keys=keys, depth=depth, value_depth=value_depth)
         launch.set(team=team, scale=self.strided.scale, nan_to_zero=self.strided.nan_to_zero)
-        for name, view, layout in zip("qkv", inputs, layouts):
-            launch.set(**{name: view.part(view.shape, layout.offset), f"{name}_strides": layout.strides[:3]})
+        for name, view, layout, steps in zip("qkv", inputs[:3], layouts, strides, strict=True):
+            launch.arguments |= {name: view.part(view.shape, layout.offset), f"{name}_strides": steps}
         for mask in inputs[3:4]:
             launch.set(masked=True, mask=mask, mask_strides=broadcasting_strides(mask.shape))
         for keep in inputs[4:]:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from lite_core.backend import View
 from lite_core.graph import Node
-from lite_core.sizes import Dim, ceil_div, round_up, same
+from lite_core.ops import ConvParam, ConvTransposeParam
+from lite_core.sizes import Dim, ceil_div, round_up, same, static
 from lite_core.toolkit.fusion import layer_of
 from lite_core.toolkit.gpu import PlanarConvParam, is_pointwise
 from lite_core.toolkit.strided import dense_strides
@@ -20,11 +21,25 @@ from lite_opencl.commands import OpenCLCommands
 from lite_opencl.epilogues import FusedEpilogue
 from lite_opencl.kernels.base import FLOAT32, OpenCLLayer
 from lite_opencl.kernels.packing import PackedWeight
-from lite_opencl.launches import Launch
+from lite_opencl.launches import Arguments, Launch
 from lite_opencl.tuning import SMALL_GROUP, partition_channels
 
 _PIXELS = 4  # for each item of the direct and depthwise kernels
 _FEW_TERMS = 36  # up to here, local memory costs more than it saves
+
+
+class _Gemm(NamedTuple):
+    """A layer as a matrix product for each group, of `rows` pixels by `columns` output channels."""
+
+    rows: Dim
+    columns: int
+    depth: int
+    """The input channels of one group."""
+    groups: int = 1
+    taps: int = 1
+    channel_stride: Dim = 1
+    phases: int = 0
+    """For a transposed convolution, the product of its strides."""
 
 
 class _WeightedLayer(OpenCLLayer):
@@ -37,19 +52,19 @@ class _WeightedLayer(OpenCLLayer):
         weight = layer_of(node)[1][1]
         return super().refuses(node) if weight.type.is_static else "the weight has an open size"
 
-    def _buffers(self, commands: OpenCLCommands, inputs: Sequence[View], out: View) -> dict[str, Any]:
-        channels: Any = out.shape[-1]
+    def _buffers(self, commands: OpenCLCommands, inputs: Sequence[View], out: View) -> Arguments:
+        channels = static(out.shape[-1])
         bias = inputs[2] if inputs[2:] else View.of_constant(np.zeros(channels, np.float32), self.device)
         return {"x": inputs[0], "weight": self.weight.view(commands, inputs[1]), "bias": bias, "out": out}
 
     def _launch_gemm(
-        self, commands: OpenCLCommands, epilogue: FusedEpilogue, phases: int = 0, **arguments: Any
+        self, commands: OpenCLCommands, epilogue: FusedEpilogue, gemm: _Gemm, arguments: Arguments
     ) -> None:
-        """`phases` are those of a transposed convolution's stride."""
-        rows, columns, depth, groups = (arguments[name] for name in ("rows", "columns", "depth", "groups"))
-        arguments |= epilogue.arguments
-        is_aligned = depth % 4 == 0 and same(arguments["channel_stride"], 1)
-        terms: Any = math.prod(arguments["window"]) * round_up(depth, 4)
+        rows, columns, depth, groups, taps, channel_stride, phases = gemm
+        arguments |= {"rows": rows, "columns": columns, "depth": depth, "groups": groups, **epilogue.arguments}
+        arguments["channel_stride"] = channel_stride
+        is_aligned = depth % 4 == 0 and same(channel_stride, 1)
+        terms = taps * static(round_up(depth, 4))
 
         def direct(when: Dim) -> Launch:
             macros = {"ROWS": _PIXELS, "TRANSPOSED": phases > 0, "ALIGNED": is_aligned}
@@ -69,23 +84,22 @@ class _WeightedLayer(OpenCLLayer):
             commands.launches.append(direct(1))
 
 
-def _geometry(param: Any, window: Sequence[Dim], x: View, out: View) -> dict[str, Any]:
+def _geometry(param: ConvParam | ConvTransposeParam, window: Sequence[Dim], x: View, out: View) -> Arguments:
     """The arguments that every kernel with a sliding window takes."""
     space = x.shape[2:] if isinstance(param, PlanarConvParam) else x.shape[1:3]
     sizes = dict(zip(("in_height", "in_width", "out_height", "out_width"), (*space, *out.shape[1:3])))
     return dict(sizes, window=window, strides=param.strides, dilations=param.dilations, pads=param.pads_before)
 
 
-def _pointwise_geometry(rows: Dim, channels: Dim) -> dict[str, Any]:
+def _pointwise_geometry(rows: Dim, channels: Dim) -> Arguments:
     """The geometry of a layer whose row m reads row m and nothing else. A kernel need not divide to find it."""
     sizes = {"in_height": 1, "in_width": rows, "out_height": 1, "out_width": rows}
-    return dict(sizes, pixel_stride=channels, channel_stride=1, window=(1, 1), strides=(1, 1), dilations=(1, 1))
+    return dict(sizes, pixel_stride=channels, window=(1, 1), strides=(1, 1), dilations=(1, 1))
 
 
-def _input_strides(param: Any, x: View) -> dict[str, Dim]:
-    image, plane, _, _ = dense_strides(x.shape)
-    pixel, channel = (1, plane) if isinstance(param, PlanarConvParam) else (x.shape[3], 1)
-    return {"image_stride": image, "pixel_stride": pixel, "channel_stride": channel}
+def _input_strides(param: ConvParam | ConvTransposeParam, x: View) -> Arguments:
+    pixel_stride = 1 if isinstance(param, PlanarConvParam) else x.shape[3]
+    return {"image_stride": dense_strides(x.shape)[0], "pixel_stride": pixel_stride}
 
 
 def _by_group(weight: np.ndarray, groups: int) -> np.ndarray:
@@ -99,9 +113,9 @@ class Linear(_WeightedLayer, op=("fc", "fused_fc"), place=FLOAT32):
         self.weight = PackedWeight(self.layer_inputs[1], self.device, padded_axes=2)
 
     def launch(self, commands: OpenCLCommands, inputs: Sequence[View], out: View, epilogue: FusedEpilogue) -> None:
-        rows, (depth, columns) = math.prod(out.shape[:-1]), inputs[1].shape
+        rows, (depth, columns) = math.prod(out.shape[:-1]), map(static, inputs[1].shape)
         arguments = self._buffers(commands, inputs, out) | _pointwise_geometry(rows, depth)
-        self._launch_gemm(commands, epilogue, rows=rows, columns=columns, depth=depth, groups=1, **arguments)
+        self._launch_gemm(commands, epilogue, _Gemm(rows, columns, depth), arguments)
 
 
 class Convolution(_WeightedLayer, op=("conv2d", "fused_conv2d"), place=FLOAT32, priority=-1):
@@ -114,14 +128,15 @@ class Convolution(_WeightedLayer, op=("conv2d", "fused_conv2d"), place=FLOAT32, 
         self.weight = PackedWeight(self.layer_inputs[1], self.device, arrange, padded_axes=2)
 
     def launch(self, commands: OpenCLCommands, inputs: Sequence[View], out: View, epilogue: FusedEpilogue) -> None:
-        param, x, (channels, depth, *window) = self.layer, inputs[0], inputs[1].shape
+        param, x, (channels, depth, *window) = self.layer, inputs[0], map(static, inputs[1].shape)
         rows, arguments = math.prod(out.shape[:-1]), self._buffers(commands, inputs, out)
         if is_pointwise(param, window):
             arguments |= _pointwise_geometry(rows, x.shape[3])
         else:
             arguments |= _geometry(param, window, x, out) | _input_strides(param, x)
-        columns = channels // param.groups
-        self._launch_gemm(commands, epilogue, rows=rows, columns=columns, depth=depth, groups=param.groups, **arguments)
+        channel_stride = dense_strides(x.shape)[1] if isinstance(param, PlanarConvParam) else 1
+        gemm = _Gemm(rows, channels // param.groups, depth, param.groups, math.prod(window), channel_stride)
+        self._launch_gemm(commands, epilogue, gemm, arguments)
 
 
 class TransposedConvolution(_WeightedLayer, op=("conv2d_transpose", "fused_conv2d_transpose"), place=FLOAT32):
@@ -136,11 +151,12 @@ class TransposedConvolution(_WeightedLayer, op=("conv2d_transpose", "fused_conv2
         self.weight = PackedWeight(weight, self.device, arrange, padded_axes=2)
 
     def launch(self, commands: OpenCLCommands, inputs: Sequence[View], out: View, epilogue: FusedEpilogue) -> None:
-        param, x, (channels, columns, *window) = self.layer, inputs[0], inputs[1].shape
+        param, x, (channels, columns, *window) = self.layer, inputs[0], map(static, inputs[1].shape)
         arguments = self._buffers(commands, inputs, out) | _geometry(param, window, x, out) | _input_strides(param, x)
         rows = out.shape[0] * math.prod(map(ceil_div, out.shape[1:3], param.strides))
-        arguments.update(rows=rows, columns=columns, depth=channels // param.groups, groups=param.groups)
-        self._launch_gemm(commands, epilogue, math.prod(param.strides), **arguments)
+        depth, phases = channels // param.groups, math.prod(param.strides)
+        gemm = _Gemm(rows, columns, depth, param.groups, math.prod(window), phases=phases)
+        self._launch_gemm(commands, epilogue, gemm, arguments)
 
 
 class Depthwise(_WeightedLayer, op=("conv2d", "fused_conv2d"), place=FLOAT32, alias="depthwise"):
@@ -161,7 +177,7 @@ class Depthwise(_WeightedLayer, op=("conv2d", "fused_conv2d"), place=FLOAT32, al
         is_aligned = channels % 4 == 0
         is_common = window in ([3, 3], [5, 5], [7, 7]) and param.dilations == (1, 1) and param.strides[1] <= 2
         is_unrolled = is_common and is_aligned and not commands.tuning.is_cpu
-        unrolled: Any = (window[0], param.strides[1]) if is_unrolled else (0, 0)
+        unrolled = (static(window[0]), param.strides[1]) if is_unrolled else (0, 0)
         kernel = epilogue.variant(
             "depthwise", PIXELS=_PIXELS, WINDOW=unrolled[0], STRIDE=unrolled[1], ALIGNED=is_aligned
         )

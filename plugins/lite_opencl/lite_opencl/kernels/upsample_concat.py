@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
 
 from lite_core import Kernel
 from lite_core.backend import View
-from lite_core.sizes import Dim, ceil_div, maximum, minimum
+from lite_core.sizes import Dim, ceil_div, maximum, minimum, static
 from lite_core.toolkit.gpu import Part, broadcasting_strides
 from lite_opencl.commands import OpenCLCommands
 from lite_opencl.kernels.base import FLOAT32
@@ -34,7 +33,7 @@ class ChannelSqueeze(Kernel, op="channel_squeeze", place=FLOAT32):
     """Sums a share of the pixels, and puts that through the first layer of a squeeze-and-excite block."""
 
     def record(self, commands: OpenCLCommands, x: View, weight: View, out: View) -> None:
-        channels: Any = weight.shape[0]
+        channels = static(weight.shape[0])
         (batch, count, hidden), (vectors, partitions) = out.shape, partition_channels(channels)
         kernel = variant("channel_squeeze", ALIGNED=channels % 4 == 0)
         launch = commands.launch(kernel, (count // partitions, partitions, batch), counts_groups=True)
@@ -55,7 +54,8 @@ class UpsampleConcat(Kernel, op="blend", place=FLOAT32):
         start = 0
         for (part, own), weight in zip(self.param.split(inputs), self.weights):
             scale_inputs, images = part.split(own)
-            packed = weight and weight.view(commands, scale_inputs[2])
+            # Packing may record a copy, which has to come before the launch.
+            packed = weight.view(commands, scale_inputs[2]) if weight else None
             vectors, partitions = partition_channels(part.channels)
             groups = 2 * commands.tuning.items // LARGEST_GROUP
             pixel_splits = _pixel_splits(height * width, vectors, ceil_div(groups, maximum(batch, 1) * partitions), 1)
@@ -65,7 +65,7 @@ class UpsampleConcat(Kernel, op="blend", place=FLOAT32):
             launch.set(channels=part.channels, vectors=vectors, **{f"in{i}": image for i, image in enumerate(images)})
             launch.set(factors=[factor for pair in part.factors for factor in pair])
             launch.set(strides=[step for image in images for step in broadcasting_strides(image.shape)[:3]])
-            if part.gate:
+            if packed is not None:
                 partial_sums, b1, _, b2 = scale_inputs
                 launch.set(partial_sums=partial_sums, b1=b1, w2=packed, b2=b2, hidden=partial_sums.shape[2])
                 launch.set(
