@@ -1,9 +1,5 @@
 """Each weight is held once, and comes back whole when a call needs another variant of the model."""
 
-import contextlib
-import gc
-import tracemalloc
-
 import numpy as np
 import onnx
 import pytest
@@ -12,6 +8,7 @@ import lite_core as lite
 from lite_core import Place, hookimpl
 from lite_core.backend import packed_weight
 from tests.graphs import variants_of
+from tests.memory import traced
 from tests.onnx.graphs import assert_matches, check, parsed, reference_session, saved
 
 WIDTH, LAYERS = 512, 8
@@ -19,18 +16,6 @@ WIDTH, LAYERS = 512, 8
 
 def normal(rng, *shape):
     return (rng.normal(size=shape) / np.sqrt(np.prod(shape[1:]))).astype(np.float32)
-
-
-@contextlib.contextmanager
-def traced():
-    """Yields a function that gives the bytes held and their peak. Cycles count, as a service cannot wait for them."""
-    gc.disable()
-    tracemalloc.start()
-    try:
-        yield tracemalloc.get_traced_memory
-    finally:
-        tracemalloc.stop()
-        gc.enable()
 
 
 def perceptron(rng, inputs="float[n,512] h0", layer="m{i} = MatMul(h{i}, w{i})", shape=(WIDTH, WIDTH)):

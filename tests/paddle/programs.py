@@ -31,10 +31,13 @@ def variable(name, shape, persistable=False, lod_level=0):
     return {"name": name.encode(), "type": {"kind": 7, "tensor": tensor}, "persistable": persistable}
 
 
-def protobuf_program(*operators, shape=(-1, 3), parameters=(), blocks=(), lod_level=0):
+def protobuf_program(*operators, shape=(-1, 3), parameters=(), blocks=(), lod_level=0, parameter_shape=(3,)):
     """A program from the float input "x" to the output "y"."""
     feed, fetch = operator("feed", {}, {"Out": "x"}, col=0), operator("fetch", {"X": "y"}, {}, col=0)
-    variables = [variable("x", shape, lod_level=lod_level), *(variable(name, [3], True) for name in parameters)]
+    variables = [
+        variable("x", shape, lod_level=lod_level),
+        *(variable(name, parameter_shape, True) for name in parameters),
+    ]
     main = {"index": 0, "parent": -1, "variables": variables, "operators": [feed, *operators, fetch]}
     return ProgramMessage(blocks=[main, *({"operators": block} for block in blocks)]).SerializeToString()
 

@@ -1,0 +1,31 @@
+"""A Paddle model's weights are held once."""
+
+import numpy as np
+
+import lite_core as lite
+from tests.memory import traced
+from tests.paddle.programs import operator, protobuf_program, weight_record
+
+
+def test_a_weight_is_held_once(rng, tmp_path):
+    weights = rng.normal(size=(8, 512, 512)).astype(np.float32) / 23
+    names, values = [f"w{i}" for i in range(8)], ["x", *(f"h{i}" for i in range(7)), "y"]
+    layers = []
+    for x, w, y in zip(values, names, values[1:]):
+        layers += (
+            operator("matmul_v2", {"X": x, "Y": w}, {"Out": f"{y}m"}),
+            operator("tanh", {"X": f"{y}m"}, {"Out": y}),
+        )
+    program = protobuf_program(*layers, shape=(-1, 512), parameters=names, parameter_shape=(512, 512))
+    (tmp_path / "model.pdmodel").write_bytes(program)
+    (tmp_path / "model.pdiparams").write_bytes(b"".join(map(weight_record, weights)))
+    lite.load(tmp_path)  # which imports all that a load needs
+    with traced() as memory:
+        predictor = lite.load(tmp_path)
+        held, peak = memory()
+    expected = x = rng.normal(size=(2, 512)).astype(np.float32)
+    for weight in weights:
+        expected = np.tanh(expected @ weight)
+    np.testing.assert_allclose(predictor.run(x)[0], expected, atol=1e-5)
+    assert held < 1.15 * weights.nbytes
+    assert peak < 1.5 * weights.nbytes
