@@ -97,6 +97,7 @@ def test_standing_in_needs_neither_onnx_package(path):
 import sys, lite_onnx
 lite_onnx.stand_in(); lite_onnx.stand_in()
 from onnxruntime import InferenceSession
+assert set(lite_onnx.__all__) - set(dir(sys.modules["onnxruntime"])) == {{"Operation", "stand_in"}}
 print(InferenceSession({str(path)!r}).run(["y"], {{"x": [[-1, 0, 1]]}})[0].tolist(), "onnx" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[[0.0, 0.0, 1.0]] False"

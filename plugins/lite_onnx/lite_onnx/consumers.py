@@ -5,9 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 
-from lite_onnx.messages import (
-    NodeProto,
-)
+from lite_onnx.messages import NodeProto
 
 _FLOAT32 = 1
 

@@ -17,11 +17,7 @@ import numpy as np
 from lite_core import LiteError, ModelError, limits, open_model_file
 from lite_core.toolkit.protobuf import text
 from lite_onnx import schema
-from lite_onnx.messages import (
-    GraphProto,
-    ModelProto,
-    TensorProto,
-)
+from lite_onnx.messages import GraphProto, ModelProto, TensorProto
 from lite_onnx.tensors import Extent, Weights, extent_of, is_readable
 
 

@@ -11,10 +11,7 @@ from lite_core import UnsupportedError
 from lite_core.graph import DeclaredInput, Signature
 from lite_core.sizes import Dim, Size, symbol
 from lite_core.toolkit.protobuf import text
-from lite_onnx.messages import (
-    TensorTypeProto,
-    ValueInfoProto,
-)
+from lite_onnx.messages import TensorTypeProto, ValueInfoProto
 from lite_onnx.tensors import element_type
 
 # Exporters write these for any open axis, without meaning that two such axes are equal.

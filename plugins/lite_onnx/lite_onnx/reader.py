@@ -17,11 +17,7 @@ from lite_core.toolkit.protobuf import text
 from lite_onnx import tensors
 from lite_onnx.arguments import Converter, empty_optional
 from lite_onnx.files import Parsed, parse_bytes, parse_file
-from lite_onnx.messages import (
-    ModelProto,
-    TensorProto,
-    ValueInfoProto,
-)
+from lite_onnx.messages import ModelProto, TensorProto, ValueInfoProto
 from lite_onnx.operation import RandomGenerators
 from lite_onnx.ports import declared_input, declared_output, with_declared_names
 from lite_onnx.support_report import SupportReport

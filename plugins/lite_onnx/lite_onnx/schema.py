@@ -45,7 +45,7 @@ class Messages(NamedTuple):
     model: ModelProto
     graph: GraphProto
     cuts: list[range]
-    """Where in the file the data of the large tensors lies, which their messages lack."""
+    """The ranges in the file of the large tensors' data, which was cut out of their messages."""
     external: list[TensorProto]
     """Every tensor, at any depth, whose data is in another file."""
 

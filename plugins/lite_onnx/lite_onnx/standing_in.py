@@ -1,4 +1,4 @@
-"""Answering to ONNX Runtime's name, for programs that cannot be edited."""
+"""Making `import onnxruntime` give Lite, for programs that cannot be edited."""
 
 import sys
 import types

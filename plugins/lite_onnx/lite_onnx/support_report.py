@@ -8,12 +8,7 @@ from typing import TypeVar
 from lite_core import LiteError, UnsupportedError
 from lite_core.toolkit.protobuf import text
 from lite_onnx import tensors, versions
-from lite_onnx.messages import (
-    GraphProto,
-    ModelProto,
-    NodeProto,
-    TensorProto,
-)
+from lite_onnx.messages import GraphProto, ModelProto, NodeProto, TensorProto
 from lite_onnx.ports import declared_type
 from lite_onnx.signatures import signature_of
 from lite_onnx.translation import (

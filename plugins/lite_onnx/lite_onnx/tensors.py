@@ -10,10 +10,7 @@ import numpy as np
 
 from lite_core import ModelError, UnsupportedError, limits
 from lite_core.toolkit.protobuf import text
-from lite_onnx.messages import (
-    SparseTensorProto,
-    TensorProto,
-)
+from lite_onnx.messages import SparseTensorProto, TensorProto
 
 _LISTING = """
     undefined float32 uint8 int8 uint16 int16 int32 int64 string bool float16 float64 uint32 uint64 complex64 complex128
@@ -59,7 +56,7 @@ def is_readable(tensor: TensorProto) -> bool:
 
 
 def extent_of(tensor: TensorProto) -> Extent:
-    """Where an external tensor's data lies. A length of 0 is no length, as in ONNX Runtime."""
+    """Where an external tensor's data lies. A length of 0 means that none is given, as in ONNX Runtime."""
     dtype, count = _stored_as(tensor.element, math.prod(_checked_shape(tensor.dims[:])))
     entries = {entry.key: entry.value for entry in tensor.external}
     numbers = entries.get(b"offset") or b"0", entries.get(b"length") or b"0"

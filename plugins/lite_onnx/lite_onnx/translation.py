@@ -14,14 +14,7 @@ from lite_core.toolkit.protobuf import text
 from lite_onnx import tensors, versions
 from lite_onnx.arguments import Attribute, Converter, Item, Subgraph, as_value
 from lite_onnx.consumers import Consumers
-from lite_onnx.messages import (
-    AttributeProto,
-    FunctionProto,
-    GraphProto,
-    ModelProto,
-    NodeProto,
-    OperatorSetIdProto,
-)
+from lite_onnx.messages import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto
 from lite_onnx.operation import ModelState, Operation, RandomGenerators, call_converter
 
 TENSOR_ATTRIBUTE, GRAPH_ATTRIBUTE, _SPARSE_ATTRIBUTE, _TYPE_ATTRIBUTE = 4, 5, 11, 13

@@ -22,8 +22,8 @@ _LEADS_TO_TENSORS = {
     "Node": {5: "Attribute"},
     "Attribute": {5: "Tensor", 6: "Graph"},
 }
-_FEWEST_BYTES = 1024
-_DEEPEST = 100  # protobuf refuses more
+_MIN_BYTES = 1024
+_MAX_DEPTH = 100  # protobuf refuses more
 _INTEGER, _BYTES, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}  # wire types
 
 
@@ -34,41 +34,44 @@ class _Field(NamedTuple):
 
 
 def without_weights(stream: BinaryIO) -> tuple[bytes, list[range]]:
-    """The model's message, and where in the file the data lies that it lacks. Raises `DecodeError`."""
+    """The model's message without the large tensors' data, and that data's ranges in the file.
+
+    Raises `DecodeError`.
+    """
     cuts: list[range] = []
     return _rewritten(stream, "Model", range(stream.seek(0, os.SEEK_END)), cuts, 0), cuts
 
 
 def _rewritten(stream: BinaryIO, kind: str, message: range, cuts: list[range], depth: int) -> bytes:
-    if depth > _DEEPEST:
+    if depth > _MAX_DEPTH:
         raise DecodeError
     pieces, kept_from = [], message.start
     for number, start, content in _fields_to_rewrite(stream, kind, message):
         pieces.append(_read(stream, kept_from, start))
         if kind == "Tensor":
             cuts.append(content)
-            pieces += _encoded(_REPLACED[number] << 3 | _INTEGER), _encoded(content.start)
+            pieces += _encoded_varint(_REPLACED[number] << 3 | _INTEGER), _encoded_varint(content.start)
         else:
             inner = _rewritten(stream, _LEADS_TO_TENSORS[kind][number], content, cuts, depth + 1)
-            pieces += _encoded(number << 3 | _BYTES), _encoded(len(inner)), inner
+            pieces += _encoded_varint(number << 3 | _BYTES), _encoded_varint(len(inner)), inner
         kept_from = content.stop
     return b"".join([*pieces, _read(stream, kept_from, message.stop)])
 
 
 def _fields_to_rewrite(stream: BinaryIO, kind: str, message: range) -> list[_Field]:
     if kind != "Tensor":
-        return [field for field in _fields(stream, message, _FEWEST_BYTES) if field.number in _LEADS_TO_TENSORS[kind]]
+        return [field for field in _fields(stream, message, _MIN_BYTES) if field.number in _LEADS_TO_TENSORS[kind]]
     data = []
     for field in _fields(stream, message, 0):
         if field.number in _REPLACED:
             data.append(field)
         if len(data) > 1:  # it comes in pieces, which only protobuf can join
             return []
-    return [field for field in data if len(field.content) >= _FEWEST_BYTES]
+    return [field for field in data if len(field.content) >= _MIN_BYTES]
 
 
-def _fields(stream: BinaryIO, message: range, fewest_bytes: int) -> Iterator[_Field]:
-    """Those whose content has at least so many bytes. A number counts as empty."""
+def _fields(stream: BinaryIO, message: range, min_bytes: int) -> Iterator[_Field]:
+    """The fields whose content has at least `min_bytes`. A numeric field has none."""
     start = message.start
     while start < message.stop:
         header = _read(stream, start, start + 20)
@@ -83,7 +86,7 @@ def _fields(stream: BinaryIO, message: range, fewest_bytes: int) -> Iterator[_Fi
             raise DecodeError
         if (end := start + size + length) > message.stop:
             raise DecodeError
-        if length >= fewest_bytes:
+        if length >= min_bytes:
             yield _Field(tag >> 3, start, range(end - length, end))
         start = end
 
@@ -103,7 +106,7 @@ def _varint(data: bytes, start: int) -> tuple[int, int]:
     raise DecodeError
 
 
-def _encoded(value: int) -> bytes:
+def _encoded_varint(value: int) -> bytes:
     groups = bytearray()
     while value >= 0x80:
         groups.append(value & 0x7F | 0x80)

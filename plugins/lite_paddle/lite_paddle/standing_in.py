@@ -1,4 +1,4 @@
-"""Answering to Paddle's names, for programs that cannot be edited."""
+"""Making imports of Paddle's inference APIs give Lite's, for programs that cannot be edited."""
 
 from __future__ import annotations
 

@@ -93,9 +93,8 @@ def window_geometry(op: Operation, x: Value) -> PoolGeometry:
 def has_empty_windows(op: Operation, geometry: PoolGeometry) -> bool:
     """Whether a window can lie wholly in the padding, or beyond it."""
     axes = zip(geometry["window"], _per_axis(geometry))
-    widest = [
-        (maximum(before, after + (stride - 1) * op.flag("ceil_mode")), k) for k, (stride, _, before, after) in axes
-    ]
+    rounds_up = op.flag("ceil_mode")
+    widest = [(maximum(before, after + (stride - 1) * rounds_up), k) for k, (stride, _, before, after) in axes]
     return any(isinstance(padding, int) and padding >= window for padding, window in widest)
 
 
