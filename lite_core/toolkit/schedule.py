@@ -1,4 +1,4 @@
-"""Which nodes of a graph could run side by side."""
+"""Which nodes of a graph could run concurrently."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ _LONGEST_ADVANCE = 64
 
 
 def depths(nodes: list[Node]) -> dict[Node | None, int]:
-    """For each node, how many others must run before it, one after another. Reshapes are free."""
+    """Each node's depth: the length of the longest chain of nodes that ends with it, not counting reshapes."""
     depth: dict[Node | None, int] = {}
     for position, node in enumerate(nodes):
         ready = max((depth.get(value.producer, 0) for value in node.inputs), default=0)
         depth[node] = ready + (node.op != "reshape")
-        # A result that is made far too early holds its memory all that time.
+        # A node may not move far ahead of its position, since its result would hold memory all that time.
         if position >= _LONGEST_ADVANCE:
             depth[node] = max(depth[node], depth[nodes[position - _LONGEST_ADVANCE]])
     return depth

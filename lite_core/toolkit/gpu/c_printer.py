@@ -1,4 +1,4 @@
-"""Chains as OpenCL C or CUDA C++, with the corner cases of each op's reference.
+"""Elementwise chains as OpenCL C or CUDA C++, with the same corner cases as each op's NumPy reference.
 
 float16 is for storage only: its registers are `float`, and only a cast to it rounds. A bool is a byte, 0 or 1.
 """
@@ -13,8 +13,8 @@ import numpy as np
 
 from lite_core.toolkit.chain import Chain, Literal, Step
 
-# {a}, {b} and {c} are the arguments, {r} the result and {T} its type. {U} is an unsigned type to wrap round in,
-# and {f} the suffix of a floating-point number. A template with a semicolon assigns to {r} itself.
+# {a}, {b} and {c} are the arguments, {r} the result and {T} its type. {U} is an unsigned type, in which overflow is
+# defined, and {f} the suffix of a floating-point literal. A template with a semicolon assigns to {r} itself.
 _ANY_KIND = {
     "elementwise_max": "{a} > {b} || {a} != {a} ? {a} : {b}",
     "elementwise_min": "{a} < {b} || {a} != {a} ? {a} : {b}",
@@ -48,7 +48,7 @@ _FLOAT = {
     "elementwise_pow": "pow({a}, {b})",
     "atan2": "atan2({a}, {b})",
     "prelu": "{a} < 0 ? {a} * {b} : {a}",
-    "rsqrt": "1 / sqrt({a})",  # the function of that name is approximate, even where the answer is whole
+    "rsqrt": "1 / sqrt({a})",  # the built-in rsqrt is inexact even for perfect squares
     "abs": "fabs({a})",
     "negative": "-{a}",
     "round": "rint({a})",
@@ -102,9 +102,9 @@ _TEMPLATES = {"f": _FLOAT, "i": _SIGNED, "u": _UNSIGNED, "b": _ANY_KIND}
 
 @attrs.frozen
 class Dialect:
-    """One of the languages. Both overload `exp`, `fabs` and the rest for `float`.
+    """How OpenCL C or CUDA C++ spells things. Both overload `exp`, `fabs` and the rest for `float`.
 
-    The backend's sources define `round_to_half`, from `float` to `float`.
+    The backend's sources must define `round_to_half`, from `float` to `float`.
     """
 
     qualifiers: str
@@ -113,7 +113,7 @@ class Dialect:
     infinity: str
     nan: str
     own_functions: Mapping[str, str] = attrs.Factory(dict)
-    """By op, functions of the backend's that do it on floating-point registers in place of the usual expression."""
+    """For some ops, the backend's function to call on floating-point operands in place of the usual expression."""
 
     def type(self, dtype: np.dtype) -> str:
         """The type of a register that holds `dtype`."""
@@ -154,7 +154,7 @@ class Dialect:
     def function(
         self, name: str, chain: Chain | None, literal: Callable[[Literal], str] | None = None, *leading: str
     ) -> str:
-        """A function of any `leading` parameters and the chain's inputs. Without a chain it passes a `float` on."""
+        """The chain as a function of any `leading` parameters and its inputs. With no chain, the `float` identity."""
         if chain is None:
             return f"{self.qualifiers} float {name}(float x) {{ return x; }}\n"
         parameters = ", ".join([*leading, *(f"{self.type(dtype)} r{i}" for i, dtype in enumerate(chain.inputs))])
@@ -176,7 +176,7 @@ class Dialect:
 
 
 def extremes(dtype: np.dtype) -> tuple[Literal, Literal]:
-    """What a maximum and a minimum start from."""
+    """The lowest and highest values of the type, from which a maximum and a minimum start."""
     if dtype.kind in "iu":
         return Literal(np.iinfo(dtype).min, dtype), Literal(np.iinfo(dtype).max, dtype)
     lowest, highest = (0, 1) if dtype.kind == "b" else (-math.inf, math.inf)

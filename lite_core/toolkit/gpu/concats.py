@@ -1,4 +1,4 @@
-"""A pass for densely connected networks, each of whose concats is the last one and a little more."""
+"""A pass for DenseNet-style blocks, in which each concat repeats the inputs of the previous one and adds more."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from lite_core.graph import Graph, Node, Rewriter, Value, rewrite
 
 
 def extend_concats(graph: Graph, target: str) -> None:
-    """Each part of a concat is a launch, so one that starts with all the parts of an earlier one starts from that."""
+    """Let a concat start from the result of an earlier one with the same leading inputs. Each input costs a launch."""
     earlier: dict[tuple[int, tuple[Value, ...]], Value] = {}
 
     def extend(b: Rewriter, node: Node) -> Value | None:

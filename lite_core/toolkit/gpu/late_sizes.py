@@ -1,4 +1,4 @@
-"""Sizes that a program needs only now and then, and so should not have worked out for every new shape."""
+"""Sizes that a program needs only occasionally, so that they are evaluated on demand and not for every shape."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from lite_core.sizes.evaluate import compile_sizes, symbols_of
 
 
 class LateSizes:
-    """The program asks for `symbols` among its own sizes instead. None of these may be an offset in the arena."""
+    """The program lists `symbols` among its sizes, and passes their values to `values`. No arena offsets here."""
 
     def __init__(self, sizes: Sequence[Dim]) -> None:
         self.symbols = list(symbols_of(sizes))

@@ -1,4 +1,4 @@
-"""How kernels find their way round their operands. Nothing here leaves a guard unless it says so."""
+"""Strides and layouts of kernels' operands. Nothing here leaves a guard unless it says so."""
 
 from __future__ import annotations
 
@@ -23,20 +23,20 @@ def broadcasting_strides(shape: Sequence[Dim]) -> list[Dim]:
 
 
 def is_pointwise(convolution: ConvParam, window: Sequence[Dim]) -> bool:
-    """Whether it is a plain product, with a row for each pixel."""
+    """Whether the convolution is a plain matrix product, with one row for each pixel."""
     is_unpadded = all(same(pad, 0) for pad in (*convolution.pads_before, *convolution.pads_after))
     is_dense = all(same(size, 1) for size in (*window, *convolution.strides))
     return is_unpadded and is_dense and not isinstance(convolution, PlanarConvParam)
 
 
 def attention_out_strides(param: StridedAttentionParam, out: View) -> tuple[Dim, Dim, Dim]:
-    """Of the batch, the heads and the queries."""
+    """The output's strides for the batch, the heads and the queries."""
     sample, outer, inner, _ = dense_strides(out.shape)
     return (sample, inner, outer) if param.heads_last else (sample, outer, inner)
 
 
 def as_dense_matrices(commands: Engines, x: View, batch: Sequence[Dim], *, transposed: bool = False) -> View:
-    """One matrix for each place in the batch, copied if need be. Guards where an open axis may broadcast."""
+    """One dense matrix for each batch index, copied if necessary. Leaves a guard if an open axis may broadcast."""
     shape = [*batch, *x.shape[-2:]]
     strides = list(broadcast_strides(x.shape, shape))
     if not transposed and all(same(n, 1) or same(a, b) for n, a, b in zip(shape, strides, dense_strides(shape))):

@@ -1,8 +1,6 @@
-"""A pass that makes one product of several that read the same input, such as queries, keys and values."""
+"""Horizontal fusion: one product in place of several that read the same input, such as queries, keys and values."""
 
 from __future__ import annotations
-
-from typing import Any
 
 import numpy as np
 
@@ -22,8 +20,8 @@ def merge_sibling_products(graph: Graph, target: str) -> None:
             family = [user for user in node.inputs[0].users if user not in slices and _feeds_attention(b, user)]
             if len(family) < 2:
                 return None
-            weights: list[Any] = [member.inputs[1].constant for member in family]
-            biases: list[Any] = [
+            weights = [member.inputs[1].constant for member in family]
+            biases = [
                 member.inputs[2].constant if member.inputs[2:] else np.zeros(weight.shape[1], weight.dtype)
                 for member, weight in zip(family, weights)
             ]

@@ -1,4 +1,4 @@
-"""A kernel's arguments: the record `Args` that it reads, and the slots of the table that fill it."""
+"""A kernel's arguments: the struct `Args` that it reads, and the slots of the argument table that fill it."""
 
 from __future__ import annotations
 
@@ -15,35 +15,35 @@ from lite_cuda.source import c_type
 
 @attrs.frozen
 class CompileTime:
-    """An argument that is compiled in, unless it is open. Only sizes of weights may be."""
+    """An argument that is compiled into the kernel if it is static. Use it only for the sizes of weights."""
 
     value: Dim
 
 
 @attrs.frozen
 class Divisor:
-    """An argument that the kernel divides by."""
+    """An argument that the kernel divides by. It comes with its reciprocal, so that a multiplication does the job."""
 
     value: Dim
 
 
 @attrs.frozen
 class NullPointer:
-    """A pointer that the kernel does not follow."""
+    """An optional operand that is absent. The kernel never dereferences it."""
 
     dtype: DTypeLike = np.float32
 
 
 Argument = View | Dim | float | CompileTime | Divisor | NullPointer | Sequence[Dim] | Sequence[Divisor]
 Arguments = dict[str, Argument]
-"""By their names in the kernel: views, sizes, floats, lists of sizes, and the kinds above."""
+"""Arguments by their names in the kernel's `Args`."""
 
 Slot = Dim | View
-"""Eight bytes of the table: a number, or the address of a view."""
+"""Eight bytes of the argument table: a number, or the address of a view."""
 
 
 def lay_out(arguments: Mapping[str, Argument]) -> tuple[str, list[Slot]]:
-    """The definition of `Args`, and what goes in its slots after the first, which is the launch's `order`."""
+    """The definition of `Args`, and the contents of its slots. The program fills the first member, `order`, itself."""
     members: list[str] = ["alignas(8) int order;"]
     slots: list[Slot] = []
     for name, value in arguments.items():

@@ -1,4 +1,4 @@
-"""Elementwise programs as code for a kernel to call."""
+"""Fused elementwise chains, generated as CUDA functions for a kernel to call."""
 
 from __future__ import annotations
 
@@ -22,20 +22,21 @@ class Operand:
 
     view: View
     offset: str
-    """An expression in the arguments `a` and the kernel's own idea of a position, `at`."""
+    """The element's offset, as an expression in the kernel's arguments `a` and its current position `at`."""
     is_vector: bool = True
-    """If not, one element serves all VECTOR lanes."""
+    """If false, one element is broadcast to the whole vector."""
 
 
 def chain_code(
     chain: Chain | None, operands: Sequence[Operand], out: View, *, takes_value: bool
 ) -> tuple[str, dict[str, View]]:
-    """Definitions of `Operands`, `fetch` and `combine`, and the arguments that they read.
+    """The definitions of `Operands`, `fetch` and `combine`, and the arguments that they read.
 
-    With `takes_value`, the chain's first input is a value of the kernel's. No chain passes its one input on.
+    With `takes_value`, the chain's first input is a value that the kernel has computed. If there is no chain, `combine`
+    returns its one input.
     """
     is_narrowed = chain is not None and (chain.dtype, out.dtype) == (np.float32, np.float16)
-    dialect = _FAST_MATH if is_narrowed and keeps_magnitude(chain) else CUDA  # other steps could magnify the error
+    dialect = _FAST_MATH if is_narrowed and keeps_magnitude(chain) else CUDA  # other ops may magnify the error
     widths = ["VECTOR" if operand.is_vector else "1" for operand in operands]
     members = "".join(f" Vector<{c_type(o.view.dtype)}, {w}> v{i};" for i, (o, w) in enumerate(zip(operands, widths)))
     loads = ", ".join(f"load<{w}>(a.operand{i} + {o.offset})" for i, (o, w) in enumerate(zip(operands, widths)))

@@ -112,7 +112,7 @@ def _line_arguments(x: View, out: View) -> Arguments:
 
 
 def _as_bits(view: View) -> View:
-    """Types of one width share a kernel that only moves them."""
+    """The view as unsigned integers, so that all types of one width share a compiled copy kernel."""
     bits = view.part(view.shape)
     bits.type = TensorType(f"u{view.dtype.itemsize}", view.shape)
     return bits

@@ -19,7 +19,7 @@ class Compiler:
             version, known = nvrtc.getVersion(), nvrtc.getSupportedArchs()
         except (RuntimeError, OSError) as error:
             raise TargetError(f"NVRTC did not load ({error}). Install lite-cuda with its extra cu12 or cu13.") from None
-        # For a GPU newer than the compiler, the driver finishes the job from PTX.
+        # For a GPU that is newer than NVRTC, emit PTX, which the driver compiles.
         self._is_native = capability in known
         architecture = f"sm_{capability}{'a' * (capability == 90)}"  # Hopper's own instructions need the suffix
         if not self._is_native:

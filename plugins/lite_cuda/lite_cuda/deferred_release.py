@@ -1,4 +1,4 @@
-"""Keeping memory that another library shares from being reused while the GPU still works on it."""
+"""Keeps memory that is shared with another library from being reused while the GPU still works on it."""
 
 from __future__ import annotations
 
@@ -20,14 +20,14 @@ _FIRST_DRIVER_WITH_CONTEXT_EVENTS = 12050
 
 
 class _ReleaseQueue:
-    """Memory that is kept until an event has passed. The events pass in the order of their holds."""
+    """Memory that is held until a CUDA event completes. The events complete in the order in which they were added."""
 
     def __init__(self) -> None:
         self.queue: deque[tuple[int, Sequence[Memory], int]] = deque()
         self._nbytes = 0
 
     def add(self, memories: Sequence[Memory]) -> int:
-        """Gives the event, which the caller records. A host that is far ahead of the GPU waits here."""
+        """Hold the memory, and return the event for the caller to record. A host far ahead of the GPU waits here."""
         self.release(_MOST_HELD_BYTES)
         event, nbytes = runtime.eventCreateWithFlags(runtime.eventDisableTiming), _bytes_of(memories)
         self.queue.append((event, memories, nbytes))
@@ -44,7 +44,7 @@ class _ReleaseQueue:
 
 
 class DeferredRelease:
-    """For one device. Its methods need the device's context to be current."""
+    """The memory that one device holds back. Its methods need the device's context to be current."""
 
     def __init__(self, context: PrimaryContext) -> None:
         self._context = context
@@ -58,19 +58,22 @@ class DeferredRelease:
         context.destroy_with(self, _wait_and_clear, self._dropped)
 
     def hold_for_stream(self, memories: Sequence[Memory], stream: int) -> None:
-        """Until the work that the stream has so far is done."""
+        """Hold the memory until the work that is now on the stream has finished."""
         with self._lock:
             runtime.eventRecord(self._for_stream.add(memories), stream)
 
     def hold_when_dropped(self, memory: Memory) -> None:
-        """Until the work that every stream has by then is done: DLPack does not say which ones a consumer uses."""
+        """Once the memory is dropped, hold it until the work then on every stream has finished.
+
+        DLPack does not say which streams a consumer uses.
+        """
         if memory not in self._watched:
             self._watched.add(memory)
             weakref.finalize(memory, self._dropped.append, attrs.evolve(memory)).atexit = False
 
     def release_finished(self) -> None:
         if not (self._dropped or self._for_stream.queue or self._for_gpu.queue):
-            return  # most calls, which count their microseconds
+            return  # the usual case, which should not pay for the lock
         with self._lock:
             if self._dropped and self._has_context_events:
                 dropped = [self._dropped.pop() for _ in range(len(self._dropped))]
@@ -81,7 +84,7 @@ class DeferredRelease:
             self._for_gpu.release()
 
     def release_all(self) -> None:
-        """Waits for the GPU."""
+        """Wait for the GPU, and release everything."""
         with self._lock:
             _wait_and_clear(self._dropped)
             self._for_stream.release(-1)
@@ -95,5 +98,5 @@ def _wait_and_clear(dropped: list[Memory]) -> None:
 
 
 def _bytes_of(memories: Sequence[Memory]) -> int:
-    """A small one counts as a megabyte, which also bounds how many are held."""
+    """Each allocation counts as at least a megabyte, which also bounds how many are held."""
     return sum(max(memory.nbytes, 1 << 20) for memory in memories)

@@ -1,4 +1,4 @@
-"""What kernels and programs need of a GPU. `gpu.py` provides it; nothing else in the planning touches CUDA."""
+"""The interface that kernels and programs need of a GPU. `gpu.py` implements it, so planning works without CUDA."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ from lite_cuda.source import Source
 class Chip:
     name: str
     capability: int
-    """Such as 75 or 90."""
+    """The compute capability times ten, such as 75 or 90."""
     multiprocessors: int
     shared_bytes: int
-    """The most that one block may have."""
+    """The most shared memory that one block may have."""
 
     @property
     def has_tf32(self) -> bool:
@@ -32,12 +32,12 @@ class Memory:
     owner: object
     """Keeps the bytes allocated."""
     is_external: bool = False
-    """Another library has it too, and may use it on a stream of its own."""
+    """Whether it was imported or exported through DLPack, so that another library may use it on another stream."""
 
 
 @attrs.frozen
 class KernelNode:
-    """One kernel in a graph. Its only parameter is the address of its arguments."""
+    """A kernel node of a CUDA graph. The kernel's only parameter is the address of its `Args` in the table."""
 
     source: Source
     blocks: int
@@ -55,15 +55,15 @@ class CudaDevice(Device):
         self.keep_float32 = options.keep_float32
 
     def load_kernels(self, sources: Sequence[Source]) -> object:
-        """Start to compile and load these kernels, in this order. They stay loaded while the result is kept."""
+        """Start to compile and load these kernels, in this order. They stay loaded as long as the result is kept."""
         raise NotImplementedError
 
     def graph(self, nodes: Sequence[KernelNode]) -> Callable[[], None]:
-        """A function that enqueues the calls."""
+        """Build a CUDA graph that runs the nodes in order, and return a function that launches it."""
         raise NotImplementedError
 
     def graph_in_background(self, nodes: Sequence[KernelNode]) -> Callable[[], None]:
-        """The same, for calls that may never be needed. It returns at once."""
+        """Like `graph`, for a graph that may never be needed. It returns without waiting for the build."""
         raise NotImplementedError
 
     def seconds(self, enqueue: Callable[[], None]) -> float:
@@ -71,9 +71,9 @@ class CudaDevice(Device):
         raise NotImplementedError
 
     def fault_flag(self) -> tuple[Memory, np.ndarray]:
-        """One int32, which kernels write and the host reads in place."""
+        """One int32 in pinned memory, where kernels report a bad index and the host reads it without a copy."""
         raise NotImplementedError
 
     def release_external(self, memories: Sequence[Memory]) -> None:
-        """Let other libraries have this memory back, after work on it was enqueued."""
+        """Make it safe for other libraries to reuse this memory, on which work has just been enqueued."""
         self.synchronize()

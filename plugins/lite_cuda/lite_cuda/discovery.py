@@ -46,7 +46,7 @@ def driver_version() -> int:
 
 
 def chips() -> list[Chip]:
-    """Asks the driver alone, since importing CuPy takes a while."""
+    """The machine's GPUs. This asks the driver directly, since CuPy is slow to import."""
     global _started_in
     refuse_after_fork()
     _require_driver(_OLDEST_DRIVER, "Lite")

@@ -1,4 +1,8 @@
-"""A program's graphs. Kernels stride over their work whatever their grid, so one serves all shapes of about a size."""
+"""The cache of a program's CUDA graphs.
+
+Every kernel uses a grid-stride loop and reads its sizes from the argument table, so it is correct for any grid. One
+graph can therefore serve all the shapes that choose the same kernels and have a similar amount of work.
+"""
 
 from __future__ import annotations
 
@@ -14,9 +18,9 @@ from lite_cuda.source import Source
 
 _MOST_GRAPHS = 32
 _MOST_EXACT_GRAPHS = 8
-_WORK_RATIO = 2  # a graph serves shapes with up to this many times more or less work than its first
+_WORK_RATIO = 2  # a graph serves shapes with between half and twice the work of the one it was built for
 _SAMPLES = 4
-_BLOCKS_AT_ONCE = 4  # on a multiprocessor, about
+_BLOCKS_AT_ONCE = 4  # about how many blocks a multiprocessor runs at once
 _MOST_BLOCKS = 1 << 20
 _LAUNCHES_WORTH_PREBUILDING = 16
 _PREBUILT_SCALES = [2 ** (sign * step / 2) for step in (1, 2, 3, 4) for sign in (1, -1)]
@@ -26,7 +30,7 @@ GraphLaunch = Callable[[], None]
 
 @attrs.frozen(eq=False)
 class KernelChoice:
-    """The first of a launch's options whose `when` is not zero runs, or else the last."""
+    """A compiled variant of a launch. The first whose `when` is not zero runs, or else the last."""
 
     source: Source
     when: Dim
@@ -34,11 +38,11 @@ class KernelChoice:
 
 
 class GraphKey(NamedTuple):
-    """What the choice of a graph needs to know of a shape."""
+    """What the cache needs to know of a shape to find its graph."""
 
     conditions: list[int]
     work: int
-    """The blocks of a few launches."""
+    """An estimate: the total number of blocks of a few sample launches."""
     symbols: tuple[int, ...]
 
 
@@ -50,7 +54,7 @@ class GraphCache:
     def __init__(
         self, device: CudaDevice, launches: Sequence[Sequence[KernelChoice]], arguments: Sequence[int]
     ) -> None:
-        """Each launch has its options, and the address of its arguments."""
+        """`launches` has each launch's choices, and `arguments` the address of its `Args`."""
         self._device = device
         self._launches = list(zip(launches, arguments))
         conditions = open_sizes(choice.when for choices in launches for choice in choices[:-1])
@@ -60,8 +64,8 @@ class GraphCache:
         self._late = [*conditions, *samples, *open_sizes(choice.blocks for choices in launches for choice in choices)]
         self._evaluator = LateSizes(self._late)
         self.sizes = [*conditions, *samples, *self._evaluator.symbols]
-        """What `outline` needs the values of."""
-        self._graphs: list[tuple[GraphKey, GraphLaunch]] = []  # the latest first
+        """The sizes whose values `key` takes."""
+        self._graphs: list[tuple[GraphKey, GraphLaunch]] = []  # the most recently used first
         self._exact: dict[tuple[int, ...], GraphLaunch] = {}
         self._kernels: object = None  # keeps them loaded
 
@@ -82,7 +86,7 @@ class GraphCache:
         return graph
 
     def add_exact_graph(self, key: GraphKey) -> None:
-        """Give a shape that keeps coming a graph of its own, without spare blocks."""
+        """Give a frequent shape a graph of its own, whose grids have no spare blocks."""
         if key.symbols and key.symbols not in self._exact:
             kept = list(self._exact.items())[1 - _MOST_EXACT_GRAPHS :]
             self._exact = dict([*kept, (key.symbols, self._device.graph(self.nodes(key)))])
@@ -101,7 +105,8 @@ class GraphCache:
                 blocks = _with_spares(blocks, self._device.chip.multiprocessors)
             nodes.append(KernelNode(choice.source, blocks, arguments))
         if self._kernels is None:
-            # This shape's kernels come first. The others follow in the background, so no later shape compiles.
+            # This shape's kernels are compiled first. The other variants follow in the background, so that no later
+            # shape has to wait for the compiler.
             others = (choice.source for choices, _ in self._launches for choice in choices)
             self._kernels = self._device.load_kernels([*(node.source for node in nodes), *others])
         return nodes
@@ -113,7 +118,7 @@ class GraphCache:
         return None
 
     def _prebuild(self, first: GraphKey) -> None:
-        """Building a graph takes as long as several calls, so those for shorter and longer inputs are built ahead."""
+        """Build graphs for smaller and larger inputs in the background, since each takes as long as several runs."""
         longest = max(first.symbols, default=0)
         for scale in _PREBUILT_SCALES:
             symbols = [round(size * scale) if size == longest else size for size in first.symbols]
@@ -123,6 +128,9 @@ class GraphCache:
 
 
 def _with_spares(blocks: int, multiprocessors: int) -> int:
-    """For the larger shapes that a graph will serve. A grid with a multiprocessor to each block stays so."""
+    """A grid with spare blocks, for the larger shapes that its graph will also serve.
+
+    A grid that has at most one block for each multiprocessor does not grow beyond that.
+    """
     room = multiprocessors * (1 if blocks <= multiprocessors else _BLOCKS_AT_ONCE)
     return max(blocks, min(_WORK_RATIO * blocks, room))

@@ -20,7 +20,7 @@ from lite_cuda.source import Source
 from lite_cuda.thread_pool import ThreadPool
 
 _MOST_DYNAMIC_SHARED = 8
-_PROGRAMMATIC_EDGE = bytes([1, 0, 1, 0, 0, 0, 0, 0])  # from the kernel's trigger, not its end
+_PROGRAMMATIC_EDGE = bytes([1, 0, 1, 0, 0, 0, 0, 0])  # CUgraphEdgeData: wait for the kernel's trigger, not its end
 _KEPT_KERNELS = 512
 
 
@@ -81,7 +81,7 @@ class GraphExec:
 
 
 class KernelLoader:
-    """One GPU's kernels, compiled and loaded by a pool of threads."""
+    """Compiles and loads one GPU's kernels on a pool of threads, and builds graphs of them."""
 
     def __init__(self, index: int, chip: Chip) -> None:
         self.compiler = Compiler(chip.capability)
@@ -105,7 +105,7 @@ class KernelLoader:
         return futures
 
     def wait(self) -> None:
-        """Until nothing is being compiled, loaded or built."""
+        """Wait until nothing is being compiled, loaded or built."""
         with self._lock:
             futures = list(self._loaded.values())
         wait(futures)
@@ -117,7 +117,7 @@ class KernelLoader:
             return GraphExec(self._context, nodes, functions, overlaps=self._overlaps)
 
     def graph_in_background(self, nodes: Sequence[KernelNode]) -> Callable[[], GraphExec]:
-        """A function that gives the graph. That is built in the background, unless it is wanted sooner."""
+        """A function that returns the graph, which is built in the background unless it is needed sooner."""
         future = self._builder.submit(self.graph, nodes)
 
         @functools.cache

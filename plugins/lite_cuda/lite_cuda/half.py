@@ -1,9 +1,9 @@
-"""A pass that stores activations as float16. The kernels convert as they load and store.
+"""The mixed-precision pass, which stores activations as float16. Kernels convert as they load and store.
 
-It runs last, and changes only the types of values: no cast is added, and arithmetic stays in float32.
-A value is narrowed if a product reads it, or if it reaches one through ops that keep its magnitude. So the
-inputs of norms, softmax and exponentials stay float32, as do masks, residual streams that only norms read,
-and whatever enters or leaves the target.
+It runs last and changes only the types of values: it adds no cast, and arithmetic stays in float32. A value becomes
+float16 if a matrix product reads it, directly or through ops that keep its magnitude. So the inputs of norms, softmax
+and exponentials stay float32, as do masks, residual streams that only norms read, and every value that enters or leaves
+the target.
 """
 
 from __future__ import annotations
@@ -71,7 +71,7 @@ def store_as_half(graph: Graph, keep: Collection[str]) -> None:
 
 
 def _round_weights(nodes: Iterable[Node]) -> None:
-    """A product in float16 reads no more of its weights than this, so the float32 ones need not be kept."""
+    """Replace the weights of float16 products by float16 ones, so that the float32 originals can be freed."""
     rounded = functools.cache(lambda weight: GraphBuilder().constant(weight.constant.astype(np.float16)))
     for node in nodes:
         layer, inputs, _ = layer_of(node)
@@ -81,7 +81,7 @@ def _round_weights(nodes: Iterable[Node]) -> None:
 
 
 def _feeding_discontinuities(graph: Graph) -> set[Value]:
-    """The values that reach a floor, cast or comparison with no layer on the way, and that no layer made."""
+    """The values that must stay exact, because a floor, cast or comparison depends on them with no layer between."""
     pending = [value for node in graph.nodes if _is_discontinuous(node) for value in node.inputs]
     found: set[Value] = set()
     while pending:
@@ -118,13 +118,13 @@ def _passed_through(node: Node) -> Sequence[Value]:
         chain, operands = epilogue, node.inputs[len(inputs) :]
     else:
         return []
-    # Of a chain's operands, only those that a layer made are activations for certain.
+    # Only an operand that a layer produced is certain to be an activation. Another may be a mask or a position.
     made = [value for value in operands if (maker := _sharing_bytes(value)[0].producer) and maker.op in LAYERS]
     return made if keeps_magnitude(chain, operands) else []
 
 
 def _sharing_bytes(value: Value) -> list[Value]:
-    """The value behind any reshapes, and then all its reshapes."""
+    """The value that any reshapes start from, followed by all the reshapes of it. They must have the same type."""
     while value.producer is not None and value.producer.op == "reshape":
         value = value.producer.inputs[0]
     group = [value]

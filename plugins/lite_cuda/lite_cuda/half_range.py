@@ -1,4 +1,4 @@
-"""Whether constants, and the values that they meet, suit the range of float16."""
+"""Range checks that decide which nodes are unsafe in float16."""
 
 from __future__ import annotations
 
@@ -40,9 +40,10 @@ def overflows(node: Node) -> bool:
 
 
 def badly_scaled(nodes: Sequence[Node]) -> set[Node]:
-    """The products whose weights would lose their digits, or show that what they multiply is far from one.
+    """The products whose weights would underflow in float16, or suggest that their activations are far from 1.
 
-    The units of a model's inputs and outputs get folded into its first and last layers, and may differ by channel.
+    Exporters fold the scale of a model's inputs and outputs into its first and last layers, where it may differ from
+    channel to channel. So those layers are checked for each channel.
     """
     after_layer = _reached(nodes, upstream=True)
     before_layer = _reached(reversed(nodes), upstream=False)
@@ -58,7 +59,7 @@ def badly_scaled(nodes: Sequence[Node]) -> set[Node]:
 
 
 def keeps_magnitude(chain: Chain | None, operands: Iterable[Value] = ()) -> bool:
-    """Whether the chain's inputs must be about as large as its result."""
+    """Whether the chain's inputs are about as large as its result, so that float16 suits both or neither."""
     steps = chain.steps if chain else ()
     numbers = [abs(arg.value) for step in steps for arg in step.args if isinstance(arg, Literal)]
     numbers += [_largest(value.constant) for value in operands if value.constant is not None]
@@ -91,7 +92,10 @@ def _channel_gains(layer: Node) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _reached(nodes: Iterable[Node], *, upstream: bool) -> set[Node]:
-    """The nodes that have a layer or a norm somewhere upstream, or else downstream. `nodes` start at that end."""
+    """The nodes that have a layer or a norm somewhere upstream, or else downstream.
+
+    `nodes` must be in topological order for upstream, and in reverse order for downstream.
+    """
     reached: set[Node] = set()
     for node in nodes:
         near = [v.producer for v in node.inputs] if upstream else [user for v in node.outputs for user in v.users]

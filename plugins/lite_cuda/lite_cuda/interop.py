@@ -1,4 +1,4 @@
-"""Streams, and the objects that DLPack wants on either side of an exchange."""
+"""Adapters for other libraries' streams, and for DLPack."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ DLPACK_CUDA, DLPACK_MANAGED = 2, 13
 @attrs.frozen
 class DLPackObject:
     capsule: Callable[[dict[str, object]], object]
-    """Given the consumer's options."""
+    """Makes the capsule from the consumer's keyword arguments."""
     device: tuple[int, int]
 
     def __dlpack__(self, **options: object) -> object:

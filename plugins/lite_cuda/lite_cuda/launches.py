@@ -1,4 +1,4 @@
-"""Recording launches: their variants, their arguments, and which of them may run side by side."""
+"""Recording kernel launches: their variants, their arguments, and which of them may run concurrently."""
 
 from __future__ import annotations
 
@@ -31,20 +31,20 @@ class Variant:
     shared_bytes: int = 0
     when: Dim = 1
     resident_blocks: int = 1
-    """How many blocks a multiprocessor's registers must hold."""
+    """The second argument of `__launch_bounds__`: how many blocks must fit on one multiprocessor."""
     kernel: str = ""
-    """Another kernel than the launch's, with the same arguments."""
+    """The name of a kernel to run instead of the launch's own, with the same arguments."""
 
 
 def per_item(count: Dim, threads: int = 256) -> Variant:
-    """A thread for each item."""
+    """A variant with one thread for each of `count` items."""
     return Variant(ceil_div(count, threads), threads)
 
 
 def exceeds(size: Dim, threshold: float) -> Dim:
-    """For a variant's `when`. The threshold is rounded down to a power of two.
+    """A variant's `when`: whether `size` is above the threshold, which is rounded down to a power of two.
 
-    A network's layers then change variants at the same few input sizes, so it needs few graphs.
+    The rounding makes a network's layers change variants at the same few input sizes, so that it needs few graphs.
     """
     return less(1 << max(int(threshold).bit_length() - 1, 0), size)
 
@@ -69,9 +69,9 @@ class LaunchRecorder(Commands):
         self.device = device
         self._launches: list[Launch] = []
         self._launched: set[Node] = set()
-        self._running: list[Node] = []  # the nodes whose last launches run side by side
+        self._running: list[Node] = []  # the nodes whose latest launches may still be running concurrently
         self.went_backwards = False
-        """Whether the last launch was a product that ended on its first rows."""
+        """Whether the previous launch was a GEMM that went through its rows from last to first."""
         self._flag: tuple[Memory, np.ndarray] | None = None
 
     def launch(
@@ -84,7 +84,10 @@ class LaunchRecorder(Commands):
         *,
         is_independent: bool = False,
     ) -> None:
-        """Record the kernel in cuda/`name`.cu. `is_independent` says that it needs none of this node's launches."""
+        """Record the kernel in cuda/`name`.cu.
+
+        `is_independent` says that it does not depend on the earlier launches of the same node.
+        """
         struct, slots = lay_out(arguments)
         choices = []
         for variant in _reachable(variants):
@@ -109,7 +112,7 @@ class LaunchRecorder(Commands):
         return CudaProgram(self.device, self._launches, self.faults, self._flag[1] if self._flag else None)
 
     def _may_run_concurrently(self, is_independent: bool) -> bool:
-        """Whether the next launch may run beside those since the last that waited."""
+        """Whether the next launch is independent of the launches that may still be running. It then joins them."""
         node = self.node
         if node in self._launched:
             is_concurrent = is_independent

@@ -20,7 +20,7 @@ def optimise(graph: Graph, device: CudaDevice) -> None:
         takes_epilogue=_takes_epilogue,
         count_terms=count_terms,
         blended_dtypes=("float16", "float32"),
-        merges_siblings=not device.keep_float32,  # a merged product would answer to one name only
+        merges_siblings=not device.keep_float32,  # keep_float32 could not name one part of a merged product
     )
     _bring_independent_nodes_together(graph)
     if device.precision == "float16":
@@ -32,6 +32,9 @@ def _takes_epilogue(layer: Node, chain: Chain, kinds: Sequence[str]) -> bool:
 
 
 def _bring_independent_nodes_together(graph: Graph) -> None:
-    """Only neighbours run side by side. A graph that does not run as one piece keeps its order."""
+    """Sort the nodes by depth, since only consecutive launches can run concurrently.
+
+    A graph that will not run as a single CUDA graph keeps its order.
+    """
     if all(node.target == "cuda" and not node.defines and not node.claimed for node in graph.nodes):
         graph.nodes.sort(key=depths(graph.nodes).__getitem__)

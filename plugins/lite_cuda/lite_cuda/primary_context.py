@@ -25,9 +25,10 @@ def call_driver(name: str, *arguments: object) -> None:
 
 
 class PrimaryContext:
-    """`with context:` makes it current, and then gives the thread back the context that it had, or none.
+    """`with context:` makes it current, and afterwards restores the context that the thread had, if any.
 
-    Switching devices would not do: a thread without a context is on device 0, and switching back opens that GPU.
+    `cudaSetDevice` could not do this: a thread without a context counts as being on device 0, so switching back would
+    create a context on that GPU.
     """
 
     def __init__(self, index: int) -> None:
@@ -42,7 +43,10 @@ class PrimaryContext:
         driver().cuCtxPopCurrent_v2(byref(c_void_p()))
 
     def destroy_with(self, holder: object, destroy: Callable[..., object], *arguments: object) -> None:
-        """When `holder` goes. That may be on any thread, where a call outside this context would open GPU 0."""
+        """Call `destroy` in this context once `holder` has been garbage-collected.
+
+        That may happen on any thread, where a CUDA call with no current context would create one on GPU 0.
+        """
 
         def finalize(process: int = os.getpid()) -> None:
             if process == os.getpid():

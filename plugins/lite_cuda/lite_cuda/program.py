@@ -1,7 +1,7 @@
-"""Recorded launches as CUDA graphs.
+"""Replaying recorded launches as CUDA graphs.
 
-Kernels read their sizes and addresses from a table in device memory, so a new shape or a new buffer costs one small
-copy.
+Kernels read their sizes and addresses from an argument table in device memory, so a new shape or a new buffer costs one
+small copy, and no change to the graph.
 """
 
 from __future__ import annotations
@@ -31,13 +31,13 @@ class Launch:
     choices: Sequence[KernelChoice]
     slots: Sequence[Slot]
     is_concurrent: bool
-    """It need not wait for the launches since the last one that did."""
+    """Whether it may run at the same time as the launches before it. See `DependentLaunch` in common.cuh."""
 
 
 @attrs.define(eq=False, on_setattr=attrs.setters.NO_OP)
 class _Bound:
     table: np.ndarray
-    """Its addresses still lack the start of their region."""
+    """The argument table for one shape. Each address is still an offset from the start of its region."""
     key: GraphKey
     replays: int = 0
 
@@ -70,7 +70,7 @@ class CudaProgram(Program):
         index = {size: i for i, size in enumerate(self.sizes)}
         opened = [(i, index[number]) for i, number in enumerate(numbers) if isinstance(number, Size)]
         self._open_slots, self._open_values = np.array(opened, np.intp).reshape(-1, 2).T.copy()
-        # Region -1 starts at zero.
+        # A slot that is no address gets region -1, for which `_addressed` adds zero.
         self._regions = np.array([-1 if region is None else region for _, region in entries], np.intp)
         self._in_table: tuple[_Bound | None, list[int]] = None, []
         self._graph: GraphLaunch = lambda: None
@@ -112,7 +112,7 @@ class CudaProgram(Program):
         return timings
 
     def _table_entries(self) -> list[tuple[Dim, int | None]]:
-        """Each slot as a number, and the region whose start is added to it."""
+        """Each slot of the table as a number, with the region whose address is added to it, if any."""
         entries: list[tuple[Dim, int | None]] = []
         for launch in self.launches:
             self._starts.append(len(entries))

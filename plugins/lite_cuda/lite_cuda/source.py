@@ -1,6 +1,6 @@
-"""A kernel's source: a file in cuda/, and the constants, argument record and chain that it is specialised with.
+"""A kernel's source: a file in cuda/, and the constants, `Args` struct and chain that it is specialised with.
 
-Only numbers and names of our own go into it, never text from a model.
+Only numbers and Lite's own names go into it, never text from a model.
 """
 
 from __future__ import annotations
@@ -30,14 +30,14 @@ _INCLUDE = re.compile(r'^#include "(?!generated)(.+)"$', re.MULTILINE)
 @attrs.frozen(cache_hash=True)
 class Source:
     name: str
-    """Of the file and of its kernel."""
+    """The name of both the file and its kernel."""
     generated: str
     threads: int
     shared_bytes: int
 
     @property
     def text(self) -> str:
-        """All but intrinsics.cuh, which the compiler puts first."""
+        """The whole source except intrinsics.cuh, which the compiler or the emulator puts first."""
         return _with_includes(f"{self.name}.cu").replace('#include "generated.cuh"', self.generated)
 
 
@@ -48,7 +48,7 @@ def _with_includes(name: str) -> str:
 
 @attrs.frozen
 class Identifier:
-    """A constant that is one of the kernel's own names."""
+    """A constant whose value is a name in the CUDA sources, such as an enumerator."""
 
     text: str
 

@@ -19,7 +19,7 @@ _IDLE_SECONDS = 0.1
 
 
 class ThreadPool:
-    """Jobs start in order. The threads end when they are idle, so Python can wait for them before it exits."""
+    """Jobs start in order. Idle threads end, so that Python can join them before it exits."""
 
     def __init__(self, most: int, name: str) -> None:
         self._most, self._name = most, name
@@ -29,7 +29,7 @@ class ThreadPool:
         self._lock = threading.Lock()
 
     def submit(self, function: Callable[..., _Result], *arguments: object) -> Future[_Result]:
-        """Where no thread can be had, the job is done before this returns."""
+        """If no thread can be started, the job runs before this returns."""
         future: Future[_Result] = Future()
         job = functools.partial(_run, future, functools.partial(function, *arguments))
         with self._lock:
@@ -63,6 +63,6 @@ def _run(future: Future[_Result], function: Callable[[], _Result]) -> None:
 
 
 def _is_in_exit_handler() -> bool:
-    """Python would not wait for a thread that started there."""
+    """Whether this is an `atexit` handler. Python would not wait for a thread that starts there."""
     main = threading.main_thread()
     return threading.current_thread() is main and not main.is_alive()

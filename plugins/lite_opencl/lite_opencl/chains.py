@@ -1,4 +1,4 @@
-"""Elementwise programs as kernels: printed for a GPU, and interpreted on a processor."""
+"""Fused elementwise chains as kernels: generated code on a GPU, and an interpreter on a CPU device."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _LITERAL = -1
 
 
 def type_code(dtype: np.dtype) -> int:
-    """As operands.cl numbers them."""
+    """The number of the type in operands.cl's `load_number`."""
     return _STORED.index("uint8" if dtype == _BOOL else dtype.name)
 
 
@@ -30,9 +30,9 @@ def _field(dtype: np.dtype) -> str:
 
 
 def generated(chain: Chain, axes: int, varying: Sequence[bool] | None) -> tuple[Variant, list[float]]:
-    """The kernel, and its literals. Chains that differ only in those share a kernel.
+    """A generated kernel, and the constants to pass it. Chains that differ only in those share a kernel.
 
-    With `varying`, an item gives four floats; it says of each input whether that has four values for them.
+    With `varying`, each work-item computes four floats, and `varying[i]` is false if input i is broadcast across them.
     """
     literals: list[float] = []
 
@@ -57,7 +57,7 @@ def generated(chain: Chain, axes: int, varying: Sequence[bool] | None) -> tuple[
 
 
 def interpreted(chain: Chain, axes: int) -> tuple[Variant, np.ndarray]:
-    """The kernel, and the steps for it to read."""
+    """The interpreter kernel, and the chain as a table of instructions for it."""
     literals = [arg for step in chain.steps for arg in step.args if isinstance(arg, Literal)]
     used = {*chain.register_dtypes, *(literal.dtype for literal in literals)}
     opcodes, cases = _instructions(_COMMON if used.issubset(_COMMON) else _ALL)
@@ -83,7 +83,10 @@ def _literal_row(literal: Literal) -> list[int]:
 
 @functools.cache
 def _instructions(dtypes: tuple[np.dtype, ...]) -> tuple[dict[tuple[str, np.dtype, np.dtype], int], str]:
-    """The opcode for each op, operand type and result type, and the C that does them. Equal code shares one."""
+    """The opcode for each op, operand type and result type, and the C cases that run them.
+
+    Combinations whose code is identical share an opcode.
+    """
     opcodes: dict[tuple[str, np.dtype, np.dtype], int] = {}
     bodies: dict[str, int] = {}
     for chain in single_steps(dtypes):
@@ -96,7 +99,7 @@ def _instructions(dtypes: tuple[np.dtype, ...]) -> tuple[dict[tuple[str, np.dtyp
 
 
 def single_steps(dtypes: Sequence[np.dtype]) -> Iterator[Chain]:
-    """Every op on each of these types that it takes."""
+    """A chain of one step for every elementwise op on each of these types that it accepts."""
 
     def one(op: str, inputs: tuple[np.dtype, ...], result: np.dtype) -> Chain:
         return Chain(inputs, (Step(op, tuple(range(len(inputs))), result),))

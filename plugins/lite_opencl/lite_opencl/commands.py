@@ -32,13 +32,13 @@ class OpenCLCommands(Engines):
         self.tuning = tuning
         self._build = build
         self.fault_flag = View.of_constant(np.zeros(1, np.int32), device)
-        """Where a kernel puts a code from `fault`."""
+        """Where a kernel writes a code from `fault` to report a bad index."""
         self.launches: list[Launch] = []
 
     def launch(
         self, kernel: Variant, grid: Dims, *, group: int = LARGEST_GROUP, counts_groups: bool = False, when: Dim = 1
     ) -> Launch:
-        """`when` is 0 for the shapes that some other launch serves, so choosing a kernel by size leaves no guard."""
+        """Record a launch. It is skipped for shapes where `when` is 0, so choosing a kernel by size needs no guard."""
         first, second, third = (*grid, 1, 1)[:3]
         launch = Launch(self.node, kernel, (first * when, second, third), counts_groups, group)
         if not same(when, 0):
@@ -80,7 +80,8 @@ class OpenCLCommands(Engines):
         if op not in _REDUCTIONS:
             self._launch_teams(variant("arg_reduce", T=OPENCL.type(x.dtype)), x, out, largest=op == "arg_max")
             return
-        # A few long sums would leave the device idle, so they are cut into parts, which a second launch joins.
+        # A few long sums would leave most of the device idle, so they are split into parts that a second launch adds
+        # up.
         idle = self.tuning.items // (LARGEST_GROUP // 8) // maximum(outer * inner, 1)
         parts = maximum(minimum(n // _TERMS_PER_PART, idle), 1)
         is_cut, divisor = less(1, parts), n if op == "reduce_mean" else 1
@@ -118,7 +119,7 @@ class OpenCLCommands(Engines):
             launch.set(out=out.part([len(some)], start), values=some, count=len(some), width=out.dtype.itemsize)
 
     def _launch_teams(self, kernel: Variant, x: View, out: View, when: Dim = 1, **arguments: Dim) -> None:
-        """For the kernels that work along the middle axis of x[outer, n, inner]."""
+        """Launch a kernel in which a team shares each line along the middle axis of x[outer, n, inner]."""
         (outer, n, inner), parts = x.shape, arguments.get("parts", 1)
         jobs = outer * parts * inner
         team = self.tuning.team(jobs, ceil_div(n, parts), adjacent=equal(inner, 1))
@@ -127,7 +128,7 @@ class OpenCLCommands(Engines):
 
 
 def _run_length(source: View, out: View, *counts: Dim) -> Dim:
-    """How many elements each item can move at once."""
+    """How many elements each work-item can copy with one aligned access."""
     most = _WIDEST_MOVE // out.dtype.itemsize
     remainders = source.offset % _WIDEST_MOVE + out.offset % _WIDEST_MOVE + sum(count % most for count in counts)
     return select(equal(remainders, 0), most, 1)

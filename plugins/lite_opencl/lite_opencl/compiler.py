@@ -1,4 +1,4 @@
-"""Building kernels: as few programs as possible, and none that this machine has built before."""
+"""Building kernels: in as few OpenCL programs as possible, and through the disk cache."""
 
 from __future__ import annotations
 
@@ -21,14 +21,14 @@ from lite_opencl.tuning import LARGEST_GROUP
 _log = logging.getLogger("lite_opencl")
 
 _MOST_KEPT_KERNELS = 2048
-_LOCAL_BYTES_PER_ITEM = 20  # the most that any kernel takes, the tiled convolution aside
+_LOCAL_BYTES_PER_ITEM = 20  # the most local memory that any kernel but the tiled convolution needs
 
 
 class Compiler:
     """The OpenCL context of one device, and the programs built for it.
 
-    On disk a program is filed under its source, and each of its kernels points to it. So a kernel that one model
-    has built serves any other, in whatever company it was built.
+    The disk cache stores a program under the hash of its source, and each kernel's name points to that hash. So any
+    model can reuse a kernel, whichever other kernels it was built with.
     """
 
     def __init__(self, device: cl.Device) -> None:
@@ -69,7 +69,7 @@ class Compiler:
                 try:
                     self._keep(self._finish(cl.Program(self.context, [self._device], [binary])))
                 except cl.Error:
-                    return False  # the driver has changed without saying so
+                    return False  # the driver has changed but reports the same version
         return name in self._programs
 
     def _build(self, variants: Iterable[Variant]) -> None:

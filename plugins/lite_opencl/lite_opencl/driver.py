@@ -1,4 +1,4 @@
-"""Finding devices, and turning the driver's failures into advice."""
+"""Finding devices, and turning the driver's errors into Lite's."""
 
 from __future__ import annotations
 
@@ -95,7 +95,7 @@ def describe(device: cl.Device) -> str:
 
 
 def is_cpu(device: cl.Device) -> bool:
-    """A simulator claims every type, and counts as a GPU."""
+    """Whether the device is only a CPU. A simulator such as Oclgrind reports every type, and is treated as a GPU."""
     return bool(device.type & cl.device_type.CPU) and not _is_gpu(device)
 
 
@@ -104,7 +104,7 @@ def _is_gpu(device: cl.Device) -> bool:
 
 
 def explained(error: cl.Error, device_name: str) -> LiteError:
-    """Drivers allocate late, so any call may be the one that runs out of memory."""
+    """The error as one of Lite's. Drivers allocate lazily, so any call may be the one that runs out of memory."""
     if error.code in _OUT_OF_MEMORY:
         return LimitError(f"{device_name} is out of memory ({error}). Use a smaller input, or drop other predictors.")
     return TargetError(f'{device_name} failed ({error}). Update its driver, or use another target such as "cpu".')

@@ -1,7 +1,7 @@
-"""Enqueueing without an event.
+"""Enqueueing kernels without an event.
 
-pyopencl asks for an event for every launch, which costs a GPU about 2 us each time. So, where the loader's own
-function can be found, it is called directly.
+pyopencl asks for an event with every launch, which costs a GPU about 2 us each time. So `clEnqueueNDRangeKernel` is
+called directly wherever it can be found.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ def _unavailable(*_: object) -> int:
 
 @functools.cache
 def _native() -> Callable[..., int]:
-    """The function that pyopencl is linked to, by the dynamic linker's order: a preloaded one, else its loader's."""
+    """The `clEnqueueNDRangeKernel` that pyopencl itself calls: a preloaded library's, or else its ICD loader's."""
     for library in (None, cl._cl.__file__) if sys.platform == "linux" else ():
         if function := getattr(ctypes.CDLL(library), "clEnqueueNDRangeKernel", None):
             return function
@@ -31,12 +31,12 @@ def _native() -> Callable[..., int]:
 
 
 class Enqueuer:
-    """For one kernel on one queue, which the caller keeps alive."""
+    """Enqueues one kernel on one queue. The caller keeps both alive."""
 
     def __init__(self, queue: cl.CommandQueue, kernel: cl.Kernel, group: Sequence[int]) -> None:
         self._enqueue = functools.partial(_native(), *map(ctypes.c_void_p, (queue.int_ptr, kernel.int_ptr)), 3, None)
         self._group = _pack_sizes(*group)
 
     def for_grid(self, grid: Sequence[int]) -> Callable[[], int]:
-        """A call that gives zero if it has enqueued the kernel."""
+        """A function that enqueues the kernel and returns OpenCL's status, which is zero on success."""
         return functools.partial(self._enqueue, _pack_sizes(*grid), self._group, 0, None, None)

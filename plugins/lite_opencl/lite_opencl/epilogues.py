@@ -1,4 +1,7 @@
-"""Epilogues as the arguments of epilogue.cl. The usual ones are numbers for a fixed formula, and build nothing."""
+"""Fused epilogues as the arguments of epilogue.cl.
+
+The common activations are parameters of one fixed formula, so they need no kernel of their own.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,7 @@ _COMMUTATIVE = ("elementwise_add", "elementwise_mul", "elementwise_max", "elemen
 
 @attrs.frozen
 class Activation:
-    """As in common.cl. Adding -0.0 changes nothing, not even the sign of a zero."""
+    """The parameters of `apply_activation` in common.cl. The offsets default to -0.0, which keeps a zero's sign."""
 
     times_input: bool = False
     slope: float = 1
@@ -32,9 +35,10 @@ class Activation:
     shift: float = -0.0
 
     def then(self, op: str, constants: Sequence[float]) -> Activation | None:
-        """The ramp that also does this op afterwards, if there is one.
+        """This activation followed by `op`, if the formula can express that, and otherwise None.
 
-        Each field holds one of the model's own constants. The portable passes have merged those that may be merged.
+        No constants are merged here, so the rounding stays the model's own. The portable passes have already merged
+        those that are safe to merge.
         """
         if any(math.isnan(constant) or (math.isinf(constant) and op != "clip") for constant in constants):
             return None
@@ -56,7 +60,7 @@ class Activation:
 
 @attrs.frozen
 class FusedEpilogue:
-    """What a layer's kernel needs for its epilogue."""
+    """What a layer's kernel needs for its epilogue: arguments, and generated code if the formula does not fit."""
 
     arguments: Arguments
     function: str = ""
@@ -70,7 +74,7 @@ def is_on_floats(chain: Chain) -> bool:
 
 
 def fuse_epilogue(epilogue: Epilogue | None, shape: Sequence[Dim], *, may_generate: bool) -> FusedEpilogue | None:
-    """For a result of `shape`. None if the epilogue has to be a launch of its own."""
+    """The epilogue of a layer whose result has `shape`, or None if it needs a launch of its own."""
     if epilogue is None:
         return FusedEpilogue({"activation": attrs.asdict(Activation())})
     chain = epilogue.chain
@@ -86,7 +90,10 @@ def fuse_epilogue(epilogue: Epilogue | None, shape: Sequence[Dim], *, may_genera
 
 
 def _as_activation(chain: Chain) -> tuple[Activation, int | None, int | None] | None:
-    """The chain as ramp(sum + first) + second. The last two are inputs of the chain, or absent."""
+    """The chain as activation(sum + first) + second, if it has that form.
+
+    `first` and `second` are positions among the chain's inputs, or None.
+    """
     activation = Activation()
     first = second = None
     current, count = 0, len(chain.inputs)

@@ -25,14 +25,14 @@ class Launch:
     counts_groups: bool
     """Whether the grid's first axis is in work-groups rather than items."""
     group: int
-    """The size of work-group that it would like."""
+    """The preferred work-group size. The driver may allow less."""
     arguments: Arguments = attrs.Factory(dict)
     least_group: int = 1
     fallback: Callable[[], Launch] | None = None
-    """Gives the launch that does the same job where the built kernel allows less than `least_group`."""
+    """Makes an equivalent launch, for a driver that allows this kernel fewer than `least_group` work-items."""
 
     def set(self, **fields: Argument) -> None:
-        """Give fields of the kernel's struct, with a view for each buffer. Those never given are zero."""
+        """Set fields of the kernel's `Arguments` struct, with a view for each buffer. Fields never set are zero."""
         self.arguments.update(fields)
 
     def needs_group(self, least: int, *, otherwise: Callable[[], Launch]) -> None:

@@ -25,7 +25,7 @@ def optimise(graph: Graph, device: OpenCLDevice) -> None:
 
 
 def _refuse_denormal_constants(graph: Graph, device: OpenCLDevice) -> None:
-    """With denormals read as zero, `log(x + 1e-38)` would give the infinity that it guards against."""
+    """On a device that flushes denormals, `log(x + 1e-38)` would give the infinity that the constant prevents."""
     for node in graph.nodes:
         if node.target != "opencl" or node.op not in _OPS_WITH_EPSILON:
             continue

@@ -1,4 +1,4 @@
-"""Recorded launches. Each has a kernel object of its own, whose arguments are set only when they change."""
+"""Replaying recorded launches. Each has its own kernel object, whose arguments are set only when they change."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _set_null = getattr(cl.Kernel, "_set_arg_null", lambda kernel, position: kernel.
 
 
 class _Step(NamedTuple):
-    """A launch, for any shape."""
+    """A launch with its built kernel, before a shape is bound."""
 
     kernel: cl.Kernel
     group: tuple[int, int, int]
@@ -41,7 +41,7 @@ class _Step(NamedTuple):
 
 
 _Bound = list[tuple[_Step, bytes, tuple[int, ...], Callable[[], int]]]
-"""For one shape: each launch with its struct, its grid and its quick way into the queue."""
+"""For one shape: each launch with its packed arguments, its grid, and a function that enqueues it."""
 
 
 class _Table:
@@ -58,7 +58,10 @@ class _Table:
 
 
 def _built(launches: list[Launch], compiler: Compiler) -> tuple[list[Launch], list[cl.Kernel]]:
-    """The launches that this device can make, and their kernels. A kernel's limit is known only once it is built."""
+    """The launches and their built kernels, with fallbacks where the driver allows too small a work-group.
+
+    A kernel's largest work-group is known only once it is built.
+    """
     kernels = compiler.kernels([launch.variant for launch in launches])
     possible = [
         launch.fallback()
@@ -170,7 +173,7 @@ class OpenCLProgram(Program):
         for region, users in self._users.items():
             block = memories[region].block
             if self._serials.get(region) != block.serial:
-                self._serials.pop(region, None)  # an interrupt may come half way
+                self._serials.pop(region, None)  # an interrupt may leave only some of the kernels updated
                 for kernel, position in users:
                     kernel.set_arg(position, block.buffer)
                 self._serials[region] = block.serial

@@ -1,4 +1,4 @@
-"""The kernel templates in cl/: their text for a choice of macros, and the layout of their arguments."""
+"""The kernel templates in cl/: their source for given macros, and the layout of their arguments."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ class Field:
 
 @attrs.frozen(eq=False)
 class Variant:
-    """One kernel. Get it from `variant`."""
+    """A template specialised with its macros, which is one kernel. `variant` makes it."""
 
     name: str
     """Differs whenever the source does."""
@@ -63,7 +63,7 @@ class Variant:
     structs: Mapping[str, tuple[Field, ...]]
 
     def flatten(self, values: Mapping[str, FieldValue], struct: str = "Arguments") -> Iterator[tuple[str, Scalar]]:
-        """The `struct` module's code and the value of each number in the struct. What is not given is zero."""
+        """For each number in the struct, its `struct` format code and its value. Missing values are zero."""
         fields = self.structs[struct]
         assert values.keys() <= {field.name for field in fields}, f"{self.name} lacks some of {list(values)}"
         for field in fields:
@@ -102,6 +102,6 @@ def _fields(body: str, macros: Mapping[str, str]) -> Iterator[Field]:
 
 
 def as_float32(value: float) -> float:
-    """What is too large becomes infinite, where `struct` would raise."""
+    """The value rounded to float32. One that is too large becomes infinite, where `struct.pack` would raise."""
     with np.errstate(over="ignore"):
         return float(np.float32(value))

@@ -1,4 +1,4 @@
-"""Which tile of tiled_convolution.cl serves which size of product."""
+"""The tiles of tiled_convolution.cl, and the rule that picks one from the sizes."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ MOST_LOCAL_BYTES = 32 << 10
 
 @attrs.frozen
 class Tile:
-    """The kernel's macros."""
+    """The macros of tiled_convolution.cl, which explains them."""
 
     rows: int
     down: int
@@ -48,9 +48,10 @@ TILES = (_SMALL, _LARGE, _TINY)
 def choose_tiles(
     tuning: Tuning, rows: Dim, columns: int, terms: int, groups: int, is_aligned: bool
 ) -> list[tuple[Tile, Dim]]:
-    """Each tile that some shape may need, with 1 for those shapes and 0 for the others.
+    """Each tile that some shape may need, with a condition that is 1 for those shapes and 0 for the others.
 
-    A tile is taken if there are enough of it to go round the device. Unaligned layers are too rare to build three for.
+    The largest tile that gives the compute units enough work is chosen. Layers whose channels are not aligned are rare,
+    so only one tile is built for them.
     """
 
     def count(tile: Tile) -> Dim:

@@ -1,4 +1,4 @@
-// The maximum or average of each cell of a grid laid over the image.
+// Adaptive pooling: the maximum or average of each bin of a grid over the image.
 #include "common.cuh"
 #include "images.cuh"
 

@@ -1,5 +1,6 @@
-// softmax(scale * q @ k.T + mask) @ v. A block has QUERIES rows of one head and goes through the keys, KEYS at a
-// time, with a running maximum and total, so the scores never leave the chip.
+// softmax(scale * q @ k.T + mask) @ v, as in FlashAttention. A block takes QUERIES rows of one head, and goes through
+// the keys KEYS at a time with a running maximum and total, so the scores never reach global memory. DEPTH is the head
+// size of q and k, and VALUE_DEPTH that of v.
 #include "common.cuh"
 #include "panels.cuh"
 #include "heads.cuh"
@@ -9,7 +10,8 @@ constexpr int KEY_PANEL = 8 * CHUNK, KEY_PANELS = KEYS / KEY_PANEL;
 constexpr int OWN_COLUMNS = ceil_div(VALUE_DEPTH, 8 * WARPS) * 8;  // of the result, for each warp
 constexpr int VALUE_ROWS = ceil_div(VALUE_DEPTH, OWN_COLUMNS) * OWN_COLUMNS, VALUE_CHUNKS = VALUE_ROWS / CHUNK;
 constexpr int ROW_THREADS = THREADS / QUERIES, OWN_KEYS = KEYS / ROW_THREADS;
-// Weights are scaled by this, so that huge values of keys that a later block outweighs cannot sum to infinity.
+// The softmax weights are scaled by this. Otherwise huge values could sum to infinity before a later key with a larger
+// score scales them down.
 constexpr float HEADROOM = sizeof(Element) == 4 ? 0x1p-16f : 1;
 
 struct Shared {
@@ -22,7 +24,7 @@ struct Shared {
     float factors[QUERIES];
 };
 
-// A thread's share of ROWS x CHUNKS chunks of a matrix that is WIDTH wide, and zero beyond its edges.
+// The part that one thread loads of ROWS x CHUNKS chunks of a matrix with WIDTH columns. It is zero past the edges.
 template <int ROWS, int CHUNKS, int WIDTH>
 class Fragment {
     static constexpr int COUNT = ceil_div(ROWS * CHUNKS, THREADS);
@@ -75,12 +77,12 @@ DEVICE void score(Shared &shared) {
     });
 }
 
-// The softmax of one row so far, which ROW_THREADS threads share.
+// The running maximum and total of one row's softmax. ROW_THREADS threads share the row.
 struct OnlineSoftmax {
     const int row = threadIdx.x / ROW_THREADS, member = threadIdx.x % ROW_THREADS;
     float row_max = -infinity(), total = 0;
 
-    // Turns scores into weights, and leaves the factor by which the earlier keys' share must shrink.
+    // Turns scores into weights, and stores the factor by which the result so far must be rescaled.
     DEVICE void advance(Shared &shared, const float (&mask)[OWN_KEYS], const bool (&keeps)[OWN_KEYS], float scale,
                         int keys) {
         float scores[OWN_KEYS], new_max = row_max, sum = 0;

@@ -1,4 +1,4 @@
-// What both recurrent kernels share: the cells, and where a sequence's steps lie.
+// What both recurrent kernels share: the arithmetic of each cell, and the rows of a sequence's steps.
 constexpr int WIDTH = GATES * HIDDEN, VECTOR = HIDDEN % 4 ? 1 : 4;
 
 DEVICE float sigmoid(float x) { return 1 / (1 + expf(-x)); }
@@ -21,7 +21,7 @@ DEVICE float advance(const Args &a, int direction, int unit, const float *x, con
     }
 }
 
-// One that runs past the input reports a fault, and has no steps.
+// A sequence that runs past the input reports a fault, and is treated as empty.
 struct Sequence {
     int start, length;
 
@@ -32,7 +32,7 @@ struct Sequence {
         if (length != wanted) write(a.flag, a.fault);
     }
 
-    // Which of the rows x directions a step reads and writes.
+    // The index into [row, direction] that a step reads and writes.
     DEVICE int place(const Args &a, int direction, int step) const {
         return (start + (REVERSED >> direction & 1 ? length - 1 - step : step) * a.stride) * DIRECTIONS + direction;
     }

@@ -1,4 +1,5 @@
-// For kernels in which a block has a slab of one sample: VECTORS x VECTOR channels of a share of its pixels.
+// For kernels in which a block takes one partition of a sample's channels, VECTORS x VECTOR of them, and one of
+// `pixel_splits` interleaved subsets of its pixels.
 constexpr int PARTITION_CHANNELS = VECTORS * VECTOR, PIXELS_AT_ONCE = THREADS / VECTORS;
 constexpr int PARTITIONS = ceil_div(CHANNELS, PARTITION_CHANNELS);
 
@@ -17,7 +18,7 @@ struct Partition {
     }
 };
 
-// A small matrix[INPUTS, OUTPUTS] in the block's registers, four threads to a column.
+// A small matrix[INPUTS, OUTPUTS] in the block's registers, with four threads for each column.
 template <int INPUTS, int OUTPUTS>
 class SmallMatrix {
     static constexpr int WIDTH = THREADS / 4, ROUNDS = ceil_div(OUTPUTS, WIDTH), DEPTH = ceil_div(INPUTS, 4);
@@ -48,8 +49,8 @@ class SmallMatrix {
     }
 };
 
-// Calls deliver(column, sum) once for each column of a table of `rows` x COLUMNS, whose cells `cell` gives.
-// It needs THREADS floats of `scratch`, and what is delivered to shared memory is visible when it returns.
+// Calls deliver(column, sum) once for each column of a table of `rows` x COLUMNS, whose elements `entry` gives. It
+// needs THREADS floats of `scratch`. What `deliver` writes to shared memory is visible to all threads on return.
 template <int COLUMNS, class Entry, class Deliver>
 DEVICE void sum_columns(int rows, float *scratch, Entry entry, Deliver deliver) {
     constexpr int WIDTH = minimum(COLUMNS, THREADS), GROUPS = minimum(THREADS / WIDTH, 16);

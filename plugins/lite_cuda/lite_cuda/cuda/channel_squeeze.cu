@@ -1,4 +1,5 @@
-// The first half of a channel gate: each block's term of mean(x) @ weights[CHANNELS, HIDDEN], as out[tile, HIDDEN].
+// The first half of a squeeze-and-excite block. Each block writes its partial sum of mean(x) @ weights[CHANNELS,
+// HIDDEN] to out[tile, HIDDEN].
 #include "common.cuh"
 #include "channel_partition.cuh"
 

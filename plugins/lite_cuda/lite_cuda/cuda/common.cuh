@@ -1,6 +1,6 @@
-// What every kernel starts with. Names in capitals and `Args` come from the launch, by way of generated.cuh.
+// Included first by every kernel. The host generates `Args` and the constants in capitals, as generated.cuh.
 #define UNROLLED_FOR(i, count) UNROLLED for (int i = 0; i < (count); i++)
-// A kernel is right for any size of grid, which is what lets one graph serve many shapes.
+// Grid-stride loops. They make a kernel correct for any size of grid, so that one graph can serve many shapes.
 #define EACH_TILE(tile, count) for (unsigned tile = blockIdx.x; tile < (unsigned)(count); tile += gridDim.x)
 #define EACH_ITEM(item, count) \
     for (unsigned item = blockIdx.x * THREADS + threadIdx.x; item < (unsigned)(count); item += gridDim.x * THREADS)
@@ -21,7 +21,8 @@ struct half {
 
 DEVICE float round_to_half(float value) { return half(value); }
 
-// For chains. A sum that is fused with a product skips its rounding, so that a * b - a * b would not be zero.
+// Additions for elementwise chains, which the compiler cannot contract into an FMA. An FMA does not round the product,
+// so a * b - a * b would not be zero.
 DEVICE float unfused_add(float x, float y) { return __fadd_rn(x, y); }
 DEVICE double unfused_add(double x, double y) { return __dadd_rn(x, y); }
 template <class T>
@@ -29,10 +30,10 @@ DEVICE T unfused_subtract(T x, T y) {
     return unfused_add(x, -y);
 }
 
-// CUDA's powf may miss a whole result, and a floor then gives one less.
+// powf may fall just below an integer result, which a floor would then turn into one less.
 DEVICE double double_pow(double x, double y) { return pow(x, y); }
 
-// For results that are stored as float16. The GELU is a fit, within 3e-5.
+// Approximations for results that are stored as float16. The GELU is a fitted curve, within 3e-5 of the exact one.
 constexpr float LOG2_E = 1.44269504f;
 DEVICE float over_one_plus_exp2(float x) { return fast_reciprocal(1 + fast_exp2(x)); }
 DEVICE float fast_sigmoid(float x) { return over_one_plus_exp2(-LOG2_E * x); }
@@ -56,7 +57,7 @@ struct Bits<1> {
     unsigned char word;
 };
 
-// N neighbouring elements, which move in as few accesses as can be.
+// N neighbouring elements, which are loaded and stored with the widest possible accesses.
 template <class T, int N>
 struct Vector {
     Bits<sizeof(T) * N> bits;
@@ -106,12 +107,13 @@ DEVICE T from_lane(T value, int lane) {
     return both.value;
 }
 
-// A size that is divided by, with its reciprocal as 2^62 / value + 1. Exact below 2^31.
+// Fast division by a size that is known only at run time. `reciprocal` is 2^62 / value + 1, which makes the quotient
+// exact for dividends below 2^31.
 struct Divisor {
     alignas(8) int value;
     unsigned long long reciprocal;
     DEVICE int quotient(unsigned n) const { return (int)__umul64hi((unsigned long long)n << 2, reciprocal); }
-    // Gives n % value, and leaves the quotient in n.
+    // Returns n % value, and replaces n by the quotient.
     DEVICE int divmod(int &n) const {
         const int whole = quotient(n), rest = n - whole * value;
         n = whole;
@@ -119,12 +121,13 @@ struct Divisor {
     }
 };
 
-// Programmatic dependent launch. A kernel starts while the one before it still runs, and may read its arguments
-// and constant weights at once; `begin` comes before it touches anything else.
+// Programmatic dependent launch: a kernel starts while the previous one is still running. It may read its arguments and
+// constant weights at once, and must call `wait_for_inputs` before it touches any other memory.
 //
-// A kernel that is CONCURRENT its predecessors does not need their results and does not wait. It starts only once the
-// first of them has begun, so all before that one are done. It waits at its end instead, so that it is never done
-// before they are.
+// A SERIAL kernel waits there for the previous kernel to finish, and then lets the next one start. A CONCURRENT kernel
+// needs no result of the kernels since the last SERIAL one, so it does not wait there. Its inputs are ready, because it
+// could start only after that SERIAL kernel's wait. It waits at its end instead, so that whatever waits for it also
+// waits for the kernels before it.
 class DependentLaunch {
     enum Order { SERIAL, CONCURRENT };
     int order;

@@ -1,5 +1,5 @@
-// Convolution of each channel by itself. A thread makes TILE_Y x TILE_X pixels of VECTOR channels, and holds their
-// weights[tap, channel] in registers. A dilated axis has tiles of one pixel.
+// Depthwise convolution. A thread computes TILE_Y x TILE_X pixels of VECTOR channels, and keeps their weights[tap,
+// channel] in registers. Along a dilated axis the tile is one pixel.
 #include "common.cuh"
 #include "epilogue.cuh"
 

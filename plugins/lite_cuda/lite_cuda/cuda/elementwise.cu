@@ -1,4 +1,4 @@
-// An elementwise chain, or a plain copy, over strided operands. The last axis counts in steps of VECTOR.
+// An elementwise chain, or a plain copy, over strided operands. The last axis counts vectors of VECTOR elements.
 #include "common.cuh"
 
 struct Position {

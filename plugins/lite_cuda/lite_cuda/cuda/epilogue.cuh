@@ -1,6 +1,6 @@
-// The end of a layer: its elementwise chain, on VECTOR neighbouring channels, and the store.
+// A layer's epilogue: the fused elementwise chain on VECTOR neighbouring channels, and the store.
 
-// Where the chain's other operands are read.
+// A position in the output, from which the offsets of the chain's other operands follow.
 struct OutputPosition {
     int element, channel;
     DEVICE int sample_channel(const Args &a) const {

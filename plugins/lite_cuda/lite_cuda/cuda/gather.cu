@@ -1,4 +1,4 @@
-// out[outer, picks, inner] = x[outer, index[pick], inner], where `inner` counts in steps of VECTOR.
+// out[outer, picks, inner] = x[outer, index[pick], inner], where `inner` counts vectors of VECTOR elements.
 #include "common.cuh"
 
 KERNEL gather(const Args *table) {

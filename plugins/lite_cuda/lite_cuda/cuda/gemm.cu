@@ -1,8 +1,8 @@
 // Convolution, transposed convolution and matrix products, as one implicit GEMM on channels-last data.
 //
-// A block makes TILE_ROWS x TILE_COLUMNS of one group's result. It has K_SLICES teams of warps, which take turns along
-// the summed axis (split-K), and loads STAGES_AHEAD turns before it needs them. Weights are [group, panel, column,
-// chunks].
+// A block computes a tile of TILE_ROWS x TILE_COLUMNS of one group's result. Its warps form K_SLICES slices, which take
+// the panels along K in turn (sliced-K), and each slice loads STAGES_AHEAD panels ahead of the one that it multiplies.
+// The weights are packed as [group, panel, column, k].
 #include "common.cuh"
 #include "epilogue.cuh"
 #include "panels.cuh"
@@ -30,7 +30,7 @@ DEVICE void load_weights(const Args &a, int group, int panel, int left, char *to
     }
 }
 
-// Brings the weights that do not fit in shared memory as far as the L2 cache, while the previous kernel runs.
+// Prefetches into the L2 cache the weights that do not fit in shared memory, while the previous kernel still runs.
 DEVICE void prefetch_weights(const Args &a, int group, int left) {
     const int column = left + threadIdx.x % TILE_COLUMNS;
     if (column >= a.columns) return;
@@ -38,7 +38,7 @@ DEVICE void prefetch_weights(const Args &a, int group, int left) {
                 panel += THREADS / TILE_COLUMNS) prefetch(weight_row(a, group, panel, column));
 }
 
-// One thread's part in finishing a tile: VECTOR columns of PASSES rows.
+// One thread's part of a tile's epilogue: VECTOR columns of PASSES rows.
 class TileEpilogue {
     static constexpr int VECTORS = TILE_COLUMNS / VECTOR, STEP = THREADS / VECTORS;
     static constexpr int PASSES = ceil_div(TILE_ROWS, STEP);
@@ -102,7 +102,8 @@ KERNEL gemm(const Args *table) {
     const unsigned tiles = a.groups * tiles_down * tiles_across;
     const int first_top = a.goes_backwards ? (tiles_down - 1) * TILE_ROWS : 0;
     EACH_TILE (rank, tiles) {
-        // Every other product goes backwards, and so starts on what the last one left in the L2 cache.
+        // Every other GEMM takes its tiles in reverse order, so it starts on what the previous one left in the L2
+        // cache.
         const unsigned tile = a.goes_backwards ? tiles - 1 - rank : rank;
         const int left = tile % tiles_across * TILE_COLUMNS, strip = tile / tiles_across;
         const int group = a.groups == 1 ? 0 : strip / tiles_down, top = (strip - group * tiles_down) * TILE_ROWS;
@@ -146,7 +147,8 @@ KERNEL gemm(const Args *table) {
             stage = stage == STAGES_AHEAD ? 0 : stage + 1;
         }
 
-        // The sums pass through shared memory, which adds the teams' and lets each thread store a whole vector.
+        // The accumulators go through shared memory, so that the slices can be added up and each thread can store a
+        // whole vector.
         float *results = (float *)shared_memory();
         __syncthreads();
         sums.for_each_pair([&](int row, int column, float first, float second) {

@@ -1,20 +1,21 @@
-// The left factor of an implicit GEMM. A row is an output pixel, and runs over the window and then the channels.
+// Loads the left operand of an implicit GEMM. Each row is one output pixel, and K runs over the window's taps and,
+// within each tap, over the channels.
 //
-// ACCESS_WIDTH neighbouring elements of a row are neighbours in `x` too. With COPIES_ASYNC they go to shared memory as
-// they are; otherwise through registers, which converts them.
+// ACCESS_WIDTH neighbouring elements of a row are contiguous in `x`. With COPIES_ASYNC they are copied straight to
+// shared memory. Otherwise they go through registers, where their type is converted.
 //
 // With ENDS_IN_MID_PAIR, the channels are a pair of pixels from interleave.cu, and the window's last column covers only
-// the first. The second is read as zero, since a weight of zero would not hide a NaN.
+// the first of them. The second is read as zero, since a weight of zero would not hide a NaN.
 
-// Single elements are best read with a warp across pixels, and whole chunks with a warp along the row.
+// For coalescing, a warp's lanes take neighbouring pixels if they load single elements, and else neighbouring chunks.
 constexpr bool ACROSS_PIXELS = ACCESS_WIDTH == 1 && !IS_POINTWISE;
 constexpr int ROW_STEP = minimum(ACROSS_PIXELS ? 32 : SLICE_THREADS / CHUNKS, TILE_ROWS);
 constexpr int CHUNK_STEP = SLICE_THREADS / ROW_STEP;
 constexpr int OWN_ROWS = TILE_ROWS / ROW_STEP;
 
-static_assert(COPIES_ASYNC || !ENDS_IN_MID_PAIR, "only `cp_async` halves a granule");
+static_assert(COPIES_ASYNC || !ENDS_IN_MID_PAIR, "only `cp_async` can copy half a vector");
 
-// A place along a row.
+// A position along K: a tap of the window, and a channel.
 struct Tap {
     int y, x, channel;
     bool exists, is_halved = false;
@@ -50,7 +51,7 @@ struct Row {
         if (!exists) y = NOWHERE;
     }
 
-    // False for padding.
+    // Sets the offset in `x` of the row's element at `tap`. Returns false if that element is padding.
     DEVICE bool locate(const Args &a, const Tap &tap, int &offset) const {
         if constexpr (IS_POINTWISE) {
             offset = start + tap.channel;
@@ -69,7 +70,7 @@ struct Row {
     }
 };
 
-// One thread's part in bringing a tile's rows to shared memory.
+// One thread's part in loading a tile's rows into shared memory.
 class RowLoader {
     decltype(Args::x) source;
     int first_row, first_chunk;

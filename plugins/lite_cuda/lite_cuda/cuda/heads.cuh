@@ -1,9 +1,9 @@
-// For the attention kernels, in which a block has QUERIES rows of one head. Strides are of batch, head and row.
+// For the attention kernels, in which a block takes QUERIES rows of one head. Strides are for batch, head and row.
 constexpr int DEPTH_CHUNKS = DEPTH <= 4 * CHUNK ? 4 : 8, DEPTH_PANELS = ceil_div(DEPTH, DEPTH_CHUNKS *CHUNK);
 
 struct Head {
     int sample, index;
-    int top, rows;  // its first query, and how many there are from there on
+    int top, rows;  // the block's first query, and the number of queries from there to the end
 
     static DEVICE int tiles(const Args &a) { return a.matrices * ceil_div(a.queries, QUERIES); }
 
@@ -27,7 +27,7 @@ struct Head {
         return load_or_zero<1>(mask_row(a, row) + key * a.mask_key_stride, HAS_MASK && key < a.keys)[0];
     }
 
-    // Whether the score counts. If not, the mask takes its place.
+    // Whether the boolean mask keeps the score. If not, the score is replaced by the additive mask's value.
     DEVICE bool keeps(const Args &a, int row, int key) const {
         if constexpr (!HAS_KEEP) return true;
         const auto *own = a.keep + at(a.keep_strides, top + minimum(row, rows - 1));
@@ -35,6 +35,7 @@ struct Head {
     }
 };
 
-// With NAN_TO_ZERO, a NaN stays in its row's total but out of the weights, and the whole row is scaled to zero at last.
+// With NAN_TO_ZERO, a row whose softmax is NaN gives zeros. The NaN stays in the row's total but is kept out of the
+// weights, and the final factor is then zero.
 DEVICE float without_nan(float x) { return NAN_TO_ZERO && x != x ? 0 : x; }
 DEVICE float normaliser(float total) { return NAN_TO_ZERO && !(total > 0) ? 0 : 1 / total; }

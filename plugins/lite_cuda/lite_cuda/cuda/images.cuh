@@ -1,4 +1,4 @@
-// For kernels in which a thread makes VECTOR channels of one pixel of a channels-last image.
+// For kernels in which a thread computes VECTOR channels of one pixel of a channels-last image.
 struct Pixel {
     int sample, y, x, channel;
 
@@ -8,7 +8,7 @@ struct Pixel {
         y = a.out_height.divmod(sample);
     }
 
-    // The same channels of a pixel of the input.
+    // Loads the same channels of a pixel of the input.
     DEVICE auto source(const Args &a, int source_y, int source_x, bool is_inside = true) const {
         const unsigned pixel = ((unsigned)sample * a.height + source_y) * a.width + source_x;
         return load_or_zero<VECTOR>(a.x + (pixel * a.vectors.value * VECTOR + channel), is_inside);

@@ -1,5 +1,5 @@
-// Turns up to four planes, x[sample, PLANES, height, width], into pairs of pixels of four channels each,
-// out[sample, height, pair, 8], padded with zeros. Each row starts SHIFT pixels before the image.
+// Interleaves a channels-first image of up to four channels, x[sample, PLANES, height, width], into pairs of pixels of
+// four channels each, out[sample, height, pair, 8], padded with zeros. Each row starts with SHIFT pixels of padding.
 #include "common.cuh"
 
 KERNEL interleave(const Args *table) {

@@ -1,4 +1,5 @@
-// Everything that is PTX or particular to the GPU. The other files are plain C++ on top of this one.
+// All the inline PTX and other GPU-only code. The other files are plain C++ on top of this one, so that the tests can
+// replace it with an emulator.
 #define DEVICE __device__ __forceinline__
 #define KERNEL extern "C" __global__ __launch_bounds__(THREADS, RESIDENT_BLOCKS) void
 #define UNROLLED _Pragma("unroll")
@@ -10,7 +11,7 @@ extern __shared__ __align__(1024) char dynamic_shared[];
 DEVICE char *shared_memory() { return dynamic_shared; }
 DEVICE unsigned shared_address(const void *pointer) { return (unsigned)__cvta_generic_to_shared(pointer); }
 
-// Pointers come from the table, so the compiler cannot tell which memory they are in.
+// Pointers come from the argument table, so the compiler has to be told that they point to global memory.
 template <class T>
 DEVICE T *in_global(T *pointer) {
     __builtin_assume(__isGlobal(pointer));
@@ -46,7 +47,7 @@ DEVICE void let_next_kernel_start() {
 
 DEVICE void memory_fence() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
 
-// Gives the old count. What the block has written, before a barrier, is visible to whoever sees the new one.
+// Returns the old count. What the block wrote before a barrier is visible to any thread that sees the new count.
 DEVICE unsigned long long atomic_increment(unsigned long long *counter) {
     unsigned long long old;
     asm volatile("atom.acq_rel.gpu.global.add.u64 %0, [%1], 1;" : "=l"(old) : "l"(counter) : "memory");
@@ -70,8 +71,8 @@ DEVICE float fast_reciprocal(float x) {
     return x;
 }
 
-// Starts a copy of 4, 8 or 16 bytes to shared memory, or of zeros unless `is_real`. With `is_halved`, the second
-// half of 16 bytes is zeros.
+// Starts an asynchronous copy of 4, 8 or 16 bytes to shared memory. It writes zeros unless `is_valid`. With
+// `is_halved`, only the first 8 of 16 bytes are copied, and the rest are zeros.
 template <int BYTES>
 DEVICE void cp_async(char *to, const void *from, bool is_valid, bool is_halved = false) {
 #if __CUDA_ARCH__ >= 800
@@ -107,7 +108,8 @@ DEVICE void cp_async_wait() {
 #endif
 }
 
-// Four matrices of 8 rows of 16 bytes. Lane i names row i % 8 of matrix i / 8, and gets word i % 4 of each row i / 4.
+// Loads four matrices of 8 rows of 16 bytes. Lane i gives the address of row i % 8 of matrix i / 8, and receives word i
+// % 4 of row i / 4 of each matrix.
 DEVICE void ldmatrix(unsigned (&words)[4], const char *row) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
@@ -115,7 +117,7 @@ DEVICE void ldmatrix(unsigned (&words)[4], const char *row) {
                  : "memory");
 }
 
-// The same with each matrix of float16 transposed.
+// The same for float16, with each matrix transposed.
 DEVICE void ldmatrix_trans(unsigned (&words)[4], const char *row) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
@@ -150,7 +152,8 @@ DEVICE void mma_tf32(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsi
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
-// Hopper's products by four warps at once. They read panels of 128-byte rows in place, while the warps go on.
+// Hopper's wgmma: a warp group of four warps multiplies asynchronously, and reads panels of 128-byte rows straight from
+// shared memory. This fence makes earlier writes to shared memory visible to it.
 DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 DEVICE unsigned long long matrix_descriptor(const char *panel) {

@@ -1,4 +1,4 @@
-// Writes 0, 1, 2, ..., or with HAS_VALUES the sizes in its arguments.
+// Writes 0, 1, 2, ..., or with HAS_VALUES the integers in its arguments.
 #include "common.cuh"
 
 KERNEL iota(const Args *table) {

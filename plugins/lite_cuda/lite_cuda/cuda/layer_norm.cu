@@ -1,4 +1,4 @@
-// Layer norm, or without SUBTRACTS_MEAN RMS norm, of rows that LINE_THREADS threads hold in their registers.
+// Layer norm, or RMS norm unless SUBTRACTS_MEAN. LINE_THREADS threads keep each row in their registers.
 #include "common.cuh"
 #include "epilogue.cuh"
 #include "lines.cuh"

@@ -1,10 +1,11 @@
-// Work on the lines along the middle axis of x[outer, length, inner]. LINE_THREADS threads share a line.
+// For kernels that work along the middle axis of x[outer, length, inner]. A line is the `length` elements at one outer
+// and inner position, and LINE_THREADS threads share it.
 constexpr int BLOCK_LINES = THREADS / LINE_THREADS;
 constexpr int PEER_STEP = IS_CONTIGUOUS ? 1 : BLOCK_LINES;  // from one thread of a line to the next
 
 struct Line {
     int index, member;
-    int start, stride, length;  // a thread without a line has length 0, but still joins in `reduce_line`
+    int start, stride, length;  // a thread without a line has length 0, but still takes part in `reduce_line`
 
     DEVICE Line(const Args &a, int tile) {
         index = tile * BLOCK_LINES + (IS_CONTIGUOUS ? threadIdx.x / LINE_THREADS : threadIdx.x % BLOCK_LINES);
@@ -18,7 +19,8 @@ struct Line {
     DEVICE int at(int position) const { return start + position * stride; }
 };
 
-// Gives every thread of a line the merger of all their values. It needs THREADS values of shared memory.
+// Reduces the values of a line's threads with `merge`, and returns the result to all of them. It needs shared memory
+// for THREADS values.
 template <class T, class Merge>
 DEVICE T reduce_line(T value, Merge merge) {
     constexpr int REACH = PEER_STEP * LINE_THREADS;

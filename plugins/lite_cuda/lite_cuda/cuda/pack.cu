@@ -1,4 +1,4 @@
-// Lays out a right factor that is not constant as gemm.cu wants it: [group, panel, column, PANEL].
+// Packs a right operand that is not constant into the layout that gemm.cu reads: [group, panel, column, PANEL].
 #include "common.cuh"
 
 KERNEL pack(const Args *table) {

@@ -1,18 +1,20 @@
-// Products of matrices in shared memory, in float32, TF32 or float16, always summed in float32.
+// Products of matrices in shared memory, in float32, TF32 or float16, always accumulated in float32.
 //
-// A panel is some rows of CHUNKS chunks of 16 bytes along the summed axis. The chunks of each row are permuted so
-// that the same chunk of eight neighbouring rows lies in different banks.
+// A panel is a slice of a matrix along K, in which each row has CHUNKS chunks of 16 bytes. The chunks of each row are
+// swizzled, so that the same chunk of eight neighbouring rows falls in different banks.
 constexpr int CHUNK = 16 / sizeof(Element);
 using Chunk = Vector<Element, CHUNK>;
 
-// The pattern repeats every eight rows, so a constant number of `further` rows mostly costs nothing.
+// The byte offset of a chunk of row `row + further`. The swizzle repeats every eight rows, so the compiler can usually
+// fold a constant `further` into the address.
 template <int CHUNKS>
 DEVICE int chunk_offset(unsigned row, int chunk, int further = 0) {
     row += further % 8;
     return (row * CHUNKS + (chunk ^ (row * CHUNKS / 8 % CHUNKS))) * 16 + further / 8 * 8 * CHUNKS * 16;
 }
 
-// A warp's share of a product, as tiles of 16 x 8. A lane has two neighbouring columns of two rows of each.
+// A warp's accumulators, as tiles of 16 x 8 in the layout of mma.sync: a lane holds two neighbouring columns of two
+// rows of each tile.
 template <int ROWS, int COLUMNS>
 struct Accumulators {
     static constexpr int DOWN = ROWS / 16, ACROSS = COLUMNS / 8;

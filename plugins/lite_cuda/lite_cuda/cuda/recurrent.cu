@@ -1,5 +1,6 @@
-// A recurrent layer whose weights fit on one multiprocessor. A block takes one sequence in one direction through all
-// its steps. A thread has one row of the weights: IN_REGISTERS of them in registers, and the rest in shared memory.
+// A persistent recurrent layer, whose weights fit on one multiprocessor. A block takes one sequence in one direction
+// through all its steps. Each thread keeps one row of the weights: the first IN_REGISTERS elements in registers, and
+// the rest in shared memory.
 #include "common.cuh"
 #include "cells.cuh"
 

@@ -1,4 +1,4 @@
-// Reductions, and the position of an extreme. `Total` is the type to work in.
+// Reductions, arg_max and arg_min. `Total` is the type of the accumulator.
 #include "common.cuh"
 #include "lines.cuh"
 
@@ -25,7 +25,7 @@ KERNEL reduce(const Args *table) {
     EACH_TILE (tile, ceil_div(a.lines, BLOCK_LINES)) {
         const Line line(a, tile);
         launch.wait_for_inputs();
-        // Runs of 256 are summed apart, so that a long line keeps its small terms.
+        // Runs of 256 elements are summed separately, so that a long line's small terms are not lost to rounding.
         const Partial nothing = {identity(), 0x7fffffff};
         Partial total = nothing;
         for (unsigned run = line.member; run < (unsigned)line.length; run += 256 * LINE_THREADS) {

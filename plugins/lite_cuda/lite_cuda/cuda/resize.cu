@@ -8,7 +8,8 @@ DEVICE float weight_at(float distance, float a) {
                          : a * (((distance - 5) * distance + 8) * distance - 4);
 }
 
-// Where one position reads along one axis, whose `rule` is its step, start, denominator and shift.
+// The source positions and weights of one output position along one axis. `rule` holds the axis's step, start,
+// denominator and shift.
 struct Taps {
     int positions[TAPS];
     float weights[TAPS];
@@ -28,7 +29,7 @@ struct Taps {
         UNROLLED_FOR (i, TAPS) {
             const int tap = i - (TAPS == 4);
             positions[i] = whole + tap < 0 ? 0 : whole + tap >= size ? size - 1 : whole + tap;
-            // On a pixel, the cubic's other weights are zero, which rounding must not change.
+            // Exactly on a source pixel, the other cubic weights must be exactly zero, whatever the rounding.
             weights[i] = TAPS == 1 ? 1 : fraction == 0 ? tap == 0 : weight_at(fabsf(fraction - tap), cubic_coefficient);
         }
     }

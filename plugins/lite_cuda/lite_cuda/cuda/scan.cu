@@ -1,4 +1,4 @@
-// Running sums along the middle axis of x[outer, length, inner], a warp to a line.
+// Cumulative sums along the middle axis of x[outer, length, inner], with one warp for each line.
 #include "common.cuh"
 
 KERNEL scan(const Args *table) {

@@ -1,5 +1,8 @@
-// An elementwise chain over images that may each be enlarged by whole factors, into some channels of the result.
-// With HIDDEN units, the chain's first input is a channel gate, finished here from the terms that squeeze.cu left.
+// One part of a fused upsample-and-concat: an elementwise chain over images, each of which may be upsampled by whole
+// factors, written to a range of the result's channels.
+//
+// If HIDDEN > 0, the chain's first input is the channel scale of a squeeze-and-excite block with that many hidden
+// units. It is computed here from the partial sums that channel_squeeze.cu wrote.
 #include "common.cuh"
 #include "channel_partition.cuh"
 
@@ -14,7 +17,7 @@ struct Pixel {
     }
 };
 
-// Leaves the gate of the slab's channels in shared memory.
+// Computes the scales of the partition's channels, and returns them in shared memory.
 DEVICE const float *channel_scales(const Args &a, const Partition &partition, DependentLaunch &launch) {
     float *scratch = (float *)shared_memory(), *hidden = scratch + THREADS, *scale = hidden + UNITS;
     const int channels = minimum(PARTITION_CHANNELS, CHANNELS - partition.first_channel);

@@ -1,5 +1,5 @@
-// Attention in float16 for when there are queries enough to give each warp 16 of its own. Their scores then stay in
-// its registers, and the next KEYS keys and values are copied while it works on these.
+// Attention in float16, as in FlashAttention-2, for when there are enough queries to give each warp 16. A warp keeps
+// its scores in registers, and the next KEYS keys and values are copied while it works on the current ones.
 #include "common.cuh"
 #include "panels.cuh"
 #include "heads.cuh"
@@ -7,7 +7,7 @@
 constexpr int VALUE_CHUNKS = VALUE_DEPTH <= 32 ? 4 : 8, VALUE_PANELS = ceil_div(VALUE_DEPTH, VALUE_CHUNKS * 8);
 constexpr int VALUE_COLUMNS = ceil_div(VALUE_DEPTH, 16) * 16;
 
-// ROWS of a matrix that is WIDTH wide, and zeros beyond its edges.
+// ROWS rows of a matrix with WIDTH columns, in shared memory and padded with zeros.
 template <int ROWS, int PANELS, int CHUNKS, int WIDTH>
 struct Panels {
     char bytes[PANELS][ROWS * CHUNKS * 16];
@@ -34,11 +34,12 @@ struct Shared {
     Values values[2];
 };
 
-// The softmax so far of a lane's two rows, each of which four lanes share. A total is of this lane's keys only.
+// The running maxima and totals of a lane's two rows. Four lanes share a row, and each total covers only its own lane's
+// keys.
 struct OnlineSoftmax {
     float row_maxima[2] = {-infinity(), -infinity()}, totals[2] = {};
 
-    // Turns scores into weights, and shrinks the earlier keys' share of the result.
+    // Turns scores into weights, and rescales the result so far.
     DEVICE void advance(Scores &scores, Result &result) {
         UNROLLED_FOR (lower, 2) {
             float new_max = row_maxima[lower];
@@ -67,7 +68,8 @@ struct OnlineSoftmax {
     }
 };
 
-// Two neighbouring tiles of sums are laid out over the lanes just as one left factor is.
+// Two neighbouring accumulator tiles have the same layout over the lanes as one A operand of mma.sync, so the weights
+// need no shuffle.
 DEVICE void add_values(const Scores &weights, const Values &values, Result &result) {
     const int lane = threadIdx.x % 32;
     UNROLLED_FOR (k, KEYS / 16) {
@@ -84,7 +86,7 @@ DEVICE void add_values(const Scores &weights, const Values &values, Result &resu
     }
 }
 
-// What is added to a warp's scores for the keys from `first` on. It hides those that do not exist.
+// The mask to add to a warp's scores for the keys from `first` on. It is -inf past the last key.
 DEVICE void load_mask(const Args &a, const Head &head, int warp_top, int first, Scores &mask) {
     if (a.keys - first < KEYS || (HAS_MASK && a.mask_key_stride != 1)) {
         mask.for_each_pair([&](int row, int column, float &one, float &other) {
@@ -101,7 +103,7 @@ DEVICE void load_mask(const Args &a, const Head &head, int warp_top, int first, 
     }
 }
 
-// A bit for each of a lane's scores, in the order of `for_each_pair`: whether it is kept.
+// One bit for each of a lane's scores, in the order of `for_each_pair`, which is set if the boolean mask keeps it.
 DEVICE unsigned load_keeps(const Args &a, const Head &head, int warp_top, int first, Scores &scores) {
     static_assert(4 * Scores::ACROSS <= 32);
     unsigned bits = 0, place = 0;

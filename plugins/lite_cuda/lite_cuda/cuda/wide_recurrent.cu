@@ -1,20 +1,23 @@
-// A recurrent layer whose every step is shared among all the blocks. A task is one step of SEQUENCES sequences in one
-// direction, with a hidden unit for each warp. `gru_reset_first` takes two rounds of tasks to a step, the others one.
+// A recurrent layer whose weights do not fit on one multiprocessor, so that all blocks share each step. A task is one
+// step of SEQUENCES sequences in one direction, with one hidden unit for each warp. A step is one round of tasks, or
+// two for `gru_reset_first`.
 //
-// Blocks draw the tasks in order, and load a task's weights while they wait for the earlier rounds to end. Those were
-// drawn by blocks that are running, so this cannot deadlock however few blocks the GPU has room for.
+// Blocks take the tasks in order from a queue, and load a task's weights while they wait for the earlier rounds to
+// finish. The tasks of those rounds were taken by blocks that are already running, so this cannot deadlock, however few
+// blocks are resident.
 //
-// `room` has these planes of [direction, sequence, unit]. It starts with the initial state, as `final_state` does.
+// `workspace` holds the planes below, each [direction, sequence, unit]. It starts with the initial state, as
+// `final_state` does.
 #include "common.cuh"
 #include "cells.cuh"
 
-enum Plane { EVEN_HIDDEN, CARRIED, ODD_HIDDEN, RESET_HIDDEN };  // CARRIED is the cell, or the update gate's projection
+enum Plane { EVEN_HIDDEN, CARRIED, ODD_HIDDEN, RESET_HIDDEN };  // CARRIED: an LSTM's cell, or a GRU's update gate
 constexpr int ROUNDS_PER_STEP = CELL == GRU_RESET_FIRST ? 2 : 1;
 constexpr int UNITS = THREADS / 32, UNIT_TILES = ceil_div(HIDDEN, UNITS), SEQUENCE_LANES = 32 / SEQUENCES;
 constexpr int PARTS = ceil_div(HIDDEN, 32 * VECTOR);
 constexpr int HELD_PARTS = minimum(PARTS, (88 - 2 * GATES * SEQUENCES) / (GATES * VECTOR));
 
-// Its two counters, of the tasks that are drawn and of those that are done, are zero between launches.
+// The queue of tasks. Its two counters, of tasks taken and of tasks done, are zero between launches.
 class Queue {
     unsigned long long *taken, *done, total;
     unsigned per_round;
@@ -31,7 +34,7 @@ class Queue {
         __syncthreads();
         round = ticket / per_round;
         task = ticket - (unsigned long long)round * per_round;
-        if (threadIdx.x == 0 && ticket == total + gridDim.x - 1) write(taken, 0), write(done, 0);  // the last to leave
+        if (threadIdx.x == 0 && ticket == total + gridDim.x - 1) write(taken, 0), write(done, 0);  // the last block
         return ticket < total;
     }
     DEVICE void wait_for_earlier_rounds() const {
@@ -49,7 +52,7 @@ DEVICE int warp_maximum(int value) {
     return value;
 }
 
-// Adds up each sequence's terms over the warp, and gives a lane the sum of sequence lane / SEQUENCE_LANES.
+// Sums each sequence's terms over the warp, and returns to each lane the sum of sequence lane / SEQUENCE_LANES.
 DEVICE float warp_sums(float (&terms)[SEQUENCES]) {
     const int lane = threadIdx.x % 32;
     UNROLLED for (int gap = 16; gap > 0; gap /= 2) {
@@ -64,7 +67,7 @@ DEVICE float warp_sums(float (&terms)[SEQUENCES]) {
     return terms[0];
 }
 
-// One unit's rows of the weights, for the gates in a range, with the lanes along them.
+// One hidden unit's rows of the weights, for a range of gates. Each row is spread over the lanes of a warp.
 class Rows {
     using Part = decltype(load<VECTOR>(Args().weights));
     decltype(Args::weights) weights;
@@ -86,7 +89,8 @@ class Rows {
         UNROLLED_FOR (part, HELD_PARTS) load_part(part, held[part]);
     }
 
-    // Adds to `u` the products with this lane's sequence, of the `count` that `vectors` starts with.
+    // Multiplies the rows by the first `count` hidden states in `vectors`, and adds to `u` the products for this lane's
+    // sequence.
     DEVICE void project(const float *vectors, int count, float (&u)[GATES]) const {
         float terms[GATES][SEQUENCES] = {};
         const auto add = [&](int part, const Part(&gates)[GATES]) {
@@ -118,7 +122,8 @@ KERNEL wide_recurrent(const Args *table) {
     const long long rounds = (long long)warp_maximum(longest) * ROUNDS_PER_STEP;
 
     for (Queue queue(a.counters, rounds, maximum(tasks, 1)); queue.take(); queue.finish()) {
-        // For the L2 cache: neighbouring tasks share their weights, and a round starts where the last one ended.
+        // This order suits the L2 cache: neighbouring tasks share their weights, and a round starts where the previous
+        // one ended.
         const unsigned task = queue.round % 2 ? tasks - 1 - queue.task : queue.task, strip = task / sequence_tiles;
         const int step = queue.round / ROUNDS_PER_STEP, direction = strip / UNIT_TILES;
         const int unit = strip % UNIT_TILES * UNITS + threadIdx.x / 32;

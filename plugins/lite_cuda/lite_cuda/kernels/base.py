@@ -54,7 +54,7 @@ class FloatKernel(Kernel, place=Place("cuda")):
 
 
 def epilogue_code(epilogue: Epilogue | None, out: View, channels: Dim) -> tuple[str, Arguments]:
-    """The code and arguments for epilogue.cuh."""
+    """The generated code and the arguments that epilogue.cuh needs."""
     pairs = list(zip(epilogue.operands, epilogue.kinds)) if epilogue else []
     operands = [Operand(view, _OFFSETS[kind], kind != "scalar") for view, kind in pairs]
     code, pointers = chain_code(epilogue.chain if epilogue else None, operands, out, takes_value=True)

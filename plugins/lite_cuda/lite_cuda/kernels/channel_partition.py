@@ -1,4 +1,4 @@
-"""How squeeze.cu and blend.cu share an image among blocks."""
+"""How channel_squeeze.cu and upsample_concat.cu divide an image's channels and pixels among blocks."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _PIXELS_PER_THREAD = 4
 
 @attrs.frozen
 class ChannelPartition:
-    """`count` slabs of `lanes` x `vector` channels."""
+    """The channels as `count` partitions, each of `vectors` vectors of `vector` channels."""
 
     channels: int
     vector: int
@@ -34,7 +34,10 @@ class ChannelPartition:
         return {"CHANNELS": self.channels, "VECTOR": self.vector, "VECTORS": self.vectors}
 
     def splits_for_mean(self, pixels: Dim) -> Dim:
-        """Into how many shares the pixels go for an average. Each leaves a term that many blocks must read."""
+        """How many blocks share a partition's pixels for an average.
+
+        Each writes a partial sum that every block of the next kernel reads, so there must be few.
+        """
         return self._splits(pixels, max(_MOST_PARTIAL_SUMS // self.count, 1))
 
     def splits_for_output(self, batch: Dim, pixels: Dim, multiprocessors: int) -> Dim:
@@ -45,6 +48,6 @@ class ChannelPartition:
 
 
 def count_terms(pixels: Dim, channels: int) -> Dim:
-    """One for each block of a squeeze."""
+    """How many partial sums `channel_squeeze` writes for each sample: one for each of its blocks."""
     partition = ChannelPartition.across(channels)
     return partition.splits_for_mean(pixels) * partition.count

@@ -31,7 +31,7 @@ class _Convolution(GemmKernel):
         return "the shape of the weights is open" if is_open else super().refuses(node)
 
     def may_use_tf32(self) -> bool:
-        """In float16 too, for one between float32 tensors, such as a transformer's patch embedding."""
+        """In float16 mode too, for a convolution between float32 tensors such as a transformer's patch embedding."""
         is_half = self.device.precision == "float16" and self.device.chip.has_tf32
         return super().may_use_tf32() or (is_half and not overflows(self.node))
 
@@ -88,9 +88,11 @@ class Conv(_Convolution, op=("conv2d", "fused_conv2d"), priority=-1):
         self.record_gemm(commands, left, right, bias, out, epilogue)
 
     def _as_layer_over_pairs(self) -> tuple[ConvParam, View] | None:
-        """A large window reads each pixel so often that it pays to make two of a few planes' pixels one chunk first.
+        """A first layer with a large window, rewritten to read interleaved pairs of pixels, or None.
 
-        The pairs are cut so that each window starts with a whole one.
+        Such a layer reads each pixel of its few channels-first planes many times. It pays to first interleave each pair
+        of pixels into 8 channels, which load as one vector. The pairs are aligned so that every window starts at the
+        start of a pair.
         """
         layer, weight = self.layer, self.layer_inputs[1].constant
         if not isinstance(layer, PlanarConvParam) or weight is None or math.prod(weight.shape[2:]) <= 9:
@@ -117,7 +119,7 @@ class Conv(_Convolution, op=("conv2d", "fused_conv2d"), priority=-1):
 
 
 class ConvTranspose(_Convolution, op=("conv2d_transpose", "fused_conv2d_transpose")):
-    """Implicit GEMM. Where windows do not overlap, each input pixel is a row that gives a whole patch."""
+    """Implicit GEMM. If windows do not overlap, each input pixel is one row, which gives a patch of output pixels."""
 
     def prepare(self) -> None:
         super().prepare()

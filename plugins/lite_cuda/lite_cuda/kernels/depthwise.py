@@ -1,4 +1,4 @@
-"""Convolution of each channel by itself."""
+"""Depthwise convolution."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _MOST_TAPS = 81
 
 
 class DepthwiseConv(LayerKernel, FloatKernel, op=("conv2d", "fused_conv2d"), alias="depthwise"):
-    """A thread makes a small tile of pixels from weights in its registers."""
+    """Each thread computes a small tile of pixels, and keeps the weights in registers."""
 
     @classmethod
     def refuses(cls, node: Node) -> str | None:

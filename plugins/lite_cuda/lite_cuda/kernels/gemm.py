@@ -1,16 +1,15 @@
-"""Launching gemm.cu, which does all convolutions but the depthwise, and all matrix products."""
+"""Launching gemm.cu, which does all matrix products and all convolutions that are not depthwise."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import attrs
 import numpy as np
 
 from lite_core.backend import View, packed_weight
-from lite_core.sizes import Dim, ceil_div
+from lite_core.sizes import Dim, ceil_div, static
 from lite_core.toolkit.layers import Epilogue, LayerKernel
 from lite_cuda.arguments import Arguments, CompileTime, Divisor, NullPointer
 from lite_cuda.commands import CudaCommands
@@ -22,7 +21,7 @@ from lite_cuda.source import Constants
 
 @attrs.frozen(eq=False)
 class OperandB:
-    """The right factor, as a strided view [group, column, tap, channel]."""
+    """The right operand, as a strided view [group, column, tap, channel]."""
 
     view: View
     shape: Sequence[Dim]
@@ -33,7 +32,7 @@ class OperandB:
 
 @attrs.frozen(eq=False)
 class OperandA:
-    """The left factor. Without a window, a row is `outer_stride` from the next; with one, a sample is."""
+    """The left operand. `outer_stride` separates its rows or, for a convolution with a window, its samples."""
 
     view: View
     rows: Dim
@@ -115,7 +114,7 @@ class GemmKernel(LayerKernel, FloatKernel):
         return widened
 
     def _pack(self, commands: CudaCommands, right: OperandB, panel: int, dtype: np.dtype) -> View:
-        """The right factor as [group, panel, column, k], padded with zeros."""
+        """The right operand packed as [group, panel, column, k], and padded with zeros."""
         groups, columns, taps, channels = right.shape
         depth, panels = taps * channels, ceil_div(taps * channels, panel)
         if right.view.weight is None:
@@ -131,7 +130,8 @@ class GemmKernel(LayerKernel, FloatKernel):
             commands.launch("pack", [per_item(out.size)], {"PANEL": panel}, arguments)
             return out
         if panel not in self._packed:
-            weight, layout = right.view.weight, (right.shape, right.strides, panel)
+            weight = right.view.weight
+            layout = (tuple(map(static, right.shape)), tuple(map(static, right.strides)), panel)
             arrange = functools.partial(_in_panels, *layout)
             if weight.dtype == dtype:
                 self._packed[panel] = packed_weight(weight, self.device, layout, arrange)
@@ -141,7 +141,7 @@ class GemmKernel(LayerKernel, FloatKernel):
         return self._packed[panel]
 
 
-def _in_panels(shape: Any, strides: Any, panel: int, weight: np.ndarray) -> np.ndarray:
+def _in_panels(shape: Sequence[int], strides: Sequence[int], panel: int, weight: np.ndarray) -> np.ndarray:
     groups, columns, taps, channels = shape
     depth, panels = taps * channels, -(-taps * channels // panel)
     strided = np.lib.stride_tricks.as_strided(weight.ravel(), shape, [step * weight.itemsize for step in strides])

@@ -37,7 +37,7 @@ class Pool(FloatKernel, op="pool2d"):
 
 
 class AdaptivePool(FloatKernel, op="adaptive_pool2d"):
-    """The maximum or average of the cells of a grid."""
+    """The maximum or average of each bin of a grid over the image."""
 
     def record(self, commands: CudaCommands, x: View, out: View) -> None:
         _per_pixel(commands, "adaptive_pool", x, out, {"IS_MAXIMUM": self.param.kind == "max"}, {})

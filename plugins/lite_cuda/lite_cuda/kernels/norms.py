@@ -18,7 +18,7 @@ from lite_cuda.kernels.base import FloatKernel, epilogue_code
 from lite_cuda.launches import Variant, widest_vector
 
 _LONGEST_ROW = 8192
-_HELD = 16  # values to a thread, about
+_HELD = 16  # about how many values each thread keeps in registers
 
 
 class LayerNorm(LayerKernel, FloatKernel, op=("layer_norm", "rms_norm", "fused_layer_norm", "fused_rms_norm")):
@@ -58,6 +58,6 @@ class LayerNorm(LayerKernel, FloatKernel, op=("layer_norm", "rms_norm", "fused_l
 
 
 class AnySoftmax(FloatKernel, op=Softmax.ops, alias="any", priority=-1):
-    """Softmax or its logarithm of float16, summed in float32."""
+    """Softmax or log-softmax that also takes float16, and sums in float32."""
 
     record = Softmax.record

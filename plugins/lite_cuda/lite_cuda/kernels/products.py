@@ -28,7 +28,7 @@ class Linear(GemmKernel, op=("fc", "fused_fc")):
 
 
 class Matmul(GemmKernel, op=("matmul", "fused_matmul")):
-    """Batched GEMM. The right factor is packed on each call."""
+    """Batched GEMM. The right operand is packed on each call."""
 
     def record_layer(
         self, commands: CudaCommands, inputs: Sequence[View], out: View, epilogue: Epilogue | None
@@ -40,7 +40,7 @@ class Matmul(GemmKernel, op=("matmul", "fused_matmul")):
             y, groups, rows = inputs[1], 1, groups * rows
         else:
             y = as_dense_matrices(commands, inputs[1], batch)
-        y = y.part(y.shape)  # packed on the device, since the sizes here may be another operand's open ones
+        y = y.part(y.shape)  # never packed at load, since the sizes here may be another operand's open ones
         strides = (depth * columns, depth, 0, 1) if self.layer.transpose_y else (depth * columns, 1, 0, columns)
         right = OperandB(y, (groups, columns, 1, depth), strides, is_weight=False)
         self.record_gemm(

@@ -19,7 +19,7 @@ _PLANES = 4
 
 
 class Recurrent(FloatKernel, op="recurrent"):
-    """A block to a sequence if the weights fit on its multiprocessor; otherwise all blocks share each step."""
+    """One block for each sequence if the weights fit on a multiprocessor. Otherwise all blocks share each step."""
 
     @classmethod
     def refuses(cls, node: Node) -> str | None:
@@ -55,17 +55,17 @@ class Recurrent(FloatKernel, op="recurrent"):
         commands.launch("wide_recurrent", self._wide(sequences, hidden), constants, arguments)
 
     def _on_chip(self, blocks: Dim, hidden: int) -> Variant | None:
-        """None if the weights do not fit."""
+        """The variant of recurrent.cu, or None if the weights do not fit in registers and shared memory."""
         width = self.param.gates * hidden
         padded, threads = -(-hidden // 4) * 4, -(-width // 32) * 32
-        registers = min(_REGISTERS // (-(-threads // 128) * 128) // 8 * 8, 248)  # they are dealt to four warps at once
+        registers = min(_REGISTERS // (-(-threads // 128) * 128) // 8 * 8, 248)  # allocated in units of four warps
         held = min(padded, registers - _WORKING_REGISTERS)
         shared_bytes = 4 * (2 * padded + width + (padded - held + 1) * threads) + 16
         fits = threads <= 1024 and shared_bytes <= self.device.chip.shared_bytes
         return Variant(blocks, threads, {"IN_REGISTERS": held}, shared_bytes) if fits else None
 
     def _wide(self, sequences: Dim, hidden: int) -> list[Variant]:
-        """There are blocks for two steps, so that some load the next one's weights."""
+        """The variants of wide_recurrent.cu. There are blocks for two steps, so that half can load weights ahead."""
         variants = []
         for together, when in ((8, less(2, sequences)), (2, 1)):
             tasks = ceil_div(sequences, together) * len(self.param.reverse) * ceil_div(hidden, _WIDE_THREADS // 32)

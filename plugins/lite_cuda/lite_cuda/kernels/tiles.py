@@ -17,7 +17,7 @@ _HALF_OF_SHARED, _THIRD_OF_SHARED, _QUARTER_OF_SHARED = 100 << 10, 74 << 10, 50 
 
 @attrs.frozen
 class Problem:
-    """`groups` products of rows x depth by depth x columns. The depth is `panels` of `chunks` x 16 bytes."""
+    """`groups` products of [rows, depth] by [depth, columns]. The depth is `panels` panels of `chunks` x 16 bytes."""
 
     groups: Dim
     rows: Dim
@@ -54,7 +54,10 @@ class Tile:
         return problem.groups * ceil_div(problem.rows, self.rows) * ceil_div(problem.columns, self.columns)
 
     def with_most_stages(self, problem: Problem, budget: int) -> Tile:
-        """Loading as far ahead as fits. The budget leaves room for other blocks, which may be the next kernel's."""
+        """The tile with as many pipeline stages as fit in `budget` bytes of shared memory.
+
+        The budget leaves room for other blocks on the multiprocessor, which may be the next kernel's.
+        """
         steps = -(-problem.panels // self.k_slices) if isinstance(problem.panels, int) else 2
         options = (attrs.evolve(self, stages_ahead=n) for n in range(min(steps, 4 if self.rows >= 64 else 8), 1, -1))
         return next((tile for tile in options if tile.shared_bytes(problem) <= budget), self)
@@ -76,7 +79,7 @@ class Tile:
 
 
 def variants_for(problem: Problem, chip: Chip) -> list[Variant]:
-    """From large tiles to small. The largest runs of which there are enough for the GPU's multiprocessors."""
+    """The variants from large tiles to small. The largest that gives every multiprocessor enough work runs."""
     columns = problem.columns if isinstance(problem.columns, int) else _UNKNOWN_COLUMNS
     variants = []
     for tile, budget, per_multiprocessor in _candidate_tiles(problem, columns, chip):
@@ -87,7 +90,7 @@ def variants_for(problem: Problem, chip: Chip) -> list[Variant]:
 
 
 def _candidate_tiles(problem: Problem, columns: int, chip: Chip) -> Iterator[tuple[Tile, int, float]]:
-    """Each tile, the shared memory that it may use, and how many of it there should be to a multiprocessor."""
+    """Each tile, its budget of shared memory, and how many such tiles each multiprocessor must get for it to run."""
     panels = problem.panels if isinstance(problem.panels, int) else _UNKNOWN_PANELS
     has_wgmma = (chip.capability, problem.arithmetic, problem.chunks) == (_HOPPER, "FLOAT16", 8)
 
@@ -111,7 +114,7 @@ def _candidate_tiles(problem: Problem, columns: int, chip: Chip) -> Iterator[tup
 
 
 def _wgmma_tiles(columns: int, panels: int) -> Iterator[tuple[Tile, int, float]]:
-    """The L2 cache bounds a deep product, so it gains from tall tiles. A shallow one wants many blocks at once."""
+    """A product with a long depth is bound by the L2 cache and gains from tall tiles. Others want many blocks."""
 
     def tile(rows: int, width: int) -> Tile:
         return Tile(rows, width, 16, width, uses_wgmma=True)
@@ -125,7 +128,7 @@ def _wgmma_tiles(columns: int, panels: int) -> Iterator[tuple[Tile, int, float]]
 
 
 def _width(columns: int, widest: int) -> int:
-    """The widest power of two that wastes no more than a quarter, or than half once it is narrow."""
+    """The widest power-of-two tile whose padding wastes at most a quarter of its columns, or half if it is narrow."""
     width = widest
     while width > 8 and (width >= 2 * columns or (width > 32 and 3 * -(-columns // width) * width > 4 * columns)):
         width //= 2

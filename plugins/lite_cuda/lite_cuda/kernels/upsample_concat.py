@@ -1,4 +1,4 @@
-"""Channel gates, enlargements and joins of images."""
+"""Squeeze-and-excite blocks, and the fused upsample-and-concat that applies their channel scales."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from lite_cuda.source import CUDA
 
 
 class ChannelSqueeze(FloatKernel, op="channel_squeeze"):
-    """Averages slabs of an image and multiplies each by its rows of a small matrix."""
+    """The global average and first layer of a squeeze-and-excite block, as one partial sum for each block."""
 
     def prepare(self) -> None:
         self._weights = self.constant(self.node.inputs[1].constant)
@@ -34,7 +34,7 @@ class ChannelSqueeze(FloatKernel, op="channel_squeeze"):
 
 
 class UpsampleConcat(FloatKernel, op="blend"):
-    """Finishes channel gates, applies chains to enlarged images, and writes them side by side."""
+    """One launch for each part of a concat: it applies channel scales, upsampling and an elementwise chain."""
 
     def prepare(self) -> None:
         weights = (value for part, own in self.param.split(self.node.inputs) if part.gate for value in own[1:4])

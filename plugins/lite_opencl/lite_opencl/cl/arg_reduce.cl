@@ -1,4 +1,4 @@
-// The first position of the extreme along the middle axis of x[outer, n, inner], of type T. NaN wins.
+// arg_max or arg_min along the middle axis of x[outer, n, inner], of type T. NaN wins, and then the first of a tie.
 
 typedef struct {
     Offset x, out;

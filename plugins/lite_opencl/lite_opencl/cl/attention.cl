@@ -1,9 +1,10 @@
-// softmax(scale * q @ k.T + mask) @ v. A team takes one query, and the keys a block at a time, so that the
-// scores never leave local memory. The result is rescaled whenever a block raises the largest score.
+// softmax(scale * q @ k.T + mask) @ v, with an online softmax. A team takes one query, and goes through the keys a
+// block at a time, so the scores never leave local memory. The result so far is rescaled whenever a block raises the
+// largest score.
 //
-// Where `keep` is false, the mask takes the score's place.
+// Where `keep` is false, the score is replaced by the mask's value.
 //
-// The strides are those of the batch, the heads and the positions. A mask's fourth is that of the keys.
+// The strides are for the batch, the heads and the positions. A mask's fourth stride is for the keys.
 
 typedef struct {
     Offset q, k, v, mask, keep, out;
@@ -13,7 +14,8 @@ typedef struct {
 } Arguments;
 
 #define KEYS_PER_MEMBER 4
-// Weights are scaled by this, so that huge values of keys that a later block outweighs cannot sum to infinity.
+// The softmax weights are scaled by this. Otherwise huge values could sum to infinity before a later key with a larger
+// score scales them down.
 #define HEADROOM 0x1p-16f
 #define HEAD(strides) (image * a.strides[0] + head * a.strides[1])
 
@@ -29,7 +31,7 @@ static inline float dot_product(global const float *q, global const float *k, in
 #endif
 }
 
-// Zero, unless a value is infinite or NaN.
+// The result for a row whose weights are all zero: zero, unless a value is infinite or NaN.
 static inline float sum_with_zero_weights(global const float *v, int stride, int keys) {
     float sum = 0;
     for (int i = 0; i < keys; i++) sum += 0 * v[i * stride];

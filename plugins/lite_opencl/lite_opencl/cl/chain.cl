@@ -1,9 +1,9 @@
-// An elementwise program that the host has printed as the function `chain`.
+// An elementwise chain, which the host has generated as the function `chain`.
 //
 //   INPUTS(X)   X(number, type, field of a Number) for each input
 //   OUT_TYPE    and OUT_FIELD say the same of the result
-//   WIDE        everything is float, and an item gives four neighbours
-//   VARYING     one bit for each input that has four values for those, not one
+//   WIDE        everything is float, and a work-item computes four neighbouring elements
+//   VARYING     has a bit set for each input that is not broadcast across those four
 
 #include "operands.cl"
 

@@ -1,6 +1,6 @@
-// The first half of a squeeze-and-excite block: terms[batch, shares * slabs, hidden] that add up to mean(x) @ weight.
-// A work-group takes one share of the pixels and one slab of `lanes` times four channels, and gives one term.
-// If it has fewer items than that, it takes several narrower slabs in turn.
+// The first half of a squeeze-and-excite block: partial sums out[batch, work-group, hidden] that add up to mean(x) @
+// weight. A work-group takes a range of the pixels and one partition of the channels, which has `vectors` vectors of
+// four. If it has fewer work-items than that, it takes several narrower partitions in turn.
 
 typedef struct {
     Offset x, weight, out;

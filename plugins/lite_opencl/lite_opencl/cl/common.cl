@@ -1,10 +1,11 @@
 // The start of every program.
 //
-// Each other file is a template for one kernel, `run`. Its first argument is a struct, which the host fills by
-// field name. An `Offset` field says how many bytes into the buffer argument of the same name a tensor starts.
-// A work-group is a row of a power of two items, at most LARGEST_GROUP.
+// Each other file is a template for one kernel, `run`. Its first argument is a struct, which the host fills by field
+// name. An `Offset` field says how many bytes into the buffer argument of the same name a tensor starts. Work-groups
+// are one-dimensional, and their size is a power of two up to LARGEST_GROUP.
 //
-// No function is given local memory, which PoCL may then share between work-groups: macros do that work.
+// Code that uses local memory is written as macros. If a function is passed local memory, PoCL may share that memory
+// between work-groups.
 
 #include "arithmetic.cl"
 
@@ -19,7 +20,7 @@ static inline bool within(int position, int size) { return (uint)position < (uin
 
 static inline float4 load4(global const float *x) { return *(global const float4 *)x; }
 
-// Up to four of the `count` floats that remain at x. `aligned` promises four, on a boundary of 16 bytes.
+// Loads up to four of the `count` floats that remain at x. `aligned` says that there are four, aligned to 16 bytes.
 static inline float4 load_some(global const float *x, int count, bool aligned) {
     if (aligned) return load4(x);
     return (float4)(x[0], count > 1 ? x[1] : 0, count > 2 ? x[2] : 0, count > 3 ? x[3] : 0);
@@ -42,14 +43,15 @@ static inline float round_to_half(float x) {
     return vload_half(0, (private const half *)&bits);
 }
 
-// The items of a work-group that share one job, such as the sum of a row.
+// A team is the work-items of a work-group that share one job, such as the sum of a row.
 typedef struct {
     uint job;
     int size, member;
     int first, spacing;  // member m has the local id first + m * spacing
 } Team;
 
-// Members are `adjacent` if they read neighbouring addresses; otherwise neighbouring jobs do.
+// For coalescing, a team's members are neighbouring work-items if they read `adjacent` addresses. Otherwise
+// neighbouring work-items belong to neighbouring jobs.
 static inline Team join_team(int wanted_size, bool adjacent) {
     const int id = get_local_id(0), group = get_local_size(0);
     Team team;
@@ -63,7 +65,7 @@ static inline Team join_team(int wanted_size, bool adjacent) {
     return team;
 }
 
-// Gives every member the combination of all their values. The whole work-group must get here.
+// Reduces `value` over the team, and gives every member the result. The whole work-group must reach this.
 #define TEAM_REDUCE(team, slots, value, combine)                                                             \
     do {                                                                                                     \
         const int slot = get_local_id(0);                                                                    \
@@ -79,7 +81,8 @@ static inline Team join_team(int wanted_size, bool adjacent) {
 
 #define PLUS(a, b) ((a) + (b))
 
-// Takes the slots as rows of `lanes`, and adds all the rows to the first. The whole work-group must get here.
+// Treats `slots` as `rows` rows of `vectors` elements, and adds them all into the first row. The whole work-group must
+// reach this.
 #define SUM_ROWS(slots, vectors, rows)                                                                      \
     do {                                                                                                    \
         const int slot = get_local_id(0);                                                                   \
@@ -90,8 +93,8 @@ static inline Team join_team(int wanted_size, bool adjacent) {
         }                                                                                                   \
     } while (0)
 
-// y = clamp(slope * x + intercept, low, high), times x if `gated`, then scaled and shifted.
-// That covers ReLU, hard sigmoid and hard swish without a kernel for each.
+// y = clamp(slope * x + intercept, low, high), multiplied by x if `times_input`, and then scaled and shifted. This one
+// formula covers ReLU, hard sigmoid and hard swish, so they need no kernel each.
 typedef struct {
     int times_input;
     float slope, intercept, low, high, scale, shift;
@@ -104,8 +107,8 @@ static inline float apply_activation(Activation activation, float x) {
     return multiply(activation.times_input ? x * y : y, activation.scale) + activation.shift;
 }
 
-// An epilogue's operand has its value for a row and a column of the result at
-// row / rows * row_stride + column * column_stride. It is absent if `rows` is 0.
+// The layout of an epilogue's operand. Its element for a row and a column of the result is at row / rows * row_stride +
+// column * column_stride. The operand is absent if `rows` is 0.
 typedef struct {
     int rows, row_stride, column_stride;
 } Operand;

@@ -1,4 +1,4 @@
-// Moves elements of `width` bytes through strides. The axes come innermost first, and `rank` of them count.
+// A strided copy of elements of `width` bytes. The axes are listed innermost first, and only `rank` of them are used.
 
 typedef struct {
     Offset x, out;

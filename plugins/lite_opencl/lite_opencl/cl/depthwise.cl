@@ -1,7 +1,7 @@
-// Convolution of each channel alone. An item gives four channels of PIXELS neighbours in a line.
+// Depthwise convolution. A work-item computes four channels of PIXELS neighbouring pixels in a line.
 //
-// With WINDOW, the window is that square, is not dilated, and moves STRIDE along a line, so each pixel that is
-// loaded serves several results. The weights are [tap][channels rounded up to 4].
+// If WINDOW is not zero, the window is WINDOW x WINDOW, is not dilated, and has the horizontal stride STRIDE. The loops
+// are then unrolled, and each loaded pixel serves several results. The weights are [tap][channels rounded up to 4].
 
 #include "epilogue.cl"
 
@@ -58,6 +58,6 @@ kernel void run(const Arguments a, global const float *restrict x, global const 
 #pragma unroll 1
     for (int p = out_x; p < min(out_x + PIXELS, a.out_width); p++) {
         STORE_WITH_EPILOGUE(sums[0], line * a.out_width + p, channel, a.channels, remaining, ALIGNED);
-        UNROLLED_FOR (i, PIXELS - 1) sums[i] = sums[i + 1];  // one copy of the epilogue
+        UNROLLED_FOR (i, PIXELS - 1) sums[i] = sums[i + 1];  // so the epilogue is not unrolled
     }
 }

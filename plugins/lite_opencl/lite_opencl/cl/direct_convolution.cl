@@ -1,5 +1,5 @@
-// Convolution without local memory, for devices that have none to speak of, and for shallow or transposed layers.
-// An item keeps ROWS pixels by four channels in registers, and leaves the sharing of operands to the cache.
+// Convolution without local memory, for devices without fast local memory and for layers that are transposed or
+// have a short K. A work-item keeps ROWS pixels by four channels in registers, and relies on the cache for reuse.
 //
 //   TRANSPOSED      the third axis of the grid also counts the stride's phases, each an ordinary convolution
 //   ALIGNED         x is read four channels at a time
@@ -76,6 +76,6 @@ kernel void run(const Arguments a, global const float *restrict x, global const 
         const int pixel = (pixels[0].z * size.y + at.y) * size.x + at.x;
         if (at.x < size.x && at.y < size.y)
             STORE_WITH_EPILOGUE(sums[0] + shift, pixel, channel, a.groups * a.columns, remaining, aligned);
-        UNROLLED_FOR (i, ROWS - 1) sums[i] = sums[i + 1], pixels[i] = pixels[i + 1];  // one copy of the epilogue
+        UNROLLED_FOR (i, ROWS - 1) sums[i] = sums[i + 1], pixels[i] = pixels[i + 1];  // so the epilogue is not unrolled
     }
 }

@@ -1,6 +1,7 @@
-// What a layer does with its sums. Included by kernels whose arguments are `a`, `first`, `second` and `out`.
+// A layer's fused epilogue. The including kernel must have the arguments `a`, `first`, `second` and `out`.
 //
-// With GENERATED, the host defines `epilogue(sum, first, second)`. Otherwise that is ramp(sum + first) + second.
+// With GENERATED, the host defines `epilogue(sum, first, second)`. Otherwise the result is activation(sum + first) +
+// second.
 
 static inline float apply_epilogue(Activation activation, float sum, float first, float second) {
 #if GENERATED
@@ -17,7 +18,7 @@ static inline float4 apply_epilogue4(Activation activation, float4 sum, float4 f
                     apply_epilogue(activation, sum.w, first.w, second.w));
 }
 
-// Stores up to four of the `count` sums that remain in a row of `width`.
+// Applies the epilogue to up to four of the `count` sums that remain in a row of `width` columns, and stores them.
 #define STORE_WITH_EPILOGUE(sum, row, column, width, count, aligned)                                                \
     store_some(out + (row) * (width) + (column),                                                                    \
                apply_epilogue4(a.activation, sum, load_operand(a.first_layout, first, row, column, count, aligned), \

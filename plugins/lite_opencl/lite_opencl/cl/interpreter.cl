@@ -1,7 +1,7 @@
-// Any elementwise program, with no kernel to build for each.
+// An interpreter for elementwise chains, so that no kernel has to be built for each.
 //
-// A step is an opcode and three registers, or else -1, an integer and the bits of a float. CASES has a `case` for
-// each opcode, which sets `result` from `x`, `y` and `z`. The inputs are the first registers.
+// A step is either an opcode and three registers, or a constant: -1, an integer and the bits of a float. CASES has a
+// `case` for each opcode, which sets `result` from `x`, `y` and `z`. The inputs are the first registers.
 
 #include "operands.cl"
 

@@ -1,4 +1,4 @@
-// Writes up to eight given integers of `width` bytes or, if it `counts`, 0, 1, 2, ...
+// Writes 0, 1, 2, ... if `is_iota`, and otherwise up to eight given integers. Each has `width` bytes.
 
 typedef struct {
     Offset out;

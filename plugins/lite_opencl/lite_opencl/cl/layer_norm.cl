@@ -1,4 +1,4 @@
-// Normalises each row. The mean is left in unless it `centres`. Of scale and bias, the first `weights` are given.
+// Layer norm of each row, or RMS norm unless `subtracts_mean`. `weights` is 0, 1 with a scale, or 2 with a bias too.
 
 typedef struct {
     Offset x, scale, bias, out;
@@ -18,7 +18,7 @@ kernel void run(const Arguments a, global const float *restrict x, global const 
     TEAM_REDUCE(team, slots, sums, PLUS);
     const float mean = sums.x / a.n;
 
-    // What the deviations add up to is the error in the mean, which matters for rows far from zero.
+    // The sum of the deviations gives the rounding error of the mean, which matters for rows far from zero.
     sums = 0;
     for (uint i = team.member; i < n; i += team.size) {
         const float deviation = x[start + i] - mean;

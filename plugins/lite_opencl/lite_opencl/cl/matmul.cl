@@ -1,6 +1,6 @@
-// Products of matrices that are both known only at run time. An item gives four rows of four columns.
+// Products of two matrices that are known only at run time. A work-item computes four rows by four columns.
 //
-// The strides are those of three batch axes, then of the rows and the columns. The result is dense.
+// The strides are for three batch axes, and then for the rows and the columns. The result is dense.
 
 #include "epilogue.cl"
 
@@ -40,6 +40,6 @@ kernel void run(const Arguments a, global const float *restrict x, global const 
 #pragma unroll 1
     for (int r = row; r < min(row + 4, a.rows); r++) {
         STORE_WITH_EPILOGUE(sums[0], matrix * a.rows + r, column, a.columns, a.columns - column, false);
-        UNROLLED_FOR (i, 3) sums[i] = sums[i + 1];  // one copy of the epilogue
+        UNROLLED_FOR (i, 3) sums[i] = sums[i + 1];  // so the epilogue is not unrolled
     }
 }

@@ -1,10 +1,10 @@
-// What the elementwise kernels share. The axes come innermost first, and `rank` of them count.
+// What the elementwise kernels share. The axes are listed innermost first, and only `rank` of them are used.
 
 typedef struct {
     Offset in0, in1, in2, in3, in4, in5, in6, in7, steps, out;
     int count, rank, shape[AXES], strides[8][AXES];
     int inputs, step_count, types[8], out_type;  // for the interpreter
-    float literals[LITERALS];                    // for a printed chain
+    float literals[LITERALS];                    // for a generated chain
 } Arguments;
 
 static inline void locate_operands(const Arguments a, uint element, int *offsets) {
@@ -21,7 +21,7 @@ typedef struct {
     long integer;
 } Number;
 
-// The types are float and half, then the signed and the unsigned integers by size.
+// `type` is the position in `_STORED` of chains.py: float, half, and then the signed and unsigned integer of each size.
 static inline Number load_number(global const uchar *x, int offset, int type) {
     Number number = {0, 0};
     switch (type) {

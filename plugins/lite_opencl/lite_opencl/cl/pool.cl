@@ -1,4 +1,4 @@
-// The maximum or average of each window, or of each `adaptive` cell. An item gives four channels of one pixel.
+// The maximum or average of each window or, if `adaptive`, of each bin. A work-item computes four channels of a pixel.
 
 typedef struct {
     Offset x, out;
@@ -10,7 +10,7 @@ typedef struct {
 // The taps along one axis that lie inside the image.
 typedef struct {
     int start, taps, step;
-    int counted;  // in an average
+    int counted;  // the divisor of an average
 } Span;
 
 static inline Span bin(int position, int bins, int size) {

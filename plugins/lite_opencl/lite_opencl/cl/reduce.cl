@@ -1,5 +1,5 @@
-// x[outer, n, inner] to out[outer, parts, inner], where each part covers an equal share of n.
-// Elements are of type T, from LOWEST to HIGHEST. They are added and multiplied as WRAPPING.
+// Reduces x[outer, n, inner] to out[outer, parts, inner], where each part covers an equal range of n. Elements have the
+// type T, whose range is LOWEST to HIGHEST. Sums and products use the type WRAPPING, in which overflow is defined.
 
 typedef struct {
     Offset x, out;

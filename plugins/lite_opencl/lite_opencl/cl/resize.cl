@@ -1,4 +1,4 @@
-// Resamples with 1, 2 or 4 `taps` along each axis. An item gives four channels of one pixel.
+// Resamples with 1, 2 or 4 `taps` along each axis. A work-item computes four channels of one pixel.
 
 // Position d reads the source at (d * step + start) / denominator.
 typedef struct {

@@ -1,4 +1,4 @@
-// Running sums along the middle axis of x[outer, n, inner]. Each member of a team takes one stretch of it.
+// Cumulative sums along the middle axis of x[outer, n, inner]. Each member of a team takes one range of that axis.
 
 typedef struct {
     Offset x, out;

@@ -1,8 +1,8 @@
-// Convolution as a matrix product, through local memory: rows are output pixels, columns are output channels.
+// Convolution as an implicit GEMM, tiled in local memory. Rows are output pixels, and columns are output channels.
 //
-// A work-group is SLICES layers of DOWN x ACROSS items, each with ROWS x 4 sums in registers. It walks
-// along the depth a K_TILE at a time, and fetches the next while it multiplies. The layers share out each slab,
-// which keeps the device busy when the result is small, and add up their sums at the end.
+// A work-group has SLICES slices of DOWN x ACROSS work-items, each with ROWS x 4 accumulators in registers. It steps
+// along K by K_TILE, and fetches the next tile while it multiplies the current one. The slices divide each tile's K
+// among them (sliced-K), which keeps the device busy when the result is small, and add up their sums at the end.
 //
 // With ALIGNED, x is read four channels at a time.
 
@@ -17,13 +17,13 @@
 #define TILES_SIZE (HEIGHT * PITCH + K_TILE * ACROSS)
 #define SUMS_SIZE (SLICES * HEIGHT * ACROSS)
 
-// A place along the depth of the product: the tap's x and y, and the channel.
+// A position along K: the tap's x and y, and the channel.
 static inline int3 position_of(const Arguments a, uint k) {
     const uint depth = max((a.depth + 3) & ~3, 4), tap = k / depth, tap_y = tap / a.window[1];
     return (int3)(tap - tap_y * a.window[1], tap_y, k - tap * depth);
 }
 
-// Adding with carries costs less than dividing again for each slab.
+// Adding with carries costs less than dividing again for each tile.
 static inline int3 advanced(const Arguments a, int3 position, int3 step) {
     position += step;
     if (position.z >= a.depth) position.z -= (a.depth + 3) & ~3, position.x++;
@@ -31,7 +31,7 @@ static inline int3 advanced(const Arguments a, int3 position, int3 step) {
     return position;
 }
 
-// One item's share of a slab of x. What lies past the depth or outside the image is zero.
+// Loads one work-item's part of a tile of x. Elements past the end of K or outside the image are zero.
 static inline void fetch(const Arguments a, global const float *restrict x, const int3 *corners, int3 position,
                          float4 *values) {
     const int2 shift = position.xy * (int2)(a.dilations[1], a.dilations[0]);
@@ -81,7 +81,7 @@ kernel void run(const Arguments a, global const float *restrict x, global const 
     UNROLLED_FOR (r, ROWS) sums[r] = 0;
     const int3 tile_step = position_of(a, K_TILE);
     int3 position = position_of(a, id % DEPTH * 4);
-    // The first turn only fetches.
+    // The first iteration only fetches.
     for (int next = 0;; next += K_TILE) {
         if (next < terms) {
             fetch(a, x, corners, position, values);

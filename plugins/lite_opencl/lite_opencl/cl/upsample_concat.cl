@@ -1,15 +1,16 @@
-// One part of a blend: a chain of a gate and of images that may be enlarged, written into some channels of the result.
-// A work-group takes one share of the pixels and one slab of `lanes` times four channels.
-// It needs at least `lanes` items.
+// One part of a fused upsample-and-concat: an elementwise chain over a channel scale and images that may be upsampled,
+// written to a range of the result's channels. A work-group takes a range of the pixels and one partition of the
+// channels, which has `vectors` vectors of four. It needs at least `vectors` work-items.
 //
-// The host defines `chain`, of the gate if HAS_SCALE and then of IMAGES images, and the gate's `squeeze` and
-// `excite`. OPERANDS lists the first lane of each. The rows of w2 are padded to a multiple of 4.
+// The host generates `chain`, whose inputs are the scale if HAS_SCALE and then IMAGES images, and OPERANDS, which lists
+// the first component of each input. It also generates `squeeze` and `excite`, the two activations of the
+// squeeze-and-excite block. The rows of w2 are padded to a multiple of 4.
 
 typedef struct {
     Offset partial_sums, b1, w2, b2, in0, in1, in2, in3, in4, in5, in6, in7, out;
     int height, width, channels, out_channels, vectors;
     int partial_count, partial_stride, hidden;
-    int factors[8][2], strides[8][3];  // down and across; of an image, a line and a pixel
+    int factors[8][2], strides[8][3];  // factors for y and x; strides for sample, y and x
 } Arguments;
 
 static inline int offset_in(const Arguments a, int i, int image, uint y, uint x) {

@@ -40,7 +40,7 @@ class AdaptivePool(Kernel, op="adaptive_pool2d", place=FLOAT32):
 
 
 class Resize(Kernel, op="resize", place=FLOAT32):
-    """Works out each position exactly, in integers."""
+    """Computes each source position exactly, in integers."""
 
     def record(self, commands: OpenCLCommands, x: View, out: View) -> None:
         param = self.param

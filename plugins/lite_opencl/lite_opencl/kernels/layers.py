@@ -24,8 +24,8 @@ from lite_opencl.kernels.packing import PackedWeight
 from lite_opencl.launches import Arguments, Launch
 from lite_opencl.tuning import SMALL_GROUP, partition_channels
 
-_PIXELS = 4  # for each item of the direct and depthwise kernels
-_FEW_TERMS = 36  # up to here, local memory costs more than it saves
+_PIXELS = 4  # how many each work-item of the direct and depthwise kernels computes
+_FEW_TERMS = 36  # for sums up to this long, tiling in local memory costs more than it saves
 
 
 class _Gemm(NamedTuple):
@@ -45,7 +45,7 @@ class _Gemm(NamedTuple):
 class _WeightedLayer(OpenCLLayer):
     weight: PackedWeight
     skips_outside = False
-    """As in direct_convolution.cl."""
+    """SKIPS_OUTSIDE in direct_convolution.cl."""
 
     @classmethod
     def refuses(cls, node: Node) -> str | None:
@@ -92,7 +92,7 @@ def _geometry(param: ConvParam | ConvTransposeParam, window: Sequence[Dim], x: V
 
 
 def _pointwise_geometry(rows: Dim, channels: Dim) -> Arguments:
-    """The geometry of a layer whose row m reads row m and nothing else. A kernel need not divide to find it."""
+    """The geometry of a plain matrix product: one line of `rows` pixels and a window of 1 x 1."""
     sizes = {"in_height": 1, "in_width": rows, "out_height": 1, "out_width": rows}
     return dict(sizes, pixel_stride=channels, window=(1, 1), strides=(1, 1), dilations=(1, 1))
 
@@ -119,7 +119,7 @@ class Linear(_WeightedLayer, op=("fc", "fused_fc"), place=FLOAT32):
 
 
 class Convolution(_WeightedLayer, op=("conv2d", "fused_conv2d"), place=FLOAT32, priority=-1):
-    """A register-tiled product that reads its windows in place."""
+    """Implicit GEMM with packed weights."""
 
     def prepare(self) -> None:
         def arrange(weight: np.ndarray) -> np.ndarray:
@@ -160,7 +160,7 @@ class TransposedConvolution(_WeightedLayer, op=("conv2d_transpose", "fused_conv2
 
 
 class Depthwise(_WeightedLayer, op=("conv2d", "fused_conv2d"), place=FLOAT32, alias="depthwise"):
-    """Reuses each pixel that it loads along a line of results."""
+    """Each work-item computes several neighbouring pixels, so that it reuses what it loads."""
 
     @classmethod
     def refuses(cls, node: Node) -> str | None:

@@ -12,7 +12,7 @@ from lite_opencl.templates import variant
 
 
 class LayerNorm(Kernel, op=ops.LayerNormParam.ops, place=FLOAT32):
-    """A team of items to each row."""
+    """A team of work-items shares each row."""
 
     def record(self, commands: OpenCLCommands, x: View, *views: View) -> None:
         *weights, out = views

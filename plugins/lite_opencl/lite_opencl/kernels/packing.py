@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from lite_core.backend import Device, View, packed_weight
 from lite_core.graph import Value
+from lite_core.sizes import static
 from lite_core.toolkit.strided import dense_strides
 from lite_opencl.commands import OpenCLCommands
 
@@ -26,8 +26,7 @@ class PackedWeight:
         arrange: Callable[[np.ndarray], np.ndarray] = np.asarray,
         padded_axes: int = 1,
     ) -> None:
-        shape: Any = weight.shape
-        arranged = arrange(np.empty(shape, np.uint8))
+        arranged = arrange(np.empty([*map(static, weight.shape)], np.uint8))
         self._shape, self._strides = arranged.shape, arranged.strides
         first_padded = arranged.ndim - padded_axes
         self._padded = [size + -size % 4 * (axis >= first_padded) for axis, size in enumerate(arranged.shape)]

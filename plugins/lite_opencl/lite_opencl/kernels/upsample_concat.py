@@ -1,4 +1,4 @@
-"""ChannelSqueeze-and-excite, and the gates, enlargements and concats round it."""
+"""Squeeze-and-excite blocks, and the fused upsample-and-concat that applies their channel scales."""
 
 from __future__ import annotations
 
@@ -24,13 +24,16 @@ def _pixel_splits(pixels: Dim, vectors: int, most: Dim, pixels_per_item: int) ->
 
 
 def count_terms(pixels: Dim, channels: int) -> Dim:
-    """One for each work-group of a squeeze. Every work-group of the blend that follows has to read them all."""
+    """How many partial sums `channel_squeeze` writes for each sample: one for each of its work-groups.
+
+    Every work-group of the next kernel reads them all, so there must be few.
+    """
     vectors, partitions = partition_channels(channels)
     return partitions * _pixel_splits(pixels, vectors, _MOST_PARTIAL_SUMS // partitions, _PIXELS_PER_ITEM)
 
 
 class ChannelSqueeze(Kernel, op="channel_squeeze", place=FLOAT32):
-    """Sums a share of the pixels, and puts that through the first layer of a squeeze-and-excite block."""
+    """The global average and first layer of a squeeze-and-excite block, as one partial sum for each work-group."""
 
     def record(self, commands: OpenCLCommands, x: View, weight: View, out: View) -> None:
         channels = static(weight.shape[0])
@@ -42,7 +45,7 @@ class ChannelSqueeze(Kernel, op="channel_squeeze", place=FLOAT32):
 
 
 class UpsampleConcat(Kernel, op="blend", place=FLOAT32):
-    """One launch for each part finishes its gate, reads its images enlarged and writes into the joined result."""
+    """One launch for each part of a concat: it applies channel scales, upsampling and an elementwise chain."""
 
     def prepare(self) -> None:
         parts = self.param.split(self.node.inputs)
