@@ -42,7 +42,8 @@ def load(case: Case) -> lite.Predictor:
 
 def kernels(predictor: lite.Predictor, case: Case) -> list[tuple[str, float, float]]:
     """Each kernel's description, its seconds when repeated alone, and its floor."""
-    timings, (_, variant, sizes) = predictor._time_ops(case.inputs())
+    timings: list = []
+    _, variant, sizes = predictor._call([case.inputs()], {}, timings=timings)
     flops, rows, seen = variant.cost.flops(sizes), [], set()
     for node, seconds in timings:
         inputs = [value for value in node.inputs if not (node.op == "gather" and value.is_constant)]

@@ -24,6 +24,10 @@ class Limits:
     loop_steps: int = 100_000
     """Steps of one loop beyond the longest axis of the call's inputs and its own operands."""
 
+    def most_elements(self, itemsize: int) -> int:
+        """The size of the largest tensor that passes both checks."""
+        return min(self.elements, _MOST_ELEMENTS, self.memory // itemsize)
+
     def check_elements(self, count: int, shape: Sequence[int]) -> None:
         most = min(self.elements, _MOST_ELEMENTS)
         if count > most:
@@ -35,8 +39,3 @@ class Limits:
 
 
 limits = Limits()
-
-
-def is_surely_admitted(count: int) -> bool:
-    """Whether a tensor of this many elements passes both checks, whatever its type."""
-    return count <= min(limits.elements, _MOST_ELEMENTS, limits.memory // 8)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import reprlib
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from lite_core.errors import InputError, LimitError
 from lite_core.graph.type_merging import member_kind
 from lite_core.hookspecs import hookimpl
 from lite_core.ops import Param
+from lite_core.ops.unions import AsMemberParam
 from lite_core.types import Place
 
 _ANYTHING = Place("host")
@@ -26,21 +26,51 @@ class Reference(NumpyKernel, op="*", place=_ANYTHING, priority=-1):
     """The op's own definition in NumPy."""
 
 
-class _Prefix(TensorArray):
-    """The start of a list that later arrays extend, so that a loop's appends take linear time."""
+class _PersistentArray(TensorArray):
+    """A tensor array whose edits give new versions without copying the slots, so that a loop's writes take linear time.
 
-    def __init__(self, shared: list[Tensor | None]) -> None:
-        self.shared = shared
-        self._length = len(shared)
+    All versions share one list, which holds the slots of the version that was used last. Each of the others keeps the
+    edit that makes it from a neighbour. This is Baker's persistent array.
+    """
+
+    def __init__(self, slots: list[Tensor | None], edits: int = 0) -> None:
+        self._shared, self._edits = slots, edits
+        self._difference: tuple[_PersistentArray, int, int, list[Tensor | None]] | None = None
+
+    def spliced(self, start: int, stop: int, new: list[Tensor | None]) -> _PersistentArray:
+        """A version with `new` in place of the slots from `start` to `stop`."""
+        slots = self._current()
+        if self._edits > 2 * len(slots):  # an old version keeps every overwritten tensor alive, so start a new history
+            return _PersistentArray([*slots[:start], *new, *slots[stop:]])
+        version = _PersistentArray(slots, self._edits + 1)
+        self._hand_over(version, start, stop, new)
+        return version
+
+    def _hand_over(self, version: _PersistentArray, start: int, stop: int, new: list[Tensor | None]) -> None:
+        self._difference, version._difference = (version, start, start + len(new), self._shared[start:stop]), None
+        self._shared[start:stop] = new
+
+    def _current(self) -> list[Tensor | None]:
+        path, version = [], self
+        while version._difference:
+            path.append((version, version._difference))
+            version = version._difference[0]
+        for version, (neighbour, start, stop, slots) in reversed(path):
+            neighbour._hand_over(version, start, stop, slots)
+        return self._shared
 
     def __len__(self) -> int:
-        return self._length
+        return len(self._current())
 
     def __getitem__(self, index: int) -> Tensor | None:
-        return self.shared[range(self._length)[index]]
+        return self._current()[index]
 
     def __iter__(self) -> Iterator[Tensor | None]:
-        return iter(self.shared[: self._length])
+        return iter(self._current().copy())
+
+
+def _persistent(array: TensorArray | None) -> _PersistentArray:
+    return array if isinstance(array, _PersistentArray) else _PersistentArray(list(array or ()))
 
 
 class _ArrayKernel(EagerKernel):
@@ -58,34 +88,25 @@ class WriteToArray(_ArrayKernel, op="write_to_array", place=_ANYTHING):
     """Copies a tensor into a slot of an array, which grows as needed."""
 
     def run(self, param: Param, x: Tensor, i: Tensor, array: TensorArray | None = None) -> TensorArray:
-        position = i.numpy().item()
+        position, slots = i.numpy(copy=False).item(), _persistent(array)
+        length = len(slots)
         if position < 0:
             raise InputError(f"cannot write to slot {position}")
-        if position >= len(array or ()) + limits.loop_steps:
+        if position >= length + limits.loop_steps:
             raise LimitError(f"slot {position} is over {limits.loop_steps:,} past the array's end (limits.loop_steps)")
         slot = copy_to(x, x.device if self.device is HOST else self.device)
-        if isinstance(array, _Prefix) and position == len(array) == len(array.shared):
-            array.shared.append(slot)
-            return _Prefix(array.shared)
-        slots = list(array or ())
-        slots += [None] * (position + 1 - len(slots))
-        slots[position] = slot
-        return _Prefix(slots)
+        return slots.spliced(min(position, length), position + 1, [*[None] * (position - length), slot])
 
 
 class SpliceArray(_ArrayKernel, op="splice_array", place=_ANYTHING):
     """Inserts a slot or takes one out."""
 
     def run(self, param: Param, array: TensorArray, i: Tensor, x: Tensor | None = None) -> TensorArray:
-        position = i.numpy().item()
+        position = i.numpy(copy=False).item()
         if not -len(array) <= position < len(array) + (x is not None):
             raise InputError(f"an array of {len(array)} has no position {position}")
-        slots = list(array)
-        if x is None:
-            del slots[position]
-        else:
-            slots.insert(position, copy_to(x, x.device))
-        return _Prefix(slots)
+        start, new = position + len(array) * (position < 0), [] if x is None else [copy_to(x, x.device)]
+        return _persistent(array).spliced(start, start + (x is None), [*new])
 
 
 class TensorToArray(_ArrayKernel, op="tensor_to_array", place=_ANYTHING):
@@ -100,14 +121,14 @@ class TensorToArray(_ArrayKernel, op="tensor_to_array", place=_ANYTHING):
         if sum(sizes) != size or min(sizes, default=0) < 0:
             raise InputError(f"parts of {reprlib.repr(sizes)} do not fill an axis of {size}")
         parts = np.split(x.numpy(copy=False), np.cumsum(sizes, dtype=np.int64), param.axis)[:-1]
-        return _Prefix([wrap((part.squeeze(param.axis) if param.unstack else part).copy()) for part in parts])
+        return _PersistentArray([wrap((part.squeeze(param.axis) if param.unstack else part).copy()) for part in parts])
 
 
 class ReadFromArray(_ArrayKernel, op="read_from_array", place=_ANYTHING):
     """Gives the tensor in a slot, on whichever device it is."""
 
     def run(self, param: Param, array: TensorArray, i: Tensor) -> Tensor:
-        position = i.numpy().item()
+        position = i.numpy(copy=False).item()
         slot = array[position] if -len(array) <= position < len(array) else None
         if slot is None:
             raise InputError(f"nothing was written to slot {position} of an array of {len(array)}")
@@ -147,7 +168,7 @@ class MemberIndex(_ArrayKernel, op="member_index", place=_ANYTHING):
 class AsMember(_ArrayKernel, op="as_member", place=_ANYTHING):
     """Passes a union's value on, wherever it is."""
 
-    def run(self, param: Any, x: Tensor | TensorArray) -> Tensor | TensorArray:
+    def run(self, param: AsMemberParam, x: Tensor | TensorArray) -> Tensor | TensorArray:
         return Tensor((), x.dtype, x.device, x.memory) if isinstance(x, Tensor) and not param.member.shape else x
 
 

@@ -4,27 +4,26 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from lite_core import plugins
 from lite_core.backend.tensor import Tensor
-from lite_core.compile.placement import Placed, Provider
-from lite_core.context import Context, find_target
+from lite_core.compile.placement import Placed
+from lite_core.compile.providers import Targets, as_list, open_contexts, providers_for
 from lite_core.errors import InputError, LimitError, PluginError, ShapeError
 from lite_core.graph import Model
 from lite_core.graph.collector import rare_collections
 from lite_core.loading import read_with_files
 from lite_core.model_files import ModelFiles
-from lite_core.runtime.feeds import Feeds
+from lite_core.runtime.feeds import Feeds, listing
 from lite_core.runtime.frame import Timings
-from lite_core.runtime.variants import Run, Variants
+from lite_core.runtime.outputs import Buffer, OutputBuffers
+from lite_core.runtime.variants import Variant, Variants
+from lite_core.sizes.evaluate import Bindings
 
 _NO_MEMORY = "out of memory while copying the inputs or outputs"
-
-Targets = str | Context | Sequence[str | Context]
 
 
 def load(
@@ -45,7 +44,7 @@ def load(
         model, files = read_with_files(path)
         model.graph.is_disposable = True
         predictor = Predictor(model, target=contexts, threads=threads, strict=strict)
-    options = {"target": _listed(target), "precision": precision, "threads": threads, "strict": strict}
+    options = {"target": as_list(target), "precision": precision, "threads": threads, "strict": strict}
     predictor._source = files, options
     return predictor
 
@@ -77,7 +76,9 @@ class Predictor:
         self.overridable = model.translator.overridable if model.translator else ()
         """Weights that a call may replace, by giving them as inputs under their names."""
         self._feeds = Feeds(self.inputs, self.overridable, [context.device for context in contexts])
-        self._variants = Variants(model, providers_for(contexts, threads), strict=strict, optimize=optimize)
+        self._output_positions = {port.name: i for i, port in enumerate(self.outputs)}
+        providers = providers_for(contexts, threads)
+        self._variants = Variants(model, self._feeds, providers, strict=strict, optimize=optimize)
         self._source: tuple[ModelFiles, dict[str, Any]] | None = None
 
     @property
@@ -90,40 +91,59 @@ class Predictor:
 
         Inputs are arrays, `Tensor`s or DLPack objects, in the model's order or in a dictionary by name.
         """
+        results, _, _ = self._call(inputs, named)
         try:
-            return self._call(self._feeds.in_order(inputs, named), gives_arrays=True)
+            return [tensor.numpy(copy=False) for tensor in results]
         except MemoryError:
             raise LimitError(_NO_MEMORY) from None
 
     def run_tensors(self, /, *inputs: Any, **named: Any) -> list[Tensor]:
         """As `run`, but the outputs stay on their device and keep their LoD."""
+        return self._call(inputs, named)[0]
+
+    def run_into(
+        self, outputs: Mapping[str, Buffer | None] | Sequence[Buffer | None], /, *inputs: Any, **named: Any
+    ) -> list[Buffer]:
+        """As `run_tensors`, but outputs are written to the caller's `Tensor`s or NumPy arrays, which are returned.
+
+        `outputs` is a dictionary by name, or a list in the model's order. Each must have the result's shape and type.
+        An output that is left out, or None, gets a new `Tensor`.
+        """
+        positions = self._output_positions
+        if isinstance(outputs, Mapping):
+            if unknown := [name for name in outputs if name not in positions]:
+                raise InputError(f'"{unknown[0]}" is not one of the model\'s outputs, which are {listing(positions)}')
+            given = {positions[name]: buffer for name, buffer in outputs.items()}
+        elif isinstance(outputs, list | tuple) and len(outputs) == len(self.outputs):
+            given = dict(enumerate(outputs))
+        else:
+            raise InputError(
+                f"outputs must be a dictionary by name, or a list with one for each of {listing(positions)}"
+            )
+        buffers = {i: (f'output "{self.outputs[i].name}"', x) for i, x in given.items() if x is not None}
+        return list(self._call(inputs, named, buffers)[0])
+
+    def _call(
+        self,
+        inputs: Sequence[Any],
+        named: Mapping[str, Any],
+        outputs: Mapping[int, tuple[str, Buffer]] | None = None,
+        timings: Timings | None = None,
+    ) -> tuple[list[Tensor], Variant, Bindings]:
+        """Every kind of call comes here. Diagnostics also read the variant, the sizes, and each node's seconds."""
         try:
-            return self._call(self._feeds.in_order(inputs, named), gives_arrays=False)
+            tensors, shapes = self._feeds.tensors(self._feeds.in_order(inputs, named))
+            buffers = OutputBuffers(outputs, tensors) if outputs else None
+            try:
+                call = self._variants.run(tensors, shapes, buffers.direct if buffers else None, timings)
+            except ShapeError as error:
+                given = ", ".join(f'"{name}" of shape {list(x)}' for name, x in self._feeds.by_name(shapes).items())
+                raise ShapeError(f"the model cannot take input {given}: {error}") from None
+            if buffers:
+                buffers.fill(call[0])
+            return call
         except MemoryError:
             raise LimitError(_NO_MEMORY) from None
-
-    def _call(self, sources: Sequence[Any], gives_arrays: bool) -> list[Any]:
-        variants = self._variants
-        shortcut = variants.latest and variants.latest.shortcut
-        if shortcut and (key := shortcut.key_of(sources)) is not None:
-            return variants.frames.call(shortcut.run, sources, key, gives_arrays)
-        results, variant, sizes = self._run_checked(sources)
-        if variant.shortcut:
-            variant.shortcut.admit(sources, sizes)
-        return [tensor.numpy(copy=False) for tensor in results] if gives_arrays else results
-
-    def _time_ops(self, sample: Any) -> tuple[Timings, Run]:
-        """For diagnostics: the seconds of each node in one call, and that call."""
-        timings: Timings = []
-        return timings, self._run_checked(self._feeds.in_order((sample,), {}), timings)
-
-    def _run_checked(self, sources: Sequence[Any], timings: Timings | None = None) -> Run:
-        tensors = self._feeds.tensors(sources)
-        try:
-            return self._variants.run(tensors, timings)
-        except ShapeError as error:
-            given = ", ".join(f'"{name}" of shape {list(x.shape)}' for name, x in tensors.items())
-            raise ShapeError(f"the model cannot take input {given}: {error}") from None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle calls `load` again, then checks the files' digests. Pickles are stored, so this form must last."""
@@ -148,43 +168,3 @@ class Predictor:
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(port.name for port in ports) for ports in (self.inputs, self.outputs))
         return f"Predictor({inputs} -> {outputs} on {self.context.target})"
-
-
-def _listed(target: Targets) -> list[Any]:
-    targets = list(target) if isinstance(target, list | tuple) else [target]
-    if not targets:
-        raise InputError("the list of targets is empty")
-    return targets
-
-
-def open_contexts(target: Targets, precision: str, threads: int | None) -> list[Context]:
-    """The first target must have the precision; a later one that lacks it works in float32."""
-    contexts: list[Context] = []
-    for name in _listed(target):
-        if not isinstance(name, Context):
-            lacks_it = contexts and name != "auto" and precision not in find_target(str(name)).precisions
-            name = Context(name, precision="float32" if lacks_it else precision, threads=threads)
-        elif not contexts and precision not in ("float32", name.device.precision):
-            raise InputError(f"{name} was opened for {name.device.precision}; give the precision to the Context")
-        contexts.append(name)
-    return contexts
-
-
-def providers_for(contexts: Sequence[Context], threads: int | None = None) -> list[Provider]:
-    """The contexts, then `cpu` and `host` as fallbacks."""
-    targets = plugins.installed().targets
-    providers: dict[str, Provider] = {}
-    for context in contexts:
-        providers.setdefault(
-            context.target, Provider(find_target(context.target), functools.partial(getattr, context, "device"))
-        )
-    for name in ("cpu", "host"):
-        if name in targets and name not in providers and "host" not in providers:
-            providers[name] = Provider(
-                targets[name], functools.partial(_fallback_device, name, threads), is_fallback=True
-            )
-    return list(providers.values())
-
-
-def _fallback_device(name: str, threads: int | None) -> Any:
-    return Context(name, threads=threads).device

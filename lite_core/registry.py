@@ -13,17 +13,18 @@ import numpy as np
 from lite_core import plugins
 from lite_core.backend import Kernel
 from lite_core.backend.kernel import refusal
-from lite_core.backend.tensor import Tensor, TensorArray, as_tensor, checked_lod, moved_to, wrap
+from lite_core.backend.tensor import Tensor, TensorArray, as_tensor, checked_lod, wrap
 from lite_core.backend.weights import WeightStore
 from lite_core.compile import passes
 from lite_core.compile.placement import Placer
+from lite_core.compile.providers import providers_for
 from lite_core.context import Context
 from lite_core.errors import InputError, PlacementError
 from lite_core.graph import GraphBuilder, Origin, Value
 from lite_core.ops import Param
-from lite_core.predictor import providers_for
 from lite_core.runtime.executable import Executable
 from lite_core.runtime.frame import Frames
+from lite_core.runtime.outputs import Buffer, OutputBuffers
 from lite_core.types import ArrayType, Place, TensorType
 
 
@@ -76,7 +77,7 @@ class KernelHandle:
         self._kernel = kernel
         self._param: Param | None = None
         self._context: Context | None = None
-        self._prepared: tuple[Any, Executable] | None = None
+        self._prepared: tuple[object, Executable] | None = None
 
     @property
     def place(self) -> Place:
@@ -92,7 +93,7 @@ class KernelHandle:
             raise InputError(f'{self.op}: this kernel needs a Context("{self.target}"), not {context!r}')
         self._context, self._prepared = context, None
 
-    def launch(self, *inputs: Any, out: Tensor | TensorArray | None = None) -> Any:
+    def launch(self, *inputs: Any, out: Buffer | TensorArray | None = None) -> Any:
         """The result, or a tuple of them. With `out`, the result is written there and that is returned.
 
         Without `set_context`, the kernel opens a context of its own.
@@ -102,24 +103,30 @@ class KernelHandle:
         if self._context is None:
             self._context = Context(self.target)
         operands = [x if isinstance(x, TensorArray) else as_tensor(x, [self._context.device]) for x in inputs]
-        lod = getattr(operands[0], "lod", []) if operands else []
+        first = operands[0] if operands and isinstance(operands[0], Tensor) and operands[0].lod else None
         if self._param.takes_lod and operands:
-            if not lod:
+            if first is None:
                 raise InputError(f"{self.op}: the first input needs a LoD, as in Tensor.from_numpy(x, lod=[[0, 1, 3]])")
-            operands.append(wrap(np.array(checked_lod(lod, operands[0].shape)[-1], np.int64)))  # type: ignore[union-attr]
+            operands.append(wrap(np.array(checked_lod(first.lod, first.shape)[-1], np.int64)))
         if self.op == "write_to_array" and isinstance(out, TensorArray) and len(operands) == 2:
             operands.append(out)
         variables = [operand for i, operand in enumerate(operands) if i not in self._kernel.constants]
-        results = self._executable(self._param, self._context, operands).run(variables, {})
-        if lod and isinstance(results[0], Tensor) and results[0].shape[:1] == operands[0].shape[:1]:  # type: ignore[union-attr]
-            results[0].lod = [list(level) for level in lod]
-        if out is not None:
-            results[0] = self._fill(out, results[0])
+        executable = self._executable(self._param, self._context, operands)
+        gives_array = isinstance(executable.graph.outputs[0].type, ArrayType)
+        if out is not None and gives_array != isinstance(out, TensorArray):
+            raise InputError(f"{self.op}: the result is {executable.graph.outputs[0]}, so it cannot go in out={out!r}")
+        buffers = OutputBuffers({} if out is None or isinstance(out, TensorArray) else {0: ("out", out)}, variables)
+        results = executable.run(variables, {}, buffers.direct)
+        if first and not gives_array and results[0].shape[:1] == first.shape[:1]:
+            results[0].lod = [list(level) for level in first.lod]
+        buffers.fill(results)
+        if isinstance(out, TensorArray):
+            out.slots[:], results[0] = results[0].slots, out
         return results[0] if len(results) == 1 else tuple(results)
 
-    def _executable(self, param: Param, context: Context, operands: Sequence[Any]) -> Executable:
+    def _executable(self, param: Param, context: Context, operands: Sequence[Tensor | TensorArray]) -> Executable:
         """A plan of one node with this kernel pinned. The last is kept, since launches tend to repeat."""
-        constants = {i: operands[i].numpy() for i in self._kernel.constants if i < len(operands)}
+        constants = {i: np.array(operands[i]) for i in self._kernel.constants if i < len(operands)}
         types = [self._type_of(operand, operands) for operand in operands]
         key = (types, [constant.tobytes() for constant in constants.values()])
         if self._prepared is None or self._prepared[0] != key:
@@ -144,26 +151,15 @@ class KernelHandle:
         except InputError as error:
             raise type(error)(f"{self.op}: {error}") from None
 
-    def _type_of(self, operand: Any, operands: Sequence[Any]) -> TensorType | ArrayType:
+    def _type_of(
+        self, operand: Tensor | TensorArray, operands: Sequence[Tensor | TensorArray]
+    ) -> TensorType | ArrayType:
         if isinstance(operand, Tensor):
             return TensorType(operand.dtype, operand.shape)
         slots = [ArrayType(slot.dtype, slot.shape) for slot in operand if slot is not None]
         if self.op == "write_to_array" or not slots:  # a write does not look at the other slots
             return ArrayType(getattr(operands[0], "dtype", np.float32))
         return functools.reduce(ArrayType.join, slots)
-
-    def _fill(self, out: Any, result: Any) -> Any:
-        if isinstance(out, TensorArray) and isinstance(result, TensorArray):
-            out.slots[:] = result.slots
-            return out
-        if not (isinstance(out, Tensor) and isinstance(result, Tensor)) or (out.dtype, out.shape) != (
-            result.dtype,
-            result.shape,
-        ):
-            raise InputError(f"{self.op}: the result is {result!r}, so it cannot go in out={out!r}")
-        out.device.copy(out.memory, moved_to(result, out.device).memory, result.nbytes)
-        out.lod = result.lod
-        return out
 
     def __repr__(self) -> str:
         return f"<{self.op} kernel {self.name} at {self.target}/{self.precision}/{self.layout}, alias {self.alias}>"

@@ -107,6 +107,12 @@ class Device:
         """Within this device."""
         self.write(destination, self.read(source, (nbytes,), np.dtype(np.uint8)))
 
+    def address_range(self, memory: Memory) -> tuple[int, int]:
+        """The start and end of the bytes, to tell whether two memories overlap. A handle overlaps only itself."""
+        if self.in_host_memory:
+            return (start := memory.ctypes.data), start + memory.nbytes
+        return id(memory), id(memory) + 1
+
     def upload(self, array: np.ndarray) -> Memory:
         """New memory with a copy of the array."""
         memory = self.allocate(array.nbytes)

@@ -9,9 +9,10 @@ from typing import Any
 import attrs
 import numpy as np
 
+from lite_core.compile.providers import open_contexts
 from lite_core.graph import Model, Node, Signature
 from lite_core.graph.rewrite import clone
-from lite_core.predictor import Predictor, open_contexts
+from lite_core.predictor import Predictor
 from lite_core.testing.harness import compare
 from lite_core.types import TensorType
 

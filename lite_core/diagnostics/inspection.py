@@ -8,7 +8,6 @@ from lite_core.compile.placement import Placed
 from lite_core.diagnostics.samples import Shapes, random_inputs
 from lite_core.graph import Signature
 from lite_core.predictor import Predictor
-from lite_core.sizes.evaluate import Bindings
 
 
 @attrs.frozen
@@ -26,10 +25,8 @@ class Inspection:
 def inspect(predictor: Predictor, shapes: Shapes | None = None) -> Inspection:
     """Describe a predictor without running it."""
     sample = random_inputs(predictor.inputs, shapes)
-    sizes: Bindings = {}
-    tensors = predictor._feeds.tensors(list(sample.values()))
-    variant = predictor._variants.for_inputs(tensors)
-    variant.bind(tensors, sizes)
+    _, given = predictor._feeds.tensors(list(sample.values()))
+    variant, sizes = predictor._variants.bind(given)
     return Inspection(
         predictor.inputs,
         predictor.outputs,

@@ -54,7 +54,8 @@ def profile(predictor: Predictor, sample: Any, runs: int = 10) -> Profile:
     predictor.run(sample)
     totals = []
     for _ in range(runs):
-        timings, run = predictor._time_ops(sample)
+        timings: list[tuple[Node, float]] = []
+        _, variant, sizes = predictor._call([sample], {}, timings=timings)
         totals.append(total := dict.fromkeys((node for node, _ in timings), 0.0))
         for node, seconds in timings:
             total[node] += seconds
@@ -63,7 +64,7 @@ def profile(predictor: Predictor, sample: Any, runs: int = 10) -> Profile:
     # Of the nodes that stand for one of the model's layers, the slowest is taken to do its arithmetic.
     worker = {origin: node for node in sorted(ms, key=ms.__getitem__) for origin in node.origins}
     flops: Counter[Node | None] = Counter()
-    for origin, count in run.variant.cost.flops(run.sizes).items():
+    for origin, count in variant.cost.flops(sizes).items():
         flops[worker.get(origin)] += count
     rows = tuple(
         OpTime(n.op, str(n.target), getattr(n.kernel, "__name__", ""), n.origins, t, flops[n], t and flops[n] / t / 1e6)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import attrs
 import numpy as np
@@ -14,12 +14,14 @@ from lite_core.graph.ir import Graph, Value
 from lite_core.graph.model import Answer
 from lite_core.graph.type_merging import merge_types, type_of
 from lite_core.ops import Param, SizesParam
+from lite_core.ops.param import common_dtype
 from lite_core.ops.unions import AsMemberParam, MemberIndexParam
 from lite_core.sizes import Dim, Size, data_dependent, equal, require_equal, symbol
 from lite_core.sizes.checks import Check
-from lite_core.types import PartialType, TensorType, UnionType
+from lite_core.types import ArrayType, PartialType, TensorType, UnionType
 
 Block = Callable[[], Sequence[Value]]
+ValueType = TensorType | ArrayType | UnionType
 
 # A fork copies the rest of its block, so only this many are made before a call has shown the need.
 _MOST_EAGER_FORKS = 3
@@ -44,7 +46,7 @@ class IfParam(Param):
 
     bodies: tuple[Graph, Graph]
 
-    def infer(self, condition: TensorType, *captured: Any) -> tuple[Any, ...]:
+    def infer(self, condition: TensorType, *captured: ValueType) -> tuple[ValueType, ...]:
         _expect_condition(condition)
         sides = [body.outputs for body in self.bodies if not body.always_fails]
         if len(sides[0]) != len(sides[-1]):
@@ -55,10 +57,11 @@ class IfParam(Param):
 
 @attrs.frozen(eq=False, repr=False)
 class WhileParam(Param):
-    """Run a graph while a condition holds.
+    """Run a graph while a condition holds, for at most a number of steps, as ONNX's Loop does.
 
-    Inputs: the first condition, the loop values, then what the body reads from outside. The body takes
-    all but the first, and gives the next condition and loop values.
+    Inputs: the first condition, the most steps, the loop-carried values, then what the body reads from outside.
+    The body takes the step's index in place of the first two. It gives the next condition, the next loop-carried
+    values, and then the scan outputs, which the loop stacks on a new first axis.
     """
 
     ops = ("while",)
@@ -66,12 +69,21 @@ class WhileParam(Param):
     is_pure = False
 
     bodies: tuple[Graph]
+    scan_outputs: int = 0
 
-    def infer(self, condition: TensorType, *rest: Any) -> tuple[Any, ...]:
+    def infer(self, condition: TensorType, trips: TensorType, *rest: ValueType) -> tuple[ValueType, ...]:
         _expect_condition(condition)
+        common_dtype(trips, kinds="iu")
+        require_equal(trips.size, 1, "a loop's number of steps must have one element, not shape {}", trips.shape)
         [body] = self.bodies
-        carried = body.inputs[: len(body.outputs) - 1]
-        return tuple(type_of(merge_types([value.type], body.defines), data_dependent) for value in carried)
+        count, hidden = len(body.outputs) - self.scan_outputs, body.own_symbols()
+        values = (*body.inputs[1:count], *body.outputs[count:])
+        kinds = [type_of(merge_types([value.type], hidden), data_dependent) for value in values]
+        for i, kind in enumerate(kinds[count - 1 :], count - 1):
+            if not isinstance(kind, TensorType):
+                raise ShapeError(f"a loop can stack only tensors, not {kind}")
+            kinds[i] = kind.with_shape((data_dependent("steps"), *kind.shape))
+        return tuple(kinds)
 
 
 class _Side(NamedTuple):
@@ -154,32 +166,53 @@ class ControlBuilder(DecidingBuilder):
 
         `body` is called again whenever a type turns out to vary between steps, or a value never to change.
         """
+        return self.counted_loop(None, initial, lambda index, *values: body(*values), condition=condition)
+
+    def counted_loop(
+        self,
+        trips: Value | None,
+        initial: Sequence[Value],
+        body: Callable[..., Sequence[Value]],
+        *,
+        condition: Value | None = None,
+        scan_outputs: int = 0,
+    ) -> tuple[Value, ...]:
+        """As `loop`, for at most `trips` steps. The runtime counts them, so no kernel has to.
+
+        `body(index, *values)` gives `scan_outputs` more values at the end. Each comes back with those of all steps
+        stacked on a new first axis, after the final loop values.
+        """
+        trips, condition = trips or self.constant(np.iinfo(np.int64).max, np.int64), condition or self.constant(True)
         varying = {i: merge_types([value.type], set()) for i, value in enumerate(initial)}
         changed: set[int] = set()  # paddle2onnx carries even the weights, which must be constants to be packed
         while True:
             with self._nested() as captures:
-                graph = self.graph
+                graph, index = self.graph, self.input(TensorType(np.int64, ()))
                 carried = {i: self.input(type_of(members, self._loop_size)) for i, members in varying.items()}
                 given = [carried.get(i, value) for i, value in enumerate(initial)]
-                going, *results = self._step(body, given)
-                self.set_outputs([going, *(results[i] for i in carried)])
+                going, *results = self._step(body, index, given, scan_outputs)
+                self.set_outputs([going, *(results[i] for i in carried), *results[len(given) :]])
             changed.update(i for i, value in enumerate(given) if results[i] is not value)
             hidden = graph.own_symbols()
             wider = {i: merge_types([given[i].type, results[i].type], hidden) for i in sorted(changed)}
             if wider == varying:
-                last = self.apply_all(WhileParam((graph,)), condition, *(initial[i] for i in carried), *captures)
+                operands = condition, trips, *(initial[i] for i in carried), *captures
+                last = self.apply_all(WhileParam((graph,), scan_outputs), *operands)
                 final = dict(zip(carried, last))
-                return tuple(final.get(i, value) for i, value in enumerate(initial))
+                return *(final.get(i, value) for i, value in enumerate(initial)), *last[len(carried) :]
             varying = wider
 
-    def _step(self, body: Callable[..., Sequence[Value]], values: Sequence[Value]) -> Sequence[Value]:
+    def _step(
+        self, body: Callable[..., Sequence[Value]], index: Value, values: Sequence[Value], scan_outputs: int
+    ) -> Sequence[Value]:
         self._loop_depth += 1
         try:
-            going, *results = body(*values)
+            going, *results = body(index, *values)
+            if len(results) != len(values) + scan_outputs:
+                raise ShapeError(f"a loop over {len(values)} values gives back {len(results) - scan_outputs}")
+            results[len(values) :] = map(self.ranked, results[len(values) :])
         finally:
             self._loop_depth -= 1
-        if len(results) != len(values):
-            raise ShapeError(f"a loop over {len(values)} values gives back {len(results)}")
         self._collect(_expect_condition, going.type)
         return going, *results
 

@@ -1,9 +1,9 @@
-"""A model made ready to run on some providers, by any number of threads."""
+"""A graph that is placed and planned, and that any number of threads may run."""
 
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lite_core.backend.tensor import Tensor, TensorArray, copy_to
@@ -11,8 +11,8 @@ from lite_core.backend.weights import WeightStore
 from lite_core.compile.placement import Placer
 from lite_core.graph import Graph
 from lite_core.runtime.frame import Frame, Frames, Timings
-from lite_core.runtime.plan import Plan
-from lite_core.runtime.shortcut import Shortcut
+from lite_core.runtime.outputs import copy_into, fits
+from lite_core.runtime.scheduling import Scheduler
 from lite_core.sizes.algebra import clear_memos
 from lite_core.sizes.evaluate import Bindings
 
@@ -27,32 +27,63 @@ class Executable:
         weakref.finalize(self, _release, graph).atexit = False
         placer.place(graph)
         self.graph = graph
+        scheduler = Scheduler(placer.device_of)
         with weights.preparing(graph):
-            self._plan = Plan(graph, placer.device_of)
+            self._plan = scheduler.plan(graph)
         self._frames = frames
-        self.shortcut = Shortcut.of(graph, self._plan.only_segment)
+        self._constant_memories = scheduler.constant_memories
+        self._origins = [scheduler.origins[value] for value in graph.outputs]
+        owners = {self._plan.owners.get(value) for value in graph.outputs}
+        self._may_share = None in owners or len(owners) < len(graph.outputs)
         devices = {placer.device_of(node) for inner in graph.walk() for node in inner.nodes}
         frames.take_turns |= not all(device.is_reentrant for device in devices)
 
-    def run(self, inputs: Sequence[Any], sizes: Bindings, timings: Timings | None = None) -> list[Any]:
-        """Results that share memory with nothing else."""
+    def run(
+        self,
+        inputs: Sequence[Tensor | TensorArray],
+        sizes: Bindings,
+        buffers: Mapping[int, Tensor] | None = None,
+        timings: Timings | None = None,
+    ) -> list[Any]:
+        """The results, which share memory with nothing else. `sizes` gains the sizes that depend on data.
 
-        def run_plan(frame: Frame) -> list[Any]:
-            frame.sizes, frame.timings, frame.inputs = sizes, timings, inputs
-            try:
-                return self._unshared(self._plan.run(frame, inputs), inputs)
-            finally:
-                frame.timings, frame.inputs = None, ()
+        A result is left in the buffer for its position if it fits. Buffers may overlap no input, nor each other.
+        """
+        return self._frames.call(self._run, inputs, sizes, buffers, timings)
 
-        return self._frames.call(run_plan)
+    def _run(
+        self,
+        frame: Frame,
+        inputs: Sequence[Tensor | TensorArray],
+        sizes: Bindings,
+        buffers: Mapping[int, Tensor] | None,
+        timings: Timings | None,
+    ) -> list[Any]:
+        frame.inputs, frame.sizes, frame.timings = inputs, sizes, timings
+        plan = self._plan
+        slots = plan.constants.copy()
+        slots.update(zip(plan.inputs, inputs))
+        for position, buffer in buffers.items() if buffers else ():
+            for value, device in self._origins[position]:
+                is_there = buffer.device is device or (buffer.device.in_host_memory and device.in_host_memory)
+                if is_there and buffer.dtype == value.dtype:
+                    slots[value] = Tensor(buffer.shape, buffer.dtype, device, buffer.memory)
+        plan.run(frame, slots)
+        results = [slots[value] for value in plan.outputs]
+        if buffers or self._may_share:
+            self._unshare(results, inputs, buffers or {})
+        return results
 
-    def _unshared(self, results: list[Any], inputs: Sequence[Any]) -> list[Any]:
-        taken = {id(tensor.memory) for tensor in inputs if isinstance(tensor, Tensor)}
+    def _unshare(self, results: list[Any], inputs: Sequence[object], buffers: Mapping[int, Tensor]) -> None:
+        taken = {id(tensor.memory) for tensor in (*inputs, *buffers.values()) if isinstance(tensor, Tensor)}
         for i, result in enumerate(results):
-            if isinstance(result, Tensor):
-                if id(result.memory) in taken or id(result.memory) in self._plan.kept_memories:
+            if not isinstance(result, Tensor):
+                results[i] = TensorArray(result)
+            elif (buffer := buffers.get(i)) and fits(result, buffer):
+                if result.memory is not buffer.memory:
+                    copy_into(buffer, result)
+                results[i] = Tensor(buffer.shape, buffer.dtype, buffer.device, buffer.memory)
+            else:
+                if id(result.memory) in taken or id(result.memory) in self._constant_memories:
                     results[i] = copy_to(result, result.device)
                 taken.add(id(result.memory))
-            else:
-                results[i] = TensorArray(result)
-        return results

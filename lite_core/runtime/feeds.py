@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from lite_core._limits import limits
 from lite_core.backend.device import Device
 from lite_core.backend.tensor import Tensor, as_tensor, checked_lod, wrap
 from lite_core.errors import InputError, LiteError
@@ -14,14 +16,19 @@ from lite_core.graph import Signature, Value
 from lite_core.sizes import Size
 from lite_core.sizes.evaluate import Bindings
 
+Shapes = tuple[tuple[int, ...] | None, ...]
+"""The shape of each input of a call, followed by those of its LoD offsets. None stands for one that is left out."""
+
 
 class Feeds:
     def __init__(self, inputs: Sequence[Signature], overridable: Sequence[Signature], devices: list[Device]) -> None:
         self._signatures = (*inputs, *overridable)
         self._names = [signature.name for signature in inputs]
-        self._overridable = [signature.name for signature in overridable]
+        self._positions = {name: i for i, name in enumerate(self._names)}
+        self._overridable = dict.fromkeys(signature.name for signature in overridable)
         self._optional = {signature.name for signature in self._signatures if signature.is_optional}
         self._devices = devices
+        self._ports = [(port, level > 0) for port in self._signatures for level in range(1 + port.lod_level)]
 
     def in_order(self, given: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
         """One object per input, from a dictionary, positions or keywords. None stands for one that is left out."""
@@ -35,56 +42,69 @@ class Feeds:
         if not named and len(given) == len(self._names):
             return given
         names = self._names
-        listing = ", ".join(f'"{name}"' for name in names) or "none"
         if len(given) > len(names):
-            raise InputError(f"{len(given)} inputs were given, but the model's inputs are {listing}")
+            raise InputError(f"{len(given)} inputs were given, but the model's inputs are {listing(names)}")
         for name in named:
-            if name not in names[len(given) :] and name not in self._overridable:
-                problem = (
-                    "was given twice" if name in names else f"is not one of the model's inputs, which are {listing}"
-                )
-                raise InputError(f'"{name}" {problem}')
+            if name not in self._positions and name not in self._overridable:
+                raise InputError(f'"{name}" is not one of the model\'s inputs, which are {listing(names)}')
+            if self._positions.get(name, len(names)) < len(given):
+                raise InputError(f'"{name}" was given twice')
         if missing := [name for name in names[len(given) :] if name not in named and name not in self._optional]:
-            raise InputError(f'input "{missing[0]}" is missing; the model\'s inputs are {listing}')
-        overridden = self._overridable if named.keys() & self._overridable else []
+            raise InputError(f'input "{missing[0]}" is missing; the model\'s inputs are {listing(names)}')
+        overridden = self._overridable if any(name in self._overridable for name in named) else ()
         return [*given, *map(named.get, [*names[len(given) :], *overridden])]
 
-    def tensors(self, sources: Sequence[Any]) -> dict[str, Tensor]:
-        """The inputs that are given, by name, each of its declared type, rank and fixed sizes."""
-        tensors = {}
+    def tensors(self, sources: Sequence[Any]) -> tuple[list[Tensor], Shapes]:
+        """A tensor of the declared type for each of the graph's inputs, and their shapes, which are not checked."""
+        tensors: list[Tensor] = []
+        shapes: list[tuple[int, ...] | None] = []
         for signature, source in zip(self._signatures, sources):
             if source is None and signature.is_optional:
+                shapes += [None] * (1 + signature.lod_level)
                 continue
             try:
-                tensor = as_tensor(source, self._devices)
-                if tensor.dtype != signature.dtype:
+                if type(source) is np.ndarray and source.dtype is signature.dtype and source.flags.carray:
+                    tensor = wrap(source)  # as below, but a microsecond sooner, which shows on a tiny model
+                elif (tensor := as_tensor(source, self._devices)).dtype != signature.dtype:
                     tensor = _converted(tensor, signature.dtype, is_typed=hasattr(source, "dtype"))
-                if signature.has_rank:
-                    _check_shape(signature, tensor)
+                for part in (tensor, *_lod_levels(tensor, signature)) if signature.lod_level else (tensor,):
+                    tensors.append(part)
+                    shapes.append(part.shape)
             except LiteError as error:
-                raise type(error)(f'input "{signature.name}": {error}') from None
-            tensors[signature.name] = tensor
-        return tensors
+                raise _about(signature, error) from None
+        return tensors, tuple(shapes)
+
+    def by_name(self, shapes: Shapes) -> dict[str, tuple[int, ...]]:
+        """The shapes of the inputs that are given, once they are seen to have the declared ranks and fixed sizes."""
+        given = {}
+        for (signature, is_lod), shape in zip(self._ports, shapes):
+            if shape is not None and not is_lod:
+                try:
+                    _check_shape(signature, shape)
+                except LiteError as error:
+                    raise _about(signature, error) from None
+                given[signature.name] = shape
+        return given
+
+    def sizes(self, shapes: Shapes, values: Sequence[Value]) -> Bindings:
+        """What the shapes make of the open axes of a graph's inputs, which are `values`."""
+        sizes: Bindings = {}
+        given = [(port, shape) for port, shape in zip(self._ports, shapes) if shape is not None]
+        for value, ((signature, is_lod), shape) in zip(values, given):
+            if problem := _bind_axes(value, shape, sizes):
+                error = (
+                    InputError(f"its LoD must have {problem}") if is_lod else _wrong_shape(signature, shape, problem)
+                )
+                raise _about(signature, error)
+        return sizes
 
 
-def bound_inputs(
-    signatures: Sequence[Signature], values: Sequence[Value], given: Mapping[str, Tensor], sizes: Bindings
-) -> list[Tensor]:
-    """A tensor for each of a graph's inputs, which are `values`. Their open axes are bound in `sizes`."""
-    tensors: list[Tensor] = []
-    for signature in signatures:
-        tensor = given[signature.name]
-        try:
-            if problem := _bind_axes(values[len(tensors)], tensor, sizes):
-                raise _wrong_shape(signature, tensor, problem)
-            tensors.append(tensor)
-            for offsets in _lod_levels(tensor, signature) if signature.lod_level else ():
-                if problem := _bind_axes(values[len(tensors)], offsets, sizes):
-                    raise InputError(f"its LoD must have {problem}")
-                tensors.append(offsets)
-        except LiteError as error:
-            raise type(error)(f'input "{signature.name}": {error}') from None
-    return tensors
+def listing(names: Iterable[str]) -> str:
+    return ", ".join(f'"{name}"' for name in names) or "none"
+
+
+def _about(signature: Signature, error: LiteError) -> LiteError:
+    return type(error)(f'input "{signature.name}": {error}')
 
 
 def _is_list_of_arrays(source: Any) -> bool:
@@ -92,7 +112,7 @@ def _is_list_of_arrays(source: Any) -> bool:
 
 
 def _converted(tensor: Tensor, dtype: np.dtype, *, is_typed: bool) -> Tensor:
-    """Change width, but never kind: that is the caller's mistake more often than not."""
+    """Convert to another width. Another kind of type, such as uint8 for float32, is usually a mistake, and refused."""
     kinds = {tensor.dtype.kind, dtype.kind}
     is_plain_list = not is_typed and (dtype.kind == "f" or tensor.nbytes == 0)
     if not (kinds == {"f"} or kinds <= {"i", "u"} or is_plain_list):
@@ -109,25 +129,26 @@ def _converted(tensor: Tensor, dtype: np.dtype, *, is_typed: bool) -> Tensor:
     return converted
 
 
-def _check_shape(signature: Signature, tensor: Tensor) -> None:
-    if len(signature.shape) != len(tensor.shape):
-        raise _wrong_shape(signature, tensor, f"{len(signature.shape)} axes, not {len(tensor.shape)}")
-    for axis, (size, actual) in enumerate(zip(signature.shape, tensor.shape)):
+def _check_shape(signature: Signature, shape: tuple[int, ...]) -> None:
+    limits.check_elements(math.prod(shape), shape)
+    if signature.has_rank and len(signature.shape) != len(shape):
+        raise _wrong_shape(signature, shape, f"{len(signature.shape)} axes, not {len(shape)}")
+    for axis, (size, actual) in enumerate(zip(signature.shape, shape)):
         if size != actual and isinstance(size, int):
-            raise _wrong_shape(signature, tensor, f"{size} on axis {axis}, not {actual}")
+            raise _wrong_shape(signature, shape, f"{size} on axis {axis}, not {actual}")
 
 
-def _bind_axes(value: Value, tensor: Tensor, sizes: Bindings) -> str | None:
-    """Returns what the tensor should have, if it does not fit."""
-    for axis, (size, actual) in enumerate(zip(value.shape, tensor.shape)):
+def _bind_axes(value: Value, shape: tuple[int, ...], sizes: Bindings) -> str | None:
+    """Returns what the shape should have, if it does not fit."""
+    for axis, (size, actual) in enumerate(zip(value.shape, shape)):
         if (expected := sizes.setdefault(size, actual) if isinstance(size, Size) else size) != actual:
             because = f' to agree with "{size}" elsewhere' * isinstance(size, Size)
             return f"{expected} on axis {axis}{because}, not {actual}"
     return None
 
 
-def _wrong_shape(signature: Signature, tensor: Tensor, problem: str) -> InputError:
-    return InputError(f"expected shape [{', '.join(map(str, signature.shape))}], got {list(tensor.shape)}: {problem}")
+def _wrong_shape(signature: Signature, shape: tuple[int, ...], problem: str) -> InputError:
+    return InputError(f"expected shape [{', '.join(map(str, signature.shape))}], got {list(shape)}: {problem}")
 
 
 def _lod_levels(tensor: Tensor, signature: Signature) -> list[Tensor]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import operator
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Generic, Protocol, TypeVar
 
+from lite_core.backend.tensor import Tensor, TensorArray
 from lite_core.errors import LimitError
 from lite_core.graph import Node, Value
 from lite_core.runtime.arenas import Arenas, ArenaTrimmer
@@ -12,15 +14,13 @@ from lite_core.runtime.lock import ForkSafeLock
 from lite_core.sizes import Size
 from lite_core.sizes.evaluate import Bindings
 
+K = TypeVar("K")
 T = TypeVar("T")
 
 Slots = dict[Value, Any]
-"""The tensors and tensor arrays that pass between the steps of one graph."""
+"""The tensors and tensor arrays that pass between steps. The graph's types say which of the two each one is."""
 
 Timings = list[tuple[Node, float]]
-
-Key = tuple[int, ...]
-"""The values of a step's open sizes."""
 
 _MOST_SHAPES = 256
 
@@ -32,7 +32,7 @@ class Frame:
         self.sizes: Bindings = {}
         self.arenas = Arenas()
         self.timings: Timings | None = None
-        self.inputs: Sequence[Any] = ()
+        self.inputs: Sequence[Tensor | TensorArray] = ()
 
 
 class Frames:
@@ -45,14 +45,14 @@ class Frames:
         self.take_turns = False
         """Whether some device takes one call at a time."""
 
-    def call(self, work: Callable[..., T], *arguments: Any) -> T:
+    def call(self, work: Callable[..., T], *arguments: object) -> T:
         """Call `work` with a frame that no other thread has."""
         if not self.take_turns:
             return self._in_idle_frame(work, arguments)
         with self.lock:
             return self._in_idle_frame(work, arguments)
 
-    def _in_idle_frame(self, work: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+    def _in_idle_frame(self, work: Callable[..., T], arguments: tuple[object, ...]) -> T:
         try:
             frame = self._idle.pop()
         except IndexError:
@@ -62,17 +62,19 @@ class Frames:
         except MemoryError:
             raise LimitError("out of memory while running the model") from None
         finally:
+            frame.inputs = ()
             self._trimmer.after_call(frame.arenas)
             self._idle.append(frame)
 
 
 class Step(Protocol):
-    reads: list[Value]
+    uses: list[Value]
+    """The slots that must not be emptied before this step has run."""
 
     def run(self, frame: Frame, slots: Slots) -> None: ...
 
 
-def keep_recent(entries: dict[Any, T], key: Any, entry: T) -> T:
+def keep_recent(entries: dict[K, T], key: K, entry: T) -> T:
     """Add an entry for one shape, and drop the oldest if there are too many. Threads may do so at once."""
     if len(entries) >= _MOST_SHAPES:
         for old in list(entries)[: _MOST_SHAPES // 8]:
@@ -82,21 +84,18 @@ def keep_recent(entries: dict[Any, T], key: Any, entry: T) -> T:
 
 
 class ShapeCache(Generic[T]):
-    """What was worked out for recent values of some open sizes."""
+    """What a step has worked out for recent values of the open sizes that it depends on."""
 
     def __init__(self, symbols: Iterable[Size]) -> None:
         self.symbols = sorted(symbols, key=lambda size: size.serial)
-        self._entries: dict[Key, T] = {}
+        self._key_of: Callable[[Bindings], Hashable] = (
+            operator.itemgetter(*self.symbols) if self.symbols else lambda sizes: ()
+        )
+        self.entries: dict[Hashable, T] = {}
 
-    def key_of(self, sizes: Bindings) -> Key:
-        return tuple([sizes[symbol] for symbol in self.symbols])
-
-    def get(self, key: Key, make: Callable[[Key], T]) -> T:
-        entry = self._entries.get(key)
-        return keep_recent(self._entries, key, make(key)) if entry is None else entry
-
-    def __len__(self) -> int:
-        return len(self._entries)
-
-    def clear(self) -> None:
-        self._entries = {}
+    def get(self, sizes: Bindings, make: Callable[[Bindings], T]) -> T:
+        """`make` is called for new values, with a dictionary of its own that has just `symbols`, in order."""
+        entry = self.entries.get(key := self._key_of(sizes))
+        if entry is None:
+            return keep_recent(self.entries, key, make({symbol: sizes[symbol] for symbol in self.symbols}))
+        return entry

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import numpy as np
 
 from lite_core.backend import Commands, Kernel, Program, View
 from lite_core.backend.device import Device
 from lite_core.backend.memory import Memory
-from lite_core.backend.tensor import Tensor, moved_to
+from lite_core.backend.tensor import Tensor
 from lite_core.backend.weights import weight_tensor
 from lite_core.errors import LimitError
 from lite_core.graph import Value
 from lite_core.runtime.arena_planner import Block, plan_arena
-from lite_core.runtime.blame import blamed
-from lite_core.runtime.frame import Frame, Key, ShapeCache, Slots
+from lite_core.runtime.errors import kernel_error
+from lite_core.runtime.frame import Frame, ShapeCache, Slots
 from lite_core.runtime.lock import ForkSafeLock
+from lite_core.runtime.steps import fetch
 from lite_core.sizes import Dim, symbol
 from lite_core.sizes.evaluate import Bindings, compile_sizes, sizes_in, symbols_of, tracing
 
@@ -25,16 +29,18 @@ _MOST_RECORDINGS = 16
 class _Recording(NamedTuple):
     program: Program
     evaluate: Callable[..., list[int] | None]
-    """Gives the program's sizes, the bytes of the arena and each new memory, the results' shapes, the reads' bytes."""
+    """Gives the program's sizes, the bytes of the arena and each new memory, the slots' shapes, the reads' bytes."""
 
 
 class _Binding(NamedTuple):
     program: Program
-    bound: Any
+    bound: object
     arena_bytes: int
     footprint: int
-    new_bytes: list[int]
-    shapes: list[tuple[int, ...]]
+    allocated: list[tuple[Value, tuple[int, ...], np.dtype, int]]
+    """The results that own their memory, each with its shape, type and bytes."""
+    views: list[tuple[Value, tuple[int, ...], np.dtype, int]]
+    """The results that share another value's memory, each with its shape, type and region."""
 
 
 def _uploaded(constant: Value, device: Device) -> View:
@@ -52,48 +58,62 @@ class Segment:
         self._owner: dict[Value, Value] = {}  # for a view, the value whose bytes it shares
         for kernel in kernels:
             if kernel.is_view(kernel.node):
-                self._owner[kernel.node.output] = self._owner_of(kernel.node.inputs[0])
+                self._owner[kernel.node.output] = self.owner_of(kernel.node.inputs[0])
         self.results = [value for node in nodes for value in node.outputs if not inside.issuperset(value.users)]
-        shared_out = dict.fromkeys(map(self._owner_of, self.results))
+        shared_out = dict.fromkeys(map(self.owner_of, self.results))
         self.reads = [v for v in operands if v.producer not in inside and (not v.is_constant or v in shared_out)]
         self._allocated = [value for value in shared_out if value.producer in inside]
-        self._regions = {value: region for region, value in enumerate([*self.reads, *self._allocated], 1)}
+        self._views = [value for value in self.results if value in self._owner]
+        self.new_results = {v: self.owner_of(v) for v in self.results if self.owner_of(v).producer in inside}
+        """The results that are no view of an input or a constant, each with the value that owns its memory."""
+        self.uses = [*self.reads, *self._allocated]
+        self._regions = {value: region for region, value in enumerate(self.uses, 1)}
         described = (*(node.param for node in nodes), *(v.type for n in nodes for v in (*n.inputs, *n.outputs)))
         self._bindings: ShapeCache[_Binding] = ShapeCache(symbols_of(sizes_in(described)))
         self._recordings: list[_Recording] = []
         self._recording_lock = ForkSafeLock()
 
     def run(self, frame: Frame, slots: Slots) -> None:
-        for value in self.reads:
-            slots[value] = moved_to(slots[value], self.device)
-        memories, shapes = self.launch(frame, self.key_of(frame.sizes), [slots[value].memory for value in self.reads])
-        for value, shape in zip(self.results, shapes):
-            slots[value] = Tensor(shape, value.dtype, self.device, memories[self.region_of(value)])
-
-    def key_of(self, sizes: Bindings) -> Key:
-        return self._bindings.key_of(sizes)
-
-    def region_of(self, value: Value) -> int:
-        """Its place among the memories of a launch: after the arena come `reads`, and then what is new."""
-        return self._regions[self._owner_of(value)]
-
-    def launch(self, frame: Frame, key: Key, given: list[Memory]) -> tuple[list[Memory], list[tuple[int, ...]]]:
-        """Run on the memories of `reads`. Returns every region's memory, and the shapes of `results`."""
-        program, bound, arena_bytes, footprint, new_bytes, shapes = self._bindings.get(key, self._bind)
-        arena = frame.arenas.reserve(self.device, arena_bytes, footprint)
-        memories = [arena, *given, *map(self.device.allocate, new_bytes)]
+        binding = self._bindings.get(frame.sizes, self._bind)
+        memories = self._memories(binding, frame, slots)
         if frame.timings is None:
-            program.replay(bound, memories)
+            binding.program.replay(binding.bound, memories)
         else:
-            frame.timings += program.profile(bound, memories)
-        return memories, shapes
+            frame.timings += binding.program.profile(binding.bound, memories)
+        for value, shape, dtype, region in binding.views:
+            slots[value] = Tensor(shape, dtype, self.device, memories[region])
 
-    def _owner_of(self, value: Value) -> Value:
+    def launcher(self, frame: Frame, slots: Slots) -> Callable[[], None]:
+        """A function that repeats the last `run` in these slots, on whatever their memories then hold."""
+        binding = self._bindings.get(frame.sizes, self._bind)
+        return functools.partial(binding.program.replay, binding.bound, self._memories(binding, frame, slots))
+
+    def owner_of(self, value: Value) -> Value:
         return self._owner.get(value, value)
 
-    def _bind(self, key: Key) -> _Binding:
+    def _memories(self, binding: _Binding, frame: Frame, slots: Slots) -> list[Memory]:
+        """The memory of each region: the arena, the values that are read, and then the results.
+
+        A result goes into the tensor that is in its slot already, if that fits. This is how a segment writes to the
+        caller's outputs, and how a loop reuses its memory.
+        """
+        device = self.device
+        memories = [frame.arenas.reserve(device, binding.arena_bytes, binding.footprint)]
+        for value in self.reads:
+            tensor = slots[value]
+            is_here = tensor.device is device or (device.in_host_memory and tensor.device.in_host_memory)
+            memories.append(tensor.memory if is_here else fetch(slots, value, device).memory)
+        for value, shape, dtype, nbytes in binding.allocated:
+            tensor = slots.get(value)
+            if tensor is None or tensor.device is not device or tensor.shape != shape:
+                fits = tensor is not None and tensor.device is device and tensor.nbytes == nbytes
+                tensor = slots[value] = Tensor(shape, dtype, device, tensor.memory if fits else device.allocate(nbytes))
+            memories.append(tensor.memory)
+        return memories
+
+    def _bind(self, sizes: Bindings) -> _Binding:
         with self._recording_lock:  # so that kernels need not expect two threads
-            recording, numbers = self._recording_for(key)
+            recording, numbers = self._recording_for(sizes)
         count = len(recording.program.sizes)
         try:
             bound = recording.program.bind(numbers[:count])
@@ -101,28 +121,28 @@ class Segment:
             raise LimitError("arithmetic on sizes gives a number that does not fit in 64 bits") from None
         rest = iter(numbers[count:])
         arena_bytes, new_bytes = next(rest), [next(rest) for _ in self._allocated]
-        shapes = [tuple([next(rest) for _ in value.shape]) for value in self.results]
+        allocated = [(v, tuple([next(rest) for _ in v.shape]), v.dtype, n) for v, n in zip(self._allocated, new_bytes)]
+        views = [(v, tuple([next(rest) for _ in v.shape]), v.dtype, self._regions[self._owner[v]]) for v in self._views]
         footprint = arena_bytes + sum(new_bytes) + sum(rest)
-        return _Binding(recording.program, bound, arena_bytes, footprint, new_bytes, shapes)
+        return _Binding(recording.program, bound, arena_bytes, footprint, allocated, views)
 
-    def _recording_for(self, key: Key) -> tuple[_Recording, list[int]]:
+    def _recording_for(self, sizes: Bindings) -> tuple[_Recording, list[int]]:
         for recording in self._recordings:
-            if (numbers := recording.evaluate(*key)) is not None:
+            if (numbers := recording.evaluate(*sizes.values())) is not None:
                 return recording, numbers
         if len(self._recordings) >= _MOST_RECORDINGS:
-            self._bindings.clear()  # they would keep the dropped program alive
-        recording = self._record(key)
+            self._bindings.entries = {}  # they would keep the dropped program alive
+        recording = self._record(dict(sizes))
         self._recordings = [recording, *self._recordings[: _MOST_RECORDINGS - 1]]
-        numbers = recording.evaluate(*key)
+        numbers = recording.evaluate(*sizes.values())
         assert numbers is not None
         return recording, numbers
 
-    def _record(self, key: Key) -> _Recording:
-        example = dict(zip(self._bindings.symbols, key))
+    def _record(self, example: Bindings) -> _Recording:
         commands = self.device.commands()
         blocks: dict[Value, Block] = {}
         scratch: list[Block] = []
-        moments: list[int] = []  # for each step; nodes that overlap have the same
+        moments: list[int] = []  # when each kernel runs; kernels that may overlap share a moment
         with tracing(example) as guards:
             for step, kernel in enumerate(self._kernels):
                 node = commands.node = kernel.node
@@ -134,7 +154,7 @@ class Segment:
                     try:
                         kernel.record(commands, *views)
                     except Exception as error:
-                        raise blamed(error, node) from error
+                        raise kernel_error(error, node) from error
                     moments[-1] += node not in commands.overlapping
                 scratch += [Block(offset, nbytes, step, step) for offset, nbytes in commands.scratch_requests]
                 commands.scratch_requests = []
@@ -143,12 +163,12 @@ class Segment:
             block.first, block.last = moments[block.first], moments[block.last]
         offsets, arena_bytes = plan_arena([*blocks.values(), *scratch], example, self.device.alignment)
         wanted: list[Dim] = [*program.sizes, arena_bytes, *(value.type.nbytes for value in self._allocated)]
-        wanted += [size for value in self.results for size in value.shape]
+        wanted += [size for value in (*self._allocated, *self._views) for size in value.shape]
         wanted += [value.type.nbytes for value in self.reads]
         return _Recording(program, compile_sizes(self._bindings.symbols, wanted, guards, offsets))
 
     def _view(self, value: Value, step: int, blocks: dict[Value, Block]) -> View:
-        owner = self._owner_of(value)
+        owner = self.owner_of(value)
         if owner.is_constant:
             return self._constants[owner] if owner is value else self._constants[owner].part(value.shape)
         if owner in self._regions:

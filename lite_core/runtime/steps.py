@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Sequence
-from typing import Any
 
-from lite_core._limits import is_surely_admitted, limits
+from lite_core._limits import limits
 from lite_core.backend import EagerKernel
+from lite_core.backend.device import Device
 from lite_core.backend.tensor import Tensor, moved_to
 from lite_core.errors import PluginError, ShapeError
 from lite_core.graph import Node, Value
 from lite_core.graph.nodes import as_tuple
-from lite_core.runtime.blame import blamed
-from lite_core.runtime.frame import Frame, Key, ShapeCache, Slots
+from lite_core.ops import Param
+from lite_core.runtime.errors import kernel_error
+from lite_core.runtime.frame import Frame, ShapeCache, Slots
 from lite_core.sizes import Size
 from lite_core.sizes.checks import Check, describe
 from lite_core.sizes.evaluate import Bindings, compile_sizes, evaluate, sizes_in, substitute, symbols_of
 from lite_core.types import TensorType
+
+_WIDEST_ELEMENT = 8
+
+Axes = list[tuple[Value, int, Size]]
 
 
 class GuardError(ShapeError):
@@ -30,11 +35,11 @@ class GuardError(ShapeError):
         self.has_held = has_held
 
 
-class Gate:
-    """Refuses sizes that some op cannot take, before anything runs on them."""
+class ShapeCheck:
+    """Refuses sizes that some op cannot take, or that exceed the limits, before anything runs on them."""
 
     def __init__(self, checks: Sequence[tuple[Check, str]], types: Iterable[TensorType]) -> None:
-        self.reads: list[Value] = []
+        self.uses: list[Value] = []
         self._checks = checks
         self._types = list({kind.nbytes: kind for kind in types}.values())
         wanted = [*(check.condition for check, _ in checks), *(kind.size for kind in self._types)]
@@ -42,10 +47,11 @@ class Gate:
         self._evaluate = compile_sizes(self._passed.symbols, wanted)
 
     def run(self, frame: Frame, slots: Slots) -> None:
-        self._passed.get(self._passed.key_of(frame.sizes), lambda key: self._judge(key, frame.sizes))
+        self._passed.get(frame.sizes, lambda own: self._check(own, frame.sizes))
 
-    def _judge(self, key: Key, sizes: Bindings) -> bool:
-        numbers = self._evaluate(*key)
+    def _check(self, own: Bindings, sizes: Bindings) -> bool:
+        """The conditions need only `own`. A message may name any of the call's `sizes`."""
+        numbers = self._evaluate(*own.values())
         assert numbers is not None
         holds, counts = numbers[: len(self._checks)], numbers[len(self._checks) :]
         if not all(holds):
@@ -55,65 +61,88 @@ class Gate:
             if check.decision is None:
                 raise ShapeError(message)
             value = evaluate(check.values[0], dict(sizes))
-            raise GuardError(message, check.decision, value, has_held=len(self._passed) > 0)
-        if not is_surely_admitted(max(counts, default=0)):
+            raise GuardError(message, check.decision, value, has_held=bool(self._passed.entries))
+        if counts and max(counts) > limits.most_elements(_WIDEST_ELEMENT):
+            known = dict(sizes)
             for kind, count in zip(self._types, counts):
-                limits.check_elements(count, substitute(kind.shape, dict(sizes)))
+                limits.check_elements(count, substitute(kind.shape, known))
                 limits.check_memory(count * kind.dtype.itemsize)
         return True
 
 
-def bind_shapes(values: Sequence[Value], given: Sequence[Any], unknown: Iterable[Size], sizes: Bindings) -> None:
-    """Give the `unknown` sizes the values that they have in these tensors' shapes."""
-    if unknown := set(unknown):
-        for value, tensor in zip(values, given):
-            if isinstance(value.type, TensorType) and isinstance(tensor, Tensor):
-                sizes.update(pair for pair in zip(value.shape, tensor.shape) if pair[0] in unknown)  # type: ignore[misc]
+def axes_with(values: Iterable[Value], sizes: Iterable[Size]) -> Axes:
+    """The axes of these values whose length is one of `sizes`."""
+    wanted, tensors = set(sizes), (value for value in values if isinstance(value.type, TensorType))
+    return [(x, axis, n) for x in tensors for axis, n in enumerate(x.shape) if isinstance(n, Size) and n in wanted]
+
+
+def read_axes(axes: Axes, slots: Slots, sizes: Bindings) -> None:
+    for value, axis, size in axes:
+        sizes[size] = slots[value].shape[axis]
+
+
+def fetch(slots: Slots, value: Value, device: Device) -> Tensor:
+    """The value's tensor on `device`. A copy takes the original's slot, so that later steps there need no other."""
+    tensor = moved_to(slots[value], device)
+    if tensor.memory is not slots[value].memory:
+        slots[value] = tensor
+    return tensor
 
 
 class EagerStep:
     def __init__(self, kernel: EagerKernel) -> None:
         self._kernel = kernel
         self._node = node = kernel.node
-        self.reads = node.inputs
-        self._params: ShapeCache[Any] = ShapeCache(symbols_of(sizes_in(node.param)))
+        self.uses = node.inputs
+        self._tensors = [value for value in node.outputs if isinstance(value.type, TensorType)]
+        self._new_axes = axes_with(node.outputs, node.defines)
+        self._params: ShapeCache[Param] = ShapeCache(symbols_of(sizes_in(node.param)))
+        sizes = (size for value in self._tensors for size in value.shape)
+        self._shapes: ShapeCache[list[tuple[int, ...]]] = ShapeCache(symbols_of(sizes))
 
     def run(self, frame: Frame, slots: Slots) -> None:
         kernel, node = self._kernel, self._node
-        if not kernel.moves_inputs:
-            slots.update({value: moved_to(slots[value], kernel.device) for value in node.inputs})
-        param = self._params.get(self._params.key_of(frame.sizes), self._bound_param)
+        inputs = [slots[value] if kernel.moves_inputs else fetch(slots, value, kernel.device) for value in self.uses]
+        param = self._params.get(frame.sizes, self._bound_param) if self._params.symbols else node.param
         started = time.perf_counter()
         try:
-            results = as_tuple(kernel.run(param, *(slots[value] for value in node.inputs)))
+            results = as_tuple(kernel.run(param, *inputs))
         except Exception as error:
-            raise blamed(error, node) from error
+            raise kernel_error(error, node) from error
         if frame.timings is not None:
             kernel.device.synchronize()
             frame.timings.append((node, time.perf_counter() - started))
-        bind_shapes(node.outputs, results, node.defines, frame.sizes)
-        self._verify(results, dict(frame.sizes))
+        if len(results) != len(node.outputs):
+            raise self._wrong_result(f"{len(results)} results, not {len(node.outputs)}")
         slots.update(zip(node.outputs, results))
+        if self._tensors:
+            self._verify(slots, frame.sizes)
 
-    def _bound_param(self, key: Key) -> Any:
-        return substitute(self._node.param, dict(zip(self._params.symbols, key))) if key else self._node.param
+    def _bound_param(self, sizes: Bindings) -> Param:
+        return substitute(self._node.param, sizes)
 
-    def _verify(self, results: Sequence[Any], sizes: Bindings) -> None:
-        """Native kernels downstream trust the inferred types, so a wrong result must stop here."""
-        blame = f"{self._node.label}: kernel {type(self._kernel).__name__} gave"
-        if len(results) != len(self._node.outputs):
-            raise PluginError(f"{blame} {len(results)} results, not {len(self._node.outputs)}")
-        for value, result in zip(self._node.outputs, results):
-            if isinstance(value.type, TensorType):
-                shape = tuple([evaluate(size, sizes) for size in value.shape]) if isinstance(result, Tensor) else None
-                if shape is None or (result.dtype, result.shape) != (value.dtype, shape):
-                    raise PluginError(f"{blame} {result!r}, not a tensor of {value.dtype}{list(shape or value.shape)}")
+    def _bound_shapes(self, sizes: Bindings) -> list[tuple[int, ...]]:
+        return [tuple([evaluate(size, sizes) for size in value.shape]) for value in self._tensors]
+
+    def _verify(self, slots: Slots, sizes: Bindings) -> None:
+        """Read the data-dependent sizes. Native kernels trust the inferred types, so a wrong result must stop here."""
+        for value in self._tensors:
+            result = slots[value]
+            if not isinstance(result, Tensor) or len(result.shape) != value.rank:
+                raise self._wrong_result(f"{result!r}, not a tensor of {value.dtype}{list(value.shape)}")
+        read_axes(self._new_axes, slots, sizes)
+        for value, shape in zip(self._tensors, self._shapes.get(sizes, self._bound_shapes)):
+            if slots[value].shape != shape or slots[value].dtype != value.dtype:
+                raise self._wrong_result(f"{slots[value]!r}, not a tensor of {value.dtype}{list(shape)}")
+
+    def _wrong_result(self, problem: str) -> PluginError:
+        return PluginError(f"{self._node.label}: kernel {type(self._kernel).__name__} gave {problem}")
 
 
 class ReadSizes:
     def __init__(self, node: Node) -> None:
-        self.reads = node.inputs
+        self.uses = node.inputs
         self._symbols = node.defines
 
     def run(self, frame: Frame, slots: Slots) -> None:
-        frame.sizes.update(zip(self._symbols, map(int, slots[self.reads[0]].numpy(copy=False).flat)))
+        frame.sizes.update(zip(self._symbols, map(int, slots[self.uses[0]].numpy(copy=False).flat)))

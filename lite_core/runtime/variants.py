@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from lite_core.backend.tensor import Tensor
 from lite_core.backend.weights import WeightStore
@@ -19,7 +19,7 @@ from lite_core.graph.collector import rare_collections
 from lite_core.graph.model import Answer, Form
 from lite_core.graph.rewrite import working_copy
 from lite_core.runtime.executable import Executable
-from lite_core.runtime.feeds import bound_inputs
+from lite_core.runtime.feeds import Feeds, Shapes
 from lite_core.runtime.frame import Frames, Timings, keep_recent
 from lite_core.runtime.lock import ForkSafeLock
 from lite_core.runtime.steps import GuardError
@@ -39,7 +39,8 @@ class Variant:
         self.form = form
         self.decisions = model.decisions
         self.answers = tuple(decision.answer for decision in model.decisions)
-        self._inputs, self._outputs = model.inputs, model.outputs
+        self._outputs = model.outputs
+        self._positions = list(itertools.accumulate((1 + port.lod_level for port in model.outputs), initial=0))
         self._placer = placer
         graph = working_copy(model.graph)
         try:
@@ -48,18 +49,17 @@ class Variant:
             self.executable = Executable(graph, placer, frames, weights)
         except MemoryError:
             raise LimitError("out of memory while preparing the model") from None
-        has_lod = any(port.lod_level for port in (*model.inputs, *model.outputs))
-        self.shortcut = None if has_lod else self.executable.shortcut
 
     @functools.cached_property
     def placement(self) -> tuple[Placed, ...]:
         return tuple(self._placer.describe(self.executable.graph).values())
 
-    def bind(self, tensors: Mapping[str, Tensor], sizes: Bindings) -> list[Tensor]:
-        return bound_inputs(self._inputs, self.executable.graph.inputs, tensors, sizes)
-
-    def run(self, tensors: Mapping[str, Tensor], sizes: Bindings, timings: Timings | None) -> list[Tensor]:
-        results = self.executable.run(self.bind(tensors, sizes), sizes, timings)
+    def run(
+        self, inputs: Sequence[Tensor], sizes: Bindings, buffers: Mapping[int, Tensor] | None, timings: Timings | None
+    ) -> list[Tensor]:
+        """The model's outputs. Among the graph's outputs, each of those is followed by its LoD offsets."""
+        buffers = buffers and {self._positions[i]: buffer for i, buffer in buffers.items()}
+        results = self.executable.run(inputs, sizes, buffers, timings)
         if len(results) == len(self._outputs):
             return results
         remaining = iter(results)
@@ -70,19 +70,16 @@ class Variant:
         return outputs
 
 
-class Run(NamedTuple):
-    results: list[Tensor]
-    variant: Variant
-    sizes: Bindings
-
-
 class Variants:
-    def __init__(self, model: Model, providers: Sequence[Provider], *, strict: bool, optimize: bool) -> None:
-        self._translator = model.translator
+    def __init__(
+        self, model: Model, feeds: Feeds, providers: Sequence[Provider], *, strict: bool, optimize: bool
+    ) -> None:
+        self._translator, self._feeds = model.translator, feeds
         self._providers, self._strict, self._optimize = providers, strict, optimize
         self.frames = Frames()
         self._weights = WeightStore(model.translator.weights if model.translator else {})
         self._recent: list[Variant] = []
+        self._bindings: dict[Shapes, tuple[Variant, Bindings]] = {}
         self._refused: dict[tuple[Form, tuple[Answer, ...]], tuple[type[Exception], str]] = {}
         self._building = ForkSafeLock()
         self.latest: Variant | None = None
@@ -90,21 +87,29 @@ class Variants:
         if model.graph.outputs or self._translator is None:
             self._use(self._prepare(model, self._translator.usual_form if self._translator else ()))
 
-    def for_inputs(self, tensors: Mapping[str, Tensor]) -> Variant:
-        """The variant to try first."""
-        if self.latest and not (self._translator and self._translator.has_other_forms):
-            return self.latest
-        assert self._translator is not None
-        return self._variant(self._translator.form_of({name: x.shape for name, x in tensors.items()}), ())
+    def bind(self, shapes: Shapes) -> tuple[Variant, Bindings]:
+        """Check the inputs' shapes. Returns the variant to try first, and the values of its inputs' open sizes."""
+        named, variant = self._feeds.by_name(shapes), self.latest
+        if self._translator and (variant is None or self._translator.has_other_forms):
+            variant = self._variant(self._translator.form_of(named), ())
+        assert variant is not None
+        return self._bind_to(variant, shapes)
 
-    def run(self, tensors: Mapping[str, Tensor], timings: Timings | None = None) -> Run:
-        """Where a guard fails, the call starts again on the variant for the size that it found."""
-        variant = self.for_inputs(tensors)
+    def run(
+        self, inputs: Sequence[Tensor], shapes: Shapes, buffers: Mapping[int, Tensor] | None, timings: Timings | None
+    ) -> tuple[list[Tensor], Variant, Bindings]:
+        """The outputs, the variant that gave them, and all the sizes of the call.
+
+        Where a guard fails, the call starts again on the variant for the size that it found.
+        """
+        variant, sizes = self._bindings.get(shapes) or self.bind(shapes)
+        if variant is not self.latest:
+            self._use(variant)
         visits: Counter[tuple[Answer, ...]] | None = None
         while True:
-            sizes: Bindings = {}
+            sizes = sizes.copy()
             try:
-                return Run(variant.run(tensors, sizes, timings), variant, sizes)
+                return variant.run(inputs, sizes, buffers, timings), variant, sizes
             except GuardError as failure:
                 if self._translator is None:
                     raise
@@ -112,14 +117,18 @@ class Variants:
                 visits[variant.answers] += 1
                 if visits[variant.answers] > _MOST_VISITS or len(visits) > _MOST_TRIED:
                     raise UnsupportedError(f"no one plan serves every step of this call: {failure}") from None
-                variant = self._after(variant, failure)
+                variant, sizes = self._bind_to(self._after(variant, failure), shapes)
             if timings:
                 timings.clear()
+
+    def _bind_to(self, variant: Variant, shapes: Shapes) -> tuple[Variant, Bindings]:
+        sizes = self._feeds.sizes(shapes, variant.executable.graph.inputs)
+        return keep_recent(self._bindings, shapes, (variant, sizes))
 
     def _after(self, variant: Variant, failure: GuardError) -> Variant:
         decision, earlier = variant.decisions[failure.decision], variant.answers[: failure.decision]
         if decision.is_late and (failure.has_held or len(decision.answer) > 1):
-            # Both values occur. A graph that branches on them need never start again.
+            # The size has taken both values. A variant that branches on it serves both without starting again.
             with contextlib.suppress(ModelError, ShapeError):
                 return self._variant(variant.form, (*earlier, (*decision.answer, failure.value)))
         return self._variant(variant.form, (*earlier, (failure.value,)))
@@ -129,6 +138,7 @@ class Variants:
         if variant is None:
             with self._building:
                 variant = self._find(form, answers) or self._build(form, answers)
+                self._bindings = {}  # the new variant may serve them better, and may push out the one that they hold
                 return self._use(variant)
         return variant if variant is self.latest else self._use(variant)
 

@@ -54,6 +54,9 @@ class CudaDevice(Device):
         self.chip = chip
         self.keep_float32 = options.keep_float32
 
+    def address_range(self, memory: Memory) -> tuple[int, int]:
+        return memory.address, memory.address + memory.nbytes
+
     def load_kernels(self, sources: Sequence[Source]) -> object:
         """Start to compile and load these kernels, in this order. They stay loaded as long as the result is kept."""
         raise NotImplementedError

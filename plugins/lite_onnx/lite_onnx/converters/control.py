@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from lite_core import ModelError, ops
+from lite_core import ModelError
 from lite_core.graph import GraphBuilder, Value
 from lite_core.ops import resolve_axis
 from lite_core.sizes import Dim, equal
@@ -42,37 +42,14 @@ def _repeat(
     `step(index, *state)` gives whether to go on, the next state, and `scan_outputs` more values.
     """
 
-    def may_run(index: Value, condition: Value) -> Value:
-        condition = scalar(b, b.condition(condition))
-        return (
-            condition
-            if trip_count is None
-            else b.binary("logical_and", condition, b.binary("less_than", index, trip_count))
-        )
-
-    def body(index: Value, *carried: Value) -> list[Value]:
-        condition, *results = (as_value(b, item) for item in step(index, *carried[: len(initial)]))
-        state, extras = results[: len(initial)], map(b.ranked, results[len(initial) :])
-        arrays = [b.apply(ops.WriteToArrayParam(), x, index, old) for x, old in zip(extras, carried[len(initial) :])]
-        following = b.add(index, 1)
-        return [may_run(following, condition), following, *state, *arrays]
+    def body(index: Value, *state: Value) -> list[Value]:
+        condition, *results = (as_value(b, item) for item in step(index, *state))
+        return [scalar(b, b.condition(condition)), *results]
 
     if scan_outputs < 0:
         raise ModelError("its body gives fewer values than it carries")
-    zero = b.constant(0, np.int64)
-    start = [as_value(b, item) for item in (*initial, *[[]] * scan_outputs)]
-    steps, *final = b.loop(may_run(zero, keep_going), [zero, *start], body)
-    return *final[: len(initial)], *(_stacked(b, array, steps) for array in final[len(initial) :])
-
-
-def _stacked(b: GraphBuilder, array: Value, count: Value) -> Value:
-    empty_shape = (0, *(0 if size is None else size for size in array.shape))
-    [result] = b.branch(
-        b.binary("greater_than", count, 0),
-        lambda: [b.apply(ops.ArrayToTensorParam(0, stack=True), array)],
-        lambda: [b.full(empty_shape, 0, array.dtype)],
-    )
-    return result
+    start, condition = [as_value(b, item) for item in initial], scalar(b, b.condition(keep_going))
+    return b.counted_loop(trip_count, start, body, condition=condition, scan_outputs=scan_outputs)
 
 
 @converts("Loop")

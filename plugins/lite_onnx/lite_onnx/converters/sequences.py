@@ -144,8 +144,6 @@ def map_(b: GraphBuilder, first: Item, *others: Item, body: Subgraph) -> tuple[I
 
     def loop_body(index: Value, *arrays: Value) -> list[Value]:
         written = [b.apply(ops.WriteToArrayParam(), y, index, array) for y, array in zip(step(index), arrays)]
-        following = b.add(index, 1)
-        return [b.binary("less_than", following, count), following, *written]
+        return [b.constant(True), *written]
 
-    initial = [b.constant(0), *(as_value(b, []) for _ in range(body.output_count))]
-    return b.loop(b.binary("less_than", 0, count), initial, loop_body)[1:]
+    return b.counted_loop(count, [as_value(b, []) for _ in range(body.output_count)], loop_body)

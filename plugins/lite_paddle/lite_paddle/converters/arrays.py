@@ -1,7 +1,5 @@
 """Tensor arrays: lists of tensors, which loops fill."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from lite_core import ops
@@ -39,30 +37,19 @@ def array_to_tensor(b: GraphBuilder, op: Operation) -> tuple[Value, Value | None
     return joined, _slot_sizes(b, array, axis) if op.is_read("OutIndex") else None
 
 
-def _counted_loop(b: GraphBuilder, count: Value, initial: Value, step: Callable[[Value, Value], Value]) -> Value:
-    """Apply `step(i, value)` for each i below `count`."""
-
-    def body(i: Value, value: Value) -> list[Value]:
-        following = b.add(i, 1)
-        return [less(b, following, count), following, step(i, value)]
-
-    return b.loop(less(b, 0, count), [b.constant(0, np.int64), initial], body)[1]
-
-
 def _slot_sizes(b: GraphBuilder, array: Value, axis: int) -> Value:
-    def measure(i: Value, found: Value) -> Value:
-        return b.concat([found, b.sizes([b.apply(ops.ReadFromArrayParam(), array, i).shape[axis]], np.int32)], 0)
+    def measure(i: Value) -> list[Value]:
+        return [b.constant(True), b.sizes([b.apply(ops.ReadFromArrayParam(), array, i).shape[axis]], np.int32, ())]
 
-    return _counted_loop(b, b.apply(ops.ArrayLengthParam(), array), b.full([0], 0, np.int32), measure)
+    return b.counted_loop(b.apply(ops.ArrayLengthParam(), array), [], measure, scan_outputs=1)[0]
 
 
-def _some_slots(b: GraphBuilder, array: Value, count: Value, source: Callable[[Value], Value]) -> Value:
-    """A new array of `count` slots, where slot i is the old one's `source(i)`."""
+def _some_slots(b: GraphBuilder, array: Value, start: Value, count: Value) -> Value:
+    def copy(i: Value, new: Value) -> list[Value]:
+        slot = b.apply(ops.ReadFromArrayParam(), array, b.add(i, start))
+        return [b.constant(True), b.apply(ops.WriteToArrayParam(), slot, i, new)]
 
-    def copy(i: Value, new: Value) -> Value:
-        return b.apply(ops.WriteToArrayParam(), b.apply(ops.ReadFromArrayParam(), array, source(i)), i, new)
-
-    return _counted_loop(b, count, b.apply(ops.CreateArrayParam(array.dtype)), copy)
+    return b.counted_loop(count, [b.apply(ops.CreateArrayParam(array.dtype))], copy)[0]
 
 
 def _from_the_front(b: GraphBuilder, position: Value, length: Value) -> Value:
@@ -76,13 +63,10 @@ def slice_array(b: GraphBuilder, op: Operation) -> Value:
         return b.apply(ops.ReadFromArrayParam(), array, start)
     length, stop = b.apply(ops.ArrayLengthParam(), array), op.scalar("EndsTensor EndsTensorList ends", np.int64)
     start, stop = (b.clip(_from_the_front(b, bound, length), 0, length) for bound in (start, stop))
-    return _some_slots(b, array, b.sub(stop, start), lambda i: b.add(i, start))
+    return _some_slots(b, array, start, b.sub(stop, start))
 
 
 @converts(pir="array_pop(X)", outputs="Array Out")
 def array_pop(b: GraphBuilder, op: Operation) -> tuple[Value, Value]:
-    array = op.input()
-    length = b.apply(ops.ArrayLengthParam(), array)
-    gone = _from_the_front(b, op.scalar("index", np.int64, -1), length)
-    rest = _some_slots(b, array, b.sub(length, 1), lambda i: b.where(less(b, i, gone), i, b.add(i, 1)))
-    return rest, b.apply(ops.ReadFromArrayParam(), array, gone)
+    array, position = op.input(), op.scalar("index", np.int64, -1)
+    return b.apply(ops.SpliceArrayParam(), array, position), b.apply(ops.ReadFromArrayParam(), array, position)

@@ -7,7 +7,7 @@ import numpy as np
 from lite_core import ModelError, ops, sizes
 from lite_core.graph import GraphBuilder, Value
 from lite_core.toolkit.formulas import flat
-from lite_paddle.converters.common import equal_parts, less, pick
+from lite_paddle.converters.common import equal_parts, pick
 from lite_paddle.converters.ragged import Ragged
 from lite_paddle.converters.registry import converts
 from lite_paddle.operation import Operation
@@ -80,16 +80,11 @@ def _step_by_step(b: GraphBuilder, op: Operation, ragged: Ragged, step: _Step, *
     padded = ragged.padded(in_order(op.input("Input")), 0, count)
 
     def body(t: Value, *carried: Value) -> list[Value]:
-        states = step(b.gather(padded, t, 1), *carried[: len(initial)])
-        arrays = [
-            b.apply(ops.WriteToArrayParam(), state, t, array) for state, array in zip(states, carried[len(initial) :])
-        ]
-        following = b.add(t, 1)
-        return [less(b, following, count), following, *states, *arrays]
+        states = step(b.gather(padded, t, 1), *carried)
+        return [b.constant(True), *states, *states]
 
-    empty = [b.apply(ops.CreateArrayParam(state.dtype)) for state in initial]
-    results = b.loop(b.constant(True), [b.constant(0, np.int64), *initial, *empty], body)
-    histories = [b.apply(ops.ArrayToTensorParam(1, stack=True), array) for array in results[-len(initial) :]]
+    results = b.counted_loop(b.operand(count, np.int64), initial, body, scan_outputs=len(initial))
+    histories = [b.transpose(steps, (1, 0, 2)) for steps in results[len(initial) :]]
     return [in_order(ragged.unpadded(history)) for history in histories]
 
 

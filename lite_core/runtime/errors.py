@@ -1,4 +1,4 @@
-"""Saying which op, and which kernel, an exception came from."""
+"""Errors that name the op and the kernel that an exception came from."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from lite_core.graph import Node
 from lite_core.signals import raise_if_from_signal
 
 
-def blamed(error: Exception, node: Node) -> LiteError:
+def kernel_error(error: Exception, node: Node) -> LiteError:
     """What to raise in place of an exception from the node's kernel."""
     raise_if_from_signal(error)
     if isinstance(error, LiteError):

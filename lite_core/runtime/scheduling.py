@@ -1,0 +1,128 @@
+"""Turning a placed graph into a plan: grouping its nodes into segments, and placing its shape checks."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from lite_core.backend import EagerKernel, Kernel
+from lite_core.backend.device import HOST, Device
+from lite_core.backend.weights import weight_tensor
+from lite_core.graph import Graph, Node, Value
+from lite_core.runtime.control import Branch, Loop
+from lite_core.runtime.errors import kernel_error
+from lite_core.runtime.frame import Slots, Step
+from lite_core.runtime.plan import Plan
+from lite_core.runtime.segment import Segment
+from lite_core.runtime.steps import EagerStep, ReadSizes, ShapeCheck
+from lite_core.sizes import Size
+from lite_core.sizes.checks import Check
+from lite_core.sizes.evaluate import sizes_in
+from lite_core.types import TensorType
+
+
+class Scheduler:
+    """Plans a model's graph and the graphs nested in it."""
+
+    def __init__(self, device_of: Callable[[Node], Device]) -> None:
+        self._device_of = device_of
+        self.constant_memories: set[int] = set()
+        """The `id` of each constant's memory. It outlives a call, and so must not be handed out."""
+        self.origins: dict[Value, list[tuple[Value, Device]]] = defaultdict(list)
+        """The slots in which segments allocate a value's memory. A branch's result may have one for each side."""
+
+    def plan(self, graph: Graph, *, is_in_loop: bool = False) -> Plan:
+        """Make segments as long as possible: a step that reads nothing from the open segment runs before it."""
+        checks, constants = _shape_checks(graph), Slots()
+        steps: list[Step] = [checks[None]] if None in checks else []
+        segment: dict[Node, Kernel] = {}
+
+        def close_segment() -> None:
+            if segment:
+                steps.append(self._segment(list(segment.values()), constants))
+                segment.clear()
+
+        for node in graph.nodes:
+            if node.kernel is not None and not issubclass(node.kernel, EagerKernel):
+                if segment and next(iter(segment)).target != node.target:
+                    close_segment()
+                segment[node] = self._prepared(node)
+                continue
+            if any(value.producer in segment for value in node.inputs):
+                close_segment()
+            steps.append(self._python_step(node, constants, is_in_loop))
+            if node in checks:
+                steps.append(checks[node])
+        close_segment()
+        self._keep_constants(graph.outputs, HOST, constants)
+        return Plan(graph, steps, constants, is_in_loop=is_in_loop)
+
+    def _segment(self, kernels: list[Kernel], constants: Slots) -> Segment:
+        segment = Segment(kernels, self._device_of(kernels[0].node))
+        self._keep_constants(segment.reads, segment.device, constants)
+        for value in segment.results:
+            owner = segment.owner_of(value)
+            self.origins[value] = [(owner, segment.device)] if value in segment.new_results else self.origins[owner]
+        return segment
+
+    def _python_step(self, node: Node, constants: Slots, is_in_loop: bool) -> Step:
+        if node.kernel is not None:
+            kernel = self._prepared(node)
+            assert isinstance(kernel, EagerKernel)
+            self._keep_constants(node.inputs, HOST if kernel.moves_inputs else kernel.device, constants)
+            return EagerStep(kernel)
+        self._keep_constants(node.inputs, HOST, constants)
+        if not node.bodies:
+            return ReadSizes(node)
+        if node.op == "while":
+            return Loop(node, self.plan(node.bodies[0], is_in_loop=True))
+        sides = [self.plan(body, is_in_loop=is_in_loop) for body in node.bodies]
+        for side in sides:
+            for value, result in zip(node.outputs, side.outputs):
+                self.origins[value] += self.origins[result]
+        return Branch(node, *sides)
+
+    def _prepared(self, node: Node) -> Kernel:
+        assert node.kernel is not None
+        device = self._device_of(node)
+        try:
+            return node.kernel(node, device)
+        except Exception as error:
+            raise kernel_error(error, node) from error
+
+    def _keep_constants(self, values: Iterable[Value], device: Device, constants: Slots) -> None:
+        for value in values:
+            if value.is_constant and value not in constants:
+                constants[value] = weight_tensor(value, device)
+                self.constant_memories.add(id(constants[value].memory))
+
+
+def _shape_checks(graph: Graph) -> dict[Node | None, ShapeCheck]:
+    """The graph's checks, grouped by the node after which their sizes are known. None stands for the start."""
+    nodes = [None, *graph.nodes]
+    known_at = {size: i for i, node in enumerate(graph.nodes, 1) for size in node.defines}
+
+    def position_of(record: Check | TensorType) -> int:
+        if not known_at:
+            return 0
+        sizes = sizes_in(record)
+        stack = list(sizes)
+        while stack:  # each expression is visited once for the whole graph, and some are too deep for recursion
+            operands = [] if stack[-1] in known_at else [x for x in stack[-1].args if isinstance(x, Size)]
+            if unvisited := [x for x in operands if x not in known_at]:
+                stack += unvisited
+            else:
+                known_at.setdefault(stack.pop(), max((known_at[x] for x in operands), default=0))
+        return max((known_at[size] for size in sizes), default=0)
+
+    groups: dict[int, tuple[list[tuple[Check, str]], list[TensorType]]] = defaultdict(lambda: ([], []))
+    last_guard = 0
+    for check, label in graph.checks.values():
+        position = max(position_of(check), last_guard)
+        groups[position][0].append((check, label))
+        if check.decision is not None:  # later checks assume that this guard holds, so they may not run before it
+            last_guard = position
+    for kind in dict.fromkeys(value.type for node in graph.nodes for value in node.outputs):
+        if isinstance(kind, TensorType) and not kind.is_static:
+            groups[position_of(kind)][1].append(kind)
+    return {nodes[position]: ShapeCheck(checks, types) for position, (checks, types) in groups.items()}
