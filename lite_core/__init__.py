@@ -28,7 +28,7 @@ from lite_core.errors import (
 from lite_core.forking import prepare_for_forks
 from lite_core.hookspecs import Format, hookimpl
 from lite_core.loading import read_model
-from lite_core.model_files import open_model_file
+from lite_core.model_files import WrongFile, open_model_file
 from lite_core.ops import ConcatParam, ElementwiseParam, IoCopyParam, Param, SearchGrnnParam, WriteToArrayParam
 from lite_core.predictor import Predictor, load
 from lite_core.registry import KernelRegistry
@@ -64,6 +64,7 @@ __all__ = [
     "TensorType",
     "UnsupportedError",
     "WriteToArrayParam",
+    "WrongFile",
     "hookimpl",
     "limits",
     "load",

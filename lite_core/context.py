@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Set
-from typing import Any
+from collections.abc import Callable, Collection, Set
 
 from lite_core import plugins
 from lite_core.backend.device import Device, DeviceOptions, Target
 from lite_core.errors import InputError, TargetError
+from lite_core.signals import raise_if_from_signal
 from lite_core.types import canonical_target
 
 PRECISIONS = ("float32", "float16", "tf32")
@@ -28,7 +28,7 @@ class Context:
         *,
         precision: str = "float32",
         threads: int | None = None,
-        stream: Any = None,
+        stream: object = None,
         keep_float32: Collection[str] = (),
     ) -> None:
         if not isinstance(target, str):
@@ -53,7 +53,7 @@ class Context:
         """Wait for all work queued so far."""
         self.device.synchronize()
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Callable[[], Context], tuple[()]]:
         """A pickle opens the device again, with a stream of its own."""
         return self._reopen, ()
 
@@ -65,8 +65,8 @@ def find_target(name: str) -> Target:
     installed = plugins.installed()
     name = canonical_target(name.partition(":")[0])
     if name not in installed.targets:
-        usable = ", ".join(sorted(installed.targets))
-        raise TargetError(f'there is no target "{name}" (installed: {usable}). {installed.advice(name)}'.strip())
+        usable, advice = ", ".join(installed.targets), installed.advice("target", name)
+        raise TargetError(f'there is no target "{name}" (installed: {usable}). {advice}'.strip())
     return installed.targets[name]
 
 
@@ -86,6 +86,9 @@ def _open_best(options: DeviceOptions) -> Device:
     for target in sorted(plugins.installed().targets.values(), key=lambda target: (-target.priority, target.name)):
         try:
             return _open(target, options)
-        except TargetError as error:
+        except InputError:
+            raise
+        except Exception as error:  # not only TargetError, or a bug in one plugin would hide every other target
+            raise_if_from_signal(error)
             reasons.append(f"  {target.name}: {error}")
     raise TargetError("\n".join(["no installed target is usable:", *reasons]))

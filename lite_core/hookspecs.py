@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 import pluggy
 
-if TYPE_CHECKING:
-    from lite_core.backend import Kernel
-    from lite_core.backend.device import Device, Target
-    from lite_core.graph import Graph, Model
+from lite_core.backend import Device, Kernel, Target
+from lite_core.graph import Graph, Model
 
 PLUGIN_API = 1
 """A plugin that sets `LITE_PLUGIN_API` to another number is left out, with that as the reason."""
@@ -20,7 +18,7 @@ PLUGIN_API = 1
 hookspec = pluggy.HookspecMarker("lite_core")
 hookimpl = pluggy.HookimplMarker("lite_core")
 
-Pass = Callable[["Graph", "Device"], object]
+Pass = Callable[[Graph, Device], object]
 
 
 @attrs.frozen
@@ -29,15 +27,15 @@ class Format:
 
     name: str
     recognises: Callable[[Path], bool]
-    """Given a file or a folder, says by its content whether `read` should have it, if only to explain a fault."""
+    """Whether a file or folder is in this format. True for a damaged model too, so that `read` can explain it."""
     read: Callable[[Path, Mapping[str, Any]], Model]
     """Given the path and every plugin's converters for this format, makes a new model."""
     models_among: Callable[[Sequence[str]], Iterable[str]] | None = None
     """For hf://. Given the names of a folder's files, those that may be models. By default, the folder is fetched."""
     needs: Callable[[Path, Sequence[str]], Iterable[str]] | None = None
-    """For hf://. Given a model's file and the names of all that lie below its folder, those that it is read with.
+    """For hf://. Given a model's file and the names of all files below its folder, those that `read` needs.
 
-    By default, those that are named after it.
+    By default, those with the same stem as the model's.
     """
 
 

@@ -6,7 +6,10 @@ digests wait until a pickle needs them. By then the notes tell whether the files
 
 from __future__ import annotations
 
+import enum
+import hashlib
 import os
+import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -21,6 +24,26 @@ _SECOND = 10**9
 _being_read: ContextVar[ModelFiles | None] = ContextVar("being_read", default=None)
 
 
+class WrongFile(enum.Enum):
+    """What a failed download leaves in place of a model's file. Each value completes the sentence "FILE is ..."."""
+
+    EMPTY = "empty: it was not downloaded or copied in full"
+    LFS_POINTER = "a Git LFS pointer, not the file itself. Fetch it with `git lfs pull`"
+    WEB_PAGE = "a web page. Download the raw file"
+    ARCHIVE = "an archive. Unpack it, and load the folder inside"
+
+    @classmethod
+    def identify(cls, head: bytes) -> WrongFile | None:
+        """Goes by a file's first 512 bytes."""
+        signatures = {
+            cls.EMPTY: rb"\Z",
+            cls.LFS_POINTER: rb"version https://git-lfs",
+            cls.WEB_PAGE: rb"(?i)(?:\xef\xbb\xbf)?\s*<(?:!doctype )?html",
+            cls.ARCHIVE: rb"PK\x03\x04|\x1f\x8b|BZh\d|\xfd7zXZ|7z\xbc\xaf|Rar!|\x28\xb5\x2f\xfd|.{257}ustar",
+        }
+        return next((kind for kind, signature in signatures.items() if re.match(signature, head, re.DOTALL)), None)
+
+
 @contextmanager
 def open_model_file(file: Path) -> Iterator[BinaryIO]:
     """For a format's `read`: open one of the model's files, and count it as part of the model.
@@ -33,14 +56,14 @@ def open_model_file(file: Path) -> Iterator[BinaryIO]:
             files.add(file, before)
         try:
             yield stream
-        finally:  # in place of any error, which the change explains
+        finally:  # this replaces any error from the block, since the change is its likely cause
             after = os.fstat(stream.fileno())
             if (after.st_size, after.st_mtime_ns) != (before.st_size, before.st_mtime_ns):
                 raise _changed_while_read(file)
 
 
 def is_named_after(name: str, model: str) -> bool:
-    """As model.weights is after model.graph. It stands in where a format does not say which files it reads."""
+    """Whether a file has the model's stem, as model.weights has. It is the guess for a format that names no files."""
     return name.startswith(f"{os.path.splitext(model)[0]}.")
 
 
@@ -69,7 +92,7 @@ class ModelFiles:
         finally:
             _being_read.reset(token)
         if len(self._statuses) > 1 and (replaced := next(filter(self._has_changed, self._statuses), None)):
-            raise _changed_while_read(replaced)  # so those that were read after it may be its successor's
+            raise _changed_while_read(replaced)  # the files read after it may belong to a newer model
         self._statuses = self._statuses or {file: file.stat() for file in self._likely_files()}
         for file, status in self._statuses.items():
             if _is_too_new(status):
@@ -92,8 +115,8 @@ class ModelFiles:
     def _likely_files(self) -> Iterator[Path]:
         if self._location == self._folder:
             return filter(Path.is_file, self._folder.rglob("*"))
-        fellows = (file for file in self._folder.iterdir() if is_named_after(file.name, self._location.name))
-        return filter(Path.is_file, [self._location, *fellows])
+        siblings = (file for file in self._folder.iterdir() if is_named_after(file.name, self._location.name))
+        return filter(Path.is_file, [self._location, *siblings])
 
     def _by_name(self) -> dict[str, Path]:
         return {Path(os.path.relpath(file, self._folder)).as_posix(): file for file in self._statuses}
@@ -106,9 +129,7 @@ class ModelFiles:
         return self._digests[file]
 
     def _hash(self, file: Path) -> None:
-        """Unless it is too late."""
-        import hashlib
-
+        """Note the file's digest, unless the file has changed since it was read."""
         if not self._has_changed(file):
             with file.open("rb") as stream:
                 digest = hashlib.file_digest(stream, "sha256").hexdigest()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import signal
 from types import FrameType
 
 
@@ -32,7 +33,5 @@ def _is_handler(frame: FrameType) -> bool:
         return True
     if all(name in values for name in (*names, rest) if name):
         return False
-    import signal
-
     handlers = map(signal.getsignal, signal.valid_signals())
     return any(getattr(handler, "__code__", None) is frame.f_code for handler in handlers)

@@ -1,5 +1,6 @@
 import errno
 import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -85,3 +86,12 @@ def test_the_least_recently_used_entries_go_at_the_cap():
     cache.get("a"), cache.get("c")
     cache.put("d", bytes(1000))
     assert [key for key in "abcd" if cache.get(key)] == ["a", "c", "d"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have folders of their own")
+def test_the_folder_follows_the_environment(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "xdg"))
+    for variable, root in [("LITE_CACHE_DIR", "cache"), ("XDG_CACHE_HOME", "xdg/lite"), ("HOME", ".cache/lite")]:
+        assert DiskCache("k").folder == tmp_path / root / "k"
+        monkeypatch.delenv(variable)

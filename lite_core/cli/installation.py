@@ -10,7 +10,7 @@ from lite_core import diagnostics, testing
 from lite_core.cli.options import add_command
 from lite_core.cli.output import print_json, print_table, say
 from lite_core.errors import InputError
-from lite_core.plugins import KNOWN_PLUGINS, converters, install_command
+from lite_core.plugins import converters, install_command, installed
 
 
 def add_commands(commands: Any) -> None:
@@ -27,9 +27,9 @@ def add_commands(commands: Any) -> None:
 def plugins_command(options: argparse.Namespace) -> int:
     """Show the plugins that were found, and why any is unusable."""
     found = diagnostics.list_plugins()
-    missing = [name for name in KNOWN_PLUGINS if name not in {plugin.name for plugin in found}]
+    missing = {name: kind for kind in ("target", "format") for name in installed().missing(kind)}
     if options.json:
-        print_json({"plugins": found, "not_installed": missing})
+        print_json({"plugins": found, "not_installed": list(missing)})
         return 0
     for plugin in found:
         say(f"{plugin.name} ({plugin.distribution})")
@@ -46,8 +46,8 @@ def plugins_command(options: argparse.Namespace) -> int:
             say(f"  problem: {problem}")
     if missing:
         say("\nNot installed. In a clone of Lite, run:")
-        for name in missing:
-            say(f"  {install_command(name):<44}# lite-{name}: {KNOWN_PLUGINS[name]}")
+        for name, kind in missing.items():
+            say(f"  {install_command(name):<44}# lite-{name}: the {name} {kind}")
     return 0
 
 

@@ -62,7 +62,7 @@ class Provider:
         return self._installed.passes(self.target)
 
     def is_own(self, kernel: type[Kernel]) -> bool:
-        return self.plugin_of[kernel] == self._installed.owners["target", self.name]
+        return self.plugin_of[kernel] == self._installed.owners["target", self.name].name
 
     def candidates(self, node: Node) -> list[type[Kernel]]:
         if node.op not in self._candidates:

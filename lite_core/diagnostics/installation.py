@@ -36,30 +36,26 @@ def list_plugins() -> list[PluginStatus]:
     """Every plugin that was found. This opens each target, to see whether it is usable."""
     installed = plugins.installed()
     statuses = {name: _status(target) for name, target in installed.targets.items()}
-    adds: dict[str, list[str]] = {name: [] for name in installed.entries}
+    adds: dict[str, list[str]] = {name: [] for name in installed.plugins}
     for name, target in installed.targets.items():
-        for kernel, plugin in installed.kernels(target).items() if statuses[name].kernels else ():
-            if plugin != installed.owners["target", name]:
-                adds[plugin].append(f"kernel {kernel.__name__} for {', '.join(kernel.ops)} on {name}")
+        for kernel, provider in installed.kernels(target).items() if statuses[name].kernels else ():
+            if provider != installed.owners["target", name].name:
+                adds[provider].append(f"kernel {kernel.__name__} for {', '.join(kernel.ops)} on {name}")
     for name in installed.formats:
         with contextlib.suppress(PluginError):  # it is among its plugin's problems
-            for plugin, converters in installed.converters_by_plugin(name):
-                if plugin != installed.owners["format", name]:
-                    adds[plugin] += [f"{name} operator {op}" for op in converters]
-
-    def owned(kind: str, plugin: str) -> list[str]:
-        return [name for (noun, name), owner in installed.owners.items() if (noun, owner) == (kind, plugin)]
-
+            for plugin, converters in installed.converters(name).given.values():
+                if plugin is not installed.owners["format", name]:
+                    adds[plugin.name] += [f"{name} operator {op}" for op in converters]
     return [
         PluginStatus(
-            name,
-            entry.distribution,
-            tuple(statuses[target] for target in owned("target", name)),
-            tuple(owned("format", name)),
-            tuple(adds[name]),
-            tuple(entry.problems),
+            plugin.name,
+            plugin.source,
+            tuple(statuses[name] for name in installed.targets if installed.owners["target", name] is plugin),
+            tuple(name for name in installed.formats if installed.owners["format", name] is plugin),
+            tuple(adds[plugin.name]),
+            tuple(plugin.problems),
         )
-        for name, entry in installed.entries.items()
+        for plugin in installed.plugins.values()
     ]
 
 
@@ -67,6 +63,7 @@ def _status(target: Target) -> TargetStatus:
     kernels, devices, problem = 0, [], None
     try:
         kernels = len(plugins.installed().kernels(target))
+        plugins.installed().passes(target)  # so that a failure of that hook is reported too
         devices = list(target.devices()) if target.devices else [target.open(DeviceOptions()).name]
     except Exception as error:
         raise_if_from_signal(error)

@@ -9,6 +9,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import platformdirs
+
 from lite_core.signals import raise_if_from_signal
 
 __all__ = ["DiskCache"]
@@ -23,7 +25,7 @@ def cache_root() -> Path | None:
     if chosen := os.environ.get("LITE_CACHE_DIR"):
         return Path(chosen)
     try:
-        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lite"
+        return platformdirs.user_cache_path("lite", appauthor=False)
     except RuntimeError:
         return None
 

@@ -122,7 +122,7 @@ def test_an_interrupted_plugin_is_not_taken_for_a_broken_one(on_signal, register
     signals.append(signal.SIGVTALRM)
     with pytest.raises(TimeoutError):
         lite.load(DIGITS)
-    assert lite.plugins.installed().entries["test_plugin"].problems == []
+    assert lite.plugins.installed().plugins["test_plugin"].problems == []
 
 
 def test_no_converter_comes_from_a_half_imported_module(monkeypatch):

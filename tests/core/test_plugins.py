@@ -140,9 +140,13 @@ BROKEN = {
     "undecorated": ("def lite_kernels(target): ...", "lacks the @hookimpl"),
     "other_api": ("LITE_PLUGIN_API = 99", "needs plugin API 99"),
     "hook_raises": ("@lite.hookimpl\ndef lite_kernels(target): 1 / 0", "ZeroDivisionError"),
+    "generator_raises": ("@lite.hookimpl\ndef lite_passes(target): yield 1 / 0", "ZeroDivisionError"),
+    "wrapper_raises": ("@lite.hookimpl(wrapper=True)\ndef lite_formats(): 1 / len((yield) * 0)", "ZeroDivisionError"),
+    "not_a_generator": ("@lite.hookimpl(wrapper=True)\ndef lite_formats(): ...", "loading failed"),
+    "misspelt_specname": ("@lite.hookimpl(specname='lite_format')\ndef more(): ...", "lite_format is not a hook"),
     "not_a_kernel": ("@lite.hookimpl\ndef lite_kernels(target): return [len]", "not a Kernel"),
-    "same_target": ("@lite.hookimpl\ndef lite_targets(): return [lite.Target('cpu', print)]", 'belongs to "cpu"'),
-    "same_kernel": (
+    "a_second_cpu": ("@lite.hookimpl\ndef lite_targets(): return [lite.Target('cpu', print)]", 'belongs to "cpu"'),
+    "a_second_kernel": (
         "class Twin(lite.NumpyKernel, op='softmax', place=lite.Place('cpu', 'float32')): ...\n"
         "@lite.hookimpl\ndef lite_kernels(target): return [Twin]",
         'Twin duplicates a kernel of "cpu"',

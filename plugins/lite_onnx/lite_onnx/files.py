@@ -14,7 +14,7 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from lite_core import LiteError, ModelError, limits, open_model_file
+from lite_core import LiteError, ModelError, WrongFile, limits, open_model_file
 from lite_core.toolkit.protobuf import text
 from lite_onnx import schema
 from lite_onnx.messages import GraphProto, ModelProto, TensorProto
@@ -64,9 +64,10 @@ def _read_external(tensors: Iterable[TensorProto], model: Path | None) -> Weight
         with _naming(next(iter(extents.values()))):
             file = _locate(location, model)
         with open_model_file(file) as stream:
-            if stream.read(23) == b"version https://git-lfs":
-                raise ModelError(f'"{location}" is a Git LFS pointer, not the file itself; run `git lfs pull`')
-            size = stream.seek(0, os.SEEK_END)
+            wrong, size = WrongFile.identify(stream.read(512)), stream.seek(0, os.SEEK_END)
+            is_short = any(extent.offset + extent.length > size for extent in extents)
+            if wrong and (is_short or wrong in (WrongFile.LFS_POINTER, WrongFile.WEB_PAGE)):
+                raise ModelError(f'"{location}" is {wrong.value}')  # raw weights may begin as an archive does
             for extent, tensor in extents.items():
                 if (end := extent.offset + extent.length) > size:
                     with _naming(tensor):

@@ -4,6 +4,8 @@ import enum
 import re
 from pathlib import Path
 
+from lite_core import WrongFile
+
 HEAD_SIZE = 4096
 
 
@@ -13,10 +15,6 @@ class Content(enum.Enum):
     PROTOBUF = "a Paddle program"
     PIR = "a Paddle program in JSON"
     WEIGHTS = "a Paddle weight file"
-    EMPTY = "empty: it was not downloaded or copied in full"
-    LFS_POINTER = "a Git LFS pointer, not the file itself. Fetch it with `git lfs pull`"
-    WEB_PAGE = "a web page. Download the raw file"
-    ARCHIVE = "an archive. Unpack it, and load the folder inside"
     CHECKPOINT = (
         "a training checkpoint (a pickle, as .pdparams files are), which has no graph. "
         "Export the model with paddle.jit.save"
@@ -24,17 +22,11 @@ class Content(enum.Enum):
     NAIVE_BUFFER = "a Paddle-Lite .nb file, made for one device. Load the Paddle model that it was made from"
     OTHER = "not a Paddle file, or its beginning is damaged"
 
-    @property
-    def is_program(self) -> bool:
-        return self in (Content.PROTOBUF, Content.PIR)
 
-
+PROGRAMS = (Content.PROTOBUF, Content.PIR)
+# Block 0, its length, and its fields `idx` = 0 and `parent_idx`.
+_PROTOBUF = rb"\x0a[\x80-\xff]{0,4}[\x00-\x7f]\x08\x00\x10"
 _SIGNATURES = {
-    # Block 0, its length, and its fields `idx` = 0 and `parent_idx`.
-    Content.PROTOBUF: rb"\x0a[\x80-\xff]{0,4}[\x00-\x7f]\x08\x00\x10",
-    Content.LFS_POINTER: rb"version https://git-lfs",
-    Content.WEB_PAGE: rb"(?i)\s*<(?:!doctype )?html",
-    Content.ARCHIVE: rb"PK\x03\x04|\x1f\x8b|BZh\d|\xfd7zXZ|7z\xbc\xaf|Rar!|\x28\xb5\x2f\xfd|.{257}ustar",
     Content.CHECKPOINT: rb"\x80[\x02-\x05]",
     Content.NAIVE_BUFFER: rb"[\x00-\x02]\x00[ -~]{4}",
     # Record version 0, and a small number of LoD levels.
@@ -44,18 +36,20 @@ _SIGNATURES = {
 _PIR = rb'(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?\s*\{.*"(?:base_code|regions)"'
 
 
-def identify(head: bytes) -> Content:
+def identify(head: bytes) -> Content | WrongFile:
     """What a file that starts with these bytes holds."""
     head = head[:HEAD_SIZE]
-    if not head:
-        return Content.EMPTY
+    if re.match(_PROTOBUF, head):
+        return Content.PROTOBUF
+    if wrong := WrongFile.identify(head):
+        return wrong
     for content, signature in _SIGNATURES.items():
         if re.match(signature, head, re.DOTALL):
             return content
     return Content.PIR if re.match(_PIR, head.replace(b"\0", b""), re.DOTALL) else Content.OTHER
 
 
-def identify_file(path: Path) -> Content:
+def identify_file(path: Path) -> Content | WrongFile:
     with path.open("rb") as file:
         content = identify(file.read(HEAD_SIZE))
     return Content.NAIVE_BUFFER if content is Content.OTHER and path.suffix == ".nb" else content

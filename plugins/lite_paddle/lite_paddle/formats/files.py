@@ -9,7 +9,7 @@ from typing import BinaryIO
 import numpy as np
 
 from lite_core import ModelError, open_model_file
-from lite_paddle.formats.content import HEAD_SIZE, Content, identify, identify_file
+from lite_paddle.formats.content import HEAD_SIZE, PROGRAMS, Content, identify, identify_file
 from lite_paddle.formats.finding import find_weights, reading, weights_among
 from lite_paddle.formats.pir import parse_pir
 from lite_paddle.formats.program import Program, Variable
@@ -39,7 +39,7 @@ def read_files(program_source: Source, weights_source: Source | None = None) -> 
 
 def weight_files(file: Path, names: Sequence[str]) -> list[str]:
     """Which of the files beside a program hold its weights."""
-    parameters = _read_program(file).parameters if identify_file(file).is_program else ()
+    parameters = _read_program(file).parameters if identify_file(file) in PROGRAMS else ()
     return weights_among(file, parameters, names) if parameters else []
 
 
@@ -52,7 +52,7 @@ def _read_program(source: Source) -> Program:
         content = identify(source) if isinstance(source, bytes) else identify_file(source)
         if content is Content.WEIGHTS:
             raise ModelError("it holds only weights. Give the program (.json, .pdmodel or __model__), or its folder")
-        if not content.is_program:
+        if content not in PROGRAMS:
             raise ModelError(f"it is {content.value}")
         with _opened(source) as file:
             data = file.read()
@@ -66,7 +66,7 @@ def _read_program(source: Source) -> Program:
 def _read_weight_file(source: Source, variables: Sequence[Variable]) -> Weights:
     with reading(source, "weights"), _opened(source) as file:
         content = identify(file.read(HEAD_SIZE))
-        if content.is_program:
+        if content in PROGRAMS:
             raise ModelError(f"it is {content.value}, where weights were expected")
         if content is not Content.WEIGHTS:
             raise ModelError(f"it is {content.value}")

@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PureWindowsPath
 
-from lite_core import LiteError, ModelError, raise_if_from_signal
-from lite_paddle.formats.content import Content, identify_file
+from lite_core import LiteError, ModelError, WrongFile, raise_if_from_signal
+from lite_paddle.formats.content import PROGRAMS, Content, identify_file
 
 _PROGRAM_SUFFIXES = (".pdmodel", ".json")
 _COMBINED_NAMES = ("__params__", "params", "weights")
@@ -18,7 +18,7 @@ _PADDLE_NAMES = ("__model__", "__params__")
 def looks_like_paddle(path: Path) -> bool:
     """Whether this file or folder is a Paddle model, or was most likely meant as one."""
     try:
-        return any(_has_paddle_name(file) or identify_file(file).is_program for file in _files(path))
+        return any(_has_paddle_name(file) or identify_file(file) in PROGRAMS for file in _files(path))
     except OSError as error:
         raise_if_from_signal(error)
         return False
@@ -30,7 +30,7 @@ def find_program(path: Path) -> Path:
         if not path.is_dir():
             return path
         contents = {file: identify_file(file) for file in _files(path)}
-    programs = [file for file, content in contents.items() if content.is_program]
+    programs = [file for file, content in contents.items() if content in PROGRAMS]
     # One export may be saved in both formats, sharing its weights.
     pir_stems = {file.stem for file in programs if contents[file] is Content.PIR}
     programs = [file for file in programs if file.suffix != ".pdmodel" or file.stem not in pir_stems]
@@ -112,16 +112,16 @@ def _has_paddle_name(file: Path) -> bool:
     return file.suffix in _PADDLE_SUFFIXES or file.name in _PADDLE_NAMES
 
 
-def _why_no_program(folder: Path, contents: dict[Path, Content]) -> str:
+def _why_no_program(folder: Path, contents: dict[Path, Content | WrongFile]) -> str:
     stems = {file.stem for file in contents if file.suffix == ".pdiparams"}
     for file, content in contents.items():
         if file.suffix == ".pdmodel" or file.name == "__model__" or (file.suffix == ".json" and file.stem in stems):
             return f"{file} is {content.value}"
     for file, content in contents.items():
-        if content in (Content.WEIGHTS, Content.LFS_POINTER) and _has_paddle_name(file):
+        if content in (Content.WEIGHTS, WrongFile.LFS_POINTER) and _has_paddle_name(file):
             return f"{folder} has the weights {file.name}, but their program (.json, .pdmodel or __model__) is missing"
     for file, content in contents.items():
-        if content in (Content.CHECKPOINT, Content.NAIVE_BUFFER, Content.ARCHIVE):
+        if content in (Content.CHECKPOINT, Content.NAIVE_BUFFER, WrongFile.ARCHIVE):
             return f"{folder} has no Paddle program. {file.name} is {content.value}"
     return f"{folder} has no Paddle program (.json, .pdmodel or __model__)"
 
