@@ -24,7 +24,7 @@ class Weights:
     def dense(self, x, columns):
         return self.b.apply(ops.FcParam(), x, self.of(x.shape[-1], columns, fan_in=x.shape[-1]), self.of(columns))
 
-    def gated(self, x):
+    def squeeze_and_excite(self, x):
         mean = self.b.reduce("mean", x, [2, 3], keep_dims=True)
         return self.b.mul(x, self.conv(self.conv(mean, 6), x.shape[1], activation="sigmoid"))
 
@@ -45,8 +45,10 @@ def residual(b, x):
 def pyramid(b, x):
     w = Weights(b)
     fine = w.conv(w.doubled(x), 24, 3, activation="hard_swish")
-    coarse = w.gated(w.conv(fine, 24, 5, 2, groups=24))
-    y = b.concat([w.doubled(w.gated(w.conv(coarse, 12))), b.add(w.gated(fine), w.doubled(coarse))], 1)
+    coarse = w.squeeze_and_excite(w.conv(fine, 24, 5, 2, groups=24))
+    y = b.concat(
+        [w.doubled(w.squeeze_and_excite(w.conv(coarse, 12))), b.add(w.squeeze_and_excite(fine), w.doubled(coarse))], 1
+    )
     return b.apply(ops.ConvTransposeParam(strides=(2, 2)), y, w.of(36, 2, 2, 2, fan_in=36), w.of(2))
 
 

@@ -124,7 +124,7 @@ def test_weights_that_hold_a_unit_keep_their_digits_in_float16(open_context, nam
 
 
 @pytest.mark.parametrize(
-    ("units", "narrowed"),
+    ("units", "is_half"),
     [
         ({}, [False, True, True]),
         ({"before": 255, "after": 100}, [False, True, True]),
@@ -133,14 +133,14 @@ def test_weights_that_hold_a_unit_keep_their_digits_in_float16(open_context, nam
         (UNITS["one small output"], [False, True, False]),
     ],
 )
-def test_only_the_layers_whose_weights_need_it_keep_float32(units, narrowed):
+def test_only_the_layers_whose_weights_need_it_keep_float32(units, is_half):
     context = emulator.context(emulator.Planner, precision="float16")
     predictor = lite.Predictor(model_of(scaled_network(**units), x=floats(1, 8)), target=context)
     graph = graph_of(predictor)
-    assert [node.inputs[0].dtype == np.float16 for node in graph.nodes if node.op.endswith("fc")] == narrowed
+    assert [node.inputs[0].dtype == np.float16 for node in graph.nodes if node.op.endswith("fc")] == is_half
 
 
-def test_padding_beyond_float16_is_not_narrowed(open_context):
+def test_padding_beyond_float16_stays_float32(open_context):
     def network(b, x):
         padded = b.pad(b.unary("tanh", x), (1, 0), (0, 0), value=1e5)
         return b.linear(padded, b.constant([[0.25, 0.5]], np.float32))

@@ -15,14 +15,14 @@ from tests.graphs import floats, graph_of, model_of
 SHAPE = (2, 4, 6, 6)
 
 
-def enlarged(mode="nearest", rule=(12, 1, 0, 2), **options):
+def upsampled(mode="nearest", rule=(12, 1, 0, 2), **options):
     def network(b, x):
         return b.apply(ops.ResizeParam(mode, [ResizeAxis(*rule)] * 2, **options), Weights(b).conv(x, 8))
 
     return network
 
 
-def gated(units=6, reduction="mean", axes=(2, 3), is_external=False):
+def squeeze_and_excite(units=6, reduction="mean", axes=(2, 3), is_external=False):
     def network(b, x):
         w = Weights(b)
         x = w.conv(x, 8)
@@ -33,7 +33,7 @@ def gated(units=6, reduction="mean", axes=(2, 3), is_external=False):
     return network
 
 
-def joined(axis=1):
+def concatenated(axis=1):
     def network(b, x):
         w = Weights(b)
         return b.concat([w.doubled(w.conv(x, 8)), w.conv(w.doubled(x), 8, 3)], axis)
@@ -86,20 +86,20 @@ def planar(nodes):
 
 # name: the network, something to count among the nodes that the passes leave, and its count
 CASES = {
-    "enlargement": (enlarged(), count("resize"), 0),
-    "linear enlargement": (enlarged("linear"), count("resize"), 1),
-    "shifted enlargement": (enlarged(rule=(12, 1, 1, 2)), count("resize"), 1),
-    "cropped enlargement": (enlarged(rule=(11, 1, 0, 2)), count("resize"), 1),
-    "enlargement by a half": (enlarged(rule=(9, 2, 0, 3)), count("resize"), 1),
-    "enlargement by a rounded ratio": (enlarged(rule=(18, 1, 0, 3), rounded_ratio=True), count("resize"), 1),
-    "gate": (gated(), count("channel_squeeze"), 1),
-    "gate with many units": (gated(units=257), count("channel_squeeze"), 0),
-    "gate of a maximum": (gated(reduction="max"), count("channel_squeeze"), 0),
-    "gate of rows": (gated(axes=(3,)), count("channel_squeeze"), 0),
-    "gate whose units are an output": (gated(is_external=True), count("channel_squeeze"), 0),
-    "join of channels": (joined(), count("concat"), 0),
-    "join of rows": (joined(axis=2), count("concat"), 1),
-    "difference of enlargements": (summed(), count("blend"), 1),
+    "upsampling": (upsampled(), count("resize"), 0),
+    "linear upsampling": (upsampled("linear"), count("resize"), 1),
+    "shifted upsampling": (upsampled(rule=(12, 1, 1, 2)), count("resize"), 1),
+    "cropped upsampling": (upsampled(rule=(11, 1, 0, 2)), count("resize"), 1),
+    "upsampling by a half": (upsampled(rule=(9, 2, 0, 3)), count("resize"), 1),
+    "upsampling by a rounded ratio": (upsampled(rule=(18, 1, 0, 3), rounded_ratio=True), count("resize"), 1),
+    "channel scale": (squeeze_and_excite(), count("channel_squeeze"), 1),
+    "channel scale with many units": (squeeze_and_excite(units=257), count("channel_squeeze"), 0),
+    "channel scale of a maximum": (squeeze_and_excite(reduction="max"), count("channel_squeeze"), 0),
+    "channel scale of rows": (squeeze_and_excite(axes=(3,)), count("channel_squeeze"), 0),
+    "channel scale whose units are an output": (squeeze_and_excite(is_external=True), count("channel_squeeze"), 0),
+    "concat of channels": (concatenated(), count("concat"), 0),
+    "concat of rows": (concatenated(axis=2), count("concat"), 1),
+    "difference of upsampled images": (summed(), count("blend"), 1),
     "difference that broadcasts channels": (summed(channels=1), count("blend"), 2),
     "dense block": (dense_block(), most_parts, 2),
     "dense block in another order": (dense_block(order=(1, 0, 2)), most_parts, 3),

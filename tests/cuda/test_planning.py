@@ -75,7 +75,7 @@ def test_tiles_grow_with_the_batch():
     assert "TILE_ROWS = 16;" in small.source.generated and "TILE_ROWS = 64;" in large.source.generated
 
 
-def test_gates_enlargements_and_their_concat_become_blends():
+def test_channel_scales_upsampling_and_their_concat_are_fused():
     ops = ops_of(planned(layers.model(layers.pyramid)))
     assert ops.count("channel_squeeze") == 3
     assert not {"resize", "concat", "elementwise_mul", "reduce_mean"} & set(ops)
@@ -87,7 +87,7 @@ def test_queries_keys_and_values_are_one_product_that_attention_reads_in_place()
     assert not {"transpose", "strided_copy"} & set(ops)
 
 
-def test_a_shortcut_runs_beside_the_main_branch():
+def test_a_shortcut_runs_concurrently_with_the_main_branch():
     predictor = planned(layers.model(layers.residual))
     calls = launches(predictor, layers.inputs(layers.residual)[0])
     assert [call.source.name for call in calls if emulator.is_concurrent(call)] == ["gemm"]

@@ -1,4 +1,4 @@
-"""Last bits, which a floor or a comparison turns into whole steps, and values at the ends of float32's range."""
+"""Correct rounding, which matters before a floor or a comparison, and values at the ends of float32's range."""
 
 import types
 

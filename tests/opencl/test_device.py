@@ -213,7 +213,7 @@ def builds_of(context, tmp_path, monkeypatch, caplog):
     return count
 
 
-def test_kernels_are_built_together_and_found_in_any_company(builds_of):
+def test_kernels_are_built_together_and_found_again_in_any_combination(builds_of):
     assert [builds_of("gather", "iota"), builds_of("iota"), builds_of("gather", "gather")] == [1, 0, 0]
 
 

@@ -1,4 +1,4 @@
-"""What the conformance cases do not reach: each tile, long sums, blends, and the kernels that only GPUs pick.
+"""What the conformance cases do not reach: each tile, long sums, fusions, and the kernels that only GPUs pick.
 
 The sizes are small enough for Oclgrind.
 """
@@ -135,14 +135,14 @@ def test_an_epilogue_is_part_of_its_layer_s_launch(gpu_like, rng, name):
 
 
 @pytest.mark.parametrize(("channels", "hidden"), [(40, 6), pytest.param(6, 250, marks=slow)])
-def test_gate_enlargement_and_concat_are_one_blend(context, rng, channels, hidden):
+def test_channel_scale_upsampling_and_concat_are_one_op(context, rng, channels, hidden):
     w1, w2 = normal(rng, hidden, channels, 1, 1), normal(rng, channels, hidden, 1, 1) / hidden
     twice = [ops.ResizeAxis(2 * size, 1, 0, 2) for size in (9, 16)]
 
     def network(b, x, other):
         units = b.unary("relu", b.apply(ops.ConvParam(), b.reduce("mean", x, [2, 3], keep_dims=True), b.constant(w1)))
-        gate = b.unary("sigmoid", b.apply(ops.ConvParam(), units, b.constant(w2)))
-        return b.concat([pooled(b, other), b.apply(ops.ResizeParam("nearest", twice), b.mul(x, gate))], 1)
+        scale = b.unary("sigmoid", b.apply(ops.ConvParam(), units, b.constant(w2)))
+        return b.concat([pooled(b, other), b.apply(ops.ResizeParam("nearest", twice), b.mul(x, scale))], 1)
 
     def pooled(b, x):
         return b.apply(ops.PoolParam("max", (1, 1)), x)
@@ -150,11 +150,11 @@ def test_gate_enlargement_and_concat_are_one_blend(context, rng, channels, hidde
     x, other = normal(rng, 2, channels, 9, 16) + 1, normal(rng, 2, 4, 18, 32)
     model = model_of(lambda b, x, y: network(b, pooled(b, x), y), x=floats("n", *x.shape[1:]), y=floats("n", 4, 18, 32))
     assert ops_of(lite.Predictor(model, target=context)).count("blend") == 1
-    gate = expit(np.maximum(x.mean((2, 3)) @ w1[..., 0, 0].T, 0) @ w2[..., 0, 0].T)[..., None, None]
-    assert_near(run(model, context, x, other)[0], np.concatenate([other, (x * gate).repeat(2, 2).repeat(2, 3)], 1))
+    scale = expit(np.maximum(x.mean((2, 3)) @ w1[..., 0, 0].T, 0) @ w2[..., 0, 0].T)[..., None, None]
+    assert_near(run(model, context, x, other)[0], np.concatenate([other, (x * scale).repeat(2, 2).repeat(2, 3)], 1))
 
 
-def test_a_classifier_with_a_wide_hidden_layer_is_not_taken_for_a_gate(context, rng):
+def test_a_classifier_with_a_wide_hidden_layer_is_not_taken_for_squeeze_and_excite(context, rng):
     x, w1, w2 = normal(rng, 2, 8, 3, 3), normal(rng, 8, 300), normal(rng, 300, 5)
 
     def network(b, x):
@@ -243,7 +243,7 @@ def test_matmul_broadcasts_more_batch_axes_than_its_kernel_has(context, rng):
     assert_near(run(single_op(ops.MatmulParam(), floats(*x.shape), floats(*y.shape)), context, x, y)[0], x @ y)
 
 
-def test_a_printed_chain_broadcasts_and_mixes_types(gpu_like, rng):
+def test_a_generated_chain_broadcasts_and_mixes_types(gpu_like, rng):
     def network(b, x, row, column, count):
         wide = b.add(b.mul(b.unary("tanh", x), row), b.mul(column, 1.5))
         return wide, b.where(b.binary("less_than", count, 2), b.cast(count, np.float32), x)

@@ -1,4 +1,4 @@
-"""No-data values in what only this target has: a GPU's kernels, and weights that are not finite."""
+"""NaN and infinities stay where they belong, in the kernels that only a GPU picks and with weights that hold them."""
 
 import numpy as np
 import pytest

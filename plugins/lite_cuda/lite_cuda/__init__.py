@@ -12,6 +12,9 @@ from lite_core.backend import Device, DeviceOptions
 
 __all__: list[str] = []
 
+# Every process loads this module, whatever its target. So the rest is imported on first use: Lite's own modules take
+# tens of milliseconds, and CuPy takes hundreds and may not be installed.
+
 
 def _open(options: DeviceOptions) -> Device:
     from lite_cuda.discovery import choose_gpu

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 
+from cupy.cuda import nvrtc
+
 from lite_core import TargetError
 from lite_core.toolkit.disk_cache import DiskCache
 from lite_cuda.source import FOLDER, Source
@@ -11,9 +13,6 @@ from lite_cuda.source import FOLDER, Source
 
 class Compiler:
     def __init__(self, capability: int) -> None:
-        from cupy.cuda import nvrtc
-
-        self._nvrtc = nvrtc
         self._cache = DiskCache("cuda")
         try:
             version, known = nvrtc.getVersion(), nvrtc.getSupportedArchs()
@@ -39,7 +38,6 @@ class Compiler:
         return binary
 
     def _compile(self, name: str, text: str) -> bytes:
-        nvrtc = self._nvrtc
         program = nvrtc.createProgram(text, f"{name}.cu", [], [])
         try:
             nvrtc.compileProgram(program, self._options)

@@ -132,5 +132,5 @@ def _with_spares(blocks: int, multiprocessors: int) -> int:
 
     A grid that has at most one block for each multiprocessor does not grow beyond that.
     """
-    room = multiprocessors * (1 if blocks <= multiprocessors else _BLOCKS_AT_ONCE)
-    return max(blocks, min(_WORK_RATIO * blocks, room))
+    capacity = multiprocessors * (1 if blocks <= multiprocessors else _BLOCKS_AT_ONCE)
+    return max(blocks, min(_WORK_RATIO * blocks, capacity))

@@ -58,7 +58,7 @@ def widest_vector(sizes: Iterable[Dim], most: int) -> int:
 
 
 def vector_width(*views: View) -> int:
-    """How many elements of the narrowest view make 16 bytes, but no more than 32 bytes of the widest."""
+    """Elements in a vector: enough for 16 bytes of the views' smallest type, but at most 32 bytes of the largest."""
     sizes = [view.dtype.itemsize for view in views]
     return min(16 // min(sizes), 32 // max(sizes))
 

@@ -12,6 +12,9 @@ from lite_core.backend import Device, DeviceOptions
 
 __all__: list[str] = []
 
+# Every process loads this module, whatever its target. So the rest is imported on first use: Lite's own modules take
+# tens of milliseconds, and pyopencl takes about a hundred and may fail to load.
+
 
 def _need_pyopencl() -> None:
     try:

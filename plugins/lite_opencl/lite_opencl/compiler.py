@@ -93,6 +93,7 @@ class Compiler:
     def _finish(self, program: cl.Program) -> cl.Program:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)
+            # False turns pyopencl's own cache off. Its annotation leaves that value out.
             return program.build(self._options, cache_dir=False)  # type: ignore[arg-type]
 
     def _keep(self, program: cl.Program) -> list[str]:

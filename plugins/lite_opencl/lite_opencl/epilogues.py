@@ -80,8 +80,8 @@ def fuse_epilogue(epilogue: Epilogue | None, shape: Sequence[Dim], *, may_genera
     chain = epilogue.chain
     if not is_on_floats(chain) or None in epilogue.kinds:
         return None
-    if fitted := _as_activation(chain):
-        activation, *added = fitted
+    if matched := _as_activation(chain):
+        activation, *added = matched
         return FusedEpilogue({"activation": attrs.asdict(activation), **_operands(epilogue, added, shape)})
     if not may_generate:
         return None

@@ -46,7 +46,7 @@ TILES = (_SMALL, _LARGE, _TINY)
 
 
 def choose_tiles(
-    tuning: Tuning, rows: Dim, columns: int, terms: int, groups: int, is_aligned: bool
+    tuning: Tuning, rows: Dim, columns: int, total_k: int, groups: int, is_aligned: bool
 ) -> list[tuple[Tile, Dim]]:
     """Each tile that some shape may need, with a condition that is 1 for those shapes and 0 for the others.
 
@@ -60,5 +60,5 @@ def choose_tiles(
     if not is_aligned:
         return [(_SMALL, 1)]
     is_large = less(tuning.units, count(_LARGE))
-    is_tiny = less(count(_SMALL), 2 * tuning.units // 3) if terms >= _TINY.k_tile else 0
+    is_tiny = less(count(_SMALL), 2 * tuning.units // 3) if total_k >= _TINY.k_tile else 0
     return [(_LARGE, is_large), (_SMALL, 1 - is_large - is_tiny), (_TINY, is_tiny)]

@@ -125,7 +125,7 @@ class Emulator(Planner):
         return memory
 
     def run(self, nodes):
-        """Kernels that may run side by side go last to first, which exposes any that should have waited."""
+        """Concurrent kernels run in reverse order, which exposes any that should have waited."""
         waves = []
         for node in nodes:
             if not is_concurrent(node):

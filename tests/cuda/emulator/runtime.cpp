@@ -40,14 +40,14 @@ struct Fiber {
     int generation;
 };
 
-struct Offer {
+struct LaneData {
     const char *row;
     unsigned word;
     float a[8], b[4];
 };
 
 Fiber fibers[MOST_THREADS];
-Offer offers[2][MOST_THREADS];
+LaneData lane_data[2][MOST_THREADS];
 Barrier block_barrier, warp_barriers[MOST_THREADS / 32];
 void *scheduler[5];
 alignas(1024) char shared[SHARED_BYTES];
@@ -84,12 +84,12 @@ void arrive(Barrier &barrier) {
     yield();
 }
 
-// The warp's offers, once all have made theirs.
-const Offer *exchange(const Offer &own) {
-    Offer *side = offers[fibers[threadIdx.x].exchanges++ % 2];
-    side[threadIdx.x] = own;
+// Waits until every lane of the warp has contributed its data, and returns the data of all 32.
+const LaneData *exchange(const LaneData &own) {
+    LaneData *buffer = lane_data[fibers[threadIdx.x].exchanges++ % 2];
+    buffer[threadIdx.x] = own;
     arrive(warp_barriers[threadIdx.x / 32]);
-    return side + threadIdx.x / 32 * 32;
+    return buffer + threadIdx.x / 32 * 32;
 }
 
 void run_fiber() {
@@ -122,7 +122,7 @@ void run_block(int threads) {
         fiber.closed_groups = fiber.exchanges = fiber.is_done = 0;
         fiber.barrier = nullptr;
     }
-    // Each warp goes as far as it can alone, in an order that alternates, which exposes a missing barrier.
+    // Each warp runs as far as it can alone, in an order that alternates between blocks, to expose a missing barrier.
     while (block_barrier.expected && !problem) {
         bool has_moved = false;
         for (int turn = 0; turn < threads / 32; turn++) {
@@ -142,14 +142,14 @@ void run_block(int threads) {
     }
 }
 
-// Each lane offers PER_WORD numbers for each word of its fragments.
+// mma.sync, where each word of a lane's fragments holds PER_WORD numbers.
 template <int PER_WORD>
-void multiply(float (&sums)[4], const Offer &own) {
-    const Offer *lanes = exchange(own);
+void multiply(float (&sums)[4], const LaneData &own) {
+    const LaneData *lanes = exchange(own);
     const int row = threadIdx.x % 32 / 4, pair = threadIdx.x % 4;
     for (int i = 0; i < 4; i++)
         for (int part = 0; part < 4; part++) {
-            const Offer &left = lanes[row * 4 + part], &right = lanes[(pair * 2 + i % 2) * 4 + part];
+            const LaneData &left = lanes[row * 4 + part], &right = lanes[(pair * 2 + i % 2) * 4 + part];
             for (int far = 0; far < 2; far++)
                 for (int e = 0; e < PER_WORD; e++)
                     sums[i] += left.a[(far * 2 + i / 2) * PER_WORD + e] * right.b[far * PER_WORD + e];
@@ -216,13 +216,13 @@ void finish_copies(int groups_left) {
 }
 
 void ldmatrix(unsigned (&words)[4], const char *row) {
-    const Offer *lanes = exchange({row});
+    const LaneData *lanes = exchange({row});
     for (int i = 0; i < 4; i++) memcpy(&words[i], lanes[i * 8 + threadIdx.x % 32 / 4].row + threadIdx.x % 4 * 4, 4);
     __syncwarp();
 }
 
 void ldmatrix_trans(unsigned (&words)[4], const char *row) {
-    const Offer *lanes = exchange({row});
+    const LaneData *lanes = exchange({row});
     const int lane = threadIdx.x % 32;
     for (int i = 0; i < 8; i++)
         memcpy((char *)words + 2 * i, lanes[i / 2 * 8 + lane % 4 * 2 + i % 2].row + lane / 4 * 2, 2);
@@ -234,7 +234,7 @@ void wait_for_count(const unsigned long long *counter, unsigned long long wanted
 }
 
 void mma_f16(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-    Offer own;
+    LaneData own;
     for (int i = 0; i < 8; i++) own.a[i] = from_half_bits(a[i / 2] >> i % 2 * 16);
     for (int i = 0; i < 4; i++) own.b[i] = from_half_bits((i < 2 ? b0 : b1) >> i % 2 * 16);
     multiply<2>(sums, own);
@@ -253,7 +253,7 @@ void multiply_panels(float (*sums)[4], int tiles, const char *left, const char *
 }
 
 void mma_tf32(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-    Offer own;
+    LaneData own;
     memcpy(own.a, a, 16);
     memcpy(&own.b[0], &b0, 4);
     memcpy(&own.b[1], &b1, 4);

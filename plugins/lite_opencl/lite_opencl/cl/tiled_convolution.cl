@@ -62,9 +62,9 @@ kernel void run(const Arguments a, global const float *restrict x, global const 
     const uint id = get_local_id(0), across = id % ACROSS, down = id / ACROSS % DOWN, slice = id / (ACROSS * DOWN);
     const int first_row = get_group_id(0) * HEIGHT, group = get_group_id(2);
     const int column = 4 * (get_group_id(1) * ACROSS + across), remaining = a.columns - column;
-    const int padded_columns = (a.columns + 3) & ~3, terms = a.window[0] * a.window[1] * ((a.depth + 3) & ~3);
+    const int padded_columns = (a.columns + 3) & ~3, total_k = a.window[0] * a.window[1] * ((a.depth + 3) & ~3);
     x += group * a.depth * a.channel_stride;
-    weight += (size_t)(group * terms + id / ACROSS) * padded_columns + min(column, padded_columns - 4);
+    weight += (size_t)(group * total_k + id / ACROSS) * padded_columns + min(column, padded_columns - 4);
 
     int3 corners[X_LOADS];  // the x, y and offset of each window's first pixel
     UNROLLED_FOR (i, X_LOADS) {
@@ -83,13 +83,13 @@ kernel void run(const Arguments a, global const float *restrict x, global const 
     int3 position = position_of(a, id % DEPTH * 4);
     // The first iteration only fetches.
     for (int next = 0;; next += K_TILE) {
-        if (next < terms) {
+        if (next < total_k) {
             fetch(a, x, corners, position, values);
             position = advanced(a, position, tile_step);
             UNROLLED_FOR (i, W_LOADS) {
                 const int k = next + i * (GROUP / ACROSS);
                 weights[i] = 0;
-                if (k + id / ACROSS < terms) weights[i] = load4(weight + k * padded_columns);
+                if (k + id / ACROSS < total_k) weights[i] = load4(weight + k * padded_columns);
             }
         }
 #pragma unroll UNROLL
@@ -103,7 +103,7 @@ kernel void run(const Arguments a, global const float *restrict x, global const 
             }
         }
         barrier(CLK_LOCAL_MEM_FENCE);
-        if (next >= terms) break;
+        if (next >= total_k) break;
         UNROLLED_FOR (i, X_LOADS) x_tile[(id / DEPTH + i * (GROUP / DEPTH)) * PITCH + id % DEPTH] = values[i];
         UNROLLED_FOR (i, W_LOADS) w_tile[id + i * GROUP] = weights[i];
         barrier(CLK_LOCAL_MEM_FENCE);

@@ -25,7 +25,7 @@ from lite_opencl.launches import Arguments, Launch
 from lite_opencl.tuning import SMALL_GROUP, partition_channels
 
 _PIXELS = 4  # how many each work-item of the direct and depthwise kernels computes
-_FEW_TERMS = 36  # for sums up to this long, tiling in local memory costs more than it saves
+_SHORT_K = 36  # up to this K, tiling in local memory costs more than it saves
 
 
 class _Gemm(NamedTuple):
@@ -64,7 +64,7 @@ class _WeightedLayer(OpenCLLayer):
         arguments |= {"rows": rows, "columns": columns, "depth": depth, "groups": groups, **epilogue.arguments}
         arguments["channel_stride"] = channel_stride
         is_aligned = depth % 4 == 0 and same(channel_stride, 1)
-        terms = taps * static(round_up(depth, 4))
+        total_k = taps * static(round_up(depth, 4))
 
         def direct(when: Dim) -> Launch:
             macros = {"ROWS": _PIXELS, "TRANSPOSED": phases > 0, "ALIGNED": is_aligned}
@@ -73,8 +73,8 @@ class _WeightedLayer(OpenCLLayer):
             kernel = epilogue.variant("direct_convolution", SKIPS_OUTSIDE=self.skips_outside, **macros)
             return Launch(self.node, kernel, grid, False, SMALL_GROUP, arguments | {"vectors": vectors})
 
-        if commands.tuning.tiles_in_local_memory and terms > _FEW_TERMS and not phases:
-            for tile, when in tiles.choose_tiles(commands.tuning, rows, columns, terms, groups, is_aligned):
+        if commands.tuning.tiles_in_local_memory and total_k > _SHORT_K and not phases:
+            for tile, when in tiles.choose_tiles(commands.tuning, rows, columns, total_k, groups, is_aligned):
                 grid = (ceil_div(rows, tile.height), ceil_div(columns, tile.width), groups)
                 kernel = epilogue.variant("tiled_convolution", ALIGNED=is_aligned, **tile.macros)
                 launch = commands.launch(kernel, grid, group=tile.group, counts_groups=True, when=when)
