@@ -12,7 +12,7 @@ from lite_core.sizes.evaluate import Bindings, evaluate, symbols_of
 
 
 def _multiply_adds(node: Node) -> list[tuple[Dim, ...]]:
-    """As terms to add, each the factors to multiply. Few callers ask for the count, so the arithmetic waits."""
+    """The count as a sum of products. It is left unevaluated, since few callers ask for it."""
     param, shapes = node.param, [value.shape for value in node.inputs]
     if isinstance(param, ops.ConvParam):
         return [(*node.output.shape, *shapes[1][1:])]
@@ -28,7 +28,7 @@ def _multiply_adds(node: Node) -> list[tuple[Dim, ...]]:
 
 
 class ModelCost:
-    """The weights of a graph, and the arithmetic of its convolutions, products and recurrences."""
+    """A model's parameter count, and the FLOPs of its convolutions, matrix products and recurrent layers."""
 
     def __init__(self, model_graph: Graph) -> None:
         nodes = [node for graph in model_graph.walk() for node in graph.nodes]

@@ -1,12 +1,13 @@
-"""The vocabulary in which readers and passes write graphs."""
+"""The methods with which readers and passes add ops to a graph."""
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from lite_core import ops
 from lite_core.errors import ModelError, ShapeError
@@ -14,10 +15,11 @@ from lite_core.graph.control import ControlBuilder
 from lite_core.graph.float16 import RoundedConstant
 from lite_core.graph.ir import Value
 from lite_core.graph.model import Model, Port, Signature
+from lite_core.graph.nodes import shared_param
 from lite_core.graph.type_merging import members_of
 from lite_core.ops import resolve_axis
 from lite_core.sizes import Dim, Size, ceil_div, less, maximum, minimum, select
-from lite_core.types import ArrayType, UnionType, as_dims
+from lite_core.types import ArrayType, UnionType, ValueType, as_dims
 
 Operand = Value | Size | float | np.ndarray
 """Anything but a `Value` takes the element type of the operand beside it."""
@@ -40,16 +42,16 @@ class GraphBuilder(ControlBuilder):
         self.set_outputs([value for port in outputs for value in (port.value, *port.lod)])
         return Model(self.graph, tuple(map(_signature, inputs)), tuple(map(_signature, outputs)), dict(metadata or {}))
 
-    def operand(self, value: Operand, dtype: Any) -> Value:
+    def operand(self, value: Operand, dtype: DTypeLike) -> Value:
         if isinstance(value, Size):
             return self.cast(self.sizes([value], shape=()), dtype)
         return value if isinstance(value, Value) else self.constant(value, dtype)
 
     def unary(self, op: str, x: Value) -> Value:
-        return self.apply(ops.UnaryParam(op=op), x)
+        return self.apply(shared_param(ops.UnaryParam, op=op), x)
 
     def binary(self, op: str, x: Operand, y: Operand) -> Value:
-        return self.apply(ops.ElementwiseParam(op=op), *self._pair(x, y))
+        return self.apply(shared_param(ops.ElementwiseParam, op=op), *self._pair(x, y))
 
     def add(self, x: Operand, y: Operand) -> Value:
         return self.binary("elementwise_add", x, y)
@@ -64,18 +66,19 @@ class GraphBuilder(ControlBuilder):
         return self.binary("elementwise_div", x, y)
 
     def where(self, condition: Value, x: Operand, y: Operand) -> Value:
-        return self.apply(ops.WhereParam(), condition, *self._pair(x, y))
+        return self.apply(shared_param(ops.WhereParam), condition, *self._pair(x, y))
 
     def clip(self, x: Value, low: Operand | None, high: Operand | None) -> Value:
-        bounds: list[Any] = [b.scalar if isinstance(b, Value) and b.scalar is not None else b for b in (low, high)]
-        if x.dtype.kind == "f" and all(isinstance(bound, int | float | None) for bound in bounds):
-            return self.apply(ops.ClipParam(*(d if b is None else b for b, d in zip(bounds, (-np.inf, np.inf)))), x)
+        bounds = [b.scalar if isinstance(b, Value) and b.scalar is not None else b for b in (low, high)]
+        numbers = [unbounded if bound is None else bound for bound, unbounded in zip(bounds, (-np.inf, np.inf))]
+        if x.dtype.kind == "f" and isinstance(numbers[0], int | float) and isinstance(numbers[1], int | float):
+            return self.apply(ops.ClipParam(numbers[0], numbers[1]), x)
         for op, bound in zip(("elementwise_max", "elementwise_min"), bounds):
             x = x if bound is None else self.binary(op, x, bound)
         return x
 
-    def cast(self, x: Value, dtype: Any) -> Value:
-        return x if x.dtype == dtype else self.apply(ops.CastParam(dtype), x)
+    def cast(self, x: Value, dtype: DTypeLike) -> Value:
+        return x if x.dtype == dtype else self.apply(shared_param(ops.CastParam, dtype), x)
 
     def reduce(self, kind: str, x: Value, axes: Iterable[int], *, keep_dims: bool = False) -> Value:
         """`kind` is sum, mean, max, min or prod."""
@@ -88,7 +91,7 @@ class GraphBuilder(ControlBuilder):
             return self.squeeze(self.matmul(x, self.unsqueeze(y, [1]), transpose_x=transpose_x), [-1])
         if x.rank == 1:
             return self.squeeze(self.matmul(self.unsqueeze(x, [0]), y, transpose_y=transpose_y), [-2])
-        return self.apply(ops.MatmulParam(transpose_x, transpose_y), x, y)
+        return self.apply(shared_param(ops.MatmulParam, transpose_x, transpose_y), x, y)
 
     def linear(self, x: Value, weight: Value, *, transposed: bool = False) -> Value:
         """x[..., k] @ weight[k, n], as the op that backends pack for where the weight is constant."""
@@ -96,7 +99,7 @@ class GraphBuilder(ControlBuilder):
             if transposed:  # as a view, which spares a copy of the weights
                 matrix = weight.unrounded if isinstance(weight, RoundedConstant) else weight.constant
                 weight = self.constant(matrix.T, weight.dtype)
-            return self.apply(ops.FcParam(), x, weight)
+            return self.apply(shared_param(ops.FcParam), x, weight)
         return self.matmul(x, weight, transpose_y=transposed)
 
     def reshape(self, x: Value, shape: Iterable[Dim]) -> Value:
@@ -109,11 +112,14 @@ class GraphBuilder(ControlBuilder):
             sizes[sizes.index(-1)] = x.type.size // others
         if tuple(sizes) == x.shape:
             return x
-        is_plain = x.is_constant and not isinstance(x, RoundedConstant)
-        if is_plain and all(type(n) is int and n > 0 for n in sizes) and math.prod(sizes) == x.constant.size:
-            # Every bias comes this way, and folding is slower.
+        if (
+            _is_plain_constant(x)
+            and all(type(n) is int and n > 0 for n in sizes)
+            and math.prod(sizes) == x.constant.size
+        ):
+            # Every bias is reshaped, and the general constant folding is slower.
             return self.constant(np.asarray(x.constant, order="C").reshape(sizes))
-        return self.apply(ops.ReshapeParam(sizes), x)
+        return self.apply(shared_param(ops.ReshapeParam, tuple(sizes)), x)
 
     def unsqueeze(self, x: Value, axes: Iterable[int]) -> Value:
         """`axes` are positions in the result."""
@@ -129,21 +135,25 @@ class GraphBuilder(ControlBuilder):
 
     def transpose(self, x: Value, perm: Iterable[int]) -> Value:
         perm = [resolve_axis(axis, x.rank) for axis in perm]
-        return x if perm == list(range(x.rank)) else self.apply(ops.TransposeParam(perm), x)
+        if perm == (unchanged := list(range(x.rank))):
+            return x
+        if _is_plain_constant(x) and sorted(perm) == unchanged:
+            return self.constant(x.constant.transpose(perm))  # a view: weights are large, and get packed anyway
+        return self.apply(shared_param(ops.TransposeParam, tuple(perm)), x)
 
     def expand(self, x: Value, shape: Iterable[Dim]) -> Value:
         shape = as_dims(shape)
-        return x if shape == x.shape else self.apply(ops.ExpandParam(shape), x)
+        return x if shape == x.shape else self.apply(shared_param(ops.ExpandParam, shape), x)
 
-    def full(self, shape: Iterable[Dim], value: Operand, dtype: Any) -> Value:
+    def full(self, shape: Iterable[Dim], value: Operand, dtype: DTypeLike) -> Value:
         return self.expand(self.reshape(self.cast(self.operand(value, dtype), dtype), ()), shape)
 
-    def unread(self, kind: Any) -> Value:
-        """Some value of this type, for a path on which a variable is unset and nothing reads it."""
-        kind = members_of(kind)[0]
-        if isinstance(kind, ArrayType):
-            return self.apply(ops.CreateArrayParam(kind.dtype))
-        return self.full([size if isinstance(size, int) else 0 for size in kind.shape], 0, kind.dtype)
+    def unread(self, kind: ValueType) -> Value:
+        """A placeholder of this type, for a branch that leaves a variable unset where nothing will read it."""
+        first = members_of(kind)[0]
+        if isinstance(first, ArrayType):
+            return self.apply(ops.CreateArrayParam(first.dtype))
+        return self.full([size if isinstance(size, int) else 0 for size in first.shape], 0, first.dtype)
 
     def tile(self, x: Value, repeats: Sequence[Dim]) -> Value:
         if len(repeats) != x.rank:
@@ -158,7 +168,9 @@ class GraphBuilder(ControlBuilder):
     def concat(self, parts: Sequence[Value], axis: int) -> Value:
         if not parts:
             raise ShapeError("there is nothing to join")
-        return parts[0] if len(parts) == 1 else self.apply(ops.ConcatParam(resolve_axis(axis, parts[0].rank)), *parts)
+        if len(parts) == 1:
+            return parts[0]
+        return self.apply(shared_param(ops.ConcatParam, resolve_axis(axis, parts[0].rank)), *parts)
 
     def stack(self, parts: Sequence[Value], axis: int) -> Value:
         return self.concat([self.unsqueeze(part, [axis]) for part in parts], axis)
@@ -172,7 +184,7 @@ class GraphBuilder(ControlBuilder):
         steps: list[Dim] = [1] * x.rank
         shape = list(x.shape)
         starts[axis], steps[axis], shape[axis] = start, step, count
-        return self.apply(ops.SliceParam(starts, steps, shape), x)
+        return self.apply(shared_param(ops.SliceParam, tuple(starts), tuple(steps), tuple(shape)), x)
 
     def slice(self, x: Value, axis: int, start: Dim | None, stop: Dim | None, step: Dim = 1) -> Value:
         """As Python's `start:stop:step` on one axis."""
@@ -195,16 +207,16 @@ class GraphBuilder(ControlBuilder):
     def split(self, x: Value, axis: int, counts: Sequence[Dim]) -> list[Value]:
         size = x.shape[resolve_axis(axis, x.rank)]
         self.require(1 - less(sum(counts), size), "parts of {} do not cover an axis of {}", tuple(counts), size)
-        return [self.narrow(x, axis, sum(counts[:i]), count) for i, count in enumerate(counts)]
+        return [self.narrow(x, axis, *part) for part in zip(itertools.accumulate(counts, initial=0), counts)]
 
     def gather(self, x: Value, index: Value, axis: int = 0, *, wraps: bool = True) -> Value:
-        return self.apply(ops.GatherParam(resolve_axis(axis, x.rank), wraps), x, index)
+        return self.apply(shared_param(ops.GatherParam, resolve_axis(axis, x.rank), wraps), x, index)
 
     def arange(self, count: Dim) -> Value:
         return self.apply(ops.RangeParam(count))
 
     def pad(
-        self, x: Value, before: Sequence[Dim], after: Sequence[Dim], mode: str = "constant", value: Any = 0
+        self, x: Value, before: Sequence[Dim], after: Sequence[Dim], mode: str = "constant", value: float = 0
     ) -> Value:
         """`mode` is constant, edge, reflect or wrap, as in NumPy."""
         if not len(before) == len(after) == x.rank:
@@ -228,8 +240,14 @@ class GraphBuilder(ControlBuilder):
         return x
 
     def _pair(self, x: Operand, y: Operand) -> tuple[Value, Value]:
-        dtype = next(operand.dtype for operand in (x, y) if isinstance(operand, Value))
-        return self.operand(x, dtype), self.operand(y, dtype)
+        if isinstance(x, Value):
+            return x, y if isinstance(y, Value) else self.operand(y, x.dtype)
+        assert isinstance(y, Value), "one operand must be a Value"
+        return self.operand(x, y.dtype), y
+
+
+def _is_plain_constant(x: Value) -> bool:
+    return x.is_constant and not isinstance(x, RoundedConstant)
 
 
 def require_distinct_names(inputs: Sequence[str]) -> None:

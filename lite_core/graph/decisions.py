@@ -1,10 +1,10 @@
-"""Building on a size that only a call can tell, such as one that decides a rank."""
+"""Specialising a graph on a size that is known only at run time, such as one that decides a rank."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -20,11 +20,13 @@ from lite_core.types import as_dims
 
 _LIKELY_LENGTHS = (1, 2, 3, 4, 5, 0)
 
+T = TypeVar("T")
+
 
 class Fork(BaseException):
     """A size takes several values, so what follows it must be built once for each.
 
-    A reader catches it round each operator, and gives the rest of the block to `builder.each_case`. It is no
+    A reader catches it around each operator, and gives the rest of the block to `builder.each_case`. It is no
     `Exception`, so that no handler between the two takes it for a failure.
     """
 
@@ -36,19 +38,19 @@ class Fork(BaseException):
         return UnsupportedError("a rank changes from one step of a loop to the next, where it must stay the same")
 
 
-class _Made(NamedTuple):
+class _DecisionInGraph(NamedTuple):
     decision: Decision
     graph: Graph
 
 
 class DecidingBuilder(NodeBuilder):
-    """`answers` settle the first decisions, in the order in which they come. The rest are guessed."""
+    """`answers` are the values of the first specialised sizes, in the order in which they occur. Others are guessed."""
 
     def __init__(self, graph: Graph | None = None, answers: Sequence[Answer] = ()) -> None:
         super().__init__(graph)
         self._answers = answers
-        self._made: list[_Made] = []
-        self._known: dict[Graph, dict[Any, Any]] = {}
+        self._made: list[_DecisionInGraph] = []
+        self._known: dict[Graph, dict[Hashable, Any]] = {}
 
     @property
     def decisions(self) -> tuple[Decision, ...]:
@@ -70,8 +72,8 @@ class DecidingBuilder(NodeBuilder):
         index = len(self._made)
         answer = self._answers[index] if index < len(self._answers) else guesses[0]
         is_late = bool(self._enclosing) or not symbols_of([size]) <= self.graph.defines
-        self._made.append(_Made(Decision(answer, tuple(guesses), is_late), self.graph))
-        holds: Any = maximum(*(equal(size, value) for value in answer))
+        self._made.append(_DecisionInGraph(Decision(answer, tuple(guesses), is_late), self.graph))
+        holds = maximum(*(equal(size, value) for value in answer))
         guard = Check(holds, "a size that decides a rank is {}, not one of {}", (size, answer), decision=index)
         first, label = self.graph.checks.get(holds, (guard, str(self.origins[0]) if self.origins else ""))
         self.graph.checks[holds] = first._replace(is_explicit=True), label
@@ -79,12 +81,12 @@ class DecidingBuilder(NodeBuilder):
             raise Fork(size, answer)
         return self._remember(size, answer[0])
 
-    def _recall(self, key: Any) -> Any:
+    def _recall(self, key: Hashable) -> Any:
         """What was remembered in this graph or in one that encloses it, else None."""
         scopes = (self._known.get(graph, {}) for graph in (self.graph, *self._enclosing))
         return next((scope[key] for scope in scopes if key in scope), None)
 
-    def _remember(self, key: Any, value: Any) -> Any:
+    def _remember(self, key: Hashable, value: T) -> T:
         self._known.setdefault(self.graph, {})[key] = value
         return value
 
@@ -110,7 +112,7 @@ class DecidingBuilder(NodeBuilder):
         with super()._nested() as captures:
             try:
                 yield captures
-            except Fork as fork:  # its size means nothing outside
+            except Fork as fork:  # its size is not defined outside this graph
                 raise fork.as_error() from None
             finally:
                 self._known.pop(self.graph, None)

@@ -1,4 +1,4 @@
-"""float16 as a storage type: which ops compute in float32, and the constants that are worked out so at load."""
+"""float16 as a storage type: which ops compute in float32, and how float16 constants are folded."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from lite_core.graph.ir import Value
 from lite_core.types import TensorType
 
 DATA_MOVEMENT_OPS = ("reshape", "transpose", "slice", "expand", "concat", "gather", "gather_nd", "take_along_axis")
-"""Their results are elements of their operands, so they need not be wider than those."""
+"""They only copy elements, so they gain nothing from float32 unless their operands already have it."""
 
 _CORE_PARAMS = frozenset(kind for kind in vars(ops).values() if isinstance(kind, type))
 
 
 class RoundedConstant(Value):
-    """A float16 constant that was worked out at load. Ops that compute in float32 read it as it was before rounding."""
+    """A float16 result of constant folding. Ops that compute in float32 read it as it was before rounding."""
 
     __slots__ = ("is_cast", "unrounded")
 
@@ -41,7 +41,7 @@ def is_float16(kind: object) -> bool:
 
 
 def computes_in_float32(param: ops.Param, inputs: Sequence[Value]) -> bool:
-    """Whether float32 operands would serve the op better. A plugin's op may depend on the type, so it gets its own."""
+    """Whether to upcast the op's float16 operands. A plugin's op may depend on the type, so it keeps float16."""
     if param.op in DATA_MOVEMENT_OPS:
         return any(isinstance(value, RoundedConstant) for value in inputs)
     return type(param) in _CORE_PARAMS

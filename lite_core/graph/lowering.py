@@ -13,6 +13,7 @@ from lite_core.errors import ShapeError, UnsupportedError
 from lite_core.graph import numerics
 from lite_core.graph.builder import GraphBuilder
 from lite_core.graph.ir import Value
+from lite_core.graph.nodes import shared_param
 from lite_core.ops import resolve_axis
 from lite_core.sizes import Dim, ceil_div, equal, less, maximum, same, select
 
@@ -37,12 +38,13 @@ def _spatial(b: GraphBuilder, make: Any, op: str, x: Value, weights: Sequence[Va
     axes = x.rank - 2
     if not 1 <= axes <= 3:
         raise UnsupportedError(f"it takes one to three spatial axes, and {list(x.shape)} has {axes}")
-    per_axis = {name: fields.pop(name) or [_NEUTRAL[name]] * axes for name in _NEUTRAL if name in fields}
+    per_axis = {name: tuple(fields.pop(name) or [_NEUTRAL[name]] * axes) for name in _NEUTRAL if name in fields}
     if axes > 1:
-        return b.apply(make(op=op.format(axes), **fields, **per_axis), x, *weights)
+        return b.apply(shared_param(make, op=op.format(axes), **fields, **per_axis), x, *weights)
     per_axis = {name: (_NEUTRAL[name], *values) for name, values in per_axis.items()}
     weights = [b.unsqueeze(weight, [2]) for weight in weights[:1]] + list(weights[1:])
-    return b.squeeze(b.apply(make(op=op.format(2), **fields, **per_axis), b.unsqueeze(x, [2]), *weights), [2])
+    param = shared_param(make, op=op.format(2), **fields, **per_axis)
+    return b.squeeze(b.apply(param, b.unsqueeze(x, [2]), *weights), [2])
 
 
 def conv(
@@ -86,10 +88,10 @@ def pool(
 
 
 def truncating_overhang(size: Dim, spare: Dim, stride: int) -> Dim:
-    """The overhang under which the windows number slack / stride + 1, with the quotient rounded towards zero.
+    """The overhang that gives (size + spare) / stride + 1 windows, with the quotient rounded towards zero.
 
-    The slack is the size plus `spare`, which is the padding less the window's reach. Paddle and ONNX Runtime both
-    divide so, and a window then fits once in an image that is a little too small for it.
+    `spare` is the padding minus the window's extent. Paddle and ONNX Runtime both round so, which fits one window
+    into an image that is a little too small for it.
     """
     always_fits = same(less(spare, -1), 0)  # as no image is empty
     if always_fits or same((size + spare) % stride, 0):
@@ -138,9 +140,18 @@ def batch_norm(
 ) -> Value:
     """One multiplication and one addition, which passes fold into a neighbour's weights.
 
-    A mean that may be large beside the deviation is taken off first, since it would cancel the data's digits.
+    A mean that is large beside the deviation is subtracted first, since otherwise the addition would cancel digits.
     """
     statistics = (mean, variance, scale, bias)
+    if np.float16 not in (x.dtype, mean.dtype) and all(v.is_constant and v.type == mean.type for v in statistics):
+        # Nearly every batch norm comes this way, and a dozen ops would take far longer to fold than NumPy takes.
+        with np.errstate(all="ignore"):
+            means, variances, scales, biases = np.array([value.constant for value in statistics], np.float64)
+            factors = scales / np.sqrt(variances + epsilon)
+            offsets = means * factors
+        if numerics.is_small_shift(offsets):
+            y = b.mul(x, per_channel(b, b.constant(factors, x.dtype), x, axis))
+            return b.add(y, per_channel(b, b.constant(biases - offsets, x.dtype), x, axis))
     precise = "float64" if all(value.is_constant for value in statistics) else x.dtype
     mean, variance, scale, bias = (b.cast(value, precise) for value in statistics)
     factor = b.div(scale, b.unary("sqrt", b.add(variance, epsilon)))

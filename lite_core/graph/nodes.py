@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -17,8 +17,8 @@ from lite_core.errors import InputError, LimitError, LiteError, ModelError, Shap
 from lite_core.graph import float16, overflow
 from lite_core.graph.ir import Graph, Node, Origin, Value
 from lite_core.ops import Param, SizesParam
-from lite_core.signals import raise_if_from_signal
 from lite_core.sizes import Dim, Size
+from lite_core.sizes.algebra import memoised
 from lite_core.sizes.checks import ShapeReport, active_report, require
 from lite_core.sizes.evaluate import sizes_in
 from lite_core.types import ArrayType, TensorType, UnionType, ValueType, as_dims, as_dtype
@@ -26,10 +26,17 @@ from lite_core.types import ArrayType, TensorType, UnionType, ValueType, as_dims
 # Constant folding may not make a result larger than this from smaller operands, as an `expand` would.
 _LARGEST_GROWN_CONSTANT = 1 << 20
 _LONGEST_SIZE_LIST = 64
+_SIZE_DTYPES = frozenset(map(np.dtype, (np.int32, np.int64, np.bool_)))
 
 T = TypeVar("T")
 
 _constant_type = functools.lru_cache(maxsize=1024)(TensorType)
+
+
+@memoised
+def shared_param(kind: Callable[..., Param], *args: object, **fields: object) -> Param:
+    """The same Param for the same arguments. That spares its validation, and lets a builder reuse inferred types."""
+    return kind(*args, **fields)
 
 
 def as_tuple(results: Any) -> tuple[Any, ...]:
@@ -73,7 +80,7 @@ class NodeBuilder:
         self.operators_read = 0
         self._enclosing: list[Graph] = []
         self._captures: dict[Graph, dict[Value, Value]] = {}
-        self._inferred: dict[tuple[object, ...], tuple[ValueType, ...]] = {}
+        self._inferred: dict[Hashable, tuple[Param, tuple[ValueType, ...]]] = {}
 
     @contextmanager
     def source(self, op: str, name: str = "") -> Iterator[None]:
@@ -109,10 +116,10 @@ class NodeBuilder:
                 array = array.astype(kind.dtype)
         return Value(kind, None, constant=array)
 
-    def sizes(self, values: Iterable[Dim], dtype: DTypeLike = np.int64, shape: Sequence[int] | None = None) -> Value:
+    def sizes(self, values: Iterable[Dim], dtype: DTypeLike = np.int64, shape: Sequence[Dim] | None = None) -> Value:
         """A tensor of sizes, such as `builder.sizes(x.shape)`. Integer arithmetic on it launches nothing."""
-        values = [(n + 2**63) % 2**64 - 2**63 if isinstance(n, int) else n for n in as_dims(values)]  # as int64 wraps
-        return self.apply(SizesParam(values, (len(values),) if shape is None else tuple(shape), dtype))
+        values = tuple([(n + 2**63) % 2**64 - 2**63 if type(n) is int else n for n in as_dims(values)])  # int64 wraps
+        return self.apply(shared_param(SizesParam, values, (len(values),) if shape is None else tuple(shape), dtype))
 
     def require(self, condition: Dim, template: str, *values: object) -> None:
         """Refuse, now or when a shape arrives, unless `condition` is non-zero. See `sizes.require`."""
@@ -129,8 +136,11 @@ class NodeBuilder:
 
     def apply_all(self, param: Param, *inputs: Value) -> tuple[Value, ...]:
         types, defined = self._infer_once(param, [value.type for value in inputs])
-        if (folded := self._fold(param, inputs, types, bool(defined))) is not None:
-            return folded
+        return self._fold(param, inputs, types, bool(defined)) or self._append(param, inputs, types, defined)
+
+    def _append(
+        self, param: Param, inputs: Sequence[Value], types: Sequence[ValueType], defined: tuple[Size, ...] = ()
+    ) -> tuple[Value, ...]:
         if len(self.graph.nodes) >= limits.nodes:
             raise LimitError(f"the graph has more than {limits.nodes:,} ops (limits.nodes)")
         node = Node(param, map(self._local, inputs), self.origins)
@@ -144,16 +154,12 @@ class NodeBuilder:
 
     def _infer_once(self, param: Param, given: list[ValueType]) -> tuple[tuple[ValueType, ...], tuple[Size, ...]]:
         """The types of the results, and the sizes that the op defines. A network repeats its layers many times."""
-        key: tuple[object, ...] | None = (self.graph, param, *given)
-        try:
-            if key and (types := self._inferred.get(key)) is not None:
-                return types, ()
-        except (TypeError, ValueError) as error:  # a plugin's Param may hold an array
-            raise_if_from_signal(error)
-            key = None
+        key = self.graph, id(param), *given  # the entry holds the Param, so its id is not reused
+        if (entry := self._inferred.get(key)) is not None:
+            return entry[1], ()
         types, found = self._collect(_infer, param, given)
-        if key and param.is_pure and not found.symbols:
-            self._inferred[key] = types
+        if param.is_pure and not found.symbols:
+            self._inferred[key] = param, types
         return types, tuple(found.symbols)
 
     def _collect(self, rule: Callable[..., T], *arguments: object) -> tuple[T, ShapeReport]:
@@ -170,12 +176,13 @@ class NodeBuilder:
         return result, found
 
     def _fold(
-        self, param: Param, inputs: Sequence[Value], types: Sequence[Any], defines: bool
+        self, param: Param, inputs: Sequence[Value], results: Sequence[ValueType], defines: bool
     ) -> tuple[Value, ...] | None:
         for value in inputs:
             if not value.is_constant and (value.producer is None or value.producer.op != "sizes"):
                 return None
-        if not param.is_pure or not types or sizes_in(param):
+        types = [kind for kind in results if isinstance(kind, TensorType)]
+        if not param.is_pure or not types or len(types) < len(results) or sizes_in(param):
             return None
         if all(value.is_constant for value in inputs):
             allowed = max(_LARGEST_GROWN_CONSTANT, sum(value.constant.size for value in inputs))
@@ -186,23 +193,26 @@ class NodeBuilder:
                 if not self.graph.is_body or defines:
                     raise
                 return None  # an index out of range, say, is an error only if this branch or loop runs
-        kind, operands = types[0], [value.sizes for value in inputs]
-        if kind.dtype not in (np.int32, np.int64, np.bool_) or not kind.is_static or kind.size > _LONGEST_SIZE_LIST:
+        return self._fold_sizes(param, inputs, types[0])
+
+    def _fold_sizes(self, param: Param, inputs: Sequence[Value], kind: TensorType) -> tuple[Value] | None:
+        """Arithmetic on shapes becomes symbolic expressions."""
+        if kind.dtype not in _SIZE_DTYPES or not kind.is_static or kind.size > _LONGEST_SIZE_LIST:
             return None
-        if any(operand is None for operand in operands):
+        operands = [(value, sizes) for value in inputs if (sizes := value.sizes) is not None]
+        if len(operands) < len(inputs):
             return None
-        result = param.on_sizes(*(self._as_operand(param, value) for value in inputs))
+        result = param.on_sizes(*[self._as_operand(param, value, sizes) for value, sizes in operands])
         values = None if result is None else overflow.as_results(as_dims(result.flat), kind.dtype)
         return None if values is None else (self.sizes(values, kind.dtype, kind.shape),)
 
-    def _as_operand(self, param: Param, value: Value) -> np.ndarray:
-        sizes: Any = value.sizes
+    def _as_operand(self, param: Param, value: Value, sizes: np.ndarray) -> np.ndarray:
         if value.is_constant:
             return sizes
         seen = [overflow.as_operand(param.op, size, value.dtype, self.require) for size in sizes.flat]
         return np.array(seen, object).reshape(sizes.shape)
 
-    def _computed(self, param: Param, inputs: Sequence[Value], types: Any) -> tuple[Value, ...]:
+    def _computed(self, param: Param, inputs: Sequence[Value], types: Sequence[TensorType]) -> tuple[Value, ...]:
         has_float16 = any(map(float16.is_float16, (*types, *(value.type for value in inputs))))
         if has_float16 and param.op == "cast":
             return (float16.folded_cast(inputs[0], types[0].dtype),)

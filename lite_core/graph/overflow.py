@@ -1,7 +1,8 @@
-"""Integer arithmetic on sizes is exact, but the same arithmetic on a tensor wraps round. This keeps the two alike.
+"""Making symbolic arithmetic on sizes, which is exact, overflow as the model's integer tensors would.
 
-Sums and products commute with wrapping, so it matters only to the other ops. To wrap every operand of those would
-hide that `(n * 24) // n` is 24. So sizes that may well overflow are wrapped, and the rest are checked on each call.
+Sums and products give the same bits whether their operands or their result is wrapped, so only the other ops need
+wrapped operands. Wrapping them all would hide that `(n * 24) // n` is 24. So a size is wrapped only if ordinary shapes
+overflow it, and otherwise each call checks that it fits.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from lite_core.sizes import Dim, Size, less, minimum
 from lite_core.sizes.algebra import memoised
 from lite_core.sizes.evaluate import Bindings, evaluate, symbols_of
 
-_COMMUTING = (
+_UNAFFECTED_BY_WRAPPING = (
     *("elementwise_add", "elementwise_sub", "elementwise_mul", "negative", "reduce_sum", "reduce_prod", "where"),
     *("reshape", "transpose", "slice", "expand", "concat", "gather"),
 )
@@ -24,10 +25,10 @@ _LONGEST_AXIS = 1 << 30
 
 
 def as_operand(op: str, size: Dim, dtype: np.dtype, require: Callable[..., None]) -> Dim:
-    """What an op must see of an element of an integer tensor."""
-    if op in _COMMUTING or dtype.kind != "i" or not _overflows(size, dtype, _LONGEST_AXIS):
+    """An element of an integer tensor, as the op must read it."""
+    if op in _UNAFFECTED_BY_WRAPPING or dtype.kind != "i" or not _overflows(size, dtype, _LONGEST_AXIS):
         return size
-    # A remainder cancels with nothing, so wrapping hides nothing there.
+    # A remainder is never simplified, so nothing is lost by wrapping its operands.
     if op == "elementwise_mod" or _overflows(size, dtype, _LONG_AXIS):
         return _wrapped(size, dtype)
     limits = np.iinfo(dtype)
@@ -36,7 +37,7 @@ def as_operand(op: str, size: Dim, dtype: np.dtype, require: Callable[..., None]
 
 
 def as_results(sizes: Sequence[Dim], dtype: np.dtype) -> list[Dim] | None:
-    """What a tensor of sizes holds, or None if they may well overflow even int64, and so must be worked out as data."""
+    """The elements of a folded tensor. None if they are likely to overflow int64, so that a kernel must run."""
     if any(isinstance(size, Size) and _overflows(size, np.dtype(np.int64), _LONG_AXIS**2) for size in sizes):
         return None
     return [_wrapped(size, dtype) if isinstance(size, int) and dtype.kind == "i" else size for size in sizes]
@@ -48,7 +49,7 @@ def _wrapped(size: Dim, dtype: np.dtype) -> Dim:
 
 
 def _overflows(size: Dim, dtype: np.dtype, length: int) -> bool:
-    """Whether it does so when any one axis has this length, and the others are short."""
+    """Whether the size overflows the type when any one axis has this length, and the others have 1."""
     half = 1 << (8 * dtype.itemsize - 1)
     if not isinstance(size, Size):
         return not -half <= size < half

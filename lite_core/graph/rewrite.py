@@ -13,9 +13,11 @@ from lite_core.graph.ir import Graph, Node, Origin, Value
 from lite_core.graph.nodes import as_tuple
 from lite_core.graph.numerics import Sensitivity
 from lite_core.graph.uses import Redirector, detach, is_used
+from lite_core.ops import Param
 from lite_core.sizes import Size
 from lite_core.sizes.checks import Check
 from lite_core.sizes.evaluate import sizes_in, symbols_of
+from lite_core.types import TensorType
 
 # Each merge copies its nodes' origins, so a chain of merges would be quadratic without a bound.
 _MOST_ORIGINS = 1024
@@ -32,6 +34,10 @@ class Rewriter(GraphBuilder):
     def owns(self, node: Node) -> bool:
         """Whether this rewrite may change the node."""
         return node.target == self.target and not node.claimed and bool(node.outputs)
+
+    def apply_as(self, result: TensorType, param: Param, *inputs: Value) -> Value:
+        """`apply`, for a node that computes again what the graph already did. Its type is not inferred or checked."""
+        return self._append(param, inputs, [result])[0]
 
     def producer(self, value: Value, *ops: str, shared: bool = False) -> Node | None:
         """The node that makes `value`, if it is ours and one of `ops` (any, if none are named).

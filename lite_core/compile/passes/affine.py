@@ -124,7 +124,9 @@ def _rebuilt(b: Rewriter, layer: Node, x: Value, weight: np.ndarray, bias: np.nd
         if not (largest and numerics.is_in_range(largest, x.dtype)):
             return None
     weight, bias = (array.astype(x.dtype, copy=False) for array in (weight, bias))
-    return b.apply(layer.param, x, b.constant(weight), b.constant(bias)) if np.isfinite(bias).all() else None
+    if not math.isfinite(largest_magnitude(bias)):
+        return None
+    return b.apply_as(layer.output.type, layer.param, x, b.constant(weight), b.constant(bias))
 
 
 def _times(weight: np.ndarray, factors: np.ndarray) -> np.ndarray:

@@ -70,9 +70,9 @@ class Scope(NamedTuple):
             raise ModelError(f'"{text(name)}" is read, and nothing before it gives it a value') from None
 
     def define(self, name: bytes, value: Item) -> None:
-        if name in self.values.maps[0]:
+        if name in (local := self.values.maps[0]):
             raise ModelError(f'"{text(name)}" is given a value twice')
-        self.values[name] = value
+        local[name] = value
 
 
 class Translation:
@@ -161,10 +161,10 @@ class Translation:
     def _convert(self, node: NodeProto, op: Operation, scope: Scope) -> Sequence[Item | None]:
         function = self.function_for(node)
         converter = self.converter_for(node, scope.version) if function is None else None
-        inputs = [self._input(name, op.type, scope) for name in node.inputs]
+        inputs = [self._input(name, op.type, scope) for name in node.inputs[:]]
         while inputs and inputs[-1] is None:
             inputs.pop()
-        attributes = self._attributes(node.attributes, scope)
+        attributes = self._attributes(node.attributes[:], scope)
         if converter is None:
             callers = self._state.call_stack
             self._state.call_stack = (*callers, tuple(node.outputs))
@@ -189,8 +189,11 @@ class Translation:
         return item
 
     def _attributes(self, attributes: Iterable[AttributeProto], scope: Scope) -> dict[str, Attribute]:
-        attributes = [each for each in attributes if versions.is_meaningful(each.name, scope.version)]
-        return {text(attribute.name): self._attribute(attribute, scope) for attribute in attributes}
+        return {
+            text(name): self._attribute(attribute, scope)
+            for attribute in attributes
+            if versions.is_meaningful(name := attribute.name, scope.version)
+        }
 
     def _attribute(self, attribute: AttributeProto, scope: Scope) -> Attribute:
         kind = attribute.kind
@@ -247,11 +250,12 @@ class Translation:
 def _topologically_sorted(nodes: Iterable[NodeProto], scope: Scope) -> Iterator[NodeProto]:
     """ONNX demands this order, but graph editors often leave nodes in another."""
     waiting: dict[bytes, list[NodeProto]] = {}
+    local = scope.values.maps[0]  # which is far quicker to search than the whole chain
     for listed in nodes:
         ready = [listed]
         while ready:
             node = ready.pop()
-            if missing := [name for name in node.inputs if name and name not in scope.values]:
+            if missing := [name for name in node.inputs[:] if name not in local and name and name not in scope.values]:
                 waiting.setdefault(missing[0], []).append(node)
                 continue
             yield node

@@ -41,7 +41,7 @@ def _scatter(
 ) -> Value:
     if reduction != "mean":
         return b.apply(param(reduction), x, index, updates)
-    wide = {"f": np.promote_types(x.dtype, np.float32), "u": np.uint64}.get(x.dtype.kind, np.int64)
+    wide = {"f": np.promote_types(x.dtype, np.float32).name, "u": "uint64"}.get(x.dtype.kind, "int64")
     total = b.apply(param("add"), b.cast(x, wide), index, b.cast(updates, wide))
     count = b.apply(param("add"), b.full(x.shape, 1, wide), index, b.full(updates.shape, 1, wide))
     return b.cast(b.binary("elementwise_div" if x.dtype.kind == "f" else "elementwise_floordiv", total, count), x.dtype)

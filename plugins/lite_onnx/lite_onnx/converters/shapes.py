@@ -67,10 +67,7 @@ def unsqueeze(b: GraphBuilder, x: Value, axes: Value) -> Value:
 
 @converts("Transpose")
 def transpose(b: GraphBuilder, x: Value, *, perm: Ints | None = None) -> Value:
-    order = range(x.rank)[::-1] if perm is None else perm
-    if x.is_constant and sorted(order) == list(range(x.rank)):
-        return b.constant(x.constant.transpose(order))  # a view: tied embeddings are large, and get packed anyway
-    return b.transpose(x, order)
+    return b.transpose(x, range(x.rank)[::-1] if perm is None else perm)
 
 
 @converts("Expand")
