@@ -34,7 +34,7 @@ _constant_type = functools.lru_cache(maxsize=1024)(TensorType)
 
 
 @memoised
-def shared_param(kind: Callable[..., Param], *args: object, **fields: object) -> Param:
+def shared_param(kind: Callable[..., Param], /, *args: object, **fields: object) -> Param:
     """The same Param for the same arguments. That spares its validation, and lets a builder reuse inferred types."""
     return kind(*args, **fields)
 

@@ -93,7 +93,7 @@ class Operation:
         """A setting that must be known at load. One that is given as tensors comes as a list."""
         found = self._find(names, default)
         if not isinstance(found, Computed):
-            return found
+            return list(found) if isinstance(found, list) else found  # operators share equal attributes
         values = [self.scope.lookup(name).tensor for name in found.names]
         if not all(value.is_constant for value in values):
             raise UnsupportedError(f"its {names.split()[-1]} is computed at run time, and must be a constant")

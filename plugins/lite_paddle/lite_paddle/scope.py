@@ -94,12 +94,17 @@ class Scope:
         self, translate: Translate, block: Block, names: Sequence[str], given: Mapping[str, Binding]
     ) -> list[Binding]:
         """What `names` hold after the block. The variables outside keep their values."""
-        outer, self.bindings = self.bindings, {**self.bindings, **given}
+        before = {name: self.bindings.get(name) for name in (*given, *written([block]))}
+        self.bindings.update(given)
         try:
             translate(block)
             return [self.held(name) for name in names]
         finally:
-            self.bindings = outer
+            for name, binding in before.items():
+                if binding is None:
+                    self.bindings.pop(name, None)
+                else:
+                    self.bindings[name] = binding
 
     def live_out(self, blocks: Sequence[Block]) -> list[str]:
         """The variables that the blocks write, and whose values are needed beyond one run of a block."""

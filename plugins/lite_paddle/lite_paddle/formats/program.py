@@ -88,7 +88,7 @@ class Operator(NamedTuple):
     @property
     def read(self) -> list[str]:
         """The variables that it reads itself, leaving out what its blocks do."""
-        computed = [value.names for value in self.attributes.values() if isinstance(value, Computed)]
+        computed = [value.names for value in self.attributes.values() if type(value) is Computed]
         return [name for names in (*self.inputs.values(), *computed) for name in names]
 
 

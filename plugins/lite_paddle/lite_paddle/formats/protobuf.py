@@ -1,5 +1,6 @@
 """Programs in protobuf: `__model__` from Paddle 1, and `.pdmodel` from Paddle 2."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 from google.protobuf.message import DecodeError
@@ -7,10 +8,13 @@ from google.protobuf.message import DecodeError
 from lite_core import ModelError, UnsupportedError
 from lite_core.toolkit.protobuf import text
 from lite_paddle.formats.program import Block, Computed, Operator, Program, Setting, Slots, Variable, check_nesting
-from lite_paddle.formats.schema import Message, ProgramMessage
+from lite_paddle.formats.schema import AttributeMessage, Message, ShallowProgramMessage, VariableTypeMessage
 
 _TENSOR, _TENSOR_ARRAY = 7, 13
 _BLOCK_ATTRIBUTE = 8
+
+_Resolve = Callable[[bytes], str]
+"""From a variable's name in a block to its unique name."""
 
 # Tracebacks alone can be nine tenths of a file, so these are never decoded.
 _BOOKKEEPING = {b"op_callstack", b"op_role", b"op_role_var", b"op_namescope", b"op_device", b"with_quant_attr"}
@@ -46,13 +50,13 @@ _ATTRIBUTE_READERS: dict[int, Callable[[Message], Setting]] = {
 def parse_protobuf(data: bytes) -> Program:
     """Parse a serialised ProgramDesc."""
     try:
-        message = ProgramMessage.FromString(data)
+        message = ShallowProgramMessage.FromString(data)
+        if not message.blocks:
+            raise ModelError("the program is empty")
+        parser = _Parser(message.blocks)
+        block = parser.block(0, text, depth=0)
     except DecodeError:
         raise ModelError("the program is truncated or damaged: it does not parse as protobuf") from None
-    if not message.blocks:
-        raise ModelError("the program is empty")
-    parser = _Parser(message.blocks)
-    block = parser.block(0, {}, depth=0)
     if any(operator.type.endswith("_grad") for operator in block):
         raise ModelError("this is a training program. Export it for inference, with paddle.jit.save")
     outputs = _feeds_or_fetches(block, "fetch")
@@ -104,47 +108,61 @@ class _Parser:
         self.variables: dict[str, Variable] = {}
         self.parameters: set[str] = set()
         self.visited: set[int] = set()
+        self._attribute, self._variable_type = functools.cache(_attribute), functools.cache(_variable_type)
 
-    def block(self, index: int, outer: dict[bytes, str], depth: int) -> Block:
+    def block(self, index: int, outer: _Resolve, depth: int) -> Block:
         if not 0 <= index < len(self.blocks) or index in self.visited:
             raise ModelError(f"the program is damaged: block {index} is missing or is used twice")
         check_nesting(depth)
         self.visited.add(index)
-        scope = dict(outer)
-        for variable in self.blocks[index].variables:
-            scope[variable.name] = self._declare(variable, index)
-        return tuple(self._operator(operator, scope, depth) for operator in self.blocks[index].operators)
+        own = {variable.name: self._declare(variable, index) for variable in self.blocks[index].variables}
+
+        def resolve(name: bytes) -> str:
+            return own.get(name) or outer(name)
+
+        return tuple(self._operator(operator, resolve, depth) for operator in self.blocks[index].operators)
 
     def _declare(self, variable: Message, block_index: int) -> str:
-        name, kind = text(variable.name), variable.type.kind
-        if variable.persistable and kind == _TENSOR:
+        name, declared = text(variable.name), self._variable_type(variable.type)
+        if variable.persistable and declared and not declared.is_array:
             self.parameters.add(name)
         elif block_index and name in self.variables:
             name = f"{name} (block {block_index})"
-        if kind in (_TENSOR, _TENSOR_ARRAY):
-            described = variable.type.tensor if kind == _TENSOR else variable.type.array
-            tensor = described.tensor
-            self.variables[name] = Variable(
-                name, tensor.element, tuple(tensor.dims[:]), described.lod_level, is_array=kind == _TENSOR_ARRAY
-            )
+        if declared:
+            self.variables[name] = Variable(name, *declared[1:])
         return name
 
-    def _operator(self, operator: Message, scope: dict[bytes, str], depth: int) -> Operator:
+    def _operator(self, operator: Message, resolve: _Resolve, depth: int) -> Operator:
         attributes, blocks = {}, []
-        for attribute in operator.attributes:
-            name = attribute.name
-            if name in _BOOKKEEPING:
-                continue
-            kind = attribute.kind
-            if kind == _BLOCK_ATTRIBUTE:
-                blocks.append(self.block(attribute.block, scope, depth + 1))
-            elif kind in _ATTRIBUTE_READERS:
-                attributes[text(name)] = _ATTRIBUTE_READERS[kind](attribute)
+        for name, kind, value in filter(None, map(self._attribute, operator.attributes[:])):
+            if kind in _ATTRIBUTE_READERS:
+                attributes[name] = value
+            elif kind == _BLOCK_ATTRIBUTE:
+                blocks.append(self.block(value, resolve, depth + 1))
             else:
-                raise ModelError(f"attribute {text(name)!r} of {text(operator.type)!r} has the unknown kind {kind}")
-        inputs, outputs = _slots(operator.inputs, scope), _slots(operator.outputs, scope)
+                raise ModelError(f"attribute {name!r} of {text(operator.type)!r} has the unknown kind {kind}")
+        inputs, outputs = _slots(operator.inputs, resolve), _slots(operator.outputs, resolve)
         return Operator(text(operator.type), inputs, outputs, attributes, tuple(blocks))
 
 
-def _slots(slots: Sequence[Message], scope: dict[bytes, str]) -> Slots:
-    return {text(slot.name): tuple([scope.get(name) or text(name) for name in slot.variables[:]]) for slot in slots}
+def _attribute(data: bytes) -> tuple[str, int, Setting] | None:
+    """Its name, kind and value. The value of a block attribute is the block's index."""
+    attribute = AttributeMessage.FromString(data)
+    if attribute.name in _BOOKKEEPING:
+        return None
+    read = _ATTRIBUTE_READERS.get(attribute.kind)
+    return text(attribute.name), attribute.kind, read(attribute) if read else attribute.block
+
+
+def _variable_type(data: bytes) -> Variable | None:
+    """A variable without a name, or None for one that is neither a tensor nor a tensor array."""
+    kind = VariableTypeMessage.FromString(data)
+    if kind.kind not in (_TENSOR, _TENSOR_ARRAY):
+        return None
+    described = kind.tensor if kind.kind == _TENSOR else kind.array
+    shape = tuple(described.tensor.dims[:])
+    return Variable("", described.tensor.element, shape, described.lod_level, is_array=kind.kind == _TENSOR_ARRAY)
+
+
+def _slots(slots: Sequence[Message], resolve: _Resolve) -> Slots:
+    return {text(slot.name): tuple(map(resolve, slot.variables[:])) for slot in slots[:]}

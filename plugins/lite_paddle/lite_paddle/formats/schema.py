@@ -7,7 +7,7 @@ from lite_core.toolkit.protobuf import message_classes
 Message: TypeAlias = Any
 """An instance of one of these classes, which are made at run time."""
 
-ProgramMessage = message_classes(
+_MESSAGES = message_classes(
     Program="1 blocks Block*, 4 version Version, 5 revisions Revisions",
     Revisions="1 operators Revision*",
     Revision="1 name bytes, 2 version Version",
@@ -24,4 +24,11 @@ ProgramMessage = message_classes(
     "14 blocks int32*, 15 longs int64*, 16 doubles double*, 17 variable bytes, 18 variables bytes*, "
     "19 double double, 20 scalar Scalar, 21 scalars Scalar*",
     Scalar="1 kind int32, 2 bool bool, 3 long int64, 4 double double",
-)["Program"]
+    # A program whose attributes and variable types stay serialised. They repeat, so each is parsed only once.
+    ShallowProgram="1 blocks ShallowBlock*, 4 version Version, 5 revisions Revisions",
+    ShallowBlock="3 variables ShallowVariable*, 4 operators ShallowOperator*",
+    ShallowVariable="1 name bytes, 2 type bytes, 3 persistable bool",
+    ShallowOperator="1 inputs Slot*, 2 outputs Slot*, 3 type bytes, 4 attributes bytes*",
+)
+ProgramMessage, ShallowProgramMessage = _MESSAGES["Program"], _MESSAGES["ShallowProgram"]
+AttributeMessage, VariableTypeMessage = _MESSAGES["Attribute"], _MESSAGES["VariableType"]
