@@ -21,7 +21,7 @@ from benchmarks import cpu_engines, cpu_models, turns
 from benchmarks.cpu_engines import Feeds
 from tests import assets
 
-_FOLDER = assets.CACHE / "networks"
+FOLDER = assets.CACHE / "networks"
 _PADDLE_VISION = (
     "LeNet alexnet densenet121 googlenet inception_v3 mobilenet_v1 mobilenet_v3_large mobilenet_v3_small resnet18 "
     "resnext50_32x4d shufflenet_v2_swish shufflenet_v2_x1_0 squeezenet1_1 wide_resnet50_2"
@@ -43,11 +43,11 @@ def _floats(*shape: int) -> np.ndarray:
 
 
 def _paddle_vision(name: str) -> Network:
-    folder, converted = _FOLDER / f"{name}_legacy", _FOLDER / f"{name}.onnx"
+    folder, converted = FOLDER / f"{name}_legacy", FOLDER / f"{name}.onnx"
     if not converted.exists():
         python = assets.python_with("paddlepaddle==2.6.2", "numpy<2", "setuptools", "paddle2onnx==1.3.1")
         generator = Path(assets.__file__).parent / "corpus" / "generators" / "families.py"
-        subprocess.run([python, generator, _FOLDER, name], check=True, capture_output=True)
+        subprocess.run([python, generator, FOLDER, name], check=True, capture_output=True)
         script = "import sys, paddle2onnx; paddle2onnx.export(*sys.argv[1:], opset_version=14, verbose=False)"
         files = [folder / "model.pdmodel", folder / "model.pdiparams", converted]
         subprocess.run([python, "-c", script, *files], check=True, capture_output=True)
@@ -74,7 +74,7 @@ def _minilm(file: str, *shape: int, tolerance: float = 2e-3) -> Network:
 def _statically_quantised(name: str) -> Network:
     from onnxruntime import quantization
 
-    path, feeds = _FOLDER / f"{name}-qdq.onnx", cpu_models.inputs(name)
+    path, feeds = FOLDER / f"{name}-qdq.onnx", cpu_models.inputs(name)
 
     class Samples(quantization.CalibrationDataReader):
         get_next = functools.partial(next, iter([feeds]), None)
@@ -97,7 +97,7 @@ def _piper() -> Network:
 
 
 def _perceptron(*widths: int) -> Network:
-    net, x, path = cpu_models.Network(), "x", _FOLDER / f"mlp-{'-'.join(map(str, widths))}.onnx"
+    net, x, path = cpu_models.Network(), "x", FOLDER / f"mlp-{'-'.join(map(str, widths))}.onnx"
     for inputs, outputs in itertools.pairwise(widths):
         x = net.op("Gemm", x if x == "x" else net.op("Relu", x), _floats(inputs, outputs) / inputs, _floats(outputs))
     net.save(net.op("Softmax", x), ["n", widths[0]], path)
@@ -140,7 +140,7 @@ def main() -> None:
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--rounds", type=int, default=5, help="turns that each engine takes")
     options = parser.parse_args()
-    _FOLDER.mkdir(parents=True, exist_ok=True)
+    FOLDER.mkdir(parents=True, exist_ok=True)
     rows = [_time(name, threads, options.rounds) for name in options.names or NETWORKS for threads in options.threads]
     turns.print_table("Median ms", rows)
 
