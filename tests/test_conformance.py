@@ -13,16 +13,16 @@ ON_HOST_ONLY = {"top_k"}
 
 
 @functools.cache
-def arena_at(target):
+def harness_at(target):
     return Arena(lite.Place(target))
 
 
 @pytest.mark.parametrize("case", [c for c in conformance_cases() if c.param.op not in ON_HOST_ONLY], ids=str)
 def test_every_kernel_that_takes_a_case_passes_it(case, backend):
-    arena = arena_at(backend)
-    reports = arena.run_all(case)
+    harness = harness_at(backend)
+    reports = harness.run_all(case)
     assert [str(report) for report in reports if not report.passed] == []
     if not reports:  # the op must then run on this target as simpler ones
         model = single_op(case.param, *(lite.TensorType(x.dtype, x.shape) for x in case.inputs))
-        results = lite.Predictor(model, target=arena.context, strict=True).run(*map(np.asarray, case.inputs))
+        results = lite.Predictor(model, target=harness.context, strict=True).run(*map(np.asarray, case.inputs))
         assert compare(results, case.expected(), case.tolerance)[1] is None

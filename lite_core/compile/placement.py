@@ -102,14 +102,14 @@ class Placer:
         return kernel is not None and kernel.place.precision == "float16" and not provider.is_own(kernel)
 
     def place(self, model_graph: Graph) -> None:
-        unplaced = [node for graph in model_graph.walk() for node in self._assign(graph)]
+        unplaced = [node for graph in model_graph.walk() for node in self.assign(graph)]
         if unplaced:
             raise PlacementError(self._explain(unplaced))
         for graph in list(model_graph.walk()):
             for provider in self.providers.values():
                 if any(node.target == provider.name for node in graph.nodes):
                     self._run_passes(graph, provider)
-            if unplaced := self._assign(graph):
+            if unplaced := self.assign(graph):
                 raise PlacementError(self._explain(unplaced))
             self._insert_copies(graph)
 
@@ -128,7 +128,7 @@ class Placer:
         is_shape_arithmetic = node.param.is_control or node in self._shape_arithmetic
         return self._for_shape_arithmetic if is_shape_arithmetic else self._for_other_ops
 
-    def _assign(self, graph: Graph) -> list[Node]:
+    def assign(self, graph: Graph) -> list[Node]:
         """Give a kernel to each node that lacks one. Returns those that nothing takes."""
         for_sizes = self._find_shape_arithmetic(graph)
         picked: _Picks = {}

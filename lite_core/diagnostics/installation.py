@@ -7,9 +7,13 @@ import contextlib
 import attrs
 
 from lite_core import ops, plugins
-from lite_core.backend.device import DeviceOptions, Target
+from lite_core.backend import CompositeKernel
+from lite_core.backend.device import HOST, DeviceOptions, Target
+from lite_core.compile.placement import Placer, Provider
 from lite_core.errors import LiteError, PluginError
 from lite_core.signals import raise_if_from_signal
+from lite_core.testing import Case, conformance_cases, single_op
+from lite_core.testing.cases import operand_types
 
 
 @attrs.frozen
@@ -73,16 +77,27 @@ def _status(target: Target) -> TargetStatus:
 
 def op_table() -> dict[str, dict[str, str]]:
     """For each core op and target: "yes", "as parts" if it runs as simpler ops, or "" if it falls back."""
-    installed = plugins.installed()
-    covered = {}
-    for name, target in sorted(installed.targets.items()):
+    params = [param for param in vars(ops).values() if isinstance(param, type) and issubclass(param, ops.Param)]
+    table: dict[str, dict[str, str]] = {op: {} for param in params if not param.is_control for op in param.ops}
+    for name, target in plugins.installed().targets.items():
         with contextlib.suppress(PluginError):  # `list_plugins` reports it
-            covered[name] = {op for kernel in installed.kernels(target) for op in kernel.ops}
-    public = (getattr(ops, name) for name in ops.__all__)
-    params = [param for param in public if isinstance(param, type) and issubclass(param, ops.Param)]
-    table = {}
-    for param in params:
-        fallback = "as parts" if param.expand is not ops.Param.expand else ""
-        for op in () if param.is_control else param.ops:
-            table[op] = {name: "yes" if {op, "*"} & kernels else fallback for name, kernels in covered.items()}
+            for op, row in table.items():
+                row[name] = _support(target, op)
     return dict(sorted(table.items()))
+
+
+def _support(target: Target, op: str) -> str:
+    """Where the op depends on others, the placer is tried on its conformance cases. That opens no device."""
+    kernels = [kernel for kernel in plugins.installed().kernels(target) if {op, "*"}.intersection(kernel.ops)]
+    if not all(issubclass(kernel, CompositeKernel) for kernel in kernels):
+        return "yes"
+    cases = [case for case in conformance_cases() if case.param.op == op]
+    if kernels:
+        return "yes" if not cases or any(_is_placed(case, target) for case in cases) else ""
+    return "as parts" if cases and all(_is_placed(case, target) for case in cases) else ""
+
+
+def _is_placed(case: Case, target: Target) -> bool:
+    host = Provider(plugins.installed().targets["host"], lambda: HOST, is_fallback=True)
+    placer = Placer([Provider(target, lambda: HOST), host], strict=True)
+    return not placer.assign(single_op(case.param, *operand_types(case)).graph)

@@ -8,6 +8,7 @@ from typing import Any
 
 import attrs
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from lite_core import ops
 from lite_core.backend.tensor import Tensor, TensorArray
@@ -36,14 +37,20 @@ class Case:
         return f"{self.param.op} {self.name}".strip()
 
     def expected(self) -> tuple[Any, ...]:
-        arrays = [np.asarray(x) for x in self.inputs]
         if self.baseline is not None:
-            result = self.baseline(*arrays)
+            result = self.baseline(*map(np.asarray, self.inputs))
             return result if isinstance(result, tuple) else (result,)
-        if self.param.takes_lod:
-            arrays.append(np.array(self.inputs[0].lod[-1], np.int64))
-        types = as_tuple(self.param.infer(*(TensorType(array.dtype, array.shape) for array in arrays)))
-        return tuple(run_reference(self.param, arrays, types))
+        return tuple(run_reference(self.param, operands(self), as_tuple(self.param.infer(*operand_types(self)))))
+
+
+def operands(case: Case) -> list[np.ndarray]:
+    """The inputs as arrays, and then the sequence offsets if the op takes them."""
+    offsets = [np.array(case.inputs[0].lod[-1], np.int64)] if case.param.takes_lod else []
+    return [*map(np.asarray, case.inputs), *offsets]
+
+
+def operand_types(case: Case) -> list[TensorType]:
+    return [TensorType(array.dtype, array.shape) for array in operands(case)]
 
 
 class _Data:
@@ -60,9 +67,9 @@ class _Data:
         return self._rng.integers(low, high, shape)
 
 
-def _takes(param: ops.Param, dtype: Any, operands: int) -> bool:
+def _takes(param: ops.Param, dtype: DTypeLike, count: int) -> bool:
     try:
-        param.infer(*[TensorType(dtype, ())] * operands)
+        param.infer(*[TensorType(dtype, ())] * count)
     except ShapeError:
         return False
     return True
@@ -184,7 +191,7 @@ def _products(data: _Data) -> Iterator[Case]:
     yield Case(ops.AttentionParam(0.2, nan_to_zero=True), [q, k, v, blind], name="with a query that sees no key")
 
 
-def _geometry(stride: Any = 1, pad: Any = 0, dilation: int = 1) -> dict[str, Any]:
+def _geometry(stride: ArrayLike = 1, pad: ArrayLike = 0, dilation: int = 1) -> dict[str, Any]:
     pads = np.broadcast_to(pad, 4).tolist()
     strides = np.broadcast_to(stride, 2).tolist()
     return {"strides": strides, "dilations": (dilation,) * 2, "pads_before": pads[:2], "pads_after": pads[2:]}
@@ -239,6 +246,19 @@ def _images(data: _Data) -> Iterator[Case]:
     yield Case(ops.ResizeParam("nearest", short, rounded_position=True), [data(1, 3, 14, 26)], name="rounded position")
 
 
+def _volumes_and_sampling(data: _Data) -> Iterator[Case]:
+    x, ones = data(2, 4, 5, 6, 7), (1, 1, 1)
+    geometry: dict[str, Any] = {"strides": (2, 1, 2), "dilations": ones, "pads_before": ones, "pads_after": (0, 1, 1)}
+    yield Case(ops.ConvParam(op="conv3d", **geometry), [x, data(3, 4, 3, 2, 3), data(3)])
+    yield Case(ops.ConvTransposeParam(op="conv3d_transpose", **geometry), [x, data(4, 3, 3, 2, 3), data(3)])
+    yield Case(ops.PoolParam("avg", (2, 3, 3), op="pool3d", overhang=(0, 0, 0), **geometry), [x])
+    yield Case(ops.AdaptivePoolParam("max", (2, 4, 3), op="adaptive_pool3d"), [x])
+    image = data(2, 4, 6, 7)
+    for mode, padding in [("linear", "zeros"), ("nearest", "border"), ("linear", "reflection")]:
+        yield Case(ops.GridSampleParam(mode, padding), [image, data(2, 3, 5, 2)], name=f"{mode} with {padding}")
+    yield Case(ops.DeformConvParam(), [image, data(3, 4, 3, 3), data(2, 18, 4, 5), data(2, 9, 4, 5)])
+
+
 def _recurrences(data: _Data) -> Iterator[Case]:
     lengths = np.array([3, 0, 9, 1, 5])
     for cell, hidden in [("gru", 19), ("gru_reset_first", 6), ("lstm", 32), ("lstm", 7), ("tanh", 5), ("relu", 5)]:
@@ -256,5 +276,5 @@ def _recurrences(data: _Data) -> Iterator[Case]:
 @functools.cache
 def conformance_cases() -> tuple[Case, ...]:
     """Cases for the core's ops, the same on every call. Each is judged by the op's NumPy reference."""
-    groups = (_elementwise, _movement, _reductions, _products, _images, _recurrences)
+    groups = (_elementwise, _movement, _reductions, _products, _images, _volumes_and_sampling, _recurrences)
     return tuple(case for group in groups for case in group(_Data()))
