@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib.metadata import Distribution
 from types import SimpleNamespace
 from typing import Any
@@ -86,19 +87,31 @@ class HookCall:
     """One call of a hook. `owner` provides the target or format that it is about, so its failure is an error."""
 
     def __init__(self, hook: str, plugins: Iterable[Plugin], owner: Plugin | None = None, **arguments: object) -> None:
-        self._hook, self._owner = hook, owner
         self.given: dict[int, tuple[Plugin, Any]] = {}
         """Each item or mapping that an implementation gave, by its `id`, with the plugin that gave it first."""
+        token = _current_call.set(self)
+        try:
+            self.results: list[Any] = _guarded_hook(hook, tuple(plugins), owner).caller(**arguments)
+        finally:
+            _current_call.reset(token)
+
+    def items(self) -> list[tuple[Plugin, Any]]:
+        """The items of all results, in order, each with its plugin."""
+        return [self.given[id(item)] for result in self.results for item in result]
+
+
+_current_call: ContextVar[HookCall] = ContextVar("current_call")
+
+
+class _GuardedHook:
+    def __init__(self, hook: str, plugins: Iterable[Plugin], owner: Plugin | None) -> None:
+        self._hook, self._owner = hook, owner
         manager = _new_manager()
         # Among equals, pluggy calls the last registered first. So the call goes by name, and ends with the owner.
         for plugin in sorted(plugins, key=lambda plugin: (plugin is owner, plugin.name), reverse=True):
             if guards := dict(self._guards(plugin)):
                 manager.register(SimpleNamespace(**guards), plugin.name)
-        self.results: list[Any] = getattr(manager.hook, hook)(**arguments)
-
-    def items(self) -> list[tuple[Plugin, Any]]:
-        """The items of all results, in order, each with its plugin."""
-        return [self.given[id(item)] for result in self.results for item in result]
+        self.caller: pluggy.HookCaller = getattr(manager.hook, hook)
 
     def _guards(self, plugin: Plugin) -> Iterator[tuple[str, Callable[..., object]]]:
         for name, (function, options) in plugin.implementations.items():
@@ -140,19 +153,23 @@ class HookCall:
 
     def _checked(self, plugin: Plugin, result: Any) -> list[Any] | Mapping[str, Any]:
         """A result in full, so that a generator or a lazy mapping fails here, and without items of the wrong kind."""
+        given = _current_call.get().given
         if self._hook not in _ITEMS:
-            if id(result) not in self.given:
+            if id(result) not in given:
                 may_stay_lazy = plugin is self._owner and isinstance(result, Mapping) and not isinstance(result, dict)
                 result = result if may_stay_lazy else dict(result)
-            return self.given.setdefault(id(result), (plugin, result))[1]
+            return given.setdefault(id(result), (plugin, result))[1]
         expected, is_valid = _ITEMS[self._hook]
         items = []
         for item in list(result):
             if is_valid(item):
-                items.append(self.given.setdefault(id(item), (plugin, item))[1])
+                items.append(given.setdefault(id(item), (plugin, item))[1])
             else:
                 plugin.report(f"{self._hook} gave {item!r}, which is not {expected}")
         return items
+
+
+_guarded_hook = functools.lru_cache(maxsize=16)(_GuardedHook)  # to register takes longer than to load a small model
 
 
 def _resume(wrapper: Generator[None, object, Any], results: list[Any], *, is_old_style: bool) -> Iterable[object]:

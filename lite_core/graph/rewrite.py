@@ -63,14 +63,17 @@ def rewrite(graph: Graph, *rules: Rule, target: str | None = None) -> bool:
     A rule that is marked with `matching.for_ops` is offered only those ops.
     """
     present = {node.op for node in graph.nodes}
-    rules_for = {op: [rule for rule in rules if op in getattr(rule, "ops", present)] for op in present}
-    if not any(rules_for.values()):
+    rules_for: dict[str, list[Rule]] = {}
+    for rule in rules:
+        for op in present.intersection(getattr(rule, "ops", present)):
+            rules_for.setdefault(op, []).append(rule)
+    if not rules_for:
         return False
     builder, redirector = Rewriter(graph, target), Redirector()
     pending, graph.nodes = graph.nodes, []
     nodes, changed = graph.nodes, False
     for node in pending:
-        if not (rules_for[node.op] and is_used(node) and builder.owns(node)):
+        if not (node.op in rules_for and is_used(node) and builder.owns(node)):
             nodes.append(node)
             continue
         start, builder.origins = len(nodes), node.origins

@@ -68,7 +68,8 @@ class Segment:
         """The results that are no view of an input or a constant, each with the value that owns its memory."""
         self.uses = [*self.reads, *self._allocated]
         self._regions = {value: region for region, value in enumerate(self.uses, 1)}
-        described = (*(node.param for node in nodes), *(v.type for n in nodes for v in (*n.inputs, *n.outputs)))
+        values = (*self.reads, *(value for node in nodes for value in node.outputs))
+        described = (*(node.param for node in nodes), *(value.type.shape for value in values))
         self._bindings: ShapeCache[_Binding] = ShapeCache(symbols_of(sizes_in(described)))
         self._recordings: list[_Recording] = []
         self._recording_lock = ForkSafeLock()

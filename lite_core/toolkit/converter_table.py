@@ -20,6 +20,7 @@ class ConverterTable(Mapping[str, Callable[..., Any]]):
     def _complete(self) -> dict[str, Callable[..., Any]]:
         for module in self._modules:  # waits for another thread's import, and repeats one that was interrupted
             importlib.import_module(module)
+        self._modules = []
         return self._converters
 
     def __getitem__(self, name: str) -> Callable[..., Any]:

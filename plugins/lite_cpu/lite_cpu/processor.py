@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import os
 import re
@@ -47,7 +48,12 @@ class Processor:
 def usable_cores(root: Path = Path("/")) -> int:
     """How many threads can run at once, given the affinity and the container's CPU quota."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min([allowed, *map(math.ceil, _quotas(root))]))
+    return max(1, min([allowed, *_quotas_in_whole_cores(root)]))
+
+
+@functools.cache  # to read them takes as long as to load a small model
+def _quotas_in_whole_cores(root: Path) -> list[int]:
+    return list(map(math.ceil, _quotas(root)))
 
 
 def _quotas(root: Path) -> Iterator[float]:
@@ -82,6 +88,7 @@ def _unescaped(path: str) -> str:
     return re.sub(r"\\([0-7]{3})", lambda escape: chr(int(escape[1], 8)), path)
 
 
+@functools.cache
 def model_name() -> str:
     names = (line for line in _lines(Path("/proc/cpuinfo")) if line.startswith("model name"))
     return next(names, "").partition(":")[2].strip() or os.uname().machine
