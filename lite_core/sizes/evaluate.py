@@ -145,10 +145,8 @@ def compile_sizes(
                 continue
             assert size.kind != "symbol", f"{size} has no value"
             source = _source(size.kind, [name(arg) for arg in size.args])
-            lines.append(
-                f" s{len(names)}=within_limit({source})" if size.is_range_checked else f" s{len(names)}={source}"
-            )
-            names[size] = f"s{len(names)}"
+            names[size] = variable = f"s{len(names)}"
+            lines.append(f" {variable}=within_limit({source})" if size.is_range_checked else f" {variable}={source}")
 
     for condition, expected in (guards or {}).items():
         emit([condition])

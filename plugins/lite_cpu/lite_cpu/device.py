@@ -2,9 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
+import mmap
+import weakref
+
+import numpy as np
+
+from lite_core import limits
 from lite_core.backend import Device, DeviceOptions
+from lite_cpu import _native
 from lite_cpu.commands import CpuCommands
 from lite_cpu.processor import Processor, model_name, usable_cores
+
+_LEAST_MAPPED_BYTES = 1 << 20
+_HUGE_PAGE = 2 << 20
 
 
 class CpuDevice(Device):
@@ -13,6 +24,26 @@ class CpuDevice(Device):
         threads = min(options.threads or cores, cores)  # more threads than cores could only wait for each other
         self.processor = Processor.detect(threads)
         super().__init__("cpu", f"{model_name()}, {self.processor.instruction_set_name}, {threads} of {cores} threads")
+        weakref.finalize(self, _native.free_workspaces).atexit = False
+
+    def allocate_arena(self, nbytes: int) -> np.ndarray:
+        """A large arena is mapped, since malloc keeps freed pages in a heap for each thread."""
+        if nbytes < _LEAST_MAPPED_BYTES:
+            return self.allocate(nbytes)
+        limits.check_memory(nbytes)
+        # Pages that are never touched cost nothing, so the spare half lets inputs grow without new page faults.
+        length = (nbytes * 3 // 2 // _HUGE_PAGE + 1) * _HUGE_PAGE
+        try:
+            pages = mmap.mmap(-1, length, access=mmap.ACCESS_COPY)  # private, so that a forked child has its own
+        except OSError:
+            return self.allocate(nbytes)
+        with contextlib.suppress(AttributeError, OSError):
+            pages.madvise(mmap.MADV_HUGEPAGE)
+        return np.frombuffer(pages, np.uint8, min(length, limits.memory))
+
+    def empty_cache(self) -> None:
+        _native.free_workspaces()
+        _native.trim_heap()
 
     def commands(self) -> CpuCommands:
         return CpuCommands(self, self.processor)

@@ -1,6 +1,9 @@
 // The Python interface. It trusts its commands, since lite_cpu records them from graphs whose shapes were checked.
 #define Py_LIMITED_API 0x030B0000
 #include <Python.h>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 #include "instruction_sets.h"
 
@@ -79,8 +82,25 @@ static PyObject *list_instruction_sets(PyObject *module, PyObject *unused) {
     return sets;
 }
 
+static PyObject *free_workspaces(PyObject *module, PyObject *unused) {
+    workspace_free_all();
+    return Py_NewRef(Py_None);
+}
+
+// Once glibc has freed a large block, it serves blocks up to that size from its heaps, and keeps their pages.
+static PyObject *trim_heap(PyObject *module, PyObject *unused) {
+#ifdef __GLIBC__
+    PyThreadState *state = PyEval_SaveThread();
+    malloc_trim(0);
+    PyEval_RestoreThread(state);
+#endif
+    return Py_NewRef(Py_None);
+}
+
 static PyMethodDef METHODS[] = {
     {"replay", replay_commands, METH_VARARGS, "Run a command buffer without the GIL. Returns None, or a fault."},
+    {"free_workspaces", free_workspaces, METH_NOARGS, "Give every thread's workspace back to the system."},
+    {"trim_heap", trim_heap, METH_NOARGS, "Give the pages of freed malloc blocks back to the system."},
     {"instruction_sets", list_instruction_sets, METH_NOARGS, "Name, lanes and packing limits of each usable set."},
     {NULL},
 };

@@ -86,7 +86,8 @@ static void sleep_until_needed(Int thread, Int seen) {
     pthread_mutex_unlock(&pool.mutex);
 }
 
-static Int wait_for_job(Int thread, Int seen) {
+// A worker that sleeps gives up its workspace meanwhile, so that it can be freed.
+static Int wait_for_job(Int thread, Int seen, Workspace **workspace) {
     Int idle_since = 0;
     for (Int turn = 1;; turn++) {
         Int generation = pool.generation;
@@ -95,6 +96,8 @@ static Int wait_for_job(Int thread, Int seen) {
         if (wanted && !spin(turn)) continue;
         if (!idle_since) idle_since = now_ns();
         if (!wanted || now_ns() - idle_since > (pool.held ? IDLE_NS_WHILE_HELD : IDLE_NS_WHILE_FREE)) {
+            if (*workspace) workspace_return(*workspace);
+            *workspace = NULL;
             sleep_until_needed(thread, generation);
             idle_since = 0;
         }
@@ -103,14 +106,15 @@ static Int wait_for_job(Int thread, Int seen) {
 
 static void *work(void *argument) {
     Int thread = (intptr_t)argument;
-    Workspace *workspace = workspace_of_thread();
-    if (!workspace) return NULL;  // the others take over this thread's share
+    Workspace *workspace = NULL;
     for (Int generation = 0;;) {
-        generation = wait_for_job(thread, generation);
+        generation = wait_for_job(thread, generation, &workspace);
+        if (!workspace && !(workspace = workspace_borrow(thread))) continue;  // the others take over its share
         pool.inside++;
         if (pool.generation == generation) run_shares(thread, workspace);
         pool.inside--;
     }
+    return NULL;
 }
 
 // Only the forking thread exists in the child, so the pool starts afresh there.

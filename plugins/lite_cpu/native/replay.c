@@ -44,7 +44,7 @@ static bool is_product(Int command) {
 }
 
 void replay(Call *call, const Int *commands, Int words, double *seconds) {
-    call->workspace = workspace_of_thread();
+    call->workspace = workspace_borrow(0);
     if (!call->workspace) {
         report_fault(call, FAULT_MEMORY, 0, 0);
         return;
@@ -62,5 +62,6 @@ void replay(Call *call, const Int *commands, Int words, double *seconds) {
         word += header->words;
     }
     if (call->holds_pool) pool_release();
+    workspace_return(call->workspace);
     set_float_state(callers_state);
 }

@@ -1,6 +1,6 @@
 #include "workspace.h"
 
-#include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -11,53 +11,71 @@
 #define ASAN_UNPOISON_MEMORY_REGION(memory, bytes) ((void)0)
 #endif
 
-enum { HUGE_PAGE = 2 << 20 };
+enum { HUGE_PAGE = 2 << 20, LEAST_MAPPED_OVERFLOW = 2 * HUGE_PAGE };
 
 // What did not fit in the block. It is freed on release, and the block grows once nothing is in use.
 typedef struct Overflow {
     struct Overflow *earlier;
-    Int position;
+    Int position, size;
 } Overflow;
 
 struct Workspace {
-    char *block;
+    _Alignas(CACHE_LINE) char *block;
     Int capacity, used, peak;
     Overflow *overflow;
+    atomic_bool is_borrowed, must_free;
+    Int worker;
+    Workspace *next;
 };
 
-// Mapped rather than allocated, so that an outgrown block goes back to the system at once.
+// The list only ever grows, so it needs no lock that a fork could leave held.
+static Workspace *_Atomic workspaces;
+
+// Large buffers bypass malloc, which would keep their pages after they are freed.
+static void *map_pages(Int bytes) {
+    void *pages = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pages == MAP_FAILED) return NULL;
+#ifdef MADV_HUGEPAGE
+    madvise(pages, bytes, MADV_HUGEPAGE);
+#endif
+    return pages;
+}
+
 static void replace_block(Workspace *workspace, Int capacity) {
     if (workspace->block) {
         ASAN_UNPOISON_MEMORY_REGION(workspace->block, workspace->capacity);
         munmap(workspace->block, workspace->capacity);
     }
-    workspace->block = NULL;
-    workspace->capacity = 0;
-    if (capacity == 0) return;
-    void *block = mmap(NULL, capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (block == MAP_FAILED) return;
-#ifdef MADV_HUGEPAGE
-    madvise(block, capacity, MADV_HUGEPAGE);
-#endif
-    ASAN_POISON_MEMORY_REGION(block, capacity);
-    workspace->block = block;
-    workspace->capacity = capacity;
+    workspace->block = capacity ? map_pages(capacity) : NULL;
+    workspace->capacity = workspace->block ? capacity : 0;
+    workspace->peak = 0;
+    ASAN_POISON_MEMORY_REGION(workspace->block, workspace->capacity);
 }
 
-static void destroy_workspace(void *workspace) {
-    replace_block(workspace, 0);
-    free(workspace);
+static bool try_to_borrow(Workspace *workspace) {
+    return !workspace->is_borrowed && !atomic_exchange(&workspace->is_borrowed, true);
 }
 
-static pthread_key_t key;
-static void create_key(void) { pthread_key_create(&key, destroy_workspace); }
-
-Workspace *workspace_of_thread(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, create_key);
-    Workspace *workspace = pthread_getspecific(key);
-    if (!workspace && (workspace = calloc(1, sizeof *workspace))) pthread_setspecific(key, workspace);
+Workspace *workspace_borrow(Int worker) {
+    for (Workspace *workspace = workspaces; workspace; workspace = workspace->next)
+        if (workspace->worker == worker && try_to_borrow(workspace)) return workspace;
+    Workspace *workspace = aligned_alloc(CACHE_LINE, sizeof *workspace);
+    if (!workspace) return NULL;
+    *workspace = (Workspace){.is_borrowed = true, .worker = worker, .next = workspaces};
+    while (!atomic_compare_exchange_weak(&workspaces, &workspace->next, workspace)) continue;
     return workspace;
+}
+
+void workspace_return(Workspace *workspace) {
+    workspace_release(workspace, 0);
+    atomic_store_explicit(&workspace->is_borrowed, false, memory_order_release);
+}
+
+void workspace_free_all(void) {
+    for (Workspace *workspace = workspaces; workspace; workspace = workspace->next) {
+        workspace->must_free = true;
+        if (try_to_borrow(workspace)) workspace_return(workspace);
+    }
 }
 
 void *workspace_take(Workspace *workspace, Int bytes) {
@@ -67,9 +85,9 @@ void *workspace_take(Workspace *workspace, Int bytes) {
         memory = workspace->block + position;
         ASAN_UNPOISON_MEMORY_REGION(memory, bytes);
     } else {
-        Overflow *overflow = aligned_alloc(CACHE_LINE, size);
+        Overflow *overflow = size < LEAST_MAPPED_OVERFLOW ? aligned_alloc(CACHE_LINE, size) : map_pages(size);
         if (!overflow) return NULL;
-        *overflow = (Overflow){workspace->overflow, position};
+        *overflow = (Overflow){workspace->overflow, position, size};
         workspace->overflow = overflow;
         memory = (char *)overflow + CACHE_LINE;
     }
@@ -82,16 +100,23 @@ Int workspace_mark(const Workspace *workspace) { return workspace->used; }
 
 void workspace_release(Workspace *workspace, Int mark) {
     while (workspace->overflow && workspace->overflow->position >= mark) {
-        Overflow *earlier = workspace->overflow->earlier;
-        free(workspace->overflow);
-        workspace->overflow = earlier;
+        Overflow *overflow = workspace->overflow;
+        workspace->overflow = overflow->earlier;
+        if (overflow->size < LEAST_MAPPED_OVERFLOW) {
+            free(overflow);
+        } else {
+            munmap(overflow, overflow->size);
+        }
     }
     if (mark < workspace->capacity)
         ASAN_POISON_MEMORY_REGION(workspace->block + mark, min_int(workspace->used, workspace->capacity) - mark);
     workspace->used = mark;
-    if (mark == 0 && workspace->peak > workspace->capacity) {
+    if (mark > 0) return;
+    if (workspace->must_free) {
+        workspace->must_free = false;
+        replace_block(workspace, 0);
+    } else if (workspace->peak > workspace->capacity) {
         // Half again, so that slowly growing inputs seldom move it. Pages that are never touched cost nothing.
         replace_block(workspace, round_up(workspace->peak * 3 / 2, 2 * HUGE_PAGE));
-        workspace->peak = 0;
     }
 }

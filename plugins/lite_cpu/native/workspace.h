@@ -1,12 +1,17 @@
-// A stack of temporary memory, one for each thread. Kernels size their tiles from it, so Python need not know them.
+// A stack of temporary memory for one running thread. Kernels size their tiles from it, so Python need not know them.
 #pragma once
 
 #include "base.h"
 
 typedef struct Workspace Workspace;
 
-// The calling thread's workspace, which is freed when the thread ends. NULL if memory has run out.
-Workspace *workspace_of_thread(void);
+// A workspace that no other thread is using, or NULL if memory has run out. Each worker has its own, by its number.
+// Calling threads share theirs as worker 0, so there are only as many as calls have run at once.
+Workspace *workspace_borrow(Int worker);
+void workspace_return(Workspace *workspace);
+
+// Give the memory of every workspace back to the system: at once if it is idle, else when its stack is next empty.
+void workspace_free_all(void);
 
 // Cache-line aligned memory that lasts until a release to an earlier mark. NULL if memory has run out.
 void *workspace_take(Workspace *workspace, Int bytes);

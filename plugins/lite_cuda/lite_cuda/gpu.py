@@ -67,6 +67,7 @@ class Gpu(CudaDevice):
     def _open(self, stream: object) -> None:
         # One pool for one stream: what is freed can be handed out at once, since later work runs later.
         self._pool = cupy.cuda.MemoryPool(functools.partial(_new_block, self._context, self.index))
+        self._must_empty_pool = False
         self._deferred = DeferredRelease(self._context)
         self._loader, self._staging = loader_for(self.index, self.chip), staging_for(self.index)
         given = None if stream is None else as_cupy_stream(stream, self.index)
@@ -115,6 +116,9 @@ class Gpu(CudaDevice):
         limits.check_memory(nbytes)
         self._deferred.release_finished()
         pool = self._pool
+        if self._must_empty_pool:
+            self._must_empty_pool = False
+            pool.free_all_blocks()
         held = pool.total_bytes()
         try:
             block = pool.malloc(room)
@@ -124,6 +128,13 @@ class Gpu(CudaDevice):
         if pool.total_bytes() > held and pool.free_bytes() > _IDLE_BYTES:
             pool.free_all_blocks()
         return Memory(block.ptr, nbytes, block)
+
+    @_on_gpu
+    def empty_cache(self) -> None:
+        self._deferred.release_finished()
+        self._pool.free_all_blocks()
+        self._must_empty_pool = True  # again later, since the last call's results may be pieces of a large block
+        self._staging.empty_cache()
 
     @_on_gpu
     def write(self, memory: Memory, array: np.ndarray) -> None:

@@ -86,6 +86,15 @@ class Staging:
         runtime.streamSynchronize(stream)
         return array
 
+    def empty_cache(self) -> None:
+        """Unpin and free all that no result array holds."""
+        with self._lock:
+            runtime.eventSynchronize(self._window_is_free)
+            self._window = None
+            for idle in self._free.values():
+                while idle:
+                    self._result_bytes -= len(idle.pop().array)
+
     def _upload_window(self, address: int, source: int, nbytes: int, stream: int) -> None:
         """One core copies slower than the bus does, so several each stage and send a piece."""
         runtime.eventSynchronize(self._window_is_free)

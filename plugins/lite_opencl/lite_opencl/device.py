@@ -74,6 +74,9 @@ class OpenCLDevice(Device):
         limits.check_memory(nbytes)
         return self._pool.take(nbytes)
 
+    def empty_cache(self) -> None:
+        self._pool.clear()
+
     @_calls_the_driver
     def upload(self, array: np.ndarray) -> Memory:
         limits.check_memory(array.nbytes)

@@ -19,6 +19,7 @@ _MOST_OVERSIZE = 16
 _MOST_IDLE_BLOCKS = 64
 _MOST_IDLE_BYTES = 128 << 20
 
+_serials = itertools.count()
 _size = operator.attrgetter("nbytes")
 
 
@@ -26,7 +27,7 @@ _size = operator.attrgetter("nbytes")
 class Block:
     buffer: cl.Buffer
     nbytes: int
-    serial: int = attrs.field(factory=itertools.count().__next__)
+    serial: int = attrs.field(factory=_serials.__next__)
     """Tells a kernel whether its argument is still this block, without keeping the block alive."""
 
 
@@ -60,6 +61,7 @@ class BufferPool:
         self._largest = device.max_mem_alloc_size
         self._most_idle_bytes = min(_MOST_IDLE_BYTES, device.global_mem_size // 16)
         self._idle: list[Block] = []
+        self._first_serial = 0
 
     def exact(self, nbytes: int) -> Memory:
         """For what is allocated once, such as weights."""
@@ -75,10 +77,15 @@ class BufferPool:
         return Memory(self._new_block(nbytes, _with_room_to_grow(wanted)), self)
 
     def give_back(self, block: Block) -> None:
-        if block.nbytes <= self._most_idle_bytes:
+        if block.nbytes <= self._most_idle_bytes and block.serial >= self._first_serial:
             self._idle.append(block)
             while len(self._idle) > _MOST_IDLE_BLOCKS or sum(map(_size, self._idle)) > self._most_idle_bytes:
                 del self._idle[:1]
+
+    def clear(self) -> None:
+        """Free the idle blocks. Those in use may be far larger than what they hold, so they are not taken back."""
+        self._first_serial = next(_serials)
+        self._idle.clear()
 
     def _new_block(self, needed: int, wanted: int) -> Block:
         if needed > self._largest:
