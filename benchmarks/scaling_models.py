@@ -44,6 +44,8 @@ _CONSTANTS = {
     "thrice": np.int64([1, 1, 3, 3]),
     "halved": np.int64([1, 1, 2, 2]),
     "margin": np.int64([0, 0, 2, 2]),
+    "top": np.int64([0]),
+    "height": np.int64([2]),
     "flat": np.int64([-1]),
     "heads": np.int64([0, 0, 2, 4]),
     "joined": np.int64([0, 0, 8]),
@@ -95,9 +97,8 @@ _HEAD = "$b = Constant<value_float=#.5>()  $a = Add(input, $b)  "
 _COMPUTED_RESIZE = """
     $c = Conv<pads=[1,1,1,1], strides=[2,2]>($x, k3)
     $s = Shape($c)  $t = Mul($s, thrice)  $u = Div($t, halved)  $v = Add($u, margin)  $y = Resize($c, , , $v)"""
-_PYRAMID_LEVEL = """
-    $b = Constant<value_ints=[0,0,0,0,0,0,#,1]>()  $p = Pad(input, $b)
-    $m = MaxPool<kernel_shape=[2,2], strides=[99,2]>($p)  $y = Reshape($m, flat)"""
+_CROP = """
+    $n = Constant<value_ints=[1#]>()  $s = Slice(input, top, $n, height)  $t = Tanh($s)  $y = Reshape($t, flat)"""
 _SELECTED_ROWS = """
     $t = Abs($x)  $c = Gather<axis=1>($t, first)  $m = GreaterOrEqual($c, $c)  $y = Compress<axis=0>($t, $m)"""
 
@@ -162,7 +163,7 @@ FAMILIES = {
         _IMAGE, "$c = Conv<pads=[1,1,1,1], strides=[2,2]>($x, k3)  $y = Resize($c, , twice)", 100
     ),
     "computed-resizes": _onnx(_IMAGE, _COMPUTED_RESIZE, 50),
-    "pyramid": _onnx(_IMAGE, _PYRAMID_LEVEL, 50, "concat"),
+    "crops": _onnx(_IMAGE, _CROP, 100, "concat"),
     "residual": _onnx(_IMAGE, f"$a = {_PADDED}($x, k3)  $b = Relu($a)  $c = Conv($b, k1)  $y = Add($c, $x)", 100),
     "dense": _onnx(_IMAGE, _DENSE_BLOCK, 30),
     "transformer": _onnx(_TOKENS, _TRANSFORMER, 20),

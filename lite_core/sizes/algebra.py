@@ -22,6 +22,7 @@ active_tracer: ContextVar[Callable[[Size], bool] | None] = ContextVar("active_tr
 
 LARGEST = 2**128
 _MOST_FACTORS = 256
+_MOST_MEMOISED = 1 << 14  # enough for one pass over thousands of layers that all differ in shape
 # Simplifying stops at these bounds, so that a step of arithmetic costs the same however large the model is.
 _MOST_OPERANDS = 32
 _MOST_COMPARISONS = 8
@@ -37,7 +38,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 def memoised(function: _Function) -> _Function:
     """Cache recent results. Every pass infers the same few shapes again, which would dominate a model's load time."""
-    _memos.append(functools.lru_cache(maxsize=512, typed=True)(function))
+    _memos.append(functools.lru_cache(maxsize=_MOST_MEMOISED, typed=True)(function))
     return _memos[-1]
 
 
