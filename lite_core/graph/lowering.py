@@ -30,18 +30,16 @@ __all__ = [
     "truncating_overhang",
 ]
 
-_NEUTRAL: dict[str, Any] = {"strides": 1, "dilations": 1, "pads_before": 0, "pads_after": 0, "overhang": 0, "window": 1}
-
 
 def _spatial(b: GraphBuilder, make: Any, op: str, x: Value, weights: Sequence[Value], **fields: Any) -> Value:
     """Apply an op on [batch, channels, *space]. One spatial axis becomes an image of height one."""
-    axes = x.rank - 2
+    axes, neutral = x.rank - 2, ops.SpatialParam.NEUTRAL
     if not 1 <= axes <= 3:
         raise UnsupportedError(f"it takes one to three spatial axes, and {list(x.shape)} has {axes}")
-    per_axis = {name: tuple(fields.pop(name) or [_NEUTRAL[name]] * axes) for name in _NEUTRAL if name in fields}
+    per_axis = {name: tuple(fields.pop(name) or [neutral[name]] * axes) for name in neutral if name in fields}
     if axes > 1:
         return b.apply(shared_param(make, op=op.format(axes), **fields, **per_axis), x, *weights)
-    per_axis = {name: (_NEUTRAL[name], *values) for name, values in per_axis.items()}
+    per_axis = {name: (neutral[name], *values) for name, values in per_axis.items()}
     weights = [b.unsqueeze(weight, [2]) for weight in weights[:1]] + list(weights[1:])
     param = shared_param(make, op=op.format(2), **fields, **per_axis)
     return b.squeeze(b.apply(param, b.unsqueeze(x, [2]), *weights), [2])

@@ -33,6 +33,9 @@ from lite_core.types import TensorType, as_dims
 class SpatialParam(Param):
     """An op on images. Backends switch it to `channels_last`; readers leave that off."""
 
+    NEUTRAL: ClassVar = {"strides": 1, "dilations": 1, "pads_before": 0, "pads_after": 0, "overhang": 0, "window": 1}
+    """For each per-axis setting, the value that leaves an axis as it is."""
+
     channels_last: bool = attrs.field(default=False, kw_only=True)
 
     def split(self, shape: tuple[Any, ...]) -> tuple[Any, Any, tuple[Any, ...]]:
@@ -57,9 +60,8 @@ class SpatialParam(Param):
 
     def _planar(self, pick: Callable[[tuple[Any, ...], int], tuple[Any, ...]], **changes: Any) -> Any:
         """The op on two axes. `pick` turns each setting for three axes, and its neutral value, into one for two."""
-        neutral = {"pads_before": 0, "pads_after": 0, "overhang": 0}
         settings = attrs.asdict(self, recurse=False, filter=lambda _, value: isinstance(value, tuple))
-        per_axis: dict[str, Any] = {name: pick(values, neutral.get(name, 1)) for name, values in settings.items()}
+        per_axis: dict[str, Any] = {name: pick(values, self.NEUTRAL.get(name, 1)) for name, values in settings.items()}
         return attrs.evolve(self, **per_axis | changes, op=self.op.replace("3d", "2d"))
 
     def _over_planes(self) -> Any:

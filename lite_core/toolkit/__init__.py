@@ -4,11 +4,11 @@ A module's `__all__` is public. The others are private.
 
 | module | for | holds |
 | --- | --- | --- |
-| `engines`, `kernels` | backends | the few engines behind which a backend gets kernels for most ops |
+| `engines`, `kernels` | backends | the primitives that a backend implements, and the kernels made from them |
 | `layers` | backends | the base of kernels for convolutions and products, which may carry an epilogue |
 | `pipeline` | backends | the usual passes, in order |
 | `fusion`, `views` | backends | the ops that those passes make |
-| `chain`, `strided` | backends | elementwise programs, and strides |
+| `chain`, `strided`, `images` | backends | fused elementwise ops, strides, and matchers for channels-last images |
 | `gpu`, `schedule` | GPUs | further passes, chains as OpenCL C or CUDA C++, and which nodes could run side by side |
 | `disk_cache` | GPUs | compiled kernels, kept between processes |
 | `protobuf`, `converter_table` | readers | message classes, and a table that imports converters when one is needed |

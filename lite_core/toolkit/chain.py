@@ -1,10 +1,9 @@
-"""Elementwise programs."""
+"""Chains: fused elementwise ops, as small programs that a backend compiles or interprets."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import attrs
 import numpy as np
@@ -22,8 +21,8 @@ ELEMENTWISE_OPS = (*ops.ElementwiseParam.ops, *ops.UnaryParam.ops, "clip", "cast
 
 @attrs.frozen
 class Literal:
-    value: Any = attrs.field(eq=lambda value: (value, math.copysign(1, value)))
-    """A Python number or bool. It may be infinite or NaN. Chains with zeros of different signs differ."""
+    value: float = attrs.field(eq=lambda value: (value, math.copysign(1, value)))
+    """A Python number or bool. It may be infinite or NaN. 0.0 and -0.0 compare as different."""
     dtype: np.dtype
 
 
@@ -33,13 +32,13 @@ class Step:
 
     op: str
     args: tuple[int | Literal, ...]
-    """A number names a register: the chain's inputs come first, then the result of each step."""
+    """An integer names a register: the chain's inputs come first, then the result of each step."""
     dtype: np.dtype
 
-    def as_param(self) -> tuple[ops.Param, tuple[Any, ...]]:
-        args: Any = self.args
+    def as_param(self) -> tuple[ops.Param, tuple[int | Literal, ...]]:
+        args = self.args
         if self.op == "clip":
-            return ops.ClipParam(args[1].value, args[2].value), args[:1]
+            return ops.ClipParam(*(bound.value for bound in args[1:] if isinstance(bound, Literal))), args[:1]
         if self.op in ("cast", "where"):
             return ops.CastParam(self.dtype) if self.op == "cast" else ops.WhereParam(), args
         return (ops.UnaryParam if len(args) == 1 else ops.ElementwiseParam)(op=self.op), args
@@ -110,16 +109,16 @@ def chain_of(nodes: Sequence[Node]) -> tuple[Chain, list[Value]]:
     made = {node.output for node in nodes}
     outside = list(dict.fromkeys(value for node in nodes for value in node.inputs if value not in made))
     inputs = [value for value in outside if value.scalar is None] or outside[:1]
-    place: dict[Value, int | Literal] = {value: Literal(value.scalar, value.dtype) for value in outside}
-    place.update({value: i for i, value in enumerate(inputs)})
+    register_of: dict[Value, int | Literal] = {value: Literal(value.scalar, value.dtype) for value in outside}
+    register_of.update({value: i for i, value in enumerate(inputs)})
     steps: list[Step] = []
     for node in nodes:
-        registers = [place[value] for value in node.inputs]
+        registers = [register_of[value] for value in node.inputs]
         for step in _own_steps(node):
             args = tuple(registers[arg] if isinstance(arg, int) else arg for arg in step.args)
             registers.append(len(inputs) + len(steps))
             steps.append(Step(step.op, args, step.dtype))
-        place[node.output] = registers[-1]
+        register_of[node.output] = registers[-1]
     return Chain(tuple(value.dtype for value in inputs), tuple(steps)), inputs
 
 

@@ -1,4 +1,4 @@
-"""A few strong engines, from which `standard_kernels` makes a kernel for most ops."""
+"""The primitives that a backend implements, from which `standard_kernels` makes a kernel for most ops."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ Dims = Sequence[Dim]
 class Engines(Commands):
     """A backend's commands implement these. Strides are in elements, and may be zero or negative.
 
-    An output is never empty, but an input may be. Shapes with strides have as few axes as will do, and at
-    least one; that number does not depend on the sizes.
+    An output is never empty, but an input may be. Where a method takes strides, contiguous axes have been merged,
+    leaving at least one. How many are left does not depend on the sizes.
     """
 
     def copy(self, shape: Dims, source: View, source_strides: Dims, out: View, out_strides: Dims) -> None:

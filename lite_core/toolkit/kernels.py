@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import math
-import types
 from collections.abc import Callable
-from typing import Any
 
 import attrs
 import numpy as np
@@ -16,6 +14,7 @@ from lite_core.backend.device import HOST
 from lite_core.backend.tensor import Tensor, copy_to
 from lite_core.graph import Node
 from lite_core.host import WriteToArray
+from lite_core.sizes import Dim
 from lite_core.toolkit.chain import ELEMENTWISE_OPS, chain_of
 from lite_core.toolkit.engines import Engines
 from lite_core.toolkit.strided import dense_strides
@@ -28,8 +27,8 @@ _ANY = Place("any")
 _FLOAT32 = Place("any", "float32")
 
 
-def around(view: View, first: int, last: int | None = None) -> View:
-    """The view as [outer, n, inner], where n covers the axes from `first` to `last`."""
+def _around(view: View, first: int, last: int | None = None) -> View:
+    """The view reshaped to [outer, n, inner], where n covers the axes from `first` to `last`."""
     first %= len(view.shape)
     end = (first if last is None else last) + 1
     return view.part(map(math.prod, (view.shape[:first], view.shape[first:end], view.shape[end:])))
@@ -73,9 +72,9 @@ class Concat(Kernel, op="concat", place=_FLOAT32):
     """Copies each float32 part into its place."""
 
     def record(self, commands: Engines, *views: View) -> None:
-        *parts, out = (around(view, self.param.axis) for view in views)
+        *parts, out = (_around(view, self.param.axis) for view in views)
         outer, total, inner = out.shape
-        start: Any = 0
+        start: Dim = 0
         for part in parts:
             shape = (outer, part.shape[1] * inner)
             commands.strided_copy(shape, part, (shape[1], 1), out.part(shape, start), (total * inner, 1))
@@ -112,7 +111,7 @@ class Reduce(Kernel, op=ops.ReduceParam.ops, place=_ANY):
                 first = axes.pop()
             rest = x.shape[:first] + x.shape[last + 1 :]
             result = commands.scratch(rest, x.dtype) if axes else out
-            source = around(x, first, last)
+            source = _around(x, first, last)
             if result.size != 0:
                 commands.reduce(self.param.op, source, result.part(source.shape[::2]))
             x = result
@@ -122,7 +121,7 @@ class ArgReduce(Kernel, op=ops.ArgReduceParam.ops, place=_ANY):
     """Finds the position of an extreme along an axis."""
 
     def record(self, commands: Engines, x: View, out: View) -> None:
-        x = around(x, self.param.axis)
+        x = _around(x, self.param.axis)
         commands.reduce(self.param.op, x, out.part(x.shape[::2]))
 
 
@@ -130,14 +129,14 @@ class Cumsum(Kernel, op="cumsum", place=_ANY):
     """Running sums along an axis."""
 
     def record(self, commands: Engines, x: View, out: View) -> None:
-        commands.scan(around(x, self.param.axis), around(out, self.param.axis))
+        commands.scan(_around(x, self.param.axis), _around(out, self.param.axis))
 
 
 class Softmax(Kernel, op=ops.SoftmaxParam.ops, place=_FLOAT32):
     """Softmax or its logarithm along any axis."""
 
     def record(self, commands: Engines, x: View, out: View) -> None:
-        commands.softmax(self.param.op, around(x, self.param.axis), around(out, self.param.axis))
+        commands.softmax(self.param.op, _around(x, self.param.axis), _around(out, self.param.axis))
 
 
 class Gather(Kernel, op="gather", place=_ANY):
@@ -146,7 +145,7 @@ class Gather(Kernel, op="gather", place=_ANY):
     def record(self, commands: Engines, x: View, index: View, out: View) -> None:
         size = self.node.inputs[0].shape[self.param.axis]
         fault = commands.fault(f"an index is out of range{f' for an axis of {size}' * isinstance(size, int)}")
-        x = around(x, self.param.axis)
+        x = _around(x, self.param.axis)
         out = out.part((x.shape[0], index.size, x.shape[2]))
         commands.gather(x, index.part([index.size]), out, self.param.wraps, fault)
 
@@ -196,13 +195,12 @@ _MOVING = (Reshape, StridedCopy, Concat, AnyConcat, Pad, Gather, Range, Sizes, H
 
 
 def standard_kernels(target: str, refuses: Callable[[Node], str | None] = lambda node: None) -> list[type[Kernel]]:
-    """These kernels for a target. Those that compute, rather than move bytes, also ask `refuses`."""
+    """These kernels for a target. Those that compute, rather than only move data, reject what `refuses` does."""
 
     def for_target(base: type[Kernel]) -> type[Kernel]:
-        members: dict[str, Any] = {"__doc__": base.__doc__, "__module__": base.__module__}
+        members: dict[str, object] = {"__doc__": base.__doc__, "__module__": base.__module__}
         if base in _COMPUTING:
             members["refuses"] = staticmethod(refuses)
-        place = attrs.evolve(base.place, target=target)
-        return types.new_class(base.__name__, (base,), {"place": place}, lambda scope: scope.update(members))
+        return type(base.__name__, (base,), members, place=attrs.evolve(base.place, target=target))
 
     return [for_target(base) for base in (*_COMPUTING, *_MOVING)]

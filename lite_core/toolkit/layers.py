@@ -7,7 +7,7 @@ from typing import Any
 
 import attrs
 
-from lite_core.backend import Kernel, View
+from lite_core.backend import Device, Kernel, View
 from lite_core.graph import Node
 from lite_core.sizes import same
 from lite_core.toolkit.chain import Chain
@@ -24,14 +24,14 @@ class Epilogue:
     chain: Chain
     operands: Sequence[View]
     """The chain's other inputs."""
-    kinds: Sequence[Any]
+    kinds: Sequence[str | None]
     """The `operand_kind` of each."""
 
 
 class LayerKernel(Kernel):
     """Register it for an op and its `fused_` form. `self.layer` is the layer's own param in both."""
 
-    def __init__(self, node: Node, device: Any) -> None:
+    def __init__(self, node: Node, device: Device) -> None:
         self.layer, self.layer_inputs, self.chain = layer_of(node)
         super().__init__(node, device)
 
@@ -45,7 +45,7 @@ class LayerKernel(Kernel):
             self.record_layer(commands, inputs, out, None)
             return
         own = self.layer.infer(*(attrs.evolve(view.type, dtype=self.chain.inputs[0]) for view in inputs))
-        # Open axes that almost always agree may yet broadcast against each other. These are the guards for that.
+        # Two open axes are usually equal, but one may be 1 and broadcast. Comparing them here leaves guards for that.
         pairs = (pair for view in operands for pair in zip(view.shape[::-1], own.shape[::-1]))
         if all(same(size, 1) or size == full for size, full in pairs):
             kinds = [operand_kind(view.shape, own.shape) for view in operands]

@@ -1,21 +1,21 @@
-"""Strided views of dense tensors. Nothing here leaves a guard unless it says so."""
+"""Strided views of dense tensors. Only functions that say so leave guards on open sizes."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import attrs
 import numpy as np
 
 from lite_core.graph import Node
-from lite_core.sizes import Dim, equal, same, select
+from lite_core.ops import SliceParam
+from lite_core.sizes import Dim, equal, same, select, static
 
 __all__ = ["broadcast_strides", "collapse", "dense_strides"]
 
 Run = tuple[Dim, Dim]
-"""A length and a stride in elements."""
+"""The length and the stride, in elements, of an axis or of one factor of an axis."""
 
 
 def dense_strides(shape: Sequence[Dim]) -> tuple[Dim, ...]:
@@ -23,14 +23,14 @@ def dense_strides(shape: Sequence[Dim]) -> tuple[Dim, ...]:
 
 
 def broadcast_strides(shape: Sequence[Dim], wide: Sequence[Dim]) -> tuple[Dim, ...]:
-    """Strides that read a dense `shape` as `wide`. Guards where an open axis may or may not broadcast."""
+    """Strides that read a dense `shape` as `wide`. It leaves a guard on each open axis that may broadcast."""
     padded = (1,) * (len(wide) - len(shape)) + tuple(shape)
     actual = [1 if same(size, 1) or size != full else full for size, full in zip(padded, wide)]
     return tuple(0 if same(size, 1) else stride for size, stride in zip(actual, dense_strides(actual)))
 
 
 def collapse(shape: Sequence[Dim], *strides: Sequence[Dim]) -> tuple[tuple[Dim, ...], ...]:
-    """The shape and each set of strides over as few axes as will do, and at least one."""
+    """Merge contiguous axes of the shape and of each set of strides, and drop those of size 1 unless none is left."""
     axes: list[list[Dim]] = []
     for size, *steps in zip(shape, *strides):
         if same(size, 1):
@@ -54,7 +54,7 @@ def _exact_quotient(a: Dim, b: Dim) -> Dim | None:
 class Strided:
     """Which elements of a dense tensor a chain of reshapes, transposes, slices and expands reads.
 
-    An axis is a product of runs, outermost first, so even a channel shuffle is one view.
+    An axis may be split into several runs, outermost first, so even a channel shuffle is one view.
     """
 
     offset: Dim
@@ -89,12 +89,12 @@ class Strided:
 
     def take(self, x: np.ndarray) -> np.ndarray:
         """The view of an array, once its sizes are numbers."""
-        positions: Any = np.array(self.offset)
+        positions = np.array(self.offset)
         for size, stride in np.array(self.runs, np.int64):
             positions = positions[..., None] + np.arange(size) * stride
-        return x.reshape(-1)[positions].reshape(self.shape)
+        return x.reshape(-1)[positions].reshape(list(map(static, self.shape)))
 
-    def _sliced(self, param: Any, shape: Sequence[Dim]) -> Strided | None:
+    def _sliced(self, param: SliceParam, shape: Sequence[Dim]) -> Strided | None:
         offset, axes = self.offset, []
         for axis, size, start, step, count in zip(self.axes, shape, param.starts, param.steps, param.shape):
             if not (same(start, 0) and same(step, 1) and same(count, size)):

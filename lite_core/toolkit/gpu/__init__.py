@@ -1,6 +1,5 @@
 """What GPU backends share: their passes, the ops that those make, and chains as C. Only these names are public."""
 
-from lite_core.toolkit.gpu.blend import Part
 from lite_core.toolkit.gpu.c_printer import Dialect, extremes
 from lite_core.toolkit.gpu.late_sizes import LateSizes
 from lite_core.toolkit.gpu.operands import (
@@ -12,6 +11,7 @@ from lite_core.toolkit.gpu.operands import (
 )
 from lite_core.toolkit.gpu.passes import minimise_launches
 from lite_core.toolkit.gpu.planar import PlanarConvParam
+from lite_core.toolkit.gpu.upsample_concat import Part
 
 __all__ = [
     "Dialect",

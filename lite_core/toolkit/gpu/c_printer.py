@@ -129,7 +129,7 @@ class Dialect:
             return f"(({self.type(dtype)}){digits})"
         if dtype.itemsize < 8:
             with np.errstate(over="ignore"):
-                value = np.float32(value)
+                value = float(np.float32(value))
         if math.isfinite(value):
             return f"({float(value)!r}{'f' * (dtype.itemsize < 8)})"
         return f"(({self.type(dtype)}){'-' * bool(value < 0)}{self.nan if math.isnan(value) else self.infinity})"

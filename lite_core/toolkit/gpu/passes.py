@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from functools import partial
 
-from lite_core.graph import Graph
+from lite_core.graph import Graph, rewrite
 from lite_core.sizes import Dim
 from lite_core.toolkit import pipeline
-from lite_core.toolkit.fusion import TakesEpilogue
-from lite_core.toolkit.gpu.blend import blend_images
 from lite_core.toolkit.gpu.concats import extend_concats
-from lite_core.toolkit.gpu.planar import read_planes
+from lite_core.toolkit.gpu.planar import read_planar_input
 from lite_core.toolkit.gpu.siblings import merge_sibling_products
+from lite_core.toolkit.gpu.upsample_concat import fuse_upsampling
 from lite_core.toolkit.passes.algebra import merge_convolutions
+from lite_core.toolkit.passes.elementwise import TakesEpilogue
 
 _WEIGHT_GROWTH = 4
 
@@ -35,7 +36,7 @@ def minimise_launches(
         merge_sibling_products(graph, target)
     extend_concats(graph, target)
     pipeline.lay_out(graph, target)
-    merge_convolutions(graph, target, _WEIGHT_GROWTH)
-    read_planes(graph, target)
+    rewrite(graph, partial(merge_convolutions, growth=_WEIGHT_GROWTH), target=target)
+    rewrite(graph, read_planar_input, target=target)
     pipeline.fuse(graph, target, takes_epilogue)
-    blend_images(graph, target, count_terms, blended_dtypes)
+    fuse_upsampling(graph, target, count_terms, blended_dtypes)

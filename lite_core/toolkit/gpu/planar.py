@@ -1,4 +1,4 @@
-"""A pass that spares a network's first convolution the transpose of its input."""
+"""A rule that lets a network's first convolution read its NCHW input without a transpose."""
 
 from __future__ import annotations
 
@@ -6,11 +6,10 @@ import attrs
 import numpy as np
 
 from lite_core import ops
-from lite_core.graph import Graph, Node, Rewriter, Value, rewrite
-from lite_core.toolkit.passes.channels_last import TO_LAST
+from lite_core.graph import Node, Rewriter, Value
+from lite_core.graph.matching import for_ops
+from lite_core.toolkit.images import TO_LAST, planar_input
 from lite_core.types import TensorType
-
-_MOST_PLANES = 4
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -24,15 +23,8 @@ class PlanarConvParam(ops.ConvParam):
         return super().reference(x.transpose(TO_LAST), *weights)
 
 
-def read_planes(graph: Graph, target: str) -> None:
-    """A convolution of a few channels gathers single elements anyway. Run it just before `fuse`."""
-    rewrite(graph, _read_planes, target=target)
-
-
-def _read_planes(b: Rewriter, node: Node) -> Value | None:
-    if node.op != "conv2d" or not node.param.channels_last or node.param.groups != 1:
-        return None
-    transpose = b.producer(node.inputs[0], "transpose")
-    if transpose is None or transpose.param.perm != TO_LAST or node.inputs[1].shape[1] not in range(_MOST_PLANES + 1):
-        return None
-    return b.apply(PlanarConvParam(**attrs.asdict(node.param, recurse=False)), transpose.inputs[0], *node.inputs[1:])
+@for_ops("conv2d")
+def read_planar_input(b: Rewriter, node: Node) -> Value | None:
+    """A convolution of so few channels gathers single elements in either layout."""
+    x = planar_input(b, node)
+    return x and b.apply(PlanarConvParam(**attrs.asdict(node.param, recurse=False)), x, *node.inputs[1:])

@@ -1,68 +1,68 @@
-"""Running image ops on [batch, height, width, channels].
+"""A pass that runs image ops on [batch, height, width, channels].
 
-The layout is written as plain transposes, which sink through the ops between layers and cancel. So every
-tensor stays row-major, and a model's own transposes merge with ours.
+Each image op gets a transpose on either side. Those are pushed down through the ops between layers until they
+cancel. So every tensor stays row-major, and a model's own transposes merge with ours.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import attrs
 
 from lite_core import ops
 from lite_core.compile.passes.cleanup import merge_movement
 from lite_core.graph import Graph, Node, Rewriter, Value, rewrite
+from lite_core.sizes import Dim
 from lite_core.toolkit.chain import ELEMENTWISE_OPS
+from lite_core.toolkit.images import TO_LAST
 
-TO_LAST = (0, 2, 3, 1)
-TO_FIRST = (0, 3, 1, 2)
+_TO_FIRST = (0, 3, 1, 2)
 
 
 def use_channels_last(graph: Graph, target: str) -> None:
-    rewrite(graph, _Sinker(), target=target)
+    rewrite(graph, _TransposeSinker(), target=target)
     rewrite(graph, merge_movement, target=target)
 
 
-def _reordered(values: Sequence[Any]) -> list[Any]:
+def _reordered(values: Sequence[Dim]) -> list[Dim]:
     return [values[axis] for axis in TO_LAST]
 
 
-class _Sinker:
+class _TransposeSinker:
     def __init__(self) -> None:
         self._transposed: dict[Value, Value] = {}
 
     def __call__(self, b: Rewriter, node: Node) -> Value | None:
-        param: Any = node.param
+        param = node.param
         if not node.inputs or len(node.outputs) != 1:
             return None
         if isinstance(param, ops.SpatialParam):
             if param.channels_last or node.inputs[0].rank != 4:
                 return None
             y = b.apply(attrs.evolve(param, channels_last=True), self._last(b, node.inputs[0]), *node.inputs[1:])
-            return b.transpose(y, TO_FIRST)
+            return b.transpose(y, _TO_FIRST)
         if node.op == "gather" and node.inputs[1].rank == 1 and (source := self._source(b, node.inputs[0])):
-            y = b.apply(attrs.evolve(param, axis=TO_FIRST[param.axis % 4]), source, node.inputs[1])
-            return b.transpose(y, TO_FIRST)
+            y = b.apply(attrs.evolve(param, axis=_TO_FIRST[param.axis % 4]), source, node.inputs[1])
+            return b.transpose(y, _TO_FIRST)
         moved = self._in_new_axes(param)
-        if moved is None or not self._pays(b, node):
+        if moved is None or not self._saves_transposes(b, node):
             return None
         y = b.apply(moved, *(self._last(b, value) for value in node.inputs))
         if y.rank == 4:
-            return b.transpose(y, TO_FIRST)
+            return b.transpose(y, _TO_FIRST)
         gone = {axis % 4 for axis in getattr(param, "axes", None) or [param.axis]}
         kept = [axis for axis in TO_LAST if axis not in gone]
         return b.transpose(y, [kept.index(axis) for axis in sorted(kept)])
 
     @staticmethod
-    def _in_new_axes(param: Any) -> ops.Param | None:
+    def _in_new_axes(param: ops.Param) -> ops.Param | None:
         if param.op in ELEMENTWISE_OPS:
             return param
         if isinstance(param, ops.ConcatParam | ops.SoftmaxParam | ops.ArgReduceParam):
-            return attrs.evolve(param, axis=TO_FIRST[param.axis % 4])
+            return attrs.evolve(param, axis=_TO_FIRST[param.axis % 4])
         if isinstance(param, ops.ReduceParam) and param.axes:
-            return attrs.evolve(param, axes=sorted(TO_FIRST[axis % 4] for axis in param.axes))
+            return attrs.evolve(param, axes=sorted(_TO_FIRST[axis % 4] for axis in param.axes))
         if isinstance(param, ops.SliceParam) and len(param.shape) == 4:
             return ops.SliceParam(*map(_reordered, (param.starts, param.steps, param.shape)))
         if isinstance(param, ops.ExpandParam) and len(param.shape) == 4:
@@ -71,7 +71,7 @@ class _Sinker:
             return ops.PadParam(_reordered(param.before), _reordered(param.after), param.value)
         return None
 
-    def _pays(self, b: Rewriter, node: Node) -> bool:
+    def _saves_transposes(self, b: Rewriter, node: Node) -> bool:
         """Whether sinking saves at least as many transposes as it adds."""
         if any(value.rank > 4 for value in node.inputs):
             return False
@@ -87,7 +87,7 @@ class _Sinker:
     @staticmethod
     def _source(b: Rewriter, value: Value) -> Value | None:
         node = b.producer(value, "transpose", shared=True)
-        return node.inputs[0] if node and node.param.perm == TO_FIRST else None
+        return node.inputs[0] if node and node.param.perm == _TO_FIRST else None
 
     def _last(self, b: Rewriter, value: Value) -> Value:
         if (source := self._source(b, value)) is not None:

@@ -1,14 +1,13 @@
-"""A pass that makes one op of a squeeze-and-excite block's small layers."""
+"""A rule that fuses the layers which compute a squeeze-and-excite block's channel scale."""
 
 from __future__ import annotations
-
-from typing import Any
 
 import attrs
 import numpy as np
 
 from lite_core import ops
-from lite_core.graph import Graph, Node, Rewriter, Value, rewrite
+from lite_core.graph import Node, Rewriter, Value
+from lite_core.graph.matching import for_ops
 from lite_core.toolkit.chain import Chain
 from lite_core.toolkit.fusion import layer_of
 from lite_core.types import TensorType
@@ -17,8 +16,8 @@ _DENSE_LAYERS = ("conv2d", "fused_conv2d", "fc", "fused_fc")
 
 
 @attrs.frozen(eq=False, repr=False)
-class ChannelGateParam(ops.Param):
-    """gate[n, m] = excite(squeeze(mean(x) @ w1 + b1) @ w2 + b2), for x[n, height, width, c].
+class ChannelScaleParam(ops.Param):
+    """scale[n, m] = excite(squeeze(mean(x) @ w1 + b1) @ w2 + b2), for x[n, height, width, c].
 
     Inputs: x, then the constants w1[c, r], b1[r], w2[r, m] and b2[m]. The activations are chains of one input.
     """
@@ -32,16 +31,11 @@ class ChannelGateParam(ops.Param):
         return x.with_shape((x.shape[0], weights[3].shape[0]))
 
     def reference(self, x: np.ndarray, *weights: np.ndarray) -> np.ndarray:
-        y = x.mean((1, 2), np.float64)
-        for weight, bias, activation in zip(weights[::2], weights[1::2], (self.squeeze, self.excite)):
-            y = (y @ weight + bias).astype(x.dtype)
-            y = activation.reference(y) if activation else y
-        return y
+        return self.after_first_product(x.mean((1, 2), np.float64) @ weights[0], *weights[1:]).astype(x.dtype)
 
-
-def fuse_channel_gates(graph: Graph, target: str) -> None:
-    """Run after `fuse_epilogues`, on a channels-last graph."""
-    rewrite(graph, _fuse, target=target)
+    def after_first_product(self, y: np.ndarray, b1: np.ndarray, w2: np.ndarray, b2: np.ndarray) -> np.ndarray:
+        y = (self.squeeze.reference(y + b1) if self.squeeze else y + b1) @ w2 + b2
+        return self.excite.reference(y) if self.excite else y
 
 
 def _behind_reshape(b: Rewriter, value: Value, *wanted: str) -> Node | None:
@@ -49,16 +43,14 @@ def _behind_reshape(b: Rewriter, value: Value, *wanted: str) -> Node | None:
     return b.producer(reshape.inputs[0] if reshape else value, *wanted)
 
 
-def _as_dense_layer(node: Node | None) -> tuple[np.ndarray, np.ndarray, Chain | None] | None:
+def _as_dense_layer(node: Node) -> tuple[np.ndarray, np.ndarray, Chain | None] | None:
     """The weight[in, out], bias and activation of a layer that sees one vector per sample."""
-    if node is None or node.op not in _DENSE_LAYERS:
-        return None
     param, (x, *weights), activation = layer_of(node)
     if len(weights) + 1 != len(node.inputs) or not all(weight.is_constant for weight in weights):
         return None
     if x.dtype != node.output.dtype or any(size != 1 for size in (*x.shape[1:-1], *node.output.shape[1:-1])):
         return None
-    weight: Any = weights[0].constant
+    weight = weights[0].constant
     if isinstance(param, ops.ConvParam):
         if param.groups != 1 or weight.shape[2:] != (1, 1) or (*param.pads_before, *param.pads_after) != (0, 0, 0, 0):
             return None
@@ -66,7 +58,9 @@ def _as_dense_layer(node: Node | None) -> tuple[np.ndarray, np.ndarray, Chain | 
     return weight, weights[1].constant if weights[1:] else np.zeros(weight.shape[1], weight.dtype), activation
 
 
-def _fuse(b: Rewriter, node: Node) -> Value | None:
+@for_ops(*_DENSE_LAYERS)
+def fuse_channel_scale(b: Rewriter, node: Node) -> Value | None:
+    """Run after `fuse_epilogues`, on a channels-last graph."""
     if (second := _as_dense_layer(node)) is None:
         return None
     inner = _behind_reshape(b, node.inputs[0], *_DENSE_LAYERS)
@@ -79,4 +73,4 @@ def _fuse(b: Rewriter, node: Node) -> Value | None:
     if first[0].shape != (x.shape[3], len(second[0])):
         return None
     weights = [b.constant(array) for array in (*first[:2], *second[:2])]
-    return b.reshape(b.apply(ChannelGateParam(first[2], second[2]), x, *weights), node.output.shape)
+    return b.reshape(b.apply(ChannelScaleParam(first[2], second[2]), x, *weights), node.output.shape)

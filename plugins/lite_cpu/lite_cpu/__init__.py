@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
 
 from lite_core import Kernel, Target, TargetError, hookimpl
 from lite_core.backend import Device, DeviceOptions
+from lite_core.graph import Graph
 
 __all__: list[str] = []
+
+# The rest of the package needs the C extension. It is imported once the target is opened, so that an extension which
+# does not load makes the target unusable, with a message that says why.
 
 
 def _open(options: DeviceOptions) -> Device:
@@ -33,7 +37,7 @@ def lite_kernels(target: Target) -> list[type[Kernel]]:
 
 
 @hookimpl
-def lite_passes(target: Target) -> list[Any]:
+def lite_passes(target: Target) -> list[Callable[[Graph, Device], None]]:
     if target.name != "cpu":
         return []
     from lite_cpu.passes import optimise

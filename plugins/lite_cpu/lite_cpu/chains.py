@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -14,8 +13,8 @@ from lite_core.toolkit.chain import Chain, Literal, Step
 from lite_core.toolkit.strided import collapse
 from lite_cpu.command_buffer import Record, enum_value
 
-OWN = -1
-"""Stands for the output of the layer that a chain belongs to."""
+LAYER_OUTPUT = -1
+"""The operand number for the output of the layer whose epilogue the chain is."""
 
 Operand = tuple[View, Sequence[Dim], Sequence[Dim]]
 """A tensor, the shape of the result, and the strides that read the tensor in that shape."""
@@ -26,17 +25,17 @@ def compile_chain(chain: Chain, operands: Sequence[Operand | None], out: View | 
     listed: list[Record] = []
     positions = []
     for operand in operands:
-        positions.append(OWN if operand is None else len(listed))
+        positions.append(LAYER_OUTPUT if operand is None else len(listed))
         if operand is not None:
             listed.append({"data": operand[0], "axes": list(zip(*collapse(*operand[1:])))})
     assembler = _Assembler(chain, positions)
-    assembler.emit("store", chain.dtype, [assembler.run()], OWN if out is None else len(listed))
+    assembler.emit("store", chain.dtype, [assembler.run()], LAYER_OUTPUT if out is None else len(listed))
     operand_records = listed if out is None else [*listed, {"data": out}]
     return {"instructions": assembler.instructions, "operands": operand_records, "registers": assembler.registers}
 
 
 def _with_multiply_adds(chain: Chain) -> dict[int, Step]:
-    """The steps by register, with each float32 product that only a sum uses made part of that sum."""
+    """The steps by register, with each float32 product that only a sum reads merged into a multiply-add."""
     steps = dict(enumerate(chain.steps, len(chain.inputs)))
     uses = Counter(arg for step in chain.steps for arg in step.args if isinstance(arg, int))
     for register, step in list(steps.items()):
@@ -50,10 +49,10 @@ def _with_multiply_adds(chain: Chain) -> dict[int, Step]:
 
 
 def _bits(literal: Literal) -> int:
-    """A number as a register holds it."""
+    """The bits of a literal, in the type that the C kernels' registers use for it."""
     held = np.float64 if literal.dtype == np.float64 else np.float32 if literal.dtype.kind in "bf" else np.int64
     with np.errstate(all="ignore"):
-        value: Any = np.array(literal.value, literal.dtype).astype(held)
+        value = np.array(literal.value, literal.dtype).astype(held)
     return int(value.view(f"i{value.itemsize}"))
 
 
@@ -79,7 +78,7 @@ class _Assembler:
                 self._held[name] = self.emit(op, step.dtype, sources, enum_value("type", dtype))
             else:
                 self._held[name] = self.emit(op, dtype, sources)
-            # Freed only now: a result may be wider than its sources, so it must not take their place.
+            # Freed only now: a result may be wider than its sources, so it must not overwrite them.
             spent = (s for s, arg in zip(sources, step.args) if isinstance(arg, Literal) or last_use[arg] == name)
             self._free += dict.fromkeys(spent)
         return self._held[max(self._steps)]

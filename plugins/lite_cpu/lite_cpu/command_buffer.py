@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import struct
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,10 @@ from lite_cpu._native import DECLARATIONS
 Record = dict[str, Any]
 """A C struct's fields by name. Those left out are zero, an empty list or a null address."""
 
-CONSTANTS: dict[str, int] = {}
+_List = tuple[int, str, Sequence[Record | tuple[Any, ...]]]
+"""A list that is yet to be written: the position of its field, the type of its items, and the items."""
+
+_ENUMS: dict[str, int] = {}
 _LAYOUTS: dict[str, dict[str, str]] = {}
 _BLANKS: dict[str, list[int]] = {"Int": [0], "double": [0], "Address": [0, 0], "List": [0, 0]}
 _ITEMS = {
@@ -35,7 +39,7 @@ def _read_declarations() -> None:
     for line in DECLARATIONS.splitlines():
         name, _, body = line.partition(": ")
         if name == "constants":
-            CONSTANTS.update((constant, value) for value, constant in enumerate(body.split(", ")))
+            _ENUMS.update((member, value) for value, member in enumerate(body.split(", ")))
         else:
             declarations = (text.strip().split(" ", 1) for text in body.split(";") if text)
             _LAYOUTS[name] = {field: kind for kind, fields in declarations for field in fields.split(", ")}
@@ -47,12 +51,12 @@ _read_declarations()
 
 @functools.cache
 def enum_value(family: str, name: str | np.dtype) -> int:
-    """The number of a C constant, such as `enum_value("op", "add")` for OP_ADD."""
-    return CONSTANTS[f"{family}_{name}".upper()]
+    """The value of a C enum's member, such as `enum_value("op", "add")` for OP_ADD."""
+    return _ENUMS[f"{family}_{name}".upper()]
 
 
 class CommandBuffer:
-    """Words, some of which are open sizes. A record may also be given as a tuple of all its fields."""
+    """Commands as 64-bit words, some of which are open sizes. A record may be given as a tuple of all its fields."""
 
     def __init__(self) -> None:
         self.words: list[Dim] = []
@@ -62,15 +66,15 @@ class CommandBuffer:
     def append(self, command: str, fields: Record) -> None:
         start = len(self.words)
         self.words += enum_value("command", command), 0
-        lists: list[tuple[int, str, Any]] = []
+        lists: list[_List] = []
         self._write(command.title().replace("_", ""), fields, lists)
-        for position, kind, items in lists:  # which grows, as items have lists of their own
+        for position, kind, items in lists:  # it grows during the loop, since items may have lists of their own
             self.words[position] = len(self.words) - position
             for item in items:
                 self._write(kind, item, lists)
         self.words[start + 1] = len(self.words) - start
 
-    def _write(self, name: str, record: Any, lists: list[tuple[int, str, Any]]) -> None:
+    def _write(self, name: str, record: Record | tuple[Any, ...], lists: list[_List]) -> None:
         layout, words = _LAYOUTS[name], self.words
         fields = dict(zip(layout, record, strict=True)) if isinstance(record, tuple) else record
         assert fields.keys() <= layout.keys(), f"{name} has no {fields.keys() - layout.keys()}"

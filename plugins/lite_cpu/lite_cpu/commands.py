@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -11,17 +10,17 @@ import numpy.typing as npt
 from lite_core import TensorType
 from lite_core.backend import Device, View, packed_weight
 from lite_core.graph import Node, Value
-from lite_core.sizes import Dim, round_up
+from lite_core.sizes import Dim, round_up, static
 from lite_core.toolkit.chain import Chain
 from lite_core.toolkit.engines import Dims, Engines
 from lite_core.toolkit.strided import dense_strides
 from lite_cpu.chains import compile_chain
-from lite_cpu.command_buffer import CommandBuffer, enum_value
+from lite_cpu.command_buffer import CommandBuffer, Record, enum_value
 from lite_cpu.processor import Processor
 from lite_cpu.program import CpuProgram
 
 
-def _along_middle(x: View, out: View) -> dict[str, Any]:
+def _along_middle(x: View, out: View) -> Record:
     return {"x": x, "out": out, **dict(zip(("outer", "count", "inner"), x.shape, strict=True))}
 
 
@@ -33,7 +32,7 @@ class CpuCommands(Engines):
         self.buffer = CommandBuffer()
         self.nodes: list[Node] = []
 
-    def add(self, command: str, **fields: Any) -> None:
+    def add(self, command: str, **fields: object) -> None:
         self.buffer.append(command, fields)
         self.nodes.append(self.node)
 
@@ -63,7 +62,14 @@ class CpuCommands(Engines):
         self.gather_runs(x, index, out, [(outer, count * run, 0), (index.size, 0, 1)], [(count, run)], run, wraps)
 
     def gather_runs(
-        self, x: View, index: View, out: View, axes: Any, coordinates: Any, run: Dim, wraps: bool = True
+        self,
+        x: View,
+        index: View,
+        out: View,
+        axes: Sequence[Dims],
+        coordinates: Sequence[Dims],
+        run: Dim,
+        wraps: bool = True,
     ) -> None:
         """`axes` are (size, stride in x, stride in the index), and `coordinates` are (size, stride in x)."""
         sizes = {"element_bytes": x.dtype.itemsize, "index_bytes": index.dtype.itemsize, "run": run}
@@ -95,15 +101,15 @@ class CpuCommands(Engines):
 
 
 class LoadTimeCommands(CpuCommands):
-    """Commands on constants, which run at once. Weights are thus packed by the same code at load and at run time."""
+    """Commands on constants, which run as they are added. So the same code packs weights at load and at run time."""
 
     def __init__(self, device: Device, processor: Processor, node: Node) -> None:
         super().__init__(device, processor)
         self.node = node
 
-    def scratch(self, shape: Iterable[Dim], dtype: Any = np.float32) -> View:
-        kind: Any = TensorType(dtype, shape)
-        return View.of_memory(self.device.allocate(kind.nbytes), kind)
+    def scratch(self, shape: Iterable[Dim], dtype: npt.DTypeLike = np.float32) -> View:
+        kind = TensorType(dtype, shape)
+        return View.of_memory(self.device.allocate(static(kind.nbytes)), kind)
 
     def borrow(self, array: np.ndarray) -> View:
         """A view of the array, without the copy that an upload makes."""
@@ -118,7 +124,7 @@ class LoadTimeCommands(CpuCommands):
 
         return packed_weight(weight, self.device, layout, arrange)
 
-    def add(self, command: str, **fields: Any) -> None:
+    def add(self, command: str, **fields: object) -> None:
         buffer = CommandBuffer()
         buffer.append(command, fields)
         program = CpuProgram(self.processor, buffer, [self.node])

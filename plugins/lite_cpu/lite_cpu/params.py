@@ -3,38 +3,43 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import attrs
 import numpy as np
 
 from lite_core import Param, TensorType, ops
 from lite_core.sizes import Dim
+from lite_core.toolkit.images import TO_LAST
 
 Factors = tuple[int, int]
-"""How many times each row and each column of an image is repeated."""
+"""Upsampling factors: how many times each row and each column of an image is repeated."""
 
 NO_UPSAMPLING = (1, 1)
-TO_LAST = (0, 2, 3, 1)
+
+_T = TypeVar("_T")
 
 
 class Quantisation(NamedTuple):
-    """Says that each element of a tensor is `scale` times a whole number from `low` to `low + span`."""
+    """Quantisation parameters: each element is `scale` times an integer from `low` to `low + span`."""
 
     scale: float
     low: int | None
-    """None if it varies between calls. The range then holds zero."""
+    """The lowest quantised value minus the zero point. None if each call computes its own zero point."""
     span: int
 
 
 @attrs.frozen(eq=False, repr=False)
 class QuantisedConvParam(ops.ConvParam):
+    """A convolution whose float32 input holds dequantised values."""
+
     quantisation: Quantisation = attrs.field(kw_only=True)
-    """Of the input."""
 
 
 @attrs.frozen(eq=False, repr=False)
 class QuantisedFcParam(ops.FcParam):
+    """A product whose float32 input holds dequantised values."""
+
     quantisation: Quantisation = attrs.field(kw_only=True)
 
 
@@ -49,22 +54,12 @@ class SparseConvParam(ops.ConvParam):
         return f"SparseConvParam(groups={self.groups}, dilations={self.dilations})"
 
 
-def conv_param(is_present: np.ndarray, **fields: Any) -> ops.ConvParam:
-    """For weights[out, in, *window] of which only those that are present, side by side along `in`, are the model's."""
-    if is_present.all():
-        return ops.ConvParam(**fields)
-    first = is_present.argmax(1)
-    spans = np.stack([first, first + is_present.sum(1)], -1).astype(np.int32)
-    return SparseConvParam(spans=spans.tobytes(), **fields)
+def upsampled_shape(shape: tuple[Dim, ...], factors: Factors) -> tuple[Dim, ...]:
+    return shape if factors == NO_UPSAMPLING else (shape[0], shape[1] * factors[0], shape[2] * factors[1], shape[3])
 
 
-def upsampled(x: Any, factors: Factors) -> Any:
-    """An image [batch, rows, columns, channels], or its type, with repeated pixels."""
-    if factors == NO_UPSAMPLING:
-        return x
-    if isinstance(x, TensorType):
-        return x.with_shape((x.shape[0], x.shape[1] * factors[0], x.shape[2] * factors[1], x.shape[3]))
-    return x.repeat(factors[0], 1).repeat(factors[1], 2)
+def _upsample(x: np.ndarray, factors: Factors) -> np.ndarray:
+    return x if factors == NO_UPSAMPLING else x.repeat(factors[0], 1).repeat(factors[1], 2)
 
 
 class ConcatInput(NamedTuple):
@@ -74,15 +69,15 @@ class ConcatInput(NamedTuple):
 
 @attrs.frozen(eq=False, repr=False)
 class UpsampleConcatParam(Param):
-    """Join images along their channels, each upsampled. A gated one is followed by its factors [batch, 1, 1, c]."""
+    """Upsample images and concatenate their channels. A scaled image's next input is its scale [batch, 1, 1, c]."""
 
     ops = ("assemble",)
 
     sources: tuple[ConcatInput, ...]
     shape: tuple[Dim, ...]
 
-    def parts(self, inputs: Sequence[Any]) -> Iterator[tuple[Any, Any, Factors]]:
-        """Each image, its gate or None, and its factors."""
+    def parts(self, inputs: Sequence[_T]) -> Iterator[tuple[_T, _T | None, Factors]]:
+        """Each image, its channel scale or None, and its upsampling factors."""
         rest = iter(inputs)
         return ((next(rest), next(rest) if source.is_scaled else None, source.factors) for source in self.sources)
 
@@ -90,25 +85,23 @@ class UpsampleConcatParam(Param):
         return inputs[0].with_shape(self.shape)
 
     def reference(self, *inputs: np.ndarray) -> np.ndarray:
-        images = [upsampled(x if gate is None else x * gate, factors) for x, gate, factors in self.parts(inputs)]
+        images = [_upsample(x if scale is None else x * scale, factors) for x, scale, factors in self.parts(inputs)]
         return np.concatenate(images, 3)
 
 
 class DepthFirstLayer(NamedTuple):
-    """One layer of a series."""
+    """One layer of a depth-first fusion."""
 
-    param: Any
+    param: Param
     factors: tuple[Factors, ...]
-    """For each of its inputs, how it is upsampled. Only an epilogue's operands ever are."""
+    """How each of its inputs is upsampled as it is read. Only an epilogue's operands ever are."""
     is_planar: bool = False
-    """The first input is still [batch, channels, rows, columns]."""
+    """Whether its image is NCHW, and is transposed as it is read."""
 
-    def as_seen(self, inputs: Sequence[Any]) -> list[Any]:
-        """The arrays, or types, that `param` applies to."""
-        x, *others = map(upsampled, inputs, self.factors)
-        if self.is_planar:
-            x = x.with_shape(x.shape[axis] for axis in TO_LAST) if isinstance(x, TensorType) else x.transpose(TO_LAST)
-        return [x, *others]
+    @classmethod
+    def plain(cls, param: Param, input_count: int) -> DepthFirstLayer:
+        """A layer that reads its inputs as they are."""
+        return cls(param, (NO_UPSAMPLING,) * input_count)
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -117,19 +110,20 @@ class DepthFirstParam(Param):
 
     ops = ("layer_series",)
 
-    members: tuple[DepthFirstLayer, ...]
+    layers: tuple[DepthFirstLayer, ...]
     shape: tuple[Dim, ...]
-
-    def others(self, inputs: Sequence[Any]) -> Iterator[list[Any]]:
-        """Each member's inputs after its image."""
-        rest = iter(inputs[1:])
-        return ([next(rest) for _ in member.factors[1:]] for member in self.members)
 
     def infer(self, *inputs: TensorType) -> TensorType:
         return inputs[0].with_shape(self.shape)
 
-    def reference(self, *inputs: np.ndarray) -> np.ndarray:
-        x = inputs[0]
-        for member, others in zip(self.members, self.others(inputs)):
-            x = member.param.reference(*member.as_seen([x, *others]))
+    def reference(self, x: np.ndarray, *others: np.ndarray) -> np.ndarray:
+        for layer, own in inputs_by_layer(self.layers, others):
+            image = x.transpose(TO_LAST) if layer.is_planar else x
+            x = layer.param.reference(image, *map(_upsample, own, layer.factors[1:]))
         return x
+
+
+def inputs_by_layer(layers: Sequence[DepthFirstLayer], others: Sequence[_T]) -> list[tuple[DepthFirstLayer, list[_T]]]:
+    """Each layer with its own inputs, given all those of a depth-first fusion but the first image."""
+    rest = iter(others)
+    return [(layer, [next(rest) for _ in layer.factors[1:]]) for layer in layers]

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from lite_core import InputError, LimitError
 from lite_core.backend import Program
 from lite_core.graph import Node
-from lite_core.sizes import Size
+from lite_core.sizes import Dim, Size
 from lite_cpu._native import replay
 from lite_cpu.command_buffer import CommandBuffer, enum_value
 from lite_cpu.processor import Processor
@@ -30,9 +29,9 @@ class CpuProgram(Program):
         self._processor = processor
         self._nodes = nodes
         self._kept = buffer.kept
-        words: list[Any] = list(buffer.words)
+        words = list(buffer.words)
         positions = [position for position, word in enumerate(words) if type(word) is Size]
-        slots: dict[Size, int] = {}
+        slots: dict[Dim, int] = {}
         chosen = [slots.setdefault(words[position], len(slots)) for position in positions]
         self.sizes = list(slots)
         for position in positions:
@@ -43,7 +42,7 @@ class CpuProgram(Program):
         self._buffer_for = functools.lru_cache(_MOST_BUFFERS)(fill)
 
     def bind(self, values: list[int]) -> bytes:
-        """Only the values: the core keeps hundreds of these, and a whole buffer is many times as large."""
+        """Only the sizes' values, since the core keeps hundreds of these and a filled-in command buffer is large."""
         return np.array(values, np.int64).tobytes()
 
     def replay(self, bound: bytes, memories: list[np.ndarray], seconds: np.ndarray | None = None) -> None:

@@ -2,49 +2,52 @@
 
 from __future__ import annotations
 
-import numpy as np
-
-from lite_core import TensorType, ops
+from lite_core import ops
 from lite_core.backend import View
-from lite_core.graph import Node, Value
+from lite_core.graph import Node
 from lite_core.toolkit.fusion import FusedParam, layer_of
+from lite_core.toolkit.images import TO_LAST
 from lite_cpu.commands import CpuCommands
 from lite_cpu.kernels.base import FLOAT32, CpuKernel
-from lite_cpu.layers.depth_first import PreparedLayers, depth_first_param
-from lite_cpu.params import DepthFirstParam
+from lite_cpu.layers.depth_first import PreparedLayers
+from lite_cpu.params import DepthFirstLayer, DepthFirstParam
 
-_LARGEST_STEP = 1 << 16  # so that no product of them can overflow in C
+_LARGEST_SETTING = 1 << 16  # of strides, dilations and windows, so that their products cannot overflow in C
 
 
 class DepthFirstLayers(CpuKernel, op="layer_series", place=FLOAT32):
-    """Convolutions and pools in a row. Where it pays, they run depth first through buffers that stay in cache."""
+    """Consecutive convolutions and pools. Where it pays, they run depth first through buffers that stay in cache."""
 
     def prepare(self) -> None:
-        param = self.param
-        if not isinstance(param, DepthFirstParam):
-            param = depth_first_param(param, inputs=len(self.node.inputs), shape=self.node.output.shape)
-        self.layers = PreparedLayers(param, self.node.inputs, self.at_load())
+        x, *others = self.node.inputs
+        is_fusion = isinstance(self.param, DepthFirstParam)
+        layers = self.param.layers if is_fusion else [DepthFirstLayer.plain(self.param, len(self.node.inputs))]
+        self.layers = PreparedLayers(layers, x.type, others, self.at_load())
 
-    def record(self, commands: CpuCommands, *views: View) -> None:
-        self.layers.record(commands, views[:-1], views[-1])
+    def record(self, commands: CpuCommands, x: View, *views: View) -> None:
+        self.layers.record(commands, x, views[:-1], views[-1])
 
 
 def _refuses_window(node: Node) -> str | None:
     param, inputs, _ = layer_of(node)
     if not all(value.type.is_static and value.type.size for value in inputs[1:2]):
         return "the weight is empty, or its shape is open"
-    steps = (*param.strides, *param.dilations, *getattr(param, "window", ()))
-    return f"takes strides, dilations and windows of up to {_LARGEST_STEP}" if max(steps) > _LARGEST_STEP else None
+    settings = (*param.strides, *param.dilations, *getattr(param, "window", ()))
+    return (
+        f"takes strides, dilations and windows of up to {_LARGEST_SETTING}"
+        if max(settings) > _LARGEST_SETTING
+        else None
+    )
 
 
 class Convolution(DepthFirstLayers, op=("conv2d", "fused_conv2d")):
-    """A packed matrix product over the window's taps, Winograd's F(4x4, 3x3), or a depthwise kernel."""
+    """An implicit GEMM, Winograd's F(4x4, 3x3), or a depthwise kernel."""
 
     refuses = staticmethod(_refuses_window)
 
 
 class TransposedConvolution(CpuKernel, op=("conv2d_transpose", "fused_conv2d_transpose"), place=FLOAT32):
-    """Records nothing itself: a pass makes it a convolution for all output phases, and a copy that weaves them."""
+    """Records nothing itself: a pass makes it a convolution for all output phases, and a copy to interleave them."""
 
     @classmethod
     def refuses(cls, node: Node) -> str | None:
@@ -64,31 +67,28 @@ class AdaptivePool(DepthFirstLayers, op="adaptive_pool2d"):
 
 
 class UpsampleConcat(DepthFirstLayers, op="assemble"):
-    """Gates, enlarges and joins images in one pass."""
+    """Scales channels, upsamples and concatenates images in one pass over memory."""
 
 
-class ChannelGate(CpuKernel, op="channel_gate", place=FLOAT32):
+class ChannelScale(CpuKernel, op="channel_gate", place=FLOAT32):
     """The mean of each channel, then both small layers of a squeeze-and-excite block."""
 
     def prepare(self) -> None:
         x, *weights = self.node.inputs
-        layers = [
-            ops.FcParam() if activation is None else FusedParam(ops.FcParam(), activation, op="fused_fc")
-            for activation in (self.param.squeeze, self.param.excite)
-        ]
-        means = Value(TensorType(np.float32, (x.shape[0], x.shape[3])), None)
-        param = depth_first_param(*layers, inputs=3, shape=self.node.output.shape)
-        self.layers = PreparedLayers(param, [means, *weights], self.at_load())
+        activations = self.param.squeeze, self.param.excite
+        layers = [DepthFirstLayer.plain(FusedParam.of(ops.FcParam(), chain), 3) for chain in activations]
+        means = x.type.with_shape((x.shape[0], x.shape[3]))
+        self.layers = PreparedLayers(layers, means, weights, self.at_load())
 
     def record(self, commands: CpuCommands, x: View, *views: View) -> None:
         batch, rows, columns, channels = x.shape
         means = commands.scratch((batch, channels))
         commands.reduce("reduce_mean", x.part((batch, rows * columns, channels)), means)
-        self.layers.record(commands, [means, *views[:-1]], views[-1])
+        self.layers.record(commands, means, views[:-1], views[-1])
 
 
 class Resize(CpuKernel, op="resize", place=FLOAT32):
-    """Blends input rows into one, then blends along it."""
+    """Interpolates between rows, then between columns."""
 
     def record(self, commands: CpuCommands, x: View, out: View) -> None:
         down, across = self.param.axes
@@ -110,16 +110,13 @@ class Resize(CpuKernel, op="resize", place=FLOAT32):
 
 
 class GridSample(CpuKernel, op="grid_sampler", place=FLOAT32):
-    """Blends four pixels for each point, between two transposes."""
+    """Interpolates four pixels for each point, between two transposes."""
 
     @classmethod
     def refuses(cls, node: Node) -> str | None:
         x, grid = node.inputs
-        is_usual = (x.rank, grid.dtype, node.param.mode) == (
-            4,
-            x.dtype,
-            "linear",
-        ) and node.param.padding != "reflection"
+        is_bilinear = x.rank == 4 and node.param.mode == "linear"
+        is_usual = is_bilinear and grid.dtype == x.dtype and node.param.padding != "reflection"
         return None if is_usual else "takes bilinear samples of images, with zero or border padding"
 
     def record(self, commands: CpuCommands, x: View, grid: View, out: View) -> None:
@@ -127,7 +124,7 @@ class GridSample(CpuKernel, op="grid_sampler", place=FLOAT32):
         samples = commands.scratch((batch, points, channels))
         commands.add(
             "grid_sample",
-            x=commands.transposed(x, (0, 2, 3, 1)),
+            x=commands.transposed(x, TO_LAST),
             grid=grid,
             out=samples,
             batch=batch,
@@ -148,7 +145,7 @@ KERNELS = (
     Pool,
     AdaptivePool,
     UpsampleConcat,
-    ChannelGate,
+    ChannelScale,
     Resize,
     GridSample,
 )

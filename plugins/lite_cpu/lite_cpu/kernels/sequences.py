@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from lite_core import ops
 from lite_core.backend import View
 from lite_core.toolkit.strided import broadcast_strides, dense_strides
 from lite_core.toolkit.views import StridedAttentionParam
-from lite_cpu.command_buffer import enum_value
+from lite_cpu.command_buffer import Record, enum_value
 from lite_cpu.commands import CpuCommands
 from lite_cpu.kernels.base import FLOAT32, CpuKernel
 
 
 class LayerNorm(CpuKernel, op=ops.LayerNormParam.ops, place=FLOAT32):
-    """Takes the variance around the mean, so an offset costs no accuracy."""
+    """Takes the variance around the mean, so a large mean costs no accuracy."""
 
     def record(self, commands: CpuCommands, x: View, *views: View) -> None:
         *weights, out = views
@@ -35,13 +34,13 @@ class Attention(CpuKernel, op=("attention", "strided_attention"), place=FLOAT32)
     """Takes a few queries at a time, so their scores never leave the cache."""
 
     def prepare(self) -> None:
-        self.strided: Any = StridedAttentionParam.of(self.node)
+        self.strided = StridedAttentionParam.of(self.node)
 
     def record(self, commands: CpuCommands, *views: View) -> None:
         *inputs, out = views
         (batch, heads, queries, depth), _, (_, _, keys, value_depth) = (view.shape for view in self.strided.views)
-        fields: dict[str, Any] = {
-            name: (source.part(view.shape, view.offset), *view.strides[:3])
+        fields: Record = {
+            name: (source.part(view.shape, view.offset), *(view.strides or ())[:3])
             for name, source, view in zip(("query", "key", "value"), inputs, self.strided.views)
         }
         for name, mask in zip(("mask", "keep"), inputs[3:]):

@@ -1,1 +1,1 @@
-"""Layers: the ops on images that native/depth_first.c can run a band of rows at a time, alone or in a series."""
+"""Layers: the ops that the C kernels compute a band of rows at a time, alone or fused depth first."""

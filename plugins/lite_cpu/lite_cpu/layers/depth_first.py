@@ -1,111 +1,101 @@
-"""Recording a series of layers, which may have just one."""
+"""Preparing and recording a depth-first fusion of layers. A layer by itself is a fusion of one."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 from lite_core import TensorType, ops
 from lite_core.backend import View
-from lite_core.sizes import Dim, broadcast_shapes, same
+from lite_core.graph import Value
+from lite_core.sizes import broadcast_shapes, same
 from lite_core.toolkit.fusion import FusedParam
+from lite_core.toolkit.images import TO_LAST
 from lite_cpu.command_buffer import Record
 from lite_cpu.commands import CpuCommands, LoadTimeCommands
-from lite_cpu.layers.epilogues import CompiledEpilogue
+from lite_cpu.layers.epilogues import CompiledEpilogue, strided_operand
 from lite_cpu.layers.kinds import KINDS, UpsampleConcat
-from lite_cpu.params import (
-    NO_UPSAMPLING,
-    ConcatInput,
-    DepthFirstLayer,
-    DepthFirstParam,
-    Factors,
-    UpsampleConcatParam,
-    upsampled,
-)
+from lite_cpu.params import NO_UPSAMPLING, DepthFirstLayer, Factors, inputs_by_layer, upsampled_shape
 
 
 class _PreparedLayer:
+    """A layer with its weights packed and its epilogue compiled."""
+
     def __init__(
-        self, member: DepthFirstLayer, x: TensorType, others: Sequence[Any], at_load: LoadTimeCommands
+        self, layer: DepthFirstLayer, x: TensorType, others: Sequence[Value], at_load: LoadTimeCommands
     ) -> None:
-        self.member = member
-        is_fused = isinstance(member.param, FusedParam)
-        self.param = member.param.layer if is_fused else member.param
-        self.weight_count = len(others) - (len(member.param.epilogue.inputs) - 1 if is_fused else 0)
-        weights, operands = others[: self.weight_count], others[self.weight_count :]
-        weight = weights[0].constant if is_fused else None  # before the layer packs and frees it
-        self.layer = KINDS[type(self.param)](self.param, weights, member.is_planar, at_load)
-        self.operand_factors = member.factors[1 + self.weight_count :]
+        fused = layer.param if isinstance(layer.param, FusedParam) else None
+        weights, operands = fused.split(others) if fused else (others, ())
+        weight = weights[0].constant if fused else None  # before the layer packs and frees it
+        param = fused.layer if fused else layer.param
+        self.kind = KINDS[type(param)](param, weights, layer.is_planar, at_load)
+        self.weight_count = len(weights)
+        self.operand_factors = layer.factors[1 + len(weights) :]
         self.epilogue = None
         self.result = self.types(x, weights)[1]
-        if is_fused:
-            shape, chain = self.result.shape, member.param.epilogue
-            self.epilogue = CompiledEpilogue(chain, operands, self.operand_factors, shape, at_load, weight)
-            shapes = (upsampled(value.type, factors).shape for value, factors in zip(operands, self.operand_factors))
+        if fused:
+            shape = self.result.shape
+            self.epilogue = CompiledEpilogue(fused.epilogue, operands, self.operand_factors, shape, at_load, weight)
+            shapes = map(upsampled_shape, (value.shape for value in operands), self.operand_factors)
             self.result = self.result.with_shape(broadcast_shapes(shape, *shapes))
 
-    def types(self, x: TensorType, weights: Sequence[Any]) -> tuple[TensorType, TensorType]:
+    def types(self, x: TensorType, weights: Iterable[Value | View]) -> tuple[TensorType, TensorType]:
         """The layer's channels-last input, and its result before the epilogue."""
-        seen = self.member.as_seen([x, *(weight.type for weight in weights)])
-        return seen[0], self.param.infer(*seen)
+        image = x.with_shape(x.shape[axis] for axis in TO_LAST) if self.kind.is_planar else x
+        return image, self.kind.param.infer(image, *(weight.type for weight in weights))
 
 
 class PreparedLayers:
-    """`inputs` are values, or anything else with their `type`, `shape` and `constant`."""
+    """`x` is the type of the first layer's image, and `others` are the remaining inputs of each layer in turn."""
 
-    def __init__(self, param: DepthFirstParam, inputs: Sequence[Any], at_load: LoadTimeCommands) -> None:
-        self._param = param
-        self._members = []
-        x = inputs[0].type
-        for member, others in zip(param.members, param.others(inputs)):
-            self._members.append(_PreparedLayer(member, x, others, at_load))
-            x = self._members[-1].result
+    def __init__(
+        self, layers: Sequence[DepthFirstLayer], x: TensorType, others: Sequence[Value], at_load: LoadTimeCommands
+    ) -> None:
+        self._layers = layers
+        self._prepared: list[_PreparedLayer] = []
+        for layer, own in inputs_by_layer(layers, others):
+            self._prepared.append(_PreparedLayer(layer, x, own, at_load))
+            x = self._prepared[-1].result
 
-    def record(self, commands: CpuCommands, inputs: Sequence[View], out: View) -> None:
-        source, x = inputs[0], inputs[0].type
+    def record(self, commands: CpuCommands, source: View, others: Sequence[View], out: View) -> None:
+        x = source.type
         pending: list[Record] = []
-        for prepared, others in zip(self._members, self._param.others(inputs)):
-            weights, operands = others[: prepared.weight_count], others[prepared.weight_count :]
+        for prepared, (_, own) in zip(self._prepared, inputs_by_layer(self._layers, others)):
+            weights, operands = own[: prepared.weight_count], own[prepared.weight_count :]
             image, x = prepared.types(x, weights)
-            own = [source, *weights] if isinstance(prepared.layer, UpsampleConcat) else weights
-            pending.append(prepared.layer.fields(commands, image, own, x))
+            if isinstance(prepared.kind, UpsampleConcat):
+                weights = [source, *weights]
+            pending.append(prepared.kind.fields(commands, image, weights, x))
             if prepared.epilogue is None:
                 continue
-            if all(_fits(view.type, factors, x) for view, factors in zip(operands, prepared.operand_factors)):
+            if all(_fits(view, factors, x) for view, factors in zip(operands, prepared.operand_factors)):
                 pending[-1].update(prepared.epilogue.fields(operands, x.shape))
                 continue
+            # For this shape an operand broadcasts in a way that was not planned for, so the epilogue runs unfused.
             plain = commands.scratch(x.shape)
             self._flush(commands, pending, source, plain)
-            operands = list(map(_upsample, [commands] * len(operands), operands, prepared.operand_factors))
-            x = prepared.member.param.infer(image, *(view.type for view in (*weights, *operands)))
-            source = out if prepared is self._members[-1] else commands.scratch(x.shape)
-            commands.broadcast_chain(prepared.member.param.epilogue, [plain, *operands], source)
+            operands = [_upsample(commands, view, factors) for view, factors in zip(operands, prepared.operand_factors)]
+            x = x.with_shape(broadcast_shapes(x.shape, *(view.shape for view in operands)))
+            source = out if prepared is self._prepared[-1] else commands.scratch(x.shape)
+            commands.broadcast_chain(prepared.epilogue.chain, [plain, *operands], source)
         self._flush(commands, pending, source, out)
 
     def _flush(self, commands: CpuCommands, layers: list[Record], x: View, out: View) -> None:
         if layers:
-            is_image = not isinstance(self._members[0].param, ops.FcParam)
+            is_image = not isinstance(self._prepared[0].kind.param, ops.FcParam)
             commands.add("layers", x=x, out=out, batch=x.shape[0] if is_image else 1, layers=layers)
             layers.clear()
 
 
-def depth_first_param(*params: Any, inputs: int, shape: tuple[Dim, ...]) -> DepthFirstParam:
-    """Plain layers that each take so many inputs."""
-    return DepthFirstParam(tuple(DepthFirstLayer(param, (NO_UPSAMPLING,) * inputs) for param in params), shape)
-
-
-def _fits(operand: TensorType, factors: Factors, result: TensorType) -> bool:
-    """Open axes that almost always agree may yet broadcast against each other. These are the guards for that."""
-    pairs = zip(upsampled(operand, factors).shape[::-1], result.shape[::-1])
+def _fits(operand: View, factors: Factors, result: TensorType) -> bool:
+    """Two open axes are usually equal, but one may be 1 and broadcast. Comparing them here leaves guards for that."""
+    pairs = zip(upsampled_shape(operand.shape, factors)[::-1], result.shape[::-1])
     return all((same(size, 1) and factors == NO_UPSAMPLING) or size == full for size, full in pairs)
 
 
 def _upsample(commands: CpuCommands, x: View, factors: Factors) -> View:
     if factors == NO_UPSAMPLING:
         return x
-    out = commands.scratch(upsampled(x.type, factors).shape)
-    param = depth_first_param(UpsampleConcatParam((ConcatInput(factors),), out.shape), inputs=1, shape=out.shape)
-    PreparedLayers(param, [x], LoadTimeCommands(commands.device, commands.processor, commands.node)).record(
-        commands, [x], out
-    )
+    out = commands.scratch(upsampled_shape(x.shape, factors))
+    _, shape, strides = strided_operand(x, factors, out.shape)
+    commands.strided_copy(shape, x, strides, out)
     return out

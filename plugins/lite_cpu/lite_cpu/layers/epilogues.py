@@ -1,9 +1,9 @@
-"""Splitting a layer's epilogue into what the registers can do and a chain for the rest."""
+"""Splitting a layer's epilogue into the ops that its kernel applies in registers, and a chain for the rest."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import attrs
 import numpy as np
@@ -18,11 +18,16 @@ from lite_cpu.command_buffer import Record, enum_value
 from lite_cpu.commands import LoadTimeCommands
 from lite_cpu.params import NO_UPSAMPLING, Factors
 
+_T = TypeVar("_T")
 _ACTIVATIONS = {"relu": "relu", "clip": "clamp", "hard_swish": "hard_swish"}
 
 
 class CompiledEpilogue:
-    """Registers take, in order: a rounding, a residual, an activation, a channel's scale and shift, a rounding."""
+    """Matches the start of a chain, step by step, against what the kernels apply in registers.
+
+    In order, and each optional: fake quantisation, a residual, an activation, a per-channel scale and shift, and fake
+    quantisation again.
+    """
 
     def __init__(
         self,
@@ -33,41 +38,41 @@ class CompiledEpilogue:
         at_load: LoadTimeCommands,
         weight: np.ndarray | None,
     ) -> None:
-        self._chain, self._operands, self._factors, self._shape = chain, operands, factors, shape
-        self._taken = 0  # steps
+        self.chain, self._operands, self._factors, self._shape = chain, operands, factors, shape
+        self._taken = 0  # how many of the chain's steps have been matched
         self._fields: Record = {}
         self._operand_fields: dict[str, int] = {}
         self._fields["first_fake_quant"] = self._take_fake_quant()
         if (residual := self._take_operand("elementwise_add", self._as_residual)) is not None:
             self._operand_fields["residual"] = residual
         if (step := self._next_step()) and step.op in _ACTIVATIONS and step.args[0] == self._current:
-            bounds: Any = step.args[1:]
             self._fields["activation"] = enum_value("activation", _ACTIVATIONS[step.op])
-            self._fields.update(zip(("low", "high"), (bound.value for bound in bounds)))
+            self._fields.update(zip(("low", "high"), _literals(step)))
             self._taken += 1
-        if not (rounding := self._take_fake_quant()) and self._may_scale(weight):
+        if not (fake_quant := self._take_fake_quant()) and self._may_scale(weight):
             self._take_scale_and_shift(at_load)
-        self._fields["last_fake_quant"] = rounding or self._take_fake_quant()
+        self._fields["last_fake_quant"] = fake_quant or self._take_fake_quant()
         self._rest = self._remaining_chain()
 
     def fields(self, operands: Sequence[View], shape: Sequence[Dim]) -> Record:
         fields = self._fields | {name: operands[position] for name, position in self._operand_fields.items()}
         if self._rest is not None:
-            strided = [_strided(view, factors, shape) for view, factors in zip(operands, self._factors)]
+            strided = [strided_operand(view, factors, shape) for view, factors in zip(operands, self._factors)]
             fields["chain"] = compile_chain(self._rest, [None, *strided], None)
         return fields
 
     @property
     def _current(self) -> int:
-        return len(self._chain.inputs) + self._taken - 1 if self._taken else 0
+        """The chain's register that holds the result of the steps matched so far."""
+        return len(self.chain.inputs) + self._taken - 1 if self._taken else 0
 
     def _next_step(self) -> Step | None:
         """The next step, if no later one needs the value that it would replace."""
-        step, *later = self._chain.steps[self._taken :] or [None]
+        step, *later = self.chain.steps[self._taken :] or [None]
         return None if any(other and self._current in other.args for other in later) else step
 
     def _may_scale(self, weight: np.ndarray | None) -> bool:
-        """Registers move a scale into hard swish's gate. That rounds in another way, which exact sums would show."""
+        """Kernels fold a scale into hard swish's factor 1/6. That changes rounding, which exact sums would expose."""
         is_hard_swish = self._fields.get("activation") == enum_value("activation", "hard_swish")
         return not is_hard_swish or (weight is not None and not numerics.has_few_digits(weight))
 
@@ -83,20 +88,21 @@ class CompiledEpilogue:
                 self._fields[name] = at_load.constant(np.full(self._shape[-1], neutral) if vector is None else vector)
 
     def _take_fake_quant(self) -> Record | None:
-        """A factor, a divisor, `round`, a whole number added, `clip`, a whole number taken off, and a step."""
+        """Match (clip(round(x * factor / divisor) + zero_point) - subtracted) * scale. The arithmetic is optional."""
         start = self._taken
         [factor] = self._take_numbers("elementwise_mul") or [1]
         [divisor] = self._take_numbers("elementwise_div") or [1]
         if self._take_numbers("round") is not None:
-            [zero] = self._take_numbers("elementwise_add") or [0]
+            [zero_point] = self._take_numbers("elementwise_add") or [0]
             bounds = self._take_numbers("clip") or []
-            [taken_off] = self._take_numbers("elementwise_sub") or [0]
-            [step] = self._take_numbers("elementwise_mul") or [1]
-            is_whole = all(abs(n) < 2**22 and n % 1 == 0 for n in (zero, taken_off, *bounds))  # so sums are exact
-            scales = {"factor": factor, "divisor": divisor, "scale": step}
+            [subtracted] = self._take_numbers("elementwise_sub") or [0]
+            [scale] = self._take_numbers("elementwise_mul") or [1]
+            # The kernel regroups these integers, which is exact only if they are small.
+            is_whole = all(abs(n) < 2**22 and n % 1 == 0 for n in (zero_point, subtracted, *bounds))
+            scales = {"factor": factor, "divisor": divisor, "scale": scale}
             if bounds and is_whole and all(n and numerics.is_in_range(n, np.float32) for n in scales.values()):
-                low, high = (bound - zero for bound in bounds)
-                return {"applies": 1, "low": low, "high": high, "offset": zero - taken_off, **scales}
+                low, high = (bound - zero_point for bound in bounds)
+                return {"applies": 1, "low": low, "high": high, "offset": zero_point - subtracted, **scales}
         self._taken = start
         return None
 
@@ -105,7 +111,7 @@ class CompiledEpilogue:
         step = self._next_step()
         if step is None or step.op != op or step.dtype != np.float32:
             return None
-        numbers = [arg.value for arg in step.args if isinstance(arg, Literal)]
+        numbers = _literals(step)
         commutes = op in ("elementwise_add", "elementwise_mul")
         is_first = step.args[0] == self._current or (commutes and step.args[-1] == self._current)
         if not is_first or len(numbers) != len(step.args) - 1:
@@ -113,12 +119,13 @@ class CompiledEpilogue:
         self._taken += 1
         return numbers
 
-    def _take_operand(self, op: str, accept: Any) -> Any:
+    def _take_operand(self, op: str, accept: Callable[[int | Literal], _T | None]) -> _T | None:
+        """What `accept` makes of the other argument, if the next step is `op` of the current value and an input."""
         step = self._next_step()
         if step is None or step.op != op or step.args.count(self._current) != 1:
             return None
         other = step.args[1 - step.args.index(self._current)]
-        found = accept(other) if isinstance(other, Literal) or other < len(self._chain.inputs) else None
+        found = accept(other) if isinstance(other, Literal) or other < len(self.chain.inputs) else None
         self._taken += found is not None
         return found
 
@@ -143,15 +150,20 @@ class CompiledEpilogue:
 
     def _remaining_chain(self) -> Chain | None:
         def renamed(arg: int | Literal) -> int | Literal:
-            if isinstance(arg, Literal) or arg < len(self._chain.inputs):
+            if isinstance(arg, Literal) or arg < len(self.chain.inputs):
                 return arg
             return 0 if arg == self._current else arg - self._taken
 
-        steps = [attrs.evolve(step, args=tuple(map(renamed, step.args))) for step in self._chain.steps[self._taken :]]
-        return Chain(self._chain.inputs, tuple(steps)) if steps else None
+        steps = [attrs.evolve(step, args=tuple(map(renamed, step.args))) for step in self.chain.steps[self._taken :]]
+        return Chain(self.chain.inputs, tuple(steps)) if steps else None
 
 
-def _strided(view: View, factors: Factors, shape: Sequence[Dim]) -> Operand:
+def _literals(step: Step) -> list[float]:
+    return [arg.value for arg in step.args if isinstance(arg, Literal)]
+
+
+def strided_operand(view: View, factors: Factors, shape: Sequence[Dim]) -> Operand:
+    """The strides that read `view` broadcast or upsampled to `shape`. Upsampling splits each spatial axis in two."""
     if factors == NO_UPSAMPLING:
         return view, shape, broadcast_strides(view.shape, shape)
     batch, rows, columns, channels = view.shape

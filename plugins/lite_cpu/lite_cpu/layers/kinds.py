@@ -5,31 +5,35 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from lite_core import TensorType, ops
+from lite_core import Param, TensorType, ops
 from lite_core.backend import View
 from lite_core.graph import Value, numerics
-from lite_core.sizes import Dim, round_up
+from lite_core.sizes import Dim, round_up, static
+from lite_core.toolkit.images import TO_LAST
 from lite_core.toolkit.strided import dense_strides
 from lite_cpu.command_buffer import Record, enum_value
 from lite_cpu.commands import CpuCommands, LoadTimeCommands
-from lite_cpu.layers.integers import BYTES, SHORTS, as_integers
+from lite_cpu.layers.quantised import BYTES, SHORTS, as_integers
 from lite_cpu.layers.sparse import merge_groups, spans_of
-from lite_cpu.params import QuantisedConvParam, QuantisedFcParam, SparseConvParam, UpsampleConcatParam
+from lite_cpu.params import Quantisation, QuantisedConvParam, QuantisedFcParam, SparseConvParam, UpsampleConcatParam
 
+_Param = TypeVar("_Param", bound=Param)
 _FEWEST_WINOGRAD_CHANNELS = 8
 _MOST_TRANSFORMED_WEIGHTS = 128 * 128
-"""Pairs of channels. Beyond it, transforming in cache beats reading the transformed weights from memory."""
+"""Input times output channels. Beyond it, Winograd's weight transform is faster to redo than to read from memory."""
 
 
 def _plain_window(size: Dim) -> Record:
     return {"size": size, "out_size": size, "kernel": 1, "stride": 1, "dilation": 1}
 
 
-def _sliding_windows(param: Any, window: Sequence[Dim], x: Sequence[Dim], out: Sequence[Dim]) -> Record:
+def _sliding_windows(
+    param: ops.ConvParam | ops.PoolParam, window: Sequence[Dim], x: Sequence[Dim], out: Sequence[Dim]
+) -> Record:
     names = ("size", "out_size", "kernel", "stride", "dilation", "pad_before")
     axes = zip(x[1:3], out[1:3], window, param.strides, param.dilations, param.pads_before)
     return {name: dict(zip(names, axis)) for name, axis in zip(("rows", "columns"), axes)}
@@ -40,7 +44,7 @@ def _is_denormal(array: np.ndarray) -> np.ndarray:
 
 
 def _flushed_bias(weights: Sequence[Value], out_axis: int, at_load: LoadTimeCommands) -> View | None:
-    """The bias with zeros in the channels that weight decay has wiped out, if there are any.
+    """The bias with its denormals set to zero in channels whose weights have decayed too, or None if it has none.
 
     Any other denormal in a bias may guard a logarithm, and makes the whole layer keep its denormals.
     """
@@ -55,10 +59,10 @@ def _flushed_bias(weights: Sequence[Value], out_axis: int, at_load: LoadTimeComm
     return at_load.constant(flushed)
 
 
-class Layer:
+class Layer(Generic[_Param]):
     """`weights` are the op's inputs after the image."""
 
-    def __init__(self, param: Any, weights: Sequence[Value], is_planar: bool, at_load: LoadTimeCommands) -> None:
+    def __init__(self, param: _Param, weights: Sequence[Value], is_planar: bool, at_load: LoadTimeCommands) -> None:
         self.param = param
         self.is_planar = is_planar
         self.prepare(weights, at_load)
@@ -66,13 +70,13 @@ class Layer:
     def prepare(self, weights: Sequence[Value], at_load: LoadTimeCommands) -> None:
         """Pack what is constant."""
 
-    def fields(self, commands: CpuCommands, x: Any, weights: Sequence[View], out: TensorType) -> Record:
+    def fields(self, commands: CpuCommands, x: TensorType, weights: Sequence[View], out: TensorType) -> Record:
         """The record, without an epilogue. `x` is the image's channels-last type."""
         raise NotImplementedError
 
 
-class Linear(Layer):
-    """A pointwise convolution of one column of pixels."""
+class Linear(Layer[ops.FcParam]):
+    """Runs as a pointwise convolution, of an image that is one pixel wide."""
 
     def prepare(self, weights: Sequence[Value], at_load: LoadTimeCommands) -> None:
         self._bias = _flushed_bias(weights, 1, at_load)
@@ -92,7 +96,7 @@ class Linear(Layer):
 
         return {"weight": at_load.pack_weight(weight, "fc", pack)}
 
-    def fields(self, commands: CpuCommands, x: Any, weights: Sequence[View], out: TensorType) -> Record:
+    def fields(self, commands: CpuCommands, x: TensorType, weights: Sequence[View], out: TensorType) -> Record:
         depth, columns = weights[0].shape
         return {
             "kind": enum_value("layer", "convolution"),
@@ -121,7 +125,7 @@ def _paired(commands: CpuCommands, x: View, count: int, depth: int, columns: int
 
 
 def _with_channels(weight: np.ndarray, multiple: int) -> np.ndarray:
-    """With zeros for as many more input channels as make a multiple."""
+    """The weight with its input channels padded with zeros to a multiple of this number."""
     spare = -weight.shape[1] % multiple
     return np.pad(weight, [(0, 0), (0, spare), (0, 0), (0, 0)]) if spare else weight
 
@@ -132,7 +136,7 @@ def _winograd_weights(at_load: LoadTimeCommands, packed: View, inputs: int, outp
     return transformed
 
 
-class Convolution(Layer):
+class Convolution(Layer[ops.ConvParam]):
     def prepare(self, weights: Sequence[Value], at_load: LoadTimeCommands) -> None:
         self._groups, weight = self.param.groups, weights[0].constant
         spans = spans_of(self.param, weights[0].shape)
@@ -143,7 +147,7 @@ class Convolution(Layer):
         )
         self._bias = _flushed_bias(weights, 0, at_load)
         self._packed: Record = {}
-        self._channel_multiple = 1  # planes are interleaved with spare channels, to fill a word of codes or a pair
+        self._channel_multiple = 1  # NCHW input is padded with zero channels, to fill a 32-bit word or a pair
         if weight is not None and not self._is_depthwise:
             weight, self._groups, spans = merge_groups(weight, self._groups, spans, at_load.processor.lanes)
         self._spans = None if spans is None else at_load.constant(spans, np.int32)
@@ -151,8 +155,9 @@ class Convolution(Layer):
             return
         layout = (self.param.groups, self.is_planar, self._is_depthwise)
         if isinstance(self.param, QuantisedConvParam):
-            key = at_load.device, layout, self.param.strides, self.param.dilations, self.param.quantisation
-            if packed := weights[0].prepared(key, lambda: self._pack_integers(at_load, weight)):
+            quantisation = self.param.quantisation
+            key = at_load.device, layout, self.param.strides, self.param.dilations, quantisation
+            if packed := weights[0].prepared(key, lambda: self._pack_integers(at_load, weight, quantisation)):
                 self._packed, self._channel_multiple, self._spans = packed, BYTES if self.is_planar else 1, None
                 return
         self._channel_multiple = 2 if self.is_planar and len(weight) <= at_load.processor.most_paired_columns else 1
@@ -165,7 +170,7 @@ class Convolution(Layer):
             transform = functools.partial(_winograd_weights, at_load, floats, inputs, outputs)
             self._packed["transformed_weight"] = weights[0].prepared((at_load.device, "winograd"), transform)
 
-    def fields(self, commands: CpuCommands, x: Any, weights: Sequence[View], out: TensorType) -> Record:
+    def fields(self, commands: CpuCommands, x: TensorType, weights: Sequence[View], out: TensorType) -> Record:
         return {
             "kind": enum_value("layer", "depthwise" if self._is_depthwise else "convolution"),
             **_sliding_windows(self.param, weights[0].shape[2:], x.shape, out.shape),
@@ -182,22 +187,22 @@ class Convolution(Layer):
         is_plain = (*shape[2:], *self.param.strides, *self.param.dilations, self.param.groups) == (3, 3, 1, 1, 1, 1, 1)
         return is_plain and not (self.is_planar or self._may_be_exact) and min(shape[:2]) >= _FEWEST_WINOGRAD_CHANNELS
 
-    def _pack_integers(self, at_load: LoadTimeCommands, weight: np.ndarray) -> Record:
+    def _pack_integers(self, at_load: LoadTimeCommands, weight: np.ndarray, quantisation: Quantisation) -> Record:
         if self._is_depthwise:
             return {}
-        if self.is_planar and self.param.quantisation.low is None:  # the zero code is found in rows of pixels
+        if self.is_planar and quantisation.low is None:  # kernels find a zero point only in NHWC rows
             return {}
         widths = [BYTES] if self._allows_winograd(weight.shape) else [BYTES, SHORTS]  # Winograd beats shorts
-        weight = _with_channels(weight, BYTES if self.is_planar else 1).transpose(0, 2, 3, 1)
-        return as_integers(weight, self.param.quantisation, self._groups, widths, at_load)
+        weight = _with_channels(weight, BYTES if self.is_planar else 1).transpose(TO_LAST)
+        return as_integers(weight, quantisation, self._groups, widths, at_load)
 
     def _pack_constant(self, at_load: LoadTimeCommands, weight: np.ndarray) -> View:
         if not self._is_depthwise:
             weight = merge_groups(weight, self.param.groups, None, at_load.processor.lanes)[0]
         return self._pack(at_load, at_load.borrow(_with_channels(weight, self._channel_multiple)))
 
-    def _pack(self, commands: CpuCommands, weight: Any) -> View:
-        outputs, inputs, *window = weight.shape
+    def _pack(self, commands: CpuCommands, weight: View) -> View:
+        outputs, inputs, *window = map(static, weight.shape)
         taps, lanes = math.prod(window), commands.processor.lanes
         if self._is_depthwise:
             padded = _zeros(commands, (round_up(outputs, lanes) // lanes, lanes, taps))
@@ -209,7 +214,7 @@ class Convolution(Layer):
             else functools.partial(CpuCommands.packed, transposed=True)
         )
         if taps > 1:
-            weight = commands.transposed(weight, (0, 2, 3, 1))
+            weight = commands.transposed(weight, TO_LAST)
         return pack(commands, weight, self._groups, taps * inputs, outputs // self._groups)
 
     def _is_paired(self, commands: CpuCommands, shape: Sequence[Dim]) -> bool:
@@ -221,8 +226,8 @@ class Convolution(Layer):
         return {"weight": packed, "is_paired": is_paired, "allows_winograd": allows_winograd}
 
 
-class Pool(Layer):
-    def fields(self, commands: CpuCommands, x: Any, weights: Sequence[View], out: TensorType) -> Record:
+class Pool(Layer[ops.PoolParam | ops.AdaptivePoolParam]):
+    def fields(self, commands: CpuCommands, x: TensorType, weights: Sequence[View], out: TensorType) -> Record:
         if isinstance(self.param, ops.AdaptivePoolParam):
             axes = zip(("rows", "columns"), x.shape[1:], out.shape[1:])
             windows = {name: {**_plain_window(size), "out_size": cells, "kernel": 0} for name, size, cells in axes}
@@ -235,22 +240,22 @@ class Pool(Layer):
         return {"kind": kind, **windows, "channels": x.shape[3], "out_channels": x.shape[3]}
 
 
-class UpsampleConcat(Layer):
-    """It is always first in a series, and reads its sources itself, so `weights` include the first."""
+class UpsampleConcat(Layer[UpsampleConcatParam]):
+    """It is always first in a fusion and reads its inputs itself, so here `weights` are all of them."""
 
-    def fields(self, commands: CpuCommands, x: Any, weights: Sequence[View], out: TensorType) -> Record:
+    def fields(self, commands: CpuCommands, x: TensorType, weights: Sequence[View], out: TensorType) -> Record:
         return {
             "kind": enum_value("layer", "upsample_concat"),
             "rows": _plain_window(out.shape[1]),
             "columns": _plain_window(out.shape[2]),
             "out_channels": out.shape[3],
             "concat_inputs": [
-                (image, gate, image.shape[3], *factors) for image, gate, factors in self.param.parts(weights)
+                (image, scale, image.shape[3], *factors) for image, scale, factors in self.param.parts(weights)
             ],
         }
 
 
-KINDS: dict[type, type[Layer]] = {
+KINDS: dict[type, type[Layer[Any]]] = {
     ops.FcParam: Linear,
     QuantisedFcParam: Linear,
     ops.ConvParam: Convolution,

@@ -1,20 +1,19 @@
-"""Convolutions packed with zeros that the model does not have. native/kernels/sparse.h keeps NaN from spreading."""
+"""Convolutions whose weights are padded with zeros. native/kernels/sparse.h keeps those from spreading NaN."""
 
 from __future__ import annotations
-
-from typing import Any
 
 import numpy as np
 
 from lite_core import ops
+from lite_core.sizes import Dim, static
 from lite_cpu.params import SparseConvParam
 
 
-def spans_of(param: ops.ConvParam, shape: tuple[Any, ...]) -> np.ndarray | None:
-    """None if every weight of this shape is the model's."""
+def spans_of(param: ops.ConvParam, shape: tuple[Dim, ...]) -> np.ndarray | None:
+    """The spans as an array, for a weight of this shape. None if it is not padded with zeros."""
     if not isinstance(param, SparseConvParam):
         return None
-    return np.frombuffer(param.spans, np.int32).reshape(shape[0], *shape[2:], 2)
+    return np.frombuffer(param.spans, np.int32).reshape([*map(static, (shape[0], *shape[2:])), 2])
 
 
 def merge_groups(

@@ -10,18 +10,19 @@ from lite_core.backend import Device
 from lite_core.graph import Graph, Node, rewrite
 from lite_core.toolkit import pipeline
 from lite_core.toolkit.chain import Chain
-from lite_cpu.passes import depth_first, pools, quantised, transposed
+from lite_cpu.passes import depth_first, pools, quantised, transposed, upsample_concat
 
 
 def optimise(graph: Graph, device: Device) -> None:
     pipeline.lay_out(graph, "cpu")
     pipeline.simplify_layers(graph, "cpu")
+    rewrite(graph, upsample_concat.fold_residual_into_scale, target="cpu")
     quantised.mark_layers(graph)
     pipeline.fuse(graph, "cpu", _takes_epilogue, quantised.rounds_one_input)
     rewrite(graph, transposed.merge_pair, pools.separate, target="cpu")
     rewrite(graph, transposed.as_convolution, target="cpu")
-    rewrite(graph, depth_first.fuse_upsample_concat, target="cpu")
-    rewrite(graph, depth_first.extend, target="cpu")
+    rewrite(graph, upsample_concat.fuse, target="cpu")
+    rewrite(graph, depth_first.fuse, target="cpu")
 
 
 def _takes_epilogue(layer: Node, chain: Chain, kinds: Sequence[str]) -> bool:

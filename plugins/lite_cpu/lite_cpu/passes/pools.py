@@ -5,17 +5,17 @@ from __future__ import annotations
 import attrs
 
 from lite_core.graph import Node, Rewriter, Value
+from lite_core.graph.matching import for_ops
 
-_NEUTRAL = {"window": 1, "strides": 1, "dilations": 1, "pads_before": 0, "pads_after": 0, "overhang": 0}
 
-
+@for_ops("pool2d")
 def separate(b: Rewriter, node: Node) -> Value | None:
-    """The maximum over a box is that over its columns' maxima, which neighbouring windows share."""
-    if node.op != "pool2d" or node.param.kind != "max":
+    """Max pooling is separable: pool down the columns, then across. Neighbouring windows share the first part."""
+    if node.param.kind != "max":
         return None
     rows, columns = node.param.window
     if rows * columns <= 2 * (rows * node.param.strides[1] + columns):
         return None
-    down = {name: (getattr(node.param, name)[0], neutral) for name, neutral in _NEUTRAL.items()}
-    across = {name: (neutral, getattr(node.param, name)[1]) for name, neutral in _NEUTRAL.items()}
+    down = {name: (getattr(node.param, name)[0], neutral) for name, neutral in node.param.NEUTRAL.items()}
+    across = {name: (neutral, getattr(node.param, name)[1]) for name, neutral in node.param.NEUTRAL.items()}
     return b.apply(attrs.evolve(node.param, **across), b.apply(attrs.evolve(node.param, **down), node.inputs[0]))

@@ -1,22 +1,29 @@
-"""A pass that brings transposes up to attention, which reads and writes through them for nothing.
-
-PyTorch's own attention layer puts the sequence first, so that a product stands in their way on either side.
-"""
+"""Passes that let attention read and write through strides, without the transposes that split and join its heads."""
 
 from __future__ import annotations
 
+import attrs
+
 from lite_core.graph import Graph, Node, Rewriter, Value, rewrite
-from lite_core.graph.matching import feeds_only
+from lite_core.graph.matching import feeds_only, for_ops
+from lite_core.sizes import same
 from lite_core.toolkit.chain import ELEMENTWISE_OPS
-from lite_core.toolkit.views import VIEW_OPS, view_of, views_behind
+from lite_core.toolkit.passes.copies import views_behind
+from lite_core.toolkit.strided import Strided
+from lite_core.toolkit.views import VIEW_OPS, StridedAttentionParam, view_of
 
 _HEADS_LAST = (0, 2, 1, 3)
 
 
-def transpose_at_attention(graph: Graph, target: str) -> None:
+def move_transposes_to_attention(graph: Graph, target: str) -> None:
+    """PyTorch's attention layer puts the sequence axis first, so a projection separates it from each transpose."""
     rules = _multiply_before_transposing, _join_heads_plainly, _join_heads_in_final_order, _join_heads_before_masking
     if any(node.op == "attention" for node in graph.nodes):
         rewrite(graph, *rules, target=target)
+
+
+def use_strided_attention(graph: Graph, target: str) -> None:
+    rewrite(graph, _read_heads_in_place, _write_heads_last, target=target)
 
 
 def _reorders_rows(node: Node) -> bool:
@@ -24,7 +31,7 @@ def _reorders_rows(node: Node) -> bool:
 
 
 def _as_joined_heads(b: Rewriter, value: Value) -> Value | None:
-    """The same value by way of the one transpose that attention can do itself, if it is that."""
+    """If `value` is attention's result with its heads joined, spell it with the transpose that attention absorbs."""
     source, view, _ = views_behind(b, value, shared=True)[0]
     if b.producer(source, "attention") is None:
         return None
@@ -34,7 +41,7 @@ def _as_joined_heads(b: Rewriter, value: Value) -> Value | None:
 
 
 def _join_heads_plainly(b: Rewriter, node: Node) -> Value | None:
-    """With a batch of one, other transposes do the same."""
+    """With a batch of one, several other permutations also join the heads."""
     return _as_joined_heads(b, node.output) if node.op == "transpose" and node.param.perm != _HEADS_LAST else None
 
 
@@ -46,7 +53,7 @@ def _multiply_before_transposing(b: Rewriter, node: Node) -> Value | None:
 
 
 def _join_heads_in_final_order(b: Rewriter, node: Node) -> Value | None:
-    """The rows of a product of attention's result are transposed to the order that joining the heads gives."""
+    """Move a transpose from after the output projection to before it, if there it only joins the heads."""
     if not _reorders_rows(node):
         return None
     reshape = b.producer(node.inputs[0], "reshape")
@@ -60,7 +67,7 @@ def _join_heads_in_final_order(b: Rewriter, node: Node) -> Value | None:
 
 
 def _join_heads_before_masking(b: Rewriter, node: Node) -> Value | None:
-    """An elementwise op on attention's result, whose other operands are the same for all heads."""
+    """Move the transpose before an elementwise op on attention's result, if the other operands do not vary by head."""
     joins_heads = node.op == "transpose" and node.param.perm == _HEADS_LAST
     masking = b.producer(node.inputs[0], *ELEMENTWISE_OPS) if joins_heads else None
     if masking is None:
@@ -71,3 +78,22 @@ def _join_heads_before_masking(b: Rewriter, node: Node) -> Value | None:
         return None
     moved = {x: b.reshape(x, [shape[axis] for axis in _HEADS_LAST]) for x, shape in padded.items()}
     return b.apply(masking.param, *(moved.get(x) or b.transpose(x, _HEADS_LAST) for x in masking.inputs))
+
+
+def _has_dense_rows(view: Strided) -> bool:
+    return view.strides is not None and (not view.axes[-1] or same(view.strides[-1], 1))
+
+
+@for_ops("attention")
+def _read_heads_in_place(b: Rewriter, node: Node) -> Value | None:
+    options = [views_behind(b, value, shared=True) for value in node.inputs[:3]]
+    sources, views, _ = zip(*(next(way for way in ways if _has_dense_rows(way[1])) for ways in options))
+    return b.apply(attrs.evolve(StridedAttentionParam.of(node), views=views), *sources, *node.inputs[3:])
+
+
+@for_ops("transpose")
+def _write_heads_last(b: Rewriter, node: Node) -> Value | None:
+    inner = b.producer(node.inputs[0], "strided_attention")
+    if inner is None or inner.param.heads_last or node.param.perm != _HEADS_LAST:
+        return None
+    return b.apply(attrs.evolve(inner.param, heads_last=True), *inner.inputs)
