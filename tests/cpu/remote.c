@@ -13,7 +13,7 @@ typedef struct {
     Request request;
     const InstructionSet *set;
     Int *sizes;
-    void **blocks;  // the constants, the table, and then the call's memories
+    void **blocks;  // the constants, the commands, and then the call's memories
     Fault fault;
 } Run;
 
@@ -25,11 +25,11 @@ static void *receive(Int bytes) {
 
 static void *replay_run(void *argument) {
     Run *run = argument;
-    Int table = run->request.constants;
+    Int commands = run->request.constants;
     uintptr_t regions[run->request.blocks];
-    for (Int i = 0; i < run->request.blocks; i++) regions[i] = i == table ? 0 : (uintptr_t)run->blocks[i];
-    Call call = {run->set, regions + table, run->request.threads, .fault = &run->fault};
-    replay(&call, run->blocks[table], run->sizes[table] / sizeof(Int), NULL);
+    for (Int i = 0; i < run->request.blocks; i++) regions[i] = i == commands ? 0 : (uintptr_t)run->blocks[i];
+    Call call = {run->set, regions + commands, run->request.threads, .fault = &run->fault};
+    replay(&call, run->blocks[commands], run->sizes[commands] / sizeof(Int), NULL);
     return NULL;
 }
 

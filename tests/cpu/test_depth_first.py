@@ -1,4 +1,4 @@
-"""Layers that run depth first, and the passes that gather them."""
+"""Layers that run depth first, and the passes that fuse them."""
 
 import numpy as np
 import pytest
@@ -27,7 +27,7 @@ def random_layer(b, rng, x):
 
 
 @pytest.mark.parametrize("seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 10))])
-def test_a_random_series_is_right_and_the_same_on_any_threads(cpu, seed):
+def test_a_random_fusion_is_right_and_the_same_on_any_threads(cpu, seed):
     rng = np.random.default_rng(seed)
 
     def network(b, x):
@@ -45,7 +45,7 @@ def test_a_random_series_is_right_and_the_same_on_any_threads(cpu, seed):
     ("groups", "stride", "dilation", "pad"),
     [(1, 1, 1, 2), (1, 3, 5, 0), (20, 2, 1, 2), (20, 1, 3, 700), (2, 1, 1, 700)],
 )
-def test_a_long_signal_runs_in_strips_and_is_the_same_on_any_threads(cpu, rng, groups, stride, dilation, pad):
+def test_a_long_1d_convolution_is_the_same_on_any_threads(cpu, rng, groups, stride, dilation, pad):
     def network(b, x):
         weights = [b.constant(normal(rng, *shape)) for shape in ((20, 20 // groups, 5), (20,))]
         geometry = {"strides": [stride], "dilations": [dilation], "pads_before": [pad], "pads_after": [pad]}
@@ -58,19 +58,23 @@ def test_a_long_signal_runs_in_strips_and_is_the_same_on_any_threads(cpu, rng, g
     assert_array_equal(run(model, cpu(5), x), run(model, cpu(1), x))
 
 
-def gate(b, rng, x):
+def channel_scale(b, rng, x):
     squeezed = b.unary("relu", conv(b, rng, b.reduce("mean", x, [2, 3], keep_dims=True), 4))
     return b.unary("sigmoid", conv(b, rng, squeezed, x.shape[1]))
 
 
-def test_a_feature_pyramid_never_stores_an_enlarged_image(cpu, rng):
+def test_a_feature_pyramid_never_stores_an_upsampled_image(cpu, rng):
     def network(b, x):
         coarse = b.unary("relu", conv(b, rng, x, 20, 3, 2))
         lateral = conv(b, rng, x, 20)
-        fine = b.add(b.add(lateral, b.mul(lateral, gate(b, rng, lateral))), upsample(b, coarse, 2))
+        fine = b.add(b.add(lateral, b.mul(lateral, channel_scale(b, rng, lateral))), upsample(b, coarse, 2))
         side = b.unary("relu", conv(b, rng, coarse, 9))
         return conv(
-            b, rng, b.concat([conv(b, rng, fine, 8, 3), upsample(b, b.mul(side, gate(b, rng, side)), 2)], 1), 9, 3
+            b,
+            rng,
+            b.concat([conv(b, rng, fine, 8, 3), upsample(b, b.mul(side, channel_scale(b, rng, side)), 2)], 1),
+            9,
+            3,
         )
 
     model = model_of(network, x=floats("n", 6, "h", "w"))
@@ -78,7 +82,17 @@ def test_a_feature_pyramid_never_stores_an_enlarged_image(cpu, rng):
     assert_matches_host(model, cpu(), normal(rng, 2, 6, 24, 38))
 
 
-def test_an_open_axis_of_one_still_broadcasts_inside_a_series(cpu, rng):
+@pytest.mark.parametrize("channels", [3, "c"])
+def test_a_first_convolution_reads_its_input_without_a_transpose(cpu, rng, channels):
+    def network(b, x):
+        return b.transpose(lowering.conv(b, x, b.constant(normal(rng, 8, 3, 3, 3))), (0, 2, 3, 1))
+
+    model = model_of(network, x=floats("n", channels, "h", "w"))
+    assert ops_of(lite.Predictor(model, target=cpu())) == ["layer_series"]
+    assert_matches_host(model, cpu(), normal(rng, 2, 3, 9, 11))
+
+
+def test_an_open_axis_of_one_still_broadcasts_inside_a_fusion(cpu, rng):
     def network(b, x, other):
         y = b.add(conv(b, rng, b.unary("relu", conv(b, rng, x, 8)), 8), upsample(b, conv(b, rng, other, 8), 2))
         return conv(b, rng, y, 5, 3)
@@ -88,7 +102,7 @@ def test_an_open_axis_of_one_still_broadcasts_inside_a_series(cpu, rng):
         assert_matches_host(model, cpu(), normal(rng, 1, 3, height, 8), normal(rng, 1, 3, 3, 4))
 
 
-def test_two_upscaling_layers_weave_their_result_once(cpu, rng):
+def test_two_upscaling_layers_interleave_their_result_once(cpu, rng):
     def network(b, x):
         for channels, strides in ((6, (2, 3)), (2, (2, 2))):
             weights = (b.constant(normal(rng, x.shape[1], channels, *strides)), b.constant(normal(rng, channels)))
@@ -101,10 +115,10 @@ def test_two_upscaling_layers_weave_their_result_once(cpu, rng):
 
 
 LINEAR = {
-    "mixing after a window": (lambda b, rng, x: conv(b, rng, conv(b, rng, x, 30, 3, 2), 6), True),
-    "mixing before a window": (lambda b, rng, x: conv(b, rng, conv(b, rng, x, 30, bias=False), 6, 3), True),
+    "pointwise after a window": (lambda b, rng, x: conv(b, rng, conv(b, rng, x, 30, 3, 2), 6), True),
+    "pointwise before a window": (lambda b, rng, x: conv(b, rng, conv(b, rng, x, 30, bias=False), 6, 3), True),
     "a bias before padding": (lambda b, rng, x: conv(b, rng, conv(b, rng, x, 30), 6, 3), False),
-    "a narrow waist": (lambda b, rng, x: conv(b, rng, conv(b, rng, x, 2), 30), False),
+    "a bottleneck": (lambda b, rng, x: conv(b, rng, conv(b, rng, x, 2), 30), False),
 }
 
 

@@ -59,9 +59,9 @@ def test_casts_round_once_and_overflow_as_onnx_runtime_does_on_x86(cpu):
     assert cast(np.float32([1e19, -np.inf, 3e9]), np.int64).tolist() == [-(2**63)] * 2 + [3 * 10**9]
 
 
-def rounding(b, x, *, scale=("div", 6), op="round", zero=99, bounds=(0, 255), back=("sub", 99), step=0.1):
-    codes = b.clip(b.add(b.unary(op, getattr(b, scale[0])(x, scale[1])), zero), *bounds)
-    return b.mul(getattr(b, back[0])(codes, back[1]), step)
+def fake_quant(b, x, *, forward=("div", 6), op="round", zero_point=99, bounds=(0, 255), back=("sub", 99), scale=0.1):
+    integers = b.clip(b.add(b.unary(op, getattr(b, forward[0])(x, forward[1])), zero_point), *bounds)
+    return b.mul(getattr(b, back[0])(integers, back[1]), scale)
 
 
 EPILOGUES = {
@@ -69,19 +69,19 @@ EPILOGUES = {
     "a scale and a shift": lambda b, y: b.add(b.mul(b.unary("relu", y), 0.7), -7),
     "hard swish and a scale": lambda b, y: b.mul(b.unary("hard_swish", b.mul(y, 6)), 3.3),
     "a division and a floor": lambda b, y: b.unary("floor", b.div(y, 41)),
-    "a rounding": rounding,
-    **{f"divided by {n}": lambda b, y, n=n: rounding(b, y, scale=("div", n)) for n in (14, -82, 1.2, 0, 1e-39)},
-    "multiplied": lambda b, y: rounding(b, y, scale=("mul", 0.3)),
-    "a number divided by it": lambda b, y: rounding(b, b.div(500, y), scale=("mul", 1)),
-    "rounded down": lambda b, y: rounding(b, y, op="floor"),
-    "a fractional zero": lambda b, y: rounding(b, y, zero=0.3),
-    "a huge zero": lambda b, y: rounding(b, y, zero=2.0**25, bounds=(0, 2.0**26), back=("sub", 2.0**25)),
-    "fractional bounds": lambda b, y: rounding(b, y, bounds=(0.3, 200.7)),
-    "no lower bound": lambda b, y: rounding(b, y, bounds=(None, 255)),
-    "another number taken off": lambda b, y: rounding(b, y, back=("sub", 3)),
-    "a fraction taken off": lambda b, y: rounding(b, y, back=("sub", 0.1)),
-    "a denormal step": lambda b, y: rounding(b, y, step=1e-41),
-    "a shift after the step": lambda b, y: b.add(rounding(b, y), -0.7),
+    "fake quantisation": fake_quant,
+    **{f"divided by {n}": lambda b, y, n=n: fake_quant(b, y, forward=("div", n)) for n in (14, -82, 1.2, 0, 1e-39)},
+    "multiplied": lambda b, y: fake_quant(b, y, forward=("mul", 0.3)),
+    "a number divided by it": lambda b, y: fake_quant(b, b.div(500, y), forward=("mul", 1)),
+    "rounded down": lambda b, y: fake_quant(b, y, op="floor"),
+    "a fractional zero point": lambda b, y: fake_quant(b, y, zero_point=0.3),
+    "a huge zero point": lambda b, y: fake_quant(b, y, zero_point=2.0**25, bounds=(0, 2.0**26), back=("sub", 2.0**25)),
+    "fractional bounds": lambda b, y: fake_quant(b, y, bounds=(0.3, 200.7)),
+    "no lower bound": lambda b, y: fake_quant(b, y, bounds=(None, 255)),
+    "another number subtracted": lambda b, y: fake_quant(b, y, back=("sub", 3)),
+    "a fraction subtracted": lambda b, y: fake_quant(b, y, back=("sub", 0.1)),
+    "a denormal scale": lambda b, y: fake_quant(b, y, scale=1e-41),
+    "a shift after the scale": lambda b, y: b.add(fake_quant(b, y), -0.7),
     "subtracted from a number": lambda b, y: b.sub(7, b.clip(b.unary("round", y), 0, 255)),
 }
 

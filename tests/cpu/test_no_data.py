@@ -55,8 +55,8 @@ NETWORKS = {
     "transposed into winograd": (24, lambda b, rng, x: transposed(b, rng, x, 12, 5, 2)),
     "transposed in narrow groups": (8, lambda b, rng, x: transposed(b, rng, x, 4, 3, 2, 4)),
     "transposed and dilated": (6, lambda b, rng, x: transposed(b, rng, x, 6, 3, 1, 6, 2)),
-    "two that paint blocks": (5, lambda b, rng, x: transposed(b, rng, transposed(b, rng, x, 6, 2, 2), 1, 2, 2)),
-    "an enlarged residual": (5, lambda b, rng, x: b.add(conv(b, rng, upsample(b, x, 2), 5), upsample(b, x, 2))),
+    "two with disjoint windows": (5, lambda b, rng, x: transposed(b, rng, transposed(b, rng, x, 6, 2, 2), 1, 2, 2)),
+    "an upsampled residual": (5, lambda b, rng, x: b.add(conv(b, rng, upsample(b, x, 2), 5), upsample(b, x, 2))),
 }
 
 

@@ -28,17 +28,17 @@ def integers_per_word(layers):
     return [layer.get("quantisation", {}).get("per_word", 0) for layer in layers]
 
 
-def quantised(b, x, step, zero):
-    return b.mul(b.sub(b.clip(b.add(b.unary("round", b.div(x, step)), zero), 0, 255), zero), step)
+def quantised(b, x, scale, zero_point):
+    return b.mul(b.sub(b.clip(b.add(b.unary("round", b.div(x, scale)), zero_point), 0, 255), zero_point), scale)
 
 
-def measured(b, x):
+def dynamic(b, x):
     """With a zero point that depends on the data, as in ONNX's DynamicQuantizeLinear."""
-    zero = b.clip(b.unary("round", b.mul(b.reduce("min", x, range(x.rank)), -32)), 0, 255)
-    return b.sub(b.clip(b.add(b.unary("round", b.mul(x, 32)), zero), 0, 255), zero)
+    zero_point = b.clip(b.unary("round", b.mul(b.reduce("min", x, range(x.rank)), -32)), 0, 255)
+    return b.sub(b.clip(b.add(b.unary("round", b.mul(x, 32)), zero_point), 0, 255), zero_point)
 
 
-QUANTISERS = {"fixed": lambda b, x: quantised(b, x, 1 / 32, 99), "measured": measured}
+QUANTISERS = {"static": lambda b, x: quantised(b, x, 1 / 32, 99), "dynamic": dynamic}
 
 
 @pytest.mark.parametrize("quantiser", QUANTISERS)
@@ -47,20 +47,20 @@ def test_a_product_is_exact(cpu, rng, recorded, quantiser, depth, columns, most)
     weight = rng.integers(-most, most + 1, (depth, columns))
     model = model_of(lambda b, x: b.linear(QUANTISERS[quantiser](b, x), b.constant(weight, "f")), x=floats("n", depth))
     for x in (normal(rng, 1, depth), normal(rng, 531, depth) * 2, -np.abs(normal(rng, 7, depth)) * 9):
-        zero = 99 if quantiser == "fixed" else np.clip(np.rint(-32 * x.min()), 0, 255)
-        sums = (np.clip(np.rint(32 * x) + zero, 0, 255) - zero).astype(np.int64) @ weight
-        assert_array_equal(run(model, cpu(), x)[0], sums / (32 if quantiser == "fixed" else 1))
+        zero_point = 99 if quantiser == "static" else np.clip(np.rint(-32 * x.min()), 0, 255)
+        sums = (np.clip(np.rint(32 * x) + zero_point, 0, 255) - zero_point).astype(np.int64) @ weight
+        assert_array_equal(run(model, cpu(), x)[0], sums / (32 if quantiser == "static" else 1))
     widest = 4 if most == 127 and depth % 4 == 0 else 2
     assert set(integers_per_word(recorded)) == {min(widest, cpu().device.processor.most_integers_per_word)}
 
 
 def quantised_conv(b, rng, x, channels, size, stride=1, groups=1, dilation=1):
-    """Each output channel has a step of its own, and a largest code of its own."""
+    """Each output channel has a scale of its own, and a largest quantised value of its own."""
     shape = (channels, x.shape[1] // groups, size, size)
-    codes = np.rint(rng.uniform(-1, 1, shape) * rng.integers(3, 128, (channels, 1, 1, 1)))
-    weight = codes * rng.uniform(0.5, 2, (channels, 1, 1, 1)) / 64 / np.sqrt(np.prod(shape[1:]))
-    pads, steps = (size // 2 * dilation,) * 2, {"strides": (stride,) * 2, "dilations": (dilation,) * 2}
-    param = ops.ConvParam(pads_before=pads, pads_after=pads, groups=groups, **steps)
+    integers = np.rint(rng.uniform(-1, 1, shape) * rng.integers(3, 128, (channels, 1, 1, 1)))
+    weight = integers * rng.uniform(0.5, 2, (channels, 1, 1, 1)) / 64 / np.sqrt(np.prod(shape[1:]))
+    pads, geometry = (size // 2 * dilation,) * 2, {"strides": (stride,) * 2, "dilations": (dilation,) * 2}
+    param = ops.ConvParam(pads_before=pads, pads_after=pads, groups=groups, **geometry)
     return b.apply(param, x, b.constant(weight, "f"), b.constant(rng.normal(size=channels), "f"))
 
 
@@ -74,11 +74,11 @@ def test_a_convolution_pads_with_the_zero_point(cpu, rng, recorded, quantiser, i
         return b.unary("relu", quantised_conv(b, rng, QUANTISERS[quantiser](b, x), *layer))
 
     assert_matches_host(model_of(network, x=floats("n", inputs, "h", "w")), cpu(), normal(rng, 2, inputs, 21, 30))
-    if (inputs, quantiser) != (3, "measured"):
+    if (inputs, quantiser) != (3, "dynamic"):
         assert integers_per_word(recorded) == [cpu().device.processor.most_integers_per_word]
 
 
-SHIFTS = {"shifted": 0.5, "barely shifted": 5e-5, "nearly a step": 1.00005}
+SHIFTS = {"shifted": 0.5, "barely shifted": 5e-5, "nearly one": 1.00005}
 
 
 @pytest.mark.parametrize("fault", ["weights", "one weight", "fractions", "wide range", "negated", *SHIFTS])
@@ -88,7 +88,7 @@ def test_what_only_resembles_a_quantised_layer_stays_in_floats(cpu, rng, recorde
 
     def network(b, x):
         x = b.clip(x if fault == "fractions" else b.unary("round", x), 0, 40000 if fault == "wide range" else 255)
-        x = b.mul(measured(b, x), -2) if fault == "negated" else b.add(x, SHIFTS.get(fault, 0))
+        x = b.mul(dynamic(b, x), -2) if fault == "negated" else b.add(x, SHIFTS.get(fault, 0))
         return b.linear(b.reshape(x, (-1, 16)), b.constant(weight, "f"))
 
     assert_matches_host(
@@ -97,7 +97,7 @@ def test_what_only_resembles_a_quantised_layer_stays_in_floats(cpu, rng, recorde
     assert integers_per_word(recorded) == [0]
 
 
-def test_a_residual_block_rounds_in_registers(cpu, rng, recorded):
+def test_a_residual_block_is_quantised_in_registers(cpu, rng, recorded):
     def network(b, x):
         x = quantised(b, x, 1 / 32, 99)
         side, y = quantised(b, quantised_conv(b, rng, x, 40, 1), 0.03, 140), x
