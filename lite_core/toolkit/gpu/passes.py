@@ -27,10 +27,10 @@ def minimise_launches(
     blended_dtypes: Collection[str],
     merges_siblings: bool = True,
 ) -> None:
-    """With small batches a kernel costs microseconds whatever it does, so these passes aim at fewer.
+    """Run the passes that cut the number of launches, since at small batches each costs microseconds whatever it does.
 
-    Besides the ops of `pipeline`, they make `blend`, `channel_squeeze` and convolutions with a `PlanarConvParam`.
-    `count_terms` says how many terms a squeeze leaves, for its pixels and channels.
+    Besides the ops of `pipeline`, they make `blend` (a fused upsample-and-concat), `channel_squeeze` and convolutions
+    with a `PlanarConvParam`. `count_terms(pixels, channels)` is how many partial sums a `channel_squeeze` writes.
     """
     if merges_siblings:
         merge_sibling_products(graph, target)

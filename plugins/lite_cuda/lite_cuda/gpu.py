@@ -32,7 +32,7 @@ _IDLE_BYTES = 128 << 20
 
 
 def _on_gpu(method: Callable[Concatenate[Gpu, _P], _Result]) -> Callable[Concatenate[Gpu, _P], _Result]:
-    """Run with this GPU current, leave the caller's choice as it was, and raise only Lite's errors."""
+    """Run the method in this GPU's context, restore the caller's afterwards, and raise only Lite's errors."""
 
     @functools.wraps(method)
     def guarded(self: Gpu, /, *arguments: _P.args, **options: _P.kwargs) -> _Result:
@@ -42,7 +42,7 @@ def _on_gpu(method: Callable[Concatenate[Gpu, _P], _Result]) -> Callable[Concate
             if current == self._context.address and self._thread_stream is None:
                 return method(self, *arguments, **options)
             if not current and self.index == 0:
-                runtime.setDevice(0)  # a thread's default anyway, and its later calls then need no switch
+                runtime.setDevice(0)  # GPU 0 is a thread's default, and its later calls then need no switch
             with self._context, self._in_order_with_thread():
                 return method(self, *arguments, **options)
         except (cupy.cuda.memory.OutOfMemoryError, runtime.CUDARuntimeError, driver.CUDADriverError) as error:
@@ -65,7 +65,7 @@ class Gpu(CudaDevice):
 
     @_on_gpu
     def _open(self, stream: object) -> None:
-        # One pool for one stream: what is freed can be handed out at once, since later work runs later.
+        # The pool serves one stream, so a freed block can be reused at once: later work on it runs after earlier work.
         self._pool = cupy.cuda.MemoryPool(functools.partial(_new_block, self._context, self.index))
         self._must_empty_pool = False
         self._deferred = DeferredRelease(self._context)
@@ -78,9 +78,10 @@ class Gpu(CudaDevice):
 
     @contextlib.contextmanager
     def _in_order_with_thread(self) -> Iterator[None]:
-        """The per-thread default stream is another one in each thread, but the pool and the arenas need one order.
+        """Order the work inside the block with the calling thread's per-thread default stream, if the user chose that.
 
-        So the work goes to a stream of our own, after what the calling thread's stream has and before what it gets.
+        That stream differs in each thread, but the pool and the arenas need a single order. So the work goes to Lite's
+        own stream, and events make each of the two streams wait for the other.
         """
         if (theirs := self._thread_stream) is not None:
             self.stream.wait_event(theirs.record(cupy.cuda.Event(disable_timing=True)))
@@ -106,13 +107,13 @@ class Gpu(CudaDevice):
         return self._allocate(nbytes, _rounded(nbytes))
 
     def upload(self, array: np.ndarray) -> Memory:
-        """Weights get no room to spare."""
+        """Weights never change size, so their allocation is not rounded up."""
         memory = self._allocate(array.nbytes, max(array.nbytes, 1))
         self.write(memory, np.ascontiguousarray(array))
         return memory
 
     @_on_gpu
-    def _allocate(self, nbytes: int, room: int) -> Memory:
+    def _allocate(self, nbytes: int, capacity: int) -> Memory:
         limits.check_memory(nbytes)
         self._deferred.release_finished()
         pool = self._pool
@@ -121,10 +122,10 @@ class Gpu(CudaDevice):
             pool.free_all_blocks()
         held = pool.total_bytes()
         try:
-            block = pool.malloc(room)
+            block = pool.malloc(capacity)
         except cupy.cuda.memory.OutOfMemoryError:
             self._deferred.release_all()
-            block = pool.malloc(room)
+            block = pool.malloc(capacity)
         if pool.total_bytes() > held and pool.free_bytes() > _IDLE_BYTES:
             pool.free_all_blocks()
         return Memory(block.ptr, nbytes, block)
@@ -177,9 +178,10 @@ class Gpu(CudaDevice):
 
     @_on_gpu
     def release_external(self, memories: Sequence[Memory]) -> None:
-        """DLPack does not say which stream its owner will use next, unless that is the one we were given.
+        """Wait for the work, unless the caller gave the stream. DLPack does not say which stream the owner uses next.
 
-        Even then the owner may have allocated it on another, where it would be reused as soon as it is dropped.
+        Even on the caller's stream the memory is held until the work is done, since its owner may have allocated it on
+        another stream, where it would be reused as soon as it is dropped.
         """
         if self._has_own_stream:
             runtime.streamSynchronize(self.stream.ptr)
@@ -258,13 +260,13 @@ class _Allocation:
 
 
 def _new_block(context: PrimaryContext, index: int, nbytes: int) -> cupy.cuda.MemoryPointer:
-    """For the pool. CuPy's own blocks are freed in whichever context is current, or else in a new one on GPU 0."""
+    """Allocate for the pool. CuPy's allocator would free in whichever context is current, or create one on GPU 0."""
     allocation = _Allocation(context, nbytes)
     return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(allocation.address, nbytes, allocation, index), 0)
 
 
 def _rounded(nbytes: int) -> int:
-    """Few sizes, so that the pool can reuse what another shape freed: powers of two, and finer ones when large."""
+    """Round up to a size class, so that other shapes can reuse the block: a power of two, or finer when large."""
     bits = max(nbytes - 1, 1).bit_length()
     step = 1 << (bits if nbytes <= _IDLE_BYTES else bits - 3)
     return max(-(-nbytes // step), 1) * step

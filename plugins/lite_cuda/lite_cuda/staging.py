@@ -16,8 +16,8 @@ from lite_cuda.primary_context import PrimaryContext, primary_context
 from lite_cuda.thread_pool import ThreadPool
 
 _SMALL_BYTES = 64 << 10
-_MOST_FOR_THE_DRIVER = 12 << 20  # its own pinned buffers are the faster way until several threads pay
-_WINDOW_BYTES = 32 << 20
+_MOST_FOR_THE_DRIVER = 12 << 20  # up to here, the driver's own staging is faster than several threads of ours
+_UPLOAD_BUFFER_BYTES = 32 << 20
 _CHUNK_BYTES = 2 << 20
 _THREADS = 4
 _MOST_RESULT_BYTES = 256 << 20
@@ -25,7 +25,7 @@ _PORTABLE = 1
 
 
 class Pinned:
-    """Ordinary pages, pinned. Unlike the driver's own, a forked child can still read them."""
+    """Ordinary pages, registered as pinned. A forked child can still read them, unlike those of `cudaHostAlloc`."""
 
     def __init__(self, context: PrimaryContext, nbytes: int) -> None:
         private = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
@@ -59,8 +59,8 @@ class Staging:
     def __init__(self, index: int) -> None:
         self._context = primary_context(index)
         self._lock = threading.Lock()
-        self._window: Pinned | None = None
-        self._window_is_free = runtime.eventCreateWithFlags(runtime.eventDisableTiming)
+        self._upload_buffer: Pinned | None = None
+        self._upload_buffer_is_free = runtime.eventCreateWithFlags(runtime.eventDisableTiming)
         self._helpers = ThreadPool(_THREADS - 1, "lite-copy")
         self._free: dict[int, list[Pinned]] = {}
         self._result_bytes = 0
@@ -75,11 +75,11 @@ class Staging:
                 runtime.streamSynchronize(stream)
             return
         with self._lock:
-            for start in range(0, nbytes, _WINDOW_BYTES):
-                self._upload_window(address + start, source + start, min(nbytes - start, _WINDOW_BYTES), stream)
+            for start in range(0, nbytes, _UPLOAD_BUFFER_BYTES):
+                self._upload_staged(address + start, source + start, min(nbytes - start, _UPLOAD_BUFFER_BYTES), stream)
 
     def download(self, address: int, nbytes: int, stream: int) -> np.ndarray:
-        """The result is the pinned memory itself, while no more than a fixed amount is out on loan."""
+        """A new array. A large one is itself pinned memory, until results hold `_MOST_RESULT_BYTES` of that."""
         array = self._borrow(nbytes) if nbytes > _SMALL_BYTES else None
         array = np.empty(nbytes, np.uint8) if array is None else array
         runtime.memcpyAsync(array.ctypes.data, address, nbytes, runtime.memcpyDeviceToHost, stream)
@@ -89,17 +89,17 @@ class Staging:
     def empty_cache(self) -> None:
         """Unpin and free all that no result array holds."""
         with self._lock:
-            runtime.eventSynchronize(self._window_is_free)
-            self._window = None
+            runtime.eventSynchronize(self._upload_buffer_is_free)
+            self._upload_buffer = None
             for idle in self._free.values():
                 while idle:
                     self._result_bytes -= len(idle.pop().array)
 
-    def _upload_window(self, address: int, source: int, nbytes: int, stream: int) -> None:
-        """One core copies slower than the bus does, so several each stage and send a piece."""
-        runtime.eventSynchronize(self._window_is_free)
-        self._window = self._window or Pinned(self._context, _WINDOW_BYTES)
-        staged = self._window.address
+    def _upload_staged(self, address: int, source: int, nbytes: int, stream: int) -> None:
+        """One core copies more slowly than PCIe does, so several threads each stage and send a piece."""
+        runtime.eventSynchronize(self._upload_buffer_is_free)
+        self._upload_buffer = self._upload_buffer or Pinned(self._context, _UPLOAD_BUFFER_BYTES)
+        staged = self._upload_buffer.address
         piece = -(-nbytes // (_THREADS * mmap.PAGESIZE)) * mmap.PAGESIZE
 
         def send(first: int) -> None:
@@ -119,7 +119,7 @@ class Staging:
             wait(others)
             raise
         finally:
-            runtime.eventRecord(self._window_is_free, stream)
+            runtime.eventRecord(self._upload_buffer_is_free, stream)
 
     def _borrow(self, nbytes: int) -> np.ndarray | None:
         size = _size_class(nbytes)

@@ -28,7 +28,7 @@ class Block:
     buffer: cl.Buffer
     nbytes: int
     serial: int = attrs.field(factory=_serials.__next__)
-    """Tells a kernel whether its argument is still this block, without keeping the block alive."""
+    """Identifies the block, so that a program can tell whether a kernel's argument changed without keeping it alive."""
 
 
 class Memory:
@@ -42,7 +42,7 @@ class Memory:
         self.written: cl.Event | None = None
         """The last command that wrote to it."""
         self.is_external = False
-        """Another package has its buffer, and may write to it without saying so."""
+        """Whether another package has its buffer, and so may write to it without setting `written`."""
         self._pool = pool and weakref.ref(pool)
 
     def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
@@ -64,7 +64,7 @@ class BufferPool:
         self._first_serial = 0
 
     def exact(self, nbytes: int) -> Memory:
-        """For what is allocated once, such as weights."""
+        """Memory outside the pool, with no spare room, for what is allocated once, such as weights."""
         return Memory(self._new_block(nbytes, max(nbytes, 1)), None)
 
     def take(self, nbytes: int) -> Memory:
@@ -98,6 +98,6 @@ class BufferPool:
 
 
 def _with_room_to_grow(nbytes: int) -> int:
-    """The next of four sizes to each doubling."""
+    """Round up to a size class. There are four classes between one power of two and the next."""
     step = 1 << (nbytes.bit_length() - 3)
     return -(-nbytes // step) * step
