@@ -1,4 +1,4 @@
-"""The core knows no plugin, and our plugins use only what a stranger's may."""
+"""Our plugins use only the core's public names, as anyone's must. `lint-imports` checks the layers."""
 
 import ast
 import importlib
@@ -41,25 +41,26 @@ def is_public(module, name):
     return module in PUBLIC if name is None else name in PUBLIC.get(module, ()) or f"{module}.{name}" in PUBLIC
 
 
+def promised(part):
+    """The names in one part of the file: 0 for those of release 0.1.0, and 1 for later ones."""
+    lines = [line.split() for line in re.split("#.*", PROMISED.read_text())[part + 1].splitlines() if line]
+    return {(module, name) for module, *names in lines for name in names}
+
+
 def test_the_public_names_are_the_promised_ones():
     """Add to the file on purpose, and never take away from it."""
-    promised = [line.split() for line in PROMISED.read_text().splitlines()]
-    assert {module: set(names) for module, names in PUBLIC.items()} == {
-        module: set(names) for module, *names in promised
-    }
+    assert {(module, name) for module, names in PUBLIC.items() for name in names} == promised(0) | promised(1)
 
 
-def test_the_core_imports_no_plugin_and_only_the_toolkit_uses_the_toolkit():
-    for file, module, _ in imports(ROOT / "lite_core"):
-        assert module.partition(".")[0] not in (*PLUGINS, "cupy", "pyopencl"), file
-        assert "toolkit" in file.parts or "toolkit" not in module, file
+def test_the_manual_shows_every_name_that_became_public_after_the_first_release():
+    manual = "\n".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    assert [name for _, name in promised(1) if not re.search(rf"`@?(\w+\.)*{name}[`(.]", manual)] == []
 
 
 @pytest.mark.parametrize("folder", [*(f"plugins/{name}" for name in PLUGINS), "examples"])
-def test_plugins_import_only_public_names_and_never_each_other(folder):
+def test_plugins_import_only_public_names(folder):
     for file, module, name in imports(ROOT / folder):
         package = module.partition(".")[0]
-        assert package not in PLUGINS or folder.endswith(package), file
         assert package != "lite_core" or is_public(module, name), f"{file}: {module}.{name}"
         if f"{module}.{name}" in PUBLIC:
             used = re.findall(rf"(?<![\w.]){name}\.(\w+)\(", file.read_text())
