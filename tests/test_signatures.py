@@ -41,25 +41,11 @@ RECORDS = {
 # Users are given instances of these and never call the class, so only the members are promised.
 MADE_BY_LITE = {"DeviceTensor", "Fork", "Graph", "Memory", "Node", "Operation", "Size", "Value", "View"}
 MADE_BY_LITE |= {"CxxPredictor", "LightPredictor"}
-    "CxxPredictor",
-    "DeviceTensor",
-    "Fork",
-    "Graph",
-    "LightPredictor",
-    "Memory",
-    "Node",
-    "Operation",
-    "Size",
-    "Value",
-    "View",
-}
 
 
 def instance_attributes(kind):
     methods = [method for base in kind.__mro__ for method in vars(base).values() if inspect.isfunction(method)]
-    assigned = {
-        op.argval for method in methods for op in dis.get_instructions(method) if op.opname == "STORE_ATTR"
-    }
+    assigned = {op.argval for method in methods for op in dis.get_instructions(method) if op.opname == "STORE_ATTR"}
     return assigned.union(*map(inspect.get_annotations, kind.__mro__))
 
 
