@@ -55,7 +55,8 @@ class FloatKernel(Kernel, place=Place("cuda")):
 
 def epilogue_code(epilogue: Epilogue | None, out: View, channels: Dim) -> tuple[str, Arguments]:
     """The generated code and the arguments that epilogue.cuh needs."""
-    pairs = list(zip(epilogue.operands, epilogue.kinds)) if epilogue else []
+    # The fusion pass attaches only operands that have a kind.
+    pairs = list(zip(epilogue.operands, filter(None, epilogue.kinds), strict=True)) if epilogue else []
     operands = [Operand(view, _OFFSETS[kind], kind != "scalar") for view, kind in pairs]
     code, pointers = chain_code(epilogue.chain if epilogue else None, operands, out, takes_value=True)
     sample_size = math.prod(out.shape[1:]) if any(kind == "sample" for _, kind in pairs) else 1

@@ -59,7 +59,7 @@ class UpsampleConcat(FloatKernel, op="blend"):
         code, pointers = chain_code(part.chain, operands, out, takes_value=part.gate is not None)
         squeeze, excite = (part.gate.squeeze, part.gate.excite) if part.gate else (None, None)
         code += CUDA.function("squeeze_activation", squeeze) + CUDA.function("excite_activation", excite)
-        partial_sums, hidden_bias, weights, bias = scale_inputs or [NullPointer()] * 4
+        partial_sums, hidden_bias, weights, bias = scale_inputs or (NullPointer(),) * 4
         partial_shape = scale_inputs[0].shape if scale_inputs else (1, 0, 0)
         pixel_splits = partition.splits_for_output(batch, height * width, self.device.chip.multiprocessors)
         tiles = batch * pixel_splits * partition.count
