@@ -10,7 +10,7 @@ import numpy as np
 
 from lite_core import limits
 from lite_core.backend import Device, DeviceOptions
-from lite_cpu import _native
+from lite_cpu._native import free_workspaces, trim_heap
 from lite_cpu.commands import CpuCommands
 from lite_cpu.processor import Processor, model_name, usable_cores
 
@@ -24,7 +24,7 @@ class CpuDevice(Device):
         threads = min(options.threads or cores, cores)  # more threads than cores could only wait for each other
         self.processor = Processor.detect(threads)
         super().__init__("cpu", f"{model_name()}, {self.processor.instruction_set_name}, {threads} of {cores} threads")
-        weakref.finalize(self, _native.free_workspaces).atexit = False
+        weakref.finalize(self, free_workspaces).atexit = False
 
     def allocate_arena(self, nbytes: int) -> np.ndarray:
         """A large arena is mapped, since malloc keeps freed pages in a heap for each thread."""
@@ -42,8 +42,8 @@ class CpuDevice(Device):
         return np.frombuffer(pages, np.uint8, min(length, limits.memory))
 
     def empty_cache(self) -> None:
-        _native.free_workspaces()
-        _native.trim_heap()
+        free_workspaces()
+        trim_heap()
 
     def commands(self) -> CpuCommands:
         return CpuCommands(self, self.processor)
