@@ -21,6 +21,7 @@ from lite_core.types import TensorType
 
 # Each merge copies its nodes' origins, so a chain of merges would be quadratic without a bound.
 _MOST_ORIGINS = 1024
+_MOST_USES_BY_ONE = 32  # a value with more counts as shared, which spares reading them for each operand
 
 
 class Rewriter(GraphBuilder):
@@ -47,8 +48,8 @@ class Rewriter(GraphBuilder):
         node = value.producer
         if node is None or (ops and node.op not in ops) or not self.owns(node):
             return None
-        users = value.users
-        return node if shared or len(users) <= 1 or all(user is users[0] for user in users) else None
+        uses = len(value.users)
+        return node if shared or uses <= 1 or (uses <= _MOST_USES_BY_ONE and len(set(value.users)) == 1) else None
 
 
 Replacement = Value | Sequence[Value] | None

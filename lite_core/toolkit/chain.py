@@ -61,6 +61,8 @@ class Chain:
 
     def with_first(self, position: int) -> Chain:
         """The same chain with one input moved to the front."""
+        if position == 0:
+            return self
         order = [position, *(i for i in range(len(self.inputs)) if i != position)]
         new = {old: i for i, old in enumerate(order)}
         steps = [[new.get(arg, arg) if isinstance(arg, int) else arg for arg in step.args] for step in self.steps]
@@ -109,22 +111,19 @@ def chain_of(nodes: Sequence[Node]) -> tuple[Chain, list[Value]]:
     made = {node.output for node in nodes}
     outside = list(dict.fromkeys(value for node in nodes for value in node.inputs if value not in made))
     inputs = [value for value in outside if value.scalar is None] or outside[:1]
-    register_of: dict[Value, int | Literal] = {value: Literal(value.scalar, value.dtype) for value in outside}
-    register_of.update({value: i for i, value in enumerate(inputs)})
+    register_of: dict[Value, int | Literal] = {value: i for i, value in enumerate(inputs)}
+    register_of |= {value: Literal(value.scalar, value.dtype) for value in outside if value not in register_of}
     steps: list[Step] = []
     for node in nodes:
         registers = [register_of[value] for value in node.inputs]
-        for step in _own_steps(node):
-            args = tuple(registers[arg] if isinstance(arg, int) else arg for arg in step.args)
-            registers.append(len(inputs) + len(steps))
-            steps.append(Step(step.op, args, step.dtype))
-        register_of[node.output] = registers[-1]
+        if isinstance(node.param, ChainParam):
+            for step in node.param.chain.steps:
+                args = tuple([registers[arg] if isinstance(arg, int) else arg for arg in step.args])
+                registers.append(len(inputs) + len(steps))
+                steps.append(Step(step.op, args, step.dtype))
+        else:
+            dtype = node.output.dtype
+            bounds = (Literal(node.param.low, dtype), Literal(node.param.high, dtype)) if node.op == "clip" else ()
+            steps.append(Step(node.op, (*registers, *bounds), dtype))
+        register_of[node.output] = len(inputs) + len(steps) - 1
     return Chain(tuple(value.dtype for value in inputs), tuple(steps)), inputs
-
-
-def _own_steps(node: Node) -> tuple[Step, ...]:
-    if isinstance(node.param, ChainParam):
-        return node.param.chain.steps
-    dtype = node.output.dtype
-    bounds = (node.param.low, node.param.high) if node.op == "clip" else ()
-    return (Step(node.op, (*range(len(node.inputs)), *(Literal(bound, dtype) for bound in bounds)), dtype),)

@@ -51,8 +51,10 @@ def _average_before_pointwise(b: Rewriter, node: Node) -> Value | None:
 @for_ops("conv2d")
 def _pointwise_before_upsampling(b: Rewriter, node: Node) -> Value | None:
     """A resize takes weighted means of pixels, so a 1x1 convolution can go first, on fewer of them."""
-    resize = b.producer(node.inputs[0], "resize") if _is_pointwise(node) else None
-    if resize is None or node.output.shape[3] > resize.output.shape[3] or not numerics.is_inexact(node.output):
+    resize = b.producer(node.inputs[0], "resize")
+    if resize is None or not _is_pointwise(node):
+        return None
+    if node.output.shape[3] > resize.output.shape[3] or not numerics.is_inexact(node.output):
         return None
     ratios = [new // old for old, new in zip(resize.inputs[0].shape[1:3], resize.output.shape[1:3])]
     is_upsampling = all(isinstance(ratio, int) and ratio >= 2 for ratio in ratios)
@@ -64,8 +66,8 @@ def _pointwise_before_upsampling(b: Rewriter, node: Node) -> Value | None:
 @for_ops("conv2d")
 def merge_convolutions(b: Rewriter, node: Node, growth: float = 1) -> Value | None:
     """Merge two consecutive convolutions if either is 1x1, unless that makes over `growth` times as many weights."""
-    inner = b.producer(node.inputs[0], "conv2d") if _is_dense(node) else None
-    if inner is None or not _is_dense(inner) or not b.sensitivity.may_round(node.output, node.output):
+    inner = b.producer(node.inputs[0], "conv2d")
+    if not (inner and _is_dense(node) and _is_dense(inner)) or not b.sensitivity.may_round(node.output, node.output):
         return None
     if not numerics.is_inexact(inner.output) or not numerics.is_small_shift(_bias(inner)):
         return None

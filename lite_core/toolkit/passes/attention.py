@@ -40,18 +40,21 @@ def _as_joined_heads(b: Rewriter, value: Value) -> Value | None:
     return b.reshape(joined, value.shape) if is_same else None
 
 
+@for_ops("transpose")
 def _join_heads_plainly(b: Rewriter, node: Node) -> Value | None:
     """With a batch of one, several other permutations also join the heads."""
-    return _as_joined_heads(b, node.output) if node.op == "transpose" and node.param.perm != _HEADS_LAST else None
+    return _as_joined_heads(b, node.output) if node.param.perm != _HEADS_LAST else None
 
 
+@for_ops("fc")
 def _multiply_before_transposing(b: Rewriter, node: Node) -> Value | None:
-    transpose = b.producer(node.inputs[0]) if node.op == "fc" else None
+    transpose = b.producer(node.inputs[0])
     if transpose is None or not _reorders_rows(transpose) or not feeds_only(node.output, "attention", VIEW_OPS):
         return None
     return b.apply(transpose.param, b.apply(node.param, transpose.inputs[0], *node.inputs[1:]))
 
 
+@for_ops("transpose")
 def _join_heads_in_final_order(b: Rewriter, node: Node) -> Value | None:
     """Move a transpose from after the output projection to before it, if there it only joins the heads."""
     if not _reorders_rows(node):
@@ -66,10 +69,10 @@ def _join_heads_in_final_order(b: Rewriter, node: Node) -> Value | None:
     return joined and b.apply(product.param, joined, *weights)
 
 
+@for_ops("transpose")
 def _join_heads_before_masking(b: Rewriter, node: Node) -> Value | None:
     """Move the transpose before an elementwise op on attention's result, if the other operands do not vary by head."""
-    joins_heads = node.op == "transpose" and node.param.perm == _HEADS_LAST
-    masking = b.producer(node.inputs[0], *ELEMENTWISE_OPS) if joins_heads else None
+    masking = b.producer(node.inputs[0], *ELEMENTWISE_OPS) if node.param.perm == _HEADS_LAST else None
     if masking is None:
         return None
     others = [x for x in masking.inputs if not b.producer(x, "attention")]

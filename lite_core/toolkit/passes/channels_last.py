@@ -18,6 +18,7 @@ from lite_core.toolkit.chain import ELEMENTWISE_OPS
 from lite_core.toolkit.images import TO_LAST
 
 _TO_FIRST = (0, 3, 1, 2)
+_TRANSPOSE_TO_FIRST = ops.TransposeParam(_TO_FIRST)
 
 
 def use_channels_last(graph: Graph, target: str) -> None:
@@ -29,9 +30,17 @@ def _reordered(values: Sequence[Dim]) -> list[Dim]:
     return [values[axis] for axis in TO_LAST]
 
 
+def _in_channels_last(b: Rewriter, node: Node, param: ops.Param, inputs: Sequence[Value]) -> Value:
+    """The node's result, by way of `param` on channels-last inputs."""
+    image = node.output.type
+    y = b.apply_as(image.with_shape(_reordered(image.shape)), param, *inputs)
+    return b.apply_as(image, _TRANSPOSE_TO_FIRST, y)
+
+
 class _TransposeSinker:
     def __init__(self) -> None:
         self._transposed: dict[Value, Value] = {}
+        self._params: dict[int, tuple[ops.Param, ops.Param]] = {}  # before and after, since many layers share one
 
     def __call__(self, b: Rewriter, node: Node) -> Value | None:
         param = node.param
@@ -40,17 +49,20 @@ class _TransposeSinker:
         if isinstance(param, ops.SpatialParam):
             if param.channels_last or node.inputs[0].rank != 4:
                 return None
-            y = b.apply(attrs.evolve(param, channels_last=True), self._last(b, node.inputs[0]), *node.inputs[1:])
-            return b.transpose(y, _TO_FIRST)
+            if id(param) not in self._params:
+                self._params[id(param)] = param, attrs.evolve(param, channels_last=True)
+            inputs = self._last(b, node.inputs[0]), *node.inputs[1:]
+            return _in_channels_last(b, node, self._params[id(param)][1], inputs)
         if node.op == "gather" and node.inputs[1].rank == 1 and (source := self._source(b, node.inputs[0])):
             y = b.apply(attrs.evolve(param, axis=_TO_FIRST[param.axis % 4]), source, node.inputs[1])
             return b.transpose(y, _TO_FIRST)
         moved = self._in_new_axes(param)
         if moved is None or not self._saves_transposes(b, node):
             return None
-        y = b.apply(moved, *(self._last(b, value) for value in node.inputs))
-        if y.rank == 4:
-            return b.transpose(y, _TO_FIRST)
+        inputs = [self._last(b, value) for value in node.inputs]
+        if node.output.rank == 4:
+            return _in_channels_last(b, node, moved, inputs)
+        y = b.apply(moved, *inputs)
         gone = {axis % 4 for axis in getattr(param, "axes", None) or [param.axis]}
         kept = [axis for axis in TO_LAST if axis not in gone]
         return b.transpose(y, [kept.index(axis) for axis in sorted(kept)])
@@ -90,6 +102,8 @@ class _TransposeSinker:
         return node.inputs[0] if node and node.param.perm == _TO_FIRST else None
 
     def _last(self, b: Rewriter, value: Value) -> Value:
+        if value.scalar is not None:
+            return value
         if (source := self._source(b, value)) is not None:
             return source
         if value not in self._transposed:

@@ -10,6 +10,7 @@ from lite_core.graph.matching import for_ops
 from lite_core.toolkit.chain import ELEMENTWISE_OPS, Chain, ChainParam, chain_of
 from lite_core.toolkit.fusion import MOST_OPERANDS, MOST_STEPS, FusedParam, operand_kind
 from lite_core.toolkit.schedule import depths
+from lite_core.types import TensorType
 
 TakesChain = Callable[[Chain], bool]
 TakesEpilogue = Callable[[Node, Chain, Sequence[str]], bool]
@@ -57,6 +58,8 @@ def fuse_epilogues(graph: Graph, target: str, takes: TakesEpilogue) -> None:
 
     @for_ops(*ELEMENTWISE_OPS)
     def attach(b: Rewriter, node: Node) -> Value | None:
+        if not any(b.producer(value, "reshape", *layers) for value in node.inputs):
+            return None
         whole, inputs = chain_of([node])
         # Prefer the layer that can start last, so that the others need not wait for it and can run in parallel.
         for position, value in sorted(enumerate(inputs), key=lambda item: depth.get(item[1].producer, 0))[::-1]:
@@ -68,7 +71,8 @@ def fuse_epilogues(graph: Graph, target: str, takes: TakesEpilogue) -> None:
             chain = whole.with_first(position)
             kinds = [kind for other in others if (kind := operand_kind(other.shape, value.shape))]
             if len(kinds) == len(others) and takes(layer, chain, kinds):
-                y = b.apply(FusedParam.of(layer.param, chain), *layer.inputs, *others)
+                result = node.output.type if others else TensorType(chain.dtype, layer.output.shape)
+                y = b.apply_as(result, FusedParam.of(layer.param, chain), *layer.inputs, *others)
                 return y if others else b.reshape(y, node.output.shape)
         return None
 

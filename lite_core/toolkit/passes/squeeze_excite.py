@@ -61,13 +61,11 @@ def _as_dense_layer(node: Node) -> tuple[np.ndarray, np.ndarray, Chain | None] |
 @for_ops(*_DENSE_LAYERS)
 def fuse_channel_scale(b: Rewriter, node: Node) -> Value | None:
     """Run after `fuse_epilogues`, on a channels-last graph."""
-    if (second := _as_dense_layer(node)) is None:
-        return None
     inner = _behind_reshape(b, node.inputs[0], *_DENSE_LAYERS)
-    if inner is None or (first := _as_dense_layer(inner)) is None:
+    mean = inner and _behind_reshape(b, inner.inputs[0], "reduce_mean")
+    if inner is None or mean is None or mean.inputs[0].rank != 4 or mean.param.axes != (1, 2):
         return None
-    mean = _behind_reshape(b, inner.inputs[0], "reduce_mean")
-    if mean is None or mean.inputs[0].rank != 4 or mean.param.axes != (1, 2):
+    if (first := _as_dense_layer(inner)) is None or (second := _as_dense_layer(node)) is None:
         return None
     x = mean.inputs[0]
     if first[0].shape != (x.shape[3], len(second[0])):

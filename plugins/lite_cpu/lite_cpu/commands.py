@@ -17,7 +17,7 @@ from lite_core.toolkit.strided import dense_strides
 from lite_cpu.chains import compile_chain
 from lite_cpu.command_buffer import CommandBuffer, Record, enum_value
 from lite_cpu.processor import Processor
-from lite_cpu.program import CpuProgram
+from lite_cpu.program import CpuProgram, run_once
 
 
 def _along_middle(x: View, out: View) -> Record:
@@ -86,6 +86,11 @@ class CpuCommands(Engines):
     def constant(self, array: npt.ArrayLike, dtype: npt.DTypeLike = np.float32) -> View:
         return View.of_constant(np.asarray(array, dtype), self.device)
 
+    def zeros(self, shape: Sequence[Dim]) -> View:
+        out = self.scratch(shape)
+        self.strided_copy([out.size], self.constant(0), [0], out)
+        return out
+
     def transposed(self, x: View, perm: Sequence[int]) -> View:
         strides = dense_strides(x.shape)
         out = self.scratch([x.shape[axis] for axis in perm], x.dtype)
@@ -111,6 +116,11 @@ class LoadTimeCommands(CpuCommands):
         kind = TensorType(dtype, shape)
         return View.of_memory(self.device.allocate(static(kind.nbytes)), kind)
 
+    def zeros(self, shape: Sequence[Dim]) -> View:
+        out = self.scratch(shape)
+        np.copyto(out.memory, 0)
+        return out
+
     def borrow(self, array: np.ndarray) -> View:
         """A view of the array, without the copy that an upload makes."""
         return View.of_memory(np.require(array, requirements=("C", "A")), TensorType(array.dtype, array.shape))
@@ -127,5 +137,4 @@ class LoadTimeCommands(CpuCommands):
     def add(self, command: str, **fields: object) -> None:
         buffer = CommandBuffer()
         buffer.append(command, fields)
-        program = CpuProgram(self.processor, buffer, [self.node])
-        program.replay(program.bind([]), [])
+        run_once(self.processor, buffer, self.node)

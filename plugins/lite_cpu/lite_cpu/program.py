@@ -49,17 +49,24 @@ class CpuProgram(Program):
         processor, buffer = self._processor, self._buffer_for(bound)
         fault = replay(processor.instruction_set, processor.threads, buffer, tuple(memories), seconds)
         if fault is not None:
-            raise self._explain(*fault)
+            raise _explain(self._nodes, *fault)
 
     def profile(self, bound: bytes, memories: list[np.ndarray]) -> list[tuple[Node, float]]:
         seconds = np.zeros(len(self._nodes))
         self.replay(bound, memories, seconds)
         return list(zip(self._nodes, seconds.tolist()))
 
-    def _explain(self, code: int, command: int, value: int, limit: int) -> Exception:
-        label = self._nodes[command].label if self._nodes else "cpu"
-        if code == enum_value("fault", "index"):
-            return InputError(f"{label}: index {value} is out of range for an axis of {limit}")
-        if code == enum_value("fault", "sequence"):
-            return InputError(f"{label}: a sequence's length is negative or runs past the {limit} rows of the input")
-        return LimitError(f"{label}: out of memory: {value:,} bytes could not be allocated")
+
+def run_once(processor: Processor, buffer: CommandBuffer, node: Node) -> None:
+    """Run a command on constants. It has no open sizes to bind."""
+    if fault := replay(processor.instruction_set, processor.threads, np.array(buffer.words, np.int64), (), None):
+        raise _explain([node], *fault)
+
+
+def _explain(nodes: Sequence[Node], code: int, command: int, value: int, limit: int) -> Exception:
+    label = nodes[command].label if nodes else "cpu"
+    if code == enum_value("fault", "index"):
+        return InputError(f"{label}: index {value} is out of range for an axis of {limit}")
+    if code == enum_value("fault", "sequence"):
+        return InputError(f"{label}: a sequence's length is negative or runs past the {limit} rows of the input")
+    return LimitError(f"{label}: out of memory: {value:,} bytes could not be allocated")

@@ -22,6 +22,7 @@ from lite_cpu.layers.sparse import merge_groups, spans_of
 from lite_cpu.params import Quantisation, QuantisedConvParam, QuantisedFcParam, SparseConvParam, UpsampleConcatParam
 
 _Param = TypeVar("_Param", bound=Param)
+_SMALLEST_NORMAL = np.finfo(np.float32).tiny
 _FEWEST_WINOGRAD_CHANNELS = 8
 _MOST_TRANSFORMED_WEIGHTS = 128 * 128
 """Input times output channels. Beyond it, Winograd's weight transform is faster to redo than to read from memory."""
@@ -40,7 +41,7 @@ def _sliding_windows(
 
 
 def _is_denormal(array: np.ndarray) -> np.ndarray:
-    return (array != 0) & (np.abs(array) < np.finfo(np.float32).tiny)
+    return (array != 0) & (np.abs(array) < _SMALLEST_NORMAL)
 
 
 def _flushed_bias(weights: Sequence[Value], out_axis: int, at_load: LoadTimeCommands) -> View | None:
@@ -51,7 +52,7 @@ def _flushed_bias(weights: Sequence[Value], out_axis: int, at_load: LoadTimeComm
     if len(weights) < 2 or not all(value.is_constant for value in weights):
         return None
     weight, bias = (value.constant for value in weights)
-    if not (channels := np.flatnonzero(_is_denormal(bias))).size:
+    if np.abs(bias).min(initial=1) >= _SMALLEST_NORMAL or not (channels := np.flatnonzero(_is_denormal(bias))).size:
         return None
     rows = np.moveaxis(weight, out_axis, 0)[channels].reshape(len(channels), -1)
     flushed = bias.copy()
@@ -110,16 +111,10 @@ class Linear(Layer[ops.FcParam]):
         }
 
 
-def _zeros(commands: CpuCommands, shape: Sequence[Dim]) -> View:
-    out = commands.scratch(shape)
-    commands.strided_copy([out.size], commands.constant(0), [0], out)
-    return out
-
-
 def _paired(commands: CpuCommands, x: View, count: int, depth: int, columns: int) -> View:
     """Matrices x[count, columns, depth] as panels whose rows are interleaved in twos."""
     width = round_up(columns, commands.processor.lanes)
-    out, shape = _zeros(commands, (count, depth, width)), (count, columns, depth // 2, 2)
+    out, shape = commands.zeros((count, depth, width)), (count, columns, depth // 2, 2)
     commands.strided_copy(shape, x, dense_strides(shape), out, (depth * width, 2, 2 * width, 1))
     return out
 
@@ -205,7 +200,7 @@ class Convolution(Layer[ops.ConvParam]):
         outputs, inputs, *window = map(static, weight.shape)
         taps, lanes = math.prod(window), commands.processor.lanes
         if self._is_depthwise:
-            padded = _zeros(commands, (round_up(outputs, lanes) // lanes, lanes, taps))
+            padded = commands.zeros((round_up(outputs, lanes) // lanes, lanes, taps))
             commands.strided_copy([weight.size], weight, [1], padded)
             return commands.transposed(padded, (0, 2, 1))
         pack = (

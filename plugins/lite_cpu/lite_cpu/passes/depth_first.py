@@ -21,7 +21,8 @@ def fuse(b: Rewriter, node: Node) -> Value | None:
         is_fusion = isinstance(before.param, DepthFirstParam)
         layers = before.param.layers if is_fusion else (DepthFirstLayer.plain(before.param, len(before.inputs)),)
         if len(layers) < _MOST_LAYERS:
-            return b.apply(DepthFirstParam((*layers, layer), node.output.shape), *before.inputs, *others)
+            param = DepthFirstParam((*layers, layer), node.output.shape)
+            return b.apply_as(node.output.type, param, *before.inputs, *others)
     return None if [x, *others] == node.inputs else b.apply(DepthFirstParam((layer,), node.output.shape), x, *others)
 
 

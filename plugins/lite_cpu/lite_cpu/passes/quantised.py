@@ -45,7 +45,8 @@ def _mark(b: Rewriter, node: Node) -> Value | None:
     kind = QuantisedConvParam if node.op == "conv2d" else QuantisedFcParam
     if not node.inputs[1].is_constant or (quantisation := _quantisation_of(node.inputs[0])) is None:
         return None
-    return b.apply(kind(quantisation=quantisation, **attrs.asdict(node.param, recurse=False)), *node.inputs)
+    param = kind(quantisation=quantisation, **attrs.asdict(node.param, recurse=False))
+    return b.apply_as(node.output.type, param, *node.inputs)
 
 
 def _quantisation_of(x: Value, ops_back: int = _MOST_OPS_BACK) -> Quantisation | None:
