@@ -24,7 +24,7 @@ class Epilogue:
     chain: Chain
     operands: Sequence[View]
     """The chain's other inputs."""
-    kinds: Sequence[str | None]
+    kinds: Sequence[str]
     """The `operand_kind` of each."""
 
 
@@ -47,8 +47,8 @@ class LayerKernel(Kernel):
         own = self.layer.infer(*(attrs.evolve(view.type, dtype=self.chain.inputs[0]) for view in inputs))
         # Two open axes are usually equal, but one may be 1 and broadcast. Comparing them here leaves guards for that.
         pairs = (pair for view in operands for pair in zip(view.shape[::-1], own.shape[::-1]))
-        if all(same(size, 1) or size == full for size, full in pairs):
-            kinds = [operand_kind(view.shape, own.shape) for view in operands]
+        kinds = [kind for view in operands if (kind := operand_kind(view.shape, own.shape))]
+        if len(kinds) == len(operands) and all(same(size, 1) or size == full for size, full in pairs):
             self.record_layer(commands, inputs, out.part(own.shape), Epilogue(self.chain, operands, kinds))
         else:
             plain = commands.scratch(own.shape, own.dtype)
