@@ -10,17 +10,19 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from huggingface_hub import HfApi, constants, snapshot_download, utils
+
 from lite_core.errors import LiteError, ModelError
 from lite_core.hookspecs import Format
 from lite_core.model_files import is_named_after
 from lite_core.signals import raise_if_from_signal
 
-# The grammar of huggingface_hub's `parse_hf_uri`, which the releases that transformers 4 admits do not have.
+# The grammar of huggingface_hub's `parse_hf_uri`. The older releases that transformers 4 requires lack that function.
 _ADDRESS = re.compile(
     r"hf://(?:(?P<kind>model|dataset|space|kernel|bucket)s/)?+/*(?P<repository>[^/@]+/[^/@]+)"
     r"(?:@(?P<revision>refs/pr/\d+|refs/convert/[\w.-]+|[^/]+))?(?:/(?P<path>.*?))?/*"
 )
-# Left out where a format does not say what it needs: weights for other frameworks, which are often gigabytes.
+# Training frameworks' weights, often gigabytes. They are skipped if a format does not say which files it needs.
 _FOREIGN = re.compile(r".*(\.(safetensors|h5|msgpack|ot|pt|pth|pdparams|pdopt)|pytorch_model.*\.bin)")
 _LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
 _MOST_NAMES = 8
@@ -45,12 +47,8 @@ class Address(NamedTuple):
 
 
 def fetch(text: str, formats: Collection[Format]) -> tuple[Path, str]:
-    """The local copy of the model at an hf:// address, and the address of that very commit."""
+    """The local copy of the model at an hf:// address, and its address pinned to that commit."""
     address = Address.parse(text)
-    try:
-        import huggingface_hub  # noqa: F401
-    except ImportError:
-        raise ModelError('hf:// needs the core\'s hub extra: in a clone of Lite, run `pip install ".[hub]"`') from None
     try:
         snapshot = _Snapshot(address)
         if address.path in snapshot.files:
@@ -99,8 +97,6 @@ class _Snapshot:
     """Its folder in the cache, which is named after the commit. It is known from the first download on."""
 
     def __init__(self, address: Address) -> None:
-        from huggingface_hub import HfApi
-
         self._address, self._revision = address, address.revision
         self.is_cached, self.trouble = False, ""
         try:
@@ -135,8 +131,6 @@ class _Snapshot:
         return ModelError(f'the repository has no "{path}". Its files include {listing}')
 
     def _download(self, paths: Iterable[str]) -> None:
-        from huggingface_hub import snapshot_download
-
         try:
             folder = snapshot_download(
                 self._address.repository,
@@ -148,13 +142,11 @@ class _Snapshot:
         except Exception as error:
             raise ModelError(_explained(error, self._address)) from error
         self.root = Path(folder)
-        self._revision = self.root.name  # or a push could come between a model and its weights
+        self._revision = self.root.name  # pinned, so that the weights come from the same commit as the model
 
 
 def _explained(error: Exception, address: Address) -> str:
-    """The cause and the remedy."""
-    from huggingface_hub import constants, utils
-
+    """What went wrong, and what the user can do."""
     raise_if_from_signal(error)
     if isinstance(error, utils.LocalEntryNotFoundError) and isinstance(error.__cause__, Exception):
         error = error.__cause__

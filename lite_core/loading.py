@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from lite_core import hub, plugins
+from lite_core import plugins
 from lite_core.errors import InputError, LimitError, LiteError, ModelError
 from lite_core.graph import Model
 from lite_core.hookspecs import Format
@@ -24,7 +24,11 @@ def read_with_files(path: str | os.PathLike[str]) -> tuple[Model, ModelFiles]:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"expected the path of a model file or folder, not {type(path).__name__}")
     if isinstance(path, str) and path.startswith(_HUB_PREFIX):
-        location, address = hub.fetch(path, plugins.installed().formats.values())
+        try:
+            from lite_core.hub import fetch  # it imports an optional dependency
+        except ImportError:
+            raise ModelError('hf:// needs the hub extra: in a clone of Lite, run `pip install ".[hub]"`') from None
+        location, address = fetch(path, plugins.installed().formats.values())
     else:
         location = Path(address := os.path.abspath(os.path.expanduser(path)))
     try:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import argparse
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from lite_core.signals import raise_if_from_signal
 
 Call = list[tuple[str | None, Path]]
 """The files of one call, each with the input that it was named for, if any."""
+Sample = Mapping[str, np.ndarray | Tensor]
 
 _ARRAY_MAGIC = (b"\x93NUMPY", b"PK")
 _FOLDER_FILES = ("thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r")
@@ -36,7 +36,7 @@ def add_input_options(parser: argparse.ArgumentParser) -> None:
 
 
 def plan_calls(options: argparse.Namespace, ports: Sequence[Signature]) -> list[Call]:
-    """Files go to one call if the model has several inputs, and else each to its own, as do those of a folder."""
+    """Group the files into calls. Each is a call, unless they are the separate inputs of a model with several."""
     files: Call = []
     has_folder = False
     for argument in options.inputs:
@@ -56,8 +56,8 @@ def plan_calls(options: argparse.Namespace, ports: Sequence[Signature]) -> list[
     return [[file] for file in files] if are_whole_calls else [files]
 
 
-def read_call(call: Call, ports: Sequence[Signature], options: argparse.Namespace) -> dict[str, Any]:
-    sample: dict[str, Any] = {}
+def read_call(call: Call, ports: Sequence[Signature], options: argparse.Namespace) -> Sample:
+    sample: dict[str, np.ndarray | Tensor] = {}
     for name, path in sorted(call, key=lambda file: file[0] is None):
         port = next((port for port in ports if port.name == name or (name is None and port.name not in sample)), None)
         try:
@@ -71,10 +71,8 @@ def read_call(call: Call, ports: Sequence[Signature], options: argparse.Namespac
     return sample
 
 
-def one_sample(
-    calls: Sequence[Call], ports: Sequence[Signature], options: argparse.Namespace, seed: int = 0
-) -> dict[str, Any]:
-    """The inputs of a command that makes one kind of call."""
+def one_sample(calls: Sequence[Call], ports: Sequence[Signature], options: argparse.Namespace, seed: int = 0) -> Sample:
+    """The inputs for a command that makes one call, or repeats it."""
     if len(calls) > 1:
         raise InputError(f"this command takes the inputs of one call, not of {len(calls)}")
     return read_call(calls[0], ports, options) if calls else random_inputs(ports, draw_shapes(options, ports, seed))
@@ -85,7 +83,7 @@ def input_files(calls: Iterable[Call]) -> list[Path]:
 
 
 def _is_input(file: Path) -> bool:
-    """Not what a file manager or a browser leaves in a folder."""
+    """False for subfolders, and for the files that file managers and browsers leave behind."""
     name = file.name.lower()
     return not (name.startswith(".") or name in _FOLDER_FILES or name.endswith(":zone.identifier") or file.is_dir())
 
@@ -100,7 +98,7 @@ def _may_be_image(path: Path) -> bool:
     return not (path.is_file() and os.access(path, os.R_OK) and _is_array(path))
 
 
-def _read_file(path: Path, port: Signature, ports: Sequence[Signature], options: argparse.Namespace) -> dict[str, Any]:
+def _read_file(path: Path, port: Signature, ports: Sequence[Signature], options: argparse.Namespace) -> Sample:
     if not _is_array(path):
         return {port.name: read_image(path, port, options)}
     with path.open("rb") as file:

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import argparse
 import json
-from typing import Any
 
 from lite_core import diagnostics, testing
-from lite_core.cli.options import add_command
+from lite_core.cli.options import Subparsers, add_command
 from lite_core.cli.output import print_json, print_table, say
 from lite_core.errors import InputError
 from lite_core.plugins import converters, install_command, installed
 
 
-def add_commands(commands: Any) -> None:
+def add_commands(commands: Subparsers) -> None:
     add_command(commands, plugins_command, "lite plugins")
     ops = add_command(commands, ops_command, "lite ops --format paddle")
     ops.add_argument("--format", help="list the operators that this model format reads, instead")
@@ -73,7 +72,7 @@ def ops_command(options: argparse.Namespace) -> int:
 
 def check_command(options: argparse.Namespace) -> int:
     """Run the conformance cases on a target's kernels.
-    The cases cover odd sizes, broadcasting, empty tensors and NaN, over poisoned memory with guard bytes."""
+    The cases cover odd sizes, broadcasting, empty tensors and NaN. Guard bytes expose writes out of bounds."""
     reports = testing.check(options.target, ops=options.op, kernel=options.kernel)
     if not reports:
         raise InputError(f"no case fits these kernels of {options.target}; `lite ops` lists the ops")

@@ -9,11 +9,11 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from lite_core import diagnostics
 from lite_core.cli import files, saving
 from lite_core.cli.options import (
+    Subparsers,
     add_command,
     add_model_options,
     draw_shapes,
@@ -29,7 +29,7 @@ from lite_core.graph import Origin, Signature
 from lite_core.loading import read_model
 
 
-def add_commands(commands: Any) -> None:
+def add_commands(commands: Subparsers) -> None:
     inspect = add_command(commands, inspect_command, "lite inspect model/ --target cuda --draw graph.svg")
     bench = add_command(commands, bench_command, "lite bench rec/ --shape 1,3,48,100:499")
     profile = add_command(commands, profile_command, "lite profile det/ --shape 1,3,640,640 --trace trace.json")
@@ -102,7 +102,7 @@ def inspect_command(options: argparse.Namespace) -> int:
     return 0
 
 
-def _bench_samples(options: argparse.Namespace, ports: Sequence[Signature]) -> Iterator[Any]:
+def _bench_samples(options: argparse.Namespace, ports: Sequence[Signature]) -> Iterator[files.Sample]:
     calls = files.plan_calls(options, ports)
     if len(calls) > 1:
         return (files.read_call(call, ports, options) for call in itertools.cycle(calls))

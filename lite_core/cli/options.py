@@ -19,9 +19,10 @@ from lite_core.graph import Signature
 from lite_core.predictor import Predictor, load
 
 Command = Callable[[argparse.Namespace], int]
+Subparsers = argparse._SubParsersAction  # argparse has no public name for it
 
 
-def add_command(commands: Any, command: Command, example: str) -> argparse.ArgumentParser:
+def add_command(commands: Subparsers, command: Command, example: str) -> argparse.ArgumentParser:
     """A command named and described by its function."""
     summary, _, details = (command.__doc__ or "").partition("\n")
     parser: argparse.ArgumentParser = commands.add_parser(
@@ -60,7 +61,7 @@ def list_items(text: str, *, is_shape: bool = False) -> list[str]:
 def add_model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a model file, its folder, or hf://owner/repository[/path]")
     parser.add_argument(
-        "--target", type=_targets, default="cpu", help="cpu (default), cuda, opencl, host, auto, or a list: cuda,cpu"
+        "--target", type=_targets, default="cpu", help="cpu (default), host, auto, one of `lite plugins`, or a list"
     )
     parser.add_argument("--precision", default="float32", help="float32 (default), float16 or tf32")
     parser.add_argument("--threads", type=positive, help="for cpu; by default, the cores that the process may use")
@@ -93,7 +94,7 @@ def load_predictor(options: argparse.Namespace) -> Predictor:
 
 
 def draw_shapes(options: argparse.Namespace, inputs: Sequence[Signature], seed: int = 0) -> dict[str, list[int]]:
-    """The `--shape` arguments as numbers. One without a name serves every input of its rank; equal ranges agree."""
+    """Draw a size from each distinct range in `--shape`. A shape without a name applies to all inputs of its rank."""
     rng = np.random.default_rng(seed)
     ranges = dict.fromkeys(axis for _, axes in options.shape for axis in axes)
     drawn = {axis: axis[rng.integers(len(axis))] for axis in ranges}

@@ -12,20 +12,20 @@ import attrs
 import numpy as np
 
 
-def printable(text: Any) -> str:
+def printable(text: object) -> str:
     return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in str(text))
 
 
-def say(text: Any = "") -> None:
+def say(text: object = "") -> None:
     encoding = sys.stdout.encoding or "utf-8"
     print(printable(text).encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
-def complain(text: Any) -> None:
+def complain(text: object) -> None:
     print(printable(text), file=sys.stderr)
 
 
-def plain(value: Any) -> Any:
+def plain(value: Any) -> object:
     """A record as JSON's types. JSON has no NaN or infinity, so they become strings."""
     if attrs.has(type(value)):
         value = attrs.asdict(value, recurse=False)
@@ -39,13 +39,13 @@ def plain(value: Any) -> Any:
     return str(value) if is_text else value
 
 
-def print_json(value: Any) -> None:
+def print_json(value: object) -> None:
     print(json.dumps(plain(value), indent=2))
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """A heading that starts with > is that of a column of numbers."""
-    from rich.box import SIMPLE_HEAD
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A column whose heading starts with > is aligned to the right."""
+    from rich.box import SIMPLE_HEAD  # rich takes 25 ms to import, and most commands print no table
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
@@ -58,5 +58,5 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     Console(width=None if sys.stdout.isatty() else 200).print(table)
 
 
-def type_text(dtype: Any, shape: Sequence[Any]) -> str:
+def type_text(dtype: np.dtype, shape: Sequence[object]) -> str:
     return f"{dtype}[{', '.join(map(str, shape))}]"

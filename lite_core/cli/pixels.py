@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps, ImageSequence
+from PIL import Image, ImageFile, ImageOps, ImageSequence
+from PIL.TiffImagePlugin import TiffImageFile
 
 from lite_core.errors import InputError
 
@@ -22,8 +23,8 @@ _DEEP_HEADERS = {"JPEG2000": rb"\xff\x4f\xff\x51.{38}[\x08-\x25]", "AVIF": rb"pi
 _NATIVE_ORDER = sys.byteorder[0].upper()
 
 
-def decode(path: Path, channels: int, size: tuple[Any, Any]) -> np.ndarray:
-    """[height, width, channels], in uint8 or, for more than 8 bits, float32. An open side keeps the image's own."""
+def decode(path: Path, channels: int, size: tuple[int | str, int | str]) -> np.ndarray:
+    """[height, width, channels], in uint8 or, for more than 8 bits, float32. A side that is a string is not resized."""
     with Image.open(path) as file:
         _seek_only_page(file)
         deep = _deep_pixels(file, path)
@@ -38,11 +39,11 @@ def decode(path: Path, channels: int, size: tuple[Any, Any]) -> np.ndarray:
     return np.dstack([np.asarray(plane.resize((width, height), Image.Resampling.BILINEAR)) for plane in planes])
 
 
-def _seek_only_page(file: Any) -> None:
+def _seek_only_page(file: ImageFile.ImageFile) -> None:
     # The other frames of a camera's JPEG are previews or depth maps, and those of a Photoshop file are its layers.
     if file.format in ("MPO", "PSD") or (count := getattr(file, "n_frames", 1)) == 1:
         return
-    if file.format == "TIFF":
+    if isinstance(file, TiffImageFile):
         kinds = [file.tag_v2.get(_SUBFILE_TYPE, 0) for _ in ImageSequence.Iterator(file)]
         pages = [number for number, kind in enumerate(kinds) if not kind & _THUMBNAIL_OR_MASK]
         if len(pages) == 1:
@@ -53,7 +54,7 @@ def _seek_only_page(file: Any) -> None:
     raise InputError(f"it has {count} {noun}, and a call takes one image; save each as a file of its own")
 
 
-def _deep_pixels(file: Any, path: Path) -> np.ndarray | None:
+def _deep_pixels(file: ImageFile.ImageFile, path: Path) -> np.ndarray | None:
     """Grey or RGB, and then any alpha, of an image that has more than 8 bits."""
     tags = getattr(file, "tag_v2", {})
     bits = max(tags.get(_BITS_PER_SAMPLE, [0]))
@@ -73,19 +74,19 @@ def _deep_pixels(file: Any, path: Path) -> np.ndarray | None:
     return 255 - pixels if tags.get(_PHOTOMETRIC) == 0 else pixels  # Pillow heeds "white is zero" only up to 8 bits
 
 
-def _has_deep_samples(tile: Any) -> bool:
+def _has_deep_samples(tile: ImageFile._Tile) -> bool:
     if tile.codec_name.startswith("ppm"):
         return isinstance(tile.args, tuple) and tile.args[-1] > 255
     return tile.codec_name == "SGI16" or bool(re.search(";16[BLN]", str(tile.args)))
 
 
-def _header_says_deep(format: str, path: Path) -> bool:
-    """For the formats of which Pillow does not tell."""
+def _header_says_deep(format: str | None, path: Path) -> bool:
+    """Whether the header gives more than 8 bits, for the formats whose depth Pillow does not report."""
     with path.open("rb") as file:
         return format in _DEEP_HEADERS and bool(re.search(_DEEP_HEADERS[format], file.read(2**16), re.DOTALL))
 
 
-def _deep_colours(file: Any, path: Path) -> np.ndarray:
+def _deep_colours(file: ImageFile.ImageFile, path: Path) -> np.ndarray:
     """Pillow keeps the high byte of each sample. Told that the bytes are in the other order, it keeps the low one."""
     is_planar = getattr(file, "tag_v2", {}).get(_PLANAR_CONFIGURATION) == 2
     if is_planar or not all(_DEEP_COLOUR.search(str(tile.args)) for tile in file.tile):

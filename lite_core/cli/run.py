@@ -3,40 +3,28 @@
 from __future__ import annotations
 
 import argparse
+import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from lite_core.backend.tensor import Tensor
 from lite_core.cli import files, saving
-from lite_core.cli.options import add_command, add_model_options, load_predictor, user_path
+from lite_core.cli.options import Subparsers, add_command, add_model_options, load_predictor, user_path
 from lite_core.cli.output import complain, print_json, say, type_text
 from lite_core.errors import InputError, LiteError
 from lite_core.predictor import Predictor
 from lite_core.signals import raise_if_from_signal
 
+_Item = TypeVar("_Item")
 _FEW_VALUES = 8
-_OTHER_FORMATS = (
-    ".json",
-    ".csv",
-    ".txt",
-    ".png",
-    ".jpg",
-    ".jpeg",
-    ".tif",
-    ".tiff",
-    ".pt",
-    ".pkl",
-    ".bin",
-    ".h5",
-    ".mat",
-)
+_OTHER_FORMATS = re.compile(r"\.(json|csv|txt|png|jpe?g|tiff?|pt|pkl|bin|h5|mat)", re.IGNORECASE)
 
 
-def add_commands(commands: Any) -> None:
+def add_commands(commands: Subparsers) -> None:
     parser = add_command(commands, run_command, "lite run model/ photos/ --size 224x224 --save results/")
     add_model_options(parser)
     files.add_input_options(parser)
@@ -80,7 +68,7 @@ def run_command(options: argparse.Namespace) -> int:
 def _destinations(save: Path | None, calls: list[files.Call]) -> list[Path | None]:
     if save is None:
         return [None] * len(calls)
-    if save.suffix.lower() in _OTHER_FORMATS and not save.is_dir():
+    if _OTHER_FORMATS.fullmatch(save.suffix) and not save.is_dir():
         raise InputError(f"--save writes a .npz or .npy file, or a folder of them, not {save.suffix}")
     if save.suffix.lower() in (".npz", ".npy") and not save.is_dir():
         if len(calls) > 1:
@@ -93,14 +81,14 @@ def _destinations(save: Path | None, calls: list[files.Call]) -> list[Path | Non
     return list(paths)
 
 
-def _with_progress(items: list[Any]) -> Iterable[Any]:
+def _with_progress(items: list[_Item]) -> Iterable[_Item]:
     if not sys.stderr.isatty():
         for done, item in enumerate(items, 1):
             yield item
             if done * 10 // len(items) > (done - 1) * 10 // len(items):
                 complain(f"{done}/{len(items)}")
         return
-    from rich.console import Console
+    from rich.console import Console  # rich takes 25 ms to import
     from rich.progress import MofNCompleteColumn, Progress
 
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
@@ -108,7 +96,9 @@ def _with_progress(items: list[Any]) -> Iterable[Any]:
         yield from bar.track(items, description="running")
 
 
-def _run(predictor: Predictor, sample: Any, call: files.Call, destination: Path | None, options: Any) -> dict[str, Any]:
+def _run(
+    predictor: Predictor, sample: files.Sample, call: files.Call, destination: Path | None, options: argparse.Namespace
+) -> dict[str, Any]:
     outputs = predictor.run_tensors(sample)
     if destination is not None:
         saving.save_outputs(destination, predictor.outputs, outputs)

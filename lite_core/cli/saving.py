@@ -35,17 +35,17 @@ def save_text(path: Path, text: str) -> None:
 
 
 def save_outputs(path: Path, ports: Sequence[Signature], outputs: Sequence[Tensor]) -> None:
-    """A .npy file for a lone output, else a .npz file by name, with level i of a LoD under NAME.lodi."""
+    """A .npy file for a single output, else a .npz file by name, with level i of a LoD under NAME.lodi."""
     arrays: dict[str, np.ndarray] = {}
     for i, (port, tensor) in enumerate(zip(ports, outputs)):
         name = f"{port.name}.{i}" if port.name in arrays else port.name
         arrays[name] = tensor.numpy(copy=False)
         arrays.update({f"{name}.lod{level}": np.array(offsets) for level, offsets in enumerate(tensor.lod)})
-    is_lone = path.suffix.lower() == ".npy"
-    if is_lone and len(arrays) != 1:
+    is_npy = path.suffix.lower() == ".npy"
+    if is_npy and len(arrays) != 1:
         raise InputError(f"there are {len(arrays)} arrays to save, so give --save a .npz file")
     with _writing(path) as file:
-        if is_lone:
+        if is_npy:
             # Given a real file, NumPy writes through C and misses a failure of the last write.
             np.save(SimpleNamespace(write=file.write), arrays[name])
             return

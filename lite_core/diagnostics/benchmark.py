@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Iterable
-from typing import Any
 
 import attrs
 import numpy as np
@@ -25,10 +24,10 @@ class Benchmark:
     p99_ms: float
     calls_per_second: float
     peak_memory_mib: float | None
-    """The most that this process has held of the host's memory, since it began."""
+    """The peak resident set size of the process since it started."""
 
 
-def bench(predictor: Predictor, samples: Iterable[Any]) -> Benchmark:
+def bench(predictor: Predictor, samples: Iterable[object]) -> Benchmark:
     """Time `predictor.run` on each sample, copies to and from a GPU included. There must be two or more."""
     seconds = []
     for sample in samples:

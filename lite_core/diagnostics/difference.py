@@ -1,4 +1,4 @@
-"""Finding the first op at which two ways of running a model part."""
+"""Finding the first op at which two ways of running a model diverge."""
 
 from __future__ import annotations
 
@@ -24,21 +24,21 @@ class Difference:
     verdict: str
     """One of "same", "diverges", and "not finite" where both give NaN or infinity."""
     worst: float
-    """Among the outputs, relative to each one's largest magnitude."""
+    """The largest difference in any output, relative to that output's largest magnitude."""
     first_op: str | None = None
     detail: str | None = None
 
 
 def diff(
     model: Model,
-    sample: Any,
+    sample: object,
     options: Mapping[str, Any],
     baseline: Mapping[str, Any] = _PLAIN_NUMPY,
     tolerance: float = 1e-3,
 ) -> Difference:
     """Compare two sets of `Predictor` options on one sample.
 
-    The search runs ever shorter beginnings of the model, so the ops before the cut are fused as usual.
+    The search bisects over prefixes of the model, so the ops before the cut are fused as usual.
     """
     sides = [_with_context(side) for side in (options, baseline)]
 
@@ -46,7 +46,7 @@ def diff(
         return Predictor(part, **sides[side]).run(sample)
 
     def problem_after(count: int) -> str | None:
-        part = _beginning(model, count)
+        part = _prefix(model, count)
         return compare(results(part), results(part, 1), tolerance)[1]
 
     def first(is_bad: Callable[[int], bool]) -> tuple[int, str | None]:
@@ -65,7 +65,7 @@ def diff(
     if not all(np.isfinite(array).all() for array in got):
         # Masks hold infinity on purpose, so it is looked for only where no NaN comes out.
         test, name = (np.isnan, "NaN") if any(np.isnan(array).any() for array in got) else (np.isinf, "infinity")
-        _, label = first(lambda count: any(test(array).any() for array in results(_beginning(model, count))))
+        _, label = first(lambda count: any(test(array).any() for array in results(_prefix(model, count))))
         return Difference("not finite", worst, label, f"it gives {name}" if label else f"an input holds {name}")
     return Difference("same", worst)
 
@@ -76,8 +76,8 @@ def _with_context(options: Mapping[str, Any]) -> dict[str, Any]:
     return {**options, "target": contexts}
 
 
-def _beginning(model: Model, count: int) -> Model:
-    """The first `count` nodes, giving every tensor that the rest would read."""
+def _prefix(model: Model, count: int) -> Model:
+    """The model of the first `count` nodes. Its outputs are the tensors that later nodes read."""
     graph = clone(model.graph)
     graph.nodes, rest = graph.nodes[:count], {*graph.nodes[count:], graph.result}
     crossing = []
@@ -86,5 +86,5 @@ def _beginning(model: Model, count: int) -> Model:
             crossing.append(value)
         value.users = [user for user in value.users if user not in rest]
     graph.result = Node(graph.result.param, crossing)
-    graph.checks = {}  # they held for the whole model, and may speak of sizes that the rest defines
+    graph.checks = {}  # they held for the whole model, and may refer to sizes that the rest defines
     return Model(graph, model.inputs, tuple(Signature(str(i), v.dtype, ()) for i, v in enumerate(crossing)))

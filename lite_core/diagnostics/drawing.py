@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -13,8 +14,8 @@ from lite_core.graph import Graph, Node, Value
 from lite_core.predictor import Predictor
 
 _WIDTH, _HEIGHT, _GAP_X, _GAP_Y = 230, 44, 24, 26
-_COLOURS = {"cpu": "#bfdbfe", "cuda": "#bbf7d0", "opencl": "#fde68a", "host": "#fecaca", "": "#e5e7eb"}
-_OTHER_COLOUR = "#e9d5ff"
+_COLOURS = {"host": "#fecaca", "": "#e5e7eb"}
+_OTHER_COLOURS = ("#bfdbfe", "#bbf7d0", "#fde68a", "#e9d5ff")
 
 
 @attrs.define(eq=False)
@@ -41,37 +42,38 @@ def draw(predictor: Predictor) -> str:
         raise InputError("an input declares no shape, so the model has no graph to draw until it has run")
     graph = predictor._variants.latest.executable.graph
     names = [port.name for port in predictor.inputs for _ in range(1 + port.lod_level)]
-    makers = {value: _Box(name, str(value.type), "", []) for name, value in zip(names, graph.inputs)}
-    boxes = [*makers.values(), *_boxes(graph, makers)]
+    box_of = {value: _Box(name, str(value.type), "", []) for name, value in zip(names, graph.inputs)}
+    boxes = [*box_of.values(), *_boxes(graph, box_of)]
     names = [port.name for port in predictor.outputs for _ in range(1 + port.lod_level)]
-    boxes += [_Box(name, str(v.type), "", [makers[v]] if v in makers else []) for name, v in zip(names, graph.outputs)]
+    boxes += [_Box(name, str(v.type), "", [box_of[v]] if v in box_of else []) for name, v in zip(names, graph.outputs)]
     _lay_out(boxes)
 
     targets = sorted({box.target for box in boxes} - {""})
+    colours = dict(zip(targets, itertools.cycle(_OTHER_COLOURS))) | _COLOURS
     width = max(max((box.x for box in boxes), default=0) + _WIDTH + 4 * _GAP_X, _GAP_X + 100 * len(targets))
     height = max((box.y for box in boxes), default=0) + _HEIGHT + _GAP_Y
     size = f'width="{width}" height="{height}"'
     parts = [f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">']
     parts += [f'<rect {size} fill="white"/>']
     for i, target in enumerate(targets):
-        parts += [f'<rect x="{_GAP_X + 100 * i}" y="12" width="16" height="16" fill="{_colour(target)}"/>']
+        parts += [f'<rect x="{_GAP_X + 100 * i}" y="12" width="16" height="16" fill="{colours[target]}"/>']
         parts += [f'<text x="{_GAP_X + 100 * i + 22}" y="24">{_text(target)}</text>']
     parts += [_edge(source, box) for box in boxes for source in box.sources]
-    return "\n".join([*parts, *map(_drawn, boxes), "</svg>", ""])
+    return "\n".join([*parts, *(_drawn(box, colours[box.target]) for box in boxes), "</svg>", ""])
 
 
-def _boxes(graph: Graph, makers: dict[Value, _Box]) -> Iterator[_Box]:
+def _boxes(graph: Graph, box_of: dict[Value, _Box]) -> Iterator[_Box]:
     for node in graph.nodes:
-        sources = [makers[value] for value in node.inputs if value in makers]
+        sources = [box_of[value] for value in node.inputs if value in box_of]
         if node.bodies:
             yield (entry := _Box(node.op, node.label, "", sources))
             sources = [entry]
             for body in node.bodies:
-                makers.update(dict.fromkeys(body.inputs, entry))
-                yield from _boxes(body, makers)
-                sources += [makers[value] for value in body.outputs if value in makers]
+                box_of.update(dict.fromkeys(body.inputs, entry))
+                yield from _boxes(body, box_of)
+                sources += [box_of[value] for value in body.outputs if value in box_of]
         yield (box := _Box(_title(node), ", ".join(map(str, node.origins)), node.target or "", sources))
-        makers.update(dict.fromkeys(node.outputs, box))
+        box_of.update(dict.fromkeys(node.outputs, box))
 
 
 def _title(node: Node) -> str:
@@ -89,10 +91,6 @@ def _lay_out(boxes: list[_Box]) -> None:
         taken[box.row].add(box.column)
 
 
-def _colour(target: str) -> str:
-    return _COLOURS.get(target, _OTHER_COLOUR)
-
-
 def _text(text: str, most: int = 2000) -> str:
     shown = "".join(character if character.isprintable() else "?" for character in text)
     return html.escape(shown if len(shown) <= most else shown[: most - 1] + "…")
@@ -105,10 +103,10 @@ def _edge(source: _Box, box: _Box) -> str:
     return f'<path d="{curve}" fill="none" stroke="#6b7280"/>'
 
 
-def _drawn(box: _Box) -> str:
+def _drawn(box: _Box, colour: str) -> str:
     return (
         f'<g transform="translate({box.x} {box.y})"><title>{_text(f"{box.title}: {box.subtitle}")}</title>'
-        f'<rect width="{_WIDTH}" height="{_HEIGHT}" rx="6" fill="{_colour(box.target)}" stroke="#374151"/>'
+        f'<rect width="{_WIDTH}" height="{_HEIGHT}" rx="6" fill="{colour}" stroke="#374151"/>'
         f'<text x="8" y="18" font-weight="bold">{_text(box.title, 30)}</text>'
         f'<text x="8" y="35" font-size="11">{_text(box.subtitle, 35)}</text></g>'
     )

@@ -31,7 +31,7 @@ class Profile:
     total_ms: float
 
     def trace(self) -> dict[str, Any]:
-        """The ops end to end, a track per target, in the JSON trace format that Perfetto opens."""
+        """The ops back to back, with a track per target, in the JSON trace format that Perfetto opens."""
         tracks = {target: i for i, target in enumerate(dict.fromkeys(op.target for op in self.ops), 1)}
         events: list[dict[str, Any]] = [
             {"ph": "M", "pid": 1, "tid": track, "name": "thread_name", "args": {"name": target}}
@@ -47,7 +47,7 @@ class Profile:
         return {"traceEvents": events, "displayTimeUnit": "ms"}
 
 
-def profile(predictor: Predictor, sample: Any, runs: int = 10) -> Profile:
+def profile(predictor: Predictor, sample: object, runs: int = 10) -> Profile:
     """Each op's median time over `runs` calls, by the device's own timer."""
     if runs < 1:
         raise InputError("a profile needs at least one run")
@@ -61,7 +61,7 @@ def profile(predictor: Predictor, sample: Any, runs: int = 10) -> Profile:
             total[node] += seconds
     ms = {node: 1e3 * statistics.median(total.get(node, 0) for total in totals) for node in totals[0]}
 
-    # Of the nodes that stand for one of the model's layers, the slowest is taken to do its arithmetic.
+    # Where one of the model's layers became several nodes, its FLOPs are credited to the slowest.
     worker = {origin: node for node in sorted(ms, key=ms.__getitem__) for origin in node.origins}
     flops: Counter[Node | None] = Counter()
     for origin, count in variant.cost.flops(sizes).items():

@@ -1,18 +1,16 @@
 """Tensor arrays. In a graph a write gives a new array, so these are plain data flow.
 
-Their meaning is on `Tensor`s rather than NumPy arrays, since slots stay on their device.
+They have no NumPy reference: `host` implements them on `Tensor`s, since slots stay on their device.
 """
 
 from __future__ import annotations
-
-from typing import Any
 
 import attrs
 import numpy as np
 
 from lite_core.errors import ShapeError
 from lite_core.ops.param import Param, common_dtype, expect_rank, integer, resolve_axis
-from lite_core.sizes import data_dependent, require, require_equal
+from lite_core.sizes import Dim, data_dependent, require, require_equal
 from lite_core.types import ArrayType, TensorType, as_dtype
 
 
@@ -32,13 +30,13 @@ def _expect_array(array: ArrayType) -> ArrayType:
     return array
 
 
-def _slot_shape(array: ArrayType) -> list[Any]:
+def _slot_shape(array: ArrayType) -> list[Dim | None]:
     if not isinstance(array, ArrayType) or array.shape is None:
         raise ShapeError("it reads a tensor array that nothing has written")
     return list(array.shape)
 
 
-def _opened(dtype: np.dtype, shape: list[Any]) -> TensorType:
+def _with_symbols(dtype: np.dtype, shape: list[Dim | None]) -> TensorType:
     return TensorType(dtype, [data_dependent("slot") if size is None else size for size in shape])
 
 
@@ -113,7 +111,7 @@ class ReadFromArrayParam(ArrayParam):
 
     def infer(self, array: ArrayType, i: TensorType) -> TensorType:
         _expect_index(i)
-        return _opened(array.dtype, _slot_shape(array))
+        return _with_symbols(array.dtype, _slot_shape(array))
 
 
 class ArrayLengthParam(ArrayParam):
@@ -138,4 +136,4 @@ class ArrayToTensorParam(ArrayParam):
     def infer(self, array: ArrayType) -> TensorType:
         shape = _slot_shape(array)
         axis = resolve_axis(self.axis, len(shape) + self.stack)
-        return _opened(array.dtype, [*shape[:axis], None, *shape[axis + (not self.stack) :]])
+        return _with_symbols(array.dtype, [*shape[:axis], None, *shape[axis + (not self.stack) :]])

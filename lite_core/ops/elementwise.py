@@ -12,7 +12,7 @@ import numpy as np
 from lite_core import sizes
 from lite_core.errors import ShapeError
 from lite_core.ops.param import Param, common_dtype, integer, widened
-from lite_core.sizes import Dim, broadcast_shapes, equal, less, select
+from lite_core.sizes import Dim, broadcast_shapes, equal, less, select, static
 from lite_core.types import TensorType, as_dtype
 
 _Function = Callable[..., Any]
@@ -41,7 +41,7 @@ def _erf(x: np.ndarray) -> np.ndarray:
     return (table[knot.astype(np.intp) + 2560] + slope * gap * (1 - centre * gap - gap * gap / 3)).astype(x.dtype)
 
 
-def _sigmoid(x: np.ndarray) -> np.ndarray:
+def sigmoid(x: np.ndarray) -> np.ndarray:
     return 1 / (1 + np.exp(-x))
 
 
@@ -49,7 +49,7 @@ def _softplus(x: np.ndarray) -> np.ndarray:
     return np.logaddexp(x, 0)
 
 
-# op: (meaning, the kinds of element that it takes)
+# op: (NumPy function, the `dtype.kind`s that it takes)
 _BINARY: dict[str, tuple[_Function, str]] = {
     "elementwise_add": (np.add, "iuf"),
     "elementwise_sub": (np.subtract, "iuf"),
@@ -95,8 +95,8 @@ _UNARY: dict[str, tuple[_Function, str]] = {
     "log": (np.log, "f"),
     "log1p": (np.log1p, "f"),
     "erf": (_erf, "f"),
-    "sigmoid": (_sigmoid, "f"),
-    "silu": (lambda x: x * _sigmoid(x), "f"),
+    "sigmoid": (sigmoid, "f"),
+    "silu": (lambda x: x * sigmoid(x), "f"),
     "softplus": (_softplus, "f"),
     "mish": (lambda x: x * np.tanh(_softplus(x)), "f"),
     "hard_swish": (lambda x: x * (np.clip(x + 3, 0, 6) / 6), "f"),
@@ -159,7 +159,7 @@ class ElementwiseParam(Param):
 
     axis: int = attrs.field(default=-1, validator=integer)
 
-    def aligned(self, x: tuple[Any, ...], y: tuple[Any, ...]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    def aligned(self, x: tuple[Dim, ...], y: tuple[Dim, ...]) -> tuple[tuple[Dim, ...], tuple[Dim, ...]]:
         """Shapes for the operands under which plain broadcasting honours `axis`."""
         if self.axis == -1 or len(x) == len(y):
             return x, y
@@ -173,12 +173,13 @@ class ElementwiseParam(Param):
         return TensorType(bool if self.op in _COMPARISONS else dtype, broadcast_shapes(*self.aligned(x.shape, y.shape)))
 
     def reference(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        x_shape, y_shape = self.aligned(x.shape, y.shape)
-        return _BINARY[self.op][0](widened(x).reshape(x_shape), widened(y).reshape(y_shape))
+        return _BINARY[self.op][0](*self._reshaped(widened(x), widened(y)))
 
     def on_sizes(self, *inputs: np.ndarray) -> np.ndarray | None:
-        shapes = self.aligned(inputs[0].shape, inputs[1].shape)
-        return _map_sizes(_ON_SIZES.get(self.op), *map(np.reshape, inputs, shapes))
+        return _map_sizes(_ON_SIZES.get(self.op), *self._reshaped(*inputs))
+
+    def _reshaped(self, x: np.ndarray, y: np.ndarray) -> list[np.ndarray]:
+        return [array.reshape(list(map(static, shape))) for array, shape in zip((x, y), self.aligned(x.shape, y.shape))]
 
 
 class UnaryParam(Param):

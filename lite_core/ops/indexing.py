@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import attrs
 import numpy as np
 
 from lite_core.errors import InputError, ShapeError
 from lite_core.ops.expansion import Builder, V
-from lite_core.ops.param import Param, common_dtype, expect_rank, integer, one_of, resolve_axis
-from lite_core.sizes import data_dependent, less, require, require_equal, static
+from lite_core.ops.param import Param, common_dtype, expect_rank, expect_shape, integer, one_of, resolve_axis
+from lite_core.sizes import Dim, data_dependent, less, require, require_equal, static
 from lite_core.types import TensorType
 
 _COMBINERS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
@@ -45,7 +44,7 @@ def _along(x: np.ndarray, index: np.ndarray, axis: int) -> tuple[np.ndarray, ...
     return tuple(positions)
 
 
-def _picked_shape(x: TensorType, index: TensorType, batch_dims: int = 0) -> tuple[Any, ...]:
+def _picked_shape(x: TensorType, index: TensorType, batch_dims: int = 0) -> tuple[Dim, ...]:
     _expect_indices(index)
     depth = index.shape[-1] if index.rank > batch_dims >= 0 else None
     if not isinstance(depth, int) or not 0 < depth <= x.rank - batch_dims:
@@ -73,7 +72,7 @@ def _gather_at(b: Builder[V], x: V, coordinates: Sequence[V]) -> V:
     return b.gather(rows, b.where(is_outside, -1, position), wraps=False)
 
 
-def _own_coordinates(b: Builder[V], shape: tuple[Any, ...]) -> list[V]:
+def _own_coordinates(b: Builder[V], shape: tuple[Dim, ...]) -> list[V]:
     return [b.reshape(b.arange(size), (size, *[1] * (len(shape) - 1 - axis))) for axis, size in enumerate(shape)]
 
 
@@ -110,7 +109,7 @@ class GatherParam(Param):
 
 @attrs.frozen(eq=False, repr=False)
 class TakeAlongAxisParam(Param):
-    """One element for each index, found by replacing its own coordinate on `axis`. Negative indices wrap."""
+    """As NumPy's `take_along_axis` and ONNX's GatherElements. Negative indices count from the end."""
 
     ops = ("take_along_axis",)
 
@@ -162,7 +161,7 @@ class PutAlongAxisParam(Param):
     def infer(self, x: TensorType, index: TensorType, updates: TensorType) -> TensorType:
         common_dtype(x, updates)
         _check_along(x, index, self.axis)
-        _expect_updates(updates, index.shape)
+        expect_shape(updates, index.shape, "the updates")
         return x
 
     def reference(self, x: np.ndarray, index: np.ndarray, updates: np.ndarray) -> np.ndarray:
@@ -179,17 +178,11 @@ class ScatterNdParam(Param):
 
     def infer(self, x: TensorType, index: TensorType, updates: TensorType) -> TensorType:
         common_dtype(x, updates)
-        _expect_updates(updates, _picked_shape(x, index))
+        expect_shape(updates, _picked_shape(x, index), "the updates")
         return x
 
     def reference(self, x: np.ndarray, index: np.ndarray, updates: np.ndarray) -> np.ndarray:
         return _scatter(x, _coordinates(x, index), updates, self.reduction)
-
-
-def _expect_updates(updates: TensorType, shape: tuple[Any, ...]) -> None:
-    expect_rank(updates, len(shape), "the updates")
-    for have, want in zip(updates.shape, shape):
-        require_equal(have, want, "the updates have shape {}, not {}", updates.shape, shape)
 
 
 class NonzeroParam(Param):

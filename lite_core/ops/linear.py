@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import attrs
 import numpy as np
 
@@ -51,7 +49,7 @@ class FcParam(Param):
             require(bias.shape == weight.shape[1:], "bias {} does not fit weights {}", bias.shape, weight.shape)
         return x.with_shape((*x.shape[:-1], weight.shape[1]))
 
-    def reference(self, x: np.ndarray, weight: np.ndarray, bias: Any = 0) -> np.ndarray:
+    def reference(self, x: np.ndarray, weight: np.ndarray, bias: np.ndarray | int = 0) -> np.ndarray:
         return widened(x) @ widened(weight) + bias
 
     def expand(self, builder: Builder[V], *inputs: V) -> V | None:
@@ -64,7 +62,7 @@ class AttentionParam(Param):
     """softmax(where(keep, scale * q @ k.T, 0) + mask) @ v, for q, k and v of shape [batch, heads, length, depth].
 
     `mask` and the boolean `keep` are optional, and broadcast to [batch, heads, queries, keys]. Where `keep` is false
-    the mask takes the score's place, even that of a NaN, as in `masked_fill`.
+    the score is replaced by the mask's value, even if it was NaN, as in `masked_fill`.
     """
 
     ops = ("attention",)
@@ -95,7 +93,9 @@ class AttentionParam(Param):
                 require(maximum(equal(have, want), equal(have, 1)), "mask {} does not fit {}", given.shape, scores)
         return q.with_shape((*q.shape[:3], v.shape[3]))
 
-    def reference(self, q: np.ndarray, k: np.ndarray, v: np.ndarray, mask: Any = 0, keep: Any = None) -> np.ndarray:
+    def reference(
+        self, q: np.ndarray, k: np.ndarray, v: np.ndarray, mask: np.ndarray | int = 0, keep: np.ndarray | None = None
+    ) -> np.ndarray:
         scores = widened(q) @ widened(k).mT * self.scale
         weights = SoftmaxParam().reference((scores if keep is None else np.where(keep, scores, 0)) + mask)
         return (np.where(np.isnan(weights), 0, weights) if self.nan_to_zero else weights) @ widened(v)

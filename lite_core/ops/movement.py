@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import Any, cast
 
 import attrs
 import numpy as np
 
 from lite_core.errors import ShapeError
-from lite_core.ops.param import Param, as_axes, common_dtype, expect_rank, integer, resolve_axis
-from lite_core.sizes import Dim, equal, less, maximum, minimum, require, require_equal
+from lite_core.ops.param import Index, Param, as_axes, common_dtype, expect_rank, integer, resolve_axis
+from lite_core.sizes import Dim, equal, less, maximum, minimum, require, require_equal, static
 from lite_core.types import TensorType, as_dims
 
 
@@ -37,8 +36,8 @@ class ReshapeParam(_Movement):
         require_equal(x.size, math.prod(self.shape), "cannot reshape {} to {}", x.shape, self.shape)
         return x.with_shape(self.shape)
 
-    def reference(self, x: Any) -> np.ndarray:
-        return x.reshape(self.shape)
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        return x.reshape(list(map(static, self.shape)))
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -79,9 +78,10 @@ class SliceParam(_Movement):
                 require(maximum(equal(count, 0), inside), "{} elements from {} leave an axis of {}", count, start, size)
         return x.with_shape(self.shape)
 
-    def reference(self, x: Any) -> np.ndarray:
-        strided = x[(*(slice(start, None, step or 1) for start, step in zip(self.starts, self.steps)), ...)]
-        return strided[(*map(slice, self.shape), ...)]
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        strided: Index = (*(slice(start, None, step or 1) for start, step in zip(self.starts, self.steps)), ...)
+        cropped: Index = (*map(slice, self.shape), ...)
+        return x[strided][cropped]
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -99,8 +99,8 @@ class ExpandParam(_Movement):
             require(maximum(equal(have, want), equal(have, 1)), "cannot expand {} to {}", x.shape, self.shape)
         return x.with_shape(self.shape)
 
-    def reference(self, x: Any) -> np.ndarray:
-        return np.broadcast_to(x, cast(tuple[int, ...], self.shape))
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(x, list(map(static, self.shape)))
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -144,7 +144,7 @@ class PadParam(Param):
         return x.with_shape(a + size + b for a, size, b in zip(self.before, x.shape, self.after))
 
     def reference(self, x: np.ndarray) -> np.ndarray:
-        widths: Any = list(zip(self.before, self.after))
+        widths = [(static(before), static(after)) for before, after in zip(self.before, self.after)]
         return np.pad(x, widths, constant_values=np.array(self.value).astype(x.dtype)) if widths else x
 
 

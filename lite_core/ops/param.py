@@ -3,26 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from types import EllipsisType
+from typing import Any, ClassVar, SupportsInt
 
 import attrs
 import numpy as np
 
 from lite_core.errors import InputError, ShapeError
 from lite_core.ops.expansion import Builder, V
+from lite_core.sizes import Dim, require_equal
 from lite_core.types import TensorType
 
-Validator = Callable[[Any, Any, Any], None]
+Index = tuple[int | slice | EllipsisType, ...]
+Validator = Callable[[object, attrs.Attribute, Any], None]
 
 
-def _known_op(param: Param, _field: Any, op: str) -> None:
+def _known_op(param: Param, _field: attrs.Attribute, op: str) -> None:
     if op not in param.ops:
         raise InputError(f"{type(param).__name__} describes {', '.join(param.ops) or 'no op'}, not {op!r}")
 
 
 @attrs.frozen(eq=False, repr=False)
 class Param:
-    """An op's attributes, shape rule and meaning. A subclass that adds fields is a frozen attrs class.
+    """An op's attributes, shape inference and NumPy reference. A subclass that adds fields is a frozen attrs class.
 
     Fields may hold open sizes; `reference` sees them as plain integers.
     """
@@ -30,7 +33,7 @@ class Param:
     ops: ClassVar[tuple[str, ...]] = ()
     """The names of the ops that the class describes."""
     is_control: ClassVar[bool] = False
-    """Shape arithmetic and control flow are not placements: `strict` lets them run on `host`."""
+    """True for shape arithmetic and control flow, which may run on `host` even under `strict`."""
     is_pure: ClassVar[bool] = True
     """False for an op that must run on every call even though its inputs are constant."""
     takes_lod: ClassVar[bool] = False
@@ -54,35 +57,28 @@ class Param:
         fields = (f"{field.name}={getattr(self, field.name)!r}" for field in attrs.fields(type(self)))
         return f"{type(self).__name__}({', '.join(fields)})"
 
-    if TYPE_CHECKING:  # each op has its own operands
+    # With `*Any, **Any`, a type checker lets each op declare its own operands.
+    def infer(self, *inputs: Any, **_: Any) -> Any:
+        """The type of the result, or a tuple of them. Use `lite_core.sizes.require` for what must hold."""
+        raise NotImplementedError(f"{type(self).__name__} has no shape rule")
 
-        def infer(self, *inputs: Any, **_: Any) -> Any: ...
-
-        def reference(self, *inputs: Any, **_: Any) -> Any: ...
-
-    else:
-
-        def infer(self, *inputs):
-            """The type of the result, or a tuple of them. Use `lite_core.sizes.require` for what must hold."""
-            raise NotImplementedError(f"{type(self).__name__} has no shape rule")
-
-        def reference(self, *inputs):
-            """The result in plain NumPy, or a tuple of them. The inputs must be left as they are."""
-            raise NotImplementedError(f"{type(self).__name__} has no reference")
+    def reference(self, *inputs: Any, **_: Any) -> Any:
+        """The result in plain NumPy, or a tuple of them. The inputs must be left as they are."""
+        raise NotImplementedError(f"{type(self).__name__} has no reference")
 
     def on_sizes(self, *inputs: np.ndarray) -> np.ndarray | None:
-        """The result for object arrays of sizes, if the op can work on them. Such an op launches nothing."""
+        """The result for object arrays of symbolic sizes, or None. With one, the op folds into shape arithmetic."""
         return None
 
     def expand(self, builder: Builder[V], *inputs: V) -> V | Sequence[V] | None:
-        """The op in terms of simpler ones, for a target that has those but not this. None if there are none."""
+        """The op decomposed into simpler ones, for a target that lacks it. None if it has no decomposition."""
         return None
 
 
 def checked(test: Callable[[Any], bool], expected: str) -> Validator:
     """An attrs validator that raises a `LiteError`."""
 
-    def validate(param: Any, field: Any, value: Any) -> None:
+    def validate(param: object, field: attrs.Attribute, value: object) -> None:
         if not test(value):
             raise InputError(f"{type(param).__name__}.{field.name} must be {expected}, not {value!r}")
 
@@ -94,11 +90,11 @@ def frozen_sequence(values: Iterable[Any]) -> tuple[Any, ...]:
     return tuple(values)
 
 
-def as_axes(axes: Iterable[Any]) -> tuple[int, ...]:
+def as_axes(axes: Iterable[SupportsInt]) -> tuple[int, ...]:
     return tuple(map(int, axes))
 
 
-def _is_integer(value: Any) -> bool:
+def _is_integer(value: object) -> bool:
     return isinstance(value, (int, np.integer)) and not isinstance(value, bool)
 
 
@@ -131,6 +127,12 @@ def common_dtype(*types: TensorType | None, kinds: str = "biuf") -> np.dtype:
 def expect_rank(x: TensorType, rank: int, role: str = "the input") -> None:
     if x.rank != rank:
         raise ShapeError(f"{role} must have {rank} axes, but is {x}")
+
+
+def expect_shape(x: TensorType, shape: tuple[Dim, ...], role: str) -> None:
+    expect_rank(x, len(shape), role)
+    for have, want in zip(x.shape, shape):
+        require_equal(have, want, f"{role} must have shape {{}}, not {{}}", shape, x.shape)
 
 
 def widened(x: np.ndarray) -> np.ndarray:

@@ -3,28 +3,28 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any
 
 import attrs
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lite_core.errors import InputError
+from lite_core.ops.elementwise import sigmoid
 from lite_core.ops.expansion import Builder, V
-from lite_core.ops.param import Param, common_dtype, expect_rank, frozen_sequence, one_of, positive, widened
-from lite_core.sizes import Dim, less, require, require_equal
+from lite_core.ops.param import (
+    Param,
+    common_dtype,
+    expect_rank,
+    expect_shape,
+    frozen_sequence,
+    one_of,
+    positive,
+    widened,
+)
+from lite_core.sizes import Dim, less, require, static
 from lite_core.types import TensorType
 
 _GATES = {"gru": 3, "gru_reset_first": 3, "lstm": 4, "tanh": 1, "relu": 1}
-
-
-def _sigmoid(x: np.ndarray) -> np.ndarray:
-    return 1 / (1 + np.exp(-x))
-
-
-def _expect_shape(role: str, value: TensorType, shape: tuple[Dim, ...]) -> None:
-    expect_rank(value, len(shape), role)
-    for have, want in zip(value.shape, shape):
-        require_equal(have, want, f"{role} must have shape {{}}, not {{}}", shape, value.shape)
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -75,19 +75,19 @@ class RecurrentParam(Param):
         directions, hidden, batch = len(self.reverse), weight.shape[2], starts.shape[0]
         width = self.gates * hidden
         require(less(0, hidden * directions), "a recurrence needs hidden units and a direction")
-        _expect_shape("the input", x, (x.shape[0], directions * width))
-        _expect_shape("the weight", weight, (directions, width, hidden))
-        _expect_shape("the bias", bias, (directions, width))
-        _expect_shape("the state", state, (1 + (self.cell == "lstm"), directions, batch, hidden))
-        _expect_shape("the lengths", lengths, (batch,))
+        expect_shape(x, (x.shape[0], directions * width), "the input")
+        expect_shape(weight, (directions, width, hidden), "the weight")
+        expect_shape(bias, (directions, width), "the bias")
+        expect_shape(state, (1 + (self.cell == "lstm"), directions, batch, hidden), "the state")
+        expect_shape(lengths, (batch,), "the lengths")
         if peepholes is not None:
             require(self.cell == "lstm", "only an LSTM has peepholes")
-            _expect_shape("the peepholes", peepholes, (directions, 3, hidden))
+            expect_shape(peepholes, (directions, 3, hidden), "the peepholes")
         return x.with_shape((x.shape[0], directions * hidden)), state
 
     def reference(self, *inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         x, weight, bias, state, starts, lengths, *peepholes = map(widened, inputs)
-        stride: Any = self.stride
+        stride = static(self.stride)
         if np.any((lengths < 0) | (lengths > 0) & ((starts < 0) | (starts + (lengths - 1) * stride >= len(x)))):
             raise InputError(f"a sequence's length is negative or runs past the {len(x)} rows of the input")
         directions, width, hidden = weight.shape
@@ -102,19 +102,21 @@ class RecurrentParam(Param):
                 y[rows, d] = state[0, d, live]
         return y.reshape(len(x), directions * hidden), state
 
-    def _step(self, x: np.ndarray, weight: np.ndarray, bias: np.ndarray, peephole: Any, *state: np.ndarray) -> Any:
+    def _step(
+        self, x: np.ndarray, weight: np.ndarray, bias: np.ndarray, peephole: np.ndarray, *state: np.ndarray
+    ) -> ArrayLike:
         h = state[0]
         u = h @ weight.T + bias
         if self.cell == "lstm":
             i, f, g, o = np.split(x + u, 4, 1)
-            cell = _sigmoid(f + peephole[1] * state[1]) * state[1] + _sigmoid(i + peephole[0] * state[1]) * np.tanh(g)
-            return _sigmoid(o + peephole[2] * cell) * np.tanh(cell), cell
+            cell = sigmoid(f + peephole[1] * state[1]) * state[1] + sigmoid(i + peephole[0] * state[1]) * np.tanh(g)
+            return sigmoid(o + peephole[2] * cell) * np.tanh(cell), cell
         if self.gates == 1:
             return np.tanh(x + u) if self.cell == "tanh" else np.maximum(x + u, 0)
         last = slice(2 * h.shape[1], None)
-        r, z, _ = np.split(_sigmoid(x + u), 3, 1)
-        recalled = r * u[:, last] if self.cell == "gru" else (r * h) @ weight[last].T + bias[last]
-        return z * h + (1 - z) * np.tanh(x[:, last] + recalled)
+        r, z, _ = np.split(sigmoid(x + u), 3, 1)
+        from_state = r * u[:, last] if self.cell == "gru" else (r * h) @ weight[last].T + bias[last]
+        return z * h + (1 - z) * np.tanh(x[:, last] + from_state)
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -131,9 +133,9 @@ class SearchGrnnParam(Param):
         common_dtype(x, wi, wh, kinds="f")
         expect_rank(x, 2)
         expect_rank(offsets, 1, "the LoD")
-        _expect_shape("the input", x, (x.shape[0], self.num_input))
-        _expect_shape("wi", wi, (3, self.num_hidden, self.num_input))
-        _expect_shape("wh", wh, (3, self.num_hidden, self.num_hidden))
+        expect_shape(x, (x.shape[0], self.num_input), "the input")
+        expect_shape(wi, (3, self.num_hidden, self.num_input), "wi")
+        expect_shape(wh, (3, self.num_hidden, self.num_hidden), "wh")
         return x.with_shape((x.shape[0], self.num_hidden))
 
     def reference(self, x: np.ndarray, wi: np.ndarray, wh: np.ndarray, offsets: np.ndarray) -> np.ndarray:
@@ -142,8 +144,8 @@ class SearchGrnnParam(Param):
             h = np.zeros(self.num_hidden, y.dtype)
             for row in range(begin, end):
                 (x_c, x_r, x_z), (h_c, h_r, h_z) = wi @ widened(x[row]), wh @ h
-                z = _sigmoid(x_z + h_z)
-                y[row] = h = z * h + (1 - z) * np.tanh(x_c + _sigmoid(x_r + h_r) * h_c)
+                z = sigmoid(x_z + h_z)
+                y[row] = h = z * h + (1 - z) * np.tanh(x_c + sigmoid(x_r + h_r) * h_c)
         return y
 
     def expand(self, builder: Builder[V], *inputs: V) -> V | None:

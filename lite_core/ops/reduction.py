@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import attrs
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from lite_core.errors import ShapeError
 from lite_core.ops.expansion import Builder, V
 from lite_core.ops.param import Param, as_axes, common_dtype, expect_rank, integer, resolve_axis, widened
-from lite_core.sizes import Dim, less, minimum, require, require_equal
+from lite_core.sizes import Dim, less, minimum, require, require_equal, static
 from lite_core.types import TensorType
 
 
@@ -19,7 +18,7 @@ def _reduced(shape: tuple[Dim, ...], axes: set[int], keep_dims: bool) -> list[Di
     return [1 if axis in axes else size for axis, size in enumerate(shape) if keep_dims or axis not in axes]
 
 
-def _range_of(dtype: np.dtype) -> tuple[Any, Any]:
+def _range_of(dtype: np.dtype) -> tuple[float, float]:
     if dtype.kind in "bf":
         return (False, True) if dtype.kind == "b" else (-np.inf, np.inf)
     return np.iinfo(dtype).min, np.iinfo(dtype).max
@@ -27,7 +26,7 @@ def _range_of(dtype: np.dtype) -> tuple[Any, Any]:
 
 @attrs.frozen(eq=False, repr=False)
 class ReduceParam(Param):
-    """Reduce over `axes`, keeping the element type. The maximum of nothing is the type's lowest value."""
+    """Reduce over `axes`, keeping the element type. The maximum of an empty axis is the type's lowest value."""
 
     ops = ("reduce_sum", "reduce_mean", "reduce_max", "reduce_min", "reduce_prod")
 
@@ -41,7 +40,7 @@ class ReduceParam(Param):
             raise ShapeError(f"axes {list(self.axes)} name one axis twice")
         return x.with_shape(_reduced(x.shape, axes, self.keep_dims))
 
-    def reference(self, x: np.ndarray) -> Any:
+    def reference(self, x: np.ndarray) -> np.ndarray | np.generic:
         if self.op in ("reduce_max", "reduce_min"):
             extreme, start = (np.max, 0) if self.op == "reduce_max" else (np.min, 1)
             return extreme(x, self.axes, keepdims=self.keep_dims, initial=_range_of(x.dtype)[start])
@@ -55,7 +54,7 @@ class ReduceParam(Param):
 
 @attrs.frozen(eq=False, repr=False)
 class ArgReduceParam(Param):
-    """The first position of the largest or smallest value along `axis`, as int64. NaN wins."""
+    """The first position of the largest or smallest value along `axis`, as int64. NaN counts as both."""
 
     ops = ("arg_max", "arg_min")
 
@@ -101,8 +100,8 @@ class TopKParam(Param):
         return np.take_along_axis(x, order, self.axis), order
 
     def _candidates(self, rows: np.ndarray) -> np.ndarray | None:
-        """The positions of each row's `k`, in the row's order, if a partition finds them: ties and NaN need a sort."""
-        k: Any = self.k
+        """The ascending positions of each row's top `k`, by a partition. None if ties or NaN call for a sort."""
+        k = static(self.k)
         if not (rows.size and 0 < 4 * k <= rows.shape[-1]):
             return None
         rank = rows.shape[-1] - k if self.largest else k - 1
@@ -162,7 +161,7 @@ class SoftmaxParam(Param):
 class LayerNormParam(Param):
     """Normalise the last axis, then apply the optional scale and bias, one value per position on it.
 
-    `rms_norm` leaves the mean in.
+    `rms_norm` does not subtract the mean.
     """
 
     ops = ("layer_norm", "rms_norm")
@@ -178,7 +177,7 @@ class LayerNormParam(Param):
                 require_equal(weight.shape[0], x.shape[-1], "weights {} do not fit {}", weight.shape, x.shape)
         return x
 
-    def reference(self, x: np.ndarray, scale: Any = 1, bias: Any = 0) -> np.ndarray:
+    def reference(self, x: np.ndarray, scale: np.ndarray | int = 1, bias: np.ndarray | int = 0) -> np.ndarray:
         x = x.astype(np.float64)
         count = np.float64(x.shape[-1])
         if self.op == "layer_norm":

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import attrs
 import numpy as np
@@ -17,8 +17,8 @@ from lite_core.types import TensorType
 class ResizeAxis:
     """Position d of `size` reads the source at (d * step + start) / denominator.
 
-    Integers state every convention exactly, and stay expressions of the open axes. Half-pixel centres
-    from n to o are `ResizeAxis(o, 2 * n, n - o, 2 * o)`. `shift` serves only `ResizeParam.rounded_position`.
+    Integers express every coordinate transform exactly, even for open axes. Half-pixel centres from
+    n to o are `ResizeAxis(o, 2 * n, n - o, 2 * o)`. `shift` serves only `ResizeParam.rounded_position`.
     """
 
     SHIFT_UNIT: ClassVar[int] = 1 << 24
@@ -31,7 +31,7 @@ class ResizeAxis:
 
     @property
     def factor(self) -> int | None:
-        """k if the nearest source of every d is d // k."""
+        """The whole upsampling factor k, if every position d reads the source at d // k."""
         step, start, denominator = self.step, self.start, self.denominator
         if isinstance(step, int) and isinstance(start, int) and isinstance(denominator, int) and same(self.shift, 0):
             return denominator // step if 0 <= start < step and denominator % step == 0 else None
@@ -73,12 +73,12 @@ class ResizeParam(SpatialParam):
 
     def _resample(
         self, x: np.ndarray, axis: int, size: int, step: int, start: int, denominator: int, shift: int
-    ) -> Any:
+    ) -> np.ndarray:
         if self.mode == "nearest":
             return x.take(self._nearest(size, step, start, denominator, shift), axis, mode="clip")
         whole, rest = np.divmod(np.arange(size) * step + start, denominator)
         fraction = (rest / denominator).reshape(-1, *[1] * (x.ndim - axis - 1))
-        y: Any = 0
+        y = np.zeros((), x.dtype)
         for tap in (0, 1) if self.mode == "linear" else (-1, 0, 1, 2):
             weight = np.where(fraction == 0, tap == 0, self._weight(np.abs(fraction - tap)))
             y = y + np.where(weight == 0, 0, x.take(whole + tap, axis, mode="clip")) * weight

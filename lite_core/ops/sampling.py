@@ -13,7 +13,16 @@ import numpy as np
 from lite_core._limits import limits
 from lite_core.errors import InputError
 from lite_core.ops.expansion import Builder, V
-from lite_core.ops.param import Param, common_dtype, expect_rank, frozen_sequence, one_of, positive, widened
+from lite_core.ops.param import (
+    Param,
+    common_dtype,
+    expect_rank,
+    expect_shape,
+    frozen_sequence,
+    one_of,
+    positive,
+    widened,
+)
 from lite_core.ops.resize import cubic_weight
 from lite_core.ops.windows import ConvParam
 from lite_core.sizes import less, maximum, require, require_equal, static
@@ -28,7 +37,7 @@ def _reflected(position: np.ndarray, low: float, high: float) -> np.ndarray:
 def _sample(
     image: np.ndarray, positions: Sequence[np.ndarray], mode: str, padding: str, margin: float = 0.5
 ) -> np.ndarray:
-    """image[channels, *space] at pixel positions, one array for each axis. Mirrors stand `margin` past the edge."""
+    """image[channels, *space] at pixel positions, one array for each axis. Reflection is `margin` past the edge."""
     per_axis = []
     for position, size in zip(positions, image.shape[1:]):
         first = np.rint(position) if mode == "nearest" else np.floor(position)
@@ -137,7 +146,7 @@ class GridSampleParam(Param):
 
 
 def _as_matrix(pixels: np.ndarray, weights: np.ndarray, dtype: np.dtype) -> tuple[slice, np.ndarray]:
-    """The span of an axis that some taps [bins, taps] read, and each bin's weight for each pixel in it."""
+    """For taps [bins, taps]: the range of pixels that they read, and a [bins, pixels] matrix of their weights."""
     first, end = pixels.min(), pixels.max() + 1
     matrix = np.zeros((len(pixels), end - first), dtype)
     np.add.at(matrix, (np.arange(len(pixels))[:, None], pixels - first), weights)
@@ -206,7 +215,7 @@ class RoiAlignParam(Param):
 
 @attrs.frozen(eq=False, repr=False)
 class DeformConvParam(Param):
-    """A convolution whose taps move. Inputs: x, weight, offsets and optionally a mask; there is no bias.
+    """Deformable convolution. Inputs: x, weight, offsets and optionally a mask; there is no bias.
 
     offsets[batch, offset_groups * taps * 2, *places] holds (dy, dx), and mask[batch, offset_groups * taps, *places].
     """
@@ -231,9 +240,7 @@ class DeformConvParam(Param):
         )
         for operand, per_tap in [(offsets, 2)] + ([] if mask is None else [(mask, 1)]):
             wanted = (y.shape[0], self.offset_groups * math.prod(weight.shape[2:]) * per_tap, *y.shape[2:])
-            expect_rank(operand, 4, "the offsets or mask")
-            for have, want in zip(operand.shape, wanted):
-                require_equal(have, want, "the offsets or mask must be {}, not {}", wanted, operand.shape)
+            expect_shape(operand, wanted, "the offsets or mask")
         return y
 
     def reference(self, x: np.ndarray, weight: np.ndarray, offsets: np.ndarray, *mask: np.ndarray) -> np.ndarray:

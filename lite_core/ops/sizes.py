@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import cast
 
 import attrs
 import numpy as np
 
 from lite_core.errors import ShapeError
 from lite_core.ops.param import Param, common_dtype, frozen_sequence
-from lite_core.sizes import Dim, data_dependent, less, require
+from lite_core.sizes import Dim, data_dependent, less, require, static
 from lite_core.types import TensorType, as_dims, as_dtype
 
 
@@ -46,7 +45,7 @@ class RangeParam(Param):
         return TensorType(np.int64, (self.count,))
 
     def reference(self) -> np.ndarray:
-        return np.arange(cast(int, self.count), dtype=np.int64)
+        return np.arange(static(self.count), dtype=np.int64)
 
 
 class ReadSizesParam(Param):

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import attrs
 import numpy as np
 
@@ -25,7 +23,7 @@ class MemberIndexParam(Param):
 
 @attrs.frozen(eq=False, repr=False)
 class AsMemberParam(Param):
-    """The value itself, where it is known to be of this member's type, or to differ from it only in axes of one."""
+    """A union's value as this member. The value must have the member's type, apart from axes of size 1."""
 
     ops = ("as_member",)
     is_control = True
@@ -33,5 +31,5 @@ class AsMemberParam(Param):
 
     member: PartialType | ArrayType
 
-    def infer(self, x: UnionType) -> Any:
+    def infer(self, x: UnionType) -> TensorType | ArrayType:
         return self.member if isinstance(self.member, ArrayType) else self.member.completed(data_dependent)

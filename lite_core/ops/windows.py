@@ -7,14 +7,15 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, ClassVar, Self, TypeVar
 
 import attrs
 import numpy as np
 
 from lite_core.ops.expansion import Builder, V
 from lite_core.ops.param import (
+    Index,
     Param,
     all_positive,
     common_dtype,
@@ -28,6 +29,8 @@ from lite_core.sizes import Dim, less, require, require_equal, static
 from lite_core.sizes.algebra import memoised
 from lite_core.types import TensorType, as_dims
 
+_Size = TypeVar("_Size", bound=Dim)
+
 
 @attrs.frozen(eq=False, repr=False)
 class SpatialParam(Param):
@@ -38,7 +41,7 @@ class SpatialParam(Param):
 
     channels_last: bool = attrs.field(default=False, kw_only=True)
 
-    def split(self, shape: tuple[Any, ...]) -> tuple[Any, Any, tuple[Any, ...]]:
+    def split(self, shape: tuple[_Size, ...]) -> tuple[_Size, _Size, tuple[_Size, ...]]:
         """Batch, channels and the spatial sizes."""
         return (shape[0], shape[-1], shape[1:-1]) if self.channels_last else (shape[0], shape[1], shape[2:])
 
@@ -55,26 +58,26 @@ class SpatialParam(Param):
         raise NotImplementedError
 
     def _is_volumetric(self) -> bool:
-        """Whether `expand` applies: it spells three spatial axes as ops on two."""
+        """Whether `expand` applies, which decomposes a 3D op into 2D ones."""
         return "3d" in self.op and not self.channels_last
 
-    def _planar(self, pick: Callable[[tuple[Any, ...], int], tuple[Any, ...]], **changes: Any) -> Any:
-        """The op on two axes. `pick` turns each setting for three axes, and its neutral value, into one for two."""
+    def _planar(self, pick: Callable[[tuple[Dim, ...], int], tuple[Dim, ...]], **changes: Any) -> Self:
+        """The 2D op. `pick` makes each 2D attribute from the 3D one and the value that has no effect."""
         settings = attrs.asdict(self, recurse=False, filter=lambda _, value: isinstance(value, tuple))
         per_axis: dict[str, Any] = {name: pick(values, self.NEUTRAL.get(name, 1)) for name, values in settings.items()}
         return attrs.evolve(self, **per_axis | changes, op=self.op.replace("3d", "2d"))
 
-    def _over_planes(self) -> Any:
+    def _over_planes(self) -> Self:
         return self._planar(lambda values, _: values[1:])
 
-    def _over_depth(self, **changes: Any) -> Any:
+    def _over_depth(self, **changes: Any) -> Self:
         """For data of shape [batch, channels, depth, height * width]."""
         return self._planar(lambda values, neutral: (values[0], neutral), **changes)
 
 
 @memoised
 def _window_count(size: Dim, extent: int, stride: int, before: Dim, after: Dim, fewest: int) -> tuple[Dim, Dim, Dim]:
-    """How many times a window fits, whether the padding is none too small, and whether the axis is."""
+    """The output size, whether both pads are at least 0, and whether the axis is long enough."""
     slack = size + (before + after - extent)
     return (
         slack // stride + 1,
@@ -96,14 +99,14 @@ class _Sliding(SpatialParam):
     pads_before: tuple[Dim, ...] = attrs.field(default=(0, 0), converter=as_dims, kw_only=True)
     pads_after: tuple[Dim, ...] = attrs.field(default=(0, 0), converter=as_dims, kw_only=True)
 
-    def _check_axes(self, x: TensorType, window: tuple[Any, ...]) -> None:
+    def _check_axes(self, x: TensorType, window: tuple[Dim, ...]) -> None:
         axes = 3 if "3d" in self.op else 2
         expect_rank(x, axes + 2)
         for field in (window, self.strides, self.dilations, self.pads_before, self.pads_after):
             require(len(field) == axes, "{} does not describe {} spatial axes", field, axes)
         require(all(isinstance(k, int) and k > 0 for k in window), "the window {} must be fixed and not empty", window)
 
-    def _positions(self, space: tuple[Dim, ...], window: tuple[Any, ...], after: Iterable[Dim]) -> list[Any]:
+    def _positions(self, space: tuple[Dim, ...], window: tuple[Dim, ...], after: Iterable[Dim]) -> list[Dim]:
         """How many times the window fits along each axis."""
         counts = []
         for size, k, stride, dilation, a, b in zip(
@@ -115,15 +118,16 @@ class _Sliding(SpatialParam):
             counts.append(count)
         return counts
 
-    def _taps(self, window: tuple[int, ...], counts: Iterable[int]) -> Iterator[tuple[Any, Any]]:
-        """Each position in the window, and the index of what it meets in a padded image."""
+    def _taps(self, window: tuple[int, ...], counts: Sequence[Dim]) -> Iterator[tuple[Index, Index]]:
+        """For each position in the window, its index in the weights and that of the padded pixels which it reads."""
         for tap in np.ndindex(window):
             axes = zip(tap, self.dilations, self.strides, counts)
-            yield tap, (..., *(slice(t * d, t * d + (n - 1) * s + 1, s) for t, d, s, n in axes))
+            yield (..., *tap), (..., *(slice(t * d, t * d + (n - 1) * s + 1, s) for t, d, s, n in axes))
 
 
-def _pad_space(x: np.ndarray, before: Any, after: Any, value: Any = 0) -> np.ndarray:
-    return np.pad(x, [(0, 0)] * (x.ndim - len(before)) + list(zip(before, after)), constant_values=value)
+def _pad_space(x: np.ndarray, before: Iterable[Dim], after: Iterable[Dim], value: float = 0) -> np.ndarray:
+    widths = [(static(a), static(b)) for a, b in zip(before, after)]
+    return np.pad(x, [(0, 0)] * (x.ndim - len(widths)) + widths, constant_values=value)
 
 
 def _mix(weight: np.ndarray, x: np.ndarray) -> np.ndarray:
@@ -171,11 +175,11 @@ class ConvParam(_Convolution):
         grouped = weights[0].reshape(self.groups, -1, *weights[0].shape[1:])
         padded = _pad_space(x, self.pads_before, self.pads_after)
         taps = self._taps(window, self._positions(x.shape[2:], window, self.pads_after))
-        y: Any = sum(_mix(grouped[..., *tap], padded[under]) for tap, under in taps)
+        y = functools.reduce(np.add, (_mix(grouped[tap], padded[under]) for tap, under in taps))
         return _with_bias(y, weights[1:])
 
     def expand(self, builder: Builder[V], *inputs: V) -> V | None:
-        """Each plane of the result is a convolution of the planes under it, side by side as channels."""
+        """Each output plane is a 2D convolution of the input planes that it reads, stacked as channels."""
         if not self._is_volumetric():
             return None
         (x, weight, *bias), b = inputs, builder
@@ -189,20 +193,22 @@ class ConvParam(_Convolution):
 
 
 class ConvTransposeParam(_Convolution):
-    """Spread each pixel through weight[in, out / groups, *window], and add the optional bias[out].
+    """Transposed convolution with weight[in, out / groups, *window], and add the optional bias[out].
 
     The pads are cut from the result. A negative one extends it, which is how output padding is written.
     """
 
     ops = ("conv2d_transpose", "conv3d_transpose")
 
-    def _spread(self, space: tuple[Any, ...], window: tuple[Any, ...]) -> list[Any]:
+    def _uncropped(self, space: tuple[Dim, ...], window: tuple[Dim, ...]) -> list[Dim]:
         return [(n - 1) * s + d * (k - 1) + 1 for n, s, d, k in zip(space, self.strides, self.dilations, window)]
 
     def infer(self, x: TensorType, weight: TensorType, bias: TensorType | None = None) -> TensorType:
         channels = self._check(x, weight, bias, transposed=True)
         batch, _, space = self.split(x.shape)
-        cut = [n - a - b for n, a, b in zip(self._spread(space, weight.shape[2:]), self.pads_before, self.pads_after)]
+        cut = [
+            n - a - b for n, a, b in zip(self._uncropped(space, weight.shape[2:]), self.pads_before, self.pads_after)
+        ]
         for size in (*space, *cut):
             require(less(0, size), "an image of {} is too small: the result would be {}", space, tuple(cut))
         return x.with_shape(self.joined(batch, channels, cut))
@@ -210,16 +216,17 @@ class ConvTransposeParam(_Convolution):
     def on_planes(self, x: np.ndarray, *weights: np.ndarray) -> np.ndarray:
         weight = weights[0]
         grouped = weight.reshape(self.groups, -1, *weight.shape[1:]).swapaxes(1, 2)
-        y = np.zeros((len(x), self.groups * weight.shape[1], *self._spread(x.shape[2:], weight.shape[2:])), x.dtype)
+        space = map(static, self._uncropped(x.shape[2:], weight.shape[2:]))
+        y = np.zeros((len(x), self.groups * weight.shape[1], *space), x.dtype)
         for tap, under in self._taps(weight.shape[2:], x.shape[2:]):
-            y[under] += _mix(grouped[..., *tap], x)
+            y[under] += _mix(grouped[tap], x)
         before, after = np.array(self.pads_before), np.array(self.pads_after)
-        y = _pad_space(y, np.maximum(-before, 0), np.maximum(-after, 0))
-        kept: Any = map(slice, np.maximum(before, 0), y.shape[2:] - np.maximum(after, 0))
-        return _with_bias(y[(slice(None), slice(None), *kept)], weights[1:])
+        y = _pad_space(y, np.maximum(-before, 0).tolist(), np.maximum(-after, 0).tolist())
+        kept: Index = (..., *map(slice, np.maximum(before, 0), y.shape[2:] - np.maximum(after, 0)))
+        return _with_bias(y[kept], weights[1:])
 
     def expand(self, builder: Builder[V], *inputs: V) -> V | None:
-        """Spread each plane into one channel per depth tap, then add those up along the depth."""
+        """A 2D transposed convolution with one channel per depth tap, and then a sum of the taps along the depth."""
         if not self._is_volumetric():
             return None
         (x, weight, *bias), b = inputs, builder
@@ -239,7 +246,7 @@ class ConvTransposeParam(_Convolution):
         return b.reshape(y, (*y.shape[:3], *plane))
 
 
-def _pooled_in_two_steps(b: Builder[V], x: Any, over_planes: Param, over_depth: Callable[[Dim], Param]) -> Any:
+def _pooled_in_two_steps(b: Builder[V], x: V, over_planes: Param, over_depth: Callable[[Dim], Param]) -> V:
     """Maxima and averages over a box are those over its planes, and then over its depth."""
     batch, channels, depth, *plane = x.shape
     y = b.apply(over_planes, b.reshape(x, (batch * depth, channels, *plane)))
@@ -252,9 +259,9 @@ def _pooled_in_two_steps(b: Builder[V], x: Any, over_planes: Param, over_depth: 
 class PoolParam(_Sliding):
     """The maximum or average of each window.
 
-    `overhang` is further room after `pads_after`, which rounding the size up or a small image asks for. An average
+    `overhang` is extra padding after `pads_after`, for `ceil_mode` or an image smaller than the window. An average
     divides by the number of real elements if `exclusive`, else by those and the padding; never by the overhang.
-    A window that counts nothing gives 0 for an average and -inf for a maximum.
+    A window with no such elements gives 0 for an average and -inf for a maximum.
     """
 
     ops = ("pool2d", "pool3d")
@@ -278,14 +285,11 @@ class PoolParam(_Sliding):
     def on_planes(self, x: np.ndarray, *weights: np.ndarray) -> np.ndarray:
         counts = self._positions(x.shape[2:], self.window, self._room_after())
         if 0 in counts:
-            return np.zeros((*x.shape[:2], *counts), x.dtype)
+            return np.zeros((*x.shape[:2], *map(static, counts)), x.dtype)
         taps = [under for _, under in self._taps(self.window, counts)]
         padded = _pad_space(x, self.pads_before, self._room_after(), -np.inf if self.kind == "max" else 0)
         if self.kind == "max":
-            result = padded[taps[0]]
-            for under in taps[1:]:
-                result = np.maximum(result, padded[under])
-            return result
+            return functools.reduce(np.maximum, (padded[under] for under in taps))
         counted = _pad_space(np.ones(x.shape[2:], x.dtype), self.pads_before, self.pads_after, not self.exclusive)
         counted = _pad_space(counted, [0] * len(self.window), self.overhang)
         return sum(padded[under] for under in taps) / np.maximum(sum(counted[under] for under in taps), 1)
@@ -316,8 +320,7 @@ class AdaptivePoolParam(SpatialParam):
 
     def on_planes(self, x: np.ndarray, *weights: np.ndarray) -> np.ndarray:
         pool = np.max if self.kind == "max" else np.mean
-        sizes: Any = self.sizes
-        for axis, cells in enumerate(sizes, 2):
+        for axis, cells in enumerate(map(static, self.sizes), 2):
             n = x.shape[axis]
             spans = (range(i * n // cells, -(-(i + 1) * n // cells)) for i in range(cells))
             x = np.stack([pool(x.take(span, axis), axis) for span in spans], axis)

@@ -53,7 +53,7 @@ def require_equal(a: Dim, b: Dim, template: str, *values: Any) -> Dim:
 
 def static(size: Dim) -> int:
     """The size as an `int`, for code that needs it to be known at load."""
-    if not isinstance(size, int):
+    if isinstance(size, Size):
         raise ShapeError(f"the size {size} must be known when the model loads")
     return size
 

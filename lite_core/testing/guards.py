@@ -1,4 +1,4 @@
-"""Memory that exposes a kernel which reads what nobody wrote, or writes out of bounds."""
+"""Memory that exposes a kernel which reads uninitialised bytes, or writes out of bounds."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def guarded(context: Context) -> Iterator[None]:
         blocks.append((block, nbytes))
         return block[lead : lead + nbytes] if lead else block
 
-    device.allocate = device.allocate_arena = allocate_guarded  # type: ignore[method-assign]
+    vars(device).update(allocate=allocate_guarded, allocate_arena=allocate_guarded)
     try:
         yield
     finally:

@@ -97,12 +97,19 @@ def test_a_layers_name_does_not_spread_to_the_ops_after_it(backend):
     assert [origin.name for placed in placement if placed.op == "softmax" for origin in placed.origins] == ["second"]
 
 
+@attrs.frozen
+class StrangersBase(lite.Param):
+    """Its generated equality knows nothing of a subclass's fields."""
+
+
 @pytest.mark.parametrize("amounts", [(1, 2), (np.ones(2, "f"), np.full(2, 2, "f"))], ids=["numbers", "arrays"])
-def test_a_strangers_params_that_differ_are_not_merged_even_without_an_equality_of_their_own(amounts):
-    @attrs.frozen(eq=False)
-    class ShiftParam(lite.Param):
+@pytest.mark.parametrize("base", [lite.Param, StrangersBase])
+@pytest.mark.parametrize(("class_eq", "field_eq"), [(True, True), (True, False), (False, True)])
+def test_a_strangers_params_that_differ_are_not_merged_whatever_their_equality(amounts, base, class_eq, field_eq):
+    @attrs.frozen(eq=class_eq)
+    class ShiftParam(base):
         ops = ("shift",)
-        amount: object
+        amount: object = attrs.field(eq=field_eq)
 
         def infer(self, x):
             return x

@@ -146,8 +146,10 @@ class CommonSubexpressions:
         ]
         first = self._seen.setdefault((node.op, *operands), node)  # few nodes share these, so few Params are hashed
         try:
-            if first is not node and first.param != node.param:
-                first = self._seen.setdefault((node.param, *operands), node)
+            if first is not node:
+                for twin in (first, node):  # by fields too, since a plugin's own equality may leave some out
+                    fields = attrs.astuple(twin.param, recurse=False)
+                    first = self._seen.setdefault((twin.param, fields, *operands), twin)
         except (TypeError, ValueError) as error:  # a plugin's Param may hold an array
             raise_if_from_signal(error)
             return None
