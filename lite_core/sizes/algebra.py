@@ -325,16 +325,21 @@ def _sum(constant: int, terms: dict[Size, int]) -> Dim:
     return _intern("sum", tuple(args), low, high)
 
 
-@memoised
-def _combine(a: Dim, b: Dim, times: int) -> Dim:
-    """a + times * b"""
+def _combined_terms(a: Dim, b: Dim, times: int) -> tuple[int, dict[Size, int]]:
     (a_constant, terms), (b_constant, b_terms) = _terms(a), _terms(b)
     for term, coefficient in b_terms.items():
         terms[term] = terms.get(term, 0) + times * coefficient
+    return a_constant + times * b_constant, terms
+
+
+@memoised
+def _combine(a: Dim, b: Dim, times: int) -> Dim:
+    """a + times * b"""
+    constant, terms = _combined_terms(a, b, times)
     if len(terms) > _MOST_OPERANDS and sum(map(bool, terms.values())) > _MOST_OPERANDS:
         common, [inner] = _factorise(_sum(0, terms))
         terms = {_intern("group", (inner,), inner.low, inner.high): common}  # one term, as if in brackets
-    return _sum(a_constant + times * b_constant, terms)
+    return _sum(constant, terms)
 
 
 def _factorise(size: Dim) -> tuple[int, list[Size]]:
@@ -406,10 +411,11 @@ def _divide_by_constant(a: Dim, divisor: int) -> Dim:
 
 
 def _extreme(kind: str, sizes: Iterable[Dim]) -> Dim:
-    pick, sign = (max, 1) if kind == "max" else (min, -1)
+    pick = max if kind == "max" else min
 
     def beats(a: Dim, b: Dim) -> bool:
-        return _bounds(_combine(a, b, -1) if sign > 0 else _combine(b, a, -1))[0] >= 0
+        constant, terms = _combined_terms(a, b, -1) if kind == "max" else _combined_terms(b, a, -1)
+        return constant + sum(c * (term.low if c > 0 else term.high) for term, c in terms.items() if c) >= 0
 
     kept: list[Dim] = []
     for size in dict.fromkeys(map(_dim, sizes)):
