@@ -97,6 +97,8 @@ _HEAD = "$b = Constant<value_float=#.5>()  $a = Add(input, $b)  "
 _COMPUTED_RESIZE = """
     $c = Conv<pads=[1,1,1,1], strides=[2,2]>($x, k3)
     $s = Shape($c)  $t = Mul($s, thrice)  $u = Div($t, halved)  $v = Add($u, margin)  $y = Resize($c, , , $v)"""
+_HOST_RESIZE = """
+    $c = Conv($x, k1)  $r = Resize<mode="cubic", antialias=1>($c, , more)  $y = Resize($r, , less)"""
 _CROP = """
     $n = Constant<value_ints=[1#]>()  $s = Slice(input, top, $n, height)  $t = Tanh($s)  $y = Reshape($t, flat)"""
 _SELECTED_ROWS = """
@@ -159,6 +161,7 @@ FAMILIES = {
     ),
     "pools": _onnx(_IMAGE, "$y = MaxPool<kernel_shape=[3,3], pads=[2,2,2,2], strides=[2,2], ceil_mode=1>($x)", 200),
     "resizes": _onnx(_IMAGE, '$r = Resize<mode="linear">($x, , more)  $y = Resize($r, , less)', 100),
+    "resizes-on-the-host": _onnx(_IMAGE, _HOST_RESIZE, 50),
     "convolutions-and-resizes": _onnx(
         _IMAGE, "$c = Conv<pads=[1,1,1,1], strides=[2,2]>($x, k3)  $y = Resize($c, , twice)", 100
     ),

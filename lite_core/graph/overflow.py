@@ -13,8 +13,7 @@ import numpy as np
 
 from lite_core.errors import LimitError
 from lite_core.sizes import Dim, Size, less, minimum
-from lite_core.sizes.algebra import memoised
-from lite_core.sizes.evaluate import Bindings, evaluate, symbols_of
+from lite_core.sizes.evaluate import evaluate, symbols_of
 
 _UNAFFECTED_BY_WRAPPING = (
     *("elementwise_add", "elementwise_sub", "elementwise_mul", "negative", "reduce_sum", "reduce_prod", "where"),
@@ -57,17 +56,6 @@ def _overflows(size: Dim, dtype: np.dtype, length: int) -> bool:
         return False
     symbols = symbols_of([size])
     try:
-        for long in symbols:
-            known = _with_long_axis(long, length)
-            known.update(dict.fromkeys(symbols - {long}, 1))
-            if not -half <= evaluate(size, known) < half:
-                return True
+        return any(not -half <= evaluate(size, dict.fromkeys(symbols, 1) | {long: length}) < half for long in symbols)
     except LimitError:
         return True
-    return False
-
-
-@memoised
-def _with_long_axis(long: Size, length: int) -> Bindings:
-    """These bindings keep what `evaluate` works out, so that a chain of sizes is walked only once."""
-    return {long: length}

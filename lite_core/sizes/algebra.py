@@ -57,7 +57,7 @@ class Size:
     """
 
     __slots__ = (
-        *("__weakref__", "kind", "args", "low", "high", "name", "serial"),
+        *("__weakref__", "kind", "args", "low", "high", "name", "serial", "depth"),
         *("bits", "is_range_checked", "may_be_huge", "symbols"),
     )
 
@@ -68,6 +68,8 @@ class Size:
         self.high = high
         self.name = name
         self.serial = next(_serials)  # operands are always older, so this is a topological order
+        operands = [arg for arg in args if isinstance(arg, Size)]
+        self.depth: int = 1 + max([operand.depth for operand in operands], default=0)
         bits = _most_bits(kind, args)
         self.is_range_checked = bits > 8 * LARGEST.bit_length()
         """Whether its value is checked against `LARGEST`. Repeated squaring could otherwise stall the process."""
@@ -76,7 +78,7 @@ class Size:
             abs(arg) > 256 if isinstance(arg, int) else arg.may_be_huge for arg in args
         )
         """Whether it may be far larger than any axis."""
-        self.symbols = _few_symbols(args)
+        self.symbols = _few_symbols(operands)
         """The symbols in its operands, which spares a walk down a deep expression. None if they are many."""
 
     def __add__(self, other: Dim) -> Dim:
@@ -258,13 +260,12 @@ def _most_bits(kind: str, args: tuple[Dim, ...]) -> int:
     return sum(bits) if kind == "product" else max(bits, default=64)
 
 
-def _few_symbols(args: tuple[Dim, ...]) -> frozenset[Size] | None:
+def _few_symbols(operands: list[Size]) -> frozenset[Size] | None:
     found: frozenset[Size] = frozenset()
-    for arg in args:
-        if isinstance(arg, Size):
-            if (own := arg.symbols if arg.args else frozenset([arg])) is None:
-                return None
-            found = own if own >= found else found | own
+    for operand in operands:
+        if (own := operand.symbols if operand.args else frozenset([operand])) is None:
+            return None
+        found = own if own >= found else found | own
     return found if len(found) <= _MOST_OPERANDS else None
 
 

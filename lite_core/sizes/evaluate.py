@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import functools
-import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,30 +13,20 @@ from lite_core.sizes.algebra import Dim, Size, active_tracer, round_to_digits, w
 
 Bindings = dict[Size, int]
 
-# Division by zero gives zero: the check that explains such a shape is evaluated in the same pass.
-_MEANINGS: dict[str, Callable[..., int]] = {
-    "sum": lambda constant, *rest: constant + sum(c * term for c, term in zip(rest[::2], rest[1::2])),
-    "product": lambda *factors: math.prod(factors),
-    "group": lambda inner: inner,
-    "floordiv": lambda a, b: a // b if b else 0,
-    "float": round_to_digits,
-    "max": max,
-    "min": min,
-    "positive": lambda a: int(a > 0),
-    "zero": lambda a: int(a == 0),
-    "select": lambda condition, a, b: a if condition else b,
-    "broadcast": lambda *parts: next((part for part in parts if part != 1), 1),
-}
+_HELPERS = {"within_limit": within_limit, "round_to_digits": round_to_digits}
+_DEEP = 32  # far deeper than the axes of ordinary networks
+_MOST_DEPTH_PER_RESULT = 8
 
 
 def _source(kind: str, args: list[str]) -> str:
+    """What each kind of size means, as Python."""
     match kind:
         case "sum":
             terms = [term if c == "1" else f"{c}*{term}" for c, term in zip(args[1::2], args[2::2])]
             return "+".join(terms + args[:1] * (args[0] != "0"))
         case "product" | "group":
             return "*".join(args)
-        case "floordiv":
+        case "floordiv":  # by zero gives zero, since the check that explains such a shape is evaluated with it
             return "{}//{}".format(*args) if args[1].isdigit() else "{0}//{1} if {1} else 0".format(*args)
         case "max" if len(args) == 2:
             return "{0} if {0}>{1} else {1}".format(*args)
@@ -56,7 +45,13 @@ def _source(kind: str, args: list[str]) -> str:
     return f"{kind}({','.join(args)})"
 
 
-def _in_order(roots: Iterable[Dim], done: Mapping[Size, Any], definitions: Mapping[Size, Dim]) -> Iterator[Size]:
+@functools.lru_cache(maxsize=256)
+def _operation(kind: str, arity: int) -> Callable[..., int]:
+    args = [f"a{i}" for i in range(arity)]
+    return eval(f"lambda {','.join(args)}: {_source(kind, args)}", dict(_HELPERS))
+
+
+def _in_order(roots: Iterable[Dim], done: Container[Size], definitions: Mapping[Size, Dim]) -> Iterator[Size]:
     """What `roots` are built from, operands first. The caller adds each to `done`."""
     stack = [root for root in roots if isinstance(root, Size)]
     while stack:
@@ -71,13 +66,26 @@ def _in_order(roots: Iterable[Dim], done: Mapping[Size, Any], definitions: Mappi
 
 def evaluate(size: Dim, known: Bindings) -> int:
     """The value of one size. `known` holds the symbols, and keeps what is worked out on the way."""
+    if isinstance(size, Size) and size.depth > _DEEP and size.symbols is not None:
+        known = _shared_bindings(frozenset((symbol, known[symbol]) for symbol in size.symbols))
+    return _walk(size, known, {})
+
+
+def _walk(size: Dim, known: Bindings, definitions: Mapping[Size, Dim]) -> int:
     if isinstance(size, int):
         return size
     if size not in known:
-        for part in _in_order([size], known, {}):
-            value = _MEANINGS[part.kind](*(a if isinstance(a, int) else known[a] for a in part.args))
+        for part in _in_order([size], known, definitions):
+            kind, args = ("group", (definitions[part],)) if part in definitions else (part.kind, part.args)
+            value = _operation(kind, len(args))(*[arg if isinstance(arg, int) else known[arg] for arg in args])
             known[part] = within_limit(value) if part.is_range_checked else value
     return known[size]
+
+
+@functools.lru_cache(maxsize=16)
+def _shared_bindings(symbols: frozenset[tuple[Size, int]]) -> Bindings:
+    """Deep sizes keep their values here. Otherwise each step of a long chain would walk back to the model's input."""
+    return dict(symbols)
 
 
 def symbols_of(sizes: Iterable[Dim]) -> set[Size]:
@@ -91,21 +99,22 @@ def symbols_of(sizes: Iterable[Dim]) -> set[Size]:
 
 
 @functools.lru_cache(maxsize=256)
-def _field_names(kind: type) -> tuple[str, ...]:
-    return tuple(field.name for field in attrs.fields(kind)) if attrs.has(kind) else ()
+def _fields(kind: type) -> Sequence[Any]:
+    return attrs.fields(kind) if attrs.has(kind) else ()
 
 
-def sizes_in(record: Any) -> list[Size]:
+def sizes_in(record: object) -> list[Size]:
     """Every open size in a nest of tuples and attrs records."""
     found = []
     items = [record]
     for item in items:
+        kind: type = type(item)
         if isinstance(item, Size):
             found.append(item)
         elif isinstance(item, tuple):
             items += item
-        elif type(item) is not int and (names := _field_names(type(item))):  # type: ignore[arg-type]
-            items += [getattr(item, name) for name in names]
+        elif kind is not int:
+            items += [getattr(item, field.name) for field in _fields(kind)]
     return found
 
 
@@ -115,8 +124,8 @@ def substitute(record: Any, known: Bindings) -> Any:
         return evaluate(record, known)
     if isinstance(record, tuple):
         return tuple(substitute(item, known) for item in record)
-    if attrs.has(type(record)):
-        fields = [field for field in attrs.fields(type(record)) if field.init]
+    kind: type = type(record)
+    if fields := [field for field in _fields(kind) if field.init]:
         return attrs.evolve(record, **{f.alias: substitute(getattr(record, f.name), known) for f in fields})
     return record
 
@@ -131,7 +140,16 @@ def compile_sizes(
 
     The source holds only numbers and generated names, never text from a model.
     """
-    definitions = definitions or {}
+    guards, definitions = guards or {}, definitions or {}
+
+    def interpret(*values: int) -> list[int] | None:
+        known = _shared_bindings(frozenset(zip(symbols, values)))
+        holds = all(bool(_walk(condition, known, definitions)) == expected for condition, expected in guards.items())
+        return [_walk(size, known, definitions) for size in results] if holds else None
+
+    depth = max((size.depth for size in (*results, *guards) if isinstance(size, Size)), default=0)
+    if depth > _DEEP + _MOST_DEPTH_PER_RESULT * len(results):  # most of the code would repeat that of earlier steps
+        return interpret
     names = {size: f"s{i}" for i, size in enumerate(symbols)}
     lines = [f"def evaluate({','.join(names.values())}):"]
 
@@ -148,12 +166,12 @@ def compile_sizes(
             names[size] = variable = f"s{len(names)}"
             lines.append(f" {variable}=within_limit({source})" if size.is_range_checked else f" {variable}={source}")
 
-    for condition, expected in (guards or {}).items():
+    for condition, expected in guards.items():
         emit([condition])
         lines.append(f" if {'not ' * expected}{name(condition)}: return None")
     emit(results)
     lines.append(f" return [{','.join(map(name, results))}]")
-    scope: dict[str, Any] = {"within_limit": within_limit, "round_to_digits": round_to_digits}
+    scope: dict[str, Any] = dict(_HELPERS)
     exec("\n".join(lines), scope)
     function: Callable[..., list[int] | None] = scope.pop("evaluate")
     return function

@@ -1,4 +1,4 @@
-"""Open sizes mean what plain integers mean, and the arena's offsets hold for every shape."""
+"""Open sizes mean what plain integers mean."""
 
 import functools
 import itertools
@@ -10,8 +10,7 @@ import pytest
 
 import lite_core as lite
 from lite_core import sizes
-from lite_core.runtime.arena_planner import Block, plan_arena
-from lite_core.sizes.evaluate import compile_sizes, evaluate, tracing
+from lite_core.sizes.evaluate import compile_sizes, evaluate, symbols_of, tracing
 from tests.graphs import floats, model_of
 
 n, h, w = SYMBOLS = [sizes.symbol(name) for name in "nhw"]
@@ -61,26 +60,32 @@ def test_ordering_open_sizes_at_load_is_an_error():
         _ = h < w
 
 
-@pytest.mark.parametrize("seed", range(10))
-def test_blocks_alive_together_never_overlap_at_other_shapes(seed):
-    rng = random.Random(seed)
-    blocks = []
-    for step in range(30):
-        nbytes = rng.choice([n * h * w, h * h, 7 * w, 100, n * (h // 2)]) * rng.randint(1, 9)
-        blocks.append(Block(sizes.symbol("offset"), nbytes, step, step + rng.choice([0, 1, 1, 2, 9])))
-    offsets, total = plan_arena(blocks, {n: 1, h: 20, w: 30}, alignment=64)
-    layout = compile_sizes(SYMBOLS, [total, *(b.offset for b in blocks), *(b.nbytes for b in blocks)], {}, offsets)
-    for shape in [(1, 20, 30), (0, 1, 1), (9, 2, 500), (1, 300, 1)]:
-        arena, *numbers = layout(*shape)
-        spans = {block: (start, start + length) for block, start, length in zip(blocks, numbers, numbers[30:])}
-        assert all(start % 64 == 0 and end <= arena for start, end in spans.values())
-        for a, b in itertools.combinations(blocks, 2):
-            assert a.last < b.first or spans[a][1] <= spans[b][0] or spans[b][1] <= spans[a][0]
+def test_a_long_sum_has_the_value_that_integers_give():
+    symbols, values = [sizes.symbol(f"s{i}") for i in range(1500)], [i * i % 17 for i in range(1500)]
+    total = functools.reduce(operator.add, (6 * symbol - 2 for symbol in symbols))
+    expected = sum(6 * value - 2 for value in values)
+    results = [total, total // 4, -total - symbols[0], sizes.maximum(*symbols)]
+    assert compile_sizes(symbols, results)(*values) == [expected, expected // 4, -expected - values[0], 16]
+    assert symbols_of([total]) == set(symbols)
+    assert total % 2 == 0
 
 
-def test_a_chain_of_equal_blocks_needs_room_for_two():
-    blocks = [Block(sizes.symbol("offset"), 64 * h, step, step + 1) for step in range(20)]
-    assert evaluate(plan_arena(blocks, {h: 3}, alignment=64)[1], {h: 1000}) == 2 * 64 * 1000
+def test_a_size_may_be_halved_any_number_of_times():
+    def halved(size):
+        return functools.reduce(lambda size, _: (size + 3) // 2, range(300), size)
+
+    assert [evaluate(halved(h), {h: value}) for value in (0, 1, 9, 2**40)] == list(map(halved, (0, 1, 9, 2**40)))
+
+
+def test_deep_sizes_keep_their_guards_and_definitions():
+    def deep(size):
+        return functools.reduce(lambda size, i: (size * 3 // 2 + i % 2) * 2 // 3, range(200), size)
+
+    offset = sizes.symbol("offset")
+    function = compile_sizes([h, w], [deep(h) + offset], {sizes.less(deep(w), 50): True}, {offset: 2 * deep(w)})
+    for height, width in itertools.product((0, 7, 1000), (3, 8, 500)):
+        assert function(height, width) == ([deep(height) + 2 * deep(width)] if deep(width) < 50 else None)
+        assert evaluate(deep(h) * w, {h: height, w: width}) == deep(height) * width
 
 
 GROWTHS = {

@@ -34,7 +34,7 @@ class Block:
 class Memory:
     """A block in use."""
 
-    __slots__ = ("_pool", "block", "is_external", "nbytes", "written")
+    __slots__ = ("__weakref__", "_pool", "block", "is_external", "nbytes", "written")
 
     def __init__(self, block: Block, pool: BufferPool | None) -> None:
         self.block = block
