@@ -48,7 +48,7 @@ class ArenaTrimmer:
 
     def after_call(self, arenas: Arenas) -> None:
         if arenas.footprint > _SMALL_BYTES and 2 * arenas.footprint > arenas.peak:
-            if (freed := self._last_freed) and 2 * arenas.footprint > freed[0]:
+            if (freed := self._last_freed) and arenas.footprint > max(freed[0] / 2, 2 * arenas.peak):
                 # Large calls that keep coming back make the grace period longer, so that they do not thrash.
                 is_recurring = not self._has_expired(freed[1], _MOST_PATIENCE)
                 self._patience = min(4 * self._patience, _MOST_PATIENCE) if is_recurring else 1
