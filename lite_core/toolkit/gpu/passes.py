@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from functools import partial
 
 from lite_core.graph import Graph, rewrite
+from lite_core.graph.matching import for_ops
 from lite_core.sizes import Dim
 from lite_core.toolkit import pipeline
 from lite_core.toolkit.gpu.concats import extend_concats
@@ -36,7 +37,7 @@ def minimise_launches(
         merge_sibling_products(graph, target)
     extend_concats(graph, target)
     pipeline.lay_out(graph, target)
-    rewrite(graph, partial(merge_convolutions, growth=_WEIGHT_GROWTH), target=target)
+    rewrite(graph, for_ops("conv2d")(partial(merge_convolutions, growth=_WEIGHT_GROWTH)), target=target)
     rewrite(graph, read_planar_input, target=target)
     pipeline.fuse(graph, target, takes_epilogue)
     fuse_upsampling(graph, target, count_terms, blended_dtypes)
