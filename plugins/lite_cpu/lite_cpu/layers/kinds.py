@@ -188,7 +188,7 @@ class Convolution(Layer[ops.ConvParam]):
         if self.is_planar and quantisation.low is None:  # kernels find a zero point only in NHWC rows
             return {}
         widths = [BYTES] if self._allows_winograd(weight.shape) else [BYTES, SHORTS]  # Winograd beats shorts
-        weight = _with_channels(weight, BYTES if self.is_planar else 1).transpose(TO_LAST)
+        weight = _with_channels(weight, BYTES if self.is_planar else 1)
         return as_integers(weight, quantisation, self._groups, widths, at_load)
 
     def _pack_constant(self, at_load: LoadTimeCommands, weight: np.ndarray) -> View:

@@ -14,30 +14,36 @@ BYTES, SHORTS = 4, 2
 
 _MOST_LEVELS = 255
 _SAMPLE = 8
+_BLOCK = 1 << 15  # elements, so that the temporaries stay in the cache
+# Guesses at the quantised value of a row's largest weight, the usual ones first. Zero stands for a scale of 1.
+_GUESSES = np.float32([0, 127]), np.float32([*range(126, 0, -1), *range(128, _MOST_LEVELS + 1)])
 
 
 def as_integers(
     weight: np.ndarray, quantisation: Quantisation, groups: int, widths: list[int], at_load: LoadTimeCommands
 ) -> Record:
-    """A layer's `weight` and `quantisation` fields, for weight[out, *window, in]. Empty if it has to stay in floats.
+    """A layer's `weight` and `quantisation` fields, for weight[out, in, *window]. Empty if it has to stay in floats.
 
     `widths` are those of `BYTES` and `SHORTS` that the caller can use, best first.
     """
     scale, lowest, span = quantisation
     low, high = (-span, span) if lowest is None else (min(lowest, 0), max(lowest + span, 0))
     most = at_load.processor.most_integers_per_word
-    widths = [width for width in widths if width <= most and weight.shape[-1] % width == 0]
+    widths = [width for width in widths if width <= most and weight.shape[1] % width == 0]
     fits = weight.size and max(-low, high) <= 2 * _MOST_LEVELS
     if not (widths and fits) or (found := _requantise(weight.reshape(len(weight), -1))) is None:
         return {}
     integers, scales = found
-    fits_bytes = (span if lowest is None else high - low) <= 255 and -128 <= integers.min() <= integers.max() <= 127
+    least, greatest = int(integers.min()), int(integers.max())
+    fits_bytes = (span if lowest is None else high - low) <= 255 and -128 <= least <= greatest <= 127
     width = next((width for width in widths if width == SHORTS or fits_bytes), None)
-    if width is None or np.abs(integers).sum(1, np.int64).max() * max(-low, high) >= 2**31:
+    may_overflow = integers.shape[1] * max(-least, greatest) * max(-low, high) >= 2**31
+    if width is None or (may_overflow and np.abs(integers).sum(1, np.int64).max() * max(-low, high) >= 2**31):
         return {}
     if not numerics.is_in_range(scales, np.float32):  # or their product with the input's scale might overflow
         return {}
-    words = integers.astype(np.int8 if width == BYTES else np.int16, order="C").view(np.float32)
+    by_tap = integers.reshape(*weight.shape[:2], -1).swapaxes(1, 2)
+    words = by_tap.astype(np.int8 if width == BYTES else np.int16, order="C").reshape(len(weight), -1).view(np.float32)
     packed = at_load.packed(at_load.borrow(words), groups, words.shape[1], len(words) // groups, transposed=True)
     fields = {
         "per_word": width,
@@ -49,30 +55,38 @@ def as_integers(
     return {"weight": packed, "quantisation": fields}
 
 
+@np.errstate(all="ignore")
 def _requantise(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     """Quantised values and a scale for each row, if their product is `rows` to within float32's rounding."""
-    largest = np.abs(rows).max(1)
+    largest = np.maximum(rows.max(1), -rows.min(1))
     if not np.isfinite(largest).all():
         return None
-    integers, scales = np.zeros(rows.shape, np.int16), np.ones(len(rows), np.float32)
-    pending = np.flatnonzero(largest)
-    # Guess the quantised value of each row's largest weight. The usual cases come first: a scale of 1, then 127.
-    for levels in (None, *range(127, 0, -1), *range(128, _MOST_LEVELS + 1)):
-        if not len(pending):
+    integers, scales = np.zeros_like(rows, np.int16), np.ones(len(rows), np.float32)
+    is_pending, rows_per_block = largest != 0, max(_BLOCK // rows.shape[1], 1 if rows.flags.c_contiguous else 128)
+    for levels in _GUESSES:
+        if not (pending := np.flatnonzero(is_pending)).size:
             break
-        guess = np.ones(len(pending), np.float32) if levels is None else largest[pending] / np.float32(levels)
-        likely = _quantise(rows[pending, :_SAMPLE], guess)[1]
-        whole, fits = _quantise(rows[pending[likely]], guess[likely])
-        found = np.flatnonzero(likely)[fits]
-        integers[pending[found]], scales[pending[found]] = whole[fits], guess[found]
-        pending = np.delete(pending, found)
-    return None if len(pending) else (integers, scales)
+        guesses = np.where(levels, largest[pending, None] / levels, np.float32(1))
+        is_likely = _quantise(rows[pending, None, :_SAMPLE], guesses)[1] & (
+            largest[pending, None] / guesses < _MOST_LEVELS + 0.5
+        )
+        for column in np.flatnonzero(is_likely.any(0)):
+            likely = np.flatnonzero(is_likely[:, column] & is_pending[pending])
+            for start in range(0, len(likely), rows_per_block):
+                part = likely[start : start + rows_per_block]
+                block, guess = _as_index(pending[part]), guesses[part, column]
+                integers[block], fits = _quantise(rows[block], guess)
+                scales[block], is_pending[block] = guess, ~fits
+    return None if is_pending.any() else (integers, scales)
+
+
+def _as_index(positions: np.ndarray) -> np.ndarray | slice:
+    """A slice where the sorted positions have no gap, which spares a copy."""
+    return slice(positions[0], positions[-1] + 1) if positions[-1] - positions[0] < len(positions) else positions
 
 
 def _quantise(rows: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows quantised with these scales, and for each row whether its values are in range and lose nothing."""
-    with np.errstate(all="ignore"):
-        quotients = rows / scales[:, None]
-        whole = np.rint(quotients)
-        sizes = np.abs(whole)
-        return whole, ((np.abs(quotients - whole) <= 1e-6 * sizes) & (sizes <= _MOST_LEVELS)).all(1)
+    """The rows quantised with these scales, and for each row whether that loses nothing."""
+    quotients = rows / scales[..., None]
+    whole = np.rint(quotients)
+    return whole, (np.abs(quotients - whole) <= 1e-6 * np.abs(whole)).all(-1)

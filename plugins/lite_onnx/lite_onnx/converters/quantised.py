@@ -39,7 +39,19 @@ def round_and_saturate(b: GraphBuilder, scaled: Value, zero_point: Value | None,
 
 def minus_zero_point(b: GraphBuilder, x: Value, zero_point: Value | None, dtype: DTypeLike = np.float32) -> Value:
     floats = b.cast(_floats_before_cast(x), dtype)
-    return floats if zero_point is None else b.sub(floats, b.cast(_floats_before_cast(zero_point), dtype))
+    return (
+        floats
+        if zero_point is None or _is_symmetric_weight(x, zero_point)
+        else b.sub(floats, b.cast(_floats_before_cast(zero_point), dtype))
+    )
+
+
+def _is_symmetric_weight(x: Value, zero_point: Value | None) -> bool:
+    """Whether x is a constant from which there is nothing to subtract."""
+    if zero_point is None or not x.is_constant:
+        return x.is_constant
+    fits = zero_point.rank <= x.rank and all(n in (1, m) for n, m in zip(zero_point.shape[::-1], x.shape[::-1]))
+    return fits and zero_point.is_constant and not np.count_nonzero(zero_point.constant)
 
 
 def _floats_before_cast(quantised: Value) -> Value:
@@ -90,8 +102,12 @@ def dequantize(
     block_size: int = 0,
     output_dtype: np.dtype | None = None,
 ) -> Value:
-    integers = minus_zero_point(b, x, zero_point and _broadcastable(b, zero_point, x, axis, block_size))
-    y = b.mul(integers, b.cast(_broadcastable(b, scale, x, axis, block_size), np.float32))
+    zero_point = zero_point and _broadcastable(b, zero_point, x, axis, block_size)
+    scales = b.cast(_broadcastable(b, scale, x, axis, block_size), np.float32)
+    if scales.is_constant and not block_size and _is_symmetric_weight(x, zero_point):
+        y = b.constant(np.multiply(x.constant, scales.constant, dtype=np.float32))  # one pass over the weights, not two
+    else:
+        y = b.mul(minus_zero_point(b, x, zero_point), scales)
     return b.cast(y, output_dtype or scale.dtype)
 
 
