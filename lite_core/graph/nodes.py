@@ -6,7 +6,7 @@ import functools
 import inspect
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
@@ -82,20 +82,12 @@ class NodeBuilder:
         self._captures: dict[Graph, dict[Value, Value]] = {}
         self._inferred: dict[Hashable, tuple[Param, tuple[ValueType, ...]]] = {}
 
-    @contextmanager
-    def source(self, op: str, name: str = "") -> Iterator[None]:
+    def source(self, op: str, name: str = "") -> AbstractContextManager[None]:
         """Attribute the nodes and errors within to an operator of the model."""
         self.operators_read += 1
         if self.operators_read > limits.nodes:
             raise LimitError(f"the model unfolds to more than {limits.nodes:,} ops (limits.nodes)")
-        outer, self.origins = self.origins, (Origin(op, name),)
-        try:
-            yield
-        except LiteError as error:
-            kind = ModelError if isinstance(error, InputError) else type(error)
-            raise kind(f"{self.origins[0]}: {error}") from error
-        finally:
-            self.origins = outer
+        return _Source(self, Origin(op, name))
 
     def input(self, kind: ValueType) -> Value:
         """A new input of the graph. Its open axes, made by `sizes.symbol`, are read from what is passed in."""
@@ -249,3 +241,18 @@ class NodeBuilder:
                 graph.inputs.append(captures[value])
             value = captures[value]
         return value
+
+
+class _Source:
+    """A class, since a generator would cost several times as much, for every operator and weight of a model."""
+
+    def __init__(self, builder: NodeBuilder, origin: Origin) -> None:
+        self._builder, self._origin, self._outer = builder, origin, builder.origins
+
+    def __enter__(self) -> None:
+        self._builder.origins = (self._origin,)
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        self._builder.origins = self._outer
+        if isinstance(error, LiteError):
+            raise (ModelError if isinstance(error, InputError) else type(error))(f"{self._origin}: {error}") from error

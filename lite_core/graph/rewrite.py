@@ -74,7 +74,7 @@ def rewrite(graph: Graph, *rules: Rule, target: str | None = None) -> bool:
     pending, graph.nodes = graph.nodes, []
     nodes, changed = graph.nodes, False
     for node in pending:
-        if not (node.op in rules_for and is_used(node) and builder.owns(node)):
+        if node.op not in rules_for or node.target != target or node.claimed or not is_used(node):
             nodes.append(node)
             continue
         start, builder.origins = len(nodes), node.origins

@@ -41,8 +41,9 @@ class ShapeCheck:
     def __init__(self, checks: Sequence[tuple[Check, str]], types: Iterable[TensorType]) -> None:
         self.uses: list[Value] = []
         self._checks = checks
-        self._types = list({kind.nbytes: kind for kind in types}.values())
-        wanted = [*(check.condition for check, _ in checks), *(kind.size for kind in self._types)]
+        by_size = {(kind.size, kind.dtype.itemsize): kind for kind in types}
+        self._types = list(by_size.values())
+        wanted = [*(check.condition for check, _ in checks), *(size for size, _ in by_size)]
         self._passed: ShapeCache[bool] = ShapeCache(symbols_of(wanted))
         self._evaluate = compile_sizes(self._passed.symbols, wanted)
 

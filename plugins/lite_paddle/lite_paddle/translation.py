@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
@@ -130,7 +131,7 @@ class Translation:
 
     def _inherited_lod(self, op: Operation, result: Value) -> tuple[Value, ...]:
         """A result with as many rows as an input keeps that input's LoD."""
-        for name in (*op.operator.inputs.get("X", ()), *op.operator.read):
+        for name in itertools.chain(op.operator.inputs.get("X", ()), *op.operator.inputs.values()):
             source = self.scope.bindings.get(name)
             if source is not None and source.lod and has_rows_of(result, source.value):
                 return source.lod

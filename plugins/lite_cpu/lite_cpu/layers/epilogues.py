@@ -90,6 +90,8 @@ class CompiledEpilogue:
     def _take_fake_quant(self) -> Record | None:
         """Match (clip(round(x * factor / divisor) + zero_point) - subtracted) * scale. The arithmetic is optional."""
         start = self._taken
+        if not any(step.op == "round" for step in self.chain.steps[start : start + 3]):
+            return None
         [factor] = self._take_numbers("elementwise_mul") or [1]
         [divisor] = self._take_numbers("elementwise_div") or [1]
         if self._take_numbers("round") is not None:
