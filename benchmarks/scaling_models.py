@@ -101,6 +101,10 @@ _HOST_RESIZE = """
     $c = Conv($x, k1)  $r = Resize<mode="cubic", antialias=1>($c, , more)  $y = Resize($r, , less)"""
 _CROP = """
     $n = Constant<value_ints=[1#]>()  $s = Slice(input, top, $n, height)  $t = Tanh($s)  $y = Reshape($t, flat)"""
+_BRANCH = """
+    $s = ReduceSum<keepdims=0>($x)  $c = Greater($s, half)
+    $y = If($c) <then_branch = yes() => (float $t) { $t = Tanh($x) },
+                 else_branch = no() => (float $n) { $n = Neg($x) }>"""
 _SELECTED_ROWS = """
     $t = Abs($x)  $c = Gather<axis=1>($t, first)  $m = GreaterOrEqual($c, $c)  $y = Compress<axis=0>($t, $m)"""
 
@@ -170,6 +174,10 @@ FAMILIES = {
     "residual": _onnx(_IMAGE, f"$a = {_PADDED}($x, k3)  $b = Relu($a)  $c = Conv($b, k1)  $y = Add($c, $x)", 100),
     "dense": _onnx(_IMAGE, _DENSE_BLOCK, 30),
     "transformer": _onnx(_TOKENS, _TRANSFORMER, 20),
+    "reshapes": _onnx(_TOKENS, "$a = Reshape($x, heads)  $y = Reshape($a, joined)", 1000),
+    "common-subexpressions": _onnx(_ROWS, "$y = Tanh(input)", 1000, "concat"),
+    "distinct-weights": _onnx(_ROWS, "$b = Constant<value_float=0.#1>()  $c = Mul(w, $b)  $y = MatMul($x, $c)", 200),
+    "branches": _onnx(_ROWS, _BRANCH, 100),
     "data-dependent": _onnx(_ROWS, _SELECTED_ROWS, 50),
     "data-dependent-heads": _onnx(_ROWS, _HEAD + _SELECTED_ROWS.replace("$x", "$a"), 50, "concat"),
     "loop": _loop("last"),

@@ -6,10 +6,11 @@ import math
 import operator
 import platform
 from collections.abc import Callable, Iterable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, SupportsIndex
 
 import attrs
 import numpy as np
+from numpy.typing import DTypeLike
 
 from lite_core.errors import ShapeError
 from lite_core.sizes import Dim, Size, symbol
@@ -19,8 +20,8 @@ _MOST_AXES = 32
 _named_axes: dict[str, Size] = {}
 
 
-def as_dtype(dtype: Any) -> np.dtype:
-    if type(dtype) in _NATIVE_DTYPES and dtype.isnative:
+def as_dtype(dtype: DTypeLike) -> np.dtype:
+    if isinstance(dtype, np.dtype) and type(dtype) in _NATIVE_DTYPES and dtype.isnative:
         return dtype
     try:
         result = np.dtype(dtype)
@@ -31,11 +32,12 @@ def as_dtype(dtype: Any) -> np.dtype:
     return result if result.isnative else result.newbyteorder("=")
 
 
-def as_dims(sizes: Iterable[Any]) -> tuple[Dim, ...]:
-    return tuple([size if type(size) is int or type(size) is Size else int(operator.index(size)) for size in sizes])
+def as_dims(sizes: Iterable[Size | SupportsIndex]) -> tuple[Dim, ...]:
+    return tuple([size if type(size) is int or isinstance(size, Size) else int(operator.index(size)) for size in sizes])
 
 
 def _as_shape(sizes: Iterable[Any]) -> tuple[Dim, ...]:
+    """Takes integers of any kind, sizes, and names of open axes."""
     shape = tuple(sizes)
     if len(shape) > _MOST_AXES:
         raise ShapeError(f"a tensor has at most {_MOST_AXES} axes, not {len(shape)}")
@@ -126,7 +128,7 @@ class UnionType:
     def dtype(self) -> np.dtype:
         return self.likeliest_first()[0].dtype
 
-    def likeliest_first(self) -> list[Any]:
+    def likeliest_first(self) -> list[PartialType | ArrayType]:
         """Highest rank first, since a member of low rank is usually a placeholder or an empty result."""
         return sorted(self.members, key=lambda kind: len(kind.shape) if type(kind) is PartialType else math.inf)[::-1]
 

@@ -262,4 +262,4 @@ def signature_shape(shape: Iterable[Dim | None]) -> tuple[int | str, ...]:
 def _signature(port: Port) -> Signature:
     kind = port.value.type
     kind = kind.likeliest_first()[0] if isinstance(kind, UnionType) else kind
-    return Signature(port.name, kind.dtype, signature_shape(kind.shape), len(port.lod))
+    return Signature(port.name, kind.dtype, signature_shape(kind.shape or ()), len(port.lod))

@@ -31,7 +31,9 @@ __all__ = [
 ]
 
 
-def _spatial(b: GraphBuilder, make: Any, op: str, x: Value, weights: Sequence[Value], **fields: Any) -> Value:
+def _spatial(
+    b: GraphBuilder, make: type[ops.SpatialParam], op: str, x: Value, weights: Sequence[Value], **fields: Any
+) -> Value:
     """Apply an op on [batch, channels, *space]. One spatial axis becomes an image of height one."""
     axes, neutral = x.rank - 2, ops.SpatialParam.NEUTRAL
     if not 1 <= axes <= 3:

@@ -40,6 +40,7 @@ def shared_param(kind: Callable[..., Param], /, *args: object, **fields: object)
 
 
 def as_tuple(results: Any) -> tuple[Any, ...]:
+    """The one result or the several of a shape rule, a reference, a kernel or a rewrite rule."""
     return tuple(results) if isinstance(results, (tuple, list)) else (results,)
 
 

@@ -18,7 +18,7 @@ def on_host(function, **inputs):
     return lite.Predictor(model_of(function, **inputs), target="host")
 
 
-SPELT_OUT = {
+DECOMPOSED = {
     "silu": (lambda b, x: b.mul(b.unary("sigmoid", x), x), lambda x: x * special.expit(x)),
     "hard_swish": (lambda b, x: b.div(b.mul(x, b.clip(b.add(x, 3), 0, 6)), 6), lambda x: x * np.clip(x + 3, 0, 6) / 6),
     "gelu": (
@@ -28,10 +28,10 @@ SPELT_OUT = {
 }
 
 
-@pytest.mark.parametrize("op", SPELT_OUT)
-def test_an_activation_that_is_spelt_out_becomes_one_op(op):
-    spelt_out, meaning = SPELT_OUT[op]
-    predictor, x = on_host(spelt_out, x=floats("n")), np.linspace(-7, 7, 99, dtype=np.float32)
+@pytest.mark.parametrize("op", DECOMPOSED)
+def test_an_activation_that_is_decomposed_becomes_one_op(op):
+    decomposed, meaning = DECOMPOSED[op]
+    predictor, x = on_host(decomposed, x=floats("n")), np.linspace(-7, 7, 99, dtype=np.float32)
     assert ops_of(predictor) == [op]
     assert_allclose(predictor.run(x)[0], meaning(x), atol=2e-6)
 
@@ -98,14 +98,14 @@ def test_a_layers_name_does_not_spread_to_the_ops_after_it(backend):
 
 
 @attrs.frozen
-class StrangersBase(lite.Param):
+class ThirdPartyBase(lite.Param):
     """Its generated equality knows nothing of a subclass's fields."""
 
 
 @pytest.mark.parametrize("amounts", [(1, 2), (np.ones(2, "f"), np.full(2, 2, "f"))], ids=["numbers", "arrays"])
-@pytest.mark.parametrize("base", [lite.Param, StrangersBase])
+@pytest.mark.parametrize("base", [lite.Param, ThirdPartyBase])
 @pytest.mark.parametrize(("class_eq", "field_eq"), [(True, True), (True, False), (False, True)])
-def test_a_strangers_params_that_differ_are_not_merged_whatever_their_equality(amounts, base, class_eq, field_eq):
+def test_third_party_params_that_differ_are_not_merged_whatever_their_equality(amounts, base, class_eq, field_eq):
     @attrs.frozen(eq=class_eq)
     class ShiftParam(base):
         ops = ("shift",)

@@ -54,6 +54,19 @@ def test_a_product_is_exact(cpu, rng, recorded, quantiser, depth, columns, most)
     assert set(integers_per_word(recorded)) == {min(widest, cpu().device.processor.most_integers_per_word)}
 
 
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_large_weight_with_mixed_scales_runs_on_integers(cpu, rng, recorded, order):
+    """Its columns are requantised in several blocks, and some of them look whole in their first few elements."""
+    integers = np.rint(rng.uniform(-1, 1, (512, 300)) * rng.choice([0, 5, 64, 127], 300))
+    integers[:8, ::3] = 0
+    weight = np.asarray(integers * rng.uniform(0.001, 0.002, 300), np.float32, order)
+    model = model_of(lambda b, x: b.linear(QUANTISERS["static"](b, x), b.constant(weight)), x=floats("n", 512))
+    x = normal(rng, 3, 512)
+    expected = (np.clip(np.rint(32 * x) + 99, 0, 255) - 99).astype(np.float64) / 32 @ weight
+    assert_allclose(run(model, cpu(), x)[0], expected, atol=1e-5)
+    assert integers_per_word(recorded) == [cpu().device.processor.most_integers_per_word]
+
+
 def quantised_conv(b, rng, x, channels, size, stride=1, groups=1, dilation=1):
     """Each output channel has a scale of its own, and a largest quantised value of its own."""
     shape = (channels, x.shape[1] // groups, size, size)

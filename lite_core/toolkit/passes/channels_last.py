@@ -51,7 +51,7 @@ class _TransposeSinker:
                 return None
             if id(param) not in self._params:
                 self._params[id(param)] = param, attrs.evolve(param, channels_last=True)
-            inputs = self._last(b, node.inputs[0]), *node.inputs[1:]
+            inputs = [self._last(b, node.inputs[0]), *node.inputs[1:]]
             return _in_channels_last(b, node, self._params[id(param)][1], inputs)
         if node.op == "gather" and node.inputs[1].rank == 1 and (source := self._source(b, node.inputs[0])):
             y = b.apply(attrs.evolve(param, axis=_TO_FIRST[param.axis % 4]), source, node.inputs[1])

@@ -16,7 +16,7 @@ _MOST_LEVELS = 255
 _SAMPLE = 8
 _BLOCK = 1 << 15  # elements, so that the temporaries stay in the cache
 # Guesses at the quantised value of a row's largest weight, the usual ones first. Zero stands for a scale of 1.
-_GUESSES = np.float32([0, 127]), np.float32([*range(126, 0, -1), *range(128, _MOST_LEVELS + 1)])
+_GUESSES = [np.array(group, np.float32) for group in ([0, 127], [*range(126, 0, -1), *range(128, _MOST_LEVELS + 1)])]
 
 
 def as_integers(
