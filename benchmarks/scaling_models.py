@@ -28,12 +28,16 @@ class Family(NamedTuple):
 
 
 def _weights(*shape: int) -> np.ndarray:
-    return (np.random.default_rng(0).standard_normal(shape) / np.sqrt(np.prod(shape))).astype(np.float32)
+    """They mostly rotate the channels, so that values do not fade to denormals along a chain."""
+    weights = np.random.default_rng(0).uniform(0, 0.01 / np.prod(shape[1:]), shape).astype(np.float32)
+    centre = (..., *((size - 1) // 2 for size in shape[2:]))
+    weights[centre] += np.roll(np.eye(*shape[:2]), 1, axis=0)
+    return weights
 
 
 _CONSTANTS = {
     "w": _weights(8, 8),
-    "bias": _weights(8),
+    "bias": np.linspace(0.5, 1, 8, dtype=np.float32),
     "k1": _weights(8, 8, 1, 1),
     "k2": _weights(8, 8, 2, 2),
     "k3": _weights(8, 8, 3, 3),
@@ -87,7 +91,8 @@ _TRANSFORMER = """
     $v0 = Add($q0, bias)  $v1 = Reshape($v0, heads)  $v = Transpose<perm=[0,2,1,3]>($v1)
     $s0 = MatMul($q, $k)  $s1 = Mul($s0, half)  $s = Softmax<axis=-1>($s1)
     $a0 = MatMul($s, $v)  $a1 = Transpose<perm=[0,2,1,3]>($a0)  $a = Reshape($a1, joined)  $r = Add($a, $x)
-    $f0 = MatMul($r, w)  $f1 = Gelu($f0)  $f = MatMul($f1, w)  $y = Add($f, $r)"""
+    $m = LayerNormalization($r, bias, bias)  $f0 = MatMul($m, w)  $f1 = Gelu($f0)
+    $f = MatMul($f1, w)  $y = Add($f, $r)"""
 _DENSE_BLOCK = f"""
     $a = {_PADDED}($x, k3)  $c2 = Concat<axis=1>($x, $a)  $r2 = Relu($c2)
     $b = Conv($r2, dense2)  $c3 = Concat<axis=1>($x, $a, $b)  $r3 = Relu($c3)
@@ -98,7 +103,7 @@ _COMPUTED_RESIZE = """
     $c = Conv<pads=[1,1,1,1], strides=[2,2]>($x, k3)
     $s = Shape($c)  $t = Mul($s, thrice)  $u = Div($t, halved)  $v = Add($u, margin)  $y = Resize($c, , , $v)"""
 _HOST_RESIZE = """
-    $c = Conv($x, k1)  $r = Resize<mode="cubic", antialias=1>($c, , more)  $y = Resize($r, , less)"""
+    $c = Conv($x, k1)  $r = Resize<mode="linear", antialias=1>($c, , more)  $y = Resize($r, , less)"""
 _CROP = """
     $n = Constant<value_ints=[1#]>()  $s = Slice(input, top, $n, height)  $t = Tanh($s)  $y = Reshape($t, flat)"""
 _BRANCH = """
@@ -171,7 +176,7 @@ FAMILIES = {
     ),
     "computed-resizes": _onnx(_IMAGE, _COMPUTED_RESIZE, 50),
     "crops": _onnx(_IMAGE, _CROP, 100, "concat"),
-    "residual": _onnx(_IMAGE, f"$a = {_PADDED}($x, k3)  $b = Relu($a)  $c = Conv($b, k1)  $y = Add($c, $x)", 100),
+    "residual": _onnx(_IMAGE, f"$a = {_PADDED}($x, k3)  $b = Tanh($a)  $c = Conv($b, k1)  $y = Add($c, $x)", 100),
     "dense": _onnx(_IMAGE, _DENSE_BLOCK, 30),
     "transformer": _onnx(_TOKENS, _TRANSFORMER, 20),
     "reshapes": _onnx(_TOKENS, "$a = Reshape($x, heads)  $y = Reshape($a, joined)", 1000),

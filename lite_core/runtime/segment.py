@@ -15,6 +15,7 @@ from lite_core.backend.tensor import Tensor
 from lite_core.backend.weights import weight_tensor
 from lite_core.errors import LimitError
 from lite_core.graph import Value
+from lite_core.graph.collector import rare_collections
 from lite_core.runtime.arena_planner import Block, plan_arena
 from lite_core.runtime.errors import kernel_error
 from lite_core.runtime.frame import Frame, ShapeCache, Slots
@@ -139,6 +140,7 @@ class Segment:
         assert numbers is not None
         return recording, numbers
 
+    @rare_collections()
     def _record(self, example: Bindings) -> _Recording:
         commands = self.device.commands()
         blocks: dict[Value, Block] = {}
@@ -166,7 +168,8 @@ class Segment:
         wanted: list[Dim] = [*program.sizes, arena_bytes, *(value.type.nbytes for value in self._allocated)]
         wanted += [size for value in (*self._allocated, *self._views) for size in value.shape]
         wanted += [value.type.nbytes for value in self.reads]
-        return _Recording(program, compile_sizes(self._bindings.symbols, wanted, guards, offsets))
+        inherited = sizes_in(tuple(value.shape for value in self.reads))
+        return _Recording(program, compile_sizes(self._bindings.symbols, wanted, guards, offsets, inherited))
 
     def _view(self, value: Value, step: int, blocks: dict[Value, Block]) -> View:
         owner = self.owner_of(value)

@@ -36,9 +36,9 @@ _memos: list[Any] = []
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def memoised(function: _Function) -> _Function:
+def memoised(function: _Function, most: int = _MOST_MEMOISED) -> _Function:
     """Cache recent results. Every pass infers the same few shapes again, which would dominate a model's load time."""
-    _memos.append(functools.lru_cache(maxsize=_MOST_MEMOISED, typed=True)(function))
+    _memos.append(functools.lru_cache(maxsize=most, typed=True)(function))
     return _memos[-1]
 
 

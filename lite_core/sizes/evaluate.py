@@ -9,13 +9,12 @@ from typing import Any
 
 import attrs
 
-from lite_core.sizes.algebra import Dim, Size, active_tracer, round_to_digits, within_limit
+from lite_core.sizes.algebra import Dim, Size, active_tracer, memoised, round_to_digits, within_limit
 
 Bindings = dict[Size, int]
 
 _HELPERS = {"within_limit": within_limit, "round_to_digits": round_to_digits}
 _DEEP = 32  # far deeper than the axes of ordinary networks
-_MOST_DEPTH_PER_RESULT = 8
 
 
 def _source(kind: str, args: list[str]) -> str:
@@ -82,7 +81,7 @@ def _walk(size: Dim, known: Bindings, definitions: Mapping[Size, Dim]) -> int:
     return known[size]
 
 
-@functools.lru_cache(maxsize=16)
+@functools.partial(memoised, most=16)
 def _shared_bindings(symbols: frozenset[tuple[Size, int]]) -> Bindings:
     """Deep sizes keep their values here. Otherwise each step of a long chain would walk back to the model's input."""
     return dict(symbols)
@@ -135,10 +134,12 @@ def compile_sizes(
     results: Sequence[Dim],
     guards: Mapping[Size, bool] | None = None,
     definitions: Mapping[Size, Dim] | None = None,
+    inherited: Iterable[Size] = (),
 ) -> Callable[..., list[int] | None]:
     """A function from the values of `symbols` to those of `results`, or to None where a guard fails.
 
-    The source holds only numbers and generated names, never text from a model.
+    The source holds only numbers and generated names, never text from a model. Where most of it would repeat the
+    work of earlier steps, whose sizes are `inherited`, the function walks the expressions instead.
     """
     guards, definitions = guards or {}, definitions or {}
 
@@ -147,8 +148,7 @@ def compile_sizes(
         holds = all(bool(_walk(condition, known, definitions)) == expected for condition, expected in guards.items())
         return [_walk(size, known, definitions) for size in results] if holds else None
 
-    depth = max((size.depth for size in (*results, *guards) if isinstance(size, Size)), default=0)
-    if depth > _DEEP + _MOST_DEPTH_PER_RESULT * len(results):  # most of the code would repeat that of earlier steps
+    if any(size.depth > _DEEP + len(results) for size in inherited):
         return interpret
     names = {size: f"s{i}" for i, size in enumerate(symbols)}
     lines = [f"def evaluate({','.join(names.values())}):"]

@@ -77,12 +77,14 @@ def test_a_size_may_be_halved_any_number_of_times():
     assert [evaluate(halved(h), {h: value}) for value in (0, 1, 9, 2**40)] == list(map(halved, (0, 1, 9, 2**40)))
 
 
-def test_deep_sizes_keep_their_guards_and_definitions():
+@pytest.mark.parametrize("is_inherited", [False, True])
+def test_deep_sizes_keep_their_guards_and_definitions(is_inherited):
     def deep(size):
         return functools.reduce(lambda size, i: (size * 3 // 2 + i % 2) * 2 // 3, range(200), size)
 
     offset = sizes.symbol("offset")
-    function = compile_sizes([h, w], [deep(h) + offset], {sizes.less(deep(w), 50): True}, {offset: 2 * deep(w)})
+    guards, definitions = {sizes.less(deep(w), 50): True}, {offset: 2 * deep(w)}
+    function = compile_sizes([h, w], [deep(h) + offset], guards, definitions, [deep(h)] * is_inherited)
     for height, width in itertools.product((0, 7, 1000), (3, 8, 500)):
         assert function(height, width) == ([deep(height) + 2 * deep(width)] if deep(width) < 50 else None)
         assert evaluate(deep(h) * w, {h: height, w: width}) == deep(height) * width
