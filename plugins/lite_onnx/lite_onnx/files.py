@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import Iterable, Iterator
+import posixpath
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import BinaryIO, NamedTuple
@@ -18,6 +19,7 @@ from lite_core import LiteError, ModelError, WrongFile, limits, open_model_file
 from lite_core.toolkit.protobuf import text
 from lite_onnx import schema
 from lite_onnx.messages import GraphProto, ModelProto, TensorProto
+from lite_onnx.overrides import Overrides
 from lite_onnx.tensors import Extent, Weights, extent_of, is_readable
 
 
@@ -39,8 +41,13 @@ def parse_bytes(content: bytes) -> tuple[Parsed, Weights]:
 
 def _parse(stream: BinaryIO, file: Path | None) -> tuple[Parsed, Weights]:
     model, graph, cuts, external = schema.parse(stream)
+    overrides = Overrides.current()
+    given = overrides.apply(model, graph)
     inline: Weights = {cut.start: schema.read_raw(stream, cut.start, len(cut)) for cut in cuts}
-    return Parsed(model, graph), {**inline, **_read_external(external, file)}
+    if overrides.weights_folder:
+        file = overrides.weights_folder / (file.name if file else "model.onnx")
+    external = [tensor for tensor in external if tensor.is_external]  # an override may have replaced its data
+    return Parsed(model, graph), {**inline, **given, **_read_external(external, file, overrides.files)}
 
 
 def external_files(file: Path) -> set[str]:
@@ -58,12 +65,13 @@ def _by_location(tensors: Iterable[TensorProto]) -> dict[str, dict[Extent, Tenso
     return found
 
 
-def _read_external(tensors: Iterable[TensorProto], model: Path | None) -> Weights:
+def _read_external(tensors: Iterable[TensorProto], model: Path | None, in_memory: Mapping[str, bytes]) -> Weights:
     data: dict[Extent | int, np.ndarray] = {}
     for location, extents in _by_location(tensors).items():
         with _naming(next(iter(extents.values()))):
-            file = _locate(location, model)
-        with open_model_file(file) as stream:
+            content = in_memory.get(posixpath.normpath(location))
+            opened = open_model_file(_locate(location, model)) if content is None else io.BytesIO(content)
+        with opened as stream:
             wrong, size = WrongFile.identify(stream.read(512)), stream.seek(0, os.SEEK_END)
             is_short = any(extent.offset + extent.length > size for extent in extents)
             if wrong and (is_short or wrong in (WrongFile.LFS_POINTER, WrongFile.WEB_PAGE)):

@@ -19,6 +19,7 @@ from lite_onnx.arguments import Converter, empty_optional
 from lite_onnx.files import Parsed, parse_bytes, parse_file
 from lite_onnx.messages import ModelProto, TensorProto, ValueInfoProto
 from lite_onnx.operation import RandomGenerators
+from lite_onnx.overrides import Overrides
 from lite_onnx.ports import declared_input, declared_output, with_declared_names
 from lite_onnx.support_report import SupportReport
 from lite_onnx.translation import Scope, Translation, opset_version
@@ -27,6 +28,7 @@ _FIRST_WITH_DEFAULTS = 4  # older files list every weight among the inputs
 
 
 def read_file(file: Path, converters: Mapping[str, Converter]) -> Model:
+    Overrides.current().file = file
     try:
         return _read(*parse_file(file), converters)
     except LiteError as error:
@@ -52,14 +54,19 @@ def _read(parsed: Parsed, weights: tensors.Weights, converters: Mapping[str, Con
     def untranslated() -> Model:
         return Model(Graph(), (), tuple(map(declared_output, graph.outputs)), _metadata(model))
 
+    overrides = Overrides.current()
     try:
-        read = specialisable(
-            functools.partial(_translate, parsed, converters, {}), weights, _inputs(parsed), untranslated
-        )
+        inputs = _inputs(parsed)
+        lacks_a_rank = any(port.shape is None and not port.has_default for port in inputs)
+        if overrides.scalars_take_any_rank:
+            inputs = [port if port.shape else attrs.evolve(port, shape=None) for port in inputs]
+        translate = functools.partial(_translate, parsed, converters, {})
+        read = specialisable(translate, weights, inputs, untranslated if lacks_a_rank else None)
     except UnsupportedError as error:
         raise UnsupportedError(support_report(error)) from None
     if not read.graph.outputs and (report := support_report(None)):
         raise UnsupportedError(report)
+    overrides.shapes_are_guessed = bool(read.decisions)
     return read
 
 

@@ -13,13 +13,14 @@ from lite_onnx.messages import AttributeProto, GraphProto, ModelProto, NodeProto
 from lite_onnx.wire import FLOATS_AT, RAW_AT, without_weights
 
 _MESSAGES = message_classes(
-    Model="1 ir_version int64, 7 graphs Graph*, 8 opsets Opset*, 14 metadata Entry*, 25 functions Function*",
+    Model="1 ir_version int64, 2 producer bytes, 4 domain bytes, 5 version int64, 6 description bytes, "
+    "7 graphs Graph*, 8 opsets Opset*, 14 metadata Entry*, 25 functions Function*",
     Opset="1 domain bytes, 2 version int64",
     Entry="1 key bytes, 2 value bytes",
     Function="1 name bytes, 4 inputs bytes*, 5 outputs bytes*, 7 nodes Node*, 9 opsets Opset*, 10 domain bytes, "
     "11 defaults Attribute*, 13 overload bytes",
-    Graph="1 nodes Node*, 5 initializers Tensor*, 11 inputs Port*, 12 outputs Port*, 13 value_info Unread*, "
-    "15 sparse_initializers Sparse*",
+    Graph="1 nodes Node*, 2 name bytes, 5 initializers Tensor*, 10 description bytes, 11 inputs Port*, "
+    "12 outputs Port*, 13 value_info Unread*, 15 sparse_initializers Sparse*",
     Node="1 inputs bytes*, 2 outputs bytes*, 3 name bytes, 4 type bytes, 5 attributes Attribute*, 7 domain bytes, "
     "8 overload bytes",
     Attribute="1 name bytes, 2 float float, 3 int int64, 4 string bytes, 5 tensor Tensor, 6 graph Graph, "
@@ -33,7 +34,7 @@ _MESSAGES = message_classes(
     Optional="1 type Type",
     TensorType="1 element int32, 2 shape Shape",
     Shape="1 axes Axis*",
-    Axis="1 size int64, 2 name bytes",
+    Axis="1 size int64, 2 name bytes, 3 denotation bytes",
     Unread="",
 )
 

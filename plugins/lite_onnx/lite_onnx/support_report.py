@@ -38,6 +38,9 @@ class SupportReport:
         """
         for port in graph.inputs:
             self._attempt("input", port.name, declared_type, port)
+        for port in graph.outputs:
+            if port.type.ListFields() and (port.type.tensor.element or not port.type.HasField("tensor")):
+                self._attempt("output", port.name, declared_type, port)
         self._weights(graph.initializers)
         self._nodes(graph.nodes, opset_version(model.opsets))
         for function in model.functions:

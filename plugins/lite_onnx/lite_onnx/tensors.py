@@ -43,6 +43,11 @@ def element_type(code: int) -> np.dtype:
     return _DTYPES[code]
 
 
+def element_name(code: int) -> str:
+    """As ONNX spells it in a type, such as "float" in tensor(float)."""
+    return {"float32": "float", "float64": "double"}.get(_NAMES[code], _NAMES[code])
+
+
 def element_code(name: str) -> int:
     """For a name as ONNX spells it, such as FLOAT or INT64."""
     spelt = {"FLOAT": "float32", "DOUBLE": "float64"}.get(name, name.lower())

@@ -1,0 +1,1 @@
+"""ONNX Runtime's Python API on Lite. `api` gathers its names, and `package` arranges them in the original's modules."""
