@@ -87,7 +87,7 @@ def largest_magnitude(constant: ArrayLike) -> float:
 def is_in_range(constant: ArrayLike, dtype: np.dtype | type[np.floating], *, throughout: bool = False) -> bool:
     """Whether its largest element, or `throughout` each one, is zero or has a square that the type can hold."""
     largest = smallest = largest_magnitude(constant)
-    if throughout:
+    if throughout and not isinstance(constant, float):
         array = np.asarray(constant)
         smallest = float(np.abs(array[array != 0]).min(initial=largest))
     limits = np.finfo(dtype)

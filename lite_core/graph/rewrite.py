@@ -118,9 +118,10 @@ def _remove(root: Node) -> tuple[list[Node], list[Node]]:
 def _merged_origins(removed: Sequence[Node], sources: Sequence[Node]) -> tuple[Origin, ...]:
     """The model's operators that only the removed nodes stood for, the earliest first."""
     own = removed[0].origins
-    if all(node.origins is own for node in removed):
+    absorbed = [origin for node in reversed(removed) for origin in node.origins] if len(removed) > 1 else own
+    merged = dict(zip(map(id, absorbed), absorbed))  # hashing them would be slow
+    if len(merged) == len(own):
         return own
-    merged = {id(origin): origin for node in reversed(removed) for origin in node.origins}  # hashing them is slow
     # A transpose that was added after a layer bears the layer's name, which must not spread to the next one.
     surviving = itertools.chain.from_iterable([source.origins for source in sources if is_used(source)])
     for key in set(map(id, surviving)).difference(map(id, own)):

@@ -95,8 +95,9 @@ def _finished_run(b: Rewriter, node: Node, may_start_at: Callable[[Value], objec
     """The longest run that ends with `node`, unless it goes on after it. Most fail `may_start_at`, which is quick."""
     start, found = node.output, _operands(node)
     for _ in range(_LONGEST_RUN):
-        if found:
-            start, found = found[0], _operands(b.producer(found[0]))
+        if found is None:
+            break
+        start, found = found[0], _operands(b.producer(found[0]))
     if start is node.output or not may_start_at(start):
         return None
     return (
@@ -153,7 +154,9 @@ def _may_fold_into_previous(b: Rewriter, layer: Node, run: _Affine) -> bool:
         gain = np.abs(weight).sum(dtype=np.float64) / max(run.x.shape[_channel_axis(layer)], 1)
         if not numerics.is_small_shift(run.largest_shift, gain):
             return False
-    if run.steps == 1 and np.all(run.scale == 1) and not np.any(_bias(layer)):  # just one more term of each sum
+    if (
+        run.steps == 1 and not np.count_nonzero(run.scale != 1) and not np.count_nonzero(_bias(layer))
+    ):  # just one more term of each sum
         return numerics.is_inexact(run.x) or numerics.has_few_digits(run.shift)
     # Batch norms scale some channels almost to zero. That is safe after a layer, but a model's input may be huge.
     fits = numerics.is_in_range(run.scale, run.x.dtype, throughout=not numerics.is_inexact(layer.inputs[0]))

@@ -85,7 +85,9 @@ def merge_convolutions(b: Rewriter, node: Node, growth: float = 1) -> Value | No
     if _is_pointwise(node):
         weight = np.tensordot(second[:, :, 0, 0], first, 1)
     else:
-        weight = np.tensordot(second, first[:, :, 0, 0], (1, 0)).transpose(0, 3, 1, 2)
+        # As one small product per output channel, since a large one would wake BLAS's threads, which then spin.
+        by_tap = first[:, :, 0, 0].T @ second.reshape(*second.shape[:2], -1)
+        weight = by_tap.reshape(len(second), -1, *second.shape[2:])
     if not numerics.is_in_range(weight, weight.dtype):
         return None
     bias = _bias(node) + second.sum((2, 3)) @ _bias(inner)
