@@ -13,8 +13,10 @@ from lite_core._limits import limits
 from lite_core.backend import Kernel, NumpyKernel
 from lite_core.backend.device import Target
 from lite_core.backend.tensor import Tensor, TensorArray
+from lite_core.cancellation import CancelScope
 from lite_core.context import Context
 from lite_core.errors import (
+    CancelledError,
     InputError,
     LimitError,
     LiteError,
@@ -38,6 +40,8 @@ from lite_core.types import Place, TensorType
 __version__ = "0.1.0"
 
 __all__ = [
+    "CancelScope",
+    "CancelledError",
     "ConcatParam",
     "Context",
     "ElementwiseParam",

@@ -35,3 +35,7 @@ class PluginError(LiteError):
 
 class LimitError(LiteError):
     """A model or a call goes beyond `lite_core.limits`, or beyond the memory at hand."""
+
+
+class CancelledError(LiteError):
+    """A call was stopped by a `CancelScope`."""

@@ -5,6 +5,7 @@ from lite_core.backend.device import Device, DeviceOptions, DeviceTensor, Target
 from lite_core.backend.kernel import CompositeKernel, EagerKernel, Kernel, NumpyKernel
 from lite_core.backend.memory import Memory
 from lite_core.backend.weights import packed_weight
+from lite_core.cancellation import cancel_flags, raise_if_cancelled
 
 __all__ = [
     "Commands",
@@ -19,5 +20,7 @@ __all__ = [
     "Program",
     "Target",
     "View",
+    "cancel_flags",
     "packed_weight",
+    "raise_if_cancelled",
 ]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from lite_core.cancellation import open_scopes, raise_if_cancelled
 from lite_core.graph import Graph, Value
 from lite_core.runtime.frame import Frame, Slots, Step
 from lite_core.runtime.segment import Segment
@@ -30,7 +31,11 @@ class Plan:
 
     def run(self, frame: Frame, slots: Slots) -> None:
         """`slots` must hold the constants and the inputs, and `frame.sizes` the sizes in the inputs' shapes."""
+        if is_in_scope := open_scopes.get():
+            raise_if_cancelled()
         for step, dead in self._steps:
             step.run(frame, slots)
+            if is_in_scope:
+                raise_if_cancelled()
             for value in dead:
                 slots.pop(value, None)

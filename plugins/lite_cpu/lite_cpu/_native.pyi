@@ -1,3 +1,5 @@
+from array import array
+
 import numpy as np
 
 DECLARATIONS: str
@@ -11,4 +13,11 @@ def replay(
     commands: np.ndarray,
     memories: tuple[np.ndarray, ...],
     seconds: np.ndarray | None,
-) -> tuple[int, int, int, int] | None: ...
+    quick_bytes: array[int] | None,
+    scopes: tuple[tuple[bytearray, ...], float] | None,
+) -> tuple[int, int, int, int] | None:
+    """Returns a fault, if there is one. `seconds` gets each command's time, and `scopes` are the `cancel_flags`.
+
+    `quick_bytes` is one word that a program keeps between replays. With inputs and outputs of at most this many bytes,
+    a replay is expected to be too short to be worth watching for signals.
+    """

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+from array import array
 from collections.abc import Sequence
 
 import numpy as np
 
-from lite_core import InputError, LimitError
-from lite_core.backend import Program
+from lite_core import CancelledError, InputError, LimitError
+from lite_core.backend import Program, cancel_flags, raise_if_cancelled
 from lite_core.graph import Node
 from lite_core.sizes import Dim, Size
 from lite_cpu._native import replay
@@ -29,6 +30,7 @@ class CpuProgram(Program):
         self._processor = processor
         self._nodes = nodes
         self._kept = buffer.kept
+        self._quick_bytes = array("q", [-1])
         words = list(buffer.words)
         positions = [position for position, word in enumerate(words) if type(word) is Size]
         slots: dict[Dim, int] = {}
@@ -47,7 +49,8 @@ class CpuProgram(Program):
 
     def replay(self, bound: bytes, memories: list[np.ndarray], seconds: np.ndarray | None = None) -> None:
         processor, buffer = self._processor, self._buffer_for(bound)
-        fault = replay(processor.instruction_set, processor.threads, buffer, tuple(memories), seconds)
+        instruction_set, threads = processor.instruction_set, processor.threads
+        fault = replay(instruction_set, threads, buffer, tuple(memories), seconds, self._quick_bytes, cancel_flags())
         if fault is not None:
             raise _explain(self._nodes, *fault)
 
@@ -59,11 +62,15 @@ class CpuProgram(Program):
 
 def run_once(processor: Processor, buffer: CommandBuffer, node: Node) -> None:
     """Run a command on constants. It has no open sizes to bind."""
-    if fault := replay(processor.instruction_set, processor.threads, np.array(buffer.words, np.int64), (), None):
+    words = np.array(buffer.words, np.int64)
+    if fault := replay(processor.instruction_set, processor.threads, words, (), None, None, None):
         raise _explain([node], *fault)
 
 
 def _explain(nodes: Sequence[Node], code: int, command: int, value: int, limit: int) -> Exception:
+    if code == enum_value("fault", "cancelled"):
+        raise_if_cancelled()
+        return CancelledError("the call's timeout has passed")  # by the C clock, which may be finer than Python's
     label = nodes[command].label if nodes else "cpu"
     if code == enum_value("fault", "index"):
         return InputError(f"{label}: index {value} is out of range for an axis of {limit}")

@@ -19,6 +19,8 @@ typedef struct {
     bool holds_pool;
     Workspace *workspace;  // of the calling thread
     Fault *fault;
+    Int (*poll)(void *argument);  // gives a fault's code to stop the call with, or FAULT_NONE; it may be NULL
+    void *poll_argument;
 } Call;
 
 typedef void CommandKernel(const Call *call, const void *command);
@@ -43,6 +45,12 @@ ALWAYS_INLINE float *floats_at(const Call *call, Address address) { return point
 
 // Run a command buffer, stopping at the first fault. `seconds`, if given, gets the time of each command.
 void replay(Call *call, const Int *commands, Int words, double *seconds);
+
+// Whether the call has a fault, so that the rest of its work is of no use. Tasks that can last long ask this every few
+// microseconds at most. `workspace` tells the calling thread, which alone polls for a reason to stop, from the workers.
+bool must_stop(const Call *call, const Workspace *workspace);
+
+double monotonic_seconds(void);
 
 void run_tasks(const Call *call, Task *task, const void *job, Int count);
 

@@ -121,7 +121,7 @@ static void make_rows(Traversal *traversal, Int index, Int end) {
     const Stage *stage = &group->stages[index];
     const Rows *out = &traversal->outputs[index];
     end = min_int(stage->rows.out_size, round_up(end, stage->row_granule));
-    while (traversal->made[index] < end) {
+    while (traversal->made[index] < end && !stage->call->fault->code) {
         Int begin = traversal->made[index];
         Range rows = {begin, min_int(end, begin + min_int(group->steps[index], rows_before_wrap(out, begin)))};
         if (index && stage->algorithm == BY_POINTWISE) {  // it needs its input rows contiguous, so stop where they wrap

@@ -1,6 +1,6 @@
 // The Python interface. It trusts its commands, since lite_cpu records them from graphs whose shapes were checked.
-#define Py_LIMITED_API 0x030B0000
-#include <Python.h>
+#include "interrupts.h"  // first, since it includes Python.h
+
 #ifdef __GLIBC__
 #include <malloc.h>
 #endif
@@ -29,45 +29,69 @@ static Py_buffer *hold(Buffers *buffers, PyObject *object, int flags) {
     return &buffers->views[buffers->count++];
 }
 
-static PyObject *replay_on(Call *call, Buffers *buffers, uintptr_t *regions, PyObject *commands_object,
-                           PyObject *memories, PyObject *seconds_object) {
-    Py_buffer *commands = hold(buffers, commands_object, PyBUF_SIMPLE), *seconds = NULL;
+// The arguments of `replay`, which _native.pyi describes.
+typedef struct {
+    PyObject *commands, *memories, *seconds, *quick_bytes, *flags;
+    double seconds_left;
+} Arguments;
+
+// `addresses` has room for region 0, each memory and each flag.
+static PyObject *replay_on(Call *call, Buffers *buffers, uintptr_t *addresses, const Arguments *given) {
+    Py_buffer *commands = hold(buffers, given->commands, PyBUF_SIMPLE), *seconds = NULL, *quick = NULL;
     if (!commands) return NULL;
-    if (seconds_object != Py_None && !(seconds = hold(buffers, seconds_object, PyBUF_WRITABLE))) return NULL;
-    regions[0] = 0;
-    for (Py_ssize_t i = 0; i < PyTuple_Size(memories); i++) {
-        Py_buffer *memory = hold(buffers, PyTuple_GetItem(memories, i), PyBUF_SIMPLE);
+    if (given->seconds != Py_None && !(seconds = hold(buffers, given->seconds, PyBUF_WRITABLE))) return NULL;
+    if (given->quick_bytes != Py_None && !(quick = hold(buffers, given->quick_bytes, PyBUF_WRITABLE))) return NULL;
+    const Py_ssize_t count = PyTuple_Size(given->memories);
+    Int bytes = 0;
+    addresses[0] = 0;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        Py_buffer *memory = hold(buffers, PyTuple_GetItem(given->memories, i), PyBUF_SIMPLE);
         if (!memory) return NULL;
-        regions[i + 1] = (uintptr_t)memory->buf;
+        addresses[i + 1] = (uintptr_t)memory->buf;
+        bytes += i ? memory->len : 0;  // the arena may have grown for another call
+    }
+    Interrupts interrupts = {.flags = addresses + 1 + count,
+                             .flag_count = given->flags ? PyTuple_Size(given->flags) : 0,
+                             .seconds_left = given->seconds_left};
+    for (Py_ssize_t i = 0; i < interrupts.flag_count; i++) {
+        Py_buffer *flag = hold(buffers, PyTuple_GetItem(given->flags, i), PyBUF_SIMPLE);
+        if (!flag) return NULL;
+        addresses[1 + count + i] = (uintptr_t)flag->buf;
     }
     Fault fault = {0};
-    call->regions = regions;
+    call->regions = addresses;
     call->fault = &fault;
-    PyThreadState *state = PyEval_SaveThread();
-    replay(call, commands->buf, commands->len / sizeof(Int), seconds ? seconds->buf : NULL);
-    PyEval_RestoreThread(state);
-    if (!fault.code)
-        return Py_NewRef(Py_None);  // the macro for this, from 3.12 on, omits the reference that 3.11 needs
-    return Py_BuildValue("LLLL", (long long)fault.code, (long long)fault.command, (long long)fault.value,
-                         (long long)fault.limit);
+    Int *quick_bytes = quick ? quick->buf : NULL;
+    if (!replay_interruptibly(&interrupts, quick_bytes && bytes > *quick_bytes, call, commands->buf,
+                              commands->len / sizeof(Int), seconds ? seconds->buf : NULL))
+        return NULL;
+    if (fault.code)
+        return Py_BuildValue("LLLL", (long long)fault.code, (long long)fault.command, (long long)fault.value,
+                             (long long)fault.limit);
+    if (quick_bytes && call->poll)
+        *quick_bytes = interrupts.is_long ? min_int(*quick_bytes, bytes - 1) : max_int(*quick_bytes, 2 * bytes);
+    return Py_NewRef(Py_None);  // the macro for this, from 3.12 on, omits the reference that 3.11 needs
 }
 
 static PyObject *replay_commands(PyObject *module, PyObject *arguments) {
     int set, threads;
-    PyObject *commands, *memories, *seconds;
-    if (!PyArg_ParseTuple(arguments, "iiOO!O", &set, &threads, &commands, &PyTuple_Type, &memories, &seconds))
+    Arguments given = {.seconds_left = INFINITY};
+    PyObject *scopes;
+    if (!PyArg_ParseTuple(arguments, "iiOO!OOO", &set, &threads, &given.commands, &PyTuple_Type, &given.memories,
+                          &given.seconds, &given.quick_bytes, &scopes))
+        return NULL;
+    if (scopes != Py_None && !PyArg_ParseTuple(scopes, "O!d", &PyTuple_Type, &given.flags, &given.seconds_left))
         return NULL;
     if (set < 0 || set >= supported_count || threads < 1)
         return PyErr_Format(PyExc_ValueError, "cannot run instruction set %d on %d threads", set, threads);
-    Py_ssize_t count = PyTuple_Size(memories);
-    Buffers buffers = {PyMem_Malloc((count + 2) * sizeof(Py_buffer))};
-    uintptr_t *regions = PyMem_Malloc((count + 1) * sizeof *regions);
+    Py_ssize_t count = PyTuple_Size(given.memories) + (given.flags ? PyTuple_Size(given.flags) : 0);
+    Buffers buffers = {PyMem_Malloc((count + 3) * sizeof(Py_buffer))};
+    uintptr_t *addresses = PyMem_Malloc((count + 1) * sizeof *addresses);
     Call call = {.instruction_set = supported[set], .threads = threads};
-    PyObject *result =
-        buffers.views && regions ? replay_on(&call, &buffers, regions, commands, memories, seconds) : PyErr_NoMemory();
+    PyObject *result = buffers.views && addresses ? replay_on(&call, &buffers, addresses, &given) : PyErr_NoMemory();
     while (buffers.count) PyBuffer_Release(&buffers.views[--buffers.count]);
     PyMem_Free(buffers.views);
-    PyMem_Free(regions);
+    PyMem_Free(addresses);
     return result;
 }
 
@@ -108,6 +132,7 @@ static PyMethodDef METHODS[] = {
 static struct PyModuleDef MODULE = {PyModuleDef_HEAD_INIT, .m_name = "lite_cpu._native", .m_methods = METHODS};
 
 PyMODINIT_FUNC PyInit__native(void) {
+    if (!interrupts_initialise()) return NULL;
     supported = detect_processor();
     while (supported[supported_count]) supported_count++;
     PyObject *module = PyModule_Create(&MODULE);

@@ -165,7 +165,8 @@ bool pool_acquire(Int threads) {
 
 void pool_release(void) { pool.held = false; }
 
-void pool_run(Task *task, const void *job, Int count, Workspace *workspace) {
+void pool_run(Task *task, const void *job, Int count, Workspace *workspace, void (*on_idle)(const void *),
+              const void *argument) {
     pool.task = task;
     pool.job = job;
     pool.float_state = get_float_state();
@@ -175,9 +176,10 @@ void pool_run(Task *task, const void *job, Int count, Workspace *workspace) {
         atomic_store_explicit(&pool.shares[i].next, tasks.begin, memory_order_relaxed);
         pool.shares[i].end = tasks.end;
     }
-    pool.generation++;
+    const Int opened = ++pool.generation;
     wake_workers();
     run_shares(0, workspace);
-    pool.generation++;
-    for (Int turn = 1; pool.inside; turn++) spin(turn);
+    pool.generation = opened + 1;  // not an increment, since a signal handler may have forked, which resets it
+    for (Int turn = 1; pool.inside; turn++)
+        if (spin(turn)) on_idle(argument);
 }

@@ -11,7 +11,9 @@ bool pool_acquire(Int threads);
 void pool_release(void);
 
 // Run tasks [0, count) on the workers and on the caller, who holds the pool. All use its floating-point mode.
-void pool_run(Task *task, const void *job, Int count, Workspace *workspace);
+// While the caller waits for the last workers, it calls `on_idle(argument)` now and then.
+void pool_run(Task *task, const void *job, Int count, Workspace *workspace, void (*on_idle)(const void *),
+              const void *argument);
 
 // Run one task on the calling thread.
 void run_task(Task *task, const void *job, Int index, Workspace *workspace);

@@ -4,9 +4,21 @@
 
 enum { CYCLES_WORTH_A_THREAD = 6000, CYCLES_WORTH_A_TASK = 100000, MOST_TASKS_PER_THREAD = 4 };
 
+bool must_stop(const Call *call, const Workspace *workspace) {
+    if (atomic_load_explicit(&call->fault->code, memory_order_relaxed)) return true;
+    Int code = call->poll && workspace == call->workspace ? call->poll(call->poll_argument) : FAULT_NONE;
+    if (code) report_fault(call, code, 0, 0);
+    return code;
+}
+
+static void poll_while_waiting(const void *argument) {
+    const Call *call = argument;
+    must_stop(call, call->workspace);
+}
+
 void run_tasks(const Call *call, Task *task, const void *job, Int count) {
     if (call->holds_pool && count > 1) {
-        pool_run(task, job, count, call->workspace);
+        pool_run(task, job, count, call->workspace, poll_while_waiting, call);
     } else {
         for (Int index = 0; index < count; index++) run_task(task, job, index, call->workspace);
     }
@@ -31,7 +43,7 @@ void *take(const Call *call, Workspace *workspace, Int bytes) {
     return memory;
 }
 
-static double now(void) {
+double monotonic_seconds(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return time.tv_sec + time.tv_nsec * 1e-9;
@@ -51,14 +63,14 @@ void replay(Call *call, const Int *commands, Int words, double *seconds) {
     }
     uint64_t callers_state = get_float_state();
     call->holds_pool = call->threads > 1 && pool_acquire(call->threads);
-    for (Int word = 0, index = 0; word < words && !call->fault->code; index++) {
+    for (Int word = 0, index = 0; word < words && !must_stop(call, call->workspace); index++) {
         const Header *header = (const Header *)(commands + word);
-        double start = seconds ? now() : 0;
+        double start = seconds ? monotonic_seconds() : 0;
         call->fault->command = index;
         set_float_state(is_product(header->command) ? FLUSH_DENORMALS : KEEP_DENORMALS);
         call->instruction_set->commands[header->command](call, header + 1);
         workspace_release(call->workspace, 0);
-        if (seconds) seconds[index] = now() - start;
+        if (seconds) seconds[index] = monotonic_seconds() - start;
         word += header->words;
     }
     if (call->holds_pool) pool_release();

@@ -81,6 +81,7 @@ Stage prepare_stage(const Call *call, const Layer *layer) {
 void run_band(const Band *band, Workspace *workspace) {
     const Stage *stage = band->stage;
     const InstructionSet *set = stage->call->instruction_set;
+    if (must_stop(stage->call, workspace)) return;
     Int mark = workspace_mark(workspace);
     if (stage->weight && !set->epilogue_needs_denormals(band)) set_float_state(FLUSH_DENORMALS);
     set->layers[stage->algorithm](band, workspace);

@@ -120,7 +120,7 @@ static void attend(const Call *call, const Attention *attention, Int image, Int 
                 attention->value.row_stride, 1, value_panels);
     bool has_mask = floats_at(call, attention->mask.data);
     const uint8_t *keep = (const uint8_t *)floats_at(call, attention->keep.data);
-    for (Int first = queries.begin; first < queries.end; first += ROW_GRANULE) {
+    for (Int first = queries.begin; first < queries.end && !must_stop(call, workspace); first += ROW_GRANULE) {
         Int rows = min_int(ROW_GRANULE, queries.end - first);
         MatrixA query =
             plain_matrix(head_row(call, &attention->query, image, head, first), attention->query.row_stride, depth);
@@ -149,7 +149,7 @@ static void attention_task(const void *argument, Int part, Workspace *workspace)
     const Attention *attention = job->command;
     Int blocks = ceil_div(attention->queries, ROW_GRANULE);
     Range units = share_of(attention->batch * attention->heads * blocks, 1, part, job->parts);
-    for (Int head = units.begin / blocks; head * blocks < units.end; head++) {
+    for (Int head = units.begin / blocks; head * blocks < units.end && !job->call->fault->code; head++) {
         Range queries = {max_int(0, units.begin - head * blocks) * ROW_GRANULE,
                          min_int(attention->queries, (units.end - head * blocks) * ROW_GRANULE)};
         Int mark = workspace_mark(workspace);

@@ -3,7 +3,7 @@
 // there are few sequences and the weights exceed the L2 cache, tasks run one at a time instead, and each step's GEMM is
 // split among the threads.
 
-enum { MOST_SEQUENCES_PER_TASK = 48 };
+enum { MOST_SEQUENCES_PER_TASK = 48, STEPS_PER_POLL = 32 };
 
 typedef struct {
     Int length, start, index;
@@ -101,7 +101,7 @@ static void reset_units(const Recurrence *state, Int row, const float *x) {
 }
 
 static void run_steps(const Call *call, const Recurrence *state, Int direction, const Sequence *sequences, Int spacing,
-                      Int live) {
+                      Int live, const Workspace *workspace) {
     const Recurrent *layer = state->layer;
     const Int size = layer->hidden, directions = layer->directions.count;
     const bool is_reversed = ITEMS(Direction, layer->directions)[direction].is_reversed;
@@ -110,7 +110,7 @@ static void run_steps(const Call *call, const Recurrence *state, Int direction, 
     Int positions[MOST_SEQUENCES_PER_TASK];
     for (Int step = 0;; step++) {
         while (live && sequences[(live - 1) * spacing].length <= step) live--;
-        if (!live) return;
+        if (!live || (step % STEPS_PER_POLL == 0 && must_stop(call, workspace))) return;
         for (Int row = 0; row < live; row++) {
             const Sequence *sequence = &sequences[row * spacing];
             Int time = is_reversed ? sequence->length - 1 - step : step;
@@ -152,7 +152,7 @@ static void recurrent_task(const void *argument, Int part, Workspace *workspace)
     ((((i) / rows * layer->directions.count + direction) * layer->batch + sequences[(i) % rows * groups].index) * size)
     for (Int i = 0; i < kept; i++)
         copy_floats(memory + i * padded, floats_at(call, layer->state) + STATE_OFFSET(i), size);
-    run_steps(call, &state, direction, sequences, groups, rows);
+    run_steps(call, &state, direction, sequences, groups, rows, workspace);
     for (Int i = 0; i < kept; i++)
         copy_floats(floats_at(call, layer->out_state) + STATE_OFFSET(i), memory + i * padded, size);
 #undef STATE_OFFSET
