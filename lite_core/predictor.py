@@ -135,7 +135,7 @@ class Predictor:
             tensors, shapes = self._feeds.tensors(self._feeds.in_order(inputs, named))
             buffers = OutputBuffers(outputs, tensors) if outputs else None
             try:
-                call = self._variants.run(tensors, shapes, buffers.direct if buffers else None, timings)
+                call = self._variants.run(tensors, shapes, buffers.direct if buffers else {}, timings)
             except ShapeError as error:
                 given = ", ".join(f'"{name}" of shape {list(x)}' for name, x in self._feeds.by_name(shapes).items())
                 raise ShapeError(f"the model cannot take input {given}: {error}") from None

@@ -116,6 +116,7 @@ class KernelHandle:
         if out is not None and gives_array != isinstance(out, TensorArray):
             raise InputError(f"{self.op}: the result is {executable.graph.outputs[0]}, so it cannot go in out={out!r}")
         buffers = OutputBuffers({} if out is None or isinstance(out, TensorArray) else {0: ("out", out)}, variables)
+        executable.check({})
         results = executable.run(variables, {}, buffers.direct)
         if first and not gives_array and results[0].shape[:1] == first.shape[:1]:
             results[0].lod = [list(level) for level in first.lod]

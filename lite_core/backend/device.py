@@ -85,7 +85,7 @@ class Device:
             block = np.empty(nbytes + self.alignment, np.uint8)
         except MemoryError:
             raise LimitError(f"out of memory: {nbytes:,} bytes could not be allocated") from None
-        start = -ctypes.addressof(ctypes.c_char.from_buffer(block.data)) % self.alignment  # block.ctypes is slow
+        start = -ctypes.addressof(ctypes.c_char.from_buffer(block)) % self.alignment  # block.ctypes is slow
         return block[start : start + nbytes]
 
     def allocate_arena(self, nbytes: int) -> Memory:
@@ -105,7 +105,8 @@ class Device:
 
     def copy(self, destination: Memory, source: Memory, nbytes: int) -> None:
         """Within this device."""
-        self.write(destination, self.read(source, (nbytes,), np.dtype(np.uint8)))
+        array = source[:nbytes] if self.in_host_memory else self.read(source, (nbytes,), np.dtype(np.uint8))
+        self.write(destination, array)
 
     def address_range(self, memory: Memory) -> tuple[int, int]:
         """The start and end of the bytes, to tell whether two memories overlap. A handle overlaps only itself."""

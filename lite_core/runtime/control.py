@@ -6,7 +6,6 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from lite_core.graph import Node, Value
 from lite_core.runtime.frame import Frame, Slots
 from lite_core.runtime.plan import Plan
 from lite_core.runtime.steps import axes_with, read_axes
-from lite_core.sizes.evaluate import substitute
+from lite_core.sizes.evaluate import substitute, symbols_of
 
 
 def _holds(condition: Tensor) -> bool:
@@ -49,128 +48,115 @@ class Branch:
 
 
 class _ScanOutput:
-    """What every step of a loop gives for one value, in a host buffer whose capacity grows geometrically."""
+    """The rows that a loop's steps give for one value, in a host buffer whose capacity grows geometrically."""
 
     def __init__(self, value: Value, label: str) -> None:
         self.value, self._label = value, label
         self.buffer = bytearray()
         self.row_shape: tuple[int, ...] | None = None
+        self.most_rows = 0
 
     def append(self, row: Tensor, count: int) -> None:
         """Add the row that makes `count` in all."""
-        if row.shape != self.row_shape:
-            if self.row_shape is not None:
-                shapes = f"{list(self.row_shape)} and {list(row.shape)}"
-                raise InputError(f"{self._label}: its steps give shapes {shapes}, which cannot be joined")
-            self.row_shape, self.most_rows = (
-                row.shape,
-                limits.most_elements(row.dtype.itemsize) // (math.prod(row.shape) or 1),
-            )
+        if self.row_shape is None:
+            self.row_shape = row.shape
+            self.most_rows = limits.most_elements(row.dtype.itemsize) // (math.prod(row.shape) or 1)
+        elif row.shape != self.row_shape:
+            raise InputError(f"{self._label}: steps of shapes {self.row_shape} and {row.shape} cannot be joined")
         if count > self.most_rows:
             limits.check_elements(count * math.prod(row.shape), (count, *row.shape))
             limits.check_memory(count * row.nbytes)
         self.buffer.extend(row.numpy(copy=False).data)
 
 
-class _Workspace:
-    """The slots in which a loop runs every second step, so that a step writes over the results of the last but one."""
+class _LoopState:
+    """The slots of every second step. With two of these, a step writes over the results of the last step but one."""
 
-    def __init__(self, shared: Slots) -> None:
-        self.slots = shared.copy()
-        self.counter = np.zeros((), np.int64)
-        self.index = wrap(self.counter)
-        self.replay: Callable[[], None] | None = None
-        """The body's one launch with all its memories, once those are the same on every further step."""
+    def __init__(self, invariants: Slots) -> None:
+        self.slots = invariants.copy()
+        self.index = wrap(np.zeros((), np.int64))
+        self.counter = _data(self.index)
+        self.launch: Callable[[], None] | None = None
+        """The body's one launch with all its memories, once these are the same on every further step."""
 
 
 class Loop:
+    """Runs the body's plan for each step. A body of one segment needs only its launch once its shapes repeat."""
+
     def __init__(self, node: Node, body: Plan) -> None:
         self.uses = node.inputs
         self._node, self._body = node, body
         count = len(node.outputs) - node.param.scan_outputs
-        self._index, self._carried_in, self._captured = (
-            body.inputs[0],
-            body.inputs[1 : 1 + count],
-            body.inputs[1 + count :],
-        )
-        self._going, self._carried_out, self._scanned = (
-            body.outputs[0],
-            body.outputs[1 : 1 + count],
-            body.outputs[1 + count :],
-        )
-        self._passed_on = [value for value in self._carried_out if not (value in body.owners or value.is_constant)]
+        self._index, *inputs = body.inputs
+        self._condition, *outputs = body.outputs
+        self._carried_in, self._captured = inputs[:count], inputs[count:]
+        self._carried_out, self._scanned = outputs[:count], outputs[count:]
         self._varying_axes = axes_with(self._carried_in, node.bodies[0].defines)
         self._new_axes = axes_with(node.outputs, node.defines)
+        # These may share the memory of the step's inputs, as when two values swap or a branch leaves one as it is.
+        self._passed_on = [value for value in self._carried_out if not (value in body.owners or value.is_constant)]
         segment = body.only_segment
-        self._segment = segment if segment and segment.device.in_host_memory and not self._passed_on else None
+        is_replayable = segment and segment.device.in_host_memory and not self._passed_on
+        self._segment = segment if is_replayable else None
 
     def run(self, frame: Frame, slots: Slots) -> None:
-        going, trips, *operands = (slots[value] for value in self.uses)
+        condition, trips, *operands = (slots[value] for value in self.uses)
         carried = operands[: len(self._carried_in)]
-        shared = self._body.constants | dict(zip(self._captured, operands[len(carried) :]))
+        invariants = self._body.constants | dict(zip(self._captured, operands[len(carried) :]))
         scans = [_ScanOutput(value, self._node.label) for value in self._scanned]
-        this, other = _Workspace(shared), _Workspace(shared)
+        state, other = _LoopState(invariants), _LoopState(invariants)
         step, stop, most_steps = 0, trips.numpy(copy=False).item(), limits.loop_steps
-        while step < stop and _holds(going):
+        while step < stop and _holds(condition):
             if step >= most_steps:
                 most_steps = self._most_steps(step, [*frame.inputs, *operands])
-            this, other = other, this
-            if this.replay and other.replay and (end := _replay_end(scans, min(stop, most_steps))) > step:
-                first, step = step, self._replay_steps(this, other, scans, range(step, end))
-                this, other = (this, other) if (step - first) % 2 else (other, this)
+            state, other = other, state
+            if state.launch and other.launch and all(step < scan.most_rows for scan in scans):
+                steps = range(step, min(stop, most_steps, *(scan.most_rows for scan in scans)))
+                step = self._replay(steps, [state, other], scans)
+                state, other = (state, other) if (step - steps.start) % 2 else (other, state)
             else:
-                self._run_step(frame, this, step, carried)
+                self._run_step(frame, state, step, carried)
                 step += 1
                 for scan in scans:
-                    scan.append(this.slots[scan.value], step)
-                if self._passed_on and self._keeps_any_of(carried, this.slots):
-                    other = _Workspace(shared)  # the next step must not write over a value that is still carried
-            going, carried = this.slots[self._going], [this.slots[value] for value in self._carried_out]
-        outputs = self._node.outputs
-        slots.update(zip(outputs, carried))
-        for value, scan in zip(outputs[len(carried) :], scans):
-            slots[value] = self._stacked(frame, value, scan, step)
+                    scan.append(state.slots[scan.value], step)
+                if self._passed_on and self._passes_on(carried, state.slots):
+                    other = _LoopState(invariants)  # the next step must not write over a value that is still carried
+            condition, carried = state.slots[self._condition], [state.slots[value] for value in self._carried_out]
+        slots.update(zip(self._node.outputs, carried))
+        for value, scan in zip(self._node.outputs[len(carried) :], scans):
+            shape = self._empty_shape(value, frame) if scan.row_shape is None else (step, *scan.row_shape)
+            slots[value] = wrap(np.ndarray(shape, value.dtype, scan.buffer))
         read_axes(self._new_axes, slots, frame.sizes)
 
-    def _run_step(
-        self, frame: Frame, workspace: _Workspace, step: int, carried: Sequence[Tensor | TensorArray]
-    ) -> None:
-        slots = workspace.slots
-        workspace.counter[()] = step
-        slots[self._index] = workspace.index
+    def _run_step(self, frame: Frame, state: _LoopState, step: int, carried: Sequence[Tensor | TensorArray]) -> None:
+        slots = state.slots
+        state.counter[0], slots[self._index] = step, state.index
         slots.update(zip(self._carried_in, carried))
         read_axes(self._varying_axes, slots, frame.sizes)
         self._body.run(frame, slots)
-        # The first step reads the loop's operands. Later ones read the other workspace, whose memories stay the same.
-        if self._segment and step and frame.timings is None and self._keeps_shapes(slots):
-            workspace.replay = self._segment.launcher(frame, slots)
+        # The first step reads the loop's operands. Later ones read the other state's memories, which stay the same.
+        if self._segment and step and frame.timings is None:
+            for old, new in zip(self._carried_in, self._carried_out):
+                if slots[old].shape != slots[new].shape:
+                    return
+            state.launch = self._segment.launcher(frame, slots)
 
-    def _keeps_shapes(self, slots: Slots) -> bool:
-        return all(slots[old].shape == slots[new].shape for old, new in zip(self._carried_in, self._carried_out))
+    def _passes_on(self, carried: Sequence[Tensor | TensorArray], slots: Slots) -> bool:
+        memories = {id(x.memory) for x in carried if isinstance(x, Tensor)}
+        return not memories.isdisjoint([id(getattr(slots[value], "memory", None)) for value in self._passed_on])
 
-    def _keeps_any_of(self, carried: Sequence[Tensor | TensorArray], slots: Slots) -> bool:
-        for value in self._passed_on:
-            if isinstance(result := slots[value], Tensor):
-                for earlier in carried:
-                    if isinstance(earlier, Tensor) and earlier.memory is result.memory:
-                        return True
-        return False
-
-    def _replay_steps(self, first: _Workspace, second: _Workspace, scans: Sequence[_ScanOutput], steps: range) -> int:
-        """Run steps that differ in nothing but their data. Returns the number of the next one."""
-
-        def prepared(workspace: _Workspace) -> tuple[memoryview, list[Any], memoryview]:
-            def data(value: Value) -> memoryview:
-                return workspace.slots[value].numpy(copy=False).reshape(-1).data
-
-            appends = [functools.partial(scan.buffer.extend, data(scan.value)) for scan in scans]
-            return data(self._index), [workspace.replay, *appends], data(self._going)
-
-        for step, (counter, calls, going) in zip(steps, itertools.cycle([prepared(first), prepared(second)])):
+    def _replay(self, steps: range, states: Sequence[_LoopState], scans: Sequence[_ScanOutput]) -> int:
+        """Run steps that differ only in their data, in the two states by turns. Returns the number of the next step."""
+        turns = []
+        for state in states:
+            assert state.launch is not None
+            appends = [functools.partial(scan.buffer.extend, _data(state.slots[scan.value])) for scan in scans]
+            turns.append((state.counter, [state.launch, *appends], _data(state.slots[self._condition])))
+        for step, (counter, calls, condition) in zip(steps, itertools.cycle(turns)):
             counter[0] = step
             for call in calls:
                 call()
-            if not going[0]:
+            if not condition[0]:
                 return step + 1
         return steps.stop
 
@@ -182,11 +168,12 @@ class Loop:
             raise LimitError(f"{self._node.label}: still looping after {step:,} steps (limits.loop_steps)")
         return most
 
-    def _stacked(self, frame: Frame, value: Value, scan: _ScanOutput, steps: int) -> Tensor:
-        if scan.row_shape is not None:
-            return wrap(np.ndarray((steps, *scan.row_shape), value.dtype, scan.buffer))
-        return wrap(np.empty(substitute(value.shape, frame.sizes | dict.fromkeys(self._node.defines, 0)), value.dtype))
+    def _empty_shape(self, scanned: Value, frame: Frame) -> tuple[int, ...]:
+        """A scan output's shape after no steps. The sizes that only a step could tell are zero."""
+        sizes, unknown = symbols_of(scanned.shape), set(self._node.defines)
+        return substitute(scanned.shape, {n: 0 if n in unknown else frame.sizes[n] for n in sizes})
 
 
-def _replay_end(scans: Sequence[_ScanOutput], stop: int) -> int:
-    return min([stop, *(scan.most_rows for scan in scans)])
+def _data(tensor: Tensor) -> memoryview:
+    """The elements in a row. Python reads and writes one of them faster here than in a NumPy array."""
+    return tensor.numpy(copy=False).reshape(-1).data

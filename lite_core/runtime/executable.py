@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from lite_core.backend.tensor import Tensor, TensorArray, copy_to
 from lite_core.backend.weights import WeightStore
 from lite_core.compile.placement import Placer
+from lite_core.errors import LimitError
 from lite_core.graph import Graph
-from lite_core.runtime.frame import Frame, Frames, Timings
-from lite_core.runtime.outputs import copy_into, fits
+from lite_core.runtime.frame import Frames, Slots, Timings
+from lite_core.runtime.outputs import Buffers, copy_into, fits
 from lite_core.runtime.scheduling import Scheduler
 from lite_core.sizes.algebra import clear_memos
 from lite_core.sizes.evaluate import Bindings
@@ -38,43 +39,51 @@ class Executable:
         devices = {placer.device_of(node) for inner in graph.walk() for node in inner.nodes}
         frames.take_turns |= not all(device.is_reentrant for device in devices)
 
+    def check(self, sizes: Bindings) -> None:
+        """Check what depends only on the inputs' shapes. Call this before `run`, once for each shape."""
+        if self._plan.input_check:
+            self._plan.input_check.check(sizes)
+
     def run(
-        self,
-        inputs: Sequence[Tensor | TensorArray],
-        sizes: Bindings,
-        buffers: Mapping[int, Tensor] | None = None,
-        timings: Timings | None = None,
+        self, inputs: Sequence[Tensor | TensorArray], sizes: Bindings, buffers: Buffers, timings: Timings | None = None
     ) -> list[Any]:
         """The results, which share memory with nothing else. `sizes` gains the sizes that depend on data.
 
         A result is left in the buffer for its position if it fits. Buffers may overlap no input, nor each other.
         """
-        return self._frames.call(self._run, inputs, sizes, buffers, timings)
-
-    def _run(
-        self,
-        frame: Frame,
-        inputs: Sequence[Tensor | TensorArray],
-        sizes: Bindings,
-        buffers: Mapping[int, Tensor] | None,
-        timings: Timings | None,
-    ) -> list[Any]:
-        frame.inputs, frame.sizes, frame.timings = inputs, sizes, timings
-        plan = self._plan
-        slots = plan.constants.copy()
-        slots.update(zip(plan.inputs, inputs))
-        for position, buffer in buffers.items() if buffers else ():
+        slots = self._plan.constants.copy()
+        slots.update(zip(self._plan.inputs, inputs))
+        for position in buffers:
+            buffer = buffers[position]
             for value, device in self._origins[position]:
                 is_there = buffer.device is device or (buffer.device.in_host_memory and device.in_host_memory)
                 if is_there and buffer.dtype == value.dtype:
                     slots[value] = Tensor(buffer.shape, buffer.dtype, device, buffer.memory)
-        plan.run(frame, slots)
-        results = [slots[value] for value in plan.outputs]
-        if buffers or self._may_share:
-            self._unshare(results, inputs, buffers or {})
-        return results
+        if not self._frames.take_turns:
+            return self._run_in_frame(slots, inputs, sizes, buffers, timings)
+        with self._frames.lock:
+            return self._run_in_frame(slots, inputs, sizes, buffers, timings)
 
-    def _unshare(self, results: list[Any], inputs: Sequence[object], buffers: Mapping[int, Tensor]) -> None:
+    def _run_in_frame(
+        self,
+        slots: Slots,
+        inputs: Sequence[Tensor | TensorArray],
+        sizes: Bindings,
+        buffers: Buffers,
+        timings: Timings | None,
+    ) -> list[Any]:
+        frame = self._frames.take()
+        frame.inputs, frame.sizes, frame.timings = inputs, sizes, timings
+        try:
+            self._plan.run(frame, slots)
+            results = [slots[value] for value in self._plan.outputs]
+            return self._unshared(results, inputs, buffers) if buffers or self._may_share else results
+        except MemoryError:
+            raise LimitError("out of memory while running the model") from None
+        finally:
+            self._frames.give_back(frame)
+
+    def _unshared(self, results: list[Any], inputs: Sequence[object], buffers: Buffers) -> list[Any]:
         taken = {id(tensor.memory) for tensor in (*inputs, *buffers.values()) if isinstance(tensor, Tensor)}
         for i, result in enumerate(results):
             if not isinstance(result, Tensor):
@@ -87,3 +96,4 @@ class Executable:
                 if id(result.memory) in taken or id(result.memory) in self._constant_memories:
                     results[i] = copy_to(result, result.device)
                 taken.add(id(result.memory))
+        return results

@@ -67,9 +67,11 @@ class Feeds:
                     tensor = wrap(source)  # as below, but a microsecond sooner, which shows on a tiny model
                 elif (tensor := as_tensor(source, self._devices)).dtype != signature.dtype:
                     tensor = _converted(tensor, signature.dtype, is_typed=hasattr(source, "dtype"))
-                for part in (tensor, *_lod_levels(tensor, signature)) if signature.lod_level else (tensor,):
-                    tensors.append(part)
-                    shapes.append(part.shape)
+                tensors.append(tensor)
+                shapes.append(tensor.shape)
+                if signature.lod_level:
+                    tensors += (levels := _lod_levels(tensor, signature))
+                    shapes += [offsets.shape for offsets in levels]
             except LiteError as error:
                 raise _about(signature, error) from None
         return tensors, tuple(shapes)

@@ -7,7 +7,6 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Generic, Protocol, TypeVar
 
 from lite_core.backend.tensor import Tensor, TensorArray
-from lite_core.errors import LimitError
 from lite_core.graph import Node, Value
 from lite_core.runtime.arenas import Arenas, ArenaTrimmer
 from lite_core.runtime.lock import ForkSafeLock
@@ -43,28 +42,19 @@ class Frames:
         self._trimmer = ArenaTrimmer()
         self.lock = ForkSafeLock()
         self.take_turns = False
-        """Whether some device takes one call at a time."""
+        """Whether some device takes one call at a time, so that calls must hold `lock`."""
 
-    def call(self, work: Callable[..., T], *arguments: object) -> T:
-        """Call `work` with a frame that no other thread has."""
-        if not self.take_turns:
-            return self._in_idle_frame(work, arguments)
-        with self.lock:
-            return self._in_idle_frame(work, arguments)
-
-    def _in_idle_frame(self, work: Callable[..., T], arguments: tuple[object, ...]) -> T:
+    def take(self) -> Frame:
+        """A frame that no other thread has."""
         try:
-            frame = self._idle.pop()
+            return self._idle.pop()
         except IndexError:
-            frame = Frame()
-        try:
-            return work(frame, *arguments)
-        except MemoryError:
-            raise LimitError("out of memory while running the model") from None
-        finally:
-            frame.inputs = ()
-            self._trimmer.after_call(frame.arenas)
-            self._idle.append(frame)
+            return Frame()
+
+    def give_back(self, frame: Frame) -> None:
+        frame.inputs = ()
+        self._trimmer.after_call(frame.arenas)
+        self._idle.append(frame)
 
 
 class Step(Protocol):

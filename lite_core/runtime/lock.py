@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from typing import Any
 
 
 class ForkSafeLock:
@@ -13,11 +12,10 @@ class ForkSafeLock:
         self._lock = threading.Lock()
         _locks.add(self)
 
-    def __enter__(self) -> None:
-        self._lock.acquire()
-
-    def __exit__(self, *exception: Any) -> None:
-        self._lock.release()
+    # `with` calls the inner lock's methods directly. A signal handler could raise on entry to one written in Python,
+    # which would leave the lock held for good.
+    __enter__ = property(lambda self: self._lock.__enter__)
+    __exit__ = property(lambda self: self._lock.__exit__)
 
 
 _locks: weakref.WeakSet[ForkSafeLock] = weakref.WeakSet()

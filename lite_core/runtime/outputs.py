@@ -13,6 +13,8 @@ from lite_core.backend.tensor import Tensor, TensorArray, moved_to, wrap
 from lite_core.errors import InputError
 
 Buffer = Tensor | np.ndarray
+Buffers = Mapping[int, Tensor]
+"""Tensors that a plan may write its outputs to, by position."""
 
 
 class OutputBuffers:

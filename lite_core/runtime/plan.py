@@ -16,6 +16,9 @@ class Plan:
         """A slot is emptied after its last use, except in a loop, whose later steps reuse the memory."""
         self.inputs, self.outputs = graph.inputs, graph.outputs
         self.constants = constants
+        self.input_check: ShapeCheck | None = None
+        if steps and isinstance(steps[0], ShapeCheck) and not graph.is_body:
+            self.input_check, steps = steps[0], steps[1:]
         segments = [step for step in steps if isinstance(step, Segment)]
         self.owners = {value: owner for segment in segments for value, owner in segment.new_results.items()}
         """For each value that a segment gives in new memory, the value that owns the memory. Views share an owner."""

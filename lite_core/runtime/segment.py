@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -30,7 +31,7 @@ _MOST_RECORDINGS = 16
 class _Recording(NamedTuple):
     program: Program
     evaluate: Callable[..., list[int] | None]
-    """Gives the program's sizes, the bytes of the arena and each new memory, the slots' shapes, the reads' bytes."""
+    """Gives the program's sizes, the bytes of the arena, the new memories and the reads, then the results' shapes."""
 
 
 class _Binding(NamedTuple):
@@ -69,6 +70,9 @@ class Segment:
         """The results that are no view of an input or a constant, each with the value that owns its memory."""
         self.uses = [*self.reads, *self._allocated]
         self._regions = {value: region for region, value in enumerate(self.uses, 1)}
+        results = [*self._allocated, *self._views]
+        ends = itertools.accumulate(value.rank for value in results)
+        self._axes = {v: slice(end - v.rank, end) for v, end in zip(results, ends)}  # among all the results' axes
         values = (*self.reads, *(value for node in nodes for value in node.outputs))
         described = (*(node.param for node in nodes), *(value.type.shape for value in values))
         self._bindings: ShapeCache[_Binding] = ShapeCache(symbols_of(sizes_in(described)))
@@ -121,12 +125,10 @@ class Segment:
             bound = recording.program.bind(numbers[:count])
         except OverflowError:
             raise LimitError("arithmetic on sizes gives a number that does not fit in 64 bits") from None
-        rest = iter(numbers[count:])
-        arena_bytes, new_bytes = next(rest), [next(rest) for _ in self._allocated]
-        allocated = [(v, tuple([next(rest) for _ in v.shape]), v.dtype, n) for v, n in zip(self._allocated, new_bytes)]
-        views = [(v, tuple([next(rest) for _ in v.shape]), v.dtype, self._regions[self._owner[v]]) for v in self._views]
-        footprint = arena_bytes + sum(new_bytes) + sum(rest)
-        return _Binding(recording.program, bound, arena_bytes, footprint, allocated, views)
+        nbytes, lengths = numbers[count : count + 1 + len(self.uses)], tuple(numbers[count + 1 + len(self.uses) :])
+        allocated = [(v, lengths[self._axes[v]], v.dtype, n) for v, n in zip(self._allocated, nbytes[1:])]
+        views = [(v, lengths[self._axes[v]], v.dtype, self._regions[self._owner[v]]) for v in self._views]
+        return _Binding(recording.program, bound, nbytes[0], sum(nbytes), allocated, views)
 
     def _recording_for(self, sizes: Bindings) -> tuple[_Recording, list[int]]:
         for recording in self._recordings:
@@ -165,9 +167,8 @@ class Segment:
         for block in (*blocks.values(), *scratch):
             block.first, block.last = moments[block.first], moments[block.last]
         offsets, arena_bytes = plan_arena([*blocks.values(), *scratch], example, self.device.alignment)
-        wanted: list[Dim] = [*program.sizes, arena_bytes, *(value.type.nbytes for value in self._allocated)]
-        wanted += [size for value in (*self._allocated, *self._views) for size in value.shape]
-        wanted += [value.type.nbytes for value in self.reads]
+        nbytes = [value.type.nbytes for value in (*self._allocated, *self.reads)]
+        wanted: list[Dim] = [*program.sizes, arena_bytes, *nbytes, *(size for v in self._axes for size in v.shape)]
         inherited = sizes_in(tuple(value.shape for value in self.reads))
         return _Recording(program, compile_sizes(self._bindings.symbols, wanted, guards, offsets, inherited))
 

@@ -48,9 +48,12 @@ class ShapeCheck:
         self._evaluate = compile_sizes(self._passed.symbols, wanted)
 
     def run(self, frame: Frame, slots: Slots) -> None:
-        self._passed.get(frame.sizes, lambda own: self._check(own, frame.sizes))
+        self.check(frame.sizes)
 
-    def _check(self, own: Bindings, sizes: Bindings) -> bool:
+    def check(self, sizes: Bindings) -> None:
+        self._passed.get(sizes, lambda own: self._judge(own, sizes))
+
+    def _judge(self, own: Bindings, sizes: Bindings) -> bool:
         """The conditions need only `own`. A message may name any of the call's `sizes`."""
         numbers = self._evaluate(*own.values())
         assert numbers is not None

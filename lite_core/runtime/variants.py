@@ -6,7 +6,7 @@ import contextlib
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from lite_core.backend.tensor import Tensor
 from lite_core.backend.weights import WeightStore
@@ -22,6 +22,7 @@ from lite_core.runtime.executable import Executable
 from lite_core.runtime.feeds import Feeds, Shapes
 from lite_core.runtime.frame import Frames, Timings, keep_recent
 from lite_core.runtime.lock import ForkSafeLock
+from lite_core.runtime.outputs import Buffers
 from lite_core.runtime.steps import GuardError
 from lite_core.sizes.evaluate import Bindings
 
@@ -54,9 +55,7 @@ class Variant:
     def placement(self) -> tuple[Placed, ...]:
         return tuple(self._placer.describe(self.executable.graph).values())
 
-    def run(
-        self, inputs: Sequence[Tensor], sizes: Bindings, buffers: Mapping[int, Tensor] | None, timings: Timings | None
-    ) -> list[Tensor]:
+    def run(self, inputs: Sequence[Tensor], sizes: Bindings, buffers: Buffers, timings: Timings | None) -> list[Tensor]:
         """The model's outputs. Among the graph's outputs, each of those is followed by its LoD offsets."""
         buffers = buffers and {self._positions[i]: buffer for i, buffer in buffers.items()}
         results = self.executable.run(inputs, sizes, buffers, timings)
@@ -79,7 +78,7 @@ class Variants:
         self.frames = Frames()
         self._weights = WeightStore(model.translator.weights if model.translator else {})
         self._recent: list[Variant] = []
-        self._bindings: dict[Shapes, tuple[Variant, Bindings]] = {}
+        self._bindings: dict[Shapes, tuple[Variant, Bindings]] = {}  # for the shapes that have passed their checks
         self._refused: dict[tuple[Form, tuple[Answer, ...]], tuple[type[Exception], str]] = {}
         self._building = ForkSafeLock()
         self.latest: Variant | None = None
@@ -93,22 +92,26 @@ class Variants:
         if self._translator and (variant is None or self._translator.has_other_forms):
             variant = self._variant(self._translator.form_of(named), ())
         assert variant is not None
-        return self._bind_to(variant, shapes)
+        return variant, self._feeds.sizes(shapes, variant.executable.graph.inputs)
 
     def run(
-        self, inputs: Sequence[Tensor], shapes: Shapes, buffers: Mapping[int, Tensor] | None, timings: Timings | None
+        self, inputs: Sequence[Tensor], shapes: Shapes, buffers: Buffers, timings: Timings | None
     ) -> tuple[list[Tensor], Variant, Bindings]:
         """The outputs, the variant that gave them, and all the sizes of the call.
 
         Where a guard fails, the call starts again on the variant for the size that it found.
         """
-        variant, sizes = self._bindings.get(shapes) or self.bind(shapes)
+        known = self._bindings.get(shapes)
+        variant, sizes = known or self.bind(shapes)
         if variant is not self.latest:
             self._use(variant)
         visits: Counter[tuple[Answer, ...]] | None = None
         while True:
-            sizes = sizes.copy()
             try:
+                if not known:
+                    variant.executable.check(sizes)
+                    keep_recent(self._bindings, shapes, (variant, sizes))
+                sizes = sizes.copy()
                 return variant.run(inputs, sizes, buffers, timings), variant, sizes
             except GuardError as failure:
                 if self._translator is None:
@@ -117,13 +120,10 @@ class Variants:
                 visits[variant.answers] += 1
                 if visits[variant.answers] > _MOST_VISITS or len(visits) > _MOST_TRIED:
                     raise UnsupportedError(f"no one plan serves every step of this call: {failure}") from None
-                variant, sizes = self._bind_to(self._after(variant, failure), shapes)
+                variant, known = self._after(variant, failure), None
+                sizes = self._feeds.sizes(shapes, variant.executable.graph.inputs)
             if timings:
                 timings.clear()
-
-    def _bind_to(self, variant: Variant, shapes: Shapes) -> tuple[Variant, Bindings]:
-        sizes = self._feeds.sizes(shapes, variant.executable.graph.inputs)
-        return keep_recent(self._bindings, shapes, (variant, sizes))
 
     def _after(self, variant: Variant, failure: GuardError) -> Variant:
         decision, earlier = variant.decisions[failure.decision], variant.answers[: failure.decision]

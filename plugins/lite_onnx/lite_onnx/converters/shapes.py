@@ -8,7 +8,7 @@ import numpy as np
 from lite_core import ShapeError
 from lite_core.graph import GraphBuilder, Value
 from lite_core.ops import resolve_axis
-from lite_core.sizes import broadcast_shapes, ceil_div, equal, less, maximum, select
+from lite_core.sizes import broadcast_shapes, ceil_div, equal, less, maximum, minimum, select
 from lite_core.toolkit import formulas
 from lite_onnx.arguments import Ints, Item
 from lite_onnx.converters.common import per_axis, require_none, resolve_axes, scalar, without_axes
@@ -104,8 +104,33 @@ def split(
     return tuple(b.split(x, axis, counts))
 
 
+def _is_one_position(starts: Value, ends: Value) -> bool:
+    """Whether the bounds are those of x[i : i + 1], for an i that only the data tells."""
+
+    def source(value: Value) -> Value:
+        while value.producer is not None and value.producer.op == "reshape":
+            value = value.producer.inputs[0]
+        return value
+
+    node = source(ends).producer
+    if starts.type.size != 1 or starts.sizes is not None or node is None or node.op != "elementwise_add":
+        return False
+    return any(source(i) is source(starts) and one.scalar == 1 for i, one in (node.inputs, node.inputs[::-1]))
+
+
+def _slice_at(b: GraphBuilder, x: Value, axis: int, position: Value) -> Value:
+    """x[i : i + 1] as a gather. Its only new size is its length, which repeats, so a loop's steps share one binding."""
+    size, i = x.shape[axis], b.cast(position, np.int64)
+    is_inside = b.binary("logical_and", b.binary("greater_equal", i, -size), b.binary("less_than", i, size))
+    [count] = b.dims(b.binary("logical_and", is_inside, b.binary("not_equal", i, -1)))  # x[-1:0] is empty
+    return b.gather(x, b.expand(i, [minimum(maximum(count, 0), 1)]), axis)
+
+
 @converts("Slice")
 def slice_(b: GraphBuilder, x: Value, starts: Value, ends: Value, axes: Value | None, steps: Value | None) -> Value:
+    if b.graph.is_body and (steps is None or steps.scalar == 1) and _is_one_position(starts, ends):
+        [axis] = resolve_axes(b, [0] if axes is None else b.dims(axes), x.rank)
+        return _slice_at(b, x, axis, scalar(b, starts))
     firsts = b.dims(starts)
     chosen = resolve_axes(b, range(len(firsts)) if axes is None else b.dims(axes), x.rank)
     bounds = (
