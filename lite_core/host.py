@@ -10,7 +10,7 @@ import numpy as np
 from lite_core import ops
 from lite_core._limits import limits
 from lite_core.backend import EagerKernel, Kernel, NumpyKernel
-from lite_core.backend.device import HOST, Target
+from lite_core.backend.device import HOST, Device, Target
 from lite_core.backend.tensor import Tensor, TensorArray, copy_to, wrap
 from lite_core.errors import InputError, LimitError
 from lite_core.graph.type_merging import member_kind
@@ -51,6 +51,8 @@ class _PersistentArray(TensorArray):
         self._shared[start:stop] = new
 
     def _current(self) -> list[Tensor | None]:
+        if self._difference is None:
+            return self._shared
         path, version = [], self
         while version._difference:
             path.append((version, version._difference))
@@ -71,6 +73,12 @@ class _PersistentArray(TensorArray):
 
 def _persistent(array: TensorArray | None) -> _PersistentArray:
     return array if isinstance(array, _PersistentArray) else _PersistentArray(list(array or ()))
+
+
+def _copy(x: Tensor, device: Device) -> Tensor:
+    if device.in_host_memory and x.device.in_host_memory and not x.lod:  # an aligned copy takes several times as long
+        return Tensor(x.shape, x.dtype, device, x.memory.copy())
+    return copy_to(x, device)
 
 
 class _ArrayKernel(EagerKernel):
@@ -94,7 +102,7 @@ class WriteToArray(_ArrayKernel, op="write_to_array", place=_ANYTHING):
             raise InputError(f"cannot write to slot {position}")
         if position >= length + limits.loop_steps:
             raise LimitError(f"slot {position} is over {limits.loop_steps:,} past the array's end (limits.loop_steps)")
-        slot = copy_to(x, x.device if self.device is HOST else self.device)
+        slot = _copy(x, x.device if self.device is HOST else self.device)
         return slots.spliced(min(position, length), position + 1, [*[None] * (position - length), slot])
 
 
@@ -105,7 +113,7 @@ class SpliceArray(_ArrayKernel, op="splice_array", place=_ANYTHING):
         position = i.numpy(copy=False).item()
         if not -len(array) <= position < len(array) + (x is not None):
             raise InputError(f"an array of {len(array)} has no position {position}")
-        start, new = position + len(array) * (position < 0), [] if x is None else [copy_to(x, x.device)]
+        start, new = position + len(array) * (position < 0), [] if x is None else [_copy(x, x.device)]
         return _persistent(array).spliced(start, start + (x is None), [*new])
 
 

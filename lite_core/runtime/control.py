@@ -15,8 +15,11 @@ from lite_core.errors import InputError, LimitError
 from lite_core.graph import Node, Value
 from lite_core.runtime.frame import Frame, Slots
 from lite_core.runtime.plan import Plan
-from lite_core.runtime.steps import axes_with, read_axes
+from lite_core.runtime.steps import CaptureMismatch, axes_with, capture_value, read_axes
 from lite_core.sizes.evaluate import substitute, symbols_of
+from lite_core.types import ArrayType
+
+_STEPS_WORTH_A_CAPTURE = 8
 
 
 def _holds(condition: Tensor) -> bool:
@@ -38,6 +41,8 @@ class Branch:
 
     def run(self, frame: Frame, slots: Slots) -> None:
         side, inputs, outputs = self._sides[_holds(slots[self._condition])]
+        if frame.capture is not None:
+            capture_value(frame, slots[self._condition].numpy(copy=False))
         slots.update(side.constants)
         for inner, outer in inputs:
             slots[inner] = slots[outer]
@@ -76,14 +81,16 @@ class _LoopState:
         self.slots = invariants.copy()
         self.index = wrap(np.zeros((), np.int64))
         self.counter = _data(self.index)
-        self.launch: Callable[[], None] | None = None
-        """The body's one launch with all its memories, once these are the same on every further step."""
+        self.capture: list[Callable[[], None]] | None = None
 
 
 class Loop:
-    """Runs the body's plan for each step. A body of one segment needs only its launch once its shapes repeat."""
+    """Runs the body's plan for each step, or replays a capture of it while the steps differ only in their data.
 
-    def __init__(self, node: Node, body: Plan) -> None:
+    `allocated` are the values that segments in the body allocate memory for.
+    """
+
+    def __init__(self, node: Node, body: Plan, allocated: Sequence[Value]) -> None:
         self.uses = node.inputs
         self._node, self._body = node, body
         count = len(node.outputs) - node.param.scan_outputs
@@ -94,10 +101,9 @@ class Loop:
         self._varying_axes = axes_with(self._carried_in, node.bodies[0].defines)
         self._new_axes = axes_with(node.outputs, node.defines)
         # These may share the memory of the step's inputs, as when two values swap or a branch leaves one as it is.
-        self._passed_on = [value for value in self._carried_out if not (value in body.owners or value.is_constant)]
-        segment = body.only_segment
-        is_replayable = segment and segment.device.in_host_memory and not self._passed_on
-        self._segment = segment if is_replayable else None
+        tensors = [value for value in self._carried_out if not isinstance(value.type, ArrayType)]
+        self._passed_on = [value for value in tensors if not (value in body.owners or value.is_constant)]
+        self._reused = [self._index, *allocated]
 
     def run(self, frame: Frame, slots: Slots) -> None:
         condition, trips, *operands = (slots[value] for value in self.uses)
@@ -106,59 +112,70 @@ class Loop:
         scans = [_ScanOutput(value, self._node.label) for value in self._scanned]
         state, other = _LoopState(invariants), _LoopState(invariants)
         step, stop, most_steps = 0, trips.numpy(copy=False).item(), limits.loop_steps
+        capture_from, pause = 1, 1  # the first step reads the loop's operands, so it is like no other
         while step < stop and _holds(condition):
             if step >= most_steps:
                 most_steps = self._most_steps(step, [*frame.inputs, *operands])
             state, other = other, state
-            if state.launch and other.launch and all(step < scan.most_rows for scan in scans):
+            self._run_step(frame, state, step, carried, captures=step >= capture_from)
+            step += 1
+            for scan in scans:
+                scan.append(state.slots[scan.value], step)
+            if self._passed_on and self._would_overwrite(other, state):
+                other = _LoopState(invariants)
+            if step == capture_from + 2:
                 steps = range(step, min(stop, most_steps, *(scan.most_rows for scan in scans)))
-                step = self._replay(steps, [state, other], scans)
-                state, other = (state, other) if (step - steps.start) % 2 else (other, state)
-            else:
-                self._run_step(frame, state, step, carried)
-                step += 1
-                for scan in scans:
-                    scan.append(state.slots[scan.value], step)
-                if self._passed_on and self._passes_on(carried, state.slots):
-                    other = _LoopState(invariants)  # the next step must not write over a value that is still carried
+                replayed = self._replay(steps, other, state, scans) if self._are_a_cycle(other, state) else 0
+                state, other = (other, state) if replayed % 2 else (state, other)
+                step, pause = step + replayed, 1 if replayed >= _STEPS_WORTH_A_CAPTURE else 2 * pause
+                capture_from = step + pause
             condition, carried = state.slots[self._condition], [state.slots[value] for value in self._carried_out]
+        frame.capture = None  # an enclosing loop cannot replay this one
         slots.update(zip(self._node.outputs, carried))
         for value, scan in zip(self._node.outputs[len(carried) :], scans):
             shape = self._empty_shape(value, frame) if scan.row_shape is None else (step, *scan.row_shape)
             slots[value] = wrap(np.ndarray(shape, value.dtype, scan.buffer))
         read_axes(self._new_axes, slots, frame.sizes)
 
-    def _run_step(self, frame: Frame, state: _LoopState, step: int, carried: Sequence[Tensor | TensorArray]) -> None:
+    def _run_step(
+        self, frame: Frame, state: _LoopState, step: int, carried: Sequence[Tensor | TensorArray], *, captures: bool
+    ) -> None:
         slots = state.slots
         state.counter[0], slots[self._index] = step, state.index
         slots.update(zip(self._carried_in, carried))
         read_axes(self._varying_axes, slots, frame.sizes)
+        frame.capture = [] if captures else None
         self._body.run(frame, slots)
-        # The first step reads the loop's operands. Later ones read the other state's memories, which stay the same.
-        if self._segment and step and frame.timings is None:
-            for old, new in zip(self._carried_in, self._carried_out):
-                if slots[old].shape != slots[new].shape:
-                    return
-            state.launch = self._segment.launcher(frame, slots)
+        state.capture = frame.capture
 
-    def _passes_on(self, carried: Sequence[Tensor | TensorArray], slots: Slots) -> bool:
-        memories = {id(x.memory) for x in carried if isinstance(x, Tensor)}
-        return not memories.isdisjoint([id(getattr(slots[value], "memory", None)) for value in self._passed_on])
+    def _would_overwrite(self, following: _LoopState, last: _LoopState) -> bool:
+        """Whether the following step would write to memory that still holds a loop-carried value."""
+        reused = {id(following.slots[value].memory) for value in self._reused if value in following.slots}
+        return not reused.isdisjoint([id(getattr(last.slots[value], "memory", None)) for value in self._passed_on])
 
-    def _replay(self, steps: range, states: Sequence[_LoopState], scans: Sequence[_ScanOutput]) -> int:
-        """Run steps that differ only in their data, in the two states by turns. Returns the number of the next step."""
+    def _are_a_cycle(self, first: _LoopState, second: _LoopState) -> bool:
+        """Whether the loop goes on after two captured steps, the second of which wrote where the first read."""
+        if first.capture is None or second.capture is None or not _holds(second.slots[self._condition]):
+            return False
+        pairs = [(first.slots[old], second.slots[new]) for old, new in zip(self._carried_in, self._carried_out)]
+        return all(a is b or (_place(a) and _place(a) == _place(b)) for a, b in pairs)
+
+    def _replay(self, steps: range, first: _LoopState, second: _LoopState, scans: Sequence[_ScanOutput]) -> int:
+        """Replay the two captures by turns, and return the number of steps that were completed."""
         turns = []
-        for state in states:
-            assert state.launch is not None
+        for state in (first, second):
             appends = [functools.partial(scan.buffer.extend, _data(state.slots[scan.value])) for scan in scans]
-            turns.append((state.counter, [state.launch, *appends], _data(state.slots[self._condition])))
+            turns.append((state.counter, [*(state.capture or ()), *appends], _data(state.slots[self._condition])))
         for step, (counter, calls, condition) in zip(steps, itertools.cycle(turns)):
             counter[0] = step
-            for call in calls:
-                call()
+            try:
+                for call in calls:
+                    call()
+            except CaptureMismatch:  # the step has changed nothing that the plan needs to run it again
+                return step - steps.start
             if not condition[0]:
-                return step + 1
-        return steps.stop
+                return step + 1 - steps.start
+        return len(steps)
 
     def _most_steps(self, step: int, operands: Sequence[Tensor | TensorArray]) -> int:
         """A loop over an axis of its input ends when that does, so the longest axis is added to the limit."""
@@ -172,6 +189,10 @@ class Loop:
         """A scan output's shape after no steps. The sizes that only a step could tell are zero."""
         sizes, unknown = symbols_of(scanned.shape), set(self._node.defines)
         return substitute(scanned.shape, {n: 0 if n in unknown else frame.sizes[n] for n in sizes})
+
+
+def _place(value: Tensor | TensorArray) -> tuple[object, ...] | None:
+    return (id(value.memory), value.shape, value.dtype) if isinstance(value, Tensor) else None
 
 
 def _data(tensor: Tensor) -> memoryview:

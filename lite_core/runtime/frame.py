@@ -32,6 +32,8 @@ class Frame:
         self.arenas = Arenas()
         self.timings: Timings | None = None
         self.inputs: Sequence[Tensor | TensorArray] = ()
+        self.capture: list[Callable[[], None]] | None = None
+        """While a loop captures a step: the calls that would repeat it. A step that cannot be repeated sets None."""
 
 
 class Frames:
@@ -52,7 +54,7 @@ class Frames:
             return Frame()
 
     def give_back(self, frame: Frame) -> None:
-        frame.inputs = ()
+        frame.inputs, frame.capture = (), None
         self._trimmer.after_call(frame.arenas)
         self._idle.append(frame)
 

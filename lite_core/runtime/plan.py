@@ -17,13 +17,12 @@ class Plan:
         self.inputs, self.outputs = graph.inputs, graph.outputs
         self.constants = constants
         self.input_check: ShapeCheck | None = None
+        """For a model's own graph, the check that needs only the inputs' shapes. `run` leaves it to the caller."""
         if steps and isinstance(steps[0], ShapeCheck) and not graph.is_body:
             self.input_check, steps = steps[0], steps[1:]
-        segments = [step for step in steps if isinstance(step, Segment)]
+        segments = (step for step in steps if isinstance(step, Segment))
         self.owners = {value: owner for segment in segments for value, owner in segment.new_results.items()}
         """For each value that a segment gives in new memory, the value that owns the memory. Views share an owner."""
-        is_one_launch = len(segments) == 1 and all(isinstance(step, Segment | ShapeCheck) for step in steps)
-        self.only_segment = segments[0] if is_one_launch else None
 
         kept = {*graph.outputs, *constants}
         last_use = {value: i for i, step in enumerate(steps) for value in step.uses}

@@ -26,6 +26,7 @@ class Scheduler:
 
     def __init__(self, device_of: Callable[[Node], Device]) -> None:
         self._device_of = device_of
+        self._allocated: list[Value] = []
         self.constant_memories: set[int] = set()
         """The `id` of each constant's memory. It outlives a call, and so must not be handed out."""
         self.origins: dict[Value, list[tuple[Value, Device]]] = defaultdict(list)
@@ -60,6 +61,7 @@ class Scheduler:
     def _segment(self, kernels: list[Kernel], constants: Slots) -> Segment:
         segment = Segment(kernels, self._device_of(kernels[0].node))
         self._keep_constants(segment.reads, segment.device, constants)
+        self._allocated += segment.allocated
         for value in segment.results:
             owner = segment.owner_of(value)
             self.origins[value] = [(owner, segment.device)] if value in segment.new_results else self.origins[owner]
@@ -75,7 +77,8 @@ class Scheduler:
         if not node.bodies:
             return ReadSizes(node)
         if node.op == "while":
-            return Loop(node, self.plan(node.bodies[0], is_in_loop=True))
+            first = len(self._allocated)
+            return Loop(node, self.plan(node.bodies[0], is_in_loop=True), self._allocated[first:])
         sides = [self.plan(body, is_in_loop=is_in_loop) for body in node.bodies]
         for side in sides:
             for value, result in zip(node.outputs, side.outputs):

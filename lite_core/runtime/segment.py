@@ -11,7 +11,6 @@ import numpy as np
 
 from lite_core.backend import Commands, Kernel, Program, View
 from lite_core.backend.device import Device
-from lite_core.backend.memory import Memory
 from lite_core.backend.tensor import Tensor
 from lite_core.backend.weights import weight_tensor
 from lite_core.errors import LimitError
@@ -64,13 +63,13 @@ class Segment:
         self.results = [value for node in nodes for value in node.outputs if not inside.issuperset(value.users)]
         shared_out = dict.fromkeys(map(self.owner_of, self.results))
         self.reads = [v for v in operands if v.producer not in inside and (not v.is_constant or v in shared_out)]
-        self._allocated = [value for value in shared_out if value.producer in inside]
+        self.allocated = [value for value in shared_out if value.producer in inside]
         self._views = [value for value in self.results if value in self._owner]
         self.new_results = {v: self.owner_of(v) for v in self.results if self.owner_of(v).producer in inside}
         """The results that are no view of an input or a constant, each with the value that owns its memory."""
-        self.uses = [*self.reads, *self._allocated]
+        self.uses = [*self.reads, *self.allocated]
         self._regions = {value: region for region, value in enumerate(self.uses, 1)}
-        results = [*self._allocated, *self._views]
+        results = [*self.allocated, *self._views]
         ends = itertools.accumulate(value.rank for value in results)
         self._axes = {v: slice(end - v.rank, end) for v, end in zip(results, ends)}  # among all the results' axes
         values = (*self.reads, *(value for node in nodes for value in node.outputs))
@@ -80,42 +79,36 @@ class Segment:
         self._recording_lock = ForkSafeLock()
 
     def run(self, frame: Frame, slots: Slots) -> None:
-        binding = self._bindings.get(frame.sizes, self._bind)
-        memories = self._memories(binding, frame, slots)
-        if frame.timings is None:
-            binding.program.replay(binding.bound, memories)
-        else:
-            frame.timings += binding.program.profile(binding.bound, memories)
-        for value, shape, dtype, region in binding.views:
-            slots[value] = Tensor(shape, dtype, self.device, memories[region])
+        """A result goes into the tensor that is in its slot already, if that fits.
 
-    def launcher(self, frame: Frame, slots: Slots) -> Callable[[], None]:
-        """A function that repeats the last `run` in these slots, on whatever their memories then hold."""
-        binding = self._bindings.get(frame.sizes, self._bind)
-        return functools.partial(binding.program.replay, binding.bound, self._memories(binding, frame, slots))
-
-    def owner_of(self, value: Value) -> Value:
-        return self._owner.get(value, value)
-
-    def _memories(self, binding: _Binding, frame: Frame, slots: Slots) -> list[Memory]:
-        """The memory of each region: the arena, the values that are read, and then the results.
-
-        A result goes into the tensor that is in its slot already, if that fits. This is how a segment writes to the
-        caller's outputs, and how a loop reuses its memory.
+        This is how a segment writes to the caller's outputs, and how a loop reuses its memory.
         """
+        program, bound, arena_bytes, footprint, allocated, views = self._bindings.get(frame.sizes, self._bind)
         device = self.device
-        memories = [frame.arenas.reserve(device, binding.arena_bytes, binding.footprint)]
+        memories = [frame.arenas.reserve(device, arena_bytes, footprint)]
         for value in self.reads:
             tensor = slots[value]
             is_here = tensor.device is device or (device.in_host_memory and tensor.device.in_host_memory)
             memories.append(tensor.memory if is_here else fetch(slots, value, device).memory)
-        for value, shape, dtype, nbytes in binding.allocated:
+        for value, shape, dtype, nbytes in allocated:
             tensor = slots.get(value)
             if tensor is None or tensor.device is not device or tensor.shape != shape:
                 fits = tensor is not None and tensor.device is device and tensor.nbytes == nbytes
                 tensor = slots[value] = Tensor(shape, dtype, device, tensor.memory if fits else device.allocate(nbytes))
             memories.append(tensor.memory)
-        return memories
+        for value, shape, dtype, region in views:
+            slots[value] = Tensor(shape, dtype, device, memories[region])
+        if frame.timings is None:
+            program.replay(bound, memories)
+        else:
+            frame.timings += program.profile(bound, memories)
+        if frame.capture is not None and device.in_host_memory and frame.timings is None:
+            frame.capture.append(functools.partial(program.replay, bound, memories))
+        else:
+            frame.capture = None
+
+    def owner_of(self, value: Value) -> Value:
+        return self._owner.get(value, value)
 
     def _bind(self, sizes: Bindings) -> _Binding:
         with self._recording_lock:  # so that kernels need not expect two threads
@@ -126,7 +119,7 @@ class Segment:
         except OverflowError:
             raise LimitError("arithmetic on sizes gives a number that does not fit in 64 bits") from None
         nbytes, lengths = numbers[count : count + 1 + len(self.uses)], tuple(numbers[count + 1 + len(self.uses) :])
-        allocated = [(v, lengths[self._axes[v]], v.dtype, n) for v, n in zip(self._allocated, nbytes[1:])]
+        allocated = [(v, lengths[self._axes[v]], v.dtype, n) for v, n in zip(self.allocated, nbytes[1:])]
         views = [(v, lengths[self._axes[v]], v.dtype, self._regions[self._owner[v]]) for v in self._views]
         return _Binding(recording.program, bound, nbytes[0], sum(nbytes), allocated, views)
 
@@ -167,7 +160,7 @@ class Segment:
         for block in (*blocks.values(), *scratch):
             block.first, block.last = moments[block.first], moments[block.last]
         offsets, arena_bytes = plan_arena([*blocks.values(), *scratch], example, self.device.alignment)
-        nbytes = [value.type.nbytes for value in (*self._allocated, *self.reads)]
+        nbytes = [value.type.nbytes for value in (*self.allocated, *self.reads)]
         wanted: list[Dim] = [*program.sizes, arena_bytes, *nbytes, *(size for v in self._axes for size in v.shape)]
         inherited = sizes_in(tuple(value.shape for value in self.reads))
         return _Recording(program, compile_sizes(self._bindings.symbols, wanted, guards, offsets, inherited))

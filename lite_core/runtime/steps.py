@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from collections.abc import Iterable, Sequence
+
+import numpy as np
 
 from lite_core._limits import limits
 from lite_core.backend import EagerKernel
@@ -33,6 +36,21 @@ class GuardError(ShapeError):
         self.decision = decision
         self.value = value
         self.has_held = has_held
+
+
+class CaptureMismatch(Exception):
+    """A condition or a size has another value than in the step of a loop that was captured."""
+
+
+def capture_value(frame: Frame, array: np.ndarray) -> None:
+    """Note that the rest of the captured step holds only while this array keeps its contents."""
+    if frame.capture is not None:
+        frame.capture.append(functools.partial(_expect, array.data, array.tobytes()))
+
+
+def _expect(data: memoryview, expected: bytes) -> None:
+    if data.tobytes() != expected:
+        raise CaptureMismatch
 
 
 class ShapeCheck:
@@ -102,10 +120,10 @@ class EagerStep:
         self._new_axes = axes_with(node.outputs, node.defines)
         self._params: ShapeCache[Param] = ShapeCache(symbols_of(sizes_in(node.param)))
         sizes = (size for value in self._tensors for size in value.shape)
-        self._shapes: ShapeCache[list[tuple[int, ...]]] = ShapeCache(symbols_of(sizes))
+        self._types: ShapeCache[list[tuple[Value, np.dtype, tuple[int, ...]]]] = ShapeCache(symbols_of(sizes))
 
     def run(self, frame: Frame, slots: Slots) -> None:
-        kernel, node = self._kernel, self._node
+        kernel, node, frame.capture = self._kernel, self._node, None
         inputs = [slots[value] if kernel.moves_inputs else fetch(slots, value, kernel.device) for value in self.uses]
         param = self._params.get(frame.sizes, self._bound_param) if self._params.symbols else node.param
         started = time.perf_counter()
@@ -118,26 +136,23 @@ class EagerStep:
             frame.timings.append((node, time.perf_counter() - started))
         if len(results) != len(node.outputs):
             raise self._wrong_result(f"{len(results)} results, not {len(node.outputs)}")
-        slots.update(zip(node.outputs, results))
-        if self._tensors:
-            self._verify(slots, frame.sizes)
+        for value, result in zip(node.outputs, results):
+            is_tensor = type(value.type) is TensorType
+            if is_tensor and not (isinstance(result, Tensor) and len(result.shape) == len(value.type.shape)):
+                raise self._wrong_result(f"{result!r}, not a tensor of {value.dtype}{list(value.shape)}")
+            slots[value] = result
+        if self._new_axes:
+            read_axes(self._new_axes, slots, frame.sizes)
+        # Native kernels trust the inferred types, so a wrong result must stop here.
+        for value, dtype, shape in self._types.get(frame.sizes, self._bound_types):
+            if slots[value].shape != shape or slots[value].dtype != dtype:
+                raise self._wrong_result(f"{slots[value]!r}, not a tensor of {dtype}{list(shape)}")
 
     def _bound_param(self, sizes: Bindings) -> Param:
         return substitute(self._node.param, sizes)
 
-    def _bound_shapes(self, sizes: Bindings) -> list[tuple[int, ...]]:
-        return [tuple([evaluate(size, sizes) for size in value.shape]) for value in self._tensors]
-
-    def _verify(self, slots: Slots, sizes: Bindings) -> None:
-        """Read the data-dependent sizes. Native kernels trust the inferred types, so a wrong result must stop here."""
-        for value in self._tensors:
-            result = slots[value]
-            if not isinstance(result, Tensor) or len(result.shape) != value.rank:
-                raise self._wrong_result(f"{result!r}, not a tensor of {value.dtype}{list(value.shape)}")
-        read_axes(self._new_axes, slots, sizes)
-        for value, shape in zip(self._tensors, self._shapes.get(sizes, self._bound_shapes)):
-            if slots[value].shape != shape or slots[value].dtype != value.dtype:
-                raise self._wrong_result(f"{slots[value]!r}, not a tensor of {value.dtype}{list(shape)}")
+    def _bound_types(self, sizes: Bindings) -> list[tuple[Value, np.dtype, tuple[int, ...]]]:
+        return [(x, x.dtype, tuple([evaluate(size, sizes) for size in x.shape])) for x in self._tensors]
 
     def _wrong_result(self, problem: str) -> PluginError:
         return PluginError(f"{self._node.label}: kernel {type(self._kernel).__name__} gave {problem}")
@@ -149,4 +164,6 @@ class ReadSizes:
         self._symbols = node.defines
 
     def run(self, frame: Frame, slots: Slots) -> None:
-        frame.sizes.update(zip(self._symbols, map(int, slots[self.uses[0]].numpy(copy=False).flat)))
+        array = slots[self.uses[0]].numpy(copy=False)
+        capture_value(frame, array)
+        frame.sizes.update(zip(self._symbols, map(int, array.flat)))
