@@ -1,4 +1,4 @@
-"""The core's own target: every op in plain NumPy. It defines the ops, and is never the fast path."""
+"""The core's own target: every op in plain NumPy, which defines the ops, and the kernels for tensor arrays."""
 
 from __future__ import annotations
 
@@ -33,6 +33,8 @@ class _PersistentArray(TensorArray):
     edit that makes it from a neighbour. This is Baker's persistent array.
     """
 
+    __setattr__ = object.__setattr__  # the base class runs a slow converter hook on every assignment
+
     def __init__(self, slots: list[Tensor | None], edits: int = 0) -> None:
         self._shared, self._edits = slots, edits
         self._difference: tuple[_PersistentArray, int, int, list[Tensor | None]] | None = None
@@ -40,7 +42,7 @@ class _PersistentArray(TensorArray):
     def spliced(self, start: int, stop: int, new: list[Tensor | None]) -> _PersistentArray:
         """A version with `new` in place of the slots from `start` to `stop`."""
         slots = self._current()
-        if self._edits > 2 * len(slots):  # an old version keeps every overwritten tensor alive, so start a new history
+        if self._edits > len(slots):  # an old version keeps every overwritten tensor alive, so start a new history
             return _PersistentArray([*slots[:start], *new, *slots[stop:]])
         version = _PersistentArray(slots, self._edits + 1)
         self._hand_over(version, start, stop, new)
@@ -109,12 +111,12 @@ class WriteToArray(_ArrayKernel, op="write_to_array", place=_ANYTHING):
 class SpliceArray(_ArrayKernel, op="splice_array", place=_ANYTHING):
     """Inserts a slot or takes one out."""
 
-    def run(self, param: Param, array: TensorArray, i: Tensor, x: Tensor | None = None) -> TensorArray:
-        position = i.numpy(copy=False).item()
-        if not -len(array) <= position < len(array) + (x is not None):
-            raise InputError(f"an array of {len(array)} has no position {position}")
-        start, new = position + len(array) * (position < 0), [] if x is None else [_copy(x, x.device)]
-        return _persistent(array).spliced(start, start + (x is None), [*new])
+    def run(self, param: ops.SpliceArrayParam, array: TensorArray, i: Tensor, x: Tensor | None = None) -> TensorArray:
+        position, length = i.numpy(copy=False).item(), len(array)
+        start = position + length * (position < 0 or param.from_end)
+        if not 0 <= start < length + (x is not None):
+            raise InputError(f"an array of {length} has no position {position}")
+        return _persistent(array).spliced(start, start + (x is None), [] if x is None else [_copy(x, x.device)])
 
 
 class TensorToArray(_ArrayKernel, op="tensor_to_array", place=_ANYTHING):

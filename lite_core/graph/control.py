@@ -23,7 +23,7 @@ from lite_core.types import ArrayType, PartialType, TensorType, UnionType
 Block = Callable[[], Sequence[Value]]
 ValueType = TensorType | ArrayType | UnionType
 
-# A fork copies the rest of its block, so only this many are made before a call has shown the need.
+# Each fork doubles the rest of its block, so only this many are nested before a call shows that they are needed.
 _MOST_EAGER_FORKS = 3
 
 
@@ -37,7 +37,7 @@ def _expect_condition(condition: TensorType) -> None:
 class IfParam(Param):
     """Run one of two graphs. Inputs: the condition, the first graph's inputs, then the second's.
 
-    A graph that always fails one of its checks has no results.
+    A side that could not be built has no results, and a check that always fails.
     """
 
     ops = ("if",)
@@ -96,8 +96,8 @@ class _Side(NamedTuple):
 class ControlBuilder(DecidingBuilder):
     """Bodies are functions that build with this same builder, and may use any value from outside.
 
-    They may be called more than once. Where paths disagree on a result's rank or element type, it is a union,
-    which ops can read only through `ranked`.
+    They may be called more than once. A result whose rank or element type depends on the path taken has a union type,
+    which must go through `ranked` before an op reads it.
     """
 
     _loop_depth = 0
@@ -110,7 +110,7 @@ class ControlBuilder(DecidingBuilder):
             return tuple(then() if known else otherwise())
         sides = self._side(then, size, 1), self._side(otherwise, size, 0)
         if size is not None and (likely := _side_with_fewer_axes(*(side.graph for side in sides))) is not None:
-            # Exporters write this for squeezing an open axis. A plan for each side leaves no branch to run.
+            # Exporters write this to squeeze an axis whose size is open. With a variant for each side, no branch runs.
             return tuple(then() if self.specialise(size, likely, 1 - likely) else otherwise())
         return self._either(condition, *sides)
 
@@ -132,7 +132,7 @@ class ControlBuilder(DecidingBuilder):
             self._fork_depth -= 1
 
     def ranked(self, value: Value) -> Value:
-        """A union as the member that it is at this point, and anything else as it is."""
+        """The value with a single type. For a union, the graph is specialised on the member that a call gives."""
         if not isinstance(value.type, UnionType):
             return value
         if (known := self._recall(("ranked", value))) is not None:
@@ -143,7 +143,7 @@ class ControlBuilder(DecidingBuilder):
             index = self._remember(("index", value), *self.dims(self.apply(MemberIndexParam(), value)))
         guesses: list[Answer] = [(members.index(member),) for member in value.type.likeliest_first()]
         if self._loop_depth:
-            # The first step sees the first member. To guess a later one could make the union grow without end.
+            # The first step gets the first member. Guessing a later one could add members to the union without end.
             is_cheap = self._fork_depth < _MOST_EAGER_FORKS and len(members) == 2
             guesses = [(0, 1)] * is_cheap + sorted(guesses)
         member = members[self._decide(index, guesses)]
@@ -230,7 +230,7 @@ class ControlBuilder(DecidingBuilder):
             try:
                 self.set_outputs(results := list(build()))
             except (ModelError, ShapeError) as error:
-                # It may be meant for other shapes than these, so it fails only if it is taken.
+                # The side may be meant for other shapes than these, so the error is raised only if a call takes it.
                 keeps_its_guards = {made.graph for made in self._made[earlier:]} <= set(self.graph.walk())
                 if isinstance(error, UnsupportedError) or not keeps_its_guards:
                     raise
@@ -247,7 +247,7 @@ class ControlBuilder(DecidingBuilder):
 
 
 def _side_with_fewer_axes(then: Graph, otherwise: Graph) -> int | None:
-    """1 for `then` and 0 for `otherwise`, if they differ in a rank and are plain enough to be built again."""
+    """1 for `then` or 0 for `otherwise`. None if their results have equal ranks, or if they nest control flow."""
     if any(node.bodies for graph in (then, otherwise) for node in graph.nodes):
         return None
     pairs = [(a.type, b.type) for a, b in zip(then.outputs, otherwise.outputs)]

@@ -64,6 +64,7 @@ class WriteToArrayParam(ArrayParam):
         return written if array is None else _expect_array(array).join(written)
 
 
+@attrs.frozen(eq=False, repr=False)
 class SpliceArrayParam(ArrayParam):
     """Inputs: an array, a position, and perhaps a tensor to insert there. Without one, that slot is taken out.
 
@@ -71,6 +72,9 @@ class SpliceArrayParam(ArrayParam):
     """
 
     ops = ("splice_array",)
+
+    from_end: bool = False
+    """If true, position 0 is the end too, so that an append need not know the length."""
 
     def infer(self, array: ArrayType, i: TensorType, x: TensorType | None = None) -> ArrayType:
         _expect_index(i)

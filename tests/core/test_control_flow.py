@@ -146,3 +146,24 @@ def test_nesting_beyond_the_limit_is_refused():
 
     with pytest.raises(lite.LimitError, match=r"limits\.nesting"):
         model_of(nest, flag=lite.TensorType(bool, ()))
+
+
+def test_every_version_of_an_array_keeps_its_slots(rng):
+    lists = [[0]]
+
+    def edit_at_random(b, x):
+        arrays = [b.apply(ops.WriteToArrayParam(), x, b.constant(0))]
+        for number in range(1, 80):
+            source = rng.choice([-1, rng.integers(len(arrays))], p=[0.7, 0.3])
+            array, slots, value = arrays[source], lists[source].copy(), b.add(x, number)
+            position, kind = int(rng.integers(len(slots))), int(rng.integers(2 + (len(slots) > 1)))
+            slots[position : position + (kind != 1)] = [number] * (kind != 2)
+            if kind == 0:
+                arrays.append(b.apply(ops.WriteToArrayParam(), value, b.constant(position), array))
+            else:
+                arrays.append(b.apply(ops.SpliceArrayParam(), array, b.constant(position), *[value] * (kind == 1)))
+            lists.append(slots)
+        return tuple(b.apply(ops.ArrayToTensorParam(), array) for array in arrays)
+
+    outputs = lite.Predictor(model_of(edit_at_random, x=floats(1)), target="host").run([0])
+    assert [y.tolist() for y in outputs] == lists

@@ -63,12 +63,10 @@ def at(b: GraphBuilder, sequence: Item, position: Value) -> Value:
 
 @converts("SequenceInsert")
 def insert(b: GraphBuilder, sequence: Item, value: Value, position: Value | None) -> Item:
-    end = length(b, sequence)
-    if isinstance(sequence, list) and (index := _fixed_position(sequence, position or end, 0, room=1)) is not None:
+    if isinstance(sequence, list) and (index := _fixed_position(sequence, position, len(sequence), room=1)) is not None:
         return [*sequence[:index], value, *sequence[index:]]
-    if position is not None:
-        return b.apply(ops.SpliceArrayParam(), as_value(b, sequence), position, value)
-    return b.apply(ops.WriteToArrayParam(), value, end, as_value(b, sequence))
+    param = ops.SpliceArrayParam(from_end=position is None)
+    return b.apply(param, as_value(b, sequence), position or b.constant(0), value)
 
 
 @converts("SequenceErase")
