@@ -2,7 +2,7 @@
 
     python -m benchmarks.scaling [PART ...] [--target cpu] [--rounds 3] [--mebibytes 1024]
 
-A part is "growth", "weights", "service", or one family of "growth". The whole takes some minutes and 4 GB.
+A part is "growth", "calls", "weights", "service", or one family of "growth". The whole takes some minutes and 4 GB.
 """
 
 from __future__ import annotations
@@ -15,11 +15,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 import lite_core as lite
-from benchmarks import scaling_memory, turns
+from benchmarks import scaling_calls, scaling_memory, turns
 from benchmarks.scaling_models import FAMILIES, Family
 
 _STAGES = ("load", "first call", "later call", "unseen shape")
-_PARTS = ("growth", "weights", "service")
+_PARTS = ("growth", "calls", "weights", "service")
 _LATER_CALLS = 5
 _UNSEEN_SHAPES = 3
 
@@ -68,6 +68,9 @@ def main() -> None:
     if families := [name for name in FAMILIES if name in parts or "growth" in parts]:
         rows = [_growth_row(name, options.target, options.rounds) for name in families]
         turns.print_table("CPU time at 10 N units over that at N, and the time at 10 N", rows)
+    if "calls" in parts:
+        turns.print_table("Microseconds for a call of a tiny model", scaling_calls.call_rows(options.target))
+        turns.print_table("Microseconds for a step of a loop", scaling_calls.step_rows(options.target))
     if "weights" in parts:
         rows = scaling_memory.weight_rows(options.mebibytes, options.target)
         turns.print_table("Resident memory over the size of the model's files", rows)

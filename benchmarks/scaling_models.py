@@ -54,6 +54,7 @@ _CONSTANTS = {
     "heads": np.int64([0, 0, 2, 4]),
     "joined": np.int64([0, 0, 8]),
     "half": np.float32(0.5),
+    "eight": np.int64([8]),
     "first": np.int64(0),
 }
 _ROWS, _IMAGE, _TOKENS = "float[n,8]", "float[n,8,h,w]", "float[n,t,8]"
@@ -112,6 +113,9 @@ _BRANCH = """
                  else_branch = no() => (float $n) { $n = Neg($x) }>"""
 _SELECTED_ROWS = """
     $t = Abs($x)  $c = Gather<axis=1>($t, first)  $m = GreaterOrEqual($c, $c)  $y = Compress<axis=0>($t, $m)"""
+_BRANCH = """
+    $m = ReduceMax<keepdims=0>($x)  $c = Less($m, half)
+    $y = If($c) <then_branch = a() => (float $a) { $a = Tanh($x) }, else_branch = b() => (float $b) { $b = Neg($x) }>"""
 
 
 def _loop(outputs: str) -> Family:
@@ -122,6 +126,21 @@ def _loop(outputs: str) -> Family:
     return Family(
         lambda units, folder: saved(parsed(graph, **_CONSTANTS), folder),
         lambda units, k: [np.array(units), *_ones(_ROWS)(units, k)],
+        500,
+    )
+
+
+def _array_loop(edit: str) -> Family:
+    """A loop whose `edit` makes the sequence q from p, which starts with a slot for each step."""
+    body = "step(int64 i, bool c, seq(float[1,8]) p) => (bool d, seq(float[1,8]) q)"
+    graph = f"""(int64 steps, float[n,8] x) => (float y) {{
+        rows = SplitToSequence(x)
+        last = Loop(steps, , rows) <body = {body} {{
+            d = Identity(c)  r = SequenceAt(p, i)  t = Tanh(r)  {edit} }}>
+        y = ConcatFromSequence<axis=0>(last) }}"""
+    return Family(
+        lambda units, folder: saved(parsed(graph), folder),
+        lambda units, k: [np.array(units), np.ones((units + k, 8), np.float32)],
         500,
     )
 
@@ -187,6 +206,10 @@ FAMILIES = {
     "data-dependent-heads": _onnx(_ROWS, _HEAD + _SELECTED_ROWS.replace("$x", "$a"), 50, "concat"),
     "loop": _loop("last"),
     "loop-with-outputs": _loop("all"),
+    "loop-that-appends": _array_loop("q = SequenceInsert(p, t)"),
+    "loop-that-splices": _array_loop("e = SequenceErase(p, i)  q = SequenceInsert(e, t, i)"),
+    "eager-steps": _onnx(_ROWS, "$t = Tanh($x)  $y, $i = TopK($t, eight)", 100),
+    "branches": _onnx(_ROWS, _BRANCH, 50),
     "paddle-residual": _paddle(_ROWS, _paddle_residual, 200),
     "paddle-concat": _paddle(_ROWS, _paddle_residual, 200, concat=True),
     "paddle-pools-and-resizes": _paddle(_IMAGE, _paddle_pool_and_resize, 100),

@@ -85,7 +85,7 @@ class Device:
             block = np.empty(nbytes + self.alignment, np.uint8)
         except MemoryError:
             raise LimitError(f"out of memory: {nbytes:,} bytes could not be allocated") from None
-        start = -ctypes.addressof(ctypes.c_char.from_buffer(block)) % self.alignment  # block.ctypes is slow
+        start = -ctypes.addressof(ctypes.c_char.from_buffer(block.data)) % self.alignment  # block.ctypes is slow
         return block[start : start + nbytes]
 
     def allocate_arena(self, nbytes: int) -> Memory:

@@ -15,7 +15,7 @@ Targets = str | Context | Sequence[str | Context]
 
 
 def as_list(target: Targets) -> list[str | Context]:
-    targets = list(target) if isinstance(target, list | tuple) else [target]
+    targets = [target] if isinstance(target, str) or not isinstance(target, Sequence) else list(target)
     if not targets:
         raise InputError("the list of targets is empty")
     return targets

@@ -86,7 +86,7 @@ class Scheduler:
         return Branch(node, *sides)
 
     def _prepared(self, node: Node) -> Kernel:
-        assert node.kernel is not None
+        assert node.kernel is not None and issubclass(node.kernel, Kernel)
         device = self._device_of(node)
         try:
             return node.kernel(node, device)

@@ -92,9 +92,11 @@ class Segment:
             memories.append(tensor.memory if is_here else fetch(slots, value, device).memory)
         for value, shape, dtype, nbytes in allocated:
             tensor = slots.get(value)
-            if tensor is None or tensor.device is not device or tensor.shape != shape:
-                fits = tensor is not None and tensor.device is device and tensor.nbytes == nbytes
-                tensor = slots[value] = Tensor(shape, dtype, device, tensor.memory if fits else device.allocate(nbytes))
+            if tensor is None or tensor.device is not device:
+                tensor = slots[value] = Tensor(shape, dtype, device, device.allocate(nbytes))
+            elif tensor.shape != shape:
+                memory = tensor.memory if tensor.nbytes == nbytes else device.allocate(nbytes)
+                tensor = slots[value] = Tensor(shape, dtype, device, memory)
             memories.append(tensor.memory)
         for value, shape, dtype, region in views:
             slots[value] = Tensor(shape, dtype, device, memories[region])

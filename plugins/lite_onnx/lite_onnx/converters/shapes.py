@@ -128,9 +128,9 @@ def _slice_at(b: GraphBuilder, x: Value, axis: int, position: Value) -> Value:
 
 @converts("Slice")
 def slice_(b: GraphBuilder, x: Value, starts: Value, ends: Value, axes: Value | None, steps: Value | None) -> Value:
-    if b.graph.is_body and (steps is None or steps.scalar == 1) and _is_one_position(starts, ends):
-        [axis] = resolve_axes(b, [0] if axes is None else b.dims(axes), x.rank)
-        return _slice_at(b, x, axis, scalar(b, starts))
+    only_axis, only_step = 0 if axes is None else axes.scalar, 1 if steps is None else steps.scalar
+    if b.graph.is_body and only_axis is not None and only_step == 1 and _is_one_position(starts, ends):
+        return _slice_at(b, x, resolve_axis(only_axis, x.rank), scalar(b, starts))
     firsts = b.dims(starts)
     chosen = resolve_axes(b, range(len(firsts)) if axes is None else b.dims(axes), x.rank)
     bounds = (
