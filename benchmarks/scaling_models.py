@@ -113,9 +113,6 @@ _BRANCH = """
                  else_branch = no() => (float $n) { $n = Neg($x) }>"""
 _SELECTED_ROWS = """
     $t = Abs($x)  $c = Gather<axis=1>($t, first)  $m = GreaterOrEqual($c, $c)  $y = Compress<axis=0>($t, $m)"""
-_BRANCH = """
-    $m = ReduceMax<keepdims=0>($x)  $c = Less($m, half)
-    $y = If($c) <then_branch = a() => (float $a) { $a = Tanh($x) }, else_branch = b() => (float $b) { $b = Neg($x) }>"""
 
 
 def _loop(outputs: str) -> Family:
@@ -209,7 +206,6 @@ FAMILIES = {
     "loop-that-appends": _array_loop("q = SequenceInsert(p, t)"),
     "loop-that-splices": _array_loop("e = SequenceErase(p, i)  q = SequenceInsert(e, t, i)"),
     "eager-steps": _onnx(_ROWS, "$t = Tanh($x)  $y, $i = TopK($t, eight)", 100),
-    "branches": _onnx(_ROWS, _BRANCH, 50),
     "paddle-residual": _paddle(_ROWS, _paddle_residual, 200),
     "paddle-concat": _paddle(_ROWS, _paddle_residual, 200, concat=True),
     "paddle-pools-and-resizes": _paddle(_IMAGE, _paddle_pool_and_resize, 100),

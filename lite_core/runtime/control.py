@@ -11,6 +11,7 @@ import numpy as np
 
 from lite_core._limits import limits
 from lite_core.backend.tensor import Tensor, TensorArray, wrap
+from lite_core.cancellation import open_scopes, raise_if_cancelled
 from lite_core.errors import InputError, LimitError
 from lite_core.graph import Node, Value
 from lite_core.runtime.frame import Frame, Slots
@@ -164,8 +165,9 @@ class Loop:
         """Replay the two captures by turns, and return the number of steps that were completed."""
         turns = []
         for state in (first, second):
-            appends = [functools.partial(scan.buffer.extend, _data(state.slots[scan.value])) for scan in scans]
-            turns.append((state.counter, [*(state.capture or ()), *appends], _data(state.slots[self._condition])))
+            calls = [*(state.capture or ()), *([raise_if_cancelled] if open_scopes.get() else ())]
+            calls += [functools.partial(scan.buffer.extend, _data(state.slots[scan.value])) for scan in scans]
+            turns.append((state.counter, calls, _data(state.slots[self._condition])))
         for step, (counter, calls, condition) in zip(steps, itertools.cycle(turns)):
             counter[0] = step
             try:

@@ -167,3 +167,12 @@ def test_every_version_of_an_array_keeps_its_slots(rng):
 
     outputs = lite.Predictor(model_of(edit_at_random, x=floats(1)), target="host").run([0])
     assert [y.tolist() for y in outputs] == lists
+
+
+def test_a_cancel_scope_stops_a_replayed_loop_that_launches_nothing(monkeypatch):
+    monkeypatch.setattr(lite.limits, "loop_steps", 2**62)
+    model = model_of(
+        lambda b, x, y: b.loop(b.constant(True), [x, y], lambda p, q: [b.constant(True), q, p]), x=COUNT, y=COUNT
+    )
+    with pytest.raises(lite.CancelledError), lite.CancelScope(timeout=0.05):
+        lite.Predictor(model).run(1, 2)
