@@ -17,10 +17,12 @@ from lite_core.graph import Model
 from lite_core.graph.collector import rare_collections
 from lite_core.loading import read_with_files
 from lite_core.model_files import ModelFiles
-from lite_core.runtime.feeds import Feeds, listing
+from lite_core.runtime.feeds import Feeds, NamedShapes, listing
 from lite_core.runtime.frame import Timings
+from lite_core.runtime.memory_use import MemoryUse
 from lite_core.runtime.outputs import Buffer, OutputBuffers
 from lite_core.runtime.variants import Variant, Variants
+from lite_core.runtime.warm_up import warm_up
 from lite_core.sizes.evaluate import Bindings
 
 _NO_MEMORY = "out of memory while copying the inputs or outputs"
@@ -85,6 +87,21 @@ class Predictor:
     def placement(self) -> tuple[Placed, ...]:
         """Each op after fusion, with its target and kernel. Where ranks vary, those of the last call."""
         return self._variants.latest.placement if self._variants.latest else ()
+
+    @property
+    def memory(self) -> MemoryUse:
+        """The bytes of its weights and of its arenas. They are counted afresh each time, which takes milliseconds."""
+        return self._variants.memory_use()
+
+    def warm_up(self, shapes: NamedShapes | None = None) -> None:
+        """Do the first call's one-off work now. No result of a later call changes.
+
+        `shapes` has those of some or all of the inputs, by name. Other open axes get small sizes that the model takes.
+        """
+        if shapes is not None:
+            self._variants.warm_up(shapes)
+        elif variant := self._variants.latest:
+            warm_up(variant.executable.plan, self._variants.frames, {})
 
     def run(self, /, *inputs: Any, **named: Any) -> list[np.ndarray]:
         """The outputs as NumPy arrays, which later runs leave alone.

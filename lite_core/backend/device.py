@@ -149,6 +149,9 @@ class Device:
     def synchronize(self) -> None:
         """Wait for all queued work."""
 
+    def finish_compiling(self) -> None:
+        """Wait for whatever is being compiled in the background. `Predictor.warm_up` calls this."""
+
     def commands(self) -> Commands:
         """An empty list of commands for kernels to record into."""
         raise PluginError(f'target "{self.target}" has no commands to record, so its kernels must be eager')

@@ -8,28 +8,10 @@ import numpy as np
 
 from lite_core._limits import limits
 from lite_core.backend.tensor import Tensor
-from lite_core.errors import InputError
 from lite_core.graph import Signature
+from lite_core.runtime.feeds import full_shapes
 
 Shapes = Mapping[str, Sequence[int]]
-
-_OPEN_SIZE = 64
-
-
-def full_shapes(inputs: Sequence[Signature], shapes: Shapes | None = None) -> dict[str, tuple[int, ...]]:
-    """A shape for each input. An open axis that is not given is 1 if it is a batch, else 64."""
-    given = {name: tuple(shape) for name, shape in (shapes or {}).items()}
-    if unknown := given.keys() - {port.name for port in inputs}:
-        raise InputError(f'"{min(unknown)}" is not one of the model\'s inputs: {", ".join(p.name for p in inputs)}')
-    if unranked := [port.name for port in inputs if not port.has_rank and port.name not in given]:
-        raise InputError(f'input "{unranked[0]}" declares no shape, so it must be given one')
-    named = {axis: size for port in inputs for axis, size in zip(port.shape, given.get(port.name, ()))}
-
-    def guess(port: Signature, position: int, axis: int | str) -> int:
-        is_batch = position == 0 and not port.lod_level
-        return axis if isinstance(axis, int) else named.setdefault(axis, 1 if is_batch else _OPEN_SIZE)
-
-    return {p.name: given.get(p.name) or tuple(guess(p, *axis) for axis in enumerate(p.shape)) for p in inputs}
 
 
 def random_inputs(inputs: Sequence[Signature], shapes: Shapes | None = None, seed: int = 0) -> dict[str, Tensor]:

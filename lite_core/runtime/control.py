@@ -34,6 +34,7 @@ class Branch:
         ports = [value for side in (then, otherwise) for value in (*side.inputs, *side.outputs)]
         self.uses = [*node.inputs, *(value for value in ports if not value.is_constant)]
         self._condition, *captured = node.inputs
+        self.bodies = then, otherwise
         self._sides = {
             taken: (side, list(zip(side.inputs, operands)), list(zip(node.outputs, side.outputs)))
             for taken, side, operands in ((True, then, captured), (False, otherwise, captured[len(then.inputs) :]))
@@ -93,6 +94,7 @@ class Loop:
 
     def __init__(self, node: Node, body: Plan, allocated: Sequence[Value]) -> None:
         self.uses = node.inputs
+        self.bodies = [body]
         self._node, self._body = node, body
         count = len(node.outputs) - node.param.scan_outputs
         self._index, *inputs = body.inputs

@@ -30,19 +30,19 @@ class Executable:
         self.graph = graph
         scheduler = Scheduler(placer.device_of)
         with weights.preparing(graph):
-            self._plan = scheduler.plan(graph)
+            self.plan = scheduler.plan(graph)
         self._frames = frames
         self._constant_memories = scheduler.constant_memories
         self._origins = [scheduler.origins[value] for value in graph.outputs]
-        owners = {self._plan.owners.get(value) for value in graph.outputs}
+        owners = {self.plan.owners.get(value) for value in graph.outputs}
         self._may_share = None in owners or len(owners) < len(graph.outputs)
         devices = {placer.device_of(node) for inner in graph.walk() for node in inner.nodes}
         frames.take_turns |= not all(device.is_reentrant for device in devices)
 
     def check(self, sizes: Bindings) -> None:
         """Check what depends only on the inputs' shapes. Call this before `run`, once for each shape."""
-        if self._plan.input_check:
-            self._plan.input_check.check(sizes)
+        if self.plan.input_check:
+            self.plan.input_check.check(sizes)
 
     def run(
         self, inputs: Sequence[Tensor | TensorArray], sizes: Bindings, buffers: Buffers, timings: Timings | None = None
@@ -51,8 +51,8 @@ class Executable:
 
         A result is left in the buffer for its position if it fits. Buffers may overlap no input, nor each other.
         """
-        slots = self._plan.constants.copy()
-        slots.update(zip(self._plan.inputs, inputs))
+        slots = self.plan.constants.copy()
+        slots.update(zip(self.plan.inputs, inputs))
         for position in buffers:
             buffer = buffers[position]
             for value, device in self._origins[position]:
@@ -61,8 +61,7 @@ class Executable:
                     slots[value] = Tensor(buffer.shape, buffer.dtype, device, buffer.memory)
         if not self._frames.take_turns:
             return self._run_in_frame(slots, inputs, sizes, buffers, timings)
-        with self._frames.lock:
-            return self._run_in_frame(slots, inputs, sizes, buffers, timings)
+        return self._frames.lock.call(self._run_in_frame, slots, inputs, sizes, buffers, timings)
 
     def _run_in_frame(
         self,
@@ -75,8 +74,8 @@ class Executable:
         frame = self._frames.take()
         frame.inputs, frame.sizes, frame.timings = inputs, sizes, timings
         try:
-            self._plan.run(frame, slots)
-            results = [slots[value] for value in self._plan.outputs]
+            self.plan.run(frame, slots)
+            results = [slots[value] for value in self.plan.outputs]
             return self._unshared(results, inputs, buffers) if buffers or self._may_share else results
         except MemoryError:
             raise LimitError("out of memory while running the model") from None

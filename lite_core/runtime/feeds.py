@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -18,6 +19,10 @@ from lite_core.sizes.evaluate import Bindings
 
 Shapes = tuple[tuple[int, ...] | None, ...]
 """The shape of each input of a call, followed by those of its LoD offsets. None stands for one that is left out."""
+
+NamedShapes = Mapping[str, Sequence[int]]
+
+_OPEN_SIZE = 64
 
 
 class Feeds:
@@ -88,6 +93,18 @@ class Feeds:
                 given[signature.name] = shape
         return given
 
+    def made_up(self, given: NamedShapes) -> tuple[Shapes, list[bool]]:
+        """The shapes of a call in which some inputs have these, and for each of the graph's inputs whether it does."""
+        try:
+            given = {name: tuple(map(operator.index, shape)) for name, shape in given.items()}
+        except (AttributeError, TypeError):
+            raise InputError(f'shapes must be a dictionary such as {{"x": (1, 3, 224, 224)}}, not {given!r}') from None
+        if negative := [name for name, shape in given.items() if min(shape, default=0) < 0]:
+            raise InputError(f'input "{negative[0]}" cannot have the shape {list(given[negative[0]])}')
+        full = full_shapes([port for port in self._signatures if port.name in given or not port.is_optional], given)
+        shapes = tuple((2,) if is_lod and port.name in full else full.get(port.name) for port, is_lod in self._ports)
+        return shapes, [port.name in given and not is_lod for port, is_lod in self._ports if port.name in full]
+
     def sizes(self, shapes: Shapes, values: Sequence[Value]) -> Bindings:
         """What the shapes make of the open axes of a graph's inputs, which are `values`."""
         sizes: Bindings = {}
@@ -99,6 +116,22 @@ class Feeds:
                 )
                 raise _about(signature, error)
         return sizes
+
+
+def full_shapes(inputs: Sequence[Signature], shapes: NamedShapes | None) -> dict[str, tuple[int, ...]]:
+    """A shape for each input. An open axis that is not given is 1 if it is a batch, else 64."""
+    given = {name: tuple(shape) for name, shape in (shapes or {}).items()}
+    if unknown := given.keys() - {port.name for port in inputs}:
+        raise InputError(f'"{min(unknown)}" is not one of the model\'s inputs: {", ".join(p.name for p in inputs)}')
+    if unranked := [port.name for port in inputs if not port.has_rank and port.name not in given]:
+        raise InputError(f'input "{unranked[0]}" declares no shape, so it must be given one')
+    named = {axis: size for port in inputs for axis, size in zip(port.shape, given.get(port.name, ()))}
+
+    def guess(port: Signature, position: int, axis: int | str) -> int:
+        is_batch = position == 0 and not port.lod_level
+        return axis if isinstance(axis, int) else named.setdefault(axis, 1 if is_batch else _OPEN_SIZE)
+
+    return {p.name: given.get(p.name) or tuple(guess(p, *axis) for axis in enumerate(p.shape)) for p in inputs}
 
 
 def listing(names: Iterable[str]) -> str:

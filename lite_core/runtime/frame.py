@@ -32,6 +32,7 @@ class Frame:
         self.arenas = Arenas()
         self.timings: Timings | None = None
         self.inputs: Sequence[Tensor | TensorArray] = ()
+        self.launches = 0  # segments that the call has enqueued on a GPU
         self.capture: list[Callable[[], None]] | None = None
         """While a loop captures a step: the calls that would repeat it. A step that cannot be repeated sets None."""
 
@@ -40,6 +41,7 @@ class Frames:
     """The frames of one model, which all its plans share."""
 
     def __init__(self) -> None:
+        self.all: list[Frame] = []
         self._idle: list[Frame] = []
         self._trimmer = ArenaTrimmer()
         self.lock = ForkSafeLock()
@@ -51,10 +53,11 @@ class Frames:
         try:
             return self._idle.pop()
         except IndexError:
-            return Frame()
+            self.all.append(frame := Frame())
+            return frame
 
     def give_back(self, frame: Frame) -> None:
-        frame.inputs, frame.capture = (), None
+        frame.inputs, frame.capture, frame.launches = (), None, 0
         self._trimmer.after_call(frame.arenas)
         self._idle.append(frame)
 

@@ -5,6 +5,14 @@ from __future__ import annotations
 import os
 import threading
 import weakref
+from collections.abc import Callable
+from typing import TypeVar
+
+from lite_core.cancellation import open_scopes, raise_if_cancelled
+
+T = TypeVar("T")
+
+_SECONDS_BETWEEN_CHECKS = 0.005
 
 
 class ForkSafeLock:
@@ -16,6 +24,19 @@ class ForkSafeLock:
     # which would leave the lock held for good.
     __enter__ = property(lambda self: self._lock.__enter__)
     __exit__ = property(lambda self: self._lock.__exit__)
+
+    def call(self, work: Callable[..., T], *arguments: object) -> T:
+        """Call `work` with the lock held. A cancel scope can end the wait for it."""
+        lock, attempts = self._lock, [False]
+        try:
+            while not attempts[-1]:
+                raise_if_cancelled()
+                # Not an assignment, since a signal handler could raise between it and `acquire`.
+                attempts += map(lock.acquire, [True], [_SECONDS_BETWEEN_CHECKS if open_scopes.get() else -1])
+            return work(*arguments)
+        finally:
+            if attempts[-1]:
+                lock.release()
 
 
 _locks: weakref.WeakSet[ForkSafeLock] = weakref.WeakSet()

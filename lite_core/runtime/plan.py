@@ -20,6 +20,7 @@ class Plan:
         """For a model's own graph, the check that needs only the inputs' shapes. `run` leaves it to the caller."""
         if steps and isinstance(steps[0], ShapeCheck) and not graph.is_body:
             self.input_check, steps = steps[0], steps[1:]
+        self.steps = steps
         segments = (step for step in steps if isinstance(step, Segment))
         self.owners = {value: owner for segment in segments for value, owner in segment.new_results.items()}
         """For each value that a segment gives in new memory, the value that owns the memory. Views share an owner."""

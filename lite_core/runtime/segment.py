@@ -13,6 +13,7 @@ from lite_core.backend import Commands, Kernel, Program, View
 from lite_core.backend.device import Device
 from lite_core.backend.tensor import Tensor
 from lite_core.backend.weights import weight_tensor
+from lite_core.cancellation import open_scopes
 from lite_core.errors import LimitError
 from lite_core.graph import Value
 from lite_core.graph.collector import rare_collections
@@ -25,6 +26,7 @@ from lite_core.sizes import Dim, symbol
 from lite_core.sizes.evaluate import Bindings, compile_sizes, sizes_in, symbols_of, tracing
 
 _MOST_RECORDINGS = 16
+_MOST_ENQUEUED = 32
 
 
 class _Recording(NamedTuple):
@@ -75,6 +77,7 @@ class Segment:
         values = (*self.reads, *(value for node in nodes for value in node.outputs))
         described = (*(node.param for node in nodes), *(value.type.shape for value in values))
         self._bindings: ShapeCache[_Binding] = ShapeCache(symbols_of(sizes_in(described)))
+        self.symbols = self._bindings.symbols
         self._recordings: list[_Recording] = []
         self._recording_lock = ForkSafeLock()
 
@@ -104,7 +107,12 @@ class Segment:
             program.replay(bound, memories)
         else:
             frame.timings += program.profile(bound, memories)
-        if frame.capture is not None and device.in_host_memory and frame.timings is None:
+        if not device.in_host_memory:
+            frame.capture, frame.launches = None, frame.launches + 1
+            # Work that is enqueued cannot be stopped, so the host must not run far ahead of it.
+            if open_scopes.get() or frame.launches % _MOST_ENQUEUED == 0:
+                device.synchronize()
+        elif frame.capture is not None and frame.timings is None:
             frame.capture.append(functools.partial(program.replay, bound, memories))
         else:
             frame.capture = None

@@ -60,8 +60,8 @@ class ShapeCheck:
         self.uses: list[Value] = []
         self._checks = checks
         by_size = {(kind.size, kind.dtype.itemsize): kind for kind in types}
-        self._types = list(by_size.values())
-        wanted = [*(check.condition for check, _ in checks), *(size for size, _ in by_size)]
+        self.conditions, self.types = [check.condition for check, _ in checks], list(by_size.values())
+        wanted = [*self.conditions, *(size for size, _ in by_size)]
         self._passed: ShapeCache[bool] = ShapeCache(symbols_of(wanted))
         self._evaluate = compile_sizes(self._passed.symbols, wanted)
 
@@ -86,7 +86,7 @@ class ShapeCheck:
             raise GuardError(message, check.decision, value, has_held=bool(self._passed.entries))
         if counts and max(counts) > limits.most_elements(_WIDEST_ELEMENT):
             known = dict(sizes)
-            for kind, count in zip(self._types, counts):
+            for kind, count in zip(self.types, counts):
                 limits.check_elements(count, substitute(kind.shape, known))
                 limits.check_memory(count * kind.dtype.itemsize)
         return True

@@ -19,12 +19,14 @@ from lite_core.graph.collector import rare_collections
 from lite_core.graph.model import Answer, Form
 from lite_core.graph.rewrite import working_copy
 from lite_core.runtime.executable import Executable
-from lite_core.runtime.feeds import Feeds, Shapes
+from lite_core.runtime.feeds import Feeds, NamedShapes, Shapes
 from lite_core.runtime.frame import Frames, Timings, keep_recent
 from lite_core.runtime.lock import ForkSafeLock
+from lite_core.runtime.memory_use import MemoryUse, bytes_held_by
 from lite_core.runtime.outputs import Buffers
 from lite_core.runtime.steps import GuardError
-from lite_core.sizes.evaluate import Bindings
+from lite_core.runtime.warm_up import warm_up
+from lite_core.sizes.evaluate import Bindings, sizes_in
 
 _MOST_VARIANTS = 16
 _MOST_TRIED = 256  # in one call
@@ -142,6 +144,24 @@ class Variants:
                 return self._use(variant)
         return variant if variant is self.latest else self._use(variant)
 
+    def warm_up(self, named: NamedShapes) -> None:
+        """Only shapes that are given can lead to a new variant."""
+        shapes, are_given = self._feeds.made_up(named)
+        variant = self.bind(shapes)[0]
+        while True:
+            inputs = variant.executable.graph.inputs
+            sizes = self._feeds.sizes(shapes, inputs)
+            given = {n: sizes[n] for x in itertools.compress(inputs, are_given) for n in sizes_in(x.shape)}
+            try:
+                return warm_up(variant.executable.plan, self.frames, given)
+            except GuardError as failure:
+                variant = self._after(variant, failure)
+
+    def memory_use(self) -> MemoryUse:
+        held = [(variant.executable.plan, variant.executable.graph) for variant in self._recent]
+        arenas = [memory for frame in self.frames.all for memory in list(frame.arenas.memories.values())]
+        return MemoryUse(bytes_held_by([held, self._translator]), sum(x.nbytes for x in arenas if x is not None))
+
     def _find(self, form: Form, answers: tuple[Answer, ...]) -> Variant | None:
         return next((v for v in self._recent if v.form == form and v.answers[: len(answers)] == answers), None)
 
@@ -161,8 +181,8 @@ class Variants:
                 refusal = keep_recent(self._refused, (form, answers), (kind, str(error)))
             else:
                 model.graph.is_disposable = True
-                with self.frames.lock:  # preparing uses the devices, which may take one call at a time
-                    return self._prepare(model, form)
+                # Preparing uses the devices, which may take one call at a time.
+                return self.frames.lock.call(self._prepare, model, form)
         raise refusal[0](refusal[1])
 
     @rare_collections()

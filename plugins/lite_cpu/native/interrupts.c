@@ -5,6 +5,7 @@
 
 #include <fcntl.h>
 #include <pthread.h>
+#include <time.h>
 #include <unistd.h>
 
 static const double SECONDS_BETWEEN_SIGNAL_CHECKS = 0.005;
@@ -103,11 +104,22 @@ static Int poll_signals(Interrupts *interrupts) {
     return !goes_on ? FAULT_CANCELLED : forks != earlier_forks ? FAULT_FORKED : FAULT_NONE;
 }
 
+// It may lag behind `monotonic_seconds` by a few milliseconds, but takes a fifth of the time to read.
+static double recent_seconds(void) {
+#ifdef CLOCK_MONOTONIC_COARSE
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+    return time.tv_sec + time.tv_nsec * 1e-9;
+#else
+    return monotonic_seconds();
+#endif
+}
+
 static Int poll_interrupts(void *argument) {
     Interrupts *interrupts = argument;
     for (Int i = 0; i < interrupts->flag_count; i++)
         if (*(const volatile char *)interrupts->flags[i]) return FAULT_CANCELLED;
-    const double elapsed = monotonic_seconds() - interrupts->started;
+    const double elapsed = recent_seconds() - interrupts->started;
     if (elapsed > interrupts->seconds_left) return FAULT_CANCELLED;
     if (elapsed < interrupts->next_signal_check) return FAULT_NONE;
     interrupts->is_long = true;

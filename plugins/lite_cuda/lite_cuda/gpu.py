@@ -223,6 +223,9 @@ class Gpu(CudaDevice):
         refuse_after_fork()
         return self._loader.load_kernels(sources)
 
+    def finish_compiling(self) -> None:
+        self._loader.wait()
+
     def graph(self, nodes: Sequence[KernelNode]) -> Callable[[], None]:
         refuse_after_fork()
         graph = self._loader.graph(nodes)

@@ -1,0 +1,114 @@
+"""Doing a first call's one-off work without a call.
+
+Each segment is recorded and run by itself, on zeros. Nothing follows its results and no eager kernel runs, so made-up
+data cannot reach a loop's condition, a guard or a random generator. Both sides of every branch are covered.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Collection, Iterable, Sequence
+
+import numpy as np
+
+from lite_core._limits import limits
+from lite_core.backend.tensor import wrap
+from lite_core.cancellation import raise_if_cancelled
+from lite_core.errors import InputError, LimitError
+from lite_core.runtime.control import Branch, Loop
+from lite_core.runtime.frame import Frames, Slots
+from lite_core.runtime.plan import Plan
+from lite_core.runtime.segment import Segment
+from lite_core.runtime.steps import ShapeCheck
+from lite_core.sizes import Dim, Size, less
+from lite_core.sizes.evaluate import Bindings, compile_sizes, evaluate, sizes_in, substitute, symbols_of
+from lite_core.types import TensorType
+
+_FIRST_GUESSES = (64, 16, 4, 2)
+_FEW_ELEMENTS, _MOST_ELEMENTS = 1 << 22, 1 << 26
+# 1 comes late, since it passes checks by broadcasting, which real inputs seldom do.
+_CANDIDATES = (*range(16, 1025, 16), *(n for n in range(2, 1024) if n % 16), 1, *(1 << n for n in range(11, 17)), 0)
+
+
+class _Example:
+    """Values for open sizes. Those that are not `given` are made up, and change until every condition holds."""
+
+    def __init__(self, sizes: Bindings, given: Collection[Size], conditions: Iterable[Size] = ()) -> None:
+        self.sizes, self.given, self.conditions = dict(sizes), given, list(conditions)
+
+    def admit(self, conditions: Sequence[Dim], types: Sequence[TensorType], others: Iterable[Size] = ()) -> bool:
+        """Make the conditions hold and the tensors small, or return False. `others` also get a value."""
+        counts = [kind.size for kind in types if not symbols_of(kind.shape).issubset(self.given)]
+        new = symbols_of([*conditions, *sizes_in(tuple(types)), *others]) - self.sizes.keys()
+        for guess in _FIRST_GUESSES if new else ():
+            self.sizes.update(dict.fromkeys(new, guess))
+            known = dict(self.sizes)
+            if all(evaluate(count, known) <= _FEW_ELEMENTS for count in counts):
+                break
+        within_limits = [less(kind.size, limits.most_elements(kind.dtype.itemsize) + 1) for kind in types]
+        if not self._require([*conditions, *(less(count, _MOST_ELEMENTS) for count in counts), *within_limits]):
+            return False
+        self._require(counts)  # if it can be: an empty tensor is not recorded, so a real call would record again
+        return True
+
+    def _require(self, conditions: Iterable[Dim]) -> bool:
+        known = dict(self.sizes)
+        for condition in conditions:
+            if not evaluate(condition, known):
+                if not (isinstance(condition, Size) and self._search(condition)):
+                    return False
+                known = dict(self.sizes)
+            self.conditions += [condition] if isinstance(condition, Size) else []
+        return True
+
+    def _search(self, condition: Size) -> bool:
+        """Try other values for the condition's sizes, together and one at a time, that keep the earlier ones true."""
+        free = sorted(symbols_of([condition]).difference(self.given), key=lambda size: size.serial)
+        groups = [[size for size in free if self.sizes[size] > 1], *([size] for size in free)] if free else []
+        passes = compile_sizes(list(self.sizes), [], dict.fromkeys([condition, *self.conditions], True))
+        for value, group in itertools.product(_CANDIDATES, groups):
+            if passes(*(trial := self.sizes | dict.fromkeys(group, value)).values()) is not None:
+                self.sizes = trial
+                return True
+        return False
+
+
+def warm_up(plan: Plan, frames: Frames, given: Bindings) -> None:
+    """Open sizes that are not `given` are made up. If the given ones are wrong, it raises what a call would."""
+    batches = [x.shape[0] for x in plan.inputs if x.rank > 1 and isinstance(x.shape[0], Size)]
+    example, check = _Example(dict.fromkeys(batches, 1) | given, given), plan.input_check
+    with contextlib.suppress(*[] if given else [LimitError]):
+        if check is None or example.admit(check.conditions, check.types):
+            _warm_up_steps(plan, frames, example)
+        elif given:
+            check.check(example.sizes)
+
+
+def _warm_up_steps(plan: Plan, frames: Frames, example: _Example) -> None:
+    """It ends at a check that no sizes are found for, since the later kernels rely on it."""
+    for step in plan.steps:
+        raise_if_cancelled()
+        if isinstance(step, Branch | Loop):
+            for body in step.bodies:
+                _warm_up_steps(body, frames, _Example(example.sizes, example.given, example.conditions))
+        elif isinstance(step, ShapeCheck) and not example.admit(step.conditions, step.types):
+            return
+        elif isinstance(step, Segment) and example.admit([], [x.type for x in step.reads], step.symbols):
+            frames.lock.call(_run_on_zeros, step, plan.constants, frames, example.sizes)
+            step.device.finish_compiling()
+
+
+def _run_on_zeros(segment: Segment, constants: Slots, frames: Frames, sizes: Bindings) -> None:
+    frame = frames.take()
+    frame.sizes, frame.timings, known = sizes, None, dict(sizes)
+    try:
+        slots = {x: constants.get(x) or wrap(np.zeros(substitute(x.shape, known), x.dtype)) for x in segment.reads}
+        with contextlib.suppress(InputError):  # zeros may lead to an index that is out of range
+            segment.run(frame, slots)
+            for value in segment.results:
+                slots[value].numpy(copy=False)  # a GPU sets up its buffers for downloads
+    except MemoryError:
+        raise LimitError("out of memory while warming up") from None
+    finally:
+        frames.give_back(frame)
