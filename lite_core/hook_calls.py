@@ -23,7 +23,7 @@ from lite_core.errors import PluginError
 from lite_core.hookspecs import PLUGIN_API, Format, hookimpl
 from lite_core.signals import raise_if_from_signal
 
-# What each item of a hook's result must be. `lite_converters` gives a mapping instead, whose values its format judges.
+# What each item of a hook's result must be. The other hooks give mappings, whose values their users judge.
 _ITEMS: dict[str, tuple[str, Callable[[object], bool]]] = {
     "lite_targets": ("a Target", lambda item: isinstance(item, Target)),
     "lite_formats": ("a Format", lambda item: isinstance(item, Format)),

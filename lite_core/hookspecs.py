@@ -62,3 +62,11 @@ def lite_formats() -> Iterable[Format] | None:
 @hookspec
 def lite_converters(format: str) -> Mapping[str, Any] | None:
     """Converters by operator name for the format of this name. Its plugin says what a converter is."""
+
+
+@hookspec
+def lite_stand_ins() -> Mapping[str, Callable[..., None]] | None:
+    """For `lite exec`: by the name of another engine's package, the function that makes its import give Lite.
+
+    The function takes the keyword `fallback`. Other processes find it by its module and name.
+    """

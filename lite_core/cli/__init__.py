@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 
 import lite_core
-from lite_core.cli import installation, measure, run
+from lite_core.cli import installation, launch, measure, run
 from lite_core.cli.output import complain, print_json
 from lite_core.errors import InputError, LimitError, LiteError
 from lite_core.signals import raise_if_from_signal
@@ -20,10 +20,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="lite", description="Run and examine neural networks.")
     parser.add_argument("--version", action="version", version=f"lite {lite_core.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for module in (run, measure, installation):
+    for module in (run, measure, launch, installation):
         module.add_commands(commands)
     argv = list(sys.argv[1:] if argv is None else argv)
-    if argv and argv[0] in commands.choices:
+    if argv[:1] == ["exec"]:
+        options = commands.choices["exec"].parse_args(argv[1:])  # options after the program's name are the program's
+    elif argv and argv[0] in commands.choices:
         options = commands.choices[argv[0]].parse_intermixed_args(argv[1:])  # inputs may follow options
     else:
         parser.parse_args(argv)

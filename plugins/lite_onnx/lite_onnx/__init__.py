@@ -6,7 +6,7 @@ The names in `__all__` are public. The modules of this package are private.
 from __future__ import annotations
 
 import importlib.util
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -124,3 +124,8 @@ def lite_converters(format: str) -> Mapping[str, Converter] | None:
     from lite_onnx.converters import CONVERTERS
 
     return CONVERTERS
+
+
+@hookimpl
+def lite_stand_ins() -> Mapping[str, Callable[..., None]]:
+    return {"onnxruntime": stand_in}

@@ -8,7 +8,7 @@ from __future__ import annotations
 import io
 import os
 import posixpath
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import BinaryIO, NamedTuple
@@ -47,7 +47,7 @@ def _parse(stream: BinaryIO, file: Path | None) -> tuple[Parsed, Weights]:
     if overrides.weights_folder:
         file = overrides.weights_folder / (file.name if file else "model.onnx")
     external = [tensor for tensor in external if tensor.is_external]  # an override may have replaced its data
-    return Parsed(model, graph), {**inline, **given, **_read_external(external, file, overrides.files)}
+    return Parsed(model, graph), {**inline, **given, **_read_external(external, file, overrides)}
 
 
 def external_files(file: Path) -> set[str]:
@@ -65,13 +65,13 @@ def _by_location(tensors: Iterable[TensorProto]) -> dict[str, dict[Extent, Tenso
     return found
 
 
-def _read_external(tensors: Iterable[TensorProto], model: Path | None, in_memory: Mapping[str, bytes]) -> Weights:
+def _read_external(tensors: Iterable[TensorProto], model: Path | None, overrides: Overrides) -> Weights:
     data: dict[Extent | int, np.ndarray] = {}
     for location, extents in _by_location(tensors).items():
         with _naming(next(iter(extents.values()))):
-            content = in_memory.get(posixpath.normpath(location))
-            opened = open_model_file(_locate(location, model)) if content is None else io.BytesIO(content)
-        with opened as stream:
+            if (content := overrides.files.get(posixpath.normpath(location))) is None:
+                overrides.weight_files[location] = _locate(location, model)
+        with open_model_file(overrides.weight_files[location]) if content is None else io.BytesIO(content) as stream:
             wrong, size = WrongFile.identify(stream.read(512)), stream.seek(0, os.SEEK_END)
             is_short = any(extent.offset + extent.length > size for extent in extents)
             if wrong and (is_short or wrong in (WrongFile.LFS_POINTER, WrongFile.WEB_PAGE)):

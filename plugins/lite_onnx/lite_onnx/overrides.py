@@ -46,6 +46,7 @@ class Overrides:
 
     # The reader fills in the rest.
     file: Path | None = None
+    weight_files: dict[str, Path] = attrs.Factory(dict)
     model: ModelProto | None = None
     shapes_are_guessed: bool = False
     """Whether the graph rests on a guess, such as the side of an If, so that its outputs may have other sizes."""

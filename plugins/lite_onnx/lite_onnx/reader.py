@@ -10,7 +10,7 @@ from pathlib import Path
 import attrs
 import numpy as np
 
-from lite_core import LiteError, ModelError, TensorType, UnsupportedError
+from lite_core import LiteError, ModelError, ShapeError, TensorType, UnsupportedError
 from lite_core.graph import DeclaredInput, Graph, GraphBuilder, Model, Port, specialisable
 from lite_core.sizes import Size
 from lite_core.toolkit.protobuf import text
@@ -64,6 +64,10 @@ def _read(parsed: Parsed, weights: tensors.Weights, converters: Mapping[str, Con
         read = specialisable(translate, weights, inputs, untranslated if lacks_a_rank else None)
     except UnsupportedError as error:
         raise UnsupportedError(support_report(error)) from None
+    except (ModelError, ShapeError):
+        if report := support_report(None):  # which would stop the load in any case
+            raise UnsupportedError(report) from None
+        raise
     if not read.graph.outputs and (report := support_report(None)):
         raise UnsupportedError(report)
     overrides.shapes_are_guessed = bool(read.decisions)

@@ -44,7 +44,11 @@ class IOBinding:
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
         if name not in self._input_names:
             raise errors.misuse(f'"{name}" is not one of the model\'s inputs, which are {sorted(self._input_names)}')
-        self._inputs[name] = _checked(name, ortvalue)
+        device = self._session._sess.device
+        if _checked(name, ortvalue).is_tensor() and device != HOST and ortvalue.device_name() == "cpu":
+            with errors.raising(RuntimeError):  # at once, as in ONNX Runtime: the caller may then free the original
+                ortvalue = OrtValue(arrays.moved(ortvalue._array, device), ortvalue.element_type())
+        self._inputs[name] = ortvalue
 
     def bind_output(
         self,

@@ -59,6 +59,13 @@ HOST = OrtDevice()
 
 
 class OrtMemoryInfo:
+    name: str
+    allocator_type: OrtAllocatorType
+    device_id: int
+    mem_type: OrtMemType
+    device_mem_type: OrtDeviceMemoryType
+    device_vendor_id: int
+
     def __init__(self, name: str, allocator_type: OrtAllocatorType, device_id: int, mem_type: OrtMemType, /) -> None:
         if name not in ("Cpu", "Cuda", "CudaPinned"):
             raise errors.misuse(f'Lite has "Cpu", "Cuda" and "CudaPinned" memory, and no "{name}"')

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -28,6 +27,7 @@ class Engine(Protocol):
     description: Description
     providers: Providers
     device: OrtDevice
+    """Where it takes values without a copy."""
     profiling_start_ns: int
 
     def run(self, names: Sequence[str] | None, feed: Feed, options: RunOptions | None) -> list[Any]: ...
@@ -119,23 +119,27 @@ class LiteEngine:
         require_inputs(self.description, feed)
         given = {**feed, **options._adapter_inputs()} if options else feed
         inputs = {name: self._checked(name, value) for name, value in given.items()}
+        if options is None:
+            return self._attempt(run, inputs)
+        with lite.CancelScope() as scope, options._stopped_by(scope.cancel):
+            try:
+                return self._attempt(run, inputs)
+            except lite.CancelledError:
+                if scope.cancelled:  # and not only a scope of the caller's own
+                    raise lite.CancelledError("Exiting due to terminate flag being set to true.") from None
+                raise
+
+    def _attempt(self, run: Callable[[Feed], list[Any]], inputs: Feed) -> list[Any]:
         try:
-            with self._observed(inputs, options):
+            if (profiler := self._profiler) is None:
+                return run(inputs)
+            profiler.time_ops(self.predictor, inputs)
+            with profiler.span("model_run"):
                 return run(inputs)
         except (lite.ShapeError, lite.UnsupportedError):
             if not (inputs := self._with_true_scalars(inputs)):
                 raise
-        with self._observed(inputs, options):
-            return run(inputs)
-
-    @contextlib.contextmanager
-    def _observed(self, inputs: Feed, options: RunOptions | None) -> Iterator[None]:
-        if options and options.terminate:
-            raise errors.error(lite.LiteError, "Exiting due to terminate flag being set to true.", errors.Fail)
-        if profiler := self._profiler:
-            profiler.time_ops(self.predictor, inputs)
-        with profiler.span("model_run") if profiler else contextlib.nullcontext():
-            yield
+        return self._attempt(run, inputs)
 
     def _checked(self, name: str, given: Any) -> object:
         """Only a list is cast to the declared type."""

@@ -21,6 +21,7 @@ API_VERSION = "1.32.0"
 class _Settings:
     seed: int | None = None
     threads: int = 0
+    telemetry: bool = True
     falls_back: bool = False
     is_standing_in: bool = False
 
@@ -55,11 +56,12 @@ def has_collective_ops() -> bool:
 
 
 def enable_telemetry_events() -> None:
-    """Lite has no telemetry."""
+    """Lite has no telemetry. The choice is kept for the real ONNX Runtime, in case it is handed a model."""
+    settings.telemetry = True
 
 
 def disable_telemetry_events() -> None:
-    """Lite has no telemetry."""
+    settings.telemetry = False
 
 
 def preload_dlls(cuda: bool = True, cudnn: bool = True, msvc: bool = True, directory: str | None = None) -> None:

@@ -136,7 +136,7 @@ def _lite_class(combined: _Combined) -> type[LiteError]:
 def _instance(kinds: tuple[type, ...], *arguments: object) -> LiteError:
     # After `import lite_onnx as onnxruntime`, an `except` may still name a class that the real package supplied.
     extension = sys.modules.get(EXTENSION)
-    originals = (getattr(extension, kind.__name__, kind) for kind in kinds if issubclass(kind, StatusError))
+    originals: list[type] = [getattr(extension, x.__name__, x) for x in kinds if issubclass(x, StatusError)]
     return _combined(kinds, tuple(original for original in originals if original not in kinds))(*arguments)
 
 

@@ -10,7 +10,7 @@ import attrs
 
 import lite_core as lite
 from lite_onnx.ort import arrays, errors, logs, original
-from lite_onnx.ort.devices import CPU, CUDA, HOST, OrtDevice
+from lite_onnx.ort.devices import CPU, HOST, OrtDevice
 from lite_onnx.ort.engine import Feed, Fetches, deliver
 from lite_onnx.ort.environment import settings
 from lite_onnx.ort.metadata import Description, ModelMetadata, NodeArg, OrtEpAssignedSubgraph
@@ -22,19 +22,23 @@ from lite_onnx.ort.values import OrtValue
 class OriginalEngine:
     """Values that are on a GPU reach it through the host."""
 
+    device = HOST
+
     def __init__(self, source: str | bytes, options: SessionOptions, requested: Providers) -> None:
         self._api = api = original.api()
         self._borrowed: list[object] = []
         """What the real options point at, and do not keep alive."""
         api.C.set_default_logger_severity(logs.default_severity())
+        if not settings.telemetry:
+            api.C.disable_telemetry_events()
         if settings.seed is not None:
             api.C.set_seed(settings.seed)
         available = api.C.get_available_providers()
         providers = [(name, own) for name, own in requested.items() if name in available] or [(CPU, {})]
         with _as_our_errors():
-            self._session = session = api.InferenceSession(source, self._session_options(options), providers)
+            theirs, disabled = self._session_options(options), options._disabled_optimizers
+            self._session = session = api.InferenceSession(source, theirs, providers, disabled_optimizers=disabled)
         self.providers = {name: session.get_provider_options().get(name, {}) for name in session.get_providers()}
-        self.device = OrtDevice(int(self.providers[CUDA]["device_id"])) if CUDA in self.providers else HOST
         self.profiling_start_ns = session.get_profiling_start_time_ns()
         ports = session.get_inputs(), session.get_overridable_initializers(), session.get_outputs()
         inputs, overridable, outputs = ([NodeArg(x.name, x.shape, x.type) for x in each] for each in ports)
@@ -51,7 +55,8 @@ class OriginalEngine:
             _copy_settings(options, theirs)
             for key, value in options._entries.items():
                 theirs.add_run_config_entry(key, value)
-            return self._session.run(names, inputs, theirs)
+            with options._stopped_by(lambda: setattr(theirs, "terminate", True)):
+                return self._session.run(names, inputs, theirs)
 
     def run_into(self, fetches: Fetches, feed: Feed, options: RunOptions | None) -> list[OrtValue]:
         values = []

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
+import time
 from pathlib import Path
 
 import lite_core as lite
@@ -42,22 +42,23 @@ def load(source: Source, options: SessionOptions, requested: providers.Providers
 
 
 def _load(source: Source, options: SessionOptions, requested: providers.Providers, overrides: Overrides) -> LiteEngine:
+    started = time.perf_counter()
     _refuse_what_cannot_be_honoured(source, options)
+    _raise_if_cancelled(options)
     threads = max(options.intra_op_num_threads if options.use_per_session_threads else settings.threads, 0) or None
     choice = providers.choose(requested, threads)
     strict = options._entries.get("session.disable_cpu_ep_fallback") == "1"
     if strict and choice.device == HOST:
         raise lite.PlacementError("session.disable_cpu_ep_fallback is set, and no other provider is in use")
     optimize = options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL
-    profiler = Profiler(options.profile_file_prefix) if options.enable_profiling else None
-    with overrides.in_effect(), profiler.span("session_initialization") if profiler else contextlib.nullcontext():
+    with overrides.in_effect():
         if isinstance(source, str) and optimize and not overrides.changes_the_model:  # only this one can be pickled
             predictor = lite.load(source, target=choice.context, threads=threads, strict=strict)
         else:
             model = _read(source)
             predictor = lite.Predictor(model, target=choice.context, threads=threads, strict=strict, optimize=optimize)
-    if options._load_is_cancelled:
-        raise errors.error(lite.LiteError, "the load was cancelled", errors.ModelLoadCanceled)
+    _raise_if_cancelled(options)
+    predictor.warm_up()
     if options.optimized_model_filepath:
         save_optimized(source, options, overrides)
     for message in choice.passed_over:
@@ -65,7 +66,13 @@ def _load(source: Source, options: SessionOptions, requested: providers.Provider
     for key in _APPROXIMATIONS:
         if options._entries.get(key) == "1":
             logs.warn(f"{key} lets ONNX Runtime depart from the model; Lite computes it as written")
+    profiler = Profiler(options.profile_file_prefix, started) if options.enable_profiling else None
     return LiteEngine(predictor, describe(predictor, overrides), choice, profiler)
+
+
+def _raise_if_cancelled(options: SessionOptions) -> None:
+    if options._load_is_cancelled:
+        raise errors.error(lite.LiteError, "the load was cancelled", errors.ModelLoadCanceled)
 
 
 def _read(source: Source) -> Model:
@@ -114,9 +121,7 @@ def _head(source: Source) -> bytes:
 
 def _classes_for(error: lite.LiteError, source: Source, overrides: Overrides) -> tuple[type[Exception], ...]:
     """The classes that ONNX Runtime raises for such a model, or none where they are those of a call."""
-    if isinstance(error, errors.StatusError | lite.UnsupportedError):
-        return ()
-    if not isinstance(error, lite.ModelError | lite.ShapeError):
+    if isinstance(error, lite.UnsupportedError) or not isinstance(error, lite.ModelError | lite.ShapeError):
         return ()
     if overrides.model is not None:
         return errors.InvalidGraph, errors.InvalidArgument, errors.Fail, errors.RuntimeException

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 
 import attrs
 
@@ -72,7 +72,7 @@ def describe(predictor: lite.Predictor, read: Overrides) -> Description:
         return Description(inputs, overridable, outputs, ModelMetadata(dict(predictor.metadata)))
     [graph] = model.graphs
     declared = {text(port.name): _declared_shape(port) for port in graph.inputs}
-    names = {axis for shape in declared.values() for axis in shape}
+    names = {ours: axis for port in predictor.inputs for ours, axis in zip(port.shape, declared[port.name])}
     inputs = [_node_arg(port, declared[port.name], is_optional=port.is_optional) for port in predictor.inputs]
     overridable = [_node_arg(port, declared[port.name]) for port in predictor.overridable]
     outputs = [
@@ -96,12 +96,14 @@ def _declared_shape(port: ValueInfoProto) -> list[Axis]:
     return [axis.size if axis.HasField("size") and axis.size >= 0 else text(axis.name) or None for axis in axes]
 
 
-def _output_shape(declared: list[Axis], inferred: Signature, names: Collection[Axis], *, is_guess: bool) -> list[Axis]:
+def _output_shape(
+    declared: list[Axis], inferred: Signature, names: Mapping[int | str, Axis], *, is_guess: bool
+) -> list[Axis]:
     if is_guess or not inferred.has_rank:
         return declared
     if len(declared) != len(inferred.shape):
         declared = [None] * len(inferred.shape)
     return [
-        size if isinstance(size, int) or (axis is None and size in names) else axis
+        size if isinstance(size, int) else names.get(size) if axis is None else axis
         for axis, size in zip(declared, inferred.shape)
     ]

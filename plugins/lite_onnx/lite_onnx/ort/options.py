@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import posixpath
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import attrs
@@ -81,6 +82,7 @@ class SessionOptions:
     _external_initializers: dict[str, OrtValue] = attrs.field(init=False, repr=False, factory=dict)
     _files: dict[str, bytes] = attrs.field(init=False, repr=False, factory=dict)
     _libraries: list[str] = attrs.field(init=False, repr=False, factory=list)
+    _disabled_optimizers: set[str] = attrs.field(init=False, repr=False, factory=set)
     _providers: dict[str, dict[str, str]] = attrs.field(init=False, repr=False, factory=dict)
     _policy: OrtExecutionProviderDevicePolicy | ChooseDevices | None = attrs.field(init=False, repr=False, default=None)
     _load_is_cancelled: bool = attrs.field(init=False, repr=False, factory=bool)
@@ -150,16 +152,24 @@ class SessionOptions:
         """There is never one to clear."""
 
 
+def _stop_calls(options: RunOptions, field: attrs.Attribute[bool], terminate: bool) -> bool:
+    object.__setattr__(options, "terminate", terminate)  # first, so that a call which is just starting sees it
+    for stop in list(options._running) if terminate else ():
+        stop()
+    return terminate
+
+
 @attrs.define(kw_only=True, eq=False, on_setattr=_like_default)
 class RunOptions:
     log_severity_level: int = -1
     log_verbosity_level: int = 0
     logid: str = ""
     only_execute_path_to_fetches: bool = False
-    terminate: bool = False
+    terminate: bool = attrs.field(default=False, on_setattr=[_like_default, _stop_calls])
 
     _entries: dict[str, str] = attrs.field(init=False, repr=False, factory=dict)
     _adapters: list[LoraAdapter] = attrs.field(init=False, repr=False, factory=list)
+    _running: list[Callable[[], object]] = attrs.field(init=False, repr=False, factory=list)
 
     def add_run_config_entry(self, key: str, value: str, /) -> None:
         _add_entry(self._entries, key, value)
@@ -172,3 +182,14 @@ class RunOptions:
 
     def _adapter_inputs(self) -> dict[str, OrtValue]:
         return {name: value for adapter in self._adapters for name, value in adapter._parameters.items()}
+
+    @contextmanager
+    def _stopped_by(self, stop: Callable[[], object]) -> Iterator[None]:
+        """Within the block, `stop` is called as soon as `terminate` is set."""
+        self._running.append(stop)
+        try:
+            if self.terminate:
+                stop()
+            yield
+        finally:
+            self._running.remove(stop)

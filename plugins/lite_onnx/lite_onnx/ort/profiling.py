@@ -23,14 +23,16 @@ _MOST_EVENTS = 1_000_000  # as in ONNX Runtime
 class Profiler:
     """Writes its file at `end`, or else when the session is dropped."""
 
-    def __init__(self, prefix: str) -> None:
-        self.start_ns = time.time_ns()
-        self._origin = time.perf_counter()
+    def __init__(self, prefix: str, load_started: float) -> None:
+        load_took = time.perf_counter() - load_started
+        self.start_ns = time.time_ns() - round(load_took * 1e9)
+        self._origin = load_started
         self._events: list[dict[str, object]] = []
         self._shapes_seen: set[object] = set()
         stamp = datetime.now().strftime("%Y-%m-%d_%H-%M-%S_%f")[:-3]
         self._file = f"{prefix}_{stamp}.json"
         self._write = weakref.finalize(self, _write, os.path.abspath(self._file), self._events)
+        self._add("Session", "session_initialization", load_started, load_took, {})
 
     @contextmanager
     def span(self, name: str) -> Iterator[None]:

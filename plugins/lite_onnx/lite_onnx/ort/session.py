@@ -52,6 +52,9 @@ class InferenceSession:
         self._model_path = self._source if isinstance(self._source, str) else None
         self._model_bytes = self._source if isinstance(self._source, bytes) else None
         self._sess_options = sess_options or SessionOptions()
+        if disabled := kwargs.get("disabled_optimizers"):
+            self._sess_options = copy.copy(self._sess_options)
+            self._sess_options._disabled_optimizers = set(disabled)
         self._enable_fallback = bool(int(kwargs.get("enable_fallback", 1)))
         self._create(requested(providers, provider_options, self._sess_options))
         if int(kwargs.get("read_config_from_model", os.environ.get("ORT_LOAD_CONFIG_FROM_MODEL") == "1")):
