@@ -115,7 +115,8 @@ class Loop:
         scans = [_ScanOutput(value, self._node.label) for value in self._scanned]
         state, other = _LoopState(invariants), _LoopState(invariants)
         step, stop, most_steps = 0, trips.numpy(copy=False).item(), limits.loop_steps
-        capture_from, pause = 1, 1  # the first step reads the loop's operands, so it is like no other
+        # Two steps from `capture_from` on are captured. The pause doubles while captures do not pay.
+        capture_from, pause = 1, 1
         while step < stop and _holds(condition):
             if step >= most_steps:
                 most_steps = self._most_steps(step, [*frame.inputs, *operands])

@@ -53,8 +53,7 @@ class Executable:
         """
         slots = self.plan.constants.copy()
         slots.update(zip(self.plan.inputs, inputs))
-        for position in buffers:
-            buffer = buffers[position]
+        for position, buffer in buffers.items():
             for value, device in self._origins[position]:
                 is_there = buffer.device is device or (buffer.device.in_host_memory and device.in_host_memory)
                 if is_there and buffer.dtype == value.dtype:

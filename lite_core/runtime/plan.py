@@ -8,12 +8,12 @@ from lite_core.cancellation import open_scopes, raise_if_cancelled
 from lite_core.graph import Graph, Value
 from lite_core.runtime.frame import Frame, Slots, Step
 from lite_core.runtime.segment import Segment
-from lite_core.runtime.steps import ShapeCheck
+from lite_core.runtime.steps import EagerStep, ShapeCheck
 
 
 class Plan:
     def __init__(self, graph: Graph, steps: Sequence[Step], constants: Slots, *, is_in_loop: bool) -> None:
-        """A slot is emptied after its last use, except in a loop, whose later steps reuse the memory."""
+        """A slot is emptied after its last use. In a loop only eager results are, since later steps reuse the rest."""
         self.inputs, self.outputs = graph.inputs, graph.outputs
         self.constants = constants
         self.input_check: ShapeCheck | None = None
@@ -26,10 +26,11 @@ class Plan:
         """For each value that a segment gives in new memory, the value that owns the memory. Views share an owner."""
 
         kept = {*graph.outputs, *constants}
+        eager = {value for step in steps if isinstance(step, EagerStep) for value in step.node.outputs}
         last_use = {value: i for i, step in enumerate(steps) for value in step.uses}
         self._steps: list[tuple[Step, list[Value]]] = [(step, []) for step in steps]
         for value, i in last_use.items():
-            if not (is_in_loop or value in kept):
+            if value not in kept and (value in eager or not is_in_loop):
                 self._steps[i][1].append(value)
 
     def run(self, frame: Frame, slots: Slots) -> None:

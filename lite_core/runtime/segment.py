@@ -70,10 +70,12 @@ class Segment:
         self.new_results = {v: self.owner_of(v) for v in self.results if self.owner_of(v).producer in inside}
         """The results that are no view of an input or a constant, each with the value that owns its memory."""
         self.uses = [*self.reads, *self.allocated]
-        self._regions = {value: region for region, value in enumerate(self.uses, 1)}
+        self._regions = {value: region for region, value in enumerate(self.uses, 1)}  # region 0 is the arena
         results = [*self.allocated, *self._views]
         ends = itertools.accumulate(value.rank for value in results)
-        self._axes = {v: slice(end - v.rank, end) for v, end in zip(results, ends)}  # among all the results' axes
+        self._axes = {
+            v: slice(end - v.rank, end) for v, end in zip(results, ends)
+        }  # where each shape is in a flat list
         values = (*self.reads, *(value for node in nodes for value in node.outputs))
         described = (*(node.param for node in nodes), *(value.type.shape for value in values))
         self._bindings: ShapeCache[_Binding] = ShapeCache(symbols_of(sizes_in(described)))

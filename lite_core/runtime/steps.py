@@ -114,7 +114,7 @@ def fetch(slots: Slots, value: Value, device: Device) -> Tensor:
 class EagerStep:
     def __init__(self, kernel: EagerKernel) -> None:
         self._kernel = kernel
-        self._node = node = kernel.node
+        self.node = node = kernel.node
         self.uses = node.inputs
         self._tensors = [value for value in node.outputs if isinstance(value.type, TensorType)]
         self._new_axes = axes_with(node.outputs, node.defines)
@@ -123,7 +123,7 @@ class EagerStep:
         self._types: ShapeCache[list[tuple[Value, np.dtype, tuple[int, ...]]]] = ShapeCache(symbols_of(sizes))
 
     def run(self, frame: Frame, slots: Slots) -> None:
-        kernel, node, frame.capture = self._kernel, self._node, None
+        kernel, node, frame.capture = self._kernel, self.node, None
         inputs = [slots[value] if kernel.moves_inputs else fetch(slots, value, kernel.device) for value in self.uses]
         param = self._params.get(frame.sizes, self._bound_param) if self._params.symbols else node.param
         started = time.perf_counter()
@@ -149,13 +149,13 @@ class EagerStep:
                 raise self._wrong_result(f"{slots[value]!r}, not a tensor of {dtype}{list(shape)}")
 
     def _bound_param(self, sizes: Bindings) -> Param:
-        return substitute(self._node.param, sizes)
+        return substitute(self.node.param, sizes)
 
     def _bound_types(self, sizes: Bindings) -> list[tuple[Value, np.dtype, tuple[int, ...]]]:
         return [(x, x.dtype, tuple([evaluate(size, sizes) for size in x.shape])) for x in self._tensors]
 
     def _wrong_result(self, problem: str) -> PluginError:
-        return PluginError(f"{self._node.label}: kernel {type(self._kernel).__name__} gave {problem}")
+        return PluginError(f"{self.node.label}: kernel {type(self._kernel).__name__} gave {problem}")
 
 
 class ReadSizes:
