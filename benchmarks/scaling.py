@@ -1,6 +1,6 @@
 """Show how time and memory grow with the job.
 
-    python -m benchmarks.scaling [PART ...] [--target cpu] [--rounds 3] [--mebibytes 1024]
+    python -m benchmarks.scaling [PART ...] [--target cpu] [--rounds 5] [--mebibytes 1024]
 
 A part is "growth", "calls", "weights", "service", or one family of "growth". The whole takes some minutes and 4 GB.
 """
@@ -13,6 +13,8 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+
+import numpy as np
 
 import lite_core as lite
 from benchmarks import scaling_calls, scaling_memory, turns
@@ -42,16 +44,16 @@ def _time_stages(family: Family, units: int, path: Path, target: str) -> list[fl
 
 
 def _growth_row(name: str, target: str, rounds: int) -> turns.Row:
-    family, best = FAMILIES[name], []
-    for units in (family.units, 10 * family.units):
-        with tempfile.TemporaryDirectory() as folder:
-            path = family.write(units, Path(folder))
-            if not best:
-                _time_stages(family, units, path, target)  # imports converters and compiles kernels
-            best.append(
-                [min(times) for times in zip(*(_time_stages(family, units, path, target) for _ in range(rounds)))]
-            )
-    cells = (f"{large / small:.1f} ({1e3 * large:,.1f} ms)" for small, large in zip(*best))
+    """The two sizes take turns, so that a machine's drift cancels in their ratio."""
+    family = FAMILIES[name]
+    with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
+        folders = {family.units: Path(first), 10 * family.units: Path(second)}
+        paths = {units: family.write(units, folder) for units, folder in folders.items()}
+        _time_stages(family, family.units, paths[family.units], target)  # imports converters and compiles kernels
+        times = [[_time_stages(family, units, path, target) for units, path in paths.items()] for _ in range(rounds)]
+    small, large = np.moveaxis(times, 1, 0)
+    medians = zip(np.median(large / small, axis=0), np.median(large, axis=0))
+    cells = (f"{ratio:.1f} ({1e3 * seconds:,.1f} ms)" for ratio, seconds in medians)
     return {"family": name, "N": family.units, **dict(zip(_STAGES, cells))}
 
 
@@ -59,7 +61,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join([*_PARTS, *FAMILIES]))
     parser.add_argument("--target", default="cpu")
-    parser.add_argument("--rounds", type=int, default=3, help="a time is the least of this many")
+    parser.add_argument("--rounds", type=int, default=5, help="a figure is the median of this many")
     parser.add_argument("--mebibytes", type=int, default=1024, help="of weights in the large models")
     options = parser.parse_args()
     parts = options.parts or _PARTS
