@@ -57,11 +57,11 @@ def test_one_huge_input_is_forgotten_after_some_ordinary_calls(backend):
     assert_array_equal(service.run(LARGE), large)
 
 
-@pytest.mark.parametrize(("period", "most_allocations"), [(1, 1), (2, 1), (10, 1), (50, 2), (200, 3)])
-def test_a_large_input_that_keeps_coming_keeps_its_arena(period, most_allocations):
+@pytest.mark.parametrize(("period", "allocations"), [(1, 1), (2, 1), (10, 1), (50, 2), (120, 2), (200, 6)])
+def test_a_large_input_keeps_its_arena_if_it_comes_often(period, allocations):
     service = Service()
     service.run(*[LARGE, *[SMALL] * (period - 1)] * 6)
-    assert sum(nbytes > MIB for nbytes in service.allocations) == most_allocations
+    assert sum(nbytes > MIB for nbytes in service.allocations) == allocations
     service.run(*[SMALL] * 300)
     assert service.held_bytes() < MIB
 

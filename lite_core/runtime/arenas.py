@@ -13,7 +13,7 @@ from lite_core.backend.memory import Memory
 _SMALL_BYTES = 1 << 20  # never worth freeing
 _MOST_IDLE_BYTES = 32 << 20  # a model that gets no calls may keep this much
 _GRACE_CALLS, _GRACE_SECONDS = 16, 5.0
-_MOST_PATIENCE = 16
+_MOST_GRACES = 8  # peaks further apart than this many grace periods allocate afresh
 
 
 class Arenas:
@@ -41,46 +41,47 @@ class ArenaTrimmer:
 
     def __init__(self) -> None:
         self._calls = 0
-        self._last_needed: dict[Arenas, tuple[int, float]] = {}
-        self._last_freed: tuple[int, tuple[int, float]] | None = None
-        self._patience = 1  # multiplies the grace period
+        self._last_needed: dict[Arenas, tuple[int, float]] = {}  # the number of that call, and its time
+        self._last_freed: tuple[int, int, float] | None = None  # the peak, and when that was last needed
+        self._grace_calls, self._grace_seconds = _GRACE_CALLS, _GRACE_SECONDS
         self._timer: threading.Timer | None = None
 
     def after_call(self, arenas: Arenas) -> None:
         if arenas.footprint > _SMALL_BYTES and 2 * arenas.footprint > arenas.peak:
             if (freed := self._last_freed) and arenas.footprint > max(freed[0] / 2, 2 * arenas.peak):
-                # Large calls that keep coming back make the grace period longer, so that they do not thrash.
-                is_recurring = not self._has_expired(freed[1], _MOST_PATIENCE)
-                self._patience = min(4 * self._patience, _MOST_PATIENCE) if is_recurring else 1
                 self._last_freed = None
+                self._expect_peaks_every(self._calls - freed[1], time.monotonic() - freed[2])
             arenas.peak = max(arenas.peak, arenas.footprint)
             self._last_needed[arenas] = self._calls, time.monotonic()
         arenas.footprint = 0
         self._calls += 1
         if self._last_needed:
-            self.trim()
+            self._trim()
 
-    def trim(self) -> None:
+    def _expect_peaks_every(self, calls: int, seconds: float) -> None:
+        """Memory that was freed is needed again. Unless that is rare, wait twice as long, so as not to thrash."""
+        is_rare = calls > _MOST_GRACES * _GRACE_CALLS or seconds > _MOST_GRACES * _GRACE_SECONDS
+        self._grace_calls = max(_GRACE_CALLS, 0 if is_rare else 2 * calls)
+        self._grace_seconds = max(_GRACE_SECONDS, 0 if is_rare else 2 * seconds)
+
+    def _trim(self) -> None:
         devices: set[Device] = set()
         kept = freed = 0
-        for arenas, moment in self._last_needed.copy().items():
-            if arenas.footprint or not self._has_expired(moment, self._patience):
+        for arenas, (call, at) in self._last_needed.copy().items():
+            is_recent = self._calls - call <= self._grace_calls and time.monotonic() - at < self._grace_seconds
+            if is_recent or arenas.footprint:
                 kept += arenas.peak
             elif self._last_needed.pop(arenas, None):
                 devices.update(arenas.memories)
                 if arenas.peak > freed:
-                    freed, self._last_freed = arenas.peak, (arenas.peak, moment)
+                    freed, self._last_freed = arenas.peak, (arenas.peak, call, at)
                 arenas.memories, arenas.peak = {}, 0
         for device in devices:
             device.empty_cache()
         timer = self._timer
         if kept > _MOST_IDLE_BYTES and (not timer or not timer.is_alive() or timer is threading.current_thread()):
-            trim = weakref.WeakMethod(self.trim)  # so that a dropped model is freed at once
+            trim = weakref.WeakMethod(self._trim)  # so that a dropped model is freed at once
             self._timer = timer = threading.Timer(_GRACE_SECONDS, lambda: (method := trim()) and method())
             timer.name, timer.daemon = "lite-trim", True
             with contextlib.suppress(RuntimeError):  # no thread can be had, as while Python exits
                 timer.start()
-
-    def _has_expired(self, moment: tuple[int, float], patience: int) -> bool:
-        calls, seconds = self._calls - moment[0], time.monotonic() - moment[1]
-        return calls > patience * _GRACE_CALLS or seconds >= patience * _GRACE_SECONDS
