@@ -82,7 +82,7 @@ class ShapeCheck:
             message = f"{label}: {problem}" if label else problem
             if check.decision is None:
                 raise ShapeError(message)
-            value = evaluate(check.values[0], dict(sizes))
+            value = substitute(check.values[0], dict(sizes))
             raise GuardError(message, check.decision, value, has_held=bool(self._passed.entries))
         if counts and max(counts) > limits.most_elements(_WIDEST_ELEMENT):
             known = dict(sizes)

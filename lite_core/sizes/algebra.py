@@ -1,6 +1,6 @@
 """Integer expressions over open axes.
 
-Expressions are interned and kept in a light normal form, so that sizes which are plainly the same are
+Expressions are interned and kept in a simple normal form, so sizes that simplify alike are
 the same object, and a reshape's `-1` cancels down to a static channel count where there is one.
 """
 
@@ -12,7 +12,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, SupportsIndex, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
 from lite_core.errors import LimitError, ShapeError
@@ -30,7 +30,7 @@ _LARGEST_MERGED_DIVISOR = 2**32
 
 _SERIAL = operator.attrgetter("serial")
 _serials = itertools.count()
-_interned: WeakValueDictionary[tuple[Any, ...], Size] = WeakValueDictionary()
+_interned: WeakValueDictionary[tuple[object, ...], Size] = WeakValueDictionary()
 _memos: list[Any] = []
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -57,19 +57,17 @@ class Size:
     """
 
     __slots__ = (
-        *("__weakref__", "kind", "args", "low", "high", "name", "serial", "depth"),
+        *("__weakref__", "kind", "args", "operands", "numbers", "low", "high", "name", "serial", "depth"),
         *("bits", "is_range_checked", "may_be_huge", "symbols"),
     )
 
     def __init__(self, kind: str, args: tuple[Dim, ...], low: float, high: float, name: str = "") -> None:
-        self.kind = kind
+        self.kind, self.low, self.high, self.name = kind, low, high, name
         self.args = args  # for a sum: constant, coefficient, term, coefficient, term, ...
-        self.low = low
-        self.high = high
-        self.name = name
+        self.operands: tuple[Size, ...] = tuple([arg for arg in args if isinstance(arg, Size)])
+        self.numbers = tuple([arg for arg in args if isinstance(arg, int)])
         self.serial = next(_serials)  # operands are always older, so this is a topological order
-        operands = [arg for arg in args if isinstance(arg, Size)]
-        self.depth: int = 1 + max([operand.depth for operand in operands], default=0)
+        self.depth: int = 1 + max([operand.depth for operand in self.operands], default=0)
         bits = _most_bits(kind, args)
         self.is_range_checked = bits > 8 * LARGEST.bit_length()
         """Whether its value is checked against `LARGEST`. Repeated squaring could otherwise stall the process."""
@@ -78,7 +76,7 @@ class Size:
             abs(arg) > 256 if isinstance(arg, int) else arg.may_be_huge for arg in args
         )
         """Whether it may be far larger than any axis."""
-        self.symbols = _few_symbols(operands)
+        self.symbols = _few_symbols(self.operands)
         """The symbols in its operands, which spares a walk down a deep expression. None if they are many."""
 
     def __add__(self, other: Dim) -> Dim:
@@ -115,7 +113,7 @@ class Size:
     def __eq__(self, other: object) -> bool:
         if self is other:
             return True
-        if active_tracer.get() is None or not (isinstance(other, Size) or hasattr(other, "__index__")):
+        if active_tracer.get() is None or not isinstance(other, Size | int | SupportsIndex):
             return False
         return _decide(equal(self, _dim(other)))
 
@@ -210,8 +208,8 @@ def broadcast(a: Dim, b: Dim) -> Dim:
     for whole, cut in ((a, b), (b, a)):
         if cut.kind == "min" and cut.args[-1] is whole and len(cut.args) == 2 and _bounds(cut.args[0])[0] > 1:
             return whole
-    nests = (size.args if size.kind == "broadcast" and len(size.args) < _MOST_OPERANDS else [size] for size in (a, b))
-    parts = _ordered({part for nest in nests for part in nest if isinstance(part, Size)})
+    nests = (s.operands if s.kind == "broadcast" and len(s.operands) < _MOST_OPERANDS else [s] for s in (a, b))
+    parts = _ordered({part for nest in nests for part in nest})
     return parts[0] if len(parts) == 1 else _intern("broadcast", parts, min(a.low, b.low), max(a.high, b.high))
 
 
@@ -260,7 +258,7 @@ def _most_bits(kind: str, args: tuple[Dim, ...]) -> int:
     return sum(bits) if kind == "product" else max(bits, default=64)
 
 
-def _few_symbols(operands: list[Size]) -> frozenset[Size] | None:
+def _few_symbols(operands: Iterable[Size]) -> frozenset[Size] | None:
     found: frozenset[Size] = frozenset()
     for operand in operands:
         if (own := operand.symbols if operand.args else frozenset([operand])) is None:
@@ -269,8 +267,8 @@ def _few_symbols(operands: list[Size]) -> frozenset[Size] | None:
     return found if len(found) <= _MOST_OPERANDS else None
 
 
-def _dim(value: Any) -> Dim:
-    return value if type(value) is int or type(value) is Size else int(operator.index(value))
+def _dim(value: SupportsIndex | Size) -> Dim:
+    return value if type(value) is int or isinstance(value, Size) else int(operator.index(value))
 
 
 def _decide(condition: Dim) -> bool:
@@ -305,8 +303,7 @@ def _terms(size: Dim) -> tuple[int, dict[Size, int]]:
         return size, {}
     if size.kind != "sum":
         return 0, {size: 1}
-    args: tuple[Any, ...] = size.args
-    return args[0], dict(zip(args[2::2], args[1::2]))
+    return size.numbers[0], dict(zip(size.operands, size.numbers[1:]))
 
 
 def _sum(constant: int, terms: dict[Size, int]) -> Dim:
@@ -348,8 +345,9 @@ def _factorise(size: Dim) -> tuple[int, list[Size]]:
         return size, []
     constant, terms = _terms(size)
     common = math.gcd(constant, *terms.values()) * (1 if next(iter(terms.values())) > 0 else -1)
-    rest: Any = size if common == 1 else _sum(constant // common, {t: c // common for t, c in terms.items()})
-    return common, list(rest.args) if rest.kind == "product" else [rest]
+    rest = size if common == 1 else _sum(constant // common, {t: c // common for t, c in terms.items()})
+    assert isinstance(rest, Size)
+    return common, list(rest.operands) if rest.kind == "product" else [rest]
 
 
 def _product(coefficient: int, factors: list[Size]) -> Dim:
@@ -426,11 +424,8 @@ def _extreme(kind: str, sizes: Iterable[Dim]) -> Dim:
     if len(kept) == 1:
         return kept[0]
     lows, highs = zip(*map(_bounds, kept))
-    args: tuple[Dim, ...] = (
-        *(s for s in kept if isinstance(s, int)),
-        *_ordered(s for s in kept if isinstance(s, Size)),
-    )
-    return _intern(kind, args, pick(lows), pick(highs))
+    kept.sort(key=lambda size: -1 if isinstance(size, int) else size.serial)
+    return _intern(kind, tuple(kept), pick(lows), pick(highs))
 
 
 def _show(size: Dim, depth: int) -> str:

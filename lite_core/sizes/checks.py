@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from lite_core.errors import ShapeError
 from lite_core.sizes.algebra import Dim, Size, broadcast, equal, maximum, same, symbol
@@ -13,7 +13,7 @@ from lite_core.sizes.algebra import Dim, Size, broadcast, equal, maximum, same, 
 class Check(NamedTuple):
     condition: Dim
     template: str
-    values: tuple[Any, ...]
+    values: tuple[object, ...]
     is_explicit: bool = False
     """It comes from `builder.require` or a guard, not a shape rule, so it is kept even if no output needs its sizes."""
     decision: int | None = None
@@ -31,11 +31,11 @@ class ShapeReport:
 active_report: ContextVar[ShapeReport | None] = ContextVar("active_report", default=None)
 
 
-def describe(template: str, values: tuple[Any, ...]) -> str:
+def describe(template: str, values: tuple[object, ...]) -> str:
     return template.format(*(list(value) if isinstance(value, tuple) else value for value in values))
 
 
-def require(condition: Dim, template: str, *values: Any) -> None:
+def require(condition: Dim, template: str, *values: object) -> None:
     """Demand that `condition` is not zero. `values` (sizes, or tuples of them) fill the message's `{}`."""
     if not isinstance(condition, Size):
         if not condition:
@@ -44,7 +44,7 @@ def require(condition: Dim, template: str, *values: Any) -> None:
         found.checks.append(Check(condition, template, values))
 
 
-def require_equal(a: Dim, b: Dim, template: str, *values: Any) -> Dim:
+def require_equal(a: Dim, b: Dim, template: str, *values: object) -> Dim:
     """Demand that two sizes agree, and return the constant one, if there is one."""
     if a is not b:
         require(equal(a, b), template, *values)

@@ -13,7 +13,7 @@ from lite_core.sizes.algebra import Dim, Size, active_tracer, memoised, round_to
 
 Bindings = dict[Size, int]
 
-_HELPERS = {"within_limit": within_limit, "round_to_digits": round_to_digits}
+_HELPERS: dict[str, object] = {"within_limit": within_limit, "round_to_digits": round_to_digits}
 _DEEP = 32  # far deeper than the axes of ordinary networks
 
 
@@ -47,7 +47,7 @@ def _source(kind: str, args: list[str]) -> str:
 @functools.lru_cache(maxsize=256)
 def _operation(kind: str, arity: int) -> Callable[..., int]:
     args = [f"a{i}" for i in range(arity)]
-    return eval(f"lambda {','.join(args)}: {_source(kind, args)}", dict(_HELPERS))
+    return eval(f"lambda {','.join(args)}: {_source(kind, args)}", _HELPERS)
 
 
 def _in_order(roots: Iterable[Dim], done: Container[Size], definitions: Mapping[Size, Dim]) -> Iterator[Size]:
@@ -93,7 +93,7 @@ def symbols_of(sizes: Iterable[Dim]) -> set[Size]:
     while unseen:
         if isinstance(size := unseen.pop(), Size) and size not in seen:
             seen.add(size)
-            unseen += size.args if size.symbols is None else size.symbols
+            unseen += size.operands if size.symbols is None else size.symbols
     return {size for size in seen if size.kind == "symbol"}
 
 
@@ -171,10 +171,9 @@ def compile_sizes(
         lines.append(f" if {'not ' * expected}{name(condition)}: return None")
     emit(results)
     lines.append(f" return [{','.join(map(name, results))}]")
-    scope: dict[str, Any] = dict(_HELPERS)
-    exec("\n".join(lines), scope)
-    function: Callable[..., list[int] | None] = scope.pop("evaluate")
-    return function
+    functions: dict[str, Callable[..., list[int] | None]] = {}
+    exec("\n".join(lines), _HELPERS, functions)
+    return functions["evaluate"]
 
 
 @contextmanager
