@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import lite_core as lite
+import lite_onnx
 from lite_core import Place, hookimpl
 from lite_core.backend import packed_weight
 from tests.graphs import variants_of
@@ -70,6 +71,18 @@ def test_a_weight_is_held_once(name, rng, tmp_path):
     assert predictor.inputs
     assert held < 1.15 * path.stat().st_size
     assert peak < 1.5 * path.stat().st_size
+
+
+@pytest.mark.parametrize("inputs", ["float[n,512] h0", "float[n,512] h0, float scalar"])
+def test_a_session_from_bytes_holds_a_weight_once_too(inputs, rng):
+    content = perceptron(rng, inputs).SerializeToString()
+    lite_onnx.InferenceSession(content)
+    with traced() as memory:
+        session = lite_onnx.InferenceSession(content)
+        held, peak = memory()
+    assert session.get_inputs()
+    assert held < 1.15 * len(content)
+    assert peak < 1.5 * len(content)
 
 
 def test_a_device_leaves_no_weight_on_the_host(rng, tmp_path, backend):

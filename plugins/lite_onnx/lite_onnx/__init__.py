@@ -78,16 +78,13 @@ __all__ = [
 def __getattr__(name: str) -> object:
     """`__version__` is that of the ONNX Runtime whose API is offered. It is not this package's."""
     is_submodule = name.isidentifier() and importlib.util.find_spec(f"{__name__}.{name}") is not None
-    if name == "__version__" or not (name.startswith("_") or is_submodule):
-        from lite_onnx.ort.package import onnxruntime
+    if name == "__version__" or not (name.startswith("_") or name.isupper() or is_submodule):
+        from lite_onnx.ort.package import MEMBERS
 
-        if hasattr(onnxruntime, name):
-            return globals().setdefault(name, getattr(onnxruntime, name))
+        globals().update(MEMBERS)
+        if name in MEMBERS:
+            return MEMBERS[name]
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
 
 
 def stand_in(*, fallback: bool = False) -> None:

@@ -50,7 +50,11 @@ def run(tmp_path):
 @pytest.mark.parametrize("launcher", [(), pytest.param(("exec",), marks=pytest.mark.slow)])
 def test_standing_in_needs_neither_onnx_package(run, launcher):
     script = f"""{HIDE_THE_REAL_ONE}
-{"" if launcher else "import lite_onnx; lite_onnx.stand_in(); lite_onnx.stand_in()"}
+if {not launcher}:
+    import lite_core, lite_onnx
+    lite_core.Context("host")  # which loads the plugins
+    assert "lite_onnx.ort" not in sys.modules
+    lite_onnx.stand_in(); lite_onnx.stand_in()
 assert importlib.util.find_spec("onnxruntime") and importlib.metadata.version("onnxruntime") == "1.32.0"
 import onnxruntime.capi._pybind_state, onnxruntime.capi.onnxruntime_inference_collection
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument, NoSuchFile

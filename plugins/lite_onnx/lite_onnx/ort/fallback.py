@@ -18,6 +18,8 @@ from lite_onnx.ort.options import RunOptions, SessionOptions
 from lite_onnx.ort.providers import Providers
 from lite_onnx.ort.values import OrtValue
 
+_CLASSES = {kind.__name__: kind for kind in (*errors.BY_NAME.values(), RuntimeError, TypeError, ValueError)}
+
 
 class OriginalEngine:
     """Values that are on a GPU reach it through the host."""
@@ -125,10 +127,9 @@ def _as_our_errors() -> Iterator[None]:
     """The program's `except` clauses name the stand-in's classes."""
     try:
         yield
-    except (lite.LiteError, MemoryError):
-        raise
     except Exception as error:
         lite.raise_if_from_signal(error)
-        kind = errors.BY_NAME.get(type(error).__name__, type(error))
+        if (kind := _CLASSES.get(type(error).__name__)) is None or isinstance(error, lite.LiteError):
+            raise
         is_mistake = kind in (errors.InvalidArgument, ValueError, TypeError)
         raise errors.error(lite.InputError if is_mistake else lite.LiteError, str(error), kind) from error

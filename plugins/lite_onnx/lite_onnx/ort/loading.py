@@ -38,7 +38,7 @@ def load(source: Source, options: SessionOptions, requested: providers.Providers
     try:
         return _load(source, options, requested, overrides)
     except lite.LiteError as error:
-        raise errors.translated(error, *_classes_for(error, source, overrides)) from None
+        raise errors.translated(error, *_classes_for(error, source, overrides)) from error.__cause__
 
 
 def _load(source: Source, options: SessionOptions, requested: providers.Providers, overrides: Overrides) -> LiteEngine:

@@ -54,7 +54,8 @@ _IN_CAPI = {
     }.items()
 }
 _capi = _module("onnxruntime.capi", _IN_CAPI, is_package=True)
-onnxruntime = _module("onnxruntime", {**_API, **_VERSIONS, "capi": _capi, "__file__": api.__file__}, is_package=True)
+MEMBERS = {**_API, **_VERSIONS, "capi": _capi}
+onnxruntime = _module("onnxruntime", MEMBERS, is_package=True)
 
 
 def install(*, fallback: bool) -> None:
@@ -66,9 +67,10 @@ def install(*, fallback: bool) -> None:
     if not settings.is_standing_in:
         settings.is_standing_in = True
         sys.meta_path.append(_DistributionFinder())  # last, so that a real one is found first
-        if real := original.find():  # its tool packages are then imported from its folder, and call Lite
+        real = original.find()
+        onnxruntime.__file__ = vars(onnxruntime)["__spec__"].origin = real.origin if real else api.__file__
+        if real:  # its tool packages are then imported from its folder, and call Lite
             folders = list(real.submodule_search_locations or ())
-            onnxruntime.__file__ = real.origin
             onnxruntime.__path__.extend(folders)
             _capi.__path__.extend(os.path.join(folder, "capi") for folder in folders)
         else:

@@ -69,7 +69,7 @@ class InferenceSession:
             return engine.run(output_names, input_feed, run_options)
         except lite.LiteError as error:
             if not self._replace(engine, error):
-                raise errors.translated(error) from None
+                raise errors.translated(error) from error.__cause__
         return InferenceSession.run(self, output_names, input_feed, run_options)
 
     def run_async(
@@ -210,7 +210,7 @@ class InferenceSession:
             return engine.run_into(fetches, feed, options)
         except lite.LiteError as error:
             if not self._replace(engine, error):
-                raise errors.translated(error, RuntimeError) from None
+                raise errors.translated(error, RuntimeError) from error.__cause__
         return self._run_into(fetches, feed, options)
 
     def _create(self, providers: Providers) -> None:
