@@ -10,6 +10,7 @@ from lite_core.testing import conformance_cases, single_op
 from lite_cuda.compiler import Compiler
 from lite_cuda.source import FOLDER, Source
 from tests.cuda import emulator, layers
+from tests.graphs import floats, model_of
 
 ELF = b"\x7fELF"
 
@@ -47,11 +48,24 @@ def test_every_kernel_compiles(chip):
     sources += sources_of_networks(chip, "float16")
     if chip.capability >= 80:
         sources += {source.name: source for source in sources_of_networks(chip, "tf32")}.values()
-    assert {source.name for source in sources} == {path.stem for path in FOLDER.glob("*.cu")}
+    assert {source.name for source in sources} == {path.stem for path in FOLDER.glob("*.cu")} - {"hopper_gemm"}
     compiler = Compiler(chip.capability)
     for source in sources:
         assert source.shared_bytes <= chip.shared_bytes
         assert compiler.binary(source).startswith(ELF)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", ["float16", "tf32"])
+def test_hopper_s_large_products_compile(precision):
+    def network(b, x):
+        w = layers.Weights(b)
+        return b.add(x, w.dense(b.unary("gelu", w.dense(b.unary("relu", x), 1000)), 264))
+
+    context = emulator.context(emulator.Planner, emulator.H100, precision)
+    lite.Predictor(model_of(network, x=floats("rows", 264)), target=context).run(np.zeros((1, 264), np.float32))
+    sources = [source for source in context.device.sources if source.name == "hopper_gemm"]
+    assert [Compiler(90).binary(source)[:4] for source in sources] == [ELF, ELF]
 
 
 def test_a_second_compiler_finds_the_kernel_on_disk_but_only_for_its_own_gpu():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import attrs
 import numpy as np
@@ -35,13 +36,25 @@ class Memory:
     """Whether it was imported or exported through DLPack, so that another library may use it on another stream."""
 
 
+class TensorMap(NamedTuple):
+    """A TMA descriptor for boxes of `box_rows` rows of 128 bytes, in any matrix with `pitch` elements to a row."""
+
+    base: int
+    """The address that the kernel's offsets start from."""
+    element: str
+    """FLOAT16, FLOAT32, or TF32, which is float32 that is rounded as it is loaded."""
+    pitch: int
+    box_rows: int
+
+
 @attrs.frozen
 class KernelNode:
-    """A kernel node of a CUDA graph. The kernel's only parameter is the address of its `Args` in the table."""
+    """A kernel node of a CUDA graph. Its parameters are the address of its `Args` in the table, and any tensor maps."""
 
     source: Source
     blocks: int
     arguments: int
+    tensor_maps: tuple[TensorMap, ...] = ()
 
 
 class CudaDevice(Device):

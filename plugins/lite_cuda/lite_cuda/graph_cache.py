@@ -13,7 +13,7 @@ import attrs
 
 from lite_core.sizes import Dim, Size
 from lite_core.toolkit.gpu import LateSizes
-from lite_cuda.device import CudaDevice, KernelNode
+from lite_cuda.device import CudaDevice, KernelNode, TensorMap
 from lite_cuda.source import Source
 
 _MOST_GRAPHS = 32
@@ -35,6 +35,7 @@ class KernelChoice:
     source: Source
     when: Dim
     blocks: Dim
+    tensor_maps: tuple[TensorMap, ...] = ()
 
 
 class GraphKey(NamedTuple):
@@ -103,7 +104,7 @@ class GraphCache:
             blocks = min(max(value(choice.blocks), 1), _MOST_BLOCKS)
             if spares and isinstance(choice.blocks, Size):
                 blocks = _with_spares(blocks, self._device.chip.multiprocessors)
-            nodes.append(KernelNode(choice.source, blocks, arguments))
+            nodes.append(KernelNode(choice.source, blocks, arguments, choice.tensor_maps))
         if self._kernels is None:
             # This shape's kernels are compiled first. The other variants follow in the background, so that no later
             # shape has to wait for the compiler.

@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from ctypes import byref, c_size_t, c_uint, c_void_p
 
+from lite_cuda import tensor_maps
 from lite_cuda.compiler import Compiler
 from lite_cuda.device import Chip, KernelNode
 from lite_cuda.discovery import driver, driver_version
@@ -70,11 +71,14 @@ class GraphExec:
 
     def _add_nodes(self, graph: c_void_p, nodes: Sequence[KernelNode]) -> ctypes.Array[c_void_p]:
         handles, argument = (c_void_p * len(nodes))(), c_void_p()
-        parameters = (c_void_p * 1)(ctypes.addressof(argument))
+        parameters = (c_void_p * 2)(ctypes.addressof(argument))
         params = _KernelNodeParams(grid_y=1, grid_z=1, block_y=1, block_z=1, parameters=ctypes.addressof(parameters))
         for i, (node, function) in enumerate(zip(nodes, self._functions)):
             params.function, params.grid_x, argument.value = function.handle, node.blocks, node.arguments
             params.block_x, params.shared_bytes = node.source.threads, node.source.shared_bytes
+            if node.tensor_maps:
+                maps = tensor_maps.encode(node.tensor_maps)
+                parameters[1] = ctypes.cast(ctypes.c_char_p(maps), c_void_p)
             place = byref(handles, i * ctypes.sizeof(c_void_p))
             call_driver("cuGraphAddKernelNode_v2", place, graph, None, c_size_t(0), byref(params))
         return handles

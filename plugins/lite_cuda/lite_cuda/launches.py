@@ -13,7 +13,7 @@ from lite_core.graph import Node, Value
 from lite_core.sizes import Dim, ceil_div, less, same
 from lite_core.toolkit.gpu import always_divides
 from lite_cuda.arguments import Argument, Arguments, lay_out
-from lite_cuda.device import CudaDevice, Memory
+from lite_cuda.device import CudaDevice, Memory, TensorMap
 from lite_cuda.graph_cache import KernelChoice
 from lite_cuda.program import CudaProgram, Launch
 from lite_cuda.source import Constant, Constants, Source, declare_constants
@@ -34,6 +34,8 @@ class Variant:
     """The second argument of `__launch_bounds__`: how many blocks must fit on one multiprocessor."""
     kernel: str = ""
     """The name of a kernel to run instead of the launch's own, with the same arguments."""
+    tensor_maps: tuple[TensorMap, ...] = ()
+    """The kernel's second parameter, if it has one."""
 
 
 def per_item(count: Dim, threads: int = 256) -> Variant:
@@ -98,7 +100,7 @@ class LaunchRecorder(Commands):
             }
             generated = declare_constants({**constants, **own}) + struct + code
             source = Source(variant.kernel or name, generated, variant.threads, variant.shared_bytes)
-            choices.append(KernelChoice(source, variant.when, variant.blocks))
+            choices.append(KernelChoice(source, variant.when, variant.blocks, variant.tensor_maps))
         is_concurrent = self._may_run_concurrently(is_independent)
         self.went_backwards = bool(arguments.get("goes_backwards"))
         self._launches.append(Launch(self.node, choices, slots, is_concurrent))

@@ -7,6 +7,8 @@ import ctypes
 import functools
 import hashlib
 import os
+import re
+import struct
 import subprocess
 import tempfile
 import threading
@@ -49,15 +51,28 @@ def _runtime():
     text = (FOLDER / "runtime.cpp").read_text()
     runtime = ctypes.PyDLL(_library(text, "-O2", "-U_FORTIFY_SOURCE"), ctypes.RTLD_GLOBAL)
     runtime.launch.restype = ctypes.c_char_p
-    runtime.launch.argtypes = [ctypes.c_void_p] * 2 + [ctypes.c_int] * 3
+    runtime.launch.argtypes = [ctypes.c_void_p] * 3 + [ctypes.c_int] * 4
     runtime.add_allocation.argtypes = runtime.remove_allocation.argtypes = [ctypes.c_size_t] * 2
     return runtime
 
 
 @functools.cache
 def _function(source):
-    text = (FOLDER / "intrinsics.h").read_text() + source.text
+    text = "".join((FOLDER / name).read_text() for name in ("intrinsics.h", "hopper.h")) + source.text
     return getattr(ctypes.CDLL(_library(text, "-O0", "-nostdlib")), source.name)
+
+
+def _tensor_maps(node):
+    """`TensorMap` in hopper.h, for each of the node's."""
+    return b"".join(
+        struct.pack("5q", base, 2 if element == "FLOAT16" else 4, element == "TF32", pitch, box_rows)
+        for base, element, pitch, box_rows in node.tensor_maps
+    )
+
+
+def _cluster_blocks(source):
+    found = re.search(r"CLUSTER_BLOCKS = (\d+)", source.generated)
+    return int(found[1]) if found else 1
 
 
 def is_concurrent(node):
@@ -135,7 +150,8 @@ class Emulator(Planner):
             for node in (node for wave in waves for node in wave):
                 source = node.source
                 function = ctypes.cast(_function(source), ctypes.c_void_p)
-                problem = _runtime().launch(function, node.arguments, node.blocks, source.threads, source.shared_bytes)
+                geometry = node.blocks, _cluster_blocks(source), source.threads, source.shared_bytes
+                problem = _runtime().launch(function, node.arguments, _tensor_maps(node), *geometry)
                 assert problem is None, f"{source.name}: {problem.decode()}\n{source.generated}"
 
 

@@ -1,4 +1,4 @@
-// Runs a kernel's blocks one after another, with a fiber for each thread.
+// Runs a kernel's blocks, or its clusters of blocks, one after another, with a fiber for each thread.
 //
 // Shared memory starts as NaN, asynchronous copies land only when they are waited for, and every access to global
 // memory is checked against the allocations. A broken rule ends the launch with a message.
@@ -18,7 +18,7 @@ Index threadIdx, blockIdx, gridDim;
 }
 
 namespace {
-constexpr int MOST_THREADS = 1024, STACK_BYTES = 128 << 10, SHARED_BYTES = 256 << 10;
+constexpr int MOST_THREADS = 1024, MOST_BLOCKS = 2, STACK_BYTES = 128 << 10, SHARED_BYTES = 256 << 10;
 
 struct Copy {
     char *to;
@@ -27,7 +27,7 @@ struct Copy {
 };
 
 struct Barrier {
-    int expected, arrived, generation;
+    short expected, arrived, generation;
 };
 
 struct Fiber {
@@ -36,8 +36,8 @@ struct Fiber {
     std::deque<Copy> copies;
     int closed_groups, exchanges;
     bool is_done;
-    const Barrier *barrier;
-    int generation;
+    const short *awaited;  // the fiber sleeps while this word is `seen`
+    short seen;
 };
 
 struct LaneData {
@@ -48,12 +48,13 @@ struct LaneData {
 
 Fiber fibers[MOST_THREADS];
 LaneData lane_data[2][MOST_THREADS];
-Barrier block_barrier, warp_barriers[MOST_THREADS / 32];
+Barrier block_barriers[MOST_BLOCKS], cluster_barrier, warp_barriers[MOST_THREADS / 32];
 void *scheduler[5];
-alignas(1024) char shared[SHARED_BYTES];
+alignas(1024) char shared[MOST_BLOCKS][SHARED_BYTES];
+int running, running_rank;  // the current fiber, and its block within the cluster
 std::map<uintptr_t, uintptr_t> allocations;  // end to start
-void (*kernel)(void *);
-void *arguments;
+void (*kernel)(void *, void *);
+void *arguments, *tensor_maps;
 const char *problem;
 
 [[gnu::noipa]] void jump(void **to) { __builtin_longjmp(to, 1); }
@@ -62,7 +63,7 @@ const char *problem;
     if (!__builtin_setjmp(from)) jump(to);
 }
 
-void yield() { swap(fibers[threadIdx.x].resume, scheduler); }
+void yield() { swap(fibers[running].resume, scheduler); }
 
 void fail(const char *what) {
     problem = what;
@@ -76,9 +77,9 @@ void release_if_full(Barrier &barrier) {
 }
 
 void arrive(Barrier &barrier) {
-    Fiber &fiber = fibers[threadIdx.x];
-    fiber.barrier = &barrier;
-    fiber.generation = barrier.generation;
+    Fiber &fiber = fibers[running];
+    fiber.awaited = &barrier.generation;
+    fiber.seen = barrier.generation;
     barrier.arrived++;
     release_if_full(barrier);
     yield();
@@ -86,19 +87,21 @@ void arrive(Barrier &barrier) {
 
 // Waits until every lane of the warp has contributed its data, and returns the data of all 32.
 const LaneData *exchange(const LaneData &own) {
-    LaneData *buffer = lane_data[fibers[threadIdx.x].exchanges++ % 2];
-    buffer[threadIdx.x] = own;
-    arrive(warp_barriers[threadIdx.x / 32]);
-    return buffer + threadIdx.x / 32 * 32;
+    LaneData *buffer = lane_data[fibers[running].exchanges++ % 2];
+    buffer[running] = own;
+    arrive(warp_barriers[running / 32]);
+    return buffer + running / 32 * 32;
 }
 
 void run_fiber() {
     for (;;) {
         yield();
-        kernel(arguments);
-        fibers[threadIdx.x].is_done = true;
-        block_barrier.expected--;
-        release_if_full(block_barrier);
+        kernel(arguments, tensor_maps);
+        fibers[running].is_done = true;
+        for (Barrier *barrier : {&block_barriers[running_rank], &cluster_barrier}) {
+            barrier->expected--;
+            release_if_full(*barrier);
+        }
     }
 }
 
@@ -108,31 +111,36 @@ void run_fiber() {
     getcontext(&context);
     context.uc_stack = {fibers[thread].stack.data(), 0, STACK_BYTES};
     makecontext(&context, run_fiber, 0);
-    threadIdx.x = thread;
+    running = thread;
     if (!__builtin_setjmp(scheduler)) setcontext(&context);
 }
 
-void run_block(int threads) {
-    block_barrier = {threads, 0, 0};
+void run_cluster(int first_block, int blocks, short block_threads) {
+    const short threads = blocks * block_threads;
+    cluster_barrier = {threads, 0, 0};
+    for (Barrier &barrier : block_barriers) barrier = {block_threads, 0, 0};
     for (int thread = 0; thread < threads; thread++) {
         Fiber &fiber = fibers[thread];
         if (fiber.stack.empty()) create_fiber(thread);
         warp_barriers[thread / 32] = {32, 0, 0};
         fiber.copies.clear();
         fiber.closed_groups = fiber.exchanges = fiber.is_done = 0;
-        fiber.barrier = nullptr;
+        fiber.awaited = nullptr;
     }
     // Each warp runs as far as it can alone, in an order that alternates between blocks, to expose a missing barrier.
-    while (block_barrier.expected && !problem) {
+    while (cluster_barrier.expected && !problem) {
         bool has_moved = false;
         for (int turn = 0; turn < threads / 32; turn++) {
-            const int warp = blockIdx.x % 2 ? threads / 32 - 1 - turn : turn;
+            const int warp = first_block / blocks % 2 ? threads / 32 - 1 - turn : turn;
             for (bool is_moving = true; is_moving && !problem;) {
                 is_moving = false;
                 for (int lane = 0; lane < 32 && !problem; lane++) {
-                    Fiber &fiber = fibers[threadIdx.x = warp * 32 + lane];
-                    if (fiber.is_done || (fiber.barrier && fiber.barrier->generation == fiber.generation)) continue;
-                    fiber.barrier = nullptr;
+                    Fiber &fiber = fibers[running = warp * 32 + lane];
+                    if (fiber.is_done || (fiber.awaited && *fiber.awaited == fiber.seen)) continue;
+                    running_rank = running / block_threads;
+                    threadIdx.x = running % block_threads;
+                    blockIdx.x = first_block + running_rank;
+                    fiber.awaited = nullptr;
                     swap(scheduler, fiber.resume);
                     is_moving = has_moved = true;
                 }
@@ -155,22 +163,39 @@ void multiply(float (&sums)[4], const LaneData &own) {
                     sums[i] += left.a[(far * 2 + i / 2) * PER_WORD + e] * right.b[far * PER_WORD + e];
         }
 }
+
+// wgmma over swizzled panels with rows of 128 bytes, whose elements are `Bits` that `decode` turns into floats.
+template <class Bits, class Decode>
+void wgmma(float (*sums)[4], int tiles, const char *left, const char *right, Decode decode) {
+    if ((uintptr_t)left % 1024 || (uintptr_t)right % 1024) fail("a warp group's panel is misaligned");
+    constexpr int DEPTH = 128 / sizeof(Bits);
+    const auto element = [&](const char *panel, int row, int k) {
+        return decode(((const Bits *)panel)[row * DEPTH + (k ^ row % 8 * (DEPTH / 8))]);
+    };
+    const int lane = threadIdx.x % 32, top = threadIdx.x / 32 % 4 * 16 + lane / 4;
+    for (int n = 0; n < tiles; n++)
+        for (int i = 0; i < 4; i++)
+            for (int k = 0; k < DEPTH; k++)
+                sums[n][i] += element(left, top + i / 2 * 8, k) * element(right, n * 8 + lane % 4 * 2 + i % 2, k);
+}
 }  // namespace
 
 extern "C" {
 void add_allocation(uintptr_t start, uintptr_t bytes) { allocations[start + bytes] = start; }
 void remove_allocation(uintptr_t start, uintptr_t bytes) { allocations.erase(start + bytes); }
 
-const char *launch(void (*function)(void *), void *record, int blocks, int threads, int shared_bytes) {
+const char *launch(void (*function)(void *, void *), void *record, void *maps, int blocks, int cluster_blocks,
+                   int threads, int shared_bytes) {
     kernel = function;
     arguments = record;
+    tensor_maps = maps;
     gridDim.x = blocks;
     problem = nullptr;
-    for (blockIdx.x = 0; blockIdx.x < gridDim.x && !problem; blockIdx.x++) {
-        memset(shared, 0xff, shared_bytes + 1024);
-        run_block(threads);
-        for (int i = 0; i < 1024; i++)
-            if (shared[shared_bytes + i] != (char)0xff) problem = "it wrote past its shared memory";
+    for (int first = 0; first < blocks && !problem; first += cluster_blocks) {
+        for (int rank = 0; rank < cluster_blocks; rank++) memset(shared[rank], 0xff, shared_bytes + 1024);
+        run_cluster(first, cluster_blocks, threads);
+        for (int i = 0; i < 1024 * cluster_blocks; i++)
+            if (shared[i / 1024][shared_bytes + i % 1024] != (char)0xff) problem = "it wrote past its shared memory";
     }
     if (problem)
         for (Fiber &fiber : fibers) fiber.stack.clear();
@@ -184,9 +209,21 @@ void check_access(const void *pointer, long bytes, long alignment) {
     if (start % alignment) fail("it made a misaligned access");
 }
 
-char *shared_memory() { return shared; }
-void __syncthreads() { arrive(block_barrier); }
-void __syncwarp() { arrive(warp_barriers[threadIdx.x / 32]); }
+char *shared_memory_of(int rank) {
+    if (!block_barriers[rank].expected) fail("it used the shared memory of a block that has exited");
+    return shared[rank];
+}
+
+void wait_for_change(const short *word) {
+    fibers[running].awaited = word;
+    fibers[running].seen = *word;
+    yield();
+}
+
+char *shared_memory() { return shared[running_rank]; }
+void publish_mbarriers() { arrive(cluster_barrier); }
+void __syncthreads() { arrive(block_barriers[running_rank]); }
+void __syncwarp() { arrive(warp_barriers[running / 32]); }
 unsigned shuffle(unsigned word, int lane) { return exchange({nullptr, word})[lane].word; }
 unsigned short to_half_bits(float value) { return __builtin_bit_cast(unsigned short, (_Float16)value); }
 
@@ -201,13 +238,13 @@ float from_half_bits(unsigned short bits) {
 
 void queue_copy(char *to, const void *from, int bytes) {
     memset(to, 0xff, bytes);
-    fibers[threadIdx.x].copies.push_back({to, from, bytes, fibers[threadIdx.x].closed_groups});
+    fibers[running].copies.push_back({to, from, bytes, fibers[running].closed_groups});
 }
 
-void cp_async_commit() { fibers[threadIdx.x].closed_groups++; }
+void cp_async_commit() { fibers[running].closed_groups++; }
 
 void finish_copies(int groups_left) {
-    Fiber &fiber = fibers[threadIdx.x];
+    Fiber &fiber = fibers[running];
     for (; !fiber.copies.empty() && fiber.copies[0].group < fiber.closed_groups - groups_left;
          fiber.copies.pop_front()) {
         const Copy &copy = fiber.copies[0];
@@ -241,15 +278,11 @@ void mma_f16(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1)
 }
 
 void multiply_panels(float (*sums)[4], int tiles, const char *left, const char *right) {
-    if ((uintptr_t)left % 1024 || (uintptr_t)right % 1024) fail("a warp group's panel is misaligned");
-    const auto element = [](const char *panel, int row, int k) {
-        return from_half_bits(((const unsigned short *)panel)[row * 64 + (k ^ row % 8 * 8)]);
-    };
-    const int lane = threadIdx.x % 32, top = threadIdx.x / 32 % 4 * 16 + lane / 4;
-    for (int n = 0; n < tiles; n++)
-        for (int i = 0; i < 4; i++)
-            for (int k = 0; k < 64; k++)
-                sums[n][i] += element(left, top + i / 2 * 8, k) * element(right, n * 8 + lane % 4 * 2 + i % 2, k);
+    wgmma<unsigned short>(sums, tiles, left, right, from_half_bits);
+}
+
+void multiply_tf32_panels(float (*sums)[4], int tiles, const char *left, const char *right) {
+    wgmma<unsigned>(sums, tiles, left, right, [](unsigned bits) { return __builtin_bit_cast(float, bits & ~0x1fffu); });
 }
 
 void mma_tf32(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {

@@ -9,11 +9,12 @@ import attrs
 import numpy as np
 
 from lite_core.backend import View, packed_weight
-from lite_core.sizes import Dim, ceil_div, static
+from lite_core.ops import FcParam
+from lite_core.sizes import Dim, ceil_div, same, static
 from lite_core.toolkit.layers import Epilogue, LayerKernel
 from lite_cuda.arguments import Arguments, CompileTime, Divisor, NullPointer
 from lite_cuda.commands import CudaCommands
-from lite_cuda.kernels import tiles
+from lite_cuda.kernels import hopper_gemm, tiles
 from lite_cuda.kernels.base import FloatKernel, epilogue_code, window_constants
 from lite_cuda.launches import per_item, vector_width, widest_vector
 from lite_cuda.source import Constants
@@ -104,7 +105,23 @@ class GemmKernel(LayerKernel, FloatKernel):
             arguments["out_channels"] = columns
         vector = widest_vector([columns, out.shape[-1]], vector_width(out))
         problem = tiles.Problem(groups, left.rows, columns, panels, chunks, self.math_mode(), vector)
-        commands.launch("gemm", tiles.variants_for(problem, self.device.chip), constants, arguments, code)
+        chip = self.device.chip
+        variants = tiles.variants_for(problem, chip)
+        if weights.region is None and same(groups, 1) and not left.constants:  # only a window needs constants
+            product = hopper_gemm.DenseProduct(
+                left.view,
+                weights,
+                out,
+                left.rows,
+                static(depth),
+                problem.arithmetic,
+                has_residual=epilogue is not None and "full" in epilogue.kinds,
+                is_convolution=not isinstance(self.layer, FcParam),
+            )
+            if hopper_gemm.takes(product, chip):
+                variants.insert(0, hopper_gemm.variant(product, chip))
+                arguments |= hopper_gemm.tile_arguments(product, chip)
+        commands.launch("gemm", variants, constants, arguments, code)
 
     def _float_bias(self, commands: CudaCommands, bias: View) -> View:
         if self._bias is not None or bias.dtype == np.float32:

@@ -11,7 +11,7 @@ from lite_cuda.device import Chip
 from lite_cuda.launches import Variant, exceeds
 
 _UNKNOWN_COLUMNS, _UNKNOWN_PANELS = 64, 4
-_HOPPER = 90
+HOPPER = 90
 _HALF_OF_SHARED, _THIRD_OF_SHARED, _QUARTER_OF_SHARED = 100 << 10, 74 << 10, 50 << 10
 
 
@@ -92,7 +92,7 @@ def variants_for(problem: Problem, chip: Chip) -> list[Variant]:
 def _candidate_tiles(problem: Problem, columns: int, chip: Chip) -> Iterator[tuple[Tile, int, float]]:
     """Each tile, its budget of shared memory, and how many such tiles each multiprocessor must get for it to run."""
     panels = problem.panels if isinstance(problem.panels, int) else _UNKNOWN_PANELS
-    has_wgmma = (chip.capability, problem.arithmetic, problem.chunks) == (_HOPPER, "FLOAT16", 8)
+    has_wgmma = (chip.capability, problem.arithmetic, problem.chunks) == (HOPPER, "FLOAT16", 8)
 
     if has_wgmma and _width(columns, 64) == 64:
         yield from _wgmma_tiles(columns, panels)

@@ -1,0 +1,55 @@
+// Which tiles a block of hopper_gemm.cu computes, and how TMA finds their rows in memory.
+constexpr int ROW_BYTES = 128, PANEL = ROW_BYTES / sizeof(Element);
+
+// The blocks are persistent: each cluster takes one tile after another.
+#define EACH_CLUSTER_TILE(index)                                                                 \
+    for (unsigned index = blockIdx.x / CLUSTER_BLOCKS; index < a.tiles_down * a.clusters_across; \
+         index += gridDim.x / CLUSTER_BLOCKS)
+
+DEVICE int rank_in_cluster() { return blockIdx.x % CLUSTER_BLOCKS; }
+
+// A block's tile. The blocks of a cluster have neighbouring columns of the same rows.
+struct Tile {
+    int top, left;
+    int columns;  // how many lie within the matrix, which may be none
+
+    // The tiles are numbered down a band of rows and then across it, so that those which are computed at the same
+    // time share their operands in the L2 cache.
+    DEVICE Tile(const Args &a, unsigned index) {
+        constexpr unsigned BAND = 16;
+        if (a.goes_backwards) index = a.tiles_down * a.clusters_across - 1 - index;
+        const unsigned first = index / (BAND * a.clusters_across) * BAND, height = minimum(a.tiles_down - first, BAND);
+        index -= first * a.clusters_across;
+        top = (first + index % height) * a.tile_rows;
+        left = (index / height * CLUSTER_BLOCKS + rank_in_cluster()) * a.tile_columns;
+        columns = maximum(minimum(a.columns - left, a.tile_columns), 0);
+    }
+};
+
+// The kernel's second parameter, in the order of `_tensor_maps` in hopper_gemm.py.
+struct TensorMaps {
+    TensorMap x[MAX_TILE_ROWS / GROUP_ROWS];
+    TensorMap weights[(MAX_TILE_COLUMNS - MIN_TILE_COLUMNS) / COLUMN_STEP + 1];
+    TensorMap out;
+};
+
+// The coordinates of a box of `height` rows of 128 bytes that starts at `corner`, in a matrix with PITCH elements to a
+// row. Only `rows` x `columns` of it are read or written, and a load fills the rest with zeros.
+//
+// A tensor map does not describe one matrix, since addresses and the number of rows change from call to call. Its
+// first two axes are one box, and the other two are the low and high bits of an offset from the weights, modulo 2^64.
+// A ragged box starts so far into the first two axes that its surplus is out of bounds, and the offset makes up for it.
+template <int PITCH>
+struct Box {
+    int at[4];
+
+    template <class T>
+    DEVICE Box(const Args &a, const T *corner, int height, int rows, int columns) {
+        at[0] = maximum(ROW_BYTES / (int)sizeof(T) - columns, 0);
+        at[1] = height - maximum(minimum(rows, height), 0);
+        const auto start = (unsigned long long)corner - (at[0] + (long long)at[1] * PITCH) * sizeof(T);
+        const auto offset = start - (unsigned long long)a.weights;
+        at[2] = offset / 16 % (1 << 30);
+        at[3] = offset / 16 / (1 << 30);
+    }
+};

@@ -1,0 +1,165 @@
+"""Large products on Hopper, on the emulator and on a GPU, against NumPy in float64."""
+
+import attrs
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import special
+
+import lite_core as lite
+from lite_core.ops import ConvParam, FcParam
+from lite_core.testing import guarded
+from lite_cuda.kernels import hopper_gemm
+from tests.conftest import usable
+from tests.cuda import emulator
+from tests.graphs import floats, model_of
+
+
+@pytest.fixture
+def hopper(open_context, monkeypatch):
+    """Opens a context whose products use hopper_gemm.cu from two rows on, and checks afterwards that one did."""
+    monkeypatch.setattr(hopper_gemm, "_row_threshold", lambda product, chip: 0)
+    monkeypatch.setattr(hopper_gemm, "_MIN_PANELS_WITH_RESIDUAL", hopper_gemm._MIN_PANELS)
+    launched = set()
+
+    def opened(precision, multiprocessors):
+        context = open_context(precision, multiprocessors)
+        if context.device.chip.capability != 90:
+            pytest.skip("needs a Hopper GPU")
+        build = context.device.graph
+
+        def graph(nodes):
+            launched.update(node.source.name for node in nodes)
+            return build(nodes)
+
+        monkeypatch.setattr(context.device, "graph", graph)
+        return context
+
+    yield opened
+    assert not launched or "hopper_gemm" in launched
+
+
+def exact(rng, *shape):
+    """Multiples of 1/8, which float16 and TF32 hold exactly, as float32 does the sums of their products."""
+    return rng.integers(-8, 9, shape) / 8
+
+
+def dense(b, x, weight, bias=None):
+    """The ReLU gives the product an input that is not the model's own, and so may be float16."""
+    operands = [b.constant(array, np.float32) for array in (weight, bias) if array is not None]
+    return b.apply(FcParam(), b.unary("relu", x), *operands)
+
+
+def run(predictor, *inputs):
+    with guarded(predictor.context):
+        return predictor.run(*(x.astype(np.float32) for x in inputs))[0]
+
+
+@pytest.mark.parametrize("precision", ["float16", "tf32"])
+@pytest.mark.parametrize(("depth", "columns", "has_bias"), [(200, 328, True), (520, 136, False), (256, 776, True)])
+def test_ragged_products_are_exact_at_any_number_of_rows(hopper, precision, depth, columns, has_bias, rng):
+    weight, bias = exact(rng, depth, columns), exact(rng, columns) * has_bias
+    model = model_of(lambda b, x: dense(b, x, weight, bias if has_bias else None), x=floats("rows", depth))
+    predictor = lite.Predictor(model, target=hopper(precision, multiprocessors=6), strict=True)
+    for rows in (2, 65, 577, 0, 191, 1, 300, 65):
+        x = exact(rng, rows, depth)
+        assert np.array_equal(run(predictor, x), np.maximum(x, 0) @ weight + bias)
+
+
+@pytest.mark.parametrize("height", [64, 128, 192])
+def test_every_size_of_tile_is_exact(hopper, height, monkeypatch, rng):
+    def tiling(rows, columns, clusters):
+        return hopper_gemm._Tiling(0, height, 64 + rows % 9 * 16)
+
+    monkeypatch.setattr(hopper_gemm, "_best_tiling", tiling)
+    weight, bias, identity = exact(rng, 256, 408), exact(rng, 408), np.eye(408)
+    model = model_of(lambda b, x: dense(b, dense(b, x, weight, bias), identity), x=floats("rows", 256))
+    predictor = lite.Predictor(model, target=hopper("float16", multiprocessors=2), strict=True)
+    for rows in range(height + 10, height + 19):
+        x = exact(rng, rows, 256)
+        assert np.array_equal(run(predictor, x), np.maximum(np.maximum(x, 0) @ weight + bias, 0).astype(np.float16))
+
+
+def test_tiles_past_the_first_band_of_rows_are_exact(hopper, rng):
+    weight = exact(rng, 200, 392)
+    model = model_of(lambda b, x: dense(b, x, weight), x=floats("rows", 200))
+    x = exact(rng, 3500, 200)
+    assert np.array_equal(run(lite.Predictor(model, target=hopper("float16", 6)), x), np.maximum(x, 0) @ weight)
+
+
+@pytest.mark.parametrize("precision", ["float16", "tf32"])
+def test_a_transformer_s_mlp_with_gelu_and_a_residual_matches_scipy(hopper, precision, rng):
+    up, down = rng.normal(0, 0.07, (200, 424)), rng.normal(0, 0.05, (424, 200))
+    up_bias, down_bias = rng.normal(size=424), rng.normal(size=200)
+
+    def network(b, x):
+        hidden = b.unary("gelu", dense(b, x, up, up_bias))
+        return b.add(x, b.apply(FcParam(), hidden, *(b.constant(array, np.float32) for array in (down, down_bias))))
+
+    predictor = lite.Predictor(model_of(network, x=floats("n", "length", 200)), target=hopper(precision, 4))
+    for shape in ((2, 197, 200), (3, 11, 200)):
+        x = rng.standard_normal(shape, np.float32)
+        hidden = np.maximum(x, 0) @ up + up_bias
+        assert_allclose(run(predictor, x), x + hidden * special.ndtr(hidden) @ down + down_bias, rtol=0, atol=3e-3)
+
+
+def test_a_pointwise_convolution_reads_operands_of_every_kind(hopper, rng):
+    weight, floor = exact(rng, 264, 256), exact(rng, 264, 1, 1)
+
+    def network(b, x, gate, other):
+        y = b.apply(ConvParam(), b.unary("relu", x), b.constant(weight[:, :, None, None], np.float32))
+        return b.add(b.mul(b.binary("elementwise_max", y, b.constant(floor, np.float32)), gate), other)
+
+    model = model_of(
+        network, x=floats("n", 256, "h", "w"), gate=floats("n", 264, 1, 1), other=floats("n", 264, "h", "w")
+    )
+    x, gate, other = exact(rng, 3, 256, 7, 9), exact(rng, 3, 264, 1, 1), exact(rng, 3, 264, 7, 9)
+    expected = np.maximum(np.einsum("nchw,oc->nohw", np.maximum(x, 0), weight), floor) * gate + other
+    assert np.array_equal(run(lite.Predictor(model, target=hopper("float16", 4)), x, gate, other), expected)
+
+
+def test_tf32_rounds_both_factors_rather_than_truncating_them(hopper):
+    almost = 1 + 0.75 * 2**-10
+    model = model_of(lambda b, x: dense(b, x, almost * np.eye(256)), x=floats(70, 256))
+    assert (run(lite.Predictor(model, target=hopper("tf32", 2)), np.full((70, 256), almost)) == (1 + 2**-10) ** 2).all()
+
+
+def test_a_nan_stays_in_its_own_row(hopper, rng):
+    weight, x = exact(rng, 200, 328), exact(rng, 100, 200)
+    x[41, 0] = np.nan  # next in memory to the ragged end of the row before
+    model = model_of(lambda b, x: b.linear(b.unary("abs", x), b.constant(weight, np.float32)), x=floats("rows", 200))
+    assert np.array_equal(run(lite.Predictor(model, target=hopper("float16", 4)), x), abs(x) @ weight, equal_nan=True)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("depth", "columns"), [(768, 2304), (3072, 768), (1000, 1000)])
+def test_products_that_fill_the_gpu_are_exact_on_every_call(depth, columns, rng):
+    weight, bias = exact(rng, depth, columns), exact(rng, columns)
+    model = model_of(lambda b, x: dense(b, x, weight, bias), x=floats("rows", depth))
+    predictor = lite.Predictor(model, target=usable("cuda"), precision="float16", strict=True)
+    for rows in (1576, 6304, 3, 1025):
+        x = exact(rng, rows, depth)
+        expected = np.maximum(x, 0) @ weight + bias
+        assert all(np.array_equal(run(predictor, x), expected) for _ in range(5))
+
+
+@pytest.mark.parametrize(
+    ("capability", "precision", "rows", "depth", "columns", "kernel"),
+    [
+        (90, "float16", 1576, 768, 768, "hopper_gemm"),
+        (90, "tf32", 1576, 768, 768, "hopper_gemm"),
+        (90, "float32", 1576, 768, 768, "gemm"),
+        (80, "float16", 1576, 768, 768, "gemm"),
+        (100, "float16", 1576, 768, 768, "gemm"),
+        (90, "float16", 16, 768, 768, "gemm"),
+        (90, "float16", 9000, 2048, 64, "gemm"),
+        (90, "float16", 9000, 128, 2048, "gemm"),
+        (90, "float16", 1576, 764, 768, "gemm"),
+        (90, "float16", 1576, 768, 764, "gemm"),
+    ],
+)
+def test_only_large_aligned_products_on_hopper_use_it(capability, precision, rows, depth, columns, kernel):
+    context = emulator.context(emulator.Planner, attrs.evolve(emulator.H100, capability=capability), precision)
+    model = model_of(lambda b, x: dense(b, x, np.ones((depth, columns))), x=floats("rows", depth))
+    lite.Predictor(model, target=context).run(np.zeros((rows, depth), np.float32))
+    assert context.device.last_run[-1].source.name == kernel
