@@ -110,7 +110,7 @@ class NodeBuilder:
         return Value(kind, None, constant=array)
 
     def sizes(self, values: Iterable[Dim], dtype: DTypeLike = np.int64, shape: Sequence[Dim] | None = None) -> Value:
-        """A tensor of sizes, such as `builder.sizes(x.shape)`. Integer arithmetic on it launches nothing."""
+        """A tensor of sizes, such as `builder.sizes(x.shape)`. Integer arithmetic on it needs no kernel."""
         values = tuple([(n + 2**63) % 2**64 - 2**63 if type(n) is int else n for n in as_dims(values)])  # int64 wraps
         return self.apply(shared_param(SizesParam, values, (len(values),) if shape is None else tuple(shape), dtype))
 

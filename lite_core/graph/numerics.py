@@ -58,7 +58,7 @@ class Sensitivity:
 
 
 def is_inexact(x: Value, ops_back: int = _MOST_OPS_BACK) -> bool:
-    """Whether x's last digits depend on the order of some sum, and so differ between engines as it is."""
+    """Whether x's last digits depend on the order of some sum, and so already differ between engines."""
     node = x.producer
     if node is None or not ops_back:
         return False
@@ -70,7 +70,7 @@ def is_inexact(x: Value, ops_back: int = _MOST_OPS_BACK) -> bool:
 
 
 def is_small_shift(shift: ArrayLike, unit: float = 1) -> bool:
-    """Whether it may be added earlier or later than the model adds it, to data that are about as large as `unit`."""
+    """Whether a bias is small enough to be added earlier or later, to data that are about as large as `unit`."""
     return bool(largest_magnitude(shift) <= _LARGEST_SHIFT * unit)
 
 
@@ -111,7 +111,7 @@ def has_few_digits(constant: ArrayLike) -> bool:
 
 
 def _starts_with_many_digits(array: np.ndarray) -> bool:
-    """Trained weights nearly always do, which spares reading the rest."""
+    """A quick test of the first element, which nearly always settles `has_few_digits` for trained weights."""
     return array.size > 0 and array.item(0) * 256 % 1 > 0
 
 

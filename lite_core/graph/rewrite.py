@@ -21,7 +21,7 @@ from lite_core.types import TensorType
 
 # Each merge copies its nodes' origins, so a chain of merges would be quadratic without a bound.
 _MOST_ORIGINS = 1024
-_MOST_USES_BY_ONE = 32  # a value with more counts as shared, which spares reading them for each operand
+_MOST_USES_BY_ONE = 32  # a value with more uses is taken to be shared, so that its users need not be searched
 
 
 class Rewriter(GraphBuilder):

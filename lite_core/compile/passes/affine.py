@@ -92,7 +92,7 @@ def _runs_ending_at(b: Rewriter, node: Node | None) -> list[_Affine]:
 
 
 def _finished_run(b: Rewriter, node: Node, may_start_at: Callable[[Value], object]) -> _Affine | None:
-    """The longest run that ends with `node`, unless it goes on after it. Most fail `may_start_at`, which is quick."""
+    """The longest run that ends with `node`, or None if it continues. `may_start_at` is a quick test of its input."""
     start, found = node.output, _operands(node)
     for _ in range(_LONGEST_RUN):
         if found is None:
@@ -150,13 +150,13 @@ def _first_step_into_previous_layer(b: Rewriter, node: Node) -> Value | None:
 
 def _may_fold_into_previous(b: Rewriter, layer: Node, run: _Affine) -> bool:
     weight = layer.inputs[1].constant
-    if not numerics.is_small_shift(run.largest_shift):  # the sums of a quantised layer are large too
+    if not numerics.is_small_shift(run.largest_shift):  # allowed if the layer's sums are as large, as in int8
         gain = np.abs(weight).sum(dtype=np.float64) / max(run.x.shape[_channel_axis(layer)], 1)
         if not numerics.is_small_shift(run.largest_shift, gain):
             return False
     if (
         run.steps == 1 and not np.count_nonzero(run.scale != 1) and not np.count_nonzero(_bias(layer))
-    ):  # just one more term of each sum
+    ):  # a first bias only adds a term
         return numerics.is_inexact(run.x) or numerics.has_few_digits(run.shift)
     # Batch norms scale some channels almost to zero. That is safe after a layer, but a model's input may be huge.
     fits = numerics.is_in_range(run.scale, run.x.dtype, throughout=not numerics.is_inexact(layer.inputs[0]))

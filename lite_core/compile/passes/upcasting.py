@@ -73,7 +73,7 @@ class _Upcaster:
         return computes_in_float32(node.param, node.inputs)
 
     def _is_kept(self, node: Node) -> bool:
-        """Kernels are asked about the node as the model has it."""
+        """Whether the node stays float16. Kernels are shown its inputs with the types that the model declares."""
         declared = [_as_declared(value) if value in self._upcast else value for value in node.inputs]
         actual, node.inputs = node.inputs, declared
         try:
