@@ -191,3 +191,19 @@ def test_terminate_stops_a_running_call_until_it_is_cleared(api, options):
         session.run(None, {"steps": np.array(2**40), "x": X}, run_options)
     run_options.terminate = False
     np.testing.assert_allclose(session.run(None, {"steps": np.array(1), "x": X}, run_options)[0], np.sin(X), atol=1e-6)
+
+
+@pytest.mark.parametrize("may_move", [True, False])
+def test_a_session_whose_gpu_fails_moves_to_the_cpu_unless_told_not_to(monkeypatch, may_move):
+    def fail(*inputs):
+        raise lite.TargetError("the GPU has fallen off the bus")
+
+    session = lite_onnx.InferenceSession(ADD_ONE, enable_fallback=may_move)
+    monkeypatch.setattr(session._sess, "device", lite_onnx.OrtDevice.make("cuda", 0))
+    monkeypatch.setattr(session.predictor, "run", fail)
+    if may_move:
+        with pytest.warns(UserWarning, match="moves to CPU.*off the bus"):
+            assert session.run(["y"], {"x": X})[0].tolist() == (X + 1).tolist()
+    else:
+        with pytest.raises(lite_onnx.capi.onnxruntime_pybind11_state.EPFail):
+            session.run(["y"], {"x": X})

@@ -98,7 +98,7 @@ def test_a_cache_grows_from_call_to_call(api):
     assert grown_cache(api, api.InferenceSession(GROW), "cpu").numpy().tolist() == X.tolist()
 
 
-def test_tensors_are_copied(api):
+def test_one_value_is_copied_into_another(api):
     copy = api.OrtValue.ortvalue_from_shape_and_type(X.shape, np.float32)
     copy.update_inplace(api.OrtValue.ortvalue_from_numpy(X))
     assert copy.numpy().tolist() == X.tolist()

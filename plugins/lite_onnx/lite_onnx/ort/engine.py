@@ -37,8 +37,7 @@ class Engine(Protocol):
 
 
 def require_inputs(description: Description, feed: Feed) -> None:
-    required = (port.name for port in description.inputs if not port.type.startswith("optional"))
-    if missing := [name for name in required if name not in feed]:
+    if missing := [x.name for x in description.inputs if x.name not in feed and not x.type.startswith("optional")]:
         raise errors.misuse(f"Required inputs ({missing}) are missing from input feed ({list(feed)}).", ValueError)
 
 
@@ -145,6 +144,8 @@ class LiteEngine:
         """Only a list is cast to the declared type."""
         if (dtype := self._types.get(name)) is None:
             raise lite.InputError(f"Invalid input name: {name}; the inputs are {list(self._types)}")
+        if type(given) is np.ndarray and given.dtype == dtype:
+            return given
         if isinstance(given, list):
             try:
                 return np.array(given, dtype)
@@ -153,7 +154,8 @@ class LiteEngine:
         if isinstance(given, OrtValue):
             if (array := given._array).dtype != dtype or given._is_foreign_to_numpy:
                 raise lite.InputError(f'input "{name}": expected {dtype}, got {given.data_type()}')
-            return array if array.size and arrays.device_of(array) == self.device else arrays.moved(array, HOST)
+            is_usable = isinstance(array, np.ndarray) or (array.size and arrays.device_of(array) == self.device)
+            return array if is_usable else arrays.moved(array, HOST)
         if isinstance(given, np.ndarray) and given.dtype.newbyteorder("=") != dtype:
             raise lite.InputError(f'input "{name}": expected {dtype}, got {given.dtype}')
         return given
@@ -166,10 +168,9 @@ class LiteEngine:
 
     def _as_buffer(self, value: OrtValue) -> np.ndarray | lite.Tensor | None:
         """The value's memory, if the predictor can write to it."""
-        array = value._array
-        if (device := arrays.device_of(array)) == HOST:
+        if isinstance(array := value._array, np.ndarray):
             return array
-        if device == self.device and array.size and arrays.address_of(array) % _GPU_ALIGNMENT == 0:
+        if arrays.device_of(array) == self.device and array.size and arrays.address_of(array) % _GPU_ALIGNMENT == 0:
             return lite.Tensor.from_dlpack(array, self.predictor.context)
         return None
 

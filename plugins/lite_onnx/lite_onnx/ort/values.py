@@ -80,7 +80,7 @@ class OrtValue:
 
     @property
     def _array(self) -> Array:
-        if not self.is_tensor():
+        if self._content is None or isinstance(self._content, list):
             raise errors.misuse("this OrtValue holds no tensor")
         return self._content
 
