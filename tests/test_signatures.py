@@ -28,6 +28,7 @@ def digits():
 # The manual shows these through the call that gives them. Their classes are private, and may move.
 RECORDS = {
     "lite.limits": lambda: lite.limits,
+    "predictor.memory": lambda: digits()[0].memory,
     "predictor.placement": lambda: digits()[0].placement[0],
     "KernelRegistry.create": lambda: lite.KernelRegistry.default().create("relu", "host")[0],
     "opencl's device": lambda: lite.Context("opencl").device,

@@ -131,7 +131,7 @@ def full_shapes(inputs: Sequence[Signature], shapes: NamedShapes | None) -> dict
         is_batch = position == 0 and not port.lod_level
         return axis if isinstance(axis, int) else named.setdefault(axis, 1 if is_batch else _OPEN_SIZE)
 
-    return {p.name: given.get(p.name) or tuple(guess(p, *axis) for axis in enumerate(p.shape)) for p in inputs}
+    return {p.name: given.get(p.name, tuple(guess(p, *axis) for axis in enumerate(p.shape))) for p in inputs}
 
 
 def listing(names: Iterable[str]) -> str:

@@ -1,5 +1,5 @@
 // Replays the calls that remote.py sends. Each memory is an allocation of its own, so a sanitizer knows its bounds.
-// With --twice, a second thread replays a copy at the same time and competes for the pool.
+// With --twice, a second thread replays a copy at the same time and competes for the pool. It is stopped midway.
 #include <pthread.h>
 #include <stdio.h>
 
@@ -15,6 +15,7 @@ typedef struct {
     Int *sizes;
     void **blocks;  // the constants, the commands, and then the call's memories
     Fault fault;
+    Int polls_left;  // until the run is cancelled; 0 stands for never
 } Run;
 
 static void *receive(Int bytes) {
@@ -23,19 +24,26 @@ static void *receive(Int bytes) {
     return data;
 }
 
+static Int count_down(void *argument) {
+    Run *run = argument;
+    return run->polls_left && !--run->polls_left ? FAULT_CANCELLED : FAULT_NONE;
+}
+
 static void *replay_run(void *argument) {
     Run *run = argument;
     Int commands = run->request.constants;
     uintptr_t regions[run->request.blocks];
     for (Int i = 0; i < run->request.blocks; i++) regions[i] = i == commands ? 0 : (uintptr_t)run->blocks[i];
-    Call call = {run->set, regions + commands, run->request.threads, .fault = &run->fault};
+    Call call = {run->set, regions + commands, run->request.threads, .fault = &run->fault,
+                 .poll = count_down, .poll_argument = run};
     replay(&call, run->blocks[commands], run->sizes[commands] / sizeof(Int), NULL);
     return NULL;
 }
 
 static void replay_twice(Run *run) {
     void *copies[run->request.blocks];
-    Run rival = {run->request, run->set, run->sizes, copies};
+    static Int runs;
+    Run rival = {run->request, run->set, run->sizes, copies, .polls_left = runs++ % 16};
     for (Int i = 0; i < run->request.blocks; i++) copies[i] = memcpy(malloc(run->sizes[i]), run->blocks[i], run->sizes[i]);
     pthread_t thread;
     pthread_create(&thread, NULL, replay_run, &rival);

@@ -12,7 +12,7 @@ import pytest
 
 from lite_cpu import processor
 from lite_cpu.command_buffer import CommandBuffer
-from lite_cpu.program import CpuProgram
+from lite_cpu.program import CpuProgram, _explain
 
 
 def pytest_addoption(parser):
@@ -48,7 +48,7 @@ def pytest_configure(config):
             if not np.array_equal(block, data):
                 block[:] = data
         if fault[0]:
-            raise program._explain(*fault)
+            raise _explain(program._nodes, *fault)
 
     processor.instruction_sets, CommandBuffer._address, CpuProgram.replay = lambda: sets, _address, replay
     config.add_cleanup(process.communicate)
