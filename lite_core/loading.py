@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import time
 from pathlib import Path
 
 from lite_core import plugins
 from lite_core.errors import InputError, LimitError, LiteError, ModelError
 from lite_core.graph import Model
 from lite_core.hookspecs import Format
+from lite_core.log import log
 from lite_core.model_files import ModelFiles, WrongFile
 from lite_core.signals import raise_if_from_signal
 
@@ -17,7 +19,10 @@ _HUB_PREFIX = "hf://"
 
 def read_model(path: str | os.PathLike[str]) -> Model:
     """The graph of core ops in a model file or its folder, or at an hf:// address."""
-    return read_with_files(path)[0]
+    started = time.perf_counter()
+    model, files = read_with_files(path)
+    log.info("read %s in %.3f s", files.address, time.perf_counter() - started)
+    return model
 
 
 def read_with_files(path: str | os.PathLike[str]) -> tuple[Model, ModelFiles]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from lite_core.errors import InputError, LimitError, PluginError, ShapeError
 from lite_core.graph import Model
 from lite_core.graph.collector import rare_collections
 from lite_core.loading import read_with_files
+from lite_core.log import log
 from lite_core.model_files import ModelFiles
 from lite_core.runtime.feeds import Feeds, NamedShapes, listing
 from lite_core.runtime.frame import Timings
@@ -41,6 +43,7 @@ def load(
     `target` is a name ("cpu", "cuda:1", "auto"), a `Context`, or a list of them in order of preference.
     An op that they lack runs on `cpu`, else on `host`; with `strict` that is an error.
     """
+    started = time.perf_counter()
     contexts = open_contexts(target, precision, threads)  # first: a missing target should not cost a download
     with rare_collections():
         model, files = read_with_files(path)
@@ -48,6 +51,7 @@ def load(
         predictor = Predictor(model, target=contexts, threads=threads, strict=strict)
     options = {"target": as_list(target), "precision": precision, "threads": threads, "strict": strict}
     predictor._source = files, options
+    log.info("loaded %s on %s in %.3f s", files.address, contexts[0].target, time.perf_counter() - started)
     return predictor
 
 
@@ -65,7 +69,7 @@ class Predictor:
         optimize: bool = True,
     ) -> None:
         """See `load`. Without `optimize`, the graph is placed as the reader wrote it."""
-        contexts = open_contexts(target, precision, threads)
+        started, contexts = time.perf_counter(), open_contexts(target, precision, threads)
         self.inputs = model.inputs
         self.outputs = model.outputs
         self.metadata = dict(model.metadata)
@@ -82,6 +86,8 @@ class Predictor:
         providers = providers_for(contexts, threads)
         self._variants = Variants(model, self._feeds, providers, strict=strict, optimize=optimize)
         self._source: tuple[ModelFiles, dict[str, Any]] | None = None
+        device, seconds = self.context.device, time.perf_counter() - started
+        log.info("prepared a model on %s (%s) for %s in %.3f s", device.target, device.name, device.precision, seconds)
 
     @property
     def placement(self) -> tuple[Placed, ...]:
@@ -98,10 +104,12 @@ class Predictor:
 
         `shapes` has those of some or all of the inputs, by name. Other open axes get small sizes that the model takes.
         """
+        started = time.perf_counter()
         if shapes is not None:
             self._variants.warm_up(shapes)
         elif variant := self._variants.latest:
             warm_up(variant.executable.plan, self._variants.frames, {})
+        log.info("warmed up a model on %s in %.3f s", self.context.target, time.perf_counter() - started)
 
     def run(self, /, *inputs: Any, **named: Any) -> list[np.ndarray]:
         """The outputs as NumPy arrays, which later runs leave alone.

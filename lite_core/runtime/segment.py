@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from lite_core.cancellation import open_scopes
 from lite_core.errors import LimitError
 from lite_core.graph import Value
 from lite_core.graph.collector import rare_collections
+from lite_core.log import log
 from lite_core.runtime.arena_planner import Block, plan_arena
 from lite_core.runtime.errors import kernel_error
 from lite_core.runtime.frame import Frame, ShapeCache, Slots
@@ -141,7 +143,10 @@ class Segment:
                 return recording, numbers
         if len(self._recordings) >= _MOST_RECORDINGS:
             self._bindings.entries = {}  # they would keep the dropped program alive
+        started = time.perf_counter()
         recording = self._record(dict(sizes))
+        seconds, target = time.perf_counter() - started, self.device.target
+        log.debug("recorded %d ops on %s in %.3f s, at sizes %s", len(self._kernels), target, seconds, sizes)
         self._recordings = [recording, *self._recordings[: _MOST_RECORDINGS - 1]]
         numbers = recording.evaluate(*sizes.values())
         assert numbers is not None

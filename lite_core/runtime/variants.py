@@ -5,7 +5,9 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-from collections import Counter
+import logging
+import time
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from lite_core.backend.tensor import Tensor
@@ -18,6 +20,7 @@ from lite_core.graph import Model
 from lite_core.graph.collector import rare_collections
 from lite_core.graph.model import Answer, Form
 from lite_core.graph.rewrite import working_copy
+from lite_core.log import log
 from lite_core.runtime.executable import Executable
 from lite_core.runtime.feeds import Feeds, NamedShapes, Shapes
 from lite_core.runtime.frame import Frames, Timings, keep_recent
@@ -92,7 +95,7 @@ class Variants:
         """Check the inputs' shapes. Returns the variant to try first, and the values of its inputs' open sizes."""
         named, variant = self._feeds.by_name(shapes), self.latest
         if self._translator and (variant is None or self._translator.has_other_forms):
-            variant = self._variant(self._translator.form_of(named), ())
+            variant = self._variant(self._translator.form_of(named), (), named)
         assert variant is not None
         return variant, self._feeds.sizes(shapes, variant.executable.graph.inputs)
 
@@ -132,14 +135,14 @@ class Variants:
         if decision.is_late and (failure.has_held or len(decision.answer) > 1):
             # The size has taken both values. A variant that branches on it serves both without starting again.
             with contextlib.suppress(ModelError, ShapeError):
-                return self._variant(variant.form, (*earlier, (*decision.answer, failure.value)))
-        return self._variant(variant.form, (*earlier, (failure.value,)))
+                return self._variant(variant.form, (*earlier, (*decision.answer, failure.value)), failure)
+        return self._variant(variant.form, (*earlier, (failure.value,)), failure)
 
-    def _variant(self, form: Form, answers: tuple[Answer, ...]) -> Variant:
+    def _variant(self, form: Form, answers: tuple[Answer, ...], cause: object) -> Variant:
         variant = self._find(form, answers)
         if variant is None:
             with self._building:
-                variant = self._find(form, answers) or self._build(form, answers)
+                variant = self._find(form, answers) or self._build(form, answers, cause)
                 self._bindings = {}  # the new variant may serve them better, and may push out the one that they hold
                 return self._use(variant)
         return variant if variant is self.latest else self._use(variant)
@@ -171,8 +174,9 @@ class Variants:
         return variant
 
     @rare_collections()
-    def _build(self, form: Form, answers: tuple[Answer, ...]) -> Variant:
+    def _build(self, form: Form, answers: tuple[Answer, ...], cause: object) -> Variant:
         assert self._translator is not None
+        started = time.perf_counter()
         if (refusal := self._refused.get((form, answers))) is None:
             try:
                 model = self._translator.model(form, answers)
@@ -182,10 +186,25 @@ class Variants:
             else:
                 model.graph.is_disposable = True
                 # Preparing uses the devices, which may take one call at a time.
-                return self.frames.lock.call(self._prepare, model, form)
+                variant = self.frames.lock.call(self._prepare, model, form)
+                log.info("built a new variant in %.3f s, for %s", time.perf_counter() - started, cause)
+                return variant
         raise refusal[0](refusal[1])
 
     @rare_collections()
     def _prepare(self, model: Model, form: Form) -> Variant:
         placer = Placer(self._providers, strict=self._strict)
-        return Variant(model, form, placer, self.frames, self._weights, optimize=self._optimize)
+        variant = Variant(model, form, placer, self.frames, self._weights, optimize=self._optimize)
+        if log.isEnabledFor(logging.INFO):
+            _log_fallbacks(variant.placement, self._providers[0].name)
+        return variant
+
+
+def _log_fallbacks(placement: Sequence[Placed], wanted: str) -> None:
+    groups = defaultdict(list)
+    for placed in placement:
+        if placed.target != wanted and placed.op != "io_copy":
+            groups[placed.op, placed.target, placed.refusals].append(placed)
+    for (op, target, refusals), (first, *others) in groups.items():
+        origins = ", ".join(map(str, first.origins)) + f" and {len(others)} more" * bool(others)
+        log.info("%s (%s) runs on %s, not on %s. %s", op, origins, target, wanted, "; ".join(refusals))

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import functools
+import logging
+import time
 
 from cupy.cuda import nvrtc
 
 from lite_core import TargetError
 from lite_core.toolkit.disk_cache import DiskCache
 from lite_cuda.source import FOLDER, Source
+
+_log = logging.getLogger("lite_core.cuda")
 
 
 class Compiler:
@@ -32,7 +36,9 @@ class Compiler:
         text = _intrinsics() + source.text
         binary = self._cache.get(self._signature + text)
         if binary is None:
+            started = time.perf_counter()
             binary = self._compile(source.name, text)
+            _log.info("compiled the kernel %s in %.2f s", source.name, time.perf_counter() - started)
             self.compiled += 1
             self._cache.put(self._signature + text, binary)
         return binary

@@ -18,7 +18,7 @@ from lite_opencl.driver import describe
 from lite_opencl.templates import Variant, read_source
 from lite_opencl.tuning import LARGEST_GROUP
 
-_log = logging.getLogger("lite_opencl")
+_log = logging.getLogger("lite_core.opencl")
 
 _MOST_KEPT_KERNELS = 2048
 _LOCAL_BYTES_PER_ITEM = 20  # the most local memory that any kernel but the tiled convolution needs
@@ -88,7 +88,8 @@ class Compiler:
             self._cache.put(self._identity + digest.hex(), bytes(binary))
             for name in names:
                 self._cache.put(self._identity + name, digest)
-        _log.info("built %d kernels in %.2f s: %s", len(names), time.perf_counter() - started, " ".join(names))
+        if _log.isEnabledFor(logging.INFO):
+            _log.info("built %d kernels in %.2f s: %s", len(names), time.perf_counter() - started, " ".join(names))
 
     def _finish(self, program: cl.Program) -> cl.Program:
         with warnings.catch_warnings():
