@@ -206,7 +206,8 @@ def _weights_after(layer: Node, scale: np.ndarray, shift: np.ndarray) -> tuple[n
     """The weight and bias of a layer that first scales and shifts its input channels."""
     weight = layer.inputs[1].constant
     if layer.op == "fc":
-        return _times(weight, scale[:, None]), _bias(layer) + shift @ weight
+        added = np.einsum("i,io->o", shift, weight) if shift.any() else np.zeros(weight.shape[1])  # `@` would copy
+        return _times(weight, scale[:, None]), _bias(layer) + added
     groups = layer.param.groups
     grouped = weight.reshape(groups, len(weight) // groups, weight.shape[1], math.prod(weight.shape[2:]))
     added = np.einsum("goit,gi->go", grouped, shift.reshape(groups, -1)) if shift.any() else np.zeros(len(weight))
