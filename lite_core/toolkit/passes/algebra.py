@@ -30,6 +30,11 @@ def _is_pointwise(node: Node) -> bool:
     return _is_dense(node) and (*node.inputs[1].shape[2:], *node.param.strides) == (1, 1, 1, 1) and not _is_padded(node)
 
 
+def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """BLAS would wake its threads, which then spin beside the first call. Only a large product is worth that."""
+    return np.einsum("ik,kj->ij", a, b) if len(a) * b.size <= 1 << 25 else a @ b
+
+
 def _bias(node: Node) -> np.ndarray:
     weight, *bias = (value.constant for value in node.inputs[1:])
     return bias[0] if bias else np.zeros(len(weight), weight.dtype)
@@ -83,7 +88,8 @@ def merge_convolutions(b: Rewriter, node: Node, growth: float = 1) -> Value | No
     if not all(numerics.is_in_range(weight, weight.dtype) for weight in (first, second)):
         return None
     if _is_pointwise(node):
-        weight = np.tensordot(second[:, :, 0, 0], first, 1)
+        by_output = _product(second[:, :, 0, 0], first.reshape(len(first), -1))
+        weight = by_output.reshape(len(second), *first.shape[1:])
     else:
         # As one small product per output channel, since a large one would wake BLAS's threads, which then spin.
         by_tap = first[:, :, 0, 0].T @ second.reshape(*second.shape[:2], -1)
