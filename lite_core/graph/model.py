@@ -32,6 +32,8 @@ class Signature:
     has_rank: bool = True
     """If false, the file declares no shape, and `shape` is empty."""
     is_optional: bool = False
+    is_hint: bool = False
+    """If true, `shape` is only the usual one, and a call may give any other."""
 
 
 Answer = tuple[int, ...]
@@ -50,7 +52,7 @@ class Decision(NamedTuple):
 Form = tuple[tuple[int, ...] | None, ...]
 """An entry for each declared input: None if a call leaves it out, else a number for each axis.
 
-Axes that were declared with one name are equal if their numbers are.
+Axes that were declared with one name are equal if their numbers are. A fixed size has 1 where a call differs.
 """
 
 

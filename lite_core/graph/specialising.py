@@ -36,11 +36,13 @@ class DeclaredInput:
     is_optional: bool = False
     has_default: bool = False
     """It is a weight, unless a call gives it by name."""
+    is_hint: bool = False
+    """The shape is only the usual one. A call may give other sizes, or another rank."""
 
     @property
     def signature(self) -> Signature:
         shape, may_be_left_out = signature_shape(self.shape or ()), self.is_optional or self.has_default
-        return Signature(self.name, self.dtype, shape, has_rank=self.shape is not None, is_optional=may_be_left_out)
+        return Signature(self.name, self.dtype, shape, 0, self.shape is not None, may_be_left_out, self.is_hint)
 
 
 class _Translator:
@@ -53,25 +55,25 @@ class _Translator:
         self.overridable = tuple(port.signature for port in inputs if port.has_default)
         self.usual_form: Form = tuple(None if port.has_default else (0,) * len(port.shape or ()) for port in inputs)
         symbols = [size for port in inputs for size in port.shape or () if isinstance(size, Size)]
-        is_loose = any(port.shape is None or port.is_optional or port.has_default for port in inputs)
+        is_loose = any(port.shape is None or port.is_optional or port.has_default or port.is_hint for port in inputs)
         self.has_other_forms = is_loose or len(set(symbols)) < len(symbols)
 
     def form_of(self, shapes: Mapping[str, Sequence[int]]) -> Form:
-        """`shapes` are those of the inputs that a call gives, and have the declared ranks."""
+        """`shapes` are those of the inputs that a call gives, and have the declared ranks unless those are hints."""
         seen: dict[Size, dict[int, int]] = {}
 
         def number(declared: Dim, actual: int) -> int:
             if not isinstance(declared, Size):
-                return 0
+                return int(declared != actual)
             numbers = seen.setdefault(declared, {})
             return numbers.setdefault(actual, len(numbers))
 
-        return tuple(
-            [
-                None if (shape := shapes.get(port.name)) is None else tuple(map(number, port.shape or shape, shape))
-                for port in self._inputs
-            ]
-        )
+        def numbers(declared: Sequence[Dim] | None, shape: Sequence[int] | None) -> tuple[int, ...] | None:
+            if shape is None:
+                return None
+            return tuple(map(number, declared if declared and len(declared) == len(shape) else shape, shape))
+
+        return tuple([numbers(port.shape, shapes.get(port.name)) for port in self._inputs])
 
     @rare_collections()
     def model(self, form: Form, answers: Sequence[Answer] = ()) -> Model:
@@ -114,7 +116,10 @@ class _Translator:
         types = {}
         for port, numbers in zip(self._inputs, form):
             if numbers is not None:
-                shape = port.shape or [symbol(f"{port.name}[{position}]") for position in range(len(numbers))]
+                shape: list[Dim] = [symbol(f"{port.name}[{position}]") for position in range(len(numbers))]
+                if port.shape and len(port.shape) == len(numbers):
+                    sizes = zip(port.shape, shape, numbers)
+                    shape = [opened if number and isinstance(size, int) else size for size, opened, number in sizes]
                 types[port.name] = TensorType(port.dtype, map(axis, shape, numbers))
         return types
 
@@ -140,4 +145,6 @@ def specialisable(
     model = translator.model(translator.usual_form)
     if not (model.decisions or translator.has_other_forms):
         return attrs.evolve(model, translator=None)  # which would keep the file's weights alive
+    levels = {port.name: port.lod_level for port in model.inputs}
+    listed = tuple(attrs.evolve(port, lod_level=levels.get(port.name, 0)) for port in listed)
     return attrs.evolve(model, inputs=listed or model.inputs)

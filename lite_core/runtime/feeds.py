@@ -166,6 +166,8 @@ def _converted(tensor: Tensor, dtype: np.dtype, *, is_typed: bool) -> Tensor:
 
 def _check_shape(signature: Signature, shape: tuple[int, ...]) -> None:
     limits.check_elements(math.prod(shape), shape)
+    if signature.is_hint:
+        return
     if signature.has_rank and len(signature.shape) != len(shape):
         raise _wrong_shape(signature, shape, f"{len(signature.shape)} axes, not {len(shape)}")
     for axis, (size, actual) in enumerate(zip(signature.shape, shape)):

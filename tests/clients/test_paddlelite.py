@@ -15,6 +15,7 @@ from lite_paddle.paddlelite import (
     create_paddle_predictor,
 )
 from tests import corpus
+from tests.paddle.programs import pir_program
 
 FOLDER = corpus.path("resnet_legacy")
 PROGRAM, WEIGHTS = FOLDER / "model.pdmodel", FOLDER / "model.pdiparams"
@@ -93,7 +94,7 @@ def test_a_failed_run_leaves_no_stale_output():
     predictor = create_paddle_predictor(config_for())
     assert_runs(predictor)
     predictor.get_input(0).from_numpy(np.zeros((1, 4, 32, 32), np.float32))
-    with pytest.raises(lite.InputError, match="3 on axis 1"):
+    with pytest.raises(lite.InputError, match=r'cannot take input "\w+" of shape \[1, 4, 32, 32\].*conv2d'):
         predictor.run()
     with pytest.raises(lite.InputError, match="holds no data"):
         predictor.get_output(0).numpy()
@@ -126,3 +127,20 @@ def test_a_run_that_lacks_an_input_leaves_no_stale_output():
     for stale in (predictor.run, predictor.get_output(0).numpy):
         with pytest.raises(lite.InputError, match="holds no data"):
             stale()
+
+
+def test_an_input_may_have_other_sizes_than_its_file_declares():
+    config, program = CxxConfig(), pir_program("1.relu")
+    config.set_model_buffer(program, len(program), b"", 0)
+    predictor = create_paddle_predictor(config)
+    predictor.get_input(0).from_numpy(np.float32([[-1, 2]]))
+    predictor.run()
+    assert predictor.get_output(0).numpy().tolist() == [[0, 2]]
+
+
+def test_settings_for_an_npu_can_be_read_back():
+    config = CxxConfig()
+    config.set_nnadapter_device_names(["first"])
+    config.set_nnadapter_model_cache_dir("cache")
+    assert (config.nnadapter_device_names(), config.nnadapter_model_cache_dir()) == (["first"], "cache")
+    assert config.nnadapter_context_properties() == ""

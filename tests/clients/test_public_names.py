@@ -15,6 +15,7 @@ PAGES = {
     "lite_paddle.paddlelite": "migrating",
     "lite_onnx": "onnx",
 }
+DOCUMENTED_AS_A_WHOLE = {"Operation", "XpuConfig"}
 
 
 @pytest.mark.parametrize("package", PAGES)
@@ -22,7 +23,7 @@ def test_every_public_name_and_method_is_in_the_manual(package):
     module, page = importlib.import_module(package), (ROOT / "docs" / f"{PAGES[package]}.md").read_text()
     documented = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", page))))
     names = set(module.__all__)
-    for member in (getattr(module, name) for name in module.__all__ if name != "Operation"):
+    for member in (getattr(module, name) for name in module.__all__ if name not in DOCUMENTED_AS_A_WHOLE):
         if isinstance(member, type) and not hasattr(member, "__members__"):
             names.update(name for name in dir(member) if not name.startswith("_"))
     assert not names - documented

@@ -11,7 +11,7 @@ import numpy as np
 from lite_core import ModelError, TensorType, UnsupportedError, ops
 from lite_core.graph import GraphBuilder, Port, Value
 from lite_core.sizes import Size, broadcast, symbol
-from lite_paddle.formats.program import MAX_LOD_LEVELS, Block, Program
+from lite_paddle.formats.program import Block, Program
 from lite_paddle.formats.variables import count_reads, read_first, written
 
 Translate = Callable[[Block], None]
@@ -47,13 +47,9 @@ class Scope:
         """How often each variable is read, as an output too."""
         return count_reads(self.program.block) + Counter(variable for _, variable in self.program.outputs)
 
-    def add_input(self, name: str, variable: str) -> None:
-        declared = self.program.variables.get(variable)
-        if declared is None or declared.is_array or not 0 <= declared.lod_level <= MAX_LOD_LEVELS:
-            raise ModelError("it is not declared as a tensor")
-        shape = [symbol(f"{name}[{axis}]") if size < 0 else size for axis, size in enumerate(declared.shape)]
-        value = self.builder.input(TensorType(declared.dtype, shape))
-        lod = tuple(self._offsets(name, level) for level in range(declared.lod_level))
+    def add_input(self, name: str, variable: str, type: TensorType) -> None:
+        value = self.builder.input(type)
+        lod = tuple(self._offsets(name, level) for level in range(self.program.variables[variable].lod_level))
         self.inputs.append(Port(name, value, lod))
         self.bindings[variable] = Binding(value, lod)
 

@@ -3,55 +3,39 @@
 from __future__ import annotations
 
 import sys
-import types
+from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
+from types import ModuleType
 
 import lite_core as lite
-from lite_paddle import inference, paddlelite
-
-_PADDLE_VERSION = "3.3.1"  # whose API is offered; clients parse it
-
-
-def stand_in() -> None:
-    """Make `paddle.inference` and `paddlelite.lite` mean Lite's in this process. Call it before they are imported.
-
-    The `paddle` that results has only what inference scripts ask of it: no layers, tensors or training.
-    """
-    for name, member, ours in (("paddle", "inference", inference), ("paddlelite", "lite", paddlelite)):
-        if sys.modules.get(name) is not None and getattr(sys.modules[name], member, None) is not ours:
-            raise lite.LiteError(f"the real {name} is already imported; call lite_paddle.stand_in() first")
-    queries = {
-        "is_compiled_with_cuda": _has_cuda,
-        "is_compiled_with_rocm": lambda: False,
-        "get_device": lambda: "gpu:0" if _has_cuda() else "cpu",
-        "set_device": lambda device: None,  # each Config chooses its own
-    }
-    device = _package("paddle.device", cuda=_package("paddle.device.cuda", device_count=_cuda_devices), **queries)
-    _package("paddle", __version__=_PADDLE_VERSION, device=device, inference=inference, **queries)
-    _package("paddlelite", lite=paddlelite)
-    sys.modules.update({"paddle.inference": inference, "paddlelite.lite": paddlelite})
+from lite_paddle import inference, minimal_paddle, paddlelite
+from lite_paddle.inference import original
+from lite_paddle.inference.tensor import copy_tensor
+from lite_paddle.minimal_paddle import package
 
 
-def _package(name: str, **members: object) -> types.ModuleType:
-    module = sys.modules[name] = types.ModuleType(name)
-    vars(module).update(members, __path__=[], __spec__=ModuleSpec(name, None, is_package=True))
-    return module
+class _InferenceFinder(MetaPathFinder, Loader):
+    """Answers when the real Paddle imports its `inference`. Paddle takes seconds to import, so that waits for a use."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        return ModuleSpec(name, self) if name == "paddle.inference" else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[module.__name__] = inference  # an import gives what it finds here afterwards
 
 
-def _opens(target: str) -> bool:
-    try:
-        lite.Context(target)
-    except lite.TargetError:
-        return False
-    return True
-
-
-def _has_cuda() -> bool:
-    return _opens("cuda")
-
-
-def _cuda_devices() -> int:
-    count = 0
-    while _opens(f"cuda:{count}"):
-        count += 1
-    return count
+def install(*, fallback: bool) -> None:
+    if sys.modules.get("paddlelite") is not None and getattr(sys.modules["paddlelite"], "lite", None) is not paddlelite:
+        raise lite.LiteError("the real paddlelite is already imported; call lite_paddle.stand_in() first")
+    original.settings.falls_back |= fallback
+    if sys.modules.get("paddle") is None and original.folder() is None:
+        minimal_paddle.install()
+    if paddle := sys.modules.get("paddle"):
+        sys.modules["paddle.inference"] = vars(paddle)["inference"] = inference
+    elif not any(isinstance(finder, _InferenceFinder) for finder in sys.meta_path):
+        sys.meta_path.insert(0, _InferenceFinder())
+    sys.modules["paddle.inference.wrapper"] = inference
+    utils = package("paddle.inference.contrib.utils", copy_tensor=copy_tensor)
+    vars(inference).update(wrapper=inference, contrib=package("paddle.inference.contrib", utils=utils))
+    package("paddlelite", lite=paddlelite)
+    sys.modules["paddlelite.lite"] = paddlelite

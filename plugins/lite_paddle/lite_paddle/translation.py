@@ -42,7 +42,7 @@ _FUSION_ATTRIBUTES = frozenset(
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
-def _converters_for(converters: Converters, program: Program) -> dict[str, Converter]:
+def converters_for(converters: Converters, program: Program) -> dict[str, Converter]:
     """The converter for each type of operator in the program."""
     counts = Counter(operator.type for operator in walk(program.block))
     found = {name: converter for name in counts if (converter := _find_converter(converters, name))}
@@ -65,9 +65,9 @@ def _find_converter(converters: Converters, operator_type: str) -> Converter | N
 class Translation:
     """Converts a program's operators in order, and binds their results in `scope`."""
 
-    def __init__(self, builder: GraphBuilder, program: Program, converters: Converters) -> None:
+    def __init__(self, builder: GraphBuilder, program: Program, converters: Mapping[str, Converter]) -> None:
         self.builder = builder
-        self._converters = _converters_for(converters, program)
+        self._converters = converters
         self.scope = Scope(builder, program)
 
     def run(self, block: Block) -> None:

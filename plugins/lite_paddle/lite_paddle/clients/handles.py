@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+import operator
+from collections.abc import Iterable, Sequence
 from typing import Generic, TypeVar
 
 import numpy as np
 
-import lite_core as lite
 from lite_core.graph import Signature
-from lite_paddle.clients import ClientError
+from lite_paddle.clients.engine import Content, Engine
+from lite_paddle.clients.errors import ArgumentTypeError, ClientError
 
 
 class Handle:
@@ -32,14 +34,22 @@ class Handle:
         return [list(level) for level in self._lod]
 
     def set_lod(self, levels: Sequence[Sequence[int]]) -> None:
-        self._lod = [list(level) for level in levels]
+        if not isinstance(levels, Iterable):
+            raise ArgumentTypeError(f'"{self.name()}": a LoD is a list of lists of offsets, not {levels!r}')
+        self._lod = [self._integers(level, "a level of a LoD") for level in levels]
 
     def _resize(self, shape: Sequence[int]) -> None:
-        if not all(isinstance(size, int | np.integer) and size >= 0 for size in shape):
-            raise ClientError(f'"{self.name()}": {shape!r} is not a shape')
-        self._shape = list(map(int, shape))
+        """The data stays if it fills the new shape. Scripts also give -1, and then an array that settles it."""
+        self._shape = self._integers(shape, "a shape")
         if self._array is not None:
-            self._array = self._array.reshape(self._shape) if self._array.size == np.prod(shape) else None
+            fits = self._array.size == math.prod(self._shape) and min(self._shape, default=0) >= 0
+            self._array = self._array.reshape(self._shape) if fits else None
+
+    def _integers(self, values: Sequence[int], role: str) -> list[int]:
+        try:
+            return list(map(operator.index, values))
+        except TypeError:
+            raise ArgumentTypeError(f'"{self.name()}": {values!r} is not {role}') from None
 
     def _fill(self, array: np.ndarray) -> None:
         self._array, self._shape = array, list(array.shape)
@@ -57,9 +67,9 @@ _Handle = TypeVar("_Handle", bound=Handle)
 
 
 class HandlePredictor(Generic[_Handle]):
-    """A Lite predictor behind handles."""
+    """An engine behind handles."""
 
-    def __init__(self, engine: lite.Predictor, handle: type[_Handle]) -> None:
+    def __init__(self, engine: Engine, handle: type[_Handle]) -> None:
         self._engine = engine
         self._inputs: list[_Handle] = [handle(signature) for signature in engine.inputs]
         self._outputs: list[_Handle] = [handle(signature) for signature in engine.outputs]
@@ -73,10 +83,10 @@ class HandlePredictor(Generic[_Handle]):
     def _run(self) -> None:
         for handle in self._outputs:  # after a failed run, the last one's results must not be read as new
             handle._array = None
-        feeds = [lite.Tensor.from_numpy(h._content(), h._lod) if h._lod else h._content() for h in self._inputs]
-        for handle, tensor in zip(self._outputs, self._engine.run_tensors(*feeds)):
-            handle._fill(tensor.numpy(copy=False))
-            handle._lod = tensor.lod
+        feeds = [Content(handle._content(), handle._lod) for handle in self._inputs]
+        for handle, result in zip(self._outputs, self._engine.run(feeds)):
+            handle._fill(result.array)
+            handle._lod = result.lod
 
     @staticmethod
     def _find(handles: list[_Handle], key: str | int, role: str) -> _Handle:

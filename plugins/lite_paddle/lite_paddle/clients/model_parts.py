@@ -1,53 +1,80 @@
 """A model that a config names piece by piece."""
 
+import logging
 import os
+import time
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+
+import attrs
 
 import lite_core as lite
 from lite_core.graph import Model
-from lite_paddle.clients import ClientError
-from lite_paddle.formats.files import Source
+from lite_paddle.clients import errors
+from lite_paddle.clients.engine import LiteEngine
+from lite_paddle.formats.files import Source, Weights, read_files
 from lite_paddle.formats.finding import find_program
-from lite_paddle.reader import read_model
+from lite_paddle.formats.program import Program
+from lite_paddle.reader import model_of
+
+_log = logging.getLogger("lite_core.paddle")
 
 
+@attrs.define
 class ModelParts:
     """Where a config says that the model is. Named files or buffers win over a folder."""
 
-    def __init__(self, folder: str = "", program: str | bytes = "", weights: str | bytes = "") -> None:
-        self.folder = folder
-        self.program = program
-        self.weights = weights
+    folder: str = ""
+    program: str | bytes = ""
+    weights: str | bytes = ""
+
+    def __str__(self) -> str:
+        return "a model in memory" if isinstance(self.program, bytes) else self.program or self.folder
 
     def set_buffers(self, program: bytes, program_size: int, weights: bytes, weights_size: int) -> None:
-        self.program, self.weights = bytes(program[:program_size]), bytes(weights[:weights_size])
+        self.program, self.weights = _buffer(program, program_size), _buffer(weights, weights_size)
 
     def read(self) -> Model:
-        try:
-            return read_model(*self._sources(), converters=lite.plugins.converters("paddle"))
-        except MemoryError:
-            raise lite.LimitError("out of memory while reading the model") from None
+        with errors.as_both():
+            try:
+                return model_of(*self._read_files(), lite.plugins.converters("paddle"), shapes_are_hints=True)
+            except MemoryError:
+                raise lite.LimitError("out of memory while reading the model") from None
 
-    def load(self, **options: Any) -> lite.Predictor:
+    def load(self, targets: Sequence[str | lite.Context], *, threads: int | None, optimize: bool = True) -> LiteEngine:
+        started = time.perf_counter()
         model = self.read()
-        predictor = lite.Predictor(model, **options)
-        model.graph.release()  # or a second copy of the weights would wait for the collector
-        return predictor
+        model.graph.is_disposable = True  # so that each weight is freed once it is packed
+        with errors.as_both():
+            predictor = lite.Predictor(model, target=targets, threads=threads, optimize=optimize)
+            predictor.warm_up()
+        _log.info("loaded %s on %s in %.3f s", self, predictor.context.target, time.perf_counter() - started)
+        return LiteEngine(predictor)
 
-    def _sources(self) -> tuple[Source, Source | None]:
-        if self.program:
-            return _source(self.program), _source(self.weights) if self.weights else None
-        if not self.folder:
-            raise ClientError("the config names no model")
-        return find_program(Path(self.folder)), None
+    def _read_files(self) -> tuple[Program, Weights]:
+        if not (self.program or self.folder):
+            raise errors.NoModelError("the config names no model")
+        try:
+            if self.program:
+                return read_files(_source(self.program), _source(self.weights) if self.weights else None)
+            return read_files(find_program(Path(self.folder)))
+        except lite.UnsupportedError:
+            raise
+        except lite.ModelError as error:
+            raise errors.FileError(*error.args) from None
 
 
 def _source(part: str | bytes) -> Source:
     return part if isinstance(part, bytes) else Path(part)
 
 
-def path_text(path: str | os.PathLike[str]) -> str:
-    if not isinstance(path, str | os.PathLike):
-        raise ClientError(f"expected a path, not {type(path).__name__}")
-    return os.fspath(path)
+def _buffer(data: bytes | str, size: int) -> bytes:
+    """Paddle takes text too, as a JSON program may be."""
+    errors.require_type(data, (bytes, bytearray, memoryview, str), "the bytes of a file")
+    errors.require_type(size, int, "a number of bytes")
+    return bytes(data.encode() if isinstance(data, str) else data)[:size]
+
+
+def path_text(path: str | bytes | os.PathLike[str]) -> str:
+    errors.require_type(path, (str, bytes, os.PathLike), "a path")
+    return os.fsdecode(path)

@@ -2,12 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-import lite_core as lite
 from lite_paddle.clients import ignored
+from lite_paddle.clients.engine import LiteEngine
 from lite_paddle.clients.model_parts import ModelParts, path_text
 from lite_paddle.paddlelite.places import Place, PowerMode, targets_of
+
+
+def _keeps(key: str) -> Callable[..., None]:
+    """A setter for an NPU's option, which only its getter reads."""
+
+    def setter(self: _Config, *arguments: Sequence[str], **options: object) -> None:
+        self._nnadapter.update(zip([key], arguments))
+
+    return setter
+
+
+def _gives(key: str) -> Callable[[_Config], Sequence[str]]:
+    return lambda self: self._nnadapter.get(key, "")
 
 
 class _Config:
@@ -16,6 +29,7 @@ class _Config:
         self._places: list[Place] = []
         self._threads = 1
         self._power_mode = PowerMode.LITE_POWER_NO_BIND
+        self._nnadapter: dict[str, Sequence[str]] = {}
 
     def set_model_dir(self, folder: str) -> None:
         self._model.folder = path_text(folder)
@@ -43,12 +57,12 @@ class _Config:
 
     set_opencl_binary_path_name = set_opencl_tune = set_opencl_precision = staticmethod(ignored)
     set_metal_lib_path = set_metal_use_mps = set_metal_use_memory_reuse = staticmethod(ignored)
-    set_nnadapter_device_names = set_nnadapter_context_properties = set_nnadapter_model_cache_dir = staticmethod(
-        ignored
-    )
+    set_nnadapter_device_names = _keeps("device_names")
+    set_nnadapter_context_properties = _keeps("context_properties")
+    set_nnadapter_model_cache_dir = _keeps("model_cache_dir")
 
-    def _load(self) -> lite.Predictor:
-        return self._model.load(target=targets_of(self._places), threads=self._threads)
+    def _load(self) -> LiteEngine:
+        return self._model.load(targets_of(self._places), threads=self._threads if self._threads > 0 else 1)
 
 
 class CxxConfig(_Config):
@@ -70,8 +84,16 @@ class CxxConfig(_Config):
         self._places = list(places)
 
     add_discarded_pass = set_passes_internal = staticmethod(ignored)
-    set_nnadapter_subgraph_partition_config_path = staticmethod(ignored)
-    set_nnadapter_mixed_precision_quantization_config_path = staticmethod(ignored)
+    set_nnadapter_subgraph_partition_config_path = _keeps("partition")
+    set_nnadapter_mixed_precision_quantization_config_path = _keeps("quantization")
+
+    def nnadapter_device_names(self) -> list[str]:
+        return list(self._nnadapter.get("device_names", ()))
+
+    nnadapter_context_properties = _gives("context_properties")
+    nnadapter_model_cache_dir = _gives("model_cache_dir")
+    nnadapter_subgraph_partition_config_path = _gives("partition")
+    nnadapter_mixed_precision_quantization_config_path = _gives("quantization")
 
 
 class MobileConfig(_Config):

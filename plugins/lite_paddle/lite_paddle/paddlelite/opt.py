@@ -31,8 +31,16 @@ class Opt:
     def print_supported_ops(self) -> None:
         print(*sorted(lite.plugins.converters("paddle")), sep="\n")
 
-    print_all_ops = display_kernels_info = print_supported_ops
+    def version(self) -> None:
+        print(f"Lite {lite.__version__}")
+
+    def help(self) -> None:
+        print("Lite optimises a model as it loads, so it needs no conversion. Try check_if_model_supported.")
+
+    executablebin_help = help
+    print_all_ops = print_all_ops_in_md_dormat = display_kernels_info = print_supported_ops
 
     set_valid_places = set_model_type = set_optimize_out = enable_fp16 = set_passes_internal = staticmethod(ignored)
     set_quant_model = set_quant_type = set_sparse_model = set_sparse_threshold = staticmethod(ignored)
-    run = run_optimize = staticmethod(refuse_to_convert)
+    set_modelset_dir = record_model_info = staticmethod(ignored)
+    run = run_optimize = visualize_optimized_nb_model = staticmethod(refuse_to_convert)

@@ -10,16 +10,15 @@ from typing import NoReturn
 import numpy as np
 
 import lite_core as lite
-from lite_paddle.clients import ClientError, ignored
+from lite_paddle.clients import ignored
+from lite_paddle.clients.errors import ArgumentTypeError, ClientError, UnsupportedError
 from lite_paddle.clients.handles import Handle, HandlePredictor
 from lite_paddle.paddlelite.configs import CxxConfig, MobileConfig
 from lite_paddle.paddlelite.places import PrecisionType, TargetType
 
 
 def refuse_to_convert(*arguments: object, **options: object) -> NoReturn:
-    raise lite.UnsupportedError(
-        "Lite optimises a model as it loads, and writes no .nb; give CxxConfig the Paddle model"
-    )
+    raise UnsupportedError("Lite optimises a model as it loads, and writes no .nb; give CxxConfig the Paddle model")
 
 
 class Tensor(Handle):
@@ -45,7 +44,7 @@ class Tensor(Handle):
             array = np.array(data, dtype)
         except (TypeError, ValueError, OverflowError) as error:
             raise ClientError(f'"{self.name()}": the data is not a list of {dtype}: {error}') from None
-        if -1 in self._shape or array.size != math.prod(self._shape):
+        if min(self._shape, default=0) < 0 or array.size != math.prod(self._shape):
             raise ClientError(
                 f'"{self.name()}": {array.size} values do not fill shape {self._shape}; call resize first'
             )
@@ -93,5 +92,5 @@ class CxxPredictor(LightPredictor):
 
 def create_paddle_predictor(config: CxxConfig | MobileConfig) -> LightPredictor:
     if not isinstance(config, CxxConfig | MobileConfig):
-        raise ClientError(f"create_paddle_predictor takes a CxxConfig or a MobileConfig, not {type(config).__name__}")
+        raise ArgumentTypeError(f"expected a CxxConfig or a MobileConfig, not {type(config).__name__}")
     return CxxPredictor(config) if isinstance(config, CxxConfig) else LightPredictor(config)
