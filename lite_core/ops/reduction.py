@@ -18,7 +18,7 @@ def _reduced(shape: tuple[Dim, ...], axes: set[int], keep_dims: bool) -> list[Di
     return [1 if axis in axes else size for axis, size in enumerate(shape) if keep_dims or axis not in axes]
 
 
-def _range_of(dtype: np.dtype) -> tuple[float, float]:
+def value_range(dtype: np.dtype) -> tuple[float, float]:
     if dtype.kind in "bf":
         return (False, True) if dtype.kind == "b" else (-np.inf, np.inf)
     return np.iinfo(dtype).min, np.iinfo(dtype).max
@@ -43,7 +43,7 @@ class ReduceParam(Param):
     def reference(self, x: np.ndarray) -> np.ndarray | np.generic:
         if self.op in ("reduce_max", "reduce_min"):
             extreme, start = (np.max, 0) if self.op == "reduce_max" else (np.min, 1)
-            return extreme(x, self.axes, keepdims=self.keep_dims, initial=_range_of(x.dtype)[start])
+            return extreme(x, self.axes, keepdims=self.keep_dims, initial=value_range(x.dtype)[start])
         total = np.prod if self.op == "reduce_prod" else np.sum
         result = total(x, self.axes, np.float64 if x.dtype.kind == "f" else x.dtype, keepdims=self.keep_dims)
         return result / np.float64(math.prod(x.shape[a] for a in self.axes)) if self.op == "reduce_mean" else result

@@ -80,22 +80,19 @@ class ResizeParam(SpatialParam):
         fraction = (rest / denominator).reshape(-1, *[1] * (x.ndim - axis - 1))
         y = np.zeros((), x.dtype)
         for tap in (0, 1) if self.mode == "linear" else (-1, 0, 1, 2):
-            weight = np.where(fraction == 0, tap == 0, self._weight(np.abs(fraction - tap)))
+            distance = np.abs(fraction - tap)
+            weight = 1 - distance if self.mode == "linear" else cubic_weight(distance, self.cubic_coefficient)
+            weight = np.where(fraction == 0, tap == 0, weight)
             y = y + np.where(weight == 0, 0, x.take(whole + tap, axis, mode="clip")) * weight
         return y
 
     def _nearest(self, size: int, step: int, start: int, denominator: int, shift: int) -> np.ndarray:
         if not (self.rounded_ratio or self.rounded_position):
             return (np.arange(size) * step + start) // denominator
-        d, (stride, first, divisor) = (
-            np.arange(size, dtype=np.float32),
-            np.array([step, start, denominator], np.float32),
-        )
+        d = np.arange(size, dtype=np.float32)
+        stride, first, divisor = np.array([step, start, denominator], np.float32)
         position = stride / divisor * d + first / divisor if self.rounded_ratio else (d * stride + first) / divisor
         return np.floor(position.astype(np.float64) + shift / ResizeAxis.SHIFT_UNIT).astype(np.int64)
-
-    def _weight(self, distance: np.ndarray) -> np.ndarray:
-        return 1 - distance if self.mode == "linear" else cubic_weight(distance, self.cubic_coefficient)
 
 
 def cubic_weight(distance: np.ndarray, a: float = -0.75) -> np.ndarray:

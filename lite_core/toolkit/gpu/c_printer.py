@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 import attrs
 import numpy as np
 
+from lite_core.ops.reduction import value_range
 from lite_core.toolkit.chain import Chain, Literal, Step
 
 # {a}, {b} and {c} are the arguments, {r} the result and {T} its type. {U} is an unsigned type, in which overflow is
@@ -177,7 +178,5 @@ class Dialect:
 
 def extremes(dtype: np.dtype) -> tuple[Literal, Literal]:
     """The lowest and highest values of the type, from which a maximum and a minimum start."""
-    if dtype.kind in "iu":
-        return Literal(np.iinfo(dtype).min, dtype), Literal(np.iinfo(dtype).max, dtype)
-    lowest, highest = (0, 1) if dtype.kind == "b" else (-math.inf, math.inf)
+    lowest, highest = value_range(dtype)
     return Literal(lowest, dtype), Literal(highest, dtype)

@@ -58,8 +58,6 @@ def fuse_epilogues(graph: Graph, target: str, takes: TakesEpilogue) -> None:
 
     @for_ops(*ELEMENTWISE_OPS)
     def attach(b: Rewriter, node: Node) -> Value | None:
-        if not any(b.producer(value, "reshape", *layers) for value in node.inputs):
-            return None
         whole, inputs = chain_of([node])
         # Prefer the layer that can start last, so that the others need not wait for it and can run in parallel.
         for position, value in sorted(enumerate(inputs), key=lambda item: depth.get(item[1].producer, 0))[::-1]:
