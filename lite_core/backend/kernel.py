@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
-from lite_core.backend.commands import Commands
 from lite_core.backend.tensor import Tensor, moved_to, wrap
 from lite_core.graph import GraphBuilder, Node
 from lite_core.graph.nodes import as_tuple
@@ -62,19 +60,14 @@ class Kernel:
     def prepare(self) -> None:
         """Pack weights and compile, once. Constants are at `self.node.inputs[i].constant`."""
 
-    if TYPE_CHECKING:  # each kernel has its own operands
+    # With `*Any, **Any`, a type checker lets each kernel declare its own operands.
+    def record(self, commands: Any, *views: Any, **_: Any) -> None:
+        """Append to the device's `Commands`, given a `View` of each input and then of each output.
 
-        def record(self, commands: Any, *views: Any, **_: Any) -> None: ...
-
-    else:
-
-        def record(self, commands: Commands, *views) -> None:
-            """Append commands, given a `View` of each input and then of each output.
-
-            Sizes may be open. Arithmetic on them is free; a comparison leaves a guard, and a later shape that
-            fails it is recorded afresh. A node whose outputs are all empty is not recorded.
-            """
-            raise NotImplementedError(f"{type(self).__name__} does not record")
+        Sizes may be open. Arithmetic on them is free; a comparison leaves a guard, and a later shape that
+        fails it is recorded afresh. A node whose outputs are all empty is not recorded.
+        """
+        raise NotImplementedError(f"{type(self).__name__} does not record")
 
 
 class EagerKernel(Kernel):
@@ -83,29 +76,17 @@ class EagerKernel(Kernel):
     moves_inputs: ClassVar[bool] = False
     """If true, inputs arrive wherever they are, not on the kernel's device."""
 
-    if TYPE_CHECKING:
-
-        def run(self, param: Any, *inputs: Any, **_: Any) -> Any: ...
-
-    else:
-
-        def run(self, param, *inputs):
-            """A new `Tensor`, or a tuple of them. `param` has this call's numbers for its open sizes."""
-            raise NotImplementedError(f"{type(self).__name__} does not run")
+    def run(self, param: Any, *inputs: Any, **_: Any) -> Any:
+        """A new `Tensor`, or a tuple of them. `param` has this call's numbers for its open sizes."""
+        raise NotImplementedError(f"{type(self).__name__} does not run")
 
 
 class NumpyKernel(EagerKernel):
     """An eager kernel on NumPy arrays."""
 
-    if TYPE_CHECKING:
-
-        def compute(self, param: Any, *inputs: Any, **_: Any) -> Any: ...
-
-    else:
-
-        def compute(self, param, *inputs):
-            """The result, or a tuple of them. The inputs are read-only. By default, the op's reference."""
-            return param.reference(*inputs)
+    def compute(self, param: Any, *inputs: Any, **_: Any) -> Any:
+        """The result, or a tuple of them. The inputs are read-only. By default, the op's reference."""
+        return param.reference(*inputs)
 
     def run(self, param: Any, *inputs: Tensor, **_: Any) -> tuple[Tensor, ...]:
         arrays = [tensor.numpy(copy=False) for tensor in inputs]
@@ -127,18 +108,13 @@ class CompositeKernel(Kernel):
         return node.param.expand(builder, *node.inputs)
 
 
-@functools.cache
-def _name_of(dtype: np.dtype) -> str:
-    return dtype.name  # which NumPy works out in Python each time
-
-
 def refusal(kernel: type[Kernel], node: Node) -> str | None:
     """`kernel.refuses`, after the conditions that the class declares."""
     if kernel.place.precision != "any":
         dtypes = [value.dtype for value in node.inputs] or [node.output.dtype]
-        precision = _name_of(next((dtype for dtype in dtypes if dtype.kind == "f"), dtypes[0]))
-        if precision != kernel.place.precision:
-            return f"takes {kernel.place.precision}, not {precision}"
+        dtype = next((dtype for dtype in dtypes if dtype.kind == "f"), dtypes[0])
+        if dtype != kernel.place.precision:
+            return f"takes {kernel.place.precision}, not {dtype}"
     for position in kernel.constants:
         if position < len(node.inputs) and not node.inputs[position].is_constant:
             return f"input {position} is not a constant"
