@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import attrs
 
@@ -11,10 +11,12 @@ from lite_core import ops, plugins
 from lite_core.backend import CompositeKernel, Kernel
 from lite_core.backend.device import Device, Target
 from lite_core.backend.kernel import refusal
+from lite_core.context import Context
 from lite_core.errors import PlacementError
 from lite_core.graph import Graph, Node, Origin, Rewriter, Value, rewrite
 from lite_core.graph.rewrite import Replacement
 from lite_core.graph.uses import set_input
+from lite_core.hookspecs import Pass
 from lite_core.types import TensorType
 
 _LARGEST_SHAPE_ARITHMETIC = 64
@@ -39,26 +41,29 @@ class Placed:
 
 
 class Provider:
-    """A target with its kernels and passes, like ONNX Runtime's execution provider. Its device opens on first use."""
+    """A target with its kernels and passes, like ONNX Runtime's execution provider.
 
-    def __init__(self, target: Target, open_device: Callable[[], Device], *, is_fallback: bool = False) -> None:
+    One that is given no device is a fallback. It opens its own, with `threads`, on first use.
+    """
+
+    def __init__(self, target: Target, device: Device | None = None, *, threads: int | None = None) -> None:
         self.target = target
         self.name = target.name
-        self.is_fallback = is_fallback
+        self.is_fallback = device is None
         self.preferred: type[Kernel] | None = None
         self._candidates: dict[str, list[type[Kernel]]] = {}
-        self._open_device = open_device
+        self._device, self._threads = device, threads
         self._installed = plugins.installed()
 
     @functools.cached_property
     def device(self) -> Device:
-        return self._open_device()
+        return self._device or Context(self.name, threads=self._threads).device
 
     @functools.cached_property
     def plugin_of(self) -> dict[type[Kernel], str]:
         return self._installed.kernels(self.target)
 
-    def passes(self) -> list[Callable[[Graph, Device], object]]:
+    def passes(self) -> list[Pass]:
         return self._installed.passes(self.target)
 
     def is_own(self, kernel: type[Kernel]) -> bool:
@@ -77,7 +82,6 @@ class Provider:
         return None
 
 
-_Picks = dict[tuple[Node, Provider], type[Kernel]]
 _Copies = dict[tuple[Value, str | None], Value]
 
 
@@ -87,7 +91,7 @@ class Placer:
     def __init__(self, providers: Sequence[Provider], *, strict: bool) -> None:
         self.providers = {provider.name: provider for provider in providers}
         self._shape_arithmetic: set[Node] = set()
-        self._for_shape_arithmetic = [p for p in providers if not p.is_fallback or p.name == "host"]
+        self._for_bookkeeping = [p for p in providers if not p.is_fallback or p.name == "host"]
         self._for_other_ops = [p for p in providers if not (p.is_fallback and strict)]
 
     def device_of(self, node: Node) -> Device:
@@ -113,43 +117,40 @@ class Placer:
                 raise PlacementError(self._explain(unplaced))
             self._insert_copies(graph)
 
-    def describe(self, model_graph: Graph) -> dict[Node, Placed]:
-        placed = {}
+    def describe(self, model_graph: Graph) -> Iterator[Placed]:
         for node in (node for graph in model_graph.walk() for node in graph.nodes):
-            is_bookkeeping = node.param.is_control or node in self._shape_arithmetic
-            if node.target is None or (is_bookkeeping and node.target == "host"):
+            if node.target is None or (node.target == "host" and self._is_bookkeeping(node)):
                 continue
             if node.kernel is not None and issubclass(node.kernel, Kernel):
                 plugin, refusals = self.providers[node.target].plugin_of[node.kernel], tuple(self._refusals(node))
-                placed[node] = Placed(node.op, node.target, node.kernel.__name__, plugin, node.origins, refusals)
-        return placed
+                yield Placed(node.op, node.target, node.kernel.__name__, plugin, node.origins, refusals)
+
+    def _is_bookkeeping(self, node: Node) -> bool:
+        return node.param.is_control or node in self._shape_arithmetic
 
     def _allowed(self, node: Node) -> list[Provider]:
-        is_shape_arithmetic = node.param.is_control or node in self._shape_arithmetic
-        return self._for_shape_arithmetic if is_shape_arithmetic else self._for_other_ops
+        return self._for_bookkeeping if self._is_bookkeeping(node) else self._for_other_ops
 
     def assign(self, graph: Graph) -> list[Node]:
         """Give a kernel to each node that lacks one. Returns those that nothing takes."""
         for_sizes = self._find_shape_arithmetic(graph)
-        picked: _Picks = {}
-        while rewrite(graph, functools.partial(self._expand, picked)):
-            picked.clear()
+        while rewrite(graph, self._expand):
+            pass
         unplaced = []
         for node in graph.nodes:
             if node.target is None and node.op not in _WITHOUT_KERNEL:
                 for provider in [self.providers["host"]] if node in for_sizes else self._allowed(node):
-                    if kernel := picked.get((node, provider)) or provider.pick(node):
+                    if kernel := provider.pick(node):
                         node.target, node.kernel, node.claimed = provider.name, kernel, not provider.is_own(kernel)
                         break
                 else:
                     unplaced.append(node)
         return unplaced
 
-    def _expand(self, picked: _Picks, builder: Rewriter, node: Node) -> Replacement:
+    def _expand(self, builder: Rewriter, node: Node) -> Replacement:
         """Decompose an op where the best provider has a composite kernel for it, or has only its parts."""
         for provider in self._allowed(node):
             if kernel := provider.pick(node):
-                picked[node, provider] = kernel
                 return kernel.expand(builder, node) if issubclass(kernel, CompositeKernel) else None
             if (in_float32 := self._in_float32(builder, node, provider)) is not None:
                 return in_float32

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 
 from lite_core import plugins
-from lite_core.backend import Device
 from lite_core.compile.placement import Provider
 from lite_core.context import Context, find_target
 from lite_core.errors import InputError
@@ -39,16 +37,8 @@ def providers_for(contexts: Sequence[Context], threads: int | None = None) -> li
     targets = plugins.installed().targets
     providers: dict[str, Provider] = {}
     for context in contexts:
-        providers.setdefault(
-            context.target, Provider(find_target(context.target), functools.partial(getattr, context, "device"))
-        )
+        providers.setdefault(context.target, Provider(find_target(context.target), context.device))
     for name in ("cpu", "host"):
         if name in targets and name not in providers and "host" not in providers:
-            providers[name] = Provider(
-                targets[name], functools.partial(_fallback_device, name, threads), is_fallback=True
-            )
+            providers[name] = Provider(targets[name], threads=threads)
     return list(providers.values())
-
-
-def _fallback_device(name: str, threads: int | None) -> Device:
-    return Context(name, threads=threads).device

@@ -98,6 +98,5 @@ def _support(target: Target, op: str) -> str:
 
 
 def _is_placed(case: Case, target: Target) -> bool:
-    host = Provider(plugins.installed().targets["host"], lambda: HOST, is_fallback=True)
-    placer = Placer([Provider(target, lambda: HOST), host], strict=True)
+    placer = Placer([Provider(target, HOST), Provider(plugins.installed().targets["host"])], strict=True)
     return not placer.assign(single_op(case.param, *operand_types(case)).graph)

@@ -58,7 +58,7 @@ class Variant:
 
     @functools.cached_property
     def placement(self) -> tuple[Placed, ...]:
-        return tuple(self._placer.describe(self.executable.graph).values())
+        return tuple(self._placer.describe(self.executable.graph))
 
     def run(self, inputs: Sequence[Tensor], sizes: Bindings, buffers: Buffers, timings: Timings | None) -> list[Tensor]:
         """The model's outputs. Among the graph's outputs, each of those is followed by its LoD offsets."""

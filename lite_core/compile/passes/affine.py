@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -91,20 +90,11 @@ def _runs_ending_at(b: Rewriter, node: Node | None) -> list[_Affine]:
     return runs
 
 
-def _finished_run(b: Rewriter, node: Node, may_start_at: Callable[[Value], object]) -> _Affine | None:
-    """The longest run that ends with `node`, or None if it continues. `may_start_at` is a quick test of its input."""
-    start, found = node.output, _operands(node)
-    for _ in range(_LONGEST_RUN):
-        if found is None:
-            break
-        start, found = found[0], _operands(b.producer(found[0]))
-    if start is node.output or not may_start_at(start):
+def _finished_run(b: Rewriter, node: Node) -> _Affine | None:
+    """The longest run that ends with `node`, or None if it continues."""
+    if _operands(node) is None or (len(node.output.users) == 1 and _step(node.output.users[0])):
         return None
-    return (
-        None
-        if len(node.output.users) == 1 and _step(node.output.users[0])
-        else next(iter(_runs_ending_at(b, node)), None)
-    )
+    return next(iter(_runs_ending_at(b, node)), None)
 
 
 def _has_constant_weights(layer: Node) -> bool:
@@ -138,7 +128,7 @@ def _times(weight: np.ndarray, factors: np.ndarray) -> np.ndarray:
 
 @for_ops(*_ARITHMETIC)
 def _whole_run_into_previous_layer(b: Rewriter, node: Node) -> Value | None:
-    return _into_previous_layer(b, _finished_run(b, node, lambda x: b.producer(x, *_LAYERS)))
+    return _into_previous_layer(b, _finished_run(b, node))
 
 
 @for_ops(*_ARITHMETIC)
@@ -154,9 +144,8 @@ def _may_fold_into_previous(b: Rewriter, layer: Node, run: _Affine) -> bool:
         gain = np.abs(weight).sum(dtype=np.float64) / max(run.x.shape[_channel_axis(layer)], 1)
         if not numerics.is_small_shift(run.largest_shift, gain):
             return False
-    if (
-        run.steps == 1 and not np.count_nonzero(run.scale != 1) and not np.count_nonzero(_bias(layer))
-    ):  # a first bias only adds a term
+    is_plain_shift = run.steps == 1 and not np.count_nonzero(run.scale != 1)
+    if is_plain_shift and not np.count_nonzero(_bias(layer)):  # a first bias only adds a term to the sum
         return numerics.is_inexact(run.x) or numerics.has_few_digits(run.shift)
     # Batch norms scale some channels almost to zero. That is safe after a layer, but a model's input may be huge.
     fits = numerics.is_in_range(run.scale, run.x.dtype, throughout=not numerics.is_inexact(layer.inputs[0]))
@@ -217,12 +206,11 @@ def _weights_after(layer: Node, scale: np.ndarray, shift: np.ndarray) -> tuple[n
 @for_ops(*_ARITHMETIC)
 def _shorten(b: Rewriter, node: Node) -> Value | None:
     """Merge a run on a layer's results into at most one multiplication and then one addition."""
-    run = _finished_run(b, node, numerics.is_inexact)
+    run = _finished_run(b, node)
     if run is None or not (numerics.is_inexact(run.x) and b.sensitivity.may_round(run.x, run.y)):
         return None
-    if not (
-        numerics.is_small_shift(run.largest_shift) and numerics.is_in_range(run.scale, run.x.dtype, throughout=True)
-    ):
+    is_in_range = numerics.is_in_range(run.scale, run.x.dtype, throughout=True)
+    if not (is_in_range and numerics.is_small_shift(run.largest_shift)):
         return None
     scales, shifts = np.count_nonzero(run.scale != 1) > 0, np.count_nonzero(run.shift) > 0
     # (x - mean) * k keeps digits that x * k - mean * k would lose, so it is left unless a step is saved.

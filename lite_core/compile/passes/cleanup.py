@@ -28,10 +28,7 @@ def align_operands(b: Rewriter, node: Node) -> Value | None:
 
 def _fold_constants(b: Rewriter, node: Node) -> Sequence[Value] | None:
     """The builder has folded what it could, but an earlier rule may have made more inputs constant."""
-    for value in node.inputs:
-        if not value.is_constant:
-            return None
-    if not node.inputs or node.defines or node.bodies:
+    if not node.inputs or not all(value.is_constant for value in node.inputs) or node.defines or node.bodies:
         return None
     results = b.apply_all(node.param, *node.inputs)
     return results if results[0].is_constant else None
