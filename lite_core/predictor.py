@@ -75,7 +75,7 @@ class Predictor:
         self.metadata = dict(model.metadata)
         self.context = contexts[0]
         """Where inputs are best put: `tensor.to(predictor.context)`."""
-        if model.graph.is_released:
+        if model.graph.is_consumed:
             raise PluginError(
                 "this model was used up by an earlier load; a format's `read` must give a new one each time"
             )

@@ -18,10 +18,9 @@ from lite_core.ops.param import common_dtype
 from lite_core.ops.unions import AsMemberParam, MemberIndexParam
 from lite_core.sizes import Dim, Size, data_dependent, equal, require_equal, symbol
 from lite_core.sizes.checks import Check
-from lite_core.types import ArrayType, PartialType, TensorType, UnionType
+from lite_core.types import PartialType, TensorType, UnionType, ValueType
 
 Block = Callable[[], Sequence[Value]]
-ValueType = TensorType | ArrayType | UnionType
 
 # Each fork doubles the rest of its block, so only this many are nested before a call shows that they are needed.
 _MOST_EAGER_FORKS = 3
@@ -235,7 +234,7 @@ class ControlBuilder(DecidingBuilder):
                 if isinstance(error, UnsupportedError) or not keeps_its_guards:
                     raise
                 failure = error
-                self.graph.checks[0] = Check(0, "{}", (str(error),), is_explicit=True), ""
+                self.graph.checks[0] = Check(0, "{}", (str(error),), is_explicit=True)
             return _Side(self.graph, list(captures), results, failure)
 
     def _either(self, condition: Value, then: _Side, otherwise: _Side) -> tuple[Value, ...]:

@@ -74,9 +74,8 @@ class DecidingBuilder(NodeBuilder):
         is_late = bool(self._enclosing) or not symbols_of([size]) <= self.graph.defines
         self._made.append(_DecisionInGraph(Decision(answer, tuple(guesses), is_late), self.graph))
         holds = maximum(*(equal(size, value) for value in answer))
-        guard = Check(holds, "a size that decides a rank is {}, not one of {}", (size, answer), decision=index)
-        first, label = self.graph.checks.get(holds, (guard, str(self.origins[0]) if self.origins else ""))
-        self.graph.checks[holds] = first._replace(is_explicit=True), label
+        template = "a size that decides a rank is {}, not one of {}"
+        self._add_check(Check(holds, template, (size, answer), is_explicit=True, decision=index))
         if len(answer) > 1:
             raise Fork(size, answer)
         return self._remember(size, answer[0])

@@ -146,13 +146,14 @@ class Graph:
         self.nodes: list[Node] = []
         self.result = Node(_ResultParam(), ())
         """Stands for the caller as a user of the outputs."""
-        self.is_released = False
         self.is_disposable = False
         """Whether nobody else holds the graph, so that it can be compiled in place."""
+        self.is_consumed = False
+        """Whether that has happened, so that it is no longer the graph that its reader made."""
         self.defines: set[Size] = set()
         """Sizes that are read from the shapes of the inputs."""
-        self.checks: dict[Dim, tuple[Check, str]] = {}
-        """What must hold of the open sizes, and who demands it. Kept here so that no rewrite can lose it."""
+        self.checks: dict[Dim, Check] = {}
+        """What must hold of the open sizes, by condition. Kept here so that no rewrite can lose it."""
 
     @property
     def outputs(self) -> list[Value]:
@@ -167,7 +168,7 @@ class Graph:
 
     def free_symbols(self) -> set[Size]:
         """Sizes that must come from an enclosing graph."""
-        used = symbols_of(sizes_in(tuple((check.condition, check.values) for check, _ in self.checks.values())))
+        used = symbols_of(sizes_in(tuple(self.checks.values())))
         return used.union(*(node.symbols() for node in (*self.nodes, self.result))) - self.own_symbols()
 
     def walk(self) -> Iterator[Graph]:
@@ -179,7 +180,6 @@ class Graph:
 
     def release(self) -> None:
         """Let go of the weights and nodes now. They form cycles, so they would wait for the collector."""
-        self.is_released = True
         for graph in list(self.walk()):
             for node in (*graph.nodes, graph.result):
                 node.inputs, node.outputs = [], ()

@@ -6,7 +6,7 @@ import functools
 import inspect
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
@@ -19,7 +19,7 @@ from lite_core.graph.ir import Graph, Node, Origin, Value
 from lite_core.ops import Param, SizesParam
 from lite_core.sizes import Dim, Size
 from lite_core.sizes.algebra import memoised
-from lite_core.sizes.checks import ShapeReport, active_report, require
+from lite_core.sizes.checks import Check, ShapeReport, active_report, require
 from lite_core.sizes.evaluate import sizes_in
 from lite_core.types import ArrayType, TensorType, UnionType, ValueType, as_dims, as_dtype
 
@@ -83,12 +83,20 @@ class NodeBuilder:
         self._captures: dict[Graph, dict[Value, Value]] = {}
         self._inferred: dict[Hashable, tuple[Param, tuple[ValueType, ...]]] = {}
 
-    def source(self, op: str, name: str = "") -> AbstractContextManager[None]:
+    @contextmanager
+    def source(self, op: str, name: str = "") -> Iterator[None]:
         """Attribute the nodes and errors within to an operator of the model."""
         self.operators_read += 1
         if self.operators_read > limits.nodes:
             raise LimitError(f"the model unfolds to more than {limits.nodes:,} ops (limits.nodes)")
-        return _Source(self, Origin(op, name))
+        origin = Origin(op, name)
+        outer, self.origins = self.origins, (origin,)
+        try:
+            yield
+        except LiteError as error:
+            raise (ModelError if isinstance(error, InputError) else type(error))(f"{origin}: {error}") from error
+        finally:
+            self.origins = outer
 
     def input(self, kind: ValueType) -> Value:
         """A new input of the graph. Its open axes, made by `sizes.symbol`, are read from what is passed in."""
@@ -116,11 +124,10 @@ class NodeBuilder:
 
     def require(self, condition: Dim, template: str, *values: object) -> None:
         """Refuse, now or when a shape arrives, unless `condition` is non-zero. See `sizes.require`."""
-        if type(condition) is int and condition:
-            return
-        for check in self._collect(require, condition, template, *values)[1].checks:
-            first, label = self.graph.checks[check.condition]
-            self.graph.checks[check.condition] = first._replace(is_explicit=True), label
+        if isinstance(condition, Size):
+            self._add_check(Check(condition, template, values, is_explicit=True))
+        else:
+            require(condition, template, *values)
 
     def apply(self, param: Param, *inputs: Value) -> Value:
         """The result of an op that has one."""
@@ -164,9 +171,16 @@ class NodeBuilder:
         finally:
             active_report.reset(token)
         for check in found.checks:
-            if check.condition not in self.graph.checks:
-                self.graph.checks[check.condition] = check, str(self.origins[0]) if self.origins else ""
+            self._add_check(check)
         return result, found
+
+    def _add_check(self, check: Check) -> None:
+        """A condition keeps the message of the first op that demands it."""
+        checks = self.graph.checks
+        if check.condition not in checks:
+            checks[check.condition] = check._replace(label=str(self.origins[0]) if self.origins else "")
+        elif check.is_explicit:
+            checks[check.condition] = checks[check.condition]._replace(is_explicit=True)
 
     def _fold(
         self, param: Param, inputs: Sequence[Value], results: Sequence[ValueType], defines: bool
@@ -242,18 +256,3 @@ class NodeBuilder:
                 graph.inputs.append(captures[value])
             value = captures[value]
         return value
-
-
-class _Source:
-    """A class, since a generator would cost several times as much, for every operator and weight of a model."""
-
-    def __init__(self, builder: NodeBuilder, origin: Origin) -> None:
-        self._builder, self._origin, self._outer = builder, origin, builder.origins
-
-    def __enter__(self) -> None:
-        self._builder.origins = (self._origin,)
-
-    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        self._builder.origins = self._outer
-        if isinstance(error, LiteError):
-            raise (ModelError if isinstance(error, InputError) else type(error))(f"{self._origin}: {error}") from error

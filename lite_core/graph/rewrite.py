@@ -131,7 +131,7 @@ def _merged_origins(removed: Sequence[Node], sources: Sequence[Node]) -> tuple[O
 
 
 def _explicit_checks(graph: Graph) -> list[Check]:
-    return [check for check, _ in graph.checks.values() if check.is_explicit]
+    return [check for check in graph.checks.values() if check.is_explicit]
 
 
 def _has_explicit_checks(node: Node) -> bool:
@@ -162,16 +162,12 @@ def prune(graph: Graph) -> None:
     graph.nodes = kept[::-1]
     if dropped:
         for inner in graph.walk():
-            inner.checks = {
-                condition: entry
-                for condition, entry in inner.checks.items()
-                if not symbols_of(sizes_in(entry[0])) & dropped
-            }
+            inner.checks = {key: c for key, c in inner.checks.items() if dropped.isdisjoint(symbols_of(sizes_in(c)))}
 
 
 def working_copy(graph: Graph) -> Graph:
     """A graph to compile. A disposable one is used itself, so that the weights which passes replace are freed."""
-    graph.is_released = graph.is_disposable
+    graph.is_consumed = graph.is_disposable
     return graph if graph.is_disposable else clone(graph)
 
 

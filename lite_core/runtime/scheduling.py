@@ -15,9 +15,8 @@ from lite_core.runtime.frame import Slots, Step
 from lite_core.runtime.plan import Plan
 from lite_core.runtime.segment import Segment
 from lite_core.runtime.steps import EagerStep, ReadSizes, ShapeCheck
-from lite_core.sizes import Size
 from lite_core.sizes.checks import Check
-from lite_core.sizes.evaluate import sizes_in
+from lite_core.sizes.evaluate import operands_first, sizes_in
 from lite_core.types import TensorType
 
 
@@ -106,23 +105,16 @@ def _shape_checks(graph: Graph) -> dict[Node | None, ShapeCheck]:
     known_at = {size: i for i, node in enumerate(graph.nodes, 1) for size in node.defines}
 
     def position_of(record: Check | TensorType) -> int:
-        if not known_at:
-            return 0
-        sizes = sizes_in(record)
-        stack = list(sizes)
-        while stack:  # each expression is visited once for the whole graph, and some are too deep for recursion
-            operands = [] if stack[-1] in known_at else [x for x in stack[-1].args if isinstance(x, Size)]
-            if unvisited := [x for x in operands if x not in known_at]:
-                stack += unvisited
-            else:
-                known_at.setdefault(stack.pop(), max((known_at[x] for x in operands), default=0))
+        sizes = sizes_in(record) if known_at else []
+        for size in operands_first(sizes, known_at, {}):
+            known_at[size] = max((known_at[operand] for operand in size.operands), default=0)
         return max((known_at[size] for size in sizes), default=0)
 
-    groups: dict[int, tuple[list[tuple[Check, str]], list[TensorType]]] = defaultdict(lambda: ([], []))
+    groups: dict[int, tuple[list[Check], list[TensorType]]] = defaultdict(lambda: ([], []))
     last_guard = 0
-    for check, label in graph.checks.values():
+    for check in graph.checks.values():
         position = max(position_of(check), last_guard)
-        groups[position][0].append((check, label))
+        groups[position][0].append(check)
         if check.decision is not None:  # later checks assume that this guard holds, so they may not run before it
             last_guard = position
     for kind in dict.fromkeys(value.type for node in graph.nodes for value in node.outputs):

@@ -56,11 +56,11 @@ def _expect(data: memoryview, expected: bytes) -> None:
 class ShapeCheck:
     """Refuses sizes that some op cannot take, or that exceed the limits, before anything runs on them."""
 
-    def __init__(self, checks: Sequence[tuple[Check, str]], types: Iterable[TensorType]) -> None:
+    def __init__(self, checks: Sequence[Check], types: Iterable[TensorType]) -> None:
         self.uses: list[Value] = []
         self._checks = checks
         by_size = {(kind.size, kind.dtype.itemsize): kind for kind in types}
-        self.conditions, self.types = [check.condition for check, _ in checks], list(by_size.values())
+        self.conditions, self.types = [check.condition for check in checks], list(by_size.values())
         wanted = [*self.conditions, *(size for size, _ in by_size)]
         self._passed: ShapeCache[bool] = ShapeCache(symbols_of(wanted))
         self._evaluate = compile_sizes(self._passed.symbols, wanted)
@@ -77,9 +77,9 @@ class ShapeCheck:
         assert numbers is not None
         holds, counts = numbers[: len(self._checks)], numbers[len(self._checks) :]
         if not all(holds):
-            check, label = self._checks[holds.index(0)]
+            check = self._checks[holds.index(0)]
             problem = describe(check.template, substitute(check.values, dict(sizes)))
-            message = f"{label}: {problem}" if label else problem
+            message = f"{check.label}: {problem}" if check.label else problem
             if check.decision is None:
                 raise ShapeError(message)
             value = substitute(check.values[0], dict(sizes))

@@ -14,6 +14,8 @@ class Check(NamedTuple):
     condition: Dim
     template: str
     values: tuple[object, ...]
+    label: str = ""
+    """The model's operator that demands it."""
     is_explicit: bool = False
     """It comes from `builder.require` or a guard, not a shape rule, so it is kept even if no output needs its sizes."""
     decision: int | None = None

@@ -50,7 +50,7 @@ def _operation(kind: str, arity: int) -> Callable[..., int]:
     return eval(f"lambda {','.join(args)}: {_source(kind, args)}", _HELPERS)
 
 
-def _in_order(roots: Iterable[Dim], done: Container[Size], definitions: Mapping[Size, Dim]) -> Iterator[Size]:
+def operands_first(roots: Iterable[Dim], done: Container[Size], definitions: Mapping[Size, Dim]) -> Iterator[Size]:
     """What `roots` are built from, operands first. The caller adds each to `done`."""
     stack = [root for root in roots if isinstance(root, Size)]
     while stack:
@@ -74,7 +74,7 @@ def _walk(size: Dim, known: Bindings, definitions: Mapping[Size, Dim]) -> int:
     if isinstance(size, int):
         return size
     if size not in known:
-        for part in _in_order([size], known, definitions):
+        for part in operands_first([size], known, definitions):
             kind, args = ("group", (definitions[part],)) if part in definitions else (part.kind, part.args)
             value = _operation(kind, len(args))(*[arg if isinstance(arg, int) else known[arg] for arg in args])
             known[part] = within_limit(value) if part.is_range_checked else value
@@ -157,7 +157,7 @@ def compile_sizes(
         return names[size] if isinstance(size, Size) else str(int(size))
 
     def emit(roots: Iterable[Dim]) -> None:
-        for size in _in_order(roots, names, definitions):
+        for size in operands_first(roots, names, definitions):
             if size in definitions:
                 names[size] = name(definitions[size])
                 continue
