@@ -19,7 +19,7 @@ _STARTUP = Path(__file__).with_name("startup")
 def add_commands(commands: Subparsers) -> None:
     parser = add_command(commands, exec_command, "lite exec --verbose python app.py")
     parser.add_argument("--fallback", action="store_true", help="let the original run a model that Lite cannot load")
-    parser.add_argument("--verbose", action="store_true", help="print a line on stderr for each model that Lite loads")
+    parser.add_argument("--verbose", action="store_true", help="log each model that Lite loads on stderr")
     parser.add_argument("program", metavar="PROGRAM ...", nargs=argparse.REMAINDER, help="with its arguments")
 
 

@@ -57,11 +57,9 @@ def _read(parsed: Parsed, weights: tensors.Weights, converters: Mapping[str, Con
     overrides = Overrides.current()
     try:
         inputs = _inputs(parsed)
-        lacks_a_rank = any(port.shape is None and not port.has_default for port in inputs)
         if overrides.scalars_take_any_rank:
-            inputs = [port if port.shape else attrs.evolve(port, shape=None) for port in inputs]
-        translate = functools.partial(_translate, parsed, converters, {})
-        read = specialisable(translate, weights, inputs, untranslated if lacks_a_rank else None)
+            inputs = [attrs.evolve(port, is_hint=port.shape == ()) for port in inputs]
+        read = specialisable(functools.partial(_translate, parsed, converters, {}), weights, inputs, untranslated)
     except UnsupportedError as error:
         raise UnsupportedError(support_report(error)) from None
     except (ModelError, ShapeError):

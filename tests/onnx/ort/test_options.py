@@ -192,3 +192,24 @@ def test_the_options_may_choose_the_provider(api, options):
     options.add_provider_for_devices([d for d in api.get_ep_devices() if d.ep_name == "CPUExecutionProvider"], {})
     assert options.has_providers()
     assert api.InferenceSession(ADD_ONE, options).get_providers() == ["CPUExecutionProvider"]
+
+
+def test_a_low_log_severity_shows_lites_log_and_the_default_is_silent(capsys):
+    for severity, is_shown in ((1, True), (-1, False), (3, False)):
+        lite_onnx.InferenceSession(ADD_ONE, lite_onnx.SessionOptions(log_severity_level=severity))
+        printed = capsys.readouterr().err
+        assert '[I:lite] loaded the graph "test"' in printed if is_shown else not printed
+
+
+def test_a_callback_gets_the_log_until_it_is_removed(capsys):
+    records = []
+    lite_onnx.set_default_logger_callback(lambda *record: records.append(record), 1)
+    try:
+        lite_onnx.InferenceSession(ADD_ONE)
+    finally:
+        lite_onnx.set_default_logger_callback(None)
+        lite_onnx.set_default_logger_severity(2)
+    count = len(records)
+    lite_onnx.InferenceSession(ADD_ONE)
+    assert (len(records), {record[0] for record in records}, capsys.readouterr().err) == (count, {1}, "")
+    assert any('loaded the graph "test"' in record[-1] for record in records)

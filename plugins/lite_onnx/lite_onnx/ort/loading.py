@@ -57,6 +57,10 @@ def _load(source: Source, options: SessionOptions, requested: providers.Provider
         else:
             model = _read(source)
             predictor = lite.Predictor(model, target=choice.context, threads=threads, strict=strict, optimize=optimize)
+    description = describe(predictor, overrides)
+    if isinstance(source, bytes):
+        name, target = description.model.graph_name, choice.context.target
+        logs.logger.info('loaded the graph "%s" from %d bytes on %s', name, len(source), target)
     _raise_if_cancelled(options)
     predictor.warm_up()
     if options.optimized_model_filepath:
@@ -67,7 +71,7 @@ def _load(source: Source, options: SessionOptions, requested: providers.Provider
         if options._entries.get(key) == "1":
             logs.warn(f"{key} lets ONNX Runtime depart from the model; Lite computes it as written")
     profiler = Profiler(options.profile_file_prefix, started) if options.enable_profiling else None
-    return LiteEngine(predictor, describe(predictor, overrides), choice, profiler)
+    return LiteEngine(predictor, description, choice, profiler)
 
 
 def _raise_if_cancelled(options: SessionOptions) -> None:

@@ -10,11 +10,12 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from lite_core import raise_if_from_signal
 from lite_onnx.ort import errors
 
 _LEVELS = (logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR, logging.CRITICAL)
 _WARNING = 2
-_logger = logging.getLogger("lite_core")
+logger = logging.getLogger("lite_core")
 
 Callback = Callable[[int, str, str, str, str], object]
 """Takes the severity, category, logger's name, place in the code, and message."""
@@ -28,24 +29,28 @@ class _Output(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         severity = sum(record.levelno >= level for level in _LEVELS[1:])
-        if self.callback:
-            self.callback(severity, "lite", record.name, f"{record.filename}:{record.lineno}", record.getMessage())
-        else:
-            print(f"[{'VIWEF'[severity]}:lite] {record.getMessage()}", file=sys.stderr)
+        try:
+            if self.callback:
+                self.callback(severity, "lite", record.name, f"{record.filename}:{record.lineno}", record.getMessage())
+            else:
+                print(f"[{'VIWEF'[severity]}:lite] {record.getMessage()}", file=sys.stderr)
+        except Exception as error:
+            raise_if_from_signal(error)
+            self.handleError(record)
 
     def show(self, severity: int) -> None:
         if severity not in range(len(_LEVELS)):
             raise errors.misuse(f"a log severity is from 0 (verbose) to 4 (fatal), not {severity!r}")
         self.acquire()
         try:
-            if self in _logger.handlers:
-                _logger.removeHandler(self)
-                _logger.setLevel(self._level_before)
+            if self in logger.handlers:
+                logger.removeHandler(self)
+                logger.setLevel(self._level_before)
             if severity < _WARNING or self.callback:
-                self._level_before = _logger.level
+                self._level_before = logger.level
                 self.setLevel(_LEVELS[severity])
-                _logger.setLevel(min(_logger.getEffectiveLevel(), self.level))
-                _logger.addHandler(self)
+                logger.setLevel(min(logger.getEffectiveLevel(), self.level))
+                logger.addHandler(self)
         finally:
             self.release()
 
@@ -69,7 +74,7 @@ def set_default_logger_callback(callback: Callback | None, severity: int = _WARN
     if callback is not None and not callable(callback):
         raise errors.misuse(f"a logger's callback must be callable or None, not {callback!r}", TypeError, RuntimeError)
     _output.callback = callback
-    set_default_logger_severity(severity)
+    set_default_logger_severity(severity if callback else _default)
 
 
 def set_default_logger_verbosity(level: int, /) -> None:
