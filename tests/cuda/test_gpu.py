@@ -300,3 +300,16 @@ def test_float16_reads_the_same_text_as_float32_on_100_lines(rng):
         assert half == exact
         right += exact.replace(" ", "") == line.replace(" ", "")
     assert right >= 90
+
+
+def test_freeing_memory_in_the_background_spares_another_librarys_capture(torch):
+    context = lite.Context("cuda")
+    context.device.allocate(1 << 28)
+    lite.Tensor.from_numpy(np.ones(1 << 22, np.float32)).to(context).numpy()
+    x, graph = torch.ones(3, device="cuda"), torch.cuda.CUDAGraph()
+    with ThreadPoolExecutor(1) as pool, torch.cuda.graph(graph):
+        y = x * 2
+        pool.submit(context.device.empty_cache).result()
+        y = y + 1
+    graph.replay()
+    assert y.tolist() == [3, 3, 3]

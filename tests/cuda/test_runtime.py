@@ -39,6 +39,9 @@ class Driver:
     def cuDevicePrimaryCtxRetain(self, context, index):
         context._obj.value = 100 + index
 
+    def cuThreadExchangeStreamCaptureMode(self, mode):
+        return 0
+
     def cuCtxPushCurrent_v2(self, context):
         self.stack.append(context.value)
 

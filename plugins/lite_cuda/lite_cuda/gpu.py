@@ -19,7 +19,7 @@ from lite_cuda.device import Chip, CudaDevice, KernelNode, Memory
 from lite_cuda.discovery import refuse_after_fork
 from lite_cuda.graphs import GraphExec, loader_for
 from lite_cuda.interop import DLPACK_CUDA, DLPACK_MANAGED, DLPackObject, as_cupy_stream, new_stream
-from lite_cuda.primary_context import OUT_OF_MEMORY, PrimaryContext, primary_context
+from lite_cuda.primary_context import OUT_OF_MEMORY, PrimaryContext, beside_any_capture, primary_context
 from lite_cuda.source import Source
 from lite_cuda.staging import staging_for
 
@@ -130,6 +130,7 @@ class Gpu(CudaDevice):
             pool.free_all_blocks()
         return Memory(block.ptr, nbytes, block)
 
+    @beside_any_capture()  # a timer may call this
     @_on_gpu
     def empty_cache(self) -> None:
         self._deferred.release_finished()

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from ctypes import byref, c_void_p
 
 from lite_core import LimitError, TargetError
@@ -14,6 +15,7 @@ from lite_cuda.discovery import driver
 
 OUT_OF_MEMORY = 2
 """The status in both the driver's API and the runtime's."""
+_RELAXED_CAPTURE = 2
 
 
 def call_driver(name: str, *arguments: object) -> None:
@@ -22,6 +24,17 @@ def call_driver(name: str, *arguments: object) -> None:
         driver().cuGetErrorString(status, byref(text))
         problem = f"{name} failed on the GPU: {(text.value or b'unknown error').decode()}"
         raise LimitError(f"{problem}. Free some of its memory.") if status == OUT_OF_MEMORY else TargetError(problem)
+
+
+@contextlib.contextmanager
+def beside_any_capture() -> Iterator[None]:
+    """By default, freeing memory on any thread ruins a graph that another library is capturing at that moment."""
+    mode = ctypes.c_int(_RELAXED_CAPTURE)
+    driver().cuThreadExchangeStreamCaptureMode(byref(mode))
+    try:
+        yield
+    finally:
+        driver().cuThreadExchangeStreamCaptureMode(byref(mode))
 
 
 class PrimaryContext:
@@ -50,7 +63,7 @@ class PrimaryContext:
 
         def finalize(process: int = os.getpid()) -> None:
             if process == os.getpid():
-                with self:
+                with self, beside_any_capture():
                     destroy(*arguments)
 
         weakref.finalize(holder, finalize).atexit = False
