@@ -10,7 +10,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from lite_cpu import processor
+from lite_cpu import commands, processor
 from lite_cpu.command_buffer import CommandBuffer
 from lite_cpu.program import CpuProgram, _explain
 
@@ -50,5 +50,6 @@ def pytest_configure(config):
         if fault[0]:
             raise _explain(program._nodes, *fault)
 
+    commands.run_once = lambda processor, buffer, node: replay(CpuProgram(processor, buffer, [node]), b"", [])
     processor.instruction_sets, CommandBuffer._address, CpuProgram.replay = lambda: sets, _address, replay
     config.add_cleanup(process.communicate)
