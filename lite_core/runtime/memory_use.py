@@ -12,10 +12,11 @@ import numpy as np
 
 from lite_core.backend import Device, Program
 from lite_core.backend.tensor import Tensor
+from lite_core.runtime.frame import ShapeCache
 from lite_core.sizes import Size
 from lite_core.types import TensorType
 
-_HOLDS_NO_WEIGHTS = (type, types.ModuleType, Device, Program, TensorType, Size, np.generic, str, int)
+_HOLDS_NO_WEIGHTS = (type, types.ModuleType, Device, Program, ShapeCache, TensorType, Size, np.generic, str, int)
 
 
 @attrs.frozen

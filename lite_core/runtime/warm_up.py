@@ -8,20 +8,19 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 
 from lite_core._limits import limits
 from lite_core.backend.tensor import wrap
-from lite_core.cancellation import raise_if_cancelled
 from lite_core.errors import InputError, LimitError
 from lite_core.runtime.control import Branch, Loop
 from lite_core.runtime.frame import Frames, Slots
 from lite_core.runtime.plan import Plan
 from lite_core.runtime.segment import Segment
 from lite_core.runtime.steps import ShapeCheck
-from lite_core.sizes import Dim, Size, less
+from lite_core.sizes import Dim, Size, equal, less
 from lite_core.sizes.evaluate import Bindings, compile_sizes, evaluate, sizes_in, substitute, symbols_of
 from lite_core.types import TensorType
 
@@ -40,7 +39,8 @@ class _Example:
     def admit(self, conditions: Sequence[Dim], types: Sequence[TensorType], others: Iterable[Size] = ()) -> bool:
         """Make the conditions hold and the tensors small, or return False. `others` also get a value."""
         counts = [kind.size for kind in types if not symbols_of(kind.shape).issubset(self.given)]
-        new = symbols_of([*conditions, *sizes_in(tuple(types)), *others]) - self.sizes.keys()
+        axes = dict.fromkeys(sizes_in(tuple(types)))
+        new = symbols_of([*conditions, *axes, *others]) - self.sizes.keys()
         for guess in _FIRST_GUESSES if new else ():
             self.sizes.update(dict.fromkeys(new, guess))
             known = dict(self.sizes)
@@ -49,7 +49,9 @@ class _Example:
         within_limits = [less(kind.size, limits.most_elements(kind.dtype.itemsize) + 1) for kind in types]
         if not self._require([*conditions, *(less(count, _MOST_ELEMENTS) for count in counts), *within_limits]):
             return False
-        self._require(counts)  # if it can be: an empty tensor is not recorded, so a real call would record again
+        # Where it can be, nothing is empty and no open axis broadcasts. A usual call would otherwise record again.
+        self._require(counts)
+        self._require(equal(n, part) for n in axes if n.kind == "broadcast" for part in n.args)
         return True
 
     def _require(self, conditions: Iterable[Dim]) -> bool:
@@ -67,7 +69,7 @@ class _Example:
         free = sorted(symbols_of([condition]).difference(self.given), key=lambda size: size.serial)
         groups = [[size for size in free if self.sizes[size] > 1], *([size] for size in free)] if free else []
         passes = compile_sizes(list(self.sizes), [], dict.fromkeys([condition, *self.conditions], True))
-        for value, group in itertools.product(_CANDIDATES, groups):
+        for value, group in itertools.product([*{*self.sizes.values()} - {0, 1}, *_CANDIDATES], groups):
             if passes(*(trial := self.sizes | dict.fromkeys(group, value)).values()) is not None:
                 self.sizes = trial
                 return True
@@ -80,23 +82,25 @@ def warm_up(plan: Plan, frames: Frames, given: Bindings) -> None:
     example, check = _Example(dict.fromkeys(batches, 1) | given, given), plan.input_check
     with contextlib.suppress(*[] if given else [LimitError]):
         if check is None or example.admit(check.conditions, check.types):
-            _warm_up_steps(plan, frames, example)
+            segments = list(_segments(plan, example))
+            for segment, constants, sizes in segments:
+                frames.lock.call(_run_on_zeros, segment, constants, frames, sizes)
+            for device in {segment.device for segment, _, _ in segments}:
+                device.finish_compiling()
         elif given:
             check.check(example.sizes)
 
 
-def _warm_up_steps(plan: Plan, frames: Frames, example: _Example) -> None:
-    """It ends at a check that no sizes are found for, since the later kernels rely on it."""
+def _segments(plan: Plan, example: _Example) -> Iterator[tuple[Segment, Slots, Bindings]]:
+    """Each with its constants and sizes. If no sizes pass a check, the segments after it are left out."""
     for step in plan.steps:
-        raise_if_cancelled()
         if isinstance(step, Branch | Loop):
             for body in step.bodies:
-                _warm_up_steps(body, frames, _Example(example.sizes, example.given, example.conditions))
+                yield from _segments(body, _Example(example.sizes, example.given, example.conditions))
         elif isinstance(step, ShapeCheck) and not example.admit(step.conditions, step.types):
             return
         elif isinstance(step, Segment) and example.admit([], [x.type for x in step.reads], step.symbols):
-            frames.lock.call(_run_on_zeros, step, plan.constants, frames, example.sizes)
-            step.device.finish_compiling()
+            yield step, plan.constants, dict(example.sizes)
 
 
 def _run_on_zeros(segment: Segment, constants: Slots, frames: Frames, sizes: Bindings) -> None:

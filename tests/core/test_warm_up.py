@@ -135,6 +135,13 @@ def test_the_shapes_of_some_inputs_decide_the_others(load):
     assert predictor.memory.arenas >= 4 * 1000
 
 
+def test_inputs_that_are_not_given_do_not_broadcast(load, recordings):
+    predictor = load("(float[a,b] x, float[c,d] mask) => (float y) { y = Mul(x, mask) }")
+    predictor.warm_up({"x": (4, 1500)})
+    predictor.run(ones(4, 1500), ones(4, 1500))
+    assert len(recordings) == 1
+
+
 @pytest.mark.parametrize(
     ("shapes", "error", "message"),
     [

@@ -8,6 +8,8 @@
 #include <time.h>
 #include <unistd.h>
 
+// The pipe costs some tens of microseconds, so a shorter replay goes without it, and signals wait for its end.
+static const double LONG_SECONDS = 0.02;
 static const double SECONDS_BETWEEN_SIGNAL_CHECKS = 0.005;
 
 static PyObject *set_wakeup_fd, *no_warning;
@@ -122,7 +124,7 @@ static Int poll_interrupts(void *argument) {
     const double elapsed = recent_seconds() - interrupts->started;
     if (elapsed > interrupts->seconds_left) return FAULT_CANCELLED;
     if (elapsed < interrupts->next_signal_check) return FAULT_NONE;
-    interrupts->is_long = true;
+    interrupts->is_long = elapsed >= LONG_SECONDS;
     Int fault = this_thread == OTHER_THREAD ? FAULT_NONE : poll_signals(interrupts);
     interrupts->next_signal_check = monotonic_seconds() - interrupts->started + SECONDS_BETWEEN_SIGNAL_CHECKS;
     return fault;
@@ -131,9 +133,9 @@ static Int poll_interrupts(void *argument) {
 bool replay_interruptibly(Interrupts *interrupts, bool may_be_long, Call *call, const Int *commands, Int words,
                           double *seconds) {
     interrupts->started = monotonic_seconds();
-    interrupts->next_signal_check = SECONDS_BETWEEN_SIGNAL_CHECKS;
     interrupts->float_state = get_float_state();
     bool watches_now = this_thread == UNKNOWN_THREAD || (this_thread == MAIN_THREAD && may_be_long);
+    interrupts->next_signal_check = watches_now ? SECONDS_BETWEEN_SIGNAL_CHECKS : LONG_SECONDS;
     if (!watches_now || handle_signals_and_watch(interrupts)) {
         call->poll = this_thread != OTHER_THREAD || interrupts->flag_count ? poll_interrupts : NULL;
         call->poll_argument = interrupts;

@@ -16,7 +16,7 @@ typedef struct {
     bool is_watching;
     int pipe_ends[2], earlier_wakeup_fd;
     double started, next_signal_check;
-    bool is_long;  // whether the replay has lasted until its first check for signals
+    bool is_long;  // whether the replay has lasted long enough to be worth watching for signals
 
     PyThreadState *thread;
     uint64_t float_state;
