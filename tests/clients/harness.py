@@ -16,15 +16,17 @@ import numpy as np
 from tests.clients import environments
 
 _HERE = Path(__file__).parent
-OFFLINE = {
+VARIABLES = {
     "DO_NOT_TRACK": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_HUB_OFFLINE": "1",
     "NO_ALBUMENTATIONS_UPDATE": "1",
     "ORT_DISABLE_TELEMETRY": "1",
     "PADDLE_PDX_DISABLE_MODEL_SOURCE_CHECK": "True",
+    "PYTHONDONTWRITEBYTECODE": "",  # uv compiles none, and compiling PyTorch's modules takes most of their import
     "TRANSFORMERS_OFFLINE": "1",
 }
+"""No telemetry and no downloads."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,7 +67,7 @@ def running(client, *, on_lite, without=()):
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+", errors="replace") as log:
         if on_lite:
             environments.link_lite(Path(folder))
-        variables = {**os.environ, **OFFLINE, "PYTHONPATH": folder, "HOME": folder}
+        variables = {**os.environ, **VARIABLES, "PYTHONPATH": folder, "HOME": folder}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
         with subprocess.Popen(command, cwd=folder, env=variables, **pipes) as process:
 

@@ -14,3 +14,9 @@ def test_an_unmodified_client_gives_the_same_results_as_on_its_own_engine(client
         expected = theirs()
         for _ in range(2):  # the second call replays what the first recorded
             check(client, ours(count=True), expected)
+
+
+@pytest.mark.parametrize("client", [c for c in CLIENTS if c.environment == "onnx"], ids=lambda client: client.program)
+def test_a_client_needs_no_real_onnx_runtime(client):
+    with running(client, on_lite=False) as theirs, running(client, on_lite=True, without=["onnxruntime"]) as ours:
+        check(client, ours(count=True), theirs())
