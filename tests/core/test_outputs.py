@@ -60,7 +60,7 @@ def test_segments_write_to_the_buffers_with_no_allocation_or_copy(backend, monke
     predictor = lite.Predictor(model_of(either, x=floats("n", 3), flag=lite.TensorType(bool, ())), target=backend)
     x, buffers = lite.Tensor.from_numpy(X).to(predictor.context), [empty(predictor, 2, 3), empty(predictor, 6)]
     predictor.run(x, np.bool_(flag))
-    for method in ("allocate", "copy", "write"):
+    for method in ("allocate", "copy", *["write"] * (backend != "cuda")):  # cuda writes its kernels' arguments
         monkeypatch.setattr(predictor.context.device, method, None)
     predictor.run_into(buffers, x, np.bool_(flag))
     assert_array_equal(buffers[1], -X.ravel() - (not flag))
