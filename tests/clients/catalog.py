@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from tests import assets
-from tests.clients import inputs
+from tests.clients import inputs, paddle_models
 from tests.clients.harness import Client
 from tests.rendering import LINES
 
@@ -117,4 +117,24 @@ CLIENTS = [
         expected=_hears_each_sentence,
     ),
     Client("piper", "piper-tts", "onnx", "speaks 2 sentences", lambda: {"model": inputs.voice()}),
+    Client(
+        "paddleocr2",
+        "paddleocr",
+        "paddleocr2",
+        "PP-OCRv4 reads a page of 4 lines",
+        lambda: {"page": inputs.page(), **paddle_models.folders()},
+        models=3,
+        expected=_reads_the_page,
+        stand_in="lite_paddle",
+    ),
+    Client(
+        "paddleocr3",
+        "paddleocr",
+        "paddleocr3",
+        "the same, without the classifier",
+        lambda: {"page": inputs.page(), "models": paddle_models.for_paddlex()},
+        models=2,
+        expected=_reads_the_page,
+        stand_in="lite_paddle",
+    ),
 ]

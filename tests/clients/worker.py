@@ -29,11 +29,19 @@ def counting_calls(calls):
 
         return call
 
-    with mock.patch.multiple(Predictor, run=counted(Predictor.run), run_into=counted(Predictor.run_into)):
+    methods = {name: counted(getattr(Predictor, name)) for name in ("run", "run_into", "run_tensors")}
+    with mock.patch.multiple(Predictor, **methods):
         yield
 
 
+def stay_offline(event, arguments):
+    """An exit, since a client would catch an ordinary error and try elsewhere."""
+    if event in ("socket.getaddrinfo", "socket.connect"):
+        raise SystemExit(f"the client tried to reach the network: {arguments}")
+
+
 def serve(program, stand_in, files):
+    sys.addaudithook(stay_offline)
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # clients print
     if stand_in:
