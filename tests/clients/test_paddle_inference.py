@@ -166,6 +166,11 @@ def test_operators_that_are_kept_in_float32_are_named_as_the_model_names_them(na
         assert kept.endswith("conv2d")
 
 
+def test_nothing_is_kept_in_float32_where_that_could_only_cost_time(gpu_options):
+    for precision, names in [(PrecisionType.Half, {"feed", "fetch"}), (PrecisionType.Float32, {"conv2d"})]:
+        assert not gpu_options(on_gpu(precision, ["exp_disable_mixed_precision_ops", names]))["keep_float32"]
+
+
 @pytest.mark.gpu
 def test_half_precision_on_a_gpu_spares_the_operators_that_are_named():
     usable("cuda")

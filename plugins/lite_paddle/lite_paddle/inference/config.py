@@ -59,8 +59,9 @@ class Options:
     def keep_float32(self) -> set[str]:
         """Each operator under its name in both file formats. One that is kept from TensorRT runs on Paddle's own."""
         names = self.kept_in_float32 | (set() if self.mixes_precisions else self.kept_from_tensorrt)
-        bare = {name.removeprefix("pd_op.") for name in names}
-        return {spelling for name in bare for spelling in (name, f"pd_op.{name}", f"pd_op.{name}_")}
+        # Naming anything costs a fusion on `cuda`, and PaddleX always names these two, which compute nothing.
+        named = names - {"feed", "fetch"} if self.uses_float16 else set()
+        return {spelling for name in named for spelling in (name, f"pd_op.{name}", f"pd_op.{name}_")}
 
 
 class Config(ConfigHints):
@@ -153,7 +154,7 @@ class Config(ConfigHints):
 
     @recorded
     def exp_disable_mixed_precision_ops(self, operators: Collection[str]) -> None:
-        self._options.kept_in_float32 = set(_names(operators))
+        self._options.kept_in_float32 = _without_dialect(operators)
 
     @recorded
     def enable_low_precision_io(self, x: bool = True) -> None:
@@ -181,7 +182,7 @@ class Config(ConfigHints):
 
     @recorded
     def exp_disable_tensorrt_ops(self, operators: Sequence[str]) -> None:
-        self._options.kept_from_tensorrt.update(_names(operators))
+        self._options.kept_from_tensorrt |= _without_dialect(operators)
 
     @recorded
     def exp_disable_tensorrt_subgraph(self, variables: Sequence[str]) -> None:
@@ -286,7 +287,7 @@ class InternalUtils:
 
     @staticmethod
     def disable_tensorrt_half_ops(config: Config, operators: Collection[str]) -> None:
-        config._options.kept_from_tensorrt.update(_names(operators))
+        config._options.kept_from_tensorrt |= _without_dialect(operators)
         config._record("InternalUtils.disable_tensorrt_half_ops", operators)
 
     @staticmethod
@@ -320,3 +321,7 @@ def _names(names: Collection[str]) -> list[str]:
     if isinstance(names, str) or not isinstance(names, Collection) or not all(isinstance(x, str) for x in names):
         raise errors.ArgumentTypeError(f"expected a collection of names, not {names!r}")
     return list(names)
+
+
+def _without_dialect(operators: Collection[str]) -> set[str]:
+    return {name.removeprefix("pd_op.") for name in _names(operators)}

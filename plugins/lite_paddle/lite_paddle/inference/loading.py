@@ -45,7 +45,7 @@ def _load_on_lite(options: Options) -> LiteEngine:
         context = _context(options)
     engine = options.model.load([context], threads=options.threads, optimize=options.optimize)
     if context.target == "cuda" and options.mixes_precisions and options.has_low_precision_io:
-        kept = options.keep_float32
+        kept = options.kept_in_float32
         engine.use_float16_at(inputs="feed" not in kept, outputs="fetch" not in kept)
     return engine
 

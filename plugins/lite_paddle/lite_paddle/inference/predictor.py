@@ -96,13 +96,12 @@ def _content(given: Any, handle: Tensor) -> Content:
     if isinstance(given, lite.Tensor):
         return Content(given.numpy(), given.lod)
     try:
-        if hasattr(given, "__dlpack__") and not isinstance(given, np.ndarray):
-            given = np.from_dlpack(given, device="cpu")
         array = np.asarray(given)
-    except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise errors.ArgumentTypeError(f'input "{handle.name()}" is not a tensor: {error}') from None
-    is_list_for_floats = not hasattr(given, "dtype") and array.dtype.kind in "iu" and handle._dtype().kind == "f"
-    return Content(array.astype(handle._dtype()) if is_list_for_floats else array, [])
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise errors.ArgumentTypeError(f'input "{handle.name()}" is not a tensor on the host: {error}') from None
+    declared = handle._signature.dtype
+    is_list_for_floats = not hasattr(given, "dtype") and array.dtype.kind in "iu" and declared.kind == "f"
+    return Content(array.astype(declared) if is_list_for_floats else array, [])
 
 
 def create_predictor(config: Config) -> Predictor:
