@@ -109,8 +109,8 @@ _CROP = """
     $n = Constant<value_ints=[1#]>()  $s = Slice(input, top, $n, height)  $t = Tanh($s)  $y = Reshape($t, flat)"""
 _BRANCH = """
     $s = ReduceSum<keepdims=0>($x)  $c = Greater($s, half)
-    $y = If($c) <then_branch = yes() => (float $t) { $t = Tanh($x) },
-                 else_branch = no() => (float $n) { $n = Neg($x) }>"""
+    $y = If($c) <then_branch = yes() => (float[] $t) { $t = Tanh($x) },
+                 else_branch = no() => (float[] $n) { $n = Neg($x) }>"""
 _SELECTED_ROWS = """
     $t = Abs($x)  $c = Gather<axis=1>($t, first)  $m = GreaterOrEqual($c, $c)  $y = Compress<axis=0>($t, $m)"""
 
