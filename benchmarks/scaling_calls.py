@@ -61,10 +61,13 @@ _LOOPS = {
 }
 
 
-def _row(name: str, inputs: str, body: str, feeds: Feeds, target: str, *, calls: int, steps: int) -> turns.Row:
+def _row(
+    name: str, inputs: str, body: str, feeds: Feeds, target: str, *, calls: int, steps: int, outputs: str = "float y"
+) -> turns.Row:
     """The engines take turns, and each one's least time counts."""
-    model = parsed(f"({inputs}) => (float y) {{ {body} }}", **_CONSTANTS)
-    model.graph.output[0].ClearField("type")
+    model = parsed(f"({inputs}) => ({outputs}) {{ {body} }}", **_CONSTANTS)
+    for output in model.graph.output:
+        output.ClearField("type")
     with tempfile.TemporaryDirectory() as folder:
         path = saved(model, Path(folder))
         runners = lite.load(path, target=target, threads=1).run, cpu_engines.onnxruntime(path, 1, feeds)
@@ -76,7 +79,11 @@ def _row(name: str, inputs: str, body: str, feeds: Feeds, target: str, *, calls:
 
 def call_rows(target: str) -> list[turns.Row]:
     feeds = {"s": np.ones((1, 64), np.float32)}
-    return [_row(name, "float[n,64] s", body, feeds, target, calls=50, steps=1) for name, body in _CALLS.items()]
+    row = functools.partial(_row, target=target, calls=50, steps=1)
+    rows = [row(name, "float[n,64] s", body, feeds) for name, body in _CALLS.items()]
+    inputs, feeds = ", ".join(f"float[n,64] {name}" for name in "abc"), dict.fromkeys("abc", feeds["s"])
+    body = "y = Add(a, b)  z = Mul(y, c)"
+    return [*rows, row("three inputs, two outputs", inputs, body, feeds, outputs="float y, float z")]
 
 
 def step_rows(target: str) -> list[turns.Row]:

@@ -12,10 +12,11 @@ import numpy as np
 
 from lite_core._limits import limits
 from lite_core.backend.commands import Commands
-from lite_core.backend.memory import Memory, as_array, as_bytes
+from lite_core.backend.memory import BYTE, Memory, as_array, as_bytes
 from lite_core.errors import LimitError, PluginError
 
 _DLPACK_CPU = (1, 0)
+_first_char: Callable[[Memory], ctypes.c_char] = ctypes.c_char.from_buffer  # an array's own `ctypes` is slow
 
 
 class DeviceTensor(Protocol):
@@ -82,10 +83,10 @@ class Device:
         """Uninitialised memory. `nbytes` may be zero."""
         limits.check_memory(nbytes)
         try:
-            block = np.empty(nbytes + self.alignment, np.uint8)
+            block = np.empty(nbytes + self.alignment, BYTE)
         except MemoryError:
             raise LimitError(f"out of memory: {nbytes:,} bytes could not be allocated") from None
-        start = -ctypes.addressof(ctypes.c_char.from_buffer(block.data)) % self.alignment  # block.ctypes is slow
+        start = -ctypes.addressof(_first_char(block)) % self.alignment
         return block[start : start + nbytes]
 
     def allocate_arena(self, nbytes: int) -> Memory:

@@ -7,12 +7,12 @@ import numpy as np
 Memory = Any
 """A device's own handle to some bytes, with an `nbytes` attribute. It frees them when it is dropped."""
 
-_BYTE = np.dtype(np.uint8)  # `view` takes twice as long with the scalar type, for each input of each call
+BYTE = np.dtype(np.uint8)  # `view` takes twice as long with the scalar type, for each input of each call
 
 
 def as_bytes(array: np.ndarray) -> np.ndarray:
     """A contiguous array as host memory, without a copy."""
-    return array.ravel().view(_BYTE)
+    return array.ravel().view(BYTE)
 
 
 def as_array(memory: np.ndarray, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from lite_core._limits import limits
-from lite_core.backend.device import Device
+from lite_core.backend.device import HOST, Device
+from lite_core.backend.memory import BYTE
 from lite_core.backend.tensor import Tensor, as_tensor, checked_lod, wrap
 from lite_core.errors import InputError, LiteError
 from lite_core.graph import Signature, Value
@@ -69,7 +70,8 @@ class Feeds:
                 continue
             try:
                 if type(source) is np.ndarray and source.dtype is signature.dtype and source.flags.carray:
-                    tensor = wrap(source)  # as below, but a microsecond sooner, which shows on a tiny model
+                    # As below, but a microsecond sooner, which shows on a tiny model.
+                    tensor = Tensor(source.shape, source.dtype, HOST, np.ndarray(source.nbytes, BYTE, source))
                 elif (tensor := as_tensor(source, self._devices)).dtype != signature.dtype:
                     tensor = _converted(tensor, signature.dtype, is_typed=hasattr(source, "dtype"))
                 tensors.append(tensor)

@@ -133,6 +133,7 @@ ALWAYS_INLINE uint64_t on_integers(Int op, Int a, Int b, bool is_signed) {
         case OP_ABS: return is_negative ? -x : x;
         case OP_NEGATIVE: return -x;
         case OP_SIGN: return is_negative ? -1 : a != 0;
+        case OP_MOD: return x < y && b > 0 ? x : integer_division(op, a, b, is_signed);  // most indices do not wrap
         default: return integer_division(op, a, b, is_signed);
     }
 }
@@ -297,7 +298,7 @@ void run_scalar_instruction(const Instruction *instruction, const Register *regi
     // clang-format off
     OWN_LOOPS(OP_ADD) OWN_LOOPS(OP_SUB) OWN_LOOPS(OP_MUL) OWN_LOOPS(OP_DIV) OWN_LOOPS(OP_MAX) OWN_LOOPS(OP_MIN)
     OWN_LOOPS(OP_EQUAL) OWN_LOOPS(OP_LESS_THAN) OWN_LOOPS(OP_LESS_EQUAL) OWN_LOOPS(OP_GREATER_THAN)
-    OWN_LOOPS(OP_GREATER_EQUAL) OWN_LOOPS(OP_WHERE)
+    OWN_LOOPS(OP_GREATER_EQUAL) OWN_LOOPS(OP_WHERE) OWN_LOOP(OP_MOD, TYPE_INT64) OWN_LOOP(OP_ABS, TYPE_INT64)
     map_elements(op, type, target, a, b, c, count);
     // clang-format on
 }
