@@ -7,7 +7,7 @@ from onnx import TensorProto, helper
 from onnxruntime import quantization
 
 import lite_core as lite
-from tests.onnx.graphs import check, parsed, reference_session, saved
+from tests.onnx.graphs import check, parsed, portable_ops, reference_session, saved
 
 NETWORK = """(float[n,3,h,w] x) => (float y) {
     a = Conv<pads=[1,1,1,1]>(x, w1, b1)  r = Relu(a)
@@ -135,3 +135,15 @@ def test_an_lstm_that_onnx_runtime_quantised(tmp_path, rng):
     quantization.quantize_dynamic(paths[1], paths[0], per_channel=True, reduce_range=True)
     assert [node.op_type for node in onnx.load(paths[0]).graph.node] == ["DynamicQuantizeLSTM"]
     check(paths[0], [floats(rng, 7, 3, 6)], [floats(rng, 2, 1, 6)], strict=True)
+
+
+def test_an_integer_bias_is_added_in_the_layers_floats(tmp_path, rng):
+    """The pattern that older versions of `quantize_dynamic` write, in which each call quantises the bias."""
+    source = """(float[n,4,5,6] x) => (float y) {
+        q, scale, zero = DynamicQuantizeLinear(x)  sums = ConvInteger(q, w, zero, w_zero)
+        steps = Div(bias, scale)  whole = Floor(steps)  shift = Cast<to=6>(whole)
+        total = Add(sums, shift)  real = Cast<to=1>(total)  y = Mul(real, scale) }"""
+    weights = {"w": rng.integers(0, 256, (7, 4, 3, 3), np.uint8), "w_zero": np.uint8(90), "bias": floats(rng, 7, 1, 1)}
+    path = saved(parsed(source, **weights), tmp_path)
+    check(path, [floats(rng, 2, 4, 5, 6)], strict=True)
+    assert portable_ops(path)["round"] == 2  # the input and its zero point, but not the sums

@@ -27,6 +27,8 @@ class ModelState:
     """One for each seeded random node. They outlive the translation, since a model may be translated again."""
     widened: dict[Value, int] = attrs.Factory(dict)
     """The weights that the file holds in a type that NumPy lacks, each with ONNX's number for that type."""
+    float_sums: dict[Value, Value] = attrs.Factory(dict)
+    """The integer sums that were rounded from float32, each with those floats."""
     call_stack: tuple[tuple[bytes, ...], ...] = ()
     """The function calls that are being inlined, each identified by its outputs."""
 
@@ -82,6 +84,11 @@ def call_converter(
 def is_only_cast_to_float(op: Operation, *, after_addition: bool = False) -> bool:
     """Whether every consumer of the node's first output is a cast to float32."""
     return op._consumers.only_cast_to_float(op._outputs[0], after_addition=after_addition)
+
+
+def float_sums(op: Operation) -> dict[Value, Value]:
+    """See `ModelState.float_sums`."""
+    return op._state.float_sums
 
 
 def random_generator(op: Operation, seed: int) -> np.random.Generator:

@@ -9,7 +9,7 @@ from lite_core.sizes import equal, maximum
 from lite_core.toolkit import formulas
 from lite_onnx.arguments import Floats, Ints
 from lite_onnx.converters.common import one_size, positions, scalar, upcast
-from lite_onnx.converters.elementwise import cast
+from lite_onnx.converters.elementwise import cast_value
 from lite_onnx.converters.registry import converts
 
 _CONSTANT_TYPES = (None, None, np.float32, np.float32, np.int64, np.int64)
@@ -45,7 +45,9 @@ def range_(b: GraphBuilder, start: Value, limit: Value, delta: Value, *, stash_t
     start, limit, delta = (scalar(b, value) for value in (start, limit, delta))
     if dtype.kind == "f":
         start, limit, delta = (upcast(b, value) for value in (start, limit, delta))
-        count = one_size(b, cast(b, b.unary("ceil", b.div(b.sub(limit, start), delta)), to=np.dtype(np.int64)), "count")
+        count = one_size(
+            b, cast_value(b, b.unary("ceil", b.div(b.sub(limit, start), delta)), np.dtype(np.int64)), "count"
+        )
     else:
         first, last, step = (one_size(b, value, "bound") for value in (start, limit, delta))
         b.require(1 - equal(step, 0), "its step is zero")

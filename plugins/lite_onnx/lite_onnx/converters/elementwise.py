@@ -9,6 +9,7 @@ from lite_core.graph import GraphBuilder, Value
 from lite_core.toolkit import formulas
 from lite_onnx.converters.common import scalar, upcast
 from lite_onnx.converters.float_sizes import truncated_sizes
+from lite_onnx.converters.quantised import biased_sums_as_floats
 from lite_onnx.converters.registry import converts
 from lite_onnx.operation import Operation
 from lite_onnx.ops import BitCastParam
@@ -126,7 +127,13 @@ def is_inf(b: GraphBuilder, x: Value, *, detect_negative: bool = True, detect_po
 
 # `saturate` and `round_mode` concern only the 8-bit floats, which are refused.
 @converts("Cast")
-def cast(b: GraphBuilder, x: Value, *, to: np.dtype, saturate: bool = True, round_mode: RoundMode = "up") -> Value:
+def cast(
+    b: GraphBuilder, x: Value, *, op: Operation, to: np.dtype, saturate: bool = True, round_mode: RoundMode = "up"
+) -> Value:
+    return (biased_sums_as_floats(b, op, x) if to == np.float32 else None) or cast_value(b, x, to)
+
+
+def cast_value(b: GraphBuilder, x: Value, to: np.dtype) -> Value:
     if x.is_constant and x.dtype == to:
         return b.constant(x.constant)  # a new value: `x` may be a bfloat16 or 4-bit weight, which few ops may read
     sizes = truncated_sizes(x) if x.dtype.kind == "f" and to in (np.int32, np.int64) else None
@@ -135,7 +142,7 @@ def cast(b: GraphBuilder, x: Value, *, to: np.dtype, saturate: bool = True, roun
 
 @converts("CastLike")
 def cast_like(b: GraphBuilder, x: Value, like: Value, *, saturate: bool = True, round_mode: RoundMode = "up") -> Value:
-    return cast(b, x, to=like.dtype)
+    return cast_value(b, x, like.dtype)
 
 
 @converts("BitCast")

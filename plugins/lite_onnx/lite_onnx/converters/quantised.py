@@ -10,7 +10,7 @@ from lite_core.graph import GraphBuilder, Value, lowering
 from lite_core.ops import resolve_axis
 from lite_onnx.arguments import Attribute
 from lite_onnx.converters.registry import converts
-from lite_onnx.operation import Operation, is_only_cast_to_float
+from lite_onnx.operation import Operation, float_sums, is_only_cast_to_float
 
 _ConvOperands = tuple[Value, Value, Value | None, Value | None]
 """The input, the weight, and their zero points."""
@@ -156,7 +156,19 @@ def _integer_sums(b: GraphBuilder, op: Operation, compute: Callable[[DTypeLike],
     if is_only_cast_to_float(op):
         return compute(np.float32)
     is_approximate = is_only_cast_to_float(op, after_addition=True)
-    return b.cast(b.unary("round", compute(np.float32 if is_approximate else np.float64)), np.int32)
+    floats = compute(np.float32 if is_approximate else np.float64)
+    integers = b.cast(b.unary("round", floats), np.int32)
+    if is_approximate:
+        float_sums(op)[integers] = floats
+    return integers
+
+
+def biased_sums_as_floats(b: GraphBuilder, op: Operation, x: Value) -> Value | None:
+    """If x is `_integer_sums` plus a bias, the same in float32. The integers are then never computed."""
+    known, node = float_sums(op), x.producer
+    if node is None or node.op != "elementwise_add" or not any(term in known for term in node.inputs):
+        return None
+    return b.add(*(known.get(term) or b.cast(term, np.float32) for term in node.inputs))
 
 
 @converts("MatMulInteger")
