@@ -24,7 +24,7 @@ def _multiply_adds(node: Node) -> list[tuple[Dim, ...]]:
         return [(*shape, shapes[1][2]) for shape in (shapes[0], node.output.shape)]
     if node.op in ("recurrent", "search_grnn"):
         return [(shapes[0][0], *shape) for shape in shapes[1 : 2 if node.op == "recurrent" else 3]]
-    return []
+    return [(*shapes[0], shapes[1][1])] if isinstance(param, ops.QuantisedLstmParam) else []
 
 
 class ModelCost:

@@ -29,7 +29,7 @@ from lite_core.ops.movement import (
     TransposeParam,
 )
 from lite_core.ops.param import Param, resolve_axis
-from lite_core.ops.recurrent import RecurrentParam, SearchGrnnParam
+from lite_core.ops.recurrent import QuantisedLstmParam, RecurrentParam, SearchGrnnParam
 from lite_core.ops.reduction import ArgReduceParam, CumsumParam, LayerNormParam, ReduceParam, SoftmaxParam, TopKParam
 from lite_core.ops.resize import ResizeAxis, ResizeParam, cubic_weight
 from lite_core.ops.sampling import DeformConvParam, GridSampleParam, RoiAlignParam
@@ -64,6 +64,7 @@ __all__ = [
     "Param",
     "PoolParam",
     "PutAlongAxisParam",
+    "QuantisedLstmParam",
     "RangeParam",
     "ReadFromArrayParam",
     "ReadSizesParam",

@@ -120,6 +120,68 @@ class RecurrentParam(Param):
 
 
 @attrs.frozen(eq=False, repr=False)
+class QuantisedLstmParam(Param):
+    """`RecurrentParam`'s `lstm` over T steps, each of which quantises the batch's hidden states to uint8 by one range.
+
+    Inputs: x[T, B, D, 4*H], already multiplied by the input weights and biased; int8 weight[D, H, 4*H], with its
+    scale[D, 4*H] and int32 zero_point[D, 4*H]; state[2, D, B, H]; int64 lengths[B]; optionally peepholes[D, 3, H].
+    Results: y[T, D, B, H], zero after a sequence's end, and the final state.
+    """
+
+    ops = ("quantised_lstm",)
+
+    reverse: tuple[bool, ...] = attrs.field(default=(False,), converter=frozen_sequence)
+    clip: float = np.inf
+    """A bound on what each gate's activation is given."""
+    couples_gates: bool = False
+    """Whether the forget gate is one minus the input gate."""
+    keeps_ended: bool = False
+    """Whether a sequence's last state stays in the range, or is in it only for one more step."""
+
+    def infer(self, x: TensorType, weight: TensorType, *others: TensorType) -> tuple[TensorType, TensorType]:
+        scale, zero_point, state, lengths, *peepholes = others
+        common_dtype(x, scale, state, *peepholes, kinds="f")
+        integers = weight.dtype, zero_point.dtype, lengths.dtype
+        require(integers == (np.int8, np.int32, np.int64), "its integers must be int8, int32 and int64")
+        expect_rank(x, 4)
+        expect_rank(weight, 3, "the weight")
+        (steps, batch, *_), directions, hidden = x.shape, len(self.reverse), weight.shape[1]
+        require(less(0, hidden * directions), "a recurrence needs hidden units and a direction")
+        channels = directions, 4 * hidden
+        expect_shape(x, (steps, batch, *channels), "the input")
+        expect_shape(weight, (directions, hidden, 4 * hidden), "the weight")
+        shapes = channels, channels, (2, directions, batch, hidden), (batch,), (directions, 3, hidden)
+        for operand, shape, role in zip(others, shapes, ("scale", "zero point", "state", "lengths", "peepholes")):
+            expect_shape(operand, shape, f"the {role}")
+        return x.with_shape((steps, directions, batch, hidden)), state
+
+    def reference(self, *inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        x, weight, scale, zero_point, state, lengths, *peepholes = map(widened, inputs)
+        if np.any((lengths < 0) | (lengths > len(x))):
+            raise InputError(f"a sequence's length is negative or runs past the {len(x)} rows of the input")
+        y, state = np.zeros((len(x), *state.shape[1:]), x.dtype), state.copy()
+        for d, reverse in enumerate(self.reverse):
+            (h, cell), integers = state[:, d], weight[d].astype(np.float64) - zero_point[d]
+            peephole = peepholes[0][d] if peepholes else np.zeros(3, x.dtype)
+            for t in range(lengths.max(initial=0)):
+                live, in_range = lengths > t, h[lengths >= (min(t, 1) if self.keeps_ended else t)]
+                low, times = in_range.min(initial=0), lengths[live] - 1 - t if reverse else t
+                h_scale = (in_range.max(initial=0) - low) / np.float32(255) or np.float32(1)
+                lowest = np.rint(low / h_scale)
+                sums = (np.rint(h[live] / h_scale).clip(lowest, lowest + 255) @ integers).astype(x.dtype)
+                gates = x[times, live, d] + sums * (h_scale * scale[d])
+                h[live], cell[live] = self._step(gates, peephole, cell[live])
+                y[times, d, live] = h[live]
+        return y, state
+
+    def _step(self, gates: np.ndarray, peephole: np.ndarray, cell: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        (i, f, g, o), bounds = np.split(gates, 4, 1), (-self.clip, self.clip)
+        i, f = sigmoid((i + peephole[0] * cell).clip(*bounds)), sigmoid((f + peephole[1] * cell).clip(*bounds))
+        cell = (1 - i if self.couples_gates else f) * cell + i * np.tanh(g.clip(*bounds))
+        return sigmoid((o + peephole[2] * cell).clip(*bounds)) * np.tanh(cell), cell
+
+
+@attrs.frozen(eq=False, repr=False)
 class SearchGrnnParam(Param):
     """A GRU without bias over LoD sequences: x[rows, E], wi[3, H, E] and wh[3, H, H], with gates c, r, z."""
 

@@ -23,12 +23,18 @@ def open_range():
     return b.model([Port("x", x)], [Port("y", b.arange(x.shape[0]))])
 
 
+def quantised_lstm():
+    weights = np.ones((1, 2, 8), np.int8), np.ones((1, 8), np.float32), np.zeros((1, 8), np.int32)
+    return testing.single_op(ops.QuantisedLstmParam(), floats(3, 1, 1, 8), *weights, floats(2, 1, 1, 2), integers(1))
+
+
 WITHOUT_A_CASE = {
     "put_along_axis": lambda: testing.single_op(ops.PutAlongAxisParam(), floats(4), integers(2), floats(2)),
     "scatter_nd": lambda: testing.single_op(ops.ScatterNdParam(), floats(4), integers(2, 1), floats(2)),
     "roi_align": lambda: testing.single_op(ops.RoiAlignParam(2, 2), floats(1, 3, 8, 8), floats(2, 4), integers(2)),
     "where_index": lambda: testing.single_op(ops.NonzeroParam(), floats(4)),
     "range": open_range,
+    "quantised_lstm": quantised_lstm,
 }
 
 

@@ -54,6 +54,22 @@ def test_a_product_is_exact(cpu, rng, recorded, quantiser, depth, columns, most)
     assert set(integers_per_word(recorded)) == {min(widest, cpu().device.processor.most_integers_per_word)}
 
 
+@pytest.mark.parametrize("quantiser", QUANTISERS)
+@pytest.mark.parametrize(("inputs", "outputs", "size", "groups"), [(1540, 70, 1, 1), (24, 19, 3, 1), (32, 64, 3, 2)])
+def test_weights_with_zero_points_are_multiplied_as_bytes(cpu, rng, recorded, quantiser, inputs, outputs, size, groups):
+    weight = rng.integers(256, size=(outputs, inputs // groups, size, size)) - rng.integers(
+        256, size=(outputs, 1, 1, 1)
+    )
+    param = ops.ConvParam(strides=(size // 2 + 1,) * 2, pads_before=(size // 2,) * 2, groups=groups)
+
+    def network(b, x):
+        return b.apply(param, QUANTISERS[quantiser](b, x), b.constant(weight, "f"))
+
+    model = model_of(network, x=floats("n", inputs, "h", "w"))
+    assert_matches_host(model, cpu(), normal(rng, 1, inputs, 7 * size + 2, 17 * size), tolerance=1e-6)
+    assert integers_per_word(recorded) == [cpu().device.processor.most_integers_per_word]
+
+
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_a_large_weight_with_mixed_scales_runs_on_integers(cpu, rng, recorded, order):
     """Its columns are requantised in several blocks, and some of them look whole in their first few elements."""

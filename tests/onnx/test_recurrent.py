@@ -1,11 +1,13 @@
 """RNN, GRU and LSTM with every activation, a clip and coupled gates. ONNX Runtime is the judge."""
 
 import numpy as np
+import onnx
 import pytest
 
 import lite_core as lite
 from tests.onnx.graphs import check, parsed, reference_session, saved
 from tests.onnx.nodes import Weight, check_node, floats, node_model
+from tests.onnx.quantised_lstms import CASES, quantised_lstm
 
 GATES, FUNCTIONS = {"RNN": 1, "GRU": 3, "LSTM": 4}, {"RNN": 1, "GRU": 2, "LSTM": 3}
 ACTIVATIONS = [
@@ -94,3 +96,23 @@ def test_a_quantised_lstm_quantises_its_input_and_states(tmp_path, rng, lengths,
     ]
     inputs = [x, w, r, bias, lengths, h, memory, None, *parameters]
     check_node(tmp_path, "ms.DynamicQuantizeLSTM", inputs, 3, hidden_size=5, direction="bidirectional")
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_quantised_lstm_on_each_target(tmp_path, rng, target, case):
+    model, feed = quantised_lstm(rng, **CASES[case])
+    check(saved(model, tmp_path), feed, target=target, strict=True)
+
+
+def test_a_quantised_lstm_with_other_activations(tmp_path, rng):
+    model, feed = quantised_lstm(rng, lengths=[3, 1, 2], activations=["HardSigmoid", "Softsign", "Relu"] * 2)
+    check(saved(model, tmp_path), feed, strict=True)
+
+
+def test_a_quantised_lstm_whose_weights_are_inputs(tmp_path, rng):
+    model, feed = quantised_lstm(rng, **CASES["ragged"])
+    for weight in model.graph.initializer:
+        model.graph.input.append(onnx.helper.make_tensor_value_info(weight.name, weight.data_type, weight.dims))
+        feed[weight.name] = onnx.numpy_helper.to_array(weight)
+    model.graph.ClearField("initializer")
+    check(saved(model, tmp_path), feed, strict=True)

@@ -29,6 +29,7 @@ _ITEMS = {
     "Layers": {"layers": "Layer"},
     "Matmul": {"batch": "Axis"},
     "Recurrent": {"directions": "Direction"},
+    "QuantisedLstm": {"directions": "Direction"},
     "Copy": {"axes": "Axis"},
     "Gather": {"axes": "Axis", "coordinates": "OperandAxis"},
     "WriteIntegers": {"values": "Integer"},

@@ -43,8 +43,8 @@ RECORD(FakeQuant, Int applies; double factor, divisor, low, high, offset, scale;
 // Unless `per_word` is 0, a convolution multiplies integers, of which `per_word` fill 32 bits. Its input is quantised
 // as x * inverse_scale + zero_point. A negative `zero_point` means that it is found from the data. For each output
 // channel, `weight_sums` holds the sum of its weights as an int32, and `sum_scales` the scale that dequantises its
-// result.
-RECORD(Quantisation, Int per_word, zero_point; double inverse_scale; Address weight_sums, sum_scales;)
+// result. If there are `weight_offsets`, each is an int32 that was subtracted from a channel's weights to fit a byte.
+RECORD(Quantisation, Int per_word, zero_point; double inverse_scale; Address weight_sums, sum_scales, weight_offsets;)
 
 RECORD(Layer,
        Int kind; Window rows, columns; Int channels, out_channels, groups;
@@ -92,6 +92,9 @@ RECORD(Direction, Int is_reversed;)
 // The weight is a packed matrix for each direction and gate.
 RECORD(Recurrent, Address x, weight, bias, state, starts, lengths, peepholes, out, out_state;
        Int cell, gates, hidden, batch, rows, row_stride; List directions;)
+// Each output channel has a float in `scales`, and an int32 in `zero_points` and in `weight_sums`.
+RECORD(QuantisedLstm, Address x, weight, scales, zero_points, weight_sums, state, lengths, peepholes, out, out_state;
+       Int hidden, batch, steps, couples_gates, keeps_ended; double clip; List directions;)
 
 // The axes' first strides are those of x, and the second those of out.
 RECORD(Copy, Address x, out; Int element_bytes; List axes;)
@@ -105,7 +108,8 @@ RECORD(WriteRange, Address out; Int count;)
 
 CONSTANTS(COMMAND_ELEMENTWISE, COMMAND_LAYERS, COMMAND_PACK, COMMAND_WINOGRAD_WEIGHTS, COMMAND_RESIZE, COMMAND_MATMUL,
           COMMAND_ATTENTION, COMMAND_REDUCE, COMMAND_SOFTMAX, COMMAND_NORMALISE, COMMAND_RECURRENT, COMMAND_COPY,
-          COMMAND_GATHER, COMMAND_WRITE_INTEGERS, COMMAND_WRITE_RANGE, COMMAND_GRID_SAMPLE, COMMAND_COUNT)
+          COMMAND_GATHER, COMMAND_WRITE_INTEGERS, COMMAND_WRITE_RANGE, COMMAND_GRID_SAMPLE, COMMAND_QUANTISED_LSTM,
+          COMMAND_COUNT)
 
 // A command buffer is a sequence of these, each followed by its command and that command's lists.
 RECORD(Header, Int command, words;)

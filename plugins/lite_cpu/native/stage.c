@@ -38,6 +38,7 @@ static void choose_convolution(Stage *stage, const InstructionSet *set) {
 static Epilogue prepare_epilogue(const Call *call, const Layer *layer) {
     return (Epilogue){.weight_sums = pointer_at(call, layer->quantisation.weight_sums),
                       .sum_scales = floats_at(call, layer->quantisation.sum_scales),
+                      .weight_offsets = pointer_at(call, layer->quantisation.weight_offsets),
                       .bias = floats_at(call, layer->bias),
                       .first_fake_quant = layer->first_fake_quant.applies ? &layer->first_fake_quant : NULL,
                       .residual = floats_at(call, layer->residual),

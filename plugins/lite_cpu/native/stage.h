@@ -10,7 +10,8 @@ enum { ONE_FLOAT = 0, TWO_SHORTS = 2, FOUR_BYTES = 4 };
 typedef struct {
     const int32_t *weight_sums;  // per channel, like `sum_scales`; both are NULL for a float GEMM
     const float *sum_scales;
-    const float *bias;  // per channel
+    const int32_t *weight_offsets;  // per channel, or NULL
+    const float *bias;              // per channel
     const FakeQuant *first_fake_quant;
     const float *residual;  // shaped like the output
     Int activation;
@@ -122,6 +123,7 @@ ALWAYS_INLINE Int band_first_pixel(const Band *band) {
 ALWAYS_INLINE Epilogue epilogue_from(const Epilogue *whole, Int element, Int channel) {
     Epilogue moved = *whole;
     if (moved.sum_scales) moved.weight_sums += channel, moved.sum_scales += channel;
+    if (moved.weight_offsets) moved.weight_offsets += channel;
     if (moved.bias) moved.bias += channel;
     if (moved.residual) moved.residual += element;
     if (moved.scale) moved.scale += channel, moved.shift += channel;

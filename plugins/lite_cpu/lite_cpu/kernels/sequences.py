@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
+import numpy as np
+
 from lite_core import ops
-from lite_core.backend import View
+from lite_core.backend import View, packed_weight
 from lite_core.toolkit.strided import broadcast_strides, dense_strides
 from lite_core.toolkit.views import StridedAttentionParam
 from lite_cpu.command_buffer import Record, enum_value
 from lite_cpu.commands import CpuCommands
 from lite_cpu.kernels.base import FLOAT32, CpuKernel
+from lite_cpu.layers.quantised import BYTES
 
 
 class LayerNorm(CpuKernel, op=ops.LayerNormParam.ops, place=FLOAT32):
@@ -95,4 +99,43 @@ class Recurrent(CpuKernel, op="recurrent", place=FLOAT32):
         )
 
 
-KERNELS = (LayerNorm, Attention, Recurrent)
+def _lstm_panels(lanes: int, weight: np.ndarray) -> np.ndarray:
+    """weight[directions, hidden, 4 * hidden] in the order that native/kernels/quantised_lstm.h describes."""
+    directions, hidden, _ = weight.shape
+    padding = [(0, 0), (0, -hidden % (BYTES * lanes)), (0, 0), (0, -hidden % lanes)]
+    padded = np.pad(weight.reshape(directions, hidden, 4, hidden), padding)
+    split = padded.reshape(directions, -1, BYTES, lanes, 4, padded.shape[3] // lanes, lanes)
+    return np.ascontiguousarray(split.transpose(0, 5, 1, 3, 4, 6, 2))
+
+
+class QuantisedLstm(CpuKernel, op="quantised_lstm", place=FLOAT32):
+    """Multiplies in integers, with exact sums, and keeps the weights as bytes on every instruction set."""
+
+    constants = (1,)
+
+    def prepare(self) -> None:
+        weight, lanes = self.node.inputs[1], self.device.processor.lanes
+        self.weight_sums = self.at_load().constant(weight.constant.sum(1, np.int32), np.int32)
+        self.packed = packed_weight(weight, self.device, "quantised_lstm", functools.partial(_lstm_panels, lanes))
+
+    def record(self, commands: CpuCommands, x: View, weight: View, *views: View) -> None:
+        *inputs, out, out_state = views
+        commands.add(
+            "quantised_lstm",
+            x=x,
+            weight=self.packed,
+            weight_sums=self.weight_sums,
+            **dict(zip(("scales", "zero_points", "state", "lengths", "peepholes"), inputs)),
+            out=out,
+            out_state=out_state,
+            hidden=weight.shape[1],
+            batch=x.shape[1],
+            steps=x.shape[0],
+            couples_gates=self.param.couples_gates,
+            keeps_ended=self.param.keeps_ended,
+            clip=self.param.clip,
+            directions=[(is_reversed,) for is_reversed in self.param.reverse],
+        )
+
+
+KERNELS = (LayerNorm, Attention, Recurrent, QuantisedLstm)

@@ -13,6 +13,7 @@ BYTES, SHORTS = 4, 2
 """How many quantised values of each type fill a 32-bit word."""
 
 _MOST_LEVELS = 255
+_MOST_SUMMED_BYTES = 2**24 // 255  # kernels add up a row of the input in float32
 _SAMPLE = 8
 _BLOCK = 1 << 15  # elements, so that the temporaries stay in the cache
 # Guesses at the quantised value of a row's largest weight, the usual ones first. Zero stands for a scale of 1.
@@ -35,13 +36,18 @@ def as_integers(
         return {}
     integers, scales = found
     least, greatest = int(integers.min()), int(integers.max())
-    fits_bytes = (span if lowest is None else high - low) <= 255 and -128 <= least <= greatest <= 127
+    are_bytes = -128 <= least <= greatest <= 127
+    offsets = None if are_bytes or BYTES not in widths else _byte_offsets(integers)
+    fits_bytes = (span if lowest is None else high - low) <= 255 and (are_bytes or offsets is not None)
     width = next((width for width in widths if width == SHORTS or fits_bytes), None)
     may_overflow = integers.shape[1] * max(-least, greatest) * max(-low, high) >= 2**31
     if width is None or (may_overflow and np.abs(integers).sum(1, np.int64).max() * max(-low, high) >= 2**31):
         return {}
     if not numerics.is_in_range(scales, np.float32):  # or their product with the input's scale might overflow
         return {}
+    weight_sums, offsets = integers.sum(1, np.int32), offsets if width == BYTES else None
+    if offsets is not None:
+        integers -= offsets[:, None]
     by_tap = integers.reshape(*weight.shape[:2], -1).swapaxes(1, 2)
     words = by_tap.astype(np.int8 if width == BYTES else np.int16, order="C").reshape(len(weight), -1).view(np.float32)
     packed = at_load.packed(at_load.borrow(words), groups, words.shape[1], len(words) // groups, transposed=True)
@@ -49,10 +55,17 @@ def as_integers(
         "per_word": width,
         "zero_point": 0 if width == SHORTS else -1 if lowest is None else -low,
         "inverse_scale": 1 / scale,
-        "weight_sums": at_load.constant(integers.sum(1, np.int32), np.int32),
+        "weight_sums": at_load.constant(weight_sums, np.int32),
+        "weight_offsets": None if offsets is None else at_load.constant(offsets, np.int32),
         "sum_scales": at_load.constant(scales * scale),
     }
     return {"weight": packed, "quantisation": fields}
+
+
+def _byte_offsets(rows: np.ndarray) -> np.ndarray | None:
+    """What to subtract from each row to fit signed bytes, as weights with a zero point do. None if one is too wide."""
+    offsets = rows.min(1) + 128
+    return offsets if (rows.max(1) - offsets).max() <= 127 and rows.shape[1] <= _MOST_SUMMED_BYTES else None
 
 
 @np.errstate(all="ignore")

@@ -20,6 +20,7 @@
 #include "normalise.h"
 #include "matmul.h"
 #include "recurrent.h"
+#include "quantised_lstm.h"
 
 // clang-format off
 #define INSTRUCTION_SET(set_name) {                          \
@@ -50,6 +51,7 @@
         [COMMAND_SOFTMAX] = run_softmax,                     \
         [COMMAND_NORMALISE] = run_normalise,                 \
         [COMMAND_RECURRENT] = run_recurrent,                 \
+        [COMMAND_QUANTISED_LSTM] = run_quantised_lstm,       \
         [COMMAND_COPY] = run_copy,                           \
         [COMMAND_GATHER] = run_gather,                       \
         [COMMAND_WRITE_INTEGERS] = run_write_integers,       \

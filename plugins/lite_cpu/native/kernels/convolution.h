@@ -6,6 +6,8 @@ static void multiply_pixels(const Band *band, MatrixA a, Range pixels, Int group
     Int groups = stage->layer->groups, columns = stage->out_channels / groups, depth = a.taps * a.depth;
     Int panels = stage->channel_block_count / groups, first_element = band_first_pixel(band) * stage->out_channels;
     Int block = row_block(range_size(pixels), depth, columns);
+    uint32_t row_sums[MOST_BLOCK_ROWS];
+    a.row_sums = row_sums;
     for (Int pixel = pixels.begin; pixel < pixels.end; pixel += block) {
         Int rows = min_int(block, pixels.end - pixel);
         Range channels = {stage->out_channels, 0};
@@ -25,6 +27,7 @@ static void multiply_pixels(const Band *band, MatrixA a, Range pixels, Int group
                          .prefetcher = band->prefetcher};
             gemm.a.data += group * group_stride + (pixel - pixels.begin) * a.stride;
             if (a.row_offsets) gemm.a.row_offsets += pixel - pixels.begin;
+            if (epilogue.weight_offsets) sum_row_bytes(row_sums, &gemm.a, rows);
             multiply_group(&gemm, stage, group);
             Range done = panel_columns(columns, gemm.panels);
             channels = (Range){min_int(channels.begin, group * columns + done.begin), group * columns + done.end};

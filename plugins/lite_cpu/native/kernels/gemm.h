@@ -32,6 +32,7 @@ typedef struct {
     const Int *tap_offsets;  // a row is `taps` runs of `depth` elements
     Int taps, depth;
     Int per_word, zero_point;  // of an integer GEMM: the quantised values in an element, and their zero point
+    const uint32_t *row_sums;  // of each row's bytes, if the weights have offsets
 } MatrixA;
 
 static const Int ONE_TAP[1] = {0};
@@ -149,7 +150,7 @@ ALWAYS_INLINE void prefetch_next_tile(const MicrokernelArgs *args, Int row, cons
 }
 
 // Only the last slice has an epilogue. There, the zero point's contribution is subtracted and the sums are dequantised.
-ALWAYS_INLINE void sum_integers(Vec *sums, const float **a, MicrokernelArgs *args, Int element, const int rows,
+ALWAYS_INLINE void sum_integers(Vec *sums, const float **a, MicrokernelArgs *args, Int row, const int rows,
                                 const int vectors, const int per_word) {
     const Epilogue *epilogue = args->epilogue;
     LaneMask last = first_lanes(args->last_lanes);
@@ -160,9 +161,14 @@ ALWAYS_INLINE void sum_integers(Vec *sums, const float **a, MicrokernelArgs *arg
             start = (UnsignedBits)load_tile_vector(weight_sums, v, vectors, last) * (uint32_t)-args->a.zero_point;
         }
         UNROLLED_FOR (r, rows) sums[r * vectors + v] = (Vec)start;
+        if (per_word == FOUR_BYTES && epilogue->weight_offsets) {
+            const float *offsets = (const float *)epilogue->weight_offsets + args->column;
+            UnsignedBits offset = (UnsignedBits)load_tile_vector(offsets, v, vectors, last);
+            UNROLLED_FOR (r, rows) sums[r * vectors + v] = (Vec)(start + offset * args->a.row_sums[row + r]);
+        }
     }
     accumulate_taps(sums, a, args, rows, vectors, 0, per_word);
-    const float *earlier = args->c + element;
+    const float *earlier = args->c + row * args->c_stride + args->column;
     UNROLLED_FOR (r, rows) {
         if (!args->adds_to_c) continue;
         UNROLLED_FOR (v, vectors) {
@@ -210,7 +216,7 @@ ALWAYS_INLINE void multiply_tile(MicrokernelArgs *args, Int row, const int rows,
     }
 
     if (per_word) {
-        sum_integers(sums, a, args, element, rows, vectors, per_word);
+        sum_integers(sums, a, args, row, rows, vectors, per_word);
     } else {
         if (!pairs) accumulate_taps(sums, a, args, rows, vectors, 0, ONE_FLOAT);
         if (args->adds_to_c) add_to_tile(sums, rows, vectors, last, rows, args->c + element, args->c_stride);
@@ -344,13 +350,13 @@ static void multiply(const Gemm *gemm) {
     for (Int panel = gemm->panels.begin; panel < gemm->panels.end; panel++) multiply_panel(gemm, panel);
 }
 
-enum { ROW_GRANULE = 24 };  // a multiple of every tile's height
+enum { ROW_GRANULE = 24, MOST_BLOCK_ROWS = 20 * ROW_GRANULE };  // multiples of every tile's height
 
 // How many rows of A to multiply by all the panels before moving on to the next rows.
 static Int row_block(Int rows, Int depth, Int columns) {
     bool weights_stay = depth * columns * FLOAT_BYTES <= cache_sizes.level1 / 2;
     Int fitting = cache_sizes.level2 / 4 / (max_int(1, depth + columns) * FLOAT_BYTES);
-    Int limit = weights_stay ? 4 * ROW_GRANULE : clamp_int(fitting, 10 * ROW_GRANULE, 20 * ROW_GRANULE);
+    Int limit = weights_stay ? 4 * ROW_GRANULE : clamp_int(fitting, 10 * ROW_GRANULE, MOST_BLOCK_ROWS);
     return round_up(even_slice(rows, limit), ROW_GRANULE);
 }
 

@@ -33,3 +33,19 @@ static Int find_zero_point(const Quantisation *quantisation, const float *source
         max_lanes(-at_most(at_most(lowest[0], lowest[1]), at_most(lowest[2], lowest[3]))) * quantisation->inverse_scale;
     return needed < UINT8_MAX ? (Int)(needed + 0.5f) : UINT8_MAX;
 }
+
+ALWAYS_INLINE Vec add_bytes(Vec total, Vec words) {
+    ACCUMULATE_BYTES(total, words, (Vec)((Bits){0} + 0x01010101));
+    return total;
+}
+
+// The sum of the bytes in each row of A. It must be below 2^24, since the lanes are added as floats.
+static void sum_row_bytes(uint32_t *sums, const MatrixA *a, Int rows) {
+    for (Int row = 0; row < rows; row++) {
+        const float *words = a->data + (a->row_offsets ? a->row_offsets[row] : row * a->stride);
+        Vec total = splat(0);
+        for (const Int *tap = a->tap_offsets; tap < a->tap_offsets + a->taps; tap++)
+            FOR_VECTORS(i, active, a->depth, total = add_bytes(total, load_masked(words + *tap + i, active)));
+        sums[row] = sum_lanes(__builtin_convertvector((Bits)total, Vec));
+    }
+}

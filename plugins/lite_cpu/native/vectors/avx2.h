@@ -74,6 +74,12 @@ static Int most_integers_per_word(void) { return MOST_INTEGERS; }
         __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+x"(sum), "=&x"(products) : "x"(a), "xm"(b)); \
     } while (0)
 
+// Each lane of `sum` adds the products of its two signed shorts.
+ALWAYS_INLINE Vec dot_shorts(Vec sum, Vec a, Vec b) {
+    ACCUMULATE_SHORTS(sum, a, b);
+    return sum;
+}
+
 ALWAYS_INLINE void store_low_bytes(void *target, Vec x) { __builtin_unreachable(); }
 
 ALWAYS_INLINE void store_low_shorts(void *target, Vec x) {

@@ -57,6 +57,11 @@ static Int most_integers_per_word(void) { return has_avx512_vnni ? MOST_INTEGERS
 #define ACCUMULATE_BYTES(sum, a, b) __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
 #define ACCUMULATE_SHORTS(sum, a, b) __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
 
+// Each lane of `sum` adds the products of its two signed shorts. This does not need VNNI.
+ALWAYS_INLINE Vec dot_shorts(Vec sum, Vec a, Vec b) {
+    return (Vec)_mm512_add_epi32((__m512i)sum, _mm512_madd_epi16((__m512i)a, (__m512i)b));
+}
+
 ALWAYS_INLINE void store_low_bytes(void *target, Vec x) { _mm_storeu_si128(target, _mm512_cvtepi32_epi8((__m512i)x)); }
 ALWAYS_INLINE void store_low_shorts(void *target, Vec x) {
     _mm256_storeu_si256(target, _mm512_cvtepi32_epi16((__m512i)x));

@@ -21,5 +21,11 @@ ALWAYS_INLINE float max_lanes(Vec x) { return vmaxvq_f32(x); }
 // For an `a` whose lanes are all equal. Multiplying by one lane saves the broadcast instruction.
 #define ACCUMULATE_SPLAT(sum, a, b) __asm__ volatile("fmla %0.4s, %2.4s, %1.s[0]" : "+w"(sum) : "w"((a)[0]), "w"(b))
 
+// Each lane of `sum` adds the products of its two signed shorts.
+ALWAYS_INLINE Vec dot_shorts(Vec sum, Vec a, Vec b) {
+    int16x8_t x = (int16x8_t)a, y = (int16x8_t)b;
+    return (Vec)vaddq_s32((int32x4_t)sum, vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y)));
+}
+
 ALWAYS_INLINE Vec load_halves(const void *source) { return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(source))); }
 ALWAYS_INLINE void store_halves(void *target, Vec x) { vst1_u16(target, vreinterpret_u16_f16(vcvt_f16_f32(x))); }

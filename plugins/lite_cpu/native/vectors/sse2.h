@@ -28,6 +28,11 @@ ALWAYS_INLINE float max_lanes(Vec x) {
 #define ACCUMULATE(sum, a, b) ((sum) += (a) * (b))
 #define ACCUMULATE_SPLAT ACCUMULATE
 
+// Each lane of `sum` adds the products of its two signed shorts.
+ALWAYS_INLINE Vec dot_shorts(Vec sum, Vec a, Vec b) {
+    return (Vec)_mm_add_epi32((__m128i)sum, _mm_madd_epi16((__m128i)a, (__m128i)b));
+}
+
 ALWAYS_INLINE Vec load_halves(const void *source) {
     Vec x;
     load_elements(&x, source, TYPE_FLOAT16, 1, LANES);

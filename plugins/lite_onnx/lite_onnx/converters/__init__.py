@@ -21,6 +21,7 @@ from lite_onnx.converters import (  # noqa: F401 (each registers its converters)
     pooling,
     products,
     quantised,
+    quantised_lstm,
     random,
     recurrent,
     reductions,

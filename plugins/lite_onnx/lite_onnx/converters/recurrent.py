@@ -6,22 +6,19 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from lite_core import ModelError, UnsupportedError, ops
+from lite_core import UnsupportedError, ops
 from lite_core.graph import GraphBuilder, Value
-from lite_core.sizes import equal
-from lite_core.toolkit.formulas import counting
+from lite_core.sizes import Dim, equal
 from lite_onnx.arguments import Floats
-from lite_onnx.converters.common import require_none, upcast
-from lite_onnx.converters.quantised import dequantize, dynamic_quantize, minus_zero_point
-from lite_onnx.converters.recurrent_steps import Cell, step_through
+from lite_onnx.converters.common import require_none
+from lite_onnx.converters.recurrent_steps import Cell, Function, of_direction, step_directions
 from lite_onnx.converters.registry import converts
 from lite_onnx.operation import Operation
 
-_QUANTISED = "com.microsoft.DynamicQuantizeLSTM"
-_REVERSE = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
+REVERSE = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 # For each of the core's gates, its place among ONNX's.
-_GATE_ORDER = {"RNN": [0], "GRU": [1, 0, 2], "LSTM": [0, 2, 3, 1]}
-_PEEPHOLE_ORDER = [0, 2, 1]
+GATE_ORDER = {"RNN": [0], "GRU": [1, 0, 2], "LSTM": [0, 2, 3, 1]}
+PEEPHOLE_ORDER = [0, 2, 1]
 _DEFAULT_ACTIVATIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
 # Each activation, with the settings that it takes and ONNX Runtime's defaults for them.
 _SETTINGS: dict[str, dict[str, float]] = {
@@ -41,7 +38,7 @@ class _Activation(NamedTuple):
     settings: dict[str, float]
 
 
-def _activations(
+def read_activations(
     kind: str, names: Sequence[str], alphas: Floats, betas: Floats, directions: int
 ) -> list[list[_Activation]]:
     """For each direction, its activations."""
@@ -57,7 +54,7 @@ def _activations(
     return [found[direction * each : (direction + 1) * each] for direction in range(directions)]
 
 
-def _core_cell(cell: str, activations: list[list[_Activation]]) -> str | None:
+def core_cell_for(cell: str, activations: list[list[_Activation]]) -> str | None:
     """The core's name for the cell with these activations, if it has that."""
     used = {tuple(each.operator for each in direction) for direction in activations}
     if cell == "rnn":
@@ -70,23 +67,34 @@ def _core_cell(cell: str, activations: list[list[_Activation]]) -> str | None:
     )
 
 
-def _dequantised_weights(b: GraphBuilder, quantised: Value, scale: Value, zero_point: Value) -> Value:
-    scale, zero_point = (b.reshape(value, (quantised.shape[0], 1, -1)) for value in (scale, zero_point))
-    return b.transpose(b.mul(minus_zero_point(b, quantised, zero_point), scale), (0, 2, 1))
-
-
-def _fake_quantised(b: GraphBuilder, x: Value) -> Value:
-    """Quantised to uint8 by its own range, and dequantised again."""
-    return dequantize(b, *dynamic_quantize(b, x))
-
-
-def _reordered(b: GraphBuilder, weights: Value, order: list[int]) -> Value:
+def reordered(b: GraphBuilder, weights: Value, order: list[int]) -> Value:
     """The same [directions, gates * hidden, ...], with the gates in this order."""
     gates = b.reshape(weights, (weights.shape[0], len(order), -1))
     return b.reshape(b.gather(gates, b.constant(order), 1), weights.shape)
 
 
-@converts("RNN", "GRU", "LSTM", _QUANTISED)
+def as_functions(op: Operation, activations: Sequence[_Activation]) -> list[Function]:
+    return [functools.partial(op.convert, each.operator, **each.settings) for each in activations]
+
+
+def effective_clip(clip: float | None) -> float | None:
+    return None if clip is None or not 0 <= clip < np.finfo(np.float32).max else clip
+
+
+def check_lengths(b: GraphBuilder, lengths: Value, time: Dim) -> None:
+    is_wrong = b.binary("not_equal", b.clip(lengths, 0, time), lengths)
+    require_none(b, is_wrong, "a sequence is longer than the input, or its length is negative")
+
+
+def zeroed_if_empty(b: GraphBuilder, states: list[Value], lengths: Value | None) -> list[Value]:
+    """ONNX Runtime ends an empty sequence with zeros, not its initial state."""
+    if lengths is None:
+        return states
+    is_empty = b.binary("equal", b.reshape(lengths, (states[0].shape[1], 1)), 0)
+    return [b.where(is_empty, 0, state) for state in states]
+
+
+@converts("RNN", "GRU", "LSTM")
 def recurrent(
     b: GraphBuilder,
     x: Value,
@@ -97,7 +105,7 @@ def recurrent(
     hidden: Value | None,
     cell_state: Value | None,
     peepholes: Value | None,
-    *quantisation: Value,
+    *,
     op: Operation,
     activations: Sequence[str] = (),
     activation_alpha: Floats = (),
@@ -109,32 +117,25 @@ def recurrent(
     layout: Literal[0, 1] = 0,
     linear_before_reset: bool = False,
 ) -> tuple[Value, ...]:
-    """`quantisation` holds the scale and zero point of each weight, for DynamicQuantizeLSTM."""
-    kind, reverse, dtype = "LSTM" if op.type == _QUANTISED else op.type, _REVERSE[direction], x.dtype
-    if len(quantisation) != 4 * (op.type == _QUANTISED):
-        raise ModelError(f"it cannot take {8 + len(quantisation)} inputs")
-    functions = _activations(kind, activations, activation_alpha, activation_beta, len(reverse))
+    kind, reverse, dtype = op.type, REVERSE[direction], x.dtype
+    functions = read_activations(kind, activations, activation_alpha, activation_beta, len(reverse))
     cell = {
         "RNN": "rnn",
         "GRU": "gru" if linear_before_reset else "gru_reset_first",
         "LSTM": "coupled_lstm" if input_forget else "lstm",
     }[kind]
-    clip = None if clip is None or not 0 <= clip < np.finfo(np.float32).max else clip
-    core_cell = None if quantisation or clip is not None else _core_cell(cell, functions)
+    clip = effective_clip(clip)
+    core_cell = None if clip is not None else core_cell_for(cell, functions)
     lengths = lengths and b.cast(lengths, np.int64)
-    if quantisation:
-        weight = _dequantised_weights(b, weight, *quantisation[:2])
-        recurrence = _dequantised_weights(b, recurrence, *quantisation[2:])
-        x = _fake_quantised(b, _without_unread_steps(b, x, lengths))
 
     (directions, width, units), (first, second, features) = recurrence.shape, x.shape
     b.require(equal(units, hidden_size or units), "its weights have {} units, not {}", units, hidden_size)
     b.require(equal(directions, len(reverse)), "its weights have {} directions, not {}", directions, len(reverse))
     time, batch = (second, first) if layout else (first, second)
     biases = b.split(bias or b.full((directions, 2 * width), 0, dtype), 1, [width, width])
-    order = _GATE_ORDER[kind]
-    weight, recurrence, input_bias, state_bias = (_reordered(b, w, order) for w in (weight, recurrence, *biases))
-    peepholes = peepholes and b.reshape(_reordered(b, peepholes, _PEEPHOLE_ORDER), (directions, 3, units))
+    order = GATE_ORDER[kind]
+    weight, recurrence, input_bias, state_bias = (reordered(b, w, order) for w in (weight, recurrence, *biases))
+    peepholes = peepholes and b.reshape(reordered(b, peepholes, PEEPHOLE_ORDER), (directions, 3, units))
     rows = b.reshape(x, (first * second, features))
     rows = b.linear(rows, b.reshape(weight, (directions * width, -1)), transposed=True)
     rows = b.add(rows, b.reshape(input_bias, [-1]))
@@ -144,8 +145,7 @@ def recurrent(
     zeros = b.full((directions, batch, units), 0, dtype)
     initial = [zeros if value is None else b.transpose(value, swapped) for value in given]
     if lengths is not None and (layout or core_cell is None):  # otherwise the core's op checks this
-        is_wrong = b.binary("not_equal", b.clip(lengths, 0, time), lengths)
-        require_none(b, is_wrong, "a sequence is longer than the input, or its length is negative")
+        check_lengths(b, lengths, time)
 
     if core_cell is not None:
         y, final = b.apply_all(
@@ -159,33 +159,14 @@ def recurrent(
         y = y if layout else b.transpose(y, (0, 2, 1, 3))
         finals = [b.squeeze(part, [0]) for part in b.split(final, 0, [1] * len(given))]
     else:
+        cells = []
+        for index in range(len(reverse)):
+            own, activate = functools.partial(of_direction, b, index), as_functions(op, functions[index])
+            cells.append(Cell(cell, activate, own(recurrence), own(state_bias), peepholes and own(peepholes), clip))
         steps = b.transpose(b.reshape(rows, (first, second, directions, width)), (*swapped, 3))
-        results = []
-        for index, is_reverse in enumerate(reverse):
-            own = functools.partial(_of_direction, b, index)
-            activate = [functools.partial(op.convert, each.operator, **each.settings) for each in functions[index]]
-            fake_quantise = functools.partial(_fake_quantised, b) if quantisation else None
-            one = Cell(
-                cell, activate, own(recurrence), own(state_bias), peepholes and own(peepholes), clip, fake_quantise
-            )
-            results.append(step_through(b, one, own(steps, 2), [*map(own, initial)], lengths, reverse=is_reverse))
-        histories, *states = zip(*results)
-        y = b.cast(b.stack(histories, 1), dtype)
+        y, *finals = step_directions(b, cells, reverse, steps, initial, lengths)
         y = b.transpose(y, (2, 0, 1, 3)) if layout else y
-        finals = [b.cast(b.stack(state, 0), dtype) for state in states]
 
-    if lengths is not None and any(given):  # ONNX Runtime ends an empty sequence with zeros, not its initial state
-        is_empty = b.binary("equal", b.reshape(lengths, (batch, 1)), 0)
-        finals = [b.where(is_empty, 0, state) for state in finals]
+    if any(given):
+        finals = zeroed_if_empty(b, finals, lengths)
     return y, *(b.transpose(state, swapped) for state in finals)
-
-
-def _of_direction(b: GraphBuilder, index: int, x: Value, axis: int = 0) -> Value:
-    return upcast(b, b.squeeze(b.narrow(x, axis, index, 1), [axis]))
-
-
-def _without_unread_steps(b: GraphBuilder, x: Value, lengths: Value | None) -> Value:
-    """Zeros in the steps after the longest sequence's end, so that they do not widen the quantisation range."""
-    if lengths is None:
-        return x
-    return b.where(b.binary("less_than", counting(b, x.shape[0], axes_after=2), b.reduce("max", lengths, [0])), x, 0)

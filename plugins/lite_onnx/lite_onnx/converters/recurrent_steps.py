@@ -7,8 +7,10 @@ import numpy as np
 
 from lite_core.graph import GraphBuilder, Value
 from lite_core.toolkit.formulas import counting, flipped
+from lite_onnx.converters.common import upcast
 from lite_onnx.converters.control import counted_loop
 from lite_onnx.converters.indexing import reverse_sequence
+from lite_onnx.converters.quantised import dynamic_quantize, minus_zero_point
 
 Function = Callable[[Value], Value]
 
@@ -20,11 +22,13 @@ class Cell(NamedTuple):
     """As `RecurrentParam.cell`, or `rnn`, or `coupled_lstm` where the forget gate is one minus the input gate."""
     activations: Sequence[Function]
     weight: Value
-    bias: Value
+    bias: Value | None
     peepholes: Value | None
     clip: float | None
-    fake_quantise: Function | None
-    """Applied to the hidden state before its product with the weight."""
+    scale: Value | None = None
+    """For an LSTM that quantises its hidden state at each step: the scale of `weight`, which holds whole numbers."""
+    keeps_ended: bool = False
+    """As in `QuantisedLstmParam`."""
 
     def step(self, b: GraphBuilder, x: Value, h: Value, *cell_state: Value) -> list[Value]:
         """The next state. `x` is already multiplied by the input weights."""
@@ -38,9 +42,14 @@ class Cell(NamedTuple):
 
     def _hidden_projection(self, b: GraphBuilder, h: Value, start: int = 0, stop: int | None = None) -> Value:
         """What the hidden state adds to the gates from `start` to `stop`."""
+        if self.scale is not None:
+            quantised, scale, zero_point = dynamic_quantize(b, h)
+            sums = b.linear(minus_zero_point(b, quantised, zero_point), self.weight, transposed=True)
+            return b.mul(sums, b.mul(scale, self.scale))
         units = h.shape[1]
-        weight, bias = (b.slice(w, 0, start * units, stop and stop * units) for w in (self.weight, self.bias))
-        return b.add(b.linear(self.fake_quantise(h) if self.fake_quantise else h, weight, transposed=True), bias)
+        rows = start * units, stop and stop * units
+        product = b.linear(h, b.slice(self.weight, 0, *rows), transposed=True)
+        return product if self.bias is None else b.add(product, b.slice(self.bias, 0, *rows))
 
     def _gru(self, b: GraphBuilder, x: Value, h: Value) -> Value:
         units = h.shape[1]
@@ -68,7 +77,28 @@ class Cell(NamedTuple):
         return [b.mul(gate(o, 2, cell_state), self.activations[2](cell_state)), cell_state]
 
 
-def step_through(
+def of_direction(b: GraphBuilder, index: int, x: Value, axis: int = 0) -> Value:
+    return upcast(b, b.squeeze(b.narrow(x, axis, index, 1), [axis]))
+
+
+def step_directions(
+    b: GraphBuilder,
+    cells: Sequence[Cell],
+    reverse: Sequence[bool],
+    x: Value,
+    initial: Sequence[Value],
+    lengths: Value | None,
+) -> list[Value]:
+    """For x[time, batch, directions, gates * units]: y[time, directions, batch, units], then the last state."""
+    results = []
+    for index, (cell, is_reverse) in enumerate(zip(cells, reverse)):
+        own = [of_direction(b, index, state) for state in initial]
+        results.append(_step_through(b, cell, of_direction(b, index, x, 2), own, lengths, reverse=is_reverse))
+    histories, *states = zip(*results)
+    return [b.cast(each, x.dtype) for each in (b.stack(histories, 1), *(b.stack(state, 0) for state in states))]
+
+
+def _step_through(
     b: GraphBuilder, cell: Cell, x: Value, initial: Sequence[Value], lengths: Value | None, *, reverse: bool
 ) -> list[Value]:
     """For x[time, batch, gates * units]: every step's hidden state, zero past a sequence's end, then the last state."""
@@ -82,13 +112,15 @@ def step_through(
         if is_live is None:
             following = cell.step(b, b.gather(ordered, t), *state)
             return [*following, following[0]]
-        live = b.gather(is_live, t)
-        # ONNX Runtime's quantisation range includes a sequence's state until one step after its end.
-        h = b.where(b.gather(is_live, b.clip(b.sub(t, 1), 0, None)), state[0], 0) if cell.fake_quantise else state[0]
+        live, h = b.gather(is_live, t), state[0]
+        if cell.scale is not None:  # zeros leave the quantisation range as it is
+            shortest = b.clip(t, None, 1) if cell.keeps_ended else t
+            h = b.where(b.binary("greater_equal", column, shortest), h, 0)
         following = cell.step(b, b.gather(ordered, t), h, *state[1:])
         return [*(b.where(live, new, old) for new, old in zip(following, state)), b.where(live, following[0], 0)]
 
     time, ordered = x.shape[0], in_order(x)
-    is_live = lengths and b.binary("less_than", counting(b, time, np.int64, 2), b.unsqueeze(lengths, [1]))
+    column = b.unsqueeze(lengths or b.full([x.shape[1]], time, np.int64), [1])
+    is_live = lengths and b.binary("less_than", counting(b, time, np.int64, 2), column)
     *final, history = counted_loop(b, time, initial, 1, step)
     return [in_order(b.reshape(history, (time, *initial[0].shape))), *final]
