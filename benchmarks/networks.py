@@ -104,6 +104,33 @@ def _perceptron(*widths: int) -> Network:
     return Network(path, {"x": _floats(1, widths[0])})
 
 
+def _silero_vad(name: str, rate: int) -> Network:
+    """One chunk of 32 ms, after 4 ms of context."""
+    feeds = {"input": _floats(1, rate * 36 // 1000) / 4, "state": _floats(2, 1, 128) / 4, "sr": np.array(rate)}
+    return Network(assets.silero_vad(name), feeds)
+
+
+def _whisper_vad(chunks: int) -> Network:
+    state = np.zeros((1, 1, 128), np.float32)
+    return Network(assets.whisper_vad(), {"input": _floats(chunks, 576) / 4, "h": state, "c": state})
+
+
+def _quantised_lstm(batch: int) -> Network:
+    """A bidirectional layer of 256 units, over 100 steps."""
+    import onnx
+    from onnxruntime import quantization
+
+    from tests.onnx.graphs import parsed
+
+    shapes, path = {"w": (2, 1024, 256), "r": (2, 1024, 256), "b": (2, 2048)}, FOLDER / "lstm-int8.onnx"
+    source = '(float[t,n,256] x) => (float y) { y = LSTM<hidden_size=256, direction="bidirectional">(x, w, r, b) }'
+    model = parsed(source, opset=17, **{name: _floats(*shape) / 16 for name, shape in shapes.items()})
+    model.graph.output[0].ClearField("type")
+    # Without VNNI, ONNX Runtime's sums saturate unless the weights have 7 bits.
+    quantization.quantize_dynamic(onnx.shape_inference.infer_shapes(model), path, reduce_range=True)
+    return Network(path, {"x": _floats(100, batch, 256)}, tolerance=0.05)
+
+
 NETWORKS: dict[str, Callable[[], Network]] = {
     **{name: functools.partial(_paddle_vision, name) for name in _PADDLE_VISION.split()},
     "timm-resnet18-batch8": lambda: _exported("resnet18", image=_floats(8, 3, 224, 224)),
@@ -117,6 +144,14 @@ NETWORKS: dict[str, Callable[[], Network]] = {
     "minilm-int8-1x12": lambda: _minilm("model_quantized", 1, 12, tolerance=0.2),
     "resnet50-int8": lambda: _statically_quantised("resnet50"),
     "mobilenetv2-int8": lambda: _statically_quantised("mobilenetv2"),
+    "lstm-int8": lambda: _quantised_lstm(1),
+    "lstm-int8-batch16": lambda: _quantised_lstm(16),
+    "ddddocr-int8": lambda: Network(assets.quantised_crnn(), {"input1": _floats(1, 1, 64, 160)}, tolerance=0.05),
+    "silero-vad": lambda: _silero_vad("silero_vad", 16000),
+    "silero-vad-8k": lambda: _silero_vad("silero_vad", 8000),
+    "silero-vad-op15": lambda: _silero_vad("silero_vad_16k_op15", 16000),
+    "whisper-vad": lambda: _whisper_vad(1),
+    "whisper-vad-30s": lambda: _whisper_vad(938),
     "mlp-784-256-10": lambda: _perceptron(784, 256, 10),
     "mlp-16-32-4": lambda: _perceptron(16, 32, 4),
 }
