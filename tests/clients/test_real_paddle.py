@@ -84,6 +84,7 @@ def test_mistakes_raise_paddles_class_and_a_lite_error(reports):
 
 
 _EVERY_IMPORT = """
+import sys
 from paddle.inference import Config
 import paddle.inference, paddle.inference as by_path, paddle.nn.functional
 from paddle import inference
@@ -91,18 +92,19 @@ from paddle.inference.wrapper import Tensor
 import lite_paddle.inference as ours
 assert paddle.inference is by_path is inference is ours and (Config, Tensor) == (ours.Config, ours.Tensor)
 assert paddle.nn.functional.relu(paddle.to_tensor([-1.0, 2.0])).tolist() == [0, 2]
+inference.create_predictor(Config(sys.argv[1], "inference"))
 """
 
 
 @pytest.mark.parametrize("before", ["", "import paddle.inference"])
-def test_only_inference_is_replaced_however_it_is_reached(before):
-    python("-c", f"{before}\nimport lite_paddle\nlite_paddle.stand_in()\nlite_paddle.stand_in()\n{_EVERY_IMPORT}")
+def test_only_inference_is_replaced_however_it_is_reached_and_lite_stays_silent(before):
+    script = f"{before}\nimport lite_paddle\nlite_paddle.stand_in()\nlite_paddle.stand_in()\n{_EVERY_IMPORT}"
+    assert "loaded" not in python("-c", script, DIGITS).stderr
 
 
 def test_the_launcher_replaces_it_too_and_names_each_model():
-    script = f"{_EVERY_IMPORT}\ninference.create_predictor(Config({str(DIGITS)!r}, 'inference'))"
-    done = python("-c", script, launcher=[sys.executable, "-m", "lite_core", "exec", "--verbose"])
-    assert f"loaded {Path(DIGITS) / 'inference.json'} on cpu" in done.stderr
+    done = python("-c", _EVERY_IMPORT, DIGITS, launcher=[sys.executable, "-m", "lite_core", "exec", "--verbose"])
+    assert done.stderr.count(f"loaded {Path(DIGITS) / 'inference.json'} on cpu") == 1
 
 
 _FALLBACK = """

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import sys
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
@@ -28,7 +29,11 @@ def install(*, fallback: bool) -> None:
     if sys.modules.get("paddlelite") is not None and getattr(sys.modules["paddlelite"], "lite", None) is not paddlelite:
         raise lite.LiteError("the real paddlelite is already imported; call lite_paddle.stand_in() first")
     original.settings.falls_back |= fallback
-    if sys.modules.get("paddle") is None and original.folder() is None:
+    if original.folder() is not None:
+        # Importing Paddle makes the root logger print INFO, which would show Lite's log to those who never asked.
+        log = logging.getLogger("lite_core")
+        log.setLevel(log.level or logging.WARNING)
+    elif sys.modules.get("paddle") is None:
         minimal_paddle.install()
     if paddle := sys.modules.get("paddle"):
         sys.modules["paddle.inference"] = vars(paddle)["inference"] = inference
