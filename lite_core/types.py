@@ -94,7 +94,7 @@ class ArrayType:
             return other if self.shape is None else self
         if self.dtype != other.dtype or len(self.shape) != len(other.shape):
             raise ShapeError(f"one tensor array cannot hold both {self} and {other}")
-        return ArrayType(self.dtype, _common_axes(self.shape, other.shape))
+        return ArrayType(self.dtype, common_axes(self.shape, other.shape))
 
     def __str__(self) -> str:
         return f"array of {self.dtype}{'' if self.shape is None else list(self.shape)}"
@@ -106,9 +106,6 @@ class PartialType:
 
     dtype: np.dtype
     shape: tuple[Dim | None, ...]
-
-    def join(self, other: PartialType) -> PartialType:
-        return PartialType(self.dtype, _common_axes(self.shape, other.shape))
 
     def completed(self, new_size: Callable[[str], Size]) -> TensorType:
         return TensorType(self.dtype, [new_size("varying") if size is None else size for size in self.shape])
@@ -139,7 +136,7 @@ class UnionType:
 ValueType = TensorType | ArrayType | UnionType
 
 
-def _common_axes(a: Iterable[Dim | None], b: Iterable[Dim | None]) -> tuple[Dim | None, ...]:
+def common_axes(a: Iterable[Dim | None], b: Iterable[Dim | None]) -> tuple[Dim | None, ...]:
     return tuple(ours if ours == theirs else None for ours, theirs in zip(a, b))
 
 

@@ -222,7 +222,7 @@ class ControlBuilder(DecidingBuilder):
 
     def _side(self, build: Block, size: Dim | None = None, value: int = 0) -> _Side:
         """One side of a branch, within which `size` is known to be `value`."""
-        earlier, failure, results = len(self._made), None, []
+        earlier, failure, results = len(self._guarded), None, []
         with self._nested() as captures:
             if size is not None:
                 self._remember(size, value)
@@ -230,7 +230,7 @@ class ControlBuilder(DecidingBuilder):
                 self.set_outputs(results := list(build()))
             except (ModelError, ShapeError) as error:
                 # The side may be meant for other shapes than these, so the error is raised only if a call takes it.
-                keeps_its_guards = {made.graph for made in self._made[earlier:]} <= set(self.graph.walk())
+                keeps_its_guards = set(self._guarded[earlier:]) <= set(self.graph.walk())
                 if isinstance(error, UnsupportedError) or not keeps_its_guards:
                     raise
                 failure = error

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -38,23 +38,15 @@ class Fork(BaseException):
         return UnsupportedError("a rank changes from one step of a loop to the next, where it must stay the same")
 
 
-class _DecisionInGraph(NamedTuple):
-    decision: Decision
-    graph: Graph
-
-
 class DecidingBuilder(NodeBuilder):
     """`answers` are the values of the first specialised sizes, in the order in which they occur. Others are guessed."""
 
     def __init__(self, graph: Graph | None = None, answers: Sequence[Answer] = ()) -> None:
         super().__init__(graph)
         self._answers = answers
-        self._made: list[_DecisionInGraph] = []
+        self.decisions: list[Decision] = []
+        self._guarded: list[Graph] = []  # the graph that holds each decision's guard
         self._known: dict[Graph, dict[Hashable, Any]] = {}
-
-    @property
-    def decisions(self) -> tuple[Decision, ...]:
-        return tuple(made.decision for made in self._made)
 
     def specialise(self, size: Dim, *likely: int) -> int:
         """The value of `size`, taken to be the first of `likely` until a call shows another.
@@ -69,10 +61,11 @@ class DecidingBuilder(NodeBuilder):
     def _decide(self, size: Size, guesses: Sequence[Answer]) -> int:
         if (known := self._recall(size)) is not None:
             return known
-        index = len(self._made)
+        index = len(self.decisions)
         answer = self._answers[index] if index < len(self._answers) else guesses[0]
         is_late = bool(self._enclosing) or not symbols_of([size]) <= self.graph.defines
-        self._made.append(_DecisionInGraph(Decision(answer, tuple(guesses), is_late), self.graph))
+        self.decisions.append(Decision(answer, tuple(guesses), is_late))
+        self._guarded.append(self.graph)
         holds = maximum(*(equal(size, value) for value in answer))
         template = "a size that decides a rank is {}, not one of {}"
         self._add_check(Check(holds, template, (size, answer), is_explicit=True, decision=index))

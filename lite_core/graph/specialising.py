@@ -103,7 +103,7 @@ class _Translator:
             raise fork.as_error() from None
         except RecursionError:
             raise LimitError("branches and loops nest deeper than Python's recursion limit allows") from None
-        return attrs.evolve(model, decisions=builder.decisions, translator=self)
+        return attrs.evolve(model, decisions=tuple(builder.decisions), translator=self)
 
     def _types(self, form: Form) -> dict[str, TensorType]:
         others: dict[tuple[Size, int], Size] = {}

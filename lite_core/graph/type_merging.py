@@ -8,7 +8,7 @@ import numpy as np
 
 from lite_core.sizes import Size
 from lite_core.sizes.evaluate import symbols_of
-from lite_core.types import ArrayType, PartialType, TensorType, UnionType, ValueType
+from lite_core.types import ArrayType, PartialType, TensorType, UnionType, ValueType, common_axes
 
 Member = PartialType | ArrayType
 Members = tuple[Member, ...]
@@ -29,8 +29,7 @@ def merge_types(kinds: Iterable[ValueType], hidden: set[Size]) -> Members:
 def _merged(a: Member, b: Member) -> Member:
     if isinstance(a, ArrayType) and isinstance(b, ArrayType):
         return a.join(b)
-    assert isinstance(a, PartialType) and isinstance(b, PartialType)
-    return a.join(b)
+    return PartialType(a.dtype, common_axes(a.shape or (), b.shape or ()))
 
 
 def members_of(kind: ValueType) -> tuple[Member | TensorType, ...]:
