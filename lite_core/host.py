@@ -190,4 +190,4 @@ def lite_targets() -> list[Target]:
 @hookimpl
 def lite_kernels(target: Target) -> list[type[Kernel]]:
     arrays = CreateArray, WriteToArray, SpliceArray, TensorToArray, ReadFromArray, ArrayLength, ArrayToTensor
-    return [Reference, *arrays, MemberIndex, AsMember] * (target.name == "host")
+    return [Reference, *arrays, MemberIndex, AsMember] if target.name == "host" else []

@@ -20,7 +20,7 @@ from lite_core.compile.placement import Placer
 from lite_core.compile.providers import providers_for
 from lite_core.context import Context
 from lite_core.errors import InputError, PlacementError
-from lite_core.graph import GraphBuilder, Origin, Value
+from lite_core.graph import GraphBuilder, Origin
 from lite_core.ops import Param
 from lite_core.runtime.executable import Executable
 from lite_core.runtime.frame import Frames
@@ -136,7 +136,10 @@ class KernelHandle:
             values = [
                 builder.constant(constants[i]) if i in constants else builder.input(t) for i, t in enumerate(types)
             ]
-            builder.set_outputs(self._apply(builder, param, values))
+            try:
+                builder.set_outputs(builder.apply_all(param, *values))
+            except InputError as error:
+                raise type(error)(f"{self.op}: {error}") from None
             passes.simplify(builder.graph, keeps_float16=lambda node: True, optimize=False)
             providers = providers_for([context])
             providers[0].preferred = self._kernel
@@ -145,12 +148,6 @@ class KernelHandle:
                     raise PlacementError(f"{self.op}: kernel {self.name} on {self.target} refuses: {reason}")
             self._prepared = key, Executable(builder.graph, Placer(providers, strict=True), Frames(), WeightStore({}))
         return self._prepared[1]
-
-    def _apply(self, builder: GraphBuilder, param: Param, values: Sequence[Value]) -> Sequence[Value]:
-        try:
-            return builder.apply_all(param, *values)
-        except InputError as error:
-            raise type(error)(f"{self.op}: {error}") from None
 
     def _type_of(
         self, operand: Tensor | TensorArray, operands: Sequence[Tensor | TensorArray]

@@ -20,11 +20,6 @@ class ForkSafeLock:
         self._lock = threading.Lock()
         _locks.add(self)
 
-    # `with` calls the inner lock's methods directly. A signal handler could raise on entry to one written in Python,
-    # which would leave the lock held for good.
-    __enter__ = property(lambda self: self._lock.__enter__)
-    __exit__ = property(lambda self: self._lock.__exit__)
-
     def call(self, work: Callable[..., T], *arguments: object) -> T:
         """Call `work` with the lock held. A cancel scope can end the wait for it."""
         lock, attempts = self._lock, [False]

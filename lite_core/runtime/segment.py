@@ -75,15 +75,14 @@ class Segment:
         self._regions = {value: region for region, value in enumerate(self.uses, 1)}  # region 0 is the arena
         results = [*self.allocated, *self._views]
         ends = itertools.accumulate(value.rank for value in results)
-        self._axes = {
-            v: slice(end - v.rank, end) for v, end in zip(results, ends)
-        }  # where each shape is in a flat list
+        self._axes = {v: slice(end - v.rank, end) for v, end in zip(results, ends)}
+        """Where each result's shape lies in a flat list of them all."""
         values = (*self.reads, *(value for node in nodes for value in node.outputs))
         described = (*(node.param for node in nodes), *(value.type.shape for value in values))
         self._bindings: ShapeCache[_Binding] = ShapeCache(symbols_of(sizes_in(described)))
         self.symbols = self._bindings.symbols
         self._recordings: list[_Recording] = []
-        self._recording_lock = ForkSafeLock()
+        self._recording_lock = ForkSafeLock()  # so that kernels need not expect two threads
 
     def run(self, frame: Frame, slots: Slots) -> None:
         """A result goes into the tensor that is in its slot already, if that fits.
@@ -125,8 +124,7 @@ class Segment:
         return self._owner.get(value, value)
 
     def _bind(self, sizes: Bindings) -> _Binding:
-        with self._recording_lock:  # so that kernels need not expect two threads
-            recording, numbers = self._recording_for(sizes)
+        recording, numbers = self._recording_lock.call(self._recording_for, sizes)
         count = len(recording.program.sizes)
         try:
             bound = recording.program.bind(numbers[:count])

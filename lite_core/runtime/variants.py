@@ -8,7 +8,7 @@ import itertools
 import logging
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from lite_core.backend.tensor import Tensor
 from lite_core.backend.weights import WeightStore
@@ -45,7 +45,6 @@ class Variant:
         self.form = form
         self.decisions = model.decisions
         self.answers = tuple(decision.answer for decision in model.decisions)
-        self._outputs = model.outputs
         self._positions = list(itertools.accumulate((1 + port.lod_level for port in model.outputs), initial=0))
         self._placer = placer
         graph = working_copy(model.graph)
@@ -64,14 +63,11 @@ class Variant:
         """The model's outputs. Among the graph's outputs, each of those is followed by its LoD offsets."""
         buffers = buffers and {self._positions[i]: buffer for i, buffer in buffers.items()}
         results = self.executable.run(inputs, sizes, buffers, timings)
-        if len(results) == len(self._outputs):
+        if len(results) < len(self._positions):  # no output has a LoD
             return results
-        remaining = iter(results)
-        outputs = []
-        for signature in self._outputs:
-            outputs.append(next(remaining))
-            outputs[-1].lod = [next(remaining).numpy().tolist() for _ in range(signature.lod_level)]
-        return outputs
+        for start, end in itertools.pairwise(self._positions):
+            results[start].lod = [offsets.numpy().tolist() for offsets in results[start + 1 : end]]
+        return [results[start] for start in self._positions[:-1]]
 
 
 class Variants:
@@ -84,7 +80,7 @@ class Variants:
         self._weights = WeightStore(model.translator.weights if model.translator else {})
         self._recent: list[Variant] = []
         self._bindings: dict[Shapes, tuple[Variant, Bindings]] = {}  # for the shapes that have passed their checks
-        self._refused: dict[tuple[Form, tuple[Answer, ...]], tuple[type[Exception], str]] = {}
+        self._refused: dict[tuple[Form, tuple[Answer, ...]], Callable[[], Exception]] = {}
         self._building = ForkSafeLock()
         self.latest: Variant | None = None
         """The variant of the last call. It is None until then if an input has no rank."""
@@ -139,13 +135,9 @@ class Variants:
         return self._variant(variant.form, (*earlier, (failure.value,)), failure)
 
     def _variant(self, form: Form, answers: tuple[Answer, ...], cause: object) -> Variant:
-        variant = self._find(form, answers)
-        if variant is None:
-            with self._building:
-                variant = self._find(form, answers) or self._build(form, answers, cause)
-                self._bindings = {}  # the new variant may serve them better, and may push out the one that they hold
-                return self._use(variant)
-        return variant if variant is self.latest else self._use(variant)
+        if variant := self._find(form, answers):
+            return self._use(variant)
+        return self._building.call(self._build, form, answers, cause)
 
     def warm_up(self, named: NamedShapes) -> None:
         """Only shapes that are given can lead to a new variant."""
@@ -175,21 +167,26 @@ class Variants:
 
     @rare_collections()
     def _build(self, form: Form, answers: tuple[Answer, ...], cause: object) -> Variant:
-        assert self._translator is not None
+        if variant := self._find(form, answers):  # another thread has just built it
+            return self._use(variant)
         started = time.perf_counter()
+        model = self._translate(form, answers)
+        model.graph.is_disposable = True
+        variant = self.frames.lock.call(self._prepare, model, form)  # the devices may take one call at a time
+        log.info("built a new variant in %.3f s, for %s", time.perf_counter() - started, cause)
+        self._bindings = {}  # the new variant may serve them better, and may push out the one that they hold
+        return self._use(variant)
+
+    def _translate(self, form: Form, answers: tuple[Answer, ...]) -> Model:
+        """A refusal is remembered, so that calls which repeat it fail at once."""
+        assert self._translator is not None
         if (refusal := self._refused.get((form, answers))) is None:
             try:
-                model = self._translator.model(form, answers)
+                return self._translator.model(form, answers)
             except (ModelError, ShapeError) as error:
                 kind = UnsupportedError if isinstance(error, UnsupportedError) else ShapeError
-                refusal = keep_recent(self._refused, (form, answers), (kind, str(error)))
-            else:
-                model.graph.is_disposable = True
-                # Preparing uses the devices, which may take one call at a time.
-                variant = self.frames.lock.call(self._prepare, model, form)
-                log.info("built a new variant in %.3f s, for %s", time.perf_counter() - started, cause)
-                return variant
-        raise refusal[0](refusal[1])
+                refusal = keep_recent(self._refused, (form, answers), functools.partial(kind, str(error)))
+        raise refusal()
 
     @rare_collections()
     def _prepare(self, model: Model, form: Form) -> Variant:

@@ -124,7 +124,7 @@ def test_the_host_does_not_run_far_ahead_of_a_gpu(tmp_path, monkeypatch, gpu):
 @pytest.mark.parametrize("gpu", ["opencl", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_a_call_that_waits_for_its_turn_stops(gpu):
     predictor = lite.load(DIGITS, target=usable(gpu))
-    with predictor._variants.frames.lock, stopped_by("timeout"):
+    with predictor._variants.frames.lock._lock, stopped_by("timeout"):
         predictor.run(IMAGE)
     assert predictor.run(IMAGE)[0].shape == (1, 10)
 
