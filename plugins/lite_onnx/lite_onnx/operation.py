@@ -14,7 +14,7 @@ from lite_onnx.arguments import Attribute, Converter, Item
 from lite_onnx.consumers import Consumers
 from lite_onnx.signatures import signature_of
 
-RandomGenerators = dict[tuple[object, ...], np.random.Generator]
+RandomGenerators = dict[tuple[object, ...], "np.random.Generator"]  # quoted, as NumPy would import it at once
 
 
 @attrs.define
