@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import lite_core as lite
+from tests.conftest import usable
 from tests.onnx.graphs import check, parsed, reference_session, saved
 from tests.onnx.nodes import Weight, check_node, floats, node_model
 from tests.onnx.quantised_lstms import CASES, quantised_lstm
@@ -116,3 +117,11 @@ def test_a_quantised_lstm_whose_weights_are_inputs(tmp_path, rng):
         feed[weight.name] = onnx.numpy_helper.to_array(weight)
     model.graph.ClearField("initializer")
     check(saved(model, tmp_path), feed, strict=True)
+
+
+@pytest.mark.gpu
+def test_a_quantised_lstms_integer_sums_fit_float16(tmp_path, rng):
+    model, feed = quantised_lstm(rng, units=256, dtype=np.uint8)
+    predictor = lite.load(path := saved(model, tmp_path), target=usable("cuda"), precision="float16", strict=True)
+    for ours, theirs in zip(predictor.run(feed), reference_session(path).run(None, feed), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=0.03, strict=True)

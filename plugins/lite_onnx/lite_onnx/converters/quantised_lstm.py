@@ -13,8 +13,8 @@ from lite_core.sizes import equal
 from lite_core.toolkit.formulas import counting
 from lite_onnx.arguments import Floats
 from lite_onnx.converters import recurrent
-from lite_onnx.converters.quantised import dynamic_quantize, integer_product
-from lite_onnx.converters.recurrent_steps import Cell, Function, of_direction, step_directions
+from lite_onnx.converters.quantised import minus_zero_point
+from lite_onnx.converters.recurrent_steps import Cell, Function, of_direction, quantised_product, step_directions
 from lite_onnx.converters.registry import converts
 from lite_onnx.operation import Operation
 
@@ -31,13 +31,13 @@ class _ExpandableLstmParam(ops.QuantisedLstmParam):
         """`functions` are each direction's activations."""
         x, weight, scale, zero_point, state, lengths, *peepholes = inputs
         recurrent.check_lengths(b, lengths, x.shape[0])
-        integers = b.sub(b.cast(weight, np.float32), b.cast(b.unsqueeze(zero_point, [1]), np.float32))
+        integers = _as_rows(b, weight, zero_point)
         kind, clip = "coupled_lstm" if self.couples_gates else "lstm", recurrent.effective_clip(self.clip)
         cells = []
         for index, activations in enumerate(functions):
             own = functools.partial(of_direction, b, index)
-            rows, peephole = b.transpose(own(integers), (1, 0)), own(peepholes[0]) if peepholes else None
-            cells.append(Cell(kind, activations, rows, None, peephole, clip, own(scale), self.keeps_ended))
+            peephole = own(peepholes[0]) if peepholes else None
+            cells.append(Cell(kind, activations, own(integers), None, peephole, clip, own(scale), self.keeps_ended))
         y, *finals = step_directions(b, cells, self.reverse, x, _unstacked(b, state), lengths)
         return [y, b.stack(finals, 0)]
 
@@ -62,13 +62,17 @@ def _signed_weights(b: GraphBuilder, weight: Value, scale: Value, zero_point: Va
     return [_in_gate_order(b, each) for each in (weight, *per_channel)]
 
 
+def _as_rows(b: GraphBuilder, weight: Value, zero_point: Value) -> Value:
+    """The weights less their zero points, as float32[directions, 4 * units, depth]."""
+    return minus_zero_point(b, b.transpose(weight, (0, 2, 1)), b.unsqueeze(zero_point, [2]))
+
+
 def _project_input(b: GraphBuilder, x: Value, weight: Value, scale: Value, zero_point: Value) -> Value:
     """The product of the quantised input and every direction's weights, as [time * batch, directions * 4 * units]."""
     directions, features, width = weight.shape
-    quantised, x_scale, x_zero_point = dynamic_quantize(b, b.reshape(x, (x.shape[0] * x.shape[1], x.shape[2])))
-    columns = b.reshape(b.transpose(weight, (1, 0, 2)), (features, directions * width))
-    sums = integer_product(b, quantised, columns, x_zero_point, b.reshape(zero_point, [-1]))
-    return b.mul(sums, b.mul(x_scale, b.reshape(scale, [-1])))
+    rows = b.reshape(x, (x.shape[0] * x.shape[1], x.shape[2]))
+    integers = b.reshape(_as_rows(b, weight, zero_point), (directions * width, features))
+    return quantised_product(b, rows, integers, b.reshape(scale, [-1]))
 
 
 def _without_unread_steps(b: GraphBuilder, x: Value, lengths: Value | None) -> Value:

@@ -14,6 +14,15 @@ from lite_onnx.converters.quantised import dynamic_quantize, minus_zero_point
 
 Function = Callable[[Value], Value]
 
+_HEADROOM = 4096  # keeps integer sums within the range of float16. A power of two changes no rounding
+
+
+def quantised_product(b: GraphBuilder, x: Value, integers: Value, scale: Value) -> Value:
+    """x, quantised by its own range, times the transpose of a weight that is `integers` with a `scale` for each row."""
+    quantised, x_scale, zero_point = dynamic_quantize(b, x)
+    sums = b.linear(b.mul(minus_zero_point(b, quantised, zero_point), 1 / _HEADROOM), integers, transposed=True)
+    return b.mul(sums, b.mul(x_scale, b.mul(scale, _HEADROOM)))
+
 
 class Cell(NamedTuple):
     """One direction of a layer. Gates are in the core's order: r, z, c for a GRU, and i, f, g, o for an LSTM."""
@@ -43,9 +52,7 @@ class Cell(NamedTuple):
     def _hidden_projection(self, b: GraphBuilder, h: Value, start: int = 0, stop: int | None = None) -> Value:
         """What the hidden state adds to the gates from `start` to `stop`."""
         if self.scale is not None:
-            quantised, scale, zero_point = dynamic_quantize(b, h)
-            sums = b.linear(minus_zero_point(b, quantised, zero_point), self.weight, transposed=True)
-            return b.mul(sums, b.mul(scale, self.scale))
+            return quantised_product(b, h, self.weight, self.scale)
         units = h.shape[1]
         rows = start * units, stop and stop * units
         product = b.linear(h, b.slice(self.weight, 0, *rows), transposed=True)
