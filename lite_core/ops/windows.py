@@ -26,6 +26,7 @@ from lite_core.ops.param import (
     widened,
 )
 from lite_core.sizes import Dim, less, require, require_equal, static
+from lite_core.sizes.algebra import memoised
 from lite_core.types import TensorType, as_dims
 
 _Size = TypeVar("_Size", bound=Dim)
@@ -74,6 +75,17 @@ class SpatialParam(Param):
         return self._planar(lambda values, neutral: (values[0], neutral), **changes)
 
 
+@memoised
+def _window_count(size: Dim, extent: int, stride: int, before: Dim, after: Dim, fewest: int) -> tuple[Dim, Dim, Dim]:
+    """The output size, whether both pads are at least 0, and whether the axis is long enough."""
+    slack = size + (before + after - extent)
+    return (
+        slack // stride + 1,
+        less(-1, before) * less(-1, after),
+        less((fewest - 1) * stride - 1, slack) * less(0, size),
+    )
+
+
 @attrs.frozen(eq=False, repr=False)
 class _Sliding(SpatialParam):
     _FEWEST_WINDOWS: ClassVar[int] = 1
@@ -99,11 +111,10 @@ class _Sliding(SpatialParam):
         counts = []
         axes = zip(space, window, self.strides, self.dilations, self.pads_before, after)
         for size, k, stride, dilation, a, b in axes:
-            slack = size + (a + b - dilation * (k - 1) - 1)
-            has_room = less((self._FEWEST_WINDOWS - 1) * stride - 1, slack) * less(0, size)
-            require(less(-1, a) * less(-1, b), "padding {} and {} is negative", a, b)
-            require(has_room, "an image of {} is too small for a window of {}", space, window)
-            counts.append(slack // stride + 1)
+            count, is_padding, is_room = _window_count(size, dilation * (k - 1) + 1, stride, a, b, self._FEWEST_WINDOWS)
+            require(is_padding, "padding {} and {} is negative", a, b)
+            require(is_room, "an image of {} is too small for a window of {}", space, window)
+            counts.append(count)
         return counts
 
     def _taps(self, window: tuple[int, ...], counts: Sequence[Dim]) -> Iterator[tuple[Index, Index]]:

@@ -151,20 +151,30 @@ def same(a: Dim, b: Dim) -> bool:
 
 def less(a: Dim, b: Dim) -> Dim:
     """1 where `a < b`, else 0, without a guard."""
-    gap = _dim(b) - _dim(a)
-    if isinstance(gap, int):
-        return int(gap > 0)
-    if gap.low > 0 or gap.high <= 0:
-        return int(gap.low > 0)
+    return int(a < b) if type(a) is type(b) is int else _less(_dim(a), _dim(b))
+
+
+@memoised
+def _less(a: Dim, b: Dim) -> Dim:
+    gap = b - a
+    low, high = _bounds(gap)
+    if low > 0 or high <= 0:
+        return int(low > 0)
     return _intern("positive", (gap,), 0, 1)
 
 
 def equal(a: Dim, b: Dim) -> Dim:
     """1 where `a == b`, else 0, without a guard."""
-    gap = _dim(a) - _dim(b)
-    if isinstance(gap, int):
-        return int(gap == 0)
-    return 0 if gap.low > 0 or gap.high < 0 else _intern("zero", (gap,), 0, 1)
+    return int(a == b) if type(a) is type(b) is int else _equal(_dim(a), _dim(b))
+
+
+@memoised
+def _equal(a: Dim, b: Dim) -> Dim:
+    gap = a - b
+    low, high = _bounds(gap)
+    if isinstance(gap, int) or low > 0 or high < 0:
+        return int(low == high == 0)
+    return _intern("zero", (gap,), 0, 1)
 
 
 def select(condition: Dim, if_true: Dim, if_false: Dim) -> Dim:

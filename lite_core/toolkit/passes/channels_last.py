@@ -40,6 +40,7 @@ def _in_channels_last(b: Rewriter, node: Node, param: ops.Param, inputs: Sequenc
 class _TransposeSinker:
     def __init__(self) -> None:
         self._transposed: dict[Value, Value] = {}
+        self._params: dict[int, tuple[ops.Param, ops.Param]] = {}  # before and after, since many layers share one
 
     def __call__(self, b: Rewriter, node: Node) -> Value | None:
         param = node.param
@@ -48,8 +49,10 @@ class _TransposeSinker:
         if isinstance(param, ops.SpatialParam):
             if param.channels_last or node.inputs[0].rank != 4:
                 return None
+            if id(param) not in self._params:
+                self._params[id(param)] = param, attrs.evolve(param, channels_last=True)
             inputs = [self._last(b, node.inputs[0]), *node.inputs[1:]]
-            return _in_channels_last(b, node, attrs.evolve(param, channels_last=True), inputs)
+            return _in_channels_last(b, node, self._params[id(param)][1], inputs)
         if node.op == "gather" and node.inputs[1].rank == 1 and (source := self._source(b, node.inputs[0])):
             y = b.apply(attrs.evolve(param, axis=_TO_FIRST[param.axis % 4]), source, node.inputs[1])
             return b.transpose(y, _TO_FIRST)
