@@ -80,7 +80,8 @@ def warm_up(plan: Plan, frames: Frames, given: Bindings) -> None:
     """Open sizes that are not `given` are made up. If the given ones are wrong, it raises what a call would."""
     batches = [x.shape[0] for x in plan.inputs if x.rank > 1 and isinstance(x.shape[0], Size)]
     example, check = _Example(dict.fromkeys(batches, 1) | given, given), plan.input_check
-    with contextlib.suppress(*[] if given else [LimitError]):
+    # Sizes that are all made up may exceed a limit through no fault of the caller's.
+    with contextlib.nullcontext() if given else contextlib.suppress(LimitError):
         if check is None or example.admit(check.conditions, check.types):
             segments = list(_segments(plan, example))
             for segment, constants, sizes in segments:
