@@ -131,7 +131,7 @@ CLIENTS = [
         "paddleocr3",
         "paddleocr",
         "paddleocr3",
-        "the same, without the classifier",
+        "PP-OCRv4 reads a page of 4 lines, with no classifier",
         lambda: {"page": inputs.page(), "models": paddle_models.for_paddlex()},
         models=2,
         expected=_reads_the_page,

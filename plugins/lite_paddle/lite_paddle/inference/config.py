@@ -7,61 +7,13 @@ import operator
 import os
 from collections.abc import Collection, Sequence
 
-import attrs
-
 from lite_paddle.clients import errors
 from lite_paddle.clients.model_parts import ModelParts, path_text
 from lite_paddle.inference import original
 from lite_paddle.inference.enums import PrecisionType
 from lite_paddle.inference.hints import ConfigHints
 from lite_paddle.inference.history import Hint, Recorded, recorded
-
-_FIRST_LEVEL_THAT_FUSES = 2
-
-
-@attrs.define
-class Options:
-    """What a config's calls mean to Lite."""
-
-    model: ModelParts = attrs.Factory(ModelParts)
-    threads: int | None = None
-    gpu: int | None = None
-    pool_megabytes: int = 100
-    precision: PrecisionType = PrecisionType.Float32
-    tensorrt_precision: PrecisionType | None = None
-    kept_in_float32: set[str] = attrs.Factory(set)
-    kept_from_tensorrt: set[str] = attrs.Factory(set)
-    has_low_precision_io: bool = False
-    foreign_device: str | None = None
-    ir_optim: bool = True
-    optimization_level: int = _FIRST_LEVEL_THAT_FUSES
-    has_only_custom_passes: bool = False
-    deleted_passes: set[str] = attrs.Factory(set)
-    listed_passes: list[str] = attrs.Factory(list)
-    replaces_passes: bool = False
-
-    @property
-    def optimize(self) -> bool:
-        """False if Paddle would leave out the passes that fuse operators, which change the rounding."""
-        has_usual_passes = not (self.has_only_custom_passes or self.replaces_passes)
-        return self.ir_optim and has_usual_passes and self.optimization_level >= _FIRST_LEVEL_THAT_FUSES
-
-    @property
-    def mixes_precisions(self) -> bool:
-        """Whether Paddle's own operators would run in float16."""
-        return self.precision == PrecisionType.Half and "auto_mixed_precision_pass" not in self.deleted_passes
-
-    @property
-    def uses_float16(self) -> bool:
-        return self.mixes_precisions or self.tensorrt_precision == PrecisionType.Half
-
-    @property
-    def keep_float32(self) -> set[str]:
-        """Each operator under its name in both file formats. One that is kept from TensorRT runs on Paddle's own."""
-        names = self.kept_in_float32 | (set() if self.mixes_precisions else self.kept_from_tensorrt)
-        # Naming anything costs a fusion on `cuda`, and PaddleX always names these two, which compute nothing.
-        named = names - {"feed", "fetch"} if self.uses_float16 else set()
-        return {spelling for name in named for spelling in (name, f"pd_op.{name}", f"pd_op.{name}_")}
+from lite_paddle.inference.options import FIRST_LEVEL_THAT_FUSES, Options
 
 
 class Config(ConfigHints):
@@ -196,7 +148,7 @@ class Config(ConfigHints):
         return self._options.ir_optim
 
     @recorded
-    def set_optimization_level(self, opt_level: int = _FIRST_LEVEL_THAT_FUSES) -> None:
+    def set_optimization_level(self, opt_level: int = FIRST_LEVEL_THAT_FUSES) -> None:
         self._options.optimization_level = _integer(opt_level)
 
     @recorded

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import importlib
-import itertools
 import sys
-import traceback
 import warnings
 
 import lite_core as lite
 from lite_paddle.clients import errors
 from lite_paddle.clients.engine import Engine, LiteEngine
 from lite_paddle.inference import original
-from lite_paddle.inference.config import Config, Options, no_target_for
+from lite_paddle.inference.config import Config, no_target_for
 from lite_paddle.inference.fallback import OriginalEngine
+from lite_paddle.inference.options import Options
 
 
 def load(config: Config) -> Engine:
@@ -75,5 +74,7 @@ def has_cuda(device: int = 0) -> bool:
 
 def _warn(message: str) -> None:
     """The warning points at the program's own line."""
-    callers = (frame.f_globals.get("__package__") for frame, _ in traceback.walk_stack(sys._getframe()))
-    warnings.warn(message, stacklevel=1 + len(list(itertools.takewhile(__package__.__eq__, map(str, callers)))))
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
