@@ -12,7 +12,7 @@ import numpy as np
 
 from lite_core._limits import limits
 from lite_core.backend.device import HOST, Device
-from lite_core.backend.memory import Memory, as_array, as_bytes
+from lite_core.backend.memory import Memory, as_bytes
 from lite_core.errors import InputError, LimitError
 from lite_core.signals import raise_if_from_signal
 from lite_core.types import as_dtype
@@ -68,7 +68,7 @@ class Tensor:
     def numpy(self, *, copy: bool = True) -> np.ndarray:
         """The contents. With `copy=False`, a tensor in the host's memory shares it; any other is still copied."""
         if not copy and self.device.in_host_memory:
-            return as_array(self.memory, self.shape, self.dtype)
+            return np.ndarray(self.shape, self.dtype, self.memory)
         return self.device.read(self.memory, self.shape, self.dtype)
 
     def map(self) -> AbstractContextManager[np.ndarray]:

@@ -65,22 +65,22 @@ class Feeds:
         tensors: list[Tensor] = []
         shapes: list[tuple[int, ...] | None] = []
         for signature, source in zip(self._signatures, sources):
-            if source is None and signature.is_optional:
+            dtype = signature.dtype
+            if type(source) is np.ndarray and source.dtype is dtype and source.flags.carray and not signature.lod_level:
+                # As below, but a microsecond sooner, which shows on a tiny model.
+                shapes.append(shape := source.shape)
+                tensors.append(Tensor(shape, dtype, HOST, np.ndarray(source.nbytes, BYTE, source), []))
+            elif source is None and signature.is_optional:
                 shapes += [None] * (1 + signature.lod_level)
-                continue
-            try:
-                if type(source) is np.ndarray and source.dtype is signature.dtype and source.flags.carray:
-                    # As below, but a microsecond sooner, which shows on a tiny model.
-                    tensor = Tensor(source.shape, source.dtype, HOST, np.ndarray(source.nbytes, BYTE, source))
-                elif (tensor := as_tensor(source, self._devices)).dtype != signature.dtype:
-                    tensor = _converted(tensor, signature.dtype, is_typed=hasattr(source, "dtype"))
-                tensors.append(tensor)
-                shapes.append(tensor.shape)
-                if signature.lod_level:
-                    tensors += (levels := _lod_levels(tensor, signature))
-                    shapes += [offsets.shape for offsets in levels]
-            except LiteError as error:
-                raise _about(signature, error) from None
+            else:
+                try:
+                    if (tensor := as_tensor(source, self._devices)).dtype != dtype:
+                        tensor = _converted(tensor, dtype, is_typed=hasattr(source, "dtype"))
+                    parts = [tensor, *_lod_levels(tensor, signature)] if signature.lod_level else [tensor]
+                except LiteError as error:
+                    raise _about(signature, error) from None
+                tensors += parts
+                shapes += [part.shape for part in parts]
         return tensors, tuple(shapes)
 
     def by_name(self, shapes: Shapes) -> dict[str, tuple[int, ...]]:

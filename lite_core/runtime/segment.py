@@ -99,7 +99,7 @@ class Segment:
         for value, shape, dtype, nbytes in allocated:
             tensor = slots.get(value)
             if tensor is None or tensor.device is not device:
-                tensor = slots[value] = Tensor(shape, dtype, device, device.allocate(nbytes))
+                tensor = slots[value] = Tensor(shape, dtype, device, device.allocate(nbytes), [])
             elif tensor.shape != shape:
                 memory = tensor.memory if tensor.nbytes == nbytes else device.allocate(nbytes)
                 tensor = slots[value] = Tensor(shape, dtype, device, memory)
