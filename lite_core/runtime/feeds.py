@@ -70,6 +70,9 @@ class Feeds:
                 # As below, but a microsecond sooner, which shows on a tiny model.
                 shapes.append(shape := source.shape)
                 tensors.append(Tensor(shape, dtype, HOST, np.ndarray(source.nbytes, BYTE, source), []))
+            elif type(source) is Tensor and source.dtype is dtype and not signature.lod_level:
+                shapes.append(source.shape)
+                tensors.append(source)
             elif source is None and signature.is_optional:
                 shapes += [None] * (1 + signature.lod_level)
             else:

@@ -13,7 +13,7 @@ PAGES = {
     "lite_paddle": "paddle",
     "lite_paddle.inference": "migrating",
     "lite_paddle.paddlelite": "migrating",
-    "lite_onnx": "onnx",
+    "lite_onnx": "migrating",
 }
 DOCUMENTED_AS_A_WHOLE = {"Operation", "XpuConfig"}
 
@@ -22,8 +22,10 @@ DOCUMENTED_AS_A_WHOLE = {"Operation", "XpuConfig"}
 def test_every_public_name_and_method_is_in_the_manual(package):
     module, page = importlib.import_module(package), (ROOT / "docs" / f"{PAGES[package]}.md").read_text()
     documented = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", page))))
-    names = set(module.__all__)
-    for member in (getattr(module, name) for name in module.__all__ if name not in DOCUMENTED_AS_A_WHOLE):
+    names = set(module.__all__) - {"Operation"} if package == "lite_onnx" else set(module.__all__)
+    # The members of lite_onnx's classes are ONNX Runtime's, and tests/onnx/ort/test_surface.py pins them to those.
+    classes = () if package == "lite_onnx" else names - DOCUMENTED_AS_A_WHOLE
+    for member in (getattr(module, name) for name in classes):
         if isinstance(member, type) and not hasattr(member, "__members__"):
             names.update(name for name in dir(member) if not name.startswith("_"))
     assert not names - documented

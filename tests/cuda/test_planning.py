@@ -154,7 +154,7 @@ def choose(monkeypatch):
         monkeypatch.setattr(discovery, "driver", lambda: driver)
         return discovery.choose_gpu(DeviceOptions(**options))
 
-    monkeypatch.setattr(discovery, "_started_in", None)
+    monkeypatch.setattr(discovery, "_has_started", False)
     return with_driver
 
 

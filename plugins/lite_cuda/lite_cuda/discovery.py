@@ -20,12 +20,22 @@ _AFTER_FORK = (
     'Start workers with multiprocessing\'s "spawn" method, or load the model only after the fork.'
 )
 
-_started_in: int | None = None
+_has_started = _has_forked_since = False
 
 
 def refuse_after_fork() -> None:
-    if _started_in is not None and _started_in != os.getpid():
+    if _has_forked_since:
         raise TargetError(_AFTER_FORK)
+
+
+def _note_fork() -> None:
+    """Every call of the GPU asks, so a flag spares it the system call of `os.getpid`."""
+    global _has_forked_since
+    _has_forked_since = _has_started
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
 
 
 @functools.cache
@@ -47,7 +57,7 @@ def driver_version() -> int:
 
 def chips() -> list[Chip]:
     """The machine's GPUs. This asks the driver directly, since CuPy is slow to import."""
-    global _started_in
+    global _has_started
     refuse_after_fork()
     _require_driver(_OLDEST_DRIVER, "Lite")
     if (status := driver().cuInit(0)) == _NOT_INITIALISED:
@@ -58,7 +68,7 @@ def chips() -> list[Chip]:
         )
     if status:
         raise TargetError(f"the NVIDIA driver did not start (CUDA error {status}). Check nvidia-smi.")
-    _started_in = os.getpid()
+    _has_started = True
     count = ctypes.c_int()
     driver().cuDeviceGetCount(ctypes.byref(count))
     return [_describe(index) for index in range(count.value)]
