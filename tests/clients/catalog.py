@@ -101,6 +101,15 @@ CLIENTS = [
         expected=_reads_the_page,
     ),
     Client(
+        "rapidocr_onnxruntime",
+        "rapidocr-onnxruntime",
+        "onnx",
+        "PP-OCRv4 reads a page of 4 lines",
+        lambda: {"page": inputs.page()},
+        models=3,
+        expected=_reads_the_page,
+    ),
+    Client(
         "faster_whisper",
         "faster-whisper",
         "onnx",
@@ -117,6 +126,16 @@ CLIENTS = [
         expected=_hears_each_sentence,
     ),
     Client("piper", "piper-tts", "onnx", "speaks 2 sentences", lambda: {"model": inputs.voice()}),
+    Client(
+        "rapidocr_paddle",
+        "rapidocr-paddle",
+        "paddleocr2",
+        "PP-OCRv4 reads a page of 4 lines",
+        lambda: {"page": inputs.page()},
+        models=3,
+        expected=_reads_the_page,
+        stand_in="lite_paddle",
+    ),
     Client(
         "paddleocr2",
         "paddleocr",
