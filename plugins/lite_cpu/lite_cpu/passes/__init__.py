@@ -10,10 +10,11 @@ from lite_core.backend import Device
 from lite_core.graph import Graph, Node, rewrite
 from lite_core.toolkit import pipeline
 from lite_core.toolkit.chain import Chain
-from lite_cpu.passes import depth_first, pools, quantised, transposed, upsample_concat
+from lite_cpu.passes import depth_first, one_hot, pools, quantised, transposed, upsample_concat
 
 
 def optimise(graph: Graph, device: Device) -> None:
+    rewrite(graph, one_hot.as_gather, target="cpu")
     pipeline.lay_out(graph, "cpu")
     pipeline.simplify_layers(graph, "cpu")
     rewrite(graph, upsample_concat.fold_residual_into_scale, target="cpu")
