@@ -22,12 +22,15 @@ class ForkSafeLock:
 
     def call(self, work: Callable[..., T], *arguments: object) -> T:
         """Call `work` with the lock held. A cancel scope can end the wait for it."""
+        if not open_scopes.get():
+            with self._lock:
+                return work(*arguments)
         lock, attempts = self._lock, [False]
         try:
             while not attempts[-1]:
                 raise_if_cancelled()
                 # Not an assignment, since a signal handler could raise between it and `acquire`.
-                attempts += map(lock.acquire, [True], [_SECONDS_BETWEEN_CHECKS if open_scopes.get() else -1])
+                attempts += map(lock.acquire, [True], [_SECONDS_BETWEEN_CHECKS])
             return work(*arguments)
         finally:
             if attempts[-1]:
