@@ -2,7 +2,7 @@
 
 python -m benchmarks.clients [PROGRAM ...]
 
-Each side is a process of its own with the package's default threads, and they take turns.
+Each side is a process of its own with the same number of threads, and they take turns.
 """
 
 from __future__ import annotations

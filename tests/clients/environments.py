@@ -1,6 +1,7 @@
 """Cached environments of pinned packages, one for each file in requirements/.
 
-Each NAME.txt is compiled from its NAME.in by the command in its first lines.
+Each NAME.txt is compiled from its NAME.in by the command in its first lines. A pin keeps no local version,
+such as "+cpu", which only some indexes have.
 """
 
 import fcntl

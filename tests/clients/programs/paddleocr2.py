@@ -1,9 +1,14 @@
+import os
+
 import numpy as np
 from paddleocr import PaddleOCR
 
 
 def load(page, det, rec, cls):
-    engine = PaddleOCR(det_model_dir=det, rec_model_dir=rec, cls_model_dir=cls, use_angle_cls=True, show_log=False)
+    threads = {"enable_mkldnn": True, "cpu_threads": os.cpu_count()}  # without oneDNN it leaves Paddle at one thread
+    engine = PaddleOCR(
+        det_model_dir=det, rec_model_dir=rec, cls_model_dir=cls, use_angle_cls=True, show_log=False, **threads
+    )
 
     def read():
         [lines] = engine.ocr(page)

@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 from paddleocr import PaddleOCR
 
@@ -13,7 +15,7 @@ def load(page, models):
         use_textline_orientation=False,
         # By default Paddle 3.3.1 raises NotImplementedError on these models. It keeps oneDNN with its older IR.
         engine="paddle_static",
-        engine_config={"run_mode": "mkldnn", "enable_new_ir": False},
+        engine_config={"run_mode": "mkldnn", "enable_new_ir": False, "cpu_threads": os.cpu_count()},
     )
 
     def read():
