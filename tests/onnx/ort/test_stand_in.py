@@ -14,7 +14,7 @@ HIDE_THE_REAL_ONE = """
 import importlib.machinery, importlib.metadata, importlib.util, sys
 finder = importlib.machinery.PathFinder
 find_spec, find_distributions = finder.find_spec, finder.find_distributions
-finder.find_spec = lambda name, *rest: None if name == "onnxruntime" else find_spec(name, *rest)
+finder.find_spec = lambda name, *rest, **more: None if name == "onnxruntime" else find_spec(name, *rest, **more)
 finder.find_distributions = lambda context: () if context.name == "onnxruntime" else find_distributions(context)
 """
 WORKERS = """
