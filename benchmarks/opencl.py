@@ -23,8 +23,8 @@ import time
 start = time.perf_counter()
 import logging, sys, numpy as np, lite_core as lite
 builds = []
-logging.getLogger("lite_core.opencl").setLevel(logging.INFO)
-logging.getLogger("lite_core.opencl").addFilter(builds.append)
+logging.getLogger("lite_opencl").setLevel(logging.INFO)
+logging.getLogger("lite_opencl").addFilter(builds.append)
 lite.load(sys.argv[1], target="opencl", strict=True).run(np.zeros((1, 3, 640, 640), np.float32))
 print(f"first result {time.perf_counter() - start:.2f} s after the first import; {len(builds)} programs built")
 """

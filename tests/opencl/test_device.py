@@ -203,7 +203,7 @@ def test_a_second_process_builds_nothing(tmp_path):
 def builds_of(context, tmp_path, monkeypatch, caplog):
     """How many programs a new process would build for some kernels."""
     monkeypatch.setenv("LITE_CACHE_DIR", str(tmp_path))
-    caplog.set_level(logging.INFO, "lite_core.opencl")
+    caplog.set_level(logging.INFO, "lite_opencl")
 
     def count(*names):
         caplog.clear()

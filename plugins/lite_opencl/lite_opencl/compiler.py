@@ -18,7 +18,7 @@ from lite_opencl.driver import describe
 from lite_opencl.templates import Variant, read_source
 from lite_opencl.tuning import LARGEST_GROUP
 
-_log = logging.getLogger("lite_core.opencl")
+_log = logging.getLogger("lite_opencl")
 
 _MOST_KEPT_KERNELS = 2048
 _LOCAL_BYTES_PER_ITEM = 20  # the most local memory that any kernel but the tiled convolution needs
