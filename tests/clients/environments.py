@@ -65,5 +65,7 @@ def link_lite(folder):
     """With `folder` on its path, another interpreter has this checkout of Lite, and none of our other packages."""
     for package in _LITE:
         (folder / package).symlink_to(Path(importlib.util.find_spec(package).origin).parent)
-        metadata = next(file.locate().parent for file in importlib.metadata.files(package) if file.name == "METADATA")
+        # The first distribution of a name may be the egg-info that a build leaves in the checkout.
+        files = (file for found in importlib.metadata.distributions(name=package) for file in found.files or ())
+        metadata = next(file.locate().parent for file in files if file.name == "METADATA")
         (folder / metadata.name).symlink_to(metadata)
