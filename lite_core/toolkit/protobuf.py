@@ -6,7 +6,7 @@ The core does not depend on protobuf: a plugin that calls `message_classes` decl
 from collections.abc import Iterator
 from typing import Any
 
-__all__ = ["fields", "message_classes", "text"]
+__all__ = ["fields", "message_classes", "text", "varint"]
 
 
 def message_classes(**messages: str) -> dict[str, Any]:
@@ -42,23 +42,24 @@ def fields(message: memoryview) -> Iterator[tuple[int, int | memoryview, int]]:
     """
     position = 0
     while position < len(message):
-        tag, position = _varint(message, position)
+        tag, position = varint(message, position)
         if tag < 8 or tag & 7 not in (0, 1, 2, 5):
             raise ValueError(f"{tag} is not a field's tag")
         if tag & 7 == 0:
-            number, position = _varint(message, position)
+            number, position = varint(message, position)
             yield tag >> 3, number, position
             continue
-        length, start = _varint(message, position) if tag & 7 == 2 else (8 if tag & 7 == 1 else 4, position)
+        length, start = varint(message, position) if tag & 7 == 2 else (8 if tag & 7 == 1 else 4, position)
         if (position := start + length) > len(message):
             raise ValueError("a field is cut short")
         yield tag >> 3, message[start:position], position
 
 
-def _varint(message: memoryview, start: int) -> tuple[int, int]:
+def varint(data: bytes | memoryview, start: int) -> tuple[int, int]:
+    """The integer at `start`, and where it ends. Raises `ValueError` if it is cut short."""
     value = 0
-    for position in range(start, min(start + 10, len(message))):
-        byte = message[position]
+    for position in range(start, min(start + 10, len(data))):
+        byte = data[position]
         value |= (byte & 0x7F) << 7 * (position - start)
         if byte < 0x80:
             return value, position + 1

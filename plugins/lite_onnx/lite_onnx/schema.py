@@ -6,7 +6,7 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from lite_core import ModelError
+from lite_core import ModelError, raise_if_from_signal
 from lite_core.backend import Device
 from lite_core.toolkit.protobuf import message_classes
 from lite_onnx.messages import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
@@ -55,7 +55,8 @@ def parse(stream: BinaryIO) -> Messages:
     try:
         content, cuts = without_weights(stream)
         model = _MESSAGES["Model"].FromString(content)
-    except DecodeError:
+    except (DecodeError, ValueError) as error:
+        raise_if_from_signal(error)
         raise ModelError(_DAMAGED) from None
     if len(model.graphs) != 1:
         raise ModelError(f"the model is truncated or damaged: it has {len(model.graphs)} graphs, not one")

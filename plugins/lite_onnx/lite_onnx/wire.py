@@ -11,6 +11,8 @@ from typing import BinaryIO, NamedTuple
 
 from google.protobuf.message import DecodeError
 
+from lite_core.toolkit.protobuf import varint
+
 RAW_AT, FLOATS_AT = 536_870_901, 536_870_902
 """Fields of our own. Each takes the place of a tensor's data, and holds its offset in the file."""
 
@@ -36,7 +38,7 @@ class _Field(NamedTuple):
 def without_weights(stream: BinaryIO) -> tuple[bytes, list[range]]:
     """The model's message without the large tensors' data, and that data's ranges in the file.
 
-    Raises `DecodeError`.
+    Raises `DecodeError` or `ValueError` for a damaged file.
     """
     cuts: list[range] = []
     return _rewritten(stream, "Model", range(stream.seek(0, os.SEEK_END)), cuts, 0), cuts
@@ -75,12 +77,12 @@ def _fields(stream: BinaryIO, message: range, min_bytes: int) -> Iterator[_Field
     start = message.start
     while start < message.stop:
         header = _read(stream, start, start + 20)
-        tag, size = _varint(header, 0)
+        tag, size = varint(header, 0)
         length = 0
         if (wire_type := tag & 7) in _FIXED_SIZES:
             size += _FIXED_SIZES[wire_type]
         elif wire_type in (_INTEGER, _BYTES) and tag > 7:
-            value, size = _varint(header, size)
+            value, size = varint(header, size)
             length = value if wire_type == _BYTES else 0
         else:
             raise DecodeError
@@ -94,16 +96,6 @@ def _fields(stream: BinaryIO, message: range, min_bytes: int) -> Iterator[_Field
 def _read(stream: BinaryIO, start: int, stop: int) -> bytes:
     stream.seek(start)
     return stream.read(stop - start)
-
-
-def _varint(data: bytes, start: int) -> tuple[int, int]:
-    """Its value, and where it ends."""
-    value = 0
-    for position, byte in enumerate(data[start : start + 10]):
-        value |= (byte & 0x7F) << 7 * position
-        if byte < 0x80:
-            return value, start + position + 1
-    raise DecodeError
 
 
 def _encoded_varint(value: int) -> bytes:
