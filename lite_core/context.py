@@ -11,7 +11,6 @@ from lite_core.errors import InputError, TargetError
 from lite_core.signals import raise_if_from_signal
 from lite_core.types import canonical_target
 
-PRECISIONS = ("float32", "float16", "tf32")
 _MOST_THREADS = 1024
 
 
@@ -33,8 +32,8 @@ class Context:
     ) -> None:
         if not isinstance(target, str):
             raise InputError(f'a target is a name such as "cpu", not {target!r}')
-        if precision not in PRECISIONS:
-            raise InputError(f"precision must be one of {', '.join(PRECISIONS)}, not {precision!r}")
+        if not isinstance(precision, str):
+            raise InputError(f'a precision is a name such as "float32", not {precision!r}')
         if threads is not None and not (hasattr(threads, "__index__") and 0 < threads <= _MOST_THREADS):
             raise InputError(f"threads must be None or an integer from 1 to {_MOST_THREADS}, not {threads!r}")
         if not isinstance(keep_float32, list | tuple | Set) or not all(isinstance(op, str) for op in keep_float32):

@@ -20,6 +20,7 @@ class Kernel:
 
     A node goes to the kernel of highest `priority` that does not refuse it; Lite's own have 0 or less.
     The place's precision is matched against the node's first floating-point operand, or else its first.
+    That of a quantised op may also name the type of its integers.
     """
 
     ops: ClassVar[tuple[str, ...]]
@@ -56,6 +57,11 @@ class Kernel:
     def is_view(cls, node: Node) -> bool:
         """True if the result has the very bytes of the first input. They are then shared, and nothing is recorded."""
         return False
+
+    @classmethod
+    def precision_of(cls, node: Node, device: Any) -> str:
+        """What the kernel really computes the node in, such as "bfloat16", for `predictor.placement` to show."""
+        return _main_dtype(node).name
 
     def prepare(self) -> None:
         """Pack weights and compile, once. Constants are at `self.node.inputs[i].constant`."""
@@ -108,13 +114,17 @@ class CompositeKernel(Kernel):
         return node.param.expand(builder, *node.inputs)
 
 
+def _main_dtype(node: Node) -> np.dtype:
+    dtypes = [value.dtype for value in node.inputs] or [node.output.dtype]
+    return next((dtype for dtype in dtypes if dtype.kind == "f"), dtypes[0])
+
+
 def refusal(kernel: type[Kernel], node: Node) -> str | None:
     """`kernel.refuses`, after the conditions that the class declares."""
-    if kernel.place.precision != "any":
-        dtypes = [value.dtype for value in node.inputs] or [node.output.dtype]
-        dtype = next((dtype for dtype in dtypes if dtype.kind == "f"), dtypes[0])
-        if dtype != kernel.place.precision:
-            return f"takes {kernel.place.precision}, not {dtype}"
+    if (wanted := kernel.place.precision) != "any" and (dtype := _main_dtype(node)) != wanted:
+        quantised = node.param.quantised_operand
+        if quantised is None or node.inputs[quantised].dtype != wanted:
+            return f"takes {wanted}, not {dtype}"
     for position in kernel.constants:
         if position < len(node.inputs) and not node.inputs[position].is_constant:
             return f"input {position} is not a constant"

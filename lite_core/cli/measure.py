@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from lite_core import diagnostics
+from lite_core import diagnostics, plugins
 from lite_core.cli import files, saving
 from lite_core.cli.options import (
     Subparsers,
@@ -23,7 +23,6 @@ from lite_core.cli.options import (
     user_path,
 )
 from lite_core.cli.output import print_json, print_table, say, type_text
-from lite_core.context import PRECISIONS
 from lite_core.errors import InputError
 from lite_core.graph import Origin, Signature
 from lite_core.loading import read_model
@@ -92,13 +91,16 @@ def inspect_command(options: argparse.Namespace) -> int:
         say(f"metadata {key}: {value[:60]!r}" + "..." * (len(value) > 60))
     shapes = ", ".join(f"{name}={','.join(map(str, shape))}" for name, shape in found.shapes.items())
     say(f"{found.parameters:,} weights; {found.flops / 1e9:.4g} GFLOP at {shapes}\n")
-    counts = Counter((placed.op, placed.target, placed.kernel, placed.plugin) for placed in found.placement)
-    print_table(["op", "target", "kernel", "plugin", ">count"], [(*key, count) for key, count in counts.most_common()])
+    counts = Counter((p.op, p.target, p.precision, p.kernel, p.plugin) for p in found.placement)
+    columns = ["op", "target", "precision", "kernel"]
+    print_table([*columns, "plugin", ">count"], [(*key, count) for key, count in counts.most_common()])
     wanted = predictor.context.target
     if listed := [placed for placed in found.placement if options.ops or placed.target != wanted]:
         say("\nEvery op:" if options.ops else f"\nOps that do not run on {wanted}:")
-        rows = [(p.op, p.target, p.kernel, _origins_text(p.origins), "\n".join(p.refusals)) for p in listed]
-        print_table(["op", "target", "kernel", "in the model", "why others refused"], rows)
+        rows = [
+            (p.op, p.target, p.precision, p.kernel, _origins_text(p.origins), "\n".join(p.refusals)) for p in listed
+        ]
+        print_table([*columns, "in the model", "why others refused"], rows)
     return 0
 
 
@@ -154,11 +156,12 @@ def diff_command(options: argparse.Namespace) -> int:
     """Compare two targets or precisions, or passes on and off.
     Names the first op that diverges, or that gives NaN or infinity."""
     model, words = read_model(options.model), [word.strip() for word in options.against.split(",")]
-    if sum(word in PRECISIONS for word in words) > 1:
+    precisions = {name for target in plugins.installed().targets.values() for name in target.precisions}
+    if sum(word in precisions for word in words) > 1:
         raise InputError("--against takes one precision")
     baseline = {
-        "target": [word for word in words if word not in (*PRECISIONS, "no-passes")] or options.target,
-        "precision": next((word for word in words if word in PRECISIONS), "float32"),
+        "target": [word for word in words if word not in (*precisions, "no-passes")] or options.target,
+        "precision": next((word for word in words if word in precisions), "float32"),
         "optimize": "no-passes" not in words,
     }
     sample = files.one_sample(files.plan_calls(options, model.inputs), model.inputs, options)

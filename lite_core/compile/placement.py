@@ -35,9 +35,12 @@ class Placed:
     """The model's own operators that it stands for."""
     refusals: tuple[str, ...]
     """Why each kernel that was tried first did not take it."""
+    precision: str = ""
+    """What it really computes in, which may be more exact than the predictor's precision."""
 
     def __str__(self) -> str:
-        return f"{self.op} on {self.target} by {self.kernel} ({self.plugin}): {', '.join(map(str, self.origins))}"
+        origins = ", ".join(map(str, self.origins))
+        return f"{self.op} on {self.target} by {self.kernel} ({self.plugin}) in {self.precision}: {origins}"
 
 
 class Provider:
@@ -123,7 +126,8 @@ class Placer:
                 continue
             if node.kernel is not None and issubclass(node.kernel, Kernel):
                 plugin, refusals = self.providers[node.target].plugin_of[node.kernel], tuple(self._refusals(node))
-                yield Placed(node.op, node.target, node.kernel.__name__, plugin, node.origins, refusals)
+                precision = node.kernel.precision_of(node, self.device_of(node))
+                yield Placed(node.op, node.target, node.kernel.__name__, plugin, node.origins, refusals, precision)
 
     def _is_bookkeeping(self, node: Node) -> bool:
         return node.param.is_control or node in self._shape_arithmetic

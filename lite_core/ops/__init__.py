@@ -29,6 +29,15 @@ from lite_core.ops.movement import (
     TransposeParam,
 )
 from lite_core.ops.param import Param, resolve_axis
+from lite_core.ops.quantisation import (
+    BlockFormat,
+    DequantiseBlocksParam,
+    DequantiseParam,
+    QuantisationRangeParam,
+    QuantisedConvParam,
+    QuantisedFcParam,
+    QuantiseParam,
+)
 from lite_core.ops.recurrent import QuantisedLstmParam, RecurrentParam, SearchGrnnParam
 from lite_core.ops.reduction import ArgReduceParam, CumsumParam, LayerNormParam, ReduceParam, SoftmaxParam, TopKParam
 from lite_core.ops.resize import ResizeAxis, ResizeParam, cubic_weight
@@ -42,6 +51,7 @@ __all__ = [
     "ArrayLengthParam",
     "ArrayToTensorParam",
     "AttentionParam",
+    "BlockFormat",
     "CastParam",
     "ClipParam",
     "ConcatParam",
@@ -50,6 +60,8 @@ __all__ = [
     "CreateArrayParam",
     "CumsumParam",
     "DeformConvParam",
+    "DequantiseBlocksParam",
+    "DequantiseParam",
     "ElementwiseParam",
     "ExpandParam",
     "FcParam",
@@ -64,6 +76,10 @@ __all__ = [
     "Param",
     "PoolParam",
     "PutAlongAxisParam",
+    "QuantisationRangeParam",
+    "QuantiseParam",
+    "QuantisedConvParam",
+    "QuantisedFcParam",
     "QuantisedLstmParam",
     "RangeParam",
     "ReadFromArrayParam",

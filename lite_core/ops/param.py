@@ -38,6 +38,8 @@ class Param:
     """False for an op that must run on every call even though its inputs are constant."""
     takes_lod: ClassVar[bool] = False
     """Whether the last input is the first one's sequence offsets, which `launch` takes from its LoD."""
+    quantised_operand: ClassVar[int | None] = None
+    """The position of an input whose integer type a kernel's `Place` may name as its precision."""
 
     op: str = attrs.field(
         default=attrs.Factory(lambda param: next(iter(param.ops), ""), takes_self=True),

@@ -142,7 +142,7 @@ def _with_bias(y: np.ndarray, bias: tuple[np.ndarray, ...]) -> np.ndarray:
 
 
 @attrs.frozen(eq=False, repr=False)
-class _Convolution(_Sliding):
+class Convolution(_Sliding):
     groups: int = attrs.field(default=1, validator=positive, kw_only=True)
 
     def _check(self, x: TensorType, weight: TensorType, bias: TensorType | None, *, transposed: bool) -> Dim:
@@ -159,7 +159,7 @@ class _Convolution(_Sliding):
         return outputs
 
 
-class ConvParam(_Convolution):
+class ConvParam(Convolution):
     """Correlate with weight[out, in / groups, *window], over zero padding, and add the optional bias[out]."""
 
     ops = ("conv2d", "conv3d")
@@ -191,7 +191,7 @@ class ConvParam(_Convolution):
         return b.transpose(b.reshape(y, (batch, depth, *y.shape[1:])), (0, 2, 1, 3, 4))
 
 
-class ConvTransposeParam(_Convolution):
+class ConvTransposeParam(Convolution):
     """Transposed convolution with weight[in, out / groups, *window], and add the optional bias[out].
 
     The pads are cut from the result. A negative one extends it, which is how output padding is written.

@@ -273,8 +273,50 @@ def _recurrences(data: _Data) -> Iterator[Case]:
     yield Case(ops.SearchGrnnParam(5, 6), [x, data(3, 6, 5), data(3, 6, 6, scale=0.4)])
 
 
+def _quantised(data: _Data) -> Iterator[Case]:
+    rng = np.random.default_rng(8)
+
+    def integers(dtype: type[np.integer], *shape: int) -> np.ndarray:
+        return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+
+    def scales(*shape: int) -> np.ndarray:
+        return data(*shape, scale=0.01)
+
+    halves, step = np.arange(-700, 701, dtype=np.float32) / 8, np.array(0.25, np.float32)
+    yield Case(ops.QuantiseParam(), [halves, step, np.array(101, np.uint8)], name="ties to even")
+    away = ops.QuantiseParam((-127, 127), "away", multiplies=True)
+    yield Case(away, [halves, 1 / step, np.array(0, np.int8)], name="ties away from zero")
+    yield Case(ops.QuantiseParam(), [data(3, 5, 7), scales(5, 1), integers(np.int8, 5, 1)], name="per channel")
+    yield Case(ops.DequantiseParam(), [integers(np.uint8, 3, 37), step, np.array(9, np.uint8)])
+    yield Case(ops.DequantiseParam(), [integers(np.int8, 5, 7), scales(5, 1), integers(np.int8, 5, 1)], name="by row")
+    for name, x in [("both signs", data(3, 41)), ("positive", np.abs(data(70)) + 1), ("zeros", data(9) * 0)]:
+        yield Case(ops.QuantisationRangeParam(), [x], name=name)
+    formats = {
+        "8 bits": ops.BlockFormat(),
+        "8 bits in blocks": ops.BlockFormat(8, 16),
+        "4 bits": ops.BlockFormat(4, 32),
+        "2 bits": ops.BlockFormat(2, 16),
+        "a codebook": ops.BlockFormat(4, 64, data(16).tolist()),
+    }
+    for name, packing in formats.items():
+        blocks = packing.blocks(depth := 88)
+        zero_points = integers(np.uint8, 21, blocks) >> 8 - packing.bits
+        weights = [
+            integers(np.uint8, 21, blocks * (packing.block_size or depth) * packing.bits // 8),
+            scales(21, blocks),
+        ]
+        weights.append(np.zeros((1, 1), np.uint8) if packing.codebook else zero_points)
+        yield Case(ops.DequantiseBlocksParam(packing, depth), weights, name=name)
+        for rows in (1, 19):
+            yield Case(ops.QuantisedFcParam(packing), [data(rows, depth), *weights, data(21)], name=f"{name}, {rows}")
+    for groups in (1, 12):
+        weights = [integers(np.int8, 12, 12 // groups, 3, 3), scales(12), integers(np.int8, 12) // 8, data(12)]
+        conv = ops.QuantisedConvParam(groups=groups, **_geometry(2, 1))
+        yield Case(conv, [data(2, 12, 9, 7), *weights], name=f"{groups} groups")
+
+
 @functools.cache
 def conformance_cases() -> tuple[Case, ...]:
     """Cases for the core's ops, the same on every call. Each is judged by the op's NumPy reference."""
     groups = (_elementwise, _movement, _reductions, _products, _images, _volumes_and_sampling, _recurrences)
-    return tuple(case for group in groups for case in group(_Data()))
+    return tuple(case for group in (*groups, _quantised) for case in group(_Data()))

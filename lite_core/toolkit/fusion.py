@@ -20,6 +20,8 @@ __all__ = ["MOST_OPERANDS", "MOST_STEPS", "FusedParam", "layer_of"]
 MOST_OPERANDS = 8
 MOST_STEPS = 32
 
+_LAYERS = ("conv2d", "conv2d_transpose", "fc", "matmul", "layer_norm", "rms_norm", "quantised_conv2d", "quantised_fc")
+
 _T = TypeVar("_T")
 
 
@@ -27,7 +29,7 @@ _T = TypeVar("_T")
 class FusedParam(Param):
     """A layer whose result goes through a chain as input 0. Inputs: the layer's, then the chain's others."""
 
-    ops = tuple(f"fused_{op}" for op in ("conv2d", "conv2d_transpose", "fc", "matmul", "layer_norm", "rms_norm"))
+    ops = tuple(f"fused_{op}" for op in _LAYERS)
 
     layer: Param
     epilogue: Chain
