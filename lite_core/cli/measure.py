@@ -6,6 +6,7 @@ import argparse
 import contextlib
 import itertools
 import json
+import operator
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -91,15 +92,14 @@ def inspect_command(options: argparse.Namespace) -> int:
         say(f"metadata {key}: {value[:60]!r}" + "..." * (len(value) > 60))
     shapes = ", ".join(f"{name}={','.join(map(str, shape))}" for name, shape in found.shapes.items())
     say(f"{found.parameters:,} weights; {found.flops / 1e9:.4g} GFLOP at {shapes}\n")
-    counts = Counter((p.op, p.target, p.precision, p.kernel, p.plugin) for p in found.placement)
     columns = ["op", "target", "precision", "kernel"]
+    kind = operator.attrgetter(*columns)
+    counts = Counter((*kind(placed), placed.plugin) for placed in found.placement)
     print_table([*columns, "plugin", ">count"], [(*key, count) for key, count in counts.most_common()])
     wanted = predictor.context.target
     if listed := [placed for placed in found.placement if options.ops or placed.target != wanted]:
         say("\nEvery op:" if options.ops else f"\nOps that do not run on {wanted}:")
-        rows = [
-            (p.op, p.target, p.precision, p.kernel, _origins_text(p.origins), "\n".join(p.refusals)) for p in listed
-        ]
+        rows = [(*kind(p), _origins_text(p.origins), "\n".join(p.refusals)) for p in listed]
         print_table([*columns, "in the model", "why others refused"], rows)
     return 0
 

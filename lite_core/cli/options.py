@@ -63,9 +63,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--target", type=_targets, default="cpu", help="cpu (default), host, auto, one of `lite plugins`, or a list"
     )
-    parser.add_argument(
-        "--precision", default="float32", help="float32 (default), or one that `lite plugins` lists for the target"
-    )
+    parser.add_argument("--precision", default="float32", help="float32 (default), or one that `lite plugins` lists")
     parser.add_argument("--threads", type=positive, help="for cpu; by default, the cores that the process may use")
     parser.add_argument("--strict", action="store_true", help="fail rather than run an op on another target")
     parser.add_argument(

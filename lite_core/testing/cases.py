@@ -301,10 +301,8 @@ def _quantised(data: _Data) -> Iterator[Case]:
     for name, packing in formats.items():
         blocks = packing.blocks(depth := 88)
         zero_points = integers(np.uint8, 21, blocks) >> 8 - packing.bits
-        weights = [
-            integers(np.uint8, 21, blocks * (packing.block_size or depth) * packing.bits // 8),
-            scales(21, blocks),
-        ]
+        row_bytes = blocks * (packing.block_size or depth) * packing.bits // 8
+        weights = [integers(np.uint8, 21, row_bytes), scales(21, blocks)]
         weights.append(np.zeros((1, 1), np.uint8) if packing.codebook else zero_points)
         yield Case(ops.DequantiseBlocksParam(packing, depth), weights, name=name)
         for rows in (1, 19):

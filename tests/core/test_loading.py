@@ -69,7 +69,7 @@ def test_a_folder_may_have_spaces_and_chinese_in_its_name(tmp_path):
         ({"target": []}, "empty"),
         ({"target": "host:1"}, "one device"),
         ({"precision": "float16"}, 'target "cpu" has no float16'),
-        ({"precision": "half"}, "precision must be one of"),
+        ({"precision": "half"}, "no half precision; it offers float32"),
         ({"threads": 0}, "threads must be"),
         ({"threads": 1.5}, "threads must be"),
     ],
