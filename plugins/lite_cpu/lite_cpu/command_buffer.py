@@ -32,6 +32,7 @@ _ITEMS = {
     "QuantisedLstm": {"directions": "Direction"},
     "Copy": {"axes": "Axis"},
     "Gather": {"axes": "Axis", "coordinates": "OperandAxis"},
+    "PluginCall": {"buffers": "Pointer", "integers": "Integer", "reals": "Real"},
     "WriteIntegers": {"values": "Integer"},
 }
 
@@ -61,8 +62,8 @@ class CommandBuffer:
 
     def __init__(self) -> None:
         self.words: list[Dim] = []
-        self.kept: list[np.ndarray] = []
-        """The memories whose addresses are among the words."""
+        self.kept: list[object] = []
+        """The memories and functions whose addresses are among the words."""
 
     def append(self, command: str, fields: Record) -> None:
         start = len(self.words)

@@ -19,7 +19,7 @@ extern const InstructionSet AVX512, AVX2, BASELINE;
 const InstructionSet *const *detect_processor(void);
 extern bool has_avx512_vnni;
 
-CommandKernel run_layers, run_copy, run_gather, run_write_integers, run_write_range;
+CommandKernel run_layers, run_copy, run_gather, run_write_integers, run_write_range, run_plugin_call;
 
 // target[column][row] = source[row][column] for 4-byte elements.
 void transpose_words(void *target, Int target_stride, const void *source, Int source_stride, Int rows, Int columns);

@@ -14,11 +14,11 @@ CONSTANTS(OP_LOAD, OP_STORE, OP_CONSTANT, OP_CAST, OP_WHERE, OP_CLIP, OP_MULTIPL
           OP_RELU, OP_ABS, OP_NEGATIVE, OP_SIGN, OP_FLOOR, OP_CEIL, OP_ROUND, OP_SQRT, OP_RSQRT,
           OP_EXP, OP_EXPM1, OP_LOG, OP_LOG1P, OP_ERF, OP_SIGMOID, OP_SILU, OP_SOFTPLUS, OP_MISH, OP_HARD_SWISH,
           OP_GELU, OP_GELU_TANH, OP_SIN, OP_COS, OP_TAN, OP_SINH, OP_COSH, OP_TANH,
-          OP_ASIN, OP_ACOS, OP_ATAN, OP_ASINH, OP_ACOSH, OP_ATANH)
+          OP_ASIN, OP_ACOS, OP_ATAN, OP_ASINH, OP_ACOSH, OP_ATANH, OP_CALL)
 
 // target = op(a, b, c) on registers of `type`. A load reads operand `immediate`, and a store writes register `a` to
 // it; operand -1 is the output of the layer that owns the chain. A cast converts from the type `immediate`.
-// A constant's `immediate` is its bits, as a register holds them.
+// A constant's `immediate` is its bits, as a register holds them. A call's is the address of a `LiteElementwise`.
 RECORD(Instruction, Int op, type, target, a, b, c, immediate;)
 RECORD(OperandAxis, Int size, stride;)
 RECORD(Operand, Address data; List axes;)
@@ -106,12 +106,17 @@ RECORD(Integer, Int value;)
 RECORD(WriteIntegers, Address out; Int type; List values;)
 RECORD(WriteRange, Address out; Int count;)
 
+// `function` is the address of another plugin's `LiteKernel`. It gets [0, count) in chunks, cut at multiples of `grain`.
+RECORD(Pointer, Address to;)
+RECORD(Real, double value;)
+RECORD(PluginCall, Int function, count, grain, scratch_bytes; List buffers, integers, reals;)
+
 CONSTANTS(COMMAND_ELEMENTWISE, COMMAND_LAYERS, COMMAND_PACK, COMMAND_WINOGRAD_WEIGHTS, COMMAND_RESIZE, COMMAND_MATMUL,
           COMMAND_ATTENTION, COMMAND_REDUCE, COMMAND_SOFTMAX, COMMAND_NORMALISE, COMMAND_RECURRENT, COMMAND_COPY,
           COMMAND_GATHER, COMMAND_WRITE_INTEGERS, COMMAND_WRITE_RANGE, COMMAND_GRID_SAMPLE, COMMAND_QUANTISED_LSTM,
-          COMMAND_COUNT)
+          COMMAND_PLUGIN_CALL, COMMAND_COUNT)
 
 // A command buffer is a sequence of these, each followed by its command and that command's lists.
 RECORD(Header, Int command, words;)
 
-CONSTANTS(FAULT_NONE, FAULT_MEMORY, FAULT_INDEX, FAULT_SEQUENCE, FAULT_CANCELLED, FAULT_FORKED)
+CONSTANTS(FAULT_NONE, FAULT_MEMORY, FAULT_INDEX, FAULT_SEQUENCE, FAULT_CANCELLED, FAULT_FORKED, FAULT_PLUGIN)

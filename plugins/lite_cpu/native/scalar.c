@@ -4,6 +4,8 @@
 
 #include "scalar.h"
 
+#include "plugin_functions.h"
+
 ALWAYS_INLINE float from_half(uint16_t half) {
     int32_t size = half & 0x7fff;
     union {
@@ -291,6 +293,10 @@ ALWAYS_INLINE void map_elements(const Int op, const Int type, void *target, Regi
 void run_scalar_instruction(const Instruction *instruction, const Register *registers, void *target, Int count) {
     Register a = registers[instruction->a], b = registers[instruction->b], c = registers[instruction->c];
     Int op = instruction->op, type = instruction->type;
+    if (op == OP_CALL) {
+        call_elementwise(instruction, registers, target, count);
+        return;
+    }
     if (op == OP_CAST) {
         cast(target, type, a, instruction->immediate, count);
         return;

@@ -52,6 +52,7 @@
         [COMMAND_NORMALISE] = run_normalise,                 \
         [COMMAND_RECURRENT] = run_recurrent,                 \
         [COMMAND_QUANTISED_LSTM] = run_quantised_lstm,       \
+        [COMMAND_PLUGIN_CALL] = run_plugin_call,             \
         [COMMAND_COPY] = run_copy,                           \
         [COMMAND_GATHER] = run_gather,                       \
         [COMMAND_WRITE_INTEGERS] = run_write_integers,       \
