@@ -31,15 +31,19 @@ _FEWEST_BYTES = 1024
 _SAMPLES = 32
 
 
-def packed_weight(weight: Value, device: Device, layout: Hashable, arrange: Arrange) -> View:
+def packed_weight(
+    weight: Value, device: Device, layout: Hashable, arrange: Arrange, restore: Arrange | None = None
+) -> View:
     """A constant on the device as `arrange` lays it out. It takes the place of the original, which is freed.
 
     `arrange` may only move elements and add zeros, and is also given uint32 positions, to undo it. It must not hold on
-    to the original. `layout` names all that it depends on.
+    to the original. `layout` names all that it depends on. An `arrange` that changes elements comes with
+    `restore`, which gives the original from the packed array.
     """
     packed = weight.prepared((device, layout), lambda: _stored_on(device, arrange(weight.constant)))
     if isinstance(weight, _StoredWeight):
-        weight.replace_by(functools.partial(_unpacked, packed, arrange, weight.type.shape))
+        undo = restore or functools.partial(_unpacked, arrange, weight.type.shape)
+        weight.replace_by(lambda: undo(packed.numpy(copy=False)))
     return View.of_memory(packed.memory, TensorType(packed.dtype, packed.shape))
 
 
@@ -58,11 +62,11 @@ def _stored_on(device: Device, array: np.ndarray) -> Tensor:
     return Tensor(array.shape, array.dtype, device, memory)
 
 
-def _unpacked(packed: Tensor, arrange: Arrange, shape: tuple[int, ...]) -> np.ndarray:
+def _unpacked(arrange: Arrange, shape: tuple[int, ...], packed: np.ndarray) -> np.ndarray:
     """Arranging the numbers from 1 up shows where each element went. The padding gets 0."""
     positions = arrange(np.arange(1, math.prod(shape) + 1, dtype=np.uint32).reshape(shape)).view(np.uint32)
     elements = np.empty(math.prod(shape) + 1, packed.dtype)
-    elements[positions] = packed.numpy(copy=False)
+    elements[positions] = packed
     return elements[1:].reshape(shape)
 
 

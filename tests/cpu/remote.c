@@ -3,10 +3,11 @@
 #include <pthread.h>
 #include <stdio.h>
 
+#include "byte_gemm.h"
 #include "instruction_sets.h"
 
 typedef struct {
-    Int instruction_set, threads, constants, blocks;
+    Int instruction_set, extensions, threads, constants, blocks;
 } Request;
 
 typedef struct {
@@ -35,7 +36,7 @@ static void *replay_run(void *argument) {
     uintptr_t regions[run->request.blocks];
     for (Int i = 0; i < run->request.blocks; i++) regions[i] = i == commands ? 0 : (uintptr_t)run->blocks[i];
     Call call = {run->set, regions + commands, run->request.threads, .fault = &run->fault,
-                 .poll = count_down, .poll_argument = run};
+                 .poll = count_down, .poll_argument = run, .extensions = run->request.extensions};
     replay(&call, run->blocks[commands], run->sizes[commands] / sizeof(Int), NULL);
     return NULL;
 }
@@ -52,12 +53,29 @@ static void replay_twice(Run *run) {
     for (Int i = 0; i < run->request.blocks; i++) free(copies[i]);
 }
 
+// Two lines of JSON: what the extension's `instruction_sets` and `byte_gemms` return.
+static void describe(const InstructionSet *const *sets) {
+#ifdef MODEL_EXTENSIONS
+    const Int extensions = ~(Int)(ARM_DOTPROD | ARM_I8MM);
+#else
+    const Int extensions = detected_extensions & (request_amx() ? -1 : ~(Int)(AMX_INT8 | AMX_BF16));
+#endif
+    for (int i = 0; sets[i]; i++)
+        printf("%s[\"%s\", %ld, %ld, %ld, %ld]", i ? ", " : "[", sets[i]->name, sets[i]->extensions & extensions,
+               sets[i]->lanes, sets[i]->most_paired_columns, sets[i]->most_integers_per_word());
+    puts("]");
+    for (int i = 0; BYTE_GEMMS[i]; i++) {
+        const ByteGemm *gemm = BYTE_GEMMS[i];
+        printf("%s[\"%s\", \"%s\", %ld, %ld, %ld, %ld, %ld, %d]", i ? ", " : "[", gemm->name, gemm->instruction_set,
+               gemm->extensions, gemm->panel_columns, gemm->column_granule, gemm->depth_granule, gemm->interleaved,
+               gemm->has_plans);
+    }
+    puts("]");
+}
+
 int main(int count, char **arguments) {
     const InstructionSet *const *sets = detect_processor();
-    for (int i = 0; sets[i]; i++)
-        printf("%s[\"%s\", %d, %d, %d]", i ? ", " : "[", sets[i]->name, (int)sets[i]->lanes,
-               (int)sets[i]->most_paired_columns, (int)sets[i]->most_integers_per_word());
-    puts("]");
+    describe(sets);
     while (fflush(stdout) == 0) {
         Request *request = receive(sizeof *request);
         void *blocks[request->blocks];

@@ -29,7 +29,7 @@ def _address(buffer, view):
 
 def pytest_configure(config):
     process = subprocess.Popen(shlex.split(config.getoption("kernels")), stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-    sets = json.loads(process.stdout.readline())
+    sets, byte_gemms = (json.loads(process.stdout.readline()) for _ in range(2))
 
     def receive(nbytes):
         if len(data := process.stdout.read(nbytes)) < nbytes:
@@ -39,7 +39,8 @@ def pytest_configure(config):
     def replay(program, bound, memories, seconds=None):
         buffer = program._buffer_for(bound)
         blocks = [array.reshape(-1).view(np.uint8) for array in (*program._kept[::-1], buffer, *memories)]
-        header = [program._processor.instruction_set, program._processor.threads, len(program._kept), len(blocks)]
+        chosen = program._processor
+        header = [chosen.instruction_set, chosen.extensions, chosen.threads, len(program._kept), len(blocks)]
         process.stdin.writelines([np.array(header + [block.size for block in blocks]), *blocks])
         process.stdin.flush()
         fault = np.frombuffer(receive(32), np.int64).tolist()
@@ -52,4 +53,5 @@ def pytest_configure(config):
 
     commands.run_once = lambda processor, buffer, node: replay(CpuProgram(processor, buffer, [node]), b"", [])
     processor.instruction_sets, CommandBuffer._address, CpuProgram.replay = lambda: sets, _address, replay
+    processor.byte_gemms, processor.request_amx = lambda: byte_gemms, lambda: True
     config.add_cleanup(process.communicate)

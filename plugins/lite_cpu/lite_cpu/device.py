@@ -23,7 +23,7 @@ class CpuDevice(Device):
         cores = usable_cores()
         threads = min(options.threads or cores, cores)  # more threads than cores could only wait for each other
         self.processor = Processor.detect(threads)
-        super().__init__("cpu", f"{model_name()}, {self.processor.instruction_set_name}, {threads} of {cores} threads")
+        super().__init__("cpu", f"{model_name()}, {self.processor.description}, {threads} of {cores} threads")
         weakref.finalize(self, free_workspaces).atexit = False
 
     def allocate_arena(self, nbytes: int) -> np.ndarray:

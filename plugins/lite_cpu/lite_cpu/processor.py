@@ -13,19 +13,40 @@ from pathlib import Path, PurePosixPath
 import attrs
 
 from lite_core import TargetError, raise_if_from_signal
-from lite_cpu._native import instruction_sets
+from lite_cpu._native import EXTENSION_NAMES, byte_gemms, instruction_sets, request_amx
 
 _QUOTA_FILES = {"cgroup": ("cpu.cfs_quota_us", "cpu.cfs_period_us"), "cgroup2": ("cpu.max",)}
+_EXTENSION_BITS = {name: 1 << position for position, name in enumerate(EXTENSION_NAMES.split())}
+
+
+@attrs.frozen
+class ByteGemm:
+    """An implementation of the byte GEMM. native/byte_gemm.h describes the fields."""
+
+    index: int
+    name: str
+    instruction_set: str
+    extensions: int
+    panel_columns: int
+    column_granule: int
+    depth_granule: int
+    interleaved: int
+    has_plans: int
+
+    def padded_depth(self, depth: int) -> int:
+        return depth + -depth % (self.interleaved if depth < self.depth_granule else self.depth_granule)
 
 
 @attrs.define
 class Processor:
-    """The instruction set that the kernels use, and the number of threads."""
+    """The instruction set and the extensions that the kernels use, and the number of threads."""
 
     threads: int
     instruction_set: int
     """Its index among those that the extension lists. The fields below describe it."""
     instruction_set_name: str
+    extensions: int
+    """A set of the bits in native/extensions.h."""
     lanes: int
     """How many floats a vector holds."""
     most_paired_columns: int
@@ -35,14 +56,45 @@ class Processor:
 
     @classmethod
     def detect(cls, threads: int) -> Processor:
-        """With the best instruction set, unless LITE_CPU_INSTRUCTIONS names another."""
+        """With the best instruction set and all its extensions, unless LITE_CPU_INSTRUCTIONS says otherwise."""
         sets = instruction_sets()
         names = [name for name, *_ in sets]
-        wanted = os.environ.get("LITE_CPU_INSTRUCTIONS") or names[0]
+        wanted, *unwanted = (os.environ.get("LITE_CPU_INSTRUCTIONS") or names[0]).split("-")
         if wanted not in names:
             raise TargetError(f'this processor has the instruction sets {", ".join(names)}, not "{wanted}"')
         index = names.index(wanted)
-        return cls(threads, index, *sets[index])
+        processor = cls(threads, index, *sets[index])
+        for word in unwanted:
+            processor.extensions &= ~_extensions_called(word)
+        return processor
+
+    @property
+    def description(self) -> str:
+        return " + ".join([self.instruction_set_name, *extension_names(self.extensions)])
+
+    def has(self, extension: str) -> bool:
+        """Whether kernels may use it. AMX needs the system's permission, so ask only when about to use it."""
+        return bool(self.extensions & _EXTENSION_BITS[extension]) and (not extension.startswith("amx") or request_amx())
+
+    def byte_gemms(self) -> Iterator[ByteGemm]:
+        """Those that the kernels may use, best first. There is always one."""
+        for index, fields in enumerate(byte_gemms()):
+            gemm = ByteGemm(index, *fields)
+            if gemm.instruction_set == self.instruction_set_name and all(
+                map(self.has, extension_names(gemm.extensions))
+            ):
+                yield gemm
+
+
+def extension_names(extensions: int) -> list[str]:
+    return [name for name, bit in _EXTENSION_BITS.items() if extensions & bit]
+
+
+def _extensions_called(word: str) -> int:
+    """A whole name stands for one extension, and a part, such as "vnni" or "amx", for all that have it."""
+    if bits := sum(bit for name, bit in _EXTENSION_BITS.items() if word in (name, *name.split("_"))):
+        return bits
+    raise TargetError(f'LITE_CPU_INSTRUCTIONS can leave out {", ".join(_EXTENSION_BITS)}, not "{word}"')
 
 
 def usable_cores(root: Path = Path("/")) -> int:

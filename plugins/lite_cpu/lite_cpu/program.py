@@ -49,8 +49,8 @@ class CpuProgram(Program):
 
     def replay(self, bound: bytes, memories: list[np.ndarray], seconds: np.ndarray | None = None) -> None:
         processor, buffer = self._processor, self._buffer_for(bound)
-        instruction_set, threads = processor.instruction_set, processor.threads
-        fault = replay(instruction_set, threads, buffer, tuple(memories), seconds, self._quick_bytes, cancel_flags())
+        index, extensions, threads = processor.instruction_set, processor.extensions, processor.threads
+        fault = replay(index, extensions, threads, buffer, tuple(memories), seconds, self._quick_bytes, cancel_flags())
         if fault is not None:
             raise _explain(self._nodes, *fault)
 
@@ -63,7 +63,7 @@ class CpuProgram(Program):
 def run_once(processor: Processor, buffer: CommandBuffer, node: Node) -> None:
     """Run a command on constants. It has no open sizes to bind."""
     words = np.array(buffer.words, np.int64)
-    if fault := replay(processor.instruction_set, processor.threads, words, (), None, None, None):
+    if fault := replay(processor.instruction_set, processor.extensions, processor.threads, words, (), None, None, None):
         raise _explain([node], *fault)
 
 

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "commands.h"
+#include "extensions.h"
 #include "float_state.h"
 #include "pool.h"
 
@@ -21,6 +22,7 @@ typedef struct {
     Fault *fault;
     Int (*poll)(void *argument);  // gives a fault's code to stop the call with, or FAULT_NONE; it may be NULL
     void *poll_argument;
+    Int extensions;  // that the kernels may use
 } Call;
 
 typedef void CommandKernel(const Call *call, const void *command);

@@ -5,6 +5,7 @@
 
 typedef struct InstructionSet {
     const char *name;
+    Int extensions;  // that its kernels can use
     Int lanes, most_paired_columns;
     Int (*most_integers_per_word)(void);  // 0 where integer products would be no faster than floats
     Int (*panel_count)(Int columns);
@@ -15,9 +16,8 @@ typedef struct InstructionSet {
 
 extern const InstructionSet AVX512, AVX2, BASELINE;
 
-// Those that this processor can run, best first and ending in NULL. Also fills in `cache_sizes` and the flag below.
+// Those that this processor can run, best first and ending in NULL. Also fills in `cache_sizes` and `detected_extensions`.
 const InstructionSet *const *detect_processor(void);
-extern bool has_avx512_vnni;
 
 CommandKernel run_layers, run_copy, run_gather, run_write_integers, run_write_range, run_plugin_call;
 

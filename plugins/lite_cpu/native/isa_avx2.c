@@ -6,18 +6,10 @@
 
 #include "scalar.h"
 
-#if defined(__clang__)
-#pragma clang attribute push(__attribute__((target("avx2,fma,f16c"))), apply_to = function)
-#else
-#pragma GCC target("avx2,fma,f16c")
-#endif
-
+BEGIN_TARGET(AVX2_FEATURES)
 #include "vectors/avx2.h"
 #include "kernels/all.h"
+END_TARGET
 
-#if defined(__clang__)
-#pragma clang attribute pop
-#endif
-
-const InstructionSet AVX2 = INSTRUCTION_SET("avx2");
+const InstructionSet AVX2 = INSTRUCTION_SET("avx2", AVX_VNNI);
 #endif

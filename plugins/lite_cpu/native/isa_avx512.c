@@ -6,19 +6,10 @@
 
 #include "scalar.h"
 
-#if defined(__clang__)
-#pragma clang attribute push(__attribute__((target("avx2,fma,avx512f,avx512dq,avx512vl,avx512bw"))), \
-                             apply_to = function)
-#else
-#pragma GCC target("avx2,fma,avx512f,avx512dq,avx512vl,avx512bw")
-#endif
-
+BEGIN_TARGET(AVX512_FEATURES)
 #include "vectors/avx512.h"
 #include "kernels/all.h"
+END_TARGET
 
-#if defined(__clang__)
-#pragma clang attribute pop
-#endif
-
-const InstructionSet AVX512 = INSTRUCTION_SET("avx512");
+const InstructionSet AVX512 = INSTRUCTION_SET("avx512", AVX512_VNNI | AVX512_BF16 | AMX_INT8 | AMX_BF16);
 #endif

@@ -16,4 +16,4 @@
 
 #include "kernels/all.h"
 
-const InstructionSet BASELINE = INSTRUCTION_SET(BASELINE_NAME);
+const InstructionSet BASELINE = INSTRUCTION_SET(BASELINE_NAME, ARM_DOTPROD | ARM_I8MM);

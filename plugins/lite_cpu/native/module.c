@@ -5,6 +5,7 @@
 #include <malloc.h>
 #endif
 
+#include "byte_gemm.h"
 #include "instruction_sets.h"
 
 #undef RECORD
@@ -74,11 +75,11 @@ static PyObject *replay_on(Call *call, Buffers *buffers, uintptr_t *addresses, c
 }
 
 static PyObject *replay_commands(PyObject *module, PyObject *arguments) {
-    int set, threads;
+    int set, extensions, threads;
     Arguments given = {.seconds_left = INFINITY};
     PyObject *scopes;
-    if (!PyArg_ParseTuple(arguments, "iiOO!OOO", &set, &threads, &given.commands, &PyTuple_Type, &given.memories,
-                          &given.seconds, &given.quick_bytes, &scopes))
+    if (!PyArg_ParseTuple(arguments, "iiiOO!OOO", &set, &extensions, &threads, &given.commands, &PyTuple_Type,
+                          &given.memories, &given.seconds, &given.quick_bytes, &scopes))
         return NULL;
     if (scopes != Py_None && !PyArg_ParseTuple(scopes, "O!d", &PyTuple_Type, &given.flags, &given.seconds_left))
         return NULL;
@@ -87,7 +88,7 @@ static PyObject *replay_commands(PyObject *module, PyObject *arguments) {
     Py_ssize_t count = PyTuple_Size(given.memories) + (given.flags ? PyTuple_Size(given.flags) : 0);
     Buffers buffers = {PyMem_Malloc((count + 3) * sizeof(Py_buffer))};
     uintptr_t *addresses = PyMem_Malloc((count + 1) * sizeof *addresses);
-    Call call = {.instruction_set = supported[set], .threads = threads};
+    Call call = {.instruction_set = supported[set], .extensions = extensions, .threads = threads};
     PyObject *result = buffers.views && addresses ? replay_on(&call, &buffers, addresses, &given) : PyErr_NoMemory();
     while (buffers.count) PyBuffer_Release(&buffers.views[--buffers.count]);
     PyMem_Free(buffers.views);
@@ -99,12 +100,29 @@ static PyObject *list_instruction_sets(PyObject *module, PyObject *unused) {
     PyObject *sets = PyList_New(supported_count);
     for (Int i = 0; sets && i < supported_count; i++) {
         const InstructionSet *set = supported[i];
-        PyObject *entry = Py_BuildValue("siii", set->name, (int)set->lanes, (int)set->most_paired_columns,
+        PyObject *entry = Py_BuildValue("siiii", set->name, (int)(set->extensions & detected_extensions),
+                                        (int)set->lanes, (int)set->most_paired_columns,
                                         (int)set->most_integers_per_word());
         if (!entry || PyList_SetItem(sets, i, entry) < 0) Py_CLEAR(sets);
     }
     return sets;
 }
+
+static PyObject *list_byte_gemms(PyObject *module, PyObject *unused) {
+    Int count = 0;
+    while (BYTE_GEMMS[count]) count++;
+    PyObject *gemms = PyList_New(count);
+    for (Int i = 0; gemms && i < count; i++) {
+        const ByteGemm *gemm = BYTE_GEMMS[i];
+        PyObject *entry = Py_BuildValue("ssiiiiii", gemm->name, gemm->instruction_set, (int)gemm->extensions,
+                                        (int)gemm->panel_columns, (int)gemm->column_granule, (int)gemm->depth_granule,
+                                        (int)gemm->interleaved, (int)gemm->has_plans);
+        if (!entry || PyList_SetItem(gemms, i, entry) < 0) Py_CLEAR(gemms);
+    }
+    return gemms;
+}
+
+static PyObject *ask_for_amx(PyObject *module, PyObject *unused) { return PyBool_FromLong(request_amx()); }
 
 static PyObject *free_workspaces(PyObject *module, PyObject *unused) {
     workspace_free_all();
@@ -126,6 +144,8 @@ static PyMethodDef METHODS[] = {
     {"free_workspaces", free_workspaces, METH_NOARGS, "Give every thread's workspace back to the system."},
     {"trim_heap", trim_heap, METH_NOARGS, "Give the pages of freed malloc blocks back to the system."},
     {"instruction_sets", list_instruction_sets, METH_NOARGS, "Name, lanes and packing limits of each usable set."},
+    {"byte_gemms", list_byte_gemms, METH_NOARGS, "Name, needs and packed layout of each byte GEMM."},
+    {"request_amx", ask_for_amx, METH_NOARGS, "Ask the system to let this process use AMX. Returns whether it may."},
     {NULL},
 };
 
@@ -137,5 +157,6 @@ PyMODINIT_FUNC PyInit__native(void) {
     while (supported[supported_count]) supported_count++;
     PyObject *module = PyModule_Create(&MODULE);
     if (module && PyModule_AddStringConstant(module, "DECLARATIONS", DECLARATIONS) < 0) Py_CLEAR(module);
+    if (module && PyModule_AddStringConstant(module, "EXTENSION_NAMES", EXTENSION_NAMES) < 0) Py_CLEAR(module);
     return module;
 }

@@ -1,9 +1,10 @@
-// What the processor offers: its caches, and the instruction sets that both it and the operating system support.
+// What the processor offers: its caches, and the instruction sets and extensions that the operating system supports too.
 #include <unistd.h>
 
 #include "instruction_sets.h"
 
 CacheSizes cache_sizes = {.level1 = 32 << 10, .level2 = 512 << 10};
+Int detected_extensions;
 
 static void read_cache_sizes(void) {
 #ifdef _SC_LEVEL2_CACHE_SIZE
@@ -15,10 +16,13 @@ static void read_cache_sizes(void) {
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#include <sys/syscall.h>
 
-enum { YMM_STATE = 0x06, ZMM_STATE = 0xe0 };  // the bits of XCR0
-
-bool has_avx512_vnni;
+enum { YMM_STATE = 0x06, ZMM_STATE = 0xe0, TILE_STATE = 0x60000 };  // the bits of XCR0
+// The bits of CPUID's leaf 7 on whose names or values compilers disagree.
+enum { AMX_BF16_BIT = 1 << 22, AMX_TILE_BIT = 1 << 24, AMX_INT8_BIT = 1 << 25 };
+enum { AVX_VNNI_BIT = 1 << 4, AVX512_BF16_BIT = 1 << 5 };
+enum { REQUEST_STATE_PERMISSION = 0x1023, TILE_DATA = 18 };  // from Linux 5.16 on
 
 static bool has_all(unsigned word, unsigned bits) { return (word & bits) == bits; }
 
@@ -39,11 +43,34 @@ static const InstructionSet *const *usable_sets(void) {
                     has_all(saved_registers(), YMM_STATE) && __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) &&
                     has_all(ebx, bit_AVX2);
     if (!has_avx2) return sets + 2;
-    has_avx512_vnni = has_all(ecx, bit_AVX512VNNI);
     bool has_avx512 = has_all(ebx, bit_AVX512F | bit_AVX512DQ | bit_AVX512VL | bit_AVX512BW);
     return has_avx512 && has_all(saved_registers(), ZMM_STATE) ? sets : sets + 1;
 }
+
+// An extension is used only with its instruction set, which has checked for the vector registers.
+static Int usable_extensions(void) {
+    unsigned eax, ebx, ecx, edx;
+    if (usable_sets()[0] == &BASELINE || !__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx)) return 0;
+    Int found = has_all(ecx, bit_AVX512VNNI) ? AVX512_VNNI : 0;
+    if (has_all(edx, AMX_TILE_BIT) && has_all(saved_registers(), TILE_STATE))
+        found |= (has_all(edx, AMX_INT8_BIT) ? AMX_INT8 : 0) | (has_all(edx, AMX_BF16_BIT) ? AMX_BF16 : 0);
+    if (eax >= 1 && __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx))
+        found |= (has_all(eax, AVX_VNNI_BIT) ? AVX_VNNI : 0) | (has_all(eax, AVX512_BF16_BIT) ? AVX512_BF16 : 0);
+    return found;
+}
+
+bool request_amx(void) { return syscall(SYS_arch_prctl, REQUEST_STATE_PERMISSION, TILE_DATA) == 0; }
 #else
+#include <sys/auxv.h>
+
+enum { DOTPROD_BIT = 1 << 20, I8MM_BIT = 1 << 13 };  // older C libraries have no names for these
+
+static Int usable_extensions(void) {
+    return (getauxval(AT_HWCAP) & DOTPROD_BIT ? ARM_DOTPROD : 0) | (getauxval(AT_HWCAP2) & I8MM_BIT ? ARM_I8MM : 0);
+}
+
+bool request_amx(void) { return false; }
+
 static const InstructionSet *const *usable_sets(void) {
     static const InstructionSet *const sets[] = {&BASELINE, NULL};
     return sets;
@@ -52,5 +79,6 @@ static const InstructionSet *const *usable_sets(void) {
 
 const InstructionSet *const *detect_processor(void) {
     read_cache_sizes();
+    detected_extensions = usable_extensions();
     return usable_sets();
 }

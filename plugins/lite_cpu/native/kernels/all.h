@@ -23,8 +23,9 @@
 #include "quantised_lstm.h"
 
 // clang-format off
-#define INSTRUCTION_SET(set_name) {                          \
+#define INSTRUCTION_SET(set_name, set_extensions) {          \
     .name = set_name,                                        \
+    .extensions = set_extensions,                            \
     .lanes = LANES,                                          \
     .most_paired_columns = MOST_PAIRED_COLUMNS,              \
     .most_integers_per_word = most_integers_per_word,              \

@@ -65,8 +65,8 @@ ALWAYS_INLINE float max_lanes(Vec x) {
 #define ACCUMULATE_SPLAT ACCUMULATE
 
 // Each lane adds the products of its shorts. The instruction for bytes saturates, so it is not used.
-enum { MOST_INTEGERS = TWO_SHORTS };
-static Int most_integers_per_word(void) { return MOST_INTEGERS; }
+enum { MOST_INTEGERS = 2 };
+static inline Int most_integers_per_word(void) { return MOST_INTEGERS; }
 #define ACCUMULATE_BYTES(sum, a, b) __builtin_unreachable()
 #define ACCUMULATE_SHORTS(sum, a, b)                                                                      \
     do {                                                                                                  \

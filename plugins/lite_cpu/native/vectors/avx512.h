@@ -52,8 +52,8 @@ ALWAYS_INLINE Vec add_pairs(Vec low, Vec high) {
 #define ACCUMULATE_SPLAT ACCUMULATE
 
 // Each lane adds the products of its unsigned bytes of `a` and signed ones of `b`, or of their shorts.
-enum { MOST_INTEGERS = FOUR_BYTES };
-static Int most_integers_per_word(void) { return has_avx512_vnni ? MOST_INTEGERS : 0; }
+enum { MOST_INTEGERS = 4 };
+static inline Int most_integers_per_word(void) { return detected_extensions & AVX512_VNNI ? MOST_INTEGERS : 0; }
 #define ACCUMULATE_BYTES(sum, a, b) __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
 #define ACCUMULATE_SHORTS(sum, a, b) __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
 

@@ -35,7 +35,7 @@ ALWAYS_INLINE Vec add_pairs(Vec low, Vec high) { __builtin_unreachable(); }
 // For the integer GEMM, which needs a dot-product instruction such as vpmaddwd or vpdpbusd.
 #ifndef HAS_INTEGER_GEMM
 enum { MOST_INTEGERS = 0 };
-static Int most_integers_per_word(void) { return MOST_INTEGERS; }
+static inline Int most_integers_per_word(void) { return MOST_INTEGERS; }
 #define ACCUMULATE_BYTES(sum, a, b) __builtin_unreachable()
 #define ACCUMULATE_SHORTS(sum, a, b) __builtin_unreachable()
 ALWAYS_INLINE void store_low_bytes(void *target, Vec x) { __builtin_unreachable(); }

@@ -1,0 +1,78 @@
+// The byte GEMM: exact int32 sums of unsigned bytes (A) times signed bytes (B, the weights). Zero points, scales and
+// epilogues are the caller's, so each implementation is a small file of its own in bytes/.
+//
+// A row of A is `taps` runs of `depth` bytes, so a convolution only has to list the offsets of its window's taps.
+//
+// B is packed in panels of `panel_columns` columns. The last one may be narrower, and is padded with zeros to a
+// multiple of `column_granule`. A panel is [taps * depth / interleaved][its width][interleaved].
+#pragma once
+
+#include "extensions.h"
+
+enum { MOST_PANEL_COLUMNS = 64 };
+
+// Matrices of one shape that lie one after another, such as the groups of a convolution.
+typedef struct {
+    const int8_t *panels;
+    const int32_t *plans;  // what the implementation noted about constant weights as they were packed; it may be NULL
+    Int columns, taps;
+    Int depth;  // as `padded_byte_depth` gives it. Where the weights are padding, A must be readable but may be anything
+} ByteWeights;
+
+// Some rows of A times one panel of B.
+typedef struct {
+    const uint8_t *a;
+    Int rows, row_stride;
+    const Int *row_offsets;  // of each row, instead of `row_stride`, unless it is NULL
+    const Int *tap_offsets;  // of each run within a row
+    ByteWeights b;
+    Int matrix, panel;
+    int32_t *sums;  // overwritten for the panel's whole padded width. They wrap around
+    Int sums_stride;
+    const void *prefetch;  // what the caller reads next, such as the next panel; fetched into L2 meanwhile
+    Int prefetch_bytes;
+} ByteProduct;
+
+typedef struct {
+    const char *name;
+    const char *instruction_set;  // the name of the one that it belongs to
+    Int extensions;               // that it needs
+    Int panel_columns, column_granule, depth_granule, interleaved;
+    bool has_plans;
+    Int tile_rows;  // it is fastest on a multiple of this many rows
+    // Rows are read and written in whole groups of this many. Unless it is 1, there can be no `row_offsets`.
+    Int row_granule;
+    Int products_per_cycle;  // roughly, for cost models
+    void (*multiply)(const ByteProduct *product);
+    // Unless they are NULL, a thread calls these around its products by weights of one shape.
+    void (*begin)(const ByteWeights *b), (*end)(void);
+} ByteGemm;
+
+// Every implementation for this architecture, best first and ending in NULL. Commands name one by its index.
+extern const ByteGemm *const BYTE_GEMMS[];
+
+ALWAYS_INLINE Int padded_byte_depth(const ByteGemm *gemm, Int depth) {
+    return round_up(depth, depth < gemm->depth_granule ? gemm->interleaved : gemm->depth_granule);
+}
+
+ALWAYS_INLINE Int byte_panel_count(const ByteGemm *gemm, Int columns) { return ceil_div(columns, gemm->panel_columns); }
+
+// With its padding.
+ALWAYS_INLINE Int byte_panel_width(const ByteGemm *gemm, Int columns, Int panel) {
+    return min_int(gemm->panel_columns, round_up(columns, gemm->column_granule) - panel * gemm->panel_columns);
+}
+
+ALWAYS_INLINE const int8_t *byte_panel_at(const ByteGemm *gemm, const ByteWeights *b, Int matrix, Int panel) {
+    Int column = matrix * round_up(b->columns, gemm->column_granule) + panel * gemm->panel_columns;
+    return b->panels + column * b->taps * b->depth;
+}
+
+// A matrix of bytes that has yet to be packed. `flip` is XORed into each: 0x80 subtracts 128 from unsigned ones.
+typedef struct {
+    const void *data;
+    Int depth, columns, depth_stride, column_stride;
+    uint8_t flip;
+} ByteMatrix;
+
+// Pack a matrix of one tap. `target` takes the padded depth times round_up(columns, column_granule) bytes.
+void pack_byte_matrix(const ByteGemm *gemm, int8_t *target, const ByteMatrix *source);
