@@ -32,6 +32,13 @@ def as_dtype(dtype: DTypeLike) -> np.dtype:
     return result if result.isnative else result.newbyteorder("=")
 
 
+def _as_stored_dtype(dtype: DTypeLike) -> np.dtype:
+    """Also bfloat16, which a backend may bring from `ml_dtypes` for the values between its own kernels."""
+    if isinstance(dtype, np.dtype) and dtype.type.__name__ == "bfloat16":
+        return dtype
+    return as_dtype(dtype)
+
+
 def as_dims(sizes: Iterable[Size | SupportsIndex]) -> tuple[Dim, ...]:
     return tuple([size if type(size) is int or isinstance(size, Size) else int(operator.index(size)) for size in sizes])
 
@@ -55,7 +62,7 @@ def _as_shape(sizes: Iterable[Any]) -> tuple[Dim, ...]:
 class TensorType:
     """A dense, row-major tensor in a graph. A string in `shape` is an open axis; equal strings are equal sizes."""
 
-    dtype: np.dtype = attrs.field(converter=as_dtype)
+    dtype: np.dtype = attrs.field(converter=_as_stored_dtype)
     shape: tuple[Dim, ...] = attrs.field(converter=_as_shape)
 
     @property

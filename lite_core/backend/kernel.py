@@ -116,7 +116,7 @@ class CompositeKernel(Kernel):
 
 def _main_dtype(node: Node) -> np.dtype:
     dtypes = [value.dtype for value in node.inputs] or [node.output.dtype]
-    return next((dtype for dtype in dtypes if dtype.kind == "f"), dtypes[0])
+    return next((dtype for dtype in dtypes if dtype.kind not in "biu"), dtypes[0])
 
 
 def refusal(kernel: type[Kernel], node: Node) -> str | None:

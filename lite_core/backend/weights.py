@@ -56,7 +56,7 @@ def weight_tensor(weight: Value, device: Device) -> Tensor:
 
 
 def _stored_on(device: Device, array: np.ndarray) -> Tensor:
-    array = as_numpy(array)
+    array = as_numpy(array) if device.in_host_memory else array
     can_share = device.in_host_memory and _extent(array)[0] % device.alignment == 0
     memory = device.adopt(wrap(array)) if can_share else device.upload(array)
     return Tensor(array.shape, array.dtype, device, memory)

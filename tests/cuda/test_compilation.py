@@ -47,7 +47,8 @@ def test_every_kernel_compiles(chip):
         sources = [source for source in sources if source.name != "elementwise"] + chains[::10]
     sources += sources_of_networks(chip, "float16")
     if chip.capability >= 80:
-        sources += {source.name: source for source in sources_of_networks(chip, "tf32")}.values()
+        for precision in ("tf32", "bfloat16"):
+            sources += {source.name: source for source in sources_of_networks(chip, precision)}.values()
     assert {source.name for source in sources} == {path.stem for path in FOLDER.glob("*.cu")} - {"hopper_gemm"}
     compiler = Compiler(chip.capability)
     for source in sources:
@@ -56,7 +57,7 @@ def test_every_kernel_compiles(chip):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("precision", ["float16", "tf32"])
+@pytest.mark.parametrize("precision", ["float16", "bfloat16", "tf32"])
 def test_hopper_s_large_products_compile(precision):
     def network(b, x):
         w = layers.Weights(b)

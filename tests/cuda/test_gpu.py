@@ -284,22 +284,23 @@ def test_a_second_process_compiles_nothing_even_for_other_sizes(tmp_path):
     assert int(first) > 0 and second == "0"
 
 
-def test_float16_reads_the_same_text_as_float32_on_100_lines(rng):
+@pytest.mark.parametrize(("precision", "least_same"), [("float16", 100), ("bfloat16", 99)])
+def test_16_bits_read_the_same_text_as_float32_on_100_lines(precision, least_same, rng):
     words = WORDS.split()
-    predictors = [lite.load(assets.ocr_model("rec"), target="cuda", precision=p) for p in ("float32", "float16")]
+    predictors = [lite.load(assets.ocr_model("rec"), target="cuda", precision=p) for p in ("float32", precision)]
     alphabet = ["", *assets.ocr_alphabet().read_text(encoding="utf-8").splitlines(), " "]
 
     def read(predictor, x):
         best = predictor.run(x)[0][0].argmax(1)
         return "".join(alphabet[i] for i, before in zip(best, [0, *best]) if i != before)
 
-    right = 0
+    right = same = 0
     for line in (" ".join(rng.choice(words, rng.integers(1, 5))).capitalize() for _ in range(100)):
         x = batch(page([line], (40 + 18 * len(line), 48)))
         exact, half = (read(predictor, x) for predictor in predictors)
-        assert half == exact
+        same += half == exact
         right += exact.replace(" ", "") == line.replace(" ", "")
-    assert right >= 90
+    assert right >= 90 and same >= least_same
 
 
 def test_freeing_memory_in_the_background_spares_another_librarys_capture(torch):

@@ -40,7 +40,7 @@ def hopper(open_context, monkeypatch):
 
 
 def exact(rng, *shape):
-    """Multiples of 1/8, which float16 and TF32 hold exactly, as float32 does the sums of their products."""
+    """Multiples of 1/8, which the 16-bit types and TF32 hold exactly, as float32 does the sums of their products."""
     return rng.integers(-8, 9, shape) / 8
 
 
@@ -55,7 +55,7 @@ def run(predictor, *inputs):
         return predictor.run(*(x.astype(np.float32) for x in inputs))[0]
 
 
-@pytest.mark.parametrize("precision", ["float16", "tf32"])
+@pytest.mark.parametrize("precision", ["float16", "bfloat16", "tf32"])
 @pytest.mark.parametrize(("depth", "columns", "has_bias"), [(200, 328, True), (520, 136, False), (256, 776, True)])
 def test_ragged_products_are_exact_at_any_number_of_rows(hopper, precision, depth, columns, has_bias, rng):
     weight, bias = exact(rng, depth, columns), exact(rng, columns) * has_bias
@@ -87,7 +87,7 @@ def test_tiles_past_the_first_band_of_rows_are_exact(hopper, rng):
     assert np.array_equal(run(lite.Predictor(model, target=hopper("float16", 6)), x), np.maximum(x, 0) @ weight)
 
 
-@pytest.mark.parametrize("precision", ["float16", "tf32"])
+@pytest.mark.parametrize("precision", ["float16", "bfloat16", "tf32"])
 def test_a_transformer_s_mlp_with_gelu_and_a_residual_matches_scipy(hopper, precision, rng):
     up, down = rng.normal(0, 0.07, (200, 424)), rng.normal(0, 0.05, (424, 200))
     up_bias, down_bias = rng.normal(size=424), rng.normal(size=200)

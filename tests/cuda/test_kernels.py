@@ -12,7 +12,7 @@ from tests import assets
 from tests.cuda import layers
 from tests.graphs import floats, model_of
 
-TOLERANCES = {"float32": 2e-5, "tf32": 4e-3, "float16": 6e-3}
+TOLERANCES = {"float32": 2e-5, "tf32": 4e-3, "float16": 6e-3, "bfloat16": 3e-2}
 
 
 def assert_matches_host(model, context, inputs, tolerance):
@@ -30,7 +30,9 @@ def test_networks_match_numpy_as_their_inputs_grow_and_shrink(open_context, netw
     assert_matches_host(layers.model(network), context, layers.inputs(network), TOLERANCES[precision])
 
 
-@pytest.mark.parametrize(("precision", "columns"), [("float32", 200), ("float16", 200), ("float16", 56)])
+@pytest.mark.parametrize(
+    ("precision", "columns"), [("float32", 200), ("float16", 200), ("float16", 56), ("bfloat16", 200)]
+)
 def test_every_tile_of_a_deep_product_matches_numpy(open_context, precision, columns, rng):
     def network(b, x):
         return layers.Weights(b).dense(b.unary("tanh", x), columns)
@@ -146,11 +148,12 @@ def test_an_activation_that_is_stored_as_float16_is_right_to_that_precision(open
     assert_allclose(actual, exact, rtol=2**-11, atol=3e-5)
 
 
-def test_minilm_in_float16_gives_the_embeddings_of_float32(open_context):
+@pytest.mark.parametrize("precision", ["float16", "bfloat16"])
+def test_minilm_in_16_bits_gives_the_embeddings_of_float32(open_context, precision):
     tokens = np.array([[101, 2023, 2003, 2019, 2742, 6251, 1012, 102], [101, 4937, 2938, 102, 0, 0, 0, 0]])
     mask = (tokens > 0).astype(np.int64)
     feed = {"input_ids": tokens, "attention_mask": mask, "token_type_ids": 0 * tokens}
-    predictors = lite.load(assets.minilm(), target=open_context("float16"), strict=True), lite.load(assets.minilm())
+    predictors = lite.load(assets.minilm(), target=open_context(precision), strict=True), lite.load(assets.minilm())
     half, exact = ((predictor.run(feed)[0] * mask[..., None]).sum(1) for predictor in predictors)
     cosines = (half * exact).sum(1) / np.linalg.norm(half, axis=1) / np.linalg.norm(exact, axis=1)
     assert cosines.min() >= 0.999 and not np.array_equal(half, exact)

@@ -113,6 +113,14 @@ def test_a_convolution_between_float32_tensors_uses_tf32_only_where_it_may(preci
     assert f"ARITHMETIC = {arithmetic};" in calls[0].source.generated
 
 
+@pytest.mark.parametrize("precision", ["tf32", "float16", "bfloat16"])
+def test_the_placement_shows_what_each_product_is_multiplied_in(precision):
+    context = emulator.context(emulator.Planner, precision=precision, keep_float32=["fc"])
+    placement = lite.Predictor(layers.model(layers.residual), target=context).placement
+    assert {placed.precision for placed in placement if "conv2d" in placed.op} == {precision}
+    assert {placed.precision for placed in placement if placed.op in ("fc", "softmax")} == {"float32"}
+
+
 @pytest.mark.parametrize("precision", ["float32", "float16"])
 @pytest.mark.parametrize("name", ["resnet_pir", "bert_pir"])
 def test_every_variant_fits_the_oldest_gpu(name, precision):
@@ -167,6 +175,7 @@ def choose(monkeypatch):
         (Driver(status=3), {}, "forked.*spawn"),
         (Driver(capability=(7, 0)), {}, r"capability 7\.0.*opencl"),
         (Driver(capability=(7, 5)), {"precision": "tf32"}, r"tf32 needs 8\.0"),
+        (Driver(capability=(7, 5)), {"precision": "bfloat16"}, r"7\.5, and bfloat16 needs 8\.0"),
         (Driver(), {"selector": "1"}, r'no GPU "cuda:1"; this machine has cuda:0 \(Some GPU\)'),
     ],
 )

@@ -12,12 +12,13 @@ from tests.conftest import usable
 CONTINUOUS = [name for name in corpus.NAMES if not name.startswith(("int8", "ssd", "yolo", "decoder"))]
 
 
+# bfloat16 has three bits fewer than the other two.
 @pytest.mark.gpu
-@pytest.mark.parametrize("precision", ["float16", "tf32"])
+@pytest.mark.parametrize(("precision", "tolerance"), [("float16", 1e-2), ("tf32", 1e-2), ("bfloat16", 8e-2)])
 @pytest.mark.parametrize("name", CONTINUOUS)
-def test_model_stays_near_its_float32_answers(name, precision):
+def test_model_stays_near_its_float32_answers(name, precision, tolerance):
     predictor = lite.load(corpus.path(name), target=usable("cuda"), precision=precision)
     for case in corpus.cases(name):
         for actual, expected in zip(predictor.run(case.inputs), map(np.asarray, case.outputs), strict=True):
             if expected.dtype.kind == "f" and expected.size:
-                assert_allclose(actual.reshape(expected.shape), expected, rtol=0, atol=1e-2 * abs(expected).max())
+                assert_allclose(actual.reshape(expected.shape), expected, rtol=0, atol=tolerance * abs(expected).max())

@@ -1,6 +1,8 @@
 """What GPU backends share: their passes, the ops that those make, and chains as C. Only these names are public."""
 
 from lite_core.toolkit.gpu.c_printer import Dialect, extremes
+from lite_core.toolkit.gpu.half import is_named, store_as_half
+from lite_core.toolkit.gpu.half_range import keeps_magnitude, overflows
 from lite_core.toolkit.gpu.late_sizes import LateSizes
 from lite_core.toolkit.gpu.operands import (
     always_divides,
@@ -23,6 +25,10 @@ __all__ = [
     "attention_out_strides",
     "broadcasting_strides",
     "extremes",
+    "is_named",
     "is_pointwise",
+    "keeps_magnitude",
     "minimise_launches",
+    "overflows",
+    "store_as_half",
 ]

@@ -33,7 +33,7 @@ def _devices() -> list[str]:
 
 @hookimpl
 def lite_targets() -> list[Target]:
-    precisions = ("float32", "float16", "tf32")
+    precisions = ("float32", "float16", "bfloat16", "tf32")
     return [Target("cuda", _open, precisions, priority=20, devices=_devices, takes_stream=True)]
 
 

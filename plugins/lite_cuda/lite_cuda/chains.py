@@ -8,9 +8,9 @@ import attrs
 import numpy as np
 
 from lite_core.backend import View
-from lite_core.toolkit.chain import Chain
-from lite_cuda.half_range import keeps_magnitude
-from lite_cuda.source import CUDA, c_type
+from lite_core.toolkit.chain import Chain, Literal
+from lite_core.toolkit.gpu import keeps_magnitude
+from lite_cuda.source import CUDA, HALF_TYPES, c_type, is_half
 
 _FAST_FUNCTIONS = {op: f"fast_{op}" for op in ("sigmoid", "silu", "gelu", "gelu_tanh")}
 _FAST_MATH = attrs.evolve(CUDA, own_functions={**CUDA.own_functions, **_FAST_FUNCTIONS})
@@ -35,7 +35,8 @@ def chain_code(
     With `takes_value`, the chain's first input is a value that the kernel has computed. If there is no chain, `combine`
     returns its one input.
     """
-    is_narrowed = chain is not None and (chain.dtype, out.dtype) == (np.float32, np.float16)
+    is_narrowed = chain is not None and chain.dtype == np.float32 and is_half(out.dtype)
+    chain = chain and _without_bfloat16(chain)
     dialect = _FAST_MATH if is_narrowed and keeps_magnitude(chain) else CUDA  # other ops may magnify the error
     widths = ["VECTOR" if operand.is_vector else "1" for operand in operands]
     members = "".join(f" Vector<{c_type(o.view.dtype)}, {w}> v{i};" for i, (o, w) in enumerate(zip(operands, widths)))
@@ -51,3 +52,16 @@ def chain_code(
         f"{{ return {f'chain({inputs})' if chain else inputs}; }}\n"
     )
     return code, {f"operand{i}": operand.view for i, operand in enumerate(operands)}
+
+
+def _without_bfloat16(chain: Chain) -> Chain:
+    """A value that is stored as bfloat16 is float32 in the model, and so in the chain's registers."""
+
+    def widened(dtype: np.dtype) -> np.dtype:
+        return np.dtype(np.float32) if dtype == HALF_TYPES["bfloat16"] else dtype
+
+    def argument(arg: int | Literal) -> int | Literal:
+        return arg if isinstance(arg, int) else Literal(arg.value, widened(arg.dtype))
+
+    steps = (attrs.evolve(s, args=tuple(map(argument, s.args)), dtype=widened(s.dtype)) for s in chain.steps)
+    return Chain(tuple(map(widened, chain.inputs)), tuple(steps))

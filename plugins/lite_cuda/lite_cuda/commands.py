@@ -17,7 +17,7 @@ from lite_core.toolkit.strided import dense_strides
 from lite_cuda.arguments import Arguments, Divisor
 from lite_cuda.chains import Operand, chain_code
 from lite_cuda.launches import LaunchRecorder, Variant, per_item, vector_width, widest_vector
-from lite_cuda.source import CUDA, Constants, Identifier
+from lite_cuda.source import CUDA, Constants, Identifier, is_half
 
 
 class CudaCommands(LaunchRecorder, Engines):
@@ -119,7 +119,7 @@ def _as_bits(view: View) -> View:
 
 
 def _total_type(dtype: np.dtype) -> np.dtype:
-    return np.dtype(np.float32) if dtype == np.float16 else dtype
+    return np.dtype(np.float32) if is_half(dtype) else dtype
 
 
 def _identity(op: str, dtype: np.dtype) -> Literal:

@@ -25,6 +25,10 @@ class Chip:
     def has_tf32(self) -> bool:
         return self.capability >= 80
 
+    @property
+    def has_bfloat16(self) -> bool:
+        return self.capability >= 80
+
 
 @attrs.define(eq=False, weakref_slot=True)
 class Memory:
@@ -42,7 +46,7 @@ class TensorMap(NamedTuple):
     base: int
     """The address that the kernel's offsets start from."""
     element: str
-    """FLOAT16, FLOAT32, or TF32, which is float32 that is rounded as it is loaded."""
+    """FLOAT16, BFLOAT16, FLOAT32, or TF32, which is float32 that is rounded as it is loaded."""
     pitch: int
     box_rows: int
 

@@ -83,8 +83,8 @@ def choose_gpu(options: DeviceOptions) -> tuple[int, Chip]:
     has = f"{chip.name} has compute capability {chip.capability / 10}"
     if chip.capability < OLDEST_CAPABILITY:
         raise TargetError(f'{has}, and the cuda target needs 7.5. Use target="opencl".')
-    if options.precision == "tf32" and not chip.has_tf32:
-        raise TargetError(f'{has}, and tf32 needs 8.0. Use precision="float16" or "float32".')
+    if not {"tf32": chip.has_tf32, "bfloat16": chip.has_bfloat16}.get(options.precision, True):
+        raise TargetError(f'{has}, and {options.precision} needs 8.0. Use precision="float16" or "float32".')
     _require_cupy()
     return int(selector), chip
 

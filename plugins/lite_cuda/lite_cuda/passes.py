@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import ml_dtypes
+
 from lite_core.graph import Graph, Node
 from lite_core.toolkit.chain import Chain
-from lite_core.toolkit.gpu import minimise_launches
+from lite_core.toolkit.gpu import minimise_launches, store_as_half
 from lite_core.toolkit.schedule import depths
 from lite_cuda.device import CudaDevice
-from lite_cuda.half import store_as_half
 from lite_cuda.kernels.channel_partition import count_terms
+from lite_cuda.source import HALF_TYPES
 
 
 def optimise(graph: Graph, device: CudaDevice) -> None:
@@ -23,8 +25,8 @@ def optimise(graph: Graph, device: CudaDevice) -> None:
         merges_siblings=not device.keep_float32,  # keep_float32 could not name one part of a merged product
     )
     _bring_independent_nodes_together(graph)
-    if device.precision == "float16":
-        store_as_half(graph, device.keep_float32)
+    if device.precision in HALF_TYPES:
+        store_as_half(graph, "cuda", ml_dtypes.finfo(HALF_TYPES[device.precision]), device.keep_float32)
 
 
 def _takes_epilogue(layer: Node, chain: Chain, kinds: Sequence[str]) -> bool:

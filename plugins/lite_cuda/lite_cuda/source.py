@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import attrs
+import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -23,6 +24,9 @@ _OWN_FUNCTIONS = {
     "elementwise_pow": "double_pow",
 }
 CUDA = Dialect("static DEVICE", "long long", "infinity()", "__int_as_float(0x7fc00000)", _OWN_FUNCTIONS)
+
+HALF_TYPES = {"float16": np.dtype(np.float16), "bfloat16": np.dtype(ml_dtypes.bfloat16)}
+"""The 16-bit types by the precision that stores them. Arithmetic on them is in float32."""
 
 _INCLUDE = re.compile(r'^#include "(?!generated)(.+)"$', re.MULTILINE)
 
@@ -60,7 +64,11 @@ Constants = dict[str, Constant]
 
 def c_type(dtype: DTypeLike) -> str:
     dtype = np.dtype(dtype)
-    return "half" if dtype == np.float16 else CUDA.type(dtype)
+    return "half" if dtype == np.float16 else dtype.name if is_half(dtype) else CUDA.type(dtype)
+
+
+def is_half(dtype: np.dtype) -> bool:
+    return dtype in HALF_TYPES.values()
 
 
 def declare_constants(constants: Mapping[str, Constant]) -> str:

@@ -9,7 +9,7 @@ from lite_cuda.device import TensorMap
 from lite_cuda.primary_context import call_driver
 
 _MAP_BYTES, _MAP_ALIGNMENT, _ROW_BYTES = 128, 64, 128
-_TYPES = {"FLOAT16": (6, 2), "FLOAT32": (7, 4), "TF32": (11, 4)}  # the CUtensorMapDataType, and its size
+_TYPES = {"FLOAT16": (6, 2), "FLOAT32": (7, 4), "BFLOAT16": (9, 2), "TF32": (11, 4)}  # CUtensorMapDataType, and size
 _NOT_INTERLEAVED, _SWIZZLE_128_BYTES, _PROMOTE_TO_128_BYTES, _FILL_WITH_ZEROS = 0, 3, 2, 0
 _OFFSET_UNIT, _OFFSET_STEPS = 16, 1 << 30
 

@@ -65,7 +65,7 @@ def _function(source):
 def _tensor_maps(node):
     """`TensorMap` in hopper.h, for each of the node's."""
     return b"".join(
-        struct.pack("5q", base, 2 if element == "FLOAT16" else 4, element == "TF32", pitch, box_rows)
+        struct.pack("5q", base, 2 if element.endswith("FLOAT16") else 4, element == "TF32", pitch, box_rows)
         for base, element, pitch, box_rows in node.tensor_maps
     )
 

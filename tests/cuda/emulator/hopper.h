@@ -7,7 +7,6 @@ extern "C" {
 char *shared_memory_of(int rank);
 void publish_mbarriers();
 void wait_for_change(const short *word);
-void multiply_tf32_panels(float (*sums)[4], int tiles, const char *left, const char *right);
 }
 
 struct Mbarrier {
@@ -94,10 +93,10 @@ inline void tma_store(const TensorMap &map, const int (&at)[4], const char *from
 
 inline void tma_store_wait() { finish_copies(0); }
 
-template <int WIDTH, bool IS_TF32>
+template <int WIDTH, Arithmetic KIND>
 void wgmma_start_panel(float (&sums)[24][4], const char *left, const char *right, int accumulates) {
     if (!accumulates) __builtin_memset(sums, 0, WIDTH / 8 * sizeof(sums[0]));
-    (IS_TF32 ? multiply_tf32_panels : multiply_panels)(sums, WIDTH / 8, left, right);
+    multiply_panels(KIND, sums, WIDTH / 8, left, right);
     __syncwarp();
 }
 

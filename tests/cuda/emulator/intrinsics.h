@@ -5,6 +5,8 @@
 #define ROLLED
 #define UNROLLED_BY_4
 
+enum Arithmetic { FLOAT32, TF32, FLOAT16, BFLOAT16 };
+
 struct Index {
     unsigned x;
 };
@@ -21,11 +23,11 @@ void finish_copies(int groups_left);
 void ldmatrix(unsigned (&words)[4], const char *row);
 void ldmatrix_trans(unsigned (&words)[4], const char *row);
 void wait_for_count(const unsigned long long *counter, unsigned long long wanted);
-void mma_f16(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1);
-void mma_tf32(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1);
-void multiply_panels(float (*sums)[4], int tiles, const char *left, const char *right);
+void multiply_fragments(Arithmetic kind, float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1);
+void multiply_panels(Arithmetic kind, float (*sums)[4], int tiles, const char *left, const char *right);
 unsigned short to_half_bits(float value);
 float from_half_bits(unsigned short bits);
+unsigned to_bfloat16_pair(float low, float high);
 }
 
 template <class T>
@@ -46,9 +48,14 @@ void cp_async_wait() {
     finish_copies(GROUPS_LEFT);
 }
 
-template <int TILES>
+template <Arithmetic KIND>
+void mma(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+    multiply_fragments(KIND, sums, a, b0, b1);
+}
+
+template <Arithmetic KIND, int TILES>
 void wgmma_start(float (&sums)[TILES][4], const char *left, const char *right) {
-    multiply_panels(sums, TILES, left, right);
+    multiply_panels(KIND, sums, TILES, left, right);
 }
 
 template <int TILES>

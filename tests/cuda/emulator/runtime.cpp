@@ -178,7 +178,17 @@ void wgmma(float (*sums)[4], int tiles, const char *left, const char *right, Dec
             for (int k = 0; k < DEPTH; k++)
                 sums[n][i] += element(left, top + i / 2 * 8, k) * element(right, n * 8 + lane % 4 * 2 + i % 2, k);
 }
+
+float from_tf32_bits(unsigned bits) { return __builtin_bit_cast(float, bits & ~0x1fffu); }
+float from_bfloat16_bits(unsigned short bits) { return __builtin_bit_cast(float, (unsigned)bits << 16); }
+
+unsigned to_bfloat16_bits(float value) {
+    const unsigned bits = __builtin_bit_cast(unsigned, value);
+    return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
 }  // namespace
+
+enum Arithmetic { FLOAT32, TF32, FLOAT16, BFLOAT16 };
 
 extern "C" {
 void add_allocation(uintptr_t start, uintptr_t bytes) { allocations[start + bytes] = start; }
@@ -270,26 +280,25 @@ void wait_for_count(const unsigned long long *counter, unsigned long long wanted
     if (*counter < wanted) fail("it waits for a block that has not started");
 }
 
-void mma_f16(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+unsigned to_bfloat16_pair(float low, float high) { return to_bfloat16_bits(low) | to_bfloat16_bits(high) << 16; }
+
+void multiply_fragments(Arithmetic kind, float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
     LaneData own;
-    for (int i = 0; i < 8; i++) own.a[i] = from_half_bits(a[i / 2] >> i % 2 * 16);
-    for (int i = 0; i < 4; i++) own.b[i] = from_half_bits((i < 2 ? b0 : b1) >> i % 2 * 16);
+    if (kind == TF32) {
+        memcpy(own.a, a, 16);
+        memcpy(&own.b[0], &b0, 4);
+        memcpy(&own.b[1], &b1, 4);
+        return multiply<1>(sums, own);
+    }
+    const auto decode = kind == FLOAT16 ? from_half_bits : from_bfloat16_bits;
+    for (int i = 0; i < 8; i++) own.a[i] = decode(a[i / 2] >> i % 2 * 16);
+    for (int i = 0; i < 4; i++) own.b[i] = decode((i < 2 ? b0 : b1) >> i % 2 * 16);
     multiply<2>(sums, own);
 }
 
-void multiply_panels(float (*sums)[4], int tiles, const char *left, const char *right) {
-    wgmma<unsigned short>(sums, tiles, left, right, from_half_bits);
-}
-
-void multiply_tf32_panels(float (*sums)[4], int tiles, const char *left, const char *right) {
-    wgmma<unsigned>(sums, tiles, left, right, [](unsigned bits) { return __builtin_bit_cast(float, bits & ~0x1fffu); });
-}
-
-void mma_tf32(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-    LaneData own;
-    memcpy(own.a, a, 16);
-    memcpy(&own.b[0], &b0, 4);
-    memcpy(&own.b[1], &b1, 4);
-    multiply<1>(sums, own);
+void multiply_panels(Arithmetic kind, float (*sums)[4], int tiles, const char *left, const char *right) {
+    if (kind == TF32) wgmma<unsigned>(sums, tiles, left, right, from_tf32_bits);
+    if (kind == FLOAT16) wgmma<unsigned short>(sums, tiles, left, right, from_half_bits);
+    if (kind == BFLOAT16) wgmma<unsigned short>(sums, tiles, left, right, from_bfloat16_bits);
 }
 }

@@ -12,7 +12,7 @@ constexpr int VALUE_ROWS = ceil_div(VALUE_DEPTH, OWN_COLUMNS) * OWN_COLUMNS, VAL
 constexpr int ROW_THREADS = THREADS / QUERIES, OWN_KEYS = KEYS / ROW_THREADS;
 // The softmax weights are scaled by this. Otherwise huge values could sum to infinity before a later key with a larger
 // score scales them down.
-constexpr float HEADROOM = sizeof(Element) == 4 ? 0x1p-16f : 1;
+constexpr float HEADROOM = ARITHMETIC == FLOAT16 ? 1 : 0x1p-16f;
 
 struct Shared {
     char queries[DEPTH_PANELS][QUERIES * DEPTH_CHUNKS * 16];
@@ -39,7 +39,7 @@ class Fragment {
                 const int column = item % CHUNKS * CHUNK + part * ACCESS_WIDTH;
                 const bool exists = row < minimum(rows, ROWS) && column < WIDTH;
                 const auto loaded = load_or_zero<ACCESS_WIDTH>(matrix + (long long)row * stride + column, exists);
-                UNROLLED_FOR (e, ACCESS_WIDTH) chunks[i].set(part * ACCESS_WIDTH + e, loaded[e]);
+                UNROLLED_FOR (e, ACCESS_WIDTH) chunks[i].set(part * ACCESS_WIDTH + e, loaded.stored(e));
             }
         }
     }
@@ -136,7 +136,7 @@ KERNEL attention(const Args *table) {
             if (first == 0) queries.store_panels(shared.queries);
             keys.store_panels(shared.keys);
             values.for_each([&](int key, int chunk, const Chunk &content) {
-                UNROLLED_FOR (e, CHUNK) at_key(shared.values, e * VALUE_CHUNKS + chunk, key) = content[e];
+                UNROLLED_FOR (e, CHUNK) at_key(shared.values, e * VALUE_CHUNKS + chunk, key) = content.stored(e);
             });
             __syncthreads();
             score(shared);

@@ -19,6 +19,14 @@ struct half {
     DEVICE operator float() const { return from_half_bits(bits); }
 };
 
+// The upper half of a float, likewise for storage.
+struct bfloat16 {
+    unsigned short bits;
+    bfloat16() = default;
+    DEVICE explicit bfloat16(float value) : bits(to_bfloat16_pair(value, 0)) {}
+    DEVICE operator float() const { return __int_as_float(bits << 16); }
+};
+
 DEVICE float round_to_half(float value) { return half(value); }
 
 // Additions for elementwise chains, which the compiler cannot contract into an FMA. An FMA does not round the product,
@@ -33,7 +41,7 @@ DEVICE T unfused_subtract(T x, T y) {
 // powf may fall just below an integer result, which a floor would then turn into one less.
 DEVICE double double_pow(double x, double y) { return pow(x, y); }
 
-// Approximations for results that are stored as float16. The GELU is a fitted curve, within 3e-5 of the exact one.
+// Approximations for results that are stored in 16 bits. The GELU is a fitted curve, within 3e-5 of the exact one.
 constexpr float LOG2_E = 1.44269504f;
 DEVICE float over_one_plus_exp2(float x) { return fast_reciprocal(1 + fast_exp2(x)); }
 DEVICE float fast_sigmoid(float x) { return over_one_plus_exp2(-LOG2_E * x); }
@@ -57,14 +65,35 @@ struct Bits<1> {
     unsigned char word;
 };
 
+template <class T, class Other>
+constexpr bool IS_SAME = false;
+template <class T>
+constexpr bool IS_SAME<T, T> = true;
+
 // N neighbouring elements, which are loaded and stored with the widest possible accesses.
 template <class T, int N>
 struct Vector {
     Bits<sizeof(T) * N> bits;
-    DEVICE T operator[](int i) const { return ((const T *)&bits)[i]; }
+    // The compiler converts pairs of `half` well, but pairs of bfloat16 only if they are handled as words.
+    static constexpr bool IS_PAIRED = IS_SAME<T, bfloat16> && N % 2 == 0;
+
+    DEVICE T stored(int i) const { return ((const T *)&bits)[i]; }
+    DEVICE auto operator[](int i) const {
+        if constexpr (IS_PAIRED)
+            return __int_as_float(i % 2 ? bits.words[i / 2] & 0xffff0000 : bits.words[i / 2] << 16);
+        else
+            return stored(i);
+    }
     template <class Value>
     DEVICE void set(int i, Value value) {
         ((T *)&bits)[i] = T(value);
+    }
+    template <class Value>
+    DEVICE void set_all(const Value (&values)[N]) {
+        if constexpr (IS_PAIRED)
+            UNROLLED_FOR (i, N / 2) bits.words[i] = to_bfloat16_pair(values[2 * i], values[2 * i + 1]);
+        else
+            UNROLLED_FOR (i, N) set(i, values[i]);
     }
 };
 
@@ -83,7 +112,7 @@ DEVICE Vector<T, N> load_or_zero(const T *from, bool is_valid) {
 template <int N, class T, class Value>
 DEVICE void store(T *to, const Value (&values)[N]) {
     Vector<T, N> vector;
-    UNROLLED_FOR (i, N) vector.set(i, values[i]);
+    vector.set_all(values);
     *in_global((Vector<T, N> *)to) = vector;
 }
 
@@ -153,7 +182,6 @@ class DependentLaunch {
 };
 
 // The values that a generated constant may take. The host writes them by name.
-enum Arithmetic { FLOAT32, TF32, FLOAT16 };
 enum Cell { GRU, GRU_RESET_FIRST, LSTM, TANH, RELU };
 enum Reduction { REDUCE_SUM, REDUCE_MEAN, REDUCE_PROD, REDUCE_MAX, REDUCE_MIN, ARG_MAX, ARG_MIN };
 

@@ -133,7 +133,7 @@ KERNEL gemm(const Args *table) {
                 __syncthreads();
             const char *columns = buffer(stage) + (TILE_ROWS + warp_left) * ROW_BYTES;
             if constexpr (USES_WGMMA)
-                wgmma_start(sums.tiles[0], buffer(stage) + warp_top / 64 * 64 * ROW_BYTES, columns);
+                wgmma_start<ARITHMETIC>(sums.tiles[0], buffer(stage) + warp_top / 64 * 64 * ROW_BYTES, columns);
             if (steps > STAGES_AHEAD && coming < a.panels) {
                 load_weights(a, group, coming, left, buffer(free_stage) + TILE_ROWS * ROW_BYTES);
                 rows.load_panel(a, coming, buffer(free_stage));

@@ -138,13 +138,14 @@ DEVICE void tma_store_wait() { asm volatile("cp.async.bulk.wait_group.read 0;" :
                  "wgmma.commit_group.sync.aligned; }"                                                  \
                  : "+l"(a), "+l"(b), "+r"(accumulates), OPERANDS_##N :: "memory")
 // clang-format on
-#define WGMMA_IF_WIDTH_IS(N)                                                           \
-    if constexpr (WIDTH == N && IS_TF32) WGMMA_PANEL(N, "k8.f32.tf32.tf32", ", 1, 1"); \
-    if constexpr (WIDTH == N && !IS_TF32) WGMMA_PANEL(N, "k16.f32.f16.f16", ", 1, 1, 0, 0")
+#define WGMMA_IF_WIDTH_IS(N)                                                                         \
+    if constexpr (WIDTH == N && KIND == TF32) WGMMA_PANEL(N, "k8.f32.tf32.tf32", ", 1, 1");          \
+    if constexpr (WIDTH == N && KIND == FLOAT16) WGMMA_PANEL(N, "k16.f32.f16.f16", ", 1, 1, 0, 0"); \
+    if constexpr (WIDTH == N && KIND == BFLOAT16) WGMMA_PANEL(N, "k16.f32.bf16.bf16", ", 1, 1, 0, 0")
 
 // Starts sums[64, WIDTH] = left[64, k] * right[WIDTH, k], plus the old sums if `accumulates` is not zero. The operands
 // are swizzled panels with rows of 128 bytes.
-template <int WIDTH, bool IS_TF32>
+template <int WIDTH, Arithmetic KIND>
 DEVICE void wgmma_start_panel(float (&sums)[24][4], const char *left, const char *right, int accumulates) {
     static_assert(WIDTH % 16 == 0 && 64 <= WIDTH && WIDTH <= 192);
     unsigned long long a = matrix_descriptor(left), b = matrix_descriptor(right);

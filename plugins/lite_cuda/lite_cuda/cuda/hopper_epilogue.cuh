@@ -38,11 +38,14 @@ class WarpEpilogue {
             UNROLLED_FOR (n, STRIP / 8) {
                 Vector<float, 2> offsets = {};
                 if (HAS_BIAS) offsets = *(const Vector<float, 2> *)(bias + strip * STRIP + n * 8 + own_column);
-                UNROLLED_FOR (lower, 2)
+                UNROLLED_FOR (lower, 2) {
+                    float pair[2];
                     UNROLLED_FOR (i, 2) {
                         const float sum = sums[strip * STRIP / 8 + n][lower * 2 + i] + offsets[i];
-                        results[n][lower].set(i, combine(sum, operands[strip][n][lower], i));
+                        pair[i] = combine(sum, operands[strip][n][lower], i);
                     }
+                    results[n][lower].set_all(pair);
+                }
             }
             const int part = strip % STRIPS_IN_BOX;
             write_to_buffer(part, results);

@@ -103,7 +103,7 @@ DEVICE void multiply_tile(const Args &a, int first_row, Ring &ring, Sums &sums) 
         if (a.tile_columns < WIDTH) return multiply_tile<WIDTH - COLUMN_STEP>(a, first_row, ring, sums);
     ROLLED for (int panel = 0; panel < a.panels; panel++, ring.advance()) {
         ring.wait_until_full();
-        wgmma_start_panel<WIDTH, ARITHMETIC == TF32>(sums, ring.rows() + first_row * ROW_BYTES, ring.weights(), panel);
+        wgmma_start_panel<WIDTH, ARITHMETIC>(sums, ring.rows() + first_row * ROW_BYTES, ring.weights(), panel);
         wgmma_wait_for_all_but_last();
         if (panel > 0) ring.release_previous();
     }

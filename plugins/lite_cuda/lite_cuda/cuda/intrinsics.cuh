@@ -6,6 +6,9 @@
 #define ROLLED _Pragma("unroll 1")
 #define UNROLLED_BY_4 _Pragma("unroll 4")
 
+// What a product's operands are multiplied as. The host writes these by name.
+enum Arithmetic { FLOAT32, TF32, FLOAT16, BFLOAT16 };
+
 extern __shared__ __align__(1024) char dynamic_shared[];
 
 DEVICE char *shared_memory() { return dynamic_shared; }
@@ -28,6 +31,13 @@ DEVICE float from_half_bits(unsigned short bits) {
     float value;
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
     return value;
+}
+
+// Everything on bfloat16 and TF32 needs compute capability 8.0.
+DEVICE unsigned to_bfloat16_pair(float low, float high) {
+    unsigned bits;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+    return bits;
 }
 
 DEVICE unsigned shuffle(unsigned word, int lane) { return __shfl_sync(~0u, word, lane); }
@@ -117,7 +127,7 @@ DEVICE void ldmatrix(unsigned (&words)[4], const char *row) {
                  : "memory");
 }
 
-// The same for float16, with each matrix transposed.
+// The same for 16-bit elements, with each matrix transposed.
 DEVICE void ldmatrix_trans(unsigned (&words)[4], const char *row) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
@@ -125,31 +135,28 @@ DEVICE void ldmatrix_trans(unsigned (&words)[4], const char *row) {
                  : "memory");
 }
 
-// sums[16, 8] += a[16, 16] * b[8, 16]
-DEVICE void mma_f16(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-#if __CUDA_ARCH__ >= 800
-    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
-#else
-    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5}, {%8}, {%0,%1,%2,%3};"
-        "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%6,%7}, {%9}, {%0,%1,%2,%3};"
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
-#endif
-}
-
-// The two below need compute capability 8.0, as the tf32 precision does.
 DEVICE unsigned round_to_tf32(unsigned bits) {
     asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
     return bits;
 }
 
-// sums[16, 8] += a[16, 8] * b[8, 8]
-DEVICE void mma_tf32(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-    asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+#define MMA(SHAPE, TYPES, FACTORS) \
+    "mma.sync.aligned." SHAPE ".row.col.f32." TYPES ".f32 {%0,%1,%2,%3}, " FACTORS ", {%0,%1,%2,%3};"
+#define MMA_OPERANDS                                           \
+    "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) \
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1)
+
+// sums[16, 8] += a[16, k] * b[8, k], where k is 32 bytes.
+template <Arithmetic KIND>
+DEVICE void mma(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+#if __CUDA_ARCH__ >= 800
+    if constexpr (KIND == TF32) asm(MMA("m16n8k8", "tf32.tf32", "{%4,%5,%6,%7}, {%8,%9}") : MMA_OPERANDS);
+    if constexpr (KIND == FLOAT16) asm(MMA("m16n8k16", "f16.f16", "{%4,%5,%6,%7}, {%8,%9}") : MMA_OPERANDS);
+    if constexpr (KIND == BFLOAT16) asm(MMA("m16n8k16", "bf16.bf16", "{%4,%5,%6,%7}, {%8,%9}") : MMA_OPERANDS);
+#else
+    static_assert(KIND == FLOAT16);
+    asm(MMA("m16n8k8", "f16.f16", "{%4,%5}, {%8}") MMA("m16n8k8", "f16.f16", "{%6,%7}, {%9}") : MMA_OPERANDS);
+#endif
 }
 
 // Hopper's wgmma: a warp group of four warps multiplies asynchronously, and reads panels of 128-byte rows straight from
@@ -170,22 +177,27 @@ DEVICE unsigned long long matrix_descriptor(const char *panel) {
     "%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47," \
     "%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
 
-// Starts sums[64, 8 * TILES] += left[64, 64] * right[8 * TILES, 64] in float16. Each warp has 16 of the rows.
-template <int TILES>
+// clang-format off
+#define WGMMA_64(TYPES)                                                                              \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32." TYPES " {" REGISTERS_0_TO_31          \
+                 "}, %32, %33, 1, 1, 1, 0, 0;"                                                       \
+                 : SUMS_4(0), SUMS_4(4) : "l"(a + chunk), "l"(b + chunk))
+#define WGMMA_128(TYPES)                                                                             \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32." TYPES " {" REGISTERS_0_TO_31 ","     \
+                 REGISTERS_32_TO_63 "}, %64, %65, 1, 1, 1, 0, 0;"                                    \
+                 : SUMS_4(0), SUMS_4(4), SUMS_4(8), SUMS_4(12) : "l"(a + chunk), "l"(b + chunk))
+// clang-format on
+
+// Starts sums[64, 8 * TILES] += left[64, 64] * right[8 * TILES, 64] in 16 bits. Each warp has 16 of the rows.
+template <Arithmetic KIND, int TILES>
 DEVICE void wgmma_start(float (&sums)[TILES][4], const char *left, const char *right) {
     const unsigned long long a = matrix_descriptor(left), b = matrix_descriptor(right);
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
     UNROLLED for (int chunk = 0; chunk < 8; chunk += 2) {
-        if constexpr (TILES == 8)
-            asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" REGISTERS_0_TO_31
-                         "}, %32, %33, 1, 1, 1, 0, 0;"
-                         : SUMS_4(0), SUMS_4(4)
-                         : "l"(a + chunk), "l"(b + chunk));
-        else
-            asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {" REGISTERS_0_TO_31
-                         "," REGISTERS_32_TO_63 "}, %64, %65, 1, 1, 1, 0, 0;"
-                         : SUMS_4(0), SUMS_4(4), SUMS_4(8), SUMS_4(12)
-                         : "l"(a + chunk), "l"(b + chunk));
+        if constexpr (TILES == 8 && KIND == FLOAT16) WGMMA_64("f16.f16");
+        if constexpr (TILES == 8 && KIND == BFLOAT16) WGMMA_64("bf16.bf16");
+        if constexpr (TILES == 16 && KIND == FLOAT16) WGMMA_128("f16.f16");
+        if constexpr (TILES == 16 && KIND == BFLOAT16) WGMMA_128("bf16.bf16");
     }
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }

@@ -1,4 +1,4 @@
-// Products of matrices in shared memory, in float32, TF32 or float16, always accumulated in float32.
+// Products of matrices in shared memory, in float32, TF32, float16 or bfloat16, always accumulated in float32.
 //
 // A panel is a slice of a matrix along K, in which each row has CHUNKS chunks of 16 bytes. The chunks of each row are
 // swizzled, so that the same chunk of eight neighbouring rows falls in different banks.
@@ -71,12 +71,7 @@ struct Accumulators {
                 UNROLLED_FOR (m, DOWN) {
                     unsigned a[4];
                     load_factors(a, left + m * 16 * ROW_BYTES + place);
-                    UNROLLED_FOR (n, ACROSS) {
-                        if constexpr (ARITHMETIC == TF32)
-                            mma_tf32(tiles[m][n], a, b[n][2 * pair], b[n][2 * pair + 1]);
-                        else
-                            mma_f16(tiles[m][n], a, b[n][2 * pair], b[n][2 * pair + 1]);
-                    }
+                    UNROLLED_FOR (n, ACROSS) mma<ARITHMETIC>(tiles[m][n], a, b[n][2 * pair], b[n][2 * pair + 1]);
                 }
             }
         }

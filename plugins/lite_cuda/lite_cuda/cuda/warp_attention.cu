@@ -1,4 +1,4 @@
-// Attention in float16, as in FlashAttention-2, for when there are enough queries to give each warp 16. A warp keeps
+// Attention in 16 bits, as in FlashAttention-2, for when there are enough queries to give each warp 16. A warp keeps
 // its scores in registers, and the next KEYS keys and values are copied while it works on the current ones.
 #include "common.cuh"
 #include "panels.cuh"
@@ -12,7 +12,7 @@ template <int ROWS, int PANELS, int CHUNKS, int WIDTH>
 struct Panels {
     char bytes[PANELS][ROWS * CHUNKS * 16];
 
-    DEVICE void start_loading(const half *matrix, int stride, int rows) {
+    DEVICE void start_loading(const Element *matrix, int stride, int rows) {
         UNROLLED_FOR (panel, PANELS)
             UNROLLED_FOR (i, ROWS * CHUNKS / THREADS) {
                 const int first = threadIdx.x / CHUNKS, further = i * (THREADS / CHUNKS), chunk = threadIdx.x % CHUNKS;
@@ -76,12 +76,14 @@ DEVICE void add_values(const Scores &weights, const Values &values, Result &resu
         unsigned left[4], right[4];
         UNROLLED_FOR (i, 4) {
             const float *pair = &weights.tiles[0][2 * k + i / 2][i % 2 * 2];
-            left[i] = to_half_bits(pair[0]) | (unsigned)to_half_bits(pair[1]) << 16;
+            Vector<Element, 2> rounded;
+            rounded.set_all({pair[0], pair[1]});
+            left[i] = rounded.bits.words[0];
         }
         UNROLLED for (int n = 0; n < Result::ACROSS; n += 2) {
             const int place = chunk_offset<VALUE_CHUNKS>(lane % 16, n % VALUE_CHUNKS + lane / 16, 16 * k);
             ldmatrix_trans(right, values.bytes[n / VALUE_CHUNKS] + place);
-            UNROLLED_FOR (i, 2) mma_f16(result.tiles[0][n + i], left, right[2 * i], right[2 * i + 1]);
+            UNROLLED_FOR (i, 2) mma<ARITHMETIC>(result.tiles[0][n + i], left, right[2 * i], right[2 * i + 1]);
         }
     }
 }

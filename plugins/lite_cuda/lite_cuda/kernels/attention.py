@@ -11,15 +11,15 @@ from lite_core.toolkit.gpu import attention_out_strides, broadcasting_strides
 from lite_core.toolkit.views import StridedAttentionParam
 from lite_cuda.arguments import Arguments, Divisor, NullPointer
 from lite_cuda.commands import CudaCommands
-from lite_cuda.kernels.base import FloatKernel
+from lite_cuda.kernels.base import ProductKernel, element_type
 from lite_cuda.launches import Variant, widest_vector
 
 _LARGEST_HEAD_SIZE = 128
 _THREADS = 256
 
 
-class Attention(FloatKernel, op=("attention", "strided_attention")):
-    """Scores, mask, softmax and values in one pass, on the tensor cores for float16 and TF32."""
+class Attention(ProductKernel, op=("attention", "strided_attention")):
+    """Scores, mask, softmax and values in one pass, on the tensor cores for 16 bits and TF32."""
 
     @classmethod
     def refuses(cls, node: Node) -> str | None:
@@ -46,10 +46,10 @@ class Attention(FloatKernel, op=("attention", "strided_attention")):
             arguments[name] = mask or NullPointer(dtype)
             arguments |= {f"{name}_strides": row_strides, f"{name}_key_stride": key_stride}
 
-        access_width = widest_vector(offsets, 16 // self.element_type().itemsize)
+        access_width = widest_vector(offsets, 16 // element_type(self.node).itemsize)
         constants = {**self.arithmetic(), "DEPTH": depth, "VALUE_DEPTH": value_depth, "NAN_TO_ZERO": param.nan_to_zero}
         constants |= {"HAS_MASK": len(masks) > 0, "HAS_KEEP": len(masks) > 1, "ACCESS_WIDTH": access_width}
-        is_aligned_half = access_width == 8 and all(view.dtype == np.float16 for view in views[:3])
+        is_aligned_half = access_width == 8 and all(view.dtype == element_type(self.node) for view in views[:3])
         variants = self._variants(batch * heads, queries, keys, depth, value_depth, is_aligned_half)
         commands.launch("attention", variants, constants, arguments)
 
@@ -57,7 +57,7 @@ class Attention(FloatKernel, op=("attention", "strided_attention")):
         self, matrices: Dim, queries: Dim, keys: Dim, depth: int, value_depth: int, is_aligned_half: bool
     ) -> list[Variant]:
         """warp_attention.cu where it applies, and then the tiles of attention.cu from large to small."""
-        chip, itemsize = self.device.chip, self.element_type().itemsize
+        chip, itemsize = self.device.chip, element_type(self.node).itemsize
         large_tiles = matrices * ceil_div(queries, 64)
         variants = []
         shared_bytes = 64 * (3 * _row_bytes(2 * depth) + 2 * _row_bytes(2 * value_depth))

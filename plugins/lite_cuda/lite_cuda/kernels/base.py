@@ -12,45 +12,60 @@ from lite_core import Kernel, Place
 from lite_core.backend import View
 from lite_core.graph import Node
 from lite_core.sizes import Dim
+from lite_core.toolkit.gpu import is_named
 from lite_core.toolkit.layers import Epilogue
 from lite_cuda.arguments import Arguments, CompileTime, Divisor
 from lite_cuda.chains import Operand, chain_code
 from lite_cuda.device import CudaDevice
-from lite_cuda.half import is_named
-from lite_cuda.source import Constants, Identifier
+from lite_cuda.source import Constants, Identifier, is_half
 
 _OFFSETS = {"channel": "at.channel", "full": "at.element", "sample": "at.sample_channel(a)", "scalar": "0"}
 
 
 class FloatKernel(Kernel, place=Place("cuda")):
-    """Reads and writes float32 or float16, in any mixture, and sums in float32."""
+    """Reads and writes float32, float16 or bfloat16, in any mixture, and sums in float32."""
 
     device: CudaDevice
 
     @classmethod
     def refuses(cls, node: Node) -> str | None:
-        return None if node.inputs[0].dtype in (np.float16, np.float32) else "takes float16 or float32"
+        dtype = node.inputs[0].dtype
+        return None if dtype == np.float32 or is_half(dtype) else "takes float16 or float32"
+
+    @classmethod
+    def precision_of(cls, node: Node, device: CudaDevice) -> str:
+        return element_type(node).name
 
     def constant(self, array: ArrayLike | None, dtype: DTypeLike = np.float32) -> View:
         return View.of_constant(np.ascontiguousarray(array, dtype), self.device)
 
-    def element_type(self) -> np.dtype:
-        """The type that a product's operands are multiplied in: float16 if the node reads or writes that."""
-        is_half = np.float16 in (self.node.inputs[0].dtype, self.node.output.dtype)
-        return np.dtype(np.float16 if is_half else np.float32)
 
-    def math_mode(self) -> str:
-        """One of `Arithmetic` in common.cuh. All but FLOAT32 use the tensor cores."""
-        if self.element_type() == np.float16:
-            return "FLOAT16"
-        return "TF32" if self.may_use_tf32() and not is_named(self.node, self.device.keep_float32) else "FLOAT32"
+class ProductKernel(FloatKernel):
+    """Multiplies matrices, on the tensor cores at every precision but float32."""
+
+    @classmethod
+    def precision_of(cls, node: Node, device: CudaDevice) -> str:
+        return cls.math_mode(node, device).lower()
+
+    @classmethod
+    def math_mode(cls, node: Node, device: CudaDevice) -> str:
+        """One of `Arithmetic` in intrinsics.cuh."""
+        if is_half(element := element_type(node)):
+            return element.name.upper()
+        return "TF32" if cls.may_use_tf32(node, device) and not is_named(node, device.keep_float32) else "FLOAT32"
+
+    @classmethod
+    def may_use_tf32(cls, node: Node, device: CudaDevice) -> bool:
+        return device.precision == "tf32"
 
     def arithmetic(self) -> Constants:
         """The constants that panels.cuh needs."""
-        return {"ARITHMETIC": Identifier(self.math_mode()), "Element": self.element_type()}
+        return {"ARITHMETIC": Identifier(self.math_mode(self.node, self.device)), "Element": element_type(self.node)}
 
-    def may_use_tf32(self) -> bool:
-        return self.device.precision == "tf32"
+
+def element_type(node: Node) -> np.dtype:
+    """The type that a product's operands are multiplied in: a 16-bit one if the node reads or writes that."""
+    return next(filter(is_half, (node.inputs[0].dtype, node.outputs[0].dtype)), np.dtype(np.float32))
 
 
 def epilogue_code(epilogue: Epilogue | None, out: View, channels: Dim) -> tuple[str, Arguments]:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 import attrs
+import ml_dtypes
 import numpy as np
 
 from lite_core.backend import View
@@ -13,15 +14,15 @@ from lite_core.graph import Node
 from lite_core.ops import ConvParam, ConvTransposeParam
 from lite_core.sizes import Dim, ceil_div, same, static
 from lite_core.toolkit.fusion import layer_of
-from lite_core.toolkit.gpu import PlanarConvParam, is_pointwise
+from lite_core.toolkit.gpu import PlanarConvParam, is_pointwise, overflows
 from lite_core.toolkit.layers import Epilogue
 from lite_cuda.arguments import Arguments, CompileTime, Divisor
 from lite_cuda.commands import CudaCommands
-from lite_cuda.half_range import overflows
-from lite_cuda.kernels.base import window_constants
+from lite_cuda.device import CudaDevice
+from lite_cuda.kernels.base import element_type, window_constants
 from lite_cuda.kernels.gemm import GemmKernel, OperandA, OperandB
 from lite_cuda.launches import per_item
-from lite_cuda.source import Constants
+from lite_cuda.source import HALF_TYPES, Constants
 
 
 class _Convolution(GemmKernel):
@@ -30,10 +31,12 @@ class _Convolution(GemmKernel):
         is_open = not all(isinstance(size, int) for size in layer_of(node)[1][1].shape)
         return "the shape of the weights is open" if is_open else super().refuses(node)
 
-    def may_use_tf32(self) -> bool:
-        """In float16 mode too, for a convolution between float32 tensors such as a transformer's patch embedding."""
-        is_half = self.device.precision == "float16" and self.device.chip.has_tf32
-        return super().may_use_tf32() or (is_half and not overflows(self.node))
+    @classmethod
+    def may_use_tf32(cls, node: Node, device: CudaDevice) -> bool:
+        """In 16-bit modes too, for a convolution between float32 tensors such as a transformer's patch embedding."""
+        if (half := HALF_TYPES.get(device.precision)) is None:
+            return super().may_use_tf32(node, device)
+        return device.chip.has_tf32 and not overflows(node, ml_dtypes.finfo(half))
 
 
 def _windows(
@@ -63,7 +66,7 @@ def _pixels(layer: ConvParam | ConvTransposeParam, x: View, channels: Dim) -> Op
 
 
 class Conv(_Convolution, op=("conv2d", "fused_conv2d"), priority=-1):
-    """Implicit GEMM with a fused epilogue, on the tensor cores for float16 and TF32."""
+    """Implicit GEMM with a fused epilogue, on the tensor cores for 16 bits and TF32."""
 
     def prepare(self) -> None:
         super().prepare()
@@ -110,7 +113,7 @@ class Conv(_Convolution, op=("conv2d", "fused_conv2d"), priority=-1):
         batch, _, height, width = x.shape
         shift = self.layer.pads_before[1] % 2
         pairs = ceil_div(width + shift, 2)
-        out, count = commands.scratch((batch, height, pairs, 8), self.element_type()), batch * height * pairs
+        out, count = commands.scratch((batch, height, pairs, 8), element_type(self.node)), batch * height * pairs
         arguments: Arguments = {"x": x, "out": out, "count": count, "width": width}
         arguments |= {"height": Divisor(height), "pairs": Divisor(pairs)}
         constants = {"PLANES": static(self.layer_inputs[1].shape[1]), "SHIFT": shift}

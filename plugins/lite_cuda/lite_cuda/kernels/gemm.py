@@ -15,7 +15,7 @@ from lite_core.toolkit.layers import Epilogue, LayerKernel
 from lite_cuda.arguments import Arguments, CompileTime, Divisor, NullPointer
 from lite_cuda.commands import CudaCommands
 from lite_cuda.kernels import hopper_gemm, tiles
-from lite_cuda.kernels.base import FloatKernel, epilogue_code, window_constants
+from lite_cuda.kernels.base import ProductKernel, element_type, epilogue_code, window_constants
 from lite_cuda.launches import per_item, vector_width, widest_vector
 from lite_cuda.source import Constants
 
@@ -50,7 +50,7 @@ _NO_IMAGE: Arguments = dict.fromkeys(("height", "width", "pad_y", "pad_x", "y_st
 _NO_IMAGE |= {"channel_stride": CompileTime(1), "out_width": Divisor(1), "out_height": Divisor(1)}
 
 
-class GemmKernel(LayerKernel, FloatKernel):
+class GemmKernel(LayerKernel, ProductKernel):
     def prepare(self) -> None:
         self._packed: dict[int, View] = {}
         bias = self.layer_inputs[2].constant if len(self.layer_inputs) > 2 else None
@@ -69,7 +69,7 @@ class GemmKernel(LayerKernel, FloatKernel):
     ) -> None:
         groups, columns, taps, channels = right.shape
         constants = self.arithmetic()
-        element, depth = self.element_type(), taps * channels
+        element, depth = element_type(self.node), taps * channels
         chunks = 4 if right.is_weight and isinstance(depth, int) and depth * element.itemsize <= 64 else 8
         panel = chunks * 16 // element.itemsize
         panels = ceil_div(depth, panel)
@@ -104,7 +104,8 @@ class GemmKernel(LayerKernel, FloatKernel):
         if not right.is_weight:
             arguments["out_channels"] = columns
         vector = widest_vector([columns, out.shape[-1]], vector_width(out))
-        problem = tiles.Problem(groups, left.rows, columns, panels, chunks, self.math_mode(), vector)
+        arithmetic = self.math_mode(self.node, self.device)
+        problem = tiles.Problem(groups, left.rows, columns, panels, chunks, arithmetic, vector)
         chip = self.device.chip
         variants = tiles.variants_for(problem, chip)
         if weights.region is None and same(groups, 1) and not left.constants:  # only a window needs constants

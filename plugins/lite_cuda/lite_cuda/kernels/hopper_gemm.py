@@ -13,7 +13,7 @@ from lite_cuda.arguments import Arguments
 from lite_cuda.device import Chip, TensorMap
 from lite_cuda.kernels.tiles import HOPPER
 from lite_cuda.launches import Variant, exceeds
-from lite_cuda.source import Constants
+from lite_cuda.source import Constants, is_half
 
 _CLUSTER_BLOCKS = 2
 _WARP_ROWS, _GROUP_ROWS, _ROW_BYTES = 16, 64, 128
@@ -69,7 +69,7 @@ def takes(product: DenseProduct, chip: Chip) -> bool:
         and chip.multiprocessors >= _CLUSTER_BLOCKS
         and product.arithmetic != "FLOAT32"
         and product.x.dtype == product.weights.dtype
-        and product.out.dtype in (np.float16, np.float32)
+        and (is_half(product.out.dtype) or product.out.dtype == np.float32)
         and product.depth % _ALIGNMENT == product.columns % _ALIGNMENT == 0
         and product.columns >= _CLUSTER_BLOCKS * _WIDTHS[0]
         and product.panels >= (_MIN_PANELS_WITH_RESIDUAL if product.has_residual else _MIN_PANELS)

@@ -14,7 +14,7 @@ from lite_cuda.kernels.gemm import GemmKernel, OperandA, OperandB
 
 
 class Linear(GemmKernel, op=("fc", "fused_fc")):
-    """GEMM with a fused epilogue, on the tensor cores for float16 and TF32."""
+    """GEMM with a fused epilogue, on the tensor cores for 16 bits and TF32."""
 
     def record_layer(
         self, commands: CudaCommands, inputs: Sequence[View], out: View, epilogue: Epilogue | None

@@ -7,6 +7,7 @@ from lite_core.graph import Node
 from lite_core.sizes import Dim, ceil_div, less, minimum, static
 from lite_cuda.arguments import Arguments, NullPointer
 from lite_cuda.commands import CudaCommands
+from lite_cuda.device import CudaDevice
 from lite_cuda.kernels.base import FloatKernel
 from lite_cuda.launches import Variant
 from lite_cuda.source import Constants, Identifier
@@ -27,6 +28,10 @@ class Recurrent(FloatKernel, op="recurrent"):
         if not isinstance(hidden, int) or len(node.param.reverse) > _MOST_DIRECTIONS:
             return f"takes a fixed hidden size, in up to {_MOST_DIRECTIONS} directions"
         return super().refuses(node)
+
+    @classmethod
+    def precision_of(cls, node: Node, device: CudaDevice) -> str:
+        return "float32"
 
     def prepare(self) -> None:
         self._zero = self.constant([0], self.node.output.dtype)

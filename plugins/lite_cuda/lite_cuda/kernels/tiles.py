@@ -92,7 +92,7 @@ def variants_for(problem: Problem, chip: Chip) -> list[Variant]:
 def _candidate_tiles(problem: Problem, columns: int, chip: Chip) -> Iterator[tuple[Tile, int, float]]:
     """Each tile, its budget of shared memory, and how many such tiles each multiprocessor must get for it to run."""
     panels = problem.panels if isinstance(problem.panels, int) else _UNKNOWN_PANELS
-    has_wgmma = (chip.capability, problem.arithmetic, problem.chunks) == (HOPPER, "FLOAT16", 8)
+    has_wgmma = (chip.capability, problem.chunks) == (HOPPER, 8) and problem.arithmetic in ("FLOAT16", "BFLOAT16")
 
     if has_wgmma and _width(columns, 64) == 64:
         yield from _wgmma_tiles(columns, panels)

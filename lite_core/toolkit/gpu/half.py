@@ -1,7 +1,7 @@
-"""The mixed-precision pass, which stores activations as float16. Kernels convert as they load and store.
+"""The mixed-precision pass, which stores activations as float16 or bfloat16. Kernels convert as they load and store.
 
-It runs last and changes only the types of values: it adds no cast, and arithmetic stays in float32. A value becomes
-float16 if a matrix product reads it, directly or through ops that keep its magnitude. So the inputs of norms, softmax
+It runs last and changes only the types of values: it adds no cast, and arithmetic stays in float32. A value is stored
+in 16 bits if a product reads it, directly or through ops that keep its magnitude. So the inputs of norms, softmax
 and exponentials stay float32, as do masks, residual streams that only norms read, and every value that enters or leaves
 the target.
 """
@@ -14,12 +14,12 @@ from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
-from lite_core import TensorType
 from lite_core.graph import Graph, GraphBuilder, Node, Value
 from lite_core.toolkit.chain import ELEMENTWISE_OPS, chain_of
 from lite_core.toolkit.fusion import layer_of
+from lite_core.toolkit.gpu.half_range import ATTENTION, LAYERS, MATMULS, NORMS, badly_scaled, keeps_magnitude, overflows
 from lite_core.toolkit.views import VIEW_OPS
-from lite_cuda.half_range import ATTENTION, LAYERS, MATMULS, NORMS, badly_scaled, keeps_magnitude, overflows
+from lite_core.types import TensorType
 
 _PASS_THROUGH = (*VIEW_OPS, "strided_copy", "concat", "pad", "pool2d", "adaptive_pool2d", "resize", "reduce_mean")
 _HALF_CAPABLE = (
@@ -43,18 +43,18 @@ def is_named(node: Node, names: Collection[str]) -> bool:
     )
 
 
-def store_as_half(graph: Graph, keep: Collection[str]) -> None:
-    """Nodes that `keep` names, and those whose constants do not suit float16, read and write float32."""
+def store_as_half(graph: Graph, target: str, half: np.finfo, keep: Collection[str]) -> None:
+    """`half` describes the 16-bit type. Nodes that `keep` names, or whose constants do not suit it, stay float32."""
     converts = set()
     for node in graph.nodes:
-        if node.target == "cuda" and not node.claimed and node.op in _HALF_CAPABLE and not is_named(node, keep):
-            if not overflows(node):
+        if node.target == target and not node.claimed and node.op in _HALF_CAPABLE and not is_named(node, keep):
+            if not overflows(node, half):
                 converts.add(node)
             elif node.op != "pad":
                 warnings.warn(
-                    f"{node.label} has weights beyond the range of float16, so it runs in float32", stacklevel=2
+                    f"{node.label} has weights beyond the range of {half.dtype}, so it runs in float32", stacklevel=2
                 )
-    converts -= badly_scaled(graph.nodes)
+    converts -= badly_scaled(graph.nodes, half)
     pending = [value for node in graph.nodes if node in converts for value in _multiplicands(node)]
     seen = _feeding_discontinuities(graph)
     while pending:
@@ -65,18 +65,18 @@ def store_as_half(graph: Graph, keep: Collection[str]) -> None:
         if source.producer not in converts or any(user not in converts for value in group for user in value.users):
             continue
         for value in (source, *views):
-            value.type = TensorType(np.float16, value.shape)
+            value.type = TensorType(half.dtype, value.shape)
         pending += _passed_through(source.producer)
-    _round_weights(node for node in graph.nodes if node in converts)
+    _round_weights([node for node in graph.nodes if node in converts], half.dtype)
 
 
-def _round_weights(nodes: Iterable[Node]) -> None:
-    """Replace the weights of float16 products by float16 ones, so that the float32 originals can be freed."""
-    rounded = functools.cache(lambda weight: GraphBuilder().constant(weight.constant.astype(np.float16)))
+def _round_weights(nodes: Iterable[Node], dtype: np.dtype) -> None:
+    """Replace the weights of 16-bit products by 16-bit ones, so that the float32 originals can be freed."""
+    rounded = functools.cache(lambda weight: GraphBuilder().constant(weight.constant.astype(dtype)))
     for node in nodes:
         layer, inputs, _ = layer_of(node)
         is_dense = layer.op == "fc" or (layer.op == "conv2d" and layer.groups == 1 and inputs[1].shape[0] != 1)
-        if is_dense and inputs[1].is_constant and np.float16 in (inputs[0].dtype, node.output.dtype):
+        if is_dense and inputs[1].is_constant and dtype in (inputs[0].dtype, node.output.dtype):
             node.inputs[1] = rounded(inputs[1])
 
 

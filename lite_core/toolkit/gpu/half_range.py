@@ -1,4 +1,4 @@
-"""Range checks that decide which nodes are unsafe in float16."""
+"""Range checks that decide which nodes are unsafe in a 16-bit type."""
 
 from __future__ import annotations
 
@@ -15,7 +15,6 @@ ATTENTION = ("attention", "strided_attention")
 NORMS = ("layer_norm", "rms_norm", "fused_layer_norm", "fused_rms_norm")
 MATMULS = ("matmul", "fused_matmul")
 
-_LARGEST, _SMALLEST_NORMAL = float(np.finfo(np.float16).max), float(np.finfo(np.float16).smallest_normal)
 _MOST_GAIN = 1000
 _MAGNITUDE_KEEPING_OPS = {f"elementwise_{name}" for name in ("add", "sub", "mul", "max", "min")}
 _MAGNITUDE_KEEPING_OPS |= {
@@ -32,22 +31,25 @@ _MAGNITUDE_KEEPING_OPS |= {
 }
 
 
-def overflows(node: Node) -> bool:
-    """Whether a constant that the node would round to float16 is too large for it."""
+def overflows(node: Node, half: np.finfo) -> bool:
+    """Whether a constant that the node would round to the 16-bit type is too large for it."""
     if node.op == "pad":
-        return _LARGEST < abs(node.param.value) < np.inf
-    return not all(_largest(weight) <= _LARGEST for weight in _constant_multiplicands(node))
+        return float(half.max) < abs(node.param.value) < np.inf
+    return not all(_largest(weight) <= float(half.max) for weight in _constant_multiplicands(node))
 
 
-def badly_scaled(nodes: Sequence[Node]) -> set[Node]:
-    """The products whose weights would underflow in float16, or suggest that their activations are far from 1.
+def badly_scaled(nodes: Sequence[Node], half: np.finfo) -> set[Node]:
+    """The products whose weights would underflow, or suggest that their activations are far from 1.
 
     Exporters fold the scale of a model's inputs and outputs into its first and last layers, where it may differ from
     channel to channel. So those layers are checked for each channel.
     """
+    if half.maxexp == np.finfo(np.float32).maxexp:
+        return set()
+    smallest = float(half.smallest_normal)
     after_layer = _reached(nodes, upstream=True)
     before_layer = _reached(reversed(nodes), upstream=False)
-    found = {node for node in nodes if any(0 < _largest(w) < _SMALLEST_NORMAL for w in _constant_multiplicands(node))}
+    found = {node for node in nodes if any(0 < _largest(w) < smallest for w in _constant_multiplicands(node))}
     for node in nodes:
         if node.op in LAYERS and node.inputs[1].is_constant and node.inputs[1].dtype == np.float32:
             inputs, outputs = _channel_gains(node)
@@ -59,7 +61,7 @@ def badly_scaled(nodes: Sequence[Node]) -> set[Node]:
 
 
 def keeps_magnitude(chain: Chain | None, operands: Iterable[Value] = ()) -> bool:
-    """Whether the chain's inputs are about as large as its result, so that float16 suits both or neither."""
+    """Whether the chain's inputs are about as large as its result, so that a 16-bit type suits both or neither."""
     steps = chain.steps if chain else ()
     numbers = [abs(arg.value) for step in steps for arg in step.args if isinstance(arg, Literal)]
     numbers += [_largest(value.constant) for value in operands if value.constant is not None]
