@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Iterator
 
 from lite_core import ops
-from lite_core.graph.ir import Graph, Node, Origin
+from lite_core.graph.ir import Graph, Node, Origin, Value
 from lite_core.sizes import Dim
 from lite_core.sizes.evaluate import Bindings, evaluate, symbols_of
 
@@ -14,11 +15,11 @@ from lite_core.sizes.evaluate import Bindings, evaluate, symbols_of
 def _multiply_adds(node: Node) -> list[tuple[Dim, ...]]:
     """The count as a sum of products. It is left unevaluated, since few callers ask for it."""
     param, shapes = node.param, [value.shape for value in node.inputs]
-    if isinstance(param, ops.ConvParam):
+    if isinstance(param, ops.ConvParam | ops.QuantisedConvParam):
         return [(*node.output.shape, *shapes[1][1:])]
     if isinstance(param, ops.ConvTransposeParam):
         return [(*shapes[0], *shapes[1][1:])]
-    if isinstance(param, ops.FcParam | ops.MatmulParam):
+    if isinstance(param, ops.FcParam | ops.QuantisedFcParam | ops.MatmulParam):
         return [(*node.output.shape, shapes[0][-2 if getattr(param, "transpose_x", False) else -1])]
     if isinstance(param, ops.AttentionParam):
         return [(*shape, shapes[1][2]) for shape in (shapes[0], node.output.shape)]
@@ -27,13 +28,26 @@ def _multiply_adds(node: Node) -> list[tuple[Dim, ...]]:
     return [(*shapes[0], shapes[1][1])] if isinstance(param, ops.QuantisedLstmParam) else []
 
 
+def _weights(node: Node) -> Iterator[tuple[Value, int]]:
+    """The node's float or quantised weights, each with how many it holds. Scales and zero points are none."""
+    inputs = node.inputs
+    if isinstance(node.param, ops.QuantisedConvParam | ops.QuantisedFcParam):
+        bits = node.param.format.bits if isinstance(node.param, ops.QuantisedFcParam) else 8
+        if inputs[1].is_constant:
+            yield inputs[1], inputs[1].type.size * 8 // bits
+        inputs = inputs[4:]
+    elif node.param.quantised_operand is not None:
+        return
+    kinds = "fiu" if node.op == "gather" and inputs[0].dtype.itemsize == 1 else "f"  # a quantised embedding
+    yield from ((value, value.type.size) for value in inputs if value.is_constant and value.dtype.kind in kinds)
+
+
 class ModelCost:
     """A model's parameter count, and the FLOPs of its convolutions, matrix products and recurrent layers."""
 
     def __init__(self, model_graph: Graph) -> None:
         nodes = [node for graph in model_graph.walk() for node in graph.nodes]
-        constants = {value for node in nodes for value in node.inputs if value.is_constant}
-        self.parameters: int = sum(value.constant.size for value in constants if value.dtype.kind == "f")
+        self.parameters: int = sum(dict(pair for node in nodes for pair in _weights(node)).values())
         self._terms = [
             (node.origins[0] if node.origins else Origin(node.op), term)
             for node in nodes

@@ -16,6 +16,7 @@ from lite_core.graph.float16 import RoundedConstant
 from lite_core.graph.ir import Value
 from lite_core.graph.model import Model, Port, Signature
 from lite_core.graph.nodes import shared_param
+from lite_core.graph.quantised import QuantisedConstant
 from lite_core.graph.type_merging import members_of
 from lite_core.ops import resolve_axis
 from lite_core.sizes import Dim, Size, ceil_div, less, maximum, minimum, select
@@ -96,10 +97,7 @@ class GraphBuilder(ControlBuilder):
     def linear(self, x: Value, weight: Value, *, transposed: bool = False) -> Value:
         """x[..., k] @ weight[k, n], as the op that backends pack for where the weight is constant."""
         if weight.is_constant and weight.rank == 2 and weight.dtype.kind == "f":
-            if transposed:  # as a view, which spares a copy of the weights
-                matrix = weight.unrounded if isinstance(weight, RoundedConstant) else weight.constant
-                weight = self.constant(matrix.T, weight.dtype)
-            return self.apply(shared_param(ops.FcParam), x, weight)
+            return self.apply(shared_param(ops.FcParam), x, self.transpose(weight, (1, 0)) if transposed else weight)
         return self.matmul(x, weight, transpose_y=transposed)
 
     def reshape(self, x: Value, shape: Iterable[Dim]) -> Value:
@@ -112,13 +110,12 @@ class GraphBuilder(ControlBuilder):
             sizes[sizes.index(-1)] = x.type.size // others
         if tuple(sizes) == x.shape:
             return x
-        if (
-            _is_plain_constant(x)
-            and all(type(n) is int and n > 0 for n in sizes)
-            and math.prod(sizes) == x.constant.size
-        ):
-            # Every bias is reshaped, and the general constant folding is slower.
-            return self.constant(np.asarray(x.constant, order="C").reshape(sizes))
+        fixed = [size for size in sizes if type(size) is int and size > 0] if x.is_constant else []
+        if x.is_constant and len(fixed) == len(sizes) and math.prod(fixed) == x.type.size:
+            if isinstance(x, QuantisedConstant) and (reshaped := x.quantised.reshaped(fixed)):
+                return QuantisedConstant(reshaped, x.dtype)
+            if not isinstance(x, RoundedConstant):  # every bias is reshaped, and the general constant folding is slower
+                return self.constant(np.asarray(x.constant, order="C").reshape(fixed))
         return self.apply(shared_param(ops.ReshapeParam, tuple(sizes)), x)
 
     def unsqueeze(self, x: Value, axes: Iterable[int]) -> Value:
@@ -137,8 +134,11 @@ class GraphBuilder(ControlBuilder):
         perm = [resolve_axis(axis, x.rank) for axis in perm]
         if perm == (unchanged := list(range(x.rank))):
             return x
-        if _is_plain_constant(x) and sorted(perm) == unchanged:
-            return self.constant(x.constant.transpose(perm))  # a view: weights are large, and get packed anyway
+        if x.is_constant and sorted(perm) == unchanged:
+            if isinstance(x, QuantisedConstant):
+                return QuantisedConstant(x.quantised.transposed(perm), x.dtype)
+            array = x.unrounded if isinstance(x, RoundedConstant) else x.constant
+            return self.constant(array.transpose(perm), x.dtype)  # a view: weights are large, and get packed anyway
         return self.apply(shared_param(ops.TransposeParam, tuple(perm)), x)
 
     def expand(self, x: Value, shape: Iterable[Dim]) -> Value:
@@ -244,10 +244,6 @@ class GraphBuilder(ControlBuilder):
             return x, y if isinstance(y, Value) else self.operand(y, x.dtype)
         assert isinstance(y, Value), "one operand must be a Value"
         return self.operand(x, y.dtype), y
-
-
-def _is_plain_constant(x: Value) -> bool:
-    return x.is_constant and not isinstance(x, RoundedConstant)
 
 
 def require_distinct_names(inputs: Sequence[str]) -> None:

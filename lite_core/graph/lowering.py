@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from lite_core import ops
 from lite_core.errors import ShapeError, UnsupportedError
@@ -14,13 +15,15 @@ from lite_core.graph import numerics
 from lite_core.graph.builder import GraphBuilder
 from lite_core.graph.ir import Value
 from lite_core.graph.nodes import shared_param
+from lite_core.graph.quantised import QuantisedArray, QuantisedConstant
 from lite_core.ops import resolve_axis
-from lite_core.sizes import Dim, ceil_div, equal, less, maximum, same, select
+from lite_core.sizes import Dim, broadcast_shapes, ceil_div, equal, less, maximum, same, select
 
 __all__ = [
     "adaptive_pool",
     "batch_norm",
     "conv",
+    "dequantise",
     "group_norm",
     "layer_norm",
     "per_channel",
@@ -133,6 +136,42 @@ def resize(b: GraphBuilder, x: Value, mode: str, axes: dict[int, ops.ResizeAxis]
 def per_channel(b: GraphBuilder, weights: Value, like: Value, axis: int = 1) -> Value:
     """A vector shaped to broadcast along `axis` of `like`."""
     return b.reshape(weights, (-1, *[1] * (like.rank - 1 - resolve_axis(axis, like.rank))))
+
+
+def dequantise(
+    b: GraphBuilder,
+    q: Value,
+    scale: Value,
+    zero_point: Value,
+    dtype: DTypeLike = np.float32,
+    *,
+    block_size: int = 0,
+    bits: int = 8,
+) -> Value:
+    """(q - zero_point) * scale. Constant weights give a constant, whose integers the layers that read it will keep.
+
+    The scale and zero point broadcast against q, or have one element for each `block_size` along an axis.
+    `bits` is how many of each integer's bits are in use.
+    """
+    if max(scale.rank, zero_point.rank) > q.rank:
+        raise ShapeError(f"scales {list(scale.shape)} and zero points {list(zero_point.shape)} do not fit {q}")
+    parameters = [b.unsqueeze(x, range(q.rank - x.rank)) for x in (b.cast(scale, np.float32), zero_point)]
+    counts = broadcast_shapes(*(x.shape for x in parameters))
+    blocked = [axis for axis, count in enumerate(counts) if block_size and count not in (1, q.shape[axis])]
+    for axis in blocked:
+        is_whole = equal(counts[axis], ceil_div(q.shape[axis], block_size))
+        b.require(is_whole, "scales {} do not fit {} in blocks of {}", counts, q.shape, block_size)
+    fits = all(count in (1, q.shape[axis]) or axis in blocked for axis, count in enumerate(counts))
+    is_weight = q.rank > 1 and q.dtype == zero_point.dtype and q.dtype in (np.int8, np.uint8) and q.type.size != 0
+    if fits and is_weight and all(x.is_constant for x in (q, *parameters)):
+        scales, zero_points = np.broadcast_arrays(*(x.constant for x in parameters))
+        return QuantisedConstant(QuantisedArray(q.constant, scales, zero_points, block_size, bits), np.dtype(dtype))
+    for axis in blocked:
+        block = b.div(b.arange(q.shape[axis]), block_size)
+        parameters = [x if x.shape[axis] == 1 else b.gather(x, block, axis) for x in parameters]
+    if not blocked:
+        parameters = [b.cast(scale, np.float32), zero_point]
+    return b.cast(b.apply(shared_param(ops.DequantiseParam), q, *parameters), dtype)
 
 
 def batch_norm(

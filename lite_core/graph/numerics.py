@@ -25,7 +25,9 @@ __all__ = ["Sensitivity", "has_few_digits", "is_in_range", "is_inexact", "is_sma
 
 _STEP_FUNCTIONS = ("floor", "ceil", "sign", "elementwise_floordiv", "elementwise_mod", "elementwise_fmod")
 _WEIGHTED_SUMS = (*ops.ConvParam.ops, *ops.ConvTransposeParam.ops, "fc")
-_NORMALISING_SUMS = (*ops.LayerNormParam.ops, "attention")
+# Engines agree on a quantised layer only to one step, since each applies the scales in its own order.
+_ALWAYS_INEXACT = (*ops.LayerNormParam.ops, "attention", "quantised_conv2d", "quantised_fc")
+_ROUNDINGS = ("round", "quantise", "quantisation_range")
 # These pass on their operands' errors. An op that saturates, such as a clip, can make an inexact value exact.
 _PROPAGATING_ERRORS = (
     *(f"elementwise_{name}" for name in ("add", "sub", "mul", "div")),
@@ -54,7 +56,7 @@ class Sensitivity:
         """
         if _reaches(result, lambda node: node is self._body_result or _is_step(node), self._reaches_step):
             return False
-        return is_inexact(source) or not _reaches(result, lambda node: node.op == "round", self._reaches_round)
+        return is_inexact(source) or not _reaches(result, lambda node: node.op in _ROUNDINGS, self._reaches_round)
 
 
 def is_inexact(x: Value, ops_back: int = _MOST_OPS_BACK) -> bool:
@@ -121,15 +123,18 @@ def is_near(value: float | None, expected: float) -> bool:
 
 
 def _is_inexact_sum(node: Node) -> bool:
+    if node.op == "matmul":
+        return all(x.producer is not None and x.producer.op == "dequantise" for x in node.inputs)
     if node.op not in _WEIGHTED_SUMS or (weight := node.inputs[1].constant) is None:
-        return node.op in _NORMALISING_SUMS
+        return node.op in _ALWAYS_INEXACT
     # A sample can only err towards "exact", which forbids more rewrites.
     return _starts_with_many_digits(weight) or not has_few_digits(weight.flat[:: weight.size // _SAMPLE | 1])
 
 
 def _is_step(node: Node) -> bool:
     """Whether a tiny change in an operand can make a large one in the result. Control flow may hide such an op."""
-    return node.op in _STEP_FUNCTIONS or node.param.is_control or any(y.dtype.kind != "f" for y in node.outputs)
+    gives_integers = node.op not in _ROUNDINGS and any(y.dtype.kind != "f" for y in node.outputs)
+    return node.op in _STEP_FUNCTIONS or node.param.is_control or gives_integers
 
 
 def _reaches(start: Value, is_sink: Callable[[Node], bool], known: dict[Value, bool]) -> bool:
@@ -141,7 +146,7 @@ def _reaches(start: Value, is_sink: Callable[[Node], bool], known: dict[Value, b
             if value.dtype.kind != "f" or any(map(is_sink, value.users)):
                 known[value] = value.dtype.kind == "f"
                 continue
-            users = [user for user in value.users if user.op != "round" and not _is_inexact_sum(user)]
+            users = [user for user in value.users if user.op not in _ROUNDINGS and not _is_inexact_sum(user)]
             results = [result for user in users for result in user.outputs]
             if unknown := [result for result in results if result not in known]:
                 pending += unknown

@@ -146,4 +146,4 @@ def test_an_integer_bias_is_added_in_the_layers_floats(tmp_path, rng):
     weights = {"w": rng.integers(0, 256, (7, 4, 3, 3), np.uint8), "w_zero": np.uint8(90), "bias": floats(rng, 7, 1, 1)}
     path = saved(parsed(source, **weights), tmp_path)
     check(path, [floats(rng, 2, 4, 5, 6)], strict=True)
-    assert portable_ops(path)["round"] == 2  # the input and its zero point, but not the sums
+    assert not portable_ops(path)["round"]

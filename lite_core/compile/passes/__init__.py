@@ -1,18 +1,21 @@
 """Portable passes: rewrites that help on every target, run before placement."""
 
-from lite_core.compile.passes import affine, attention, cleanup, patterns, reshape_sinking, upcasting
+from lite_core.compile.passes import affine, attention, cleanup, patterns, quantisation, reshape_sinking, upcasting
 from lite_core.graph import Graph
 from lite_core.graph.rewrite import prune, rewrite
 
 
 def simplify(model_graph: Graph, keeps_float16: upcasting.KeepsFloat16, *, optimize: bool = True) -> None:
     """Without `optimize`, do only what kernels and the model's precision rely on."""
+    for graph in model_graph.walk() if optimize else ():
+        rewrite(graph, quantisation.keep_weights_quantised)  # before anything reads their real values
     upcasting.upcast_float16(model_graph, keeps_float16)
     for graph in reversed(list(model_graph.walk())):
         prune(graph)
         rewrite(graph, cleanup.align_operands)
         if optimize:
             rewrite(graph, *cleanup.RULES, cleanup.CommonSubexpressions())
+            rewrite(graph, *quantisation.RULES)
             patterns.recognise(graph)
             rewrite(graph, cleanup.merge_movement, reshape_sinking.SinkReshapes())
             affine.fold(graph)

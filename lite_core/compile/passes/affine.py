@@ -13,7 +13,8 @@ from lite_core.graph.matching import constant_operand, for_ops
 from lite_core.graph.numerics import largest_magnitude
 
 _ARITHMETIC = ("elementwise_add", "elementwise_sub", "elementwise_mul", "elementwise_div")
-_LAYERS = (*ops.ConvParam.ops, *ops.ConvTransposeParam.ops, "fc", "layer_norm", "rms_norm")
+_QUANTISED_LAYERS = ("quantised_conv2d", "quantised_fc")
+_LAYERS = (*ops.ConvParam.ops, *ops.ConvTransposeParam.ops, "fc", "layer_norm", "rms_norm", *_QUANTISED_LAYERS)
 _LONGEST_RUN = 16
 _LARGEST_MERGED_CONSTANT = 1 << 24
 
@@ -106,18 +107,27 @@ def _channel_axis(layer: Node) -> int:
 
 
 def _bias(layer: Node) -> _Coefficients:
-    return layer.inputs[2].constant if len(layer.inputs) > 2 else 0.0
+    position = 4 if layer.op in _QUANTISED_LAYERS else 2
+    return layer.inputs[position].constant if len(layer.inputs) > position else 0.0
+
+
+def _scaled_operand(layer: Node) -> Value:
+    """What a factor is folded into: the weights, or their scales if they are quantised."""
+    return layer.inputs[2 if layer.op in _QUANTISED_LAYERS else 1]
 
 
 def _rebuilt(b: Rewriter, layer: Node, x: Value, weight: np.ndarray, bias: np.ndarray) -> Value | None:
-    if weight is not layer.inputs[1].constant:
+    if weight is not _scaled_operand(layer).constant:
         largest = largest_magnitude(weight)
         if not (largest and numerics.is_in_range(largest, x.dtype)):
             return None
     weight, bias = (array.astype(x.dtype, copy=False) for array in (weight, bias))
     if not math.isfinite(largest_magnitude(bias)):
         return None
-    return b.apply_as(layer.output.type, layer.param, x, b.constant(weight), b.constant(bias))
+    weights = [b.constant(weight)]
+    if layer.op in _QUANTISED_LAYERS:
+        weights = [layer.inputs[1], *weights, layer.inputs[3]]
+    return b.apply_as(layer.output.type, layer.param, x, *weights, b.constant(bias))
 
 
 def _times(weight: np.ndarray, factors: np.ndarray) -> np.ndarray:
@@ -139,9 +149,11 @@ def _first_step_into_previous_layer(b: Rewriter, node: Node) -> Value | None:
 
 
 def _may_fold_into_previous(b: Rewriter, layer: Node, run: _Affine) -> bool:
-    weight = layer.inputs[1].constant
     if not numerics.is_small_shift(run.largest_shift):  # allowed if the layer's sums are as large, as in int8
-        gain = np.abs(weight).sum(dtype=np.float64) / max(run.x.shape[_channel_axis(layer)], 1)
+        total = np.abs(layer.inputs[1].constant, dtype=np.float32).sum(dtype=np.float64)
+        if layer.op in _QUANTISED_LAYERS:
+            total *= largest_magnitude(layer.inputs[2].constant)
+        gain = total / max(run.x.shape[_channel_axis(layer)], 1)
         if not numerics.is_small_shift(run.largest_shift, gain):
             return False
     is_plain_shift = run.steps == 1 and not np.count_nonzero(run.scale != 1)
@@ -159,12 +171,12 @@ def _into_previous_layer(b: Rewriter, run: _Affine | None) -> Value | None:
     if (vectors := run.along(_channel_axis(layer))) is None or not _may_fold_into_previous(b, layer, run):
         return None
     scale, shift = vectors
-    weight = layer.inputs[1].constant
+    weight = _scaled_operand(layer).constant
     if isinstance(layer.param, ops.ConvTransposeParam):
         per_output = np.repeat(scale.reshape(layer.param.groups, -1), len(weight) // layer.param.groups, 0)
         factors = per_output.reshape(per_output.shape + (1,) * (weight.ndim - 2))
     else:
-        factors = scale.reshape(-1, *[1] * (weight.ndim - 1)) if isinstance(layer.param, ops.ConvParam) else scale
+        factors = scale if layer.op == "fc" else scale.reshape(-1, *[1] * (weight.ndim - 1))
     return _rebuilt(b, layer, layer.inputs[0], _times(weight, factors), _bias(layer) * scale + shift)
 
 

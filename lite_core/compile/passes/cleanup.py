@@ -116,7 +116,7 @@ def _canonical_product(b: Rewriter, node: Node) -> Value | None:
     return None if operands == node.inputs else b.apply(ops.MatmulParam(*flags), *operands)
 
 
-@for_ops("conv2d")
+@for_ops("conv2d", "quantised_conv2d")
 def _pad_in_convolution(b: Rewriter, node: Node) -> Value | None:
     pad = b.producer(node.inputs[0], "pad")
     if pad is None or pad.param.value != 0 or (*pad.param.before[:2], *pad.param.after[:2]) != (0, 0, 0, 0):
@@ -138,7 +138,7 @@ class CommonSubexpressions:
         if not node.param.is_pure or node.defines:
             return None
         operands = [
-            (x.dtype, x.shape, x.tobytes()) if (x := value.constant) is not None and x.size == 1 else value
+            (value.type, value.constant.tobytes()) if value.is_constant and value.type.size == 1 else value
             for value in node.inputs
         ]
         first = self._seen.setdefault((node.op, *operands), node)  # few nodes share these, so few Params are hashed

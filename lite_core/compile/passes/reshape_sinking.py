@@ -10,8 +10,8 @@ from lite_core.graph import Node, Rewriter, Value
 from lite_core.graph.matching import for_ops
 from lite_core.sizes import Dim
 
-_LAYERS = (*ops.ConvParam.ops, *ops.ConvTransposeParam.ops, "fc")
-_ELEMENTWISE = (*ops.UnaryParam.ops, *ops.ClipParam.ops, *ops.ElementwiseParam.ops)
+_LAYERS = (*ops.ConvParam.ops, *ops.ConvTransposeParam.ops, "fc", "quantised_conv2d", "quantised_fc")
+_ELEMENTWISE = (*ops.UnaryParam.ops, *ops.ClipParam.ops, *ops.ElementwiseParam.ops, "quantise", "dequantise")
 
 
 @for_ops(*_LAYERS, *_ELEMENTWISE)

@@ -13,6 +13,7 @@ from lite_core.graph import GraphBuilder, Value
 from lite_onnx.arguments import Attribute, Converter, Item
 from lite_onnx.consumers import Consumers
 from lite_onnx.signatures import signature_of
+from lite_onnx.tensors import element_name
 
 RandomGenerators = dict[tuple[object, ...], "np.random.Generator"]  # quoted, as NumPy would import it at once
 
@@ -95,6 +96,11 @@ def random_generator(op: Operation, seed: int) -> np.random.Generator:
     """The node's one generator, however often it is converted: for each rank, or each item of a sequence."""
     key = *op._state.call_stack, *op._outputs, seed
     return op._state.random_generators.setdefault(key, np.random.default_rng(seed))
+
+
+def stored_bits(op: Operation, value: Value) -> int:
+    """How many bits the file has for each element of a weight that is held in bytes."""
+    return {"int4": 4, "uint4": 4, "int2": 2, "uint2": 2}.get(element_name(op._state.widened.get(value, 0)), 8)
 
 
 def was_widened(op: Operation, value: Value) -> bool:

@@ -1,22 +1,38 @@
 """The operators of com.microsoft on weights of a few bits, with a scale and a zero point for each block."""
 
+import math
 from typing import Literal
 
 import numpy as np
 
-from lite_core import ShapeError
-from lite_core.graph import GraphBuilder, Value
+from lite_core import ShapeError, ops
+from lite_core.graph import GraphBuilder, Value, lowering
 from lite_core.ops import resolve_axis
 from lite_onnx.converters.common import add_optional, as_index, constant_of, microsoft, static_size
 from lite_onnx.converters.quantised import minus_zero_point
 from lite_onnx.converters.registry import converts
-from lite_onnx.operation import Operation, was_widened
+from lite_onnx.operation import Operation, stored_bits, was_widened
+
+# bitsandbytes' two types, by MatMulBnb4's `quant_type`: a float of 4 bits, and quantiles of the normal distribution.
+_FP4_MAGNITUDES = (0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4)
+_CODEBOOKS = (
+    (*_FP4_MAGNITUDES, *(-magnitude for magnitude in _FP4_MAGNITUDES)),
+    (
+        *(-1, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0),
+        *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1),
+    ),
+)
 
 
-def _unpacked_bits(packed: np.ndarray, bits: int) -> np.ndarray:
-    """The values in bytes that hold the lowest bits first, along the last axis."""
-    values = packed[..., None] >> np.arange(0, 8, bits, dtype=np.uint8)
-    return (values & (1 << bits) - 1).reshape(*packed.shape[:-1], packed.shape[-1] * 8 // bits)
+def _product(b: GraphBuilder, param: ops.QuantisedFcParam, x: Value, depth: int, *weights: np.ndarray) -> Value:
+    """`weights` are the packed rows, their scales and their zero points."""
+    if x.dtype.kind != "f" or x.rank == 0:
+        raise ShapeError(f"it cannot multiply {x}")
+    packed, scale, zero_point = weights
+    rows = b.reshape(b.cast(x, np.float32), (*x.shape[:-1], depth))
+    return b.cast(
+        b.apply(param, rows, b.constant(packed), b.constant(scale, np.float32), b.constant(zero_point)), x.dtype
+    )
 
 
 @converts(*microsoft("MatMulNBits"))
@@ -32,30 +48,65 @@ def matmul_n_bits(
     K: int,
     N: int,
     block_size: int,
-    accuracy_level: int = 0,  # the lowest precision allowed, so float32 always meets it
+    accuracy_level: int = 0,  # the lowest precision allowed for x: 4 is int8
     bits: Literal[2, 4, 8] = 4,
     weight_prepacked: Literal[0] = 0,
 ) -> Value:
     """`groups` is g_idx, the block of each of the K input features. An empty weight is an omitted projection."""
     if packed.type.size == 0:
         return add_optional(b, b.full((*x.shape[:-1], N), 0, x.dtype), bias)
-    blocks = -(-K // block_size)
-    weight = _unpacked_bits(constant_of(packed, "weight").reshape(N, -1), bits).astype(np.float32)
-    block_scales = constant_of(scales, "scale").reshape(N, blocks)
-    zero_points = np.full((1, blocks), 1 << bits - 1, np.uint8)
+    if block_size < 1:
+        raise ShapeError(f"its blocks cannot have {block_size} values")
+    packing = ops.BlockFormat(bits, block_size)
+    blocks = packing.blocks(K)
+    weight, block_scales = constant_of(packed, "weight").reshape(N, -1), constant_of(scales, "scale").reshape(N, blocks)
+    zero_points = np.full((1, 1), 1 << bits - 1, np.uint8)
     if zero_point is not None:
         given = constant_of(zero_point, "zero point").reshape(N, -1)
-        zero_points = (_unpacked_bits(given, bits) if given.dtype == np.uint8 else given)[:, :blocks]
-    if groups is None:
-        in_blocks = weight.reshape(N, blocks, block_size)
-        in_blocks -= zero_points[..., None]
-        in_blocks *= block_scales[..., None]
-    else:
-        block = constant_of(groups, "g_idx")[:K]
-        if block.min() < 0 or block.max() >= blocks:
-            raise ShapeError(f"its g_idx names blocks that are not among the {blocks}")
-        weight = (weight[:, :K] - zero_points[:, block]) * block_scales[:, block]
-    return add_optional(b, b.linear(x, b.constant(weight[:, :K], x.dtype), transposed=True), bias)
+        zero_points = (packing.unpacked(given) if given.dtype == np.uint8 else given.astype(np.float32))[:, :blocks]
+    block = np.arange(K) // block_size if groups is None else constant_of(groups, "g_idx")[:K]
+    if K and (block.min() < 0 or block.max() >= blocks):
+        raise ShapeError(f"its g_idx names blocks that are not among the {blocks}")
+    order = np.argsort(block, kind="stable")
+    if not np.array_equal(block[order], np.arange(K) // block_size):  # blocks of unequal sizes cannot be packed
+        offsets = np.broadcast_to(zero_points, block_scales.shape)[:, block]
+        floats = np.subtract(packing.unpacked(weight)[:, :K], offsets, dtype=np.float32) * block_scales[:, block]
+        return add_optional(b, b.linear(x, b.constant(floats, x.dtype), transposed=True), bias)
+    if not np.array_equal(order, np.arange(K)):  # the features are put in the order of their blocks
+        x = b.gather(b.reshape(x, (*x.shape[:-1], K)), b.constant(order), -1)
+        weight = packing.packed(packing.unpacked(weight)[:, order])
+    param = ops.QuantisedFcParam(packing, may_quantise_input=accuracy_level == 4)
+    return add_optional(b, _product(b, param, x, K, weight, block_scales, zero_points), bias)
+
+
+@converts(*microsoft("MatMulBnb4"))
+def matmul_bnb4(
+    b: GraphBuilder,
+    x: Value,
+    packed: Value,
+    absmax: Value,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    quant_type: Literal[0, 1],
+    transB: bool = True,
+    training_mode: bool = False,
+) -> Value:
+    """Blocks run on from row to row of the weight [N, K], and a byte holds its first value in its high bits."""
+    if min(K, N, block_size) < 1:
+        raise ShapeError(f"it cannot have {N} rows of {K} weights in blocks of {block_size}")
+    stored, scales = constant_of(packed, "weight").ravel(), constant_of(absmax, "scale").ravel()
+    if stored.dtype != np.uint8 or stored.size < -(-N * K // 2) or scales.size < -(-N * K // block_size):
+        raise ShapeError(f"{packed} and {absmax} do not hold {N} rows of {K} weights in blocks of {block_size}")
+    # Smaller blocks, each within one of the file's, end where the rows do.
+    packing = ops.BlockFormat(4, math.gcd(K, block_size), _CODEBOOKS[quant_type])
+    values = packing.unpacked(stored << 4 | stored >> 4)[: N * K].reshape(N, K)
+    scales = scales[np.arange(0, N * K, packing.block_size) // block_size].reshape(N, -1)
+    weights = packing.packed(values), scales, np.zeros((1, 1), np.uint8)
+    if transB:
+        return _product(b, ops.QuantisedFcParam(packing), x, K, *weights)
+    return b.linear(x, b.constant(packing.real_values(*weights, K), x.dtype))
 
 
 @converts(*microsoft("GatherBlockQuantized"))
@@ -74,14 +125,14 @@ def gather_block_quantized(
 ) -> Value:
     """Only the gathered rows are dequantised. An index outside the table gives zeros."""
     axis, blocked = (resolve_axis(each, table.rank) for each in (gather_axis, quantize_axis))
+    bits_in_use = stored_bits(op, table) if was_widened(op, table) else bits
     if not was_widened(op, table):  # plain bytes, which hold several values each
-        table = b.constant(_unpacked_bits(constant_of(table, "table"), bits))
+        unpacked = ops.BlockFormat(bits).unpacked
+        table = b.constant(unpacked(constant_of(table, "table")))
         if zero_point is None:
             zero_point = b.constant(np.full(scales.shape, 1 << bits - 1, np.uint8))
         else:
-            zero_point = b.constant(
-                _unpacked_bits(constant_of(zero_point, "zero point"), bits)[..., : scales.shape[-1]]
-            )
+            zero_point = b.constant(unpacked(constant_of(zero_point, "zero point"))[..., : scales.shape[-1]])
     if block_size < 1:
         raise ShapeError(f"its blocks cannot have {block_size} values")
     shape = [static_size(size, "table's shape") for size in table.shape]
@@ -99,6 +150,11 @@ def gather_block_quantized(
         position = blocked if blocked < axis else blocked + index.rank - 1
         return b.gather(b.gather(blockwise, inside, axis), b.div(b.arange(shape[blocked]), block_size), position)
 
-    integers = minus_zero_point(b, b.gather(table, inside, axis), zero_point and for_each_value(zero_point))
-    y = b.cast(b.mul(integers, b.cast(for_each_value(scales), np.float32)), scales.dtype)
+    if (table.rank, axis, blocked) == (2, 0, 1) and table.is_constant and scales.is_constant:  # stays packed
+        offsets = zero_point or b.constant(0, table.dtype)
+        rows = lowering.dequantise(b, table, scales, offsets, scales.dtype, block_size=block_size, bits=bits_in_use)
+        y = b.gather(rows, inside)
+    else:
+        integers = minus_zero_point(b, b.gather(table, inside, axis), zero_point and for_each_value(zero_point))
+        y = b.cast(b.mul(integers, b.cast(for_each_value(scales), np.float32)), scales.dtype)
     return b.where(b.reshape(b.binary("equal", inside, index), (*index.shape, *[1] * (table.rank - 1 - axis))), y, 0)

@@ -13,12 +13,11 @@ from lite_core.toolkit.formulas import move_axis
 from lite_onnx.arguments import Attribute
 from lite_onnx.converters.common import add_optional, microsoft
 from lite_onnx.converters.quantised import (
-    dequantize,
+    dequantised,
     dynamic_quantize,
     integer_product,
     minus_zero_point,
     quantize,
-    round_and_saturate,
 )
 from lite_onnx.converters.registry import converts
 from lite_onnx.operation import Operation
@@ -86,11 +85,7 @@ def qlinear_gemm(
         b, integer_product(b, x, weight, x_zero_point, weight_zero_point), bias and minus_zero_point(b, bias, None)
     )
     y = b.mul(total, b.mul(b.mul(x_scale, weight_scale), alpha))
-    return (
-        y
-        if scale is None
-        else round_and_saturate(b, b.div(y, scale), zero_point, zero_point.dtype if zero_point else x.dtype)
-    )
+    return y if scale is None else quantize(b, y, scale, zero_point, output_dtype=x.dtype)
 
 
 def _over_whole_windows(
@@ -119,7 +114,7 @@ def _through_floats(
     zero_point: Value | None,
     attributes: Mapping[str, Attribute],
 ) -> Value:
-    floats = [dequantize(b, *operand) for operand in operands]
+    floats = [dequantised(b, *operand) for operand in operands]
     y = op.convert(op.type.removeprefix("com.microsoft.QLinear"), *floats, **attributes)
     if attributes.get("ceil_mode") and attributes.get("count_include_pad"):
         y = _over_whole_windows(b, op, floats[0], y.shape, attributes)
@@ -176,7 +171,7 @@ def qlinear_softmax(
     opset: int,
     axis: int = -1,
 ) -> Value:
-    floats, is_old = dequantize(b, x, x_scale, x_zero_point), opset < 13
+    floats, is_old = dequantised(b, x, x_scale, x_zero_point), opset < 13
     axis = resolve_axis(axis, x.rank)
     rows = b.reshape(floats, (*x.shape[:axis], math.prod(x.shape[axis:]))) if is_old else floats
     return quantize(b, b.reshape(b.apply(ops.SoftmaxParam(axis), rows), x.shape), scale, zero_point)
@@ -184,7 +179,7 @@ def qlinear_softmax(
 
 @converts(*microsoft("QLinearWhere"))
 def qlinear_where(b: GraphBuilder, condition: Value, *operands: Value) -> Value:
-    return quantize(b, b.where(condition, dequantize(b, *operands[:3]), dequantize(b, *operands[3:6])), *operands[6:])
+    return quantize(b, b.where(condition, dequantised(b, *operands[:3]), dequantised(b, *operands[3:6])), *operands[6:])
 
 
 @converts(*microsoft("QLinearConcat"))

@@ -1,4 +1,4 @@
-"""Quantised operators. Their integers are held exactly in floats, so that the float kernels serve them."""
+"""Quantised operators. An integer product is a float one of dequantised operands, which a backend may fuse."""
 
 from collections.abc import Callable, Mapping
 
@@ -10,66 +10,37 @@ from lite_core.graph import GraphBuilder, Value, lowering
 from lite_core.ops import resolve_axis
 from lite_onnx.arguments import Attribute
 from lite_onnx.converters.registry import converts
-from lite_onnx.operation import Operation, float_sums, is_only_cast_to_float
+from lite_onnx.operation import Operation, float_sums, is_only_cast_to_float, stored_bits
 
 _ConvOperands = tuple[Value, Value, Value | None, Value | None]
 """The input, the weight, and their zero points."""
 
 
-def _broadcastable(b: GraphBuilder, parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:
-    """A per-tensor, per-axis or blocked scale or zero point, shaped to broadcast against x."""
+def _per_axis(b: GraphBuilder, parameter: Value, x: Value, axis: int) -> Value:
+    """A per-tensor or per-axis scale or zero point, shaped to broadcast against x."""
     if parameter.type.size == 1:
         return b.reshape(parameter, ())
     axis = resolve_axis(axis, x.rank)
-    if block_size:
-        return b.gather(parameter, b.div(b.arange(x.shape[axis]), block_size), axis)
     if parameter.rank != 1:
         raise ShapeError(f"a scale or zero point of shape {list(parameter.shape)} needs a block size")
     return lowering.per_channel(b, b.reshape(parameter, [x.shape[axis]]), x, axis)
 
 
-def round_and_saturate(b: GraphBuilder, scaled: Value, zero_point: Value | None, dtype: DTypeLike) -> Value:
-    """Finish quantising `scaled`, which is x / scale: round it, add the zero point, and saturate to `dtype`."""
-    if np.dtype(dtype).kind not in "iu" or np.dtype(dtype).itemsize > 2:
-        raise ShapeError(f"cannot quantise to {dtype}")
-    integers = b.cast(b.unary("round", scaled), np.float32)
-    shifted = integers if zero_point is None else b.add(integers, b.cast(zero_point, np.float32))
-    return b.cast(b.clip(shifted, np.iinfo(dtype).min, np.iinfo(dtype).max), dtype)
+def _per_element(b: GraphBuilder, parameter: Value, x: Value, axis: int, block_size: int) -> Value:
+    if not block_size or parameter.type.size == 1:
+        return _per_axis(b, parameter, x, axis)
+    return b.gather(parameter, b.div(b.arange(x.shape[resolve_axis(axis, x.rank)]), block_size), axis)
+
+
+def round_and_saturate(b: GraphBuilder, scaled: Value, zero_point: Value) -> Value:
+    """Finish quantising `scaled`, which is x / scale."""
+    return b.apply(ops.QuantiseParam(), b.cast(scaled, np.float32), b.constant(1, np.float32), zero_point)
 
 
 def minus_zero_point(b: GraphBuilder, x: Value, zero_point: Value | None, dtype: DTypeLike = np.float32) -> Value:
-    floats = b.cast(_floats_before_cast(x), dtype)
-    return (
-        floats
-        if zero_point is None or _is_symmetric_weight(x, zero_point)
-        else b.sub(floats, b.cast(_floats_before_cast(zero_point), dtype))
-    )
-
-
-def _is_symmetric_weight(x: Value, zero_point: Value | None) -> bool:
-    """Whether x is a constant from which there is nothing to subtract."""
-    if zero_point is None or not x.is_constant:
-        return x.is_constant
-    fits = zero_point.rank <= x.rank and all(n in (1, m) for n, m in zip(zero_point.shape[::-1], x.shape[::-1]))
-    return fits and zero_point.is_constant and not np.count_nonzero(zero_point.constant)
-
-
-def _floats_before_cast(quantised: Value) -> Value:
-    """If `round_and_saturate` made these integers, the same numbers before its cast, which may then never run."""
-    cast = quantised.producer
-    clip = cast.inputs[0].producer if cast and cast.op == "cast" and quantised.dtype.kind in "iu" else None
-    if clip is None or clip.param != ops.ClipParam(np.iinfo(quantised.dtype).min, np.iinfo(quantised.dtype).max):
-        return quantised
-    return clip.output if _is_whole(clip.inputs[0]) else quantised
-
-
-def _is_whole(x: Value, depth: int = 2) -> bool:
-    node = x.producer
-    if node is None or not depth:
-        return x.is_constant and not (x.constant % 1).any()
-    if node.op == "elementwise_add":
-        return all(_is_whole(term, depth - 1) for term in node.inputs)
-    return node.op == "round" or (node.op == "cast" and node.inputs[0].dtype.kind != "f")
+    if dtype == np.float32 and x.dtype.kind in "iu" and (zero_point is None or zero_point.dtype == x.dtype):
+        return lowering.dequantise(b, x, b.constant(1, np.float32), zero_point or b.constant(0, x.dtype))
+    return b.cast(x, dtype) if zero_point is None else b.sub(b.cast(x, dtype), b.cast(zero_point, dtype))
 
 
 @converts("QuantizeLinear", "com.microsoft.QuantizeLinear")
@@ -86,9 +57,19 @@ def quantize(
     saturate: bool = True,
 ) -> Value:
     float_type = precision or np.float32  # as in ONNX Runtime; the specification says the scale's type
-    scaled = b.div(b.cast(x, float_type), b.cast(_broadcastable(b, scale, x, axis, block_size), float_type))
-    dtype = zero_point.dtype if zero_point else output_dtype or np.uint8
-    return round_and_saturate(b, scaled, zero_point and _broadcastable(b, zero_point, x, axis, block_size), dtype)
+    zero_point = zero_point or b.constant(0, output_dtype or np.uint8)
+    scale, zero_point = (_per_element(b, each, x, axis, block_size) for each in (scale, zero_point))
+    x, scale = b.cast(x, float_type), b.cast(scale, float_type)
+    if float_type != np.float32:
+        return round_and_saturate(b, b.div(x, scale), zero_point)
+    return b.apply(ops.QuantiseParam(), x, scale, zero_point)
+
+
+def dequantised(
+    b: GraphBuilder, x: Value, scale: Value, zero_point: Value | None, axis: int = 1, dtype: DTypeLike | None = None
+) -> Value:
+    parameters = (_per_axis(b, each, x, axis) for each in (scale, zero_point or b.constant(0, x.dtype)))
+    return lowering.dequantise(b, x, *parameters, dtype or scale.dtype)
 
 
 @converts("DequantizeLinear", "com.microsoft.DequantizeLinear")
@@ -98,27 +79,24 @@ def dequantize(
     scale: Value,
     zero_point: Value | None,
     *,
+    op: Operation,
     axis: int = 1,
     block_size: int = 0,
     output_dtype: np.dtype | None = None,
 ) -> Value:
-    zero_point = zero_point and _broadcastable(b, zero_point, x, axis, block_size)
-    scales = b.cast(_broadcastable(b, scale, x, axis, block_size), np.float32)
-    if scales.is_constant and not block_size and _is_symmetric_weight(x, zero_point):
-        y = b.constant(np.multiply(x.constant, scales.constant, dtype=np.float32))  # one pass over the weights, not two
-    else:
-        y = b.mul(minus_zero_point(b, x, zero_point), scales)
-    return b.cast(y, output_dtype or scale.dtype)
+    dtype = output_dtype or scale.dtype
+    parameters = [scale, zero_point or b.constant(0, x.dtype)]
+    scale, zero_point = (
+        each if block_size and each.rank == x.rank else _per_axis(b, each, x, axis) for each in parameters
+    )
+    return lowering.dequantise(b, x, scale, zero_point, dtype, block_size=block_size, bits=stored_bits(op, x))
 
 
 @converts("DynamicQuantizeLinear")
 def dynamic_quantize(b: GraphBuilder, x: Value) -> tuple[Value, Value, Value]:
-    low = b.clip(b.reduce("min", x, range(x.rank)), None, 0)
-    value_range = b.sub(b.clip(b.reduce("max", x, range(x.rank)), 0, None), low)
-    is_all_zero = b.binary("equal", value_range, 0)
-    scale = b.div(b.where(is_all_zero, 1, value_range), b.where(is_all_zero, b.constant(1, x.dtype), 255))
-    zero_point = round_and_saturate(b, b.div(b.unary("negative", low), scale), None, np.uint8)
-    return round_and_saturate(b, b.div(x, scale), zero_point, np.uint8), scale, zero_point
+    floats = b.cast(x, np.float32)
+    scale, zero_point = b.apply_all(ops.QuantisationRangeParam(), floats)
+    return b.apply(ops.QuantiseParam(), floats, scale, zero_point), b.cast(scale, x.dtype), zero_point
 
 
 def _for_rows(b: GraphBuilder, parameter: Value) -> Value:
@@ -147,7 +125,7 @@ def _integer_conv(
 ) -> Value:
     x, weight, x_zero_point, weight_zero_point = operands
     x = minus_zero_point(b, x, x_zero_point and b.reshape(x_zero_point, ()), dtype)
-    weight = minus_zero_point(b, weight, weight_zero_point and _broadcastable(b, weight_zero_point, weight, 0), dtype)
+    weight = minus_zero_point(b, weight, weight_zero_point and _per_axis(b, weight_zero_point, weight, 0), dtype)
     return op.convert("Conv", x, weight, **attributes)
 
 
@@ -198,7 +176,7 @@ def _requantised(
     b: GraphBuilder, total: Value, x_scale: Value, y_scale: Value, scale: Value, zero_point: Value
 ) -> Value:
     x_scale, y_scale, scale = (b.cast(value, np.float32) for value in (x_scale, y_scale, scale))
-    return round_and_saturate(b, b.mul(total, b.div(b.mul(x_scale, y_scale), scale)), zero_point, zero_point.dtype)
+    return round_and_saturate(b, b.mul(total, b.div(b.mul(x_scale, y_scale), scale)), zero_point)
 
 
 @converts("QLinearMatMul")
@@ -235,4 +213,4 @@ def qlinear_conv(
 ) -> Value:
     total = _integer_conv(b, op, (x, weight, x_zero_point, weight_zero_point), np.float32, others)
     total = total if bias is None else b.add(total, lowering.per_channel(b, b.cast(bias, np.float32), total))
-    return _requantised(b, total, x_scale, _broadcastable(b, weight_scale, total, 1), scale, zero_point)
+    return _requantised(b, total, x_scale, _per_axis(b, weight_scale, total, 1), scale, zero_point)

@@ -6,13 +6,15 @@ from lite_core.graph import GraphBuilder, Value
 from lite_core.toolkit.einsum import einsum
 from lite_paddle import ops as paddle_ops
 from lite_paddle.converters.common import affine
+from lite_paddle.converters.quantisation import layer_weight
 from lite_paddle.converters.registry import converts
 from lite_paddle.operation import Operation
 
 
 @converts("matmul matmul_v2 bmm mv", pir="matmul bmm mv(X Y)")
 def matmul(b: GraphBuilder, op: Operation) -> Value:
-    x, y = op.input(), op.input("Y Vec")
+    x = op.input()
+    y = layer_weight(b, x, op.input("Y Vec"))
     op.choice("head_number", [1], 1)
     transpose_x, transpose_y = op.flag("transpose_X trans_x transpose_x"), op.flag("transpose_Y trans_y transpose_y")
     if y.is_constant and y.rank == 2 and not transpose_x:
@@ -25,7 +27,7 @@ def matmul(b: GraphBuilder, op: Operation) -> Value:
 def _flattened_product(b: GraphBuilder, x: Value, y: Value, x_axis: int, y_axis: int) -> Value:
     """The axes of x from `x_axis` on, against those of y before `y_axis`."""
     rows = b.reshape(x, (*x.shape[:x_axis], math.prod(x.shape[x_axis:])))
-    weight = b.reshape(y, (math.prod(y.shape[:y_axis]), math.prod(y.shape[y_axis:])))
+    weight = b.reshape(layer_weight(b, x, y), (math.prod(y.shape[:y_axis]), math.prod(y.shape[y_axis:])))
     return b.reshape(b.linear(rows, weight), x.shape[:x_axis] + y.shape[y_axis:])
 
 
