@@ -6,9 +6,11 @@ import functools
 from collections.abc import Callable, Collection, Set
 
 from lite_core import plugins
-from lite_core.backend.device import Device, DeviceOptions, Target
-from lite_core.errors import InputError, TargetError
+from lite_core.backend.device import HOST, Device, DeviceOptions, Target
+from lite_core.blame import blame, blaming
+from lite_core.errors import InputError, PluginError, TargetError
 from lite_core.signals import raise_if_from_signal
+from lite_core.spelling import did_you_mean
 from lite_core.types import canonical_target
 
 _MOST_THREADS = 1024
@@ -50,7 +52,11 @@ class Context:
 
     def synchronize(self) -> None:
         """Wait for all work queued so far."""
-        self.device.synchronize()
+        try:
+            self.device.synchronize()
+        except Exception as error:
+            blame(error, self.device.plugin_name, "synchronize")
+            raise
 
     def __reduce__(self) -> tuple[Callable[[], Context], tuple[()]]:
         """A pickle opens the device again, with a stream of its own."""
@@ -65,6 +71,7 @@ def find_target(name: str) -> Target:
     name = canonical_target(name.partition(":")[0])
     if name not in installed.targets:
         usable, advice = ", ".join(installed.targets), installed.advice("target", name)
+        advice = advice or did_you_mean(name, installed.targets).strip()
         raise TargetError(f'there is no target "{name}" (installed: {usable}). {advice}'.strip())
     return installed.targets[name]
 
@@ -77,7 +84,13 @@ def _open(target: Target, options: DeviceOptions) -> Device:
         raise TargetError(f'target "{target.name}" cannot work on a stream of the caller\'s')
     if options.selector is not None and target.devices is None:
         raise TargetError(f'target "{target.name}" has one device, so ":{options.selector}" selects nothing')
-    return target.open(options)
+    plugin = plugins.installed().owners["target", target.name].name
+    with blaming(plugin, f'opening target "{target.name}"'):
+        if not isinstance(device := target.open(options), Device):
+            raise PluginError(f"it gave {device!r}, not a Device")
+    if device is not HOST:
+        device.plugin_name = plugin
+    return device
 
 
 def _open_best(options: DeviceOptions) -> Device:

@@ -1,4 +1,4 @@
-"""Lite's logger. It has no handler and logs nothing above INFO, so it is silent until an application asks."""
+"""Lite's logger. It has no handler, so until an application asks it shows only warnings of a plugin's mistakes."""
 
 import logging
 

@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import importlib
 import os
 from collections import ChainMap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from importlib.metadata import entry_points
-from typing import Any
+from typing import Any, NamedTuple
+
+import attrs
 
 from lite_core import host
-from lite_core.backend import Kernel, Target
+from lite_core.backend import Device, Kernel, Target
+from lite_core.blame import blaming
 from lite_core.errors import PluginError
+from lite_core.graph import Graph
 from lite_core.hook_calls import HookCall, Plugin
 from lite_core.hookspecs import Format, Pass
+from lite_core.kernel_mistakes import method_mistakes, precision_mistakes
+from lite_core.log import log
+from lite_core.ops.param import known_ops
+from lite_core.spelling import TYPO, did_you_mean, nearest
 
 __all__ = ["converters", "disable", "enable", "register", "unregister"]
 
@@ -60,6 +70,31 @@ def install_command(name: str) -> str:
     return f"pip install . ./plugins/lite_{name}"
 
 
+@attrs.frozen
+class PluginPass:
+    """A pass, whose failure names its plugin."""
+
+    plugin: str
+    function: Pass
+
+    @property
+    def name(self) -> str:
+        return getattr(self.function, "__name__", None) or repr(self.function)
+
+    def __call__(self, graph: Graph, device: Device) -> None:
+        with blaming(self.plugin, f"pass {self.name}"):
+            self.function(graph, device)
+
+
+class Mistake(NamedTuple):
+    """Something wrong with a kernel that a plugin gave for a target."""
+
+    target: str
+    kernel: type[Kernel]
+    plugin: str
+    problem: str
+
+
 class Installed:
     """What the plugins provide. Results never depend on the order in which they were installed."""
 
@@ -67,6 +102,8 @@ class Installed:
         self.plugins: dict[str, Plugin] = {}
         self.owners: dict[tuple[str, str], Plugin] = {}
         """The plugin that provides each ("target", name) and ("format", name)."""
+        self.mistakes: list[Mistake] = []
+        """Those in the kernels that have been collected so far."""
         self._kernels: dict[str, dict[type[Kernel], str]] = {}
         self._add(Plugin("host"), lambda: host)
         for point in sorted(entry_points(group="lite_core"), key=lambda point: (point.name, point.value)):
@@ -83,9 +120,9 @@ class Installed:
             self._kernels[target.name] = self._collect_kernels(target)
         return self._kernels[target.name]
 
-    def passes(self, target: Target) -> list[Pass]:
+    def passes(self, target: Target) -> list[PluginPass]:
         call = HookCall("lite_passes", self.plugins.values(), self.owners["target", target.name], target=target)
-        return [item for _, item in call.items()]
+        return [PluginPass(plugin.name, function) for plugin, function in call.items()]
 
     def converters(self, format: str) -> HookCall:
         return HookCall("lite_converters", self.plugins.values(), self.owners["format", format], format=format)
@@ -134,16 +171,60 @@ class Installed:
         kernels = HookCall("lite_kernels", self.plugins.values(), owner, target=target).items()
         found: dict[type[Kernel], str] = {}
         taken: dict[tuple[object, ...], str] = {}
+        ops = {"*", *known_ops()}
         for plugin, kernel in sorted(kernels, key=lambda given: given[0] is not owner):
             if kernel.place.target not in (target.name, "any"):
+                for problem in self._target_mistakes(kernel, plugin, target):
+                    self._report(Mistake(target.name, kernel, plugin.name, problem))
+                continue
+            fatal = [*method_mistakes(kernel), *precision_mistakes(kernel, target.precisions)]
+            for problem in (*fatal, *self._op_mistakes(kernel, target, ops)):
+                self._report(Mistake(target.name, kernel, plugin.name, problem))
+            if fatal:
                 continue
             keys = [(op, kernel.place, kernel.alias, kernel.priority) for op in kernel.ops]
             if rival := next((taken[key] for key in keys if taken.get(key, plugin.name) != plugin.name), None):
                 plugin.report(f'{kernel.__name__} duplicates a kernel of "{rival}"; give it its own alias or priority')
             else:
                 taken.update(dict.fromkeys(keys, plugin.name))
-                found[kernel] = plugin.name
+                found[kernel] = kernel.plugin_name = plugin.name
         return dict(sorted(found.items(), key=lambda item: (-item[0].priority, item[0].__name__, item[1])))
+
+    def _report(self, mistake: Mistake) -> None:
+        self.mistakes.append(mistake)
+        problem = f"kernel {mistake.kernel.__name__} {mistake.problem}"
+        if problem not in self.plugins[mistake.plugin].problems:
+            self.plugins[mistake.plugin].report(problem)
+            log.warning('plugin "%s": %s', mistake.plugin, problem)
+
+    def _target_mistakes(self, kernel: type[Kernel], plugin: Plugin, target: Target) -> Iterator[str]:
+        """A plugin may give all its kernels for every target, including those for a target that is not installed."""
+        named = kernel.place.target
+        if named not in self.targets and nearest(named, self.targets, TYPO):
+            yield f'is for the target "{named}", which is not installed.{did_you_mean(named, self.targets)}'
+            return
+        theirs = HookCall("lite_kernels", [plugin], target=self.targets.get(named) or attrs.evolve(target, name=named))
+        if all(other.place.target != named for _, other in theirs.items()):
+            yield f'is for the target "{named}", but is not given for it. Did you mean "{target.name}"?'
+
+    def _op_mistakes(self, kernel: type[Kernel], target: Target, ops: set[str]) -> Iterator[str]:
+        """`ops` are the known names. It grows if the kernel has another, since an op may not have been imported yet."""
+        if not ops.issuperset(kernel.ops):
+            self._import_ops(target)
+            ops |= known_ops()
+        for op in kernel.ops:
+            if op not in ops:
+                yield f'is for "{op}", which is not an op.{did_you_mean(op, ops)}'
+
+    def _import_ops(self, target: Target) -> None:
+        """Import whatever may make nodes for the target: the toolkit's passes, the plugins' own, and converters."""
+        importlib.import_module("lite_core.toolkit.gpu")  # it imports the passes for all backends too
+        with contextlib.suppress(PluginError):  # that is among its plugin's problems
+            self.passes(target)
+        for name in self.formats:
+            with contextlib.suppress(PluginError):
+                for table in self.converters(name).results:
+                    len(table)  # a table may import its converters on demand
 
 
 @functools.cache

@@ -22,6 +22,7 @@ from lite_core.context import Context
 from lite_core.errors import InputError, PlacementError
 from lite_core.graph import GraphBuilder, Origin
 from lite_core.ops import Param
+from lite_core.ops.param import known_ops
 from lite_core.runtime.executable import Executable
 from lite_core.runtime.frame import Frames
 from lite_core.runtime.outputs import Buffer, OutputBuffers
@@ -49,14 +50,6 @@ class KernelRegistry:
             for kernel in installed.kernels(found)
             if _does(kernel, op) and kernel.place.matches(wanted) and alias in (None, kernel.alias)
         ]
-
-
-def known_ops() -> set[str]:
-    """The core's ops, and those of every other Param class that has been imported."""
-    classes = [Param]
-    for param in classes:
-        classes += param.__subclasses__()
-    return {op for param in classes for op in param.ops}
 
 
 def _does(kernel: type[Kernel], op: str) -> bool:

@@ -121,6 +121,8 @@ class Program:
 
     sizes: Sequence[Dim] = ()
     """The expressions that the commands need."""
+    plugin_name = "host"
+    """For messages. Lite sets it after `finish`."""
 
     def bind(self, values: list[int]) -> Any:
         """Whatever `replay` needs for one shape, given the values of `sizes`. The core caches it, up to a cap."""

@@ -13,6 +13,7 @@ import numpy as np
 from lite_core._limits import limits
 from lite_core.backend.commands import Commands
 from lite_core.backend.memory import BYTE, Memory, as_array, as_bytes
+from lite_core.blame import blaming
 from lite_core.errors import LimitError, PluginError
 
 _DLPACK_CPU = (1, 0)
@@ -73,6 +74,8 @@ class Device:
     """Whether several threads may replay at once, each with its own arena. If not, calls take turns."""
     alignment = 64
     """In bytes, of what `allocate` gives and of every place in the arena."""
+    plugin_name = "host"
+    """For messages. Lite sets it when it opens the target."""
 
     def __init__(self, target: str, name: str = "", precision: str = "float32") -> None:
         self.target = target
@@ -127,11 +130,13 @@ class Device:
         if self.in_host_memory:
             yield as_array(memory, shape, dtype)
             return
-        array = self.read(memory, shape, dtype)
+        with blaming(self.plugin_name, "read"):
+            array = self.read(memory, shape, dtype)
         try:
             yield array
         finally:
-            self.write(memory, array)
+            with blaming(self.plugin_name, "write"):
+                self.write(memory, array)
 
     def adopt(self, tensor: DeviceTensor) -> Memory:
         """Memory with the contents of another device's tensor: its own if this device can use that."""

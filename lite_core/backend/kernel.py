@@ -8,7 +8,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from lite_core.backend.tensor import Tensor, moved_to, wrap
+from lite_core.blame import blame, blaming
 from lite_core.graph import GraphBuilder, Node
+from lite_core.graph.ir import NodeKernel
 from lite_core.graph.nodes import as_tuple
 from lite_core.types import Place
 
@@ -29,6 +31,8 @@ class Kernel:
     priority: ClassVar[int] = 0
     constants: ClassVar[tuple[int, ...]] = ()
     """Positions of the inputs that must be constant where they are present. `launch` makes them so."""
+    plugin_name: ClassVar[str] = "host"
+    """For messages. Lite sets it when a hook gives the kernel."""
 
     def __init_subclass__(
         cls,
@@ -128,4 +132,19 @@ def refusal(kernel: type[Kernel], node: Node) -> str | None:
     for position in kernel.constants:
         if position < len(node.inputs) and not node.inputs[position].is_constant:
             return f"input {position} is not a constant"
-    return kernel.refuses(node)
+    try:
+        return kernel.refuses(node)
+    except Exception as error:
+        blame(error, kernel.plugin_name, action_of(kernel, node, "refuses"))
+        raise
+
+
+def expansion(kernel: type[CompositeKernel], builder: GraphBuilder, node: Node) -> Any:
+    with blaming(kernel.plugin_name, action_of(kernel, node, "expand")):
+        return kernel.expand(builder, node)
+
+
+def action_of(kernel: type[NodeKernel], node: Node, method: str | None = None) -> str:
+    """For messages. Without `method`, it is the one that an eager kernel runs."""
+    method = method or ("compute" if issubclass(kernel, NumpyKernel) else "run")
+    return f"kernel {kernel.__name__}.{method} for {node.label}"

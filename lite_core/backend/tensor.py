@@ -13,6 +13,7 @@ import numpy as np
 from lite_core._limits import limits
 from lite_core.backend.device import HOST, Device
 from lite_core.backend.memory import Memory, as_bytes
+from lite_core.blame import blame, blaming
 from lite_core.errors import InputError, LimitError
 from lite_core.signals import raise_if_from_signal
 from lite_core.types import as_dtype
@@ -55,7 +56,11 @@ class Tensor:
     def empty(cls, shape: Sequence[int], dtype: Any = "float32", context: HasDevice | None = None) -> Tensor:
         """An uninitialised tensor, on the host unless a context is given."""
         shape, dtype, device = _checked_shape(shape), as_dtype(dtype), context.device if context else HOST
-        return cls(shape, dtype, device, device.allocate(math.prod(shape) * dtype.itemsize))
+        try:
+            return cls(shape, dtype, device, device.allocate(math.prod(shape) * dtype.itemsize))
+        except Exception as error:
+            blame(error, device.plugin_name, "allocate")
+            raise
 
     @property
     def target(self) -> str:
@@ -69,7 +74,11 @@ class Tensor:
         """The contents. With `copy=False`, a tensor in the host's memory shares it; any other is still copied."""
         if not copy and self.device.in_host_memory:
             return np.ndarray(self.shape, self.dtype, self.memory)
-        return self.device.read(self.memory, self.shape, self.dtype)
+        try:
+            return self.device.read(self.memory, self.shape, self.dtype)
+        except Exception as error:
+            blame(error, self.device.plugin_name, "read")
+            raise
 
     def map(self) -> AbstractContextManager[np.ndarray]:
         """`with tensor.map() as array:` reads and writes the contents. Do not keep the array after the block."""
@@ -87,9 +96,10 @@ class Tensor:
         shape = _checked_shape(shape)
         nbytes = math.prod(shape) * self.dtype.itemsize
         if nbytes > self.nbytes:
-            grown = self.device.allocate(nbytes)
-            self.device.write(grown, np.zeros(nbytes, np.uint8))
-            self.device.copy(grown, self.memory, self.nbytes)
+            with blaming(self.device.plugin_name, "copying within the device"):
+                grown = self.device.allocate(nbytes)
+                self.device.write(grown, np.zeros(nbytes, np.uint8))
+                self.device.copy(grown, self.memory, self.nbytes)
             self.memory = grown
         if shape[:1] != self.shape[:1]:
             self.lod = []
@@ -173,15 +183,23 @@ def moved_to(tensor: Tensor, device: Device) -> Tensor:
     """The tensor as `device` can use it. The two may share memory."""
     if tensor.device is device:
         return tensor
-    return Tensor(tensor.shape, tensor.dtype, device, device.adopt(tensor), tensor.lod)
+    try:
+        return Tensor(tensor.shape, tensor.dtype, device, device.adopt(tensor), tensor.lod)
+    except Exception as error:
+        blame(error, device.plugin_name, "copying to the device")
+        raise
 
 
 def copy_to(tensor: Tensor, device: Device) -> Tensor:
     """A tensor on `device` that shares nothing with this one."""
     memory = moved_to(tensor, device).memory
     if memory is tensor.memory:
-        memory = device.allocate(tensor.nbytes)
-        device.copy(memory, tensor.memory, tensor.nbytes)
+        try:
+            memory = device.allocate(tensor.nbytes)
+            device.copy(memory, tensor.memory, tensor.nbytes)
+        except Exception as error:
+            blame(error, device.plugin_name, "copying within the device")
+            raise
     return Tensor(tensor.shape, tensor.dtype, device, memory, [list(level) for level in tensor.lod])
 
 

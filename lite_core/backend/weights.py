@@ -20,6 +20,7 @@ from lite_core.backend.commands import View
 from lite_core.backend.device import Device
 from lite_core.backend.memory import as_array, as_bytes
 from lite_core.backend.tensor import Tensor, as_numpy, wrap
+from lite_core.blame import blame
 from lite_core.graph import Graph, Value
 from lite_core.graph.model import FileWeights
 from lite_core.types import TensorType
@@ -58,7 +59,11 @@ def weight_tensor(weight: Value, device: Device) -> Tensor:
 def _stored_on(device: Device, array: np.ndarray) -> Tensor:
     array = as_numpy(array) if device.in_host_memory else array
     can_share = device.in_host_memory and _extent(array)[0] % device.alignment == 0
-    memory = device.adopt(wrap(array)) if can_share else device.upload(array)
+    try:
+        memory = device.adopt(wrap(array)) if can_share else device.upload(array)
+    except Exception as error:
+        blame(error, device.plugin_name, "copying to the device")
+        raise
     return Tensor(array.shape, array.dtype, device, memory)
 
 

@@ -10,7 +10,7 @@ import attrs
 from lite_core import ops, plugins
 from lite_core.backend import CompositeKernel, Kernel
 from lite_core.backend.device import Device, Target
-from lite_core.backend.kernel import refusal
+from lite_core.backend.kernel import expansion, refusal
 from lite_core.context import Context
 from lite_core.errors import PlacementError
 from lite_core.graph import Graph, Node, Origin, Rewriter, Value, rewrite
@@ -155,13 +155,13 @@ class Placer:
         """Decompose an op where the best provider has a composite kernel for it, or has only its parts."""
         for provider in self._allowed(node):
             if kernel := provider.pick(node):
-                return kernel.expand(builder, node) if issubclass(kernel, CompositeKernel) else None
+                return expansion(kernel, builder, node) if issubclass(kernel, CompositeKernel) else None
             if (in_float32 := self._in_float32(builder, node, provider)) is not None:
                 return in_float32
             start = len(builder.graph.nodes)
-            expansion = node.param.expand(builder, *node.inputs)
-            if expansion is not None and all(_may_run(part, provider) for part in builder.graph.nodes[start:]):
-                return expansion
+            parts = node.param.expand(builder, *node.inputs)
+            if parts is not None and all(_may_run(part, provider) for part in builder.graph.nodes[start:]):
+                return parts
         return None
 
     def _in_float32(self, builder: Rewriter, node: Node, provider: Provider) -> list[Value] | None:

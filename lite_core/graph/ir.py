@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar
 
 import attrs
 import numpy as np
@@ -80,6 +80,8 @@ class Value:
 
 class NodeKernel(Protocol):
     """What a graph knows of a `backend.Kernel`."""
+
+    plugin_name: ClassVar[str]
 
     def __init__(self, node: Node, device: Any) -> None: ...
     @classmethod

@@ -77,6 +77,14 @@ class Param:
         return None
 
 
+def known_ops() -> set[str]:
+    """The core's ops, and those of every other Param class that has been imported."""
+    classes = [Param]
+    for param in classes:
+        classes += param.__subclasses__()
+    return {op for param in classes for op in param.ops}
+
+
 def checked(test: Callable[[Any], bool], expected: str) -> Validator:
     """An attrs validator that raises a `LiteError`."""
 

@@ -9,6 +9,7 @@ import weakref
 
 from lite_core.backend.device import Device
 from lite_core.backend.memory import Memory
+from lite_core.blame import blaming
 
 _SMALL_BYTES = 1 << 20  # never worth freeing
 _MOST_IDLE_BYTES = 32 << 20  # a model that gets no calls may keep this much
@@ -77,7 +78,8 @@ class ArenaTrimmer:
                     freed, self._last_freed = arenas.peak, (arenas.peak, call, at)
                 arenas.memories, arenas.peak = {}, 0
         for device in devices:
-            device.empty_cache()
+            with blaming(device.plugin_name, "empty_cache"):
+                device.empty_cache()
         timer = self._timer
         if kept > _MOST_IDLE_BYTES and (not timer or not timer.is_alive() or timer is threading.current_thread()):
             trim = weakref.WeakMethod(self._trim)  # so that a dropped model is freed at once

@@ -10,7 +10,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from lite_core._limits import limits
+from lite_core.backend import Program
 from lite_core.backend.tensor import Tensor, TensorArray, wrap
+from lite_core.blame import blame
 from lite_core.cancellation import open_scopes, raise_if_cancelled
 from lite_core.errors import InputError, LimitError
 from lite_core.graph import Node, Value
@@ -178,6 +180,11 @@ class Loop:
                     call()
             except CaptureMismatch:  # the step has changed nothing that the plan needs to run it again
                 return step - steps.start
+            except Exception as error:
+                program = getattr(call.func, "__self__", None) if isinstance(call, functools.partial) else None
+                if isinstance(program, Program):
+                    blame(error, program.plugin_name, "replay")
+                raise
             if not condition[0]:
                 return step + 1 - steps.start
         return len(steps)

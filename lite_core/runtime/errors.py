@@ -1,17 +1,20 @@
-"""Errors that name the op and the kernel that an exception came from."""
+"""Errors that name the op, the kernel and the plugin that an exception came from."""
 
 from __future__ import annotations
 
-from lite_core.errors import LimitError, LiteError, PluginError
+from typing import NoReturn
+
+from lite_core.backend.kernel import action_of
+from lite_core.blame import blame
+from lite_core.errors import LimitError, PluginError
 from lite_core.graph import Node
-from lite_core.signals import raise_if_from_signal
 
 
-def kernel_error(error: Exception, node: Node) -> LiteError:
-    """What to raise in place of an exception from the node's kernel."""
-    raise_if_from_signal(error)
-    if isinstance(error, LiteError):
-        return type(error)(f"{node.label}: {error}")
+def raise_kernel_error(error: Exception, node: Node, method: str | None = None) -> NoReturn:
+    """Raise what the user should see in place of an exception from the node's kernel."""
+    assert node.kernel is not None
+    blame(error, node.kernel.plugin_name, action_of(node.kernel, node, method))
     if isinstance(error, MemoryError):
-        return LimitError(f"{node.label}: out of memory")
-    return PluginError(f"{node.label}: kernel {getattr(node.kernel, '__name__', '')} failed: {error!r}")
+        raise LimitError(f"{node.label}: out of memory") from error
+    cause = error.__cause__ if isinstance(error, PluginError) else None
+    raise type(error)(f"{node.label}: {error}") from cause or error

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from lite_core.backend.tensor import Tensor, TensorArray, moved_to, wrap
+from lite_core.blame import blame
 from lite_core.errors import InputError
 
 Buffer = Tensor | np.ndarray
@@ -59,10 +60,14 @@ def fits(result: Tensor, buffer: Buffer) -> bool:
 
 def copy_into(destination: Tensor, source: Tensor) -> None:
     device = destination.device
-    if device.in_host_memory or source.device.in_host_memory:
-        device.write(destination.memory, source.numpy(copy=False))
-    else:
-        device.copy(destination.memory, moved_to(source, device).memory, source.nbytes)
+    try:
+        if device.in_host_memory or source.device.in_host_memory:
+            device.write(destination.memory, source.numpy(copy=False))
+        else:
+            device.copy(destination.memory, moved_to(source, device).memory, source.nbytes)
+    except Exception as error:
+        blame(error, device.plugin_name, "copying to the device")
+        raise
 
 
 def _as_dense_tensor(name: str, buffer: Buffer) -> Tensor | None:

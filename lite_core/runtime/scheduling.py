@@ -10,7 +10,7 @@ from lite_core.backend.device import HOST, Device
 from lite_core.backend.weights import weight_tensor
 from lite_core.graph import Graph, Node, Value
 from lite_core.runtime.control import Branch, Loop
-from lite_core.runtime.errors import kernel_error
+from lite_core.runtime.errors import raise_kernel_error
 from lite_core.runtime.frame import Slots, Step
 from lite_core.runtime.plan import Plan
 from lite_core.runtime.segment import Segment
@@ -90,7 +90,7 @@ class Scheduler:
         try:
             return node.kernel(node, device)
         except Exception as error:
-            raise kernel_error(error, node) from error
+            raise_kernel_error(error, node, "prepare")
 
     def _keep_constants(self, values: Iterable[Value], device: Device, constants: Slots) -> None:
         for value in values:

@@ -14,13 +14,14 @@ from lite_core.backend import Commands, Kernel, Program, View
 from lite_core.backend.device import Device
 from lite_core.backend.tensor import Tensor
 from lite_core.backend.weights import weight_tensor
+from lite_core.blame import blame, blaming
 from lite_core.cancellation import open_scopes
 from lite_core.errors import LimitError
 from lite_core.graph import Value
 from lite_core.graph.collector import rare_collections
 from lite_core.log import log
 from lite_core.runtime.arena_planner import Block, plan_arena
-from lite_core.runtime.errors import kernel_error
+from lite_core.runtime.errors import raise_kernel_error
 from lite_core.runtime.frame import Frame, ShapeCache, Slots
 from lite_core.runtime.lock import ForkSafeLock
 from lite_core.runtime.steps import fetch
@@ -62,7 +63,11 @@ class Segment:
         self._constants = {v: _uploaded(v, device) for v in operands if v.is_constant}
         self._owner: dict[Value, Value] = {}  # for a view, the value whose bytes it shares
         for kernel in kernels:
-            if kernel.is_view(kernel.node):
+            try:
+                is_view = kernel.is_view(kernel.node)
+            except Exception as error:
+                raise_kernel_error(error, kernel.node, "is_view")
+            if is_view:
                 self._owner[kernel.node.output] = self.owner_of(kernel.node.inputs[0])
         self.results = [value for node in nodes for value in node.outputs if not inside.issuperset(value.users)]
         shared_out = dict.fromkeys(map(self.owner_of, self.results))
@@ -91,30 +96,42 @@ class Segment:
         """
         program, bound, arena_bytes, footprint, allocated, views = self._bindings.get(frame.sizes, self._bind)
         device = self.device
-        memories = [frame.arenas.reserve(device, arena_bytes, footprint)]
-        for value in self.reads:
-            tensor = slots[value]
-            is_here = tensor.device is device or (device.in_host_memory and tensor.device.in_host_memory)
-            memories.append(tensor.memory if is_here else fetch(slots, value, device).memory)
-        for value, shape, dtype, nbytes in allocated:
-            tensor = slots.get(value)
-            if tensor is None or tensor.device is not device:
-                tensor = slots[value] = Tensor(shape, dtype, device, device.allocate(nbytes), [])
-            elif tensor.shape != shape:
-                memory = tensor.memory if tensor.nbytes == nbytes else device.allocate(nbytes)
-                tensor = slots[value] = Tensor(shape, dtype, device, memory)
-            memories.append(tensor.memory)
+        try:
+            memories = [frame.arenas.reserve(device, arena_bytes, footprint)]
+            for value in self.reads:
+                tensor = slots[value]
+                is_here = tensor.device is device or (device.in_host_memory and tensor.device.in_host_memory)
+                memories.append(tensor.memory if is_here else fetch(slots, value, device).memory)
+            for value, shape, dtype, nbytes in allocated:
+                tensor = slots.get(value)
+                if tensor is None or tensor.device is not device:
+                    tensor = slots[value] = Tensor(shape, dtype, device, device.allocate(nbytes), [])
+                elif tensor.shape != shape:
+                    memory = tensor.memory if tensor.nbytes == nbytes else device.allocate(nbytes)
+                    tensor = slots[value] = Tensor(shape, dtype, device, memory)
+                memories.append(tensor.memory)
+        except Exception as error:
+            blame(error, device.plugin_name, "allocate")
+            raise
         for value, shape, dtype, region in views:
             slots[value] = Tensor(shape, dtype, device, memories[region])
-        if frame.timings is None:
-            program.replay(bound, memories)
-        else:
-            frame.timings += program.profile(bound, memories)
+        try:
+            if frame.timings is None:
+                program.replay(bound, memories)
+            else:
+                frame.timings += program.profile(bound, memories)
+        except Exception as error:
+            blame(error, device.plugin_name, "replay" if frame.timings is None else "profile")
+            raise
         if not device.in_host_memory:
             frame.capture, frame.launches = None, frame.launches + 1
             # Work that is enqueued cannot be stopped, so the host must not run far ahead of it.
             if open_scopes.get() or frame.launches % _MOST_ENQUEUED == 0:
-                device.synchronize()
+                try:
+                    device.synchronize()
+                except Exception as error:
+                    blame(error, device.plugin_name, "synchronize")
+                    raise
         elif frame.capture is not None and frame.timings is None:
             frame.capture.append(functools.partial(program.replay, bound, memories))
         else:
@@ -130,6 +147,9 @@ class Segment:
             bound = recording.program.bind(numbers[:count])
         except OverflowError:
             raise LimitError("arithmetic on sizes gives a number that does not fit in 64 bits") from None
+        except Exception as error:
+            blame(error, self.device.plugin_name, "bind")
+            raise
         nbytes, lengths = numbers[count : count + 1 + len(self.uses)], tuple(numbers[count + 1 + len(self.uses) :])
         allocated = [(v, lengths[self._axes[v]], v.dtype, n) for v, n in zip(self.allocated, nbytes[1:])]
         views = [(v, lengths[self._axes[v]], v.dtype, self._regions[self._owner[v]]) for v in self._views]
@@ -152,7 +172,8 @@ class Segment:
 
     @rare_collections()
     def _record(self, example: Bindings) -> _Recording:
-        commands = self.device.commands()
+        with blaming(self.device.plugin_name, "commands"):
+            commands = self.device.commands()
         blocks: dict[Value, Block] = {}
         scratch: list[Block] = []
         moments: list[int] = []  # when each kernel runs; kernels that may overlap share a moment
@@ -167,11 +188,13 @@ class Segment:
                     try:
                         kernel.record(commands, *views)
                     except Exception as error:
-                        raise kernel_error(error, node) from error
+                        raise_kernel_error(error, node, "record")
                     moments[-1] += node not in commands.overlapping
                 scratch += [Block(offset, nbytes, step, step) for offset, nbytes in commands.scratch_requests]
                 commands.scratch_requests = []
-            program = commands.finish()
+            with blaming(self.device.plugin_name, "finish"):
+                program = commands.finish()
+                program.plugin_name = self.device.plugin_name
         for block in (*blocks.values(), *scratch):
             block.first, block.last = moments[block.first], moments[block.last]
         offsets, arena_bytes = plan_arena([*blocks.values(), *scratch], example, self.device.alignment)

@@ -12,11 +12,12 @@ from lite_core._limits import limits
 from lite_core.backend import EagerKernel
 from lite_core.backend.device import Device
 from lite_core.backend.tensor import Tensor, moved_to
+from lite_core.blame import blaming
 from lite_core.errors import PluginError, ShapeError
 from lite_core.graph import Node, Value
 from lite_core.graph.nodes import as_tuple
 from lite_core.ops import Param
-from lite_core.runtime.errors import kernel_error
+from lite_core.runtime.errors import raise_kernel_error
 from lite_core.runtime.frame import Frame, ShapeCache, Slots
 from lite_core.sizes import Size
 from lite_core.sizes.checks import Check, describe
@@ -130,9 +131,10 @@ class EagerStep:
         try:
             results = as_tuple(kernel.run(param, *inputs))
         except Exception as error:
-            raise kernel_error(error, node) from error
+            raise_kernel_error(error, node)
         if frame.timings is not None:
-            kernel.device.synchronize()
+            with blaming(kernel.device.plugin_name, "synchronize"):
+                kernel.device.synchronize()
             frame.timings.append((node, time.perf_counter() - started))
         if len(results) != len(node.outputs):
             raise self._wrong_result(f"{len(results)} results, not {len(node.outputs)}")
@@ -155,7 +157,10 @@ class EagerStep:
         return [(x, x.dtype, tuple([evaluate(size, sizes) for size in x.shape])) for x in self._tensors]
 
     def _wrong_result(self, problem: str) -> PluginError:
-        return PluginError(f"{self.node.label}: kernel {type(self._kernel).__name__} gave {problem}")
+        kernel = type(self._kernel)
+        return PluginError(
+            f'plugin "{kernel.plugin_name}": kernel {kernel.__name__} for {self.node.label} gave {problem}'
+        )
 
 
 class ReadSizes:

@@ -14,6 +14,7 @@ import numpy as np
 
 from lite_core._limits import limits
 from lite_core.backend.tensor import wrap
+from lite_core.blame import blaming
 from lite_core.errors import InputError, LimitError
 from lite_core.runtime.control import Branch, Loop
 from lite_core.runtime.frame import Frames, Slots
@@ -87,7 +88,8 @@ def warm_up(plan: Plan, frames: Frames, given: Bindings) -> None:
             for segment, constants, sizes in segments:
                 frames.lock.call(_run_on_zeros, segment, constants, frames, sizes)
             for device in {segment.device for segment, _, _ in segments}:
-                device.finish_compiling()
+                with blaming(device.plugin_name, "finish_compiling"):
+                    device.finish_compiling()
         elif given:
             check.check(example.sizes)
 

@@ -110,7 +110,7 @@ def test_a_kernels_own_failure_is_its_plugins_even_while_a_timeout_is_handled(on
     try:
         signal.raise_signal(signal.SIGVTALRM)
     except TimeoutError:
-        with pytest.raises(lite.PluginError, match="kernel Softmax failed"):
+        with pytest.raises(lite.PluginError, match=r"kernel Softmax\.compute for .* failed"):
             predictor.run(IMAGE)
 
 
