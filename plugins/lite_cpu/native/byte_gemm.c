@@ -2,9 +2,9 @@
 #include "byte_gemm.h"
 
 #if defined(__x86_64__)
-extern const ByteGemm AVX512_VNNI_BYTES, AVX512_BYTES, AVX_VNNI_BYTES, AVX2_BYTES, BASELINE_BYTES;
-const ByteGemm *const BYTE_GEMMS[] = {&AVX512_VNNI_BYTES, &AVX512_BYTES,   &AVX_VNNI_BYTES,
-                                      &AVX2_BYTES,        &BASELINE_BYTES, NULL};
+extern const ByteGemm AMX_BYTES, AVX512_VNNI_BYTES, AVX512_BYTES, AVX_VNNI_BYTES, AVX2_BYTES, BASELINE_BYTES;
+const ByteGemm *const BYTE_GEMMS[] = {&AMX_BYTES,  &AVX512_VNNI_BYTES, &AVX512_BYTES, &AVX_VNNI_BYTES,
+                                      &AVX2_BYTES, &BASELINE_BYTES,    NULL};
 #else
 extern const ByteGemm BASELINE_BYTES;
 const ByteGemm *const BYTE_GEMMS[] = {&BASELINE_BYTES, NULL};
