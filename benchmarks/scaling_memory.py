@@ -98,18 +98,22 @@ _LARGE_MODELS: dict[str, Callable[[int, Path], Path]] = {
 }
 
 
-def _mebibytes(field: str = "VmRSS") -> float:
+def resident_mebibytes(field: str = "VmRSS") -> float:
     [line] = (line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith(field))
     return int(line.split()[1]) / 1024
 
 
 def _measure_weights(path: str, target: str) -> dict[str, float]:
     lite.Context(target)  # imports the plugins
-    before = _mebibytes()
+    before = resident_mebibytes()
     predictor = lite.load(path, target=target)
-    loaded = _mebibytes()
+    loaded = resident_mebibytes()
     predictor.run(*(np.ones((1, _WIDTH), np.float32) for _ in predictor.inputs))
-    return {"loaded": loaded - before, "after a call": _mebibytes() - before, "peak": _mebibytes("VmHWM") - before}
+    return {
+        "loaded": loaded - before,
+        "after a call": resident_mebibytes() - before,
+        "peak": resident_mebibytes("VmHWM") - before,
+    }
 
 
 def _measure_service(path: str, target: str, peak: str, sequel: str) -> dict[str, int]:
@@ -127,17 +131,17 @@ def _measure_service(path: str, target: str, peak: str, sequel: str) -> dict[str
 
     with ThreadPoolExecutor(_BURST_THREADS) as threads:  # which live on, as a server's do
         serve(_ORDINARY, 3)
-        before = _mebibytes()
+        before = resident_mebibytes()
         if peak == "a burst":
             list(threads.map(join_burst, range(_BURST_THREADS)))
         else:
             serve(_HUGE, 1)
-        after_peak = _mebibytes()
+        after_peak = resident_mebibytes()
         if sequel.endswith("calls"):
             serve(_ORDINARY, _LATER_CALLS)
         else:
             time.sleep(_IDLE_SECONDS)
-        return {"before": round(before), "just after": round(after_peak), "in the end": round(_mebibytes())}
+        return {"before": round(before), "just after": round(after_peak), "in the end": round(resident_mebibytes())}
 
 
 if __name__ == "__main__":

@@ -54,6 +54,23 @@ class SparseConvParam(ops.ConvParam):
         return f"SparseConvParam(groups={self.groups}, dilations={self.dilations})"
 
 
+@attrs.frozen(eq=False, repr=False)
+class GatherPackedRowsParam(Param):
+    """`dequantise_blocks` of the rows that an index names. Inputs: the index, then the whole table's three."""
+
+    ops = ("gather_packed_rows",)
+    quantised_operand = 1
+
+    rows: ops.DequantiseBlocksParam
+    wraps: bool
+
+    def infer(self, index: TensorType, *table: TensorType) -> TensorType:
+        return ops.GatherParam(wraps=self.wraps).infer(self.rows.infer(*table), index)
+
+    def reference(self, index: np.ndarray, *table: np.ndarray) -> np.ndarray:
+        return ops.GatherParam(wraps=self.wraps).reference(self.rows.reference(*table), index)
+
+
 def upsampled_shape(shape: tuple[Dim, ...], factors: Factors) -> tuple[Dim, ...]:
     return shape if factors == NO_UPSAMPLING else (shape[0], shape[1] * factors[0], shape[2] * factors[1], shape[3])
 

@@ -10,6 +10,9 @@ typedef struct InstructionSet {
     Int (*most_integers_per_word)(void);  // 0 where integer products would be no faster than floats
     Int (*panel_count)(Int columns);
     bool (*epilogue_needs_denormals)(const Band *band);
+    void (*run_chain)(const Call *call, const Chain *chain, Int first, Int count, float *own, Workspace *workspace);
+    // c[rows][width] += a[rows][depth] panel[depth][width]. The panel is in L1, and no wider than the GEMM's own.
+    void (*add_product)(const float *a, Int rows, Int depth, Int a_stride, const float *panel, Int width, float *c);
     BandKernel *layers[ALGORITHM_COUNT];
     CommandKernel *commands[COMMAND_COUNT];
 } InstructionSet;
@@ -20,6 +23,7 @@ extern const InstructionSet AVX512, AVX2, BASELINE;
 const InstructionSet *const *detect_processor(void);
 
 CommandKernel run_layers, run_copy, run_gather, run_write_integers, run_write_range, run_plugin_call;
+CommandKernel run_packed_product, run_packed_gather;
 
 // target[column][row] = source[row][column] for 4-byte elements.
 void transpose_words(void *target, Int target_stride, const void *source, Int source_stride, Int rows, Int columns);

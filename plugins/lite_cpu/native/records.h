@@ -76,6 +76,13 @@ RECORD(Axis, Int size, first_stride, second_stride;)
 
 RECORD(Matmul, Address x, y, out; List batch; Int rows, depth, columns, transposes_x, transposes_y;)
 
+// `count` rows of `length` quantised values, in the strips that packed/product.h describes. Unless each block has its
+// own among `zero_points`, which are floats or of the values' type, all have `zero_point`. The codebook is optional.
+RECORD(PackedRows, Address values, scales, zero_points, codebook; Int count, length, bits, block_size, blocks;
+       Int is_signed, has_float_zero_points; double zero_point;)
+RECORD(PackedProduct, Address x, out; Int rows, quantises_input; PackedRows weights; Chain chain;)
+RECORD(PackedGather, Address index, out; Int count, index_bytes, wraps; PackedRows table;)
+
 RECORD(Heads, Address data; Int batch_stride, head_stride, row_stride;)
 // `mask` is added to the scores. Where the booleans of `keep` are false, it takes their place.
 RECORD(Attention, Heads query, key, value, mask, keep, out; Int mask_key_stride, keep_key_stride;
@@ -114,7 +121,7 @@ RECORD(PluginCall, Int function, count, grain, scratch_bytes; List buffers, inte
 CONSTANTS(COMMAND_ELEMENTWISE, COMMAND_LAYERS, COMMAND_PACK, COMMAND_WINOGRAD_WEIGHTS, COMMAND_RESIZE, COMMAND_MATMUL,
           COMMAND_ATTENTION, COMMAND_REDUCE, COMMAND_SOFTMAX, COMMAND_NORMALISE, COMMAND_RECURRENT, COMMAND_COPY,
           COMMAND_GATHER, COMMAND_WRITE_INTEGERS, COMMAND_WRITE_RANGE, COMMAND_GRID_SAMPLE, COMMAND_QUANTISED_LSTM,
-          COMMAND_PLUGIN_CALL, COMMAND_COUNT)
+          COMMAND_PLUGIN_CALL, COMMAND_PACKED_PRODUCT, COMMAND_PACKED_GATHER, COMMAND_COUNT)
 
 // A command buffer is a sequence of these, each followed by its command and that command's lists.
 RECORD(Header, Int command, words;)

@@ -52,7 +52,7 @@ double monotonic_seconds(void) {
 // Layers are left out because they choose their floating-point mode for each band.
 static bool is_product(Int command) {
     return command == COMMAND_MATMUL || command == COMMAND_ATTENTION || command == COMMAND_RECURRENT ||
-           command == COMMAND_QUANTISED_LSTM || command == COMMAND_WINOGRAD_WEIGHTS;
+           command == COMMAND_QUANTISED_LSTM || command == COMMAND_WINOGRAD_WEIGHTS || command == COMMAND_PACKED_PRODUCT;
 }
 
 void replay(Call *call, const Int *commands, Int words, double *seconds) {

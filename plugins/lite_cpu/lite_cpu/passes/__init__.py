@@ -10,11 +10,11 @@ from lite_core.backend import Device
 from lite_core.graph import Graph, Node, rewrite
 from lite_core.toolkit import pipeline
 from lite_core.toolkit.chain import Chain
-from lite_cpu.passes import depth_first, one_hot, pools, quantised, transposed, upsample_concat
+from lite_cpu.passes import depth_first, embeddings, one_hot, pools, quantised, transposed, upsample_concat
 
 
 def optimise(graph: Graph, device: Device) -> None:
-    rewrite(graph, one_hot.as_gather, target="cpu")
+    rewrite(graph, one_hot.as_gather, embeddings.gather_packed_rows, target="cpu")
     pipeline.lay_out(graph, "cpu")
     pipeline.simplify_layers(graph, "cpu")
     rewrite(graph, upsample_concat.fold_residual_into_scale, target="cpu")
@@ -27,5 +27,5 @@ def optimise(graph: Graph, device: Device) -> None:
 
 
 def _takes_epilogue(layer: Node, chain: Chain, kinds: Sequence[str]) -> bool:
-    has_room = layer.op in ("conv2d", "fc") or (layer.op == "conv2d_transpose" and not kinds)
+    has_room = layer.op in ("conv2d", "fc", "quantised_fc") or (layer.op == "conv2d_transpose" and not kinds)
     return has_room and chain.dtype == np.float32

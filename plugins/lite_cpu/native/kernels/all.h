@@ -31,6 +31,8 @@
     .most_integers_per_word = most_integers_per_word,              \
     .panel_count = panel_count,                              \
     .epilogue_needs_denormals = epilogue_needs_denormals,    \
+    .run_chain = run_chain,                                  \
+    .add_product = add_product,                              \
     .layers = {                                              \
         [BY_POINTWISE] = f32_pointwise,                      \
         [BY_TAPS] = f32_convolution,                         \
@@ -54,6 +56,8 @@
         [COMMAND_RECURRENT] = run_recurrent,                 \
         [COMMAND_QUANTISED_LSTM] = run_quantised_lstm,       \
         [COMMAND_PLUGIN_CALL] = run_plugin_call,             \
+        [COMMAND_PACKED_PRODUCT] = run_packed_product,       \
+        [COMMAND_PACKED_GATHER] = run_packed_gather,         \
         [COMMAND_COPY] = run_copy,                           \
         [COMMAND_GATHER] = run_gather,                       \
         [COMMAND_WRITE_INTEGERS] = run_write_integers,       \

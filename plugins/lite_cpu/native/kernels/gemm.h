@@ -350,6 +350,17 @@ static void multiply(const Gemm *gemm) {
     for (Int panel = gemm->panels.begin; panel < gemm->panels.end; panel++) multiply_panel(gemm, panel);
 }
 
+static void add_product(const float *a, Int rows, Int depth, Int a_stride, const float *panel, Int width, float *c) {
+    MicrokernelArgs args = {.a = plain_matrix(a, a_stride, depth),
+                            .b = panel,
+                            .c = c,
+                            .c_stride = width,
+                            .last_lanes = LANES,
+                            .adds_to_c = true,
+                            .epilogue = &NO_EPILOGUE};
+    run_microkernel(&args, rows, width / LANES, (Stream){0}, NULL);
+}
+
 enum { ROW_GRANULE = 24, MOST_BLOCK_ROWS = 20 * ROW_GRANULE };  // multiples of every tile's height
 
 // How many rows of A to multiply by all the panels before moving on to the next rows.

@@ -4,6 +4,7 @@ enum { LANES = 8, REGISTERS = 16, MAX_PANEL_VECTORS = 3, MOST_PAIRED_COLUMNS = 0
 #define PANEL_COUNT(vectors) max_int(1, (vectors) / 2)
 
 #define HAS_FMA
+#define HAS_DOT_BYTE_PAIRS
 #define HAS_INTEGER_GEMM
 #include "types.h"
 
@@ -90,3 +91,16 @@ ALWAYS_INLINE void store_low_shorts(void *target, Vec x) {
 ALWAYS_INLINE Bits load_bytes(const void *source) { return (Bits)_mm256_cvtepu8_epi32(_mm_loadl_epi64(source)); }
 ALWAYS_INLINE Vec load_halves(const void *source) { return _mm256_cvtph_ps(_mm_loadu_si128(source)); }
 ALWAYS_INLINE void store_halves(void *target, Vec x) { _mm_storeu_si128(target, _mm256_cvtps_ph(x, 0)); }
+
+// Lane i is entry number `index[i] % 16` of a table of 16 floats.
+ALWAYS_INLINE Vec look_up(const Vec *table, Bits index) {
+    return _mm256_blendv_ps(_mm256_permutevar8x32_ps(table[0], (__m256i)index),
+                            _mm256_permutevar8x32_ps(table[1], (__m256i)index), (Vec)((UnsignedBits)index << 28));
+}
+
+// Each short of `sum` adds the two products of its unsigned bytes of `a` and signed ones of `b`. Their sum must fit.
+ALWAYS_INLINE Bits dot_byte_pairs(Bits sum, Bits a, Bits b) {
+    Bits products;
+    __asm__("vpmaddubsw %3, %2, %1; vpaddw %1, %0, %0" : "+x"(sum), "=&x"(products) : "x"(a), "x"(b));
+    return sum;
+}

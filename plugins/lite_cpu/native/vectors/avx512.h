@@ -5,6 +5,7 @@ enum { LANES = 16, REGISTERS = 32, MAX_PANEL_VECTORS = 4, MOST_PAIRED_COLUMNS = 
 
 #define HAS_PAIRS
 #define HAS_FMA
+#define HAS_DOT_BYTE_PAIRS
 #define HAS_INTEGER_GEMM
 #include "types.h"
 
@@ -70,3 +71,13 @@ ALWAYS_INLINE void store_low_shorts(void *target, Vec x) {
 ALWAYS_INLINE Bits load_bytes(const void *source) { return (Bits)_mm512_cvtepu8_epi32(_mm_loadu_si128(source)); }
 ALWAYS_INLINE Vec load_halves(const void *source) { return _mm512_cvtph_ps(_mm256_loadu_si256(source)); }
 ALWAYS_INLINE void store_halves(void *target, Vec x) { _mm256_storeu_si256(target, _mm512_cvtps_ph(x, 0)); }
+
+// Lane i is entry number `index[i] % 16` of a table of 16 floats.
+ALWAYS_INLINE Vec look_up(const Vec *table, Bits index) { return _mm512_permutexvar_ps((__m512i)index, *table); }
+
+// Each short of `sum` adds the two products of its unsigned bytes of `a` and signed ones of `b`. Their sum must fit.
+ALWAYS_INLINE Bits dot_byte_pairs(Bits sum, Bits a, Bits b) {
+    Bits products;
+    __asm__("vpmaddubsw %3, %2, %1; vpaddw %1, %0, %0" : "+v"(sum), "=&v"(products) : "v"(a), "v"(b));
+    return sum;
+}

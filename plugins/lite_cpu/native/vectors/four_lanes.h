@@ -24,3 +24,10 @@ ALWAYS_INLINE void store_masked(float *target, Vec value, LaneMask active) {
 ALWAYS_INLINE Bits load_bytes(const uint8_t *source) { return (Bits){source[0], source[1], source[2], source[3]}; }
 ALWAYS_INLINE Vec splat(float value) { return (Vec){value, value, value, value}; }
 ALWAYS_INLINE float sum_lanes(Vec x) { return (x[0] + x[2]) + (x[1] + x[3]); }
+
+// Lane i is entry number `index[i] % 16` of a table of 16 floats.
+ALWAYS_INLINE Vec look_up(const Vec *table, Bits index) {
+    const float *entries = (const float *)table;
+    index &= 15;
+    return (Vec){entries[index[0]], entries[index[1]], entries[index[2]], entries[index[3]]};
+}

@@ -1,0 +1,64 @@
+// Products with weights of 2, 4 or 8 bits, which stay packed: what the scheduler and the vector kernels share.
+//
+// The weights lie in strips of one vector of output columns. A strip is a vector for each 32-bit word of the columns'
+// packed rows, so each lane sums a column of its own. Scales and zero points have a vector for each block of a strip.
+//
+// One or two rows of the input go straight through the packed words. For more rows, a slice of the depth of a few
+// strips is widened into a panel in L1, and all the rows are multiplied by that.
+#pragma once
+
+#include "../instruction_sets.h"
+
+enum { WORD_BYTES = 4, STREAMS = 4 };
+
+// A quantised block of the input is summed as integers in one or more runs. The integer sum starts from `start`.
+typedef struct {
+    float scale, sum;
+    int32_t start;
+} Run;
+
+// A `PackedProduct` with its addresses resolved.
+typedef struct {
+    const Call *call;
+    const uint32_t *weights;
+    const float *scales, *codebook;
+    const void *zero_points;  // bytes or floats, or NULL if `zero_point` is that of every block
+    bool has_float_zero_points;
+    float zero_point;
+    uint32_t sign_bits;  // flipping these makes signed weights unsigned
+    Int bits, columns, strips, strip_words, blocks, block_size;
+    Int length, depth;  // of a row of the input, before and after it is padded to whole blocks
+
+    // The prepared input is words[slices][rows][slice_words] and, if it is quantised, runs[slices][rows][slice_runs].
+    Int per_word;  // quantised values, or 1 for floats
+    Int run_size, rows, slice_depth, slice_words, slice_runs;
+    float *words;
+    Run *runs;
+} PackedJob;
+
+// All but the prepared input.
+PackedJob resolve_packed_rows(const Call *call, const PackedRows *weights);
+
+// Some rows of one slice of the prepared input.
+typedef struct {
+    const float *words;
+    const Run *runs;
+    Int rows, depth;
+} InputSlice;
+
+// The kernels for a float input, or those for a quantised one.
+typedef struct {
+    Int panel_strips;
+    void (*choose_slices)(PackedJob *job, bool is_direct);
+    void (*prepare_row)(const PackedJob *job, const float *x, Int row);
+    // One row by `STREAMS` strips, which need not be neighbours or distinct. `out` is the whole row of the result.
+    void (*multiply_row)(const PackedJob *job, Int row, const Int *strips, float *out);
+    // `panel` points at the strip's own vector in the panel's first row.
+    void (*widen_strip)(const PackedJob *job, Int strip, Range depths, float *panel);
+    // Adds to sums[rows][panel width].
+    void (*multiply_panel)(const PackedJob *job, const InputSlice *input, const float *panel, float *sums);
+} PackedKernels;
+
+extern const PackedKernels AVX512_PACKED_FLOATS, AVX2_PACKED_FLOATS, BASELINE_PACKED_FLOATS;
+extern const PackedKernels AVX512_VNNI_PACKED_INTEGERS, AVX512_PACKED_INTEGERS, AVX_VNNI_PACKED_INTEGERS,
+    AVX2_PACKED_INTEGERS, DOTPROD_PACKED_INTEGERS, BASELINE_PACKED_INTEGERS;
