@@ -23,6 +23,8 @@ def _multiply_adds(node: Node) -> list[tuple[Dim, ...]]:
         return [(*node.output.shape, shapes[0][-2 if getattr(param, "transpose_x", False) else -1])]
     if isinstance(param, ops.AttentionParam):
         return [(*shape, shapes[1][2]) for shape in (shapes[0], node.output.shape)]
+    if isinstance(param, ops.QuantisedAttentionParam):
+        return [(*shape, shapes[3][2]) for shape in (shapes[0], node.output.shape)]
     if node.op in ("recurrent", "search_grnn"):
         return [(shapes[0][0], *shape) for shape in shapes[1 : 2 if node.op == "recurrent" else 3]]
     return [(*shapes[0], shapes[1][1])] if isinstance(param, ops.QuantisedLstmParam) else []

@@ -26,7 +26,7 @@ __all__ = ["Sensitivity", "has_few_digits", "is_in_range", "is_inexact", "is_sma
 _STEP_FUNCTIONS = ("floor", "ceil", "sign", "elementwise_floordiv", "elementwise_mod", "elementwise_fmod")
 _WEIGHTED_SUMS = (*ops.ConvParam.ops, *ops.ConvTransposeParam.ops, "fc")
 # Engines agree on a quantised layer only to one step, since each applies the scales in its own order.
-_ALWAYS_INEXACT = (*ops.LayerNormParam.ops, "attention", "quantised_conv2d", "quantised_fc")
+_ALWAYS_INEXACT = (*ops.LayerNormParam.ops, "attention", "quantised_attention", "quantised_conv2d", "quantised_fc")
 _ROUNDINGS = ("round", "quantise", "quantisation_range")
 # These pass on their operands' errors. An op that saturates, such as a clip, can make an inexact value exact.
 _PROPAGATING_ERRORS = (

@@ -307,6 +307,11 @@ def _quantised(data: _Data) -> Iterator[Case]:
         yield Case(ops.DequantiseBlocksParam(packing, depth), weights, name=name)
         for rows in (1, 19):
             yield Case(ops.QuantisedFcParam(packing), [data(rows, depth), *weights, data(21)], name=f"{name}, {rows}")
+    for keys, masks in [(37, []), (70, [data(2, 1, 1, 70), data(2, 1, 53, 70) > -1])]:
+        shapes = (2, 3, 53, 20), (2, 3, keys, 20), (2, 3, keys, 9)
+        operands = [x for shape in shapes for x in (integers(np.uint8, *shape), step / 16, integers(np.uint8))]
+        attention = ops.QuantisedAttentionParam(ops.AttentionParam(0.3))
+        yield Case(attention, [*operands, *masks], name=f"{keys} keys", tolerance=2 / 255)  # a weight may be a step off
     for groups in (1, 12):
         weights = [integers(np.int8, 12, 12 // groups, 3, 3), scales(12), integers(np.int8, 12) // 8, data(12)]
         conv = ops.QuantisedConvParam(groups=groups, **_geometry(2, 1))

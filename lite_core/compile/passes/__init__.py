@@ -1,6 +1,15 @@
 """Portable passes: rewrites that help on every target, run before placement."""
 
-from lite_core.compile.passes import affine, attention, cleanup, patterns, quantisation, reshape_sinking, upcasting
+from lite_core.compile.passes import (
+    affine,
+    attention,
+    cleanup,
+    patterns,
+    quantisation,
+    quantised_weights,
+    reshape_sinking,
+    upcasting,
+)
 from lite_core.graph import Graph
 from lite_core.graph.rewrite import prune, rewrite
 
@@ -8,7 +17,7 @@ from lite_core.graph.rewrite import prune, rewrite
 def simplify(model_graph: Graph, keeps_float16: upcasting.KeepsFloat16, *, optimize: bool = True) -> None:
     """Without `optimize`, do only what kernels and the model's precision rely on."""
     for graph in model_graph.walk() if optimize else ():
-        rewrite(graph, quantisation.keep_weights_quantised)  # before anything reads their real values
+        rewrite(graph, quantised_weights.keep_weights_quantised)  # before anything reads their real values
     upcasting.upcast_float16(model_graph, keeps_float16)
     for graph in reversed(list(model_graph.walk())):
         prune(graph)
@@ -20,4 +29,7 @@ def simplify(model_graph: Graph, keeps_float16: upcasting.KeepsFloat16, *, optim
             rewrite(graph, cleanup.merge_movement, reshape_sinking.SinkReshapes())
             affine.fold(graph)
             rewrite(graph, *cleanup.RULES, cleanup.square_root, attention.recognise)
+            if rewrite(graph, quantisation.quantise_first):
+                affine.fold(graph)
+                rewrite(graph, cleanup.merge_movement)
             rewrite(graph, cleanup.CommonSubexpressions())  # attention adds reshapes and masks that layers can share

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from lite_core import ops
 from lite_core.compile.passes.patterns import with_scalar
+from lite_core.compile.passes.quantisation import as_quantised, before_dynamic_quantisation
 from lite_core.graph import Node, Rewriter, Value, numerics
 from lite_core.graph.matching import for_ops, operand_orders
 from lite_core.sizes import Dim
@@ -37,8 +38,9 @@ def recognise(b: Rewriter, node: Node) -> Value | None:
     if node.param != ops.MatmulParam() or node.output.rank not in (3, 4):
         return None
     weights, v = node.inputs
-    unguarded = _without_nan_guard(b, weights)
-    softmax = b.producer(unguarded or weights, "softmax", shared=unguarded is not None)
+    unquantised = before_dynamic_quantisation(b, weights)
+    unguarded = _without_nan_guard(b, unquantised or weights, shared=unquantised is not None)
+    softmax = b.producer(unguarded or unquantised or weights, "softmax", shared=bool(unguarded or unquantised))
     if softmax is None or softmax.param.axis % weights.rank != weights.rank - 1:
         return None
     scores = _scores(b, softmax.inputs[0], _MOST_STEPS)
@@ -57,7 +59,12 @@ def recognise(b: Rewriter, node: Node) -> Value | None:
     q, k, v = (b.reshape(b.expand(x, (*batch, *x.shape[-2:])), (*heads, *x.shape[-2:])) for x in (q, k, v))
     masks = [_fitted(b, mask, mask.shape[:-2] if scores.is_reshaped else batch, heads) for mask in scores.masks]
     param = ops.AttentionParam(scale, nan_to_zero=unguarded is not None)
-    return b.reshape(b.apply(param, q, k, v, *_combined(b, masks)), node.output.shape)
+    if unquantised is None:
+        return b.reshape(b.apply(param, q, k, v, *_combined(b, masks)), node.output.shape)
+    operands = [operand for x in (q, k, v) for operand in as_quantised(b, x) or ()]
+    if len(operands) < 9:
+        return None
+    return b.reshape(b.apply(ops.QuantisedAttentionParam(param), *operands, *_combined(b, masks)), node.output.shape)
 
 
 def _combined(b: Rewriter, masks: list[_Mask]) -> list[Value]:
@@ -85,9 +92,9 @@ def _is_plain(scores: _Scores, weights: Value, node: Node) -> bool:
     return not any(size == 1 != wide for size, wide in zip(scores.product.output.shape[-2:], weights.shape[-2:]))
 
 
-def _without_nan_guard(b: Rewriter, weights: Value) -> Value | None:
+def _without_nan_guard(b: Rewriter, weights: Value, *, shared: bool) -> Value | None:
     """p if the weights are where(isnan(p), 0, p), by which PyTorch gives zeros to a query that sees no key."""
-    node = b.producer(weights, "where")
+    node = b.producer(weights, "where", shared=shared)
     test = node and node.inputs[1].scalar == 0 and b.producer(node.inputs[0], "not_equal")
     if not node or not test or test.inputs != [node.inputs[2]] * 2 or set(node.inputs[2].users) != {node, test}:
         return None
