@@ -9,7 +9,7 @@ from types import CodeType
 from lite_core.backend import CompositeKernel, EagerKernel, Kernel, NumpyKernel
 from lite_core.errors import ShapeError
 from lite_core.spelling import TYPO, did_you_mean, nearest
-from lite_core.types import as_dtype
+from lite_core.types import LAYOUTS, as_dtype
 
 # The method that does the work of each kind of kernel, with subclasses first.
 _MAIN_METHODS = {NumpyKernel: "compute", EagerKernel: "run", CompositeKernel: "expand", Kernel: "record"}
@@ -57,6 +57,11 @@ def precision_mistakes(kernel: type[Kernel], of_target: Collection[str]) -> Iter
     precision = kernel.place.precision
     if precision != "any" and precision not in of_target and not _is_element_type(precision):
         yield f'has the precision "{precision}", which is no element type.{did_you_mean(precision, _COMMON_DTYPES)}'
+
+
+def layout_mistakes(kernel: type[Kernel]) -> Iterator[str]:
+    if kernel.place.layout not in LAYOUTS:
+        yield f'has the layout "{kernel.place.layout}". The layouts are {", ".join(LAYOUTS)}.'
 
 
 def _is_element_type(name: str) -> bool:

@@ -20,7 +20,7 @@ from lite_core.errors import PluginError
 from lite_core.graph import Graph
 from lite_core.hook_calls import HookCall, Plugin
 from lite_core.hookspecs import Format, Pass
-from lite_core.kernel_mistakes import method_mistakes, precision_mistakes
+from lite_core.kernel_mistakes import layout_mistakes, method_mistakes, precision_mistakes
 from lite_core.log import log
 from lite_core.ops.param import known_ops
 from lite_core.spelling import TYPO, did_you_mean, nearest
@@ -177,7 +177,7 @@ class Installed:
                 for problem in self._target_mistakes(kernel, plugin, target):
                     self._report(Mistake(target.name, kernel, plugin.name, problem))
                 continue
-            fatal = [*method_mistakes(kernel), *precision_mistakes(kernel, target.precisions)]
+            fatal = [*method_mistakes(kernel), *precision_mistakes(kernel, target.precisions), *layout_mistakes(kernel)]
             for problem in (*fatal, *self._op_mistakes(kernel, target, ops)):
                 self._report(Mistake(target.name, kernel, plugin.name, problem))
             if fatal:

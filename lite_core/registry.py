@@ -12,7 +12,6 @@ import numpy as np
 
 from lite_core import plugins
 from lite_core.backend import Kernel
-from lite_core.backend.kernel import refusal
 from lite_core.backend.tensor import Tensor, TensorArray, as_tensor, checked_lod, wrap
 from lite_core.backend.weights import WeightStore
 from lite_core.compile import passes
@@ -137,7 +136,7 @@ class KernelHandle:
             providers = providers_for([context])
             providers[0].preferred = self._kernel
             for node in builder.graph.nodes:
-                if node.op == self.op and (reason := refusal(self._kernel, node)):
+                if node.op == self.op and (reason := providers[0].refusal(self._kernel, node)):
                     raise PlacementError(f"{self.op}: kernel {self.name} on {self.target} refuses: {reason}")
             self._prepared = key, Executable(builder.graph, Placer(providers, strict=True), Frames(), WeightStore({}))
         return self._prepared[1]

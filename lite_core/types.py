@@ -155,13 +155,25 @@ def canonical_target(name: str) -> str:
     return "cpu" if is_arm == (name == "arm") else name
 
 
+LAYOUTS = ("NCHW", "NHWC", "any")
+
+
+class _Unstated(str):
+    """A layout that was left out. It reads and matches as "any", but promises less: see `Place.stated_layout`."""
+
+
 @attrs.frozen
 class Place:
     """Where a kernel runs and on what. `"any"` matches from either side."""
 
     target: str = attrs.field(converter=canonical_target)
     precision: str = "any"
-    layout: str = "any"
+    layout: str = _Unstated("any")
+
+    @property
+    def stated_layout(self) -> str | None:
+        """None if it was left out. Only a kernel that says "any" is known to take both layouts."""
+        return None if isinstance(self.layout, _Unstated) else self.layout
 
     def matches(self, other: Place) -> bool:
         pairs = zip(attrs.astuple(self), attrs.astuple(other))

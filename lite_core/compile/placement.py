@@ -7,16 +7,17 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
-from lite_core import ops, plugins
+from lite_core import ops
 from lite_core.backend import CompositeKernel, Kernel
-from lite_core.backend.device import Device, Target
-from lite_core.backend.kernel import expansion, refusal
-from lite_core.context import Context
+from lite_core.backend.device import Device
+from lite_core.backend.kernel import expansion
+from lite_core.compile import layouts
+from lite_core.compile.backend_passes import run_passes
+from lite_core.compile.copies import insert_copies
+from lite_core.compile.providers import Provider
 from lite_core.errors import PlacementError
 from lite_core.graph import Graph, Node, Origin, Rewriter, Value, rewrite
 from lite_core.graph.rewrite import Replacement
-from lite_core.graph.uses import set_input
-from lite_core.hookspecs import Pass
 from lite_core.types import TensorType
 
 _LARGEST_SHAPE_ARITHMETIC = 64
@@ -41,51 +42,6 @@ class Placed:
     def __str__(self) -> str:
         origins = ", ".join(map(str, self.origins))
         return f"{self.op} on {self.target} by {self.kernel} ({self.plugin}) in {self.precision}: {origins}"
-
-
-class Provider:
-    """A target with its kernels and passes, like ONNX Runtime's execution provider.
-
-    One that is given no device is a fallback. It opens its own, with `threads`, on first use.
-    """
-
-    def __init__(self, target: Target, device: Device | None = None, *, threads: int | None = None) -> None:
-        self.target = target
-        self.name = target.name
-        self.is_fallback = device is None
-        self.preferred: type[Kernel] | None = None
-        self._candidates: dict[str, list[type[Kernel]]] = {}
-        self._device, self._threads = device, threads
-        self._installed = plugins.installed()
-
-    @functools.cached_property
-    def device(self) -> Device:
-        return self._device or Context(self.name, threads=self._threads).device
-
-    @functools.cached_property
-    def plugin_of(self) -> dict[type[Kernel], str]:
-        return self._installed.kernels(self.target)
-
-    def passes(self) -> list[Pass]:
-        return self._installed.passes(self.target)
-
-    def is_own(self, kernel: type[Kernel]) -> bool:
-        return self.plugin_of[kernel] == self._installed.owners["target", self.name].name
-
-    def candidates(self, node: Node) -> list[type[Kernel]]:
-        if node.op not in self._candidates:
-            kernels = [kernel for kernel in self.plugin_of if node.op in kernel.ops or "*" in kernel.ops]
-            self._candidates[node.op] = sorted(kernels, key=lambda kernel: kernel is not self.preferred)
-        return self._candidates[node.op]
-
-    def pick(self, node: Node, *, own_only: bool = False) -> type[Kernel] | None:
-        for kernel in self.candidates(node):
-            if (not own_only or self.is_own(kernel)) and refusal(kernel, node) is None:
-                return kernel
-        return None
-
-
-_Copies = dict[tuple[Value, str | None], Value]
 
 
 class Placer:
@@ -115,10 +71,10 @@ class Placer:
         for graph in list(model_graph.walk()):
             for provider in self.providers.values():
                 if any(node.target == provider.name for node in graph.nodes):
-                    self._run_passes(graph, provider)
+                    run_passes(graph, provider, self.assign)
             if unplaced := self.assign(graph):
                 raise PlacementError(self._explain(unplaced))
-            self._insert_copies(graph)
+            insert_copies(graph, self.providers)
 
     def describe(self, model_graph: Graph) -> Iterator[Placed]:
         for node in (node for graph in model_graph.walk() for node in graph.nodes):
@@ -138,24 +94,29 @@ class Placer:
     def assign(self, graph: Graph) -> list[Node]:
         """Give a kernel to each node that lacks one. Returns those that nothing takes."""
         for_sizes = self._find_shape_arithmetic(graph)
-        while rewrite(graph, self._expand):
+        while rewrite(graph, functools.partial(self._expand, layouts.Transposer())):
             pass
         unplaced = []
         for node in graph.nodes:
             if node.target is None and node.op not in _WITHOUT_KERNEL:
                 for provider in [self.providers["host"]] if node in for_sizes else self._allowed(node):
                     if kernel := provider.pick(node):
-                        node.target, node.kernel, node.claimed = provider.name, kernel, not provider.is_own(kernel)
+                        provider.give(node, kernel)
                         break
                 else:
                     unplaced.append(node)
         return unplaced
 
-    def _expand(self, builder: Rewriter, node: Node) -> Replacement:
-        """Decompose an op where the best provider has a composite kernel for it, or has only its parts."""
+    def _expand(self, transposer: layouts.Transposer, builder: Rewriter, node: Node) -> Replacement:
+        """Decompose an op where the best provider has a composite kernel for it, or has only its parts.
+
+        Where the kernel that takes it wants another layout, put it between transposes.
+        """
         for provider in self._allowed(node):
             if kernel := provider.pick(node):
-                return expansion(kernel, builder, node) if issubclass(kernel, CompositeKernel) else None
+                if issubclass(kernel, CompositeKernel):
+                    return expansion(kernel, builder, node)
+                return self._in_layout(transposer, builder, node, provider, kernel)
             if (in_float32 := self._in_float32(builder, node, provider)) is not None:
                 return in_float32
             start = len(builder.graph.nodes)
@@ -163,6 +124,27 @@ class Placer:
             if parts is not None and all(_may_run(part, provider) for part in builder.graph.nodes[start:]):
                 return parts
         return None
+
+    def _in_layout(
+        self, transposer: layouts.Transposer, builder: Rewriter, node: Node, provider: Provider, kernel: type[Kernel]
+    ) -> list[Value] | None:
+        change = provider.layout_change(kernel, node)
+        if change is None and transposer.transposed:
+            change = layouts.change_between_layers(kernel, node)
+        if change is None:
+            return None
+        start = len(builder.graph.nodes)
+        changed, results = transposer.apply(builder, node, change)
+        provider.give(changed, kernel)
+        changed.is_laid_out = True
+        for added in builder.graph.nodes[start:]:
+            # The target's passes can cancel only its own transposes.
+            own = None if added is changed else provider.pick(added, provider.is_own)
+            if own is not None and not issubclass(own, CompositeKernel):
+                provider.give(added, own)
+            elif added is not changed and kernel is provider.preferred:
+                self._shape_arithmetic.add(added)  # `launch` is strict only about its kernel
+        return results
 
     def _in_float32(self, builder: Rewriter, node: Node, provider: Provider) -> list[Value] | None:
         """A float16 op between casts, if the provider has it for float32."""
@@ -192,51 +174,6 @@ class Placer:
                 for_sizes.add(node)
         return for_sizes
 
-    def _run_passes(self, graph: Graph, provider: Provider) -> None:
-        for backend_pass in provider.passes():
-            backend_pass(graph, provider.device)
-        for node in graph.nodes:
-            if node.target == provider.name and node.kernel is None:
-                # A third-party kernel does not expect the forms that the backend's passes make.
-                node.kernel = provider.pick(node, own_only=True)
-                if node.kernel is None or issubclass(node.kernel, CompositeKernel):
-                    node.target = node.kernel = None
-
-    def _insert_copies(self, graph: Graph) -> None:
-        """Copy a value once to each memory that needs it. Inputs may be anywhere, so each call moves those."""
-        if all(self._memory_of(target) is None for target in {node.target for node in graph.nodes}):
-            return
-        copies: _Copies = {}
-        nodes, graph.nodes = graph.nodes, []
-        for node in nodes:
-            for position, value in enumerate(node.inputs if _has_fixed_place(node) else ()):
-                if value.producer is None or not _has_fixed_place(value.producer):
-                    continue
-                source, destination = self._memory_of(value.producer.target), self._memory_of(node.target)
-                if source != destination:
-                    moved = value if source is None else self._copied(graph, value, source, None, copies)
-                    if destination is not None:
-                        moved = self._copied(graph, moved, destination, destination, copies)
-                    set_input(node, position, moved)
-            graph.nodes.append(node)
-
-    def _memory_of(self, target: str | None) -> str | None:
-        """None for the host's."""
-        return None if self.providers[target or "host"].device.in_host_memory else target
-
-    def _copied(self, graph: Graph, value: Value, target: str, destination: str | None, copies: _Copies) -> Value:
-        if (value, destination) not in copies:
-            alias = "device_to_host" if destination is None else "host_to_device"
-            kernels = self.providers[target].plugin_of
-            kernel = next((k for k in kernels if k.ops == ("io_copy",) and k.alias == alias), None)
-            if kernel is None:
-                return value  # the step that reads it moves it
-            node = Node(ops.IoCopyParam(), [value], value.producer.origins if value.producer else ())
-            node.outputs, node.target, node.kernel = (Value(value.type, graph, node),), target, kernel
-            graph.nodes.append(node)
-            copies[value, destination] = node.output
-        return copies[value, destination]
-
     def _refusals(self, node: Node) -> Iterator[str]:
         for provider in self._allowed(node) if node.op != "io_copy" else ():
             if not (candidates := provider.candidates(node)):
@@ -244,7 +181,7 @@ class Placer:
             for kernel in candidates:
                 if kernel is node.kernel:
                     return
-                if reason := refusal(kernel, node):
+                if reason := provider.refusal(kernel, node):
                     yield f"{provider.name} {kernel.__name__}: {reason}"
 
     def _explain(self, nodes: Sequence[Node]) -> str:
@@ -264,7 +201,3 @@ def _is_small(kind: object) -> bool:
 def _may_run(part: Node, provider: Provider) -> bool:
     """Whether the provider takes a part of an expansion, or the part can be expanded in its turn."""
     return bool(provider.pick(part)) or part.param.is_control or type(part.param).expand is not ops.Param.expand
-
-
-def _has_fixed_place(node: Node) -> bool:
-    return node.kernel is not None and not getattr(node.kernel, "moves_inputs", False)

@@ -9,7 +9,8 @@ import attrs
 from lite_core import ops, plugins
 from lite_core.backend import CompositeKernel
 from lite_core.backend.device import HOST, DeviceOptions, Target
-from lite_core.compile.placement import Placer, Provider
+from lite_core.compile.placement import Placer
+from lite_core.compile.providers import Provider
 from lite_core.errors import LiteError, PluginError
 from lite_core.signals import raise_if_from_signal
 from lite_core.testing import Case, conformance_cases, single_op

@@ -91,7 +91,19 @@ class NodeKernel(Protocol):
 class Node:
     """One application of an op."""
 
-    __slots__ = ("claimed", "defines", "inputs", "kernel", "op", "origins", "outputs", "param", "target")
+    __slots__ = (
+        "claimed",
+        "defines",
+        "guest",
+        "inputs",
+        "is_laid_out",
+        "kernel",
+        "op",
+        "origins",
+        "outputs",
+        "param",
+        "target",
+    )
 
     def __init__(self, param: Any, inputs: Iterable[Value], origins: tuple[Origin, ...] = ()) -> None:
         self.param = param
@@ -104,8 +116,12 @@ class Node:
         """Sizes that are known once this node has run."""
         self.target: str | None = None
         self.kernel: type[NodeKernel] | None = None
+        self.guest: str | None = None
+        """The plugin whose kernel has it, if that is not the target's own."""
         self.claimed = False
-        """True once a kernel from outside the target's own plugin has it: passes then leave it alone."""
+        """Whether the running pass must leave it alone, because it is another plugin's."""
+        self.is_laid_out = False
+        """Whether its images have been transposed for its kernel."""
         for value in self.inputs:
             if not value.is_constant:
                 value.users.append(self)
@@ -156,6 +172,8 @@ class Graph:
         """Sizes that are read from the shapes of the inputs."""
         self.checks: dict[Dim, Check] = {}
         """What must hold of the open sizes, by condition. Kept here so that no rewrite can lose it."""
+        self.offer: Callable[[Node, str | None], None] | None = None
+        """While a target's passes run: offers a new node to other plugins' kernels, or to those of the named one."""
 
     @property
     def outputs(self) -> list[Value]:

@@ -40,13 +40,28 @@ class Rewriter(GraphBuilder):
         """`apply`, for a node that computes again what the graph already did. Its type is not inferred or checked."""
         return self._append(param, inputs, [result])[0]
 
-    def producer(self, value: Value, *ops: str, shared: bool = False) -> Node | None:
+    def apply_all_as(self, results: Sequence[TensorType], param: Param, *inputs: Value) -> tuple[Value, ...]:
+        return self._append(param, inputs, results)
+
+    def hand_over(self, claimed: Node) -> bool:
+        """Give the newest node to the plugin that has claimed another. If its kernels refuse, the node is removed."""
+        node = self.graph.nodes[-1]
+        if self.graph.offer is not None:
+            self.graph.offer(node, claimed.guest)
+        if node.kernel is None:
+            detach(self.graph.nodes.pop())
+        return node.kernel is not None
+
+    def producer(self, value: Value, *ops: str, shared: bool = False, claimed: bool = False) -> Node | None:
         """The node that makes `value`, if it is ours and one of `ops` (any, if none are named).
 
         Unless `shared`, nothing else may use the value, so that absorbing its producer repeats no work.
+        With `claimed`, it may be another plugin's, to which the rule must `hand_over` what it makes of it.
         """
         node = value.producer
-        if node is None or (ops and node.op not in ops) or not self.owns(node):
+        if node is None or (ops and node.op not in ops):
+            return None
+        if not (self.owns(node) or (claimed and node.target == self.target)):
             return None
         uses = len(value.users)
         return node if shared or uses <= 1 or (uses <= _MOST_USES_BY_ONE and len(set(value.users)) == 1) else None
@@ -57,10 +72,11 @@ Rule = Callable[[Rewriter, Node], Replacement]
 """Returns the values that replace a node's outputs, or None to leave it. Nodes that end up unused are dropped."""
 
 
-def rewrite(graph: Graph, *rules: Rule, target: str | None = None) -> bool:
+def rewrite(graph: Graph, *rules: Rule, target: str | None = None, claimed: bool = False) -> bool:
     """Offer each node to the rules in turn, inputs first, and say whether any applied.
 
     After placement, give `target`: only its nodes are offered, and new ones are placed on it.
+    With `claimed`, so are those that other plugins' kernels have, which must stay with those plugins.
     A rule that is marked with `matching.for_ops` is offered only those ops.
     """
     present = {node.op for node in graph.nodes}
@@ -74,7 +90,7 @@ def rewrite(graph: Graph, *rules: Rule, target: str | None = None) -> bool:
     pending, graph.nodes = graph.nodes, []
     nodes, changed = graph.nodes, False
     for node in pending:
-        if node.op not in rules_for or node.target != target or node.claimed or not is_used(node):
+        if node.op not in rules_for or node.target != target or (node.claimed and not claimed) or not is_used(node):
             nodes.append(node)
             continue
         start, builder.origins = len(nodes), node.origins
@@ -96,6 +112,8 @@ def rewrite(graph: Graph, *rules: Rule, target: str | None = None) -> bool:
             origins = _merged_origins(removed, sources)
             for added in nodes[start:]:
                 added.origins = origins
+                if graph.offer is not None and added.kernel is None and is_used(added):
+                    graph.offer(added, None)
     if changed:
         prune(graph)
     return changed

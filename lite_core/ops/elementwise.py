@@ -156,6 +156,7 @@ class ElementwiseParam(Param):
     """
 
     ops = tuple(_BINARY)
+    is_elementwise = True
 
     axis: int = attrs.field(default=-1, validator=integer)
 
@@ -186,6 +187,7 @@ class UnaryParam(Param):
     """A function of one operand: activations and plain mathematics."""
 
     ops = tuple(_UNARY)
+    is_elementwise = True
 
     def infer(self, x: TensorType) -> TensorType:
         common_dtype(x, kinds=_UNARY[self.op][1])
@@ -203,6 +205,7 @@ class ClipParam(Param):
     """min(max(x, low), high) on floats. NaN stays NaN."""
 
     ops = ("clip",)
+    is_elementwise = True
 
     low: float = attrs.field(default=-math.inf, converter=float)
     high: float = attrs.field(default=math.inf, converter=float)
@@ -220,6 +223,7 @@ class CastParam(Param):
     """Convert to another element type. Floats round towards zero; anything but zero is true."""
 
     ops = ("cast",)
+    is_elementwise = True
 
     dtype: np.dtype = attrs.field(converter=as_dtype)
 
@@ -237,6 +241,7 @@ class WhereParam(Param):
     """`x` where the condition holds, else `y`."""
 
     ops = ("where",)
+    is_elementwise = True
 
     def infer(self, condition: TensorType, x: TensorType, y: TensorType) -> TensorType:
         common_dtype(condition, kinds="b")

@@ -36,6 +36,8 @@ class Param:
     """True for shape arithmetic and control flow, which may run on `host` even under `strict`."""
     is_pure: ClassVar[bool] = True
     """False for an op that must run on every call even though its inputs are constant."""
+    is_elementwise: ClassVar[bool] = False
+    """True if each element of the result depends only on those at its position in the operands, which broadcast."""
     takes_lod: ClassVar[bool] = False
     """Whether the last input is the first one's sequence offsets, which `launch` takes from its LoD."""
     quantised_operand: ClassVar[int | None] = None
@@ -70,6 +72,10 @@ class Param:
 
     def on_sizes(self, *inputs: np.ndarray) -> np.ndarray | None:
         """The result for object arrays of symbolic sizes, or None. With one, the op folds into shape arithmetic."""
+        return None
+
+    def in_other_layout(self, operands: int) -> tuple[Param, Sequence[int]] | None:
+        """For an op with `channels_last`: the op with that reversed, and which of so many operands are images."""
         return None
 
     def expand(self, builder: Builder[V], *inputs: V) -> V | Sequence[V] | None:

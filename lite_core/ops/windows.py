@@ -53,6 +53,9 @@ class SpatialParam(Param):
             return self.on_planes(widened(x), *map(widened, weights))
         return np.moveaxis(self.on_planes(np.moveaxis(widened(x), -1, 1), *map(widened, weights)), 1, -1)
 
+    def in_other_layout(self, operands: int) -> tuple[Param, Sequence[int]]:
+        return attrs.evolve(self, channels_last=not self.channels_last), (0,)
+
     def on_planes(self, x: np.ndarray, *weights: np.ndarray) -> np.ndarray:
         """The reference for channels-first data."""
         raise NotImplementedError

@@ -14,7 +14,8 @@ from lite_core.backend.tensor import Tensor
 from lite_core.backend.weights import WeightStore
 from lite_core.compile import passes
 from lite_core.compile.cost import ModelCost
-from lite_core.compile.placement import Placed, Placer, Provider
+from lite_core.compile.placement import Placed, Placer
+from lite_core.compile.providers import Provider
 from lite_core.errors import LimitError, ModelError, ShapeError, UnsupportedError
 from lite_core.graph import Model
 from lite_core.graph.collector import rare_collections

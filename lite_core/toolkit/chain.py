@@ -93,6 +93,7 @@ class ChainParam(ops.Param):
     """Several elementwise ops in one pass over memory."""
 
     ops = ("elementwise_chain",)
+    is_elementwise = True
 
     chain: Chain
 

@@ -42,6 +42,16 @@ class FusedParam(Param):
         count = len(inputs) - (len(self.epilogue.inputs) - 1)
         return inputs[:count], inputs[count:]
 
+    @property
+    def channels_last(self) -> bool | None:
+        """None unless the layer is an op on images."""
+        return getattr(self.layer, "channels_last", None)
+
+    def in_other_layout(self, operands: int) -> tuple[Param, Sequence[int]] | None:
+        own, extra = self.split(range(operands))
+        switched = self.layer.in_other_layout(len(own))
+        return switched and (attrs.evolve(self, layer=switched[0]), (*switched[1], *extra))
+
     def infer(self, *inputs: TensorType) -> TensorType:
         own, extra = self.split(inputs)
         return ChainParam(self.epilogue).infer(self.layer.infer(*own), *extra)

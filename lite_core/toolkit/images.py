@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
+from lite_core.compile.layouts import TO_LAST
 from lite_core.graph import Node, Rewriter, Value
 from lite_core.sizes import same
 from lite_core.toolkit.fusion import layer_of
 
 __all__ = ["TO_LAST", "planar_input", "upsampling_factors"]
-
-TO_LAST = (0, 2, 3, 1)
-"""The transpose from NCHW to NHWC."""
 
 _MOST_PLANES = 4
 

@@ -8,104 +8,67 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import attrs
-
 from lite_core import ops
+from lite_core.backend import Kernel
+from lite_core.compile import layouts
+from lite_core.compile.layouts import TO_FIRST, TO_LAST, LayoutChange
 from lite_core.compile.passes.cleanup import merge_movement
-from lite_core.graph import Graph, Node, Rewriter, Value, rewrite
-from lite_core.sizes import Dim
-from lite_core.toolkit.chain import ELEMENTWISE_OPS
-from lite_core.toolkit.images import TO_LAST
-
-_TO_FIRST = (0, 3, 1, 2)
-_TRANSPOSE_TO_FIRST = ops.TransposeParam(_TO_FIRST)
+from lite_core.graph import Graph, Node, Rewriter, Value
+from lite_core.graph.rewrite import rewrite
 
 
 def use_channels_last(graph: Graph, target: str) -> None:
-    rewrite(graph, _TransposeSinker(), target=target)
+    rewrite(graph, _TransposeSinker(), target=target, claimed=True)
     rewrite(graph, merge_movement, target=target)
 
 
-def _reordered(values: Sequence[Dim]) -> list[Dim]:
-    return [values[axis] for axis in TO_LAST]
-
-
-def _in_channels_last(b: Rewriter, node: Node, param: ops.Param, inputs: Sequence[Value]) -> Value:
-    """The node's result, by way of `param` on channels-last inputs."""
-    image = node.output.type
-    y = b.apply_as(image.with_shape(_reordered(image.shape)), param, *inputs)
-    return b.apply_as(image, _TRANSPOSE_TO_FIRST, y)
-
-
 class _TransposeSinker:
+    """A node whose kernel is another plugin's, or states a layout, moves only if that kernel allows, and keeps it."""
+
     def __init__(self) -> None:
-        self._transposed: dict[Value, Value] = {}
-        self._params: dict[int, tuple[ops.Param, ops.Param]] = {}  # before and after, since many layers share one
+        self._transposer = layouts.Transposer()
+        self._changes: dict[int, tuple[ops.Param, LayoutChange | None]] = {}  # many layers share one Param
 
-    def __call__(self, b: Rewriter, node: Node) -> Value | None:
+    def __call__(self, b: Rewriter, node: Node) -> list[Value] | None:
+        if (change := self._change(b, node)) is None:
+            return None
+        kernel = node.kernel
+        if kernel is None or not issubclass(kernel, Kernel) or not (node.guest or kernel.place.stated_layout):
+            return self._transposer.apply(b, node, change)[1]
+        if not layouts.allows(kernel, node, change):
+            return None
+        changed, results = self._transposer.apply(b, node, change)
+        changed.kernel, changed.guest, changed.claimed = kernel, node.guest, node.claimed
+        changed.is_laid_out = True
+        return results
+
+    def _change(self, b: Rewriter, node: Node) -> LayoutChange | None:
         param = node.param
-        if not node.inputs or len(node.outputs) != 1:
-            return None
         if isinstance(param, ops.SpatialParam):
-            if param.channels_last or node.inputs[0].rank != 4:
+            if param.channels_last or not node.inputs or node.inputs[0].rank != 4:
                 return None
-            if id(param) not in self._params:
-                self._params[id(param)] = param, attrs.evolve(param, channels_last=True)
-            inputs = [self._last(b, node.inputs[0]), *node.inputs[1:]]
-            return _in_channels_last(b, node, self._params[id(param)][1], inputs)
-        if node.op == "gather" and node.inputs[1].rank == 1 and (source := self._source(b, node.inputs[0])):
-            y = b.apply(attrs.evolve(param, axis=_TO_FIRST[param.axis % 4]), source, node.inputs[1])
-            return b.transpose(y, _TO_FIRST)
-        moved = self._in_new_axes(param)
-        if moved is None or not self._saves_transposes(b, node):
+            if id(param) not in self._changes:
+                self._changes[id(param)] = param, layouts.layout_change(node)
+            return self._changes[id(param)][1]
+        if getattr(param, "channels_last", None) is not None:  # a fused layer, which only a guest brings this early
+            return layouts.layout_change(node) if node.guest and not param.channels_last else None
+        if not any(self._is_from_last(b, value) for value in node.inputs):
             return None
-        inputs = [self._last(b, value) for value in node.inputs]
-        if node.output.rank == 4:
-            return _in_channels_last(b, node, moved, inputs)
-        y = b.apply(moved, *inputs)
-        gone = {axis % 4 for axis in getattr(param, "axes", None) or [param.axis]}
-        kept = [axis for axis in TO_LAST if axis not in gone]
-        return b.transpose(y, [kept.index(axis) for axis in sorted(kept)])
+        change = layouts.layout_change(node)
+        return change if change and self._saves_transposes(b, [node.inputs[i] for i in change.images]) else None
 
-    @staticmethod
-    def _in_new_axes(param: ops.Param) -> ops.Param | None:
-        if param.op in ELEMENTWISE_OPS:
-            return param
-        if isinstance(param, ops.ConcatParam | ops.SoftmaxParam | ops.ArgReduceParam):
-            return attrs.evolve(param, axis=_TO_FIRST[param.axis % 4])
-        if isinstance(param, ops.ReduceParam) and param.axes:
-            return attrs.evolve(param, axes=sorted(_TO_FIRST[axis % 4] for axis in param.axes))
-        if isinstance(param, ops.SliceParam) and len(param.shape) == 4:
-            return ops.SliceParam(*map(_reordered, (param.starts, param.steps, param.shape)))
-        if isinstance(param, ops.ExpandParam) and len(param.shape) == 4:
-            return ops.ExpandParam(_reordered(param.shape))
-        if isinstance(param, ops.PadParam) and len(param.before) == 4:
-            return ops.PadParam(_reordered(param.before), _reordered(param.after), param.value)
-        return None
-
-    def _saves_transposes(self, b: Rewriter, node: Node) -> bool:
+    def _saves_transposes(self, b: Rewriter, images: Sequence[Value]) -> bool:
         """Whether sinking saves at least as many transposes as it adds."""
-        if any(value.rank > 4 for value in node.inputs):
-            return False
         saved = added = 0
-        for value in node.inputs:
-            if self._source(b, value) is not None:
+        for value in images:
+            if self._is_from_last(b, value):
                 saved += 1
-            elif not value.is_constant and value not in self._transposed:
+            elif not value.is_constant and (value, TO_LAST) not in self._transposer.transposed:
                 _, channels, *space = (1,) * (4 - value.rank) + value.shape
                 added += channels != 1 and space != [1, 1]
         return saved >= max(added, 1)
 
     @staticmethod
-    def _source(b: Rewriter, value: Value) -> Value | None:
+    def _is_from_last(b: Rewriter, value: Value) -> bool:
         node = b.producer(value, "transpose", shared=True)
-        return node.inputs[0] if node and node.param.perm == _TO_FIRST else None
-
-    def _last(self, b: Rewriter, value: Value) -> Value:
-        if value.scalar is not None:
-            return value
-        if (source := self._source(b, value)) is not None:
-            return source
-        if value not in self._transposed:
-            self._transposed[value] = b.transpose(b.reshape(value, (1,) * (4 - value.rank) + value.shape), TO_LAST)
-        return self._transposed[value]
+        return node is not None and node.param.perm == TO_FIRST

@@ -63,15 +63,16 @@ def fuse_epilogues(graph: Graph, target: str, takes: TakesEpilogue) -> None:
         for position, value in sorted(enumerate(inputs), key=lambda item: depth.get(item[1].producer, 0))[::-1]:
             others = inputs[:position] + inputs[position + 1 :]
             reshape = None if others else b.producer(value, "reshape")
-            layer = b.producer(reshape.inputs[0] if reshape else value, *layers)
+            layer = b.producer(reshape.inputs[0] if reshape else value, *layers, claimed=True)
             if layer is None or (others and value.rank != node.output.rank):
                 continue
             chain = whole.with_first(position)
             kinds = [kind for other in others if (kind := operand_kind(other.shape, value.shape))]
-            if len(kinds) == len(others) and takes(layer, chain, kinds):
+            if len(kinds) == len(others) and (layer.claimed or takes(layer, chain, kinds)):
                 result = node.output.type if others else TensorType(chain.dtype, layer.output.shape)
                 y = b.apply_as(result, FusedParam.of(layer.param, chain), *layer.inputs, *others)
-                return y if others else b.reshape(y, node.output.shape)
+                if not layer.claimed or b.hand_over(layer):
+                    return y if others else b.reshape(y, node.output.shape)
         return None
 
     rewrite(graph, attach, target=target)
