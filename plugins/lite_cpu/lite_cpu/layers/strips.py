@@ -23,7 +23,7 @@ _WORD_BYTES = 4
 def _as_strips(rows: np.ndarray, *, lanes: int, length: int, together: int = 1) -> np.ndarray:
     """Rows padded to `length`, and interleaved `lanes` at a time, in units of `together` elements."""
     padding = [(0, -len(rows) % lanes), (0, length - rows.shape[1])]
-    padded = np.pad(rows, padding) if any(after for _, after in padding) else np.ascontiguousarray(rows)
+    padded = np.ascontiguousarray(np.pad(rows, padding) if any(after for _, after in padding) else rows)
     unit_bytes = together * rows.itemsize
     units = padded.view(np.uint32 if unit_bytes == _WORD_BYTES else f"V{unit_bytes}")
     return np.ascontiguousarray(units.reshape(-1, lanes, length // together).swapaxes(1, 2)).view(rows.dtype)
