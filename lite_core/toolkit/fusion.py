@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, TypeVar
 
 import attrs
@@ -15,7 +15,7 @@ from lite_core.sizes import Dim, same
 from lite_core.toolkit.chain import Chain, ChainParam
 from lite_core.types import TensorType
 
-__all__ = ["MOST_OPERANDS", "MOST_STEPS", "FusedParam", "layer_of"]
+__all__ = ["MOST_OPERANDS", "MOST_STEPS", "FusedParam", "is_named", "layer_of"]
 
 MOST_OPERANDS = 8
 MOST_STEPS = 32
@@ -70,6 +70,13 @@ def layer_of(node: Node) -> tuple[Any, Sequence[Value], Chain | None]:
     if isinstance(node.param, FusedParam):
         return node.param.layer, node.param.split(node.inputs)[0], node.param.epilogue
     return node.param, node.inputs, None
+
+
+def is_named(node: Node, names: Collection[str]) -> bool:
+    """Whether the node, or an operator of the model that it stands for, has one of these types or names."""
+    return any(name in names for origin in node.origins for name in (origin.op, origin.name) if name) or (
+        node.op.removeprefix("fused_") in names
+    )
 
 
 def operand_kind(shape: Sequence[Dim], result: Sequence[Dim]) -> str | None:

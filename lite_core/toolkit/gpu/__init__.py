@@ -1,7 +1,7 @@
 """What GPU backends share: their passes, the ops that those make, and chains as C. Only these names are public."""
 
 from lite_core.toolkit.gpu.c_printer import Dialect, extremes
-from lite_core.toolkit.gpu.half import is_named, store_as_half
+from lite_core.toolkit.gpu.half import store_as_half
 from lite_core.toolkit.gpu.half_range import keeps_magnitude, overflows
 from lite_core.toolkit.gpu.late_sizes import LateSizes
 from lite_core.toolkit.gpu.operands import (
@@ -25,7 +25,6 @@ __all__ = [
     "attention_out_strides",
     "broadcasting_strides",
     "extremes",
-    "is_named",
     "is_pointwise",
     "keeps_magnitude",
     "minimise_launches",

@@ -16,7 +16,7 @@ import numpy as np
 
 from lite_core.graph import Graph, GraphBuilder, Node, Value
 from lite_core.toolkit.chain import ELEMENTWISE_OPS, chain_of
-from lite_core.toolkit.fusion import layer_of
+from lite_core.toolkit.fusion import is_named, layer_of
 from lite_core.toolkit.gpu.half_range import ATTENTION, LAYERS, MATMULS, NORMS, badly_scaled, keeps_magnitude, overflows
 from lite_core.toolkit.views import VIEW_OPS
 from lite_core.types import TensorType
@@ -34,13 +34,6 @@ _HALF_CAPABLE = (
     "blend",
 )
 _DISCONTINUOUS_OPS = ("floor", "ceil", "round", "elementwise_floordiv", "elementwise_mod", "elementwise_fmod")
-
-
-def is_named(node: Node, names: Collection[str]) -> bool:
-    """Whether the node, or an operator of the model that it stands for, has one of these types or names."""
-    return any(name in names for origin in node.origins for name in (origin.op, origin.name) if name) or (
-        node.op.removeprefix("fused_") in names
-    )
 
 
 def store_as_half(graph: Graph, target: str, half: np.finfo, keep: Collection[str]) -> None:

@@ -12,7 +12,7 @@ from lite_core import Kernel, Place
 from lite_core.backend import View
 from lite_core.graph import Node
 from lite_core.sizes import Dim
-from lite_core.toolkit.gpu import is_named
+from lite_core.toolkit.fusion import is_named
 from lite_core.toolkit.layers import Epilogue
 from lite_cuda.arguments import Arguments, CompileTime, Divisor
 from lite_cuda.chains import Operand, chain_code
