@@ -17,10 +17,10 @@ Runner = Callable[[Feeds], np.ndarray]
 """Gives the model's first output."""
 
 
-def lite(path: Path, threads: int, example: Feeds, *, strict: bool = True) -> Runner:
+def lite(path: Path, threads: int, example: Feeds, *, strict: bool = True, precision: str = "float32") -> Runner:
     import lite_core
 
-    predictor = lite_core.load(path, threads=threads, strict=strict)
+    predictor = lite_core.load(path, threads=threads, strict=strict, precision=precision)
     return lambda feeds: predictor.run(feeds)[0]
 
 
@@ -36,14 +36,17 @@ def onnxruntime(path: Path, threads: int, example: Feeds) -> Runner:
     return lambda feeds: session.run(None, feeds)[0]  # type: ignore[return-value]
 
 
-def openvino(path: Path, threads: int, example: Feeds, *, fixes_shape: bool = False) -> Runner:
+def openvino(
+    path: Path, threads: int, example: Feeds, *, fixes_shape: bool = False, precision: str | None = "f32"
+) -> Runner:
     import openvino
 
     core = openvino.Core()
     model = core.read_model(path)
     if fixes_shape:
         model.reshape({name: list(array.shape) for name, array in example.items()})
-    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
+    settings = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
+    settings |= {"INFERENCE_PRECISION_HINT": precision} if precision else {}
     request = core.compile_model(model, "CPU", {**settings, "ENABLE_CPU_PINNING": False}).create_infer_request()
     return lambda feeds: request.infer(feeds, share_inputs=True)[0]
 

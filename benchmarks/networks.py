@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks import cpu_engines, cpu_models, turns
+from benchmarks import cpu_engines, cpu_models, quantised_models, turns
 from benchmarks.cpu_engines import Feeds
 from tests import assets
 
@@ -71,21 +71,8 @@ def _minilm(file: str, *shape: int, tolerance: float = 2e-3) -> Network:
     return Network(path, cpu_models.inputs("minilm", shape), tolerance=tolerance)
 
 
-def _statically_quantised(name: str) -> Network:
-    from onnxruntime import quantization
-
-    path, feeds = FOLDER / f"{name}-qdq.onnx", cpu_models.inputs(name)
-
-    class Samples(quantization.CalibrationDataReader):
-        get_next = functools.partial(next, iter([feeds]), None)
-
-    if not path.exists():
-        quantization.quant_pre_process(
-            cpu_models.onnx_file(name), folded := path.with_suffix(".float"), skip_symbolic_shape=True
-        )
-        options = {"per_channel": True, "activation_type": quantization.QuantType.QUInt8}
-        quantization.quantize_static(folded, path, Samples(), **options)
-    return Network(path, feeds, tolerance=0.05)
+def _int8(name: str) -> Network:
+    return Network(quantised_models.int8_file(name), quantised_models.inputs(name), tolerance=0.05)
 
 
 def _piper() -> Network:
@@ -142,8 +129,8 @@ NETWORKS: dict[str, Callable[[], Network]] = {
     "minilm-16x64": lambda: _minilm("model", 16, 64),
     "minilm-int8": lambda: _minilm("model_quantized", 1, 128, tolerance=0.2),
     "minilm-int8-1x12": lambda: _minilm("model_quantized", 1, 12, tolerance=0.2),
-    "resnet50-int8": lambda: _statically_quantised("resnet50"),
-    "mobilenetv2-int8": lambda: _statically_quantised("mobilenetv2"),
+    "resnet50-int8": lambda: _int8("resnet50"),
+    "mobilenetv2-int8": lambda: _int8("mobilenetv2"),
     "lstm-int8": lambda: _quantised_lstm(1),
     "lstm-int8-batch16": lambda: _quantised_lstm(16),
     "ddddocr-int8": lambda: Network(assets.quantised_crnn(), {"input1": _floats(1, 1, 64, 160)}, tolerance=0.05),

@@ -24,9 +24,18 @@ def turn(run: Runner, feeds: Feeds) -> float:
     return statistics.median(seconds(run, feeds) for _ in range(3 + int(0.03 / seconds(run, feeds))))
 
 
-def in_turns(runners: dict[str, Runner], feeds: Feeds, rounds: int) -> Row:
+def times_in_turns(runners: dict[str, Runner], feeds: Feeds, rounds: int) -> dict[str, Sequence[float]]:
     times = [[turn(run, feeds) for run in runners.values()] for _ in range(rounds)]
-    return compared(dict(zip(runners, zip(*times))))
+    return dict(zip(runners, zip(*times)))
+
+
+def in_turns(runners: dict[str, Runner], feeds: Feeds, rounds: int) -> Row:
+    return compared(times_in_turns(runners, feeds, rounds))
+
+
+def paired_ratio(times: dict[str, Sequence[float]], peer: str) -> float:
+    """How many times as fast as the peer Lite is, in the median turn."""
+    return statistics.median(theirs / ours for theirs, ours in zip(times[peer], times["lite"]))
 
 
 def compared(times: dict[str, Sequence[float]], scale: float = 1e3) -> Row:
@@ -36,7 +45,7 @@ def compared(times: dict[str, Sequence[float]], scale: float = 1e3) -> Row:
     labels = {"x fastest": peers[0]} if len(peers) > 1 else {}
     for label, peer in (labels | {"x onnxruntime": "onnxruntime"}).items():
         if peer in times:
-            row[label] = statistics.median(theirs / ours for theirs, ours in zip(times[peer], times["lite"]))
+            row[label] = paired_ratio(times, peer)
     return row
 
 

@@ -87,7 +87,7 @@ def minilm(folder):
     (folder / "model.onnx").symlink_to(assets.minilm())
 
 
-def _run_module(environment, *arguments, **options):
+def run_module(environment, *arguments, **options):
     command = [environments.python(environment), "-W", "ignore", "-m", *arguments]
     subprocess.run(command, env=os.environ | VARIABLES, check=True, **options)
 
@@ -99,7 +99,7 @@ def distilgpt2(folder):
     names = ("generation_config.json", "merges.txt", "model.safetensors", "vocab.json")
     _link_from_hub(original, "distilbert/distilgpt2", *_TOKENIZER, *names)
     task = ("--task", "text-generation-with-past", "--library-name", "transformers")
-    _run_module("torch", "optimum.commands.optimum_cli", "export", "onnx", "--model", original, *task, folder)
+    run_module("torch", "optimum.commands.optimum_cli", "export", "onnx", "--model", original, *task, folder)
 
 
 def voice():
@@ -113,7 +113,7 @@ def speech(path):
     """Three sentences with pauses between them, as floats at 16 kHz. Piper speaks them on ONNX Runtime."""
     wave = path.with_suffix(".wav")
     plain = ("--noise-scale", "0", "--noise-w-scale", "0", "--sentence-silence", "3")
-    _run_module("onnx", "piper", "--model", voice(), "--output-file", wave, *plain, input=" ".join(SENTENCES).encode())
+    run_module("onnx", "piper", "--model", voice(), "--output-file", wave, *plain, input=" ".join(SENTENCES).encode())
     rate, samples = scipy.io.wavfile.read(wave)
     wave.unlink()
     np.save(path, scipy.signal.resample_poly(samples / 2**15, 16000, rate).astype(np.float32))
