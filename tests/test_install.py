@@ -199,3 +199,14 @@ def test_the_example_plugins_install_and_do_what_they_say(env, wheel, source):
     env.lite("run", corpus.path("vit_pir"), "image.npz", "--target=toy", "--strict", "--save=y.npy")
     corpus.assert_close(np.load(env.folder / "y.npy"), case.outputs[0])
     assert env.lite("check", "toy").endswith(" 0 failed\n")
+
+
+def test_the_native_example_installs_with_its_sources(env, wheel, source):
+    env.install(
+        f"{wheel('core')}[image]", *map(wheel, ("cpu", "opencl", "paddle")), source / "examples" / "native_kernel"
+    )
+    for target, prefix in (("cpu", "Cpu"), ("opencl", "OpenCL")):
+        placement = json.loads(env.lite("inspect", DIGITS, "--target", target, "--json"))["placement"]
+        assert [p["kernel"] for p in placement if p["plugin"] == "example_native"] == [f"{prefix}Softmax"]
+        env.assert_reads_the_seven("--target", target, "--strict")
+        assert env.lite("check", target, f"--kernel={prefix}HardSwish").endswith(" 0 failed\n")

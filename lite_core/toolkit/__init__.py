@@ -9,8 +9,9 @@ A module's `__all__` is public. The others are private.
 | `pipeline` | backends | the usual passes, in order |
 | `fusion`, `views` | backends | the ops that those passes make |
 | `chain`, `strided`, `images` | backends | fused elementwise ops, strides, and matchers for channels-last images |
+| `elementwise`, `native` | kernels | an op as a formula or a snippet of C, and the arguments of native functions |
 | `gpu`, `schedule` | GPUs | further passes, chains as OpenCL C or CUDA C++, and which nodes could run side by side |
-| `disk_cache` | GPUs | compiled kernels, kept between processes |
+| `disk_cache` | backends | compiled kernels, kept between processes |
 | `protobuf`, `converter_table` | readers | message classes, and a table that imports converters when one is needed |
 | `formulas`, `patches`, `einsum` | readers | operators that several formats have, as core ops |
 | `host_ops`, `boxes` | readers | those that run in NumPy |

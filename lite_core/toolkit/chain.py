@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
+import re
 from collections.abc import Sequence
 
 import attrs
 import numpy as np
 
 from lite_core import ops
-from lite_core.graph import Node, Value
+from lite_core.errors import PluginError
+from lite_core.graph import Graph, Node, Value
 from lite_core.ops.expansion import Builder, V
 from lite_core.sizes import broadcast_shapes
 from lite_core.types import TensorType
 
-__all__ = ["ELEMENTWISE_OPS", "Chain", "Literal", "Step", "chain_of"]
+__all__ = ["ELEMENTWISE_OPS", "Chain", "Literal", "Snippet", "Step", "chain_of", "snippets_in"]
 
 ELEMENTWISE_OPS = (*ops.ElementwiseParam.ops, *ops.UnaryParam.ops, "clip", "cast", "where", "elementwise_chain")
+SNIPPET_OPERANDS = ("x", "y", "z")
 
 
 @attrs.frozen
@@ -27,16 +31,58 @@ class Literal:
 
 
 @attrs.frozen
+class Snippet:
+    """A plugin's own code for an op on floats."""
+
+    name: str
+    """The plugin's kernel, for errors."""
+    code: object = attrs.field(eq=lambda code: code if isinstance(code, str) else id(code))
+    """The body of a C function of `x`, `y` and `z`, or something compiled that the backend can call."""
+    operands: int
+    param: ops.Param = attrs.field(eq=False)
+    """The op that it does, which gives it a NumPy meaning."""
+
+    def definition(self, qualifiers: str) -> str:
+        """The C function. A source may hold it several times."""
+        if not isinstance(self.code, str):
+            raise PluginError(f"the snippet of {self.name} must be source text on this target, not {self.code!r}")
+        head = self.call([f"float {operand}" for operand in SNIPPET_OPERANDS[: self.operands]])
+        guard = self._identifier.upper()
+        return f"#ifndef {guard}\n#define {guard}\n{qualifiers} float {head} {{\n{self.code}\n}}\n#endif\n"
+
+    def trial(self, qualifiers: str, kernel_qualifiers: str) -> str:
+        """A GPU program with only the function and an empty kernel, `trial_name`."""
+        return f"{self.definition(qualifiers)}{kernel_qualifiers} void {self.trial_name}() {{}}\n"
+
+    @property
+    def trial_name(self) -> str:
+        return re.sub(r"\W", "_", f"snippet_of_{self.name}", flags=re.ASCII)
+
+    def call(self, arguments: Sequence[str]) -> str:
+        return f"{self._identifier}({', '.join(arguments)})"
+
+    @property
+    def _identifier(self) -> str:
+        return f"snippet_{hashlib.sha256(f'{self.operands} {self.code}'.encode()).hexdigest()[:16]}"
+
+
+@attrs.frozen
 class Step:
-    """One core elementwise op. `clip` takes its bounds as two more arguments, and `cast` converts to `dtype`."""
+    """One core elementwise op. `clip` takes its bounds as two more arguments, and `cast` converts to `dtype`.
+
+    The op is "snippet" only on a target for which some plugin has a `SnippetKernel`.
+    """
 
     op: str
     args: tuple[int | Literal, ...]
     """An integer names a register: the chain's inputs come first, then the result of each step."""
     dtype: np.dtype
+    snippet: Snippet | None = None
 
     def as_param(self) -> tuple[ops.Param, tuple[int | Literal, ...]]:
         args = self.args
+        if self.snippet:
+            return self.snippet.param, args
         if self.op == "clip":
             return ops.ClipParam(*(bound.value for bound in args[1:] if isinstance(bound, Literal))), args[:1]
         if self.op in ("cast", "where"):
@@ -58,6 +104,10 @@ class Chain:
     @property
     def register_dtypes(self) -> tuple[np.dtype, ...]:
         return (*self.inputs, *(step.dtype for step in self.steps))
+
+    @property
+    def snippets(self) -> list[Snippet]:
+        return [step.snippet for step in self.steps if step.snippet]
 
     def with_first(self, position: int) -> Chain:
         """The same chain with one input moved to the front."""
@@ -83,6 +133,8 @@ class Chain:
         registers = list(inputs)
         for step in self.steps:
             param, args = step.as_param()
+            if step.snippet:  # its own op would only be replaced by the snippet again
+                param = ChainParam.of_snippet(step.snippet)
             operands = [registers[arg] if isinstance(arg, int) else b.constant(arg.value, arg.dtype) for arg in args]
             registers.append(b.apply(param, *operands))
         return registers[-1]
@@ -97,14 +149,26 @@ class ChainParam(ops.Param):
 
     chain: Chain
 
+    @classmethod
+    def of_snippet(cls, snippet: Snippet) -> ChainParam:
+        step = Step("snippet", tuple(range(snippet.operands)), np.dtype(np.float32), snippet)
+        return cls(Chain((step.dtype,) * snippet.operands, (step,)))
+
     def infer(self, *inputs: TensorType) -> TensorType:
         return TensorType(self.chain.dtype, broadcast_shapes(*(kind.shape for kind in inputs)))
 
     def reference(self, *inputs: np.ndarray) -> np.ndarray:
         return self.chain.reference(*inputs)
 
-    def expand(self, builder: Builder[V], *inputs: V) -> V:
-        return self.chain.build(builder, *inputs)
+    def expand(self, builder: Builder[V], *inputs: V) -> V | None:
+        is_one_snippet = len(self.chain.steps) == 1 and self.chain.snippets
+        return None if is_one_snippet else self.chain.build(builder, *inputs)
+
+
+def snippets_in(graph: Graph, target: str) -> list[Snippet]:
+    """The snippets of a target's nodes, before they are fused. Compiling each alone finds its mistakes at load."""
+    params = (node.param for node in graph.nodes if node.op == "elementwise_chain" and node.target == target)
+    return list(dict.fromkeys(snippet for param in params for snippet in param.chain.snippets))
 
 
 def chain_of(nodes: Sequence[Node]) -> tuple[Chain, list[Value]]:
@@ -121,7 +185,7 @@ def chain_of(nodes: Sequence[Node]) -> tuple[Chain, list[Value]]:
             for step in node.param.chain.steps:
                 args = tuple([registers[arg] if isinstance(arg, int) else arg for arg in step.args])
                 registers.append(len(inputs) + len(steps))
-                steps.append(Step(step.op, args, step.dtype))
+                steps.append(Step(step.op, args, step.dtype, step.snippet))
         else:
             dtype = node.output.dtype
             bounds = (Literal(node.param.low, dtype), Literal(node.param.high, dtype)) if node.op == "clip" else ()

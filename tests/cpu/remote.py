@@ -51,7 +51,7 @@ def pytest_configure(config):
         if fault[0]:
             raise _explain(program._nodes, *fault)
 
-    commands.run_once = lambda processor, buffer, node: replay(CpuProgram(processor, buffer, [node]), b"", [])
+    commands.run_once = lambda processor, buffer, node: replay(CpuProgram(processor, buffer, [node], ()), b"", [])
     processor.instruction_sets, CommandBuffer._address, CpuProgram.replay = lambda: sets, _address, replay
     processor.byte_gemms, processor.request_amx = lambda: byte_gemms, lambda: True
     config.add_cleanup(process.communicate)

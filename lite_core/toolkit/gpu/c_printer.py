@@ -160,9 +160,13 @@ class Dialect:
             return f"{self.qualifiers} float {name}(float x) {{ return x; }}\n"
         parameters = ", ".join([*leading, *(f"{self.type(dtype)} r{i}" for i, dtype in enumerate(chain.inputs))])
         body = [*self.statements(chain, literal), f"return r{len(chain.register_dtypes) - 1};"]
-        return "\n    ".join([f"{self.qualifiers} {self.type(chain.dtype)} {name}({parameters}) {{", *body]) + "\n}\n"
+        head = f"{self.qualifiers} {self.type(chain.dtype)} {name}({parameters}) {{"
+        snippets = "".join(snippet.definition(self.qualifiers) for snippet in dict.fromkeys(chain.snippets))
+        return snippets + "\n    ".join([head, *body]) + "\n}\n"
 
     def _template(self, step: Step, operand: np.dtype) -> str:
+        if step.snippet:
+            return step.snippet.call(["{a}", "{b}", "{c}"][: len(step.args)])
         if step.op in self.own_functions and operand.kind == "f":
             return f"{self.own_functions[step.op]}({', '.join(['{a}', '{b}', '{c}'][: len(step.args)])})"
         if step.op != "cast":

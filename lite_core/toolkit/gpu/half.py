@@ -87,7 +87,7 @@ def _feeding_discontinuities(graph: Graph) -> set[Value]:
 
 def _is_discontinuous(node: Node) -> bool:
     steps = chain_of([node])[0].steps if node.op in ELEMENTWISE_OPS else ()
-    return any(step.op in _DISCONTINUOUS_OPS or step.dtype.kind != "f" for step in steps)
+    return any(step.as_param()[0].op in _DISCONTINUOUS_OPS or step.dtype.kind != "f" for step in steps)
 
 
 def _multiplicands(node: Node) -> Sequence[Value]:

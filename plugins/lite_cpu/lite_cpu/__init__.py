@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from pathlib import Path
 
 from lite_core import Kernel, Target, TargetError, hookimpl
 from lite_core.backend import Device, DeviceOptions
 from lite_core.graph import Graph
 
-__all__: list[str] = []
+__all__ = ["get_include"]
 
 # The rest of the package needs the C extension. It is imported once the target is opened, so that an extension which
 # does not load makes the target unusable, with a message that says why.
+
+
+def get_include() -> str:
+    """The folder of lite_kernel.h, for building a plugin's own C or C++ functions."""
+    return str(Path(__file__).parent / "include")
 
 
 def _open(options: DeviceOptions) -> Device:

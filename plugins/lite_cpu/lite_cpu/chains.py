@@ -12,6 +12,7 @@ from lite_core.sizes import Dim
 from lite_core.toolkit.chain import Chain, Literal, Step
 from lite_core.toolkit.strided import collapse
 from lite_cpu.command_buffer import Record, enum_value
+from lite_cpu.functions import snippet_function
 
 LAYER_OUTPUT = -1
 """The operand number for the output of the layer whose epilogue the chain is."""
@@ -76,6 +77,8 @@ class _Assembler:
             op = step.op.removeprefix("elementwise_")
             if op == "cast":
                 self._held[name] = self.emit(op, step.dtype, sources, enum_value("type", dtype))
+            elif step.snippet:
+                self._held[name] = self.emit("call", dtype, sources, snippet_function(step.snippet).address)
             else:
                 self._held[name] = self.emit(op, dtype, sources)
             # Freed only now: a result may be wider than its sources, so it must not overwrite them.

@@ -7,15 +7,17 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 import numpy as np
 import numpy.typing as npt
 
-from lite_core import TensorType
+from lite_core import PluginError, TensorType
 from lite_core.backend import Device, View, packed_weight
 from lite_core.graph import Node, Value
-from lite_core.sizes import Dim, round_up, static
+from lite_core.sizes import Dim, maximum, round_up, static
 from lite_core.toolkit.chain import Chain
 from lite_core.toolkit.engines import Dims, Engines
+from lite_core.toolkit.native import Argument, Scalar, typed_arguments
 from lite_core.toolkit.strided import dense_strides
 from lite_cpu.chains import compile_chain
 from lite_cpu.command_buffer import CommandBuffer, Record, enum_value
+from lite_cpu.functions import Function
 from lite_cpu.processor import Processor
 from lite_cpu.program import CpuProgram, run_once
 
@@ -37,7 +39,29 @@ class CpuCommands(Engines):
         self.nodes.append(self.node)
 
     def finish(self) -> CpuProgram:
-        return CpuProgram(self.processor, self.buffer, self.nodes)
+        return CpuProgram(self.processor, self.buffer, self.nodes, self.faults)
+
+    def call(
+        self, function: Function, *arguments: Argument, count: Dim = 1, grain: Dim = 1, scratch_bytes: Dim = 0
+    ) -> None:
+        """Record a plugin's function. The threads share [0, count) in chunks, which are cut at multiples of `grain`."""
+        if not isinstance(function, Function):
+            raise PluginError(f"commands.call takes what device.function returns, not {function!r}")
+        if not all(isinstance(size, Dim) for size in (count, grain, scratch_bytes)):
+            raise PluginError(f"the count, grain and scratch_bytes of {function.name} must be integers or sizes")
+        typed = typed_arguments(function.name, arguments, np.float64)
+        scalars = [argument for argument in typed if isinstance(argument, Scalar)]
+        self.buffer.kept.append(function)
+        self.add(
+            "plugin_call",
+            function=function.address,
+            count=count,
+            grain=maximum(grain, 1),
+            scratch_bytes=maximum(scratch_bytes, 0),
+            buffers=[(argument,) for argument in typed if isinstance(argument, View)],
+            integers=[(scalar.bits,) for scalar in scalars if scalar.dtype.kind != "f"],
+            reals=[(scalar.value,) for scalar in scalars if scalar.dtype.kind == "f"],
+        )
 
     def copy(self, shape: Dims, source: View, source_strides: Dims, out: View, out_strides: Dims) -> None:
         axes = list(zip(shape, source_strides, out_strides, strict=True))

@@ -12,6 +12,7 @@ from lite_core import limits
 from lite_core.backend import Device, DeviceOptions
 from lite_cpu._native import free_workspaces, trim_heap
 from lite_cpu.commands import CpuCommands
+from lite_cpu.functions import Function, load_function
 from lite_cpu.processor import Processor, model_name, usable_cores
 
 _LEAST_MAPPED_BYTES = 1 << 20
@@ -44,6 +45,10 @@ class CpuDevice(Device):
     def empty_cache(self) -> None:
         free_workspaces()
         trim_heap()
+
+    def function(self, code: object, name: str) -> Function:
+        """A plugin's `LiteKernel`, for `commands.call`. `code` is C source, a library, or a function pointer."""
+        return load_function(code, name)
 
     def commands(self) -> CpuCommands:
         return CpuCommands(self, self.processor)

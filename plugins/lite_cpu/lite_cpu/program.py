@@ -12,6 +12,7 @@ from lite_core import CancelledError, InputError, LimitError
 from lite_core.backend import Program, cancel_flags, raise_if_cancelled
 from lite_core.graph import Node
 from lite_core.sizes import Dim, Size
+from lite_core.toolkit.native import reported_fault
 from lite_cpu._native import replay
 from lite_cpu.command_buffer import CommandBuffer, enum_value
 from lite_cpu.processor import Processor
@@ -26,9 +27,12 @@ def _filled(words: np.ndarray, positions: np.ndarray, chosen: np.ndarray, values
 
 
 class CpuProgram(Program):
-    def __init__(self, processor: Processor, buffer: CommandBuffer, nodes: Sequence[Node]) -> None:
+    def __init__(
+        self, processor: Processor, buffer: CommandBuffer, nodes: Sequence[Node], faults: Sequence[str]
+    ) -> None:
         self._processor = processor
         self._nodes = nodes
+        self._faults = faults
         self._kept = buffer.kept
         self._quick_bytes = array("q", [-1])
         words = list(buffer.words)
@@ -52,7 +56,7 @@ class CpuProgram(Program):
         index, extensions, threads = processor.instruction_set, processor.extensions, processor.threads
         fault = replay(index, extensions, threads, buffer, tuple(memories), seconds, self._quick_bytes, cancel_flags())
         if fault is not None:
-            raise _explain(self._nodes, *fault)
+            raise _explain(self._nodes, self._faults, *fault)
 
     def profile(self, bound: bytes, memories: list[np.ndarray]) -> list[tuple[Node, float]]:
         seconds = np.zeros(len(self._nodes))
@@ -64,14 +68,19 @@ def run_once(processor: Processor, buffer: CommandBuffer, node: Node) -> None:
     """Run a command on constants. It has no open sizes to bind."""
     words = np.array(buffer.words, np.int64)
     if fault := replay(processor.instruction_set, processor.extensions, processor.threads, words, (), None, None, None):
-        raise _explain([node], *fault)
+        raise _explain([node], (), *fault)
 
 
-def _explain(nodes: Sequence[Node], code: int, command: int, value: int, limit: int) -> Exception:
+def _explain(
+    nodes: Sequence[Node], faults: Sequence[str], code: int, command: int, value: int, limit: int
+) -> Exception:
     if code == enum_value("fault", "cancelled"):
         raise_if_cancelled()
         return CancelledError("the call's timeout has passed")  # by the C clock, which may be finer than Python's
     label = nodes[command].label if nodes else "cpu"
+    if code == enum_value("fault", "plugin"):
+        error = reported_fault(faults, value)
+        return error if isinstance(error, InputError) else type(error)(f"{label}: {error}")
     if code == enum_value("fault", "index"):
         return InputError(f"{label}: index {value} is out of range for an axis of {limit}")
     if code == enum_value("fault", "sequence"):

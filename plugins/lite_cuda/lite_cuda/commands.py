@@ -52,7 +52,12 @@ class CudaCommands(LaunchRecorder, Engines):
             "count": count,
             "length": x.shape[1],
         }
-        arguments |= {"inner": Divisor(inner // vector), "picks": Divisor(picks), **self.fault_arguments(fault)}
+        arguments |= {
+            "inner": Divisor(inner // vector),
+            "picks": Divisor(picks),
+            "flag": self.fault_flag,
+            "fault": fault,
+        }
         self.launch("gather", [per_item(count, 128)], {"VECTOR": vector, "WRAPS": wraps}, arguments)
 
     def iota(self, out: View) -> None:

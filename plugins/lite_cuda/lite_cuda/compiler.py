@@ -10,9 +10,14 @@ from cupy.cuda import nvrtc
 
 from lite_core import TargetError
 from lite_core.toolkit.disk_cache import DiskCache
+from lite_core.toolkit.native import compile_error
 from lite_cuda.source import FOLDER, Source
 
 _log = logging.getLogger("lite_core.cuda")
+
+
+class _CompileError(Exception):
+    """Carries NVRTC's log. Whose mistake it is depends on whose source it was."""
 
 
 class Compiler:
@@ -33,12 +38,23 @@ class Compiler:
         """How many kernels were not in the cache."""
 
     def binary(self, source: Source) -> bytes:
-        text = _intrinsics() + source.text
+        try:
+            return self._cached(source.name, _intrinsics() + source.text)
+        except _CompileError as error:
+            raise TargetError(f"NVRTC could not compile {source.name}.cu: {error}") from None
+
+    def plugin_binary(self, name: str, text: str) -> bytes:
+        try:
+            return self._cached(name, text)
+        except _CompileError as error:
+            raise compile_error(name, error) from None
+
+    def _cached(self, name: str, text: str) -> bytes:
         binary = self._cache.get(self._signature + text)
         if binary is None:
             started = time.perf_counter()
-            binary = self._compile(source.name, text)
-            _log.info("compiled the kernel %s in %.2f s", source.name, time.perf_counter() - started)
+            binary = self._compile(name, text)
+            _log.info("compiled the kernel %s in %.2f s", name, time.perf_counter() - started)
             self.compiled += 1
             self._cache.put(self._signature + text, binary)
         return binary
@@ -50,7 +66,7 @@ class Compiler:
             # CuPy drops the last byte, which is a zero, from both kinds of result.
             return (nvrtc.getCUBIN(program) if self._is_native else nvrtc.getPTX(program)) + b"\0"
         except nvrtc.NVRTCError as error:
-            raise TargetError(f"NVRTC could not compile {name}.cu: {error}\n{nvrtc.getProgramLog(program)}") from None
+            raise _CompileError(f"{error}\n{nvrtc.getProgramLog(program)}") from None
         finally:
             nvrtc.destroyProgram(program)
 

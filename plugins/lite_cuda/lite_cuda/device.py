@@ -61,6 +61,35 @@ class KernelNode:
     tensor_maps: tuple[TensorMap, ...] = ()
 
 
+@attrs.frozen(eq=False)
+class Function:
+    """Another plugin's kernel, loaded."""
+
+    name: str
+    handle: int
+    parameter_bytes: tuple[int, ...] | None
+    """The size of each parameter, if the driver can tell."""
+    most_threads: int
+    most_shared_bytes: int
+    owner: object
+    """Keeps the code loaded."""
+
+
+@attrs.define(eq=False)
+class PluginNode:
+    """A node for another plugin's kernel, which knows nothing of the argument table or of dependent launch.
+
+    So it starts only when the kernel before it has ended, and a graph updates it whenever `values` has changed.
+    """
+
+    function: Function
+    values: bytes = b""
+    """Words of eight bytes: three for the grid, three for the block, the shared bytes, and then each argument."""
+
+
+GraphNode = KernelNode | PluginNode
+
+
 class CudaDevice(Device):
     in_host_memory = False
     is_reentrant = False
@@ -74,15 +103,19 @@ class CudaDevice(Device):
     def address_range(self, memory: Memory) -> tuple[int, int]:
         return memory.address, memory.address + memory.nbytes
 
+    def function(self, code: object, name: str) -> Function:
+        """A plugin's kernel, for `commands.call`. `code` is source, PTX, a cubin, or a kernel or module of CuPy's."""
+        raise NotImplementedError
+
     def load_kernels(self, sources: Sequence[Source]) -> object:
         """Start to compile and load these kernels, in this order. They stay loaded as long as the result is kept."""
         raise NotImplementedError
 
-    def graph(self, nodes: Sequence[KernelNode]) -> Callable[[], None]:
+    def graph(self, nodes: Sequence[GraphNode]) -> Callable[[], None]:
         """Build a CUDA graph that runs the nodes in order, and return a function that launches it."""
         raise NotImplementedError
 
-    def graph_in_background(self, nodes: Sequence[KernelNode]) -> Callable[[], None]:
+    def graph_in_background(self, nodes: Sequence[GraphNode]) -> Callable[[], None]:
         """Like `graph`, for a graph that may never be needed. It returns without waiting for the build."""
         raise NotImplementedError
 

@@ -15,8 +15,9 @@ from lite_core import InputError, LimitError, TargetError, Tensor, TensorType, l
 from lite_core.backend import DeviceOptions, DeviceTensor
 from lite_cuda.commands import CudaCommands
 from lite_cuda.deferred_release import DeferredRelease
-from lite_cuda.device import Chip, CudaDevice, KernelNode, Memory
+from lite_cuda.device import Chip, CudaDevice, Function, GraphNode, Memory
 from lite_cuda.discovery import refuse_after_fork
+from lite_cuda.functions import load_function
 from lite_cuda.graphs import GraphExec, loader_for
 from lite_cuda.interop import DLPACK_CUDA, DLPACK_MANAGED, DLPackObject, as_cupy_stream, new_stream
 from lite_cuda.primary_context import OUT_OF_MEMORY, PrimaryContext, beside_any_capture, primary_context
@@ -220,6 +221,10 @@ class Gpu(CudaDevice):
     def commands(self) -> CudaCommands:
         return CudaCommands(self)
 
+    @_on_gpu
+    def function(self, code: object, name: str) -> Function:
+        return load_function(code, name, self._context, self._loader.compiler, self.chip)
+
     def load_kernels(self, sources: Sequence[Source]) -> object:
         refuse_after_fork()
         return self._loader.load_kernels(sources)
@@ -227,12 +232,12 @@ class Gpu(CudaDevice):
     def finish_compiling(self) -> None:
         self._loader.wait()
 
-    def graph(self, nodes: Sequence[KernelNode]) -> Callable[[], None]:
+    def graph(self, nodes: Sequence[GraphNode]) -> Callable[[], None]:
         refuse_after_fork()
         graph = self._loader.graph(nodes)
         return functools.partial(self._launch, lambda: graph)
 
-    def graph_in_background(self, nodes: Sequence[KernelNode]) -> Callable[[], None]:
+    def graph_in_background(self, nodes: Sequence[GraphNode]) -> Callable[[], None]:
         return functools.partial(self._launch, self._loader.graph_in_background(nodes))
 
     @_on_gpu
@@ -254,7 +259,7 @@ class Gpu(CudaDevice):
 
     @_on_gpu
     def _launch(self, graph: Callable[[], GraphExec]) -> None:
-        runtime.graphLaunch(graph().handle, self.stream.ptr)
+        runtime.graphLaunch(graph().updated(), self.stream.ptr)
 
 
 class _Allocation:

@@ -13,7 +13,7 @@ import attrs
 
 from lite_core.sizes import Dim, Size
 from lite_core.toolkit.gpu import LateSizes
-from lite_cuda.device import CudaDevice, KernelNode, TensorMap
+from lite_cuda.device import CudaDevice, GraphNode, KernelNode, PluginNode, TensorMap
 from lite_cuda.source import Source
 
 _MOST_GRAPHS = 32
@@ -53,11 +53,12 @@ def open_sizes(dims: Iterable[Dim]) -> list[Size]:
 
 class GraphCache:
     def __init__(
-        self, device: CudaDevice, launches: Sequence[Sequence[KernelChoice]], arguments: Sequence[int]
+        self, device: CudaDevice, steps: Sequence[Sequence[KernelChoice] | PluginNode], arguments: Sequence[int]
     ) -> None:
-        """`launches` has each launch's choices, and `arguments` the address of its `Args`."""
+        """`steps` has the choices of each launch of Lite's own, and `arguments` the address of its `Args`."""
         self._device = device
-        self._launches = list(zip(launches, arguments))
+        self._launches = list(zip(steps, arguments))
+        self._choices = launches = [choices for choices in steps if not isinstance(choices, PluginNode)]
         conditions = open_sizes(choice.when for choices in launches for choice in choices[:-1])
         grids = open_sizes(choices[-1].blocks for choices in launches)
         samples = grids[:: len(grids) // _SAMPLES + 1]
@@ -92,14 +93,17 @@ class GraphCache:
             kept = list(self._exact.items())[1 - _MOST_EXACT_GRAPHS :]
             self._exact = dict([*kept, (key.symbols, self._device.graph(self.nodes(key)))])
 
-    def nodes(self, key: GraphKey, *, spares: bool = False) -> list[KernelNode]:
+    def nodes(self, key: GraphKey, *, spares: bool = False) -> list[GraphNode]:
         known = dict(zip(self._late, self._evaluator.values(key.symbols)))
 
         def value(size: Dim) -> int:
             return known[size] if isinstance(size, Size) else size
 
-        nodes = []
+        nodes: list[GraphNode] = []
         for choices, arguments in self._launches:
+            if isinstance(choices, PluginNode):
+                nodes.append(choices)
+                continue
             choice = next((choice for choice in choices[:-1] if value(choice.when)), choices[-1])
             blocks = min(max(value(choice.blocks), 1), _MOST_BLOCKS)
             if spares and isinstance(choice.blocks, Size):
@@ -108,8 +112,9 @@ class GraphCache:
         if self._kernels is None:
             # This shape's kernels are compiled first. The other variants follow in the background, so that no later
             # shape has to wait for the compiler.
-            others = (choice.source for choices, _ in self._launches for choice in choices)
-            self._kernels = self._device.load_kernels([*(node.source for node in nodes), *others])
+            needed = (node.source for node in nodes if isinstance(node, KernelNode))
+            others = (choice.source for choices in self._choices for choice in choices)
+            self._kernels = self._device.load_kernels([*needed, *others])
         return nodes
 
     def _find(self, key: GraphKey) -> int | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+import struct
 import threading
 import weakref
 from collections import deque
@@ -14,7 +15,7 @@ from ctypes import byref, c_size_t, c_uint, c_void_p
 
 from lite_cuda import tensor_maps
 from lite_cuda.compiler import Compiler
-from lite_cuda.device import Chip, KernelNode
+from lite_cuda.device import Chip, GraphNode, KernelNode, PluginNode
 from lite_cuda.discovery import driver, driver_version
 from lite_cuda.primary_context import PrimaryContext, call_driver, primary_context
 from lite_cuda.source import Source
@@ -22,7 +23,9 @@ from lite_cuda.thread_pool import ThreadPool
 
 _MOST_DYNAMIC_SHARED = 8
 _PROGRAMMATIC_EDGE = bytes([1, 0, 1, 0, 0, 0, 0, 0])  # CUgraphEdgeData: wait for the kernel's trigger, not its end
+_PLAIN_EDGE = bytes(8)
 _KEPT_KERNELS = 512
+_LAUNCH_SHAPE = struct.Struct("7q")
 
 
 class _KernelNodeParams(ctypes.Structure):
@@ -42,39 +45,70 @@ class _Function:
         call_driver("cuFuncSetAttribute", self.handle, _MOST_DYNAMIC_SHARED, source.shared_bytes)
 
 
+class _PluginParams:
+    """The driver's parameters for a `PluginNode`, and the values that they were last filled with."""
+
+    def __init__(self, node: PluginNode) -> None:
+        self.node, self.handle = node, c_void_p()
+        self._words = ctypes.create_string_buffer(len(node.values))
+        start = ctypes.addressof(self._words)
+        places = range(start + _LAUNCH_SHAPE.size, start + len(node.values), 8)
+        self._pointers = (c_void_p * len(places))(*places)
+        self.values = b""
+
+    def filled(self, values: bytes) -> _KernelNodeParams:
+        self._words.raw = values
+        shape = _LAUNCH_SHAPE.unpack_from(values)
+        return _KernelNodeParams(self.node.function.handle, *shape, ctypes.addressof(self._pointers))
+
+
 class GraphExec:
     """A chain of kernels. With `overlaps`, its edges allow programmatic dependent launch: see common.cuh."""
 
     def __init__(
-        self, context: PrimaryContext, nodes: Sequence[KernelNode], functions: Sequence[_Function], *, overlaps: bool
+        self, context: PrimaryContext, nodes: Sequence[GraphNode], functions: Sequence[_Function], *, overlaps: bool
     ) -> None:
+        """`functions` has one for each `KernelNode`."""
         self._functions = functions
+        self._plugins: list[_PluginParams] = []
         graph, executable = c_void_p(), c_void_p()
         call_driver("cuGraphCreate", byref(graph), 0)
         try:
             handles, edges = self._add_nodes(graph, nodes), len(nodes) - 1
             ends = (graph, handles, byref(handles, ctypes.sizeof(c_void_p)))
             if edges and driver_version() >= 12030:
-                call_driver(
-                    "cuGraphAddDependencies_v2",
-                    *ends,
-                    _PROGRAMMATIC_EDGE * edges if overlaps else None,
-                    c_size_t(edges),
-                )
+                kinds = (_PROGRAMMATIC_EDGE if isinstance(node, KernelNode) else _PLAIN_EDGE for node in nodes[1:])
+                call_driver("cuGraphAddDependencies_v2", *ends, b"".join(kinds) if overlaps else None, c_size_t(edges))
             elif edges:
                 call_driver("cuGraphAddDependencies", *ends, c_size_t(edges))
             call_driver("cuGraphInstantiateWithFlags", byref(executable), graph, ctypes.c_ulonglong(0))
         finally:
-            driver().cuGraphDestroy(graph)
+            if self._plugins:  # an update names its node by the handle in this graph
+                context.destroy_with(self, driver().cuGraphDestroy, graph)
+            else:
+                driver().cuGraphDestroy(graph)
         context.destroy_with(self, driver().cuGraphExecDestroy, executable)
-        self.handle = executable.value
+        self._executable = executable
 
-    def _add_nodes(self, graph: c_void_p, nodes: Sequence[KernelNode]) -> ctypes.Array[c_void_p]:
+    def updated(self) -> int | None:
+        """The handle to launch, once other plugins' kernels have their current arguments."""
+        for plugin in self._plugins:
+            if (values := plugin.node.values) != plugin.values:
+                plugin.values, params = b"", plugin.filled(values)  # in case an interrupt comes in between
+                call_driver("cuGraphExecKernelNodeSetParams_v2", self._executable, plugin.handle, byref(params))
+                plugin.values = values
+        return self._executable.value
+
+    def _add_nodes(self, graph: c_void_p, nodes: Sequence[GraphNode]) -> ctypes.Array[c_void_p]:
         handles, argument = (c_void_p * len(nodes))(), c_void_p()
         parameters = (c_void_p * 2)(ctypes.addressof(argument))
         params = _KernelNodeParams(grid_y=1, grid_z=1, block_y=1, block_z=1, parameters=ctypes.addressof(parameters))
-        for i, (node, function) in enumerate(zip(nodes, self._functions)):
-            params.function, params.grid_x, argument.value = function.handle, node.blocks, node.arguments
+        functions = iter(self._functions)
+        for i, node in enumerate(nodes):
+            if isinstance(node, PluginNode):
+                handles[i] = self._add_plugin_node(graph, node)
+                continue
+            params.function, params.grid_x, argument.value = next(functions).handle, node.blocks, node.arguments
             params.block_x, params.shared_bytes = node.source.threads, node.source.shared_bytes
             if node.tensor_maps:
                 maps = tensor_maps.encode(node.tensor_maps)
@@ -82,6 +116,14 @@ class GraphExec:
             place = byref(handles, i * ctypes.sizeof(c_void_p))
             call_driver("cuGraphAddKernelNode_v2", place, graph, None, c_size_t(0), byref(params))
         return handles
+
+    def _add_plugin_node(self, graph: c_void_p, node: PluginNode) -> c_void_p:
+        plugin = _PluginParams(node)
+        plugin.values = node.values
+        params = plugin.filled(plugin.values)
+        call_driver("cuGraphAddKernelNode_v2", byref(plugin.handle), graph, None, c_size_t(0), byref(params))
+        self._plugins.append(plugin)
+        return plugin.handle
 
 
 class KernelLoader:
@@ -115,12 +157,13 @@ class KernelLoader:
         wait(futures)
         self._builder.submit(lambda: None).result()
 
-    def graph(self, nodes: Sequence[KernelNode]) -> GraphExec:
-        functions = [future.result() for future in self.load_kernels([node.source for node in nodes])]
+    def graph(self, nodes: Sequence[GraphNode]) -> GraphExec:
+        sources = [node.source for node in nodes if isinstance(node, KernelNode)]
+        functions = [future.result() for future in self.load_kernels(sources)]
         with self._context:
             return GraphExec(self._context, nodes, functions, overlaps=self._overlaps)
 
-    def graph_in_background(self, nodes: Sequence[KernelNode]) -> Callable[[], GraphExec]:
+    def graph_in_background(self, nodes: Sequence[GraphNode]) -> Callable[[], GraphExec]:
         """A function that returns the graph, which is built in the background unless it is needed sooner."""
         future = self._builder.submit(self.graph, nodes)
 

@@ -7,18 +7,20 @@ from collections.abc import Iterable, Mapping, Sequence
 import attrs
 import numpy as np
 
-from lite_core import TensorType
+from lite_core import LimitError, PluginError, TensorType
 from lite_core.backend import Commands, View
 from lite_core.graph import Node, Value
 from lite_core.sizes import Dim, ceil_div, less, same
+from lite_core.toolkit import native
 from lite_core.toolkit.gpu import always_divides
-from lite_cuda.arguments import Argument, Arguments, lay_out
-from lite_cuda.device import CudaDevice, Memory, TensorMap
+from lite_cuda.arguments import Argument, lay_out
+from lite_cuda.device import CudaDevice, Function, Memory, PluginNode, TensorMap
 from lite_cuda.graph_cache import KernelChoice
 from lite_cuda.program import CudaProgram, Launch
 from lite_cuda.source import Constant, Constants, Source, declare_constants
 
 _MOST_CONCURRENT = 8
+_LARGEST_LAUNCH = (2**31 - 1, 65535, 65535, 1024, 1024, 64)
 
 
 @attrs.frozen(eq=False)
@@ -105,10 +107,32 @@ class LaunchRecorder(Commands):
         self.went_backwards = bool(arguments.get("goes_backwards"))
         self._launches.append(Launch(self.node, choices, slots, is_concurrent))
 
-    def fault_arguments(self, fault: int) -> Arguments:
-        """Where a kernel reports a fault, and the code to write there."""
+    def call(
+        self,
+        function: Function,
+        *arguments: native.Argument,
+        grid: Dim | Sequence[Dim],
+        block: Dim | Sequence[Dim],
+        shared_bytes: Dim = 0,
+    ) -> None:
+        """Record a plugin's kernel, with `grid` blocks of `block` threads. It overlaps no other launch."""
+        if not isinstance(function, Function):
+            raise PluginError(f"commands.call takes what device.function returns, not {function!r}")
+        typed = native.typed_arguments(function.name, arguments)
+        _check_parameters(function, typed)
+        if shape := native.launch_shape(function, grid, block, shared_bytes):
+            if any(size > most for size, most in zip(shape[:6], _LARGEST_LAUNCH)):
+                raise LimitError(f"{function.name} has the grid and block {shape[:6]}, beyond CUDA's {_LARGEST_LAUNCH}")
+            slots = [*shape, *(argument if isinstance(argument, View) else argument.bits for argument in typed)]
+            self._launches.append(Launch(self.node, PluginNode(function), slots, is_concurrent=False))
+            self._launched.add(self.node)
+            self._running, self.went_backwards = [], False
+
+    @property
+    def fault_flag(self) -> View:
+        """The int32 where a kernel writes a code from `fault`."""
         self._flag = self._flag or self.device.fault_flag()
-        return {"flag": View.of_memory(self._flag[0], TensorType("int32", (1,))), "fault": fault}
+        return View.of_memory(self._flag[0], TensorType("int32", (1,)))
 
     def finish(self) -> CudaProgram:
         return CudaProgram(self.device, self._launches, self.faults, self._flag[1] if self._flag else None)
@@ -117,7 +141,7 @@ class LaunchRecorder(Commands):
         """Whether the next launch is independent of the launches that may still be running. It then joins them."""
         node = self.node
         if node in self._launched:
-            is_concurrent = is_independent
+            is_concurrent = is_independent and bool(self._running)
         else:
             is_concurrent = 0 < len(self._running) < _MOST_CONCURRENT and not any(map(self._is_pending, node.inputs))
             if is_concurrent:
@@ -131,6 +155,15 @@ class LaunchRecorder(Commands):
         while node is not None and node.kernel is not None and node.kernel.is_view(node):
             node = node.inputs[0].producer
         return node in self._running
+
+
+def _check_parameters(function: Function, arguments: Sequence[View | native.Scalar]) -> None:
+    given = tuple(8 if isinstance(argument, View) else argument.dtype.itemsize for argument in arguments)
+    if function.parameter_bytes not in (None, given):
+        raise PluginError(
+            f"{function.name} has parameters of {function.parameter_bytes} bytes, but was given arguments of {given}. "
+            'An integer is a long long and a float is a float. Otherwise pass Scalar(value, "int32") or the like.'
+        )
 
 
 def _reachable(variants: Sequence[Variant]) -> list[Variant]:

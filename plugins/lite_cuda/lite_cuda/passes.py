@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 import ml_dtypes
 
+from lite_core.backend import EagerKernel
 from lite_core.graph import Graph, Node
-from lite_core.toolkit.chain import Chain
+from lite_core.toolkit.chain import Chain, snippets_in
 from lite_core.toolkit.gpu import minimise_launches, store_as_half
 from lite_core.toolkit.schedule import depths
 from lite_cuda.device import CudaDevice
@@ -16,6 +17,8 @@ from lite_cuda.source import HALF_TYPES
 
 
 def optimise(graph: Graph, device: CudaDevice) -> None:
+    for snippet in snippets_in(graph, "cuda"):
+        device.function(snippet.trial("static __device__", 'extern "C" __global__'), snippet.trial_name)
     minimise_launches(
         graph,
         "cuda",
@@ -33,10 +36,14 @@ def _takes_epilogue(layer: Node, chain: Chain, kinds: Sequence[str]) -> bool:
     return chain.dtype == layer.output.dtype
 
 
+def _is_eager(node: Node) -> bool:
+    return node.claimed and node.kernel is not None and issubclass(node.kernel, EagerKernel)
+
+
 def _bring_independent_nodes_together(graph: Graph) -> None:
     """Sort the nodes by depth, since only consecutive launches can run concurrently.
 
     A graph that will not run as a single CUDA graph keeps its order.
     """
-    if all(node.target == "cuda" and not node.defines and not node.claimed for node in graph.nodes):
+    if all(node.target == "cuda" and not node.defines and not _is_eager(node) for node in graph.nodes):
         graph.nodes.sort(key=depths(graph.nodes).__getitem__)

@@ -12,12 +12,12 @@ from collections.abc import Sequence
 import attrs
 import numpy as np
 
-from lite_core import InputError
 from lite_core.backend import Program, View
 from lite_core.graph import Node
 from lite_core.sizes import Dim, Size
+from lite_core.toolkit.native import reported_fault
 from lite_cuda.arguments import Slot
-from lite_cuda.device import CudaDevice, Memory
+from lite_cuda.device import CudaDevice, Memory, PluginNode
 from lite_cuda.graph_cache import GraphCache, GraphKey, GraphLaunch, KernelChoice, open_sizes
 
 _CALLS_BEFORE_EXACT_GRAPH = 200  # by then spare blocks have cost about as much as a new graph
@@ -28,7 +28,7 @@ _SERIAL, _CONCURRENT = 0, 1  # `DependentLaunch` in common.cuh
 @attrs.frozen(eq=False)
 class Launch:
     node: Node
-    choices: Sequence[KernelChoice]
+    choices: Sequence[KernelChoice] | PluginNode
     slots: Sequence[Slot]
     is_concurrent: bool
     """Whether it may run at the same time as the launches before it. See `DependentLaunch` in common.cuh."""
@@ -65,6 +65,11 @@ class CudaProgram(Program):
         self._table = device.allocate(self._template.nbytes)
         arguments = [self._table.address + self._template.itemsize * start for start in self._starts]
         self._graph_cache = GraphCache(device, [launch.choices for launch in launches], arguments)
+        self._plugin_slots = [
+            (launch.choices, slice(start + 1, start + 1 + len(launch.slots)))
+            for launch, start in zip(launches, self._starts)
+            if isinstance(launch.choices, PluginNode)
+        ]
 
         self.sizes = [*self._graph_cache.sizes, *open_sizes(numbers)]
         index = {size: i for i, size in enumerate(self.sizes)}
@@ -90,8 +95,11 @@ class CudaProgram(Program):
         addresses = [memory.address for memory in memories]
         if bound is not self._in_table[0] or addresses != self._in_table[1]:
             self._in_table = None, []  # in case either step fails
+            table = self._addressed(bound, addresses)
+            for node, slots in self._plugin_slots:
+                node.values = table[slots].tobytes()
             self._graph = self._graph_cache.graph_for(bound.key)
-            self._device.write(self._table, self._addressed(bound, addresses))
+            self._device.write(self._table, table)
             self._in_table = bound, addresses
         self._graph()
         self._settle(memories)
@@ -137,7 +145,7 @@ class CudaProgram(Program):
             finally:
                 code, self._flag[0] = self._flag[0], 0
             if code:
-                raise InputError(self._faults[code - 1])
+                raise reported_fault(self._faults, code)
             return
         for memory in memories:
             if memory.is_external:

@@ -7,13 +7,15 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from lite_core import PluginError
 from lite_core.backend import Device, Program, View
 from lite_core.sizes import Dim, ceil_div, equal, less, maximum, minimum, same, select
+from lite_core.toolkit import native
 from lite_core.toolkit.chain import Chain
 from lite_core.toolkit.engines import Dims, Engines
 from lite_core.toolkit.gpu import always_divides, extremes
 from lite_opencl import chains
-from lite_opencl.launches import Launch
+from lite_opencl.launches import Function, Launch, PluginLaunch
 from lite_opencl.templates import OPENCL, Variant, variant
 from lite_opencl.tuning import LARGEST_GROUP, Tuning
 
@@ -33,7 +35,7 @@ class OpenCLCommands(Engines):
         self._build = build
         self.fault_flag = View.of_constant(np.zeros(1, np.int32), device)
         """Where a kernel writes a code from `fault` to report a bad index."""
-        self.launches: list[Launch] = []
+        self.launches: list[Launch | PluginLaunch] = []
 
     def launch(
         self, kernel: Variant, grid: Dims, *, group: int = LARGEST_GROUP, counts_groups: bool = False, when: Dim = 1
@@ -44,6 +46,34 @@ class OpenCLCommands(Engines):
         if not same(when, 0):
             self.launches.append(launch)
         return launch
+
+    def call(
+        self,
+        function: Function,
+        *arguments: native.Argument,
+        grid: Dim | Dims,
+        block: Dim | Dims,
+        shared_bytes: Dim = 0,
+    ) -> None:
+        """Record a plugin's kernel, with `grid` work-groups of `block` work-items.
+
+        OpenCL cannot point into a buffer, so each view fills two parameters: its buffer, and an offset in elements.
+        `shared_bytes`, if given, fills a last parameter that points to local memory.
+        """
+        if not isinstance(function, Function):
+            raise PluginError(f"commands.call takes what device.function returns, not {function!r}")
+        filled: list[View | native.Scalar] = []
+        for argument in native.typed_arguments(function.name, arguments):
+            filled.append(argument)
+            if isinstance(argument, View):
+                filled.append(native.Scalar(argument.offset // argument.dtype.itemsize, np.int64))
+        has_local = not same(shared_bytes, 0)
+        function.check(filled, has_local=has_local)
+        if shape := native.launch_shape(function, grid, block, shared_bytes):
+            group = shape[3:6]
+            items = [count * size for count, size in zip(shape, group)]
+            local_bytes = maximum(shared_bytes, 1) if has_local else None
+            self.launches.append(PluginLaunch(self.node, function, filled, items, group, local_bytes))
 
     def finish(self) -> Program:
         return self._build(self)
@@ -61,7 +91,7 @@ class OpenCLCommands(Engines):
 
     def chain(self, chain: Chain, shape: Dims, inputs: Sequence[View], strides: Sequence[Dims], out: View) -> None:
         count, axes = math.prod(shape), max(len(shape), _USUAL_AXES)
-        if self.tuning.is_cpu:
+        if self.tuning.is_cpu and not chain.snippets:
             kernel, steps = chains.interpreted(chain, axes)
             launch = self.launch(kernel, [count])
             launch.set(steps=View.of_constant(steps, self.device), step_count=len(steps), inputs=len(inputs))

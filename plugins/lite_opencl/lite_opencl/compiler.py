@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 import logging
@@ -21,6 +22,8 @@ from lite_opencl.tuning import LARGEST_GROUP
 _log = logging.getLogger("lite_opencl")
 
 _MOST_KEPT_KERNELS = 2048
+_MOST_KEPT_PROGRAMS = 64
+_ARGUMENT_INFO = "-cl-kernel-arg-info"
 _LOCAL_BYTES_PER_ITEM = 20  # the most local memory that any kernel but the tiled convolution needs
 
 
@@ -44,6 +47,7 @@ class Compiler:
         self._cache = DiskCache("opencl")
         self._programs: dict[str, cl.Program] = {}  # by the names of their kernels
         self._lock = threading.Lock()
+        self.plugin_program = functools.lru_cache(_MOST_KEPT_PROGRAMS)(self._plugin_program)
 
     def kernels(self, variants: Sequence[Variant]) -> list[cl.Kernel]:
         """A new kernel object for each, so that each can keep its own arguments."""
@@ -61,6 +65,21 @@ class Compiler:
     def _largest_group_of(self, kernel: cl.Kernel) -> int:
         """A kernel that needs many registers may allow less than the device does."""
         return kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device)
+
+    def _plugin_program(self, code: str | bytes) -> cl.Program:
+        """Another plugin's source or binary, built by itself."""
+        if isinstance(code, bytes):
+            return self._finish(cl.Program(self.context, [self._device], [code]), _ARGUMENT_INFO)
+        key = f"{self._identity}{_ARGUMENT_INFO}\n{code}"
+        if (binary := self._cache.get(key)) is not None:
+            with contextlib.suppress(cl.Error):
+                return self._plugin_program(binary)
+        started = time.perf_counter()
+        program = self._finish(cl.Program(self.context, code), _ARGUMENT_INFO)
+        if binary := program.binaries[0]:
+            self._cache.put(key, bytes(binary))
+        _log.info("built a plugin's program in %.2f s: %s", time.perf_counter() - started, program.kernel_names)
+        return program
 
     def _find(self, name: str) -> bool:
         if name not in self._programs:
@@ -91,11 +110,11 @@ class Compiler:
         if _log.isEnabledFor(logging.INFO):
             _log.info("built %d kernels in %.2f s: %s", len(names), time.perf_counter() - started, " ".join(names))
 
-    def _finish(self, program: cl.Program) -> cl.Program:
+    def _finish(self, program: cl.Program, *options: str) -> cl.Program:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)
             # False turns pyopencl's own cache off. Its annotation leaves that value out.
-            return program.build(self._options, cache_dir=False)  # type: ignore[arg-type]
+            return program.build([*self._options, *options], cache_dir=False)  # type: ignore[arg-type]
 
     def _keep(self, program: cl.Program) -> list[str]:
         names = program.kernel_names.split(";")

@@ -14,6 +14,8 @@ from lite_core.backend import Device, DeviceTensor
 from lite_opencl import driver
 from lite_opencl.commands import OpenCLCommands
 from lite_opencl.compiler import compiler_for
+from lite_opencl.functions import load_function
+from lite_opencl.launches import Function
 from lite_opencl.memory import BufferPool, Memory
 from lite_opencl.program import OpenCLProgram
 from lite_opencl.tiles import MOST_LOCAL_BYTES
@@ -116,6 +118,11 @@ class OpenCLDevice(Device):
     @_calls_the_driver
     def synchronize(self) -> None:
         self.queue.finish()
+
+    @_calls_the_driver
+    def function(self, code: object, name: str) -> Function:
+        """A plugin's kernel, for `commands.call`. `code` is source, a binary, or a program or kernel of pyopencl's."""
+        return load_function(code, name, self.compiler)
 
     @_calls_the_driver
     def commands(self) -> OpenCLCommands:

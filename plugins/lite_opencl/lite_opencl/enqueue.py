@@ -33,10 +33,9 @@ def _native() -> Callable[..., int]:
 class Enqueuer:
     """Enqueues one kernel on one queue. The caller keeps both alive."""
 
-    def __init__(self, queue: cl.CommandQueue, kernel: cl.Kernel, group: Sequence[int]) -> None:
+    def __init__(self, queue: cl.CommandQueue, kernel: cl.Kernel) -> None:
         self._enqueue = functools.partial(_native(), *map(ctypes.c_void_p, (queue.int_ptr, kernel.int_ptr)), 3, None)
-        self._group = _pack_sizes(*group)
 
-    def for_grid(self, grid: Sequence[int]) -> Callable[[], int]:
+    def for_grid(self, grid: Sequence[int], group: Sequence[int]) -> Callable[[], int]:
         """A function that enqueues the kernel and returns OpenCL's status, which is zero on success."""
-        return functools.partial(self._enqueue, _pack_sizes(*grid), self._group, 0, None, None)
+        return functools.partial(self._enqueue, _pack_sizes(*grid), _pack_sizes(*group), 0, None, None)

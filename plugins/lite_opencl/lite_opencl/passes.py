@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from lite_core import TargetError, ops
 from lite_core.graph import Graph, Node
-from lite_core.toolkit.chain import ELEMENTWISE_OPS, Chain
+from lite_core.toolkit.chain import ELEMENTWISE_OPS, Chain, snippets_in
 from lite_core.toolkit.gpu import minimise_launches
 from lite_opencl.device import OpenCLDevice
 from lite_opencl.epilogues import is_on_floats
@@ -19,6 +19,8 @@ _SMALLEST_NORMAL = 2.0**-126
 def optimise(graph: Graph, device: OpenCLDevice) -> None:
     if not device.keeps_denormals:
         _refuse_denormal_constants(graph, device)
+    for snippet in snippets_in(graph, "opencl"):
+        device.function(snippet.trial("static inline", "kernel"), snippet.trial_name)
     minimise_launches(
         graph, "opencl", takes_epilogue=_takes_epilogue, count_terms=count_terms, blended_dtypes=["float32"]
     )

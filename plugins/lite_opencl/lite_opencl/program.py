@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import struct
 from collections.abc import Callable, Sequence
@@ -10,15 +11,16 @@ from typing import NamedTuple
 import numpy as np
 import pyopencl as cl
 
-from lite_core import InputError, LimitError
+from lite_core import LimitError
 from lite_core.backend import Program, View
 from lite_core.graph import Node
 from lite_core.sizes import Dim, Size, ceil_div
+from lite_core.toolkit.native import reported_fault
 from lite_opencl import driver
 from lite_opencl.commands import OpenCLCommands
 from lite_opencl.compiler import Compiler
 from lite_opencl.enqueue import Enqueuer
-from lite_opencl.launches import Launch
+from lite_opencl.launches import Launch, PluginLaunch
 from lite_opencl.memory import Memory
 from lite_opencl.templates import Scalar, as_float32
 
@@ -32,16 +34,27 @@ class _Step(NamedTuple):
     """A launch with its built kernel, before a shape is bound."""
 
     kernel: cl.Kernel
-    group: tuple[int, int, int]
     node: Node
     enqueuer: Enqueuer
     layout: struct.Struct
+    set_arguments: Callable[[bytes], None]
     pick_arguments: operator.itemgetter
     pick_grid: operator.itemgetter
+    pick_group: operator.itemgetter
 
 
-_Bound = list[tuple[_Step, bytes, tuple[int, ...], Callable[[], int]]]
-"""For one shape: each launch with its packed arguments, its grid, and a function that enqueues it."""
+class _Numbers(NamedTuple):
+    """What a launch passes besides buffers, and how."""
+
+    layout: struct.Struct
+    set_arguments: Callable[[bytes], None]
+    arguments: Sequence[Scalar]
+    grid: Sequence[Dim]
+    group: Sequence[Dim]
+
+
+_Bound = list[tuple[_Step, bytes, tuple[int, ...], tuple[int, ...], Callable[[], int]]]
+"""For one shape: each launch with its packed arguments, its grid and group, and a function that enqueues it."""
 
 
 class _Table:
@@ -77,13 +90,30 @@ def _in_items(launch: Launch, group: int) -> tuple[Dim, ...]:
     return (group * (first if launch.counts_groups else ceil_div(first, group)), *others)
 
 
-def _struct_of(launch: Launch) -> tuple[struct.Struct, list[Scalar]]:
+def _own_numbers(launch: Launch, kernel: cl.Kernel, group: int) -> _Numbers:
     values = {name: value.offset if isinstance(value, View) else value for name, value in launch.arguments.items()}
     fields = list(launch.variant.flatten(values))
     layout = struct.Struct("".join(code for code, _ in fields) + "0q")  # padded as C does
-    return layout, [
+    numbers = [
         as_float32(number) if code == "f" and not isinstance(number, Size) else number for code, number in fields
     ]
+    return _Numbers(layout, functools.partial(_set_bytes, kernel, 0), numbers, _in_items(launch, group), (group, 1, 1))
+
+
+def _plugin_numbers(launch: PluginLaunch, kernel: cl.Kernel) -> _Numbers:
+    """Each scalar is packed as a word of its own. The last word is the size of the local memory."""
+    scalars = [(position, scalar) for position, scalar in enumerate(launch.arguments) if not isinstance(scalar, View)]
+
+    def set_arguments(words: bytes) -> None:
+        for i, (position, scalar) in enumerate(scalars):
+            _set_bytes(kernel, position, words[8 * i : 8 * i + scalar.dtype.itemsize])
+        if launch.local_bytes is not None:
+            local = cl.LocalMemory(int.from_bytes(words[-8:], "little"))
+            kernel.set_arg(len(launch.arguments), local)  # type: ignore[arg-type]  # its annotation leaves this out
+
+    # With the spare 0 there are two numbers at least, and `itemgetter` gives a tuple.
+    numbers = [*(scalar.bits for _, scalar in scalars), 0, 0 if launch.local_bytes is None else launch.local_bytes]
+    return _Numbers(struct.Struct(f"<{len(numbers)}q"), set_arguments, numbers, launch.grid, launch.group)
 
 
 class OpenCLProgram(Program):
@@ -98,23 +128,30 @@ class OpenCLProgram(Program):
         self._serials: dict[int, int] = {}
         self._loaded: _Bound | None = None
 
-        launches, kernels = _built(commands.launches, compiler)
-        for launch, kernel in zip(launches, kernels):
-            self._attach_buffers(launch, kernel)
-        groups = [compiler.group_size(kernel, launch.group) for launch, kernel in zip(launches, kernels)]
-        grids = [_in_items(launch, group) for launch, group in zip(launches, groups)]
-        structs = [_struct_of(launch) for launch in launches]
-        self._table = table = _Table([*grids, *(numbers for _, numbers in structs)])
+        own = zip(*_built([launch for launch in commands.launches if isinstance(launch, Launch)], compiler))
+        prepared = []
+        for launch in commands.launches:
+            if isinstance(launch, PluginLaunch):
+                kernel = cl.Kernel(launch.function.program, launch.function.name)
+                views = [(i, view, True) for i, view in enumerate(launch.arguments) if isinstance(view, View)]
+                self._attach_buffers(kernel, views)
+                numbers = _plugin_numbers(launch, kernel)
+            else:
+                launch, kernel = next(own)
+                buffers = enumerate(launch.variant.buffers, 1)
+                self._attach_buffers(kernel, [(i, launch.arguments.get(name), writes) for i, (name, writes) in buffers])
+                numbers = _own_numbers(launch, kernel, compiler.group_size(kernel, launch.group))
+            prepared.append((kernel, launch.node, numbers))
+        self._table = table = _Table([row for *_, numbers in prepared for row in numbers[2:]])
         self.sizes = table.sizes
-        self._steps = []
-        for launch, kernel, size, grid, (layout, numbers) in zip(launches, kernels, groups, grids, structs):
-            group, pickers = (size, 1, 1), (table.picker(numbers), table.picker(grid))
-            enqueuer = Enqueuer(queue, kernel, group)
-            self._steps.append(_Step(kernel, group, launch.node, enqueuer, layout, *pickers))
+        self._steps = [
+            _Step(kernel, node, Enqueuer(queue, kernel), layout, set_arguments, *map(table.picker, rows))
+            for kernel, node, (layout, set_arguments, *rows) in prepared
+        ]
 
-    def _attach_buffers(self, launch: Launch, kernel: cl.Kernel) -> None:
-        for position, (name, is_written) in enumerate(launch.variant.buffers, 1):
-            view = launch.arguments.get(name)
+    def _attach_buffers(self, kernel: cl.Kernel, buffers: Sequence[tuple[int, object, bool]]) -> None:
+        """`buffers` has each parameter's position, its view if it has one, and whether the kernel may write to it."""
+        for position, view, is_written in buffers:
             if not isinstance(view, View):
                 _set_null(kernel, position)
             elif view.region is None:
@@ -134,7 +171,8 @@ class OpenCLProgram(Program):
                     arguments = step.layout.pack(*step.pick_arguments(numbers))
                 except struct.error:
                     raise LimitError(f"{step.node.label}: a size does not fit a kernel's 32 bits") from None
-                bound.append((step, arguments, grid, step.enqueuer.for_grid(grid)))
+                group = step.pick_group(numbers)
+                bound.append((step, arguments, grid, group, step.enqueuer.for_grid(grid, group)))
         return bound
 
     def replay(self, bound: _Bound, memories: list[Memory]) -> None:
@@ -143,12 +181,12 @@ class OpenCLProgram(Program):
         is_new, self._loaded = bound is not self._loaded, None
         try:
             self._point_at(memories)
-            for step, arguments, grid, enqueue in bound:
+            for step, arguments, grid, group, enqueue in bound:
                 if is_new:
-                    _set_bytes(step.kernel, 0, arguments)
+                    step.set_arguments(arguments)
                 # Only the last launch needs an event. After a failure, pyopencl tries again and raises.
                 if step is last or enqueue():
-                    event = cl.enqueue_nd_range_kernel(queue, step.kernel, grid, step.group)
+                    event = cl.enqueue_nd_range_kernel(queue, step.kernel, grid, group)
             queue.flush()
         except cl.Error as error:
             raise driver.explained(error, self._device.name) from None
@@ -163,7 +201,7 @@ class OpenCLProgram(Program):
         self._device.synchronize()
         try:
             queue = cl.CommandQueue(self._queue.context, None, cl.command_queue_properties.PROFILING_ENABLE)
-            events = [cl.enqueue_nd_range_kernel(queue, step.kernel, grid, step.group) for step, _, grid, _ in bound]
+            events = [cl.enqueue_nd_range_kernel(queue, step.kernel, grid, group) for step, _, grid, group, _ in bound]
             queue.finish()
             return [(step.node, 1e-9 * (e.profile.end - e.profile.start)) for (step, *_), e in zip(bound, events)]
         except cl.Error as error:
@@ -183,4 +221,4 @@ class OpenCLProgram(Program):
         flag.written = last
         if code := self._device.read(flag, (1,), _INT32)[0]:
             self._device.write(flag, np.zeros(1, _INT32))
-            raise InputError(self._faults[code - 1])
+            raise reported_fault(self._faults, code)

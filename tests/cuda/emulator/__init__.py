@@ -6,6 +6,7 @@
 import ctypes
 import functools
 import hashlib
+import math
 import os
 import re
 import struct
@@ -20,8 +21,9 @@ import numpy as np
 
 import lite_core as lite
 from lite_core.backend import DeviceOptions
+from lite_core.toolkit import native
 from lite_cuda.commands import CudaCommands
-from lite_cuda.device import Chip, CudaDevice, Memory
+from lite_cuda.device import Chip, CudaDevice, Function, Memory, PluginNode
 from tests import assets
 
 FOLDER = Path(__file__).parent
@@ -41,7 +43,8 @@ def _library(text, *options):
             done = subprocess.run(
                 ["g++", *flags, "-xc++", "-", "-o", f"{folder}/made.so"], input=text, text=True, capture_output=True
             )
-            assert done.returncode == 0, done.stderr[:3000]
+            if done.returncode:
+                raise SyntaxError(done.stderr[:3000])
             os.replace(f"{folder}/made.so", path)
     return str(path)
 
@@ -62,6 +65,22 @@ def _function(source):
     return getattr(ctypes.CDLL(_library(text, "-O0", "-nostdlib")), source.name)
 
 
+@functools.cache
+def _plugin_library(code, name):
+    headers = "#include <utility>\n" + "".join((FOLDER / file).read_text() for file in ("intrinsics.h", "plugin.h"))
+    code = re.sub(r"extern __shared__ (\w+) (\w+)\[\];", r"\1 *\2 = (\1 *)shared_memory();", code)
+    try:
+        return ctypes.CDLL(_library(f"{headers}#line 1\n{code}\nEXPORT_KERNEL({name})", "-O0", "-nostdlib"))
+    except SyntaxError as error:
+        raise native.compile_error(name, error) from None
+
+
+def _run_plugin_node(node):
+    shape = struct.unpack_from("7q", node.values)
+    threads = -(-math.prod(shape[3:6]) // 32) * 32  # whole warps
+    return _runtime().launch(node.function.handle, node.values, None, math.prod(shape[:3]), 1, threads, shape[6])
+
+
 def _tensor_maps(node):
     """`TensorMap` in hopper.h, for each of the node's."""
     return b"".join(
@@ -76,7 +95,7 @@ def _cluster_blocks(source):
 
 
 def is_concurrent(node):
-    return ctypes.c_int.from_address(node.arguments).value == _CONCURRENT
+    return not isinstance(node, PluginNode) and ctypes.c_int.from_address(node.arguments).value == _CONCURRENT
 
 
 class Planner(CudaDevice):
@@ -112,7 +131,7 @@ class Planner(CudaDevice):
         return sources
 
     def graph(self, nodes):
-        for node in nodes:
+        for node in (node for node in nodes if not isinstance(node, PluginNode)):
             assert node.source in self.sources, "a kernel was not prepared"
             assert node.source.shared_bytes <= self.chip.shared_bytes
         self.graphs.append(nodes)
@@ -139,6 +158,14 @@ class Emulator(Planner):
         weakref.finalize(memory.owner, _runtime().remove_allocation, memory.address, nbytes)
         return memory
 
+    def function(self, code, name):
+        _runtime()
+        library = _plugin_library(code if isinstance(code, str) else native.read_code(code, ".cu"), name)
+        sizes = (ctypes.c_int * 64)()
+        count = library.emulated_parameters(sizes)
+        handle = ctypes.cast(library.emulated_thread, ctypes.c_void_p).value
+        return Function(name, handle, tuple(sizes[:count]), 1024, self.chip.shared_bytes, library)
+
     def run(self, nodes):
         """Concurrent kernels run in reverse order, which exposes any that should have waited."""
         waves = []
@@ -148,6 +175,9 @@ class Emulator(Planner):
             waves[-1].insert(0, node)
         with _one_at_a_time:
             for node in (node for wave in waves for node in wave):
+                if isinstance(node, PluginNode):
+                    assert (problem := _run_plugin_node(node)) is None, f"{node.function.name}: {problem.decode()}"
+                    continue
                 source = node.source
                 function = ctypes.cast(_function(source), ctypes.c_void_p)
                 geometry = node.blocks, _cluster_blocks(source), source.threads, source.shared_bytes

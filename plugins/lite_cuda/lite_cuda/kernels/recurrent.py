@@ -49,7 +49,7 @@ class Recurrent(FloatKernel, op="recurrent"):
         arguments: Arguments = {"x": x, "weights": weights, "bias": bias, "state": state}
         arguments |= {"starts": starts, "lengths": lengths, "peepholes": peepholes[0] if peepholes else NullPointer()}
         arguments |= {"out": out, "final_state": final_state, "rows": x.shape[0], "sequences": sequences}
-        arguments |= {"stride": param.stride, **commands.fault_arguments(fault)}
+        arguments |= {"stride": param.stride, "flag": commands.fault_flag, "fault": fault}
         if variant := self._on_chip(sequences * len(param.reverse), hidden):
             commands.launch("recurrent", [variant], constants, arguments)
             return

@@ -1,0 +1,21 @@
+// The loop around a SnippetKernel's C, which functions.py completes and compiles when a model needs it.
+#include <lite_kernel.h>
+#include <stdbool.h>
+#include <tgmath.h>  // so that exp and the rest take floats, as in OpenCL C and CUDA C++
+
+// These do what the library's do, but compilers vectorise them.
+static inline float least(float a, float b) { return a < b || b != b ? a : b; }
+static inline float greatest(float a, float b) { return a > b || b != b ? a : b; }
+#undef fmin
+#undef fmax
+#define fmin least
+#define fmax greatest
+#define fminf least
+#define fmaxf greatest
+
+#include "snippet.h"
+
+LITE_EXPORT void run_snippet(const float *x, const float *y, const float *z, float *out, int64_t count) {
+#pragma omp simd
+    for (int64_t i = 0; i < count; i++) out[i] = SNIPPET_CALL;
+}
