@@ -7,16 +7,21 @@ import pytest
 import lite_core as lite
 from tests.conftest import usable
 from tests.cuda import emulator
+from tests.opencl.tuned import with_gpu_kernels
 
 _ON_A_GPU = pytest.param("cuda", marks=pytest.mark.gpu)
 _COMPILED_SLOWLY = [pytest.param(name, marks=pytest.mark.slow) for name in ("opencl", "emulator")]
 
 
 def _context(name):
+    if name == "opencl as on a gpu":
+        return with_gpu_kernels(lite.Context("opencl"))
     return emulator.context() if name == "emulator" else lite.Context(usable(name))
 
 
-@pytest.fixture(params=["cpu", *_COMPILED_SLOWLY, _ON_A_GPU])
+@pytest.fixture(
+    params=["cpu", *_COMPILED_SLOWLY, pytest.param("opencl as on a gpu", marks=pytest.mark.slow), _ON_A_GPU]
+)
 def context(request):
     return _context(request.param)
 

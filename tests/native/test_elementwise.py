@@ -9,6 +9,7 @@ from scipy import special
 import lite_core as lite
 from lite_core import ops, testing
 from lite_core.toolkit.elementwise import ExpressionKernel, SnippetKernel
+from tests import corpus
 from tests.graphs import floats, model_of, ops_of
 
 # These are not hard swish, so a result shows whose code ran.
@@ -75,6 +76,36 @@ def test_a_new_op_has_fields_and_operands_that_broadcast(context, install, base,
         x, y = (rng.integers(-9, 9, (3, columns)).astype(np.float32) for columns in (length, 1))
         first = (x + (y - x) / 4) / 2
         assert_array_equal(predictor.run(x, y)[0], np.minimum((first + (x - first) * y) * -2, 3))
+
+
+def test_a_new_op_that_expands_needs_no_kernel(context):
+    class Expanding(LerpParam):
+        def expand(self, b, x, y, z):
+            return b.add(x, b.mul(b.sub(y, x), z))
+
+    model = testing.single_op(Expanding(), floats("n"), floats("n"), np.full((), 0.25, np.float32))
+    predictor = lite.Predictor(model, target=context, strict=True)
+    assert ops_of(predictor) == ["elementwise_chain"]
+    assert_array_equal(predictor.run(np.float32([0, 8]), np.float32([4, 0]))[0], [1, 6])
+
+
+SNIPPETS = {
+    "elementwise_add": "x + y",
+    "elementwise_mul": "x * y",
+    "relu": "x < 0 ? 0 : x",
+    "sigmoid": "1 / (1 + exp(-x))",
+    "clip": "x < low ? low : x > high ? high : x",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["unet_pir", "bert_pir", "crnn_pir"])
+def test_models_keep_paddles_answers_with_snippets_in_every_fusion(context, install, name):
+    for op, snippet in SNIPPETS.items():
+        install(context.target, op, SnippetKernel, name=op, snippet=snippet)
+    predictor, case = lite.load(corpus.path(name), target=context), corpus.cases(name)[0]
+    for result, expected in zip(predictor.run(**case.inputs), case.outputs, strict=True):
+        corpus.assert_close(result, expected)
 
 
 def run_expression(install, expression, x):

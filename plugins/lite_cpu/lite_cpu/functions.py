@@ -25,6 +25,7 @@ _log = logging.getLogger("lite_core.cpu")
 _INCLUDE = resources.files("lite_cpu") / "include"
 # The two -fno options change no result. Without them, few loops with a comparison or a square root are vectorised.
 _OPTIONS = ["-O3", "-march=native", "-fno-math-errno", "-fno-trapping-math", "-fopenmp-simd", "-fPIC", f"-I{_INCLUDE}"]
+_libraries: dict[tuple[str, tuple[str, ...]], ctypes.CDLL] = {}
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -82,8 +83,14 @@ def _address(code: object) -> object:
     return getattr(code, "address", code)  # Numba's cfunc has that attribute
 
 
-@functools.cache
 def _compiled(source: str, name: str, *options: str) -> ctypes.CDLL:
+    """One library for each source, so that its functions share their static data."""
+    if (library := _libraries.get((source, options))) is None:
+        library = _libraries.setdefault((source, options), _compile(source, name, options))
+    return library
+
+
+def _compile(source: str, name: str, options: tuple[str, ...]) -> ctypes.CDLL:
     command = [*shlex.split(os.environ.get("CC") or "cc"), *_OPTIONS, *options, "-xc", "-"]
     # The preprocessor's output has the headers, and macros for the compiler's version and this processor's features.
     key, cache = f"{command}\n{_run_compiler([*command, '-E', '-dD'], source, name)}", DiskCache("cpu")

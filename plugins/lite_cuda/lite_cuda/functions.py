@@ -27,7 +27,11 @@ def load_function(code: object, name: str, context: PrimaryContext, compiler: Co
         code = read_code(code, ".cu")
     owner: object
     if isinstance(code, str | bytes):
-        module = owner = _module(code, name, context, compiler)
+        binary = _binary(code, name, compiler)
+        try:
+            module = owner = _module(context, binary)
+        except TargetError as error:
+            raise PluginError(f"the binary of {name} did not load: {error}") from None
         handle = c_void_p()
         if driver().cuModuleGetFunction(byref(handle), module.handle, name.encode()):
             raise PluginError(f'the code has no kernel {name}. Is it declared extern "C" __global__?')
@@ -52,14 +56,14 @@ class _Module:
         context.destroy_with(self, driver().cuModuleUnload, self.handle)
 
 
+_module = functools.lru_cache(_KEPT_MODULES)(_Module)  # the kernels of one source share its __device__ variables
+
+
 @functools.lru_cache(_KEPT_MODULES)
-def _module(code: str | bytes, name: str, context: PrimaryContext, compiler: Compiler) -> _Module:
-    if isinstance(code, str):
-        code = code.encode() if _PTX.search(code) else compiler.plugin_binary(name, code)
-    try:
-        return _Module(context, code)
-    except TargetError as error:
-        raise PluginError(f"the binary of {name} did not load: {error}") from None
+def _binary(code: str | bytes, name: str, compiler: Compiler) -> bytes:
+    if isinstance(code, bytes):
+        return code
+    return code.encode() if _PTX.search(code) else compiler.plugin_binary(name, code)
 
 
 def _attribute(function: c_void_p, which: int) -> int:
