@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
-from lite_core import ops
 from lite_core.backend import CompositeKernel, Kernel
 from lite_core.backend.device import Device
 from lite_core.backend.kernel import expansion
@@ -200,4 +199,4 @@ def _is_small(kind: object) -> bool:
 
 def _may_run(part: Node, provider: Provider) -> bool:
     """Whether the provider takes a part of an expansion, or the part can be expanded in its turn."""
-    return bool(provider.pick(part)) or part.param.is_control or type(part.param).expand is not ops.Param.expand
+    return bool(provider.pick(part)) or part.param.is_control or part.param.may_expand

@@ -82,6 +82,11 @@ class Param:
         """The op decomposed into simpler ones, for a target that lacks it. None if it has no decomposition."""
         return None
 
+    @property
+    def may_expand(self) -> bool:
+        """False if `expand` is sure to give None."""
+        return type(self).expand is not Param.expand
+
 
 def known_ops() -> set[str]:
     """The core's ops, and those of every other Param class that has been imported."""

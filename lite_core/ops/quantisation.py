@@ -251,6 +251,7 @@ class QuantisedConvParam(Convolution):
     """
 
     ops = ("quantised_conv2d",)
+    may_expand = True
     quantised_operand = 1
 
     @classmethod

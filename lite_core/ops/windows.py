@@ -60,8 +60,21 @@ class SpatialParam(Param):
         """The reference for channels-first data."""
         raise NotImplementedError
 
+    def expand(self, builder: Builder[V], *inputs: V) -> V | None:
+        """A channels-last op is the channels-first one between transposes."""
+        if not self.channels_last:
+            return None
+        (x, *weights), last = inputs, len(inputs[0].shape) - 1
+        planes = builder.transpose(x, (0, last, *range(1, last)))
+        y = builder.apply(attrs.evolve(self, channels_last=False), planes, *weights)
+        return builder.transpose(y, (0, *range(2, last + 1), 1))
+
+    @property
+    def may_expand(self) -> bool:
+        return self.channels_last or self._is_volumetric()
+
     def _is_volumetric(self) -> bool:
-        """Whether `expand` applies, which decomposes a 3D op into 2D ones."""
+        """Whether `expand` decomposes a 3D op into 2D ones."""
         return "3d" in self.op and not self.channels_last
 
     def _planar(self, pick: Callable[[tuple[Dim, ...], int], tuple[Dim, ...]], **changes: Any) -> Self:
@@ -183,7 +196,7 @@ class ConvParam(Convolution):
     def expand(self, builder: Builder[V], *inputs: V) -> V | None:
         """Each output plane is a 2D convolution of the input planes that it reads, stacked as channels."""
         if not self._is_volumetric():
-            return None
+            return super().expand(builder, *inputs)
         (x, weight, *bias), b = inputs, builder
         (batch, channels, _, *plane), taps = x.shape, static(weight.shape[2])
         depth = self._positions(x.shape[2:], weight.shape[2:], self.pads_after)[0]
@@ -229,7 +242,7 @@ class ConvTransposeParam(Convolution):
     def expand(self, builder: Builder[V], *inputs: V) -> V | None:
         """A 2D transposed convolution with one channel per depth tap, and then a sum of the taps along the depth."""
         if not self._is_volumetric():
-            return None
+            return super().expand(builder, *inputs)
         (x, weight, *bias), b = inputs, builder
         (batch, channels, depth, *plane), taps = x.shape, static(weight.shape[2])
         images = b.reshape(b.transpose(x, (0, 2, 1, 3, 4)), (batch * depth, channels, *plane))
@@ -297,7 +310,7 @@ class PoolParam(_Sliding):
 
     def expand(self, builder: Builder[V], *inputs: V) -> V | None:
         if not self._is_volumetric():
-            return None
+            return super().expand(builder, *inputs)
         return _pooled_in_two_steps(builder, inputs[0], self._over_planes(), lambda _: self._over_depth())
 
 
@@ -329,7 +342,7 @@ class AdaptivePoolParam(SpatialParam):
 
     def expand(self, builder: Builder[V], *inputs: V) -> V | None:
         if not self._is_volumetric():
-            return None
+            return super().expand(builder, *inputs)
         depth = self.sizes[0]
         return _pooled_in_two_steps(
             builder, inputs[0], self._over_planes(), lambda area: self._over_depth(sizes=(depth, area))

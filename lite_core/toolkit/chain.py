@@ -17,7 +17,7 @@ from lite_core.ops.expansion import Builder, V
 from lite_core.sizes import broadcast_shapes
 from lite_core.types import TensorType
 
-__all__ = ["ELEMENTWISE_OPS", "Chain", "Literal", "Snippet", "Step", "chain_of", "snippets_in"]
+__all__ = ["ELEMENTWISE_OPS", "Chain", "ChainParam", "Literal", "Snippet", "Step", "chain_of", "snippets_in"]
 
 ELEMENTWISE_OPS = (*ops.ElementwiseParam.ops, *ops.UnaryParam.ops, "clip", "cast", "where", "elementwise_chain")
 SNIPPET_OPERANDS = ("x", "y", "z")

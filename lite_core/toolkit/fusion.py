@@ -1,4 +1,4 @@
-"""A layer fused with its epilogue: the elementwise ops that follow it."""
+"""A layer fused with its epilogue: the elementwise ops that follow it. And the layers of a channel scale, as one op."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ import attrs
 import numpy as np
 
 from lite_core.graph import Node, Value
-from lite_core.ops import Param
+from lite_core.ops import ConvParam, FcParam, Param
 from lite_core.ops.expansion import Builder, V
 from lite_core.sizes import Dim, same
 from lite_core.toolkit.chain import Chain, ChainParam
 from lite_core.types import TensorType
 
-__all__ = ["MOST_OPERANDS", "MOST_STEPS", "FusedParam", "is_named", "layer_of"]
+__all__ = ["MOST_OPERANDS", "MOST_STEPS", "ChannelScaleParam", "FusedParam", "is_named", "layer_of"]
 
 MOST_OPERANDS = 8
 MOST_STEPS = 32
@@ -63,6 +63,48 @@ class FusedParam(Param):
     def expand(self, builder: Builder[V], *inputs: V) -> V:
         own, extra = self.split(inputs)
         return self.epilogue.build(builder, builder.apply(self.layer, *own), *extra)
+
+
+@attrs.frozen(eq=False, repr=False)
+class ChannelScaleParam(Param):
+    """scale[n, m] = excite(squeeze(mean(x) @ w1 + b1) @ w2 + b2), for x[n, height, width, c].
+
+    Inputs: x, then the constants w1[c, r], b1[r], w2[r, m] and b2[m]. The activations are chains of one input.
+    """
+
+    ops = ("channel_gate",)
+
+    squeeze: Chain | None
+    excite: Chain | None
+    are_convolutions: bool = False
+    """Whether the model has the products as 1x1 convolutions. The expansion does too, so it needs no other kernel."""
+
+    def infer(self, x: TensorType, *weights: TensorType) -> TensorType:
+        return x.with_shape((x.shape[0], weights[3].shape[0]))
+
+    def reference(self, x: np.ndarray, *weights: np.ndarray) -> np.ndarray:
+        return self.after_first_product(x.mean((1, 2), np.float64) @ weights[0], *weights[1:]).astype(x.dtype)
+
+    def after_first_product(self, y: np.ndarray, b1: np.ndarray, w2: np.ndarray, b2: np.ndarray) -> np.ndarray:
+        y = (self.squeeze.reference(y + b1) if self.squeeze else y + b1) @ w2 + b2
+        return self.excite.reference(y) if self.excite else y
+
+    def expand(self, builder: Builder[V], *inputs: V) -> V:
+        x, first_weight, *others = inputs
+        y = self.build_product(builder, builder.reduce("mean", x, [1, 2]), first_weight)
+        return self.build_after_first_product(builder, y, *others)
+
+    def build_after_first_product(self, b: Builder[V], y: V, *weights: V) -> V:
+        b1, w2, b2 = (b.cast(weight, y.dtype) for weight in weights)
+        y = self.squeeze.build(b, b.add(y, b1)) if self.squeeze else b.add(y, b1)
+        y = b.add(self.build_product(b, y, w2), b2)
+        return self.excite.build(b, y) if self.excite else y
+
+    def build_product(self, b: Builder[V], x: V, weight: V) -> V:
+        if not self.are_convolutions:
+            return b.apply(FcParam(), x, weight)
+        filters = b.unsqueeze(b.transpose(weight, (1, 0)), [2, 3])
+        return b.squeeze(b.apply(ConvParam(channels_last=True), b.unsqueeze(x, [1, 2]), filters), [1, 2])
 
 
 def layer_of(node: Node) -> tuple[Any, Sequence[Value], Chain | None]:

@@ -9,13 +9,15 @@ import attrs
 import numpy as np
 
 from lite_core.graph import Node
-from lite_core.ops import SliceParam
+from lite_core.ops import Param, ReshapeParam, SliceParam
+from lite_core.ops.expansion import Builder, V
 from lite_core.sizes import Dim, equal, same, select, static
 
-__all__ = ["broadcast_strides", "collapse", "dense_strides"]
+__all__ = ["Strided", "broadcast_strides", "collapse", "dense_strides"]
 
 Run = tuple[Dim, Dim]
 """The length and the stride, in elements, of an axis or of one factor of an axis."""
+_Axes = list[tuple[Run, ...]]
 
 
 def dense_strides(shape: Sequence[Dim]) -> tuple[Dim, ...]:
@@ -59,10 +61,14 @@ class Strided:
 
     offset: Dim
     axes: tuple[tuple[Run, ...], ...]
+    source: tuple[Dim, ...] = attrs.field(eq=False)
+    """The shape of the dense tensor."""
+    steps: tuple[Param, ...] = attrs.field(default=(), eq=False)
+    """The ops that lead from it to the view."""
 
     @classmethod
     def dense(cls, shape: Sequence[Dim]) -> Strided:
-        return cls(0, tuple(_merged([run]) for run in zip(shape, dense_strides(shape))))
+        return cls(0, tuple(_merged([run]) for run in zip(shape, dense_strides(shape))), tuple(shape))
 
     @property
     def shape(self) -> tuple[Dim, ...]:
@@ -81,11 +87,21 @@ class Strided:
 
     def after(self, node: Node) -> Strided | None:
         """The view after a reshape, transpose, slice or expand, if it is still one."""
+        offset, axes = self.offset, None
         if node.op == "transpose":
-            return Strided(self.offset, tuple(self.axes[axis] for axis in node.param.perm))
-        if node.op == "slice":
-            return self._sliced(node.param, node.inputs[0].shape)
-        return self._reshaped(node.output.shape) if node.op == "reshape" else self._expanded(node.output.shape)
+            axes = [self.axes[axis] for axis in node.param.perm]
+        elif node.op == "slice":
+            offset, axes = self._sliced(node.param, node.inputs[0].shape)
+        else:
+            axes = self._reshaped(node.output.shape) if node.op == "reshape" else self._expanded(node.output.shape)
+        return None if axes is None else Strided(offset, tuple(axes), self.source, (*self.steps, node.param))
+
+    def build(self, b: Builder[V], x: V) -> V:
+        """The view of a value, by the ops that it stands for."""
+        x = b.reshape(x, self.source)
+        for step in self.steps:
+            x = b.reshape(x, step.shape) if isinstance(step, ReshapeParam) else b.apply(step, x)
+        return x
 
     def take(self, x: np.ndarray) -> np.ndarray:
         """The view of an array, once its sizes are numbers."""
@@ -94,18 +110,18 @@ class Strided:
             positions = positions[..., None] + np.arange(size) * stride
         return x.reshape(-1)[positions].reshape(list(map(static, self.shape)))
 
-    def _sliced(self, param: SliceParam, shape: Sequence[Dim]) -> Strided | None:
+    def _sliced(self, param: SliceParam, shape: Sequence[Dim]) -> tuple[Dim, _Axes | None]:
         offset, axes = self.offset, []
         for axis, size, start, step, count in zip(self.axes, shape, param.starts, param.steps, param.shape):
             if not (same(start, 0) and same(step, 1) and same(count, size)):
                 if len(axis) > 1:
-                    return None
+                    return offset, None
                 stride = axis[0][1] if axis else 0
                 offset, axis = offset + start * stride, _merged([(count, stride * step)])
             axes.append(axis)
-        return Strided(offset, tuple(axes))
+        return offset, axes
 
-    def _expanded(self, shape: Sequence[Dim]) -> Strided | None:
+    def _expanded(self, shape: Sequence[Dim]) -> _Axes | None:
         axes = []
         for axis, size in zip(((),) * (len(shape) - len(self.axes)) + self.axes, shape):
             have = math.prod(length for length, _ in axis)
@@ -114,13 +130,13 @@ class Strided:
                     return None
                 axis = ((size, select(equal(have, 1), 0, axis[0][1]) if axis else 0),)
             axes.append(axis)
-        return Strided(self.offset, tuple(axes))
+        return axes
 
-    def _reshaped(self, shape: Sequence[Dim]) -> Strided | None:
+    def _reshaped(self, shape: Sequence[Dim]) -> _Axes | None:
         runs = list(self.runs)
         if len(runs) == 1:
             steps = (stride * runs[0][1] for stride in dense_strides(shape))
-            return Strided(self.offset, tuple(_merged([run]) for run in zip(shape, steps)))
+            return [_merged([run]) for run in zip(shape, steps)]
         axes = []
         for wanted in shape:
             axis = []
@@ -138,4 +154,4 @@ class Strided:
                 else:
                     return None
             axes.append(tuple(axis))
-        return None if runs else Strided(self.offset, tuple(axes))
+        return None if runs else axes

@@ -7,11 +7,12 @@ import numpy as np
 
 from lite_core import ops
 from lite_core.graph import Node
+from lite_core.ops.expansion import Builder, V
 from lite_core.sizes import Dim, static
 from lite_core.toolkit.strided import Strided
 from lite_core.types import TensorType
 
-__all__ = ["VIEW_OPS", "StridedAttentionParam"]
+__all__ = ["VIEW_OPS", "StridedAttentionParam", "StridedCopyParam"]
 
 VIEW_OPS = ("reshape", "transpose", "slice", "expand")
 
@@ -30,6 +31,9 @@ class StridedCopyParam(ops.Param):
 
     def reference(self, x: np.ndarray) -> np.ndarray:
         return self.view.take(x).reshape(list(map(static, self.shape)))
+
+    def expand(self, builder: Builder[V], *inputs: V) -> V:
+        return builder.reshape(self.view.build(builder, inputs[0]), self.shape)
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -62,6 +66,11 @@ class StridedAttentionParam(ops.Param):
         attention = ops.AttentionParam(self.scale, self.nan_to_zero)
         y = attention.reference(*map(Strided.take, self.views, inputs), *inputs[3:])
         return y.swapaxes(1, 2) if self.heads_last else y
+
+    def expand(self, builder: Builder[V], *inputs: V) -> V:
+        heads = [view.build(builder, x) for view, x in zip(self.views, inputs)]
+        y = builder.apply(ops.AttentionParam(self.scale, self.nan_to_zero), *heads, *inputs[3:])
+        return builder.transpose(y, (0, 2, 1, 3)) if self.heads_last else y
 
 
 def view_of(node: Node) -> Strided:

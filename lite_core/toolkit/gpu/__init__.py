@@ -1,5 +1,6 @@
 """What GPU backends share: their passes, the ops that those make, and chains as C. Only these names are public."""
 
+from lite_core.toolkit.gpu.blend import Part, SqueezeParam, UpsampleConcatParam
 from lite_core.toolkit.gpu.c_printer import Dialect, extremes
 from lite_core.toolkit.gpu.half import store_as_half
 from lite_core.toolkit.gpu.half_range import keeps_magnitude, overflows
@@ -13,13 +14,14 @@ from lite_core.toolkit.gpu.operands import (
 )
 from lite_core.toolkit.gpu.passes import minimise_launches
 from lite_core.toolkit.gpu.planar import PlanarConvParam
-from lite_core.toolkit.gpu.upsample_concat import Part
 
 __all__ = [
     "Dialect",
     "LateSizes",
     "Part",
     "PlanarConvParam",
+    "SqueezeParam",
+    "UpsampleConcatParam",
     "always_divides",
     "as_dense_matrices",
     "attention_out_strides",

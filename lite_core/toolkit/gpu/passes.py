@@ -27,17 +27,20 @@ def minimise_launches(
     count_terms: Callable[[Dim, int], Dim],
     blended_dtypes: Collection[str],
     merges_siblings: bool = True,
+    reads_planar: bool = False,
 ) -> None:
     """Run the passes that cut the number of launches, since at small batches each costs microseconds whatever it does.
 
-    Besides the ops of `pipeline`, they make `blend` (a fused upsample-and-concat), `channel_squeeze` and convolutions
-    with a `PlanarConvParam`. `count_terms(pixels, channels)` is how many partial sums a `channel_squeeze` writes.
+    Besides the ops of `pipeline`, they make `blend` (a fused upsample-and-concat) and `channel_squeeze`.
+    `count_terms(pixels, channels)` is how many partial sums that writes. Set `reads_planar` only if the kernels for
+    `conv2d` tell a `PlanarConvParam` from a plain one.
     """
     if merges_siblings:
         merge_sibling_products(graph, target)
     extend_concats(graph, target)
     pipeline.lay_out(graph, target)
     rewrite(graph, for_ops("conv2d")(partial(merge_convolutions, growth=_WEIGHT_GROWTH)), target=target)
-    rewrite(graph, read_planar_input, target=target)
+    if reads_planar:
+        rewrite(graph, read_planar_input, target=target)
     pipeline.fuse(graph, target, takes_epilogue)
     fuse_upsampling(graph, target, count_terms, blended_dtypes)

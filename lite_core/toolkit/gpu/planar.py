@@ -8,6 +8,7 @@ import numpy as np
 from lite_core import ops
 from lite_core.graph import Node, Rewriter, Value
 from lite_core.graph.matching import for_ops
+from lite_core.ops.expansion import Builder, V
 from lite_core.toolkit.images import TO_LAST, planar_input
 from lite_core.types import TensorType
 
@@ -21,6 +22,10 @@ class PlanarConvParam(ops.ConvParam):
 
     def reference(self, x: np.ndarray, *weights: np.ndarray) -> np.ndarray:
         return super().reference(x.transpose(TO_LAST), *weights)
+
+    def expand(self, builder: Builder[V], *inputs: V) -> V:
+        conv = ops.ConvParam(**attrs.asdict(self, recurse=False))
+        return builder.apply(conv, builder.transpose(inputs[0], TO_LAST), *inputs[1:])
 
 
 @for_ops("conv2d")

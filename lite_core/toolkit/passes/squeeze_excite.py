@@ -2,40 +2,15 @@
 
 from __future__ import annotations
 
-import attrs
 import numpy as np
 
 from lite_core import ops
 from lite_core.graph import Node, Rewriter, Value
 from lite_core.graph.matching import for_ops
 from lite_core.toolkit.chain import Chain
-from lite_core.toolkit.fusion import layer_of
-from lite_core.types import TensorType
+from lite_core.toolkit.fusion import ChannelScaleParam, layer_of
 
 _DENSE_LAYERS = ("conv2d", "fused_conv2d", "fc", "fused_fc")
-
-
-@attrs.frozen(eq=False, repr=False)
-class ChannelScaleParam(ops.Param):
-    """scale[n, m] = excite(squeeze(mean(x) @ w1 + b1) @ w2 + b2), for x[n, height, width, c].
-
-    Inputs: x, then the constants w1[c, r], b1[r], w2[r, m] and b2[m]. The activations are chains of one input.
-    """
-
-    ops = ("channel_gate",)
-
-    squeeze: Chain | None
-    excite: Chain | None
-
-    def infer(self, x: TensorType, *weights: TensorType) -> TensorType:
-        return x.with_shape((x.shape[0], weights[3].shape[0]))
-
-    def reference(self, x: np.ndarray, *weights: np.ndarray) -> np.ndarray:
-        return self.after_first_product(x.mean((1, 2), np.float64) @ weights[0], *weights[1:]).astype(x.dtype)
-
-    def after_first_product(self, y: np.ndarray, b1: np.ndarray, w2: np.ndarray, b2: np.ndarray) -> np.ndarray:
-        y = (self.squeeze.reference(y + b1) if self.squeeze else y + b1) @ w2 + b2
-        return self.excite.reference(y) if self.excite else y
 
 
 def _behind_reshape(b: Rewriter, value: Value, *wanted: str) -> Node | None:
@@ -71,4 +46,5 @@ def fuse_channel_scale(b: Rewriter, node: Node) -> Value | None:
     if first[0].shape != (x.shape[3], len(second[0])):
         return None
     weights = [b.constant(array) for array in (*first[:2], *second[:2])]
-    return b.reshape(b.apply(ChannelScaleParam(first[2], second[2]), x, *weights), node.output.shape)
+    param = ChannelScaleParam(first[2], second[2], all(layer.op.endswith("conv2d") for layer in (inner, node)))
+    return b.reshape(b.apply(param, x, *weights), node.output.shape)

@@ -22,7 +22,12 @@ def optimise(graph: Graph, device: OpenCLDevice) -> None:
     for snippet in snippets_in(graph, "opencl"):
         device.function(snippet.trial("static inline", "kernel"), snippet.trial_name)
     minimise_launches(
-        graph, "opencl", takes_epilogue=_takes_epilogue, count_terms=count_terms, blended_dtypes=["float32"]
+        graph,
+        "opencl",
+        takes_epilogue=_takes_epilogue,
+        count_terms=count_terms,
+        reads_planar=True,
+        blended_dtypes=["float32"],
     )
 
 
