@@ -6,13 +6,19 @@ import inspect
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from types import CodeType
 
-from lite_core.backend import CompositeKernel, EagerKernel, Kernel, NumpyKernel
+from lite_core.backend import CompositeKernel, EagerKernel, Kernel, NumpyKernel, RegionKernel
 from lite_core.errors import ShapeError
 from lite_core.spelling import TYPO, did_you_mean, nearest
 from lite_core.types import LAYOUTS, as_dtype
 
 # The method that does the work of each kind of kernel, with subclasses first.
-_MAIN_METHODS = {NumpyKernel: "compute", EagerKernel: "run", CompositeKernel: "expand", Kernel: "record"}
+_MAIN_METHODS = {
+    NumpyKernel: "compute",
+    RegionKernel: "compile",
+    EagerKernel: "run",
+    CompositeKernel: "expand",
+    Kernel: "record",
+}
 _OPTIONAL_METHODS = ("prepare", "refuses", "is_view", "precision_of", "check_cases")
 _COMMON_DTYPES = ("bool", "uint8", "int8", "int32", "int64", "float16", "float32", "float64")
 

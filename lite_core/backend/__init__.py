@@ -4,6 +4,7 @@ from lite_core.backend.commands import Commands, Program, View
 from lite_core.backend.device import Device, DeviceOptions, DeviceTensor, Target
 from lite_core.backend.kernel import CompositeKernel, EagerKernel, Kernel, NumpyKernel
 from lite_core.backend.memory import Memory
+from lite_core.backend.regions import RegionKernel
 from lite_core.backend.weights import packed_weight
 from lite_core.cancellation import cancel_flags, raise_if_cancelled
 
@@ -18,6 +19,7 @@ __all__ = [
     "Memory",
     "NumpyKernel",
     "Program",
+    "RegionKernel",
     "Target",
     "View",
     "cancel_flags",

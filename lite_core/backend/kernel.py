@@ -146,5 +146,7 @@ def expansion(kernel: type[CompositeKernel], builder: GraphBuilder, node: Node) 
 
 def action_of(kernel: type[NodeKernel], node: Node, method: str | None = None) -> str:
     """For messages. Without `method`, it is the one that an eager kernel runs."""
+    if node.op == "region":
+        return f"kernel {kernel.__name__}{f'.{method}' if method else ''} for the region from {node.label}"
     method = method or ("compute" if issubclass(kernel, NumpyKernel) else "run")
     return f"kernel {kernel.__name__}.{method} for {node.label}"

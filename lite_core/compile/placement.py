@@ -14,6 +14,7 @@ from lite_core.compile import layouts
 from lite_core.compile.backend_passes import run_passes
 from lite_core.compile.copies import insert_copies
 from lite_core.compile.providers import Provider
+from lite_core.compile.regions import form_regions
 from lite_core.errors import PlacementError
 from lite_core.graph import Graph, Node, Origin, Rewriter, Value, rewrite
 from lite_core.graph.rewrite import Replacement
@@ -73,6 +74,7 @@ class Placer:
                     run_passes(graph, provider, self.assign)
             if unplaced := self.assign(graph):
                 raise PlacementError(self._explain(unplaced))
+            form_regions(graph)
             insert_copies(graph, self.providers)
 
     def describe(self, model_graph: Graph) -> Iterator[Placed]:
@@ -174,7 +176,7 @@ class Placer:
         return for_sizes
 
     def _refusals(self, node: Node) -> Iterator[str]:
-        for provider in self._allowed(node) if node.op != "io_copy" else ():
+        for provider in self._allowed(node) if node.op not in ("io_copy", "region") else ():
             if not (candidates := provider.candidates(node)):
                 yield f"{provider.name}: no kernel for {node.op}"
             for kernel in candidates:

@@ -6,13 +6,14 @@ import functools
 from collections.abc import Callable, Sequence
 
 from lite_core import plugins
-from lite_core.backend import Kernel
+from lite_core.backend import Kernel, RegionKernel
 from lite_core.backend.device import Device, Target
 from lite_core.backend.kernel import refusal
 from lite_core.compile import layouts
 from lite_core.context import Context, find_target
 from lite_core.errors import InputError
 from lite_core.graph import Node
+from lite_core.types import TensorType
 
 Targets = str | Context | Sequence[str | Context]
 
@@ -70,6 +71,8 @@ class Provider:
         """Why the kernel cannot take the node, which it is shown in the layout that it would get."""
         if kernel.place.layout == "NHWC" and node.op in layouts.ONLY_CHANNELS_FIRST:
             return f"takes NHWC, but {node.op} has only NCHW"
+        if issubclass(kernel, RegionKernel) and not _has_only_tensors(node):
+            return "a region takes only tensors of one rank"
         change = self.layout_change(kernel, node)
         return refusal(kernel, node if change is None else layouts.preview(node, change))
 
@@ -77,6 +80,10 @@ class Provider:
         if kernel is self.preferred and not hasattr(node.param, "channels_last"):
             return None  # `launch` has no way to tell the layout, so it trusts its caller
         return layouts.change_for(kernel, node, is_guest=not self.is_own(kernel))
+
+
+def _has_only_tensors(node: Node) -> bool:
+    return all(isinstance(value.type, TensorType) for value in (*node.inputs, *node.outputs))
 
 
 def as_list(target: Targets) -> list[str | Context]:

@@ -194,12 +194,16 @@ def clone(graph: Graph) -> Graph:
     copy = Graph(is_body=graph.is_body)
     copy.defines, copy.checks = set(graph.defines), dict(graph.checks)
     copy.inputs = [Value(value.type, copy) for value in graph.inputs]
-    twin = dict(zip(graph.inputs, copy.inputs))
-    for node in graph.nodes:
+    copy_nodes(graph.nodes, graph.outputs, copy, dict(zip(graph.inputs, copy.inputs)))
+    return copy
+
+
+def copy_nodes(nodes: Sequence[Node], outputs: Sequence[Value], copy: Graph, twin: dict[Value, Value]) -> None:
+    """Fill a graph with unplaced copies of the nodes. `twin` has the copy's value for each of their inputs."""
+    for node in nodes:
         param = attrs.evolve(node.param, bodies=tuple(map(clone, node.bodies))) if node.bodies else node.param
         new = Node(param, [twin.get(value, value) for value in node.inputs], node.origins)
         new.outputs, new.defines = tuple(Value(value.type, copy, new) for value in node.outputs), node.defines
         twin.update(zip(node.outputs, new.outputs))
         copy.nodes.append(new)
-    copy.result = Node(graph.result.param, [twin.get(value, value) for value in graph.outputs])
-    return copy
+    copy.result = Node(copy.result.param, [twin.get(value, value) for value in outputs])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -17,6 +18,13 @@ from lite_core.runtime.scheduling import Scheduler
 from lite_core.sizes.algebra import clear_memos
 from lite_core.sizes.evaluate import Bindings
 
+_WORTH_A_COLLECTION = 1 << 20
+
+
+def _bytes_in_regions(model_graph: Graph) -> int:
+    regions = (node for graph in model_graph.walk() for node in graph.nodes if node.op == "region")
+    return sum(value.type.nbytes for node in regions for value in node.inputs if value.is_constant)
+
 
 def _release(graph: Graph) -> None:
     graph.release()
@@ -29,8 +37,11 @@ class Executable:
         placer.place(graph)
         self.graph = graph
         scheduler = Scheduler(placer.device_of)
+        has_heavy_regions = _bytes_in_regions(graph) >= _WORTH_A_COLLECTION
         with weights.preparing(graph):
             self.plan = scheduler.plan(graph)
+        if has_heavy_regions:
+            gc.collect()  # a graph has cycles, and only the collector can tell whether its kernel has kept it
         self._frames = frames
         self._constant_memories = scheduler.constant_memories
         self._origins = [scheduler.origins[value] for value in graph.outputs]

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from lite_core.backend import EagerKernel, Kernel
 from lite_core.backend.device import HOST, Device
 from lite_core.backend.weights import weight_tensor
+from lite_core.compile.partition import partition
+from lite_core.errors import LimitError
 from lite_core.graph import Graph, Node, Value
 from lite_core.runtime.control import Branch, Loop
 from lite_core.runtime.errors import raise_kernel_error
+from lite_core.runtime.footprint import footprint
 from lite_core.runtime.frame import Slots, Step
 from lite_core.runtime.plan import Plan
 from lite_core.runtime.segment import Segment
@@ -32,28 +35,16 @@ class Scheduler:
         """The slots in which segments allocate a value's memory. A branch's result may have one for each side."""
 
     def plan(self, graph: Graph, *, is_in_loop: bool = False) -> Plan:
-        """Make segments as long as possible: a step that reads nothing from the open segment runs before it."""
-        checks, constants = _shape_checks(graph), Slots()
+        parts = _steps_of(graph)
+        checks, constants = _shape_checks(graph, [node for nodes in parts for node in nodes]), Slots()
         steps: list[Step] = [checks[None]] if None in checks else []
-        segment: dict[Node, Kernel] = {}
-
-        def close_segment() -> None:
-            if segment:
-                steps.append(self._segment(list(segment.values()), constants))
-                segment.clear()
-
-        for node in graph.nodes:
-            if node.kernel is not None and not issubclass(node.kernel, EagerKernel):
-                if segment and next(iter(segment)).target != node.target:
-                    close_segment()
-                segment[node] = self._prepared(node)
+        for nodes in parts:
+            if _recording_target(nodes[0]) is not None:
+                steps.append(self._segment([self._prepared(node) for node in nodes], constants))
                 continue
-            if any(value.producer in segment for value in node.inputs):
-                close_segment()
-            steps.append(self._python_step(node, constants, is_in_loop))
-            if node in checks:
-                steps.append(checks[node])
-        close_segment()
+            steps.append(self._python_step(nodes[0], constants, is_in_loop))
+            if nodes[0] in checks:
+                steps.append(checks[nodes[0]])
         self._keep_constants(graph.outputs, HOST, constants)
         return Plan(graph, steps, constants, is_in_loop=is_in_loop)
 
@@ -90,7 +81,7 @@ class Scheduler:
         try:
             return node.kernel(node, device)
         except Exception as error:
-            raise_kernel_error(error, node, "prepare")
+            raise_kernel_error(error, node, "compile" if node.op == "region" else "prepare")
 
     def _keep_constants(self, values: Iterable[Value], device: Device, constants: Slots) -> None:
         for value in values:
@@ -99,10 +90,29 @@ class Scheduler:
                 self.constant_memories.add(id(constants[value].memory))
 
 
-def _shape_checks(graph: Graph) -> dict[Node | None, ShapeCheck]:
+def _recording_target(node: Node) -> str | None:
+    return None if node.kernel is None or issubclass(node.kernel, EagerKernel) else node.target
+
+
+def _steps_of(graph: Graph) -> list[list[Node]]:
+    """The nodes of each step, with the fewest segments unless those would cost memory."""
+    in_order = partition(graph, _recording_target, hoists=False)
+    targets = [target for nodes in in_order if (target := _recording_target(nodes[0])) is not None]
+    if len(targets) == len(set(targets)) or len(fewest := partition(graph, _recording_target)) >= len(in_order):
+        return in_order
+    try:
+        before, after = footprint(in_order), footprint(fewest)
+    except LimitError:  # the typical sizes are made up, and the model's arithmetic may overflow on them
+        return in_order
+    # A segment holds all its inputs and results at once, so to join those of equal branches doubles their peak.
+    is_affordable = sum(after) <= sum(before) or (after.arena <= before.arena and after.slots <= 2 * before.slots)
+    return fewest if is_affordable else in_order
+
+
+def _shape_checks(graph: Graph, order: Sequence[Node]) -> dict[Node | None, ShapeCheck]:
     """The graph's checks, grouped by the node after which their sizes are known. None stands for the start."""
-    nodes = [None, *graph.nodes]
-    known_at = {size: i for i, node in enumerate(graph.nodes, 1) for size in node.defines}
+    nodes = [None, *order]
+    known_at = {size: i for i, node in enumerate(order, 1) for size in node.defines}
 
     def position_of(record: Check | TensorType) -> int:
         sizes = sizes_in(record) if known_at else []
