@@ -28,7 +28,7 @@ from lite_core.errors import (
     UnsupportedError,
 )
 from lite_core.forking import prepare_for_forks
-from lite_core.hookspecs import Format, hookimpl
+from lite_core.hookspecs import Command, Format, hookimpl
 from lite_core.loading import read_model
 from lite_core.model_files import WrongFile, open_model_file
 from lite_core.ops import ConcatParam, ElementwiseParam, IoCopyParam, Param, SearchGrnnParam, WriteToArrayParam
@@ -42,6 +42,7 @@ __version__ = "0.1.0"
 __all__ = [
     "CancelScope",
     "CancelledError",
+    "Command",
     "ConcatParam",
     "Context",
     "ElementwiseParam",

@@ -20,13 +20,14 @@ import pluggy
 from lite_core import hookspecs
 from lite_core.backend import Kernel, Target
 from lite_core.errors import PluginError
-from lite_core.hookspecs import PLUGIN_API, Format, hookimpl
+from lite_core.hookspecs import PLUGIN_API, Command, Format, hookimpl
 from lite_core.signals import raise_if_from_signal
 
 # What each item of a hook's result must be. The other hooks give mappings, whose values their users judge.
 _ITEMS: dict[str, tuple[str, Callable[[object], bool]]] = {
     "lite_targets": ("a Target", lambda item: isinstance(item, Target)),
     "lite_formats": ("a Format", lambda item: isinstance(item, Format)),
+    "lite_commands": ("a Command", lambda item: isinstance(item, Command)),
     "lite_passes": ("a function", callable),
     "lite_kernels": (
         "a Kernel with an op and a place",

@@ -1,16 +1,21 @@
-"""The hooks that a plugin may implement. They are called when a model loads, never while it runs."""
+"""The hooks that a plugin may implement. None is called while a model runs."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import pluggy
 
 from lite_core.backend import Device, Kernel, Target
 from lite_core.graph import Graph, Model
+from lite_core.ops.param import checked
+
+if TYPE_CHECKING:
+    import argparse  # only the command line needs it
 
 PLUGIN_API = 1
 """A plugin that sets `LITE_PLUGIN_API` to another number is left out, with that as the reason."""
@@ -37,6 +42,19 @@ class Format:
 
     By default, those with the same stem as the model's.
     """
+
+
+@attrs.frozen
+class Command:
+    """A subcommand of `lite`."""
+
+    name: str = attrs.field(validator=checked(lambda name: bool(re.fullmatch(r"\w[\w-]*", name)), "one word"))
+    summary: str = attrs.field(validator=checked(lambda text: isinstance(text, str), "a line of text"))
+    run: Callable[[argparse.Namespace], int | None]
+    """Returns the exit status. None means 0."""
+    add_arguments: Callable[[argparse.ArgumentParser], object] = lambda parser: None
+    loads_models: bool = False
+    """If true, it has `--target` and the like, and `options.load_options` holds them as keywords for `lite.load`."""
 
 
 @hookspec
@@ -70,3 +88,8 @@ def lite_stand_ins() -> Mapping[str, Callable[..., None]] | None:
 
     The function takes the keyword `fallback`. Other processes find it by its module and name.
     """
+
+
+@hookspec
+def lite_commands() -> Iterable[Command] | None:
+    """The subcommands that the plugin adds to `lite`."""

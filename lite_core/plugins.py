@@ -19,7 +19,7 @@ from lite_core.blame import blaming
 from lite_core.errors import PluginError
 from lite_core.graph import Graph
 from lite_core.hook_calls import HookCall, Plugin
-from lite_core.hookspecs import Format, Pass
+from lite_core.hookspecs import Command, Format, Pass
 from lite_core.kernel_mistakes import layout_mistakes, method_mistakes, precision_mistakes
 from lite_core.log import log
 from lite_core.ops.param import known_ops
@@ -101,7 +101,7 @@ class Installed:
     def __init__(self) -> None:
         self.plugins: dict[str, Plugin] = {}
         self.owners: dict[tuple[str, str], Plugin] = {}
-        """The plugin that provides each ("target", name) and ("format", name)."""
+        """The plugin that provides each ("target", name), ("format", name) and ("command", name)."""
         self.mistakes: list[Mistake] = []
         """Those in the kernels that have been collected so far."""
         self._kernels: dict[str, dict[type[Kernel], str]] = {}
@@ -113,6 +113,10 @@ class Installed:
             self._add(Plugin(name), functools.partial(_registered.get, name))
         self.targets: dict[str, Target] = self._by_name("target")
         self.formats: dict[str, Format] = self._by_name("format")
+
+    @functools.cached_property
+    def commands(self) -> dict[str, Command]:
+        return self._by_name("command")
 
     def kernels(self, target: Target) -> dict[type[Kernel], str]:
         """Each kernel and its plugin's name, best first."""
@@ -156,7 +160,7 @@ class Installed:
 
     def _by_name(self, kind: str) -> dict[str, Any]:
         call = HookCall(f"lite_{kind}s", self.plugins.values())
-        found: dict[str, Target | Format] = {}
+        found: dict[str, Target | Format | Command] = {}
         # A name belongs to the plugin that is named after it, or else to the first that gave it. A wrapper that puts
         # a changed copy in its place does not become the owner.
         for plugin, item in sorted(call.given.values(), key=lambda given: given[0].name != given[1].name):

@@ -24,7 +24,7 @@ RUN = """
 import sys, numpy as np, lite_core as lite
 predictor = lite.load(sys.argv[1], target=["openvino", "cpu"], threads=1, strict=True)
 np.savez("results.npz", *(predictor.run(x)[0] for x in np.load("images.npz").values()))
-print(*(f"{placed.target}:{placed.op}" for placed in predictor.placement))
+print(*(f"{placed.target}:{origin.op}" for placed in predictor.placement for origin in placed.origins))
 """
 
 
@@ -55,8 +55,7 @@ def test_ocr_models_run_in_regions_on_new_sizes(python, name, tmp_path, rng):
         image[:, :, 20:40] = np.where(rng.random(image.shape[-1]) < 0.4, -1, 1)
     np.savez(tmp_path / "images.npz", *images)
     placed = python("-c", RUN, path, cwd=tmp_path).split()
-    assert "openvino:region" in placed and any(each.startswith("cpu:") for each in placed)
-    assert not {"cpu:conv2d", "cpu:fused_conv2d", "cpu:fc"}.intersection(placed)
+    assert "openvino:Conv" in placed and "cpu:Conv" not in placed and any(each.startswith("cpu:") for each in placed)
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     for image, result in zip(images, np.load(tmp_path / "results.npz").values(), strict=True):
         assert_allclose(result, session.run(None, {"x": image})[0], atol=1e-4)

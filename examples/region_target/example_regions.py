@@ -83,7 +83,7 @@ class Translation:
         """By selects, since OpenVINO's own relu and clamp lose NaN."""
         ov, bounds = self.ov, np.float32([low, high])
         x = x if low == -np.inf else ov.select(ov.less(x, bounds[0]), bounds[0], x)
-        return x if high == np.inf else ov.select(ov.greater(x, bounds[1]), bounds[1], x)
+        return x if high == np.inf else ov.select(ov.less(bounds[1], x), bounds[1], x)
 
     def convolution(self, node: Node, x: Any, weight: Any, bias: Any = None) -> Any:
         ov, param = self.ov, node.param

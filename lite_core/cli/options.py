@@ -18,11 +18,12 @@ from lite_core.errors import InputError
 from lite_core.graph import Signature
 from lite_core.predictor import Predictor, load
 
-Command = Callable[[argparse.Namespace], int]
 Subparsers = argparse._SubParsersAction  # argparse has no public name for it
 
 
-def add_command(commands: Subparsers, command: Command, example: str) -> argparse.ArgumentParser:
+def add_command(
+    commands: Subparsers, command: Callable[[argparse.Namespace], int], example: str
+) -> argparse.ArgumentParser:
     """A command named and described by its function."""
     summary, _, details = (command.__doc__ or "").partition("\n")
     parser: argparse.ArgumentParser = commands.add_parser(
@@ -31,9 +32,13 @@ def add_command(commands: Subparsers, command: Command, example: str) -> argpars
         description=f"{summary} {details}",
         epilog=f"example: {example}",
     )
-    parser.add_argument("--json", action="store_true", help="print the result as JSON")
-    parser.set_defaults(command=command)
+    add_json_option(parser)
+    parser.set_defaults(_command=command)  # the underscore keeps it apart from a plugin's options
     return parser
+
+
+def add_json_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
 def positive(text: str) -> int:
@@ -58,8 +63,7 @@ def list_items(text: str, *, is_shape: bool = False) -> list[str]:
     return text.removesuffix(",").split(",") if "," in text else text.split()
 
 
-def add_model_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a model file, its folder, or hf://owner/repository[/path]")
+def add_target_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--target", type=_targets, default="cpu", help="cpu (default), host, auto, one of `lite plugins`, or a list"
     )
@@ -68,12 +72,18 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--strict", action="store_true", help="fail rather than run an op on another target")
     parser.add_argument(
         "--limit",
+        dest="_limits",
         action="append",
         default=[],
         type=_limit,
         metavar="NAME=NUMBER",
         help=f"change a bound on models and calls: {', '.join(attrs.fields_dict(Limits))}; may be repeated",
     )
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a model file, its folder, or hf://owner/repository[/path]")
+    add_target_options(parser)
     parser.add_argument(
         "--shape",
         action="append",

@@ -33,7 +33,7 @@ class PluginStatus:
     targets: tuple[TargetStatus, ...]
     formats: tuple[str, ...]
     adds: tuple[str, ...]
-    """Kernels and converters for other plugins' targets and formats."""
+    """Kernels and converters for other plugins' targets and formats, and subcommands of `lite`."""
     problems: tuple[str, ...]
 
 
@@ -51,6 +51,8 @@ def list_plugins() -> list[PluginStatus]:
             for plugin, converters in installed.converters(name).given.values():
                 if plugin is not installed.owners["format", name]:
                     adds[plugin.name] += [f"{name} operator {op}" for op in converters]
+    for name in installed.commands:
+        adds[installed.owners["command", name].name].append(f"command {name}")
     return [
         PluginStatus(
             plugin.name,
