@@ -16,7 +16,7 @@ from lite_core.graph import Graph, Node, Value
 from lite_core.graph.nodes import as_tuple, run_reference
 from lite_core.graph.rewrite import copy_nodes
 from lite_core.ops import Param
-from lite_core.sizes import Dim, Size
+from lite_core.sizes import Dim, Size, static
 from lite_core.sizes.evaluate import Bindings, sizes_in, substitute, symbols_of
 from lite_core.types import TensorType
 
@@ -60,7 +60,7 @@ class RegionParam(Param):
         return [arrays[value] for value in graph.outputs]
 
     def bindings(self) -> Bindings:
-        return {symbol: int(size) for symbol, size in zip(self.region.symbols, self.sizes)}
+        return {symbol: static(size) for symbol, size in zip(self.region.symbols, self.sizes)}
 
 
 class RegionKernel(EagerKernel):

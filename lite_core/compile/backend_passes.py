@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 from lite_core import ops
 from lite_core.backend import CompositeKernel, Kernel
+from lite_core.compile.layouts import is_built_in
 from lite_core.compile.providers import Provider
 from lite_core.graph import Graph, Node, Rewriter
 from lite_core.graph.rewrite import Replacement, rewrite
@@ -82,7 +83,9 @@ def _prepare_for_owner(graph: Graph, provider: Provider, guest: str) -> None:
     """Undo a guest's fusions that none of its kernels took, since the target's own passes expect plain ops."""
 
     def expand(b: Rewriter, node: Node) -> Replacement:
-        return node.param.expand(b, *node.inputs) if node.kernel is None and node.op not in _CORE_OPS else None
+        if node.kernel is not None or node.op in _CORE_OPS:
+            return None
+        return node.param.expand(b, *node.inputs) if is_built_in(node.param) or not provider.pick(node) else None
 
     graph.offer = functools.partial(_offer, provider, guest)
     while rewrite(graph, expand, target=provider.name):

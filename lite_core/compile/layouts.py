@@ -45,7 +45,7 @@ def layout_change(node: Node) -> LayoutChange | None:
         if rank < 3 or len(node.outputs) != 1 or node.output.rank != rank:
             return None
         order = (0, rank - 1, *range(1, rank - 1)) if node.param.channels_last else (0, *range(2, rank), 1)
-        return LayoutChange(*switched, order)
+        return LayoutChange(switched[0], switched[1], order)
     images = range(1 if node.op == "gather" else len(node.inputs))
     if max(node.inputs[position].rank for position in images) != 4 or (param := _with_channels_last(node)) is None:
         return None
@@ -146,13 +146,18 @@ def change_for(kernel: type[Kernel], node: Node, *, is_guest: bool) -> LayoutCha
     Without a layout, a kernel takes what its own plugin has made, and a guest takes the rest channels first.
     """
     layout = kernel.place.stated_layout
-    if layout is None and is_guest and not node.is_laid_out and type(node.param).__module__.startswith("lite_core."):
+    if layout is None and is_guest and not node.is_laid_out and is_built_in(node.param):
         layout = "NCHW"
     if layout in (None, "any"):
         return None
     if (is_last := getattr(node.param, "channels_last", None)) is not None:
         return layout_change(node) if is_last != (layout == "NHWC") else None
     return layout_change(node) if layout == "NHWC" and not _reads_channels_last(node) else None
+
+
+def is_built_in(param: ops.Param) -> bool:
+    """Whether the core or its toolkit defines the op, and not a plugin."""
+    return type(param).__module__.startswith("lite_core.")
 
 
 def _reads_channels_last(node: Node) -> bool:

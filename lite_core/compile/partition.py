@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import attrs
 
@@ -17,14 +17,14 @@ from lite_core.graph import Graph, Node
 from lite_core.sizes import Size
 from lite_core.sizes.evaluate import sizes_in, symbols_of
 
-KindOf = Callable[[Node], Hashable]
-"""Nodes of one kind may share a part. A node of kind None stays alone."""
+KindOf = Callable[[Node], object]
+"""Nodes of one kind may share a part. A node of kind None stays alone. Kinds must be hashable."""
 
 
 @attrs.define(eq=False)
 class _Part:
     nodes: list[Node]
-    kind: Hashable
+    kind: object
     needs: list[_Part]
     """The parts that must run before it."""
 
@@ -71,7 +71,7 @@ def _dependencies(graph: Graph) -> Iterable[list[Node]]:
         yield needs
 
 
-def _numbers(parts: Sequence[_Part], kind: Hashable, hoists: bool) -> dict[_Part, int]:
+def _numbers(parts: Sequence[_Part], kind: object, hoists: bool) -> dict[_Part, int]:
     """For each single node of the kind, the number of the part that it joins."""
     members = {part for part in parts if part.kind == kind}
 
