@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import hashlib
 import math
-import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import attrs
 import numpy as np
 
 from lite_core import ops
+from lite_core.blame import blaming
 from lite_core.errors import PluginError
 from lite_core.graph import Graph, Node, Value
 from lite_core.ops.expansion import Builder, V
 from lite_core.sizes import broadcast_shapes
 from lite_core.types import TensorType
 
-__all__ = ["ELEMENTWISE_OPS", "Chain", "ChainParam", "Literal", "Snippet", "Step", "chain_of", "snippets_in"]
+__all__ = ["ELEMENTWISE_OPS", "Chain", "ChainParam", "Literal", "Snippet", "Step", "chain_of", "check_snippets"]
 
 ELEMENTWISE_OPS = (*ops.ElementwiseParam.ops, *ops.UnaryParam.ops, "clip", "cast", "where", "elementwise_chain")
 SNIPPET_OPERANDS = ("x", "y", "z")
@@ -34,8 +34,9 @@ class Literal:
 class Snippet:
     """A plugin's own code for an op on floats."""
 
+    plugin: str
     name: str
-    """The plugin's kernel, for errors."""
+    """The plugin's kernel."""
     code: object = attrs.field(eq=lambda code: code if isinstance(code, str) else id(code))
     """The body of a C function of `x`, `y` and `z`, or something compiled that the backend can call."""
     operands: int
@@ -45,18 +46,14 @@ class Snippet:
     def definition(self, qualifiers: str) -> str:
         """The C function. A source may hold it several times."""
         if not isinstance(self.code, str):
-            raise PluginError(f"the snippet of {self.name} must be source text on this target, not {self.code!r}")
+            raise PluginError(f"a snippet must be source text on this target, not {self.code!r}")
         head = self.call([f"float {operand}" for operand in SNIPPET_OPERANDS[: self.operands]])
         guard = self._identifier.upper()
         return f"#ifndef {guard}\n#define {guard}\n{qualifiers} float {head} {{\n{self.code}\n}}\n#endif\n"
 
-    def trial(self, qualifiers: str, kernel_qualifiers: str) -> str:
-        """A GPU program with only the function and an empty kernel, `trial_name`."""
-        return f"{self.definition(qualifiers)}{kernel_qualifiers} void {self.trial_name}() {{}}\n"
-
-    @property
-    def trial_name(self) -> str:
-        return re.sub(r"\W", "_", f"snippet_of_{self.name}", flags=re.ASCII)
+    def trial(self, qualifiers: str, kernel: str) -> str:
+        """A GPU program that only calls the function. `kernel` is the head of its kernel, which takes floats `x`."""
+        return f"{self.definition(qualifiers)}{kernel} {{ *x = {self.call(['*x'] * self.operands)}; }}\n"
 
     def call(self, arguments: Sequence[str]) -> str:
         return f"{self._identifier}({', '.join(arguments)})"
@@ -165,10 +162,12 @@ class ChainParam(ops.Param):
         return None if is_one_snippet else self.chain.build(builder, *inputs)
 
 
-def snippets_in(graph: Graph, target: str) -> list[Snippet]:
-    """The snippets of a target's nodes, before they are fused. Compiling each alone finds its mistakes at load."""
+def check_snippets(graph: Graph, target: str, compile_one: Callable[[Snippet], object]) -> None:
+    """Compile each snippet by itself, before fusion, so that a mistake shows at load and names its plugin."""
     params = (node.param for node in graph.nodes if node.op == "elementwise_chain" and node.target == target)
-    return list(dict.fromkeys(snippet for param in params for snippet in param.chain.snippets))
+    for snippet in dict.fromkeys(snippet for param in params for snippet in param.chain.snippets):
+        with blaming(snippet.plugin, f"kernel {snippet.name}"):
+            compile_one(snippet)
 
 
 def chain_of(nodes: Sequence[Node]) -> tuple[Chain, list[Value]]:

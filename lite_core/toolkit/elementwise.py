@@ -85,7 +85,7 @@ class SnippetKernel(_ElementwiseKernel):
         if len(shape) != node.output.rank or not all(map(same, shape, node.output.shape)):
             raise PluginError(f"{cls.__name__} is a snippet, but {node.label} is not elementwise")
         code = _function_body(cls.snippet, cls.__name__, node.param) if isinstance(cls.snippet, str) else cls.snippet
-        snippet = Snippet(cls.__name__, code, len(node.inputs), node.param)
+        snippet = Snippet(cls.plugin_name, cls.__name__, code, len(node.inputs), node.param)
         return builder.apply(ChainParam.of_snippet(snippet), *node.inputs)
 
 

@@ -150,7 +150,7 @@ def test_a_wrong_expression_names_its_kernel(install, expression, message):
 
 def test_a_wrong_snippet_is_reported_at_load(context, install):
     install(context.target, "mish", SnippetKernel, snippet="x * misspelt")
-    with pytest.raises(lite.PluginError, match=r"(?s)Theirs did not compile.*misspelt"):
+    with pytest.raises(lite.PluginError, match=r'(?s)^plugin "Theirs": kernel Theirs .* did not compile.*misspelt'):
         lite.Predictor(testing.single_op(ops.UnaryParam(op="mish"), floats("n")), target=context)
 
 

@@ -68,7 +68,7 @@ def snippet_function(snippet: Snippet) -> Function:
     call = snippet.call(["x[i]", "y[i]", "z[i]"][: snippet.operands])
     template = resources.files("lite_cpu").joinpath("snippet.c").read_text()
     source = template.replace("SNIPPET_CALL", call).replace('#include "snippet.h"', snippet.definition("static inline"))
-    return load_function(_compiled(source, snippet.name), "run_snippet")
+    return load_function(_compiled(source, "snippet"), "run_snippet")
 
 
 def _address(code: object) -> object:

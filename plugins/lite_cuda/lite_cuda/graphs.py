@@ -23,7 +23,6 @@ from lite_cuda.thread_pool import ThreadPool
 
 _MOST_DYNAMIC_SHARED = 8
 _PROGRAMMATIC_EDGE = bytes([1, 0, 1, 0, 0, 0, 0, 0])  # CUgraphEdgeData: wait for the kernel's trigger, not its end
-_PLAIN_EDGE = bytes(8)
 _KEPT_KERNELS = 512
 _LAUNCH_SHAPE = struct.Struct("7q")
 
@@ -62,6 +61,19 @@ class _PluginParams:
         return _KernelNodeParams(self.node.function.handle, *shape, ctypes.addressof(self._pointers))
 
 
+def _add_edges(graph: c_void_p, handles: ctypes.Array[c_void_p], ends: Sequence[int], data: bytes | None) -> None:
+    """Make each node at `ends` depend on the one before it."""
+    if not ends:
+        return
+    sources, targets = ((c_void_p * len(ends))(*(handles[i - back] for i in ends)) for back in (1, 0))
+    if driver_version() >= 12030:
+        call_driver(
+            "cuGraphAddDependencies_v2", graph, sources, targets, data and data * len(ends), c_size_t(len(ends))
+        )
+    else:
+        call_driver("cuGraphAddDependencies", graph, sources, targets, c_size_t(len(ends)))
+
+
 class GraphExec:
     """A chain of kernels. With `overlaps`, its edges allow programmatic dependent launch: see common.cuh."""
 
@@ -74,13 +86,11 @@ class GraphExec:
         graph, executable = c_void_p(), c_void_p()
         call_driver("cuGraphCreate", byref(graph), 0)
         try:
-            handles, edges = self._add_nodes(graph, nodes), len(nodes) - 1
-            ends = (graph, handles, byref(handles, ctypes.sizeof(c_void_p)))
-            if edges and driver_version() >= 12030:
-                kinds = (_PROGRAMMATIC_EDGE if isinstance(node, KernelNode) else _PLAIN_EDGE for node in nodes[1:])
-                call_driver("cuGraphAddDependencies_v2", *ends, b"".join(kinds) if overlaps else None, c_size_t(edges))
-            elif edges:
-                call_driver("cuGraphAddDependencies", *ends, c_size_t(edges))
+            handles = self._add_nodes(graph, nodes)
+            early = {i for i, node in enumerate(nodes) if overlaps and isinstance(node, KernelNode)}
+            # One call for each kind of edge: given both at once, the driver lets a plugin's kernel start early too.
+            _add_edges(graph, handles, [i for i in range(1, len(nodes)) if i in early], _PROGRAMMATIC_EDGE)
+            _add_edges(graph, handles, [i for i in range(1, len(nodes)) if i not in early], None)
             call_driver("cuGraphInstantiateWithFlags", byref(executable), graph, ctypes.c_ulonglong(0))
         finally:
             if self._plugins:  # an update names its node by the handle in this graph

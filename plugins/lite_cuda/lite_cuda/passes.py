@@ -8,17 +8,20 @@ import ml_dtypes
 
 from lite_core.backend import EagerKernel
 from lite_core.graph import Graph, Node
-from lite_core.toolkit.chain import Chain, snippets_in
+from lite_core.toolkit.chain import Chain, check_snippets
 from lite_core.toolkit.gpu import minimise_launches, store_as_half
 from lite_core.toolkit.schedule import depths
 from lite_cuda.device import CudaDevice
 from lite_cuda.kernels.channel_partition import count_terms
 from lite_cuda.source import HALF_TYPES
 
+_TRIAL = 'extern "C" __global__ void snippet(float *x)'
+
 
 def optimise(graph: Graph, device: CudaDevice) -> None:
-    for snippet in snippets_in(graph, "cuda"):
-        device.function(snippet.trial("static __device__", 'extern "C" __global__'), snippet.trial_name)
+    check_snippets(
+        graph, "cuda", lambda snippet: device.function(snippet.trial("static __device__", _TRIAL), "snippet")
+    )
     minimise_launches(
         graph,
         "cuda",

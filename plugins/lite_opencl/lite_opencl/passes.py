@@ -6,21 +6,21 @@ from collections.abc import Sequence
 
 from lite_core import TargetError, ops
 from lite_core.graph import Graph, Node
-from lite_core.toolkit.chain import ELEMENTWISE_OPS, Chain, snippets_in
+from lite_core.toolkit.chain import ELEMENTWISE_OPS, Chain, check_snippets
 from lite_core.toolkit.gpu import minimise_launches
 from lite_opencl.device import OpenCLDevice
 from lite_opencl.epilogues import is_on_floats
 from lite_opencl.kernels.upsample_concat import count_terms
 
 _OPS_WITH_EPSILON = {*ELEMENTWISE_OPS, *ops.LayerNormParam.ops} - {"elementwise_mul"}
+_TRIAL = "kernel void snippet(global float *x)"
 _SMALLEST_NORMAL = 2.0**-126
 
 
 def optimise(graph: Graph, device: OpenCLDevice) -> None:
     if not device.keeps_denormals:
         _refuse_denormal_constants(graph, device)
-    for snippet in snippets_in(graph, "opencl"):
-        device.function(snippet.trial("static inline", "kernel"), snippet.trial_name)
+    check_snippets(graph, "opencl", lambda snippet: device.function(snippet.trial("static inline", _TRIAL), "snippet"))
     minimise_launches(
         graph,
         "opencl",

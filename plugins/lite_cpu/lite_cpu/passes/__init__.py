@@ -9,14 +9,13 @@ import numpy as np
 from lite_core.backend import Device
 from lite_core.graph import Graph, Node, rewrite
 from lite_core.toolkit import pipeline
-from lite_core.toolkit.chain import Chain, snippets_in
+from lite_core.toolkit.chain import Chain, check_snippets
 from lite_cpu.functions import snippet_function
 from lite_cpu.passes import depth_first, embeddings, one_hot, pools, quantised, transposed, upsample_concat
 
 
 def optimise(graph: Graph, device: Device) -> None:
-    for snippet in snippets_in(graph, "cpu"):
-        snippet_function(snippet)
+    check_snippets(graph, "cpu", snippet_function)
     rewrite(graph, one_hot.as_gather, embeddings.gather_packed_rows, target="cpu")
     pipeline.lay_out(graph, "cpu")
     pipeline.simplify_layers(graph, "cpu")
