@@ -40,6 +40,7 @@ class QuantiseParam(Param):
     """
 
     ops = ("quantise",)
+    is_elementwise = True
     quantised_operand = 2
 
     limits: tuple[int, ...] = attrs.field(
@@ -83,6 +84,7 @@ class DequantiseParam(Param):
     """(q - zero_point) * scale, in float32. The operands broadcast, and q has the zero point's type."""
 
     ops = ("dequantise",)
+    is_elementwise = True
     quantised_operand = 0
 
     def infer(self, q: TensorType, scale: TensorType, zero_point: TensorType) -> TensorType:

@@ -17,6 +17,8 @@ from lite_cpu.functions import snippet_function
 LAYER_OUTPUT = -1
 """The operand number for the output of the layer whose epilogue the chain is."""
 
+_BYTES = (np.int8, np.uint8)
+
 Operand = tuple[View, Sequence[Dim], Sequence[Dim]]
 """A tensor, the shape of the result, and the strides that read the tensor in that shape."""
 
@@ -30,7 +32,7 @@ def compile_chain(chain: Chain, operands: Sequence[Operand | None], out: View | 
         if operand is not None:
             listed.append({"data": operand[0], "axes": list(zip(*collapse(*operand[1:])))})
     assembler = _Assembler(chain, positions)
-    assembler.emit("store", chain.dtype, [assembler.run()], LAYER_OUTPUT if out is None else len(listed))
+    assembler.run(LAYER_OUTPUT if out is None else len(listed))
     operand_records = listed if out is None else [*listed, {"data": out}]
     return {"instructions": assembler.instructions, "operands": operand_records, "registers": assembler.registers}
 
@@ -67,10 +69,14 @@ class _Assembler:
         self._free: list[int] = []
         self._held: dict[int, int] = {}
 
-    def run(self) -> int:
-        """Emit every step, and return the register of the result."""
+    def run(self, out: int) -> None:
+        """Emit every step, and store the result in operand `out`."""
+        stored = self._take_last_cast() or self._dtypes[-1]
         last_use = {arg: name for name, step in self._steps.items() for arg in step.args if isinstance(arg, int)}
         for name, step in self._steps.items():
+            if (arg := self._widened_input(step)) is not None:
+                self._held[name] = self.emit("load", f"{self._dtypes[arg]}_as_float", immediate=self._positions[arg])
+                continue
             sources = [self._source(arg) for arg in step.args]
             last = step.args[-1]
             dtype = self._dtypes[last] if isinstance(last, int) else last.dtype
@@ -84,9 +90,25 @@ class _Assembler:
             # Freed only now: a result may be wider than its sources, so it must not overwrite them.
             spent = (s for s, arg in zip(sources, step.args) if isinstance(arg, Literal) or last_use[arg] == name)
             self._free += dict.fromkeys(spent)
-        return self._held[max(self._steps)]
+        self.emit("store", stored, [self._held[max(self._steps)]], out)
 
-    def emit(self, op: str, dtype: np.dtype, sources: Sequence[int] = (), immediate: int = 0) -> int:
+    def _widened_input(self, step: Step) -> int | None:
+        """The input, if the step casts one of bytes to float32. It can be loaded as such."""
+        arg = step.args[0] if step.op == "cast" and step.dtype == np.float32 else None
+        return arg if isinstance(arg, int) and arg < len(self._positions) and self._dtypes[arg] in _BYTES else None
+
+    def _take_last_cast(self) -> str | None:
+        """If the chain ends by clipping float32 and casting it to bytes, the type for a store that does that cast."""
+        *earlier, last = self._steps
+        cast, clip = self._steps[last], self._steps[earlier[-1]] if earlier else None
+        if cast.op != "cast" or cast.dtype not in _BYTES or clip is None or cast.args != (earlier[-1],):
+            return None
+        is_clip = clip.op == "clip" and clip.dtype == np.float32
+        if not is_clip or not all(isinstance(bound, Literal) and abs(bound.value) <= 255 for bound in clip.args[1:]):
+            return None
+        return f"{self._steps.pop(last).dtype}_as_float"
+
+    def emit(self, op: str, dtype: np.dtype | str, sources: Sequence[int] = (), immediate: int = 0) -> int:
         if not self._free:
             self._free.append(self.registers)
             self.registers += 1

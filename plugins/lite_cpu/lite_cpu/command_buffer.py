@@ -26,6 +26,7 @@ _ITEMS = {
     "Chain": {"instructions": "Instruction", "operands": "Operand"},
     "Operand": {"axes": "OperandAxis"},
     "Layer": {"concat_inputs": "ConcatInput"},
+    "IntegerLayer": {"requantisations": "Requantisation"},
     "Layers": {"layers": "Layer"},
     "Matmul": {"batch": "Axis"},
     "Recurrent": {"directions": "Direction"},

@@ -20,29 +20,6 @@ NO_UPSAMPLING = (1, 1)
 _T = TypeVar("_T")
 
 
-class Quantisation(NamedTuple):
-    """Quantisation parameters: each element is `scale` times an integer from `low` to `low + span`."""
-
-    scale: float
-    low: int | None
-    """The lowest quantised value minus the zero point. None if each call computes its own zero point."""
-    span: int
-
-
-@attrs.frozen(eq=False, repr=False)
-class QuantisedConvParam(ops.ConvParam):
-    """A convolution whose float32 input holds dequantised values."""
-
-    quantisation: Quantisation = attrs.field(kw_only=True)
-
-
-@attrs.frozen(eq=False, repr=False)
-class QuantisedFcParam(ops.FcParam):
-    """A product whose float32 input holds dequantised values."""
-
-    quantisation: Quantisation = attrs.field(kw_only=True)
-
-
 @attrs.frozen(eq=False, repr=False)
 class SparseConvParam(ops.ConvParam):
     """A convolution in which each output channel reads, at each tap, only a span of its group's input channels."""
@@ -128,10 +105,10 @@ class DepthFirstParam(Param):
     ops = ("layer_series",)
 
     layers: tuple[DepthFirstLayer, ...]
-    shape: tuple[Dim, ...]
+    result: TensorType
 
     def infer(self, *inputs: TensorType) -> TensorType:
-        return inputs[0].with_shape(self.shape)
+        return self.result
 
     def reference(self, x: np.ndarray, *others: np.ndarray) -> np.ndarray:
         for layer, own in inputs_by_layer(self.layers, others):

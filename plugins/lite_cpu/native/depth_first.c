@@ -18,8 +18,8 @@ typedef struct {
     const Stage *stages;
     Int count, batch, parts;
     Int steps[MAX_DEPTH], capacities[MAX_DEPTH];
-    const float *x;
-    float *out;
+    const char *x;
+    char *out;
 } FusionGroup;
 
 // The rows of its input that a stage reads.
@@ -52,13 +52,13 @@ static Int choose_steps(FusionGroup *group, Int pixels) {
         if (i + 1 < group->count) {
             Int held = rows_held(stage + 1, group->steps[i + 1]) + granule - 1;
             group->capacities[i] = min_int(height, round_up(held, granule));
-            bytes += group->capacities[i] * output_row_floats(stage) * FLOAT_BYTES;
+            bytes += group->capacities[i] * output_row_bytes(stage);
         }
         bytes += stage->weight_bytes + (stage->algorithm == BY_WINOGRAD ? cache_sizes.level2 / 4 : 0);
         wanted = group->steps[i] * stage->rows.stride;
     }
     const Stage *first = group->stages;
-    return bytes + (rows_held(first, group->steps[0]) - group->steps[0]) * input_row_floats(first) * FLOAT_BYTES;
+    return bytes + (rows_held(first, group->steps[0]) - group->steps[0]) * input_row_bytes(first);
 }
 
 static Int cache_budget(void) { return cache_sizes.level2 * 7 / 10; }
@@ -76,7 +76,7 @@ static double round_trip_cycles(double distance) {
 }
 
 static double output_bytes_per_thread(const Stage *stage, Int batch) {
-    return (double)batch * stage->rows.out_size * output_row_floats(stage) * FLOAT_BYTES / stage->call->threads;
+    return (double)batch * stage->rows.out_size * output_row_bytes(stage) / stage->call->threads;
 }
 
 // Roughly the cycles until every thread has finished the group, including writing its output and reading it back.
@@ -124,7 +124,7 @@ static void make_rows(Traversal *traversal, Int index, Int end) {
     while (traversal->made[index] < end && !stage->call->fault->code) {
         Int begin = traversal->made[index];
         Range rows = {begin, min_int(end, begin + min_int(group->steps[index], rows_before_wrap(out, begin)))};
-        if (index && stage->algorithm == BY_POINTWISE) {  // it needs its input rows contiguous, so stop where they wrap
+        if (index && is_pixelwise(stage)) {  // it needs its input rows contiguous, so stop where they wrap
             Rows *x = &traversal->outputs[index - 1];
             if (traversal->made[index - 1] == begin) x->first = begin;
             rows.end = min_int(rows.end, begin + rows_before_wrap(x, begin));
@@ -136,7 +136,7 @@ static void make_rows(Traversal *traversal, Int index, Int end) {
                      rows,
                      {0, stage->channel_block_count},
                      x,
-                     row_at(out, begin),
+                     {row_at(out, begin)},
                      &traversal->prefetcher};
         if (index == 0) queue_input_prefetch(&band, group->steps[index]);
         if (index == group->count - 1) queue_output_prefetch(&band, group->steps[index]);
@@ -152,10 +152,10 @@ static void run_depth_first(const void *argument, Int image, Range rows, Workspa
                            .workspace = workspace};
     for (Int i = last, begin = rows.begin; i >= 0; i--) {
         const Stage *stage = &group->stages[i];
-        Int stride = output_row_floats(stage), height = stage->rows.out_size, capacity = group->capacities[i];
+        Int stride = output_row_bytes(stage), height = stage->rows.out_size, capacity = group->capacities[i];
         traversal.made[i] = begin = begin / stage->row_granule * stage->row_granule;
         traversal.outputs[i] = i == last ? (Rows){group->out + image * height * stride, 0, height, stride}
-                                         : (Rows){take(stage->call, workspace, capacity * stride * FLOAT_BYTES),
+                                         : (Rows){take(stage->call, workspace, capacity * stride),
                                                   capacity < height ? begin : 0, capacity, stride};
         if (!traversal.outputs[i].data) return;
         begin = rows_under(stage, (Range){begin, begin + 1}).begin;
@@ -211,19 +211,19 @@ void run_layers(const Call *call, const void *command) {
     choose_cuts(stages, count, batch, lengths, costs);
 
     // The images between groups alternate between two buffers.
-    Int floats[2] = {0, 0};
+    Int bytes[2] = {0, 0};
     for (Int first = 0, turn = 0; first + lengths[first] < count; first += lengths[first], turn ^= 1) {
         const Stage *last = &stages[first + lengths[first] - 1];
-        floats[turn] = max_int(floats[turn], batch * last->rows.out_size * output_row_floats(last));
+        bytes[turn] = max_int(bytes[turn], batch * last->rows.out_size * output_row_bytes(last));
     }
-    float *between[2];
+    char *between[2];
     for (Int turn = 0; turn < 2; turn++)
-        if (!(between[turn] = take(call, call->workspace, floats[turn] * FLOAT_BYTES))) return;
+        if (!(between[turn] = take(call, call->workspace, bytes[turn]))) return;
 
-    const float *x = floats_at(call, record->x);
+    const char *x = pointer_at(call, record->x);
     for (Int first = 0, turn = 0; first < count; first += lengths[first], turn ^= 1) {
         FusionGroup group = {stages + first, lengths[first], batch, .x = x};
-        x = group.out = first + lengths[first] < count ? between[turn] : floats_at(call, record->out);
+        x = group.out = first + lengths[first] < count ? between[turn] : pointer_at(call, record->out);
         run_group(&group);
     }
 }

@@ -13,11 +13,13 @@ typedef struct InstructionSet {
     void (*run_chain)(const Call *call, const Chain *chain, Int first, Int count, float *own, Workspace *workspace);
     // c[rows][width] += a[rows][depth] panel[depth][width]. The panel is in L1, and no wider than the GEMM's own.
     void (*add_product)(const float *a, Int rows, Int depth, Int a_stride, const float *panel, Int width, float *c);
-    BandKernel *layers[ALGORITHM_COUNT];
+    void (*finish_pixels)(const Band *band, Range pixels, Range channels, Workspace *workspace);
+    BandKernel *layers[ALGORITHM_COUNT], *const *integer_layers;
     CommandKernel *commands[COMMAND_COUNT];
 } InstructionSet;
 
 extern const InstructionSet AVX512, AVX2, BASELINE;
+extern BandKernel *const AVX512_INTEGER_LAYERS[], *const AVX2_INTEGER_LAYERS[], *const BASELINE_INTEGER_LAYERS[];
 
 // Those that this processor can run, best first and ending in NULL. Also fills in `cache_sizes` and `detected_extensions`.
 const InstructionSet *const *detect_processor(void);

@@ -3,11 +3,21 @@
 
 #include "instruction_sets.h"
 
-ALWAYS_INLINE Int input_row_floats(const Stage *stage) { return stage->columns.size * stage->channels; }
-ALWAYS_INLINE Int output_row_floats(const Stage *stage) { return stage->columns.out_size * stage->out_channels; }
+ALWAYS_INLINE Int input_row_bytes(const Stage *stage) {
+    return stage->columns.size * stage->channels * stage->element_bytes;
+}
+
+ALWAYS_INLINE Int output_row_bytes(const Stage *stage) {
+    return stage->columns.out_size * stage->out_channels * stage->out_element_bytes;
+}
+
+// Whether each output pixel depends on its own input pixel alone. The kernel then needs a band's rows contiguous.
+ALWAYS_INLINE bool is_pixelwise(const Stage *stage) {
+    return stage->algorithm == BY_POINTWISE || stage->algorithm == BY_ELEMENTWISE;
+}
 
 Stage prepare_stage(const Call *call, const Layer *layer);
-void run_stage(const Stage *stage, Int batch, const float *x, float *out);
+void run_stage(const Stage *stage, Int batch, const void *x, void *out);
 void run_band(const Band *band, Workspace *workspace);
 
 // Ask the GEMMs that run next to prefetch the `step` rows that follow the band.
@@ -16,7 +26,7 @@ void queue_output_prefetch(const Band *band, Int step);
 double prefetch_rate(const Stage *stages, Int count);
 
 // One image of a stage's whole input.
-Rows image_rows(const Stage *stage, const float *x, Int image);
+Rows image_rows(const Stage *stage, const void *x, Int image);
 
 // Split a batch's output rows into `parts` equal shares, and call `visit` for each image in share number `part`.
 typedef void ImageVisitor(const void *job, Int image, Range rows, Workspace *workspace);

@@ -1,8 +1,9 @@
 // Included by commands.h to define the records, and by module.c to quote them. Strides count elements.
 // clang-format off
 
-CONSTANTS(TYPE_FLOAT32, TYPE_FLOAT16, TYPE_BOOL, TYPE_FLOAT64, TYPE_INT8, TYPE_INT16, TYPE_INT32, TYPE_INT64,
-          TYPE_UINT8, TYPE_UINT16, TYPE_UINT32, TYPE_UINT64)
+// A chain may load and store bytes "as float", which spares it a cast through 64-bit integers.
+CONSTANTS(TYPE_FLOAT32, TYPE_FLOAT16, TYPE_INT8_AS_FLOAT, TYPE_UINT8_AS_FLOAT, TYPE_BOOL, TYPE_FLOAT64,
+          TYPE_INT8, TYPE_INT16, TYPE_INT32, TYPE_INT64, TYPE_UINT8, TYPE_UINT16, TYPE_UINT32, TYPE_UINT64)
 
 // Elementwise chains
 
@@ -27,7 +28,8 @@ RECORD(Elementwise, Chain chain; Int count;)
 
 // Layers: ops on images [batch, rows, columns, channels] that can compute any band of rows by itself
 
-CONSTANTS(LAYER_CONVOLUTION, LAYER_DEPTHWISE, LAYER_MAX_POOL, LAYER_AVERAGE_POOL, LAYER_UPSAMPLE_CONCAT)
+CONSTANTS(LAYER_CONVOLUTION, LAYER_DEPTHWISE, LAYER_MAX_POOL, LAYER_AVERAGE_POOL, LAYER_UPSAMPLE_CONCAT,
+          LAYER_ELEMENTWISE)
 CONSTANTS(ACTIVATION_NONE, ACTIVATION_RELU, ACTIVATION_CLAMP, ACTIVATION_HARD_SWISH)
 
 // An average counts the positions from -counted_before to size + counted_after. For adaptive pooling, `kernel` is 0.
@@ -37,23 +39,36 @@ RECORD(Window, Int size, out_size, kernel, stride, dilation, pad_before, counted
 // then upsampled by repeating its pixels.
 RECORD(ConcatInput, Address data, channel_scale; Int channels, row_factor, column_factor;)
 
-// Quantising and dequantising, in floats: (clamp(round(x * factor / divisor), low, high) + offset) * scale.
-RECORD(FakeQuant, Int applies; double factor, divisor, low, high, offset, scale;)
+// One float32 and one uint8. A byte q stands for (q - zero_point) * scale.
+RECORD(Quantisation, Address scale, zero_point;)
 
-// Unless `per_word` is 0, a convolution multiplies integers, of which `per_word` fill 32 bits. Its input is quantised
-// as x * inverse_scale + zero_point. A negative `zero_point` means that it is found from the data. For each output
-// channel, `weight_sums` holds the sum of its weights as an int32, and `sum_scales` the scale that dequantises its
-// result. If there are `weight_offsets`, each is an int32 that was subtracted from a channel's weights to fit a byte.
-RECORD(Quantisation, Int per_word, zero_point; double inverse_scale; Address weight_sums, sum_scales, weight_offsets;)
+// A step that gives bytes. With a `table` of 256, it looks up the bytes before it. Any other takes the layer's real
+// values if it is the first, or else dequantises those bytes by `input`. It adds the dequantised residual, applies the
+// activation and quantises, as the op `quantise` does, to bytes from `least` to `greatest`.
+RECORD(Requantisation, Address table; Quantisation input; Address residual; Quantisation of_residual;
+       Int activation; double low, high; Quantisation output; Int least, greatest, multiplies, ties_away;)
+
+// What a layer on integers needs besides. Its real values are its int32 sums times the scale of `input` and the
+// channel's own, plus the bias.
+RECORD(IntegerLayer,
+       Quantisation input;
+       Address channel_scales; Int image_stride;  // of the scales, if each image has its own
+       Address weight_sums;  // an int32 for each output channel: the sum of its weights, less their zero points
+       Int gemm; Address plans;  // see byte_gemm.h
+       // If the GEMM's weights have zero points: an int32 for each channel, and a column of ones, which sums a row.
+       Address weight_zero_points, ones;
+       Int rows_per_word, rows_at_once;  // see quantised/depthwise.h
+       List requantisations;)  // without any, the output is float32
 
 RECORD(Layer,
        Int kind; Window rows, columns; Int channels, out_channels, groups;
+       Int type, out_type; IntegerLayer integers;  // a layer is on integers unless both types are TYPE_FLOAT32
        Int planes;  // if not 0, the input is [batch, planes, rows, columns], and any further channels are zero
-       Address weight, transformed_weight; Int is_paired, allows_winograd; Quantisation quantisation;
+       Address weight, transformed_weight; Int is_paired, allows_winograd;
        List concat_inputs;
        Address spans;  // if the weights are padded with zeros: a ChannelSpan for each output and tap
-       Address bias; FakeQuant first_fake_quant; Address residual; Int activation; double low, high;
-       Address scale, shift; FakeQuant last_fake_quant;
+       Address bias; Address residual; Int activation; double low, high;
+       Address scale, shift;
        Chain chain;)  // applied last
 
 // A depth-first fusion: each layer reads the output of the one before it. There may be only one.

@@ -48,6 +48,8 @@ ALWAYS_INLINE void load_with_stride(void *target, const void *source, Int type, 
     switch (type) {
         FOR_EACH_PLAIN_TYPE(LOAD_CASE)
         case TYPE_FLOAT16: FILL(float, from_half(((const uint16_t *)source)[i * stride]));
+        LOAD_CASE(TYPE_INT8_AS_FLOAT, int8_t, float)
+        LOAD_CASE(TYPE_UINT8_AS_FLOAT, uint8_t, float)
         case TYPE_BOOL: FILL(float, ((const uint8_t *)source)[i * stride] != 0);
     }
 }
@@ -69,6 +71,8 @@ ALWAYS_INLINE void store_register(void *target, Register source, Int type, Int c
     switch (type) {
         FOR_EACH_PLAIN_TYPE(STORE_CASE)
         case TYPE_FLOAT16: FILL(uint16_t, to_half(ELEMENT(float, source)));
+        case TYPE_INT8_AS_FLOAT:
+        case TYPE_UINT8_AS_FLOAT: FILL(uint8_t, isnan(ELEMENT(float, source)) ? 0 : (int32_t)ELEMENT(float, source));
         case TYPE_BOOL: FILL(uint8_t, ELEMENT(float, source) != 0);
     }
 }

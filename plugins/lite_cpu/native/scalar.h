@@ -14,7 +14,7 @@ typedef struct {
 ALWAYS_INLINE bool is_held_as_float(Int type) { return type <= TYPE_BOOL; }
 
 ALWAYS_INLINE Int element_bytes(Int type) {
-    static const int8_t bytes[] = {4, 2, 1, 8, 1, 2, 4, 8, 1, 2, 4, 8};
+    static const int8_t bytes[] = {4, 2, 1, 1, 1, 8, 1, 2, 4, 8, 1, 2, 4, 8};
     return bytes[type];
 }
 

@@ -1,5 +1,7 @@
 // Choosing how to compute a layer, and computing one layer by itself on all threads.
+#include "byte_gemm.h"
 #include "layers.h"
+#include "scalar.h"
 
 enum { LEAST_PIXELS_PER_TASK = 192, STRIP_PIXELS = 240 };
 
@@ -16,13 +18,17 @@ static double winograd_cycles(const Stage *stage, Int lanes) {
     return cycles + blocks * stage->channels * outputs * (stage->transformed_weight ? transform / 2 : transform * 1.5);
 }
 
+static Algorithm gemm_algorithm(const Stage *stage) {
+    return is_pointwise(&stage->rows) && is_pointwise(&stage->columns) && !stage->layer->planes ? BY_POINTWISE
+                                                                                                : BY_TAPS;
+}
+
 static void choose_convolution(Stage *stage, const InstructionSet *set) {
     const Layer *layer = stage->layer;
     Int columns = stage->out_channels / layer->groups;
-    Int depth = stage->rows.kernel * stage->columns.kernel * words_for(layer, stage->channels / layer->groups);
+    Int depth = stage->rows.kernel * stage->columns.kernel * stage->channels / layer->groups;
     Int vectors = layer->groups * ceil_div(columns, set->lanes);
-    stage->algorithm =
-        is_pointwise(&stage->rows) && is_pointwise(&stage->columns) && !layer->planes ? BY_POINTWISE : BY_TAPS;
+    stage->algorithm = gemm_algorithm(stage);
     stage->channel_block_count = layer->groups * set->panel_count(columns);
     stage->weight_bytes = depth * vectors * set->lanes * FLOAT_BYTES;
     stage->row_cycles = (double)stage->columns.out_size * vectors * (depth / 2.0 + 4);
@@ -35,19 +41,48 @@ static void choose_convolution(Stage *stage, const InstructionSet *set) {
     if (stage->transformed_weight) stage->weight_bytes *= WINOGRAD_POINTS / 9;
 }
 
+// How many inputs each output of a depthwise layer or a pool reads.
+static double window_size(const Layer *layer) {
+    if (layer->rows.kernel) return (double)layer->rows.kernel * layer->columns.kernel;
+    return (double)layer->rows.size * layer->columns.size / layer->rows.out_size / layer->columns.out_size;
+}
+
+// A channel block is a panel of the byte GEMM, or else a vector of bytes.
+static void choose_integer_algorithm(Stage *stage, Int lanes) {
+    const Layer *layer = stage->layer;
+    const Int vectors = ceil_div(stage->out_channels, lanes);
+    double cycles = vectors * 4.0 * max_int(1, layer->integers.requantisations.count);  // for each pixel
+    stage->channel_block_count = ceil_div(vectors, 4);
+    if (layer->kind == LAYER_CONVOLUTION) {
+        const ByteGemm *gemm = BYTE_GEMMS[layer->integers.gemm];
+        Int columns = stage->out_channels / layer->groups;
+        stage->algorithm = gemm_algorithm(stage);
+        stage->channel_block_count = layer->groups * byte_panel_count(gemm, columns);
+        stage->weight_bytes = window_size(layer) * stage->channels * round_up(columns, gemm->column_granule);
+        cycles += (double)stage->weight_bytes / gemm->products_per_cycle;
+    } else if (layer->kind == LAYER_DEPTHWISE) {
+        stage->algorithm = BY_DEPTHWISE;
+        stage->row_granule = layer->integers.rows_at_once;
+        stage->weight_bytes = 3 * window_size(layer) * stage->channels;
+        cycles += vectors * window_size(layer) * 1.5 / layer->integers.rows_per_word;
+    } else if (layer->kind == LAYER_ELEMENTWISE) {
+        stage->algorithm = BY_ELEMENTWISE;
+        stage->channel_block_count = 1;
+    } else {
+        stage->algorithm = BY_POOL;
+        cycles = vectors * (window_size(layer) + 2) * (layer->kind == LAYER_MAX_POOL ? 0.25 : 1);
+    }
+    stage->row_cycles = stage->columns.out_size * cycles;
+}
+
 static Epilogue prepare_epilogue(const Call *call, const Layer *layer) {
-    return (Epilogue){.weight_sums = pointer_at(call, layer->quantisation.weight_sums),
-                      .sum_scales = floats_at(call, layer->quantisation.sum_scales),
-                      .weight_offsets = pointer_at(call, layer->quantisation.weight_offsets),
-                      .bias = floats_at(call, layer->bias),
-                      .first_fake_quant = layer->first_fake_quant.applies ? &layer->first_fake_quant : NULL,
+    return (Epilogue){.bias = floats_at(call, layer->bias),
                       .residual = floats_at(call, layer->residual),
                       .activation = layer->activation,
                       .low = layer->low,
                       .high = layer->high,
                       .scale = floats_at(call, layer->scale),
-                      .shift = floats_at(call, layer->shift),
-                      .last_fake_quant = layer->last_fake_quant.applies ? &layer->last_fake_quant : NULL};
+                      .shift = floats_at(call, layer->shift)};
 }
 
 Stage prepare_stage(const Call *call, const Layer *layer) {
@@ -57,17 +92,19 @@ Stage prepare_stage(const Call *call, const Layer *layer) {
                    .columns = layer->columns,
                    .channels = layer->channels,
                    .out_channels = layer->out_channels,
+                   .element_bytes = element_bytes(layer->type),
+                   .out_element_bytes = element_bytes(layer->out_type),
                    .weight = floats_at(call, layer->weight),
                    .transformed_weight = floats_at(call, layer->transformed_weight),
                    .epilogue = prepare_epilogue(call, layer),
                    .row_granule = 1};
     Int vectors = ceil_div(layer->out_channels, call->instruction_set->lanes);
-    if (layer->kind == LAYER_CONVOLUTION) {
+    if (is_on_integers(layer)) {
+        choose_integer_algorithm(&stage, call->instruction_set->lanes);
+    } else if (layer->kind == LAYER_CONVOLUTION) {
         choose_convolution(&stage, call->instruction_set);
     } else {
-        double window = (double)layer->rows.kernel * layer->columns.kernel;
-        if (!window)
-            window = (double)layer->rows.size * layer->columns.size / layer->rows.out_size / layer->columns.out_size;
+        double window = window_size(layer);
         stage.algorithm = layer->kind == LAYER_DEPTHWISE         ? BY_DEPTHWISE
                           : layer->kind == LAYER_UPSAMPLE_CONCAT ? BY_UPSAMPLE_CONCAT
                                                                  : BY_POOL;
@@ -84,20 +121,22 @@ void run_band(const Band *band, Workspace *workspace) {
     const InstructionSet *set = stage->call->instruction_set;
     if (must_stop(stage->call, workspace)) return;
     Int mark = workspace_mark(workspace);
-    if (stage->weight && !set->epilogue_needs_denormals(band)) set_float_state(FLUSH_DENORMALS);
-    set->layers[stage->algorithm](band, workspace);
-    set_float_state(KEEP_DENORMALS);
+    if (is_on_integers(stage->layer)) {
+        set->integer_layers[stage->algorithm](band, workspace);
+    } else {
+        if (stage->weight && !set->epilogue_needs_denormals(band)) set_float_state(FLUSH_DENORMALS);
+        set->layers[stage->algorithm](band, workspace);
+        set_float_state(KEEP_DENORMALS);
+    }
     workspace_release(workspace, mark);
 }
 
 static bool multiplies(const Stage *stage) { return stage->layer->kind == LAYER_CONVOLUTION; }
 
-static double input_bytes_per_row(const Stage *stage) {
-    return (double)stage->rows.stride * input_row_floats(stage) * FLOAT_BYTES;
-}
+static double input_bytes_per_row(const Stage *stage) { return (double)stage->rows.stride * input_row_bytes(stage); }
 
 static double output_bytes_per_row(const Stage *stage) {
-    return (stage->epilogue.residual ? 2.0 : 1.0) * output_row_floats(stage) * FLOAT_BYTES;
+    return (stage->epilogue.residual ? 2.0 : 1.0) * output_row_bytes(stage);
 }
 
 double prefetch_rate(const Stage *stages, Int count) {
@@ -124,21 +163,24 @@ void queue_input_prefetch(const Band *band, Int step) {
     if (stage->layer->planes || stage->algorithm == BY_UPSAMPLE_CONCAT || !stage->rows.kernel) return;
     Int first = clamp_int(window_reach(&stage->rows, band->rows).end, 0, stage->rows.size);
     Int rows = min_int(step * stage->rows.stride, stage->rows.size - first);
-    band->prefetcher->streams[STREAM_INPUT] = stream_of(band->x.data + first * band->x.stride, rows * band->x.stride);
+    band->prefetcher->streams[STREAM_INPUT] =
+        byte_stream(rows ? row_at(&band->x, first) : NULL, rows * band->x.row_bytes);
 }
 
 void queue_output_prefetch(const Band *band, Int step) {
     const Stage *stage = band->stage;
-    Int done = range_size(band->rows) * output_row_floats(stage);
-    Int floats = min_int(step, stage->rows.out_size - band->rows.end) * output_row_floats(stage);
+    Int row_elements = stage->columns.out_size * stage->out_channels, bytes = stage->out_element_bytes;
+    Int done = range_size(band->rows) * row_elements;
+    Int count = min_int(step, stage->rows.out_size - band->rows.end) * row_elements;
     Epilogue next = epilogue_from(&stage->epilogue, band_first_pixel(band) * stage->out_channels + done, 0);
-    band->prefetcher->streams[STREAM_RESIDUAL] = stream_of(next.residual, floats);
-    band->prefetcher->streams[STREAM_OUTPUT] = stream_of(band->out + done, floats);
+    band->prefetcher->streams[STREAM_RESIDUAL] = stream_of(next.residual, count);
+    band->prefetcher->streams[STREAM_OUTPUT] = byte_stream(band->out_bytes + done * bytes, count * bytes);
 }
 
-Rows image_rows(const Stage *stage, const float *x, Int image) {
-    Int stride = stage->layer->planes ? stage->layer->planes * stage->columns.size : input_row_floats(stage);
-    return (Rows){x ? (float *)x + image * stage->rows.size * stride : NULL, 0, stage->rows.size, stride};
+Rows image_rows(const Stage *stage, const void *x, Int image) {
+    Int planes = stage->layer->planes;
+    Int row_bytes = planes ? planes * stage->columns.size * stage->element_bytes : input_row_bytes(stage);
+    return (Rows){x ? (char *)x + image * stage->rows.size * row_bytes : NULL, 0, stage->rows.size, row_bytes};
 }
 
 void for_each_image(const Stage *stage, Int batch, Int part, Int parts, ImageVisitor *visit, const void *job,
@@ -154,8 +196,8 @@ void for_each_image(const Stage *stage, Int batch, Int part, Int parts, ImageVis
 
 typedef struct {
     Stage stage;
-    const float *x;
-    float *out;
+    const uint8_t *x;
+    uint8_t *out;
     Int batch, row_parts, channel_parts;
 } StageJob;
 
@@ -176,7 +218,7 @@ static void run_image_rows(const void *argument, Int image, Range rows, Workspac
     if (step < range_size(rows)) prefetcher.bytes_per_cycle = prefetch_rate(stage, 1);
     for (Int row = rows.begin; row < rows.end; row += step) {
         band.rows = (Range){row, min_int(rows.end, row + step)};
-        band.out = task->job->out + (image * stage->rows.out_size + row) * output_row_floats(stage);
+        band.out_bytes = task->job->out + (image * stage->rows.out_size + row) * output_row_bytes(stage);
         if (band.rows.end < rows.end) {
             queue_input_prefetch(&band, step);
             queue_output_prefetch(&band, step);
@@ -202,7 +244,7 @@ static void split_stage(StageJob *job) {
     double weight_cycles =
         stage->weight_bytes * (stage->algorithm == BY_WINOGRAD && !stage->transformed_weight ? 0.4 : 0.15);
     double input_cycles =
-        (double)job->batch * stage->rows.size * input_row_floats(stage) * (stage->algorithm == BY_WINOGRAD ? 1.0 : 0.4);
+        (double)job->batch * stage->rows.size * input_row_bytes(stage) * (stage->algorithm == BY_WINOGRAD ? 0.25 : 0.1);
     Int tasks = count_parts(stage->call, INT32_MAX, cycles + weight_cycles),
         threads = min_int(tasks, stage->call->threads);
     for (Int channel_parts = 1; channel_parts <= min_int(threads, stage->channel_block_count); channel_parts++) {
@@ -238,10 +280,11 @@ static void run_strip(const StageJob *job, Int image, Range outputs, Workspace *
     strip.columns.out_size = range_size(outputs);
     strip.columns.pad_before = max_int(0, -reach.begin);
     strip.first_pixel = image * whole->out_size + outputs.begin;
-    Rows x = image_rows(&strip, job->x + (image * whole->size + inputs.begin) * strip.channels, 0);
-    float *out = job->out + strip.first_pixel * strip.out_channels;
+    Rows x =
+        image_rows(&strip, job->x + (image * whole->size + inputs.begin) * strip.channels * strip.element_bytes, 0);
+    void *out = job->out + strip.first_pixel * strip.out_channels * strip.out_element_bytes;
     Prefetcher prefetcher = {0};
-    Band band = {&strip, 0, {0, 1}, {0, strip.channel_block_count}, x, out, &prefetcher};
+    Band band = {&strip, 0, {0, 1}, {0, strip.channel_block_count}, x, {out}, &prefetcher};
     run_band(&band, workspace);
 }
 
@@ -253,7 +296,7 @@ static void strip_task(const void *argument, Int part, Workspace *workspace) {
         run_strip(job, i / strips, share_of(width, 24, i % strips, strips), workspace);
 }
 
-void run_stage(const Stage *stage, Int batch, const float *x, float *out) {
+void run_stage(const Stage *stage, Int batch, const void *x, void *out) {
     StageJob job = {*stage, x, out, batch, 1, 1};
     if (is_long_1d_convolution(stage)) {
         Int strips = batch * ceil_div(stage->columns.out_size, STRIP_PIXELS);
@@ -261,7 +304,7 @@ void run_stage(const Stage *stage, Int batch, const float *x, float *out) {
         run_tasks(stage->call, strip_task, &job, job.row_parts);
         return;
     }
-    if (stage->algorithm == BY_POINTWISE) {  // pixels are independent, so treat the batch as one column of them
+    if (is_pixelwise(stage) && !stage->layer->integers.image_stride) {  // treat the batch as one column of them
         Int pixels = batch * stage->rows.size * stage->columns.size;
         job.stage.row_cycles /= stage->columns.size;
         job.stage.rows.size = job.stage.rows.out_size = pixels;

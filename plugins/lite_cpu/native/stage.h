@@ -8,16 +8,11 @@ enum { ONE_FLOAT = 0, TWO_SHORTS = 2, FOUR_BYTES = 4 };
 
 // What happens to a sum while it is still in a register, in this order.
 typedef struct {
-    const int32_t *weight_sums;  // per channel, like `sum_scales`; both are NULL for a float GEMM
-    const float *sum_scales;
-    const int32_t *weight_offsets;  // per channel, or NULL
-    const float *bias;              // per channel
-    const FakeQuant *first_fake_quant;
+    const float *bias;      // per channel
     const float *residual;  // shaped like the output
     Int activation;
     float low, high;             // of ACTIVATION_CLAMP
     const float *scale, *shift;  // per channel
-    const FakeQuant *last_fake_quant;
 } Epilogue;
 
 typedef enum {
@@ -27,6 +22,7 @@ typedef enum {
     BY_DEPTHWISE,
     BY_POOL,
     BY_UPSAMPLE_CONCAT,
+    BY_ELEMENTWISE,
     ALGORITHM_COUNT
 } Algorithm;
 
@@ -38,6 +34,7 @@ typedef struct {
     const Layer *layer;
     Window rows, columns;
     Int channels, out_channels;
+    Int element_bytes, out_element_bytes;
     Int first_pixel;  // in the layer's whole output, if the stage is only a strip of it
     const float *weight, *transformed_weight;
     Epilogue epilogue;
@@ -51,13 +48,13 @@ typedef struct {
 
 // Rows of an image, from `first` on. If `capacity` is less than the image's height, they form a ring buffer.
 typedef struct {
-    float *data;
-    Int first, capacity, stride;
+    void *data;
+    Int first, capacity, row_bytes;
 } Rows;
 
-ALWAYS_INLINE float *row_at(const Rows *rows, Int row) {
+ALWAYS_INLINE void *row_at(const Rows *rows, Int row) {
     Int index = row - rows->first;
-    return rows->data + (index < rows->capacity ? index : index % rows->capacity) * rows->stride;
+    return (char *)rows->data + (index < rows->capacity ? index : index % rows->capacity) * rows->row_bytes;
 }
 
 // Memory that will be needed soon. A GEMM leaves the memory bus idle, so its inner loop prefetches these streams one
@@ -73,9 +70,11 @@ typedef struct {
     double bytes_per_cycle;  // the prefetch rate for everything but the weights
 } Prefetcher;
 
-ALWAYS_INLINE Stream stream_of(const float *data, Int floats) {
-    return (Stream){(uintptr_t)data, data ? (uintptr_t)data + floats * FLOAT_BYTES : 0};
+ALWAYS_INLINE Stream byte_stream(const void *data, Int bytes) {
+    return (Stream){(uintptr_t)data, data ? (uintptr_t)data + bytes : 0};
 }
+
+ALWAYS_INLINE Stream stream_of(const float *data, Int floats) { return byte_stream(data, floats * FLOAT_BYTES); }
 
 // Some consecutive output rows of one image, which one call of a layer's kernel computes.
 typedef struct {
@@ -84,7 +83,10 @@ typedef struct {
     Range rows;
     Range channel_blocks;  // which of the stage's channel blocks to compute
     Rows x;
-    float *out;  // of the band's first row; the others follow it
+    union {  // of the band's first row; the others follow it
+        float *out;
+        uint8_t *out_bytes;
+    };
     Prefetcher *prefetcher;
 } Band;
 
@@ -106,11 +108,34 @@ ALWAYS_INLINE Range window_taps(const Window *window, Int output) {
                    min_int(window->kernel, ceil_div(room, window->dilation))};
 }
 
-// How many 32-bit words this many input channels take in the layer's GEMM.
-ALWAYS_INLINE Int words_for(const Layer *layer, Int channels) {
-    return layer->quantisation.per_word == FOUR_BYTES ? channels / 4
-           : layer->quantisation.per_word             ? channels / 2
-                                                      : channels;
+// Whether any of `count` output rows reads the input row `distance` below their first. Strides and dilations skip some.
+static inline bool is_read(const Window *window, Int distance, Int count) {
+    for (Int tap = 0; tap < window->kernel && distance >= 0; tap++, distance -= window->dilation)
+        if (distance % window->stride == 0 && distance / window->stride < count) return true;
+    return false;
+}
+
+// The inputs of one output along one axis: `count` of them from `first`, and what an average divides by.
+typedef struct {
+    Int first, count, divisor;
+} Span;
+
+static inline Span pooled_span(const Window *window, Int output) {
+    if (!window->kernel) {
+        Int first = output * window->size / window->out_size;
+        Int count = ceil_div((output + 1) * window->size, window->out_size) - first;
+        return (Span){first, count, count};
+    }
+    Window counted = *window;
+    counted.size += window->counted_before + window->counted_after;
+    counted.pad_before -= window->counted_before;
+    Range taps = window_taps(window, output);
+    return (Span){output * window->stride - window->pad_before + taps.begin * window->dilation,
+                  max_int(0, range_size(taps)), max_int(1, range_size(window_taps(&counted, output)))};
+}
+
+ALWAYS_INLINE bool is_on_integers(const Layer *layer) {
+    return layer->type == TYPE_UINT8 || layer->out_type == TYPE_UINT8;
 }
 
 // Where the band starts in the layer's whole output, in pixels.
@@ -122,8 +147,6 @@ ALWAYS_INLINE Int band_first_pixel(const Band *band) {
 // The epilogue with its pointers advanced to this element and channel of the output.
 ALWAYS_INLINE Epilogue epilogue_from(const Epilogue *whole, Int element, Int channel) {
     Epilogue moved = *whole;
-    if (moved.sum_scales) moved.weight_sums += channel, moved.sum_scales += channel;
-    if (moved.weight_offsets) moved.weight_offsets += channel;
     if (moved.bias) moved.bias += channel;
     if (moved.residual) moved.residual += element;
     if (moved.scale) moved.scale += channel, moved.shift += channel;

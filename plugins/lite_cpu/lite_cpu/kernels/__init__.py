@@ -2,12 +2,13 @@
 
 from lite_core import Kernel
 from lite_core.toolkit.kernels import standard_kernels
-from lite_cpu.kernels import images, indexing, packed, products, sequences
+from lite_cpu.kernels import images, indexing, integers, packed, products, sequences
 
 KERNELS: list[type[Kernel]] = [
     *standard_kernels("cpu"),
     *images.KERNELS,
     *indexing.KERNELS,
+    *integers.KERNELS,
     *packed.KERNELS,
     *products.KERNELS,
     *sequences.KERNELS,

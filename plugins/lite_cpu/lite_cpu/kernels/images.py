@@ -2,33 +2,45 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from lite_core import ops
 from lite_core.backend import View
 from lite_core.graph import Node
 from lite_core.toolkit.fusion import FusedParam, layer_of
 from lite_core.toolkit.images import TO_LAST
 from lite_cpu.commands import CpuCommands
-from lite_cpu.kernels.base import FLOAT32, CpuKernel
+from lite_cpu.device import CpuDevice
+from lite_cpu.integer_params import FusedIntegerParam, IntegerLayerParam
+from lite_cpu.kernels.base import ANY_TYPE, FLOAT32, CpuKernel
 from lite_cpu.layers.depth_first import PreparedLayers
 from lite_cpu.params import DepthFirstLayer, DepthFirstParam
 
 _LARGEST_SETTING = 1 << 16  # of strides, dilations and windows, so that their products cannot overflow in C
 
 
-class DepthFirstLayers(CpuKernel, op="layer_series", place=FLOAT32):
+def _layers_of(node: Node) -> Sequence[DepthFirstLayer]:
+    is_fusion = isinstance(node.param, DepthFirstParam)
+    return node.param.layers if is_fusion else [DepthFirstLayer.plain(node.param, len(node.inputs))]
+
+
+class DepthFirstLayers(CpuKernel, op="layer_series", place=ANY_TYPE):
     """Consecutive convolutions and pools. Where it pays, they run depth first through buffers that stay in cache."""
+
+    @classmethod
+    def precision_of(cls, node: Node, device: CpuDevice) -> str:
+        on_integers = (isinstance(layer.param, IntegerLayerParam | FusedIntegerParam) for layer in _layers_of(node))
+        return " and ".join(dict.fromkeys("int8" if is_integer else "float32" for is_integer in on_integers))
 
     def prepare(self) -> None:
         x, *others = self.node.inputs
-        is_fusion = isinstance(self.param, DepthFirstParam)
-        layers = self.param.layers if is_fusion else [DepthFirstLayer.plain(self.param, len(self.node.inputs))]
-        self.layers = PreparedLayers(layers, x.type, others, self.at_load())
+        self.layers = PreparedLayers(_layers_of(self.node), x.type, others, self.at_load())
 
     def record(self, commands: CpuCommands, x: View, *views: View) -> None:
         self.layers.record(commands, x, views[:-1], views[-1])
 
 
-def _refuses_window(node: Node) -> str | None:
+def refuses_window(node: Node) -> str | None:
     param, inputs, _ = layer_of(node)
     if not all(value.type.is_static and value.type.size for value in inputs[1:2]):
         return "the weight is empty, or its shape is open"
@@ -40,10 +52,10 @@ def _refuses_window(node: Node) -> str | None:
     )
 
 
-class Convolution(DepthFirstLayers, op=("conv2d", "fused_conv2d")):
+class Convolution(DepthFirstLayers, op=("conv2d", "fused_conv2d"), place=FLOAT32):
     """An implicit GEMM, Winograd's F(4x4, 3x3), or a depthwise kernel."""
 
-    refuses = staticmethod(_refuses_window)
+    refuses = staticmethod(refuses_window)
 
 
 class TransposedConvolution(CpuKernel, op=("conv2d_transpose", "fused_conv2d_transpose"), place=FLOAT32):
@@ -53,20 +65,20 @@ class TransposedConvolution(CpuKernel, op=("conv2d_transpose", "fused_conv2d_tra
     def refuses(cls, node: Node) -> str | None:
         param = layer_of(node)[0]
         is_sparse = max(*param.strides, *param.dilations) > 64
-        return "takes strides and dilations of up to 64" if is_sparse else _refuses_window(node)
+        return "takes strides and dilations of up to 64" if is_sparse else refuses_window(node)
 
 
-class Pool(DepthFirstLayers, op="pool2d"):
+class Pool(DepthFirstLayers, op="pool2d", place=FLOAT32):
     """Takes a vector of channels at a time."""
 
-    refuses = staticmethod(_refuses_window)
+    refuses = staticmethod(refuses_window)
 
 
-class AdaptivePool(DepthFirstLayers, op="adaptive_pool2d"):
+class AdaptivePool(DepthFirstLayers, op="adaptive_pool2d", place=FLOAT32):
     """Takes a vector of channels at a time."""
 
 
-class UpsampleConcat(DepthFirstLayers, op="assemble"):
+class UpsampleConcat(DepthFirstLayers, op="assemble", place=FLOAT32):
     """Scales channels, upsamples and concatenates images in one pass over memory."""
 
 

@@ -11,7 +11,7 @@ from lite_cpu.kernels.base import FLOAT32, CpuKernel
 from lite_cpu.kernels.images import DepthFirstLayers
 
 
-class Linear(DepthFirstLayers, op=("fc", "fused_fc")):
+class Linear(DepthFirstLayers, op=("fc", "fused_fc"), place=FLOAT32):
     """A matrix product with weights that are packed at load."""
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from lite_core import TensorType, ops
+from lite_core import TensorType
 from lite_core.backend import View
 from lite_core.graph import Value
 from lite_core.sizes import broadcast_shapes, same
@@ -12,9 +12,13 @@ from lite_core.toolkit.fusion import FusedParam
 from lite_core.toolkit.images import TO_LAST
 from lite_cpu.command_buffer import Record
 from lite_cpu.commands import CpuCommands, LoadTimeCommands
+from lite_cpu.integer_params import IntegerLayerParam
 from lite_cpu.layers.epilogues import CompiledEpilogue, strided_operand
+from lite_cpu.layers.integers import IntegerLayer
 from lite_cpu.layers.kinds import KINDS, UpsampleConcat
 from lite_cpu.params import NO_UPSAMPLING, DepthFirstLayer, Factors, inputs_by_layer, upsampled_shape
+
+_KINDS = KINDS | {IntegerLayerParam: IntegerLayer}
 
 
 class _PreparedLayer:
@@ -27,7 +31,7 @@ class _PreparedLayer:
         weights, operands = fused.split(others) if fused else (others, ())
         weight = weights[0].constant if fused else None  # before the layer packs and frees it
         param = fused.layer if fused else layer.param
-        self.kind = KINDS[type(param)](param, weights, layer.is_planar, at_load)
+        self.kind = _KINDS[type(param)](param, weights, layer.is_planar, at_load)
         self.weight_count = len(weights)
         self.operand_factors = layer.factors[1 + len(weights) :]
         self.epilogue = None
@@ -81,7 +85,7 @@ class PreparedLayers:
 
     def _flush(self, commands: CpuCommands, layers: list[Record], x: View, out: View) -> None:
         if layers:
-            is_image = not isinstance(self._prepared[0].kind.param, ops.FcParam)
+            is_image = len(x.shape) == 4 and self._prepared[0].kind.param.op not in ("fc", "integer_fc")
             commands.add("layers", x=x, out=out, batch=x.shape[0] if is_image else 1, layers=layers)
             layers.clear()
 

@@ -25,8 +25,7 @@ _ACTIVATIONS = {"relu": "relu", "clip": "clamp", "hard_swish": "hard_swish"}
 class CompiledEpilogue:
     """Matches the start of a chain, step by step, against what the kernels apply in registers.
 
-    In order, and each optional: fake quantisation, a residual, an activation, a per-channel scale and shift, and fake
-    quantisation again.
+    In order, and each optional: a residual, an activation, and a per-channel scale and shift.
     """
 
     def __init__(
@@ -42,16 +41,14 @@ class CompiledEpilogue:
         self._taken = 0  # how many of the chain's steps have been matched
         self._fields: Record = {}
         self._operand_fields: dict[str, int] = {}
-        self._fields["first_fake_quant"] = self._take_fake_quant()
         if (residual := self._take_operand("elementwise_add", self._as_residual)) is not None:
             self._operand_fields["residual"] = residual
         if (step := self._next_step()) and step.op in _ACTIVATIONS and step.args[0] == self._current:
             self._fields["activation"] = enum_value("activation", _ACTIVATIONS[step.op])
             self._fields.update(zip(("low", "high"), _literals(step)))
             self._taken += 1
-        if not (fake_quant := self._take_fake_quant()) and self._may_scale(weight):
+        if self._may_scale(weight):
             self._take_scale_and_shift(at_load)
-        self._fields["last_fake_quant"] = fake_quant or self._take_fake_quant()
         self._rest = self._remaining_chain()
 
     def fields(self, operands: Sequence[View], shape: Sequence[Dim]) -> Record:
@@ -86,40 +83,6 @@ class CompiledEpilogue:
                 self._operand_fields[name] = vector
             else:
                 self._fields[name] = at_load.constant(np.full(self._shape[-1], neutral) if vector is None else vector)
-
-    def _take_fake_quant(self) -> Record | None:
-        """Match (clip(round(x * factor / divisor) + zero_point) - subtracted) * scale. The arithmetic is optional."""
-        start = self._taken
-        if not any(step.op == "round" for step in self.chain.steps[start : start + 3]):
-            return None
-        [factor] = self._take_numbers("elementwise_mul") or [1]
-        [divisor] = self._take_numbers("elementwise_div") or [1]
-        if self._take_numbers("round") is not None:
-            [zero_point] = self._take_numbers("elementwise_add") or [0]
-            bounds = self._take_numbers("clip") or []
-            [subtracted] = self._take_numbers("elementwise_sub") or [0]
-            [scale] = self._take_numbers("elementwise_mul") or [1]
-            # The kernel regroups these integers, which is exact only if they are small.
-            is_whole = all(abs(n) < 2**22 and n % 1 == 0 for n in (zero_point, subtracted, *bounds))
-            scales = {"factor": factor, "divisor": divisor, "scale": scale}
-            if bounds and is_whole and all(n and numerics.is_in_range(n, np.float32) for n in scales.values()):
-                low, high = (bound - zero_point for bound in bounds)
-                return {"applies": 1, "low": low, "high": high, "offset": zero_point - subtracted, **scales}
-        self._taken = start
-        return None
-
-    def _take_numbers(self, op: str) -> list[float] | None:
-        """The other arguments of the next step, if it is `op` of the current value and of literals alone."""
-        step = self._next_step()
-        if step is None or step.op != op or step.dtype != np.float32:
-            return None
-        numbers = _literals(step)
-        commutes = op in ("elementwise_add", "elementwise_mul")
-        is_first = step.args[0] == self._current or (commutes and step.args[-1] == self._current)
-        if not is_first or len(numbers) != len(step.args) - 1:
-            return None
-        self._taken += 1
-        return numbers
 
     def _take_operand(self, op: str, accept: Callable[[int | Literal], _T | None]) -> _T | None:
         """What `accept` makes of the other argument, if the next step is `op` of the current value and an input."""

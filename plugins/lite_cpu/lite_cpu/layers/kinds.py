@@ -17,9 +17,8 @@ from lite_core.toolkit.images import TO_LAST
 from lite_core.toolkit.strided import dense_strides
 from lite_cpu.command_buffer import Record, enum_value
 from lite_cpu.commands import CpuCommands, LoadTimeCommands
-from lite_cpu.layers.quantised import BYTES, SHORTS, as_integers
 from lite_cpu.layers.sparse import merge_groups, spans_of
-from lite_cpu.params import Quantisation, QuantisedConvParam, QuantisedFcParam, SparseConvParam, UpsampleConcatParam
+from lite_cpu.params import SparseConvParam, UpsampleConcatParam
 
 _Param = TypeVar("_Param", bound=Param)
 _SMALLEST_NORMAL = np.finfo(np.float32).tiny
@@ -28,11 +27,11 @@ _MOST_TRANSFORMED_WEIGHTS = 128 * 128
 """Input times output channels. Beyond it, Winograd's weight transform is faster to redo than to read from memory."""
 
 
-def _plain_window(size: Dim) -> Record:
+def plain_window(size: Dim) -> Record:
     return {"size": size, "out_size": size, "kernel": 1, "stride": 1, "dilation": 1}
 
 
-def _sliding_windows(
+def sliding_windows(
     param: ops.ConvParam | ops.PoolParam, window: Sequence[Dim], x: Sequence[Dim], out: Sequence[Dim]
 ) -> Record:
     names = ("size", "out_size", "kernel", "stride", "dilation", "pad_before")
@@ -84,12 +83,6 @@ class Linear(Layer[ops.FcParam]):
         self._packed = self._pack_constant(weights[0], at_load) if weights[0].is_constant else {}
 
     def _pack_constant(self, weight: Value, at_load: LoadTimeCommands) -> Record:
-        if isinstance(self.param, QuantisedFcParam):
-            quantisation, widths = self.param.quantisation, [BYTES, SHORTS]
-            key = at_load.device, "fc", quantisation
-            if packed := weight.prepared(key, lambda: as_integers(weight.constant.T, quantisation, 1, widths, at_load)):
-                return packed
-
         def pack(matrix: np.ndarray) -> View:
             is_transposed = not matrix.flags.c_contiguous
             stored = at_load.borrow(matrix.T if is_transposed else matrix)
@@ -101,8 +94,8 @@ class Linear(Layer[ops.FcParam]):
         depth, columns = weights[0].shape
         return {
             "kind": enum_value("layer", "convolution"),
-            "rows": _plain_window(math.prod(x.shape[:-1])),
-            "columns": _plain_window(1),
+            "rows": plain_window(math.prod(x.shape[:-1])),
+            "columns": plain_window(1),
             "channels": depth,
             "out_channels": columns,
             "groups": 1,
@@ -137,24 +130,16 @@ class Convolution(Layer[ops.ConvParam]):
         spans = spans_of(self.param, weights[0].shape)
         self._is_depthwise = self._groups > 1 and weights[0].shape[:2] == (self._groups, 1) and spans is None
         # A filter of small whole numbers has exact sums, which Winograd's algorithm would round.
-        self._may_be_exact = (
-            weight is not None and not isinstance(self.param, QuantisedConvParam) and numerics.has_few_digits(weight)
-        )
+        self._may_be_exact = weight is not None and numerics.has_few_digits(weight)
         self._bias = _flushed_bias(weights, 0, at_load)
         self._packed: Record = {}
-        self._channel_multiple = 1  # NCHW input is padded with zero channels, to fill a 32-bit word or a pair
+        self._channel_multiple = 1  # NCHW input is padded with zero channels, to fill a pair
         if weight is not None and not self._is_depthwise:
             weight, self._groups, spans = merge_groups(weight, self._groups, spans, at_load.processor.lanes)
         self._spans = None if spans is None else at_load.constant(spans, np.int32)
         if weight is None:
             return
         layout = (self.param.groups, self.is_planar, self._is_depthwise)
-        if isinstance(self.param, QuantisedConvParam):
-            quantisation = self.param.quantisation
-            key = at_load.device, layout, self.param.strides, self.param.dilations, quantisation
-            if packed := weights[0].prepared(key, lambda: self._pack_integers(at_load, weight, quantisation)):
-                self._packed, self._channel_multiple, self._spans = packed, BYTES if self.is_planar else 1, None
-                return
         self._channel_multiple = 2 if self.is_planar and len(weight) <= at_load.processor.most_paired_columns else 1
         floats = at_load.pack_weight(weights[0], layout, functools.partial(self._pack_constant, at_load))
         outputs, inputs, *window = weight.shape
@@ -168,7 +153,7 @@ class Convolution(Layer[ops.ConvParam]):
     def fields(self, commands: CpuCommands, x: TensorType, weights: Sequence[View], out: TensorType) -> Record:
         return {
             "kind": enum_value("layer", "depthwise" if self._is_depthwise else "convolution"),
-            **_sliding_windows(self.param, weights[0].shape[2:], x.shape, out.shape),
+            **sliding_windows(self.param, weights[0].shape[2:], x.shape, out.shape),
             "channels": round_up(x.shape[3], self._channel_multiple),
             "out_channels": out.shape[3],
             "groups": self._groups,
@@ -181,15 +166,6 @@ class Convolution(Layer[ops.ConvParam]):
     def _allows_winograd(self, shape: Sequence[Dim]) -> bool:
         is_plain = (*shape[2:], *self.param.strides, *self.param.dilations, self.param.groups) == (3, 3, 1, 1, 1, 1, 1)
         return is_plain and not (self.is_planar or self._may_be_exact) and min(shape[:2]) >= _FEWEST_WINOGRAD_CHANNELS
-
-    def _pack_integers(self, at_load: LoadTimeCommands, weight: np.ndarray, quantisation: Quantisation) -> Record:
-        if self._is_depthwise:
-            return {}
-        if self.is_planar and quantisation.low is None:  # kernels find a zero point only in NHWC rows
-            return {}
-        widths = [BYTES] if self._allows_winograd(weight.shape) else [BYTES, SHORTS]  # Winograd beats shorts
-        weight = _with_channels(weight, BYTES if self.is_planar else 1)
-        return as_integers(weight, quantisation, self._groups, widths, at_load)
 
     def _pack_constant(self, at_load: LoadTimeCommands, weight: np.ndarray) -> View:
         if not self._is_depthwise:
@@ -221,18 +197,22 @@ class Convolution(Layer[ops.ConvParam]):
         return {"weight": packed, "is_paired": is_paired, "allows_winograd": allows_winograd}
 
 
+def pool_fields(param: ops.PoolParam | ops.AdaptivePoolParam, x: Sequence[Dim], out: Sequence[Dim]) -> Record:
+    if isinstance(param, ops.AdaptivePoolParam):
+        axes = zip(("rows", "columns"), x[1:], out[1:])
+        windows = {name: {**plain_window(size), "out_size": cells, "kernel": 0} for name, size, cells in axes}
+    else:
+        windows = sliding_windows(param, param.window, x, out)
+        if not param.exclusive:
+            for window, before, after in zip(windows.values(), param.pads_before, param.pads_after):
+                window.update(counted_before=before, counted_after=after)
+    kind = enum_value("layer", "max_pool" if param.kind == "max" else "average_pool")
+    return {"kind": kind, **windows, "channels": x[3], "out_channels": x[3]}
+
+
 class Pool(Layer[ops.PoolParam | ops.AdaptivePoolParam]):
     def fields(self, commands: CpuCommands, x: TensorType, weights: Sequence[View], out: TensorType) -> Record:
-        if isinstance(self.param, ops.AdaptivePoolParam):
-            axes = zip(("rows", "columns"), x.shape[1:], out.shape[1:])
-            windows = {name: {**_plain_window(size), "out_size": cells, "kernel": 0} for name, size, cells in axes}
-        else:
-            windows = _sliding_windows(self.param, self.param.window, x.shape, out.shape)
-            if not self.param.exclusive:
-                for window, before, after in zip(windows.values(), self.param.pads_before, self.param.pads_after):
-                    window.update(counted_before=before, counted_after=after)
-        kind = enum_value("layer", "max_pool" if self.param.kind == "max" else "average_pool")
-        return {"kind": kind, **windows, "channels": x.shape[3], "out_channels": x.shape[3]}
+        return pool_fields(self.param, x.shape, out.shape)
 
 
 class UpsampleConcat(Layer[UpsampleConcatParam]):
@@ -241,8 +221,8 @@ class UpsampleConcat(Layer[UpsampleConcatParam]):
     def fields(self, commands: CpuCommands, x: TensorType, weights: Sequence[View], out: TensorType) -> Record:
         return {
             "kind": enum_value("layer", "upsample_concat"),
-            "rows": _plain_window(out.shape[1]),
-            "columns": _plain_window(out.shape[2]),
+            "rows": plain_window(out.shape[1]),
+            "columns": plain_window(out.shape[2]),
             "out_channels": out.shape[3],
             "concat_inputs": [
                 (image, scale, image.shape[3], *factors) for image, scale, factors in self.param.parts(weights)
@@ -252,9 +232,7 @@ class UpsampleConcat(Layer[UpsampleConcatParam]):
 
 KINDS: dict[type, type[Layer[Any]]] = {
     ops.FcParam: Linear,
-    QuantisedFcParam: Linear,
     ops.ConvParam: Convolution,
-    QuantisedConvParam: Convolution,
     SparseConvParam: Convolution,
     ops.PoolParam: Pool,
     ops.AdaptivePoolParam: Pool,

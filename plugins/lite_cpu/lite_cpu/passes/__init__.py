@@ -11,17 +11,18 @@ from lite_core.graph import Graph, Node, rewrite
 from lite_core.toolkit import pipeline
 from lite_core.toolkit.chain import Chain, check_snippets
 from lite_cpu.functions import snippet_function
-from lite_cpu.passes import depth_first, embeddings, one_hot, pools, quantised, transposed, upsample_concat
+from lite_cpu.passes import depth_first, embeddings, integer_layers, one_hot, pools, transposed, upsample_concat
 
 
 def optimise(graph: Graph, device: Device) -> None:
     check_snippets(graph, "cpu", snippet_function)
     rewrite(graph, one_hot.as_gather, embeddings.gather_packed_rows, target="cpu")
     pipeline.lay_out(graph, "cpu")
+    integer_layers.fuse_byte_results(graph)
     pipeline.simplify_layers(graph, "cpu")
     rewrite(graph, upsample_concat.fold_residual_into_scale, target="cpu")
-    quantised.mark_layers(graph)
-    pipeline.fuse(graph, "cpu", _takes_epilogue, quantised.rounds_one_input)
+    pipeline.fuse(graph, "cpu", _takes_epilogue)
+    integer_layers.fuse_float_results(graph)
     rewrite(graph, transposed.merge_pair, pools.separate, target="cpu")
     rewrite(graph, transposed.as_convolution, target="cpu")
     rewrite(graph, upsample_concat.fuse, target="cpu")
@@ -29,5 +30,7 @@ def optimise(graph: Graph, device: Device) -> None:
 
 
 def _takes_epilogue(layer: Node, chain: Chain, kinds: Sequence[str]) -> bool:
-    has_room = layer.op in ("conv2d", "fc", "quantised_fc") or (layer.op == "conv2d_transpose" and not kinds)
+    has_room = layer.op in ("conv2d", "fc", "quantised_conv2d", "quantised_fc") or (
+        layer.op == "conv2d_transpose" and not kinds
+    )
     return has_room and chain.dtype == np.float32

@@ -7,7 +7,6 @@
 #include "gemm.h"
 #include "denormals.h"
 #include "sparse.h"
-#include "quantise.h"
 #include "convolution.h"
 #include "depthwise.h"
 #include "winograd_outliers.h"
@@ -23,7 +22,7 @@
 #include "quantised_lstm.h"
 
 // clang-format off
-#define INSTRUCTION_SET(set_name, set_extensions) {          \
+#define INSTRUCTION_SET(set_name, set_extensions, on_integers) { \
     .name = set_name,                                        \
     .extensions = set_extensions,                            \
     .lanes = LANES,                                          \
@@ -33,6 +32,8 @@
     .epilogue_needs_denormals = epilogue_needs_denormals,    \
     .run_chain = run_chain,                                  \
     .add_product = add_product,                              \
+    .finish_pixels = finish_pixels,                          \
+    .integer_layers = on_integers,                           \
     .layers = {                                              \
         [BY_POINTWISE] = f32_pointwise,                      \
         [BY_TAPS] = f32_convolution,                         \

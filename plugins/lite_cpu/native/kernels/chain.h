@@ -86,12 +86,17 @@ static bool cast_floats(const Instruction *cast, float *target, Register first, 
     }
 }
 
+ALWAYS_INLINE bool is_byte_as_float(Int type) { return type == TYPE_INT8_AS_FLOAT || type == TYPE_UINT8_AS_FLOAT; }
+
 static void store_run(void *target, Register source, Int type, Int count) {
     const float *floats = source.data;
     if (type == TYPE_FLOAT32 && source.mask) {
         if (floats != target) copy_floats(target, floats, count);
     } else if (type == TYPE_FLOAT16 && source.mask && count % LANES == 0) {
         for (Int i = 0; i < count; i += LANES) store_halves((uint16_t *)target + i, load(floats + i));
+    } else if (is_byte_as_float(type) && source.mask && count % LANES == 0) {
+        for (Int i = 0; i < count; i += LANES)
+            store_low_bytes((uint8_t *)target + i, (Vec) __builtin_convertvector(load(floats + i), Bits));
     } else {
         store_elements(target, source, type, count);
     }
@@ -105,6 +110,12 @@ static Register load_run(void *buffer, const void *source, Int type, Int stride,
     }
     if (type == TYPE_FLOAT16 && stride == 1 && count % LANES == 0) {
         for (Int i = 0; i < count; i += LANES) store((float *)buffer + i, load_halves((const uint16_t *)source + i));
+    } else if (is_byte_as_float(type) && stride == 1 && count % LANES == 0) {
+        const int32_t sign = type == TYPE_INT8_AS_FLOAT ? 0x80 : 0;
+        for (Int i = 0; i < count; i += LANES) {
+            Bits whole = (load_bytes((const uint8_t *)source + i) ^ sign) - sign;
+            store((float *)buffer + i, __builtin_convertvector(whole, Vec));
+        }
     } else if (type != TYPE_FLOAT32 || stride != 1) {
         load_elements(buffer, source, type, stride, count);
     } else if (count % LANES) {
@@ -209,6 +220,23 @@ static void run_chain(const Call *call, const Chain *chain, Int first, Int count
         run_block(call, chain, first + done, min_int(CHAIN_BLOCK, count - done), own ? own + done : NULL, registers,
                   buffers);
     workspace_release(workspace, mark);
+}
+
+// Run the ops of the epilogue that `finish_tile` cannot do, over some pixels of a band while they are still in cache.
+static void finish_pixels(const Band *band, Range pixels, Range channels, Workspace *workspace) {
+    const Stage *stage = band->stage;
+    const Chain *chain = &stage->layer->chain;
+    if (!chain->instructions.count) return;
+    Int stride = stage->out_channels, first = band_first_pixel(band) * stride;
+    bool whole = range_size(channels) == stride;
+    Int run = whole ? range_size(pixels) * stride : range_size(channels);
+    uint64_t products_state = get_float_state();
+    set_float_state(KEEP_DENORMALS);
+    for (Int pixel = pixels.begin; pixel < (whole ? pixels.begin + 1 : pixels.end); pixel++) {
+        Int element = pixel * stride + channels.begin;
+        run_chain(stage->call, chain, first + element, run, band->out + element, workspace);
+    }
+    set_float_state(products_state);
 }
 
 static void elementwise_task(const void *argument, Int part, Workspace *workspace) {

@@ -4,9 +4,6 @@
 // A narrow B would leave lanes idle and need a load for every FMA. It may be packed in pairs instead: two successive
 // rows are interleaved, at the start of the space that they would take in the panel, and two elements of A are
 // broadcast at once.
-//
-// In an integer GEMM, an element is a 32-bit word of two or four quantised values from successive depths. The sums stay
-// int32 until the epilogue.
 
 typedef struct {
     Int column, vectors;  // the panel starts at packed[column * depth]
@@ -31,8 +28,6 @@ typedef struct {
     const Int *row_offsets;  // of each row, instead of `stride`, unless it is NULL
     const Int *tap_offsets;  // a row is `taps` runs of `depth` elements
     Int taps, depth;
-    Int per_word, zero_point;  // of an integer GEMM: the quantised values in an element, and their zero point
-    const uint32_t *row_sums;  // of each row's bytes, if the weights have offsets
 } MatrixA;
 
 static const Int ONE_TAP[1] = {0};
@@ -76,24 +71,20 @@ ALWAYS_INLINE void skip_spent_streams(MicrokernelArgs *args) {
 
 // A step takes one element of each row of A, or two with `pairs` vectors. `vectors` is the width of the panel.
 ALWAYS_INLINE void accumulate_step(Vec *sums, const float **a, Int k, const float *b, const int rows, const int vectors,
-                                   const int pairs, const int per_word) {
+                                   const int pairs) {
     const int count = pairs ? pairs : vectors;
     Vec weights[MAX_PANEL_VECTORS];
     UNROLLED_FOR (v, count) weights[v] = load(b + v * LANES);
     UNROLLED_FOR (r, rows) {
         Vec value = pairs ? splat_pair(a[r] + k) : splat(a[r][k]);
-        UNROLLED_FOR (v, count) {
-            if (per_word == FOUR_BYTES) ACCUMULATE_BYTES(sums[r * count + v], value, weights[v]);
-            if (per_word == TWO_SHORTS) ACCUMULATE_SHORTS(sums[r * count + v], value, weights[v]);
-            if (per_word == ONE_FLOAT) ACCUMULATE_SPLAT(sums[r * count + v], value, weights[v]);
-        }
+        UNROLLED_FOR (v, count) ACCUMULATE_SPLAT(sums[r * count + v], value, weights[v]);
     }
 }
 
 // Accumulate while prefetching the next slice from several places at once, which gives a core more memory bandwidth
 // than one stream does. Returns the depth that it covered.
 ALWAYS_INLINE Int accumulate_and_fetch(Vec *sums, const float **a, MicrokernelArgs *args, const int rows,
-                                       const int vectors, const int per_word) {
+                                       const int vectors) {
     const int width = vectors * LANES, lines = ceil_div(width * FLOAT_BYTES, CACHE_LINE);
     const Int stream_bytes = (args->uncached_weights.end - args->uncached_weights.at) / FETCH_STREAMS,
               whole = args->a.depth & -FETCH_STREAMS;
@@ -102,7 +93,7 @@ ALWAYS_INLINE Int accumulate_and_fetch(Vec *sums, const float **a, MicrokernelAr
         UNROLLED_FOR (i, FETCH_STREAMS) {
             UNROLLED_FOR (line, lines)
                 __builtin_prefetch((const void *)(next + i * stream_bytes + line * CACHE_LINE), 0, 2);
-            accumulate_step(sums, a, k + i, args->b + (k + i) * width, rows, vectors, 0, per_word);
+            accumulate_step(sums, a, k + i, args->b + (k + i) * width, rows, vectors, 0);
         }
     }
     args->uncached_weights = (Stream){0};
@@ -110,7 +101,7 @@ ALWAYS_INLINE Int accumulate_and_fetch(Vec *sums, const float **a, MicrokernelAr
 }
 
 ALWAYS_INLINE void accumulate_taps(Vec *sums, const float **a, MicrokernelArgs *args, const int rows, const int vectors,
-                                   const int pairs, const int per_word) {
+                                   const int pairs) {
     const int step = pairs ? 2 : 1, width = vectors * LANES;
     const float *b = args->b;
     uintptr_t prefetch = args->stream->at;
@@ -119,7 +110,7 @@ ALWAYS_INLINE void accumulate_taps(Vec *sums, const float **a, MicrokernelArgs *
     do {
         Int k = *tap;
         if (rows < FEW_ROWS && !pairs && args->uncached_weights.at) {
-            k = accumulate_and_fetch(sums, a, args, rows, vectors, per_word);
+            k = accumulate_and_fetch(sums, a, args, rows, vectors);
             b += k * width;
         }
         for (Int end = k + whole; k != end; k += UNROLLED_DEPTH, b += UNROLLED_DEPTH * width) {
@@ -127,11 +118,11 @@ ALWAYS_INLINE void accumulate_taps(Vec *sums, const float **a, MicrokernelArgs *
             UNROLLED_FOR (i, UNROLLED_DEPTH / step) {
                 if (i * step % prefetch_spacing(vectors, pairs) == 0)
                     __builtin_prefetch((const void *)prefetch, 0, 2), prefetch += prefetch_step;
-                accumulate_step(sums, a, k + i * step, b + i * step * width, rows, vectors, pairs, per_word);
+                accumulate_step(sums, a, k + i * step, b + i * step * width, rows, vectors, pairs);
             }
         }
         for (Int end = *tap + args->a.depth; k != end; k += step, b += step * width)
-            accumulate_step(sums, a, k, b, rows, vectors, pairs, per_word);
+            accumulate_step(sums, a, k, b, rows, vectors, pairs);
     } while (++tap < args->a.tap_offsets + args->a.taps);
     args->stream->at = prefetch;
     skip_spent_streams(args);
@@ -149,48 +140,7 @@ ALWAYS_INLINE void prefetch_next_tile(const MicrokernelArgs *args, Int row, cons
     }
 }
 
-// Only the last slice has an epilogue. There, the zero point's contribution is subtracted and the sums are dequantised.
-ALWAYS_INLINE void sum_integers(Vec *sums, const float **a, MicrokernelArgs *args, Int row, const int rows,
-                                const int vectors, const int per_word) {
-    const Epilogue *epilogue = args->epilogue;
-    LaneMask last = first_lanes(args->last_lanes);
-    UNROLLED_FOR (v, vectors) {
-        UnsignedBits start = {0};
-        if (epilogue->weight_sums && args->a.zero_point) {
-            const float *weight_sums = (const float *)epilogue->weight_sums + args->column;
-            start = (UnsignedBits)load_tile_vector(weight_sums, v, vectors, last) * (uint32_t)-args->a.zero_point;
-        }
-        UNROLLED_FOR (r, rows) sums[r * vectors + v] = (Vec)start;
-        if (per_word == FOUR_BYTES && epilogue->weight_offsets) {
-            const float *offsets = (const float *)epilogue->weight_offsets + args->column;
-            UnsignedBits offset = (UnsignedBits)load_tile_vector(offsets, v, vectors, last);
-            UNROLLED_FOR (r, rows) sums[r * vectors + v] = (Vec)(start + offset * args->a.row_sums[row + r]);
-        }
-    }
-    accumulate_taps(sums, a, args, rows, vectors, 0, per_word);
-    const float *earlier = args->c + row * args->c_stride + args->column;
-    UNROLLED_FOR (r, rows) {
-        if (!args->adds_to_c) continue;
-        UNROLLED_FOR (v, vectors) {
-            UnsignedBits sum = (UnsignedBits)load_tile_vector(earlier, v, vectors, last);
-            sums[r * vectors + v] = (Vec)((UnsignedBits)sums[r * vectors + v] + sum);
-        }
-        earlier += args->c_stride;
-        KEEP_IN_REGISTER(earlier);
-    }
-    if (!epilogue->sum_scales) return;
-    UNROLLED_FOR (v, vectors) {
-        Vec scale = load_tile_vector(epilogue->sum_scales + args->column, v, vectors, last), bias;
-        start_tile(&bias, 1, 1, v + 1 < vectors ? first_lanes(LANES) : last, epilogue->bias, args->column + v * LANES);
-        UNROLLED_FOR (r, rows) {
-            Vec *sum = &sums[r * vectors + v];
-            *sum = multiply_add(__builtin_convertvector((Bits)*sum, Vec), scale, bias);
-        }
-    }
-}
-
-ALWAYS_INLINE void multiply_tile(MicrokernelArgs *args, Int row, const int rows, const int vectors, const int pairs,
-                                 const int per_word) {
+ALWAYS_INLINE void multiply_tile(MicrokernelArgs *args, Int row, const int rows, const int vectors, const int pairs) {
     Vec sums[MAX_TILE_ROWS * MAX_PANEL_VECTORS], halves[MAX_TILE_ROWS * MAX_PANEL_VECTORS];
     const float *a[MAX_TILE_ROWS];
     if (args->a.row_offsets) {
@@ -202,11 +152,11 @@ ALWAYS_INLINE void multiply_tile(MicrokernelArgs *args, Int row, const int rows,
     if (args->c_is_far) prefetch_next_tile(args, row + rows, rows, vectors);
     if (pairs) {
         UNROLLED_FOR (i, rows * pairs) halves[i] = splat(0);
-        accumulate_taps(halves, a, args, rows, vectors, pairs, ONE_FLOAT);
+        accumulate_taps(halves, a, args, rows, vectors, pairs);
     }
     LaneMask last = first_lanes(args->last_lanes);
     Int element = row * args->c_stride + args->column;
-    if (!per_word) start_tile(sums, rows, vectors, last, args->bias, args->column);
+    start_tile(sums, rows, vectors, last, args->bias, args->column);
     if (pairs) {
         UNROLLED_FOR (r, rows)
             UNROLLED_FOR (v, vectors) {
@@ -215,53 +165,39 @@ ALWAYS_INLINE void multiply_tile(MicrokernelArgs *args, Int row, const int rows,
             }
     }
 
-    if (per_word) {
-        sum_integers(sums, a, args, row, rows, vectors, per_word);
-    } else {
-        if (!pairs) accumulate_taps(sums, a, args, rows, vectors, 0, ONE_FLOAT);
-        if (args->adds_to_c) add_to_tile(sums, rows, vectors, last, rows, args->c + element, args->c_stride);
-    }
+    if (!pairs) accumulate_taps(sums, a, args, rows, vectors, 0);
+    if (args->adds_to_c) add_to_tile(sums, rows, vectors, last, rows, args->c + element, args->c_stride);
     finish_tile(sums, rows, vectors, last, rows, args->epilogue, args->column, args->c, element, args->c_stride);
 }
 
-ALWAYS_INLINE void multiply_rows(MicrokernelArgs *args, Int rows, const int vectors, const int pairs,
-                                 const int per_word) {
+ALWAYS_INLINE void multiply_rows(MicrokernelArgs *args, Int rows, const int vectors, const int pairs) {
     const int tile = TILE_ROWS(vectors);
     Int row = 0;
-    for (; row + tile <= rows; row += tile) multiply_tile(args, row, tile, vectors, pairs, per_word);
-    if (tile > 4 && row + 4 <= rows) multiply_tile(args, row, 4, vectors, pairs, per_word), row += 4;
-    if (row + 2 <= rows) multiply_tile(args, row, 2, vectors, pairs, per_word), row += 2;
-    if (row < rows) multiply_tile(args, row, 1, vectors, pairs, per_word);
+    for (; row + tile <= rows; row += tile) multiply_tile(args, row, tile, vectors, pairs);
+    if (tile > 4 && row + 4 <= rows) multiply_tile(args, row, 4, vectors, pairs), row += 4;
+    if (row + 2 <= rows) multiply_tile(args, row, 2, vectors, pairs), row += 2;
+    if (row < rows) multiply_tile(args, row, 1, vectors, pairs);
 }
 
-#define GEMM_KERNEL(name, vectors, pairs, per_word)                                     \
-    NEVER_INLINE void name(MicrokernelArgs *args, Int rows) {                           \
-        if (vectors <= MAX_PANEL_VECTORS && pairs * LANES / 2 <= MOST_PAIRED_COLUMNS && \
-            per_word <= (int)MOST_INTEGERS)                                             \
-            multiply_rows(args, rows, vectors, pairs, per_word);                        \
+#define GEMM_KERNEL(name, vectors, pairs)                                             \
+    NEVER_INLINE void name(MicrokernelArgs *args, Int rows) {                         \
+        if (vectors <= MAX_PANEL_VECTORS && pairs * LANES / 2 <= MOST_PAIRED_COLUMNS) \
+            multiply_rows(args, rows, vectors, pairs);                                \
     }
-#define GEMM_KERNELS(type, per_word)            \
-    GEMM_KERNEL(type##_gemm_1v, 1, 0, per_word) \
-    GEMM_KERNEL(type##_gemm_2v, 2, 0, per_word) \
-    GEMM_KERNEL(type##_gemm_3v, 3, 0, per_word) \
-    GEMM_KERNEL(type##_gemm_4v, 4, 0, per_word)
-GEMM_KERNELS(f32, ONE_FLOAT)
-GEMM_KERNELS(s16, TWO_SHORTS)
-GEMM_KERNELS(u8s8, FOUR_BYTES)
-GEMM_KERNEL(f32_gemm_1v_paired, 1, 1, ONE_FLOAT)
-GEMM_KERNEL(f32_gemm_2v_paired, 1, 2, ONE_FLOAT)
-GEMM_KERNEL(f32_gemm_3v_paired, 2, 3, ONE_FLOAT)
+GEMM_KERNEL(f32_gemm_1v, 1, 0)
+GEMM_KERNEL(f32_gemm_2v, 2, 0)
+GEMM_KERNEL(f32_gemm_3v, 3, 0)
+GEMM_KERNEL(f32_gemm_4v, 4, 0)
+GEMM_KERNEL(f32_gemm_1v_paired, 1, 1)
+GEMM_KERNEL(f32_gemm_2v_paired, 1, 2)
+GEMM_KERNEL(f32_gemm_3v_paired, 2, 3)
 
 typedef void Microkernel(MicrokernelArgs *args, Int rows);
 
 ALWAYS_INLINE Microkernel *pick_microkernel(const MicrokernelArgs *args, Int vectors) {
     static Microkernel *const paired[] = {f32_gemm_1v_paired, f32_gemm_2v_paired, f32_gemm_3v_paired};
-    static Microkernel *const plain[][4] = {
-        [ONE_FLOAT] = {f32_gemm_1v, f32_gemm_2v, f32_gemm_3v, f32_gemm_4v},
-        [TWO_SHORTS] = {s16_gemm_1v, s16_gemm_2v, s16_gemm_3v, s16_gemm_4v},
-        [FOUR_BYTES] = {u8s8_gemm_1v, u8s8_gemm_2v, u8s8_gemm_3v, u8s8_gemm_4v},
-    };
-    return args->pairs ? paired[args->pairs - 1] : plain[args->a.per_word][vectors - 1];
+    static Microkernel *const plain[] = {f32_gemm_1v, f32_gemm_2v, f32_gemm_3v, f32_gemm_4v};
+    return args->pairs ? paired[args->pairs - 1] : plain[vectors - 1];
 }
 
 // How many vectors a pair of interleaved rows fills, or 0 if the matrix is not packed in pairs.

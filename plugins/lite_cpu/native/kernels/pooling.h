@@ -1,24 +1,5 @@
 // Max and average pooling, with fixed or adaptive windows.
 
-// The inputs of one output along one axis: `count` of them from `first`, and what an average divides by.
-typedef struct {
-    Int first, count, divisor;
-} Span;
-
-static Span pooled_span(const Window *window, Int output) {
-    if (!window->kernel) {
-        Int first = output * window->size / window->out_size;
-        Int count = ceil_div((output + 1) * window->size, window->out_size) - first;
-        return (Span){first, count, count};
-    }
-    Window counted = *window;
-    counted.size += window->counted_before + window->counted_after;
-    counted.pad_before -= window->counted_before;
-    Range taps = window_taps(window, output);
-    return (Span){output * window->stride - window->pad_before + taps.begin * window->dilation,
-                  max_int(0, range_size(taps)), max_int(1, range_size(window_taps(&counted, output)))};
-}
-
 ALWAYS_INLINE void pool_row(const Band *band, const float *const *rows, Span down, const Span *spans, float *out,
                             const bool is_max) {
     const Stage *stage = band->stage;

@@ -81,11 +81,10 @@ ALWAYS_INLINE Vec dot_shorts(Vec sum, Vec a, Vec b) {
     return sum;
 }
 
-ALWAYS_INLINE void store_low_bytes(void *target, Vec x) { __builtin_unreachable(); }
-
-ALWAYS_INLINE void store_low_shorts(void *target, Vec x) {
-    __m256i low = (__m256i)((Bits)x & UINT16_MAX);
-    _mm_storeu_si128(target, _mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
+ALWAYS_INLINE void store_low_bytes(void *target, Vec x) {
+    __m256i low = (__m256i)((Bits)x & UINT8_MAX);
+    __m128i shorts = _mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1));
+    _mm_storel_epi64(target, _mm_packus_epi16(shorts, shorts));
 }
 
 ALWAYS_INLINE Bits load_bytes(const void *source) { return (Bits)_mm256_cvtepu8_epi32(_mm_loadl_epi64(source)); }

@@ -64,10 +64,6 @@ ALWAYS_INLINE Vec dot_shorts(Vec sum, Vec a, Vec b) {
 }
 
 ALWAYS_INLINE void store_low_bytes(void *target, Vec x) { _mm_storeu_si128(target, _mm512_cvtepi32_epi8((__m512i)x)); }
-ALWAYS_INLINE void store_low_shorts(void *target, Vec x) {
-    _mm256_storeu_si256(target, _mm512_cvtepi32_epi16((__m512i)x));
-}
-
 ALWAYS_INLINE Bits load_bytes(const void *source) { return (Bits)_mm512_cvtepu8_epi32(_mm_loadu_si128(source)); }
 ALWAYS_INLINE Vec load_halves(const void *source) { return _mm512_cvtph_ps(_mm256_loadu_si256(source)); }
 ALWAYS_INLINE void store_halves(void *target, Vec x) { _mm256_storeu_si256(target, _mm512_cvtps_ph(x, 0)); }

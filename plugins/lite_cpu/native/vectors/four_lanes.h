@@ -21,6 +21,7 @@ ALWAYS_INLINE void store_masked(float *target, Vec value, LaneMask active) {
     if (active > 2) target[2] = value[2];
 }
 
+ALWAYS_INLINE void store_low_bytes(uint8_t *target, Vec x) { UNROLLED_FOR (i, LANES) target[i] = ((Bits)x)[i]; }
 ALWAYS_INLINE Bits load_bytes(const uint8_t *source) { return (Bits){source[0], source[1], source[2], source[3]}; }
 ALWAYS_INLINE Vec splat(float value) { return (Vec){value, value, value, value}; }
 ALWAYS_INLINE float sum_lanes(Vec x) { return (x[0] + x[2]) + (x[1] + x[3]); }

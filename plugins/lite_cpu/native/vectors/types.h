@@ -38,6 +38,4 @@ enum { MOST_INTEGERS = 0 };
 static inline Int most_integers_per_word(void) { return MOST_INTEGERS; }
 #define ACCUMULATE_BYTES(sum, a, b) __builtin_unreachable()
 #define ACCUMULATE_SHORTS(sum, a, b) __builtin_unreachable()
-ALWAYS_INLINE void store_low_bytes(void *target, Vec x) { __builtin_unreachable(); }
-ALWAYS_INLINE void store_low_shorts(void *target, Vec x) { __builtin_unreachable(); }
 #endif

@@ -1,0 +1,18 @@
+// The layers that read or write bytes. Each file may use those above it, and the primitives of one instruction set.
+#include "../kernels/rows.h"
+#include "../kernels/epilogue.h"
+#include "requantise.h"
+#include "epilogue.h"
+#include "convolution.h"
+#include "depthwise.h"
+#include "pooling.h"
+#include "elementwise.h"
+
+// clang-format off
+#define INTEGER_LAYERS {                    \
+    [BY_POINTWISE] = u8_pointwise,          \
+    [BY_TAPS] = u8_convolution,             \
+    [BY_DEPTHWISE] = u8_depthwise,          \
+    [BY_POOL] = u8_pool,                    \
+    [BY_ELEMENTWISE] = u8_elementwise,      \
+}

@@ -1,0 +1,18 @@
+// Vectors of bytes for NEON. Comes after neon.h. avx512_bytes.h describes the primitives.
+typedef uint8x16_t Bytes;
+#include "unmasked_bytes.h"
+
+ALWAYS_INLINE Bytes splat_byte(uint8_t value) { return vdupq_n_u8(value); }
+ALWAYS_INLINE Bytes larger_bytes(Bytes a, Bytes b) { return vmaxq_u8(a, b); }
+ALWAYS_INLINE Bytes splat_short(int16_t value) { return (Bytes)vdupq_n_s16(value); }
+
+ALWAYS_INLINE Bytes rounded_bytes(const Vec *x, Bytes zero_point) {
+    int16x8_t low = vqmovn_high_s32(vqmovn_s32(vcvtnq_s32_f32(x[0])), vcvtnq_s32_f32(x[1]));
+    int16x8_t high = vqmovn_high_s32(vqmovn_s32(vcvtnq_s32_f32(x[2])), vcvtnq_s32_f32(x[3]));
+    return vqmovun_high_s16(vqmovun_s16(vqaddq_s16(low, (int16x8_t)zero_point)),
+                            vqaddq_s16(high, (int16x8_t)zero_point));
+}
+
+ALWAYS_INLINE void store_interleaved(uint8_t *target, const Bytes *x) {
+    vst4q_u8(target, (uint8x16x4_t){{x[0], x[1], x[2], x[3]}});
+}
