@@ -1,142 +1,249 @@
-"""Quantised layers run on integers, and give the sums that exact arithmetic does."""
+"""Quantised layers run on integers, and tensors between them stay bytes.
+
+Most scales here are powers of two, so that `host` computes the graph as written exactly, and every byte must agree.
+"""
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
 import lite_core as lite
-from lite_core import ops
+from lite_core import TensorType, ops
 from lite_cpu.commands import CpuCommands
-from tests.cpu.checks import assert_matches_host, normal, run
+from tests.cpu.checks import assert_matches_host, normal, run, upsample
 from tests.graphs import floats, model_of
+
+U8, S8 = np.uint8, np.int8
 
 
 @pytest.fixture
 def recorded(monkeypatch):
-    """The record of each layer."""
-    layers, add = [], CpuCommands.add
+    """The name of each command, or for a layer the types that it reads and writes."""
+    names, add = [], CpuCommands.add
 
     def spy(commands, command, **fields):
-        layers.extend(fields.get("layers", ()))
+        for layer in fields.get("layers", ()):
+            names.append(">".join("u8" if layer.get(name) else "f32" for name in ("type", "out_type")))
+        names.extend([command] * (command != "layers"))
         add(commands, command, **fields)
 
     monkeypatch.setattr(CpuCommands, "add", spy)
-    return layers
+    return names
 
 
-def integers_per_word(layers):
-    return [layer.get("quantisation", {}).get("per_word", 0) for layer in layers]
+def quantise(b, x, scale=1 / 32, zero_point=99, dtype=U8, **rounding):
+    return b.apply(ops.QuantiseParam(**rounding), x, b.constant(scale, "f"), b.constant(zero_point, dtype))
 
 
-def quantised(b, x, scale, zero_point):
-    return b.mul(b.sub(b.clip(b.add(b.unary("round", b.div(x, scale)), zero_point), 0, 255), zero_point), scale)
+def dequantise(b, q, scale=1 / 32, zero_point=99):
+    return b.apply(ops.DequantiseParam(), q, b.constant(scale, "f"), b.constant(zero_point, q.dtype))
 
 
-def dynamic(b, x):
-    """With a zero point that depends on the data, as in ONNX's DynamicQuantizeLinear."""
-    zero_point = b.clip(b.unary("round", b.mul(b.reduce("min", x, range(x.rank)), -32)), 0, 255)
-    return b.sub(b.clip(b.add(b.unary("round", b.mul(x, 32)), zero_point), 0, 255), zero_point)
+def rounded(b, x, scale=1 / 32, zero_point=99, dtype=U8):
+    return dequantise(b, quantise(b, x, scale, zero_point, dtype), scale, zero_point)
 
 
-QUANTISERS = {"static": lambda b, x: quantised(b, x, 1 / 32, 99), "dynamic": dynamic}
+def weights(b, rng, shape, dtype=S8, has_zero_points=False, scale_shape=(-1,)):
+    """Integers, scales, zero points and a bias, for results of about the size of the input."""
+    low, outputs, size = np.iinfo(dtype).min, shape[0], np.prod(shape[1:])
+    scales = rng.choice([-1, 1, 2], outputs) / 2 ** np.round(7 + np.log2(size) / 2)
+    zero_points = rng.integers(64, 192, outputs) if has_zero_points else np.full(outputs, 128)
+    return [
+        b.constant(rng.integers(256, size=shape) + low, dtype),
+        b.constant(scales.reshape(scale_shape), "f"),
+        b.constant(zero_points.reshape(scale_shape) + low, dtype),
+        b.constant(rng.integers(-32, 32, outputs) / 32, "f"),
+    ]
 
 
-@pytest.mark.parametrize("quantiser", QUANTISERS)
-@pytest.mark.parametrize(("depth", "columns", "most"), [(8, 5, 127), (1540, 70, 127), (6, 33, 127), (64, 17, 255)])
-def test_a_product_is_exact(cpu, rng, recorded, quantiser, depth, columns, most):
-    weight = rng.integers(-most, most + 1, (depth, columns))
-    model = model_of(lambda b, x: b.linear(QUANTISERS[quantiser](b, x), b.constant(weight, "f")), x=floats("n", depth))
-    for x in (normal(rng, 1, depth), normal(rng, 531, depth) * 2, -np.abs(normal(rng, 7, depth)) * 9):
-        zero_point = 99 if quantiser == "static" else np.clip(np.rint(-32 * x.min()), 0, 255)
-        sums = (np.clip(np.rint(32 * x) + zero_point, 0, 255) - zero_point).astype(np.int64) @ weight
-        assert_array_equal(run(model, cpu(), x)[0], sums / (32 if quantiser == "static" else 1))
-    widest = 4 if most == 127 and depth % 4 == 0 else 2
-    assert set(integers_per_word(recorded)) == {min(widest, cpu().device.processor.most_integers_per_word)}
-
-
-@pytest.mark.parametrize("quantiser", QUANTISERS)
-@pytest.mark.parametrize(("inputs", "outputs", "size", "groups"), [(1540, 70, 1, 1), (24, 19, 3, 1), (32, 64, 3, 2)])
-def test_weights_with_zero_points_are_multiplied_as_bytes(cpu, rng, recorded, quantiser, inputs, outputs, size, groups):
-    weight = rng.integers(256, size=(outputs, inputs // groups, size, size)) - rng.integers(
-        256, size=(outputs, 1, 1, 1)
+def conv(b, rng, x, channels, size=1, stride=1, groups=1, dilation=1, pads=None, **kind):
+    window, strides, dilations = (np.broadcast_to(each, 2).tolist() for each in (size, stride, dilation))
+    pads = pads or [k // 2 * d for k, d in zip(window, dilations)] * 2
+    param = ops.QuantisedConvParam(
+        strides=strides, dilations=dilations, pads_before=pads[:2], pads_after=pads[2:], groups=groups
     )
-    param = ops.ConvParam(strides=(size // 2 + 1,) * 2, pads_before=(size // 2,) * 2, groups=groups)
-
-    def network(b, x):
-        return b.apply(param, QUANTISERS[quantiser](b, x), b.constant(weight, "f"))
-
-    model = model_of(network, x=floats("n", inputs, "h", "w"))
-    assert_matches_host(model, cpu(), normal(rng, 1, inputs, 7 * size + 2, 17 * size), tolerance=1e-6)
-    assert integers_per_word(recorded) == [cpu().device.processor.most_integers_per_word]
+    return b.apply(param, x, *weights(b, rng, (channels, x.shape[1] // groups, *window), **kind))
 
 
-@pytest.mark.parametrize("order", ["C", "F"])
-def test_a_large_weight_with_mixed_scales_runs_on_integers(cpu, rng, recorded, order):
-    """Its columns are requantised in several blocks, and some of them look whole in their first few elements."""
-    integers = np.rint(rng.uniform(-1, 1, (512, 300)) * rng.choice([0, 5, 64, 127], 300))
-    integers[:8, ::3] = 0
-    weight = np.asarray(integers * rng.uniform(0.001, 0.002, 300), np.float32, order)
-    model = model_of(lambda b, x: b.linear(QUANTISERS["static"](b, x), b.constant(weight)), x=floats("n", 512))
-    x = normal(rng, 3, 512)
-    expected = (np.clip(np.rint(32 * x) + 99, 0, 255) - 99).astype(np.float64) / 32 @ weight
-    assert_allclose(run(model, cpu(), x)[0], expected, atol=1e-5)
-    assert integers_per_word(recorded) == [cpu().device.processor.most_integers_per_word]
+def fc(b, rng, x, columns, **kind):
+    return b.apply(ops.QuantisedFcParam(), x, *weights(b, rng, (columns, x.shape[-1]), scale_shape=(-1, 1), **kind))
 
 
-def quantised_conv(b, rng, x, channels, size, stride=1, groups=1, dilation=1):
-    """Each output channel has a scale of its own, and a largest quantised value of its own."""
-    shape = (channels, x.shape[1] // groups, size, size)
-    integers = np.rint(rng.uniform(-1, 1, shape) * rng.integers(3, 128, (channels, 1, 1, 1)))
-    weight = integers * rng.uniform(0.5, 2, (channels, 1, 1, 1)) / 64 / np.sqrt(np.prod(shape[1:]))
-    pads, geometry = (size // 2 * dilation,) * 2, {"strides": (stride,) * 2, "dilations": (dilation,) * 2}
-    param = ops.ConvParam(pads_before=pads, pads_after=pads, groups=groups, **geometry)
-    return b.apply(param, x, b.constant(weight, "f"), b.constant(rng.normal(size=channels), "f"))
+def assert_exact(model, context, *inputs):
+    expected = lite.Predictor(model, target="host", optimize=False).run(*inputs)
+    for y, wanted in zip(run(model, context, *inputs), expected, strict=True):
+        assert_array_equal(y, wanted, strict=True)
 
 
-@pytest.mark.parametrize("quantiser", QUANTISERS)
+def on_images(network, channels):
+    return model_of(network, x=floats("n", channels, "h", "w"))
+
+
+def without_copies(recorded):
+    return [name for name in recorded if name != "copy"]
+
+
+@pytest.mark.extensions
 @pytest.mark.parametrize(
-    ("inputs", "layer"),
-    [(24, (40, 1)), (24, (19, 1, 2)), (200, (70, 3, 2)), (16, (48, 3, 1, 2, 2)), (32, (16, 1, 1, 4)), (3, (20, 7, 2))],
+    ("depth", "columns", "dtype", "has_zero_points"), [(1, 5, S8, False), (70, 33, U8, True), (1540, 130, S8, False)]
 )
-def test_a_convolution_pads_with_the_zero_point(cpu, rng, recorded, quantiser, inputs, layer):
+def test_a_product_is_exact(cpu, rng, recorded, depth, columns, dtype, has_zero_points):
     def network(b, x):
-        return b.unary("relu", quantised_conv(b, rng, QUANTISERS[quantiser](b, x), *layer))
+        return fc(b, rng, rounded(b, x), columns, dtype=dtype, has_zero_points=has_zero_points)
 
-    assert_matches_host(model_of(network, x=floats("n", inputs, "h", "w")), cpu(), normal(rng, 2, inputs, 21, 30))
-    if (inputs, quantiser) != (3, "dynamic"):
-        assert integers_per_word(recorded) == [cpu().device.processor.most_integers_per_word]
-
-
-SHIFTS = {"shifted": 0.5, "barely shifted": 5e-5, "nearly one": 1.00005}
+    model = model_of(network, x=floats("n", depth))
+    for rows in (1, 211):
+        assert_exact(model, cpu(), normal(rng, rows, depth) * 2)
+    assert set(recorded) == {"f32>u8", "u8>f32"}
 
 
-@pytest.mark.parametrize("fault", ["weights", "one weight", "fractions", "wide range", "negated", *SHIFTS])
-def test_what_only_resembles_a_quantised_layer_stays_in_floats(cpu, rng, recorded, fault):
-    weight = normal(rng, 16, 9) if fault == "weights" else rng.integers(-9, 9, (16, 9)).astype(float)
-    weight[-1, -1] += 1e-4 * (fault == "one weight")
+CONVOLUTIONS = {
+    "pointwise": (24, {"channels": 88}),
+    "strided pointwise": (24, {"channels": 19, "stride": 2, "pads": (1, 2, 0, 3)}),
+    "3x3": (70, {"channels": 40, "size": 3, "dtype": U8, "has_zero_points": True}),
+    "strided": (16, {"channels": 70, "size": (4, 3), "stride": (3, 2), "pads": (0, 1, 3, 0)}),
+    "dilated": (5, {"channels": 16, "size": 3, "stride": (2, 1), "dilation": (3, 4)}),
+    "planar": (3, {"channels": 20, "size": 7, "stride": 2, "has_zero_points": True}),
+    "groups": (12, {"channels": 40, "size": 3, "groups": 2, "has_zero_points": True}),
+    "narrow groups": (24, {"channels": 48, "size": 3, "groups": 24}),
+    "depthwise": (88, {"channels": 88, "size": 3, "groups": 88}),
+    "strided depthwise": (300, {"channels": 300, "size": 3, "stride": 2, "groups": 300, "dtype": U8}),
+    "5x5 depthwise": (19, {"channels": 19, "size": 5, "stride": (2, 1), "groups": 19, "has_zero_points": True}),
+    "dilated depthwise": (8, {"channels": 8, "size": (5, 2), "dilation": 2, "groups": 8}),
+}
+
+
+@pytest.mark.extensions
+@pytest.mark.parametrize("case", CONVOLUTIONS)
+def test_a_convolution_is_exact_and_pads_with_the_zero_point(cpu, rng, recorded, case):
+    channels, layer = CONVOLUTIONS[case]
+    model = on_images(lambda b, x: quantise(b, b.unary("relu", conv(b, rng, rounded(b, x), **layer))), channels)
+    assert_exact(model, cpu(), normal(rng, 2, channels, 9, 22))
+    assert without_copies(recorded) == ["f32>u8", "u8>u8"]
+
+
+@pytest.mark.parametrize("groups", [1, 8])
+def test_a_long_row_is_split_among_threads(cpu, rng, groups):
+    model = on_images(lambda b, x: quantise(b, conv(b, rng, rounded(b, x), 8, (1, 5), groups=groups)), 8)
+    assert_exact(model, cpu(), normal(rng, 2, 8, 1, 1501))
+
+
+@pytest.mark.parametrize("groups", [1, 20])
+def test_a_float_result_has_the_usual_epilogue_and_the_range_may_be_computed(cpu, rng, recorded, groups):
+    def network(b, x):
+        scale, zero_point = b.apply_all(ops.QuantisationRangeParam(), x)
+        real = b.apply(ops.DequantiseParam(), b.apply(ops.QuantiseParam(), x, scale, zero_point), scale, zero_point)
+        return b.unary("gelu", b.unary("relu", b.add(conv(b, rng, real, 20, 3, groups=groups), x)))
+
+    assert_matches_host(on_images(network, 20), cpu(), normal(rng, 2, 20, 7, 9) + 1)
+    assert without_copies(recorded)[-1] == "u8>f32"
+
+
+def swish(b, x):
+    return b.mul(x, rounded(b, b.unary("sigmoid", x), 1 / 256, 0))
+
+
+def pooled(b, x, kind, **settings):
+    return b.apply(ops.PoolParam(kind, (3, 3), strides=(2, 2), pads_before=(1, 1), **settings), x)
+
+
+# What follows a layer's real values y, given the dequantised input x, and how many layers all that takes.
+ENDINGS = {
+    "clip": (lambda b, x, y: b.clip(y, -0.3, 1.7), 1),
+    "hard swish": (lambda b, x, y: b.unary("hard_swish", y), 1),
+    "channel scale": (lambda b, x, y: b.add(b.mul(y, b.constant(np.arange(40).reshape(-1, 1, 1) / 8, "f")), 0.5), 1),
+    "residual": (lambda b, x, y: b.unary("relu", b.add(x, y)), 1),
+    "quantised residual": (lambda b, x, y: b.unary("relu", b.add(x, rounded(b, y, 1 / 64, 131))), 1),
+    "table": (lambda b, x, y: swish(b, rounded(b, y)), 1),
+    "table and residual": (lambda b, x, y: b.add(rounded(b, swish(b, rounded(b, y)), 1 / 64, 20), x), 1),
+    "max pool": (lambda b, x, y: pooled(b, y, "max"), 2),
+    "quantised max pool": (lambda b, x, y: pooled(b, rounded(b, y, 1 / 8), "max"), 2),
+    "average pool": (lambda b, x, y: pooled(b, rounded(b, y), "avg", exclusive=False), 2),
+    "mean": (lambda b, x, y: b.reduce("mean", rounded(b, y), (2, 3), keep_dims=True), 2),
+    "concat": (lambda b, x, y: b.concat([y, x], 1), 2),
+    "upsampling": (lambda b, x, y: upsample(b, rounded(b, y), 2), 2),
+}
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_tensors_stay_bytes(cpu, rng, recorded, ending):
+    finish, layers = ENDINGS[ending]
 
     def network(b, x):
-        x = b.clip(x if fault == "fractions" else b.unary("round", x), 0, 40000 if fault == "wide range" else 255)
-        x = b.mul(dynamic(b, x), -2) if fault == "negated" else b.add(x, SHIFTS.get(fault, 0))
-        return b.linear(b.reshape(x, (-1, 16)), b.constant(weight, "f"))
+        x = rounded(b, x)
+        return quantise(b, finish(b, x, conv(b, rng, x, 40)), 1 / 16, 77)
 
-    assert_matches_host(
-        model_of(network, x=floats("n", 2, 16)), cpu(), normal(rng, 5, 2, 16) * 2e4 ** rng.random(16, "f")
-    )
-    assert integers_per_word(recorded) == [0]
-
-
-def test_a_residual_block_is_quantised_in_registers(cpu, rng, recorded):
-    def network(b, x):
-        x = quantised(b, x, 1 / 32, 99)
-        side, y = quantised(b, quantised_conv(b, rng, x, 40, 1), 0.03, 140), x
-        for layer in ((24, 1), (24, 3, 1, 24), (40, 3)):
-            y = quantised(b, quantised_conv(b, rng, y, *layer), 0.02, 60)
-        return quantised(b, b.unary("relu", b.add(y, side)), 0.037, 0)
-
-    model, x = model_of(network, x=floats("n", 8, "h", "w")), normal(rng, 1, 8, 40, 50)
+    model, x = on_images(network, 40), normal(rng, 2, 40, 8, 16)
     [y], [expected] = run(model, cpu(), x), lite.Predictor(model, target="host", optimize=False).run(x)
-    assert len(recorded) == 4 and not any("chain" in layer for layer in recorded)
-    assert np.isclose(y, expected, atol=1e-5).mean() > 0.99  # a tie may round either way
-    assert_allclose(y, expected, atol=2.1 * 0.037)
-    assert_array_equal(run(model, cpu(1), x)[0], y)
+    assert np.abs(y.astype(int) - expected).max() <= 1
+    assert (y != expected).mean() <= (1e-3 if ending == "hard swish" else 0)  # a sixth is no power of two
+    assert without_copies(recorded) == ["f32>u8", *["u8>u8"] * layers]
+
+
+def test_each_image_has_its_own_channel_scale(cpu, rng, recorded):
+    model = model_of(
+        lambda b, x, gate: quantise(b, b.mul(rounded(b, x), gate)),
+        x=floats("n", "h", 5, 21),
+        gate=floats("n", 1, 1, 21),
+    )
+    assert_exact(model, cpu(), normal(rng, 3, 7, 5, 21), np.round(normal(rng, 3, 1, 1, 21) * 16) / 16)
+    assert recorded == ["f32>u8", "u8>u8"]
+
+
+ROUNDINGS = [{}, {"ties": "away", "multiplies": True, "limits": (-127, 127)}, {"limits": (-8, 7)}]
+
+
+@pytest.mark.parametrize("rounding", ROUNDINGS)
+def test_signed_bytes_are_rounded_as_the_model_says(cpu, rng, recorded, rounding):
+    def network(b, x, q):
+        scale = 32 if rounding.get("multiplies") else 1 / 32
+        x = dequantise(b, quantise(b, x, scale, -3, S8, **rounding), zero_point=-3)
+        y = b.add(fc(b, rng, x, 4), dequantise(b, q, 1 / 64, 5))
+        return dequantise(b, quantise(b, y, scale, 1, S8, **rounding), zero_point=1)
+
+    model = model_of(network, x=floats("n", 1), q=TensorType(S8, ("n", 4)))
+    assert_exact(model, cpu(), np.arange(-300, 300, dtype="f")[:, None] / 64, rng.integers(-128, 128, (600, 4), S8))
+    assert "u8>u8" in recorded
+
+
+@pytest.mark.parametrize("in_chain", [False, True])
+@pytest.mark.parametrize("scale", [0.3, -7, 1e-30, 1e30])
+def test_floats_are_quantised_exactly(cpu, rng, recorded, scale, in_chain):
+    """Even next to a tie, where multiplying by the reciprocal would not do."""
+    ties = ((np.arange(-200, 200) + 0.5) * np.float32(scale)).astype("f")
+    x = np.concatenate([ties, np.nextafter(ties, 0), np.nextafter(ties, ties * 2), np.float32([np.inf, -np.inf, 3e38])])
+    assert_exact(
+        model_of(lambda b, x: quantise(b, b.unary("negative", x) if in_chain else x, scale), x=floats("n")), cpu(), x
+    )
+    assert recorded == ["elementwise" if in_chain else "f32>u8"]
+
+
+def test_a_large_multiplier_saturates(cpu, rng):
+    model = model_of(lambda b, x: quantise(b, fc(b, rng, rounded(b, x), 9), 2.0**-40), x=floats("n", 8))
+    assert_exact(model, cpu(), normal(rng, 30, 8))
+
+
+@pytest.mark.parametrize(("depth", "precision"), [(66_000, "int8"), (67_000, "float32")])
+def test_sums_that_could_overflow_are_not_left_to_int32(cpu, depth, precision):
+    def network(b, q):
+        operands = np.full((2, depth), 127, S8), np.ones((2, 1), "f"), np.zeros((2, 1), S8)
+        return b.apply(ops.QuantisedFcParam(), dequantise(b, q, 1, 0), *map(b.constant, operands))
+
+    predictor = lite.Predictor(model_of(network, q=TensorType(U8, (1, depth))), target=cpu(), strict=True)
+    assert predictor.run(np.full((1, depth), 255, U8))[0] == pytest.approx(depth * 127 * 255, rel=1e-3)
+    assert predictor.placement[-1].precision == precision
+
+
+@pytest.mark.extensions
+def test_a_network_runs_depth_first_and_is_the_same_on_any_number_of_threads(cpu, rng, recorded):
+    def network(b, x):
+        x = rounded(b, pooled(b, rounded(b, conv(b, rng, rounded(b, x), 24, 3)), "max"))
+        y = x
+        for layer in ({"channels": 48}, {"channels": 48, "size": 3, "groups": 48}, {"channels": 24, "size": 3}):
+            y = rounded(b, conv(b, rng, y, **layer), zero_point=60)
+        return quantise(b, b.unary("relu", b.add(y, x)), zero_point=0)
+
+    model, x = on_images(network, 3), normal(rng, 1, 3, 150, 130)
+    assert_exact(model, cpu(), x)
+    assert without_copies(recorded) == ["f32>u8", *["u8>u8"] * 5]
+    assert_array_equal(run(model, cpu(1), x)[0], run(model, cpu(2), x)[0])

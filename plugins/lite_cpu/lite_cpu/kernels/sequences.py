@@ -14,7 +14,8 @@ from lite_core.toolkit.views import StridedAttentionParam
 from lite_cpu.command_buffer import Record, enum_value
 from lite_cpu.commands import CpuCommands
 from lite_cpu.kernels.base import FLOAT32, CpuKernel
-from lite_cpu.layers.quantised import BYTES
+
+_WORD_BYTES = 4
 
 
 class LayerNorm(CpuKernel, op=ops.LayerNormParam.ops, place=FLOAT32):
@@ -102,9 +103,9 @@ class Recurrent(CpuKernel, op="recurrent", place=FLOAT32):
 def _lstm_panels(lanes: int, weight: np.ndarray) -> np.ndarray:
     """weight[directions, hidden, 4 * hidden] in the order that native/kernels/quantised_lstm.h describes."""
     directions, hidden, _ = weight.shape
-    padding = [(0, 0), (0, -hidden % (BYTES * lanes)), (0, 0), (0, -hidden % lanes)]
+    padding = [(0, 0), (0, -hidden % (_WORD_BYTES * lanes)), (0, 0), (0, -hidden % lanes)]
     padded = np.pad(weight.reshape(directions, hidden, 4, hidden), padding)
-    split = padded.reshape(directions, -1, BYTES, lanes, 4, padded.shape[3] // lanes, lanes)
+    split = padded.reshape(directions, -1, _WORD_BYTES, lanes, 4, padded.shape[3] // lanes, lanes)
     return np.ascontiguousarray(split.transpose(0, 5, 1, 3, 4, 6, 2))
 
 

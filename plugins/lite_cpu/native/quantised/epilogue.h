@@ -22,7 +22,7 @@ static Step prepare_step(const Call *call, const Requantisation *record) {
     if (step.table) return step;
     const float scale = scale_of(call, record->output);
     step.factor = record->multiplies ? scale : 1 / scale;
-    if (record->ties_away) step.factor *= 1 + FLT_EPSILON;  // which moves an exact half away from zero
+    step.ties_away = record->ties_away;
     step.zero_point = zero_point_of(call, record->output);
     if (pointer_at(call, record->input.scale)) step.multiplier = scale_of(call, record->input) * step.factor;
     if (step.residual) step.residual_multiplier = scale_of(call, record->of_residual) * step.factor;
@@ -32,8 +32,9 @@ static Step prepare_step(const Call *call, const Requantisation *record) {
 
     float least = record->least - step.zero_point, greatest = record->greatest - step.zero_point;
     if (record->activation == ACTIVATION_CLAMP) {  // rounding keeps the order, so the bounds can be rounded instead
-        Vec bounds = round_even((Vec){record->low, record->high} * step.factor);
+        Vec bounds = (Vec){record->low, record->high} * step.factor;
         bounds = at_most(at_least(choose(bounds == bounds, bounds, splat(0)), splat(least)), splat(greatest));
+        bounds = round_even(step.ties_away ? off_halves(bounds) : bounds);
         least = bounds[step.factor < 0], greatest = bounds[!(step.factor < 0)];
     }
     step.least = least + step.zero_point;

@@ -5,6 +5,9 @@ ALWAYS_INLINE void store_integers(int32_t *target, Bits x) { store((float *)targ
 ALWAYS_INLINE Vec as_floats(Bits x) { return __builtin_convertvector(x, Vec); }
 ALWAYS_INLINE Bits wrapping_sum(Bits a, Bits b) { return (Bits)((UnsignedBits)a + (UnsignedBits)b); }
 
+// Rounding this to even rounds x's halves away from zero. A half moves by its last bit, and nothing moves past one.
+ALWAYS_INLINE Vec off_halves(Vec x) { return (Vec)((Bits)x | 1); }
+
 // For each channel, an integer x stands for (x + correction) * multiplier + offset.
 typedef struct {
     int32_t *corrections;
@@ -23,6 +26,7 @@ typedef struct {
     float swish_slope;                              // 0 without hard swish
     float highest;                                  // the greatest result, less the zero point
     uint8_t zero_point, least;
+    bool ties_away;
 } Step;
 
 // Some pixels by some channels of the output. `element` is the first one's place in the layer's whole output.
@@ -44,7 +48,7 @@ typedef struct {
 // `columns` columns from `column` on, which take up to `vectors` vectors. Four vectors of floats make one of bytes, so
 // a narrow block takes several rows at once.
 ALWAYS_INLINE void requantise_columns(const StepArgs *args, Int column, Int columns, const int vectors,
-                                      const int source, const bool has_residual, const bool has_swish) {
+                                      const int source, const bool has_residual, const bool is_plain) {
     const Step *step = args->step;
     const Int stride = args->block.stride, x_stride = source == FROM_SUMS ? args->sums_stride * FLOAT_BYTES : stride;
     const uint8_t *x = (const uint8_t *)args->x + column * (source == FROM_SUMS ? FLOAT_BYTES : 1);
@@ -61,6 +65,7 @@ ALWAYS_INLINE void requantise_columns(const StepArgs *args, Int column, Int colu
     const Vec residual_multiplier = splat(step->residual_multiplier), highest = splat(step->highest);
     const Vec slope = splat(step->swish_slope), half = splat(0.5f);
     const Bytes zero_point = splat_short(step->zero_point), least = splat_byte(step->least);
+    const bool has_swish = !is_plain && step->swish_slope, ties_away = !is_plain && step->ties_away;
     const int height = 4 / vectors;
     for (Int left = args->block.rows; left > 0; left -= height) {
         Vec y[4];
@@ -76,6 +81,7 @@ ALWAYS_INLINE void requantise_columns(const StepArgs *args, Int column, Int colu
                                     y[i]);
             if (has_swish) y[i] *= within(y[i] * slope, half) + half;
             y[i] = at_most(y[i], highest);
+            if (ties_away) y[i] = off_halves(y[i]);
         }
         Bytes bytes = larger_bytes(rounded_bytes(y, zero_point), least);
         UNROLLED_FOR (r, height)
@@ -86,31 +92,37 @@ ALWAYS_INLINE void requantise_columns(const StepArgs *args, Int column, Int colu
 }
 
 ALWAYS_INLINE void requantise_block(const StepArgs *args, const int source, const bool has_residual,
-                                    const bool has_swish) {
+                                    const bool is_plain) {
     Int column = 0;
     for (; column + BYTE_LANES <= args->block.columns; column += BYTE_LANES)
-        requantise_columns(args, column, BYTE_LANES, 4, source, has_residual, has_swish);
+        requantise_columns(args, column, BYTE_LANES, 4, source, has_residual, is_plain);
     for (; column + LANES < args->block.columns; column += 2 * LANES)
         requantise_columns(args, column, min_int(2 * LANES, args->block.columns - column), 2, source, has_residual,
-                           has_swish);
+                           is_plain);
     if (column < args->block.columns)
         requantise_columns(args, column, min_int(LANES, args->block.columns - column), 1, source, has_residual,
-                           has_swish);
+                           is_plain);
 }
 
 // The two usual steps have loops without tests: a layer's own, and a residual sum.
 NEVER_INLINE void requantise_sums(const StepArgs *args) {
-    if (args->step->residual || args->step->swish_slope) {
-        requantise_block(args, FROM_SUMS, args->step->residual, args->step->swish_slope);
+    if (args->step->residual || args->step->swish_slope || args->step->ties_away) {
+        requantise_block(args, FROM_SUMS, args->step->residual, false);
     } else {
-        requantise_block(args, FROM_SUMS, false, false);
+        requantise_block(args, FROM_SUMS, false, true);
     }
 }
 
-NEVER_INLINE void add_bytes(const StepArgs *args) { requantise_block(args, FROM_BYTES, true, false); }
+NEVER_INLINE void add_bytes(const StepArgs *args) {
+    if (args->step->ties_away) {
+        requantise_block(args, FROM_BYTES, true, false);
+    } else {
+        requantise_block(args, FROM_BYTES, true, true);
+    }
+}
 
 NEVER_INLINE void requantise_channels(const StepArgs *args) {
-    requantise_block(args, FROM_BYTES_BY_CHANNEL, args->step->residual, args->step->swish_slope);
+    requantise_block(args, FROM_BYTES_BY_CHANNEL, args->step->residual, false);
 }
 
 static void step_on_rows(const Step *step, const uint8_t *x, OutputBlock block) {
@@ -162,8 +174,8 @@ NEVER_INLINE void quantise_floats(const Call *call, const Requantisation *how, u
         UNROLLED_FOR (v, 4) {
             y[v] =
                 multiplies ? load(source + v * LANES) * scale : quotient(load(source + v * LANES), scale, reciprocal);
-            if (ties_away) y[v] = (Vec)((Bits)within(y[v], splat(0x1p10f)) | 1);  // moves a half, and nothing past one
             y[v] = at_most(y[v], highest);
+            if (ties_away) y[v] = off_halves(y[v]);
         }
         store_some_bytes(out + i, larger_bytes(rounded_bytes(y, zero_point), least), 0, count - i);
     }
