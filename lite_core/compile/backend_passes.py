@@ -61,7 +61,10 @@ def _offer(provider: Provider, running: str, node: Node, only_to: str | None = N
             return False
         return plugin == running or (node.op in kernel.ops and _is_public_fusion(node.param))
 
-    for kernel in provider.candidates(node) if any(map(is_eligible, provider.candidates(node))) else ():
+    if not any(map(is_eligible, provider.candidates(node))):
+        return
+    for kernel in provider.candidates(node):
+        # A kernel that names no layout takes its own plugin's fusions as they were made.
         is_its_work = provider.plugin_of[kernel] == running and node.op not in _CORE_OPS
         node.is_laid_out = is_its_work and kernel.place.stated_layout is None
         if is_eligible(kernel) and provider.refusal(kernel, node) is None:

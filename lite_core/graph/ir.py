@@ -121,7 +121,7 @@ class Node:
         self.claimed = False
         """Whether the running pass must leave it alone, because it is another plugin's."""
         self.is_laid_out = False
-        """Whether its images have been transposed for its kernel."""
+        """Whether its images are known to be in the layout that its kernel expects."""
         for value in self.inputs:
             if not value.is_constant:
                 value.users.append(self)

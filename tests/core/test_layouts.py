@@ -10,7 +10,9 @@ import lite_core as lite
 from lite_core import ops, testing
 from lite_core.graph import matching, rewrite
 from lite_core.toolkit import pipeline
+from tests.corpus import assert_close
 from tests.graphs import floats, model_of, ops_of
+from tests.random_graphs import random_model
 
 _rng = np.random.default_rng(0)
 WEIGHT = _rng.normal(size=(6, 6, 3, 3)).astype(np.float32) / 4
@@ -60,6 +62,7 @@ MIDDLES = {
     "mirror": (lambda b, x: b.apply(MirrorParam(), x), lambda x: x[..., ::-1]),
     "scaled_tanh": (lambda b, x: b.apply(ScaledTanhParam(), x, b.constant(SCALES)), lambda x: np.tanh(x) * SCALES),
 }
+OPS = [pytest.param(op, marks=[pytest.mark.slow] * (op not in ("tanh", "mirror", "scaled_tanh"))) for op in MIDDLES]
 
 
 def spy(op, target, *layout, refuses=lambda node: None, priority=10):
@@ -85,7 +88,7 @@ def check_between_layers(op, target):
 
 
 @pytest.mark.parametrize("layout", ["NHWC", "any"])
-@pytest.mark.parametrize("op", MIDDLES)
+@pytest.mark.parametrize("op", OPS)
 def test_a_kernel_gets_the_backends_layout_without_transposes(register, op, layout):
     kernel = spy(op, "cpu", layout)
     register(lite_kernels=lambda target: [kernel])
@@ -101,7 +104,7 @@ def test_so_it_does_on_every_backend(register, backend):
 
 
 @pytest.mark.parametrize(("target", "layout", "shape"), [("host", "NHWC", LAST), ("cpu", "NCHW", FIRST)])
-@pytest.mark.parametrize("op", MIDDLES)
+@pytest.mark.parametrize("op", OPS)
 def test_a_named_layout_holds_whatever_the_target_prefers(register, op, target, layout, shape):
     kernel = spy(op, target, layout)
     register(lite_kernels=lambda target: [kernel])
@@ -109,7 +112,7 @@ def test_a_named_layout_holds_whatever_the_target_prefers(register, op, target, 
     assert kernel.shapes == [shape]
 
 
-@pytest.mark.parametrize("op", MIDDLES)
+@pytest.mark.parametrize("op", OPS)
 def test_without_a_layout_a_kernel_gets_channels_first_unless_it_cannot_tell(register, op):
     kernel = spy(op, "cpu")
     register(lite_kernels=lambda target: [kernel], lite_passes=lambda target: [lay_out])
@@ -231,8 +234,10 @@ def only_fusion(graph, device):
     pipeline.fuse(graph, device.target, lambda layer, chain, kinds: True)
 
 
-@pytest.mark.parametrize("passes", [[], [usual_passes], [only_fusion]])
-@pytest.mark.parametrize("layout", [("NHWC",), ("NCHW",), ("any",), ()])
+@pytest.mark.parametrize("passes", [[], [usual_passes], pytest.param([only_fusion], marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "layout", [("NHWC",), (), *(pytest.param((x,), marks=pytest.mark.slow) for x in ("NCHW", "any"))]
+)
 @pytest.mark.parametrize("names", [("conv2d", "fused_conv2d"), ("fused_conv2d",)])
 def test_a_kernel_for_a_fused_layer_gets_it(register, names, layout, passes):
     kernel = spy(names, "cpu", *layout)
@@ -242,9 +247,36 @@ def test_a_kernel_for_a_fused_layer_gets_it(register, names, layout, passes):
     assert set(kernel.shapes) == {(2, 9, 11, 6) if is_last else X.shape}
 
 
+def test_every_backend_offers_its_fused_layers(register, backend):
+    kernel = spy("fused_conv2d", backend, "NHWC")
+    register(lite_kernels=lambda target: [kernel])
+    assert ("fused_conv2d", "test_plugin") in run_layers(lambda b, x: b.unary("tanh", x), np.tanh, backend)
+    assert set(kernel.shapes) == {(2, 9, 11, 6)}
+
+
 @pytest.mark.parametrize("passes", [[usual_passes], [only_fusion]])
 def test_a_fusion_that_the_plugin_has_no_kernel_for_is_undone(register, passes):
     kernel = spy("conv2d", "cpu")
     register(lite_kernels=lambda target: [kernel], lite_passes=lambda target: passes)
     run_layers(scaled_tanh, MIDDLES["scaled_tanh"][1])
     assert kernel.shapes == [X.shape] * 2
+
+
+@pytest.mark.parametrize("seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= 2)) for seed in range(120)])
+def test_random_guests_with_random_layouts_and_passes_give_the_unoptimised_answer(register, seed):
+    model, rng = random_model(seed), np.random.default_rng(seed)
+    plain, target = lite.Predictor(model, target="host", optimize=False), "host" if seed % 4 == 3 else "cpu"
+    names = sorted({node.op for node in model.graph.nodes} | {"fused_conv2d", "elementwise_chain", "transpose"})
+    for guest in (1, 2):
+        layouts = [("NHWC",), ("NCHW",), ("any",), ()]
+        kernels = [spy(rng.choice(names, 2).tolist(), target, *layout, priority=guest) for layout in layouts]
+        for kernel in kernels:
+            kernel.alias = f"{guest} {kernel.place.stated_layout}"
+        passes = [[], [], [usual_passes], [only_fusion]][rng.integers(4)]
+        hooks = {"lite_kernels": lambda *, k=kernels: k, "lite_passes": lambda *, p=passes: p}
+        register(f"guest{guest}", **hooks)
+    predictor = lite.Predictor(model, target=target)
+    for shape in [(2, 3, 17, 12), (1, 3, 1, 2)]:
+        x = rng.normal(size=shape).astype(np.float32)
+        for got, want in zip(predictor.run(x), plain.run(x), strict=True):
+            assert_close(got, want)

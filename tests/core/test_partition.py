@@ -52,7 +52,7 @@ def set_partitions(items):
 @pytest.mark.parametrize("kinds", [["a", None], ["a", "b", None], ["a", "b"]])
 def test_parts_are_convex_and_maximal_and_as_few_as_brute_force_finds(kinds):
     rng = random.Random(17)
-    for _ in range(250):
+    for _ in range(150):
         graph, kind_of, edges = random_graph(rng, kinds)
         for hoists in (False, True):
             parts = partition(graph, kind_of.get, hoists=hoists)

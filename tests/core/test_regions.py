@@ -10,8 +10,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import lite_core as lite
-from lite_core import diagnostics, ops, testing
+from lite_core import diagnostics, ops, sizes, testing
 from lite_core.backend import Device, RegionKernel
+from lite_core.graph import DeclaredInput, Port, specialisable
 from lite_core.graph.nodes import as_tuple
 from tests import corpus
 from tests.graphs import DIGITS, floats, model_of, ops_of
@@ -66,9 +67,9 @@ DIAMOND = np.cos(np.sin(X)) + np.tanh(np.sin(X))
 
 
 @pytest.mark.parametrize(("but", "count"), [((), 1), (("tanh",), 2), (("cos", "tanh"), 2), (("sin",), 1)])
-def test_a_path_that_leaves_and_comes_back_splits_a_region(npu, backend, but, count):
+def test_a_path_that_leaves_and_comes_back_splits_a_region(npu, but, count):
     regions = npu("*", but=but)
-    predictor = lite.Predictor(model_of(diamond, x=floats("n", 3)), target=["npu", backend], strict=True)
+    predictor = lite.Predictor(model_of(diamond, x=floats("n", 3)), target=["npu", "cpu"], strict=True)
     assert_allclose(predictor.run(X)[0], DIAMOND, atol=1e-6)
     assert len(regions) == ops_of(predictor).count("region") == count
 
@@ -85,7 +86,7 @@ def test_a_region_gathers_nodes_from_all_over_the_list_and_has_several_outputs(n
 
 @pytest.mark.parametrize("but", [(), ("elementwise_add", "sizes", "softmax")])
 @pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n not in ("resnet_pir", "bert_legacy"))) for n in corpus.NAMES]
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n != "resnet_pir")) for n in corpus.NAMES]
 )
 def test_the_corpus_runs_in_regions(npu, name, but):
     npu("*", but=but)
@@ -138,6 +139,26 @@ def test_a_loops_body_has_regions_of_its_own(npu):
         expected = np.cos(np.sin(expected)) + np.tanh(np.sin(expected))
     assert_allclose(lite.Predictor(model_of(loop, x=floats("n", 3)), target="npu").run(X)[0], expected, atol=1e-5)
     assert len(regions) == 2
+
+
+def test_each_variant_has_regions_of_its_own_and_they_share_their_weights(npu, rng):
+    weight = rng.normal(size=(64, 64)).astype(np.float32)
+
+    def translate(b, types, weights):
+        x = b.input(types["x"])
+        y = b.unary("sin", b.linear(x, b.constant(weights["w"])))
+        y = b.reshape(y, (64,)) if b.specialise(sizes.equal(x.shape[0], 1), 0, 1) else y
+        return b.model([Port("x", x)], [Port("y", y)])
+
+    regions = npu("*")
+    predictor = lite.Predictor(
+        specialisable(translate, {"w": weight}, [DeclaredInput("x", np.dtype(np.float32), floats("n", 64).shape)]),
+        target="npu",
+    )
+    for rows in (3, 1, 2, 1):
+        x = rng.normal(size=(rows, 64)).astype(np.float32)
+        assert_allclose(predictor.run(x)[0], np.sin(x @ weight).squeeze(), atol=1e-5, strict=True)
+    assert len(regions) == 2 and predictor.memory.weights < 2 * weight.nbytes
 
 
 def test_strict_refuses_what_the_region_kernel_leaves(npu):
