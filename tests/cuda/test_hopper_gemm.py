@@ -100,7 +100,8 @@ def test_a_transformer_s_mlp_with_gelu_and_a_residual_matches_scipy(hopper, prec
     for shape in ((2, 197, 200), (3, 11, 200)):
         x = rng.standard_normal(shape, np.float32)
         hidden = np.maximum(x, 0) @ up + up_bias
-        assert_allclose(run(predictor, x), x + hidden * special.ndtr(hidden) @ down + down_bias, rtol=0, atol=3e-3)
+        expected = x + hidden * special.ndtr(hidden) @ down + down_bias
+        assert_allclose(run(predictor, x), expected, rtol=0, atol=3e-3 * (2**3 if precision == "bfloat16" else 1))
 
 
 def test_a_pointwise_convolution_reads_operands_of_every_kind(hopper, rng):

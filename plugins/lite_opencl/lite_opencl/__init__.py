@@ -28,7 +28,7 @@ def _open(options: DeviceOptions) -> Device:
     from lite_opencl.device import OpenCLDevice
     from lite_opencl.driver import choose_device
 
-    return OpenCLDevice(choose_device(options.selector, automatic=options.automatic))
+    return OpenCLDevice(choose_device(options.selector, automatic=options.automatic), options)
 
 
 def _devices() -> list[str]:
@@ -40,7 +40,7 @@ def _devices() -> list[str]:
 
 @hookimpl
 def lite_targets() -> list[Target]:
-    return [Target("opencl", _open, priority=10, devices=_devices)]
+    return [Target("opencl", _open, ("float32", "float16"), priority=10, devices=_devices)]
 
 
 @hookimpl

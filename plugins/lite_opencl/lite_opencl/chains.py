@@ -29,10 +29,13 @@ def _field(dtype: np.dtype) -> str:
     return "floating" if dtype.kind == "f" else "integer"
 
 
-def generated(chain: Chain, axes: int, varying: Sequence[bool] | None) -> tuple[Variant, list[float]]:
+def generated(
+    chain: Chain, stored: Sequence[np.dtype], axes: int, varying: Sequence[bool] | None
+) -> tuple[Variant, list[float]]:
     """A generated kernel, and the constants to pass it. Chains that differ only in those share a kernel.
 
-    With `varying`, each work-item computes four floats, and `varying[i]` is false if input i is broadcast across them.
+    `stored` has the types of the inputs' buffers and then the result's. With `varying`, each work-item computes four
+    floats, and `varying[i]` is false if input i is broadcast across them.
     """
     literals: list[float] = []
 
@@ -47,8 +50,8 @@ def generated(chain: Chain, axes: int, varying: Sequence[bool] | None) -> tuple[
         OPENCL.function("chain", chain, spell, "const float *literals"),
         AXES=axes,
         LITERALS=max(len(literals), 1),
-        INPUTS_OF_X=", ".join(f"X({i}, {type_code(dtype)}, {_field(dtype)})" for i, dtype in enumerate(chain.inputs)),
-        OUT_TYPE=type_code(chain.dtype),
+        INPUTS_OF_X=", ".join(f"X({i}, {type_code(dtype)}, {_field(dtype)})" for i, dtype in enumerate(stored[:-1])),
+        OUT_TYPE=type_code(stored[-1]),
         OUT_FIELD=_field(chain.dtype),
         WIDE=varying is not None,
         VARYING=sum(varies << i for i, varies in enumerate(varying or ())),
@@ -59,7 +62,8 @@ def generated(chain: Chain, axes: int, varying: Sequence[bool] | None) -> tuple[
 def interpreted(chain: Chain, axes: int) -> tuple[Variant, np.ndarray]:
     """The interpreter kernel, and the chain as a table of instructions for it."""
     literals = [arg for step in chain.steps for arg in step.args if isinstance(arg, Literal)]
-    used = {*chain.register_dtypes, *(literal.dtype for literal in literals)}
+    used = {*map(_in_register, (*chain.register_dtypes, *(literal.dtype for literal in literals)))}
+    used |= {step.dtype for step in chain.steps if step.op == "cast"}
     opcodes, cases = _instructions(_COMMON if used.issubset(_COMMON) else _ALL)
     dtypes, first = chain.register_dtypes, len(chain.inputs)
     rows = [_literal_row(literal) for literal in literals]
@@ -70,9 +74,15 @@ def interpreted(chain: Chain, axes: int) -> tuple[Variant, np.ndarray]:
             for arg in step.args
         ]
         operand = last.dtype if isinstance(last := step.args[-1], Literal) else dtypes[last]
-        rows.append([opcodes[step.op, operand, step.dtype], *registers, *[0] * (3 - len(registers))])
+        result = step.dtype if step.op == "cast" else _in_register(step.dtype)
+        rows.append([opcodes[step.op, _in_register(operand), result], *registers, *[0] * (3 - len(registers))])
     kernel = variant("interpreter", AXES=axes, LITERALS=1, REGISTERS=MOST_OPERANDS + 4 * MOST_STEPS, CASES=cases)
     return kernel, np.array(rows, np.int64)
+
+
+def _in_register(dtype: np.dtype) -> np.dtype:
+    """float16 is only for storage. Nothing but a cast to it rounds."""
+    return np.dtype(np.float32) if dtype == np.float16 else dtype
 
 
 def _literal_row(literal: Literal) -> list[int]:

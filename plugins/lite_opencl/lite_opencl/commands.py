@@ -80,25 +80,29 @@ class OpenCLCommands(Engines):
 
     def copy(self, shape: Dims, source: View, source_strides: Dims, out: View, out_strides: Dims) -> None:
         run: Dim = 1
-        if same(source_strides[-1], 1) and same(out_strides[-1], 1):
+        converts = source.dtype != out.dtype
+        if same(source_strides[-1], 1) and same(out_strides[-1], 1) and not converts:
             run = _run_length(source, out, shape[-1], *source_strides[:-1], *out_strides[:-1])
             shape = (*shape[:-1], shape[-1] // run)
             source_strides, out_strides = ((*(s // run for s in row[:-1]), 1) for row in (source_strides, out_strides))
         count = math.prod(shape)
-        launch = self.launch(variant("copy", AXES=max(len(shape), _USUAL_AXES)), [count])
+        types = {} if converts else {"x_t": "uchar", "out_t": "uchar"}
+        launch = self.launch(variant("copy", AXES=max(len(shape), _USUAL_AXES), CONVERTS=converts, **types), [count])
         launch.set(x=source, out=out, count=count, width=out.dtype.itemsize * run, rank=len(shape), shape=shape[::-1])
         launch.set(x_strides=source_strides[::-1], out_strides=out_strides[::-1])
 
     def chain(self, chain: Chain, shape: Dims, inputs: Sequence[View], strides: Sequence[Dims], out: View) -> None:
         count, axes = math.prod(shape), max(len(shape), _USUAL_AXES)
+        stored = [view.dtype for view in (*inputs, out)]  # may be float16 where the chain has float32
         if self.tuning.is_cpu and not chain.snippets:
             kernel, steps = chains.interpreted(chain, axes)
             launch = self.launch(kernel, [count])
             launch.set(steps=View.of_constant(steps, self.device), step_count=len(steps), inputs=len(inputs))
-            launch.set(types=[*map(chains.type_code, chain.inputs)], out_type=chains.type_code(chain.dtype))
+            launch.set(types=[*map(chains.type_code, stored[:-1])], out_type=chains.type_code(out.dtype))
         else:
-            is_wide = {chain.dtype, *chain.inputs} == {np.dtype(np.float32)} and always_divides(4, shape[-1])
-            kernel, literals = chains.generated(chain, axes, [not same(s[-1], 0) for s in strides] if is_wide else None)
+            is_wide = all(dtype.kind == "f" for dtype in stored) and always_divides(4, shape[-1])
+            varying = [not same(steps[-1], 0) for steps in strides] if is_wide else None
+            kernel, literals = chains.generated(chain, stored, axes, varying)
             launch = self.launch(kernel, [count // 4 if is_wide else count])
             launch.set(literals=literals)
         launch.set(**{f"in{i}": view for i, view in enumerate(inputs)})
@@ -118,7 +122,7 @@ class OpenCLCommands(Engines):
         kernel, code = _typed("reduce", x.dtype), _REDUCTIONS[op]
         self._launch_teams(kernel, x, out, when=1 - is_cut, op=code, parts=1, divisor=divisor)
         if not same(is_cut, 0):
-            partial = self.scratch((outer * is_cut, parts, inner), x.dtype)
+            partial = self.scratch((outer * is_cut, parts, inner), np.float32 if x.dtype == np.float16 else x.dtype)
             self._launch_teams(kernel, x, partial, when=is_cut, op=code, parts=parts, divisor=1)
             self._launch_teams(kernel, partial, out, when=is_cut, op=code, parts=1, divisor=divisor)
 
@@ -167,4 +171,6 @@ def _run_length(source: View, out: View, *counts: Dim) -> Dim:
 def _typed(template: str, dtype: np.dtype) -> Variant:
     lowest, highest = map(OPENCL.literal, extremes(dtype))
     wrapping = dtype if dtype.kind == "f" else np.dtype(f"u{max(dtype.itemsize, 4)}")
-    return variant(template, T=OPENCL.type(dtype), WRAPPING=OPENCL.type(wrapping), LOWEST=lowest, HIGHEST=highest)
+    macros = {"T": OPENCL.type(dtype), "WRAPPING": OPENCL.type(wrapping), "LOWEST": lowest, "HIGHEST": highest}
+    integers = {} if dtype.kind == "f" else {"x_t": "T", "out_t": "T"}
+    return variant(template, IS_FLOATING=dtype.kind == "f", **macros, **integers)

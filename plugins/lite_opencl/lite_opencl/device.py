@@ -10,7 +10,7 @@ import numpy as np
 import pyopencl as cl
 
 from lite_core import InputError, limits
-from lite_core.backend import Device, DeviceTensor
+from lite_core.backend import Device, DeviceOptions, DeviceTensor
 from lite_opencl import driver
 from lite_opencl.commands import OpenCLCommands
 from lite_opencl.compiler import compiler_for
@@ -49,8 +49,9 @@ class OpenCLDevice(Device):
     is_reentrant = False  # a recorded program owns its kernels' arguments
     alignment = 256
 
-    def __init__(self, device: cl.Device) -> None:
-        super().__init__("opencl", driver.describe(device))
+    def __init__(self, device: cl.Device, options: DeviceOptions) -> None:
+        super().__init__("opencl", driver.describe(device), options.precision)
+        self.keep_float32 = options.keep_float32
         self._connect(device)
         self.keeps_denormals = bool(device.single_fp_config & cl.device_fp_config.DENORM)
         has_room = device.local_mem_size >= MOST_LOCAL_BYTES and self.compiler.largest_group == LARGEST_GROUP

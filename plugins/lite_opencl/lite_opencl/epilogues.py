@@ -19,6 +19,7 @@ from lite_opencl.templates import OPENCL, Variant, variant
 
 MOST_EXTRA_OPERANDS = 2
 _FLOAT32 = np.dtype(np.float32)
+_FLOATS = {_FLOAT32, np.dtype(np.float16)}
 _COMMUTATIVE = ("elementwise_add", "elementwise_mul", "elementwise_max", "elementwise_min")
 
 
@@ -70,7 +71,7 @@ class FusedEpilogue:
 
 
 def is_on_floats(chain: Chain) -> bool:
-    return {chain.dtype, *chain.inputs} == {_FLOAT32} and len(chain.inputs) <= 1 + MOST_EXTRA_OPERANDS
+    return {chain.dtype, *chain.inputs} <= _FLOATS and len(chain.inputs) <= 1 + MOST_EXTRA_OPERANDS
 
 
 def fuse_epilogue(epilogue: Epilogue | None, shape: Sequence[Dim], *, may_generate: bool) -> FusedEpilogue | None:
@@ -99,7 +100,7 @@ def _as_activation(chain: Chain) -> tuple[Activation, int | None, int | None] | 
     current, count = 0, len(chain.inputs)
     for position, step in enumerate(chain.steps):
         x, *others = step.args[::-1] if step.op in _COMMUTATIVE and step.args[0] != current else step.args
-        if x != current or step.dtype != _FLOAT32:
+        if x != current or step.dtype not in _FLOATS:
             return None
         registers = [other for other in others if not isinstance(other, Literal)]
         if not registers:

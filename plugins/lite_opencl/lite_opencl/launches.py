@@ -21,7 +21,7 @@ Arguments: TypeAlias = dict[str, Argument]
 @attrs.define(eq=False)
 class Launch:
     node: Node
-    variant: Variant
+    _variant: Variant
     grid: tuple[Dim, Dim, Dim]
     """Nothing is launched for a shape where one of these is zero."""
     counts_groups: bool
@@ -32,6 +32,12 @@ class Launch:
     least_group: int = 1
     fallback: Callable[[], Launch] | None = None
     """Makes an equivalent launch, for a driver that allows this kernel fewer than `least_group` work-items."""
+
+    @property
+    def variant(self) -> Variant:
+        """The kernel for the types that its buffers have."""
+        views = ((name, view) for name, view in self.arguments.items() if isinstance(view, View))
+        return self._variant.storing_halves(name for name, view in views if view.dtype == "float16")
 
     def set(self, **fields: Argument) -> None:
         """Set fields of the kernel's `Arguments` struct, with a view for each buffer. Fields never set are zero."""

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from lite_core import TargetError, ops
 from lite_core.graph import Graph, Node
 from lite_core.toolkit.chain import ELEMENTWISE_OPS, Chain, check_snippets
-from lite_core.toolkit.gpu import minimise_launches
+from lite_core.toolkit.gpu import minimise_launches, store_as_half
 from lite_opencl.device import OpenCLDevice
 from lite_opencl.epilogues import is_on_floats
 from lite_opencl.kernels.upsample_concat import count_terms
@@ -27,8 +29,11 @@ def optimise(graph: Graph, device: OpenCLDevice) -> None:
         takes_epilogue=_takes_epilogue,
         count_terms=count_terms,
         reads_planar=True,
-        blended_dtypes=["float32"],
+        blended_dtypes=("float16", "float32"),
+        merges_siblings=not device.keep_float32,
     )
+    if device.precision == "float16":
+        store_as_half(graph, "opencl", np.finfo(np.float16), device.keep_float32)
 
 
 def _refuse_denormal_constants(graph: Graph, device: OpenCLDevice) -> None:
@@ -46,4 +51,5 @@ def _refuse_denormal_constants(graph: Graph, device: OpenCLDevice) -> None:
 
 
 def _takes_epilogue(layer: Node, chain: Chain, kinds: Sequence[str]) -> bool:
-    return layer.op in ("conv2d", "conv2d_transpose", "fc", "matmul") and is_on_floats(chain)
+    is_product = layer.op in ("conv2d", "conv2d_transpose", "fc", "matmul")
+    return is_product and is_on_floats(chain) and chain.dtype == layer.output.dtype

@@ -6,7 +6,7 @@ import functools
 import hashlib
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from importlib import resources
 from typing import TypeAlias
 
@@ -28,6 +28,7 @@ OPENCL = Dialect("static inline", "long", "INFINITY", "NAN", _IN_ARITHMETIC_CL)
 
 _CODES = {"int": "i", "float": "f", "long": "q", "Offset": "q"}
 _STRUCT = re.compile(r"typedef struct \{(.*?)\} (\w+);", re.DOTALL)
+_ELEMENT_TYPE = re.compile(r"(\w+_t) \*restrict")
 _DEFINED_NAME = re.compile(r"^static inline [\w ]*?(\w+)\(|^\} (\w+);", re.MULTILINE)
 
 
@@ -61,6 +62,14 @@ class Variant:
     buffers: tuple[tuple[str, bool], ...]
     """Each argument after the struct, and whether the kernel may write to it."""
     structs: Mapping[str, tuple[Field, ...]]
+    element_types: tuple[str, ...]
+    """The buffers whose elements may be float32 or float16, each as the name of its type in the source."""
+    with_macros: Callable[..., Variant]
+
+    def storing_halves(self, buffers: Iterable[str]) -> Variant:
+        """The variant in which these buffers hold float16."""
+        halves = {name: "ushort" for buffer in buffers if (name := f"{buffer}_t") in self.element_types}
+        return self.with_macros(**halves) if halves else self
 
     def flatten(self, values: Mapping[str, FieldValue], struct: str = "Arguments") -> Iterator[tuple[str, Scalar]]:
         """For each number in the struct, its `struct` format code and its value. Missing values are zero."""
@@ -79,6 +88,11 @@ class Variant:
 @functools.lru_cache(maxsize=1024)
 def variant(template: str, functions: str = "", **macros: int | str) -> Variant:
     """A template with its macros set, after any generated `functions` that it calls."""
+    types = tuple(name for name in dict.fromkeys(_ELEMENT_TYPE.findall(read_source(template))) if name not in macros)
+    with_macros, macros = (
+        functools.partial(variant, template, functions, **macros),
+        dict.fromkeys(types, "float") | macros,
+    )
     settings = {name: str(value if isinstance(value, str) else int(value)) for name, value in sorted(macros.items())}
     definitions = "".join(f"#define {name.replace('_OF_X', '(X)')} {value}\n" for name, value in settings.items())
     text = definitions + functions + read_source(template)
@@ -91,7 +105,7 @@ def variant(template: str, functions: str = "", **macros: int | str) -> Variant:
     parameters = re.findall(r"kernel void run\((.*?)\)", code, re.DOTALL)[0].split(",")[1:]
     buffers = tuple((re.findall(r"\w+", parameter)[-1], "const" not in parameter) for parameter in parameters)
     structs = {struct: tuple(_fields(body, settings)) for body, struct in _STRUCT.findall(code)}
-    return Variant(name, scoped, buffers, structs)
+    return Variant(name, scoped, buffers, structs, types, with_macros)
 
 
 def _fields(body: str, macros: Mapping[str, str]) -> Iterator[Field]:

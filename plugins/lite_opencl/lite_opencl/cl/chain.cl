@@ -2,14 +2,15 @@
 //
 //   INPUTS(X)   X(number, type, field of a Number) for each input
 //   OUT_TYPE    and OUT_FIELD say the same of the result
-//   WIDE        everything is float, and a work-item computes four neighbouring elements
+//   WIDE        everything is float32 or float16, and a work-item computes four neighbouring elements
 //   VARYING     has a bit set for each input that is not broadcast across those four
 
 #include "operands.cl"
 
 #define ONE(i, type, field) load_number(in##i, offsets[i], type).field
+#define AT(buffer, offset, type) (buffer + (long)(offset) * (type == FLOAT16 ? 2 : 4))
 #define FOUR(i, type, field) \
-    (VARYING >> i & 1 ? load4((global const float *)in##i + offsets[i]) : (float4)(ONE(i, type, field)))
+    (VARYING >> i & 1 ? load_four(AT(in##i, offsets[i], type), type == FLOAT16) : (float4)(ONE(i, type, field)))
 #define LANE(i, type, field) values[i].x
 
 kernel void run(const Arguments a, global const uchar *restrict in0, global const uchar *restrict in1,
@@ -29,7 +30,7 @@ kernel void run(const Arguments a, global const uchar *restrict in0, global cons
         result = (float4)(result.yzw, chain(literals, INPUTS(LANE)));
         UNROLLED_FOR (i, sizeof values / sizeof *values) values[i] = values[i].yzwx;
     }
-    *(global float4 *)((global float *)out + element) = result;
+    store_some(AT(out, element, OUT_TYPE), OUT_TYPE == FLOAT16, result, 4, true);
 #else
     Number result = {0, 0};
     result.OUT_FIELD = chain(literals, INPUTS(ONE));

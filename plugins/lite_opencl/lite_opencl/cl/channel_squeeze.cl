@@ -7,7 +7,7 @@ typedef struct {
     int pixels, channels, hidden, vectors;
 } Arguments;
 
-kernel void run(const Arguments a, global const float *restrict x, global const float *restrict weight,
+kernel void run(const Arguments a, global const x_t *restrict x, global const weight_t *restrict weight,
                 global float *restrict out) {
     SEEK(x), SEEK(weight), SEEK(out);
     local float4 slots[LARGEST_GROUP];
@@ -25,7 +25,7 @@ kernel void run(const Arguments a, global const float *restrict x, global const 
         float4 sum = 0;
 #pragma unroll 4
         for (int i = begin + member; i < end; i += members)
-            sum += load_some(x + channel + i * a.channels, remaining, ALIGNED);
+            sum += LOAD_SOME(x + channel + i * a.channels, remaining, ALIGNED);
         slots[id] = sum;
         SUM_ROWS(slots, vectors, members);
 
@@ -34,7 +34,7 @@ kernel void run(const Arguments a, global const float *restrict x, global const 
             float partial = 0;
 #pragma unroll 16
             for (int c = 0; c < count; c++)
-                partial += ((local const float *)slots)[c] * weight[(start + c) * a.hidden + unit];
+                partial += ((local const float *)slots)[c] * LOAD(weight + ((start + c) * a.hidden + unit));
             out[unit] = (start == first ? 0 : out[unit]) + partial / a.pixels;
         }
         barrier(CLK_LOCAL_MEM_FENCE);

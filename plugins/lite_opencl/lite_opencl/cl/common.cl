@@ -18,23 +18,48 @@ static inline int ceil_div(int a, int b) { return (a + b - 1) / b; }
 
 static inline bool within(int position, int size) { return (uint)position < (uint)size; }
 
-static inline float4 load4(global const float *x) { return *(global const float4 *)x; }
+// A buffer `x` of floating-point numbers has elements of the type `x_t`, which the host defines: `float`, or `ushort`
+// for the bits of a float16. These macros take a pointer to either. Arithmetic is always in `float`.
+#define IS_HALF(x) (sizeof *(x) == 2)
+#define LOAD(x) load_one(x, 0, IS_HALF(x))
+#define LOAD4(x) load_four(x, IS_HALF(x))
+#define LOAD_SOME(x, count, aligned) load_some(x, IS_HALF(x), count, aligned)
+#define STORE(out, y) store_one(out, 0, IS_HALF(out), y)
+#define STORE_SOME(out, y, count, aligned) store_some(out, IS_HALF(out), y, count, aligned)
 
-// Loads up to four of the `count` floats that remain at x. `aligned` says that there are four, aligned to 16 bytes.
-static inline float4 load_some(global const float *x, int count, bool aligned) {
-    if (aligned) return load4(x);
-    return (float4)(x[0], count > 1 ? x[1] : 0, count > 2 ? x[2] : 0, count > 3 ? x[3] : 0);
+static inline float load_one(global const void *x, int i, bool is_half) {
+    return is_half ? vload_half(i, (global const half *)x) : ((global const float *)x)[i];
 }
 
-static inline void store_some(global float *out, float4 y, int count, bool aligned) {
-    if (aligned) {
+static inline float4 load_four(global const void *x, bool is_half) {
+    return is_half ? vloada_half4(0, (global const half *)x) : *(global const float4 *)x;
+}
+
+// Loads up to four of the `count` numbers that remain at x. `aligned` says that there are four, aligned as a vector.
+static inline float4 load_some(global const void *x, bool is_half, int count, bool aligned) {
+    if (aligned) return load_four(x, is_half);
+    return (float4)(load_one(x, 0, is_half), count > 1 ? load_one(x, 1, is_half) : 0,
+                    count > 2 ? load_one(x, 2, is_half) : 0, count > 3 ? load_one(x, 3, is_half) : 0);
+}
+
+static inline void store_one(global void *out, int i, bool is_half, float y) {
+    if (is_half)
+        vstore_half_rte(y, i, (global half *)out);
+    else
+        ((global float *)out)[i] = y;
+}
+
+static inline void store_some(global void *out, bool is_half, float4 y, int count, bool aligned) {
+    if (aligned && is_half) {
+        vstorea_half4_rte(y, 0, (global half *)out);
+    } else if (aligned) {
         *(global float4 *)out = y;
-        return;
+    } else {
+        store_one(out, 0, is_half, y.x);
+        if (count > 1) store_one(out, 1, is_half, y.y);
+        if (count > 2) store_one(out, 2, is_half, y.z);
+        if (count > 3) store_one(out, 3, is_half, y.w);
     }
-    out[0] = y.x;
-    if (count > 1) out[1] = y.y;
-    if (count > 2) out[2] = y.z;
-    if (count > 3) out[3] = y.w;
 }
 
 static inline float round_to_half(float x) {
@@ -113,12 +138,15 @@ typedef struct {
     int rows, row_stride, column_stride;
 } Operand;
 
-static inline float4 load_operand(Operand operand, global const float *x, int row, int column, int count,
-                                  bool aligned) {
-    if (!operand.rows) return -0.0f;  // adding this keeps the sign of a zero
-    x += (operand.rows == 1 ? row : row / operand.rows) * operand.row_stride;
-    return operand.column_stride ? load_some(x + column, count, aligned) : (float4)(*x);
+static inline int row_start(Operand operand, int row) {
+    return (operand.rows == 1 ? row : row / operand.rows) * operand.row_stride;
 }
+
+// Adding the -0 of an absent operand keeps the sign of a zero.
+#define LOAD_OPERAND(operand, x, row, column, count, aligned)                                    \
+    (!operand.rows           ? (float4)(-0.0f)                                                   \
+     : operand.column_stride ? LOAD_SOME(x + row_start(operand, row) + (column), count, aligned) \
+                             : (float4)(LOAD(x + row_start(operand, row))))
 
 static inline void move_element(global uchar *out, int to, global const uchar *x, int from, int width) {
     switch (width) {

@@ -1,4 +1,5 @@
 // A strided copy of elements of `width` bytes. The axes are listed innermost first, and only `rank` of them are used.
+// With CONVERTS, it copies between float32 and float16.
 
 typedef struct {
     Offset x, out;
@@ -6,7 +7,7 @@ typedef struct {
     int shape[AXES], x_strides[AXES], out_strides[AXES];
 } Arguments;
 
-kernel void run(const Arguments a, global const uchar *restrict x, global uchar *restrict out) {
+kernel void run(const Arguments a, global const x_t *restrict x, global out_t *restrict out) {
     SEEK(x), SEEK(out);
     uint rest = get_global_id(0);
     if (rest >= a.count) return;
@@ -17,5 +18,9 @@ kernel void run(const Arguments a, global const uchar *restrict x, global uchar 
         to += position * a.out_strides[axis];
         rest = outer;
     }
+#if CONVERTS
+    STORE(out + to, LOAD(x + from));
+#else
     move_element(out, to, x, from, a.width);
+#endif
 }

@@ -13,9 +13,9 @@ typedef struct {
     Operand first_layout, second_layout;
 } Arguments;
 
-kernel void run(const Arguments a, global const float *restrict x, global const float *restrict weight,
-                global const float *restrict bias, global const float *restrict first,
-                global const float *restrict second, global float *restrict out) {
+kernel void run(const Arguments a, global const x_t *restrict x, global const weight_t *restrict weight,
+                global const bias_t *restrict bias, global const first_t *restrict first,
+                global const second_t *restrict second, global out_t *restrict out) {
     SEEK(x), SEEK(weight), SEEK(bias), SEEK(first), SEEK(second), SEEK(out);
     const uint vectors = ceil_div(a.channels, 4), runs = ceil_div(a.out_width, PIXELS);
     const uint id = get_global_id(0), place = id / vectors, line = place / runs, image = line / a.out_height;
@@ -27,17 +27,17 @@ kernel void run(const Arguments a, global const float *restrict x, global const 
     weight += channel;
 
     float4 sums[PIXELS];
-    UNROLLED_FOR (p, PIXELS) sums[p] = load_some(bias + channel, remaining, ALIGNED);
+    UNROLLED_FOR (p, PIXELS) sums[p] = LOAD_SOME(bias + channel, remaining, ALIGNED);
 #if WINDOW
     UNROLLED_FOR (tap_y, WINDOW) {
         const int in_y = top_edge + tap_y;
         float4 values[(PIXELS - 1) * STRIDE + WINDOW];
         UNROLLED_FOR (i, (PIXELS - 1) * STRIDE + WINDOW) {
             const bool inside = within(in_y, a.in_height) && within(left_edge + i, a.in_width);
-            values[i] = inside ? load4(x + (in_y * a.in_width + left_edge + i) * a.channels) : 0;
+            values[i] = inside ? LOAD4(x + (in_y * a.in_width + left_edge + i) * a.channels) : 0;
         }
         UNROLLED_FOR (tap_x, WINDOW) {
-            const float4 factor = load4(weight + (tap_y * WINDOW + tap_x) * 4 * vectors);
+            const float4 factor = LOAD4(weight + (tap_y * WINDOW + tap_x) * 4 * vectors);
             UNROLLED_FOR (p, PIXELS) sums[p] += values[p * STRIDE + tap_x] * factor;
         }
     }
@@ -46,11 +46,11 @@ kernel void run(const Arguments a, global const float *restrict x, global const 
         const int in_y = top_edge + tap_y * a.dilations[0];
         if (!within(in_y, a.in_height)) continue;
         for (int tap_x = 0; tap_x < a.window[1]; tap_x++) {
-            const float4 factor = load4(weight + (tap_y * a.window[1] + tap_x) * 4 * vectors);
+            const float4 factor = LOAD4(weight + (tap_y * a.window[1] + tap_x) * 4 * vectors);
             UNROLLED_FOR (p, PIXELS) {
                 const int in_x = left_edge + p * a.strides[1] + tap_x * a.dilations[1];
                 if (within(in_x, a.in_width))
-                    sums[p] += load_some(x + (in_y * a.in_width + in_x) * a.channels, remaining, ALIGNED) * factor;
+                    sums[p] += LOAD_SOME(x + (in_y * a.in_width + in_x) * a.channels, remaining, ALIGNED) * factor;
             }
         }
     }

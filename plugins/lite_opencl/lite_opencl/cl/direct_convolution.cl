@@ -7,9 +7,9 @@
 
 #include "convolution.cl"
 
-kernel void run(const Arguments a, global const float *restrict x, global const float *restrict weight,
-                global const float *restrict bias, global const float *restrict first,
-                global const float *restrict second, global float *restrict out) {
+kernel void run(const Arguments a, global const x_t *restrict x, global const weight_t *restrict weight,
+                global const bias_t *restrict bias, global const first_t *restrict first,
+                global const second_t *restrict second, global out_t *restrict out) {
     SEEK(x), SEEK(weight), SEEK(bias), SEEK(first), SEEK(second), SEEK(out);
     const uint id = get_global_id(0), band = id / a.vectors, phases = (uint)get_group_id(2) / a.groups;
     const int column = 4 * (get_group_id(1) * a.vectors + id - band * a.vectors), remaining = a.columns - column;
@@ -50,17 +50,17 @@ kernel void run(const Arguments a, global const float *restrict x, global const 
             for (int k = 0; k < a.depth; k += ALIGNED ? 4 : 1) {
 #if ALIGNED
                 float4 w[4];
-                UNROLLED_FOR (j, 4) w[j] = load4(weight + (k + j) * padded_columns);
+                UNROLLED_FOR (j, 4) w[j] = LOAD4(weight + (k + j) * padded_columns);
                 UNROLLED_FOR (r, ROWS) {
                     if (SKIPS_OUTSIDE && offsets[r] < 0) continue;
-                    const float4 value = offsets[r] < 0 ? 0 : load4(x + offsets[r] + k);
+                    const float4 value = offsets[r] < 0 ? 0 : LOAD4(x + offsets[r] + k);
                     ADD_PRODUCTS(sums[r], value, w);
                 }
 #else
-                const float4 w = load4(weight + k * padded_columns);
+                const float4 w = LOAD4(weight + k * padded_columns);
                 UNROLLED_FOR (r, ROWS) {
                     if (SKIPS_OUTSIDE && offsets[r] < 0) continue;
-                    sums[r] += (offsets[r] < 0 ? 0 : x[offsets[r] + k * a.channel_stride]) * w;
+                    sums[r] += (offsets[r] < 0 ? 0 : LOAD(x + (offsets[r] + k * a.channel_stride))) * w;
                 }
 #endif
             }
@@ -69,7 +69,7 @@ kernel void run(const Arguments a, global const float *restrict x, global const 
 
     const bool aligned = a.columns % 4 == 0;
     const int channel = group * a.columns + column;
-    const float4 shift = load_some(bias + channel, remaining, aligned);
+    const float4 shift = LOAD_SOME(bias + channel, remaining, aligned);
 #pragma unroll 1
     for (int r = 0; r < min(ROWS, a.rows - first_row); r++) {
         const int2 at = TRANSPOSED ? pixels[0].xy * strides + phase : pixels[0].xy;

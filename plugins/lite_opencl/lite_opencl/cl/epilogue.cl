@@ -20,7 +20,7 @@ static inline float4 apply_epilogue4(Activation activation, float4 sum, float4 f
 
 // Applies the epilogue to up to four of the `count` sums that remain in a row of `width` columns, and stores them.
 #define STORE_WITH_EPILOGUE(sum, row, column, width, count, aligned)                                                \
-    store_some(out + (row) * (width) + (column),                                                                    \
-               apply_epilogue4(a.activation, sum, load_operand(a.first_layout, first, row, column, count, aligned), \
-                               load_operand(a.second_layout, second, row, column, count, aligned)),                 \
+    STORE_SOME(out + (row) * (width) + (column),                                                                    \
+               apply_epilogue4(a.activation, sum, LOAD_OPERAND(a.first_layout, first, row, column, count, aligned), \
+                               LOAD_OPERAND(a.second_layout, second, row, column, count, aligned)),                 \
                count, aligned)

@@ -6,22 +6,22 @@ typedef struct {
     float epsilon;
 } Arguments;
 
-kernel void run(const Arguments a, global const float *restrict x, global const float *restrict scale,
-                global const float *restrict bias, global float *restrict out) {
+kernel void run(const Arguments a, global const x_t *restrict x, global const scale_t *restrict scale,
+                global const bias_t *restrict bias, global out_t *restrict out) {
     SEEK(x), SEEK(scale), SEEK(bias), SEEK(out);
     local float2 slots[LARGEST_GROUP];
     const Team team = join_team(a.team, true);
     const uint n = team.job < a.rows ? a.n : 0, start = team.job * a.n;
 
     float2 sums = 0;
-    for (uint i = team.member; a.subtracts_mean && i < n; i += team.size) sums.x += x[start + i];
+    for (uint i = team.member; a.subtracts_mean && i < n; i += team.size) sums.x += LOAD(x + (start + i));
     TEAM_REDUCE(team, slots, sums, PLUS);
     const float mean = sums.x / a.n;
 
     // The sum of the deviations gives the rounding error of the mean, which matters for rows far from zero.
     sums = 0;
     for (uint i = team.member; i < n; i += team.size) {
-        const float deviation = x[start + i] - mean;
+        const float deviation = LOAD(x + (start + i)) - mean;
         sums += (float2)(deviation, deviation * deviation);
     }
     TEAM_REDUCE(team, slots, sums, PLUS);
@@ -31,9 +31,9 @@ kernel void run(const Arguments a, global const float *restrict x, global const 
     const float factor = inverse_square_root(variance + a.epsilon);
 
     for (uint i = team.member; i < n; i += team.size) {
-        float y = (x[start + i] - mean - error) * factor;
-        if (a.weights > 0) y *= scale[i];
-        if (a.weights > 1) y += bias[i];
-        out[start + i] = y;
+        float y = (LOAD(x + (start + i)) - mean - error) * factor;
+        if (a.weights > 0) y *= LOAD(scale + i);
+        if (a.weights > 1) y += LOAD(bias + i);
+        STORE(out + (start + i), y);
     }
 }

@@ -12,8 +12,9 @@ typedef struct {
     Operand first_layout, second_layout;
 } Arguments;
 
-kernel void run(const Arguments a, global const float *restrict x, global const float *restrict y,
-                global const float *restrict first, global const float *restrict second, global float *restrict out) {
+kernel void run(const Arguments a, global const x_t *restrict x, global const y_t *restrict y,
+                global const first_t *restrict first, global const second_t *restrict second,
+                global out_t *restrict out) {
     SEEK(x), SEEK(y), SEEK(first), SEEK(second), SEEK(out);
     const uint across = ceil_div(a.columns, 4), down = ceil_div(a.rows, 4);
     const uint id = get_global_id(0), band = id / across, matrix = band / down;
@@ -31,11 +32,12 @@ kernel void run(const Arguments a, global const float *restrict x, global const 
     const int4 columns = min(column + (int4)(0, 1, 2, 3), (int4)(a.columns - 1)) * a.y_strides[4];
     float4 sums[4] = {(float4)0, (float4)0, (float4)0, (float4)0};
     for (int k = 0; k < a.depth; k++, x += a.x_strides[4], y += a.y_strides[3]) {
-        const float4 factors = (float4)(y[columns.x], y[columns.y], y[columns.z], y[columns.w]);
-        sums[0] += x[rows.x] * factors;
-        sums[1] += x[rows.y] * factors;
-        sums[2] += x[rows.z] * factors;
-        sums[3] += x[rows.w] * factors;
+        const float4 factors =
+            (float4)(LOAD(y + columns.x), LOAD(y + columns.y), LOAD(y + columns.z), LOAD(y + columns.w));
+        sums[0] += LOAD(x + rows.x) * factors;
+        sums[1] += LOAD(x + rows.y) * factors;
+        sums[2] += LOAD(x + rows.z) * factors;
+        sums[3] += LOAD(x + rows.w) * factors;
     }
 #pragma unroll 1
     for (int r = row; r < min(row + 4, a.rows); r++) {

@@ -21,12 +21,14 @@ typedef struct {
     long integer;
 } Number;
 
+#define FLOAT16 1
+
 // `type` is the position in `_STORED` of chains.py: float, half, and then the signed and unsigned integer of each size.
 static inline Number load_number(global const uchar *x, int offset, int type) {
     Number number = {0, 0};
     switch (type) {
         case 0: number.floating = ((global const float *)x)[offset]; break;
-        case 1: number.floating = vload_half(offset, (global const half *)x); break;
+        case FLOAT16: number.floating = vload_half(offset, (global const half *)x); break;
         case 2: number.integer = ((global const char *)x)[offset]; break;
         case 3: number.integer = x[offset]; break;
         case 4: number.integer = ((global const short *)x)[offset]; break;
@@ -41,7 +43,7 @@ static inline Number load_number(global const uchar *x, int offset, int type) {
 static inline void store_number(global uchar *out, int offset, int type, Number number) {
     if (type == 0)
         ((global float *)out)[offset] = number.floating;
-    else if (type == 1)
+    else if (type == FLOAT16)
         vstore_half_rte(number.floating, offset, (global half *)out);
     else if (type < 4)
         out[offset] = number.integer;

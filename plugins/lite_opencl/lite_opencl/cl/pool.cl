@@ -33,7 +33,7 @@ static inline Span window(const Arguments a, int axis, int position, int size) {
     return span;
 }
 
-kernel void run(const Arguments a, global const float *restrict x, global float *restrict out) {
+kernel void run(const Arguments a, global const x_t *restrict x, global out_t *restrict out) {
     SEEK(x), SEEK(out);
     const uint vectors = ceil_div(a.channels, 4);
     const uint id = get_global_id(0), pixel = id / vectors, line = pixel / a.out_width, image = line / a.out_height;
@@ -48,7 +48,7 @@ kernel void run(const Arguments a, global const float *restrict x, global float 
     float4 result = a.largest ? -INFINITY : 0;
     for (int i = 0, in_y = down.start; i < down.taps; i++, in_y += down.step) {
         for (int j = 0, in_x = across.start; j < across.taps; j++, in_x += across.step) {
-            const float4 value = load_some(x + (in_y * a.in_width + in_x) * a.channels, remaining, aligned);
+            const float4 value = LOAD_SOME(x + (in_y * a.in_width + in_x) * a.channels, remaining, aligned);
             result = a.largest ? select(result, value, (value > result) | (value != value)) : result + value;
         }
     }
@@ -56,5 +56,5 @@ kernel void run(const Arguments a, global const float *restrict x, global float 
         const float n = fmax((float)down.counted * across.counted, 1.0f);
         result = (float4)(divide(result.x, n), divide(result.y, n), divide(result.z, n), divide(result.w, n));
     }
-    store_some(out + pixel * a.channels + channel, result, remaining, aligned);
+    STORE_SOME(out + pixel * a.channels + channel, result, remaining, aligned);
 }

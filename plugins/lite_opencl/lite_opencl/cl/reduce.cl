@@ -16,7 +16,15 @@ static inline T combine(int op, T a, T b) {
 
 #define COMBINE(x, y) combine(a.op, x, y)
 
-kernel void run(const Arguments a, global const T *restrict x, global T *restrict out) {
+#if IS_FLOATING
+#define READ LOAD
+#define WRITE STORE
+#else
+#define READ(x) *(x)
+#define WRITE(out, y) *(out) = y
+#endif
+
+kernel void run(const Arguments a, global const x_t *restrict x, global out_t *restrict out) {
     SEEK(x), SEEK(out);
     local T slots[LARGEST_GROUP];
     const Team team = join_team(a.team, a.inner == 1);
@@ -25,7 +33,8 @@ kernel void run(const Arguments a, global const T *restrict x, global T *restric
     x += outer * a.n * a.inner + (team.job - row * a.inner);
 
     T result = a.op < 2 ? (T)a.op : a.op == 2 ? (T)LOWEST : (T)HIGHEST;
-    for (uint i = begin + team.member; i < end; i += team.size) result = COMBINE(result, x[i * a.inner]);
+    for (uint i = begin + team.member; i < end; i += team.size) result = COMBINE(result, READ(x + i * a.inner));
     TEAM_REDUCE(team, slots, result, COMBINE);
-    if (outer < a.outer && team.member == 0) out[team.job] = a.divisor == 1 ? result : (T)divide(result, a.divisor);
+    if (outer < a.outer && team.member == 0)
+        WRITE(out + team.job, a.divisor == 1 ? result : (T)divide(result, a.divisor));
 }

@@ -34,7 +34,7 @@ static inline float tap_weight(float fraction, int tap, int taps, float c) {
     return c * (((distance - 5) * distance + 8) * distance - 4);
 }
 
-kernel void run(const Arguments a, global const float *restrict x, global float *restrict out) {
+kernel void run(const Arguments a, global const x_t *restrict x, global out_t *restrict out) {
     SEEK(x), SEEK(out);
     const uint vectors = ceil_div(a.channels, 4);
     const uint id = get_global_id(0), pixel = id / vectors, line = pixel / a.out_width, image = line / a.out_height;
@@ -53,9 +53,9 @@ kernel void run(const Arguments a, global const float *restrict x, global float 
         for (int j = first_tap; j < first_tap + a.taps; j++) {
             const int source = line_start + clamp(near_x + j, 0, a.in_width - 1);
             const float weight = line_weight * tap_weight(past_x, j, a.taps, a.cubic);
-            const float4 value = load_some(x + source * a.channels, remaining, aligned);
+            const float4 value = LOAD_SOME(x + source * a.channels, remaining, aligned);
             if (weight != 0) sum += weight * value;  // zero times NaN is NaN
         }
     }
-    store_some(out + pixel * a.channels + channel, sum, remaining, aligned);
+    STORE_SOME(out + pixel * a.channels + channel, sum, remaining, aligned);
 }

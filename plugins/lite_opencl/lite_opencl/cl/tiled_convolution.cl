@@ -32,30 +32,30 @@ static inline int3 advanced(const Arguments a, int3 position, int3 step) {
 }
 
 // Loads one work-item's part of a tile of x. Elements past the end of K or outside the image are zero.
-static inline void fetch(const Arguments a, global const float *restrict x, const int3 *corners, int3 position,
+static inline void fetch(const Arguments a, global const x_t *restrict x, const int3 *corners, int3 position,
                          float4 *values) {
     const int2 shift = position.xy * (int2)(a.dilations[1], a.dilations[0]);
     const int offset = (shift.y * a.in_width + shift.x) * a.pixel_stride + position.z * a.channel_stride;
     const int height = position.y < a.window[0] ? a.in_height : 0, remaining = a.depth - position.z;
     UNROLLED_FOR (i, X_LOADS) {
         const bool inside = within(corners[i].x + shift.x, a.in_width) & within(corners[i].y + shift.y, height);
-        global const float *source = x + (corners[i].z + offset);
+        global const x_t *source = x + (corners[i].z + offset);
         values[i] = 0;
 #if ALIGNED
-        if (inside) values[i] = load4(source);
+        if (inside) values[i] = LOAD4(source);
 #else
-        if (inside) values[i].x = source[0];
-        if (inside & (remaining > 1)) values[i].y = source[a.channel_stride];
-        if (inside & (remaining > 2)) values[i].z = source[2 * a.channel_stride];
-        if (inside & (remaining > 3)) values[i].w = source[3 * a.channel_stride];
+        if (inside) values[i].x = LOAD(source);
+        if (inside & (remaining > 1)) values[i].y = LOAD(source + a.channel_stride);
+        if (inside & (remaining > 2)) values[i].z = LOAD(source + 2 * a.channel_stride);
+        if (inside & (remaining > 3)) values[i].w = LOAD(source + 3 * a.channel_stride);
 #endif
     }
 }
 
 __attribute__((reqd_work_group_size(GROUP, 1, 1)))  // so that the compiler leaves room for it
-kernel void run(const Arguments a, global const float *restrict x, global const float *restrict weight,
-                global const float *restrict bias, global const float *restrict first,
-                global const float *restrict second, global float *restrict out) {
+kernel void run(const Arguments a, global const x_t *restrict x, global const weight_t *restrict weight,
+                global const bias_t *restrict bias, global const first_t *restrict first,
+                global const second_t *restrict second, global out_t *restrict out) {
     SEEK(x), SEEK(weight), SEEK(bias), SEEK(first), SEEK(second), SEEK(out);
     local float4 shared[TILES_SIZE > SUMS_SIZE ? TILES_SIZE : SUMS_SIZE];
     local float4 *const x_tile = shared, *const w_tile = shared + HEIGHT * PITCH;
@@ -75,7 +75,7 @@ kernel void run(const Arguments a, global const float *restrict x, global const 
     }
     const bool aligned = a.columns % 4 == 0;
     const int channel = group * a.columns + column;
-    const float4 shift = remaining > 0 ? load_some(bias + channel, remaining, aligned) : 0;
+    const float4 shift = remaining > 0 ? LOAD_SOME(bias + channel, remaining, aligned) : 0;
 
     float4 sums[ROWS], values[X_LOADS], weights[W_LOADS];
     UNROLLED_FOR (r, ROWS) sums[r] = 0;
@@ -89,7 +89,7 @@ kernel void run(const Arguments a, global const float *restrict x, global const 
             UNROLLED_FOR (i, W_LOADS) {
                 const int k = next + i * (GROUP / ACROSS);
                 weights[i] = 0;
-                if (k + id / ACROSS < total_k) weights[i] = load4(weight + k * padded_columns);
+                if (k + id / ACROSS < total_k) weights[i] = LOAD4(weight + k * padded_columns);
             }
         }
 #pragma unroll UNROLL

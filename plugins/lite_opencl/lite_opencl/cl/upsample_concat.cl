@@ -21,13 +21,13 @@ static inline int offset_in(const Arguments a, int i, int image, uint y, uint x)
 
 #define FETCH(i)              \
     operands[HAS_SCALE + i] = \
-        i < IMAGES ? load_some(in##i + offset_in(a, i, image, y, x) + channel, remaining, ALIGNED) : 0
+        i < IMAGES ? LOAD_SOME(in##i + offset_in(a, i, image, y, x) + channel, remaining, ALIGNED) : 0
 
-kernel void run(const Arguments a, global const float *restrict partial_sums, global const float *restrict b1,
-                global const float *restrict w2, global const float *restrict b2, global const float *restrict in0,
-                global const float *restrict in1, global const float *restrict in2, global const float *restrict in3,
-                global const float *restrict in4, global const float *restrict in5, global const float *restrict in6,
-                global const float *restrict in7, global float *restrict out) {
+kernel void run(const Arguments a, global const float *restrict partial_sums, global const b1_t *restrict b1,
+                global const w2_t *restrict w2, global const b2_t *restrict b2, global const in0_t *restrict in0,
+                global const in1_t *restrict in1, global const in2_t *restrict in2, global const in3_t *restrict in3,
+                global const in4_t *restrict in4, global const in5_t *restrict in5, global const in6_t *restrict in6,
+                global const in7_t *restrict in7, global out_t *restrict out) {
     SEEK(partial_sums), SEEK(b1), SEEK(w2), SEEK(b2), SEEK(out);
     SEEK(in0), SEEK(in1), SEEK(in2), SEEK(in3), SEEK(in4), SEEK(in5), SEEK(in6), SEEK(in7);
     const int id = get_local_id(0), group = get_local_size(0), image = get_group_id(2);
@@ -48,16 +48,16 @@ kernel void run(const Arguments a, global const float *restrict partial_sums, gl
             sum += partial_sums[t * a.hidden + start + id - helper * count];
         units[id] = sum;
         SUM_ROWS(units, count, helpers);
-        if (id < count) units[id] = squeeze(units[id] + b1[start + id]);
+        if (id < count) units[id] = squeeze(units[id] + LOAD(b1 + (start + id)));
         barrier(CLK_LOCAL_MEM_FENCE);
 #pragma unroll 4
         for (int unit = member; active && unit < count; unit += members)
-            scale += units[unit] * load4(w2 + (start + unit) * ((a.channels + 3) & ~3) + channel);
+            scale += units[unit] * LOAD4(w2 + (start + unit) * ((a.channels + 3) & ~3) + channel);
         barrier(CLK_LOCAL_MEM_FENCE);
     }
     slots[id] = scale;
     SUM_ROWS(slots, a.vectors, members);
-    if (active) scale = slots[vector] + load_some(b2 + channel, remaining, ALIGNED);
+    if (active) scale = slots[vector] + LOAD_SOME(b2 + channel, remaining, ALIGNED);
     scale = (float4)(excite(scale.x), excite(scale.y), excite(scale.z), excite(scale.w));
 #endif
 
@@ -72,6 +72,6 @@ kernel void run(const Arguments a, global const float *restrict partial_sums, gl
             result = (float4)(result.yzw, chain(OPERANDS));
             UNROLLED_FOR (i, HAS_SCALE + IMAGES) operands[i] = operands[i].yzwx;
         }
-        store_some(out + (image * pixels + pixel) * a.out_channels + channel, result, remaining, ALIGNED);
+        STORE_SOME(out + (image * pixels + pixel) * a.out_channels + channel, result, remaining, ALIGNED);
     }
 }

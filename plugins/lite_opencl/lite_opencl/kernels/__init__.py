@@ -6,7 +6,7 @@ from lite_opencl.kernels.base import refuses_types
 from lite_opencl.kernels.images import AdaptivePool, Pool, Resize
 from lite_opencl.kernels.layers import Convolution, Depthwise, Linear, TransposedConvolution
 from lite_opencl.kernels.matmul import Matmul
-from lite_opencl.kernels.norms import LayerNorm
+from lite_opencl.kernels.norms import AnySoftmax, LayerNorm
 from lite_opencl.kernels.recurrent import Recurrent
 from lite_opencl.kernels.upsample_concat import ChannelSqueeze, UpsampleConcat
 
@@ -14,5 +14,5 @@ KERNELS = [
     *standard_kernels("opencl", refuses_types),
     *(Convolution, Depthwise, TransposedConvolution, Linear, Matmul),
     *(Pool, AdaptivePool, Resize, ChannelSqueeze, UpsampleConcat),
-    *(LayerNorm, Attention, Recurrent),
+    *(LayerNorm, AnySoftmax, Attention, Recurrent),
 ]

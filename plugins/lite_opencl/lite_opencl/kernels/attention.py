@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from lite_core import Kernel
 from lite_core.backend import View
 from lite_core.sizes import maximum
 from lite_core.toolkit.gpu import always_divides, attention_out_strides, broadcasting_strides
 from lite_core.toolkit.views import StridedAttentionParam
 from lite_opencl.commands import OpenCLCommands
-from lite_opencl.kernels.base import FLOAT32
+from lite_opencl.kernels.base import FloatKernel
 from lite_opencl.templates import variant
 from lite_opencl.tuning import SMALL_GROUP, power_of_two
 
 _LARGEST_TEAM = 64
 
 
-class Attention(Kernel, op=("attention", "strided_attention"), place=FLOAT32):
+class Attention(FloatKernel, op=("attention", "strided_attention")):
     """Scores, softmax and weighted sum in one launch, reading the heads in place."""
 
     def prepare(self) -> None:
@@ -41,4 +40,6 @@ class Attention(Kernel, op=("attention", "strided_attention"), place=FLOAT32):
             launch.set(masked=True, mask=mask, mask_strides=broadcasting_strides(mask.shape))
         for keep in inputs[4:]:
             launch.set(selects=True, keep=keep, keep_strides=broadcasting_strides(keep.shape))
+        if out.dtype == "float16":
+            launch.set(spare=commands.scratch(out.shape))
         launch.set(out=out, out_strides=attention_out_strides(self.strided, out))

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import attrs
 
-from lite_core import Kernel
 from lite_core.backend import View
 from lite_core.sizes import ceil_div
 from lite_opencl.commands import OpenCLCommands
-from lite_opencl.kernels.base import FLOAT32
+from lite_opencl.kernels.base import FloatKernel
 from lite_opencl.launches import Launch
 from lite_opencl.templates import variant
 
@@ -23,7 +22,7 @@ def _launch_per_pixel(commands: OpenCLCommands, template: str, x: View, out: Vie
     return launch
 
 
-class Pool(Kernel, op="pool2d", place=FLOAT32):
+class Pool(FloatKernel, op="pool2d"):
     """Takes four channels at a time."""
 
     def record(self, commands: OpenCLCommands, x: View, out: View) -> None:
@@ -32,14 +31,14 @@ class Pool(Kernel, op="pool2d", place=FLOAT32):
         launch.set(pads_after=param.pads_after, exclusive=param.exclusive, largest=param.kind == "max")
 
 
-class AdaptivePool(Kernel, op="adaptive_pool2d", place=FLOAT32):
+class AdaptivePool(FloatKernel, op="adaptive_pool2d"):
     """Takes four channels at a time."""
 
     def record(self, commands: OpenCLCommands, x: View, out: View) -> None:
         _launch_per_pixel(commands, "pool", x, out).set(adaptive=True, largest=self.param.kind == "max")
 
 
-class Resize(Kernel, op="resize", place=FLOAT32):
+class Resize(FloatKernel, op="resize"):
     """Computes each source position exactly, in integers."""
 
     def record(self, commands: OpenCLCommands, x: View, out: View) -> None:

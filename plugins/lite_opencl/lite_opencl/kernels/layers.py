@@ -19,7 +19,7 @@ from lite_core.toolkit.strided import dense_strides
 from lite_opencl import tiles
 from lite_opencl.commands import OpenCLCommands
 from lite_opencl.epilogues import FusedEpilogue
-from lite_opencl.kernels.base import FLOAT32, OpenCLLayer
+from lite_opencl.kernels.base import OpenCLLayer
 from lite_opencl.kernels.packing import PackedWeight
 from lite_opencl.launches import Arguments, Launch
 from lite_opencl.tuning import SMALL_GROUP, partition_channels
@@ -106,7 +106,7 @@ def _by_group(weight: np.ndarray, groups: int) -> np.ndarray:
     return weight.reshape(groups, len(weight) // groups, *weight.shape[1:])
 
 
-class Linear(_WeightedLayer, op=("fc", "fused_fc"), place=FLOAT32):
+class Linear(_WeightedLayer, op=("fc", "fused_fc")):
     """A register-tiled product with packed weights."""
 
     def prepare(self) -> None:
@@ -118,7 +118,7 @@ class Linear(_WeightedLayer, op=("fc", "fused_fc"), place=FLOAT32):
         self._launch_gemm(commands, epilogue, _Gemm(rows, columns, depth), arguments)
 
 
-class Convolution(_WeightedLayer, op=("conv2d", "fused_conv2d"), place=FLOAT32, priority=-1):
+class Convolution(_WeightedLayer, op=("conv2d", "fused_conv2d"), priority=-1):
     """Implicit GEMM with packed weights."""
 
     def prepare(self) -> None:
@@ -139,7 +139,7 @@ class Convolution(_WeightedLayer, op=("conv2d", "fused_conv2d"), place=FLOAT32, 
         self._launch_gemm(commands, epilogue, gemm, arguments)
 
 
-class TransposedConvolution(_WeightedLayer, op=("conv2d_transpose", "fused_conv2d_transpose"), place=FLOAT32):
+class TransposedConvolution(_WeightedLayer, op=("conv2d_transpose", "fused_conv2d_transpose")):
     """One convolution for each phase of the stride, all in one launch."""
 
     def prepare(self) -> None:
@@ -159,7 +159,7 @@ class TransposedConvolution(_WeightedLayer, op=("conv2d_transpose", "fused_conv2
         self._launch_gemm(commands, epilogue, gemm, arguments)
 
 
-class Depthwise(_WeightedLayer, op=("conv2d", "fused_conv2d"), place=FLOAT32, alias="depthwise"):
+class Depthwise(_WeightedLayer, op=("conv2d", "fused_conv2d"), alias="depthwise"):
     """Each work-item computes several neighbouring pixels, so that it reuses what it loads."""
 
     @classmethod

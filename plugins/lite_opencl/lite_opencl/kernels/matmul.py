@@ -11,13 +11,13 @@ from lite_core.toolkit.gpu import as_dense_matrices
 from lite_core.toolkit.strided import broadcast_strides, collapse
 from lite_opencl.commands import OpenCLCommands
 from lite_opencl.epilogues import FusedEpilogue
-from lite_opencl.kernels.base import FLOAT32, OpenCLLayer
+from lite_opencl.kernels.base import OpenCLLayer
 from lite_opencl.tuning import SMALL_GROUP
 
 _BATCH_AXES = 3
 
 
-class Matmul(OpenCLLayer, op=("matmul", "fused_matmul"), place=FLOAT32):
+class Matmul(OpenCLLayer, op=("matmul", "fused_matmul")):
     """Reads both operands through strides, so transposes and broadcasts cost nothing."""
 
     def launch(self, commands: OpenCLCommands, inputs: Sequence[View], out: View, epilogue: FusedEpilogue) -> None:

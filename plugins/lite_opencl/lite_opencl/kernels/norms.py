@@ -1,17 +1,18 @@
-"""Layer norm and RMS norm."""
+"""Layer norm, RMS norm and softmax."""
 
 from __future__ import annotations
 
 import math
 
-from lite_core import Kernel, ops
+from lite_core import ops
 from lite_core.backend import View
+from lite_core.toolkit.kernels import Softmax
 from lite_opencl.commands import OpenCLCommands
-from lite_opencl.kernels.base import FLOAT32
+from lite_opencl.kernels.base import FloatKernel
 from lite_opencl.templates import variant
 
 
-class LayerNorm(Kernel, op=ops.LayerNormParam.ops, place=FLOAT32):
+class LayerNorm(FloatKernel, op=ops.LayerNormParam.ops):
     """A team of work-items shares each row."""
 
     def record(self, commands: OpenCLCommands, x: View, *views: View) -> None:
@@ -21,3 +22,9 @@ class LayerNorm(Kernel, op=ops.LayerNormParam.ops, place=FLOAT32):
         launch = commands.launch(variant("layer_norm"), [rows * team])
         launch.set(x=x, out=out, **dict(zip(("scale", "bias"), weights)), weights=len(weights))
         launch.set(rows=rows, n=n, team=team, subtracts_mean=self.param.op == "layer_norm", epsilon=self.param.epsilon)
+
+
+class AnySoftmax(FloatKernel, op=Softmax.ops, alias="any", priority=-1):
+    """Softmax or log-softmax that also takes float16."""
+
+    record = Softmax.record

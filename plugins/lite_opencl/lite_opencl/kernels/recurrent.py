@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from lite_core import Kernel
+from lite_core import Kernel, Place
 from lite_core.backend import View
 from lite_core.graph import Node
 from lite_opencl.commands import OpenCLCommands
-from lite_opencl.kernels.base import FLOAT32
 from lite_opencl.kernels.packing import PackedWeight
 from lite_opencl.templates import variant
 
 _MOST_DIRECTIONS = 31
 
 
-class Recurrent(Kernel, op="recurrent", place=FLOAT32):
+class Recurrent(Kernel, op="recurrent", place=Place("opencl", "float32")):
     """A work-group takes each sequence and direction through all its steps, in one launch."""
 
     @classmethod

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import functools
 
-from lite_core import Kernel
 from lite_core.backend import View
 from lite_core.sizes import Dim, ceil_div, maximum, minimum, static
 from lite_core.toolkit.gpu import Part, broadcasting_strides
 from lite_opencl.commands import OpenCLCommands
-from lite_opencl.kernels.base import FLOAT32
+from lite_opencl.kernels.base import FloatKernel
 from lite_opencl.kernels.packing import PackedWeight
 from lite_opencl.launches import Launch
 from lite_opencl.templates import OPENCL, Variant, variant
@@ -32,7 +31,7 @@ def count_terms(pixels: Dim, channels: int) -> Dim:
     return partitions * _pixel_splits(pixels, vectors, _MOST_PARTIAL_SUMS // partitions, _PIXELS_PER_ITEM)
 
 
-class ChannelSqueeze(Kernel, op="channel_squeeze", place=FLOAT32):
+class ChannelSqueeze(FloatKernel, op="channel_squeeze"):
     """The global average and first layer of a squeeze-and-excite block, as one partial sum for each work-group."""
 
     def record(self, commands: OpenCLCommands, x: View, weight: View, out: View) -> None:
@@ -44,7 +43,7 @@ class ChannelSqueeze(Kernel, op="channel_squeeze", place=FLOAT32):
         launch.set(channels=channels, hidden=hidden, vectors=vectors)
 
 
-class UpsampleConcat(Kernel, op="blend", place=FLOAT32):
+class UpsampleConcat(FloatKernel, op="blend"):
     """One launch for each part of a concat: it applies channel scales, upsampling and an elementwise chain."""
 
     def prepare(self) -> None:
