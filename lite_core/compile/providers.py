@@ -11,7 +11,7 @@ from lite_core.backend.device import Device, Target
 from lite_core.backend.kernel import refusal
 from lite_core.compile import layouts
 from lite_core.context import Context, find_target
-from lite_core.errors import InputError
+from lite_core.errors import InputError, TargetError
 from lite_core.graph import Node
 from lite_core.types import TensorType
 
@@ -98,8 +98,12 @@ def open_contexts(target: Targets, precision: str, threads: int | None) -> list[
     contexts: list[Context] = []
     for name in as_list(target):
         if not isinstance(name, Context):
-            lacks_it = contexts and name != "auto" and precision not in find_target(str(name)).precisions
-            name = Context(name, precision="float32" if lacks_it else precision, threads=threads)
+            try:
+                name = Context(name, precision=precision, threads=threads)
+            except TargetError:
+                if not contexts or name == "auto" or precision == "float32":
+                    raise
+                name = Context(name, threads=threads)
         elif not contexts and precision not in ("float32", name.device.precision):
             raise InputError(f"{name} was opened for {name.device.precision}; give the precision to the Context")
         contexts.append(name)

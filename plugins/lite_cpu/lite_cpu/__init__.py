@@ -30,7 +30,7 @@ def _open(options: DeviceOptions) -> Device:
 
 @hookimpl
 def lite_targets() -> list[Target]:
-    return [Target("cpu", _open)]
+    return [Target("cpu", _open, precisions=("float32", "bfloat16", "tf32"))]
 
 
 @hookimpl

@@ -13,6 +13,7 @@ from lite_core.backend import Device, DeviceOptions
 from lite_cpu._native import free_workspaces, trim_heap
 from lite_cpu.commands import CpuCommands
 from lite_cpu.functions import Function, load_function
+from lite_cpu.precision import Rounding
 from lite_cpu.processor import Processor, model_name, usable_cores
 
 _LEAST_MAPPED_BYTES = 1 << 20
@@ -24,7 +25,9 @@ class CpuDevice(Device):
         cores = usable_cores()
         threads = min(options.threads or cores, cores)  # more threads than cores could only wait for each other
         self.processor = Processor.detect(threads)
-        super().__init__("cpu", f"{model_name()}, {self.processor.description}, {threads} of {cores} threads")
+        self.rounding = Rounding.of(options.precision, self.processor, options.keep_float32)
+        name = f"{model_name()}, {self.processor.description}, {threads} of {cores} threads"
+        super().__init__("cpu", name, options.precision)
         weakref.finalize(self, free_workspaces).atexit = False
 
     def allocate_arena(self, nbytes: int) -> np.ndarray:

@@ -140,10 +140,18 @@ def _unescaped(path: str) -> str:
     return re.sub(r"\\([0-7]{3})", lambda escape: chr(int(escape[1], 8)), path)
 
 
-@functools.cache
 def model_name() -> str:
-    names = (line for line in _lines(Path("/proc/cpuinfo")) if line.startswith("model name"))
-    return next(names, "").partition(":")[2].strip() or os.uname().machine
+    return _cpuinfo("model name") or os.uname().machine
+
+
+def vendor() -> str:
+    return _cpuinfo("vendor_id")
+
+
+@functools.cache
+def _cpuinfo(field: str) -> str:
+    lines = (line for line in _lines(Path("/proc/cpuinfo")) if line.startswith(field))
+    return next(lines, "").partition(":")[2].strip()
 
 
 def _lines(path: Path) -> Iterator[str]:

@@ -3,12 +3,8 @@
 #pragma once
 
 #include "extensions/amx.h"
+#include "tile_state.h"
 #include "word_block.h"
-
-enum { TILE_HEIGHT = 16, TILE_WORDS = 16, TILE_BYTES = TILE_WORDS * WORD_BYTES };
-
-// Tiles 0 to 3 hold the sums, two by two. Tiles 4 and 5 hold rows of A, and tiles 6 and 7 columns of B.
-enum { FIRST_A_TILE = 4, FIRST_B_TILE = 6, TILE_COUNT = 8 };
 
 typedef enum { BYTE_PRODUCTS, BFLOAT16_PRODUCTS, SPLIT_PRODUCTS } TileProducts;
 
@@ -19,21 +15,6 @@ ALWAYS_INLINE Int tile_depth(Int run_words) {
     return words;
 }
 
-// Shape this thread's tiles. Another library may have shaped them since the last time, and may count on finding them
-// so again. So every `claim_tiles` is followed by `return_tiles`, with no Python or other foreign code in between.
-ALWAYS_INLINE void claim_tiles(TileShapes *previous, Int depth) {
-    TileShapes shapes = {.palette = 1};
-    for (int tile = 0; tile < TILE_COUNT; tile++) {
-        shapes.rows[tile] = tile >= FIRST_B_TILE ? depth : TILE_HEIGHT;
-        shapes.row_bytes[tile] = tile >= FIRST_A_TILE && tile < FIRST_B_TILE ? depth * WORD_BYTES : TILE_BYTES;
-    }
-    store_tile_shapes(previous);
-    load_tile_shapes(&shapes);
-}
-
-// If nobody had shaped the tiles, this releases them, which spares the system from saving their 8 KiB.
-ALWAYS_INLINE void return_tiles(const TileShapes *previous) { load_tile_shapes(previous); }
-
 #define MULTIPLY_TILES(products, sums, a, b)       \
     do {                                           \
         if (products == BYTE_PRODUCTS) {           \
@@ -43,28 +24,38 @@ ALWAYS_INLINE void return_tiles(const TileShapes *previous) { load_tile_shapes(p
         }                                          \
     } while (0)
 
+#define FETCH_TILE(tile, source, stride, is_streamed) \
+    do {                                              \
+        if (is_streamed) {                            \
+            STREAM_TILE(tile, source, stride);        \
+        } else {                                      \
+            LOAD_TILE(tile, source, stride);          \
+        }                                             \
+    } while (0)
+
 // Add the products of up to two tiles of A and two of B. An operand that is not loaded stays as it was. Tiles
 // are not renamed, so each load comes just before its first use, while the products before it still run.
 ALWAYS_INLINE void multiply_step(const WordBlock *block, const char *a, const char *b, const bool loads_a,
                                  const bool loads_b, const TileProducts products, const bool is_tall,
                                  const bool is_wide) {
-    if (loads_a) LOAD_TILE(4, a, block->a_stride);
-    if (loads_b) LOAD_TILE(6, b, block->b_stride);
+    if (loads_a) FETCH_TILE(4, a, block->a_stride, block->streams_a);
+    if (loads_b) FETCH_TILE(6, b, block->b_stride, block->streams_b);
     MULTIPLY_TILES(products, 0, 4, 6);
-    if (is_wide && loads_b) LOAD_TILE(7, b + TILE_BYTES, block->b_stride);
+    if (is_wide && loads_b) FETCH_TILE(7, b + TILE_BYTES, block->b_stride, block->streams_b);
     if (is_wide) MULTIPLY_TILES(products, 1, 4, 7);
-    if (is_tall && loads_a) LOAD_TILE(5, a + TILE_HEIGHT * block->a_stride, block->a_stride);
+    if (is_tall && loads_a) FETCH_TILE(5, a + TILE_HEIGHT * block->a_stride, block->a_stride, block->streams_a);
     if (is_tall) MULTIPLY_TILES(products, 2, 5, 6);
     if (is_tall && is_wide) MULTIPLY_TILES(products, 3, 5, 7);
 }
 
-ALWAYS_INLINE void multiply_tiles(const WordBlock *given, Int depth, Meanwhile *meanwhile, void *argument,
+ALWAYS_INLINE void multiply_tiles(const WordBlock *given, Int depth,
                                   const TileProducts products, const bool is_tall, const bool is_wide) {
     const WordBlock block = *given;
     ZERO_TILE(0);
     if (is_wide) ZERO_TILE(1);
     if (is_tall) ZERO_TILE(2);
     if (is_tall && is_wide) ZERO_TILE(3);
+    Stream prefetch = *block.prefetch;
     const char *b = block.b;
     for (Int run = 0; run < block.runs; run++) {
         const char *a = block.a + block.run_offsets[run], *end = a + block.run_words * WORD_BYTES;
@@ -76,9 +67,10 @@ ALWAYS_INLINE void multiply_tiles(const WordBlock *given, Int depth, Meanwhile *
             } else {
                 multiply_step(&block, a, b, true, true, products, is_tall, is_wide);
             }
-            meanwhile(argument);
+            prefetch_some(&prefetch, block.prefetch_step);
         }
     }
+    *block.prefetch = prefetch;
     char *upper = block.sums, *lower = upper + is_tall * TILE_HEIGHT * block.sum_stride;
     STORE_TILE(0, upper, block.sum_stride);
     if (is_wide) STORE_TILE(1, upper + TILE_BYTES, block.sum_stride);
@@ -86,18 +78,17 @@ ALWAYS_INLINE void multiply_tiles(const WordBlock *given, Int depth, Meanwhile *
     if (is_tall && is_wide) STORE_TILE(3, lower + TILE_BYTES, block.sum_stride);
 }
 
-// Compute a block's sums, in steps of the `depth` that the tiles were claimed with. The vector units are idle during
-// a step, so `meanwhile` is called after each one is issued.
-ALWAYS_INLINE void multiply_on_tiles(const WordBlock *block, Int depth, Meanwhile *meanwhile, void *argument,
+// Compute a block's sums, in steps of the `depth` that the tiles were claimed with.
+ALWAYS_INLINE void multiply_on_tiles(const WordBlock *block, Int depth,
                                      const TileProducts products) {
     const bool is_tall = block->rows > TILE_HEIGHT, is_wide = block->columns > TILE_WORDS;
     if (is_tall && is_wide) {
-        multiply_tiles(block, depth, meanwhile, argument, products, true, true);
+        multiply_tiles(block, depth, products, true, true);
     } else if (is_tall) {
-        multiply_tiles(block, depth, meanwhile, argument, products, true, false);
+        multiply_tiles(block, depth, products, true, false);
     } else if (is_wide) {
-        multiply_tiles(block, depth, meanwhile, argument, products, false, true);
+        multiply_tiles(block, depth, products, false, true);
     } else {
-        multiply_tiles(block, depth, meanwhile, argument, products, false, false);
+        multiply_tiles(block, depth, products, false, false);
     }
 }

@@ -2,6 +2,7 @@
 // costs more than computing it. So each thread computes its share of the last layer's rows, a few at a time, and the
 // earlier layers produce just the rows that those need, into small ring buffers that stay in that thread's cache. A
 // cost model splits the layers into fusion groups, between which whole images go through memory.
+#include "bfloat16.h"
 #include "layers.h"
 
 enum {
@@ -66,6 +67,8 @@ static Int cache_budget(void) { return cache_sizes.level2 * 7 / 10; }
 // Choose the largest steps that fit in cache, or else the smallest. Returns the working set in bytes.
 static Int fit_group(FusionGroup *group) {
     Int pixels = LEAST_PIXELS_PER_STEP;
+    for (Int i = 0; i < group->count; i++)
+        if (group->stages[i].layer->bfloat16_parts) pixels = 4 * BLOCK_ROWS;
     while (pixels < ENOUGH_PIXELS_PER_STEP && choose_steps(group, 2 * pixels) <= cache_budget() * 7 / 10) pixels *= 2;
     return choose_steps(group, pixels);
 }

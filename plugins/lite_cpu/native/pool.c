@@ -8,6 +8,7 @@
 #include <time.h>
 
 #include "float_state.h"
+#include "tile_state.h"
 
 enum {
     MAX_THREADS = 256,
@@ -61,6 +62,7 @@ static bool spin(Int turn) {
 void run_task(Task *task, const void *job, Int index, Workspace *workspace) {
     Int mark = workspace_mark(workspace);
     task(job, index, workspace);
+    return_tiles();
     workspace_release(workspace, mark);
 }
 

@@ -50,7 +50,7 @@ static const InstructionSet *const *usable_sets(void) {
 // An extension is used only with its instruction set, which has checked for the vector registers.
 static Int usable_extensions(void) {
     unsigned eax, ebx, ecx, edx;
-    if (usable_sets()[0] == &BASELINE || !__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx)) return 0;
+    if (!usable_sets()[1] || !__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx)) return 0;
     Int found = has_all(ecx, bit_AVX512VNNI) ? AVX512_VNNI : 0;
     if (has_all(edx, AMX_TILE_BIT) && has_all(saved_registers(), TILE_STATE))
         found |= (has_all(edx, AMX_INT8_BIT) ? AMX_INT8 : 0) | (has_all(edx, AMX_BF16_BIT) ? AMX_BF16 : 0);

@@ -65,6 +65,7 @@ RECORD(Layer,
        Int type, out_type; IntegerLayer integers;  // a layer is on integers unless both types are TYPE_FLOAT32
        Int planes;  // if not 0, the input is [batch, planes, rows, columns], and any further channels are zero
        Address weight, transformed_weight; Int is_paired, allows_winograd;
+       Int bfloat16_parts, padded_channels;  // see bfloat16.h; the channels are those of a group in the packed weights
        List concat_inputs;
        Address spans;  // if the weights are padded with zeros: a ChannelSpan for each output and tap
        Address bias; Address residual; Int activation; double low, high;
@@ -89,7 +90,7 @@ RECORD(GridSample, Address x, grid, out; Int batch, rows, columns, channels, poi
 // An axis along which two tensors are traversed together.
 RECORD(Axis, Int size, first_stride, second_stride;)
 
-RECORD(Matmul, Address x, y, out; List batch; Int rows, depth, columns, transposes_x, transposes_y;)
+RECORD(Matmul, Address x, y, out; List batch; Int rows, depth, columns, transposes_x, transposes_y, bfloat16_parts;)
 
 // `count` rows of `length` quantised values, in the strips that packed/product.h describes. Unless each block has its
 // own among `zero_points`, which are floats or of the values' type, all have `zero_point`. The codebook is optional.
@@ -101,7 +102,7 @@ RECORD(PackedGather, Address index, out; Int count, index_bytes, wraps; PackedRo
 RECORD(Heads, Address data; Int batch_stride, head_stride, row_stride;)
 // `mask` is added to the scores. Where the booleans of `keep` are false, it takes their place.
 RECORD(Attention, Heads query, key, value, mask, keep, out; Int mask_key_stride, keep_key_stride;
-       Int batch, heads, queries, keys, depth, value_depth, nan_to_zero; double scale;)
+       Int batch, heads, queries, keys, depth, value_depth, nan_to_zero, bfloat16_parts; double scale;)
 
 // These work along the middle axis of [outer, count, inner].
 CONSTANTS(REDUCE_SUM, REDUCE_MEAN, REDUCE_PROD, REDUCE_MAX, REDUCE_MIN, REDUCE_ARG_MAX, REDUCE_ARG_MIN, REDUCE_CUMSUM)

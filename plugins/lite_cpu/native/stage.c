@@ -1,4 +1,5 @@
 // Choosing how to compute a layer, and computing one layer by itself on all threads.
+#include "bfloat16.h"
 #include "byte_gemm.h"
 #include "layers.h"
 #include "scalar.h"
@@ -18,6 +19,16 @@ static double winograd_cycles(const Stage *stage, Int lanes) {
     return cycles + blocks * stage->channels * outputs * (stage->transformed_weight ? transform / 2 : transform * 1.5);
 }
 
+static void estimate_bfloat16(Stage *stage) {
+    const Layer *layer = stage->layer;
+    const Int parts = layer->bfloat16_parts, panels = ceil_div(stage->out_channels / layer->groups, BFLOAT16_PANEL);
+    const Int words = stage->rows.kernel * stage->columns.kernel * layer->padded_channels / 2;
+    double panel_cycles = bfloat16_row_cycles(bfloat16_kernels(stage->call)->word_cycles, words, parts);
+    stage->channel_block_count = layer->groups * panels;
+    stage->weight_bytes = stage->channel_block_count * words * parts * BFLOAT16_PANEL * WORD_BYTES;
+    stage->row_cycles = stage->columns.out_size * (stage->channel_block_count * panel_cycles + parts * stage->channels / 8.0);
+}
+
 static Algorithm gemm_algorithm(const Stage *stage) {
     return is_pointwise(&stage->rows) && is_pointwise(&stage->columns) && !stage->layer->planes ? BY_POINTWISE
                                                                                                 : BY_TAPS;
@@ -32,6 +43,7 @@ static void choose_convolution(Stage *stage, const InstructionSet *set) {
     stage->channel_block_count = layer->groups * set->panel_count(columns);
     stage->weight_bytes = depth * vectors * set->lanes * FLOAT_BYTES;
     stage->row_cycles = (double)stage->columns.out_size * vectors * (depth / 2.0 + 4);
+    if (layer->bfloat16_parts) estimate_bfloat16(stage);
     if (!layer->allows_winograd) return;
     double cycles = winograd_cycles(stage, set->lanes);
     if (cycles * ceil_div(stage->rows.out_size, WINOGRAD_TILE) >= stage->row_cycles * stage->rows.out_size) return;
@@ -123,6 +135,10 @@ void run_band(const Band *band, Workspace *workspace) {
     Int mark = workspace_mark(workspace);
     if (is_on_integers(stage->layer)) {
         set->integer_layers[stage->algorithm](band, workspace);
+    } else if (stage->layer->bfloat16_parts) {
+        set_float_state(FLUSH_DENORMALS);
+        bfloat16_kernels(stage->call)->convolve(band, workspace);
+        set_float_state(KEEP_DENORMALS);
     } else {
         if (stage->weight && !set->epilogue_needs_denormals(band)) set_float_state(FLUSH_DENORMALS);
         set->layers[stage->algorithm](band, workspace);
@@ -153,7 +169,8 @@ double prefetch_rate(const Stage *stages, Int count) {
 static Int rows_per_prefetch(const Stage *stage, Int rows) {
     Int fitting = cache_sizes.level2 / 6 / (input_bytes_per_row(stage) + output_bytes_per_row(stage));
     Int least_pixels = stage->algorithm == BY_WINOGRAD ? 384 : stage->weight_bytes > cache_sizes.level1 ? 48 : 24;
-    Int granule = stage->columns.out_size == 1 ? 24 : stage->row_granule;
+    if (stage->layer->bfloat16_parts) least_pixels = 128;
+    Int granule = stage->columns.out_size > 1 ? stage->row_granule : stage->layer->bfloat16_parts ? BLOCK_ROWS : 24;
     Int step = round_up(max_int(fitting / granule * granule, ceil_div(least_pixels, stage->columns.out_size)), granule);
     return multiplies(stage) && stage->weight_bytes <= cache_sizes.level2 / 2 ? step : rows;
 }
@@ -309,7 +326,7 @@ void run_stage(const Stage *stage, Int batch, const void *x, void *out) {
         job.stage.row_cycles /= stage->columns.size;
         job.stage.rows.size = job.stage.rows.out_size = pixels;
         job.stage.columns.size = job.stage.columns.out_size = job.batch = 1;
-        job.stage.row_granule = pixels > 400 ? 24 : 2;
+        job.stage.row_granule = stage->layer->bfloat16_parts ? BLOCK_ROWS / 2 : pixels > 400 ? 24 : 2;
     }
     split_stage(&job);
     run_tasks(stage->call, stage_task, &job, job.row_parts * job.channel_parts);

@@ -1,7 +1,7 @@
 // A block of a product whose operands are 32-bit words, each of several values from successive depths.
 #pragma once
 
-#include "base.h"
+#include "stage.h"
 
 enum { WORD_BYTES = 4, BLOCK_ROWS = 32, BLOCK_COLUMNS = 32 };
 
@@ -11,10 +11,27 @@ typedef struct {
     Int a_stride, b_stride;
     const Int *run_offsets;  // a row of A is `runs` runs of `run_words`, and B has a row for each of those words
     Int runs, run_words;
-    Int a_low, b_low;  // if the factors are split in two: how far each low part lies after its high part
+    Int a_low, b_low;           // if the factors are split in two: how far each low part lies after its high part
+    bool streams_a, streams_b;  // an operand that is streamed from L2 should not push the other out of L1
     char *sums;
     Int sum_stride, rows, columns;
+    Stream *prefetch;  // fetched into L2 meanwhile, a few lines in each step
+    Int prefetch_step;
 } WordBlock;
 
-// A little other work, to be done while a product is under way.
-typedef void Meanwhile(void *argument);
+ALWAYS_INLINE void prefetch_some(Stream *stream, Int bytes) {
+    uintptr_t at = stream->at;
+    for (uintptr_t end = min_int(stream->end, at + bytes); at < end; at += CACHE_LINE)
+        __builtin_prefetch((const void *)at, 0, 2);
+    stream->at = at;
+}
+
+// For a product that takes these rows of A through one panel after another, of `columns` in all. They stay in L1 if
+// they fit, and otherwise a panel does, which serves one block of rows after another.
+ALWAYS_INLINE void choose_streamed(WordBlock *block, Int rows, Int columns) {
+    const Int parts = block->b_low ? 2 : 1, room = cache_sizes.level1 * 2 / 3;
+    const Int a_bytes = parts * rows * block->a_stride, column_bytes = parts * block->runs * block->run_words * WORD_BYTES;
+    if (a_bytes + columns * column_bytes <= room) return;
+    block->streams_b = a_bytes <= room || BLOCK_COLUMNS * column_bytes > cache_sizes.level1 * 5 / 6;
+    block->streams_a = !block->streams_b;
+}

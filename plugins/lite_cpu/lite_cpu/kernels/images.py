@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lite_core import ops
+from lite_core import Param, ops
 from lite_core.backend import View
 from lite_core.graph import Node
 from lite_core.toolkit.fusion import FusedParam, layer_of
@@ -13,6 +13,7 @@ from lite_cpu.commands import CpuCommands
 from lite_cpu.device import CpuDevice
 from lite_cpu.integer_params import FusedIntegerParam, IntegerLayerParam
 from lite_cpu.kernels.base import ANY_TYPE, FLOAT32, CpuKernel
+from lite_cpu.layers.bfloat16 import Bfloat16ConvParam, Bfloat16FcParam
 from lite_cpu.layers.depth_first import PreparedLayers
 from lite_cpu.params import DepthFirstLayer, DepthFirstParam
 
@@ -24,13 +25,19 @@ def _layers_of(node: Node) -> Sequence[DepthFirstLayer]:
     return node.param.layers if is_fusion else [DepthFirstLayer.plain(node.param, len(node.inputs))]
 
 
+def _layer_precision(param: Param, device: CpuDevice) -> str:
+    if isinstance(param, IntegerLayerParam | FusedIntegerParam):
+        return "int8"
+    layer = param.layer if isinstance(param, FusedParam) else param
+    return device.precision if isinstance(layer, Bfloat16ConvParam | Bfloat16FcParam) else "float32"
+
+
 class DepthFirstLayers(CpuKernel, op="layer_series", place=ANY_TYPE):
     """Consecutive convolutions and pools. Where it pays, they run depth first through buffers that stay in cache."""
 
     @classmethod
     def precision_of(cls, node: Node, device: CpuDevice) -> str:
-        on_integers = (isinstance(layer.param, IntegerLayerParam | FusedIntegerParam) for layer in _layers_of(node))
-        return " and ".join(dict.fromkeys("int8" if is_integer else "float32" for is_integer in on_integers))
+        return " and ".join(dict.fromkeys(_layer_precision(layer.param, device) for layer in _layers_of(node)))
 
     def prepare(self) -> None:
         x, *others = self.node.inputs

@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 
 from lite_core.backend import View
+from lite_core.graph import Node
 from lite_core.toolkit.strided import broadcast_strides
 from lite_cpu.commands import CpuCommands
+from lite_cpu.device import CpuDevice
 from lite_cpu.kernels.base import FLOAT32, CpuKernel
 from lite_cpu.kernels.images import DepthFirstLayers
 
@@ -17,6 +19,12 @@ class Linear(DepthFirstLayers, op=("fc", "fused_fc"), place=FLOAT32):
 
 class Matmul(CpuKernel, op="matmul", place=FLOAT32):
     """Packs the right operand a panel at a time, on the thread that uses it."""
+
+    @classmethod
+    def precision_of(cls, node: Node, device: CpuDevice) -> str:
+        *_, rows, columns = node.output.shape
+        depth = node.inputs[0].shape[-2 if node.param.transpose_x else -1]
+        return device.rounding.precision_of_product(node, rows, depth, columns)
 
     def record(self, commands: CpuCommands, x: View, y: View, out: View) -> None:
         *batch, rows, columns = out.shape
@@ -35,6 +43,7 @@ class Matmul(CpuKernel, op="matmul", place=FLOAT32):
             columns=columns,
             transposes_x=self.param.transpose_x,
             transposes_y=self.param.transpose_y,
+            bfloat16_parts=self.bfloat16_parts(),
         )
 
 

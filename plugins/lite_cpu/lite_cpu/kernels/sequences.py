@@ -9,10 +9,12 @@ import numpy as np
 
 from lite_core import ops
 from lite_core.backend import View, packed_weight
+from lite_core.graph import Node
 from lite_core.toolkit.strided import broadcast_strides, dense_strides
 from lite_core.toolkit.views import StridedAttentionParam
 from lite_cpu.command_buffer import Record, enum_value
 from lite_cpu.commands import CpuCommands
+from lite_cpu.device import CpuDevice
 from lite_cpu.kernels.base import FLOAT32, CpuKernel
 
 _WORD_BYTES = 4
@@ -37,6 +39,11 @@ class LayerNorm(CpuKernel, op=ops.LayerNormParam.ops, place=FLOAT32):
 
 class Attention(CpuKernel, op=("attention", "strided_attention"), place=FLOAT32):
     """Takes a few queries at a time, so their scores never leave the cache."""
+
+    @classmethod
+    def precision_of(cls, node: Node, device: CpuDevice) -> str:
+        (*_, queries, depth), _, (*_, keys, _) = (view.shape for view in StridedAttentionParam.of(node).views)
+        return device.rounding.precision_of_product(node, queries, depth, keys)
 
     def prepare(self) -> None:
         self.strided = StridedAttentionParam.of(self.node)
@@ -63,6 +70,7 @@ class Attention(CpuKernel, op=("attention", "strided_attention"), place=FLOAT32)
             depth=depth,
             value_depth=value_depth,
             nan_to_zero=self.strided.nan_to_zero,
+            bfloat16_parts=self.bfloat16_parts(),
             scale=self.strided.scale,
         )
 

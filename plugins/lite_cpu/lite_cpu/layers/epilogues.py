@@ -71,7 +71,8 @@ class CompiledEpilogue:
     def _may_scale(self, weight: np.ndarray | None) -> bool:
         """Kernels fold a scale into hard swish's factor 1/6. That changes rounding, which exact sums would expose."""
         is_hard_swish = self._fields.get("activation") == enum_value("activation", "hard_swish")
-        return not is_hard_swish or (weight is not None and not numerics.has_few_digits(weight))
+        may_be_exact = weight is None or (weight.dtype == np.float32 and numerics.has_few_digits(weight))
+        return not (is_hard_swish and may_be_exact)
 
     def _take_scale_and_shift(self, at_load: LoadTimeCommands) -> None:
         scale = self._take_operand("elementwise_mul", self._per_channel)

@@ -17,6 +17,7 @@ from lite_core.toolkit.images import TO_LAST
 from lite_core.toolkit.strided import dense_strides
 from lite_cpu.command_buffer import Record, enum_value
 from lite_cpu.commands import CpuCommands, LoadTimeCommands
+from lite_cpu.layers.bfloat16 import Bfloat16ConvParam, Bfloat16FcParam, weight_fields
 from lite_cpu.layers.sparse import merge_groups, spans_of
 from lite_cpu.params import SparseConvParam, UpsampleConcatParam
 
@@ -91,7 +92,7 @@ class Linear(Layer[ops.FcParam]):
         return {"weight": at_load.pack_weight(weight, "fc", pack)}
 
     def fields(self, commands: CpuCommands, x: TensorType, weights: Sequence[View], out: TensorType) -> Record:
-        depth, columns = weights[0].shape
+        depth, columns = weights[0].shape[:2]
         return {
             "kind": enum_value("layer", "convolution"),
             "rows": plain_window(math.prod(x.shape[:-1])),
@@ -197,6 +198,22 @@ class Convolution(Layer[ops.ConvParam]):
         return {"weight": packed, "is_paired": is_paired, "allows_winograd": allows_winograd}
 
 
+class Bfloat16Linear(Linear):
+    param: Bfloat16FcParam
+
+    def prepare(self, weights: Sequence[Value], at_load: LoadTimeCommands) -> None:
+        self._bias, self._packed = None, weight_fields(weights[0], 1, self.param.padded_channels, at_load.device)
+
+
+class Bfloat16Convolution(Convolution):
+    param: Bfloat16ConvParam
+
+    def prepare(self, weights: Sequence[Value], at_load: LoadTimeCommands) -> None:
+        self._groups, self._is_depthwise, self._channel_multiple = self.param.groups, False, 1
+        self._bias = self._spans = None
+        self._packed = weight_fields(weights[0], self._groups, self.param.padded_channels, at_load.device)
+
+
 def pool_fields(param: ops.PoolParam | ops.AdaptivePoolParam, x: Sequence[Dim], out: Sequence[Dim]) -> Record:
     if isinstance(param, ops.AdaptivePoolParam):
         axes = zip(("rows", "columns"), x[1:], out[1:])
@@ -234,6 +251,8 @@ KINDS: dict[type, type[Layer[Any]]] = {
     ops.FcParam: Linear,
     ops.ConvParam: Convolution,
     SparseConvParam: Convolution,
+    Bfloat16FcParam: Bfloat16Linear,
+    Bfloat16ConvParam: Bfloat16Convolution,
     ops.PoolParam: Pool,
     ops.AdaptivePoolParam: Pool,
     UpsampleConcatParam: UpsampleConcat,

@@ -10,8 +10,18 @@ from lite_core.backend import Device
 from lite_core.graph import Graph, Node, rewrite
 from lite_core.toolkit import pipeline
 from lite_core.toolkit.chain import Chain, check_snippets
+from lite_cpu.device import CpuDevice
 from lite_cpu.functions import snippet_function
-from lite_cpu.passes import depth_first, embeddings, integer_layers, one_hot, pools, transposed, upsample_concat
+from lite_cpu.passes import (
+    bfloat16,
+    depth_first,
+    embeddings,
+    integer_layers,
+    one_hot,
+    pools,
+    transposed,
+    upsample_concat,
+)
 
 
 def optimise(graph: Graph, device: Device) -> None:
@@ -25,6 +35,8 @@ def optimise(graph: Graph, device: Device) -> None:
     integer_layers.fuse_float_results(graph)
     rewrite(graph, transposed.merge_pair, pools.separate, target="cpu")
     rewrite(graph, transposed.as_convolution, target="cpu")
+    assert isinstance(device, CpuDevice)
+    bfloat16.round_weights(graph, device.rounding)
     rewrite(graph, upsample_concat.fuse, target="cpu")
     rewrite(graph, depth_first.fuse, target="cpu")
 

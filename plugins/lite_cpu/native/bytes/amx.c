@@ -5,22 +5,7 @@
 
 extern const ByteGemm AMX_BYTES;
 
-static _Thread_local TileShapes previous_shapes;
-
-static void begin(const ByteWeights *b) { claim_tiles(&previous_shapes, tile_depth(b->depth / WORD_BYTES)); }
-static void end(void) { return_tiles(&previous_shapes); }
-
-typedef struct {
-    uintptr_t at, end;
-    Int bytes_per_step;
-} Prefetch;
-
-ALWAYS_INLINE void prefetch_some(void *argument) {
-    Prefetch *prefetch = argument;
-    for (uintptr_t end = min_int(prefetch->end, prefetch->at + prefetch->bytes_per_step); prefetch->at < end;
-         prefetch->at += CACHE_LINE)
-        __builtin_prefetch((const void *)prefetch->at, 0, 2);
-}
+static void begin(const ByteWeights *b) { claim_tiles(tile_depth(b->depth / WORD_BYTES)); }
 
 static void multiply(const ByteProduct *product) {
     const Int run_words = product->b.depth / WORD_BYTES, depth = tile_depth(run_words);
@@ -33,16 +18,18 @@ static void multiply(const ByteProduct *product) {
                        .run_words = run_words,
                        .sum_stride = product->sums_stride * WORD_BYTES,
                        .columns = width};
-    Prefetch prefetch = {(uintptr_t)product->prefetch, (uintptr_t)product->prefetch + product->prefetch_bytes};
+    choose_streamed(&block, product->rows, product->b.columns);
+    Stream prefetch = {(uintptr_t)product->prefetch, (uintptr_t)product->prefetch + product->prefetch_bytes};
+    block.prefetch = &prefetch;
     if (product->prefetch_bytes) {
         Int steps = ceil_div(product->rows, BLOCK_ROWS) * block.runs * run_words / depth;
-        prefetch.bytes_per_step = ceil_div(product->prefetch_bytes, max_int(1, steps));
+        block.prefetch_step = ceil_div(product->prefetch_bytes, max_int(1, steps));
     }
     for (Int row = 0; row < product->rows; row += BLOCK_ROWS) {
         block.a = (const char *)product->a + row * block.a_stride;
         block.sums = (char *)product->sums + row * block.sum_stride;
         block.rows = min_int(BLOCK_ROWS, product->rows - row);
-        multiply_on_tiles(&block, depth, prefetch_some, &prefetch, BYTE_PRODUCTS);
+        multiply_on_tiles(&block, depth, BYTE_PRODUCTS);
     }
 }
 
@@ -57,6 +44,5 @@ const ByteGemm AMX_BYTES = {.name = "amx",
                             .row_granule = TILE_HEIGHT,
                             .products_per_cycle = 700,
                             .multiply = multiply,
-                            .begin = begin,
-                            .end = end};
+                            .begin = begin};
 #endif

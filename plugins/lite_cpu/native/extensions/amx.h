@@ -16,10 +16,13 @@ typedef struct {
 #else
 ALWAYS_INLINE void load_tile_shapes(const TileShapes *shapes) { __asm__ volatile("ldtilecfg %0" : : "m"(*shapes)); }
 ALWAYS_INLINE void store_tile_shapes(TileShapes *shapes) { __asm__ volatile("sttilecfg %0" : "=m"(*shapes)); }
+ALWAYS_INLINE void release_tiles(void) { __asm__ volatile("tilerelease"); }
 
 #define ZERO_TILE(tile) __asm__ volatile("tilezero %%tmm" #tile : :)
 #define LOAD_TILE(tile, source, stride) \
     __asm__ volatile("tileloadd (%0,%1,1), %%tmm" #tile : : "r"(source), "r"(stride) : "memory")
+#define STREAM_TILE(tile, source, stride) \
+    __asm__ volatile("tileloaddt1 (%0,%1,1), %%tmm" #tile : : "r"(source), "r"(stride) : "memory")
 #define STORE_TILE(tile, target, stride) \
     __asm__ volatile("tilestored %%tmm" #tile ", (%0,%1,1)" : : "r"(target), "r"(stride) : "memory")
 

@@ -1,61 +1,50 @@
 // A model of amx.h in plain C, for testing the kernels on processors without AMX. It touches the same
 // bytes as the instructions do, and aborts where they would fault.
+#include "bf16_model.h"
 
 enum { MODEL_TILES = 8, MODEL_ROWS = 16, MODEL_WORDS = 16 };
 
-static _Thread_local struct {
+typedef struct {
     TileShapes shapes;
     uint32_t words[MODEL_TILES][MODEL_ROWS][MODEL_WORDS];
-} model;
+} TileModel;
 
-static void fault_unless(bool is_valid) {
+extern _Thread_local TileModel tile_model;
+
+static inline void fault_unless(bool is_valid) {
     if (!is_valid) abort();
 }
 
-static void load_tile_shapes(const TileShapes *shapes) {
-    memset(&model, 0, sizeof model);
+static inline void load_tile_shapes(const TileShapes *shapes) {
+    memset(&tile_model, 0, sizeof tile_model);
     if (!shapes->palette) return;
     for (int tile = 0; tile < 16; tile++) {
         const int rows = shapes->rows[tile], bytes = shapes->row_bytes[tile];
         fault_unless(rows <= (tile < MODEL_TILES ? MODEL_ROWS : 0) && bytes <= 4 * MODEL_WORDS && !rows == !bytes);
     }
-    model.shapes = *shapes;
+    tile_model.shapes = *shapes;
 }
 
-static void store_tile_shapes(TileShapes *shapes) { *shapes = model.shapes; }
+static inline void store_tile_shapes(TileShapes *shapes) { *shapes = tile_model.shapes; }
+static inline void release_tiles(void) { memset(&tile_model, 0, sizeof tile_model); }
 
-static int rows_of(int tile) {
-    fault_unless(model.shapes.rows[tile] && model.shapes.row_bytes[tile] % 4 == 0);
-    return model.shapes.rows[tile];
+static inline int rows_of(int tile) {
+    fault_unless(tile_model.shapes.rows[tile] && tile_model.shapes.row_bytes[tile] % 4 == 0);
+    return tile_model.shapes.rows[tile];
 }
 
-static int words_of(int tile) { return model.shapes.row_bytes[tile] / 4; }
+static inline int words_of(int tile) { return tile_model.shapes.row_bytes[tile] / 4; }
 
-static void model_zero(int tile) { memset(model.words[tile], 0, rows_of(tile) * sizeof model.words[tile][0]); }
+static inline void model_zero(int tile) { memset(tile_model.words[tile], 0, rows_of(tile) * sizeof tile_model.words[tile][0]); }
 
-static void model_load(int tile, const void *source, Int stride) {
+static inline void model_load(int tile, const void *source, Int stride) {
     for (int row = 0; row < rows_of(tile); row++)
-        memcpy(model.words[tile][row], (const char *)source + row * stride, 4 * words_of(tile));
+        memcpy(tile_model.words[tile][row], (const char *)source + row * stride, 4 * words_of(tile));
 }
 
-static void model_store(int tile, void *target, Int stride) {
+static inline void model_store(int tile, void *target, Int stride) {
     for (int row = 0; row < rows_of(tile); row++)
-        memcpy((char *)target + row * stride, model.words[tile][row], 4 * words_of(tile));
-}
-
-// Denormal factors and sums count as zero, whatever the floating-point mode.
-ALWAYS_INLINE float flushed_float(uint32_t bits) {
-    float value;
-    bits &= bits & 0x7f800000 ? UINT32_MAX : 0x80000000;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
-
-ALWAYS_INLINE uint32_t add_bfloat16_products(uint32_t sum, uint32_t a, uint32_t b) {
-    float total = flushed_float(sum) + flushed_float(a << 16) * flushed_float(b << 16) +
-                  flushed_float(a & 0xffff0000) * flushed_float(b & 0xffff0000);
-    memcpy(&sum, &total, sizeof sum);
-    return sum & (sum & 0x7f800000 ? UINT32_MAX : 0x80000000);
+        memcpy((char *)target + row * stride, tile_model.words[tile][row], 4 * words_of(tile));
 }
 
 ALWAYS_INLINE uint32_t add_byte_products(uint32_t sum, uint32_t a, uint32_t b) {
@@ -63,25 +52,26 @@ ALWAYS_INLINE uint32_t add_byte_products(uint32_t sum, uint32_t a, uint32_t b) {
     return sum;
 }
 
-static void model_multiply(int sums, int a, int b, bool has_bytes) {
+static inline void model_multiply(int sums, int a, int b, bool has_bytes) {
     fault_unless(rows_of(sums) == rows_of(a) && words_of(a) == rows_of(b) && words_of(b) == words_of(sums));
     for (int row = 0; row < rows_of(sums); row++) {
         uint32_t own[MODEL_WORDS];
-        memcpy(own, model.words[sums][row], sizeof own);
+        memcpy(own, tile_model.words[sums][row], sizeof own);
         for (int k = 0; k < words_of(a); k++) {
-            const uint32_t x = model.words[a][row][k], *y = model.words[b][k];
+            const uint32_t x = tile_model.words[a][row][k], *y = tile_model.words[b][k];
             if (has_bytes) {
                 for (int i = 0; i < MODEL_WORDS; i++) own[i] = add_byte_products(own[i], x, y[i]);
             } else {
                 for (int i = 0; i < MODEL_WORDS; i++) own[i] = add_bfloat16_products(own[i], x, y[i]);
             }
         }
-        memcpy(model.words[sums][row], own, sizeof own);
+        memcpy(tile_model.words[sums][row], own, sizeof own);
     }
 }
 
 #define ZERO_TILE model_zero
 #define LOAD_TILE model_load
+#define STREAM_TILE model_load
 #define STORE_TILE model_store
 #define MULTIPLY_BYTE_TILES(sums, a, b) model_multiply(sums, a, b, true)
 #define MULTIPLY_BFLOAT16_TILES(sums, a, b) model_multiply(sums, a, b, false)

@@ -1,4 +1,5 @@
 // Every vector kernel. Each file may use those above it, and the primitives of one file in vectors/.
+#include "../bfloat16.h"
 #include "../quads.h"
 #include "functions.h"
 #include "rows.h"
@@ -16,6 +17,7 @@
 #include "resize.h"
 #include "grid_sample.h"
 #include "reduce.h"
+#include "scores.h"
 #include "normalise.h"
 #include "matmul.h"
 #include "recurrent.h"

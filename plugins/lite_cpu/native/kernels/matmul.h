@@ -6,13 +6,21 @@ typedef struct {
     Int batch, batch_parts, row_parts, panel_parts;
 } MatmulJob;
 
-static void multiply_matrices(const Matmul *matmul, const float *x, const float *y, float *out, Range rows,
-                              Range panels, float *packed, float *transposed) {
+static void multiply_matrices(const MatmulJob *job, const float *x, const float *y, float *out, Range rows,
+                              Range panels, float *packed, float *transposed, Workspace *workspace) {
+    const Matmul *matmul = job->matmul;
     const Int depth = matmul->depth, columns = matmul->columns;
     const float *a = matmul->transposes_x ? transposed : x + rows.begin * depth;
     if (matmul->transposes_x) transpose_words(transposed, depth, x + rows.begin, matmul->rows, depth, range_size(rows));
     Int block = row_block(range_size(rows), depth, columns);
     Int depth_stride = matmul->transposes_y ? 1 : columns, column_stride = matmul->transposes_y ? depth : 1;
+    if (matmul->bfloat16_parts) {
+        Range own = panel_columns(columns, panels);
+        MatrixProduct product = {a, y + own.begin * column_stride, out + rows.begin * columns + own.begin,
+                                 range_size(rows), depth, range_size(own), depth_stride, column_stride, columns};
+        bfloat16_kernels(job->call)->multiply(job->call, &product, matmul->bfloat16_parts, workspace);
+        return;
+    }
     for (Int index = panels.begin; index < panels.end; index++) {
         Range own = panel_columns(columns, (Range){index, index + 1});
         pack_matrix(packed, y + own.begin * column_stride, depth, range_size(own), depth_stride, column_stride,
@@ -49,7 +57,7 @@ static void matmul_task(const void *argument, Int part, Workspace *workspace) {
             rest /= axis.size;
         }
         float *out = floats_at(job->call, matmul->out) + matrix * matmul->rows * matmul->columns;
-        multiply_matrices(matmul, x, y, out, rows, panels, packed, transposed);
+        multiply_matrices(job, x, y, out, rows, panels, packed, transposed, workspace);
     }
 }
 
@@ -66,45 +74,6 @@ static void run_matmul(const Call *call, const void *command) {
     run_tasks(call, matmul_task, &job, job.batch_parts * job.row_parts * job.panel_parts);
 }
 
-ALWAYS_INLINE Int row_offset(const Heads *heads, Int image, Int head, Int row) {
-    return image * heads->batch_stride + head * heads->head_stride + row * heads->row_stride;
-}
-
-ALWAYS_INLINE float *head_row(const Call *call, const Heads *heads, Int image, Int head, Int row) {
-    return floats_at(call, heads->data) + row_offset(heads, image, head, row);
-}
-
-// Clear the scores that are not kept. It takes a select, since a NaN would survive a multiplication.
-ALWAYS_INLINE void drop_scores(float *restrict scores, const uint8_t *restrict keep, const Attention *attention) {
-    const Int keys = attention->keys;
-    if (!attention->keep_key_stride) {
-        if (keys && !*keep) fill_floats(scores, 0, keys);
-        return;
-    }
-    Int key = 0;
-    for (; key + LANES <= keys; key += LANES)
-        store(scores + key, choose(load_bytes(keep + key) != 0, load(scores + key), splat(0)));
-    for (; key < keys; key++) scores[key] = keep[key] ? scores[key] : 0;
-}
-
-// Replace a row of scores by the numerators of their softmax, and return the reciprocal of their sum.
-ALWAYS_INLINE float exponentiate_scores(float *scores, const float *mask, const Attention *attention) {
-    const Int keys = attention->keys;
-    const Vec scale = splat(attention->scale);
-    Vec peak = splat(-INFINITY);
-    for (Int key = 0; key < keys; key += LANES) {
-        Int lanes = min_int(LANES, keys - key);
-        Vec addend = splat(mask && !attention->mask_key_stride ? *mask : 0);
-        if (mask && attention->mask_key_stride)
-            addend = lanes == LANES ? load(mask + key) : load_masked(mask + key, first_lanes(lanes));
-        Vec score = multiply_add(load(scores + key), scale, addend);
-        if (lanes < LANES) score = load_or((const float *)&score, lanes, -INFINITY);
-        store(scores + key, score);
-        peak = at_least(peak, score);
-    }
-    return keys ? 1 / exponentiate_row(scores, scores, round_up(keys, LANES), max_lanes(peak), 0) : 0;
-}
-
 static void attend(const Call *call, const Attention *attention, Int image, Int head, Range queries,
                    Workspace *workspace) {
     const Int keys = attention->keys, depth = attention->depth, value_depth = attention->value_depth;
@@ -118,23 +87,12 @@ static void attend(const Call *call, const Attention *attention, Int image, Int 
                 key_panels);
     pack_matrix(packed_values, head_row(call, &attention->value, image, head, 0), keys, value_depth,
                 attention->value.row_stride, 1, value_panels);
-    bool has_mask = floats_at(call, attention->mask.data);
-    const uint8_t *keep = (const uint8_t *)floats_at(call, attention->keep.data);
     for (Int first = queries.begin; first < queries.end && !must_stop(call, workspace); first += ROW_GRANULE) {
         Int rows = min_int(ROW_GRANULE, queries.end - first);
         MatrixA query =
             plain_matrix(head_row(call, &attention->query, image, head, first), attention->query.row_stride, depth);
         multiply(&(Gemm){query, packed_keys, scores, rows, round_up(keys, LANES), stride, key_panels, &NO_EPILOGUE});
-        for (Int row = 0; row < rows; row++) {
-            const float *mask = has_mask ? head_row(call, &attention->mask, image, head, first + row) : NULL;
-            float *own = scores + row * stride;
-            if (keep) drop_scores(own, keep + row_offset(&attention->keep, image, head, first + row), attention);
-            inverse_sums[row] = exponentiate_scores(own, mask, attention);
-            if (attention->nan_to_zero && isnan(inverse_sums[row])) {
-                fill_floats(own, 0, keys);
-                inverse_sums[row] = 0;
-            }
-        }
+        weigh_scores(call, attention, image, head, (Range){first, first + rows}, scores, stride, inverse_sums);
         float *out = head_row(call, &attention->out, image, head, first);
         multiply(&(Gemm){plain_matrix(scores, stride, keys), packed_values, out, rows, value_depth,
                          attention->out.row_stride, value_panels, &NO_EPILOGUE});
@@ -144,16 +102,21 @@ static void attend(const Call *call, const Attention *attention, Int image, Int 
     }
 }
 
+ALWAYS_INLINE Int query_granule(const Attention *attention) {
+    return attention->bfloat16_parts ? BLOCK_ROWS : ROW_GRANULE;
+}
+
 static void attention_task(const void *argument, Int part, Workspace *workspace) {
     const Job *job = argument;
     const Attention *attention = job->command;
-    Int blocks = ceil_div(attention->queries, ROW_GRANULE);
+    AttentionKernel *kernel = attention->bfloat16_parts ? bfloat16_kernels(job->call)->attend : attend;
+    Int granule = query_granule(attention), blocks = ceil_div(attention->queries, granule);
     Range units = share_of(attention->batch * attention->heads * blocks, 1, part, job->parts);
     for (Int head = units.begin / blocks; head * blocks < units.end && !job->call->fault->code; head++) {
-        Range queries = {max_int(0, units.begin - head * blocks) * ROW_GRANULE,
-                         min_int(attention->queries, (units.end - head * blocks) * ROW_GRANULE)};
+        Range queries = {max_int(0, units.begin - head * blocks) * granule,
+                         min_int(attention->queries, (units.end - head * blocks) * granule)};
         Int mark = workspace_mark(workspace);
-        attend(job->call, attention, head / attention->heads, head % attention->heads, queries, workspace);
+        kernel(job->call, attention, head / attention->heads, head % attention->heads, queries, workspace);
         workspace_release(workspace, mark);
     }
 }
@@ -162,6 +125,7 @@ static void run_attention(const Call *call, const void *command) {
     const Attention *attention = command;
     Int heads = attention->batch * attention->heads;
     double cycles = (double)heads * (attention->queries + 16) * attention->keys * (attention->depth + 16) / LANES;
-    Job job = {call, attention, count_parts(call, heads * ceil_div(attention->queries, ROW_GRANULE), cycles)};
+    Int blocks = heads * ceil_div(attention->queries, query_granule(attention));
+    Job job = {call, attention, count_parts(call, blocks, cycles)};
     run_tasks(call, attention_task, &job, job.parts);
 }

@@ -10,23 +10,6 @@ ALWAYS_INLINE float largest_number(const float *x, Int count) {
     return max_lanes(at_least(even, odd));
 }
 
-// out = exp(x - peak) * 2^doublings. Returns their sum.
-ALWAYS_INLINE float exponentiate_row(float *out, const float *x, Int count, float peak, const int doublings) {
-    Vec total = splat(0);
-    Int i = 0;
-    for (; i + LANES <= count; i += LANES) {
-        Vec weights = scaled_exp(load(x + i) - peak, doublings);
-        store(out + i, weights);
-        total += weights;
-    }
-    if (i < count) {
-        Vec weights = scaled_exp(load_or(x + i, count - i, -INFINITY) - peak, doublings);
-        store_masked(out + i, weights, first_lanes(count - i));
-        total += weights;
-    }
-    return sum_lanes(total);
-}
-
 static void softmax_row(float *out, const float *x, Int count, bool gives_logarithm) {
     float peak = largest_number(x, count), total = exponentiate_row(out, x, count, peak, HEADROOM_BITS) / HEADROOM;
     if (gives_logarithm) {

@@ -6,7 +6,7 @@
 // word holds the units u, u + LANES, u + 2 * LANES and u + 3 * LANES. The weights are packed in the same order, as
 // [directions, vectors of units, words, gates, LANES, 4].
 
-enum { LSTM_GATES = 4, WORD_BYTES = 4, LSTM_TILE_ROWS = REGISTERS / 8, PREFETCHED_UNITS = 32 };
+enum { LSTM_GATES = 4, LSTM_TILE_ROWS = REGISTERS / 8, PREFETCHED_UNITS = 32 };
 
 typedef struct {
     const Call *call;

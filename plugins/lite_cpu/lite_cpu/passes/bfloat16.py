@@ -1,0 +1,62 @@
+"""Replacing a layer's weight by its bfloat16 parts, where the precision allows that and the layer gains by it."""
+
+from __future__ import annotations
+
+import attrs
+import numpy as np
+
+from lite_core import ops
+from lite_core.graph import Graph, Node, Rewriter, Value, rewrite
+from lite_core.graph.matching import for_ops
+from lite_core.toolkit.fusion import FusedParam, layer_of
+from lite_cpu.layers.bfloat16 import Bfloat16ConvParam, Bfloat16FcParam, widened
+from lite_cpu.precision import Rounding
+
+_LARGEST = np.float32(float.fromhex("0x1.fep127"))
+
+
+def round_weights(graph: Graph, rounding: Rounding) -> None:
+    @for_ops("conv2d", "fused_conv2d", "fc", "fused_fc")
+    def round_weight(b: Rewriter, node: Node) -> Value | None:
+        param, (x, weight, *_), epilogue = layer_of(node)
+        if not (rounding.allows(node) and weight.is_constant and _gains(param, weight.constant.shape, rounding)):
+            return None
+        kind, input_axis = (Bfloat16FcParam, 0) if isinstance(param, ops.FcParam) else (Bfloat16ConvParam, 1)
+        channels = rounding.padded_channels(weight.constant.shape[input_axis])
+        layer = FusedParam.of(kind(padded_channels=channels, **attrs.asdict(param, recurse=False)), epilogue)
+        return b.apply_as(
+            node.output.type, layer, x, b.constant(_parts(weight.constant, rounding.parts)), *node.inputs[2:]
+        )
+
+    if rounding.parts:
+        rewrite(graph, round_weight, target="cpu")
+
+
+def _gains(param: ops.Param, shape: tuple[int, ...], rounding: Rounding) -> bool:
+    """Other kinds of layer are left alone, such as those whose weights are padded with zeros."""
+    if type(param) is ops.FcParam:
+        return rounding.speeds_up_layer(*shape, window=(), allows_winograd=False)
+    if type(param) is not ops.ConvParam:
+        return False
+    outputs, channels, *window = shape
+    allows_winograd = (*window, *param.strides, *param.dilations, param.groups) == (3, 3, 1, 1, 1, 1, 1)
+    return rounding.speeds_up_layer(channels, outputs // param.groups, window, allows_winograd and channels >= 8)
+
+
+def _rounded(x: np.ndarray) -> np.ndarray:
+    """The bits of the nearest bfloat16, or of the even one of two."""
+    bits = x.view(np.uint32)
+    carried = (bits >> 16 & 1) + 0x7FFF
+    carried += bits
+    carried >>= 16
+    rounded = carried.astype(np.uint16)
+    rounded[np.isnan(x)] = 0x7FC0
+    return rounded
+
+
+def _parts(weight: np.ndarray, count: int) -> np.ndarray:
+    """They lie along a new last axis. As in native/bfloat16/rounding.h, an infinity goes in the low part."""
+    if count == 1:
+        return _rounded(weight)[..., None]
+    high = _rounded(np.where(np.isinf(weight), np.sign(weight), weight.clip(-_LARGEST, _LARGEST)))
+    return np.moveaxis(np.stack([high, _rounded(weight - widened(high[..., None]))]), 0, -1)

@@ -1,0 +1,16 @@
+// The bfloat16 kernels for AMX.
+#if defined(__x86_64__)
+#include <immintrin.h>
+
+#include "../compiler.h"
+
+#include "../bfloat16.h"
+#include "../instruction_sets.h"
+
+BEGIN_TARGET(AVX512_FEATURES)
+#define MULTIPLIER "on_tiles.h"
+#include "all.h"
+END_TARGET
+
+const Bfloat16Kernels AMX_BFLOAT16 = {convolve, multiply_matrices, attend, WORD_CYCLES};
+#endif

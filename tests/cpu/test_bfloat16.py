@@ -1,0 +1,245 @@
+"""The precisions "bfloat16" and "tf32". Products are judged by float64 ones of factors that ml_dtypes rounded."""
+
+import contextlib
+import os
+from unittest import mock
+
+import ml_dtypes
+import numpy as np
+import pytest
+import scipy.special
+from numpy.testing import assert_allclose, assert_array_equal
+
+import lite_core as lite
+from lite_core import ops
+from lite_core.testing import guarded
+from lite_cpu import precision as cpu_precision
+from lite_cpu import processor
+from tests.cpu.checks import conv, normal, run
+from tests.graphs import floats, graph_of, model_of
+
+
+def opened(instructions, precision, threads=3, **options):
+    with mock.patch.dict(os.environ, LITE_CPU_INSTRUCTIONS=instructions):
+        context = lite.Context("cpu", precision=precision, **options)
+    context.device.processor.threads = threads
+    return context
+
+
+def offered():
+    """Each way in which this processor rounds. One that has none runs the tests in float32."""
+    found = {}
+    with mock.patch.object(cpu_precision, "vendor", lambda: "AuthenticAMD"):
+        for choice in (("avx512", "bfloat16"), ("avx512", "tf32"), ("avx512-amx", "bfloat16")):
+            with contextlib.suppress(lite.TargetError):
+                found.setdefault(opened(*choice).device.rounding, choice)
+    return list(found.values()) or [("", "float32")]
+
+
+@pytest.fixture(params=offered(), ids=" ".join)
+def rounding(request, monkeypatch):
+    """Makes a context. The kernels for AVX-512 are tested on Intel's cores too, where they gain nothing."""
+    monkeypatch.setattr(cpu_precision, "vendor", lambda: "AuthenticAMD")
+    return lambda **options: opened(*request.param, **options)
+
+
+@pytest.fixture
+def always(rounding, monkeypatch):
+    """A context in which every product is rounded, however thin."""
+    monkeypatch.setattr(cpu_precision.Rounding, "speeds_up_layer", lambda *_, **__: True)
+    monkeypatch.setattr(cpu_precision.Rounding, "_least_size", 0)
+    return rounding()
+
+
+def factor(x, context):
+    return (x.astype(ml_dtypes.bfloat16) if context.device.precision == "bfloat16" else x).astype(np.float64)
+
+
+def assert_close(y, expected, tolerance=3e-5):
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    assert_allclose(y, expected, rtol=0, atol=tolerance * scale)
+
+
+def precisions(predictor, *kinds):
+    return [placed.precision for placed in predictor.placement if any(kind in placed.op for kind in kinds)]
+
+
+def correlate(x, weight, param):
+    (sy, sx), (dy, dx), (height, width) = param.strides, param.dilations, weight.shape[2:]
+    padded = np.pad(x, [(0, 0), (0, 0), *zip(param.pads_before, param.pads_after)])
+    extent = (height - 1) * dy + 1, (width - 1) * dx + 1
+    windows = np.lib.stride_tricks.sliding_window_view(padded, extent, (2, 3))[:, :, ::sy, ::sx, ::dy, ::dx]
+    groups = zip(np.split(windows, param.groups, 1), np.split(weight, param.groups))
+    return np.concatenate([np.einsum("ncyxij,ocij->noyx", *group) for group in groups], 1)
+
+
+# The image's shape, the weight's, and the convolution's settings.
+CONVOLUTIONS = {
+    "pointwise": ((2, 41, 9, 11), (70, 41, 1, 1), {}),
+    "pointwise on a large image": ((1, 16, 50, 31), (16, 16, 1, 1), {}),
+    "deep pointwise": ((1, 256, 3, 5), (49, 256, 1, 1), {}),
+    "strided pointwise": ((1, 24, 9, 8), (20, 24, 1, 1), {"strides": (2, 3)}),
+    "pointwise over padding": ((1, 8, 5, 6), (9, 8, 1, 1), {"strides": (2, 2), "pads_after": (3, 3)}),
+    "planar": ((2, 3, 23, 38), (33, 3, 7, 7), {"strides": (2, 2), "pads_before": (3, 3), "pads_after": (3, 3)}),
+    "one plane in patches": ((1, 1, 16, 24), (8, 1, 4, 4), {"strides": (4, 4)}),
+    "3x3": ((1, 17, 22, 19), (40, 17, 3, 3), {"pads_before": (1, 1), "pads_after": (1, 1)}),
+    "3x3 on many channels": ((1, 128, 7, 7), (32, 128, 3, 3), {"pads_before": (1, 1), "pads_after": (1, 1)}),
+    "uneven padding": ((1, 16, 9, 9), (17, 16, 3, 5), {"strides": (2, 2), "pads_before": (0, 1), "pads_after": (2, 4)}),
+    "dilated": ((1, 8, 21, 11), (8, 8, 3, 2), {"dilations": (9, 3), "pads_before": (4, 7), "strides": (2, 1)}),
+    "groups": ((1, 10, 6, 7), (70, 5, 3, 3), {"groups": 2, "pads_before": (1, 1)}),
+    "as wide as the image": ((1, 6, 40, 19), (20, 6, 3, 19), {}),
+    "long and one-dimensional": ((2, 12, 1, 700), (18, 12, 1, 5), {"pads_before": (0, 2), "pads_after": (0, 2)}),
+}
+
+
+def check_convolution(context, x, weight, bias, settings):
+    param = ops.ConvParam(**settings)
+    model = model_of(lambda b, x: b.apply(param, x, b.constant(weight), b.constant(bias)), x=floats(*x.shape))
+    with guarded(context):
+        predictor = lite.Predictor(model, target=context, strict=True)
+        [y] = predictor.run(x)
+    assert precisions(predictor, "conv", "series") == [context.device.precision]
+    with np.errstate(all="ignore"):
+        assert_close(y, correlate(factor(x, context), factor(weight, context), param) + bias[:, None, None])
+
+
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+def test_a_convolution_multiplies_rounded_factors(always, rng, name):
+    image, weight, settings = CONVOLUTIONS[name]
+    check_convolution(always, normal(rng, *image), normal(rng, *weight), normal(rng, weight[0]), settings)
+
+
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+def test_nan_and_infinity_reach_only_the_outputs_that_depend_on_them(always, rng, name):
+    image, weight, settings = CONVOLUTIONS[name]
+    x = normal(rng, *image)
+    x.flat[rng.choice(x.size, 3, replace=False)] = np.nan, np.inf, -np.inf
+    x[0, 0, 1 % image[2], 0] = np.inf
+    check_convolution(always, x, normal(rng, *weight), normal(rng, weight[0]), settings)
+
+
+def test_convolutions_of_any_geometry(always, rng):
+    for _ in range(25):
+        groups, channels, columns = rng.choice([1, 1, 2]), rng.choice([2, 5, 16, 33]), rng.integers(2, 40)
+        window, strides, dilations, before, after = (rng.integers(low, 4, 2).tolist() for low in (1, 1, 1, 0, 0))
+        size = [(k - 1) * d + rng.integers(1, 14) for k, d in zip(window, dilations)]
+        settings = {"strides": strides, "dilations": dilations, "pads_before": before, "pads_after": after}
+        x, weight = normal(rng, 2, groups * channels, *size), normal(rng, groups * columns, channels, *window)
+        check_convolution(always, x, weight, normal(rng, len(weight)), {"groups": int(groups), **settings})
+
+
+def test_an_infinite_weight_gives_infinities_of_the_right_sign(always, rng):
+    x, weight = normal(rng, 1, 20, 3, 4), normal(rng, 5, 20, 1, 1)
+    weight[1, 3], weight[2, 7], x[0, 3, 1, 1] = np.inf, -np.inf, -np.inf
+    check_convolution(always, x, weight, normal(rng, 5), {})
+
+
+def test_ties_round_to_even(always):
+    ties = np.float32(1) + np.arange(64, dtype=np.float32).reshape(8, 8) / 256
+    identity = np.eye(8, dtype=np.float32)
+    model = model_of(
+        lambda b, x, y: (b.matmul(x, b.constant(identity)), b.matmul(y, b.constant(ties))),
+        x=floats(8, 8),
+        y=floats(8, 8),
+    )
+    for y in run(model, always, ties, identity):
+        assert_array_equal(y, factor(ties, always))
+
+
+def test_a_linear_layer_follows_its_rows_with_any_epilogue(always, rng):
+    weight, bias = normal(rng, 75, 83) / 9, normal(rng, 83)
+
+    def layer(b, x, residual):
+        y = b.add(b.apply(ops.FcParam(), x, b.constant(weight), b.constant(bias)), residual)
+        return b.unary("tanh", b.unary("relu", y))
+
+    predictor = lite.Predictor(model_of(layer, x=floats("n", 75), residual=floats("n", 83)), target=always, strict=True)
+    for rows in (33, 1, 600, 16, 0):
+        x, residual = normal(rng, rows, 75), normal(rng, rows, 83)
+        expected = np.tanh(np.maximum(factor(x, always) @ factor(weight, always) + bias + residual, 0))
+        assert_close(predictor.run(x, residual)[0], expected, 1e-4)
+
+
+@pytest.mark.parametrize("transposes", [(False, False), (False, True), (True, False), (True, True)])
+def test_a_matmul_multiplies_rounded_factors(always, rng, transposes):
+    def stored(matrix, is_transposed):
+        return np.ascontiguousarray(matrix.swapaxes(1, 2)) if is_transposed else matrix
+
+    param = ops.MatmulParam(*transposes)
+    types = {"x": ("m", "k"), "y": ("k", "n")}
+    types = {name: floats(2, *shape[:: -1 if flag else 1]) for (name, shape), flag in zip(types.items(), transposes)}
+    predictor = lite.Predictor(model_of(lambda b, x, y: b.apply(param, x, y), **types), target=always, strict=True)
+    for rows, depth, columns in ((37, 131, 70), (1, 1, 1), (100, 32, 17), (3, 0, 5)):
+        x, y = normal(rng, 2, rows, depth), normal(rng, 2, depth, columns)
+        x[0, :1, -1:], y[1, -1:, :1] = np.inf, np.nan
+        expected = np.einsum("bmk,bkn->bmn", factor(x, always), factor(y, always))
+        assert_close(predictor.run(*map(stored, (x, y), transposes))[0], expected)
+    assert precisions(predictor, "matmul") == [always.device.precision]
+
+
+@pytest.mark.parametrize(
+    ("queries", "keys", "depth", "value_depth"), [(70, 45, 15, 15), (1, 130, 64, 40), (33, 1, 8, 3)]
+)
+def test_attention_multiplies_rounded_factors(always, rng, queries, keys, depth, value_depth):
+    shapes = {"q": (queries, depth), "k": (keys, depth), "v": (keys, value_depth), "mask": (1, keys)}
+    q, k, v, mask = inputs = [normal(rng, 2, 3, *shape) for shape in shapes.values()]
+    mask[..., 1::3], q[0, 0, 0, 0], v[1, 1, 0, 2] = -np.inf, np.nan, np.nan
+    types = {name: floats(*x.shape) for name, x in zip(shapes, inputs)}
+    [y] = run(model_of(lambda b, *inputs: b.apply(ops.AttentionParam(0.25), *inputs), **types), always, *inputs)
+    weights = scipy.special.softmax(factor(q, always) @ factor(k, always).swapaxes(2, 3) / 4 + mask, -1)
+    assert_close(y, weights @ factor(v, always), 2**-8 if always.device.precision == "bfloat16" else 3e-5)
+
+
+def network(rng):
+    def layers(b, x):
+        for name, (channels, size, groups) in {"a": (128, 1, 1), "b": (128, 3, 128), "c": (192, 1, 1)}.items():
+            with b.source("Conv", name):
+                x = b.unary("hard_swish", conv(b, rng, x, channels, size, groups=groups))
+        return x
+
+    return model_of(layers, x=floats(1, 128, "h", "w"))
+
+
+def test_results_depend_neither_on_threads_nor_on_earlier_shapes(rounding, rng):
+    model, x = network(rng), normal(rng, 1, 128, 19, 23)
+    seasoned = lite.Predictor(model, target=rounding(threads=5))
+    seasoned.run(x[:, :, :1, :2])
+    assert_array_equal(seasoned.run(x)[0], run(model, rounding(threads=1), x)[0])
+
+
+def test_keep_float32_names_layers_within_a_fusion(rounding, rng):
+    model, x = network(rng), normal(rng, 1, 128, 4, 5)
+    exact, *others = (run(model, rounding(keep_float32=kept), x)[0] for kept in (["Conv"], ["a", "c"], ["conv2d"]))
+    for y in (*others, *run(model, lite.Context("cpu"), x)):
+        assert_array_equal(y, exact)
+    results = {run(model, rounding(keep_float32=kept), x)[0].tobytes() for kept in ([], ["a"], ["c"], ["a", "c"])}
+    assert len(results) == (1 if rounding().device.precision == "float32" else 4)
+
+
+def test_a_thin_layer_stays_float32(rounding, rng):
+    model = model_of(lambda b, x: conv(b, rng, x, 2), x=floats(1, 5, 8, 8))
+    assert precisions(lite.Predictor(model, target=rounding()), "conv", "series") == ["float32"]
+
+
+def test_weights_are_held_once(rounding, rng):
+    weight, context = normal(rng, 512, 1024), rounding()
+    predictor = lite.Predictor(model_of(lambda b, x: b.matmul(x, b.constant(weight)), x=floats(4, 512)), target=context)
+    [held] = [value.constant for node in graph_of(predictor).nodes for value in node.inputs if value.is_constant]
+    assert held.nbytes == weight.nbytes // (2 if context.device.precision == "bfloat16" else 1)
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "tf32"])
+def test_a_precision_that_would_gain_nothing_is_refused_with_the_reason(precision):
+    baseline = processor.instruction_sets()[-1][0]
+    with pytest.raises(lite.TargetError, match=f"no {precision} precision with {baseline}.*AMX"):
+        opened(baseline, precision)
+
+
+def test_a_later_target_that_refuses_the_precision_works_in_float32(monkeypatch):
+    monkeypatch.setenv("LITE_CPU_INSTRUCTIONS", processor.instruction_sets()[-1][0])
+    first = lite.Context("host")
+    first.device.precision = "tf32"
+    model = model_of(lambda b, x: b.matmul(x, x), x=floats(2, 2))
+    assert_array_equal(
+        lite.Predictor(model, target=[first, "cpu"], precision="tf32").run(np.eye(2, dtype="f"))[0], np.eye(2)
+    )
