@@ -19,7 +19,7 @@ TO_LAST = (0, 2, 3, 1)
 """The transpose from NCHW to NHWC."""
 TO_FIRST = (0, 3, 1, 2)
 
-ONLY_CHANNELS_FIRST = (*ops.GridSampleParam.ops, *ops.RoiAlignParam.ops, *ops.DeformConvParam.ops)
+_ONLY_CHANNELS_FIRST = (*ops.GridSampleParam.ops, *ops.RoiAlignParam.ops, *ops.DeformConvParam.ops)
 _ALONG_ONE_AXIS = (
     ops.ArgReduceParam | ops.ConcatParam | ops.CumsumParam | ops.SoftmaxParam | ops.TakeAlongAxisParam | ops.TopKParam
 )
@@ -50,6 +50,12 @@ def layout_change(node: Node) -> LayoutChange | None:
     if max(node.inputs[position].rank for position in images) != 4 or (param := _with_channels_last(node)) is None:
         return None
     return LayoutChange(param, images, TO_LAST)
+
+
+def is_only_channels_first(node: Node) -> bool:
+    """Whether it is an op on images that has no channels-last form."""
+    is_first = getattr(node.param, "channels_last", None) is False
+    return node.op in _ONLY_CHANNELS_FIRST or (is_first and layout_change(node) is None)
 
 
 def _with_channels_last(node: Node) -> ops.Param | None:

@@ -69,7 +69,7 @@ class Provider:
 
     def refusal(self, kernel: type[Kernel], node: Node) -> str | None:
         """Why the kernel cannot take the node, which it is shown in the layout that it would get."""
-        if kernel.place.layout == "NHWC" and node.op in layouts.ONLY_CHANNELS_FIRST:
+        if kernel.place.layout == "NHWC" and layouts.is_only_channels_first(node):
             return f"takes NHWC, but {node.op} has only NCHW"
         if issubclass(kernel, RegionKernel) and not _has_only_tensors(node):
             return "a region takes only tensors of one rank"

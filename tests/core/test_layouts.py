@@ -171,6 +171,17 @@ def test_an_op_that_has_only_channels_first_is_refused(register):
     assert lite.Predictor(model).placement[0].refusals == ("cpu Spy: takes NHWC, but grid_sampler has only NCHW",)
 
 
+def test_so_is_a_plugins_op_whose_result_is_no_image(register):
+    class FlatParam(MirrorParam):
+        def infer(self, x):
+            return x.with_shape([x.size])
+
+    kernel = spy("mirror", "cpu", "NHWC")
+    register(lite_kernels=lambda target: [kernel])
+    [placed] = lite.Predictor(testing.single_op(FlatParam(), floats(1, 2, 3, 4))).placement
+    assert placed.refusals == ("cpu Spy: takes NHWC, but mirror has only NCHW",)
+
+
 def test_an_unknown_layout_is_reported(register, caplog):
     kernel = spy("tanh", "cpu", "nhwc")
     register(lite_kernels=lambda target: [kernel])
