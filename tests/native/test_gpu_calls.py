@@ -179,7 +179,7 @@ def cupy_forms():
 @pytest.mark.parametrize("form", ["kernel", "module", "ptx", "ptx text", "cubin"])
 def test_compiled_cuda_kernels(install_call, form, rng):
     install_call(usable("cuda"), cupy_forms()[form], each_element)
-    assert_runs_branches(lite.Predictor(BRANCHES, target="cuda", strict=True), rng, (33, 3_000_000, 5, 3_000_000))
+    assert_runs_branches(lite.Predictor(BRANCHES, target="cuda", strict=True), rng, (33, 3_000_000, *[60_000] * 9))
 
 
 @pytest.mark.slow

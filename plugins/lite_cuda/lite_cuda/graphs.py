@@ -88,7 +88,7 @@ class GraphExec:
         try:
             handles = self._add_nodes(graph, nodes)
             early = {i for i, node in enumerate(nodes) if overlaps and isinstance(node, KernelNode)}
-            # One call for each kind of edge: given both at once, the driver lets a plugin's kernel start early too.
+            # One call for each kind of edge. Given both at once, driver 580 makes them all programmatic.
             _add_edges(graph, handles, [i for i in range(1, len(nodes)) if i in early], _PROGRAMMATIC_EDGE)
             _add_edges(graph, handles, [i for i in range(1, len(nodes)) if i not in early], None)
             call_driver("cuGraphInstantiateWithFlags", byref(executable), graph, ctypes.c_ulonglong(0))
