@@ -66,9 +66,8 @@ static void describe(const InstructionSet *const *sets) {
     puts("]");
     for (int i = 0; BYTE_GEMMS[i]; i++) {
         const ByteGemm *gemm = BYTE_GEMMS[i];
-        printf("%s[\"%s\", \"%s\", %ld, %ld, %ld, %ld, %ld, %d]", i ? ", " : "[", gemm->name, gemm->instruction_set,
-               gemm->extensions, gemm->panel_columns, gemm->column_granule, gemm->depth_granule, gemm->interleaved,
-               gemm->has_plans);
+        printf("%s[\"%s\", \"%s\", %ld, %ld, %ld, %ld, %ld]", i ? ", " : "[", gemm->name, gemm->instruction_set,
+               gemm->extensions, gemm->panel_columns, gemm->column_granule, gemm->depth_granule, gemm->interleaved);
     }
     puts("]");
 }

@@ -31,7 +31,6 @@ class ByteGemm:
     column_granule: int
     depth_granule: int
     interleaved: int
-    has_plans: int
 
     def padded_depth(self, depth: int) -> int:
         return depth + -depth % (self.interleaved if depth < self.depth_granule else self.depth_granule)

@@ -14,9 +14,10 @@ enum { MOST_PANEL_COLUMNS = 64 };
 // Matrices of one shape that lie one after another, such as the groups of a convolution.
 typedef struct {
     const int8_t *panels;
-    const int32_t *plans;  // what the implementation noted about constant weights as they were packed; it may be NULL
+    const int32_t *summaries;  // what `summarise_byte_matrix` gives for each. Some GEMMs are slower if it is NULL
     Int columns, taps;
-    Int depth;  // as `padded_byte_depth` gives it. Where the weights are padding, A must be readable but may be anything
+    Int depth;  // as `padded_byte_depth` gives it. Where the weights are padding, A must be readable but may be
+                // anything
 } ByteWeights;
 
 // Some rows of A times one panel of B.
@@ -25,6 +26,7 @@ typedef struct {
     Int rows, row_stride;
     const Int *row_offsets;  // of each row, instead of `row_stride`, unless it is NULL
     const Int *tap_offsets;  // of each run within a row
+    Int zero_point;          // of A. The sums do not depend on it, but the speed may
     ByteWeights b;
     Int matrix, panel;
     int32_t *sums;  // overwritten for the panel's whole padded width. They wrap around
@@ -38,7 +40,6 @@ typedef struct {
     const char *instruction_set;  // the name of the one that it belongs to
     Int extensions;               // that it needs
     Int panel_columns, column_granule, depth_granule, interleaved;
-    bool has_plans;
     Int tile_rows;  // it is fastest on a multiple of this many rows
     // Rows are read and written in whole groups of this many. Unless it is 1, there can be no `row_offsets`.
     Int row_granule;
@@ -67,6 +68,13 @@ ALWAYS_INLINE const int8_t *byte_panel_at(const ByteGemm *gemm, const ByteWeight
     return b->panels + column * b->taps * b->depth;
 }
 
+ALWAYS_INLINE Int largest_byte_weight(const ByteWeights *b, Int matrix) {
+    return b->summaries ? b->summaries[matrix * (1 + b->columns)] : -INT8_MIN;
+}
+
+// One row of the product's sums if every byte of A were `value`. `sums` takes MOST_PANEL_COLUMNS.
+void multiply_by_constant(const ByteGemm *gemm, const ByteProduct *product, Int value, int32_t *sums);
+
 // A matrix of bytes that has yet to be packed. `flip` is XORed into each: 0x80 subtracts 128 from unsigned ones.
 typedef struct {
     const void *data;
@@ -76,3 +84,6 @@ typedef struct {
 
 // Pack a matrix of one tap. `target` takes the padded depth times round_up(columns, column_granule) bytes.
 void pack_byte_matrix(const ByteGemm *gemm, int8_t *target, const ByteMatrix *source);
+
+// Write 1 + columns numbers: the largest magnitude in a packed matrix, and then each column's sum.
+void summarise_byte_matrix(const ByteGemm *gemm, int32_t *summary, const int8_t *packed, Int depth, Int columns);

@@ -100,9 +100,9 @@ static PyObject *list_instruction_sets(PyObject *module, PyObject *unused) {
     PyObject *sets = PyList_New(supported_count);
     for (Int i = 0; sets && i < supported_count; i++) {
         const InstructionSet *set = supported[i];
-        PyObject *entry = Py_BuildValue("siiii", set->name, (int)(set->extensions & detected_extensions),
-                                        (int)set->lanes, (int)set->most_paired_columns,
-                                        (int)set->most_integers_per_word());
+        PyObject *entry =
+            Py_BuildValue("siiii", set->name, (int)(set->extensions & detected_extensions), (int)set->lanes,
+                          (int)set->most_paired_columns, (int)set->most_integers_per_word());
         if (!entry || PyList_SetItem(sets, i, entry) < 0) Py_CLEAR(sets);
     }
     return sets;
@@ -114,12 +114,36 @@ static PyObject *list_byte_gemms(PyObject *module, PyObject *unused) {
     PyObject *gemms = PyList_New(count);
     for (Int i = 0; gemms && i < count; i++) {
         const ByteGemm *gemm = BYTE_GEMMS[i];
-        PyObject *entry = Py_BuildValue("ssiiiiii", gemm->name, gemm->instruction_set, (int)gemm->extensions,
-                                        (int)gemm->panel_columns, (int)gemm->column_granule, (int)gemm->depth_granule,
-                                        (int)gemm->interleaved, (int)gemm->has_plans);
+        PyObject *entry =
+            Py_BuildValue("ssiiiii", gemm->name, gemm->instruction_set, (int)gemm->extensions, (int)gemm->panel_columns,
+                          (int)gemm->column_granule, (int)gemm->depth_granule, (int)gemm->interleaved);
         if (!entry || PyList_SetItem(gemms, i, entry) < 0) Py_CLEAR(gemms);
     }
     return gemms;
+}
+
+static PyObject *pack_bytes(PyObject *module, PyObject *arguments) {
+    int panel_columns, column_granule, interleaved;
+    PyObject *source, *target, *summary;
+    if (!PyArg_ParseTuple(arguments, "iiiOOO", &panel_columns, &column_granule, &interleaved, &source, &target,
+                          &summary))
+        return NULL;
+    Py_buffer views[3], *from, *packed, *summed;
+    Buffers buffers = {views};
+    const bool holds_all = (from = hold(&buffers, source, PyBUF_STRIDES)) &&
+                           (packed = hold(&buffers, target, PyBUF_WRITABLE)) &&
+                           (summed = hold(&buffers, summary, PyBUF_WRITABLE));
+    if (holds_all) {
+        const ByteGemm layout = {.panel_columns = panel_columns,
+                                 .column_granule = column_granule,
+                                 .depth_granule = interleaved,
+                                 .interleaved = interleaved};
+        const ByteMatrix matrix = {from->buf, from->shape[1], from->shape[0], from->strides[1], from->strides[0]};
+        pack_byte_matrix(&layout, packed->buf, &matrix);
+        summarise_byte_matrix(&layout, summed->buf, packed->buf, matrix.depth, matrix.columns);
+    }
+    while (buffers.count) PyBuffer_Release(&views[--buffers.count]);
+    return holds_all ? Py_NewRef(Py_None) : NULL;
 }
 
 static PyObject *ask_for_amx(PyObject *module, PyObject *unused) { return PyBool_FromLong(request_amx()); }
@@ -145,6 +169,7 @@ static PyMethodDef METHODS[] = {
     {"trim_heap", trim_heap, METH_NOARGS, "Give the pages of freed malloc blocks back to the system."},
     {"instruction_sets", list_instruction_sets, METH_NOARGS, "Name, lanes and packing limits of each usable set."},
     {"byte_gemms", list_byte_gemms, METH_NOARGS, "Name, needs and packed layout of each byte GEMM."},
+    {"pack_bytes", pack_bytes, METH_VARARGS, "Pack a matrix for a byte GEMM, and summarise it."},
     {"request_amx", ask_for_amx, METH_NOARGS, "Ask the system to let this process use AMX. Returns whether it may."},
     {NULL},
 };

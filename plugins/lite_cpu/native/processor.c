@@ -1,4 +1,5 @@
-// What the processor offers: its caches, and the instruction sets and extensions that the operating system supports too.
+// What the processor offers: its caches, and the instruction sets and extensions that the operating system supports
+// too.
 #include <unistd.h>
 
 #include "instruction_sets.h"

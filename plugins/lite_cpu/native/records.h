@@ -54,7 +54,7 @@ RECORD(IntegerLayer,
        Quantisation input;
        Address channel_scales; Int image_stride;  // of the scales, if each image has its own
        Address weight_sums;  // an int32 for each output channel: the sum of its weights, less their zero points
-       Int gemm; Address plans;  // see byte_gemm.h
+       Int gemm; Address summaries;  // see byte_gemm.h
        // If the GEMM's weights have zero points: an int32 for each channel, and a column of ones, which sums a row.
        Address weight_zero_points, ones;
        Int rows_per_word, rows_at_once;  // see quantised/depthwise.h

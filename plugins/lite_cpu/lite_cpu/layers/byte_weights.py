@@ -11,7 +11,8 @@ import numpy as np
 
 from lite_core.backend import Device, View, packed_weight
 from lite_core.graph import Value
-from lite_core.sizes import round_up
+from lite_core.sizes import round_up, static
+from lite_cpu._native import pack_bytes
 from lite_cpu.processor import ByteGemm
 
 Arrange = Callable[[np.ndarray], np.ndarray]
@@ -20,7 +21,7 @@ Arrange = Callable[[np.ndarray], np.ndarray]
 @attrs.frozen
 class ByteWeights:
     panels: View
-    plans: View | None
+    summaries: View
     column_sums: np.ndarray
     """int32[matrices, columns]: the sum of each column's signed weights."""
 
@@ -34,25 +35,37 @@ def pack_byte_weights(weight: Value, device: Device, gemm: ByteGemm, layout: Has
     array = weight.constant
     flip = np.uint8(0x80 if array.dtype == np.uint8 else 0)
     runs = as_runs((array ^ flip).view(np.int8) if flip else array)
+    panels, summaries = _packed(gemm, runs, device)
     restore = functools.partial(_restored, gemm, as_runs, array.shape, array.dtype, flip)
-    panels = packed_weight(weight, device, (gemm, layout), lambda _: _as_panels(gemm, runs), restore)
-    return ByteWeights(panels, None, runs.sum((2, 3), np.int32))
+    stored = packed_weight(weight, device, (gemm, layout), lambda _: panels, restore)
+    return ByteWeights(stored, View.of_constant(summaries, device), summaries[:, 1:])
 
 
-def _as_panels(gemm: ByteGemm, runs: np.ndarray) -> np.ndarray:
-    matrices, columns, taps, depth = runs.shape
-    shape = matrices, round_up(columns, gemm.column_granule), taps, gemm.padded_depth(depth)
-    padded = np.zeros(shape, runs.dtype)
-    padded[:, :columns, :, :depth] = runs
-    words = padded.reshape(*shape[:2], -1).view(f"V{gemm.interleaved * runs.itemsize}")
-    panels = np.split(words, range(gemm.panel_columns, shape[1], gemm.panel_columns), axis=1)
-    return np.concatenate([panel.swapaxes(1, 2).reshape(matrices, -1) for panel in panels], axis=1).view(runs.dtype)
+def _packed(gemm: ByteGemm, runs: np.ndarray, device: Device) -> tuple[np.ndarray, np.ndarray]:
+    """The panels of each matrix, and its summary."""
+    if padding := gemm.padded_depth(runs.shape[3]) - runs.shape[3]:
+        runs = np.pad(runs, [(0, 0), (0, 0), (0, 0), (0, padding)])
+    count, columns, taps, depth = runs.shape
+    size = static(round_up(columns, gemm.column_granule)) * taps * depth
+    panels = device.allocate(count * size)[: count * size].view(np.int8).reshape(count, size)
+    summaries = np.empty((count, 1 + columns), np.int32)
+    for arrays in zip(runs.reshape(count, columns, taps * depth), panels, summaries):
+        pack_bytes(gemm.panel_columns, gemm.column_granule, gemm.interleaved, *arrays)
+    return panels, summaries
 
 
 def _restored(
-    gemm: ByteGemm, as_runs: Arrange, shape: tuple[int, ...], dtype: np.dtype, flip: np.uint8, panels: np.ndarray
+    gemm: ByteGemm, as_runs: Arrange, shape: tuple[int, ...], dtype: np.dtype, flip: np.uint8, packed: np.ndarray
 ) -> np.ndarray:
-    positions = _as_panels(gemm, as_runs(np.arange(1, math.prod(shape) + 1, dtype=np.uint32).reshape(shape)))
+    positions = as_runs(np.arange(1, math.prod(shape) + 1, dtype=np.uint32).reshape(shape))
+    count, columns, taps, depth = positions.shape
+    column_bytes = taps * gemm.padded_depth(depth)
+    panel_bytes = gemm.panel_columns * column_bytes
+    by_column = [
+        panel.reshape(count, column_bytes // gemm.interleaved, -1, gemm.interleaved).swapaxes(1, 2)
+        for panel in np.split(packed, range(panel_bytes, packed.shape[1], panel_bytes), axis=1)
+    ]
+    runs = np.concatenate(by_column, axis=1)[:, :columns].reshape(count, columns, taps, -1)
     elements = np.empty(math.prod(shape) + 1, np.uint8)
-    elements[positions] = panels.view(np.uint8) ^ flip
+    elements[positions] = runs[..., :depth].view(np.uint8) ^ flip
     return elements[1:].view(dtype).reshape(shape)

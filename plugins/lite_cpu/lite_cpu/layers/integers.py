@@ -82,7 +82,7 @@ class IntegerLayer(Layer[IntegerLayerParam]):
         self._packed = {"kind": enum_value("layer", "convolution"), "weight": packed.panels, "groups": merged_groups}
         self._integers = {
             "gemm": gemm.index,
-            "plans": packed.plans,
+            "summaries": packed.summaries,
             "weight_sums": at_load.constant(packed.column_sums.ravel() - depth * zero_points, np.int32),
         }
         if has_zero_points:

@@ -8,11 +8,22 @@
 
 BEGIN_TARGET(AVX2_FEATURES)
 #include "../vectors/avx2.h"
-#include "../extensions/vnni_model.h"
-enum { PANEL_VECTORS = 2, FULL_TILE_ROWS = 4 };
-#include "tiles.h"
+
+ALWAYS_INLINE Bits byte_pair_products(Bits a, Bits b) { return (Bits)_mm256_maddubs_epi16((__m256i)a, (__m256i)b); }
+ALWAYS_INLINE Bits short_pair_products(Bits a, Bits b) { return (Bits)_mm256_madd_epi16((__m256i)a, (__m256i)b); }
+ALWAYS_INLINE Bits excess(Bits a, Bits b) { return (Bits)_mm256_subs_epu8((__m256i)a, (__m256i)b); }
+ALWAYS_INLINE Bits greater_shorts(Bits a, Bits b) { return (Bits)_mm256_max_epi16((__m256i)a, (__m256i)b); }
+ALWAYS_INLINE Bits shuffle_bytes(Bits a, Bits order) { return (Bits)_mm256_shuffle_epi8((__m256i)a, (__m256i)order); }
+
+ALWAYS_INLINE unsigned drop_words_above(Bits *words, Bits shorts, Bits limit) {
+    const Bits is_kept = (Bits)_mm256_cmpgt_epi16((__m256i)shorts, (__m256i)limit) == 0;
+    *words &= is_kept;
+    return _mm256_movemask_ps((Vec)is_kept) ^ UINT8_MAX;
+}
+
+enum { STRIP_VECTORS = 1 };
+#include "short_sums.h"
 END_TARGET
 
-const ByteGemm AVX2_BYTES =
-    BYTE_GEMM(.name = "avx2", .instruction_set = "avx2", .products_per_cycle = 32);
+const ByteGemm AVX2_BYTES = BYTE_GEMM(.name = "avx2", .instruction_set = "avx2", .products_per_cycle = 32);
 #endif

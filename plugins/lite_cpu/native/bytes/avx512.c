@@ -8,11 +8,23 @@
 
 BEGIN_TARGET(AVX512_FEATURES)
 #include "../vectors/avx512.h"
-#include "../extensions/vnni_model.h"
-enum { PANEL_VECTORS = 4, FULL_TILE_ROWS = 4 };
-#include "tiles.h"
+
+ALWAYS_INLINE Bits byte_pair_products(Bits a, Bits b) { return (Bits)_mm512_maddubs_epi16((__m512i)a, (__m512i)b); }
+ALWAYS_INLINE Bits short_pair_products(Bits a, Bits b) { return (Bits)_mm512_madd_epi16((__m512i)a, (__m512i)b); }
+ALWAYS_INLINE Bits excess(Bits a, Bits b) { return (Bits)_mm512_subs_epu8((__m512i)a, (__m512i)b); }
+ALWAYS_INLINE Bits greater_shorts(Bits a, Bits b) { return (Bits)_mm512_max_epi16((__m512i)a, (__m512i)b); }
+ALWAYS_INLINE Bits shuffle_bytes(Bits a, Bits order) { return (Bits)_mm512_shuffle_epi8((__m512i)a, (__m512i)order); }
+
+ALWAYS_INLINE unsigned drop_words_above(Bits *words, Bits shorts, Bits limit) {
+    const __m512i above = _mm512_subs_epu16((__m512i)shorts, (__m512i)limit);
+    const __mmask16 is_kept = _mm512_testn_epi32_mask(above, above);
+    *words = (Bits)_mm512_maskz_mov_epi32(is_kept, (__m512i)*words);
+    return is_kept ^ UINT16_MAX;
+}
+
+enum { STRIP_VECTORS = 2 };
+#include "short_sums.h"
 END_TARGET
 
-const ByteGemm AVX512_BYTES =
-    BYTE_GEMM(.name = "avx512", .instruction_set = "avx512", .products_per_cycle = 48);
+const ByteGemm AVX512_BYTES = BYTE_GEMM(.name = "avx512", .instruction_set = "avx512", .products_per_cycle = 48);
 #endif

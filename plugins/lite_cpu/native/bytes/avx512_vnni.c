@@ -9,8 +9,8 @@
 BEGIN_TARGET(AVX512_FEATURES)
 #include "../vectors/avx512.h"
 #include "../extensions/avx512_vnni.h"
-enum { PANEL_VECTORS = 4, FULL_TILE_ROWS = 6 };
-#include "tiles.h"
+enum { FULL_TILE_ROWS = 6, STRIP_VECTORS = 4, A_OFFSET = 0 };
+#include "dot_products.h"
 END_TARGET
 
 const ByteGemm AVX512_VNNI_BYTES =

@@ -9,8 +9,8 @@
 BEGIN_TARGET(AVX2_FEATURES)
 #include "../vectors/avx2.h"
 #include "../extensions/avx_vnni.h"
-enum { PANEL_VECTORS = 2, FULL_TILE_ROWS = 6 };
-#include "tiles.h"
+enum { FULL_TILE_ROWS = 6, STRIP_VECTORS = 2, A_OFFSET = 0 };
+#include "dot_products.h"
 END_TARGET
 
 const ByteGemm AVX_VNNI_BYTES =

@@ -48,7 +48,7 @@ static bool prepare_products(BandProducts *products, const Band *band, Int most_
     const Int groups = stage->layer->groups, run = columns_touch(stage) ? stage->columns.kernel : 1;
     const Int taps = stage->rows.kernel * stage->columns.kernel / run,
               depth = padded_byte_depth(gemm, run * stage->channels / groups);
-    products->weights = (ByteWeights){(const int8_t *)stage->weight, pointer_at(call, layer->plans),
+    products->weights = (ByteWeights){(const int8_t *)stage->weight, pointer_at(call, layer->summaries),
                                       stage->out_channels / groups, taps, depth};
     products->block = round_up(taps * depth > 512 ? 96 : 48, gemm->tile_rows);
     Int sum_count = round_up(products->block, gemm->row_granule) * gemm->panel_columns;
@@ -72,6 +72,7 @@ ALWAYS_INLINE ByteProduct block_product(const BandProducts *products, const Pixe
                          .row_stride = a->stride,
                          .row_offsets = a->row_offsets ? a->row_offsets + row : NULL,
                          .tap_offsets = a->tap_offsets,
+                         .zero_point = zero_point_of(stage->call, stage->layer->integers.input),
                          .b = products->weights,
                          .sums = products->sums,
                          .sums_stride = products->gemm->panel_columns};
