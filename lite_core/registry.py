@@ -66,6 +66,7 @@ class KernelHandle:
         self.alias = kernel.alias
         self.doc = inspect.getdoc(kernel) or ""
         self.name = kernel.__name__
+        self.plugin = kernel.plugin_name
         self._kernel = kernel
         self._param: Param | None = None
         self._context: Context | None = None

@@ -67,6 +67,11 @@ class Kernel:
         """What the kernel really computes the node in, such as "bfloat16", for `predictor.placement` to show."""
         return _main_dtype(node).name
 
+    @classmethod
+    def check_cases(cls) -> Iterable[Any]:
+        """More `testing.Case`s for `lite check`, such as those of a plugin's own op."""
+        return ()
+
     def prepare(self) -> None:
         """Pack weights and compile, once. Constants are at `self.node.inputs[i].constant`."""
 

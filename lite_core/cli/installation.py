@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import argparse
 import json
+from collections import defaultdict
 
 from lite_core import diagnostics, testing
 from lite_core.cli.options import Subparsers, add_command
 from lite_core.cli.output import print_json, print_table, say
+from lite_core.context import Context, find_target
 from lite_core.errors import InputError
+from lite_core.ops.param import known_ops
 from lite_core.plugins import converters, install_command, installed
+from lite_core.spelling import did_you_mean
 
 
 def add_commands(commands: Subparsers) -> None:
@@ -19,7 +23,7 @@ def add_commands(commands: Subparsers) -> None:
     ops.add_argument("--markdown", action="store_true", help="print the table as Markdown")
     check = add_command(commands, check_command, "lite check cpu --op softmax")
     check.add_argument("target", metavar="TARGET", help="such as cpu or opencl:1")
-    check.add_argument("--op", action="append", default=[], help="only the cases of this op; may be repeated")
+    check.add_argument("--op", action="append", default=[], help="only the kernels for this op; may be repeated")
     check.add_argument("--kernel", help="only the kernel of this class name")
 
 
@@ -71,14 +75,28 @@ def ops_command(options: argparse.Namespace) -> int:
 
 
 def check_command(options: argparse.Namespace) -> int:
-    """Run the conformance cases on a target's kernels.
-    The cases cover odd sizes, broadcasting, empty tensors and NaN. Guard bytes expose writes out of bounds."""
+    """Check a target's kernels and passes against NumPy.
+    It runs single ops, fused ops and small models, with fixed and open axes, in memory that exposes stray accesses."""
     reports = testing.check(options.target, ops=options.op, kernel=options.kernel)
+    unreached = [f"not reached: {kernel}: {reason}" for kernel, reason in reports.unreached.items()]
     if not reports:
-        raise InputError(f"no case fits these kernels of {options.target}; `lite ops` lists the ops")
+        raise InputError("\n".join([_why_nothing_ran(options), *unreached]))
     failed = [report for report in reports if not report.passed]
+    counts = {"passed": len(reports) - len(failed), "failed": len(failed)}
     if options.json:
-        print_json({"passed": len(reports) - len(failed), "failed": len(failed), "reports": reports})
+        print_json({**counts, "reports": list(reports), "skipped": reports.skipped, "unreached": reports.unreached})
     else:
-        say("\n".join([*map(str, failed), f"{len(reports) - len(failed)} passed, {len(failed)} failed"]))
+        by_reason = defaultdict(list)
+        for case, reason in reports.skipped.items():
+            by_reason[reason].append(case)
+        skipped = [f"skipped, as {reason}: {', '.join(cases)}" for reason, cases in by_reason.items()]
+        say("\n".join([*skipped, *unreached, *map(str, failed), ", ".join(f"{n} {key}" for key, n in counts.items())]))
     return int(bool(failed))
+
+
+def _why_nothing_ran(options: argparse.Namespace) -> str:
+    names = {kernel.__name__ for kernel in installed().kernels(find_target(Context(options.target).target))}
+    if options.kernel is not None and options.kernel not in names:
+        return f'{options.target} has no kernel "{options.kernel}".{did_you_mean(options.kernel, names)}'
+    advice = "".join(did_you_mean(op, known_ops()) for op in options.op if op not in known_ops())
+    return f"no case fits these kernels of {options.target}; `lite ops` lists the ops.{advice}"

@@ -13,7 +13,7 @@ from lite_core.compile.providers import open_contexts
 from lite_core.graph import Model, Node, Signature
 from lite_core.graph.rewrite import clone
 from lite_core.predictor import Predictor
-from lite_core.testing.harness import compare
+from lite_core.testing.comparison import compare
 from lite_core.types import TensorType
 
 _PLAIN_NUMPY = {"target": "host", "optimize": False}

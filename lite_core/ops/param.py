@@ -70,6 +70,10 @@ class Param:
         """The result in plain NumPy, or a tuple of them. The inputs must be left as they are."""
         raise NotImplementedError(f"{type(self).__name__} has no reference")
 
+    def canonical(self, result: np.ndarray) -> np.ndarray:
+        """What all right results have in common, for an op that leaves its kernels a choice."""
+        return result
+
     def on_sizes(self, *inputs: np.ndarray) -> np.ndarray | None:
         """The result for object arrays of symbolic sizes, or None. With one, the op folds into shape arithmetic."""
         return None

@@ -28,16 +28,17 @@ class Plan:
         kept = {*graph.outputs, *constants}
         eager = {value for step in steps if isinstance(step, EagerStep) for value in step.node.outputs}
         last_use = {value: i for i, step in enumerate(steps) for value in step.uses}
-        self._steps: list[tuple[Step, list[Value]]] = [(step, []) for step in steps]
+        self.schedule: list[tuple[Step, list[Value]]] = [(step, []) for step in steps]
+        """Each step, with the slots to empty after it."""
         for value, i in last_use.items():
             if value not in kept and (value in eager or not is_in_loop):
-                self._steps[i][1].append(value)
+                self.schedule[i][1].append(value)
 
     def run(self, frame: Frame, slots: Slots) -> None:
         """`slots` must hold the constants and the inputs, and `frame.sizes` the sizes in the inputs' shapes."""
         if is_in_scope := open_scopes.get():
             raise_if_cancelled()
-        for step, dead in self._steps:
+        for step, dead in self.schedule:
             step.run(frame, slots)
             if is_in_scope:
                 raise_if_cancelled()

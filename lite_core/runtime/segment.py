@@ -55,7 +55,7 @@ def _uploaded(constant: Value, device: Device) -> View:
 
 class Segment:
     def __init__(self, kernels: Sequence[Kernel], device: Device) -> None:
-        self._kernels = kernels
+        self.kernels = kernels
         self.device = device
         nodes = [kernel.node for kernel in kernels]
         inside = set(nodes)
@@ -164,7 +164,7 @@ class Segment:
         started = time.perf_counter()
         recording = self._record(dict(sizes))
         seconds, target = time.perf_counter() - started, self.device.target
-        log.debug("recorded %d ops on %s in %.3f s, at sizes %s", len(self._kernels), target, seconds, sizes)
+        log.debug("recorded %d ops on %s in %.3f s, at sizes %s", len(self.kernels), target, seconds, sizes)
         self._recordings = [recording, *self._recordings[: _MOST_RECORDINGS - 1]]
         numbers = recording.evaluate(*sizes.values())
         assert numbers is not None
@@ -178,7 +178,7 @@ class Segment:
         scratch: list[Block] = []
         moments: list[int] = []  # when each kernel runs; kernels that may overlap share a moment
         with tracing(example) as guards:
-            for step, kernel in enumerate(self._kernels):
+            for step, kernel in enumerate(self.kernels):
                 node = commands.node = kernel.node
                 moments.append(moments[-1] if moments else 0)
                 if node.output in self._owner:

@@ -114,7 +114,7 @@ def fetch(slots: Slots, value: Value, device: Device) -> Tensor:
 
 class EagerStep:
     def __init__(self, kernel: EagerKernel) -> None:
-        self._kernel = kernel
+        self.kernel = kernel
         self.node = node = kernel.node
         self.uses = node.inputs
         self._tensors = [value for value in node.outputs if isinstance(value.type, TensorType)]
@@ -124,7 +124,7 @@ class EagerStep:
         self._types: ShapeCache[list[tuple[Value, np.dtype, tuple[int, ...]]]] = ShapeCache(symbols_of(sizes))
 
     def run(self, frame: Frame, slots: Slots) -> None:
-        kernel, node, frame.capture = self._kernel, self.node, None
+        kernel, node, frame.capture = self.kernel, self.node, None
         inputs = [slots[value] if kernel.moves_inputs else fetch(slots, value, kernel.device) for value in self.uses]
         param = self._params.get(frame.sizes, self._bound_param) if self._params.symbols else node.param
         started = time.perf_counter()
@@ -157,7 +157,7 @@ class EagerStep:
         return [(x, x.dtype, tuple([evaluate(size, sizes) for size in x.shape])) for x in self._tensors]
 
     def _wrong_result(self, problem: str) -> PluginError:
-        kernel = type(self._kernel)
+        kernel = type(self.kernel)
         return PluginError(
             f'plugin "{kernel.plugin_name}": kernel {kernel.__name__} for {self.node.label} gave {problem}'
         )

@@ -122,7 +122,7 @@ def substitute(record: Any, known: Bindings) -> Any:
     if isinstance(record, Size):
         return evaluate(record, known)
     if isinstance(record, tuple):
-        return tuple(substitute(item, known) for item in record)
+        return getattr(record, "_make", tuple)([substitute(item, known) for item in record])  # a named tuple stays one
     kind: type = type(record)
     if fields := [field for field in _fields(kind) if field.init]:
         return attrs.evolve(record, **{f.alias: substitute(getattr(record, f.name), known) for f in fields})

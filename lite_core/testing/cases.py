@@ -32,6 +32,8 @@ class Case:
     tolerance: float = 2e-5
     """Of the difference in floats, relative to the largest expected magnitude. Other types must be equal."""
     out: TensorArray | None = None
+    constants: tuple[int, ...] = ()
+    """Positions of the inputs that a model would hold as weights. `check` opens the axes of the others."""
 
     def __str__(self) -> str:
         return f"{self.param.op} {self.name}".strip()
@@ -53,7 +55,9 @@ def operand_types(case: Case) -> list[TensorType]:
     return [TensorType(array.dtype, array.shape) for array in operands(case)]
 
 
-class _Data:
+class RandomData:
+    """The same arrays on every run."""
+
     def __init__(self) -> None:
         self._rng = np.random.default_rng(7)
 
@@ -75,7 +79,7 @@ def _takes(param: ops.Param, dtype: DTypeLike, count: int) -> bool:
     return True
 
 
-def _elementwise(data: _Data) -> Iterator[Case]:
+def _elementwise(data: RandomData) -> Iterator[Case]:
     for op in ops.ElementwiseParam.ops:
         param = ops.ElementwiseParam(op=op)
         if _takes(param, np.float32, 2):
@@ -116,7 +120,7 @@ def _elementwise(data: _Data) -> Iterator[Case]:
         yield Case(ops.CastParam(goal), [x.astype(source)], name=f"{np.dtype(source)} to {np.dtype(goal)}")
 
 
-def _movement(data: _Data) -> Iterator[Case]:
+def _movement(data: RandomData) -> Iterator[Case]:
     x = data(2, 5, 19, 35)
     yield Case(ops.ReshapeParam((10, 665)), [x])
     for perm in [(0, 2, 3, 1), (0, 3, 1, 2), (3, 2, 1, 0), (0, 2, 1, 3)]:
@@ -143,9 +147,13 @@ def _movement(data: _Data) -> Iterator[Case]:
     yield Case(ops.TakeAlongAxisParam(1), [data(3, 6, 4), data.integers(-6, 6, 2, 9, 4)])
     yield Case(ops.GatherNdParam(), [data(3, 6, 4), data.integers(-3, 3, 5, 2)])
     yield Case(ops.GatherNdParam(1), [data(3, 6, 4), data.integers(0, 6, 3, 5, 1)], name="in batches")
+    rows, updates = np.array([[4], [0], [-2]]), data(3, 7)
+    yield Case(ops.ScatterNdParam(), [data(8, 7), rows, updates])
+    yield Case(ops.PutAlongAxisParam(1, "add"), [data(3, 9), data.integers(0, 9, 3, 7), updates])
+    yield Case(ops.NonzeroParam(), [data(5, 7) > 0.5])
 
 
-def _reductions(data: _Data) -> Iterator[Case]:
+def _reductions(data: RandomData) -> Iterator[Case]:
     x = data(3, 37, 5, 19)
     for op in ops.ReduceParam.ops:
         values = 1 + x / 20 if op == "reduce_prod" else x + 1
@@ -170,7 +178,7 @@ def _reductions(data: _Data) -> Iterator[Case]:
     yield Case(ops.LayerNormParam(op="rms_norm"), [data(5, 64), data(64)])
 
 
-def _products(data: _Data) -> Iterator[Case]:
+def _products(data: RandomData) -> Iterator[Case]:
     for rows, depth, columns in [(1, 67, 129), (37, 5, 3), (70, 520, 50), (0, 4, 4)]:
         inputs = [data(rows, depth), data(depth, columns), data(columns)]
         yield Case(ops.FcParam(), inputs, name=f"{rows}x{depth}x{columns}")
@@ -197,7 +205,7 @@ def _geometry(stride: ArrayLike = 1, pad: ArrayLike = 0, dilation: int = 1) -> d
     return {"strides": strides, "dilations": (dilation,) * 2, "pads_before": pads[:2], "pads_after": pads[2:]}
 
 
-def _images(data: _Data) -> Iterator[Case]:
+def _images(data: RandomData) -> Iterator[Case]:
     convolutions = [  # name, image, weight, groups, geometry
         ("pointwise", (2, 19, 5, 7), (37, 19, 1, 1), 1, _geometry()),
         ("pointwise with a stride", (1, 16, 7, 8), (24, 16, 1, 1), 1, _geometry(2)),
@@ -246,7 +254,7 @@ def _images(data: _Data) -> Iterator[Case]:
     yield Case(ops.ResizeParam("nearest", short, rounded_position=True), [data(1, 3, 14, 26)], name="rounded position")
 
 
-def _volumes_and_sampling(data: _Data) -> Iterator[Case]:
+def _volumes_and_sampling(data: RandomData) -> Iterator[Case]:
     x, ones = data(2, 4, 5, 6, 7), (1, 1, 1)
     geometry: dict[str, Any] = {"strides": (2, 1, 2), "dilations": ones, "pads_before": ones, "pads_after": (0, 1, 1)}
     yield Case(ops.ConvParam(op="conv3d", **geometry), [x, data(3, 4, 3, 2, 3), data(3)])
@@ -256,10 +264,12 @@ def _volumes_and_sampling(data: _Data) -> Iterator[Case]:
     image = data(2, 4, 6, 7)
     for mode, padding in [("linear", "zeros"), ("nearest", "border"), ("linear", "reflection")]:
         yield Case(ops.GridSampleParam(mode, padding), [image, data(2, 3, 5, 2)], name=f"{mode} with {padding}")
+    boxes = np.array([[0.3, 0.6, 5.1, 4.2], [2, 1, 3.5, 5.5], [-1, -1, 9, 9]], np.float32)
+    yield Case(ops.RoiAlignParam(2, 3, samples=2), [image, boxes, np.array([1, 0, 1])])
     yield Case(ops.DeformConvParam(), [image, data(3, 4, 3, 3), data(2, 18, 4, 5), data(2, 9, 4, 5)])
 
 
-def _recurrences(data: _Data) -> Iterator[Case]:
+def _recurrences(data: RandomData) -> Iterator[Case]:
     lengths = np.array([3, 0, 9, 1, 5])
     for cell, hidden in [("gru", 19), ("gru_reset_first", 6), ("lstm", 32), ("lstm", 7), ("tanh", 5), ("relu", 5)]:
         is_time_major = hidden != 7 and cell != "gru"
@@ -273,7 +283,7 @@ def _recurrences(data: _Data) -> Iterator[Case]:
     yield Case(ops.SearchGrnnParam(5, 6), [x, data(3, 6, 5), data(3, 6, 6, scale=0.4)])
 
 
-def _quantised(data: _Data) -> Iterator[Case]:
+def _quantised(data: RandomData) -> Iterator[Case]:
     rng = np.random.default_rng(8)
 
     def integers(dtype: type[np.integer], *shape: int) -> np.ndarray:
@@ -318,8 +328,48 @@ def _quantised(data: _Data) -> Iterator[Case]:
         yield Case(conv, [data(2, 12, 9, 7), *weights], name=f"{groups} groups")
 
 
+def _quantised(data: RandomData) -> Iterator[Case]:
+    """Where a result is rounded, the scales are powers of two. Ties are then exact, so every target must agree."""
+    x, quarter = np.round(data(3, 5, 37, scale=200)) / 8, np.array(0.25, np.float32)
+    for name, param, scale, zero_point in [
+        ("to uint8", ops.QuantiseParam(), quarter, np.array(121, np.uint8)),
+        ("by channel", ops.QuantiseParam(), 2 ** np.float32(data.integers(-2, 2, 5, 1)), np.zeros((5, 1), np.int8)),
+        ("with ties away from zero", ops.QuantiseParam((-127, 127), "away", True), 1 / quarter, np.array(0, np.int8)),
+    ]:
+        inputs = [x, np.asarray(scale), zero_point]
+        yield Case(param, inputs, name=name, constants=(1, 2))
+        yield Case(
+            ops.DequantiseParam(), [param.reference(*inputs), *inputs[1:]], name=str(zero_point.dtype), constants=(1, 2)
+        )
+    yield Case(ops.QuantisationRangeParam(), [data(7, 37) + 0.3])
+    parameters = np.array(0.02, np.float32), np.array(128, np.uint8)
+    inputs = [x for length in (5, 7, 7) for x in (data.integers(0, 256, 2, 3, length, 8).astype(np.uint8), *parameters)]
+    yield Case(ops.QuantisedAttentionParam(ops.AttentionParam(0.3)), inputs)
+    for bits, block_size, depth in [(8, 0, 67), (4, 32, 96), (2, 16, 40)]:
+        form = ops.BlockFormat(bits, block_size)
+        blocks = form.blocks(depth)
+        packed = data.integers(0, 256, 21, (blocks * block_size or depth) * bits // 8).astype(np.uint8)
+        weights = [packed, data(21, blocks, scale=0.1), data.integers(0, 1 << bits, 21, blocks).astype(np.uint8)]
+        yield Case(ops.DequantiseBlocksParam(form, depth), weights, name=f"of {bits} bits")
+        yield Case(ops.QuantisedFcParam(form), [data(5, depth), *weights, data(21)], name=f"of {bits} bits")
+    for name, shape, groups in [("3x3", (11, 6, 3, 3), 1), ("depthwise", (6, 1, 3, 3), 6)]:
+        weight, zero_points = (
+            data.integers(-n, n, *sizes).astype(np.int8) for n, sizes in ((128, shape), (9, shape[:1]))
+        )
+        inputs = [data(2, 6, 7, 9), weight, data(shape[0], scale=0.01), zero_points, data(shape[0])]
+        yield Case(ops.QuantisedConvParam(groups=groups, **_geometry(1, 1)), inputs, name=name)
+
+
+def _with_weights(case: Case) -> Case:
+    """A layer's weights are all its inputs but the first. A recurrence has two."""
+    if isinstance(case.param, ops.RecurrentParam | ops.SearchGrnnParam):
+        return attrs.evolve(case, constants=(1, 2))
+    is_layer = isinstance(case.param, ops.SpatialParam | ops.FcParam | ops.QuantisedFcParam | ops.LayerNormParam)
+    return attrs.evolve(case, constants=tuple(range(1, len(case.inputs)))) if is_layer else case
+
+
 @functools.cache
 def conformance_cases() -> tuple[Case, ...]:
     """Cases for the core's ops, the same on every call. Each is judged by the op's NumPy reference."""
-    groups = (_elementwise, _movement, _reductions, _products, _images, _volumes_and_sampling, _recurrences)
-    return tuple(case for group in (*groups, _quantised) for case in group(_Data()))
+    groups = (_elementwise, _movement, _reductions, _products, _images, _volumes_and_sampling, _recurrences, _quantised)
+    return tuple(_with_weights(case) for group in (*groups, _quantised) for case in group(RandomData()))

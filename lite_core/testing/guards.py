@@ -2,44 +2,73 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 
-from lite_core.backend.memory import Memory
+from lite_core.backend.device import Device
+from lite_core.backend.memory import BYTE, Memory
 from lite_core.context import Context
 from lite_core.errors import PluginError
 
-_POISON = 0xFF  # NaN as any float, -1 as any integer
+POISON = 0xFF  # NaN as any float, -1 as any integer
 _GUARD_BYTES = 256
+
+
+class _Allocation(NamedTuple):
+    memory: Memory
+    block: Memory
+    """The memory with its guards."""
+    nbytes: int
+
+
+class Guards:
+    """While this is entered, what the device allocates is filled with NaN and has guard bytes.
+
+    Memory on the host is guarded on both sides, and a GPU's after its end.
+    """
+
+    def __init__(self, device: Device) -> None:
+        self._device, self._allocate = device, device.allocate
+        self._lead = max(_GUARD_BYTES, device.alignment) if device.in_host_memory else 0
+        self._allocations: dict[int, _Allocation] = {}
+
+    def __enter__(self) -> Guards:
+        vars(self._device).update(allocate=self._allocate_guarded, allocate_arena=self._allocate_guarded)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        del self._device.allocate, self._device.allocate_arena
+
+    @property
+    def memories(self) -> list[Memory]:
+        """All that has been allocated, in order."""
+        return [allocation.memory for allocation in self._allocations.values()]
+
+    def problem(self, memories: Iterable[Memory]) -> str | None:
+        """What happened to the guards of these memories, if they have any."""
+        for _, block, nbytes in filter(None, map(self._allocations.get, map(id, memories))):
+            content = self._device.read(block, (self._lead + nbytes + _GUARD_BYTES,), BYTE)
+            for side, guard in (("before", content[: self._lead]), ("past", content[self._lead + nbytes :])):
+                if (guard != POISON).any():
+                    return f"it wrote {side} a buffer of {nbytes} bytes"
+        return None
+
+    def _allocate_guarded(self, nbytes: int) -> Memory:
+        poison = np.full(self._lead + nbytes + _GUARD_BYTES, POISON, np.uint8)
+        block = self._allocate(len(poison))
+        self._device.write(block, poison)
+        memory = block[self._lead : self._lead + nbytes] if self._lead else block
+        self._allocations[id(memory)] = _Allocation(memory, block, nbytes)
+        return memory
 
 
 @contextmanager
 def guarded(context: Context) -> Iterator[None]:
-    """Fill what the context allocates with NaN, and raise afterwards if a byte beside an allocation changed.
-
-    Memory on the host is guarded on both sides, and a GPU's after its end.
-    """
-    device = context.device
-    allocate = device.allocate
-    lead = max(_GUARD_BYTES, device.alignment) if device.in_host_memory else 0
-    blocks: list[tuple[Memory, int]] = []
-
-    def allocate_guarded(nbytes: int) -> Memory:
-        poison = np.full(lead + nbytes + _GUARD_BYTES, _POISON, np.uint8)
-        block = allocate(len(poison))
-        device.write(block, poison)
-        blocks.append((block, nbytes))
-        return block[lead : lead + nbytes] if lead else block
-
-    vars(device).update(allocate=allocate_guarded, allocate_arena=allocate_guarded)
-    try:
+    """Fill what the context allocates with NaN, and raise afterwards if a byte beside an allocation changed."""
+    with Guards(context.device) as guards:
         yield
-    finally:
-        del device.allocate, device.allocate_arena
-    for block, nbytes in blocks:
-        content = device.read(block, (lead + nbytes + _GUARD_BYTES,), np.dtype(np.uint8))
-        for side, guard in (("before", content[:lead]), ("past", content[lead + nbytes :])):
-            if (guard != _POISON).any():
-                raise PluginError(f"it wrote {side} a buffer of {nbytes} bytes")
+    if problem := guards.problem(guards.memories):
+        raise PluginError(problem)

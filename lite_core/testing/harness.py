@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
-from typing import Any
 
 import attrs
 import numpy as np
@@ -12,13 +10,12 @@ import numpy as np
 from lite_core.backend.tensor import Tensor, TensorArray
 from lite_core.context import Context
 from lite_core.errors import LiteError, PlacementError
-from lite_core.graph import GraphBuilder, Model, Port
 from lite_core.graph.nodes import as_tuple
-from lite_core.ops import Param
 from lite_core.registry import KernelHandle, KernelRegistry
-from lite_core.testing.cases import Case, conformance_cases
+from lite_core.testing.cases import Case
+from lite_core.testing.comparison import compare
 from lite_core.testing.guards import guarded
-from lite_core.types import Place, TensorType
+from lite_core.types import Place
 
 
 @attrs.frozen
@@ -28,13 +25,16 @@ class Report:
     worst_difference: float
     """Relative to the largest expected magnitude. Infinite if the kernel failed or gave the wrong shape."""
     problem: str | None = None
+    plugin: str = ""
+    """The plugin that gave the kernel, or the pass or device that `kernel` names instead."""
 
     @property
     def passed(self) -> bool:
         return self.problem is None
 
     def __str__(self) -> str:
-        return f"{self.case} by {self.kernel}: {self.problem or f'passed, within {self.worst_difference:.1e}'}"
+        outcome = self.problem or f"passed, within {self.worst_difference:.1e}"
+        return f'{self.case} by {self.kernel} of plugin "{self.plugin}": {outcome}'
 
 
 class Arena:
@@ -71,50 +71,8 @@ class Arena:
         except PlacementError:
             return None
         except LiteError as error:
-            return Report(str(case), handle.name, math.inf, str(error))
+            return Report(str(case), handle.name, math.inf, str(error), handle.plugin)
         if any(np.asarray(a).tobytes() != np.asarray(b).tobytes() for a, b in zip(inputs, case.inputs)):
-            return Report(str(case), handle.name, math.inf, "it changed an input")
+            return Report(str(case), handle.name, math.inf, "it changed an input", handle.plugin)
         worst, problem = compare(as_tuple(results), case.expected(), case.tolerance)
-        return Report(str(case), handle.name, worst, problem)
-
-
-def compare(got: Any, want: Any, tolerance: float) -> tuple[float, str | None]:
-    """The worst relative difference, and what is wrong if anything is."""
-    if isinstance(want, tuple | list):
-        if len(got) != len(want):
-            return math.inf, f"it gave {len(got)} results or slots, not {len(want)}"
-        outcomes = [compare(a, b, tolerance) for a, b in zip(got, want)]
-        return max(outcomes, key=lambda outcome: (outcome[1] is not None, outcome[0]), default=(0.0, None))
-    if got is None or want is None:
-        return (0.0, None) if got is want else (math.inf, "a slot is empty that should not be, or the reverse")
-    got, want = np.asarray(got), np.asarray(want)
-    if got.shape != want.shape or got.dtype.kind != want.dtype.kind:
-        return math.inf, f"it gave {got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}"
-    agree = (got == want) | ((got != got) & (want != want))
-    if agree.all():
-        return 0.0, None
-    with np.errstate(all="ignore"):
-        gaps = np.where(agree, 0, np.abs(got.astype(np.float64) - want))
-        gaps = np.where(np.isnan(gaps), np.inf, gaps) / max(np.abs(want[np.isfinite(want)]).max(initial=0), 1e-30)
-    where = np.unravel_index((gaps if want.dtype.kind == "f" else ~agree).argmax(), want.shape)
-    is_close = want.dtype.kind == "f" and gaps.max() <= tolerance
-    problem = None if is_close else f"at {list(map(int, where))} it gave {got[where]}, not {want[where]}"
-    return float(gaps.max()), problem
-
-
-def check(target: str, *, ops: Iterable[str] = (), kernel: str | None = None) -> list[Report]:
-    """Run the conformance cases, or those of some `ops`, on every kernel of a target that takes them."""
-    context, wanted = Context(target), set(ops)
-    harness = Arena(Place(context.target), context=context)
-    cases = [case for case in conformance_cases() if not wanted or case.param.op in wanted]
-    return [report for case in cases for report in harness.run_all(case, kernel)]
-
-
-def single_op(param: Param, *operands: TensorType | np.ndarray) -> Model:
-    """A model of one op, for `Predictor`. A type is an input, and an array is a constant."""
-    b = GraphBuilder()
-    values = [b.input(x) if isinstance(x, TensorType) else b.constant(x) for x in operands]
-    with b.source(param.op):
-        results = b.apply_all(param, *values)
-    inputs = [Port(f"x{i}", value) for i, value in enumerate(values) if not value.is_constant]
-    return b.model(inputs, [Port(f"y{i}", value) for i, value in enumerate(results)])
+        return Report(str(case), handle.name, worst, problem, handle.plugin)

@@ -29,10 +29,6 @@ def quantised_lstm():
 
 
 WITHOUT_A_CASE = {
-    "put_along_axis": lambda: testing.single_op(ops.PutAlongAxisParam(), floats(4), integers(2), floats(2)),
-    "scatter_nd": lambda: testing.single_op(ops.ScatterNdParam(), floats(4), integers(2, 1), floats(2)),
-    "roi_align": lambda: testing.single_op(ops.RoiAlignParam(2, 2), floats(1, 3, 8, 8), floats(2, 4), integers(2)),
-    "where_index": lambda: testing.single_op(ops.NonzeroParam(), floats(4)),
     "range": open_range,
     "quantised_lstm": quantised_lstm,
 }

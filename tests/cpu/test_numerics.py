@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import lite_core as lite
 from lite_core import ops
-from lite_core.testing import check, single_op
+from lite_core.testing import Arena, check, conformance_cases, single_op
 from tests.cpu.checks import assert_matches_host, normal, run
 from tests.graphs import floats, model_of
 
@@ -29,7 +29,15 @@ GATES = {
 
 
 def test_every_instruction_set_passes_the_conformance_cases(cpu):
-    assert [str(report) for report in check("cpu") if not report.passed] == []
+    harness = Arena(lite.Place("cpu"))
+    reports = [report for case in conformance_cases() for report in harness.run_all(case)]
+    assert [str(report) for report in reports if not report.passed] == []
+
+
+@pytest.mark.slow
+@pytest.mark.extensions
+def test_every_instruction_set_passes_lite_check(cpu):
+    assert [str(report) for report in check(cpu()) if not report.passed] == []
 
 
 @pytest.mark.parametrize("name", [*FUNCTIONS, *GATES])

@@ -34,6 +34,9 @@ class SqueezeParam(ops.Param):
         count = static(self.count)
         return (x.mean((1, 2), np.float64) @ weight / count)[:, None].repeat(count, 1)
 
+    def canonical(self, result: np.ndarray) -> np.ndarray:
+        return result.sum(1)
+
     def expand(self, builder: Builder[V], *inputs: V) -> V:
         b, (x, weight) = builder, (builder.cast(value, np.float32) for value in inputs)
         total = b.unsqueeze(b.apply(ops.FcParam(), b.reduce("mean", x, [1, 2]), weight), [1])
