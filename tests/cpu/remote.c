@@ -61,8 +61,8 @@ static void describe(const InstructionSet *const *sets) {
     const Int extensions = detected_extensions & (request_amx() ? -1 : ~(Int)(AMX_INT8 | AMX_BF16));
 #endif
     for (int i = 0; sets[i]; i++)
-        printf("%s[\"%s\", %ld, %ld, %ld, %ld]", i ? ", " : "[", sets[i]->name, sets[i]->extensions & extensions,
-               sets[i]->lanes, sets[i]->most_paired_columns, sets[i]->most_integers_per_word());
+        printf("%s[\"%s\", %ld, %ld, %ld]", i ? ", " : "[", sets[i]->name, sets[i]->extensions & extensions,
+               sets[i]->lanes, sets[i]->most_paired_columns);
     puts("]");
     for (int i = 0; BYTE_GEMMS[i]; i++) {
         const ByteGemm *gemm = BYTE_GEMMS[i];

@@ -38,6 +38,7 @@ def test_one_kernel_gives_onnx_runtimes_results(cpu, tmp_path, rng, case):
         np.testing.assert_allclose(ours, theirs, atol=1e-5, strict=True)
 
 
+@pytest.mark.extensions
 @pytest.mark.parametrize("hidden", [1, 17, 64, 131])
 def test_extreme_weights_do_not_saturate(cpu, rng, hidden):
     model, *inputs = model_of(ops.QuantisedLstmParam((False, True)), *operands(rng, 1, [1] * 7, 2, hidden))

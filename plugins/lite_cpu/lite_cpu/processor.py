@@ -50,8 +50,6 @@ class Processor:
     """How many floats a vector holds."""
     most_paired_columns: int
     """The widest GEMM whose weights are packed with their rows interleaved in pairs, so as to fill a vector."""
-    most_integers_per_word: int
-    """4 if the integer GEMM takes bytes, 2 if it takes 16-bit integers only, and 0 if there is none."""
 
     @classmethod
     def detect(cls, threads: int) -> Processor:
@@ -62,10 +60,17 @@ class Processor:
         if wanted not in names:
             raise TargetError(f'this processor has the instruction sets {", ".join(names)}, not "{wanted}"')
         index = names.index(wanted)
-        processor = cls(threads, index, *sets[index])
-        for word in unwanted:
-            processor.extensions &= ~_extensions_called(word)
-        return processor
+        return cls(threads, index, *sets[index]).without(*unwanted)
+
+    def without(self, *words: str) -> Processor:
+        """A copy that lacks some extensions. A part of a name, such as "vnni" or "amx", stands for all that have it."""
+        extensions = self.extensions
+        for word in words:
+            bits = sum(bit for name, bit in _EXTENSION_BITS.items() if word in (name, *name.split("_")))
+            if not bits:
+                raise TargetError(f'the extensions that can be left out are {", ".join(_EXTENSION_BITS)}, not "{word}"')
+            extensions &= ~bits
+        return attrs.evolve(self, extensions=extensions)
 
     @property
     def description(self) -> str:
@@ -87,13 +92,6 @@ class Processor:
 
 def extension_names(extensions: int) -> list[str]:
     return [name for name, bit in _EXTENSION_BITS.items() if extensions & bit]
-
-
-def _extensions_called(word: str) -> int:
-    """A whole name stands for one extension, and a part, such as "vnni" or "amx", for all that have it."""
-    if bits := sum(bit for name, bit in _EXTENSION_BITS.items() if word in (name, *name.split("_"))):
-        return bits
-    raise TargetError(f'LITE_CPU_INSTRUCTIONS can leave out {", ".join(_EXTENSION_BITS)}, not "{word}"')
 
 
 def usable_cores(root: Path = Path("/")) -> int:

@@ -7,7 +7,6 @@ typedef struct InstructionSet {
     const char *name;
     Int extensions;  // that its kernels can use
     Int lanes, most_paired_columns;
-    Int (*most_integers_per_word)(void);  // 0 where integer products would be no faster than floats
     Int (*panel_count)(Int columns);
     bool (*epilogue_needs_denormals)(const Band *band);
     void (*run_chain)(const Call *call, const Chain *chain, Int first, Int count, float *own, Workspace *workspace);

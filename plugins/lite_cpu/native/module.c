@@ -101,8 +101,8 @@ static PyObject *list_instruction_sets(PyObject *module, PyObject *unused) {
     for (Int i = 0; sets && i < supported_count; i++) {
         const InstructionSet *set = supported[i];
         PyObject *entry =
-            Py_BuildValue("siiii", set->name, (int)(set->extensions & detected_extensions), (int)set->lanes,
-                          (int)set->most_paired_columns, (int)set->most_integers_per_word());
+            Py_BuildValue("siii", set->name, (int)(set->extensions & detected_extensions), (int)set->lanes,
+                          (int)set->most_paired_columns);
         if (!entry || PyList_SetItem(sets, i, entry) < 0) Py_CLEAR(sets);
     }
     return sets;

@@ -117,7 +117,8 @@ RECORD(Recurrent, Address x, weight, bias, state, starts, lengths, peepholes, ou
        Int cell, gates, hidden, batch, rows, row_stride; List directions;)
 // Each output channel has a float in `scales`, and an int32 in `zero_points` and in `weight_sums`.
 RECORD(QuantisedLstm, Address x, weight, scales, zero_points, weight_sums, state, lengths, peepholes, out, out_state;
-       Int hidden, batch, steps, couples_gates, keeps_ended; double clip; List directions;)
+       Int hidden, batch, steps, couples_gates, keeps_ended; double clip; List directions;
+       Int gemm; Address summaries;)  // see byte_gemm.h
 
 // The axes' first strides are those of x, and the second those of out.
 RECORD(Copy, Address x, out; Int element_bytes; List axes;)

@@ -3,9 +3,6 @@
 
 #include "call.h"
 
-// What a 32-bit word of a product's operands holds.
-enum { ONE_FLOAT = 0, TWO_SHORTS = 2, FOUR_BYTES = 4 };
-
 // What happens to a sum while it is still in a register, in this order.
 typedef struct {
     const float *bias;      // per channel

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from lite_core import ops
-from lite_core.backend import View, packed_weight
+from lite_core.backend import View
 from lite_core.graph import Node
 from lite_core.toolkit.strided import broadcast_strides, dense_strides
 from lite_core.toolkit.views import StridedAttentionParam
@@ -16,8 +16,7 @@ from lite_cpu.command_buffer import Record, enum_value
 from lite_cpu.commands import CpuCommands
 from lite_cpu.device import CpuDevice
 from lite_cpu.kernels.base import FLOAT32, CpuKernel
-
-_WORD_BYTES = 4
+from lite_cpu.layers.byte_weights import pack_byte_weights
 
 
 class LayerNorm(CpuKernel, op=ops.LayerNormParam.ops, place=FLOAT32):
@@ -108,13 +107,12 @@ class Recurrent(CpuKernel, op="recurrent", place=FLOAT32):
         )
 
 
-def _lstm_panels(lanes: int, weight: np.ndarray) -> np.ndarray:
-    """weight[directions, hidden, 4 * hidden] in the order that native/kernels/quantised_lstm.h describes."""
+def _by_vectors_of_units(lanes: int, weight: np.ndarray) -> np.ndarray:
+    """weight[directions, hidden, 4 * hidden] as runs, in the order that native/kernels/quantised_lstm.h describes."""
     directions, hidden, _ = weight.shape
-    padding = [(0, 0), (0, -hidden % (_WORD_BYTES * lanes)), (0, 0), (0, -hidden % lanes)]
-    padded = np.pad(weight.reshape(directions, hidden, 4, hidden), padding)
-    split = padded.reshape(directions, -1, _WORD_BYTES, lanes, 4, padded.shape[3] // lanes, lanes)
-    return np.ascontiguousarray(split.transpose(0, 5, 1, 3, 4, 6, 2))
+    padded = np.pad(weight.reshape(directions, hidden, 4, hidden), [(0, 0), (0, 0), (0, 0), (0, -hidden % lanes)])
+    columns = padded.reshape(directions, hidden, 4, -1, lanes).swapaxes(2, 3).reshape(directions, hidden, -1)
+    return columns.swapaxes(1, 2)[:, :, None]
 
 
 class QuantisedLstm(CpuKernel, op="quantised_lstm", place=FLOAT32):
@@ -125,14 +123,19 @@ class QuantisedLstm(CpuKernel, op="quantised_lstm", place=FLOAT32):
     def prepare(self) -> None:
         weight, lanes = self.node.inputs[1], self.device.processor.lanes
         self.weight_sums = self.at_load().constant(weight.constant.sum(1, np.int32), np.int32)
-        self.packed = packed_weight(weight, self.device, "quantised_lstm", functools.partial(_lstm_panels, lanes))
+        # AMX's tiles would be mostly padding for the usual batch.
+        self.gemm = next(self.device.processor.without("amx").byte_gemms())
+        as_runs = functools.partial(_by_vectors_of_units, lanes)
+        self.packed = pack_byte_weights(weight, self.device, self.gemm, "quantised_lstm", as_runs)
 
     def record(self, commands: CpuCommands, x: View, weight: View, *views: View) -> None:
         *inputs, out, out_state = views
         commands.add(
             "quantised_lstm",
             x=x,
-            weight=self.packed,
+            gemm=self.gemm.index,
+            weight=self.packed.panels,
+            summaries=self.packed.summaries,
             weight_sums=self.weight_sums,
             **dict(zip(("scales", "zero_points", "state", "lengths", "peepholes"), inputs)),
             out=out,

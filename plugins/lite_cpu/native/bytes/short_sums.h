@@ -294,7 +294,7 @@ static void multiply(const ByteProduct *product) {
     // Weights of seven bits have no outliers in runs of one word, and lifting them is not worth it for few rows.
     const bool needs_centre = product->zero_point >= LEAST_CENTRED && (rows >= FEW_ROWS || largest > 64);
     const bool is_centred = needs_centre && words > SHALLOW_WORDS;
-    const Int longest_run = needs_centre && !is_centred ? WIDENED : words <= 2 * SHALLOW_WORDS ? 2 : LONGEST_RUN;
+    const Int longest_run = needs_centre && !is_centred ? WIDENED : !needs_centre && product->zero_point >= LEAST_CENTRED ? 1 : words <= 2 * SHALLOW_WORDS ? 2 : LONGEST_RUN;
     Work work;  // too large to fill with zeros
     work.product = product;
     work.slice = first_slice(product, SLICE_DEPTH);

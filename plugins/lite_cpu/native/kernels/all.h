@@ -1,5 +1,6 @@
 // Every vector kernel. Each file may use those above it, and the primitives of one file in vectors/.
 #include "../bfloat16.h"
+#include "../byte_gemm.h"
 #include "../quads.h"
 #include "functions.h"
 #include "rows.h"
@@ -29,7 +30,6 @@
     .extensions = set_extensions,                            \
     .lanes = LANES,                                          \
     .most_paired_columns = MOST_PAIRED_COLUMNS,              \
-    .most_integers_per_word = most_integers_per_word,              \
     .panel_count = panel_count,                              \
     .epilogue_needs_denormals = epilogue_needs_denormals,    \
     .run_chain = run_chain,                                  \

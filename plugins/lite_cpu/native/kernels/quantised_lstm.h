@@ -2,11 +2,11 @@
 // multiplies them by the weights in integers. So the sequences advance together, and threads take either a direction
 // each or a share of every step's units.
 //
-// Four vectors of units are quantised into one vector of 32-bit words, each lane by itself, so nothing is shuffled: a
-// word holds the units u, u + LANES, u + 2 * LANES and u + 3 * LANES. The weights are packed in the same order, as
-// [directions, vectors of units, words, gates, LANES, 4].
+// The columns of the weights are ordered as [vectors of units, gates, LANES], so a panel of the byte GEMM holds every
+// gate of its units.
 
-enum { LSTM_GATES = 4, LSTM_TILE_ROWS = REGISTERS / 8, PREFETCHED_UNITS = 32 };
+enum { LSTM_GATES = 4, PANEL_UNITS = MOST_PANEL_COLUMNS / LSTM_GATES, LSTM_BLOCK_ROWS = 48, PREFETCHED_UNITS = 32 };
+enum { RANGE_VECTORS = 4 };  // that the search for the range takes at once
 
 typedef struct {
     const Call *call;
@@ -26,25 +26,23 @@ typedef struct {
     const LstmJob *job;
     Int direction, step, live, stride;
     float *hidden, *cell;
-    float *words;  // a row has the quantised state as bytes or, without VNNI, its even and odd bytes as shorts
+    uint8_t *quantised;
     LstmRow *rows;
     uint32_t zero_point;
     float scale;
 } LstmStep;
 
-ALWAYS_INLINE bool multiplies_bytes(void) { return most_integers_per_word() == FOUR_BYTES; }
-
 // The range includes zero, and the first `rows` hidden states.
 static void choose_quantisation(LstmStep *state, Int rows) {
-    Vec negated_low[WORD_BYTES] = {0}, high[WORD_BYTES] = {0};
-    for (Int i = 0; i < rows * state->stride; i += WORD_BYTES * LANES) {
-        UNROLLED_FOR (j, WORD_BYTES) {
+    Vec negated_low[RANGE_VECTORS] = {0}, high[RANGE_VECTORS] = {0};
+    for (Int i = 0; i < rows * state->stride; i += RANGE_VECTORS * LANES) {
+        UNROLLED_FOR (j, RANGE_VECTORS) {
             Vec x = load(state->hidden + i + j * LANES);
             negated_low[j] = at_least(negated_low[j], -x);
             high[j] = at_least(high[j], x);
         }
     }
-    UNROLLED_FOR (j, WORD_BYTES - 1) {
+    UNROLLED_FOR (j, RANGE_VECTORS - 1) {
         negated_low[0] = at_least(negated_low[0], negated_low[j + 1]);
         high[0] = at_least(high[0], high[j + 1]);
     }
@@ -56,20 +54,12 @@ static void choose_quantisation(LstmStep *state, Int rows) {
 
 static void quantise_hidden_state(const LstmStep *state, Int row) {
     const Vec scale = splat(state->scale), zero_point = splat(state->zero_point);
-    const Int depth = state->stride / WORD_BYTES;
-    const float *hidden = state->hidden + row * state->stride;
-    float *words = state->words + row * 2 * depth;
     UnsignedBits total = {0};
-    for (Int k = 0; k < depth; k += LANES) {
-        UnsignedBits bytes[WORD_BYTES];
-        UNROLLED_FOR (j, WORD_BYTES) {
-            Vec whole = round_even(load(hidden + k * WORD_BYTES + j * LANES) / scale) + zero_point;
-            whole = at_most(at_least(whole, splat(0)), splat(UINT8_MAX));
-            total += bytes[j] = (UnsignedBits)(whole + 0x1p23f) & UINT8_MAX;  // the sum's lowest bits are the integer
-        }
-        UnsignedBits even = bytes[0] | bytes[2] << 16, odd = bytes[1] | bytes[3] << 16;
-        store(words + k, (Vec)(multiplies_bytes() ? even | odd << 8 : even));
-        store(words + depth + k, (Vec)odd);
+    for (Int i = row * state->stride; i < (row + 1) * state->stride; i += LANES) {
+        const Vec whole = round_even(load(state->hidden + i) / scale) + zero_point;
+        const Bits bytes = __builtin_convertvector(at_most(at_least(whole, splat(0)), splat(UINT8_MAX)), Bits) & UINT8_MAX;
+        store_low_bytes(state->quantised + i, (Vec)bytes);
+        total += (UnsignedBits)bytes;
     }
     uint32_t sum = 0;
     UNROLLED_FOR (lane, LANES) sum += total[lane];
@@ -127,50 +117,6 @@ ALWAYS_INLINE void update_lstm_units(const LstmStep *state, Int row, Int unit, c
     store_masked(state->rows[row].out + unit, result, active);
 }
 
-// Without VNNI, the instruction that multiplies bytes saturates, so they are widened to shorts in registers.
-ALWAYS_INLINE void multiply_lstm_tile(Vec *out, const float *words, const float *weights, Int depth, const int rows,
-                                      const bool as_bytes) {
-    typedef int16_t Shorts __attribute__((vector_size(sizeof(Vec))));
-    typedef uint16_t UnsignedShorts __attribute__((vector_size(sizeof(Vec))));
-    Vec sums[LSTM_TILE_ROWS * LSTM_GATES];
-    UNROLLED_FOR (i, rows * LSTM_GATES) sums[i] = splat(0);
-    Int k = 0;
-    do {
-        UNROLLED_FOR (gate, LSTM_GATES) {
-            Vec weight = load(weights + gate * LANES);
-            Vec even = (Vec)((Shorts)((UnsignedShorts)weight << 8) >> 8), odd = (Vec)((Shorts)weight >> 8);
-            UNROLLED_FOR (r, rows) {
-                Vec *sum = &sums[r * LSTM_GATES + gate], first = splat(words[2 * r * depth + k]);
-                if (as_bytes) {
-                    ACCUMULATE_BYTES(*sum, first, weight);
-                } else {
-                    Vec second = splat(words[(2 * r + 1) * depth + k]);
-                    *sum = dot_shorts(dot_shorts(*sum, first, even), second, odd);
-                }
-            }
-        }
-        weights += LSTM_GATES * LANES;
-    } while (++k < depth);
-    UNROLLED_FOR (i, rows * LSTM_GATES) store((float *)(out + i), sums[i]);
-}
-
-// Each is a function of its own, or compilers spill its sums.
-#define LSTM_TILE(name, rows, as_bytes)                                                     \
-    NEVER_INLINE void name(Vec *out, const float *words, const float *weights, Int depth) { \
-        if (!as_bytes || (int)MOST_INTEGERS == FOUR_BYTES)                                  \
-            multiply_lstm_tile(out, words, weights, depth, rows, as_bytes);                 \
-    }
-LSTM_TILE(s16_lstm_1, 1, false)
-LSTM_TILE(s16_lstm_2, 2, false)
-LSTM_TILE(s16_lstm_full, LSTM_TILE_ROWS, false)
-LSTM_TILE(u8s8_lstm_1, 1, true)
-LSTM_TILE(u8s8_lstm_2, 2, true)
-LSTM_TILE(u8s8_lstm_full, LSTM_TILE_ROWS, true)
-
-typedef void LstmTile(Vec *out, const float *words, const float *weights, Int depth);
-static LstmTile *const LSTM_TILES[][3] = {{s16_lstm_1, s16_lstm_2, s16_lstm_full},
-                                          {u8s8_lstm_1, u8s8_lstm_2, u8s8_lstm_full}};
-
 // Each gate of each sequence is a stream of its own, and a batch has more of them than the processor follows.
 ALWAYS_INLINE void prefetch_units(const LstmStep *state, Int row, Int unit) {
     const Int size = state->job->layer->hidden;
@@ -180,33 +126,39 @@ ALWAYS_INLINE void prefetch_units(const LstmStep *state, Int row, Int unit) {
     __builtin_prefetch(state->rows[row].out + unit, 1, 2);
 }
 
-static void advance_units(const LstmStep *state, Int unit, const float *weights) {
-    const Int depth = state->stride / WORD_BYTES;
-    Vec sums[LSTM_TILE_ROWS * LSTM_GATES];
-    for (Int row = 0, rows; row < state->live; row += rows) {
-        const Int left = state->live - row;
-        rows = left >= LSTM_TILE_ROWS ? LSTM_TILE_ROWS : min_int(left, 2);
-        LstmTile *tile = LSTM_TILES[multiplies_bytes()][min_int(rows, 3) - 1];
-        tile(sums, state->words + row * 2 * depth, weights, depth);
-        for (Int r = 0; r < rows; r++) {
-            prefetch_units(state, row + r, unit + (state->step % 2 ? -PREFETCHED_UNITS : PREFETCHED_UNITS));
-            update_lstm_units(state, row + r, unit, sums + r * LSTM_GATES);
+static void advance_units(const LstmStep *state, Int panel) {
+    const QuantisedLstm *layer = state->job->layer;
+    const Call *call = state->job->call;
+    const ByteGemm *gemm = BYTE_GEMMS[layer->gemm];
+    const Int first = panel * PANEL_UNITS, end = min_int(layer->hidden, first + PANEL_UNITS);
+    Vec sums[LSTM_BLOCK_ROWS][MOST_PANEL_COLUMNS / LANES];
+    ByteProduct product = {.row_stride = state->stride,
+                           .tap_offsets = ONE_TAP,
+                           .zero_point = state->zero_point,
+                           .b = {pointer_at(call, layer->weight), pointer_at(call, layer->summaries),
+                                 LSTM_GATES * round_up(layer->hidden, LANES), 1, padded_byte_depth(gemm, layer->hidden)},
+                           .matrix = state->direction,
+                           .panel = panel,
+                           .sums = (int32_t *)sums,
+                           .sums_stride = MOST_PANEL_COLUMNS};
+    for (Int row = 0; row < state->live; row += product.rows) {
+        product.a = state->quantised + row * state->stride;
+        product.rows = min_int(LSTM_BLOCK_ROWS, state->live - row);
+        gemm->multiply(&product);
+        for (Int r = 0; r < product.rows; r++) {
+            prefetch_units(state, row + r, first + (state->step % 2 ? -PREFETCHED_UNITS : PREFETCHED_UNITS));
+            for (Int unit = first; unit < end; unit += LANES)
+                update_lstm_units(state, row + r, unit, sums[r] + (unit - first) / LANES * LSTM_GATES);
         }
     }
 }
 
 static void lstm_step_task(const void *argument, Int part, Workspace *workspace) {
     const LstmStep *state = argument;
-    const LstmJob *job = state->job;
-    const Int vectors = ceil_div(job->layer->hidden, LANES), panel_words = state->stride * LANES;
-    const Range share = share_of(vectors, 1, part, job->parts);
-    for (Int i = share.begin; i < share.end; i++) {
-        // Every other step takes the weights backwards, starting with those that are still in cache.
-        Int vector = state->step % 2 ? share.begin + share.end - 1 - i : i;
-        const float *weights = floats_at(job->call, job->layer->weight);
-        weights += (state->direction * vectors + vector) * panel_words;
-        advance_units(state, vector * LANES, weights);
-    }
+    const Range share = share_of(ceil_div(state->job->layer->hidden, PANEL_UNITS), 1, part, state->job->parts);
+    // Every other step takes the weights backwards, starting with those that are still in cache.
+    for (Int i = share.begin; i < share.end; i++)
+        advance_units(state, state->step % 2 ? share.begin + share.end - 1 - i : i);
 }
 
 static void run_lstm_steps(LstmStep *state, const Workspace *workspace) {
@@ -230,15 +182,15 @@ static void lstm_direction_task(const void *argument, Int direction, Workspace *
     const LstmJob *job = argument;
     const Call *call = job->call;
     const QuantisedLstm *layer = job->layer;
-    const Int size = layer->hidden, batch = layer->batch, stride = round_up(size, WORD_BYTES * LANES);
+    const Int size = layer->hidden, batch = layer->batch, stride = round_up(size, RANGE_VECTORS * LANES);
     float *memory = take(call, workspace, 2 * batch * stride * FLOAT_BYTES);
     LstmStep state = {.job = job,
                       .direction = direction,
                       .live = batch,
                       .stride = stride,
-                      .words = take(call, workspace, batch * stride * sizeof(int16_t)),
+                      .quantised = take(call, workspace, batch * stride),
                       .rows = take(call, workspace, batch * sizeof(LstmRow))};
-    if (!memory || !state.words || !state.rows) return;
+    if (!memory || !state.quantised || !state.rows) return;
     state.hidden = memory;
     state.cell = memory + batch * stride;
     fill_floats(memory, 0, 2 * batch * stride);
@@ -269,7 +221,7 @@ static void run_quantised_lstm(const Call *call, const void *command) {
         fill_floats(floats_at(call, layer->out), 0, layer->steps * directions * layer->batch * layer->hidden);
     // Reading the weights takes about as long as two more sequences would.
     double step_cycles = (layer->batch + 2.0) * layer->hidden * layer->hidden / LANES;
-    Int parts = min_int(call->threads, count_parts(call, ceil_div(layer->hidden, LANES), step_cycles));
+    Int parts = min_int(call->threads, count_parts(call, ceil_div(layer->hidden, PANEL_UNITS), step_cycles));
     LstmJob job = {call, layer, sequences, parts > directions ? parts : 1};
     if (job.parts > 1) {
         for (Int direction = 0; direction < directions; direction++)

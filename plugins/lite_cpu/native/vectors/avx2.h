@@ -5,7 +5,6 @@ enum { LANES = 8, REGISTERS = 16, MAX_PANEL_VECTORS = 3, MOST_PAIRED_COLUMNS = 0
 
 #define HAS_FMA
 #define HAS_DOT_BYTE_PAIRS
-#define HAS_INTEGER_GEMM
 #include "types.h"
 
 // Selects the first few lanes of a vector, for masked loads and stores.
@@ -65,19 +64,10 @@ ALWAYS_INLINE float max_lanes(Vec x) {
 #define ACCUMULATE(sum, a, b) __asm__("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b))
 #define ACCUMULATE_SPLAT ACCUMULATE
 
-// Each lane adds the products of its shorts. The instruction for bytes saturates, so it is not used.
-enum { MOST_INTEGERS = 2 };
-static inline Int most_integers_per_word(void) { return MOST_INTEGERS; }
-#define ACCUMULATE_BYTES(sum, a, b) __builtin_unreachable()
-#define ACCUMULATE_SHORTS(sum, a, b)                                                                      \
-    do {                                                                                                  \
-        Vec products;                                                                                     \
-        __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+x"(sum), "=&x"(products) : "x"(a), "xm"(b)); \
-    } while (0)
-
 // Each lane of `sum` adds the products of its two signed shorts.
 ALWAYS_INLINE Vec dot_shorts(Vec sum, Vec a, Vec b) {
-    ACCUMULATE_SHORTS(sum, a, b);
+    Vec products;
+    __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+x"(sum), "=&x"(products) : "x"(a), "xm"(b));
     return sum;
 }
 

@@ -6,7 +6,6 @@ enum { LANES = 16, REGISTERS = 32, MAX_PANEL_VECTORS = 4, MOST_PAIRED_COLUMNS = 
 #define HAS_PAIRS
 #define HAS_FMA
 #define HAS_DOT_BYTE_PAIRS
-#define HAS_INTEGER_GEMM
 #include "types.h"
 
 // Selects the first few lanes of a vector, for masked loads and stores.
@@ -52,13 +51,7 @@ ALWAYS_INLINE Vec add_pairs(Vec low, Vec high) {
 #define ACCUMULATE(sum, a, b) __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
 #define ACCUMULATE_SPLAT ACCUMULATE
 
-// Each lane adds the products of its unsigned bytes of `a` and signed ones of `b`, or of their shorts.
-enum { MOST_INTEGERS = 4 };
-static inline Int most_integers_per_word(void) { return detected_extensions & AVX512_VNNI ? MOST_INTEGERS : 0; }
-#define ACCUMULATE_BYTES(sum, a, b) __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
-#define ACCUMULATE_SHORTS(sum, a, b) __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
-
-// Each lane of `sum` adds the products of its two signed shorts. This does not need VNNI.
+// Each lane of `sum` adds the products of its two signed shorts.
 ALWAYS_INLINE Vec dot_shorts(Vec sum, Vec a, Vec b) {
     return (Vec)_mm512_add_epi32((__m512i)sum, _mm512_madd_epi16((__m512i)a, (__m512i)b));
 }

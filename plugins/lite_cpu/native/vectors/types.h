@@ -31,11 +31,3 @@ ALWAYS_INLINE Vec rounded_product(Vec a, Vec b) {
 ALWAYS_INLINE Vec splat_pair(const float *source) { __builtin_unreachable(); }
 ALWAYS_INLINE Vec add_pairs(Vec low, Vec high) { __builtin_unreachable(); }
 #endif
-
-// For the integer GEMM, which needs a dot-product instruction such as vpmaddwd or vpdpbusd.
-#ifndef HAS_INTEGER_GEMM
-enum { MOST_INTEGERS = 0 };
-static inline Int most_integers_per_word(void) { return MOST_INTEGERS; }
-#define ACCUMULATE_BYTES(sum, a, b) __builtin_unreachable()
-#define ACCUMULATE_SHORTS(sum, a, b) __builtin_unreachable()
-#endif
