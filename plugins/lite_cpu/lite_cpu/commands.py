@@ -33,6 +33,13 @@ class CpuCommands(Engines):
         self.processor = processor
         self.buffer = CommandBuffer()
         self.nodes: list[Node] = []
+        self.wanted_extremes: View | None = None
+        """Where to note the extremes of the current node's result. See native/kernels/extremes.h."""
+
+    def take_extremes(self) -> View | None:
+        """`wanted_extremes`, for a command that will note them."""
+        extremes, self.wanted_extremes = self.wanted_extremes, None
+        return extremes
 
     def add(self, command: str, **fields: object) -> None:
         self.buffer.append(command, fields)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from typing import ClassVar, NamedTuple, TypeVar
 
 import attrs
 import numpy as np
@@ -121,3 +121,29 @@ def inputs_by_layer(layers: Sequence[DepthFirstLayer], others: Sequence[_T]) -> 
     """Each layer with its own inputs, given all those of a depth-first fusion but the first image."""
     rest = iter(others)
     return [(layer, [next(rest) for _ in layer.factors[1:]]) for layer in layers]
+
+
+@attrs.frozen(eq=False, repr=False)
+class WithRangeParam(Param):
+    """An op that also gives the `quantisation_range` of its result."""
+
+    PRODUCERS: ClassVar = (
+        *("integer_fc", "fused_integer_fc", "integer_conv2d", "fused_integer_conv2d", "layer_series"),
+        *("layer_norm", "rms_norm", "strided_attention", "quantised_attention"),
+    )
+    ops = tuple(f"{op}_with_range" for op in PRODUCERS)
+
+    producer: Param
+    shape: tuple[Dim, ...]
+
+    @classmethod
+    def of(cls, producer: Param, result: TensorType) -> WithRangeParam:
+        return cls(producer, result.shape, op=f"{producer.op}_with_range")
+
+    def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
+        result = TensorType(np.float32, self.shape)
+        return result, *ops.QuantisationRangeParam().infer(result)
+
+    def reference(self, *inputs: np.ndarray) -> tuple[np.ndarray, ...]:
+        result = np.asarray(self.producer.reference(*inputs), np.float32)
+        return result, *ops.QuantisationRangeParam().reference(result)

@@ -3,6 +3,11 @@
 
 #include "stage.h"
 
+typedef struct {
+    BandKernel *layers[ALGORITHM_COUNT];
+    CommandKernel *attention;
+} IntegerKernels;
+
 typedef struct InstructionSet {
     const char *name;
     Int extensions;  // that its kernels can use
@@ -13,12 +18,13 @@ typedef struct InstructionSet {
     // c[rows][width] += a[rows][depth] panel[depth][width]. The panel is in L1, and no wider than the GEMM's own.
     void (*add_product)(const float *a, Int rows, Int depth, Int a_stride, const float *panel, Int width, float *c);
     void (*finish_pixels)(const Band *band, Range pixels, Range channels, Workspace *workspace);
-    BandKernel *layers[ALGORITHM_COUNT], *const *integer_layers;
+    BandKernel *layers[ALGORITHM_COUNT];
+    const IntegerKernels *on_integers;
     CommandKernel *commands[COMMAND_COUNT];
 } InstructionSet;
 
 extern const InstructionSet AVX512, AVX2, BASELINE;
-extern BandKernel *const AVX512_INTEGER_LAYERS[], *const AVX2_INTEGER_LAYERS[], *const BASELINE_INTEGER_LAYERS[];
+extern const IntegerKernels AVX512_ON_INTEGERS, AVX2_ON_INTEGERS, BASELINE_ON_INTEGERS;
 
 // Those that this processor can run, best first and ending in NULL. Also fills in `cache_sizes` and `detected_extensions`.
 const InstructionSet *const *detect_processor(void);

@@ -11,5 +11,5 @@ BEGIN_TARGET(AVX2_FEATURES)
 #include "kernels/all.h"
 END_TARGET
 
-const InstructionSet AVX2 = INSTRUCTION_SET("avx2", AVX_VNNI, AVX2_INTEGER_LAYERS);
+const InstructionSet AVX2 = INSTRUCTION_SET("avx2", AVX_VNNI, AVX2_ON_INTEGERS);
 #endif

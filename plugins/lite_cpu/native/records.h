@@ -58,6 +58,7 @@ RECORD(IntegerLayer,
        // If the GEMM's weights have zero points: an int32 for each channel, and a column of ones, which sums a row.
        Address weight_zero_points, ones;
        Int rows_per_word, rows_at_once;  // see quantised/depthwise.h
+       Address extremes;  // optional, of a float32 output: see kernels/extremes.h
        List requantisations;)  // without any, the output is float32
 
 RECORD(Layer,
@@ -102,13 +103,18 @@ RECORD(PackedGather, Address index, out; Int count, index_bytes, wraps; PackedRo
 RECORD(Heads, Address data; Int batch_stride, head_stride, row_stride;)
 // `mask` is added to the scores. Where the booleans of `keep` are false, it takes their place.
 RECORD(Attention, Heads query, key, value, mask, keep, out; Int mask_key_stride, keep_key_stride;
-       Int batch, heads, queries, keys, depth, value_depth, nan_to_zero, bfloat16_parts; double scale;)
+       Int batch, heads, queries, keys, depth, value_depth, nan_to_zero, bfloat16_parts; double scale; Address extremes;)
+// Its query, key and value are dense unsigned bytes, and its output is dense.
+RECORD(QuantisedAttention, Attention attention; Quantisation query, key, value; Int gemm;)
+
+// Notes the extremes of `count` floats, and then turns them into a scale and a zero point.
+RECORD(QuantisationRange, Address x, extremes; Int count; Quantisation out;)
 
 // These work along the middle axis of [outer, count, inner].
 CONSTANTS(REDUCE_SUM, REDUCE_MEAN, REDUCE_PROD, REDUCE_MAX, REDUCE_MIN, REDUCE_ARG_MAX, REDUCE_ARG_MIN, REDUCE_CUMSUM)
 RECORD(Reduce, Address x, out; Int op, type, outer, count, inner;)
 RECORD(Softmax, Address x, out; Int outer, count, inner, gives_logarithm;)
-RECORD(Normalise, Address x, scale, bias, out; Int outer, count, keeps_mean; double epsilon;)
+RECORD(Normalise, Address x, scale, bias, out, extremes; Int outer, count, keeps_mean; double epsilon;)
 
 CONSTANTS(CELL_GRU, CELL_GRU_RESET_FIRST, CELL_LSTM, CELL_TANH, CELL_RELU)
 RECORD(Direction, Int is_reversed;)
@@ -138,7 +144,8 @@ RECORD(PluginCall, Int function, count, grain, scratch_bytes; List buffers, inte
 CONSTANTS(COMMAND_ELEMENTWISE, COMMAND_LAYERS, COMMAND_PACK, COMMAND_WINOGRAD_WEIGHTS, COMMAND_RESIZE, COMMAND_MATMUL,
           COMMAND_ATTENTION, COMMAND_REDUCE, COMMAND_SOFTMAX, COMMAND_NORMALISE, COMMAND_RECURRENT, COMMAND_COPY,
           COMMAND_GATHER, COMMAND_WRITE_INTEGERS, COMMAND_WRITE_RANGE, COMMAND_GRID_SAMPLE, COMMAND_QUANTISED_LSTM,
-          COMMAND_PLUGIN_CALL, COMMAND_PACKED_PRODUCT, COMMAND_PACKED_GATHER, COMMAND_COUNT)
+          COMMAND_PLUGIN_CALL, COMMAND_PACKED_PRODUCT, COMMAND_PACKED_GATHER,
+          COMMAND_QUANTISED_ATTENTION, COMMAND_QUANTISATION_RANGE, COMMAND_COUNT)
 
 // A command buffer is a sequence of these, each followed by its command and that command's lists.
 RECORD(Header, Int command, words;)

@@ -134,7 +134,7 @@ void run_band(const Band *band, Workspace *workspace) {
     if (must_stop(stage->call, workspace)) return;
     Int mark = workspace_mark(workspace);
     if (is_on_integers(stage->layer)) {
-        set->integer_layers[stage->algorithm](band, workspace);
+        set->on_integers->layers[stage->algorithm](band, workspace);
     } else if (stage->layer->bfloat16_parts) {
         set_float_state(FLUSH_DENORMALS);
         bfloat16_kernels(stage->call)->convolve(band, workspace);

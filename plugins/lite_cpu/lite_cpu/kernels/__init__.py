@@ -2,7 +2,7 @@
 
 from lite_core import Kernel
 from lite_core.toolkit.kernels import standard_kernels
-from lite_cpu.kernels import images, indexing, integers, packed, products, sequences
+from lite_cpu.kernels import images, indexing, integers, packed, products, ranges, sequences
 
 KERNELS: list[type[Kernel]] = [
     *standard_kernels("cpu"),
@@ -11,5 +11,6 @@ KERNELS: list[type[Kernel]] = [
     *integers.KERNELS,
     *packed.KERNELS,
     *products.KERNELS,
+    *ranges.KERNELS,
     *sequences.KERNELS,
 ]

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from lite_core import ops
+from lite_core import Place, ops
 from lite_core.backend import View
 from lite_core.graph import Node
+from lite_core.sizes import Dim
 from lite_core.toolkit.strided import broadcast_strides, dense_strides
 from lite_core.toolkit.views import StridedAttentionParam
 from lite_cpu.command_buffer import Record, enum_value
@@ -32,8 +34,17 @@ class LayerNorm(CpuKernel, op=ops.LayerNormParam.ops, place=FLOAT32):
             count=x.shape[-1],
             keeps_mean=self.param.op == "rms_norm",
             epsilon=self.param.epsilon,
+            extremes=commands.take_extremes(),
             **dict(zip(("scale", "bias"), weights)),
         )
+
+
+def _mask_fields(masks: Sequence[View], scores: Sequence[Dim]) -> Record:
+    fields: Record = {}
+    for name, mask in zip(("mask", "keep"), masks):
+        *strides, fields[f"{name}_key_stride"] = broadcast_strides(mask.shape, scores)
+        fields[name] = (mask, *strides)
+    return fields
 
 
 class Attention(CpuKernel, op=("attention", "strided_attention"), place=FLOAT32):
@@ -54,13 +65,12 @@ class Attention(CpuKernel, op=("attention", "strided_attention"), place=FLOAT32)
             name: (source.part(view.shape, view.offset), *(view.strides or ())[:3])
             for name, source, view in zip(("query", "key", "value"), inputs, self.strided.views)
         }
-        for name, mask in zip(("mask", "keep"), inputs[3:]):
-            *strides, fields[f"{name}_key_stride"] = broadcast_strides(mask.shape, (batch, heads, queries, keys))
-            fields[name] = (mask, *strides)
         first, second, third, _ = dense_strides(out.shape)
         commands.add(
             "attention",
             **fields,
+            **_mask_fields(inputs[3:], (batch, heads, queries, keys)),
+            extremes=commands.take_extremes(),
             out=(out, first, third, second) if self.strided.heads_last else (out, first, second, third),
             batch=batch,
             heads=heads,
@@ -71,6 +81,41 @@ class Attention(CpuKernel, op=("attention", "strided_attention"), place=FLOAT32)
             nan_to_zero=self.strided.nan_to_zero,
             bfloat16_parts=self.bfloat16_parts(),
             scale=self.strided.scale,
+        )
+
+
+class QuantisedAttention(CpuKernel, op="quantised_attention", place=Place("cpu", "uint8")):
+    """Multiplies bytes in both products. It computes the scores twice, so that they never leave the cache."""
+
+    @classmethod
+    def refuses(cls, node: Node) -> str | None:
+        return None if all(x.dtype == np.uint8 for x in node.inputs[0:9:3]) else "takes unsigned bytes"
+
+    @classmethod
+    def precision_of(cls, node: Node, device: CpuDevice) -> str:
+        return "int8"
+
+    def record(self, commands: CpuCommands, *views: View) -> None:
+        *inputs, out = views
+        names, (batch, heads, queries, depth), keys = ("query", "key", "value"), inputs[0].shape, inputs[3].shape[2]
+        attention = {name: (x, *dense_strides(x.shape)[:3]) for name, x in zip((*names, "out"), (*inputs[0:9:3], out))}
+        commands.add(
+            "quantised_attention",
+            attention={
+                **attention,
+                **_mask_fields(inputs[9:], (batch, heads, queries, keys)),
+                "batch": batch,
+                "heads": heads,
+                "queries": queries,
+                "keys": keys,
+                "depth": depth,
+                "value_depth": out.shape[3],
+                "nan_to_zero": self.param.attention.nan_to_zero,
+                "scale": self.param.attention.scale,
+                "extremes": commands.take_extremes(),
+            },
+            **dict(zip(names, zip(inputs[1:9:3], inputs[2:9:3]))),
+            gemm=next(commands.processor.byte_gemms()).index,
         )
 
 
@@ -150,4 +195,4 @@ class QuantisedLstm(CpuKernel, op="quantised_lstm", place=FLOAT32):
         )
 
 
-KERNELS = (LayerNorm, Attention, Recurrent, QuantisedLstm)
+KERNELS = (LayerNorm, Attention, QuantisedAttention, Recurrent, QuantisedLstm)

@@ -81,6 +81,8 @@ class PreparedLayers:
             x = x.with_shape(broadcast_shapes(x.shape, *(view.shape for view in operands)))
             source = out if prepared is self._prepared[-1] else commands.scratch(x.shape)
             commands.broadcast_chain(prepared.epilogue.chain, [plain, *operands], source)
+        if pending and self._prepared[-1].kind.param.op in ("integer_conv2d", "integer_fc"):
+            pending[-1]["integers"] = pending[-1]["integers"] | {"extremes": commands.take_extremes()}
         self._flush(commands, pending, source, out)
 
     def _flush(self, commands: CpuCommands, layers: list[Record], x: View, out: View) -> None:

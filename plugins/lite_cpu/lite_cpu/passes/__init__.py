@@ -19,6 +19,7 @@ from lite_cpu.passes import (
     integer_layers,
     one_hot,
     pools,
+    ranges,
     transposed,
     upsample_concat,
 )
@@ -39,6 +40,7 @@ def optimise(graph: Graph, device: Device) -> None:
     bfloat16.round_weights(graph, device.rounding)
     rewrite(graph, upsample_concat.fuse, target="cpu")
     rewrite(graph, depth_first.fuse, target="cpu")
+    ranges.find_in_producers(graph)
 
 
 def _takes_epilogue(layer: Node, chain: Chain, kinds: Sequence[str]) -> bool:

@@ -4,6 +4,8 @@
 #include "../quads.h"
 #include "functions.h"
 #include "rows.h"
+#include "extremes.h"
+#include "quantisation_range.h"
 #include "chain.h"
 #include "epilogue.h"
 #include "gemm.h"
@@ -24,8 +26,12 @@
 #include "recurrent.h"
 #include "quantised_lstm.h"
 
+static void run_quantised_attention(const Call *call, const void *command) {
+    call->instruction_set->on_integers->attention(call, command);
+}
+
 // clang-format off
-#define INSTRUCTION_SET(set_name, set_extensions, on_integers) { \
+#define INSTRUCTION_SET(set_name, set_extensions, integers) { \
     .name = set_name,                                        \
     .extensions = set_extensions,                            \
     .lanes = LANES,                                          \
@@ -35,7 +41,7 @@
     .run_chain = run_chain,                                  \
     .add_product = add_product,                              \
     .finish_pixels = finish_pixels,                          \
-    .integer_layers = on_integers,                           \
+    .on_integers = &integers,                              \
     .layers = {                                              \
         [BY_POINTWISE] = f32_pointwise,                      \
         [BY_TAPS] = f32_convolution,                         \
@@ -61,6 +67,8 @@
         [COMMAND_PLUGIN_CALL] = run_plugin_call,             \
         [COMMAND_PACKED_PRODUCT] = run_packed_product,       \
         [COMMAND_PACKED_GATHER] = run_packed_gather,         \
+        [COMMAND_QUANTISED_ATTENTION] = run_quantised_attention, \
+        [COMMAND_QUANTISATION_RANGE] = run_quantisation_range, \
         [COMMAND_COPY] = run_copy,                           \
         [COMMAND_GATHER] = run_gather,                       \
         [COMMAND_WRITE_INTEGERS] = run_write_integers,       \

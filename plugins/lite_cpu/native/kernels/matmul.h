@@ -117,6 +117,9 @@ static void attention_task(const void *argument, Int part, Workspace *workspace)
                          min_int(attention->queries, (units.end - head * blocks) * granule)};
         Int mark = workspace_mark(workspace);
         kernel(job->call, attention, head / attention->heads, head % attention->heads, queries, workspace);
+        note_extremes(job->call, attention->extremes,
+                      head_row(job->call, &attention->out, head / attention->heads, head % attention->heads, queries.begin),
+                      range_size(queries), attention->value_depth, attention->out.row_stride);
         workspace_release(workspace, mark);
     }
 }

@@ -94,10 +94,13 @@ static void normalise_task(const void *argument, Int part, Workspace *workspace)
     const Job *job = argument;
     const Normalise *norm = job->command;
     Range rows = share_of(norm->outer, 1, part, job->parts);
-    for (Int row = rows.begin; row < rows.end; row++)
-        normalise_row(floats_at(job->call, norm->out) + row * norm->count,
-                      floats_at(job->call, norm->x) + row * norm->count, floats_at(job->call, norm->scale),
-                      floats_at(job->call, norm->bias), norm);
+    const Call *call = job->call;
+    for (Int row = rows.begin; row < rows.end; row++) {
+        float *out = floats_at(call, norm->out) + row * norm->count;
+        normalise_row(out, floats_at(call, norm->x) + row * norm->count, floats_at(call, norm->scale),
+                      floats_at(call, norm->bias), norm);
+        note_extremes(call, norm->extremes, out, 1, norm->count, 0);
+    }
 }
 
 static void run_normalise(const Call *call, const void *command) {

@@ -38,9 +38,14 @@ ALWAYS_INLINE void drop_scores(float *restrict scores, const uint8_t *restrict k
     for (; key < keys; key++) scores[key] = keep[key] ? scores[key] : 0;
 }
 
-// Replace a row of scores by the numerators of their softmax, and return the reciprocal of their sum.
-ALWAYS_INLINE float exponentiate_scores(float *scores, const float *mask, const Attention *attention) {
+// Scale and mask one query's scores, which are padded to whole vectors. Returns the largest of each lane.
+ALWAYS_INLINE Vec mask_scores(const Call *call, const Attention *attention, Int image, Int head, Int query,
+                              float *scores) {
     const Int keys = attention->keys;
+    const float *mask =
+        floats_at(call, attention->mask.data) ? head_row(call, &attention->mask, image, head, query) : NULL;
+    const uint8_t *keep = pointer_at(call, attention->keep.data);
+    if (keep) drop_scores(scores, keep + row_offset(&attention->keep, image, head, query), attention);
     const Vec scale = splat(attention->scale);
     Vec peak = splat(-INFINITY);
     for (Int key = 0; key < keys; key += LANES) {
@@ -53,18 +58,16 @@ ALWAYS_INLINE float exponentiate_scores(float *scores, const float *mask, const 
         store(scores + key, score);
         peak = at_least(peak, score);
     }
-    return keys ? 1 / exponentiate_row(scores, scores, round_up(keys, LANES), max_lanes(peak), 0) : 0;
+    return peak;
 }
 
-// Do that for the rows of some queries, which are padded to whole vectors.
+// Replace some queries' scores by the numerators of their softmax, and give the reciprocal of each row's sum.
 static void weigh_scores(const Call *call, const Attention *attention, Int image, Int head, Range queries,
                          float *scores, Int stride, float *inverse_sums) {
-    const bool has_mask = floats_at(call, attention->mask.data);
-    const uint8_t *keep = pointer_at(call, attention->keep.data);
+    const Int padded = round_up(attention->keys, LANES);
     for (Int query = queries.begin; query < queries.end; query++, scores += stride, inverse_sums++) {
-        const float *mask = has_mask ? head_row(call, &attention->mask, image, head, query) : NULL;
-        if (keep) drop_scores(scores, keep + row_offset(&attention->keep, image, head, query), attention);
-        *inverse_sums = exponentiate_scores(scores, mask, attention);
+        const float peak = max_lanes(mask_scores(call, attention, image, head, query, scores));
+        *inverse_sums = padded ? 1 / exponentiate_row(scores, scores, padded, peak, 0) : 0;
         if (attention->nan_to_zero && isnan(*inverse_sums)) {
             fill_floats(scores, 0, attention->keys);
             *inverse_sums = 0;

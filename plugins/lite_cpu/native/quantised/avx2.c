@@ -14,5 +14,5 @@ BEGIN_TARGET(AVX2_FEATURES)
 #include "all.h"
 END_TARGET
 
-BandKernel *const AVX2_INTEGER_LAYERS[] = INTEGER_LAYERS;
+const IntegerKernels AVX2_ON_INTEGERS = INTEGER_KERNELS;
 #endif

@@ -20,4 +20,4 @@ ALWAYS_INLINE Bits dot_bytes(Bits sum, Bits a, Bits b) { __builtin_unreachable()
 
 #include "all.h"
 
-BandKernel *const BASELINE_INTEGER_LAYERS[] = INTEGER_LAYERS;
+const IntegerKernels BASELINE_ON_INTEGERS = INTEGER_KERNELS;

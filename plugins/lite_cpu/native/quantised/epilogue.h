@@ -138,8 +138,12 @@ static void finish_sums(const ByteEpilogue *epilogue, const int32_t *sums, Int s
 // Run the float epilogue's chain, once some pixels have all the band's channels.
 ALWAYS_INLINE void finish_floats(const ByteEpilogue *epilogue, Range pixels, Workspace *workspace) {
     const Band *band = epilogue->band;
-    if (!epilogue->step_count)
-        band->stage->call->instruction_set->finish_pixels(band, pixels, epilogue->channels, workspace);
+    const Stage *stage = band->stage;
+    if (epilogue->step_count) return;
+    stage->call->instruction_set->finish_pixels(band, pixels, epilogue->channels, workspace);
+    const OutputBlock block = output_block(band, pixels, epilogue->channels);
+    note_extremes(stage->call, stage->layer->integers.extremes, (const float *)block.out, block.rows, block.columns,
+                  block.stride);
 }
 
 // For a layer whose channel blocks are vectors of bytes.
