@@ -7,8 +7,9 @@ replaces every hard swish, which Lite fuses into the layer before it. Each is ti
 from __future__ import annotations
 
 import argparse
+import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -101,7 +102,12 @@ def load_with(kernel: type | None, path: Path, context: lite.Context) -> lite.Pr
 
 
 def compare(
-    path: Path, shapes: Sequence[tuple[int, ...]], kernels: Sequence[type], context: lite.Context, seconds: float
+    path: Path,
+    shapes: Sequence[tuple[int, ...]],
+    kernels: Sequence[type],
+    context: lite.Context,
+    seconds: float,
+    clock: Callable[[], float],
 ) -> list[Row]:
     """For each kernel, its best time beside Lite's own. Calls go through `shapes` in turn."""
     feeds = [cpu_models.inputs("det", shape) for shape in shapes]
@@ -110,11 +116,11 @@ def compare(
     calls = [[on_device(predictor, inputs) for inputs in feeds] for predictor in predictors]
 
     def timed(own_calls: Sequence) -> float:
-        started = time.perf_counter()
+        started = clock()
         for call in own_calls:
             call()
             context.device.synchronize()
-        return (time.perf_counter() - started) / len(own_calls)
+        return (clock() - started) / len(own_calls)
 
     for own_calls in calls:
         timed(own_calls)
@@ -152,18 +158,17 @@ def main() -> None:
     }
     print(context.device.name)
 
+    # One thread's own time leaves out whatever else the machine is doing.
+    clock = time.thread_time if (options.target, options.threads) == ("cpu", 1) else time.perf_counter
+    rows = functools.partial(compare, context=context, seconds=options.seconds, clock=clock)
+
     one, changing = [cpu_models.SHAPES["det"]], cpu_models.unseen_shapes("det")[:4]
-    rows = [
-        row
-        for shapes in (one, changing)
-        for row in compare(paths["det"], shapes, [ScaleChannels], context, options.seconds)
-    ]
-    print_table("An unfused op", rows)
+    print_table(
+        "An unfused op", rows(paths["det"], one, [ScaleChannels]) + rows(paths["det"], changing, [ScaleChannels])
+    )
     kernels = [RecordedHardSwish, SnippetHardSwish, ExpressionHardSwish]
     for name, path in paths.items():
-        print_table(
-            f"Hard swish in {name}", compare(path, [cpu_models.SHAPES[name]], kernels, context, options.seconds)
-        )
+        print_table(f"Hard swish in {name}", rows(path, [cpu_models.SHAPES[name]], kernels))
 
 
 if __name__ == "__main__":

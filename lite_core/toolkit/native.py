@@ -109,13 +109,13 @@ def reported_fault(faults: Sequence[str], code: int) -> LiteError:
     return PluginError(f"a native function reported {code}, which is neither 0 nor a code from commands.fault")
 
 
-def read_code(path: os.PathLike[str], source_suffix: str) -> str | bytes:
-    """A source file's text, marked so that the compiler's log names the file, or else the bytes of a binary."""
+def read_code(path: os.PathLike[str], source_suffix: str, *, marked: bool = True) -> str | bytes:
+    """A source file's text, or else a binary's bytes. `marked` text starts with a #line that names the file."""
     path = Path(path)
     try:
         if path.suffix != source_suffix:
             return path.read_bytes()
-        return f"#line 1 {json.dumps(path.name)}\n{path.read_text('utf-8-sig', 'replace')}"
+        return f"#line 1 {json.dumps(path.name)}\n" * marked + path.read_text("utf-8-sig", "replace")
     except OSError as error:
         raise PluginError(f"could not read {path}: {error.strerror}. Is it among the package's data?") from None
 

@@ -155,7 +155,7 @@ def test_a_compile_error_names_the_kernel_and_the_line(context, install_call, tm
     path = tmp_path / {"cpu": "broken.c", "cuda": "broken.cu", "opencl": "broken.cl"}[context.target]
     path.write_text("\n\nfloat negate(void) { return misspelt; }")
     install_call(context.target, path, each_element)
-    with pytest.raises(lite.PluginError, match=rf"(?s)Theirs.*negate did not compile.*{path.name}\W3.*misspelt"):
+    with pytest.raises(lite.PluginError, match=rf"(?s)Theirs.*negate.*{path.name}.*[:(]3[:)].*misspelt"):
         lite.Predictor(NEGATIVE, target=context)
 
 

@@ -20,13 +20,14 @@ _POINTERS: dict[object, str] = {
 
 
 def load_function(code: object, name: str, compiler: Compiler) -> Function:
-    if isinstance(code, os.PathLike):
-        code = read_code(code, ".cl")
+    label = name
+    if isinstance(code, os.PathLike):  # NVIDIA's compiler ignores a #line, and would count it as a line
+        label, code = f"{name} in {os.path.basename(code)}", read_code(code, ".cl", marked=False)
     if isinstance(code, str | bytes):
         try:
             program = compiler.plugin_program(code)
         except cl.Error as error:
-            raise compile_error(name, error) from None
+            raise compile_error(label, error) from None
     elif isinstance(code, cl.Program | cl.Kernel):
         program = cast("cl.Program", code.program) if isinstance(code, cl.Kernel) else code
         if program.get_info(cl.program_info.CONTEXT) != compiler.context:
