@@ -9,7 +9,7 @@ from lite_core.testing import single_op
 from tests.cpu.checks import assert_matches_host, normal, run
 from tests.onnx.graphs import assert_matches, parsed, reference_session, saved
 
-ROW_COUNTS = (1, 2, 3, 21)  # straight through the packed words, and every tile of a widened panel
+ROW_COUNTS = (1, 2, 3, 37)  # straight through the packed words, and every tile of a widened panel
 
 
 def packed_rows(rng, packing, count, length, zero_points=np.uint8, dtype=np.uint8):
@@ -20,7 +20,7 @@ def packed_rows(rng, packing, count, length, zero_points=np.uint8, dtype=np.uint
     if not isinstance(zero_points, type):
         return values, scales, np.full((1, 1), zero_points, dtype)
     offsets = rng.uniform(0, 1 << packing.bits, blocks) - 128 * (dtype == np.int8)
-    return values, scales, offsets.astype(zero_points)
+    return np.asfortranarray(values), scales, offsets.astype(zero_points)
 
 
 def product(packing, length, weights, quantises=False):
@@ -50,7 +50,7 @@ def kernels_of(predictor):
         (4, 24, 290, np.uint8, np.uint8),
         (4, 256, 257, np.float32, np.uint8),
         (4, 0, 291, np.int32, np.uint8),
-        (2, 16, 70, np.uint8, np.uint8),
+        (2, 96, 200, np.uint8, np.uint8),
         (8, 0, 301, np.int8, np.int8),
         (8, 4, 9, np.float32, np.int8),
         (8, 64, 1, 128, np.uint8),
@@ -83,7 +83,7 @@ def test_an_input_that_may_be_quantised_is_rounded_by_block(cpu, rng, bits, bloc
     weights = packed_rows(rng, packing, 83, length, zero_points, dtype)
     predictor = lite.Predictor(product(packing, length, weights, True), target=cpu(), strict=True)
     assert kernels_of(predictor) == [("PackedProduct", "int8")]
-    for rows in (*ROW_COUNTS, 50):
+    for rows in ROW_COUNTS:
         x = normal(rng, rows, length)
         assert_multiplies(predictor, packing, weights, x, rounded_by_block(x, block_size))
 

@@ -60,7 +60,13 @@ static Int usable_extensions(void) {
     return found;
 }
 
-bool request_amx(void) { return syscall(SYS_arch_prctl, REQUEST_STATE_PERMISSION, TILE_DATA) == 0; }
+bool request_amx(void) {
+#ifdef MODEL_EXTENSIONS
+    return true;
+#else
+    return syscall(SYS_arch_prctl, REQUEST_STATE_PERMISSION, TILE_DATA) == 0;
+#endif
+}
 #else
 #include <sys/auxv.h>
 

@@ -47,7 +47,7 @@ def packed_rows(device: CpuDevice, packing: ops.BlockFormat, length: int, weight
     block_size = packing.block_size
     if blocks == 1:  # a power of two, if it is short, so that the input can still be quantised
         stored = row_bytes * 8 // packing.bits
-        block_size = next((size for size in QUANTISED_BLOCK_SIZES if size >= stored), round_up(stored, 16))
+        block_size = next((size for size in QUANTISED_BLOCK_SIZES if size >= stored), round_up(stored, 32))
 
     def strips(weight: Value, length: int, together: int = 1) -> View:
         arrange = functools.partial(_as_strips, lanes=lanes, length=length, together=together)

@@ -28,5 +28,7 @@ ALWAYS_INLINE void release_tiles(void) { __asm__ volatile("tilerelease"); }
 
 // The bytes of `a` are unsigned, and those of `b` signed.
 #define MULTIPLY_BYTE_TILES(sums, a, b) __asm__ volatile("tdpbusd %%tmm" #b ", %%tmm" #a ", %%tmm" #sums : :)
+#define MULTIPLY_SIGNED_BY_UNSIGNED_TILES(sums, a, b) \
+    __asm__ volatile("tdpbsud %%tmm" #b ", %%tmm" #a ", %%tmm" #sums : :)
 #define MULTIPLY_BFLOAT16_TILES(sums, a, b) __asm__ volatile("tdpbf16ps %%tmm" #b ", %%tmm" #a ", %%tmm" #sums : :)
 #endif

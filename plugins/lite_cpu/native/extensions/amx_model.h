@@ -52,14 +52,18 @@ ALWAYS_INLINE uint32_t add_byte_products(uint32_t sum, uint32_t a, uint32_t b) {
     return sum;
 }
 
-static inline void model_multiply(int sums, int a, int b, bool has_bytes) {
+typedef enum { MODEL_UNSIGNED_BY_SIGNED, MODEL_SIGNED_BY_UNSIGNED, MODEL_BFLOAT16 } ModelFactors;
+
+static inline void model_multiply(int sums, int a, int b, ModelFactors factors) {
     fault_unless(rows_of(sums) == rows_of(a) && words_of(a) == rows_of(b) && words_of(b) == words_of(sums));
     for (int row = 0; row < rows_of(sums); row++) {
         uint32_t own[MODEL_WORDS];
         memcpy(own, tile_model.words[sums][row], sizeof own);
         for (int k = 0; k < words_of(a); k++) {
             const uint32_t x = tile_model.words[a][row][k], *y = tile_model.words[b][k];
-            if (has_bytes) {
+            if (factors == MODEL_SIGNED_BY_UNSIGNED) {
+                for (int i = 0; i < MODEL_WORDS; i++) own[i] = add_byte_products(own[i], y[i], x);
+            } else if (factors == MODEL_UNSIGNED_BY_SIGNED) {
                 for (int i = 0; i < MODEL_WORDS; i++) own[i] = add_byte_products(own[i], x, y[i]);
             } else {
                 for (int i = 0; i < MODEL_WORDS; i++) own[i] = add_bfloat16_products(own[i], x, y[i]);
@@ -73,5 +77,6 @@ static inline void model_multiply(int sums, int a, int b, bool has_bytes) {
 #define LOAD_TILE model_load
 #define STREAM_TILE model_load
 #define STORE_TILE model_store
-#define MULTIPLY_BYTE_TILES(sums, a, b) model_multiply(sums, a, b, true)
-#define MULTIPLY_BFLOAT16_TILES(sums, a, b) model_multiply(sums, a, b, false)
+#define MULTIPLY_BYTE_TILES(sums, a, b) model_multiply(sums, a, b, MODEL_UNSIGNED_BY_SIGNED)
+#define MULTIPLY_SIGNED_BY_UNSIGNED_TILES(sums, a, b) model_multiply(sums, a, b, MODEL_SIGNED_BY_UNSIGNED)
+#define MULTIPLY_BFLOAT16_TILES(sums, a, b) model_multiply(sums, a, b, MODEL_BFLOAT16)

@@ -75,7 +75,7 @@ ALWAYS_INLINE void widen_float_strip(const PackedJob *job, Int strip, Range dept
 }
 
 // Calls a function whose last arguments, `bits` and `by_table`, must be constants.
-#define WITH_FLOAT_FORMAT(job, function, ...)              \
+#define WITH_FLOAT_FORMAT(job, function, ...)                \
     (uses_table(job)  ? function(job, __VA_ARGS__, 4, true)  \
      : job->bits == 2 ? function(job, __VA_ARGS__, 2, false) \
      : job->bits == 4 ? function(job, __VA_ARGS__, 4, false) \
@@ -106,9 +106,14 @@ static void choose_float_slices(PackedJob *job, bool is_direct) {
 }
 
 static void multiply_float_panel(const PackedJob *job, const InputSlice *input, const float *panel, float *sums) {
-    job->call->instruction_set->add_product(input->words, input->rows, input->depth, job->slice_words, panel,
-                                            PANEL_WIDTH, sums);
+    const Int step = 12;  // a multiple of the GEMM's tiles
+    for (Int row = 0; row < input->rows; row += step) {
+        prefetch_for_rows(input->next, step);
+        job->call->instruction_set->add_product(input->words + row * job->slice_words, min_int(step, input->rows - row),
+                                                input->depth, job->slice_words, panel, PANEL_WIDTH,
+                                                sums + row * PANEL_WIDTH);
+    }
 }
 
 #define PACKED_FLOATS \
-    {PANEL_STRIPS, choose_float_slices, copy_row, multiply_float_row, widen_floats, multiply_float_panel}
+    { PANEL_STRIPS, 1, choose_float_slices, copy_row, multiply_float_row, widen_floats, multiply_float_panel }

@@ -9,9 +9,10 @@ static void widen_row(const PackedJob *table, Int row, float *out) {
         const Int position = (strip * table->blocks + block) * lanes + lane;
         const Int end = min_int(table->length, k + table->block_size);
         const float scale = table->scales[position];
-        const float zero_point = !table->zero_points            ? table->zero_point
-                                 : table->has_float_zero_points ? ((const float *)table->zero_points)[position] + sign_bit
-                                                                : ((const uint8_t *)table->zero_points)[position] ^ sign_bit;
+        const float zero_point = !table->zero_points ? table->zero_point
+                                 : table->has_float_zero_points
+                                     ? ((const float *)table->zero_points)[position] + sign_bit
+                                     : ((const uint8_t *)table->zero_points)[position] ^ sign_bit;
         for (; k < end; words += lanes) {
             uint32_t word = *words ^ table->sign_bits;
             for (int used = 0; used < 32 && k < end; used += bits, word >>= bits)

@@ -205,7 +205,8 @@ ALWAYS_INLINE void add_run_to_totals(Bits *sums, const Run *run, Int run_stride,
         UNROLLED_FOR (v, PANEL_STRIPS) {
             Vec sum = scaled_sum(finish_run(sums[r * PANEL_STRIPS + v], own, dot), factors + v * LANES);
             if (has_zero_points)
-                sum = multiply_add(splat(own->sum), load(factors + ROW_SCALED_ZERO_POINT * PANEL_WIDTH + v * LANES), sum);
+                sum =
+                    multiply_add(splat(own->sum), load(factors + ROW_SCALED_ZERO_POINT * PANEL_WIDTH + v * LANES), sum);
             float *total = totals + r * PANEL_WIDTH + v * LANES;
             store(total, multiply_add(sum, input_scale, load(total)));
         }
@@ -220,8 +221,10 @@ ALWAYS_INLINE void multiply_integer_tile(const PackedJob *job, const InputSlice 
     const int stride = SLICE_DEPTH / values_per_word(dot);
     const Int run_words = job->run_size / values_per_word(dot), run_stride = job->slice_runs;
     const bool has_zero_points = job->zero_points;
-    const int32_t *x = (const int32_t *)input->words + row * stride, *slice_end = x + input->depth / values_per_word(dot);
+    const int32_t *x = (const int32_t *)input->words + row * stride,
+                  *slice_end = x + input->depth / values_per_word(dot);
     totals += row * PANEL_WIDTH;
+    prefetch_for_rows(input->next, rows);
     for (const Run *run = input->runs + row * run_stride; x < slice_end; run++, panel += FACTOR_ROWS * PANEL_WIDTH) {
         Bits sums[MOST_TILE_ROWS * PANEL_STRIPS], weights[PANEL_STRIPS];
         UNROLLED_FOR (i, rows * PANEL_STRIPS) sums[i] = start_run(run + i / PANEL_STRIPS * run_stride, dot);
@@ -286,5 +289,8 @@ static void choose_integer_slices(PackedJob *job, bool is_direct) {
     job->slice_runs = job->slice_depth / job->run_size;
 }
 
-#define PACKED_INTEGERS \
-    {PANEL_STRIPS, choose_integer_slices, quantise_row, multiply_integer_row, widen_integers, multiply_integer_panel}
+#define PACKED_INTEGERS                                                                             \
+    {                                                                                               \
+        PANEL_STRIPS, 1, choose_integer_slices, quantise_row, multiply_integer_row, widen_integers, \
+            multiply_integer_panel                                                                  \
+    }

@@ -2,10 +2,10 @@
 #include "product.h"
 
 enum {
-    MOST_DIRECT_ROWS = 2,   // beyond this, it pays to widen each weight once for all the rows
-    MOST_TASK_ROWS = 264,   // so that a slice of the input and a group's sums stay in L2
-    ROWS_PER_PREFETCH = 12,  // a multiple of every tile's height
-    GROUP_COLUMNS = 256,    // that are multiplied by one slice of the input before the next
+    MOST_DIRECT_ROWS = 2,  // beyond this, it pays to widen each weight once for all the rows
+    MOST_TASK_ROWS = 264,  // so that a slice of the input and a group's sums stay in L2
+    FEWEST_AMX_ROWS = 8,
+    GROUP_COLUMNS = 256,  // that are multiplied by one slice of the input before the next
 };
 
 typedef struct {
@@ -30,10 +30,9 @@ static void run_epilogue(const Schedule *schedule, Int row, Range columns, Works
     const PackedJob *job = &schedule->job;
     if (!schedule->chain->instructions.count) return;
     set_float_state(KEEP_DENORMALS);
-    job->call->instruction_set->run_chain(job->call, schedule->chain,
-                                          (schedule->first_row + row) * job->columns + columns.begin,
-                                          range_size(columns), schedule->out + row * job->columns + columns.begin,
-                                          workspace);
+    job->call->instruction_set->run_chain(
+        job->call, schedule->chain, (schedule->first_row + row) * job->columns + columns.begin, range_size(columns),
+        schedule->out + row * job->columns + columns.begin, workspace);
     set_float_state(FLUSH_DENORMALS);
 }
 
@@ -58,19 +57,13 @@ static void direct_task(const void *argument, Int part, Workspace *workspace) {
     for (Int row = 0; row < job->rows; row++) run_epilogue(schedule, row, columns_of(job, own), workspace);
 }
 
-// What one panel reads for a slice: the words, the scales and the zero points of each of its strips.
-typedef struct {
-    Stream streams[3 * STREAMS];
-    Int count, bytes;
-} PanelMemory;
-
 static void add_stream(PanelMemory *memory, const void *data, Int first, Int count, Int vector_bytes) {
     uintptr_t at = (uintptr_t)data + first * vector_bytes;
     memory->streams[memory->count++] = (Stream){at, at + count * vector_bytes};
-    memory->bytes += round_up(count * vector_bytes, CACHE_LINE);
+    memory->lines += ceil_div(count * vector_bytes, CACHE_LINE);
 }
 
-static PanelMemory panel_memory(const PackedJob *job, Range strips, Range depths) {
+static PanelMemory panel_memory(const PackedJob *job, Range strips, Range depths, Int rows) {
     const Int lanes = job->call->instruction_set->lanes, word = depths.begin * job->bits / 32;
     const Int block = depths.begin / job->block_size, blocks = ceil_div(depths.end, job->block_size) - block;
     PanelMemory memory = {0};
@@ -82,56 +75,39 @@ static PanelMemory panel_memory(const PackedJob *job, Range strips, Range depths
             add_stream(&memory, job->zero_points, strip * job->blocks + block, blocks,
                        job->has_float_zero_points ? lanes * FLOAT_BYTES : lanes);
     }
+    memory.lines_per_row = ceil_div(memory.lines, rows);
     return memory;
-}
-
-static void prefetch_lines(PanelMemory *memory, Int lines) {
-    for (; lines && memory->count; lines--) {
-        Stream *stream = &memory->streams[memory->count - 1];
-        __builtin_prefetch((const void *)stream->at, 0, 2);
-        stream->at += CACHE_LINE;
-        memory->count -= stream->at >= stream->end;
-    }
 }
 
 static Range slice_at(const PackedJob *job, Int slice) {
     return (Range){slice * job->slice_depth, min_int(job->depth, (slice + 1) * job->slice_depth)};
 }
 
-// Multiply some rows by a widened panel, while the `next` one's weights come from memory.
-static void multiply_by_panel(const Schedule *schedule, Range rows, Int slice, const float *panel, float *sums,
-                              PanelMemory *next) {
-    const PackedJob *job = &schedule->job;
-    const Int width = schedule->kernels->panel_strips * job->call->instruction_set->lanes;
-    const Int lines = ceil_div(next->bytes / CACHE_LINE, ceil_div(range_size(rows), ROWS_PER_PREFETCH));
-    for (Int row = rows.begin; row < rows.end; row += ROWS_PER_PREFETCH, sums += ROWS_PER_PREFETCH * width) {
-        prefetch_lines(next, lines);
-        Int position = slice * job->rows + row;
-        InputSlice input = {job->words + position * job->slice_words, job->runs + position * job->slice_runs,
-                            min_int(ROWS_PER_PREFETCH, rows.end - row), range_size(slice_at(job, slice))};
-        schedule->kernels->multiply_panel(job, &input, panel, sums);
-    }
-}
-
 // The sums are [panels][rows][panel width], since the result's own rows may be so far apart that they evict each other.
 static void multiply_group(const Schedule *schedule, Range rows, Range strips, float *panel, float *sums,
                            Workspace *workspace) {
     const PackedJob *job = &schedule->job;
-    const Int lanes = job->call->instruction_set->lanes, step = schedule->kernels->panel_strips, width = step * lanes;
-    const Int slices = ceil_div(job->depth, job->slice_depth), panel_sums = range_size(rows) * width;
+    const PackedKernels *kernels = schedule->kernels;
+    const Int lanes = job->call->instruction_set->lanes, step = kernels->panel_strips, width = step * lanes;
+    const Int slices = ceil_div(job->depth, job->slice_depth);
+    const Int panel_sums = round_up(range_size(rows), kernels->row_granule) * width;
     memset(sums, 0, ceil_div(range_size(strips), step) * panel_sums * FLOAT_BYTES);
     for (Int slice = 0; slice < slices; slice++) {
         if (must_stop(job->call, workspace)) return;
+        if (kernels->begin) kernels->begin(job);
         for (Int strip = strips.begin; strip < strips.end; strip += step) {
             bool wraps = strip + step >= strips.end;
             Int next_strip = wraps && slice + 1 < slices ? strips.begin : strip + step;
             PanelMemory next = panel_memory(job, (Range){next_strip, min_int(job->strips, next_strip + step)},
-                                            slice_at(job, (slice + wraps) % slices));
+                                            slice_at(job, (slice + wraps) % slices), range_size(rows));
             for (Int i = 0; i < step; i++)  // the last panel repeats a strip to fill its width
-                schedule->kernels->widen_strip(job, min_int(strip + i, strips.end - 1), slice_at(job, slice),
-                                               panel + i * lanes);
-            multiply_by_panel(schedule, rows, slice, panel, sums + (strip - strips.begin) / step * panel_sums, &next);
+                kernels->widen_strip(job, min_int(strip + i, strips.end - 1), slice_at(job, slice), panel + i * lanes);
+            Int position = slice * job->rows + rows.begin;
+            InputSlice input = {job->words + position * job->slice_words, job->runs + position * job->slice_runs,
+                                range_size(rows), range_size(slice_at(job, slice)), &next};
+            kernels->multiply_panel(job, &input, panel, sums + (strip - strips.begin) / step * panel_sums);
         }
+        if (kernels->end) kernels->end();
     }
     Range columns = columns_of(job, strips);
     for (Int row = rows.begin; row < rows.end; row++) {
@@ -143,15 +119,18 @@ static void multiply_group(const Schedule *schedule, Range rows, Range strips, f
     }
 }
 
+static Int row_granule(const Schedule *schedule) { return max_int(2, schedule->kernels->row_granule); }
+
 static void panel_task(const void *argument, Int part, Workspace *workspace) {
     const Schedule *schedule = argument;
     const PackedJob *job = &schedule->job;
     const Int lanes = job->call->instruction_set->lanes, step = schedule->kernels->panel_strips;
-    Range rows = share_of(job->rows, 2, part / schedule->column_parts, schedule->row_parts);
+    Range rows = share_of(job->rows, row_granule(schedule), part / schedule->column_parts, schedule->row_parts);
     Range strips = share_of(job->strips, step, part % schedule->column_parts, schedule->column_parts);
     // An integer panel also has three vectors for each run.
     float *panel = take(job->call, workspace, (job->slice_words + 3 * job->slice_runs) * step * lanes * WORD_BYTES);
-    float *sums = take(job->call, workspace, range_size(rows) * GROUP_COLUMNS * FLOAT_BYTES);
+    float *sums =
+        take(job->call, workspace, round_up(range_size(rows), row_granule(schedule)) * GROUP_COLUMNS * FLOAT_BYTES);
     if (!panel || !sums) return;
     const Int groups = ceil_div(range_size(strips) * lanes, GROUP_COLUMNS);
     for (Int group = 0; group < groups; group++) {
@@ -169,9 +148,10 @@ static void split_among_threads(Schedule *schedule, double cycles) {
     const Int tasks = count_parts(job->call, INT32_MAX, cycles), threads = min_int(tasks, job->call->threads);
     const Int fewest = ceil_div(job->rows, MOST_TASK_ROWS);
     double best = INFINITY;
-    for (Int row_parts = fewest; row_parts <= clamp_int(job->rows / 2, fewest, threads); row_parts++) {
+    for (Int row_parts = fewest; row_parts <= clamp_int(job->rows / row_granule(schedule), fewest, threads);
+         row_parts++) {
         Int column_parts = clamp_int(threads / row_parts, 1, panels);
-        double time = (ceil_div(job->rows, row_parts) + widening_rows) *
+        double time = (round_up(ceil_div(job->rows, row_parts), row_granule(schedule)) + widening_rows) *
                       (ceil_div(panels, column_parts) + reading_panels);
         if (time < best) best = time, schedule->row_parts = row_parts, schedule->column_parts = column_parts;
     }
@@ -214,8 +194,23 @@ PackedJob resolve_packed_rows(const Call *call, const PackedRows *weights) {
                        .depth = depth};
 }
 
-static const PackedKernels *choose_kernels(const Call *call, bool quantises) {
 #if defined(__x86_64__)
+// Whether each weight less its zero point is an integer that bfloat16 holds, in blocks of whole tiles.
+static bool suits_bfloat16_tiles(const PackedJob *job) {
+    bool has_byte_zero_points = job->zero_points ? !job->has_float_zero_points
+                                                 : job->zero_point >= 0 && job->zero_point <= UINT8_MAX &&
+                                                       job->zero_point == (int)job->zero_point;
+    return has_byte_zero_points && !job->codebook && job->block_size % 32 == 0;
+}
+#endif
+
+static const PackedKernels *choose_kernels(const PackedJob *job, const PackedProduct *product) {
+    const Call *call = job->call;
+    const bool quantises = product->quantises_input;
+#if defined(__x86_64__)
+    bool suits_amx = quantises ? call->extensions & AMX_INT8 : call->extensions & AMX_BF16 && suits_bfloat16_tiles(job);
+    if (suits_amx && product->rows >= FEWEST_AMX_ROWS && request_amx())
+        return quantises ? &AMX_PACKED_INTEGERS : &AMX_PACKED_FLOATS;
     if (call->instruction_set == &AVX512) {
         if (!quantises) return &AVX512_PACKED_FLOATS;
         return call->extensions & AVX512_VNNI ? &AVX512_VNNI_PACKED_INTEGERS : &AVX512_PACKED_INTEGERS;
@@ -233,13 +228,14 @@ static const PackedKernels *choose_kernels(const Call *call, bool quantises) {
 void run_packed_product(const Call *call, const void *command) {
     const PackedProduct *product = command;
     const bool is_direct = product->rows <= MOST_DIRECT_ROWS;
-    Schedule schedule = {resolve_packed_rows(call, &product->weights), choose_kernels(call, product->quantises_input), &product->chain};
+    Schedule schedule = {resolve_packed_rows(call, &product->weights), .chain = &product->chain};
     PackedJob *job = &schedule.job;
+    schedule.kernels = choose_kernels(job, product);
     schedule.kernels->choose_slices(job, is_direct);
     const Int band = even_slice(product->rows, MOST_TASK_ROWS * call->threads);
-    const Int slices = ceil_div(job->depth, job->slice_depth);
-    job->words = take(call, call->workspace, slices * band * job->slice_words * WORD_BYTES);
-    job->runs = take(call, call->workspace, slices * band * job->slice_runs * sizeof(Run));
+    const Int positions = ceil_div(job->depth, job->slice_depth) * band + schedule.kernels->row_granule - 1;
+    job->words = take(call, call->workspace, positions * job->slice_words * WORD_BYTES);
+    job->runs = take(call, call->workspace, positions * job->slice_runs * sizeof(Run));
     for (Int row = 0; row < product->rows && !must_stop(call, call->workspace); row += band) {
         schedule.first_row = row;
         schedule.x = floats_at(call, product->x) + row * job->length;

@@ -8,8 +8,9 @@
 #pragma once
 
 #include "../instruction_sets.h"
+#include "../word_block.h"
 
-enum { WORD_BYTES = 4, STREAMS = 4 };
+enum { STREAMS = 4 };
 
 // A quantised block of the input is summed as integers in one or more runs. The integer sum starts from `start`.
 typedef struct {
@@ -39,16 +40,35 @@ typedef struct {
 // All but the prepared input.
 PackedJob resolve_packed_rows(const Call *call, const PackedRows *weights);
 
+// What a panel reads for one slice: the words, the scales and the zero points of each of its strips.
+typedef struct {
+    Stream streams[3 * STREAMS];
+    Int count, lines, lines_per_row;
+} PanelMemory;
+
+// Prefetch the share that goes with multiplying this many rows.
+ALWAYS_INLINE void prefetch_for_rows(PanelMemory *memory, Int rows) {
+    for (Int lines = rows * memory->lines_per_row; lines > 0 && memory->count;) {
+        Stream *stream = &memory->streams[memory->count - 1];
+        uintptr_t at = stream->at;
+        for (; lines && at < stream->end; lines--, at += CACHE_LINE) __builtin_prefetch((const void *)at, 0, 2);
+        stream->at = at;
+        memory->count -= at >= stream->end;
+    }
+}
+
 // Some rows of one slice of the prepared input.
 typedef struct {
     const float *words;
     const Run *runs;
     Int rows, depth;
+    PanelMemory *next;  // to be fetched meanwhile
 } InputSlice;
 
 // The kernels for a float input, or those for a quantised one.
 typedef struct {
     Int panel_strips;
+    Int row_granule;  // panels read and write whole groups of this many rows
     void (*choose_slices)(PackedJob *job, bool is_direct);
     void (*prepare_row)(const PackedJob *job, const float *x, Int row);
     // One row by `STREAMS` strips, which need not be neighbours or distinct. `out` is the whole row of the result.
@@ -57,8 +77,10 @@ typedef struct {
     void (*widen_strip)(const PackedJob *job, Int strip, Range depths, float *panel);
     // Adds to sums[rows][panel width].
     void (*multiply_panel)(const PackedJob *job, const InputSlice *input, const float *panel, float *sums);
+    // Unless they are NULL, a thread calls these around its panels.
+    void (*begin)(const PackedJob *job), (*end)(void);
 } PackedKernels;
 
-extern const PackedKernels AVX512_PACKED_FLOATS, AVX2_PACKED_FLOATS, BASELINE_PACKED_FLOATS;
-extern const PackedKernels AVX512_VNNI_PACKED_INTEGERS, AVX512_PACKED_INTEGERS, AVX_VNNI_PACKED_INTEGERS,
-    AVX2_PACKED_INTEGERS, DOTPROD_PACKED_INTEGERS, BASELINE_PACKED_INTEGERS;
+extern const PackedKernels AMX_PACKED_FLOATS, AVX512_PACKED_FLOATS, AVX2_PACKED_FLOATS, BASELINE_PACKED_FLOATS;
+extern const PackedKernels AMX_PACKED_INTEGERS, AVX512_VNNI_PACKED_INTEGERS, AVX512_PACKED_INTEGERS,
+    AVX_VNNI_PACKED_INTEGERS, AVX2_PACKED_INTEGERS, DOTPROD_PACKED_INTEGERS, BASELINE_PACKED_INTEGERS;
