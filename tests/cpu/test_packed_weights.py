@@ -144,7 +144,7 @@ def test_a_codebook_gives_onnx_runtimes_results(cpu, tmp_path, rng, quant_type):
     layer = f"y = com.microsoft.MatMulBnb4<K=96, N=35, block_size=64, quant_type={quant_type}>(x, w, s)"
     path = onnx_file(tmp_path, f"(float[n,96] x) => (float y) {{ {layer} }}", **weights)
     predictor, session = lite.load(path, target=cpu(), strict=True), reference_session(path)
-    assert kernels_of(predictor) == [("PackedProduct", "float32")]
+    assert kernels_of(predictor)[-1] == ("PackedProduct", "float32")
     for rows in (1, 5):
         assert_matches(predictor, session, [normal(rng, rows, 96)])
 

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lite_core import ModelError, UnsupportedError, limits
+from lite_core import ModelError, TensorType, UnsupportedError, limits
+from lite_core.graph import Value
 from lite_core.toolkit.protobuf import text
 from lite_onnx.messages import SparseTensorProto, TensorProto
 
@@ -75,18 +76,49 @@ def extent_of(tensor: TensorProto) -> Extent:
 
 def decode(tensor: TensorProto, weights: Weights) -> np.ndarray:
     """The array in a tensor message. Bytes from `weights` are not copied."""
-    shape, code = _checked_shape(tensor.dims[:]), tensor.element
-    count = math.prod(shape)
-    if tensor.HasField("segment"):
-        raise UnsupportedError("tensors in segments are not supported")
-    stored = _elements(tensor, weights, *_stored_as(code, count))
-    if code in _PACKED:
-        bits, dtype = _PACKED[code]
-        at_top = (stored[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)).view(dtype)
-        return (at_top >> (8 - bits)).ravel()[:count].reshape(shape)
-    if code == _BFLOAT16:
+    if is_packed(tensor):
+        return PackedWeight(tensor, weights).constant
+    stored, shape = _stored(tensor, weights)
+    if tensor.element == _BFLOAT16:
         return (stored.astype(np.uint32) << 16).view(np.float32).reshape(shape)
     return stored.reshape(shape)
+
+
+def is_packed(tensor: TensorProto) -> bool:
+    return tensor.element in _PACKED
+
+
+class PackedWeight(Value):
+    """A constant of 2 or 4 bits, which is widened to bytes only if it is read. `stored` is the file's own bytes."""
+
+    __slots__ = ("_widened", "bits", "stored")
+
+    def __init__(self, tensor: TensorProto, weights: Weights) -> None:
+        (self.stored, shape), (self.bits, dtype) = _stored(tensor, weights), _PACKED[tensor.element]
+        super().__init__(TensorType(dtype, shape), None)
+        self.is_constant = True
+
+    @property
+    def constant(self) -> np.ndarray:
+        if self._widened is None:
+            values = np.empty((len(self.stored), 8 // self.bits), np.uint8)
+            for position, shift in enumerate(range(8 - self.bits, -1, -self.bits)):
+                np.left_shift(self.stored, shift, out=values[:, position])
+            at_top = values.view(self.dtype).ravel()[: self.type.size]
+            self._widened = np.right_shift(at_top, 8 - self.bits, out=at_top).reshape(self.type.shape)
+        return self._widened
+
+    @constant.setter
+    def constant(self, array: np.ndarray | None) -> None:
+        self._widened = array
+
+
+def _stored(tensor: TensorProto, weights: Weights) -> tuple[np.ndarray, list[int]]:
+    """The flat array that the file holds, and the tensor's shape."""
+    shape = _checked_shape(tensor.dims[:])
+    if tensor.HasField("segment"):
+        raise UnsupportedError("tensors in segments are not supported")
+    return _elements(tensor, weights, *_stored_as(tensor.element, math.prod(shape))), shape
 
 
 def decode_sparse(sparse: SparseTensorProto, weights: Weights) -> np.ndarray:

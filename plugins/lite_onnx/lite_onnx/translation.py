@@ -111,7 +111,10 @@ class Translation:
     def add_weights(self, graph: GraphProto, scope: Scope) -> None:
         for tensor in graph.initializers:
             with self.builder.source("weight", text(tensor.name)):
-                value = self.builder.constant(tensors.decode(tensor, self._weights))
+                if tensors.is_packed(tensor):
+                    value: Value = tensors.PackedWeight(tensor, self._weights)
+                else:
+                    value = self.builder.constant(tensors.decode(tensor, self._weights))
             scope.values[tensor.name] = value
             if tensor.element in tensors.STORAGE_ONLY:
                 self._state.widened[value] = tensor.element

@@ -54,7 +54,9 @@ class PackedProduct(CpuKernel, op=("quantised_fc", "fused_quantised_fc"), place=
     @classmethod
     def refuses(cls, node: Node) -> str | None:
         param, (x, weight, _, zero_point, *_), _ = layer_of(node)
-        return refuses_format(param.format, static(x.shape[-1]), weight, zero_point)
+        if param.format.codebook and (param.format.bits != 4 or np.ptp(zero_point.constant)):
+            return "takes a codebook only for 4 bits and one zero point"
+        return refuses_format(param.format, static(x.shape[-1]), weight)
 
     @classmethod
     def precision_of(cls, node: Node, device: CpuDevice) -> str:

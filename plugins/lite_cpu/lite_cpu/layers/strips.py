@@ -20,20 +20,21 @@ QUANTISED_BLOCK_SIZES = (16, 32, 64, 128, 256)
 _WORD_BYTES = 4
 
 
-def _as_strips(rows: np.ndarray, *, lanes: int, length: int, together: int = 1) -> np.ndarray:
-    """Rows padded to `length`, and interleaved `lanes` at a time, in units of `together` elements."""
+def _as_strips(rows: np.ndarray, *, device: CpuDevice, length: int, together: int = 1) -> np.ndarray:
+    """Rows padded to `length`, and interleaved a vector's lanes at a time, in units of `together` elements."""
+    lanes = device.processor.lanes
     padding = [(0, -len(rows) % lanes), (0, length - rows.shape[1])]
     padded = np.ascontiguousarray(np.pad(rows, padding) if any(after for _, after in padding) else rows)
     unit_bytes = together * rows.itemsize
     units = padded.view(np.uint32 if unit_bytes == _WORD_BYTES else f"V{unit_bytes}")
-    return np.ascontiguousarray(units.reshape(-1, lanes, length // together).swapaxes(1, 2)).view(rows.dtype)
+    strips = device.allocate(units.nbytes).view(units.dtype).reshape(-1, length // together, lanes)
+    np.copyto(strips.swapaxes(1, 2), units.reshape(-1, lanes, length // together))
+    return strips.view(rows.dtype)
 
 
-def refuses_format(packing: ops.BlockFormat, length: int, weight: Value, zero_point: Value) -> str | None:
+def refuses_format(packing: ops.BlockFormat, length: int, weight: Value) -> str | None:
     if not weight.type.size or not length:
         return "the weight is empty"
-    if packing.codebook and (packing.bits != 4 or np.ptp(zero_point.constant)):
-        return "takes a codebook only for 4 bits and one zero point"
     blocks, block_bits = packing.blocks(length), packing.block_size * packing.bits
     if blocks > 1 and (block_bits % (8 * _WORD_BYTES) or static(weight.shape[1]) * 8 > blocks * block_bits):
         return "takes blocks of whole 32-bit words, and no padding beyond the last"
@@ -43,15 +44,15 @@ def refuses_format(packing: ops.BlockFormat, length: int, weight: Value, zero_po
 def packed_rows(device: CpuDevice, packing: ops.BlockFormat, length: int, weights: Sequence[Value]) -> Record:
     """`weights` are the packed rows, their scales and their zero points."""
     values, scale, zero_point = weights
-    (count, row_bytes), blocks, lanes = map(static, values.shape), packing.blocks(length), device.processor.lanes
+    (count, row_bytes), blocks = map(static, values.shape), packing.blocks(length)
     block_size = packing.block_size
     if blocks == 1:  # a power of two, if it is short, so that the input can still be quantised
         stored = row_bytes * 8 // packing.bits
         block_size = next((size for size in QUANTISED_BLOCK_SIZES if size >= stored), round_up(stored, 32))
 
     def strips(weight: Value, length: int, together: int = 1) -> View:
-        arrange = functools.partial(_as_strips, lanes=lanes, length=length, together=together)
-        return packed_weight(weight, device, ("strips", lanes, length, together), arrange)
+        arrange = functools.partial(_as_strips, device=device, length=length, together=together)
+        return packed_weight(weight, device, ("strips", length, together), arrange)
 
     fields: Record = {"count": count, "length": length, "bits": packing.bits, "blocks": blocks}
     offsets = zero_point.constant
@@ -60,7 +61,7 @@ def packed_rows(device: CpuDevice, packing: ops.BlockFormat, length: int, weight
     elif offsets.dtype in (values.dtype, np.float32):
         fields |= {"zero_points": strips(zero_point, blocks), "has_float_zero_points": offsets.dtype == np.float32}
     else:
-        floats = _as_strips(offsets.astype(np.float32), lanes=lanes, length=blocks)
+        floats = _as_strips(offsets.astype(np.float32), device=device, length=blocks)
         fields |= {"zero_points": View.of_constant(floats, device), "has_float_zero_points": True}
     return fields | {
         "values": strips(values, blocks * block_size * packing.bits // 8, _WORD_BYTES),

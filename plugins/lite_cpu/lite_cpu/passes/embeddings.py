@@ -31,6 +31,6 @@ def _with_gather(b: Rewriter, node: Node) -> Value | None:
         return None
     if zero_point.shape != scale.shape and zero_point is not node.inputs[2]:
         return None
-    if refuses_format(node.param.format, node.param.length, values, zero_point):
+    if refuses_format(node.param.format, node.param.length, values):
         return None
     return b.apply(GatherPackedRowsParam(node.param, gather.param.wraps), index, values, scale, zero_point)

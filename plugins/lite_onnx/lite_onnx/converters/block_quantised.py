@@ -6,12 +6,14 @@ from typing import Literal
 import numpy as np
 
 from lite_core import ShapeError, ops
-from lite_core.graph import GraphBuilder, Value, lowering
+from lite_core.graph import GraphBuilder, Value
 from lite_core.ops import resolve_axis
+from lite_core.sizes import static
 from lite_onnx.converters.common import add_optional, as_index, constant_of, microsoft, static_size
 from lite_onnx.converters.quantised import minus_zero_point
 from lite_onnx.converters.registry import converts
-from lite_onnx.operation import Operation, stored_bits, was_widened
+from lite_onnx.operation import Operation, was_widened
+from lite_onnx.tensors import PackedWeight
 
 # bitsandbytes' two types, by MatMulBnb4's `quant_type`: a float of 4 bits, and quantiles of the normal distribution.
 _FP4_MAGNITUDES = (0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4)
@@ -101,12 +103,29 @@ def matmul_bnb4(
         raise ShapeError(f"{packed} and {absmax} do not hold {N} rows of {K} weights in blocks of {block_size}")
     # Smaller blocks, each within one of the file's, end where the rows do.
     packing = ops.BlockFormat(4, math.gcd(K, block_size), _CODEBOOKS[quant_type])
-    values = packing.unpacked(stored << 4 | stored >> 4)[: N * K].reshape(N, K)
-    scales = scales[np.arange(0, N * K, packing.block_size) // block_size].reshape(N, -1)
-    weights = packing.packed(values), scales, np.zeros((1, 1), np.uint8)
+    if packing.block_size < block_size:
+        scales = scales[np.arange(0, N * K, packing.block_size) // block_size]
+    parameters = scales[: N * packing.blocks(K)].reshape(N, -1), np.zeros((1, 1), np.uint8)
+    if transB and K % 2 == 0 and x.rank:  # swapping each pair of features lets the file's bytes serve as they are
+        pairs = b.reshape(x, (*x.shape[:-1], K // 2, 2))
+        x = b.reshape(b.narrow(pairs, -1, 1, 2, -1), (*x.shape[:-1], K))
+        return _product(b, ops.QuantisedFcParam(packing), x, K, stored[: N * K // 2].reshape(N, -1), *parameters)
+    rows = packing.packed(packing.unpacked(stored << 4 | stored >> 4)[: N * K].reshape(N, K))
     if transB:
-        return _product(b, ops.QuantisedFcParam(packing), x, K, *weights)
-    return b.linear(x, b.constant(packing.real_values(*weights, K), x.dtype))
+        return _product(b, ops.QuantisedFcParam(packing), x, K, rows, *parameters)
+    return b.linear(x, b.constant(packing.real_values(rows, *parameters, K), x.dtype))
+
+
+def _packed_rows(table: Value, bits: int, block_size: int) -> tuple[ops.BlockFormat, np.ndarray] | None:
+    """A matrix as the file's own bytes, unless its rows start in the middle of a byte."""
+    if not isinstance(table, PackedWeight):
+        return ops.BlockFormat(bits, block_size), constant_of(table, "table")
+    rows, length = map(static, table.shape)
+    if length * table.bits % 8:
+        return None
+    half = 1 << table.bits - 1
+    signed_values = (*range(half), *range(-half, 0)) if table.dtype == np.int8 else ()
+    return ops.BlockFormat(table.bits, block_size, signed_values), table.stored.reshape(rows, length * table.bits // 8)
 
 
 @converts(*microsoft("GatherBlockQuantized"))
@@ -125,20 +144,18 @@ def gather_block_quantized(
 ) -> Value:
     """Only the gathered rows are dequantised. An index outside the table gives zeros."""
     axis, blocked = (resolve_axis(each, table.rank) for each in (gather_axis, quantize_axis))
-    bits_in_use = stored_bits(op, table) if was_widened(op, table) else bits
-    if not was_widened(op, table):  # plain bytes, which hold several values each
-        unpacked = ops.BlockFormat(bits).unpacked
-        table = b.constant(unpacked(constant_of(table, "table")))
-        if zero_point is None:
-            zero_point = b.constant(np.full(scales.shape, 1 << bits - 1, np.uint8))
-        else:
-            zero_point = b.constant(unpacked(constant_of(zero_point, "zero point"))[..., : scales.shape[-1]])
     if block_size < 1:
         raise ShapeError(f"its blocks cannot have {block_size} values")
     shape = [static_size(size, "table's shape") for size in table.shape]
+    unpacked, holds_bytes = ops.BlockFormat(bits).unpacked, not was_widened(op, table)
+    if holds_bytes:  # which hold several values each
+        shape[-1] *= 8 // bits
+        if zero_point is not None:
+            zero_point = b.constant(unpacked(constant_of(zero_point, "zero point"))[..., : scales.shape[-1]])
     expected = (*shape[:blocked], -(-shape[blocked] // block_size), *shape[blocked + 1 :])
     if any(each.shape != expected for each in filter(None, (scales, zero_point))):
         raise ShapeError(f"its scales and zero points must have shape {list(expected)}")
+    middle = b.constant(holds_bytes << bits - 1, table.dtype)
 
     index = as_index(b, index)
     index = b.where(b.binary("less_than", index, 0), b.add(index, shape[axis]), index)
@@ -150,11 +167,15 @@ def gather_block_quantized(
         position = blocked if blocked < axis else blocked + index.rank - 1
         return b.gather(b.gather(blockwise, inside, axis), b.div(b.arange(shape[blocked]), block_size), position)
 
-    if (table.rank, axis, blocked) == (2, 0, 1) and table.is_constant and scales.is_constant:  # stays packed
-        offsets = zero_point or b.constant(0, table.dtype)
-        rows = lowering.dequantise(b, table, scales, offsets, scales.dtype, block_size=block_size, bits=bits_in_use)
-        y = b.gather(rows, inside)
+    if (table.rank, axis, blocked) == (2, 0, 1) and (stored := _packed_rows(table, bits, block_size)):
+        rows, row_scales = (b.gather(each, inside) for each in (b.constant(stored[1]), b.cast(scales, np.float32)))
+        offsets = b.gather(zero_point, inside) if zero_point else middle
+        y = b.apply(ops.DequantiseBlocksParam(stored[0], shape[1]), rows, row_scales, offsets)
     else:
-        integers = minus_zero_point(b, b.gather(table, inside, axis), zero_point and for_each_value(zero_point))
-        y = b.cast(b.mul(integers, b.cast(for_each_value(scales), np.float32)), scales.dtype)
-    return b.where(b.reshape(b.binary("equal", inside, index), (*index.shape, *[1] * (table.rank - 1 - axis))), y, 0)
+        values = b.constant(unpacked(constant_of(table, "table"))) if holds_bytes else table
+        integers = minus_zero_point(
+            b, b.gather(values, inside, axis), for_each_value(zero_point) if zero_point else middle
+        )
+        y = b.mul(integers, b.cast(for_each_value(scales), np.float32))
+    is_inside = b.reshape(b.binary("equal", inside, index), (*index.shape, *[1] * (table.rank - 1 - axis)))
+    return b.where(is_inside, b.cast(y, scales.dtype), 0)
