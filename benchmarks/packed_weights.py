@@ -29,7 +29,7 @@ SHAPES = {"SmolLM2-135M": (576, 1536), "Llama-3.2-1B": (2048, 8192)}
 ENGINES = {"lite": cpu_engines.lite, "onnxruntime": cpu_engines.onnxruntime}
 
 
-def write_model(path: Path, widths: tuple[int, int], level: int, options: argparse.Namespace) -> None:
+def write_model(path: Path, widths: tuple[int, int], level: int, mebibytes: int, options: argparse.Namespace) -> None:
     import onnx
 
     from tests.onnx.graphs import parsed
@@ -37,7 +37,7 @@ def write_model(path: Path, widths: tuple[int, int], level: int, options: argpar
     rng, (narrow, wide), bits, block = np.random.default_rng(0), widths, options.bits, options.block_size
     layer = [(narrow, narrow), (narrow, wide), (wide, narrow)]
     layer_bytes = sum(depth * columns for depth, columns in layer) * (bits / 8 + 4 / block)
-    products = layer * max(1, round(options.mebibytes * 2**20 / layer_bytes))
+    products = layer * max(1, round(mebibytes * 2**20 / layer_bytes))
     nodes, weights = [], {}
     for i, (depth, columns) in enumerate(products):
         blocks = depth // block
@@ -68,11 +68,7 @@ def speed_rows(path: Path, width: int, options: argparse.Namespace) -> Iterator[
 
 
 def measure_loading(engine: str, path: Path, width: int) -> Row:
-    import onnxruntime  # noqa: F401
-
-    import lite_core
-
-    lite_core.Context("cpu")  # imports the plugins
+    ENGINES[engine](path.with_stem("small"), 1, {})  # so that imports do not count
     before, start, size = resident_mebibytes(), time.perf_counter(), path.stat().st_size / 2**20
     run = ENGINES[engine](path, 1, {})
     seconds = time.perf_counter() - start
@@ -104,7 +100,8 @@ def main() -> None:
         path = Path(folder) / "model.onnx"
         for shape, level in itertools.product(options.shapes, options.levels):
             case, width = {"shapes of": shape, "level": str(level)}, SHAPES[shape][0]
-            write_model(path, SHAPES[shape], level, options)
+            write_model(path, SHAPES[shape], level, options.mebibytes, options)
+            write_model(path.with_stem("small"), (256, 256), level, 0, options)
             speeds += [case | row for row in speed_rows(path, width, options)]
             for engine in ENGINES if options.loading else ():
                 command = [sys.executable, "-m", "benchmarks.packed_weights", "--measure", engine, path, str(width)]

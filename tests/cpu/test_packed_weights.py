@@ -9,7 +9,7 @@ from lite_core.testing import single_op
 from tests.cpu.checks import assert_matches_host, normal, run
 from tests.onnx.graphs import assert_matches, parsed, reference_session, saved
 
-ROW_COUNTS = (1, 2, 3, 37)  # straight through the packed words, and every tile of a widened panel
+ROW_COUNTS = (1, 4, 7, 37)  # straight through the packed words, and every tile of a widened panel
 
 
 def packed_rows(rng, packing, count, length, zero_points=np.uint8, dtype=np.uint8):
@@ -99,7 +99,7 @@ def test_extreme_integers_do_not_saturate(cpu, rng, bits):
 
 
 @pytest.mark.parametrize("quantises", [False, True])
-@pytest.mark.parametrize("rows", [2, 4])
+@pytest.mark.parametrize("rows", [2, 9])
 def test_a_nan_spoils_only_its_own_row_and_zeros_give_zeros(cpu, rng, quantises, rows):
     packing, x = ops.BlockFormat(4, 32), np.zeros((rows, 70), np.float32)
     x[1, 40] = np.nan

@@ -1,23 +1,23 @@
 // Many rows of a quantised input on AMX. The input and the panels are those of integers.h.
 
-ALWAYS_INLINE void add_integer_run(const PackedJob *job, const float *sums, const float *factors, const Run *run,
-                                   Vec *totals) {
-    const Int stride = job->slice_runs;
-    if (job->zero_points) {
-        const Vec zero_point = load(factors + ROW_SCALED_ZERO_POINT * PANEL_WIDTH);
-        UNROLLED_FOR (r, TILE_HEIGHT) {
-            Vec sum = scaled_sum((Vec)((UnsignedBits)load(sums + r * LANES) + (uint32_t)run->start), factors);
-            totals[r] = multiply_add(multiply_add(splat(run->sum), zero_point, sum), splat(run->scale), totals[r]);
-            run += stride;
-            KEEP_IN_REGISTER(run);
-        }
-        return;
-    }
+ALWAYS_INLINE void add_tile_to_totals(const float *sums, const float *factor_rows, const Run *run, Int run_stride,
+                                      Vec *totals, const bool has_zero_points) {
+    KEEP_APART(has_zero_points);
+    const Factors factors = load_factors(factor_rows);
     UNROLLED_FOR (r, TILE_HEIGHT) {
-        Vec sum = scaled_sum((Vec)((UnsignedBits)load(sums + r * LANES) + (uint32_t)run->start), factors);
-        totals[r] = multiply_add(sum, splat(run->scale), totals[r]);
-        run += stride;
+        Vec biased = (Vec)((UnsignedBits)load(sums + r * LANES) + (uint32_t)run->start);
+        totals[r] = add_scaled_sum(totals[r], biased, factors, run, has_zero_points);
+        run += run_stride;
         KEEP_IN_REGISTER(run);
+    }
+}
+
+ALWAYS_INLINE void add_integer_run(const PackedJob *job, const float *sums, const float *factor_rows, const Run *run,
+                                   Vec *totals) {
+    if (job->zero_points) {
+        add_tile_to_totals(sums, factor_rows, run, job->slice_runs, totals, true);
+    } else {
+        add_tile_to_totals(sums, factor_rows, run, job->slice_runs, totals, false);
     }
 }
 

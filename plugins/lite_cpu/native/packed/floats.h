@@ -106,7 +106,7 @@ static void choose_float_slices(PackedJob *job, bool is_direct) {
 }
 
 static void multiply_float_panel(const PackedJob *job, const InputSlice *input, const float *panel, float *sums) {
-    const Int step = 12;  // a multiple of the GEMM's tiles
+    const Int step = 24;  // a multiple of the GEMM's tiles
     for (Int row = 0; row < input->rows; row += step) {
         prefetch_for_rows(input->next, step);
         job->call->instruction_set->add_product(input->words + row * job->slice_words, min_int(step, input->rows - row),

@@ -186,31 +186,40 @@ ALWAYS_INLINE void widen_integer_strip(const PackedJob *job, Int strip, Range de
     }
 }
 
-ALWAYS_INLINE Vec scaled_sum(Vec biased, const float *factors) {
-    Vec scale = load(factors + ROW_SCALE * PANEL_WIDTH);
-#ifdef HAS_FMA
-    return multiply_add(biased, scale, load(factors + ROW_SCALED_BIAS * PANEL_WIDTH));
-#else
-    return (biased - SUM_BIAS) * scale;
-#endif
+typedef struct {
+    Vec scale, scaled_bias, scaled_zero_point;
+} Factors;
+
+ALWAYS_INLINE Factors load_factors(const float *rows) {
+    return (Factors){load(rows + ROW_SCALE * PANEL_WIDTH), load(rows + ROW_SCALED_BIAS * PANEL_WIDTH),
+                     load(rows + ROW_SCALED_ZERO_POINT * PANEL_WIDTH)};
 }
 
+ALWAYS_INLINE Vec add_scaled_sum(Vec total, Vec biased, Factors factors, const Run *run, const bool has_zero_points) {
+#ifdef HAS_FMA
+    Vec sum = multiply_add(biased, factors.scale, factors.scaled_bias);
+#else
+    Vec sum = (biased - SUM_BIAS) * factors.scale;
+#endif
+    if (has_zero_points) sum = multiply_add(splat(run->sum), factors.scaled_zero_point, sum);
+    return multiply_add(sum, splat(run->scale), total);
+}
+
+// Starts one of two variants of some code. GCC would otherwise hoist the loads that they share, and then spill them.
+#define KEEP_APART(variant) __asm__ volatile("" : : "X"(variant) : "memory")
+
 // The integer sums fill the registers, so the float ones stay in L1.
-ALWAYS_INLINE void add_run_to_totals(Bits *sums, const Run *run, Int run_stride, const float *restrict factors,
-                                     float *restrict totals, const int rows, const Dot dot,
-                                     const bool has_zero_points) {
-    UNROLLED_FOR (r, rows) {
-        const Run *own = run + r * run_stride;
-        const Vec input_scale = splat(own->scale);
-        UNROLLED_FOR (v, PANEL_STRIPS) {
-            Vec sum = scaled_sum(finish_run(sums[r * PANEL_STRIPS + v], own, dot), factors + v * LANES);
-            if (has_zero_points)
-                sum =
-                    multiply_add(splat(own->sum), load(factors + ROW_SCALED_ZERO_POINT * PANEL_WIDTH + v * LANES), sum);
+ALWAYS_INLINE void add_run_to_totals(Bits *sums, const Run *run, Int run_stride, const float *factor_rows,
+                                     float *totals, const int rows, const Dot dot, const bool has_zero_points) {
+    KEEP_APART(has_zero_points);
+    UNROLLED_FOR (v, PANEL_STRIPS) {
+        const Factors factors = load_factors(factor_rows + v * LANES);
+        UNROLLED_FOR (r, rows) {
+            const Run *own = run + r * run_stride;
             float *total = totals + r * PANEL_WIDTH + v * LANES;
-            store(total, multiply_add(sum, input_scale, load(total)));
+            Vec biased = finish_run(sums[r * PANEL_STRIPS + v], own, dot);
+            store(total, add_scaled_sum(load(total), biased, factors, own, has_zero_points));
         }
-        KEEP_IN_REGISTER(factors);
     }
 }
 
@@ -238,6 +247,7 @@ ALWAYS_INLINE void multiply_integer_tile(const PackedJob *job, const InputSlice 
                 }
             }
             panel += UNROLLED_WORDS * PANEL_WIDTH;
+            KEEP_IN_REGISTER(panel);
         } while ((x += UNROLLED_WORDS) < end);
         if (has_zero_points) {
             add_run_to_totals(sums, run, run_stride, panel, totals, rows, dot, true);
@@ -249,9 +259,9 @@ ALWAYS_INLINE void multiply_integer_tile(const PackedJob *job, const InputSlice 
 
 ALWAYS_INLINE void multiply_integer_tiles(const PackedJob *job, const InputSlice *input, const float *panel,
                                           float *totals, const Dot dot) {
+    const int tile = dot == DOT_BYTES ? MOST_TILE_ROWS : 4;  // the others need registers for their products
     Int row = 0;
-    for (; row + MOST_TILE_ROWS <= input->rows; row += MOST_TILE_ROWS)
-        multiply_integer_tile(job, input, row, panel, totals, MOST_TILE_ROWS, dot);
+    for (; row + tile <= input->rows; row += tile) multiply_integer_tile(job, input, row, panel, totals, tile, dot);
     for (; row + 2 <= input->rows; row += 2) multiply_integer_tile(job, input, row, panel, totals, 2, dot);
     if (row < input->rows) multiply_integer_tile(job, input, row, panel, totals, 1, dot);
 }

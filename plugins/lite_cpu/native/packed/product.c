@@ -2,7 +2,7 @@
 #include "product.h"
 
 enum {
-    MOST_DIRECT_ROWS = 2,  // beyond this, it pays to widen each weight once for all the rows
+    MOST_DIRECT_ROWS = 4,  // beyond this, it pays to widen each weight once for all the rows
     MOST_TASK_ROWS = 264,  // so that a slice of the input and a group's sums stay in L2
     FEWEST_AMX_ROWS = 8,
     GROUP_COLUMNS = 256,  // that are multiplied by one slice of the input before the next

@@ -3,7 +3,7 @@
 // The weights lie in strips of one vector of output columns. A strip is a vector for each 32-bit word of the columns'
 // packed rows, so each lane sums a column of its own. Scales and zero points have a vector for each block of a strip.
 //
-// One or two rows of the input go straight through the packed words. For more rows, a slice of the depth of a few
+// Up to four rows of the input go straight through the packed words. For more rows, a slice of the depth of a few
 // strips is widened into a panel in L1, and all the rows are multiplied by that.
 #pragma once
 
