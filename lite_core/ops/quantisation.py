@@ -159,11 +159,11 @@ class BlockFormat:
     def packed(self, values: np.ndarray) -> np.ndarray:
         """The inverse of `unpacked`."""
         per_byte = 8 // self.bits
-        rows = values[..., ::per_byte].copy()
+        rows = values[..., ::per_byte].copy("K")
         for position in range(1, per_byte):
             part = values[..., position::per_byte]
             rows[..., : part.shape[-1]] |= part << position * self.bits
-        return rows
+        return np.ascontiguousarray(rows)
 
     def real_values(self, packed: np.ndarray, scale: np.ndarray, zero_point: np.ndarray, length: int) -> np.ndarray:
         values = self.unpacked(packed)[..., :length]

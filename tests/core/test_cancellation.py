@@ -83,17 +83,20 @@ def test_a_call_stops_inside_one_command_and_the_predictor_works_afterwards(towe
 
 @pytest.mark.slow
 @pytest.mark.parametrize("threads", [1, 2])
-@pytest.mark.parametrize("layer", ["attention", "lstm"])
+@pytest.mark.parametrize("layer", ["attention", "lstm", "packed product"])
 def test_a_call_stops_inside_a_long_layer(tmp_path, layer, threads):
     if layer == "attention":
         body = "t = Transpose<perm=[0,2,1]>(x) s = MatMul(x, t) p = Softmax(s) y = MatMul(p, x)"
         text, weights, shape = f"(float[b,n,16] x) => (float y) {{ {body} }}", {}, (1, 46_000, 16)
+    elif layer == "packed product":
+        text = "(float[n,4096] x) => (float y) { w = DequantizeLinear(q, s) y = MatMul(x, w) }"
+        weights, shape = {"q": np.ones((4096, 4096), np.int8), "s": np.float32(1)}, (4096, 4096)
     else:
         text, shape = "(float[n,1,1] x) => (float y) { y = LSTM<hidden_size=1024>(x, w, r) }", (2000, 1, 1)
         weights = {"w": np.ones((1, 4096, 1), np.float32), "r": np.ones((1, 4096, 1024), np.float32)}
     predictor = load(tmp_path, text, weights, threads=threads)
     predictor.warm_up()
-    out = np.zeros(shape if layer == "attention" else (shape[0], 1, 1, 1024), np.float32)
+    out = np.zeros((shape[0], 1, 1, 1024) if layer == "lstm" else shape, np.float32)
     with stopped_by("ctrl-c"):
         predictor.run_into([out], np.ones(shape, np.float32))
     assert not out.all()

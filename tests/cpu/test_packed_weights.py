@@ -98,8 +98,18 @@ def test_extreme_integers_do_not_saturate(cpu, rng, bits):
         assert_multiplies(predictor, packing, weights, np.resize(np.float32([[127], [-127]]), (rows, 1)).repeat(256, 1))
 
 
+@pytest.mark.parametrize("rows", [2, 40])
+def test_every_bit_of_a_float_input_counts(cpu, rng, rows):
+    packing, x = ops.BlockFormat(8, 32), np.ldexp(normal(rng, rows, 64), rng.integers(-90, 90, (rows, 64)))
+    weights = np.eye(64, dtype=np.uint8) + 200, np.ones((64, 2), np.float32), np.full((1, 1), 200, np.uint8)
+    x[0], x[0, 0] = 0, np.inf
+    [y] = run(product(packing, 64, weights), cpu(), x)
+    np.testing.assert_array_equal(y[1:], x[1:])
+    assert y[0, 0] == np.inf
+
+
 @pytest.mark.parametrize("quantises", [False, True])
-@pytest.mark.parametrize("rows", [2, 9])
+@pytest.mark.parametrize("rows", [2, 40])
 def test_a_nan_spoils_only_its_own_row_and_zeros_give_zeros(cpu, rng, quantises, rows):
     packing, x = ops.BlockFormat(4, 32), np.zeros((rows, 70), np.float32)
     x[1, 40] = np.nan

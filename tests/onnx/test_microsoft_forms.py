@@ -158,12 +158,39 @@ def test_a_transposed_convolution_with_pads_from_data(tmp_path, rng, target, set
     check_node(tmp_path, "ms.ConvTransposeWithDynamicPads", inputs, target=target, **settings)
 
 
-@pytest.mark.parametrize("form", ["prepacked", "g_idx", "empty"])
+@pytest.mark.parametrize("form", ["prepacked", "uneven g_idx", "shuffled g_idx", "empty"])
 def test_matmul_n_bits(tmp_path, rng, form):
-    groups = Weight(rng.integers(0, 3, 40, np.int32)) if form == "g_idx" else None
+    blocks = {"uneven g_idx": rng.integers(0, 3, 40), "shuffled g_idx": rng.permutation(40) // 16}
+    groups = Weight(np.int32(blocks[form])) if form in blocks else None
     packed, scales = Weight(octets(rng, 5, 3 * (form != "empty"), 8)), Weight(floats(rng, 5, 3))
     inputs = [floats(rng, 2, 40), packed, scales, None, groups, Weight(floats(rng, 5))]
     check_node(tmp_path, "ms.MatMulNBits", inputs, K=40, N=5, block_size=16, weight_prepacked=0)
+
+
+@pytest.mark.parametrize("depth", [32, 21, 20])
+def test_matmul_bnb4(tmp_path, rng, target, depth):
+    weights = [Weight(octets(rng, -(-7 * depth // 2))), Weight(floats(rng, -(-7 * depth // 16)))]
+    settings = {"K": depth, "N": 7, "block_size": 16, "quant_type": 1, "target": target}
+    check_node(tmp_path, "ms.MatMulBnb4", [floats(rng, 2, 3, depth), *weights], **settings)
+
+
+def test_matmul_bnb4_without_transposing(tmp_path, rng):
+    """ONNX Runtime always transposes, so it only gives the matrix."""
+    x, weights = floats(rng, 2, 7), [Weight(octets(rng, 7 * 16)), Weight(floats(rng, 14))]
+    settings = {"K": 32, "N": 7, "block_size": 16, "quant_type": 0}
+    model, feed = node_model("ms.MatMulBnb4", [np.eye(32, dtype=np.float32), *weights], **settings)
+    [matrix] = reference_session(saved(model, tmp_path)).run(None, feed)
+    model, feed = node_model("ms.MatMulBnb4", [x, *weights], transB=0, **settings)
+    np.testing.assert_allclose(lite.load(saved(model, tmp_path)).run(feed)[0], x @ matrix.T, atol=1e-5)
+
+
+@pytest.mark.parametrize(("kind", "has_zeros"), [("INT4", False), ("UINT4", False), ("INT4", True), ("UINT4", True)])
+@pytest.mark.parametrize("length", [35, 36])
+def test_gathering_rows_of_a_four_bit_matrix(tmp_path, rng, target, kind, has_zeros, length):
+    code = getattr(onnx.TensorProto, kind)
+    inputs = [nibbles(rng, [20, length], code), [[1, -2], [17, 99]], Weight(floats(rng, 20, 3).astype(np.float16))]
+    inputs += [nibbles(rng, [20, 3], code)] * has_zeros
+    check_node(tmp_path, "ms.GatherBlockQuantized", inputs, block_size=16, target=target, tolerance=1e-3)
 
 
 @pytest.mark.parametrize(("kind", "has_zeros"), [("INT4", False), ("UINT4", False), ("INT4", True)])

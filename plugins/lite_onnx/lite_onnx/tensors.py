@@ -101,11 +101,14 @@ class PackedWeight(Value):
     @property
     def constant(self) -> np.ndarray:
         if self._widened is None:
-            values = np.empty((len(self.stored), 8 // self.bits), np.uint8)
-            for position, shift in enumerate(range(8 - self.bits, -1, -self.bits)):
-                np.left_shift(self.stored, shift, out=values[:, position])
-            at_top = values.view(self.dtype).ravel()[: self.type.size]
-            self._widened = np.right_shift(at_top, 8 - self.bits, out=at_top).reshape(self.type.shape)
+            spare = 8 - self.bits
+            spread = self.stored.astype(f"<u{8 // self.bits}")
+            for position in range(1, 8 // self.bits):  # each value goes to the low bits of a byte of its own
+                spread |= (spread >> position * self.bits & (1 << self.bits) - 1) << position * 8
+            values = spread.view(self.dtype)[: self.type.size]
+            values *= 1 << spare  # drops the other bits, and the shift back extends the sign
+            values >>= spare
+            self._widened = values.reshape(self.type.shape)
         return self._widened
 
     @constant.setter

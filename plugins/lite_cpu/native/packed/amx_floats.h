@@ -76,10 +76,16 @@ static void choose_bfloat16_slices(PackedJob *job, bool is_direct) {
     job->slice_words = AMX_SLICE_DEPTH / 2 * FLOAT_PIECES;
 }
 
-static void begin_float_tiles(const PackedJob *job) { claim_tiles(&previous_shapes, TILE_WORDS); }
+static void begin_float_tiles(const PackedJob *job) { claim_tiles(TILE_WORDS); }
 
-#define AMX_PACKED_FLOAT_KERNELS                                                               \
-    {                                                                                          \
-        PANEL_STRIPS, TILE_HEIGHT, choose_bfloat16_slices, split_row, NULL, widen_to_bfloat16, \
-            multiply_floats_on_tiles, begin_float_tiles, end_tiles                             \
-    }
+// clang-format off
+#define AMX_PACKED_FLOAT_KERNELS {              \
+    .panel_strips = PANEL_STRIPS,               \
+    .row_granule = TILE_HEIGHT,                 \
+    .choose_slices = choose_bfloat16_slices,    \
+    .prepare_row = split_row,                   \
+    .widen_strip = widen_to_bfloat16,           \
+    .multiply_panel = multiply_floats_on_tiles, \
+    .begin = begin_float_tiles,                 \
+}
+// clang-format on

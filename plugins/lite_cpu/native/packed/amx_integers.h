@@ -26,12 +26,16 @@ static void multiply_integers_on_tiles(const PackedJob *job, const InputSlice *i
     multiply_panel_on_tiles(job, input, panel, totals, add_integer_run, FACTOR_ROWS, BYTE_PRODUCTS);
 }
 
-static void begin_integer_tiles(const PackedJob *job) {
-    claim_tiles(&previous_shapes, words_in_tile(job, BYTE_PRODUCTS));
-}
+static void begin_integer_tiles(const PackedJob *job) { claim_tiles(words_in_tile(job, BYTE_PRODUCTS)); }
 
-#define AMX_PACKED_INTEGER_KERNELS                                                            \
-    {                                                                                         \
-        PANEL_STRIPS, TILE_HEIGHT, choose_integer_slices, quantise_row, NULL, widen_integers, \
-            multiply_integers_on_tiles, begin_integer_tiles, end_tiles                        \
-    }
+// clang-format off
+#define AMX_PACKED_INTEGER_KERNELS {              \
+    .panel_strips = PANEL_STRIPS,                 \
+    .row_granule = TILE_HEIGHT,                   \
+    .choose_slices = choose_integer_slices,       \
+    .prepare_row = quantise_row,                  \
+    .widen_strip = widen_integers,                \
+    .multiply_panel = multiply_integers_on_tiles, \
+    .begin = begin_integer_tiles,                 \
+}
+// clang-format on

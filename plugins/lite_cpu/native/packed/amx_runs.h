@@ -103,14 +103,11 @@ ALWAYS_INLINE void multiply_panel_on_tiles(const PackedJob *job, const InputSlic
                 multiply_next_step(&line, panel, products);
                 store_step(line.step - 1, sums);
                 const Run *input_run = input->runs + row * job->slice_runs + run;
-                UNROLLED_FOR (s, STEP_STRIPS) add_run(job, sums[line.step & 1][s], factors + s * LANES, input_run, held[s]);
+                UNROLLED_FOR (s, STEP_STRIPS)
+                    add_run(job, sums[line.step & 1][s], factors + s * LANES, input_run, held[s]);
             }
             UNROLLED_FOR (s, STEP_STRIPS)
                 UNROLLED_FOR (r, TILE_HEIGHT) store(own + r * PANEL_WIDTH + s * LANES, held[s][r]);
         }
     }
 }
-
-static _Thread_local TileShapes previous_shapes;
-
-static void end_tiles(void) { return_tiles(&previous_shapes); }

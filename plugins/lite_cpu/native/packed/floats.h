@@ -115,5 +115,14 @@ static void multiply_float_panel(const PackedJob *job, const InputSlice *input, 
     }
 }
 
-#define PACKED_FLOATS \
-    { PANEL_STRIPS, 1, choose_float_slices, copy_row, multiply_float_row, widen_floats, multiply_float_panel }
+// clang-format off
+#define PACKED_FLOATS {                     \
+    .panel_strips = PANEL_STRIPS,           \
+    .row_granule = 1,                       \
+    .choose_slices = choose_float_slices,   \
+    .prepare_row = copy_row,                \
+    .multiply_row = multiply_float_row,     \
+    .widen_strip = widen_floats,            \
+    .multiply_panel = multiply_float_panel, \
+}
+// clang-format on

@@ -299,8 +299,14 @@ static void choose_integer_slices(PackedJob *job, bool is_direct) {
     job->slice_runs = job->slice_depth / job->run_size;
 }
 
-#define PACKED_INTEGERS                                                                             \
-    {                                                                                               \
-        PANEL_STRIPS, 1, choose_integer_slices, quantise_row, multiply_integer_row, widen_integers, \
-            multiply_integer_panel                                                                  \
-    }
+// clang-format off
+#define PACKED_INTEGERS {                     \
+    .panel_strips = PANEL_STRIPS,             \
+    .row_granule = 1,                         \
+    .choose_slices = choose_integer_slices,   \
+    .prepare_row = quantise_row,              \
+    .multiply_row = multiply_integer_row,     \
+    .widen_strip = widen_integers,            \
+    .multiply_panel = multiply_integer_panel, \
+}
+// clang-format on

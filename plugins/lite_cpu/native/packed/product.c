@@ -107,7 +107,6 @@ static void multiply_group(const Schedule *schedule, Range rows, Range strips, f
                                 range_size(rows), range_size(slice_at(job, slice)), &next};
             kernels->multiply_panel(job, &input, panel, sums + (strip - strips.begin) / step * panel_sums);
         }
-        if (kernels->end) kernels->end();
     }
     Range columns = columns_of(job, strips);
     for (Int row = rows.begin; row < rows.end; row++) {

@@ -77,8 +77,8 @@ typedef struct {
     void (*widen_strip)(const PackedJob *job, Int strip, Range depths, float *panel);
     // Adds to sums[rows][panel width].
     void (*multiply_panel)(const PackedJob *job, const InputSlice *input, const float *panel, float *sums);
-    // Unless they are NULL, a thread calls these around its panels.
-    void (*begin)(const PackedJob *job), (*end)(void);
+    // Unless it is NULL, a thread calls this before its panels, and again after each poll.
+    void (*begin)(const PackedJob *job);
 } PackedKernels;
 
 extern const PackedKernels AMX_PACKED_FLOATS, AVX512_PACKED_FLOATS, AVX2_PACKED_FLOATS, BASELINE_PACKED_FLOATS;
