@@ -49,7 +49,7 @@ def pytest_configure(config):
             if not np.array_equal(block, data):
                 block[:] = data
         if fault[0]:
-            raise _explain(program._nodes, *fault)
+            raise _explain(program._nodes, program._faults, *fault)
 
     commands.run_once = lambda processor, buffer, node: replay(CpuProgram(processor, buffer, [node], ()), b"", [])
     processor.instruction_sets, CommandBuffer._address, CpuProgram.replay = lambda: sets, _address, replay
