@@ -15,10 +15,13 @@ ALWAYS_INLINE Bits excess(Bits a, Bits b) { return (Bits)_mm256_subs_epu8((__m25
 ALWAYS_INLINE Bits greater_shorts(Bits a, Bits b) { return (Bits)_mm256_max_epi16((__m256i)a, (__m256i)b); }
 ALWAYS_INLINE Bits shuffle_bytes(Bits a, Bits order) { return (Bits)_mm256_shuffle_epi8((__m256i)a, (__m256i)order); }
 
-ALWAYS_INLINE unsigned drop_words_above(Bits *words, Bits shorts, Bits limit) {
+typedef uint8_t LaneBits;
+
+// Clear the words with a short above the limit. Returns the lanes of the others.
+ALWAYS_INLINE LaneBits keep_words_within(Bits *words, Bits shorts, Bits limit) {
     const Bits is_kept = (Bits)_mm256_cmpgt_epi16((__m256i)shorts, (__m256i)limit) == 0;
     *words &= is_kept;
-    return _mm256_movemask_ps((Vec)is_kept) ^ UINT8_MAX;
+    return _mm256_movemask_ps((Vec)is_kept);
 }
 
 enum { STRIP_VECTORS = 1 };

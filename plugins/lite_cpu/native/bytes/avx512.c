@@ -15,11 +15,14 @@ ALWAYS_INLINE Bits excess(Bits a, Bits b) { return (Bits)_mm512_subs_epu8((__m51
 ALWAYS_INLINE Bits greater_shorts(Bits a, Bits b) { return (Bits)_mm512_max_epi16((__m512i)a, (__m512i)b); }
 ALWAYS_INLINE Bits shuffle_bytes(Bits a, Bits order) { return (Bits)_mm512_shuffle_epi8((__m512i)a, (__m512i)order); }
 
-ALWAYS_INLINE unsigned drop_words_above(Bits *words, Bits shorts, Bits limit) {
+typedef uint16_t LaneBits;
+
+// Clear the words with a short above the limit. Returns the lanes of the others.
+ALWAYS_INLINE LaneBits keep_words_within(Bits *words, Bits shorts, Bits limit) {
     const __m512i above = _mm512_subs_epu16((__m512i)shorts, (__m512i)limit);
     const __mmask16 is_kept = _mm512_testn_epi32_mask(above, above);
     *words = (Bits)_mm512_maskz_mov_epi32(is_kept, (__m512i)*words);
-    return is_kept ^ UINT16_MAX;
+    return is_kept;
 }
 
 enum { STRIP_VECTORS = 2 };

@@ -22,8 +22,6 @@ ALWAYS_INLINE void multiply_tile(Work *work, Int row, Int column, const int rows
     Bits sums[MOST_TILE_ROWS * MOST_TILE_VECTORS];
     UNROLLED_FOR (i, rows * vectors) sums[i] = (Bits){0};
 
-    // Few rows wait for memory, so they fetch as much as they read.
-    const int fetches = rows < FEW_ROWS ? ceil_div(vectors * VECTOR_BYTES, CACHE_LINE) : 1;
     Fetcher fetcher = work->fetcher;
     const int8_t *b = slice->b + column * WORD;
     const Int b_stride = slice->width * WORD, *tap = product->tap_offsets + slice->tap, *last_tap = tap + slice->taps;
@@ -34,7 +32,7 @@ ALWAYS_INLINE void multiply_tile(Work *work, Int row, Int column, const int rows
             KEEP_IN_REGISTER(k);
             Bits weights[MOST_TILE_VECTORS];
             UNROLLED_FOR (v, vectors) weights[v] = load_words(b + v * VECTOR_BYTES);
-            UNROLLED_FOR (i, fetches) fetch(&fetcher);
+            fetch_for_step(&fetcher, rows, vectors);
             UNROLLED_FOR (r, rows) {
                 const Bits word = splat_word(a[r] + k);
                 UNROLLED_FOR (v, vectors) sums[r * vectors + v] = dot_bytes(sums[r * vectors + v], word, weights[v]);
@@ -68,12 +66,8 @@ static void multiply(const ByteProduct *product) {
     const Int rows = product->rows, words = product->b.taps * product->b.depth / WORD;
     int32_t column_terms[MOST_PANEL_COLUMNS];
     Work work = {product, first_slice(product, SLICE_DEPTH), .column_terms = column_terms};
-    const Int width = work.slice.width;
     if (A_OFFSET) multiply_by_constant(&LAYOUT, product, A_OFFSET, column_terms);
-    const Int fetches_per_word = rows < FEW_ROWS
-                                     ? ceil_div(width * WORD, CACHE_LINE)
-                                     : ceil_div(rows, FULL_TILE_ROWS) * ceil_div(width, STRIP_VECTORS * LANES);
-    work.fetcher = spread_prefetches(product, words * fetches_per_word);
+    work.fetcher = spread_prefetches(product, &work.slice, words, FULL_TILE_ROWS, STRIP_VECTORS);
     do {
         Int row = 0;
         for (; row + FULL_TILE_ROWS <= rows; row += FULL_TILE_ROWS) multiply_full_rows(&work, row);

@@ -20,7 +20,7 @@ ALWAYS_INLINE void multiply_tile(const ByteProduct *product, const Slice *slice,
     const int8_t *b = slice->b + column * BLOCK_DEPTH;
     for (Int tap = slice->tap; tap < slice->tap + slice->taps; tap++) {
         for (Int k = product->tap_offsets[tap], end = k + slice->depth; k < end; k += BLOCK_DEPTH) {
-            fetch(fetcher);
+            fetch_for_step(fetcher, 2 * row_pairs, column_pairs);
             UNROLLED_FOR (r, row_pairs) {
                 const Bits rows = (Bits)vcombine_u8(vld1_u8(a[2 * r] + k), vld1_u8(a[2 * r + 1] + k));
                 UNROLLED_FOR (c, column_pairs)
@@ -50,8 +50,8 @@ ALWAYS_INLINE void multiply_rows(const ByteProduct *product, const Slice *slice,
 
 static void multiply(const ByteProduct *product) {
     Slice slice = first_slice(product, SLICE_DEPTH);
-    const Int tiles = ceil_div(product->rows, FULL_TILE_ROWS) * ceil_div(slice.width, 2 * COLUMN_PAIRS);
-    Fetcher fetcher = spread_prefetches(product, tiles * product->b.taps * product->b.depth / BLOCK_DEPTH);
+    const Int steps = product->b.taps * product->b.depth / BLOCK_DEPTH;
+    Fetcher fetcher = spread_prefetches(product, &slice, steps, FULL_TILE_ROWS, COLUMN_PAIRS / 2);
     do {
         Int row = 0;
         for (; row + FULL_TILE_ROWS - 1 <= product->rows; row += FULL_TILE_ROWS)

@@ -79,15 +79,21 @@ typedef struct {
     Int step;
 } Fetcher;
 
-ALWAYS_INLINE Fetcher spread_prefetches(const ByteProduct *product, Int count) {
+// Each strip of each tile takes `steps` over the whole depth.
+ALWAYS_INLINE Fetcher spread_prefetches(const ByteProduct *product, const Slice *slice, Int steps, const int tile_rows,
+                                        const int strip_vectors) {
     if (!product->prefetch || !product->prefetch_bytes) return (Fetcher){(uintptr_t)product, 0};  // cheap hits
-    const float step = (float)product->prefetch_bytes / max_int(1, count);
-    return (Fetcher){(uintptr_t)product->prefetch, step < CACHE_LINE ? (Int)ceilf(step) : CACHE_LINE};
+    const Int panel_lines = product->b.taps * product->b.depth * slice->width / CACHE_LINE;
+    const Int tiles = ceil_div(product->rows, tile_rows) * ceil_div(slice->width, strip_vectors * LANES);
+    const float step = (float)product->prefetch_bytes / max_int(1, product->rows < FEW_ROWS ? panel_lines : tiles * steps);
+    return (Fetcher){(uintptr_t)product->prefetch, step < CACHE_LINE ? (Int)step + 1 : CACHE_LINE};
 }
 
-ALWAYS_INLINE void fetch(Fetcher *fetcher) {
-    __builtin_prefetch((const void *)fetcher->at, 0, 2);
-    fetcher->at += fetcher->step;
+// For a step that reads this many vectors of weights. Few rows wait for memory, so they fetch as much as they read.
+ALWAYS_INLINE void fetch_for_step(Fetcher *fetcher, const int rows, const int vectors) {
+    const int lines = rows < FEW_ROWS ? ceil_div(vectors * VECTOR_BYTES, CACHE_LINE) : 1;
+    if (rows < FEW_ROWS && !fetcher->step) return;
+    UNROLLED_FOR (line, lines) __builtin_prefetch((const void *)fetcher->at, 0, 2), fetcher->at += fetcher->step;
 }
 
 #define SLICED_BYTE_GEMM(block_depth, ...) \
