@@ -262,7 +262,8 @@ static void pad_row(const Band *band, const PaddedImage *image, Int y, uint8_t *
         fill_bytes(target, zero_point, before);
         if (planes) {
             const uint8_t *rows[4] = {0};
-            for (Int i = 0; i < planes; i++) rows[i] = (const uint8_t *)band->x.data + (i * height + y) * width;
+            // A spare channel, whose weights are zero, repeats the last: zeros would be outliers to bytes/staging.h.
+            UNROLLED_FOR (i, 4) rows[i] = (const uint8_t *)band->x.data + (min_int(i, planes - 1) * height + y) * width;
             interleave_rows(target + before, rows, 0, pixels);
         } else {
             copy_bytes(target + before, row_at(&band->x, y), pixels * channels);

@@ -71,7 +71,8 @@ def _project_input(b: GraphBuilder, x: Value, weight: Value, scale: Value, zero_
     """The product of the quantised input and every direction's weights, as [time * batch, directions * 4 * units]."""
     directions, features, width = weight.shape
     rows = b.reshape(x, (x.shape[0] * x.shape[1], x.shape[2]))
-    integers = b.reshape(_as_rows(b, weight, zero_point), (directions * width, features))
+    by_output = b.reshape(b.transpose(weight, (0, 2, 1)), (directions * width, features))
+    integers = minus_zero_point(b, by_output, b.reshape(b.cast(zero_point, np.int8), (directions * width, 1)))
     return quantised_product(b, rows, integers, b.reshape(scale, [-1]))
 
 

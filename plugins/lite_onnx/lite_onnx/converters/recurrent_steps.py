@@ -10,7 +10,7 @@ from lite_core.toolkit.formulas import counting, flipped
 from lite_onnx.converters.common import upcast
 from lite_onnx.converters.control import counted_loop
 from lite_onnx.converters.indexing import reverse_sequence
-from lite_onnx.converters.quantised import dynamic_quantize, minus_zero_point
+from lite_onnx.converters.quantised import dequantised, dynamic_quantize
 
 Function = Callable[[Value], Value]
 
@@ -20,7 +20,9 @@ _HEADROOM = 4096  # keeps integer sums within the range of float16. A power of t
 def quantised_product(b: GraphBuilder, x: Value, integers: Value, scale: Value) -> Value:
     """x, quantised by its own range, times the transpose of a weight that is `integers` with a `scale` for each row."""
     quantised, x_scale, zero_point = dynamic_quantize(b, x)
-    sums = b.linear(b.mul(minus_zero_point(b, quantised, zero_point), 1 / _HEADROOM), integers, transposed=True)
+    sums = b.linear(
+        dequantised(b, quantised, b.constant(1 / _HEADROOM, np.float32), zero_point), integers, transposed=True
+    )
     return b.mul(sums, b.mul(x_scale, b.mul(scale, _HEADROOM)))
 
 
