@@ -1,4 +1,5 @@
-// Preloaded into a benchmark, this makes an Intel processor look as if it had only AVX2, to every engine alike.
+// Preloaded into a benchmark, this makes a processor look as if it had only AVX2, to every engine alike.
+// Built with -DKEEP_AVX512, it hides only VNNI, bfloat16, float16 and AMX.
 // Linux lets a process trap its own CPUID instructions where /proc/cpuinfo lists cpuid_fault.
 #define _GNU_SOURCE
 #include <asm/prctl.h>
@@ -10,8 +11,12 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-// In leaf 7: every AVX-512 and AMX feature.
+// The features in leaf 7.
+#ifdef KEEP_AVX512
+static const unsigned HIDDEN_EBX = 0, HIDDEN_ECX = 0x00000800, HIDDEN_EDX = 0x03c00000;
+#else
 static const unsigned HIDDEN_EBX = 0xdc230000, HIDDEN_ECX = 0x00005842, HIDDEN_EDX = 0x03c0010c;
+#endif
 
 static long allow_cpuid(int allows) { return syscall(SYS_arch_prctl, ARCH_SET_CPUID, allows); }
 

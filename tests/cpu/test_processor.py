@@ -2,9 +2,12 @@
 
 import os
 import re
+from pathlib import Path
 
 import pytest
 
+import lite_core as lite
+from lite_cpu import _native, processor
 from lite_cpu.processor import usable_cores
 from tests.graphs import ROOT
 
@@ -51,3 +54,39 @@ def test_no_macro_returns_a_singleton():
     """In Python 3.12's headers these take no reference, so a wheel built there would free None on 3.11."""
     sources = list((ROOT / "plugins" / "lite_cpu" / "native").rglob("*.[ch]"))
     assert sources and [path.name for path in sources if re.search(r"Py_RETURN_\w+", path.read_text())] == []
+
+
+@pytest.mark.parametrize(
+    ("wanted", "description"),
+    [
+        ("", "avx512 + avx512_vnni + avx512_bf16 + amx_int8 + amx_bf16"),
+        ("avx512-amx", "avx512 + avx512_vnni + avx512_bf16"),
+        ("avx512-bf16-amx_int8", "avx512 + avx512_vnni"),
+        ("avx2-vnni-amx", "avx2"),
+    ],
+)
+def test_extensions_can_be_left_out(monkeypatch, wanted, description):
+    sets = [("avx512", 0b11101, 16, 0), ("avx2", 0b10, 8, 0)]
+    monkeypatch.setattr(processor, "instruction_sets", lambda: sets)
+    monkeypatch.setenv("LITE_CPU_INSTRUCTIONS", wanted)
+    assert processor.Processor.detect(1).description == description
+
+
+def test_an_extension_that_does_not_exist_is_named(monkeypatch):
+    monkeypatch.setenv("LITE_CPU_INSTRUCTIONS", f"{processor.instruction_sets()[0][0]}-vmx")
+    with pytest.raises(lite.TargetError, match='not "vmx"'):
+        lite.Context("cpu")
+
+
+def test_the_extensions_are_those_that_linux_reports():
+    flags = set(Path("/proc/cpuinfo").read_text().replace("asimddp", "dotprod").split())
+    found = {name for _, bits, *_ in _native.instruction_sets() for name in processor.extension_names(bits)}
+    assert found == flags & set(_native.EXTENSION_NAMES.split())
+
+
+def test_amx_is_not_used_if_the_system_refuses_it(monkeypatch):
+    monkeypatch.setattr(processor, "request_amx", lambda: False)
+    everything = processor.Processor(1, 0, "avx512", -1, 16, 0)
+    assert everything.has("avx512_vnni")
+    assert not everything.has("amx_int8")
+    assert "amx" not in [gemm.name for gemm in everything.byte_gemms()]
