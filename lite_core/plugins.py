@@ -131,6 +131,15 @@ class Installed:
     def converters(self, format: str) -> HookCall:
         return HookCall("lite_converters", self.plugins.values(), self.owners["format", format], format=format)
 
+    def author_of(self, kind: type) -> str | None:
+        """The plugin whose hooks are in the same package as this class. None for the core's classes."""
+        package = kind.__module__.partition(".")[0]
+        for plugin in self.plugins.values() if package != "lite_core" else ():
+            modules = (getattr(function, "__module__", None) or "" for function, _ in plugin.implementations.values())
+            if any(module.partition(".")[0] == package for module in modules):
+                return plugin.name
+        return None
+
     def missing(self, kind: str) -> list[str]:
         """The plugins for a "target" or a "format" that the core's package suggests, and that are not installed."""
         suggested = entry_points(group="lite_core.suggestions", attr=f"lite_{kind}s")

@@ -7,9 +7,11 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
+from lite_core import plugins
 from lite_core.backend import CompositeKernel, Kernel
 from lite_core.backend.device import Device
 from lite_core.backend.kernel import expansion
+from lite_core.blame import blame
 from lite_core.compile import layouts
 from lite_core.compile.backend_passes import run_passes
 from lite_core.compile.copies import insert_copies
@@ -121,7 +123,7 @@ class Placer:
             if (in_float32 := self._in_float32(builder, node, provider)) is not None:
                 return in_float32
             start = len(builder.graph.nodes)
-            parts = node.param.expand(builder, *node.inputs)
+            parts = _parts_of(builder, node)
             if parts is not None and all(_may_run(part, provider) for part in builder.graph.nodes[start:]):
                 return parts
         return None
@@ -197,6 +199,15 @@ class Placer:
 
 def _is_small(kind: object) -> bool:
     return isinstance(kind, TensorType) and kind.is_static and kind.size <= _LARGEST_SHAPE_ARITHMETIC
+
+
+def _parts_of(builder: Rewriter, node: Node) -> Replacement:
+    try:
+        return node.param.expand(builder, *node.inputs)
+    except Exception as error:
+        if author := plugins.installed().author_of(type(node.param)):
+            blame(error, author, f"{type(node.param).__name__}.expand for {node.label}")
+        raise
 
 
 def _may_run(part: Node, provider: Provider) -> bool:

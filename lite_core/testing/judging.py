@@ -29,18 +29,23 @@ from lite_core.testing.trials import Trial
 
 
 class _WatchedProvider(Provider):
-    """Notes the composite kernels that it picks, which leave no node behind."""
+    """Notes the kernels that take a node, since an expansion or a pass may leave no node of theirs behind."""
 
     def __init__(self, original: Provider, preferred: type[Kernel] | None) -> None:
         super().__init__(original.target, original.device)
         self.preferred = preferred
         self.composites: list[type[Kernel]] = []
+        self.given: set[type[Kernel]] = set()
         self.around_pass: Callable[[PluginPass, Graph, Device], None] = PluginPass.__call__
 
     def pick(self, node: Node, among: Callable[[type[Kernel]], bool] | None = None) -> type[Kernel] | None:
         if (kernel := super().pick(node, among)) is not None and issubclass(kernel, CompositeKernel):
             self.composites += [kernel] * (kernel not in self.composites)
         return kernel
+
+    def give(self, node: Node, kernel: type[Kernel]) -> None:
+        self.given.add(kernel)
+        super().give(node, kernel)
 
     def passes(self) -> list[PluginPass]:
         return [attrs.evolve(each, function=functools.partial(self.around_pass, each)) for each in super().passes()]
@@ -104,9 +109,9 @@ class Judge:
         placer = _CopyingPlacer([provider, *fallbacks], strict=self._strict)
         runner = Runner(self._graph(), placer, self._context.device)
         placed = {node.kernel for node in placer.operands if node.target == provider.name}
-        self.used = [kernel for kernel in provider.plugin_of if kernel in placed or kernel in provider.composites]
-        if self._pinned is not None and self._pinned not in self.used and not self._optimize:
-            self.used.append(self._pinned)  # it took the node, and the target's passes have put others in its place
+        self.used = [
+            kernel for kernel in provider.plugin_of if kernel in {*placed, *provider.given, *provider.composites}
+        ]
         if not any(kernel in wanted for kernel in self.used):
             return None
         inspector = Inspector(guards, placer.operands, self.trial.tolerance)

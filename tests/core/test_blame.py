@@ -150,6 +150,19 @@ def test_a_tensors_methods_name_the_plugin(register, method, use):
         use(x, context)
 
 
+@pytest.mark.parametrize("method", ["reference", "expand"])
+def test_an_ops_own_methods_name_the_plugin_that_defines_it(register, method):
+    members = {
+        "ops": ("ours",),
+        "infer": lambda self, x: x,
+        method: lambda self, *inputs: 1 / 0,
+        "__module__": __name__,
+    }
+    register("acme", lite_passes=lambda target: [])
+    with pytest.raises(lite.PluginError, match=rf'plugin "acme": OurParam\.{method} for ours failed: ZeroDivision'):
+        lite.Predictor(testing.single_op(type("OurParam", (lite.Param,), members)(), floats(3))).run(X)
+
+
 def kernel(base=lite.NumpyKernel, op="relu", place=("cpu", "float32"), **methods):
     return type("Ours", (base,), methods, op=op, place=lite.Place(*place), priority=5)
 
