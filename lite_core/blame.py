@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from lite_core.errors import LiteError, PluginError
 from lite_core.signals import raise_if_from_signal
 
-_OPEN_SIZE_ADVICE = "An open size is not an int: do arithmetic on it, and leave its value to each call."
+_OPEN_SIZE_ADVICE = "An open size is not an int: do arithmetic on it, and leave its value to each call"
 
 
 def blame(error: Exception, plugin: str, action: str) -> None:

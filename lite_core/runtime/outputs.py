@@ -24,14 +24,14 @@ class OutputBuffers:
     def __init__(self, given: Mapping[int, tuple[str, Buffer]], inputs: Sequence[Tensor | TensorArray]) -> None:
         self._given = given
         dense = {i: tensor for i, named in given.items() if (tensor := _as_dense_tensor(*named)) is not None}
-        ranges = sorted((x.device.address_range(x.memory), i) for i, x in dense.items() if 0 not in x.shape)
+        ranges = sorted([(_address_range(x), i) for i, x in dense.items() if 0 not in x.shape])
         clashes = [(i, j) for ((_, end), i), ((start, _), j) in itertools.pairwise(ranges) if start < end]
         clashes += [(i, j) for i in given.keys() - dense for j in given if i != j and _share(given[i][1], given[j][1])]
         if clashes:
             raise InputError(" and ".join(given[i][0] for i in sorted(clashes[0])) + " share memory")
         for x in inputs:
             if isinstance(x, Tensor):
-                start, end = x.device.address_range(x.memory)
+                start, end = _address_range(x)
                 first = bisect.bisect_right(ranges, start, key=lambda entry: entry[0][1])
                 for _, i in ranges[first : bisect.bisect_left(ranges, end, key=lambda entry: entry[0][0])]:
                     dense.pop(i, None)
@@ -67,6 +67,14 @@ def copy_into(destination: Tensor, source: Tensor) -> None:
             device.copy(destination.memory, moved_to(source, device).memory, source.nbytes)
     except Exception as error:
         blame(error, device.plugin_name, "copying to the device")
+        raise
+
+
+def _address_range(tensor: Tensor) -> tuple[int, int]:
+    try:
+        return tensor.device.address_range(tensor.memory)
+    except Exception as error:
+        blame(error, tensor.device.plugin_name, "address_range")
         raise
 
 

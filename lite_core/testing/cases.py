@@ -328,41 +328,9 @@ def _quantised(data: RandomData) -> Iterator[Case]:
         yield Case(conv, [data(2, 12, 9, 7), *weights], name=f"{groups} groups")
 
 
-def _quantised(data: RandomData) -> Iterator[Case]:
-    """Where a result is rounded, the scales are powers of two. Ties are then exact, so every target must agree."""
-    x, quarter = np.round(data(3, 5, 37, scale=200)) / 8, np.array(0.25, np.float32)
-    for name, param, scale, zero_point in [
-        ("to uint8", ops.QuantiseParam(), quarter, np.array(121, np.uint8)),
-        ("by channel", ops.QuantiseParam(), 2 ** np.float32(data.integers(-2, 2, 5, 1)), np.zeros((5, 1), np.int8)),
-        ("with ties away from zero", ops.QuantiseParam((-127, 127), "away", True), 1 / quarter, np.array(0, np.int8)),
-    ]:
-        inputs = [x, np.asarray(scale), zero_point]
-        yield Case(param, inputs, name=name, constants=(1, 2))
-        yield Case(
-            ops.DequantiseParam(), [param.reference(*inputs), *inputs[1:]], name=str(zero_point.dtype), constants=(1, 2)
-        )
-    yield Case(ops.QuantisationRangeParam(), [data(7, 37) + 0.3])
-    parameters = np.array(0.02, np.float32), np.array(128, np.uint8)
-    inputs = [x for length in (5, 7, 7) for x in (data.integers(0, 256, 2, 3, length, 8).astype(np.uint8), *parameters)]
-    yield Case(ops.QuantisedAttentionParam(ops.AttentionParam(0.3)), inputs)
-    for bits, block_size, depth in [(8, 0, 67), (4, 32, 96), (2, 16, 40)]:
-        form = ops.BlockFormat(bits, block_size)
-        blocks = form.blocks(depth)
-        packed = data.integers(0, 256, 21, (blocks * block_size or depth) * bits // 8).astype(np.uint8)
-        weights = [packed, data(21, blocks, scale=0.1), data.integers(0, 1 << bits, 21, blocks).astype(np.uint8)]
-        yield Case(ops.DequantiseBlocksParam(form, depth), weights, name=f"of {bits} bits")
-        yield Case(ops.QuantisedFcParam(form), [data(5, depth), *weights, data(21)], name=f"of {bits} bits")
-    for name, shape, groups in [("3x3", (11, 6, 3, 3), 1), ("depthwise", (6, 1, 3, 3), 6)]:
-        weight, zero_points = (
-            data.integers(-n, n, *sizes).astype(np.int8) for n, sizes in ((128, shape), (9, shape[:1]))
-        )
-        inputs = [data(2, 6, 7, 9), weight, data(shape[0], scale=0.01), zero_points, data(shape[0])]
-        yield Case(ops.QuantisedConvParam(groups=groups, **_geometry(1, 1)), inputs, name=name)
-
-
 def _with_weights(case: Case) -> Case:
-    """A layer's weights are all its inputs but the first. A recurrence has two."""
-    if isinstance(case.param, ops.RecurrentParam | ops.SearchGrnnParam):
+    """A layer's weights are all its inputs but the first. A recurrence has two, and so has a quantiser."""
+    if isinstance(case.param, ops.RecurrentParam | ops.SearchGrnnParam | ops.QuantiseParam | ops.DequantiseParam):
         return attrs.evolve(case, constants=(1, 2))
     is_layer = isinstance(case.param, ops.SpatialParam | ops.FcParam | ops.QuantisedFcParam | ops.LayerNormParam)
     return attrs.evolve(case, constants=tuple(range(1, len(case.inputs)))) if is_layer else case
@@ -372,4 +340,4 @@ def _with_weights(case: Case) -> Case:
 def conformance_cases() -> tuple[Case, ...]:
     """Cases for the core's ops, the same on every call. Each is judged by the op's NumPy reference."""
     groups = (_elementwise, _movement, _reductions, _products, _images, _volumes_and_sampling, _recurrences, _quantised)
-    return tuple(_with_weights(case) for group in (*groups, _quantised) for case in group(RandomData()))
+    return tuple(_with_weights(case) for group in groups for case in group(RandomData()))

@@ -155,7 +155,8 @@ class _Check:
             name, plugin = (f"pass {culprit.name}", culprit.plugin) if culprit else (device.target, device.plugin_name)
             is_wanted = any(kernel.plugin_name == plugin for kernel in self._kernels)
         if self._is_whole or is_wanted:
-            self._reports.append(Report(trial.name, name, math.inf, failure.problem, plugin))
+            problem = failure.problem.removeprefix(f'plugin "{plugin}": ')
+            self._reports.append(Report(trial.name, name, math.inf, problem, plugin))
         else:
             self._reports.skipped[trial.name] = f'{name} of plugin "{plugin}" failed first'
 

@@ -16,8 +16,8 @@ from lite_core.testing.trials import Call, Trial
 from lite_core.types import TensorType
 
 _TOLERANCE = 1e-4
-# Shapes that grow, shrink, have axes of one, and repeat. Images are a multiple of 4 in size.
-_SIZES = [dict(zip("nthw", call)) for call in [(2, 7, 8, 12), (3, 19, 20, 16), (1, 1, 4, 4), *[(2, 7, 8, 12)] * 2]]
+# The open sizes n, t, h and w of each call. They repeat, swap, grow, shrink and return. Images are a multiple of 4.
+_CALLS = [(2, 7, 8, 12), (2, 7, 8, 12), (2, 5, 12, 8), (3, 19, 20, 16), (1, 1, 4, 4), (2, 7, 8, 12)]
 
 
 class _Network(GraphBuilder):
@@ -201,7 +201,7 @@ def _quantised_net(b: _Network) -> list[Value]:
     def layer(param: ops.Param, x: Value, count: int, *shape: int) -> Value:
         per_output = (count, 1) if isinstance(param, ops.QuantisedFcParam) else (count,)
         weight, scale = b.data.integers(-127, 128, count, *shape), 2.0 ** b.data.integers(-10, -8, *per_output)
-        arrays = weight.astype(np.int8), np.float32(scale), np.zeros(per_output, np.int8)
+        arrays = weight.astype(np.int8), scale.astype(np.float32), np.zeros(per_output, np.int8)
         return b.apply(param, x, *map(b.constant, arrays), b.constant(b.data.integers(-9, 9, count) / 16, np.float32))
 
     padded = functools.partial(ops.QuantisedConvParam, pads_before=(1, 1), pads_after=(1, 1))
@@ -265,7 +265,8 @@ def _model(design: _Design) -> Model:
 def _calls(model: Model) -> Iterator[Call]:
     """The expected results are those of the ops as they are written, in NumPy."""
     baseline, data = in_numpy(model.graph), RandomData()
-    for known in _SIZES:
+    for call in _CALLS:
+        known = dict(zip("nthw", call))
         inputs = [data(*(known[n] if isinstance(n, str) else n for n in port.shape)) for port in model.inputs]
         yield Call(inputs, baseline(inputs))
 

@@ -49,10 +49,7 @@ def with_fixed_axes(case: Case, constants: frozenset[int]) -> Trial:
 
 
 def with_open_axes(case: Case, constants: frozenset[int]) -> Trial | None:
-    """Axes of equal length open together, if the op takes another length there. None if no axis can open.
-
-    The calls have the case's own shapes, larger ones, smaller ones, axes of one, and then the first twice over.
-    """
+    """Axes of equal length open together, if the op takes another length there. None if no axis can open."""
     # A resize has the image's sizes in its Param, and offsets must rise.
     if isinstance(case.param, ops.ResizeParam) or any(isinstance(x, Tensor) and x.lod for x in case.inputs):
         return None
@@ -64,18 +61,20 @@ def with_open_axes(case: Case, constants: frozenset[int]) -> Trial | None:
     for n in lengths:
         if _fits(case, constants, {n: n + 1}) and _may_open(case, constants, [*opened, n]):
             opened.append(n)
-    same = {n: n for n in opened}
-    series = (
-        same,
-        {n: n + n // 3 + 1 for n in opened},
-        {n: n // 2 + 1 for n in opened},
-        dict.fromkeys(opened, 1),
-        same,
-        same,
-    )
-    calls = [call for turn, sizes in enumerate(series) if opened and (call := _call(case, constants, sizes, turn))]
+    if not opened:
+        return None
+    calls = [call for turn, lengths in enumerate(_series(opened)) if (call := _call(case, constants, lengths, turn))]
     build = functools.partial(_model, case, constants, opened)
     return Trial(f"{case} with open axes", build, calls, case.tolerance) if calls else None
+
+
+def _series(lengths: Sequence[int]) -> list[dict[int, int]]:
+    """For each call, what stands in for each of the case's lengths."""
+    same = {n: n for n in lengths}
+    one_longer = same | {lengths[-1]: lengths[-1] + 1}
+    swapped = dict(zip(lengths, lengths[::-1]))  # as many elements, in another shape
+    larger, smaller = {n: n + n // 3 + 1 for n in lengths}, {n: n // 2 + 1 for n in lengths}
+    return [same, same, one_longer, *[swapped] * (len(lengths) > 1), larger, smaller, dict.fromkeys(lengths, 1), same]
 
 
 def _model(case: Case, constants: frozenset[int], opened: Sequence[int]) -> Model:

@@ -167,6 +167,15 @@ class RemembersItsAnswer(Softmax):
         return super().run(param, self.inputs.setdefault(x.shape, x))
 
 
+class TellsShapesByTheirSize(Softmax):
+    def prepare(self):
+        self.shapes = {}
+
+    def run(self, param, x):
+        y = super().run(param, attrs.evolve(x, shape=self.shapes.setdefault(x.nbytes, x.shape)))
+        return attrs.evolve(y, shape=x.shape)
+
+
 class ExpandsWrongly(Silu):
     @classmethod
     def expand(cls, builder, node):
@@ -215,6 +224,7 @@ MUTANTS = [
     (AddsToItsOutput, "uninitialised"),
     (ReadsUninitialisedScratch, "uninitialised"),
     (RemembersItsAnswer, "kept between calls"),
+    (TellsShapesByTheirSize, "kept between calls or shapes"),
     (ExpandsWrongly, "its expansion changed the answer"),
     (MisreadsItsLayout, WRONG),
     (CompilesForOneShape, "kept between calls or shapes"),
