@@ -176,7 +176,7 @@ class Judge:
             with joined_up_to(runner.executable.plan, kernel):
                 if self._problem(runner):
                     where = f"in one program with {type(before).__name__} and the kernels before that"
-                    advice = "One of them may ignore a view's offset, or not wait for another"
+                    advice = "One of them may disturb what another has recorded, or not wait for it"
                     return Failure(type(kernel), f"it is right by itself, but not {where}: {problem}. {advice}")
         return Failure(None, f"each kernel is right by itself, but together {problem}")
 

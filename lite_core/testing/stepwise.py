@@ -8,12 +8,14 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from lite_core.backend import Kernel
+from lite_core.backend import Kernel, View
+from lite_core.backend.memory import BYTE, as_array, as_bytes
 from lite_core.backend.tensor import Tensor
 from lite_core.backend.weights import weight_tensor
 from lite_core.errors import LiteError
 from lite_core.graph import Node, Value
 from lite_core.graph.nodes import run_reference
+from lite_core.runtime.arena_planner import Block
 from lite_core.runtime.arenas import Arenas
 from lite_core.runtime.control import Branch, Loop
 from lite_core.runtime.frame import Frame, Slots, Step
@@ -23,7 +25,7 @@ from lite_core.runtime.steps import EagerStep
 from lite_core.signals import raise_if_from_signal
 from lite_core.sizes.evaluate import substitute
 from lite_core.testing.comparison import Tally
-from lite_core.testing.guards import Guards
+from lite_core.testing.guards import POISON, Guards
 from lite_core.types import TensorType
 
 Operands = Mapping[Node, Sequence[Value | np.ndarray]]
@@ -103,12 +105,41 @@ class _Steps:
             part.run(frame, slots)
 
 
+class _Shifted(Segment):
+    """One kernel whose inputs and results lie some way into their memory, as they do in an arena."""
+
+    def _view(self, value: Value, step: int, blocks: dict[Value, Block]) -> View:
+        view = super()._view(value, step, blocks)
+        return View(view.type, view.region, self.device.alignment) if view.region else view
+
+    def problem(self, frame: Frame, arrays: Mapping[Value, np.ndarray], tallies: Mapping[Value, Tally]) -> str | None:
+        """`arrays` are the inputs, and the results that the kernel gave without the shift."""
+        device, lead, slots = self.device, self.device.alignment, Slots()
+        for value in self.uses:
+            content = np.full(lead + arrays[value].nbytes, POISON, BYTE)
+            if value in self.reads:
+                content[lead:] = as_bytes(arrays[value])
+            slots[value] = Tensor(arrays[value].shape, value.dtype, device, device.allocate(content.nbytes))
+            device.write(slots[value].memory, content)
+        self.run(frame, slots)
+        for y in self.allocated:
+            content = device.read(slots[y].memory, (lead + arrays[y].nbytes,), BYTE)
+            results = as_array(content[lead:], arrays[y].shape, y.dtype), arrays[y]
+            if problem := tallies[y].problem(*map(self.kernels[0].param.canonical, results)):
+                return f"it ignores a view's offset. Where that is not zero, {problem}"
+            if (content[:lead] != POISON).any():
+                return "it wrote before the start of a result"
+        return None
+
+
 class _Inspected:
     def __init__(self, inspector: Inspector, kernel: Kernel, step: Segment | EagerStep) -> None:
         self._inspector, self._kernel, self._step = inspector, kernel, step
         self._node = kernel.node
         self.uses, self.device = step.uses, kernel.device
         self._last_results: list[tuple[Tensor, bytes]] = []
+        is_recorded = isinstance(step, Segment) and not kernel.is_view(kernel.node)
+        self._shifted = _Shifted([kernel], kernel.device) if is_recorded else None
 
     def run(self, frame: Frame, slots: Slots) -> None:
         self._inspector.has_run[self._kernel] = None
@@ -147,7 +178,8 @@ class _Inspected:
                 problem := self._inspector.tallies[y].problem(*map(node.param.canonical, (arrays[y], want)))
             ):
                 return problem
-        return None
+        shifted, self._shifted = self._shifted, None  # once is enough
+        return shifted.problem(frame, before | arrays, self._inspector.tallies) if shifted else None
 
 
 def _reference(node: Node, inputs: Sequence[np.ndarray | None], frame: Frame) -> list[np.ndarray]:

@@ -115,6 +115,7 @@ class Pool(lite.NumpyKernel, op="pool2d", place=lite.Place("little", "float32", 
 
 class Engine(RegionKernel, op=("attention", "layer_norm", "gelu", "resize"), place=PLACE):
     def compile(self, graph):
+        @np.errstate(all="ignore")
         def run(resolve, *inputs):
             arrays = dict(zip(graph.inputs, inputs))
             for node in graph.nodes:

@@ -121,6 +121,23 @@ class IgnoresTheOffset(Layer):
         super().record(commands, *(x if x.region is None else View(x.type, x.region) for x in views))
 
 
+class WritesBeforeItsOutput(Chain):
+    """As far as it can: memory of the device's own has nothing before its start."""
+
+    def record(self, commands, *views):
+        super().record(commands, *views)
+        out = views[-1]
+        before = View(
+            lite.TensorType(np.uint8, [sizes.minimum(out.offset, 1)]), out.region, sizes.maximum(out.offset - 1, 0)
+        )
+        commands.calls.append((lambda byte: byte.fill(0), [before]))
+
+
+class JumpsTheQueue(Layer):
+    def record(self, commands, *views):
+        commands.calls.insert(0, (self.execute, views))
+
+
 class ChangesItsInput(Chain):
     def execute(self, *arrays):
         super().execute(*arrays)
@@ -217,7 +234,9 @@ MUTANTS = [
     (WantsAFixedSizeAtLoad, "must be known when the model loads"),
     (OverrunsOnlyWhenFused, "it wrote past a buffer"),
     (OverrunsItsScratch, "it wrote past a buffer"),
-    (IgnoresTheOffset, "right by itself, but not in one program.*offset"),
+    (IgnoresTheOffset, "it ignores a view's offset"),
+    (WritesBeforeItsOutput, "it wrote before"),
+    (JumpsTheQueue, "right by itself, but not in one program"),
     (ChangesItsInput, "it changed input 0"),
     (ChangesItsWeights, "kept between calls"),
     (LeavesTheLastElement, r"\(1 of 111 elements are wrong\). It left them unwritten"),
