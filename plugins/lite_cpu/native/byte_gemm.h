@@ -9,7 +9,7 @@
 
 #include "extensions.h"
 
-enum { MOST_PANEL_COLUMNS = 64 };
+enum { MOST_PANEL_COLUMNS = 128 };
 
 // Matrices of one shape that lie one after another, such as the groups of a convolution.
 typedef struct {

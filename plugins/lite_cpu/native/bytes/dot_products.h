@@ -2,6 +2,7 @@
 //
 // The file that includes this gives the largest tile, as FULL_TILE_ROWS by STRIP_VECTORS. If its `dot_bytes` subtracts
 // something from each byte of A, it gives that as A_OFFSET.
+enum { PANEL_COLUMNS = 64 };
 #include "slices.h"
 
 enum { SLICE_DEPTH = 384 };

@@ -7,6 +7,7 @@
 #include "../byte_gemm.h"
 #include "../vectors/neon.h"
 #include "../extensions/i8mm.h"
+enum { PANEL_COLUMNS = 64 };
 #include "slices.h"
 
 enum { BLOCK_DEPTH = 8, FULL_TILE_ROWS = 8, ROW_PAIRS = 4, COLUMN_PAIRS = 4, SLICE_DEPTH = 512 };

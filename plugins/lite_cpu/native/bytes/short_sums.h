@@ -8,6 +8,7 @@
 //
 // If the zero point is not small, the factors trade places: A less its zero point is the signed one, and the weights
 // plus 128 are the unsigned one. Sums of rows and of columns then correct the result.
+enum { PANEL_COLUMNS = 128 };  // wide, since each panel stages A again
 #include "shorts.h"
 #include "slices.h"
 #include "staging.h"
@@ -135,14 +136,14 @@ ALWAYS_INLINE void add_outlier(int32_t *sums, const uint8_t *a, const int8_t *b,
                                const int vectors) {
     const Bits word = splat_word(a);
     if (a[0] + a[1] <= limit && a[2] + a[3] <= limit) {  // only its run was too large
-        _Pragma("GCC unroll 8") for (int v = 0; v < vectors; v++) {
+        _Pragma("GCC unroll 16") for (int v = 0; v < vectors; v++) {
             const Bits shorts = byte_pair_products(word, load_words(b + v * VECTOR_BYTES));
             store_words(sums + v * LANES, add_words(short_pair_products(shorts, ones), load_words(sums + v * LANES)));
         }
         return;
     }
     const Bits even = subtract_shorts(even_unsigned(word), centre), odd = subtract_shorts(odd_unsigned(word), centre);
-    _Pragma("GCC unroll 8") for (int v = 0; v < vectors; v++) {
+    _Pragma("GCC unroll 16") for (int v = 0; v < vectors; v++) {
         const Bits weights = load_words(b + v * VECTOR_BYTES);
         const Bits sum = short_pair_products(even, even_signed(weights)) + short_pair_products(odd, odd_signed(weights));
         store_words(sums + v * LANES, add_words(sum, load_words(sums + v * LANES)));
@@ -171,7 +172,7 @@ ALWAYS_INLINE void add_outliers_across(const Work *work, const int vectors) {
 }
 
 NEVER_INLINE void add_outliers(const Work *work) {
-    if (work->slice.width == MOST_PANEL_COLUMNS) return add_outliers_across(work, MOST_PANEL_COLUMNS / LANES);
+    if (work->slice.width == PANEL_COLUMNS) return add_outliers_across(work, PANEL_COLUMNS / LANES);
     add_outliers_across(work, work->slice.width / LANES);
 }
 

@@ -3,7 +3,7 @@
 
 enum { WORD = 4, VECTOR_BYTES = LANES * WORD, MOST_TILE_ROWS = 8, MOST_TILE_VECTORS = 4, FEW_ROWS = 4 };
 
-static const ByteGemm LAYOUT = {.panel_columns = MOST_PANEL_COLUMNS, .column_granule = LANES, .interleaved = WORD};
+static const ByteGemm LAYOUT = {.panel_columns = PANEL_COLUMNS, .column_granule = LANES, .interleaved = WORD};
 
 ALWAYS_INLINE Bits load_words(const void *source) { return (Bits)load(source); }
 ALWAYS_INLINE void store_words(void *target, Bits words) { store(target, (Vec)words); }
@@ -98,7 +98,7 @@ ALWAYS_INLINE void fetch_for_step(Fetcher *fetcher, const int rows, const int ve
 
 #define SLICED_BYTE_GEMM(block_depth, ...) \
     {__VA_ARGS__,                          \
-     .panel_columns = MOST_PANEL_COLUMNS,  \
+     .panel_columns = PANEL_COLUMNS,  \
      .column_granule = LANES,              \
      .depth_granule = block_depth,         \
      .interleaved = block_depth,           \

@@ -5,7 +5,7 @@
 // The columns of the weights are ordered as [vectors of units, gates, LANES], so a panel of the byte GEMM holds every
 // gate of its units.
 
-enum { LSTM_GATES = 4, PANEL_UNITS = MOST_PANEL_COLUMNS / LSTM_GATES, LSTM_BLOCK_ROWS = 48, PREFETCHED_UNITS = 32 };
+enum { LSTM_GATES = 4, LSTM_BLOCK_ROWS = 24, PREFETCHED_UNITS = 32 };
 enum { RANGE_VECTORS = 4 };  // that the search for the range takes at once
 
 typedef struct {
@@ -126,12 +126,16 @@ ALWAYS_INLINE void prefetch_units(const LstmStep *state, Int row, Int unit) {
     __builtin_prefetch(state->rows[row].out + unit, 1, 2);
 }
 
+ALWAYS_INLINE Int lstm_panel_count(const QuantisedLstm *layer) {
+    return byte_panel_count(BYTE_GEMMS[layer->gemm], LSTM_GATES * layer->hidden);
+}
+
 static void advance_units(const LstmStep *state, Int panel) {
     const QuantisedLstm *layer = state->job->layer;
     const Call *call = state->job->call;
     const ByteGemm *gemm = BYTE_GEMMS[layer->gemm];
-    const Int first = panel * PANEL_UNITS, end = min_int(layer->hidden, first + PANEL_UNITS);
-    Vec sums[LSTM_BLOCK_ROWS][MOST_PANEL_COLUMNS / LANES];
+    const Int units = gemm->panel_columns / LSTM_GATES, first = panel * units, end = min_int(layer->hidden, first + units);
+    Vec sums[LSTM_BLOCK_ROWS * MOST_PANEL_COLUMNS / LANES];
     ByteProduct product = {.row_stride = state->stride,
                            .tap_offsets = ONE_TAP,
                            .zero_point = state->zero_point,
@@ -140,22 +144,24 @@ static void advance_units(const LstmStep *state, Int panel) {
                            .matrix = state->direction,
                            .panel = panel,
                            .sums = (int32_t *)sums,
-                           .sums_stride = MOST_PANEL_COLUMNS};
+                           .sums_stride = gemm->panel_columns};
     for (Int row = 0; row < state->live; row += product.rows) {
         product.a = state->quantised + row * state->stride;
         product.rows = min_int(LSTM_BLOCK_ROWS, state->live - row);
         gemm->multiply(&product);
         for (Int r = 0; r < product.rows; r++) {
-            prefetch_units(state, row + r, first + (state->step % 2 ? -PREFETCHED_UNITS : PREFETCHED_UNITS));
-            for (Int unit = first; unit < end; unit += LANES)
-                update_lstm_units(state, row + r, unit, sums[r] + (unit - first) / LANES * LSTM_GATES);
+            const Vec *gates = sums + r * gemm->panel_columns / LANES;
+            for (Int unit = first; unit < end; unit += LANES, gates += LSTM_GATES) {
+                prefetch_units(state, row + r, unit + (state->step % 2 ? -PREFETCHED_UNITS : PREFETCHED_UNITS));
+                update_lstm_units(state, row + r, unit, gates);
+            }
         }
     }
 }
 
 static void lstm_step_task(const void *argument, Int part, Workspace *workspace) {
     const LstmStep *state = argument;
-    const Range share = share_of(ceil_div(state->job->layer->hidden, PANEL_UNITS), 1, part, state->job->parts);
+    const Range share = share_of(lstm_panel_count(state->job->layer), 1, part, state->job->parts);
     // Every other step takes the weights backwards, starting with those that are still in cache.
     for (Int i = share.begin; i < share.end; i++)
         advance_units(state, state->step % 2 ? share.begin + share.end - 1 - i : i);
@@ -221,7 +227,7 @@ static void run_quantised_lstm(const Call *call, const void *command) {
         fill_floats(floats_at(call, layer->out), 0, layer->steps * directions * layer->batch * layer->hidden);
     // Reading the weights takes about as long as two more sequences would.
     double step_cycles = (layer->batch + 2.0) * layer->hidden * layer->hidden / LANES;
-    Int parts = min_int(call->threads, count_parts(call, ceil_div(layer->hidden, PANEL_UNITS), step_cycles));
+    Int parts = min_int(call->threads, count_parts(call, lstm_panel_count(layer), step_cycles));
     LstmJob job = {call, layer, sequences, parts > directions ? parts : 1};
     if (job.parts > 1) {
         for (Int direction = 0; direction < directions; direction++)
