@@ -9,6 +9,7 @@ import attrs
 import numpy as np
 
 from lite_core import Param, TensorType, ops
+from lite_core.ops import DequantiseBlocksParam
 from lite_core.sizes import Dim
 from lite_core.toolkit.images import TO_LAST
 
@@ -38,7 +39,7 @@ class GatherPackedRowsParam(Param):
     ops = ("gather_packed_rows",)
     quantised_operand = 1
 
-    rows: ops.DequantiseBlocksParam
+    rows: DequantiseBlocksParam
     wraps: bool
 
     def infer(self, index: TensorType, *table: TensorType) -> TensorType:

@@ -16,3 +16,10 @@
 
 #define AVX2_FEATURES "avx2,fma,f16c"
 #define AVX512_FEATURES "avx2,fma,avx512f,avx512dq,avx512vl,avx512bw"
+#if defined(__clang__)
+#define DOTPROD_FEATURES "dotprod"
+#define I8MM_FEATURES "i8mm"
+#else
+#define DOTPROD_FEATURES "arch=armv8.2-a+dotprod"
+#define I8MM_FEATURES "arch=armv8.2-a+i8mm"
+#endif

@@ -92,6 +92,7 @@ class PackedWeight(Value):
     """A constant of 2 or 4 bits, which is widened to bytes only if it is read. `stored` is the file's own bytes."""
 
     __slots__ = ("_widened", "bits", "stored")
+    _widened: np.ndarray | None
 
     def __init__(self, tensor: TensorProto, weights: Weights) -> None:
         (self.stored, shape), (self.bits, dtype) = _stored(tensor, weights), _PACKED[tensor.element]

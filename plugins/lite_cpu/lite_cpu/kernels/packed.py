@@ -64,7 +64,7 @@ class PackedProduct(CpuKernel, op=("quantised_fc", "fused_quantised_fc"), place=
 
     def prepare(self) -> None:
         param, (x, *weights), epilogue = layer_of(self.node)
-        self.weights = packed_rows(self.device, param.format, static(x.shape[-1]), weights[:3])
+        self.weights = packed_rows(self.at_load(), param.format, static(x.shape[-1]), weights[:3])
         self.epilogue = _after_bias(epilogue) if weights[3:] else epilogue
 
     def record(self, commands: CpuCommands, x: View, weight: View, _scale: View, _zero: View, *views: View) -> None:
@@ -90,7 +90,7 @@ class PackedGather(CpuKernel, op="gather_packed_rows", place=FLOAT32):
 
     def prepare(self) -> None:
         rows = self.param.rows
-        self.table = packed_rows(self.device, rows.format, rows.length, self.node.inputs[1:])
+        self.table = packed_rows(self.at_load(), rows.format, rows.length, self.node.inputs[1:])
 
     def record(self, commands: CpuCommands, index: View, *views: View) -> None:
         fields = {"count": index.size, "index_bytes": index.dtype.itemsize, "wraps": self.param.wraps}

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from lite_core import ops
-from lite_core.backend import View, packed_weight
+from lite_core.backend import Device, View, packed_weight
 from lite_core.graph import Value
 from lite_core.sizes import round_up, static
 from lite_cpu.command_buffer import Record
-from lite_cpu.device import CpuDevice
+from lite_cpu.commands import LoadTimeCommands
 
 QUANTISED_BLOCK_SIZES = (16, 32, 64, 128, 256)
 """The blocks in which kernels can quantise a product's input."""
@@ -20,9 +20,8 @@ QUANTISED_BLOCK_SIZES = (16, 32, 64, 128, 256)
 _WORD_BYTES = 4
 
 
-def _as_strips(rows: np.ndarray, *, device: CpuDevice, length: int, together: int = 1) -> np.ndarray:
-    """Rows padded to `length`, and interleaved a vector's lanes at a time, in units of `together` elements."""
-    lanes = device.processor.lanes
+def _as_strips(rows: np.ndarray, *, device: Device, lanes: int, length: int, together: int = 1) -> np.ndarray:
+    """Rows padded to `length`, and interleaved `lanes` at a time, in units of `together` elements."""
     padding = [(0, -len(rows) % lanes), (0, length - rows.shape[1])]
     padded = np.ascontiguousarray(np.pad(rows, padding) if any(after for _, after in padding) else rows)
     unit_bytes = together * rows.itemsize
@@ -41,17 +40,18 @@ def refuses_format(packing: ops.BlockFormat, length: int, weight: Value) -> str 
     return None
 
 
-def packed_rows(device: CpuDevice, packing: ops.BlockFormat, length: int, weights: Sequence[Value]) -> Record:
+def packed_rows(at_load: LoadTimeCommands, packing: ops.BlockFormat, length: int, weights: Sequence[Value]) -> Record:
     """`weights` are the packed rows, their scales and their zero points."""
     values, scale, zero_point = weights
+    device, lanes = at_load.device, at_load.processor.lanes
     (count, row_bytes), blocks = map(static, values.shape), packing.blocks(length)
     block_size = packing.block_size
     if blocks == 1:  # a power of two, if it is short, so that the input can still be quantised
         stored = row_bytes * 8 // packing.bits
-        block_size = next((size for size in QUANTISED_BLOCK_SIZES if size >= stored), round_up(stored, 32))
+        block_size = next((size for size in QUANTISED_BLOCK_SIZES if size >= stored), static(round_up(stored, 32)))
 
     def strips(weight: Value, length: int, together: int = 1) -> View:
-        arrange = functools.partial(_as_strips, device=device, length=length, together=together)
+        arrange = functools.partial(_as_strips, device=device, lanes=lanes, length=length, together=together)
         return packed_weight(weight, device, ("strips", length, together), arrange)
 
     fields: Record = {"count": count, "length": length, "bits": packing.bits, "blocks": blocks}
@@ -61,7 +61,7 @@ def packed_rows(device: CpuDevice, packing: ops.BlockFormat, length: int, weight
     elif offsets.dtype in (values.dtype, np.float32):
         fields |= {"zero_points": strips(zero_point, blocks), "has_float_zero_points": offsets.dtype == np.float32}
     else:
-        floats = _as_strips(offsets.astype(np.float32), device=device, length=blocks)
+        floats = _as_strips(offsets.astype(np.float32), device=device, lanes=lanes, length=blocks)
         fields |= {"zero_points": View.of_constant(floats, device), "has_float_zero_points": True}
     return fields | {
         "values": strips(values, blocks * block_size * packing.bits // 8, _WORD_BYTES),

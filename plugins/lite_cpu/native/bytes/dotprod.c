@@ -5,6 +5,8 @@
 #include <arm_neon.h>
 
 #include "../byte_gemm.h"
+
+BEGIN_TARGET(DOTPROD_FEATURES)
 #include "../vectors/neon.h"
 #include "../extensions/dotprod.h"
 
@@ -15,6 +17,7 @@ ALWAYS_INLINE Bits dot_bytes(Bits sum, Bits a, Bits b) {
 }
 
 #include "dot_products.h"
+END_TARGET
 
 const ByteGemm DOTPROD_BYTES =
     BYTE_GEMM(.name = "dotprod", .instruction_set = "neon", .extensions = ARM_DOTPROD, .products_per_cycle = 32);

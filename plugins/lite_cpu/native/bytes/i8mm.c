@@ -5,6 +5,8 @@
 #include <arm_neon.h>
 
 #include "../byte_gemm.h"
+
+BEGIN_TARGET(I8MM_FEATURES)
 #include "../vectors/neon.h"
 #include "../extensions/i8mm.h"
 enum { PANEL_COLUMNS = 64 };
@@ -60,6 +62,7 @@ static void multiply(const ByteProduct *product) {
         for (; row < product->rows; row += 2) multiply_rows(product, &slice, &fetcher, row, 1);
     } while (advance(&slice, &product->b));
 }
+END_TARGET
 
 const ByteGemm I8MM_BYTES = SLICED_BYTE_GEMM(BLOCK_DEPTH, .name = "i8mm", .instruction_set = "neon",
                                              .extensions = ARM_I8MM, .products_per_cycle = 64);

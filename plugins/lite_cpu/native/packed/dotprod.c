@@ -6,11 +6,13 @@
 
 #include "product.h"
 
+BEGIN_TARGET(DOTPROD_FEATURES)
 #include "../vectors/neon.h"
 #include "../extensions/dotprod.h"
 #define HAS_DOT_SIGNED_BYTES
 #include "strips.h"
 #include "integers.h"
+END_TARGET
 
 const PackedKernels DOTPROD_PACKED_INTEGERS = PACKED_INTEGERS;
 #endif

@@ -5,7 +5,7 @@ enum {
     MOST_DIRECT_ROWS = 4,  // beyond this, it pays to widen each weight once for all the rows
     MOST_TASK_ROWS = 264,  // so that a slice of the input and a group's sums stay in L2
     FEWEST_AMX_ROWS = 12,  // it always multiplies 16
-    GROUP_COLUMNS = 256,  // that are multiplied by one slice of the input before the next
+    GROUP_COLUMNS = 256,   // that are multiplied by one slice of the input before the next
 };
 
 typedef struct {

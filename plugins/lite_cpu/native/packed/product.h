@@ -10,9 +10,10 @@
 #include "../instruction_sets.h"
 #include "../word_block.h"
 
-enum { STREAMS = 4 };
+enum { STREAMS = 4, MOST_PANEL_STRIPS = 4 };  // the strips that one row, or a panel, reads at a time
 
-// A quantised block of the input is summed as integers in one or more runs. The integer sum starts from `start`.
+// A quantised block of the input is summed as integers in one or more runs. `sum` is that of the run's own integers,
+// and its products' sum starts from `start`, which allows for the weights' zero point.
 typedef struct {
     float scale, sum;
     int32_t start;
@@ -31,7 +32,7 @@ typedef struct {
     Int length, depth;  // of a row of the input, before and after it is padded to whole blocks
 
     // The prepared input is words[slices][rows][slice_words] and, if it is quantised, runs[slices][rows][slice_runs].
-    Int per_word;  // quantised values, or 1 for floats
+    Int per_word;  // how many values, or bfloat16 pieces of them, a word holds
     Int run_size, rows, slice_depth, slice_words, slice_runs;
     float *words;
     Run *runs;
@@ -42,7 +43,7 @@ PackedJob resolve_packed_rows(const Call *call, const PackedRows *weights);
 
 // What a panel reads for one slice: the words, the scales and the zero points of each of its strips.
 typedef struct {
-    Stream streams[3 * STREAMS];
+    Stream streams[3 * MOST_PANEL_STRIPS];
     Int count, lines, lines_per_row;
 } PanelMemory;
 

@@ -62,7 +62,7 @@ def matmul_n_bits(
     packing = ops.BlockFormat(bits, block_size)
     blocks = packing.blocks(K)
     weight, block_scales = constant_of(packed, "weight").reshape(N, -1), constant_of(scales, "scale").reshape(N, blocks)
-    zero_points = np.full((1, 1), 1 << bits - 1, np.uint8)
+    zero_points: np.ndarray = np.full((1, 1), 1 << bits - 1, np.uint8)
     if zero_point is not None:
         given = constant_of(zero_point, "zero point").reshape(N, -1)
         zero_points = (packing.unpacked(given) if given.dtype == np.uint8 else given.astype(np.float32))[:, :blocks]
