@@ -160,7 +160,7 @@ print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
 """
 
 
-@pytest.mark.parametrize("place", ["lite_paddle.converters.common:<module>", "placement:device"])
+@pytest.mark.parametrize("place", ["lite_paddle.converters.common:<module>", "providers:device"])
 def test_a_child_that_is_forked_during_another_threads_load_can_load(place):
     answer = subprocess.check_output([sys.executable, "-c", FORK, DIGITS, place])
     assert int(answer) == lite.load(DIGITS).run(IMAGE)[0].argmax()
