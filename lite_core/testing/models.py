@@ -210,7 +210,7 @@ def _quantised_net(b: _Network) -> list[Value]:
     x = rounded(layer(padded(groups=24), stem, 24, 1, 3, 3), 1 / 32, 120)
     x = rounded(b.add(rounded(layer(ops.QuantisedConvParam(), x, 24, 24, 1, 1), 1 / 32, 131), stem), 1 / 16, 100)
     x = rounded(lowering.pool(b, x, "max", (2, 2), strides=(2, 2)), 1 / 16, 100)
-    rows = b.floats("n", "t", 24)
+    rows = layer(ops.QuantisedFcParam(), rounded(b.floats("n", "t", 24), 1 / 32, 128), 24, 24)
     parameters = b.apply_all(ops.QuantisationRangeParam(), rows)
     rows = b.apply(ops.DequantiseParam(), b.apply(ops.QuantiseParam(), rows, *parameters), *parameters)
     return [layer(ops.QuantisedFcParam(), y, 10, 24) for y in (b.transpose(x, (0, 2, 3, 1)), rows)]
