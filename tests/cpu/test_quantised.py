@@ -180,6 +180,18 @@ def test_tensors_stay_bytes(cpu, rng, recorded, ending):
     assert without_copies(recorded) == ["f32>u8", *["u8>u8"] * layers]
 
 
+@pytest.mark.extensions
+def test_a_residual_block_after_a_relu_is_exact(cpu, rng):
+    """With no zero point to correct for and no bounds but a byte's, whole vectors take shorter loops."""
+
+    def network(b, x):
+        x = rounded(b, x, zero_point=0)
+        y = rounded(b, conv(b, rng, rounded(b, conv(b, rng, x, 64), zero_point=0), 152), 1 / 16, 131)
+        return quantise(b, b.unary("relu", b.add(y, x)), 1 / 8, 0)
+
+    assert_exact(on_images(network, 152), cpu(), normal(rng, 1, 152, 7, 9) * 4)
+
+
 def test_each_image_has_its_own_channel_scale(cpu, rng, recorded):
     model = model_of(
         lambda b, x, gate: quantise(b, b.mul(rounded(b, x), gate)),
@@ -219,7 +231,7 @@ def test_floats_are_quantised_exactly(cpu, rng, recorded, scale, in_chain):
 
 
 def test_a_large_multiplier_saturates(cpu, rng):
-    model = model_of(lambda b, x: quantise(b, fc(b, rng, rounded(b, x), 9), 2.0**-40), x=floats("n", 8))
+    model = model_of(lambda b, x: quantise(b, fc(b, rng, rounded(b, x, zero_point=0), 70), 2.0**-40), x=floats("n", 8))
     assert_exact(model, cpu(), normal(rng, 30, 8))
 
 

@@ -61,6 +61,31 @@ def test_static_quantisation(network, tmp_path, rng, format, activations, per_ch
     assert_nearer_to_onnx_runtime_than_to_floats(tmp_path / "quantised.onnx", network, "cpu", rng)
 
 
+LAYERS = {
+    "convolution": ("a = Conv<pads=[1,1,1,1], strides=[2,2]>(x, w)  y = Relu(a)", (20, 3, 3, 3)),
+    "depthwise": ("y = Conv<pads=[2,2,2,2], group=3>(x, w)", (3, 1, 5, 5)),
+    "residual": ("a = Conv(x, w)  y = Add(a, x)", (3, 3, 1, 1)),
+    "product": ("y = MatMul(x, w)", (8, 50)),
+    "pool": ("a = Conv(x, w)  y = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1]>(a)", (5, 3, 1, 1)),
+}
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+@pytest.mark.parametrize(("format", "dtype"), [("QDQ", "QInt8"), ("QOperator", "QUInt8")])
+def test_a_layer_on_cpu_is_within_one_step_of_onnx_runtime(tmp_path, rng, layer, format, dtype):
+    body, shape = LAYERS[layer]
+    model = parsed(f"(float[n,3,8,8] x) => (float[a,b,c,d] y) {{ {body} }}", opset=17, w=floats(rng, *shape) / 4)
+    path, kind = tmp_path / "quantised.onnx", quantization.QuantType[dtype]
+    options = {"activation_type": kind, "weight_type": kind, "per_channel": True, "reduce_range": True}
+    quantization.quantize_static(
+        saved(model, tmp_path), path, Samples(rng), quantization.QuantFormat[format], **options
+    )
+    predictor, feed = lite.load(path, target="cpu", strict=True), {"x": floats(rng, 9, 3, 8, 8)}
+    [ours], [theirs] = predictor.run(feed), reference_session(path).run(None, feed)
+    assert np.abs(ours - theirs).max() <= 1.01 * np.diff(np.unique(theirs)).min()
+    assert (ours != theirs).mean() < (0.2 if layer == "pool" else 0.01)  # many averages of bytes are exact ties
+
+
 def test_dynamic_quantisation(network, tmp_path, rng, target):
     quantization.quantize_dynamic(network, tmp_path / "quantised.onnx", weight_type=quantization.QuantType.QUInt8)
     assert_nearer_to_onnx_runtime_than_to_floats(tmp_path / "quantised.onnx", network, target, rng)

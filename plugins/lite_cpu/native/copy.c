@@ -2,7 +2,7 @@
 #include "instruction_sets.h"
 #include "quads.h"
 
-enum { MAX_AXES = 72, TRANSPOSE_BLOCK = 32, BYTES_PER_CYCLE = 8, LONGEST_RUN = 1 << 16 };
+enum { MAX_AXES = 72, TRANSPOSE_BLOCK = 32, BYTES_PER_CYCLE = 8, LONGEST_RUN = 1 << 16, SHORT_LINE = 16 };
 
 typedef uint32_t Word __attribute__((may_alias));
 
@@ -144,6 +144,14 @@ static void find_transposition(CopyJob *job) {
     }
 }
 
+// Each line costs as much as many bytes, so a short line of single ones, as in a channel shuffle, gives way to a
+// longer.
+static void lengthen_line(CopyJob *job) {
+    if (job->run_bytes != 1 || job->line.size >= SHORT_LINE || !job->outer_count) return;
+    Axis *inner = &job->outer[job->outer_count - 1], line = job->line;
+    if (inner->size > line.size) job->line = *inner, *inner = line;
+}
+
 void run_copy(const Call *call, const void *command) {
     const Copy *copy = command;
     Int elements = count_positions(ITEMS(Axis, copy->axes), copy->axes.count), bytes = copy->element_bytes;
@@ -159,6 +167,7 @@ void run_copy(const Call *call, const void *command) {
         job.line.first_stride = job.line.second_stride = job.run_bytes;
     }
     find_transposition(&job);
+    lengthen_line(&job);
     job.positions = count_positions(job.outer, job.outer_count);
     Int parts = count_parts(call, job.positions * job.line.size, (double)elements * bytes / BYTES_PER_CYCLE);
     job.line_parts = job.positions >= parts ? 1 : ceil_div(parts, job.positions);

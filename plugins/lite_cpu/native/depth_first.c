@@ -68,7 +68,7 @@ static Int cache_budget(void) { return cache_sizes.level2 * 7 / 10; }
 static Int fit_group(FusionGroup *group) {
     Int pixels = LEAST_PIXELS_PER_STEP;
     for (Int i = 0; i < group->count; i++)
-        if (group->stages[i].layer->bfloat16_parts) pixels = 4 * BLOCK_ROWS;
+        if (group->stages[i].layer->bfloat16_parts || is_on_integers(group->stages[i].layer)) pixels = 4 * BLOCK_ROWS;
     while (pixels < ENOUGH_PIXELS_PER_STEP && choose_steps(group, 2 * pixels) <= cache_budget() * 7 / 10) pixels *= 2;
     return choose_steps(group, pixels);
 }
@@ -82,12 +82,18 @@ static double output_bytes_per_thread(const Stage *stage, Int batch) {
     return (double)batch * stage->rows.out_size * output_row_bytes(stage) / stage->call->threads;
 }
 
+// A layer on integers is so fast that each step's own cost counts: to start, and for a GEMM to round its rows up to
+// whole tiles and bring its weights to L1.
+static double integer_step_cycles(const Stage *stage) { return 1000 + stage->weight_bytes / 16.0; }
+
 // Roughly the cycles until every thread has finished the group, including writing its output and reading it back.
 static double estimate_cycles(const FusionGroup *group, Int working_bytes) {
     const Stage *last = &group->stages[group->count - 1];
     const Int threads = last->call->threads, height = last->rows.out_size;
     double bytes = output_bytes_per_thread(last, group->batch);
-    double cycles = bytes * round_trip_cycles(bytes) + (threads > 1) * BARRIER_CYCLES;
+    // After a barrier, a layer on integers has too little work to hide the wait for what other threads wrote.
+    double barrier = (is_on_integers(last->layer) ? 3 : 1) * BARRIER_CYCLES;
+    double cycles = bytes * round_trip_cycles(bytes) + (threads > 1) * barrier;
     if (group->count == 1) return cycles + group->batch * height * last->row_cycles / threads;
 
     double spilled = fmin(1, (double)working_bytes / cache_budget() - 1);
@@ -97,9 +103,10 @@ static double estimate_cycles(const FusionGroup *group, Int working_bytes) {
         rows = min_int(stage->rows.out_size, round_up(rows, stage->row_granule));
         cycles += (images * stage->rows.out_size + rows) * stage->row_cycles;
         if (rows) rows = rows_held(stage, rows);
+        double steps = (double)group->batch * stage->rows.out_size / threads / group->steps[stage - group->stages];
+        if (is_on_integers(stage->layer)) cycles += integer_step_cycles(stage) * steps;
         if (spilled <= 0) continue;
         // What does not fit in L2 comes from L3: the ring buffers once, and the weights on every step.
-        double steps = (double)group->batch * stage->rows.out_size / threads / group->steps[stage - group->stages];
         double ring_bytes = stage < last ? output_bytes_per_thread(stage, group->batch) : 0;
         cycles += spilled * round_trip_cycles(cache_sizes.level2) * (steps * stage->weight_bytes / 2 + ring_bytes);
     }

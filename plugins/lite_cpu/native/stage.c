@@ -26,7 +26,8 @@ static void estimate_bfloat16(Stage *stage) {
     double panel_cycles = bfloat16_row_cycles(bfloat16_kernels(stage->call)->word_cycles, words, parts);
     stage->channel_block_count = layer->groups * panels;
     stage->weight_bytes = stage->channel_block_count * words * parts * BFLOAT16_PANEL * WORD_BYTES;
-    stage->row_cycles = stage->columns.out_size * (stage->channel_block_count * panel_cycles + parts * stage->channels / 8.0);
+    stage->row_cycles =
+        stage->columns.out_size * (stage->channel_block_count * panel_cycles + parts * stage->channels / 8.0);
 }
 
 static Algorithm gemm_algorithm(const Stage *stage) {
@@ -167,6 +168,7 @@ double prefetch_rate(const Stage *stages, Int count) {
 
 // How many of its `rows` an unfused stage should compute at a time, so that the next ones can be prefetched meanwhile.
 static Int rows_per_prefetch(const Stage *stage, Int rows) {
+    if (is_on_integers(stage->layer)) return rows;  // the byte GEMM prefetches only weights
     Int fitting = cache_sizes.level2 / 6 / (input_bytes_per_row(stage) + output_bytes_per_row(stage));
     Int least_pixels = stage->algorithm == BY_WINOGRAD ? 384 : stage->weight_bytes > cache_sizes.level1 ? 48 : 24;
     if (stage->layer->bfloat16_parts) least_pixels = 128;
@@ -262,6 +264,8 @@ static void split_stage(StageJob *job) {
         stage->weight_bytes * (stage->algorithm == BY_WINOGRAD && !stage->transformed_weight ? 0.4 : 0.15);
     double input_cycles =
         (double)job->batch * stage->rows.size * input_row_bytes(stage) * (stage->algorithm == BY_WINOGRAD ? 0.25 : 0.1);
+    // A layer on integers prefetches its weights, but is too fast to hide the wait for its input.
+    if (is_on_integers(stage->layer)) weight_cycles *= 0.7, input_cycles *= 4;
     Int tasks = count_parts(stage->call, INT32_MAX, cycles + weight_cycles),
         threads = min_int(tasks, stage->call->threads);
     for (Int channel_parts = 1; channel_parts <= min_int(threads, stage->channel_block_count); channel_parts++) {
@@ -272,7 +276,8 @@ static void split_stage(StageJob *job) {
         if (time < best) best = time, job->row_parts = row_parts, job->channel_parts = channel_parts;
     }
     // Smaller tasks balance the load, since a fast thread can take some from a slow one.
-    if (job->channel_parts > 1 && job->row_parts == 1 && stage->algorithm == BY_POINTWISE) {
+    if (job->channel_parts > 1 && job->row_parts == 1 && stage->algorithm == BY_POINTWISE &&
+        !is_on_integers(stage->layer)) {
         job->channel_parts = min_int(stage->channel_block_count, tasks);
     } else if (stage->weight_bytes <= cache_sizes.level2 / 2) {
         Int most = min_int(rows * stage->columns.out_size / LEAST_PIXELS_PER_TASK, granules / 2) / job->row_parts;
@@ -326,7 +331,8 @@ void run_stage(const Stage *stage, Int batch, const void *x, void *out) {
         job.stage.row_cycles /= stage->columns.size;
         job.stage.rows.size = job.stage.rows.out_size = pixels;
         job.stage.columns.size = job.stage.columns.out_size = job.batch = 1;
-        job.stage.row_granule = stage->layer->bfloat16_parts ? BLOCK_ROWS / 2 : pixels > 400 ? 24 : 2;
+        bool may_use_tiles = stage->layer->bfloat16_parts || is_on_integers(stage->layer);
+        job.stage.row_granule = may_use_tiles ? BLOCK_ROWS / 2 : pixels > 400 ? 24 : 2;
     }
     split_stage(&job);
     run_tasks(stage->call, stage_task, &job, job.row_parts * job.channel_parts);

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from lite_core import TensorType
 from lite_core.backend import View
@@ -15,10 +16,10 @@ from lite_cpu.commands import CpuCommands, LoadTimeCommands
 from lite_cpu.integer_params import IntegerLayerParam
 from lite_cpu.layers.epilogues import CompiledEpilogue, strided_operand
 from lite_cpu.layers.integers import IntegerLayer
-from lite_cpu.layers.kinds import KINDS, UpsampleConcat
+from lite_cpu.layers.kinds import KINDS, Layer, UpsampleConcat
 from lite_cpu.params import NO_UPSAMPLING, DepthFirstLayer, Factors, inputs_by_layer, upsampled_shape
 
-_KINDS = KINDS | {IntegerLayerParam: IntegerLayer}
+_KINDS: dict[type, type[Layer[Any]]] = {**KINDS, IntegerLayerParam: IntegerLayer}
 
 
 class _PreparedLayer:

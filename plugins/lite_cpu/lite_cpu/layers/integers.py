@@ -32,7 +32,7 @@ class IntegerLayer(Layer[IntegerLayerParam]):
             return
         weight, _, zero_point, *_ = weights
         groups = self.param.groups
-        zero_points = np.broadcast_to(zero_point.constant.reshape(-1), weight.shape[:1]).astype(np.int32)
+        zero_points = np.broadcast_to(zero_point.constant.reshape(-1), static(weight.shape[0])).astype(np.int32)
         if isinstance(layer, ops.QuantisedConvParam) and groups > 1 and weight.shape[:2] == (groups, 1):
             self._pack_depthwise(layer, weight.constant[:, 0] - zero_points[:, None, None], at_load)
         else:

@@ -33,7 +33,10 @@ def plain_window(size: Dim) -> Record:
 
 
 def sliding_windows(
-    param: ops.ConvParam | ops.PoolParam, window: Sequence[Dim], x: Sequence[Dim], out: Sequence[Dim]
+    param: ops.ConvParam | ops.QuantisedConvParam | ops.PoolParam,
+    window: Sequence[Dim],
+    x: Sequence[Dim],
+    out: Sequence[Dim],
 ) -> Record:
     names = ("size", "out_size", "kernel", "stride", "dilation", "pad_before")
     axes = zip(x[1:3], out[1:3], window, param.strides, param.dilations, param.pads_before)

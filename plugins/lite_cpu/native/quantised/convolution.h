@@ -1,11 +1,14 @@
 // Convolutions and products on the byte GEMM. Each output pixel is a row of A.
 
+enum { SHALLOW_DEPTH = 512 };
+
 // What the products of one band share.
 typedef struct {
     ByteEpilogue epilogue;
     const ByteGemm *gemm;
     ByteWeights weights;
-    Int block;  // how many rows of A are multiplied at once
+    Int block;         // how many rows of A are multiplied at once
+    Int strip_panels;  // and by how many panels, before the epilogue. With shallow weights, they fill a line of output
     int32_t *sums;
     int32_t *row_sums;  // NULL unless the weights have zero points
 } BandProducts;
@@ -27,7 +30,7 @@ ALWAYS_INLINE bool columns_touch(const Stage *stage) {
 
 // How many pixels to multiply by all the panels before moving on to the next ones.
 static Int pixels_per_pass(const Stage *stage) {
-    if (stage->weight_bytes <= cache_sizes.level1 / 2) return 96;
+    if (stage->weight_bytes <= cache_sizes.level1 / 2) return 384;
     Int pixel_bytes = stage->channels + stage->out_channels * stage->out_element_bytes;
     return max_int(192, cache_sizes.level2 / 4 / pixel_bytes / 96 * 96);
 }
@@ -50,8 +53,10 @@ static bool prepare_products(BandProducts *products, const Band *band, Int most_
               depth = padded_byte_depth(gemm, run * stage->channels / groups);
     products->weights = (ByteWeights){(const int8_t *)stage->weight, pointer_at(call, layer->summaries),
                                       stage->out_channels / groups, taps, depth};
-    products->block = round_up(taps * depth > 512 ? 96 : 48, gemm->tile_rows);
-    Int sum_count = round_up(products->block, gemm->row_granule) * gemm->panel_columns;
+    // A GEMM on vectors takes deep weights a slice at a time, and more rows make up for fetching each.
+    products->block = round_up(taps * depth > SHALLOW_DEPTH && gemm->row_granule == 1 ? 96 : 48, gemm->tile_rows);
+    products->strip_panels = taps * depth <= SHALLOW_DEPTH ? ceil_div(CACHE_LINE, gemm->panel_columns) : 1;
+    Int sum_count = round_up(products->block, gemm->row_granule) * products->strip_panels * gemm->panel_columns;
     bool has_zero_points = pointer_at(call, layer->ones);
     products->sums = take(call, workspace, (sum_count + LANES + has_zero_points * most_rows) * sizeof(int32_t));
     if (!products->sums) return false;
@@ -75,7 +80,7 @@ ALWAYS_INLINE ByteProduct block_product(const BandProducts *products, const Pixe
                          .zero_point = zero_point_of(stage->call, stage->layer->integers.input),
                          .b = products->weights,
                          .sums = products->sums,
-                         .sums_stride = products->gemm->panel_columns};
+                         .sums_stride = products->strip_panels * products->gemm->panel_columns};
 }
 
 static void sum_rows(const BandProducts *products, const PixelRows *a, Int group) {
@@ -118,23 +123,27 @@ ALWAYS_INLINE void finish_product(const BandProducts *products, const PixelRows 
     }
 }
 
-// Multiply all of A by one panel, while the next one is prefetched.
-static void multiply_panel(const BandProducts *products, const PixelRows *a, Int group, Int panel, bool is_last) {
+// Multiply all of A by a few panels, while the next ones are prefetched.
+static void multiply_panels(const BandProducts *products, const PixelRows *a, Int group, Range panels, bool is_last) {
     const Stage *stage = products->epilogue.band->stage;
     const ByteGemm *gemm = products->gemm;
     const ByteWeights *b = &products->weights;
-    const Int first = panel * gemm->panel_columns;
-    const Range channels = {group * b->columns + first,
-                            group * b->columns + min_int(b->columns, first + gemm->panel_columns)};
-    const Int panel_bytes = byte_panel_width(gemm, b->columns, panel) * b->taps * b->depth;
+    const Range channels = {group * b->columns + panels.begin * gemm->panel_columns,
+                            group * b->columns + min_int(b->columns, panels.end * gemm->panel_columns)};
+    const Int bytes = round_up(range_size(channels), gemm->column_granule) * b->taps * b->depth;
     const bool prefetches = !is_last && stage->weight_bytes > cache_sizes.level1;
-    const Int share = prefetches ? round_up(panel_bytes / ceil_div(a->rows, products->block), CACHE_LINE) : 0;
-    uintptr_t next = (uintptr_t)byte_panel_at(gemm, b, group, panel) + panel_bytes;
-    for (Int row = 0; row < a->rows; row += products->block, next += share) {
+    const Int calls = ceil_div(a->rows, products->block) * range_size(panels);
+    const Int share = prefetches ? round_up(bytes / calls, CACHE_LINE) : 0;
+    uintptr_t next = (uintptr_t)byte_panel_at(gemm, b, group, panels.begin) + bytes;
+    for (Int row = 0; row < a->rows; row += products->block) {
         ByteProduct product = block_product(products, a, row, group);
-        product.matrix = group, product.panel = panel;
-        product.prefetch = (const void *)next, product.prefetch_bytes = share;
-        gemm->multiply(&product);
+        product.matrix = group, product.prefetch_bytes = share;
+        for (product.panel = panels.begin; product.panel < panels.end; product.panel++, next += share) {
+            product.sums = products->sums + (product.panel - panels.begin) * gemm->panel_columns;
+            product.prefetch = (const void *)next;
+            gemm->multiply(&product);
+        }
+        product.sums = products->sums;
         if (products->row_sums) subtract_zero_points(stage, &product, products->row_sums + row, channels);
         finish_product(products, a, &product, row, channels);
     }
@@ -147,9 +156,12 @@ static void multiply_pixels(const BandProducts *products, const PixelRows *a, In
     const Int panels = band->stage->channel_block_count / band->stage->layer->groups;
     if (must_stop(band->stage->call, workspace)) return;
     if (gemm->begin) gemm->begin(&products->weights);
-    for (Int index = blocks.begin; index < blocks.end; index++) {
-        if (products->row_sums && (index == blocks.begin || index % panels == 0)) sum_rows(products, a, index / panels);
-        multiply_panel(products, a, index / panels, index % panels, index + 1 == band->stage->channel_block_count);
+    for (Int index = blocks.begin, count; index < blocks.end; index += count) {
+        const Int group = index / panels, panel = index % panels;
+        count = min_int(products->strip_panels, min_int(blocks.end - index, panels - panel));
+        if (products->row_sums && (index == blocks.begin || panel == 0)) sum_rows(products, a, group);
+        multiply_panels(products, a, group, (Range){panel, panel + count},
+                        index + count == band->stage->channel_block_count);
     }
     if (gemm->end) gemm->end();
     finish_floats(&products->epilogue, (Range){a->first_pixel, a->first_pixel + pixels}, workspace);

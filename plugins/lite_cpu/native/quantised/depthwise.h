@@ -4,60 +4,141 @@
 //
 // Weights are words too, packed as [vector of channels][word of rows][column][output row][lane].
 
-enum { DEPTHWISE_TILE = REGISTERS > 16 ? 7 : 4, MOST_DEPTHWISE_CHANNELS = 256, DEPTHWISE_WORDS = 2048 };
+enum { MOST_DEPTHWISE_CHANNELS = 256, DEPTHWISE_WORDS = 3584 };
 
-// A piece of `rows_at_once` output rows, small enough for its words and sums to stay in the first-level cache.
+// A piece of `rows_at_once` output rows, small enough for its words to stay in the first-level cache.
 typedef struct {
     const Stage *stage;
     Range outputs, channels;
-    int32_t *words, *sums;  // [word of rows][column][channel] and [output row][column][channel]
+    int32_t *words;  // [word of rows][column][channel]
     Int word_rows, word_row_stride;
-    Int sums_stride, sums_row_stride;
+    // A plain first step is applied in registers, and `out` is then where each row's bytes go. Otherwise, its sums.
+    const ByteEpilogue *in_registers;
+    uint8_t *out[2];
+    Int out_stride;
 } DepthwisePiece;
 
-ALWAYS_INLINE void sum_piece(const DepthwisePiece *piece, const int rows, const bool has_bytes) {
-    const Window *columns = &piece->stage->columns;
-    const Int channels = range_size(piece->channels), kernel = columns->kernel, word_rows = piece->word_rows;
-    const Int pixel_step = columns->stride * channels, tap_step = columns->dilation * channels;
-    const Int width = range_size(piece->outputs), sums_stride = piece->sums_stride,
-              sums_row_stride = piece->sums_row_stride;
-    const Int vector_weights = word_rows * kernel * rows * LANES, word_row_stride = piece->word_row_stride;
-    const int32_t *weights = (const int32_t *)piece->stage->weight + piece->channels.begin / LANES * vector_weights;
-    for (Int channel = 0; channel < channels; channel += LANES, weights += vector_weights) {
-        const int32_t *words = piece->words + channel;
-        int32_t *out = piece->sums + channel;
-        for (Int x = 0; x < width; x += DEPTHWISE_TILE, words += DEPTHWISE_TILE * pixel_step) {
-            Bits sums[DEPTHWISE_TILE][2];
-            UNROLLED_FOR (i, DEPTHWISE_TILE)
-                UNROLLED_FOR (r, rows) sums[i][r] = (Bits){0};
-            const int32_t *weight = weights, *tap = words, *row = words;
-            for (Int left = word_rows * kernel, column = 0; left; left--, weight += rows * LANES) {
-                Bits factors[2];
-                UNROLLED_FOR (r, rows) factors[r] = load_integers(weight + r * LANES);
-                UNROLLED_FOR (i, DEPTHWISE_TILE) {
-                    Bits word = load_integers(tap + i * pixel_step);
-                    UNROLLED_FOR (r, rows)
-                        sums[i][r] = has_bytes ? dot_bytes(sums[i][r], word, factors[r])
-                                               : (Bits)dot_shorts((Vec)sums[i][r], (Vec)word, (Vec)factors[r]);
-                }
-                tap += tap_step;
-                if (++column == kernel) column = 0, tap = row += word_row_stride;
-            }
-            UNROLLED_FOR (i, DEPTHWISE_TILE) {
-                UNROLLED_FOR (r, rows) store_integers(out + r * sums_row_stride, sums[i][r]);
-                out += sums_stride;
-                KEEP_IN_REGISTER(out);
-            }
+// A tile is four vectors: one vector of channels, for 4 / rows columns of each output row.
+ALWAYS_INLINE void add_tap(Bits *sums, const int32_t *words, Int pixel_step, const Bits *factors, const bool has_bytes,
+                           const int rows) {
+    UNROLLED_FOR (x, 4 / rows) {
+        Bits word = load_integers(words + x * pixel_step);
+        UNROLLED_FOR (r, rows) {
+            Bits sum = sums[x * rows + r];
+            sums[x * rows + r] =
+                has_bytes ? dot_bytes(sum, word, factors[r]) : (Bits)dot_shorts((Vec)sum, (Vec)word, (Vec)factors[r]);
         }
     }
 }
 
-NEVER_INLINE void sum_depthwise(const DepthwisePiece *piece) {
-    const IntegerLayer *layer = &piece->stage->layer->integers;
+ALWAYS_INLINE void store_byte_tile(uint8_t *const *out, Int stride, Bytes bytes, Int columns, Int channels,
+                                   const int rows) {
+    UNROLLED_FOR (i, 4)
+        if (i / rows < columns) store_some_bytes(out[i % rows] + i / rows * stride, bytes, i * LANES, channels);
+}
+
+// One vector of channels, along the piece. A `kernel` or `word_rows` of 0 stands for any. Where both are known, the
+// weights stay in registers.
+ALWAYS_INLINE void sum_vector(const DepthwisePiece *piece, Int channel, const bool has_bytes, const int rows,
+                              const int kernel, const int word_rows) {
+    const Window *columns = &piece->stage->columns;
+    const Int channels = range_size(piece->channels), valid = piece->channels.end - channel, stride = piece->out_stride;
+    const Int pixel_step = columns->stride * channels, tap_step = columns->dilation * channels,
+              row_step = piece->word_row_stride;
+    const Int width = kernel ? kernel : columns->kernel, height = piece->word_rows;
+    const Bits *weights = (const Bits *)piece->stage->weight + channel / LANES * height * width * rows;
+    const int32_t *words = piece->words + channel - piece->channels.begin;
+    Bits held[2 * 3 * 2];
+    UNROLLED_FOR (i, word_rows * kernel * rows) held[i] = load_integers((const int32_t *)(weights + i));
+
+    const ByteEpilogue *epilogue = piece->in_registers;
+    Bits start = {0};
+    Vec multiplier = {0}, offset = {0}, highest = {0};
+    Bytes zero_point = {0}, least = {0};
+    if (epilogue) {
+        const ChannelTerms terms = terms_from(epilogue->terms, channel - epilogue->channels.begin);
+        start = load_integers(terms.corrections), multiplier = load(terms.multipliers), offset = load(terms.offsets);
+        highest = splat(epilogue->steps->highest);
+        zero_point = splat_short(epilogue->steps->zero_point), least = splat_byte(epilogue->steps->least);
+    }
+    uint8_t *out[2];
+    UNROLLED_FOR (r, rows)
+        out[r] = piece->out[r] + (channel - piece->channels.begin) * (epilogue ? 1 : sizeof(int32_t));
+
+    for (Int left = range_size(piece->outputs); left > 0; left -= 4 / rows, words += 4 / rows * pixel_step) {
+        Bits sums[4] = {start, start, start, start}, factors[2];
+        UNROLLED_FOR (y, word_rows)
+            UNROLLED_FOR (x, kernel)
+                add_tap(sums, words + y * row_step + x * tap_step, pixel_step, held + (y * kernel + x) * rows,
+                        has_bytes, rows);
+        const int32_t *weight = (const int32_t *)weights;
+        for (Int y = 0; !word_rows && y < height; y++) {
+            for (Int first = 0; first < width; first += kernel ? kernel : 1) {
+                UNROLLED_FOR (x, kernel + !kernel) {
+                    UNROLLED_FOR (r, rows) factors[r] = load_integers(weight), weight += LANES;
+                    add_tap(sums, words + y * row_step + (first + x) * tap_step, pixel_step, factors, has_bytes, rows);
+                }
+            }
+        }
+        if (epilogue) {
+            Vec y[4];
+            UNROLLED_FOR (i, 4) y[i] = at_most(multiply_add(as_floats(sums[i]), multiplier, offset), highest);
+            Bytes bytes = larger_bytes(rounded_bytes(y, zero_point), least);
+            valid >= LANES ? store_byte_tile(out, stride, bytes, left, LANES, rows)
+                           : store_byte_tile(out, stride, bytes, left, valid, rows);
+        } else {
+            UNROLLED_FOR (i, 4) store_integers((int32_t *)(out[i % rows] + i / rows * stride), sums[i]);
+        }
+        UNROLLED_FOR (r, rows) out[r] += 4 / rows * stride;
+    }
+}
+
+ALWAYS_INLINE void sum_piece(const DepthwisePiece *piece, const bool has_bytes, const int rows) {
+    const Int kernel = piece->stage->columns.kernel;
+    const int three_rows = has_bytes ? 1 : 2;
+    for (Int channel = piece->channels.begin; channel < piece->channels.end; channel += LANES) {
+        if (kernel == 3 && piece->word_rows == three_rows) {
+            sum_vector(piece, channel, has_bytes, rows, 3, three_rows);
+        } else if (kernel == 5) {
+            sum_vector(piece, channel, has_bytes, rows, 5, 0);
+        } else {
+            sum_vector(piece, channel, has_bytes, rows, 0, 0);
+        }
+    }
+}
+
+NEVER_INLINE void sum_two_rows_of_bytes(const DepthwisePiece *piece) { sum_piece(piece, true, 2); }
+NEVER_INLINE void sum_one_row_of_bytes(const DepthwisePiece *piece) { sum_piece(piece, true, 1); }
+NEVER_INLINE void sum_two_rows_of_shorts(const DepthwisePiece *piece) { sum_piece(piece, false, 2); }
+NEVER_INLINE void sum_one_row_of_shorts(const DepthwisePiece *piece) { sum_piece(piece, false, 1); }
+
+// Write the piece's output. `pixel` starts its first row, and `sums` has room for `rows_at_once` rows of
+// `most_columns`.
+static void finish_piece(DepthwisePiece *piece, const ByteEpilogue *epilogue, Int pixel, Int rows, int32_t *sums,
+                         Int most_columns) {
+    const Stage *stage = piece->stage;
+    const IntegerLayer *layer = &stage->layer->integers;
+    const Int sums_stride = round_up(range_size(piece->channels), LANES);
+    const bool is_plain = epilogue->step_count && is_plain_step(epilogue->steps) && rows == layer->rows_at_once;
+    Range pixels[2];
+    for (Int r = 0; r < layer->rows_at_once; r++, pixel += stage->columns.out_size) {
+        pixels[r] = (Range){pixel + piece->outputs.begin, pixel + piece->outputs.end};
+        piece->out[r] = is_plain ? output_block(epilogue->band, pixels[r], piece->channels).out
+                                 : (uint8_t *)(sums + r * most_columns * sums_stride);
+    }
+    piece->in_registers = is_plain ? epilogue : NULL;
+    piece->out_stride = is_plain ? stage->channels : sums_stride * sizeof(int32_t);
     if (layer->rows_per_word == 4) {
-        layer->rows_at_once == 2 ? sum_piece(piece, 2, true) : sum_piece(piece, 1, true);
+        layer->rows_at_once == 2 ? sum_two_rows_of_bytes(piece) : sum_one_row_of_bytes(piece);
     } else {
-        layer->rows_at_once == 2 ? sum_piece(piece, 2, false) : sum_piece(piece, 1, false);
+        layer->rows_at_once == 2 ? sum_two_rows_of_shorts(piece) : sum_one_row_of_shorts(piece);
+    }
+    for (Int r = 0; r < rows; r++) {
+        if (is_plain) {
+            run_steps(epilogue, 1, output_block(epilogue->band, pixels[r], piece->channels));
+        } else {
+            finish_sums(epilogue, (const int32_t *)piece->out[r], sums_stride, pixels[r], piece->channels);
+        }
     }
 }
 
@@ -97,21 +178,18 @@ static void u8_depthwise(const Band *band, Workspace *workspace) {
     const Int most_channels =
         min_int(range_size(channels), round_up(even_slice(range_size(channels), MOST_DEPTHWISE_CHANNELS), BYTE_LANES));
     const Int most_columns =
-        round_up(even_slice(width, ceil_div(DEPTHWISE_WORDS, most_channels * stage->columns.stride)), DEPTHWISE_TILE);
-    DepthwisePiece piece = {stage, .word_rows = ceil_div(stage->rows.kernel, layer->rows_per_word),
-                            .sums_stride = round_up(most_channels, LANES)};
+        round_up(even_slice(width, ceil_div(DEPTHWISE_WORDS, most_channels * stage->columns.stride)), 4);
+    DepthwisePiece piece = {stage, .word_rows = ceil_div(stage->rows.kernel, layer->rows_per_word)};
     piece.word_row_stride =
         round_up(range_size(window_reach(&stage->columns, (Range){0, most_columns})) * most_channels, LANES) +
         BYTE_LANES;
-    piece.sums_row_stride = most_columns * piece.sums_stride;
     piece.words =
         take(call, workspace, (Int)fmin((double)piece.word_rows * piece.word_row_stride, 0x1p56) * sizeof(int32_t));
-    piece.sums = take(call, workspace, layer->rows_at_once * piece.sums_row_stride * sizeof(int32_t));
+    int32_t *sums = take(call, workspace, 2 * most_columns * round_up(most_channels, LANES) * sizeof(int32_t));
     const uint8_t **sources = take(call, workspace, 4 * piece.word_rows * sizeof *sources);
     uint8_t *padding = take(call, workspace, row_bytes);
     ByteEpilogue epilogue;
-    if (!piece.words || !piece.sums || !sources || !padding ||
-        !prepare_byte_epilogue(&epilogue, band, channels, workspace))
+    if (!piece.words || !sums || !sources || !padding || !prepare_byte_epilogue(&epilogue, band, channels, workspace))
         return;
 
     // Rows past a window's end have no weights, so only the image's own padding needs a value.
@@ -129,12 +207,7 @@ static void u8_depthwise(const Band *band, Workspace *workspace) {
                 piece.channels = (Range){channel, min_int(channels.end, channel + most_channels)};
                 for (Int i = 0; i < piece.word_rows; i++)
                     interleave_piece(&piece, piece.words + i * piece.word_row_stride, sources + 4 * i, padding_word);
-                sum_depthwise(&piece);
-                for (Int r = 0; r < rows; r++) {
-                    Range pixels = {pixel + r * width + x, pixel + r * width + piece.outputs.end};
-                    finish_sums(&epilogue, piece.sums + r * piece.sums_row_stride, piece.sums_stride, pixels,
-                                piece.channels);
-                }
+                finish_piece(&piece, &epilogue, pixel, rows, sums, most_columns);
             }
         }
         finish_floats(&epilogue, (Range){pixel, pixel + rows * width}, workspace);

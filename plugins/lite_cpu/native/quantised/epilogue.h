@@ -39,6 +39,8 @@ static Step prepare_step(const Call *call, const Requantisation *record) {
     }
     step.least = least + step.zero_point;
     step.highest = greatest;
+    const bool is_bounded = fabsf(step.multiplier) + fabsf(step.residual_multiplier) < 0x1p20f;
+    step.is_bare = is_bounded && greatest - least == UINT8_MAX && !step.swish_slope && !step.ties_away;
     return step;
 }
 
@@ -51,8 +53,9 @@ static void prepare_terms(const ByteEpilogue *epilogue) {
     const float *weight_sums = floats_at(call, layer->weight_sums), *bias = stage->epilogue.bias;
     const float scale = scale_of(call, layer->input);
     const uint32_t zero_point = zero_point_of(call, layer->input);
-    const Step *step = epilogue->step_count ? epilogue->steps : NULL;
+    Step *step = epilogue->step_count ? epilogue->steps : NULL;
     const ChannelTerms terms = epilogue->terms;
+    Bits is_large = {0};  // whether a result could be too large to convert to int32
     FOR_VECTORS(i, active, count, {
         UnsignedBits sums =
             weight_sums ? (UnsignedBits)load_masked(weight_sums + first + i, active) : (UnsignedBits){0} + 1;
@@ -63,11 +66,13 @@ static void prepare_terms(const ByteEpilogue *epilogue) {
             // These cannot move a byte, and might be denormals, which are slow.
             multiplier = choose(absolute(multiplier) < 0x1p-100f, splat(0), multiplier);
             offset = choose(absolute(offset) < 0x1p-100f, splat(0), offset);
+            is_large |= ~((absolute(multiplier) < 0.5f) & (absolute(offset) < 0x1p29f));
         }
         store_integers(terms.corrections + i, (Bits)(sums * -zero_point));
         store(terms.multipliers + i, multiplier);
         store(terms.offsets + i, offset);
     });
+    if (step && (zero_point || any_lane(is_large))) step->is_bare = false;
     store(terms.multipliers + round_up(count, LANES), splat(0));  // a group's last vector may reach this far
     store(terms.offsets + round_up(count, LANES), splat(0));
 }
@@ -101,25 +106,46 @@ ALWAYS_INLINE void run_steps(const ByteEpilogue *epilogue, Int first, OutputBloc
     for (Int i = first; i < epilogue->step_count; i++) step_on_bytes(&epilogue->steps[i], block.out, block);
 }
 
-NEVER_INLINE void dequantise_sums(const StepArgs *args, const Epilogue *whole, Int first_channel) {
-    enum { ROWS = 4 };
-    const OutputBlock block = args->block;
-    const Epilogue epilogue = epilogue_from(whole, block.element, first_channel);
-    const Int sums_stride = args->sums_stride;
-    FOR_VECTORS(column, active, block.columns, {
-        const Bits correction = load_integers(args->terms.corrections + column);
-        const Vec multiplier = load(args->terms.multipliers + column), offset = load(args->terms.offsets + column);
-        const int32_t *sums = (const int32_t *)args->x + column;
-        for (Int row = 0; row < block.rows; row += ROWS) {
-            Vec y[ROWS];
-            UNROLLED_FOR (r, ROWS) {
-                Bits sum = load_integers(sums + min_int(row + r, block.rows - 1) * sums_stride);
-                y[r] = multiply_add(as_floats(wrapping_sum(sum, correction)), multiplier, offset);
-            }
-            finish_tile(y, ROWS, 1, active, block.rows - row, &epilogue, column, (float *)block.out,
-                        row * block.stride + column, block.stride);
+// Four vectors at a time: `vectors` of them from `column` on, of which the last has `active` lanes, by a few rows.
+ALWAYS_INLINE void dequantise_columns(const StepArgs *args, const Epilogue *epilogue, Int column, LaneMask active,
+                                      const int vectors) {
+    const int height = 4 / vectors;
+    const Int rows = args->block.rows, stride = args->block.stride, sums_stride = args->sums_stride;
+    const int32_t *sums = (const int32_t *)args->x + column;
+    float *out = (float *)args->block.out;
+    Bits corrections[4];
+    Vec multipliers[4], offsets[4], y[4];
+    UNROLLED_FOR (v, vectors) {
+        const ChannelTerms terms = terms_from(args->terms, column + v * LANES);
+        corrections[v] = load_integers(terms.corrections), multipliers[v] = load(terms.multipliers),
+        offsets[v] = load(terms.offsets);
+    }
+    const Int ahead = args->block.columns * FLOAT_BYTES;
+    for (Int row = 0, element = column; row < rows; row += height, element += height * stride) {
+        UNROLLED_FOR (line, vectors * LANES * FLOAT_BYTES / CACHE_LINE) {
+            if (height > 1) break;
+            prefetch_ahead(out + element, ahead + line * CACHE_LINE);
+            if (epilogue->residual) prefetch_ahead(epilogue->residual + element, ahead + line * CACHE_LINE);
         }
-    });
+        UNROLLED_FOR (i, 4) {
+            const int r = i / vectors, v = i % vectors;
+            Bits sum = load_integers(sums + (row + r < rows ? row + r : row) * sums_stride + v * LANES);
+            y[i] = multiply_add(as_floats(wrapping_sum(sum, corrections[v])), multipliers[v], offsets[v]);
+        }
+        finish_tile(y, height, vectors, active, rows - row, epilogue, column, out, element, stride);
+    }
+}
+
+NEVER_INLINE void dequantise_sums(const StepArgs *args, const Epilogue *whole, Int first_channel) {
+    const Epilogue epilogue = epilogue_from(whole, args->block.element, first_channel);
+    const Int columns = args->block.columns;
+    Int column = 0;
+    for (; column + 4 * LANES <= columns; column += 4 * LANES)
+        dequantise_columns(args, &epilogue, column, first_lanes(LANES), 4);
+    for (; column + 2 * LANES <= columns; column += 2 * LANES)
+        dequantise_columns(args, &epilogue, column, first_lanes(LANES), 2);
+    for (; column < columns; column += LANES)
+        dequantise_columns(args, &epilogue, column, first_lanes(min_int(LANES, columns - column)), 1);
 }
 
 // Write some pixels of the band, given their sums, whose rows are padded to whole vectors.
@@ -127,7 +153,12 @@ static void finish_sums(const ByteEpilogue *epilogue, const int32_t *sums, Int s
                         Range channels) {
     const StepArgs args = {output_block(epilogue->band, pixels, channels), epilogue->steps, sums, sums_stride,
                            terms_from(epilogue->terms, channels.begin - epilogue->channels.begin)};
-    if (epilogue->step_count) {
+    const Step *steps = epilogue->steps;
+    if (epilogue->step_count > 1 && steps[0].is_bare && !steps[0].residual && steps[1].is_bare &&
+        args.block.columns % BYTE_LANES == 0) {
+        requantise_and_add(&args);
+        run_steps(epilogue, 2, args.block);
+    } else if (epilogue->step_count) {
         requantise_sums(&args);
         run_steps(epilogue, 1, args.block);
     } else {

@@ -9,14 +9,24 @@ typedef struct {
     Int stride, step;
 } PoolWindow;
 
-ALWAYS_INLINE void pool_maximum(uint8_t *out, const PoolWindow *window, Range channels) {
+ALWAYS_INLINE void maximum_over(uint8_t *out, const PoolWindow *window, Range channels, Int height, Int width) {
     for (Int channel = channels.begin; channel < channels.end; channel += BYTE_LANES) {
         const Int count = channels.end - channel, first = window->across.first * window->stride + channel;
         Bytes largest = splat_byte(0);
-        for (Int y = 0; y < window->down.count; y++)
-            for (Int i = 0; i < window->across.count; i++)
+#pragma GCC unroll 3
+        for (Int y = 0; y < height; y++)
+#pragma GCC unroll 3
+            for (Int i = 0; i < width; i++)
                 largest = larger_bytes(largest, load_byte_vector(window->rows[y] + first + i * window->step, count));
         store_some_bytes(out + channel - channels.begin, largest, 0, count);
+    }
+}
+
+ALWAYS_INLINE void pool_maximum(uint8_t *out, const PoolWindow *window, Range channels) {
+    if (window->down.count == 3 && window->across.count == 3) {
+        maximum_over(out, window, channels, 3, 3);
+    } else {
+        maximum_over(out, window, channels, window->down.count, window->across.count);
     }
 }
 

@@ -5,6 +5,11 @@ ALWAYS_INLINE void store_integers(int32_t *target, Bits x) { store((float *)targ
 ALWAYS_INLINE Vec as_floats(Bits x) { return __builtin_convertvector(x, Vec); }
 ALWAYS_INLINE Bits wrapping_sum(Bits a, Bits b) { return (Bits)((UnsignedBits)a + (UnsignedBits)b); }
 
+// A layer writes a strip of its channels at a time, and their rows lie too far apart for the processor to fetch ahead.
+ALWAYS_INLINE void prefetch_ahead(const void *data, Int bytes) {
+    __builtin_prefetch((const void *)((uintptr_t)data + bytes), 0, 2);
+}
+
 // Rounding this to even rounds x's halves away from zero. A half moves by its last bit, and nothing moves past one.
 ALWAYS_INLINE Vec off_halves(Vec x) { return (Vec)((Bits)x | 1); }
 
@@ -27,7 +32,10 @@ typedef struct {
     float highest;                                  // the greatest result, less the zero point
     uint8_t zero_point, least;
     bool ties_away;
+    bool is_bare;  // whether it is linear, rounds to even, and needs no correction and no bounds but a byte's
 } Step;
+
+ALWAYS_INLINE bool is_plain_step(const Step *step) { return !(step->residual || step->swish_slope || step->ties_away); }
 
 // Some pixels by some channels of the output. `element` is the first one's place in the layer's whole output.
 typedef struct {
@@ -36,6 +44,9 @@ typedef struct {
 } OutputBlock;
 
 enum { FROM_SUMS, FROM_BYTES, FROM_BYTES_BY_CHANNEL };
+
+// How much a loop does. A plain one has neither hard swish nor halves that round away from zero.
+enum { BARE, PLAIN, GENERAL };
 
 typedef struct {
     OutputBlock block;
@@ -48,7 +59,7 @@ typedef struct {
 // `columns` columns from `column` on, which take up to `vectors` vectors. Four vectors of floats make one of bytes, so
 // a narrow block takes several rows at once.
 ALWAYS_INLINE void requantise_columns(const StepArgs *args, Int column, Int columns, const int vectors,
-                                      const int source, const bool has_residual, const bool is_plain) {
+                                      const int source, const bool has_residual, const int form) {
     const Step *step = args->step;
     const Int stride = args->block.stride, x_stride = source == FROM_SUMS ? args->sums_stride * FLOAT_BYTES : stride;
     const uint8_t *x = (const uint8_t *)args->x + column * (source == FROM_SUMS ? FLOAT_BYTES : 1);
@@ -65,25 +76,27 @@ ALWAYS_INLINE void requantise_columns(const StepArgs *args, Int column, Int colu
     const Vec residual_multiplier = splat(step->residual_multiplier), highest = splat(step->highest);
     const Vec slope = splat(step->swish_slope), half = splat(0.5f);
     const Bytes zero_point = splat_short(step->zero_point), least = splat_byte(step->least);
-    const bool has_swish = !is_plain && step->swish_slope, ties_away = !is_plain && step->ties_away;
+    const bool has_swish = form == GENERAL && step->swish_slope, ties_away = form == GENERAL && step->ties_away;
     const int height = 4 / vectors;
     for (Int left = args->block.rows; left > 0; left -= height) {
+        if (source == FROM_SUMS && vectors == 4) prefetch_ahead(out, CACHE_LINE);
         Vec y[4];
         UNROLLED_FOR (i, 4) {
             const int r = i / vectors, v = i % vectors;
             const Int row = r < left ? r : 0;
             Bits whole = source == FROM_SUMS ? load_integers((const int32_t *)(x + row * x_stride) + v * LANES)
                                              : load_widened(x + row * x_stride, v, columns);
-            if (source != FROM_BYTES) whole = wrapping_sum(whole, corrections[v]);
+            if (source != FROM_BYTES && form != BARE) whole = wrapping_sum(whole, corrections[v]);
             y[i] = multiply_add(as_floats(whole), multipliers[v], offsets[v]);
             if (has_residual)
                 y[i] = multiply_add(as_floats(load_widened(residual + row * stride, v, columns)), residual_multiplier,
                                     y[i]);
             if (has_swish) y[i] *= within(y[i] * slope, half) + half;
-            y[i] = at_most(y[i], highest);
+            if (form != BARE) y[i] = at_most(y[i], highest);
             if (ties_away) y[i] = off_halves(y[i]);
         }
-        Bytes bytes = larger_bytes(rounded_bytes(y, zero_point), least);
+        Bytes bytes = rounded_bytes(y, zero_point);
+        if (form != BARE) bytes = larger_bytes(bytes, least);
         UNROLLED_FOR (r, height)
             if (r < left) store_some_bytes(out + r * stride, bytes, r * vectors * LANES, columns);
         x += height * x_stride, out += height * stride;
@@ -91,38 +104,79 @@ ALWAYS_INLINE void requantise_columns(const StepArgs *args, Int column, Int colu
     }
 }
 
-ALWAYS_INLINE void requantise_block(const StepArgs *args, const int source, const bool has_residual,
-                                    const bool is_plain) {
+ALWAYS_INLINE void requantise_block(const StepArgs *args, const int source, const bool has_residual, const int form) {
     Int column = 0;
-    for (; column + BYTE_LANES <= args->block.columns; column += BYTE_LANES)
-        requantise_columns(args, column, BYTE_LANES, 4, source, has_residual, is_plain);
-    for (; column + LANES < args->block.columns; column += 2 * LANES)
-        requantise_columns(args, column, min_int(2 * LANES, args->block.columns - column), 2, source, has_residual,
-                           is_plain);
-    if (column < args->block.columns)
-        requantise_columns(args, column, min_int(LANES, args->block.columns - column), 1, source, has_residual,
-                           is_plain);
+    for (; column + BYTE_LANES <= args->block.columns; column += BYTE_LANES) {
+        if (form == PLAIN && args->step->is_bare) {
+            requantise_columns(args, column, BYTE_LANES, 4, source, has_residual, BARE);
+        } else {
+            requantise_columns(args, column, BYTE_LANES, 4, source, has_residual, form);
+        }
+    }
+    Int left = args->block.columns - column;
+    if (left >= 2 * LANES) {
+        requantise_columns(args, column, 2 * LANES, 2, source, has_residual, form);
+        column += 2 * LANES, left -= 2 * LANES;
+    }
+    if (left > LANES) {
+        requantise_columns(args, column, left, 2, source, has_residual, form);
+    } else if (left == LANES && form == PLAIN) {
+        requantise_columns(args, column, LANES, 1, source, has_residual, form);
+    } else if (left) {
+        requantise_columns(args, column, left, 1, source, has_residual, form);
+    }
 }
 
 // The two usual steps have loops without tests: a layer's own, and a residual sum.
 NEVER_INLINE void requantise_sums(const StepArgs *args) {
-    if (args->step->residual || args->step->swish_slope || args->step->ties_away) {
-        requantise_block(args, FROM_SUMS, args->step->residual, false);
+    if (is_plain_step(args->step)) {
+        requantise_block(args, FROM_SUMS, false, PLAIN);
     } else {
-        requantise_block(args, FROM_SUMS, false, true);
+        requantise_block(args, FROM_SUMS, args->step->residual, GENERAL);
     }
 }
 
 NEVER_INLINE void add_bytes(const StepArgs *args) {
     if (args->step->ties_away) {
-        requantise_block(args, FROM_BYTES, true, false);
+        requantise_block(args, FROM_BYTES, true, GENERAL);
     } else {
-        requantise_block(args, FROM_BYTES, true, true);
+        requantise_block(args, FROM_BYTES, true, PLAIN);
+    }
+}
+
+// A bare step on sums and then a bare residual sum, for whole vectors of bytes. It gives what the two do in turn. But
+// in between, the rows of a wide output would push each other out of the first-level cache.
+NEVER_INLINE void requantise_and_add(const StepArgs *args) {
+    const Step *first = args->step, *second = first + 1;
+    const Int stride = args->block.stride, sums_stride = args->sums_stride;
+    const Vec lowest = splat(-first->zero_point), highest = splat(first->highest);
+    const Vec rounder = splat(0x1.8p23f), to_byte = rounder - (float)first->zero_point;
+    const Vec multiplier = splat(second->multiplier), residual_multiplier = splat(second->residual_multiplier),
+              offset = splat(second->offset);
+    const Bytes zero_point = splat_short(second->zero_point);
+    for (Int column = 0; column < args->block.columns; column += BYTE_LANES) {
+        const int32_t *sums = (const int32_t *)args->x + column;
+        const uint8_t *residual = second->residual + args->block.element + column;
+        uint8_t *out = args->block.out + column;
+        Vec multipliers[4], offsets[4], y[4];
+        UNROLLED_FOR (v, 4) {
+            multipliers[v] = load(args->terms.multipliers + column + v * LANES);
+            offsets[v] = load(args->terms.offsets + column + v * LANES);
+        }
+        for (Int left = args->block.rows; left > 0; left--, sums += sums_stride, residual += stride, out += stride) {
+            prefetch_ahead(out, CACHE_LINE), prefetch_ahead(residual, CACHE_LINE);
+            UNROLLED_FOR (v, 4) {
+                Vec x = multiply_add(as_floats(load_integers(sums + v * LANES)), multipliers[v], offsets[v]);
+                x = multiply_add(at_most(at_least(x, lowest), highest) + rounder - to_byte, multiplier, offset);
+                y[v] = multiply_add(as_floats(load_bytes(residual + v * LANES)), residual_multiplier, x);
+            }
+            store_some_bytes(out, rounded_bytes(y, zero_point), 0, BYTE_LANES);
+        }
     }
 }
 
 NEVER_INLINE void requantise_channels(const StepArgs *args) {
-    requantise_block(args, FROM_BYTES_BY_CHANNEL, args->step->residual, false);
+    requantise_block(args, FROM_BYTES_BY_CHANNEL, args->step->residual, GENERAL);
 }
 
 static void step_on_rows(const Step *step, const uint8_t *x, OutputBlock block) {
@@ -169,6 +223,7 @@ NEVER_INLINE void quantise_floats(const Call *call, const Requantisation *how, u
     float last[BYTE_LANES] = {0};
     if (count % BYTE_LANES) copy_floats(last, x + count / BYTE_LANES * BYTE_LANES, count % BYTE_LANES);
     for (Int i = 0; i < count; i += BYTE_LANES) {
+        UNROLLED_FOR (line, BYTE_LANES * FLOAT_BYTES / CACHE_LINE) prefetch_ahead(x + i, 8192 + line * CACHE_LINE);
         const float *source = i + BYTE_LANES <= count ? x + i : last;
         Vec y[4];
         UNROLLED_FOR (v, 4) {

@@ -19,10 +19,17 @@ ALWAYS_INLINE Bits load_widened(const uint8_t *row, int vector, Int count) {
 
 // Store `count` bytes of x, from number `first` on.
 ALWAYS_INLINE void store_some_bytes(uint8_t *target, Bytes x, int first, Int count) {
-    if (__builtin_constant_p(count) && count == BYTE_LANES) {
-        _mm512_storeu_si512(target, x);
-    } else {
+    if (!__builtin_constant_p(count) || count % LANES || count == 3 * LANES || count > BYTE_LANES) {
         _mm512_mask_storeu_epi8((void *)((uintptr_t)target - first), first_bytes(count) << first, x);
+    } else if (count == BYTE_LANES) {
+        _mm512_storeu_si512(target, x);
+    } else if (count == 2 * LANES) {
+        _mm256_storeu_si256((void *)target, first ? _mm512_extracti64x4_epi64(x, 1) : _mm512_castsi512_si256(x));
+    } else {
+        _mm_storeu_si128((void *)target, first == 0           ? _mm512_castsi512_si128(x)
+                                         : first == LANES     ? _mm512_extracti32x4_epi32(x, 1)
+                                         : first == 2 * LANES ? _mm512_extracti32x4_epi32(x, 2)
+                                                              : _mm512_extracti32x4_epi32(x, 3));
     }
 }
 

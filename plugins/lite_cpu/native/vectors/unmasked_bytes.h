@@ -29,6 +29,8 @@ ALWAYS_INLINE Bits load_widened(const uint8_t *row, int vector, Int count) {
 ALWAYS_INLINE void store_some_bytes(uint8_t *target, Bytes x, int first, Int count) {
     if (count >= BYTE_LANES) {
         memcpy(target, &x, BYTE_LANES);
+    } else if (__builtin_constant_p(count)) {
+        memcpy(target, (const uint8_t *)&x + first, count);
     } else {
         Bytes in_memory = x;
         copy_few_bytes(target, (const uint8_t *)&in_memory + first, count);
