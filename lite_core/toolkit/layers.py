@@ -44,7 +44,9 @@ class LayerKernel(Kernel):
         if self.chain is None:
             self.record_layer(commands, inputs, out, None)
             return
-        own = self.layer.infer(*(attrs.evolve(view.type, dtype=self.chain.inputs[0]) for view in inputs))
+        # A backend may store floats in a mixture of types, which the layer's own rule would refuse.
+        declared = (v.type if v.dtype.kind in "iu" else attrs.evolve(v.type, dtype="float32") for v in inputs)
+        own = attrs.evolve(self.layer.infer(*declared), dtype=self.chain.inputs[0])
         # Two open axes are usually equal, but one may be 1 and broadcast. Comparing them here leaves guards for that.
         pairs = (pair for view in operands for pair in zip(view.shape[::-1], own.shape[::-1]))
         kinds = [kind for view in operands if (kind := operand_kind(view.shape, own.shape))]

@@ -10,6 +10,7 @@ from lite_core.testing import conformance_cases, single_op
 from lite_cuda.compiler import Compiler
 from lite_cuda.source import FOLDER, Source
 from tests.cuda import emulator, layers
+from tests.cuda.test_quantised import Layer
 from tests.graphs import floats, model_of
 
 ELF = b"\x7fELF"
@@ -38,6 +39,14 @@ def sources_of_networks(chip, precision):
     return list(context.device.sources)
 
 
+def sources_of_packed_weights(chip, precision):
+    context, rng = emulator.context(emulator.Planner, chip, precision), np.random.default_rng(0)
+    up, down = Layer("a codebook", 512, 1024, rng), Layer("int8 with zero points", 1024, 512, rng)
+    model = model_of(lambda b, x: down(b, up(b, b.unary("relu", x))), x=floats("rows", 512))
+    lite.Predictor(model, target=context, strict=True).run(np.zeros((1, 512), np.float32))
+    return list(context.device.sources)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("chip", [emulator.T4, emulator.H100], ids=["sm_75", "sm_90"])
 def test_every_kernel_compiles(chip):
@@ -45,11 +54,12 @@ def test_every_kernel_compiles(chip):
     chains = [source for source in sources if source.name == "elementwise"]
     if chip.capability < 80:  # the chains are the same for every GPU, so a sample will do the second time
         sources = [source for source in sources if source.name != "elementwise"] + chains[::10]
-    sources += sources_of_networks(chip, "float16")
+    sources += sources_of_networks(chip, "float16") + sources_of_packed_weights(chip, "float16")
     if chip.capability >= 80:
         for precision in ("tf32", "bfloat16"):
             sources += {source.name: source for source in sources_of_networks(chip, precision)}.values()
-    assert {source.name for source in sources} == {path.stem for path in FOLDER.glob("*.cu")} - {"hopper_gemm"}
+    unused = {"hopper_gemm", "widen_weights"} if chip.capability < 90 else set()
+    assert {source.name for source in sources} == {path.stem for path in FOLDER.glob("*.cu")} - unused
     compiler = Compiler(chip.capability)
     for source in sources:
         assert source.shared_bytes <= chip.shared_bytes

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from lite_core.graph import Node, Value
+from lite_core.ops import BlockFormat, QuantisedFcParam
 from lite_core.toolkit.chain import Chain, Literal
 from lite_core.toolkit.fusion import layer_of
 
-LAYERS = tuple(prefix + op for prefix in ("", "fused_") for op in ("conv2d", "conv2d_transpose", "fc"))
+_QUANTISED = ("quantised_conv2d", "quantised_fc")
+LAYERS = tuple(prefix + op for prefix in ("", "fused_") for op in ("conv2d", "conv2d_transpose", "fc", *_QUANTISED))
 ATTENTION = ("attention", "strided_attention")
 NORMS = ("layer_norm", "rms_norm", "fused_layer_norm", "fused_rms_norm")
 MATMULS = ("matmul", "fused_matmul")
@@ -51,7 +53,8 @@ def badly_scaled(nodes: Sequence[Node], half: np.finfo) -> set[Node]:
     before_layer = _reached(reversed(nodes), upstream=False)
     found = {node for node in nodes if any(0 < _largest(w) < smallest for w in _constant_multiplicands(node))}
     for node in nodes:
-        if node.op in LAYERS and node.inputs[1].is_constant and node.inputs[1].dtype == np.float32:
+        is_float32 = node.op in LAYERS and node.inputs[1].is_constant and node.inputs[1].dtype == np.float32
+        if is_float32 or node.op.endswith(_QUANTISED):
             inputs, outputs = _channel_gains(node)
             if not (
                 (node in after_layer or _are_moderate(inputs)) and (node in before_layer or _are_moderate(outputs))
@@ -79,13 +82,25 @@ def _largest(array: np.ndarray) -> float:
     return max(float(array.max(initial=0)), -float(array.min(initial=0)))
 
 
-def _constant_multiplicands(node: Node) -> Iterator[np.ndarray]:
+def _constant_multiplicands(node: Node) -> list[np.ndarray]:
+    if node.op.endswith(_QUANTISED):
+        return [_block_ranges(node)]
     count = 3 if node.op in ATTENTION else 2 if node.op in (*LAYERS, *MATMULS) else 0
-    return (value.constant for value in node.inputs[:count] if value.constant is not None and value.dtype == np.float32)
+    return [value.constant for value in node.inputs[:count] if value.constant is not None and value.dtype == np.float32]
+
+
+def _block_ranges(layer: Node) -> np.ndarray:
+    """For each output channel and block, a bound on its quantised weights that needs no pass over them."""
+    param = layer_of(layer)[0]
+    packing = param.format if isinstance(param, QuantisedFcParam) else BlockFormat()
+    steps = max(map(abs, packing.codebook), default=1 << packing.bits)
+    return np.abs(layer.inputs[2].constant).reshape(len(layer.inputs[2].constant), -1) * np.float32(steps)
 
 
 def _channel_gains(layer: Node) -> tuple[np.ndarray, np.ndarray]:
     """The largest weight on each input channel, and on each output channel."""
+    if layer.op.endswith(_QUANTISED):
+        return (ranges := _block_ranges(layer)).max(0), ranges.max(1)
     weight = np.abs(np.asarray(layer.inputs[1].constant))
     groups = 1 if weight.ndim == 2 else layer_of(layer)[0].groups
     grouped = weight.max((*range(2, weight.ndim),), initial=0).reshape(groups, len(weight) // groups, weight.shape[1])

@@ -11,6 +11,7 @@ from lite_core.sizes import Dim
 from lite_core.toolkit import pipeline
 from lite_core.toolkit.gpu.concats import extend_concats
 from lite_core.toolkit.gpu.planar import read_planar_input
+from lite_core.toolkit.gpu.quantised_chains import absorb_scalar_casts, skip_integer_round_trip
 from lite_core.toolkit.gpu.siblings import merge_sibling_products
 from lite_core.toolkit.gpu.upsample_concat import fuse_upsampling
 from lite_core.toolkit.passes.algebra import merge_convolutions
@@ -42,5 +43,7 @@ def minimise_launches(
     rewrite(graph, for_ops("conv2d")(partial(merge_convolutions, growth=_WEIGHT_GROWTH)), target=target)
     if reads_planar:
         rewrite(graph, read_planar_input, target=target)
+    rewrite(graph, skip_integer_round_trip, target=target)
+    rewrite(graph, absorb_scalar_casts, target=target)
     pipeline.fuse(graph, target, takes_epilogue)
     fuse_upsampling(graph, target, count_terms, blended_dtypes)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Sequence
+
 import numpy as np
 
-from lite_core import ops
 from lite_core.graph import Graph, Node, Rewriter, Value, rewrite
+from lite_core.sizes import static
 from lite_core.toolkit.views import VIEW_OPS
 
 
@@ -17,25 +19,47 @@ def merge_sibling_products(graph: Graph, target: str) -> None:
         if node not in slices:
             if not _feeds_attention(b, node):
                 return None
-            family = [user for user in node.inputs[0].users if user not in slices and _feeds_attention(b, user)]
-            if len(family) < 2:
+            users = (user for user in node.inputs[0].users if user not in slices and _feeds_attention(b, user))
+            if len(family := [user for user in users if _form(user) == _form(node)]) < 2:
                 return None
-            weights = [member.inputs[1].constant for member in family]
-            biases = [
-                member.inputs[2].constant if member.inputs[2:] else np.zeros(weight.shape[1], weight.dtype)
-                for member, weight in zip(family, weights)
-            ]
-            joined = b.apply(ops.FcParam(), node.inputs[0], *(b.constant(np.hstack(x)) for x in (weights, biases)))
+            widths = [static(member.output.shape[-1]) for member in family]
+            kind = node.output.type.with_shape((*node.output.shape[:-1], sum(widths)))
+            joined = b.apply_as(kind, node.param, node.inputs[0], *map(b.constant, _joined_weights(family, widths)))
             for i, member in enumerate(family):
-                slices[member] = joined, sum(map(len, biases[:i]))
+                slices[member] = joined, sum(widths[:i])
         joined, start = slices[node]
         return b.narrow(joined, -1, start, node.output.shape[-1])
 
     rewrite(graph, merge, target=target)
 
 
+def _form(node: Node) -> Hashable:
+    """What products must have in common to be merged."""
+    if node.op == "fc":
+        return node.op
+    weight, _, zero_point = node.inputs[1:4]
+    return node.param.format, weight.shape[1], weight.dtype, zero_point.dtype, node.output.dtype
+
+
+def _joined_weights(family: Sequence[Node], widths: Sequence[int]) -> list[np.ndarray]:
+    if family[0].op == "fc":
+        weights = [np.hstack([member.inputs[1].constant for member in family])]
+        bias_type = weights[0].dtype
+    else:
+        rows, scales, zero_points = ([member.inputs[i].constant for member in family] for i in (1, 2, 3))
+        zero_points = [np.broadcast_to(np.atleast_2d(own), scale.shape) for own, scale in zip(zero_points, scales)]
+        weights, bias_type = [np.vstack(arrays) for arrays in (rows, scales, zero_points)], scales[0].dtype
+    biases = [
+        member.inputs[-1].constant if member.inputs[1 + len(weights) :] else np.zeros(width, bias_type)
+        for member, width in zip(family, widths)
+    ]
+    return [*weights, np.hstack(biases)]
+
+
 def _feeds_attention(b: Rewriter, node: Node) -> bool:
-    if node.op != "fc" or not b.owns(node) or not all(value.is_constant for value in node.inputs[1:]):
+    if node.op not in ("fc", "quantised_fc") or not b.owns(node):
+        return False
+    if not all(value.is_constant for value in node.inputs[1:]):
         return False
     users = node.output.users
     while len(users) == 1 and users[0].op in VIEW_OPS:

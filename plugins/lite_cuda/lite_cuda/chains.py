@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from lite_core.backend import View
-from lite_core.toolkit.chain import Chain, Literal
+from lite_core.toolkit.chain import Chain, Literal, Step
 from lite_core.toolkit.gpu import keeps_magnitude
 from lite_cuda.source import CUDA, HALF_TYPES, c_type, is_half
 
@@ -36,7 +36,7 @@ def chain_code(
     returns its one input.
     """
     is_narrowed = chain is not None and chain.dtype == np.float32 and is_half(out.dtype)
-    chain = chain and _without_bfloat16(chain)
+    chain = chain and _with_quick_divisions(_without_bfloat16(chain))
     dialect = _FAST_MATH if is_narrowed and keeps_magnitude(chain) else CUDA  # other ops may magnify the error
     widths = ["VECTOR" if operand.is_vector else "1" for operand in operands]
     members = "".join(f" Vector<{c_type(o.view.dtype)}, {w}> v{i};" for i, (o, w) in enumerate(zip(operands, widths)))
@@ -65,3 +65,17 @@ def _without_bfloat16(chain: Chain) -> Chain:
 
     steps = (attrs.evolve(s, args=tuple(map(argument, s.args)), dtype=widened(s.dtype)) for s in chain.steps)
     return Chain(tuple(map(widened, chain.inputs)), tuple(steps))
+
+
+def _with_quick_divisions(chain: Chain) -> Chain:
+    """The chain with `divide_by_constant` of common.cuh for each quotient that is only rounded to a whole number."""
+    steps = list(chain.steps)
+    for position, step in enumerate(chain.steps):
+        divisor = step.args[-1]
+        if step.op != "elementwise_div" or step.dtype != np.float32 or not isinstance(divisor, Literal):
+            continue
+        readers = {other.op for other in chain.steps if len(chain.inputs) + position in other.args}
+        if readers == {"round"} and 2**-30 < divisor.value < 2**30:
+            reciprocal = Literal(float(1 / np.float32(divisor.value)), step.dtype)
+            steps[position] = Step("divide_by_constant", (*step.args, reciprocal), step.dtype)
+    return attrs.evolve(chain, steps=tuple(steps))

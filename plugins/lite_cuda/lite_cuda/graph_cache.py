@@ -30,7 +30,7 @@ GraphLaunch = Callable[[], None]
 
 @attrs.frozen(eq=False)
 class KernelChoice:
-    """A compiled variant of a launch. The first whose `when` is not zero runs, or else the last."""
+    """A compiled variant of a launch. The first whose `when` is not zero runs, if there is one."""
 
     source: Source
     when: Dim
@@ -59,7 +59,7 @@ class GraphCache:
         self._device = device
         self._launches = list(zip(steps, arguments))
         self._choices = launches = [choices for choices in steps if not isinstance(choices, PluginNode)]
-        conditions = open_sizes(choice.when for choices in launches for choice in choices[:-1])
+        conditions = open_sizes(choice.when for choices in launches for choice in choices)
         grids = open_sizes(choices[-1].blocks for choices in launches)
         samples = grids[:: len(grids) // _SAMPLES + 1]
         self._conditions, self._samples = slice(len(conditions)), slice(len(conditions), len(conditions) + len(samples))
@@ -94,17 +94,23 @@ class GraphCache:
             self._exact = dict([*kept, (key.symbols, self._device.graph(self.nodes(key)))])
 
     def nodes(self, key: GraphKey, *, spares: bool = False) -> list[GraphNode]:
+        return [node for node in self.nodes_by_launch(key, spares=spares) if node is not None]
+
+    def nodes_by_launch(self, key: GraphKey, *, spares: bool = False) -> list[GraphNode | None]:
+        """None for a launch that this shape leaves out."""
         known = dict(zip(self._late, self._evaluator.values(key.symbols)))
 
         def value(size: Dim) -> int:
             return known[size] if isinstance(size, Size) else size
 
-        nodes: list[GraphNode] = []
+        nodes: list[GraphNode | None] = []
         for choices, arguments in self._launches:
             if isinstance(choices, PluginNode):
                 nodes.append(choices)
                 continue
-            choice = next((choice for choice in choices[:-1] if value(choice.when)), choices[-1])
+            if (choice := next((choice for choice in choices if value(choice.when)), None)) is None:
+                nodes.append(None)
+                continue
             blocks = min(max(value(choice.blocks), 1), _MOST_BLOCKS)
             if spares and isinstance(choice.blocks, Size):
                 blocks = _with_spares(blocks, self._device.chip.multiprocessors)

@@ -74,6 +74,7 @@ class LaunchRecorder(Commands):
         self._launches: list[Launch] = []
         self._launched: set[Node] = set()
         self._running: list[Node] = []  # the nodes whose latest launches may still be running concurrently
+        self._is_prepared: Dim = 0  # whether the next launch must wait for one that prepares its operand
         self.went_backwards = False
         """Whether the previous launch was a GEMM that went through its rows from last to first."""
         self._flag: tuple[Memory, np.ndarray] | None = None
@@ -87,11 +88,15 @@ class LaunchRecorder(Commands):
         code: str = "",
         *,
         is_independent: bool = False,
+        only_if: Dim | None = None,
     ) -> None:
         """Record the kernel in cuda/`name`.cu.
 
-        `is_independent` says that it does not depend on the earlier launches of the same node.
+        `is_independent` says that it does not depend on the earlier launches of the same node. A launch with
+        `only_if` prepares an operand for the next one, and is left out for the shapes for which that is 0 and not 1.
         """
+        if only_if is not None and same(only_if, 0):
+            return
         struct, slots = lay_out(arguments)
         choices = []
         for variant in _reachable(variants):
@@ -103,8 +108,13 @@ class LaunchRecorder(Commands):
             generated = declare_constants({**constants, **own}) + struct + code
             source = Source(variant.kernel or name, generated, variant.threads, variant.shared_bytes)
             choices.append(KernelChoice(source, variant.when, variant.blocks, variant.tensor_maps))
-        is_concurrent = self._may_run_concurrently(is_independent)
-        self.went_backwards = bool(arguments.get("goes_backwards"))
+        choices[-1] = attrs.evolve(choices[-1], when=1 if only_if is None else only_if)
+        if only_if is not None:
+            self._is_prepared = only_if
+            self._launches.append(Launch(self.node, choices, slots, is_concurrent=0))
+            return
+        is_concurrent = 1 - self._is_prepared if self._may_run_concurrently(is_independent) else 0
+        self._is_prepared, self.went_backwards = 0, bool(arguments.get("goes_backwards"))
         self._launches.append(Launch(self.node, choices, slots, is_concurrent))
 
     def call(
@@ -124,7 +134,7 @@ class LaunchRecorder(Commands):
             if any(size > most for size, most in zip(shape[:6], _LARGEST_LAUNCH)):
                 raise LimitError(f"{function.name} has the grid and block {shape[:6]}, beyond CUDA's {_LARGEST_LAUNCH}")
             slots = [*shape, *(argument if isinstance(argument, View) else argument.bits for argument in typed)]
-            self._launches.append(Launch(self.node, PluginNode(function), slots, is_concurrent=False))
+            self._launches.append(Launch(self.node, PluginNode(function), slots, is_concurrent=0))
             self._launched.add(self.node)
             self._running, self.went_backwards = [], False
 

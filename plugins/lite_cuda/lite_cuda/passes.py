@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import partial
 
 import ml_dtypes
 
 from lite_core.backend import EagerKernel
-from lite_core.graph import Graph, Node
+from lite_core.graph import Graph, Node, Rewriter, Value, rewrite
+from lite_core.graph.matching import for_ops
 from lite_core.toolkit.chain import Chain, check_snippets
+from lite_core.toolkit.fusion import is_named
 from lite_core.toolkit.gpu import minimise_launches, store_as_half
 from lite_core.toolkit.schedule import depths
 from lite_cuda.device import CudaDevice
@@ -22,6 +25,8 @@ def optimise(graph: Graph, device: CudaDevice) -> None:
     check_snippets(
         graph, "cuda", lambda snippet: device.function(snippet.trial("static __device__", _TRIAL), "snippet")
     )
+    if device.precision == "float16":
+        rewrite(graph, for_ops("cast")(partial(_absorb_casts, keep=device.keep_float32)), target="cuda")
     minimise_launches(
         graph,
         "cuda",
@@ -34,6 +39,16 @@ def optimise(graph: Graph, device: CudaDevice) -> None:
     _bring_independent_nodes_together(graph)
     if device.precision in HALF_TYPES:
         store_as_half(graph, "cuda", ml_dtypes.finfo(HALF_TYPES[device.precision]), device.keep_float32)
+
+
+def _absorb_casts(b: Rewriter, cast: Node, keep: Collection[str]) -> Value | None:
+    """A float16 model's quantised layer comes between casts to float32 and back, which its kernel has no need of."""
+    layer = b.producer(cast.inputs[0], "quantised_conv2d", "quantised_fc")
+    widening = layer and b.producer(layer.inputs[0], "cast", shared=True)
+    if not (layer and widening) or is_named(layer, keep):
+        return None
+    is_float16 = widening.inputs[0].dtype == cast.output.dtype == "float16"
+    return b.apply_as(cast.output.type, layer.param, *widening.inputs, *layer.inputs[1:]) if is_float16 else None
 
 
 def _takes_epilogue(layer: Node, chain: Chain, kinds: Sequence[str]) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 
 from lite_core.backend import Program, View
 from lite_core.graph import Node
-from lite_core.sizes import Dim, Size
+from lite_core.sizes import Dim, Size, select
 from lite_core.toolkit.native import reported_fault
 from lite_cuda.arguments import Slot
 from lite_cuda.device import CudaDevice, Memory, PluginNode
@@ -30,8 +30,8 @@ class Launch:
     node: Node
     choices: Sequence[KernelChoice] | PluginNode
     slots: Sequence[Slot]
-    is_concurrent: bool
-    """Whether it may run at the same time as the launches before it. See `DependentLaunch` in common.cuh."""
+    is_concurrent: Dim
+    """1 if it may run at the same time as the launches before it. See `DependentLaunch` in common.cuh."""
 
 
 @attrs.define(eq=False, on_setattr=attrs.setters.NO_OP)
@@ -112,7 +112,9 @@ class CudaProgram(Program):
         self._in_table = None, []
         self._device.write(self._table, table)
         timings = []
-        for launch, node in zip(self.launches, self._graph_cache.nodes(bound.key)):
+        for launch, node in zip(self.launches, self._graph_cache.nodes_by_launch(bound.key)):
+            if node is None:
+                continue
             graph = self._device.graph([node] * _PROFILE_REPEATS)
             graph()
             timings.append((launch.node, self._device.seconds(graph) / _PROFILE_REPEATS))
@@ -124,7 +126,7 @@ class CudaProgram(Program):
         entries: list[tuple[Dim, int | None]] = []
         for launch in self.launches:
             self._starts.append(len(entries))
-            entries.append((_CONCURRENT if launch.is_concurrent else _SERIAL, None))
+            entries.append((select(launch.is_concurrent, _CONCURRENT, _SERIAL), None))
             for slot in launch.slots:
                 if not isinstance(slot, View):
                     entries.append((slot, None))

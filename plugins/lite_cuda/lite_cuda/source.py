@@ -22,6 +22,7 @@ _OWN_FUNCTIONS = {
     "elementwise_add": "unfused_add",
     "elementwise_sub": "unfused_subtract",
     "elementwise_pow": "double_pow",
+    "divide_by_constant": "divide_by_constant",
 }
 CUDA = Dialect("static DEVICE", "long long", "infinity()", "__int_as_float(0x7fc00000)", _OWN_FUNCTIONS)
 

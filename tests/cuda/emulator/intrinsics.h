@@ -61,6 +61,7 @@ void wgmma_start(float (&sums)[TILES][4], const char *left, const char *right) {
 template <int TILES>
 void wgmma_wait(float (&)[TILES][4]) {}
 
+inline unsigned and_xor(unsigned word, unsigned mask, unsigned flip) { return word & mask ^ flip; }
 inline void fence_async_proxy() {}
 inline void prefetch(const void *pointer) { check_access(pointer, 1, 1); }
 inline void wait_for_previous_kernel() {}
@@ -72,9 +73,25 @@ inline float fast_reciprocal(float x) { return 1 / x; }
 inline unsigned round_to_tf32(unsigned bits) { return (bits << 1 >> 24 == 255 ? bits : bits + 0x1000) & ~0x1fffu; }
 
 inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
+    unsigned result = 0;
+    for (int i = 0; i < 4; i++) result |= ((low | (unsigned long long)high << 32) >> (selectors >> 4 * i & 7) * 8 & 255) << 8 * i;
+    return result;
+}
+
+template <Arithmetic KIND>
+unsigned subtract_pairs(unsigned x, unsigned y) {
+    if (KIND == BFLOAT16)
+        return to_bfloat16_pair(__int_as_float(x << 16) - __int_as_float(y << 16),
+                                __int_as_float(x & 0xffff0000) - __int_as_float(y & 0xffff0000));
+    const auto one = [=](int shift) { return to_half_bits(from_half_bits(x >> shift) - from_half_bits(y >> shift)); };
+    return one(0) | one(16) << 16;
+}
+
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) { return (unsigned __int128)a * b >> 64; }
 inline float __fdiv_rn(float a, float b) { return a / b; }
 inline float __fmul_rn(float a, float b) { return a * b; }
+inline float __fmaf_rn(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 inline float __fadd_rn(float a, float b) { return a + b; }
 inline double __dadd_rn(double a, double b) { return a + b; }
 

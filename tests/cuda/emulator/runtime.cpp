@@ -234,7 +234,7 @@ char *shared_memory() { return shared[running_rank]; }
 void publish_mbarriers() { arrive(cluster_barrier); }
 void __syncthreads() { arrive(block_barriers[running_rank]); }
 void __syncwarp() { arrive(warp_barriers[running / 32]); }
-unsigned shuffle(unsigned word, int lane) { return exchange({nullptr, word})[lane].word; }
+unsigned shuffle(unsigned word, int lane) { return exchange({nullptr, word})[lane & 31].word; }
 unsigned short to_half_bits(float value) { return __builtin_bit_cast(unsigned short, (_Float16)value); }
 
 float from_half_bits(unsigned short bits) {

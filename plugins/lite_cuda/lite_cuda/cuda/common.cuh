@@ -38,6 +38,13 @@ DEVICE T unfused_subtract(T x, T y) {
     return unfused_add(x, -y);
 }
 
+// x / divisor, correctly rounded, without the branch of a general division. It serves only quotients that are then
+// rounded to whole numbers, as in quantisation, since one near underflow or overflow may be an ulp off.
+DEVICE float divide_by_constant(float x, float divisor, float reciprocal) {
+    const float quotient = __fmul_rn(x, reciprocal), excess = __fmaf_rn(quotient, divisor, -x);
+    return fabsf(quotient) < 0x1p96f ? __fmaf_rn(-excess, reciprocal, quotient) : quotient;
+}
+
 // powf may fall just below an integer result, which a floor would then turn into one less.
 DEVICE double double_pow(double x, double y) { return pow(x, y); }
 

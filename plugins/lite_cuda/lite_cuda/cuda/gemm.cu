@@ -1,166 +1,38 @@
-// Convolution, transposed convolution and matrix products, as one implicit GEMM on channels-last data.
-//
-// A block computes a tile of TILE_ROWS x TILE_COLUMNS of one group's result. Its warps form K_SLICES slices, which take
-// the panels along K in turn (sliced-K), and each slice loads STAGES_AHEAD panels ahead of the one that it multiplies.
-// The weights are packed as [group, panel, column, k].
-#include "common.cuh"
-#include "epilogue.cuh"
-#include "panels.cuh"
+// The GEMM of gemm.cuh with floating-point weights, which are packed as [group, panel, column, k].
+#include "gemm.cuh"
 
-constexpr int SLICE_THREADS = THREADS / K_SLICES;
-constexpr int WARPS_ACROSS = TILE_COLUMNS / WARP_COLUMNS;
-constexpr int ROW_BYTES = CHUNKS * 16;
-constexpr int PANEL_BYTES = (TILE_ROWS + TILE_COLUMNS) * ROW_BYTES;
-constexpr int RESULT_PITCH = TILE_COLUMNS + 8;
-
-#include "gemm_rows.cuh"
-
-DEVICE const Element *weight_row(const Args &a, int group, int panel, int column) {
-    return a.weights + ((long long)(group * a.panels + panel) * a.columns + column) * (CHUNKS * CHUNK);
-}
-
-DEVICE void load_weights(const Args &a, int group, int panel, int left, char *to) {
-    const unsigned member = threadIdx.x % SLICE_THREADS;
-    const Element *from = weight_row(a, group, panel, left) + member * CHUNK;
-    UNROLLED_FOR (i, ceil_div(TILE_COLUMNS * CHUNKS, SLICE_THREADS)) {
-        const int further = i * (SLICE_THREADS / CHUNKS), column = member / CHUNKS + further;
-        if (TILE_COLUMNS * CHUNKS >= SLICE_THREADS || column < TILE_COLUMNS)
-            cp_async<16>(to + chunk_offset<CHUNKS>(member / CHUNKS, member % CHUNKS, further),
-                         from + i * SLICE_THREADS * CHUNK, a.columns % TILE_COLUMNS == 0 || left + column < a.columns);
-    }
-}
-
-// Prefetches into the L2 cache the weights that do not fit in shared memory, while the previous kernel still runs.
-DEVICE void prefetch_weights(const Args &a, int group, int left) {
-    const int column = left + threadIdx.x % TILE_COLUMNS;
-    if (column >= a.columns) return;
-    ROLLED for (int panel = STAGES_AHEAD * K_SLICES + threadIdx.x / TILE_COLUMNS; panel < a.panels;
-                panel += THREADS / TILE_COLUMNS) prefetch(weight_row(a, group, panel, column));
-}
-
-// One thread's part of a tile's epilogue: VECTOR columns of PASSES rows.
-class TileEpilogue {
-    static constexpr int VECTORS = TILE_COLUMNS / VECTOR, STEP = THREADS / VECTORS;
-    static constexpr int PASSES = ceil_div(TILE_ROWS, STEP);
-    const int first_row = threadIdx.x / VECTORS, own_column = threadIdx.x % VECTORS * VECTOR;
-    int group, top, column;
-    Vector<float, VECTOR> bias = {};
-    Operands operands[PASSES];
+class FloatWeightLoader {
+    const int group, left;
 
    public:
-    static constexpr bool IS_SMALL = PASSES * sizeof(Operands) <= (USES_WGMMA ? 128 : 96);
+    static constexpr bool WIDENS = false, LEAVES_SCALES = false;
 
-    DEVICE TileEpilogue(int group, int top, int left) : group(group), top(top), column(left + own_column) {}
+    DEVICE FloatWeightLoader(const Args &, int group, int left) : group(group), left(left) {}
 
-    DEVICE void fetch_operands(const Args &a) {
-        if (HAS_BIAS && column < a.columns) bias = load<VECTOR>(a.bias + position(a, 0).channel);
-        UNROLLED_FOR (pass, PASSES)
-            if (has(a, pass)) operands[pass] = fetch(a, position(a, pass));
+    DEVICE void load_panel(const Args &a, int panel, char *to) const {
+        const unsigned member = threadIdx.x % SLICE_THREADS;
+        const Element *from = row(a, panel, left) + member * CHUNK;
+        UNROLLED_FOR (i, ceil_div(TILE_COLUMNS * CHUNKS, SLICE_THREADS)) {
+            const int further = i * (SLICE_THREADS / CHUNKS), column = member / CHUNKS + further;
+            const bool exists = a.columns % TILE_COLUMNS == 0 || left + column < a.columns;
+            if (TILE_COLUMNS * CHUNKS >= SLICE_THREADS || column < TILE_COLUMNS)
+                cp_async<16>(to + chunk_offset<CHUNKS>(member / CHUNKS, member % CHUNKS, further),
+                             from + i * SLICE_THREADS * CHUNK, exists);
+        }
     }
 
-    DEVICE void store_results(const Args &a, const float *results) const {
-        UNROLLED_FOR (pass, PASSES) {
-            if (!has(a, pass)) break;
-            float values[VECTOR];
-            UNROLLED_FOR (i, VECTOR) values[i] = bias[i];
-            UNROLLED_FOR (slice, K_SLICES) {
-                const float *from = results + (slice * TILE_ROWS + first_row + pass * STEP) * RESULT_PITCH + own_column;
-                const auto part = *(const Vector<float, VECTOR> *)from;
-                UNROLLED_FOR (i, VECTOR) values[i] += part[i];
-            }
-            apply_epilogue(a, position(a, pass), values, operands[pass]);
-        }
+    // Prefetches into the L2 cache the weights that do not fit in shared memory, while the previous kernel still runs.
+    DEVICE void prefetch_rest(const Args &a) const {
+        const int column = left + threadIdx.x % TILE_COLUMNS;
+        if (column >= a.columns) return;
+        ROLLED for (int panel = STAGES_AHEAD * K_SLICES + threadIdx.x / TILE_COLUMNS; panel < a.panels;
+                    panel += THREADS / TILE_COLUMNS) prefetch(row(a, panel, column));
     }
 
    private:
-    DEVICE bool has(const Args &a, int pass) const {
-        const int row = first_row + pass * STEP;
-        return (STEP <= TILE_ROWS || row < TILE_ROWS) && top + row < a.rows && column < a.columns;
-    }
-
-    DEVICE OutputPosition position(const Args &a, int pass) const {
-        int row = top + first_row + pass * STEP;
-        if constexpr (PATCH_Y * PATCH_X > 1) {
-            // A transposed convolution whose windows do not overlap: the columns are a patch of output pixels.
-            const int x = a.out_width.divmod(row), span = PATCH_X * a.out_channels;
-            const int patch = (row * PATCH_Y + column / span) * a.out_width.value + x;
-            return {patch * span + column % span, column % a.out_channels};
-        }
-        return {row * a.out_channels + group * a.out_group_stride + column, group * a.channel_group_stride + column};
+    DEVICE const Element *row(const Args &a, int panel, int column) const {
+        return a.weights + ((long long)(group * a.panels + panel) * a.columns + column) * (CHUNKS * CHUNK);
     }
 };
 
-KERNEL gemm(const Args *table) {
-    const Args a = read(table);
-    DependentLaunch launch(a.order);
-    const int slice = K_SLICES == 1 ? 0 : threadIdx.x / SLICE_THREADS, warp = threadIdx.x % SLICE_THREADS / 32;
-    const int warp_top = warp / WARPS_ACROSS * WARP_ROWS, warp_left = warp % WARPS_ACROSS * WARP_COLUMNS;
-    const int tiles_down = ceil_div(a.rows, TILE_ROWS), tiles_across = ceil_div(a.columns, TILE_COLUMNS);
-    const int steps = ceil_div(a.panels, K_SLICES);
-    const auto buffer = [=](int stage) { return shared_memory() + (stage * K_SLICES + slice) * PANEL_BYTES; };
-
-    const unsigned tiles = a.groups * tiles_down * tiles_across;
-    const int first_top = a.goes_backwards ? (tiles_down - 1) * TILE_ROWS : 0;
-    EACH_TILE (rank, tiles) {
-        // Every other GEMM takes its tiles in reverse order, so it starts on what the previous one left in the L2
-        // cache.
-        const unsigned tile = a.goes_backwards ? tiles - 1 - rank : rank;
-        const int left = tile % tiles_across * TILE_COLUMNS, strip = tile / tiles_across;
-        const int group = a.groups == 1 ? 0 : strip / tiles_down, top = (strip - group * tiles_down) * TILE_ROWS;
-        const RowLoader rows(a, group, top);
-        TileEpilogue epilogue(group, top, left);
-
-        if (!HAS_CONSTANT_WEIGHTS) launch.wait_for_inputs();
-        ROLLED for (int stage = 0, panel = slice; stage < STAGES_AHEAD && panel < a.panels; stage++, panel += K_SLICES)
-            load_weights(a, group, panel, left, buffer(stage) + TILE_ROWS * ROW_BYTES);
-        if (HAS_CONSTANT_WEIGHTS && top == first_top) prefetch_weights(a, group, left);
-        launch.wait_for_inputs();
-        ROLLED for (int stage = 0, panel = slice; stage < STAGES_AHEAD; stage++, panel += K_SLICES) {
-            if (panel < a.panels) rows.load_panel(a, panel, buffer(stage));
-            cp_async_commit();
-        }
-        if (TileEpilogue::IS_SMALL) epilogue.fetch_operands(a);
-
-        Accumulators<WARP_ROWS, WARP_COLUMNS> sums;
-        int stage = 0, free_stage = STAGES_AHEAD;
-        ROLLED for (int step = 0; step < steps; step++) {
-            const int panel = step * K_SLICES + slice, coming = panel + STAGES_AHEAD * K_SLICES;
-            cp_async_wait<STAGES_AHEAD - 1>();
-            if constexpr (USES_WGMMA) fence_async_proxy();
-            if (SLICE_THREADS == 32)
-                __syncwarp();
-            else
-                __syncthreads();
-            const char *columns = buffer(stage) + (TILE_ROWS + warp_left) * ROW_BYTES;
-            if constexpr (USES_WGMMA)
-                wgmma_start<ARITHMETIC>(sums.tiles[0], buffer(stage) + warp_top / 64 * 64 * ROW_BYTES, columns);
-            if (steps > STAGES_AHEAD && coming < a.panels) {
-                load_weights(a, group, coming, left, buffer(free_stage) + TILE_ROWS * ROW_BYTES);
-                rows.load_panel(a, coming, buffer(free_stage));
-            }
-            cp_async_commit();
-            if constexpr (USES_WGMMA)
-                wgmma_wait(sums.tiles[0]);
-            else if (K_SLICES == 1 || panel < a.panels)
-                sums.add_product<CHUNKS>(buffer(stage) + warp_top * ROW_BYTES, columns);
-            free_stage = stage;
-            stage = stage == STAGES_AHEAD ? 0 : stage + 1;
-        }
-
-        // The accumulators go through shared memory, so that the slices can be added up and each thread can store a
-        // whole vector.
-        float *results = (float *)shared_memory();
-        __syncthreads();
-        sums.for_each_pair([&](int row, int column, float first, float second) {
-            Vector<float, 2> pair;
-            pair.set(0, first);
-            pair.set(1, second);
-            *(Vector<float, 2> *)&results[(slice * TILE_ROWS + warp_top + row) * RESULT_PITCH + warp_left + column] =
-                pair;
-        });
-        if (!TileEpilogue::IS_SMALL) epilogue.fetch_operands(a);
-        __syncthreads();
-        epilogue.store_results(a, results);
-        __syncthreads();
-    }
-}
+KERNEL gemm(const Args *table) { multiply_tiles<FloatWeightLoader>(table); }

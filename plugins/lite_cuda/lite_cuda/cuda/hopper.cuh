@@ -138,8 +138,8 @@ DEVICE void tma_store_wait() { asm volatile("cp.async.bulk.wait_group.read 0;" :
                  "wgmma.commit_group.sync.aligned; }"                                                  \
                  : "+l"(a), "+l"(b), "+r"(accumulates), OPERANDS_##N :: "memory")
 // clang-format on
-#define WGMMA_IF_WIDTH_IS(N)                                                                         \
-    if constexpr (WIDTH == N && KIND == TF32) WGMMA_PANEL(N, "k8.f32.tf32.tf32", ", 1, 1");          \
+#define WGMMA_IF_WIDTH_IS(N)                                                                        \
+    if constexpr (WIDTH == N && KIND == TF32) WGMMA_PANEL(N, "k8.f32.tf32.tf32", ", 1, 1");         \
     if constexpr (WIDTH == N && KIND == FLOAT16) WGMMA_PANEL(N, "k16.f32.f16.f16", ", 1, 1, 0, 0"); \
     if constexpr (WIDTH == N && KIND == BFLOAT16) WGMMA_PANEL(N, "k16.f32.bf16.bf16", ", 1, 1, 0, 0")
 

@@ -1,4 +1,4 @@
-// Large matrix products with constant weights on Hopper: a persistent, warp-specialised GEMM.
+// Large matrix products with a layer's weights on Hopper: a persistent, warp-specialised GEMM.
 //
 // Two producer warps load panels with TMA into a ring of stages in shared memory, one the rows of `x` and the other the
 // weights. Up to three consumer warp groups multiply 64 rows each with wgmma, and then apply the epilogue while the
@@ -74,10 +74,10 @@ DEVICE void load_rows(const Args &a, const TensorMaps &maps, DependentLaunch &la
     }
 }
 
-// The weights are constant, so this warp does not wait for the previous kernel.
-DEVICE void load_weights(const Args &a, const TensorMaps &maps) {
+DEVICE void load_weights(const Args &a, const TensorMaps &maps, DependentLaunch &launch) {
     const TensorMap &map = maps.weights[(a.tile_columns - MIN_TILE_COLUMNS) / COLUMN_STEP];
     prefetch_tensor_map(map);
+    if (!HAS_CONSTANT_WEIGHTS) launch.wait_for_inputs();
     Ring ring(a);
     EACH_CLUSTER_TILE (index) {
         const Tile tile(a, index);
@@ -142,6 +142,6 @@ KERNEL CLUSTER_SIZE(CLUSTER_BLOCKS) hopper_gemm(const Args *table, GRID_CONSTANT
     } else {
         shrink_registers_to<PRODUCER_REGISTERS>();
         if (warp == ROW_LOADER) load_rows(a, maps, launch);
-        if (warp == WEIGHT_LOADER) load_weights(a, maps);
+        if (warp == WEIGHT_LOADER) load_weights(a, maps, launch);
     }
 }

@@ -40,6 +40,20 @@ DEVICE unsigned to_bfloat16_pair(float low, float high) {
     return bits;
 }
 
+// (word & mask) ^ flip as one instruction. The compiler makes two of it if both are constants.
+DEVICE unsigned and_xor(unsigned word, unsigned mask, unsigned flip) {
+    asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(word) : "r"(mask), "r"(flip));
+    return word;
+}
+
+template <Arithmetic KIND>
+DEVICE unsigned subtract_pairs(unsigned x, unsigned y) {
+    if constexpr (KIND == FLOAT16) asm("sub.f16x2 %0, %0, %1;" : "+r"(x) : "r"(y));
+    if constexpr (KIND == BFLOAT16) asm("fma.rn.bf16x2 %0, %1, %2, %0;" : "+r"(x) : "r"(y), "r"(0xbf80bf80));  // -1, -1
+    return x;
+}
+
+// Only the lowest five bits of `lane` count.
 DEVICE unsigned shuffle(unsigned word, int lane) { return __shfl_sync(~0u, word, lane); }
 DEVICE void prefetch(const void *pointer) { asm volatile("prefetch.global.L2 [%0];" ::"l"(pointer)); }
 
@@ -142,9 +156,9 @@ DEVICE unsigned round_to_tf32(unsigned bits) {
 
 #define MMA(SHAPE, TYPES, FACTORS) \
     "mma.sync.aligned." SHAPE ".row.col.f32." TYPES ".f32 {%0,%1,%2,%3}, " FACTORS ", {%0,%1,%2,%3};"
-#define MMA_OPERANDS                                           \
-    "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) \
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1)
+#define MMA_OPERANDS                             \
+    "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), \
+        "+f"(sums[3]) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1)
 
 // sums[16, 8] += a[16, k] * b[8, k], where k is 32 bytes.
 template <Arithmetic KIND>

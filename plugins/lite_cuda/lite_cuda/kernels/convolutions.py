@@ -45,7 +45,7 @@ def _windows(
     is_planar = isinstance(layer, PlanarConvParam)
     height, width = x.shape[2:] if is_planar else x.shape[1:3]
     constants = window_constants([*map(static, window)], layer.strides, layer.dilations)
-    constants |= {"IS_POINTWISE": False, "IS_TRANSPOSED": not isinstance(layer, ConvParam)}
+    constants |= {"IS_POINTWISE": False, "IS_TRANSPOSED": isinstance(layer, ConvTransposeParam)}
     arguments: Arguments = {
         "height": height,
         "width": width,

@@ -35,13 +35,16 @@ _MOST_PANELS_COUNTED, _MIN_ROWS = 48, 32
 
 @attrs.frozen(eq=False)
 class DenseProduct:
-    """x[rows, depth] times constant weights that are packed as [1, panel, column, k]."""
+    """x[rows, depth] times a layer's weights."""
 
     x: View
-    weights: View
+    stored: View
+    """The constant that holds the weights. Whatever its layout, the tensor maps start there."""
     out: View
     rows: Dim
     depth: int
+    columns: int
+    element: np.dtype
     arithmetic: str
     has_residual: bool
     """Whether the epilogue reads a tensor as large as the result."""
@@ -49,11 +52,7 @@ class DenseProduct:
 
     @property
     def panels(self) -> int:
-        return static(self.weights.shape[1])
-
-    @property
-    def columns(self) -> int:
-        return static(self.weights.shape[2])
+        return -(-self.depth * self.element.itemsize // _ROW_BYTES)
 
 
 class _Tiling(NamedTuple):
@@ -68,12 +67,12 @@ def takes(product: DenseProduct, chip: Chip) -> bool:
         chip.capability == HOPPER
         and chip.multiprocessors >= _CLUSTER_BLOCKS
         and product.arithmetic != "FLOAT32"
-        and product.x.dtype == product.weights.dtype
+        and product.x.dtype == product.element
         and (is_half(product.out.dtype) or product.out.dtype == np.float32)
         and product.depth % _ALIGNMENT == product.columns % _ALIGNMENT == 0
         and product.columns >= _CLUSTER_BLOCKS * _WIDTHS[0]
         and product.panels >= (_MIN_PANELS_WITH_RESIDUAL if product.has_residual else _MIN_PANELS)
-        and product.panels * product.columns * _ROW_BYTES >= _MIN_WEIGHT_BYTES
+        and static(product.stored.type.nbytes) >= _MIN_WEIGHT_BYTES
     )
 
 
@@ -101,6 +100,7 @@ def tile_arguments(product: DenseProduct, chip: Chip) -> Arguments:
     tile = _best_tiling(product.rows, product.columns, chip.multiprocessors // _CLUSTER_BLOCKS)
     stages = (chip.shared_bytes - _HEADER_BYTES) // _ROW_BYTES // (tile.rows + tile.columns)
     return {
+        "map_base": product.stored,
         "tile_rows": tile.rows,
         "tile_columns": tile.columns,
         "tiles_down": ceil_div(product.rows, tile.rows),
@@ -134,10 +134,9 @@ def _tiling(height: int, rows: Dim, columns: int, clusters: int) -> _Tiling:
 
 def _tensor_maps(product: DenseProduct) -> tuple[TensorMap, ...]:
     """`TensorMaps` in hopper_tiles.cuh. The size of a box is part of its map, so each size of tile has one."""
-    weights, factor = product.weights, product.arithmetic
-    base = weights.memory.address + static(weights.offset)
+    base, factor = product.stored.memory.address + static(product.stored.offset), product.arithmetic
     return (
         *(TensorMap(base, factor, product.depth, height // _CLUSTER_BLOCKS) for height in _HEIGHTS),
-        *(TensorMap(base, factor, static(weights.shape[3]), width) for width in _WIDTHS),
+        *(TensorMap(base, factor, _ROW_BYTES // product.element.itemsize, width) for width in _WIDTHS),
         TensorMap(base, product.out.dtype.name.upper(), product.columns, _WARP_ROWS),
     )

@@ -27,12 +27,24 @@ static inline bool within(int position, int size) { return (uint)position < (uin
 #define STORE(out, y) store_one(out, 0, IS_HALF(out), y)
 #define STORE_SOME(out, y, count, aligned) store_some(out, IS_HALF(out), y, count, aligned)
 
+// A kernel can also load four elements as they are, and widen them only once it needs them, so as not to wait for them.
+#define JOIN(a, b) a##b
+#define FOUR_OF(type) JOIN(four_of_, type)
+#define LOAD_STORED(type, x) (*(global const FOUR_OF(type) *)(x))
+#define WIDEN(type, values) JOIN(widen_, type)(values)
+
+typedef float4 four_of_float;
+typedef uint2 four_of_ushort;  // a ushort4 would be split into four registers as soon as it is loaded
+
+static inline float4 widen_float(float4 values) { return values; }
+static inline float4 widen_ushort(uint2 bits) { return vload_half4(0, (private const half *)&bits); }
+
 static inline float load_one(global const void *x, int i, bool is_half) {
     return is_half ? vload_half(i, (global const half *)x) : ((global const float *)x)[i];
 }
 
 static inline float4 load_four(global const void *x, bool is_half) {
-    return is_half ? vloada_half4(0, (global const half *)x) : *(global const float4 *)x;
+    return is_half ? widen_ushort(LOAD_STORED(ushort, x)) : LOAD_STORED(float, x);
 }
 
 // Loads up to four of the `count` numbers that remain at x. `aligned` says that there are four, aligned as a vector.
@@ -51,7 +63,9 @@ static inline void store_one(global void *out, int i, bool is_half, float y) {
 
 static inline void store_some(global void *out, bool is_half, float4 y, int count, bool aligned) {
     if (aligned && is_half) {
-        vstorea_half4_rte(y, 0, (global half *)out);
+        uint2 bits;
+        vstore_half4_rte(y, 0, (private half *)&bits);
+        *(global uint2 *)out = bits;
     } else if (aligned) {
         *(global float4 *)out = y;
     } else {

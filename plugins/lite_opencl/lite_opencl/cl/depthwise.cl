@@ -34,7 +34,8 @@ kernel void run(const Arguments a, global const x_t *restrict x, global const we
         float4 values[(PIXELS - 1) * STRIDE + WINDOW];
         UNROLLED_FOR (i, (PIXELS - 1) * STRIDE + WINDOW) {
             const bool inside = within(in_y, a.in_height) && within(left_edge + i, a.in_width);
-            values[i] = inside ? LOAD4(x + (in_y * a.in_width + left_edge + i) * a.channels) : 0;
+            const int offset = (in_y * a.in_width + left_edge + i) * a.channels;
+            values[i] = WIDEN(x_t, inside ? LOAD_STORED(x_t, x + offset) : (FOUR_OF(x_t))0);
         }
         UNROLLED_FOR (tap_x, WINDOW) {
             const float4 factor = LOAD4(weight + (tap_y * WINDOW + tap_x) * 4 * vectors);

@@ -53,7 +53,8 @@ kernel void run(const Arguments a, global const x_t *restrict x, global const we
                 UNROLLED_FOR (j, 4) w[j] = LOAD4(weight + (k + j) * padded_columns);
                 UNROLLED_FOR (r, ROWS) {
                     if (SKIPS_OUTSIDE && offsets[r] < 0) continue;
-                    const float4 value = offsets[r] < 0 ? 0 : LOAD4(x + offsets[r] + k);
+                    const float4 value =
+                        WIDEN(x_t, offsets[r] < 0 ? (FOUR_OF(x_t))0 : LOAD_STORED(x_t, x + offsets[r] + k));
                     ADD_PRODUCTS(sums[r], value, w);
                 }
 #else

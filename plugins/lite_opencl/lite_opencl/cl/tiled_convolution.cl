@@ -16,6 +16,11 @@
 #define W_LOADS (K_TILE * ACROSS / GROUP)
 #define TILES_SIZE (HEIGHT * PITCH + K_TILE * ACROSS)
 #define SUMS_SIZE (SLICES * HEIGHT * ACROSS)
+#if ALIGNED
+#define FETCHED x_t  // the type in which x waits in registers
+#else
+#define FETCHED float
+#endif
 
 // A position along K: the tap's x and y, and the channel.
 static inline int3 position_of(const Arguments a, uint k) {
@@ -33,7 +38,7 @@ static inline int3 advanced(const Arguments a, int3 position, int3 step) {
 
 // Loads one work-item's part of a tile of x. Elements past the end of K or outside the image are zero.
 static inline void fetch(const Arguments a, global const x_t *restrict x, const int3 *corners, int3 position,
-                         float4 *values) {
+                         FOUR_OF(FETCHED) * values) {
     const int2 shift = position.xy * (int2)(a.dilations[1], a.dilations[0]);
     const int offset = (shift.y * a.in_width + shift.x) * a.pixel_stride + position.z * a.channel_stride;
     const int height = position.y < a.window[0] ? a.in_height : 0, remaining = a.depth - position.z;
@@ -42,7 +47,7 @@ static inline void fetch(const Arguments a, global const x_t *restrict x, const 
         global const x_t *source = x + (corners[i].z + offset);
         values[i] = 0;
 #if ALIGNED
-        if (inside) values[i] = LOAD4(source);
+        if (inside) values[i] = LOAD_STORED(x_t, source);
 #else
         if (inside) values[i].x = LOAD(source);
         if (inside & (remaining > 1)) values[i].y = LOAD(source + a.channel_stride);
@@ -77,7 +82,9 @@ kernel void run(const Arguments a, global const x_t *restrict x, global const we
     const int channel = group * a.columns + column;
     const float4 shift = remaining > 0 ? LOAD_SOME(bias + channel, remaining, aligned) : 0;
 
-    float4 sums[ROWS], values[X_LOADS], weights[W_LOADS];
+    float4 sums[ROWS];
+    FOUR_OF(FETCHED) values[X_LOADS];
+    FOUR_OF(weight_t) weights[W_LOADS];
     UNROLLED_FOR (r, ROWS) sums[r] = 0;
     const int3 tile_step = position_of(a, K_TILE);
     int3 position = position_of(a, id % DEPTH * 4);
@@ -89,7 +96,7 @@ kernel void run(const Arguments a, global const x_t *restrict x, global const we
             UNROLLED_FOR (i, W_LOADS) {
                 const int k = next + i * (GROUP / ACROSS);
                 weights[i] = 0;
-                if (k + id / ACROSS < total_k) weights[i] = LOAD4(weight + k * padded_columns);
+                if (k + id / ACROSS < total_k) weights[i] = LOAD_STORED(weight_t, weight + k * padded_columns);
             }
         }
 #pragma unroll UNROLL
@@ -104,8 +111,9 @@ kernel void run(const Arguments a, global const x_t *restrict x, global const we
         }
         barrier(CLK_LOCAL_MEM_FENCE);
         if (next >= total_k) break;
-        UNROLLED_FOR (i, X_LOADS) x_tile[(id / DEPTH + i * (GROUP / DEPTH)) * PITCH + id % DEPTH] = values[i];
-        UNROLLED_FOR (i, W_LOADS) w_tile[id + i * GROUP] = weights[i];
+        UNROLLED_FOR (i, X_LOADS)
+            x_tile[(id / DEPTH + i * (GROUP / DEPTH)) * PITCH + id % DEPTH] = WIDEN(FETCHED, values[i]);
+        UNROLLED_FOR (i, W_LOADS) w_tile[id + i * GROUP] = WIDEN(weight_t, weights[i]);
         barrier(CLK_LOCAL_MEM_FENCE);
     }
 

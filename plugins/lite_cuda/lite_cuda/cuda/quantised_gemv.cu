@@ -1,0 +1,172 @@
+// Up to ROWS rows times quantised weights, at nearly the speed at which the weights can be read.
+//
+// A block keeps the rows in shared memory, and takes one strip of columns after another. In each step a warp multiplies
+// four pieces of the strip, one piece of two columns in each lane, and scales the sums in float32. Each warp has a ring
+// of STAGES steps' weights on their way to shared memory, which runs on into the block's next strip.
+#include "common.cuh"
+#include "epilogue.cuh"
+#include "quantised.cuh"
+
+constexpr int WARPS = THREADS / 32, STEPS = ceil_div(Args::pieces, 4 * WARPS);
+using Sums = float[ROWS][2];
+constexpr int CHUNK = 16 / sizeof(Input);
+
+struct alignas(16) Stage {
+    Piece pieces[4][STRIP];  // swizzled by `piece_place`
+    Scale scales[4][STRIP];
+    ZeroPoint zero_points[4][STRIP];
+};
+
+struct Shared {
+    Stage stages[WARPS][STAGES];
+    Vector<Input, CHUNK> rows[ROWS][Args::pieces][PIECE / CHUNK + 1];  // padded, so that pieces differ in their banks
+    Vector<Input, CHUNK> zeros[PIECE / CHUNK];
+    float partial_sums[WARPS][ROWS * STRIP];
+};
+static_assert(sizeof(Shared) == SHARED_BYTES);
+
+DEVICE Shared &shared() { return *(Shared *)shared_memory(); }
+DEVICE int piece_place(int piece, int column) { return column ^ 2 * piece; }
+
+// A lane's piece among the four, and the first of its columns. The second is eight further on.
+DEVICE int own_piece() { return USES_MMA ? threadIdx.x % 4 : threadIdx.x % 32 / 8; }
+DEVICE int own_column() { return USES_MMA ? threadIdx.x % 32 / 4 : threadIdx.x % 8; }
+
+template <class T>
+DEVICE void copy_table(const Args &a, T (&to)[4][STRIP], const T *table, int strip, int first_piece) {
+    constexpr int CHUNKS = STRIP * sizeof(T) / 16;
+    const int piece = threadIdx.x % 32 / CHUNKS, column = threadIdx.x % CHUNKS * (STRIP / CHUNKS);
+    if (piece >= 4) return;
+    const T *from = table + table_offset(a, 0, first_piece + piece, strip * STRIP) + column;
+    cp_async<16>((char *)&to[piece][column], from, first_piece + piece < a.pieces);
+}
+
+// Starts to load the warp's weights for the block's step number `count`, if there is one.
+DEVICE void load_step(const Args &a, int warp, unsigned count, Stage &stage) {
+    const int strip = blockIdx.x + count / STEPS * gridDim.x, first_piece = 4 * (count % STEPS * WARPS + warp);
+    if (strip < STRIPS && first_piece < a.pieces) {
+        const Piece *from = (const Piece *)piece_address(a, 0, first_piece, strip * STRIP) + threadIdx.x % 32;
+        UNROLLED_FOR (i, 2) {
+            const int piece = 2 * i + threadIdx.x % 32 / STRIP;
+            cp_async<PIECE_BYTES>((char *)&stage.pieces[piece][piece_place(piece, threadIdx.x % STRIP)], from + 32 * i,
+                                  first_piece + piece < a.pieces);
+        }
+        if (!HAS_ONE_BLOCK) copy_table(a, stage.scales, a.scales, strip, first_piece);
+        if (HAS_ZERO_POINTS) copy_table(a, stage.zero_points, a.zero_points, strip, first_piece);
+    }
+    cp_async_commit();
+}
+
+DEVICE void load_rows(const Args &a) {
+    constexpr int ROW_VECTORS = Args::pieces * PIECE / ROW_VECTOR;
+    if (threadIdx.x < PIECE / CHUNK) shared().zeros[threadIdx.x] = {};
+    UNROLLED_BY_4 for (unsigned i = threadIdx.x; i < ROWS * ROW_VECTORS; i += THREADS) {
+        const unsigned row = i / ROW_VECTORS, k = i % ROW_VECTORS * ROW_VECTOR;
+        *(Vector<Input, ROW_VECTOR> *)((Input *)shared().rows[row][k / PIECE] + k % PIECE) =
+            load_or_zero<ROW_VECTOR>(a.x + row * a.depth + k, row < a.rows && k < a.depth);
+    }
+    __syncthreads();
+}
+
+DEVICE void multiply_in_float32(const Decoder &decoder, const StoredPiece (&weights)[2], int piece, Sums &sums) {
+    UNROLLED_FOR (chunk, PIECE / CHUNK) {
+        Vector<Input, CHUNK> x[ROWS];
+        UNROLLED_FOR (row, ROWS) x[row] = shared().rows[row][piece][chunk];
+        UNROLLED_FOR (i, CHUNK)
+            UNROLLED_FOR (c, 2) {
+                const float weight = decoder.centred(weights[c], chunk * CHUNK + i);
+                UNROLLED_FOR (row, ROWS) sums[row][c] += x[row][i] * weight;
+            }
+    }
+}
+
+// The same for 16-bit rows, in half as many instructions. The weights are mma.sync's operand A. Of B's eight columns,
+// each pair holds two rows of one of the four pieces and zeros elsewhere, so each lane gets the sums of its own piece.
+template <Arithmetic KIND>
+DEVICE void multiply_on_tensor_cores(const StoredPiece (&weights)[2], int piece, Sums &sums) {
+    constexpr int APART = 16 / BITS;  // the two weights of a pair are half a word apart
+    const int lane = threadIdx.x % 32;
+    UNROLLED for (int row = 0; row < ROWS; row += 2) {
+        const auto *x = lane / 8 == lane % 4 ? shared().rows[(row + lane / 4 % 2) % ROWS][piece] : shared().zeros;
+        float tile[4] = {};
+        UNROLLED_FOR (chunk, PIECE / CHUNK) {
+            const auto values = x[chunk].bits;
+            UNROLLED_FOR (step, 2) {
+                unsigned left[4], right[2];
+                UNROLLED_FOR (far, 2) {
+                    const int pair = 2 * step + far, i = pair / APART * 2 * APART + pair % APART;
+                    right[far] =
+                        __byte_perm(values.words[i / 2], values.words[(i + APART) / 2], i % 2 ? 0x7632 : 0x5410);
+                    UNROLLED_FOR (c, 2) left[2 * far + c] = centred_pair<KIND>(weights[c], chunk * CHUNK + i);
+                }
+                mma<KIND>(tile, left, right[0], right[1]);
+            }
+        }
+        UNROLLED_FOR (lower, minimum(ROWS, 2))
+            UNROLLED_FOR (c, 2) sums[row + lower][c] = tile[2 * c + lower];
+    }
+}
+
+DEVICE void add_step(const Decoder &decoder, const Stage &stage, int first_piece, Sums &sums) {
+    StoredPiece weights[2];
+    UNROLLED_FOR (c, 2) {
+        const int column = own_column() + 8 * c;
+        weights[c].piece = stage.pieces[own_piece()][piece_place(own_piece(), column)];
+        weights[c].scale = HAS_ONE_BLOCK ? Scale(1) : stage.scales[own_piece()][column];
+        if (HAS_ZERO_POINTS) weights[c].zero_point = stage.zero_points[own_piece()][column];
+    }
+    const int piece = minimum(first_piece + own_piece(), Args::pieces - 1);
+    Sums unscaled = {};
+    if constexpr (USES_MMA)
+        multiply_on_tensor_cores<ARITHMETIC>(weights, piece, unscaled);
+    else
+        multiply_in_float32(decoder, weights, piece, unscaled);
+    if (Args::pieces % 4 && first_piece + own_piece() >= Args::pieces) return;
+    UNROLLED_FOR (row, ROWS)
+        UNROLLED_FOR (c, 2) sums[row][c] += unscaled[row][c] * (HAS_ONE_BLOCK ? 1.f : weights[c].scale);
+}
+
+KERNEL quantised_gemv(const Args *table) {
+    const Args a = read(table);
+    DependentLaunch launch(a.order);
+    const Decoder decoder(a);
+    const int warp = from_lane(threadIdx.x / 32, 0);  // the shuffle tells the compiler that all lanes agree
+    ROLLED for (int count = 0; count < STAGES; count++) load_step(a, warp, count, shared().stages[warp][count]);
+    launch.wait_for_inputs();
+    load_rows(a);
+
+    unsigned count = 0;
+    EACH_TILE (strip, STRIPS) {
+        const int row = threadIdx.x / STRIP, column = strip * STRIP + threadIdx.x % STRIP;
+        const bool has_result = row < a.rows && column < a.columns;
+        const OutputPosition position = {row * a.columns + column, column};
+        const auto bias = load_or_zero<1>(a.bias + column, HAS_BIAS && has_result);
+        const auto scale = load_or_zero<1>(a.scales + column, HAS_ONE_BLOCK && has_result);
+        Operands operands;
+        if (has_result) operands = fetch(a, position);
+
+        Sums sums = {};
+        ROLLED for (int step = 0; step < STEPS; step++, count++) {
+            Stage &stage = shared().stages[warp][count % STAGES];
+            const int first_piece = 4 * (step * WARPS + warp);
+            cp_async_wait<STAGES - 1>();
+            __syncwarp();
+            if (first_piece < a.pieces) add_step(decoder, stage, first_piece, sums);
+            __syncwarp();
+            load_step(a, warp, count + STAGES, stage);
+        }
+
+        UNROLLED_FOR (i, ROWS)
+            UNROLLED_FOR (c, 2) {
+                UNROLLED_FOR (bit, 2) sums[i][c] += from_lane(sums[i][c], threadIdx.x % 32 ^ (USES_MMA ? 1 : 8) << bit);
+                if (own_piece() == 0) shared().partial_sums[warp][i * STRIP + own_column() + 8 * c] = sums[i][c];
+            }
+        __syncthreads();
+        if (has_result) {
+            float total = 0;
+            UNROLLED_FOR (other, WARPS) total += shared().partial_sums[other][threadIdx.x];
+            apply_epilogue(a, position, {(HAS_ONE_BLOCK ? total * scale[0] : total) + bias[0]}, operands);
+        }
+        __syncthreads();
+    }
+}

@@ -1,0 +1,137 @@
+"""Layers whose weights stay quantised in memory, and are widened as they are multiplied."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import ClassVar
+
+import attrs
+
+from lite_core.backend import View
+from lite_core.graph import Node
+from lite_core.ops import BlockFormat, QuantisedFcParam
+from lite_core.sizes import Dim, ceil_div, static
+from lite_core.toolkit.fusion import layer_of
+from lite_core.toolkit.layers import Epilogue
+from lite_cuda.arguments import Arguments, CompileTime
+from lite_cuda.commands import CudaCommands
+from lite_cuda.device import CudaDevice
+from lite_cuda.kernels import hopper_gemm, quantised_gemv, quantised_weights, tiles
+from lite_cuda.kernels.base import element_type
+from lite_cuda.kernels.convolutions import Conv
+from lite_cuda.kernels.gemm import GemmKernel, OperandA, OperandB, Product
+from lite_cuda.kernels.quantised_weights import SMALLEST_PIECE, QuantisedWeights
+from lite_cuda.launches import Variant, exceeds, per_item
+from lite_cuda.source import Constants
+
+_LEAST_DEPTH = 64
+# Past both of these, a tile's widening of its weights costs more than a launch that widens them all. Work is rows times
+# weights, for each multiprocessor.
+_MOST_WORK, _MOST_ROWS = 1 << 21, 128
+_OWN_CHUNKS = 4
+
+
+def _format(node: Node) -> BlockFormat:
+    layer = layer_of(node)[0]
+    return layer.format if isinstance(layer, QuantisedFcParam) else BlockFormat()
+
+
+class _QuantisedLayer(GemmKernel):
+    """A layer that it refuses gets float weights."""
+
+    constants = (1, 2, 3)
+    bias_position = 4
+    fewest_weights: ClassVar[int]
+    """A smaller layer saves little memory, and as floats it is open to more fusions, such as squeeze-and-excite's."""
+
+    @classmethod
+    def refuses(cls, node: Node) -> str | None:
+        packing, (x, weight, *_) = _format(node), node.inputs
+        depth = static(x.shape[-1] if weight.rank == 2 else math.prod(weight.shape[1:]))
+        if depth < _LEAST_DEPTH or depth * static(weight.shape[0]) < cls.fewest_weights:
+            return "so few weights are quicker as floats"
+        if packing.blocks(depth) > 1 and packing.block_size % SMALLEST_PIECE:
+            return f"takes blocks of a multiple of {SMALLEST_PIECE} weights"
+        if packing.codebook and packing.bits == 8:
+            return "takes a codebook for up to 4 bits"
+        return super().refuses(node)
+
+    @classmethod
+    def precision_of(cls, node: Node, device: CudaDevice) -> str:
+        return f"{super().precision_of(node, device)} with {_format(node).bits}-bit weights"
+
+    def prepare(self) -> None:
+        super().prepare()
+        self._weights: QuantisedWeights | None = None
+
+    def kernels_for(self, commands: CudaCommands, product: Product) -> tuple[list[Variant], Constants, Arguments]:
+        if self._weights is None:
+            self._weights = quantised_weights.upload(self, _format(self.node), [*map(static, product.right.shape)])
+        weights, chip = self._weights, self.device.chip
+        tiled = tiles.variants_for(product.tiling, chip)
+        few_rows = list(quantised_gemv.variants(product, weights, chip)) if product.is_plain else []
+        many_rows, arguments = self._on_widened_weights(commands, product, weights, tiled)
+        variants = [*few_rows, *many_rows, *(attrs.evolve(variant, kernel="quantised_gemm") for variant in tiled)]
+        return variants, {**weights.constants, "HAS_CONSTANT_WEIGHTS": True}, arguments | weights.arguments
+
+    def _on_widened_weights(
+        self, commands: CudaCommands, product: Product, weights: QuantisedWeights, tiled: Sequence[Variant]
+    ) -> tuple[list[Variant], Arguments]:
+        """For a large product on the tensor cores, the float kernels, after a launch that widens the weights once."""
+        if product.tiling.arithmetic == "FLOAT32":
+            return [], {}
+        chip, count = self.device.chip, math.prod(map(static, product.right.shape))
+        is_large = exceeds(product.left.rows, max(_MOST_WORK * chip.multiprocessors / count, _MOST_ROWS))
+        *larger, smallest = (variant for variant in tiled if variant.constants["TILE_ROWS"] not in (16, 32))
+        variants = [*(attrs.evolve(v, when=v.when * is_large) for v in larger), attrs.evolve(smallest, when=is_large)]
+        arguments: Arguments = {}
+        if large := self.for_hopper(product, weights.packed):
+            variants.insert(0, hopper_gemm.variant(large, chip))
+            variants[0] = attrs.evolve(variants[0], when=variants[0].when * is_large)
+            arguments = hopper_gemm.tile_arguments(large, chip)
+        arguments["weights"] = self._widened(commands, product, weights, is_large)
+        return [attrs.evolve(v, constants={**v.constants, "HAS_CONSTANT_WEIGHTS": False}) for v in variants], arguments
+
+    def _widened(self, commands: CudaCommands, product: Product, weights: QuantisedWeights, when: Dim) -> View:
+        """The weights as floats in scratch memory, for the shapes for which `when` is 1."""
+        tiling, element = product.tiling, element_type(self.node)
+        out = commands.scratch((when * tiling.groups, tiling.panels, tiling.columns, product.panel), element)
+        sizes = {"count": tiling.groups * tiling.panels * tiling.columns * tiling.chunks}
+        sizes |= {"panels": tiling.panels, "columns": tiling.columns}
+        constants = {**weights.constants, "PANEL": product.panel, "Element": element, "OWN_CHUNKS": _OWN_CHUNKS}
+        arguments = {**weights.arguments, "out": out, **{name: CompileTime(size) for name, size in sizes.items()}}
+        variant = per_item(ceil_div(sizes["count"], _OWN_CHUNKS))
+        commands.launch("widen_weights", [variant], constants, arguments, only_if=when)
+        return out
+
+
+class QuantisedLinear(_QuantisedLayer, op=("quantised_fc", "fused_quantised_fc")):
+    """A matrix-vector product for few rows, and otherwise a GEMM that widens the weights as it loads them."""
+
+    fewest_weights = 1 << 16
+
+    def record_layer(
+        self, commands: CudaCommands, inputs: Sequence[View], out: View, epilogue: Epilogue | None
+    ) -> None:
+        x, weight, _, _, *bias = inputs
+        left = OperandA(x, math.prod(x.shape[:-1]), x.shape[-1], 0)
+        right = OperandB(weight, (1, weight.shape[0], 1, x.shape[-1]), (0, x.shape[-1], 0, 1))
+        self.record_gemm(commands, left, right, bias, out, epilogue)
+
+
+class QuantisedConv(_QuantisedLayer, Conv, op=("quantised_conv2d", "fused_quantised_conv2d")):
+    """Implicit GEMM that widens the weights as it loads them."""
+
+    fewest_weights = 1 << 18
+
+    @classmethod
+    def refuses(cls, node: Node) -> str | None:
+        if (reason := super().refuses(node)) is None and static(node.inputs[1].shape[1]) <= 4:
+            return "the depthwise and first-layer kernels take float weights"
+        return reason
+
+    def record_layer(
+        self, commands: CudaCommands, inputs: Sequence[View], out: View, epilogue: Epilogue | None
+    ) -> None:
+        super().record_layer(commands, [*inputs[:2], *inputs[4:]], out, epilogue)
