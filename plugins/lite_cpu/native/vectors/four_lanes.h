@@ -8,7 +8,9 @@ ALWAYS_INLINE LaneMask first_lanes(Int count) { return count; }
 
 ALWAYS_INLINE Vec load_masked(const float *source, LaneMask active) {
     if (active == LANES) return load(source);
-    return (Vec){source[0], active > 1 ? source[1] : 0, active > 2 ? source[2] : 0, 0};
+    typedef float UnalignedFloat __attribute__((aligned(1)));
+    const UnalignedFloat *x = source;
+    return (Vec){x[0], active > 1 ? x[1] : 0, active > 2 ? x[2] : 0, 0};
 }
 
 ALWAYS_INLINE void store_masked(float *target, Vec value, LaneMask active) {

@@ -4,7 +4,7 @@
 typedef float Vec __attribute__((vector_size(LANES * sizeof(float))));
 typedef int32_t Bits __attribute__((vector_size(LANES * sizeof(float))));
 typedef uint32_t UnsignedBits __attribute__((vector_size(LANES * sizeof(float))));
-typedef float UnalignedVec __attribute__((vector_size(LANES * sizeof(float)), aligned(sizeof(float))));
+typedef float UnalignedVec __attribute__((vector_size(LANES * sizeof(float)), aligned(1)));  // it may hold bytes
 
 // Hides how a pointer was computed, so that the compiler steps it instead of keeping a table of offsets on the stack.
 #define KEEP_IN_REGISTER(pointer) __asm__("" : "+r"(pointer))
