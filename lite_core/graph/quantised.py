@@ -62,6 +62,7 @@ class QuantisedConstant(Value):
     """A float constant that is dequantised only if it is read. A portable pass gives layers its integers instead."""
 
     __slots__ = ("_real_values", "quantised")
+    _real_values: np.ndarray | None
 
     def __init__(self, quantised: QuantisedArray, dtype: np.dtype) -> None:
         super().__init__(TensorType(dtype, quantised.integers.shape), None)

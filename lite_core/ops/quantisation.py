@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import attrs
 import numpy as np
 
@@ -110,8 +112,8 @@ class QuantisationRangeParam(Param):
 
     def reference(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         low, high = x.min(initial=0), x.max(initial=0)
-        scale = np.float32(1) if low == high else (high - low) / np.float32(255)
-        return np.asarray(scale), QuantiseParam().reference(-low, scale, np.zeros((), np.uint8))
+        scale = np.array(1 if low == high else (high - low) / np.float32(255), np.float32)
+        return scale, QuantiseParam().reference(-low, scale, np.zeros((), np.uint8))
 
     def expand(self, builder: Builder[V], *inputs: V) -> tuple[V, V]:
         [x], b = inputs, builder
@@ -246,6 +248,10 @@ class QuantisedFcParam(Param):
         return builder.apply(FcParam(), x, builder.transpose(rows, (1, 0)), *bias)
 
 
+def _geometry(conv: Convolution) -> dict[str, Any]:
+    return attrs.asdict(conv, recurse=False, filter=lambda field, _: field.name != "op")
+
+
 class QuantisedConvParam(Convolution):
     """`conv2d` of a float32 image with 8-bit weights: x, weight, scale[out], zero_point[out], bias.
 
@@ -258,11 +264,11 @@ class QuantisedConvParam(Convolution):
 
     @classmethod
     def like(cls, conv: ConvParam) -> QuantisedConvParam:
-        return cls(**attrs.asdict(conv, recurse=False) | {"op": "quantised_conv2d"})
+        return cls(**_geometry(conv))
 
     def in_floats(self) -> ConvParam:
         """The same convolution of dequantised weights."""
-        return ConvParam(**attrs.asdict(self, recurse=False) | {"op": "conv2d"})
+        return ConvParam(**_geometry(self))
 
     def infer(
         self, x: TensorType, weight: TensorType, scale: TensorType, zero_point: TensorType, *bias: TensorType

@@ -65,11 +65,9 @@ def quantize(
     return b.apply(ops.QuantiseParam(), x, scale, zero_point)
 
 
-def dequantised(
-    b: GraphBuilder, x: Value, scale: Value, zero_point: Value | None, axis: int = 1, dtype: DTypeLike | None = None
-) -> Value:
-    parameters = (_per_axis(b, each, x, axis) for each in (scale, zero_point or b.constant(0, x.dtype)))
-    return lowering.dequantise(b, x, *parameters, dtype or scale.dtype)
+def dequantised(b: GraphBuilder, x: Value, scale: Value, zero_point: Value | None) -> Value:
+    scale, zero_point = (_per_axis(b, each, x, 1) for each in (scale, zero_point or b.constant(0, x.dtype)))
+    return lowering.dequantise(b, x, scale, zero_point, scale.dtype)
 
 
 @converts("DequantizeLinear", "com.microsoft.DequantizeLinear")
