@@ -53,8 +53,8 @@ ALWAYS_INLINE void multiply_rows(Work *work, Int row, const int rows) {
     Int column = 0;
     for (; column + most * LANES <= work->slice.width; column += most * LANES)
         multiply_tile(work, row, column, rows, most);
-    UNROLLED_FOR (v, most - 1)
-        if (work->slice.width - column == (v + 1) * LANES) multiply_tile(work, row, column, rows, v + 1);
+    UNROLLED_FOR (v, MOST_TILE_VECTORS - 1)
+        if (v + 1 < most && work->slice.width - column == (v + 1) * LANES) multiply_tile(work, row, column, rows, v + 1);
 }
 
 // Each is a function of its own, or compilers spill its sums.

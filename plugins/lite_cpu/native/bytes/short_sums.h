@@ -26,8 +26,8 @@ typedef struct {
 
 // Products of staged rows
 
-// Keeps a tile's rows in order, or compilers start them all at once and run out of registers.
-#define FINISH_FIRST(sum) __asm__ volatile("" : "+v"(sum))
+// The barrier keeps a tile's rows in order, or compilers start them all at once and run out of registers.
+ALWAYS_INLINE void add_short_products(Bits *sum, Bits a, Bits b) { *sum = held((Bits)dot_shorts((Vec)*sum, (Vec)a, (Vec)b)); }
 
 ALWAYS_INLINE void accumulate_widened(Bits *sums, const int32_t *a, const int8_t *b, const int rows,
                                       const int vectors) {
@@ -39,11 +39,7 @@ ALWAYS_INLINE void accumulate_widened(Bits *sums, const int32_t *a, const int8_t
     UNROLLED_FOR (r, rows) {
         UNROLLED_FOR (plane, 2) {
             const Bits word = splat_word(a + (plane * MOST_TILE_ROWS + r) * SLICE_WORDS);
-            UNROLLED_FOR (v, vectors) {
-                Bits *sum = &sums[r * vectors + v];
-                *sum = (Bits)dot_shorts((Vec)*sum, (Vec)word, (Vec)weights[plane][v]);
-                FINISH_FIRST(*sum);
-            }
+            UNROLLED_FOR (v, vectors) add_short_products(&sums[r * vectors + v], word, weights[plane][v]);
         }
     }
 }
@@ -51,21 +47,17 @@ ALWAYS_INLINE void accumulate_widened(Bits *sums, const int32_t *a, const int8_t
 ALWAYS_INLINE void accumulate_run(Bits *sums, const int32_t *a, const int8_t *b, Int b_stride, Bits lift, Bits ones,
                                   const int rows, const int vectors, const int run, const bool is_centred) {
     if (run == WIDENED) return accumulate_widened(sums, a, b, rows, vectors);
-    UNROLLED_FOR (v, vectors) {
-        Bits weights[LONGEST_RUN];
-        UNROLLED_FOR (i, run) {
-            weights[i] = load_words(b + i * b_stride + v * VECTOR_BYTES);
-            if (is_centred) weights[i] ^= lift;
-        }
-        UNROLLED_FOR (r, rows) {
-            Bits *sum = &sums[r * vectors + v], shorts = {0};
+    Bits weights[MOST_TILE_VECTORS][LONGEST_RUN];
+    UNROLLED_FOR (r, rows) {
+        UNROLLED_FOR (v, vectors) {
+            Bits shorts = {0};
             UNROLLED_FOR (i, run) {
+                if (r == 0) weights[v][i] = load_words(b + i * b_stride + v * VECTOR_BYTES) ^ lift;
                 const Bits word = splat_word(a + r * SLICE_WORDS + i);
-                shorts = add_shorts(shorts, is_centred ? byte_pair_products(weights[i], word)
-                                                       : byte_pair_products(word, weights[i]));
+                shorts = add_shorts(shorts, is_centred ? byte_pair_products(weights[v][i], word)
+                                                       : byte_pair_products(word, weights[v][i]));
             }
-            *sum = (Bits)dot_shorts((Vec)*sum, (Vec)shorts, (Vec)ones);
-            FINISH_FIRST(*sum);
+            add_short_products(&sums[r * vectors + v], shorts, ones);
         }
     }
 }

@@ -93,7 +93,8 @@ ALWAYS_INLINE Fetcher spread_prefetches(const ByteProduct *product, const Slice 
 ALWAYS_INLINE void fetch_for_step(Fetcher *fetcher, const int rows, const int vectors) {
     const int lines = rows < FEW_ROWS ? ceil_div(vectors * VECTOR_BYTES, CACHE_LINE) : 1;
     if (rows < FEW_ROWS && !fetcher->step) return;
-    UNROLLED_FOR (line, lines) __builtin_prefetch((const void *)fetcher->at, 0, 2), fetcher->at += fetcher->step;
+    UNROLLED_FOR (line, 4 * MOST_TILE_VECTORS)
+        if (line < lines) __builtin_prefetch((const void *)fetcher->at, 0, 2), fetcher->at += fetcher->step;
 }
 
 #define SLICED_BYTE_GEMM(block_depth, ...) \

@@ -20,10 +20,10 @@ typedef struct {
     _Alignas(CACHE_LINE) uint8_t gathered[MOST_TILE_ROWS][SLICE_DEPTH + VECTOR_BYTES];  // the sources, if there are several taps
 } StagedRows;
 
-// Hides a constant's value, or compilers would make it again in each turn of a loop.
-ALWAYS_INLINE Bits held(Bits constant) {
-    __asm__ volatile("" : "+v"(constant));
-    return constant;
+// A barrier to the compiler. It would otherwise make a constant again in each turn of a loop.
+ALWAYS_INLINE Bits held(Bits value) {
+    __asm__ volatile("" : "+v"(value));
+    return value;
 }
 
 ALWAYS_INLINE Bits splat_byte(uint8_t value) { return held((Bits)((Bytes){0} + value)); }

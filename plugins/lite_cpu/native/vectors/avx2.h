@@ -67,7 +67,7 @@ ALWAYS_INLINE float max_lanes(Vec x) {
 // Each lane of `sum` adds the products of its two signed shorts.
 ALWAYS_INLINE Vec dot_shorts(Vec sum, Vec a, Vec b) {
     Vec products;
-    __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+x"(sum), "=&x"(products) : "x"(a), "xm"(b));
+    __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+x"(sum), "=&x"(products) : "x"(a), "x"(b));
     return sum;
 }
 
