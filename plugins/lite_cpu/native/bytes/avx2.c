@@ -9,8 +9,10 @@
 BEGIN_TARGET(AVX2_FEATURES)
 #include "../vectors/avx2.h"
 
+// Unsigned bytes of `a` times signed ones of `b`, added in pairs to shorts that saturate.
 ALWAYS_INLINE Bits byte_pair_products(Bits a, Bits b) { return (Bits)_mm256_maddubs_epi16((__m256i)a, (__m256i)b); }
 ALWAYS_INLINE Bits short_pair_products(Bits a, Bits b) { return (Bits)_mm256_madd_epi16((__m256i)a, (__m256i)b); }
+// By how much each unsigned byte of `a` exceeds that of `b`, or 0.
 ALWAYS_INLINE Bits excess(Bits a, Bits b) { return (Bits)_mm256_subs_epu8((__m256i)a, (__m256i)b); }
 ALWAYS_INLINE Bits greater_shorts(Bits a, Bits b) { return (Bits)_mm256_max_epi16((__m256i)a, (__m256i)b); }
 ALWAYS_INLINE Bits shuffle_bytes(Bits a, Bits order) { return (Bits)_mm256_shuffle_epi8((__m256i)a, (__m256i)order); }
@@ -24,7 +26,7 @@ ALWAYS_INLINE LaneBits keep_words_within(Bits *words, Bits shorts, Bits limit) {
     return _mm256_movemask_ps((Vec)is_kept);
 }
 
-enum { STRIP_VECTORS = 1 };
+enum { STRIP_VECTORS = 1, PREFERS_SINGLE_ROWS = true };
 #include "short_sums.h"
 END_TARGET
 

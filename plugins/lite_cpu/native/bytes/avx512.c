@@ -9,8 +9,10 @@
 BEGIN_TARGET(AVX512_FEATURES)
 #include "../vectors/avx512.h"
 
+// Unsigned bytes of `a` times signed ones of `b`, added in pairs to shorts that saturate.
 ALWAYS_INLINE Bits byte_pair_products(Bits a, Bits b) { return (Bits)_mm512_maddubs_epi16((__m512i)a, (__m512i)b); }
 ALWAYS_INLINE Bits short_pair_products(Bits a, Bits b) { return (Bits)_mm512_madd_epi16((__m512i)a, (__m512i)b); }
+// By how much each unsigned byte of `a` exceeds that of `b`, or 0.
 ALWAYS_INLINE Bits excess(Bits a, Bits b) { return (Bits)_mm512_subs_epu8((__m512i)a, (__m512i)b); }
 ALWAYS_INLINE Bits greater_shorts(Bits a, Bits b) { return (Bits)_mm512_max_epi16((__m512i)a, (__m512i)b); }
 ALWAYS_INLINE Bits shuffle_bytes(Bits a, Bits order) { return (Bits)_mm512_shuffle_epi8((__m512i)a, (__m512i)order); }
@@ -25,7 +27,7 @@ ALWAYS_INLINE LaneBits keep_words_within(Bits *words, Bits shorts, Bits limit) {
     return is_kept;
 }
 
-enum { STRIP_VECTORS = 2 };
+enum { STRIP_VECTORS = 2, PREFERS_SINGLE_ROWS = false };
 #include "short_sums.h"
 END_TARGET
 

@@ -5,7 +5,7 @@
 enum { PANEL_COLUMNS = 64 };
 #include "slices.h"
 
-enum { SLICE_DEPTH = 384 };
+enum { SLICE_DEPTH = 384, WIDE_VECTORS = 4 };
 
 typedef struct {
     const ByteProduct *product;
@@ -20,7 +20,7 @@ ALWAYS_INLINE void multiply_tile(Work *work, Int row, Int column, const int rows
     const uint8_t *a[MOST_TILE_ROWS];
     UNROLLED_FOR (r, rows) a[r] = row_of_a(product, row + r);
     UNROLLED_FOR (r, rows) KEEP_IN_REGISTER(a[r]);
-    Bits sums[MOST_TILE_ROWS * MOST_TILE_VECTORS];
+    Bits sums[MOST_TILE_ROWS * WIDE_VECTORS];
     UNROLLED_FOR (i, rows * vectors) sums[i] = (Bits){0};
 
     Fetcher fetcher = work->fetcher;
@@ -31,9 +31,9 @@ ALWAYS_INLINE void multiply_tile(Work *work, Int row, Int column, const int rows
         const Int end = k + slice->depth;
         for (; k != end; k += WORD) {
             KEEP_IN_REGISTER(k);
-            Bits weights[MOST_TILE_VECTORS];
+            Bits weights[WIDE_VECTORS];
             UNROLLED_FOR (v, vectors) weights[v] = load_words(b + v * VECTOR_BYTES);
-            fetch_for_step(&fetcher, rows, vectors);
+            fetch_for_step(&fetcher, rows < FEW_ROWS, vectors);
             UNROLLED_FOR (r, rows) {
                 const Bits word = splat_word(a[r] + k);
                 UNROLLED_FOR (v, vectors) sums[r * vectors + v] = dot_bytes(sums[r * vectors + v], word, weights[v]);
@@ -46,15 +46,16 @@ ALWAYS_INLINE void multiply_tile(Work *work, Int row, Int column, const int rows
 }
 
 // Few rows take wider strips, to have enough independent sums.
-ALWAYS_INLINE int strip_vectors(int rows) { return rows <= 2 ? MOST_TILE_VECTORS : STRIP_VECTORS; }
+ALWAYS_INLINE int strip_vectors(int rows) { return rows <= 2 ? WIDE_VECTORS : STRIP_VECTORS; }
 
 ALWAYS_INLINE void multiply_rows(Work *work, Int row, const int rows) {
     const int most = strip_vectors(rows);
     Int column = 0;
     for (; column + most * LANES <= work->slice.width; column += most * LANES)
         multiply_tile(work, row, column, rows, most);
-    UNROLLED_FOR (v, MOST_TILE_VECTORS - 1)
-        if (v + 1 < most && work->slice.width - column == (v + 1) * LANES) multiply_tile(work, row, column, rows, v + 1);
+    UNROLLED_FOR (v, WIDE_VECTORS - 1)
+        if (v + 1 < most && work->slice.width - column == (v + 1) * LANES)
+            multiply_tile(work, row, column, rows, v + 1);
 }
 
 // Each is a function of its own, or compilers spill its sums.

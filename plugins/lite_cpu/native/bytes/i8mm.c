@@ -23,7 +23,7 @@ ALWAYS_INLINE void multiply_tile(const ByteProduct *product, const Slice *slice,
     const int8_t *b = slice->b + column * BLOCK_DEPTH;
     for (Int tap = slice->tap; tap < slice->tap + slice->taps; tap++) {
         for (Int k = product->tap_offsets[tap], end = k + slice->depth; k < end; k += BLOCK_DEPTH) {
-            fetch_for_step(fetcher, 2 * row_pairs, column_pairs);
+            fetch_for_step(fetcher, 2 * row_pairs < FEW_ROWS, column_pairs);
             UNROLLED_FOR (r, row_pairs) {
                 const Bits rows = (Bits)vcombine_u8(vld1_u8(a[2 * r] + k), vld1_u8(a[2 * r + 1] + k));
                 UNROLLED_FOR (c, column_pairs)

@@ -8,7 +8,10 @@
 //
 // If the zero point is not small, the factors trade places: A less its zero point is the signed one, and the weights
 // plus 128 are the unsigned one. Sums of rows and of columns then correct the result.
+//
+// The file that includes this gives a few primitives, STRIP_VECTORS for a tile of eight rows, and PREFERS_SINGLE_ROWS.
 enum { PANEL_COLUMNS = 128 };  // wide, since each panel stages A again
+
 #include "shorts.h"
 #include "slices.h"
 #include "staging.h"
@@ -27,7 +30,9 @@ typedef struct {
 // Products of staged rows
 
 // The barrier keeps a tile's rows in order, or compilers start them all at once and run out of registers.
-ALWAYS_INLINE void add_short_products(Bits *sum, Bits a, Bits b) { *sum = held((Bits)dot_shorts((Vec)*sum, (Vec)a, (Vec)b)); }
+ALWAYS_INLINE void add_short_products(Bits *sum, Bits a, Bits b) {
+    *sum = held((Bits)dot_shorts((Vec)*sum, (Vec)a, (Vec)b));
+}
 
 ALWAYS_INLINE void accumulate_widened(Bits *sums, const int32_t *a, const int8_t *b, const int rows,
                                       const int vectors) {
@@ -44,15 +49,15 @@ ALWAYS_INLINE void accumulate_widened(Bits *sums, const int32_t *a, const int8_t
     }
 }
 
-ALWAYS_INLINE void accumulate_run(Bits *sums, const int32_t *a, const int8_t *b, Int b_stride, Bits lift, Bits ones,
-                                  const int rows, const int vectors, const int run, const bool is_centred) {
-    if (run == WIDENED) return accumulate_widened(sums, a, b, rows, vectors);
+ALWAYS_INLINE void accumulate_run(Bits *sums, const int32_t *a, const int8_t **b, Bits lift, Bits ones, const int rows,
+                                  const int vectors, const int run, const bool is_centred) {
+    if (run == WIDENED) return accumulate_widened(sums, a, b[0], rows, vectors);
     Bits weights[MOST_TILE_VECTORS][LONGEST_RUN];
     UNROLLED_FOR (r, rows) {
         UNROLLED_FOR (v, vectors) {
             Bits shorts = {0};
             UNROLLED_FOR (i, run) {
-                if (r == 0) weights[v][i] = load_words(b + i * b_stride + v * VECTOR_BYTES) ^ lift;
+                if (r == 0) weights[v][i] = load_words(b[i] + v * VECTOR_BYTES) ^ lift;
                 const Bits word = splat_word(a + r * SLICE_WORDS + i);
                 shorts = add_shorts(shorts, is_centred ? byte_pair_products(weights[v][i], word)
                                                        : byte_pair_products(word, weights[v][i]));
@@ -67,39 +72,54 @@ ALWAYS_INLINE void multiply_tile(Work *work, Int row, Int column, Bits lift, Bit
     const StagedRows *staged = &work->staged;
     const int step = run == WIDENED ? 1 : run;
     const Int b_stride = work->slice.width * WORD;
-    const int8_t *b = work->slice.b + column * WORD;
+    const int8_t *b[LONGEST_RUN];  // a pointer for each word of a run, since Intel's cores split an indexed operand
+    UNROLLED_FOR (i, step) b[i] = work->slice.b + column * WORD + i * b_stride;
     const int32_t *a = staged->planes[0][row], *end = a + staged->words, *end_of_runs = a + (staged->words & -step);
     Bits sums[MOST_TILE_ROWS * MOST_TILE_VECTORS];
     UNROLLED_FOR (i, rows * vectors)
         sums[i] = is_centred ? splat_word(&staged->row_terms[row + i / vectors]) : (Bits){0};
     Fetcher fetcher = work->fetcher;
-    for (; a != end_of_runs; a += step, b += step * b_stride) {
-        fetch_for_step(&fetcher, rows, step * vectors);
-        accumulate_run(sums, a, b, b_stride, lift, ones, rows, vectors, run, is_centred);
+    for (; a != end_of_runs; a += step) {
+        fetch_for_step(&fetcher, rows < FEW_ROWS && vectors < MOST_TILE_VECTORS, step * vectors);
+        accumulate_run(sums, a, b, lift, ones, rows, vectors, run, is_centred);
+        UNROLLED_FOR (i, step) {
+            b[i] += step * b_stride;
+            KEEP_IN_REGISTER(b[i]);
+        }
     }
-    for (; step > 1 && a != end; a++, b += b_stride)
-        accumulate_run(sums, a, b, b_stride, lift, ones, rows, vectors, 1, is_centred);
+    for (; step > 1 && a != end; a++, b[0] += b_stride)
+        accumulate_run(sums, a, b, lift, ones, rows, vectors, 1, is_centred);
     work->fetcher.at = fetcher.at;
     const int32_t *column_terms = is_centred || run == WIDENED ? work->column_terms : NULL;
     finish_tile(work->product, &work->slice, sums, column_terms, work->row + row, column, rows, vectors);
 }
 
-ALWAYS_INLINE void multiply_rows(Work *work, Int row, const int rows, const int vectors, const int run,
-                                 const bool is_centred) {
+// Takes as many strips from `column` on as fit, and returns where they end.
+ALWAYS_INLINE Int multiply_strips(Work *work, Range staged_rows, Int column, const int rows, const int vectors,
+                                  const int run, const bool is_centred) {
     const Bits lift = is_centred ? splat_byte(LIFT) : (Bits){0}, ones = run == WIDENED ? (Bits){0} : splat_short(1);
-    const Int width = work->slice.width;
-    Int column = 0;
-    for (; column + vectors * LANES <= width; column += vectors * LANES)
-        multiply_tile(work, row, column, lift, ones, rows, vectors, run, is_centred);
-    for (; vectors > 1 && column < width; column += LANES)
-        multiply_tile(work, row, column, lift, ones, rows, 1, run, is_centred);
+    for (const Int width = work->slice.width; column + vectors * LANES <= width; column += vectors * LANES)
+        for (Int row = staged_rows.begin; row < staged_rows.end; row += rows)
+            multiply_tile(work, row, column, lift, ones, rows, vectors, run, is_centred);
+    return column;
 }
 
 ALWAYS_INLINE void multiply_staged(Work *work, const int run, const bool is_centred) {
     const Int rows = work->staged.rows;
-    if (rows == FULL_TILE_ROWS) return multiply_rows(work, 0, FULL_TILE_ROWS, STRIP_VECTORS, run, is_centred);
-    if (rows >= 4) multiply_rows(work, 0, 4, 1, run, is_centred);
-    for (Int row = rows & 4; row < rows; row++) multiply_rows(work, row, 1, MOST_TILE_VECTORS, run, is_centred);
+    Int column = 0;
+    // Weights that need no change can be memory operands. Then a tile of one row takes the fewest instructions.
+    if (PREFERS_SINGLE_ROWS && run != WIDENED && !is_centred && work->product->rows >= FEW_ROWS)
+        column = multiply_strips(work, (Range){0, rows}, 0, 1, MOST_TILE_VECTORS, run, false);
+    if (rows == FULL_TILE_ROWS) {
+        column =
+            multiply_strips(work, (Range){0, FULL_TILE_ROWS}, column, FULL_TILE_ROWS, STRIP_VECTORS, run, is_centred);
+        if (STRIP_VECTORS > 1)
+            multiply_strips(work, (Range){0, FULL_TILE_ROWS}, column, FULL_TILE_ROWS, 1, run, is_centred);
+        return;
+    }
+    if (rows >= 4) multiply_strips(work, (Range){0, 4}, column, 4, 1, run, is_centred);
+    column = multiply_strips(work, (Range){rows & 4, rows}, column, 1, 4, run, is_centred);
+    multiply_strips(work, (Range){rows & 4, rows}, column, 1, 1, run, is_centred);
 }
 
 NEVER_INLINE void multiply_widened(Work *work) { multiply_staged(work, WIDENED, false); }
@@ -137,7 +157,8 @@ ALWAYS_INLINE void add_outlier(int32_t *sums, const uint8_t *a, const int8_t *b,
     const Bits even = subtract_shorts(even_unsigned(word), centre), odd = subtract_shorts(odd_unsigned(word), centre);
     _Pragma("GCC unroll 16") for (int v = 0; v < vectors; v++) {
         const Bits weights = load_words(b + v * VECTOR_BYTES);
-        const Bits sum = short_pair_products(even, even_signed(weights)) + short_pair_products(odd, odd_signed(weights));
+        const Bits sum =
+            short_pair_products(even, even_signed(weights)) + short_pair_products(odd, odd_signed(weights));
         store_words(sums + v * LANES, add_words(sum, load_words(sums + v * LANES)));
     }
 }
@@ -170,7 +191,7 @@ NEVER_INLINE void add_outliers(const Work *work) {
 
 // The whole product
 
-enum { LEAST_CENTRE = 24, SHALLOW_WORDS = 8, TILES_PER_TRIAL = 8 };
+enum { LEAST_CENTRE = 24, SHALLOW_WORDS = 8, TILES_PER_TRIAL = 8, SMALL_L1_SHARE = 24 << 10 };
 
 // Sets the centre and the limit, and returns the longest run that is worth a trial.
 ALWAYS_INLINE Int choose_staging(StagedRows *staged, const ByteProduct *product, Int words) {
@@ -179,12 +200,11 @@ ALWAYS_INLINE Int choose_staging(StagedRows *staged, const ByteProduct *product,
     staged->centre = 0;
     staged->limit = largest == -INT8_MIN ? INT16_MIN / INT8_MIN : INT16_MAX / max_int(1, largest);
     if (product->zero_point < LEAST_CENTRE) return longest_run;
-    // Centring does not repay its cost on few rows or shallow ones, if something else is safe.
+    // Weights of seven bits leave no outliers in runs of one word, so centring few rows or shallow ones does not pay.
     if (staged->limit >= 2 * UINT8_MAX && (product->rows < FEW_ROWS || words <= SHALLOW_WORDS)) return 1;
-    if (words <= SHALLOW_WORDS) return WIDENED;
     staged->centre = product->zero_point;
     staged->limit = INT8_MAX;  // so each centred byte fits its type too
-    return longest_run;
+    return words <= SHALLOW_WORDS ? 1 : longest_run;
 }
 
 static void multiply(const ByteProduct *product) {
@@ -192,9 +212,13 @@ static void multiply(const ByteProduct *product) {
     Work work;  // too large to fill with zeros
     StagedRows *staged = &work.staged;
     work.product = product;
-    work.slice = first_slice(product, SLICE_DEPTH);
-    work.fetcher = spread_prefetches(product, &work.slice, words / 2, FULL_TILE_ROWS, STRIP_VECTORS);
+    const Int width = byte_panel_width(&LAYOUT, product->b.columns, product->panel);
     const Int longest_run = staged->run = choose_staging(staged, product, words);
+    // Tiles of one row read a slice so often that it must fit even a small L1.
+    const bool halves =
+        PREFERS_SINGLE_ROWS && !staged->centre && rows >= FEW_ROWS && width * SLICE_DEPTH > SMALL_L1_SHARE;
+    work.slice = first_slice(product, halves ? SLICE_DEPTH / 2 : SLICE_DEPTH);
+    work.fetcher = spread_prefetches(product, &work.slice, words / 2, FULL_TILE_ROWS, STRIP_VECTORS);
     multiply_by_constant(&LAYOUT, product, staged->centre, work.column_terms);
     Int tiles = 0;
     do {

@@ -1,7 +1,7 @@
 // What the byte GEMMs on vectors share. They cut a panel's depth into slices that stay in L1, multiply a few rows of A
-// at a time by a slice, and do that in strips as wide as their registers allow.
+// at a time by a slice, and do that in strips as wide as their registers allow. Comes after PANEL_COLUMNS.
 
-enum { WORD = 4, VECTOR_BYTES = LANES * WORD, MOST_TILE_ROWS = 8, MOST_TILE_VECTORS = 4, FEW_ROWS = 4 };
+enum { WORD = 4, VECTOR_BYTES = LANES * WORD, MOST_TILE_ROWS = 8, MOST_TILE_VECTORS = 8, FEW_ROWS = 4 };
 
 static const ByteGemm LAYOUT = {.panel_columns = PANEL_COLUMNS, .column_granule = LANES, .interleaved = WORD};
 
@@ -85,21 +85,22 @@ ALWAYS_INLINE Fetcher spread_prefetches(const ByteProduct *product, const Slice 
     if (!product->prefetch || !product->prefetch_bytes) return (Fetcher){(uintptr_t)product, 0};  // cheap hits
     const Int panel_lines = product->b.taps * product->b.depth * slice->width / CACHE_LINE;
     const Int tiles = ceil_div(product->rows, tile_rows) * ceil_div(slice->width, strip_vectors * LANES);
-    const float step = (float)product->prefetch_bytes / max_int(1, product->rows < FEW_ROWS ? panel_lines : tiles * steps);
+    const float step =
+        (float)product->prefetch_bytes / max_int(1, product->rows < FEW_ROWS ? panel_lines : tiles * steps);
     return (Fetcher){(uintptr_t)product->prefetch, step < CACHE_LINE ? (Int)step + 1 : CACHE_LINE};
 }
 
 // For a step that reads this many vectors of weights. Few rows wait for memory, so they fetch as much as they read.
-ALWAYS_INLINE void fetch_for_step(Fetcher *fetcher, const int rows, const int vectors) {
-    const int lines = rows < FEW_ROWS ? ceil_div(vectors * VECTOR_BYTES, CACHE_LINE) : 1;
-    if (rows < FEW_ROWS && !fetcher->step) return;
-    UNROLLED_FOR (line, 4 * MOST_TILE_VECTORS)
+ALWAYS_INLINE void fetch_for_step(Fetcher *fetcher, const bool has_few_rows, const int vectors) {
+    const int lines = has_few_rows ? ceil_div(vectors * VECTOR_BYTES, CACHE_LINE) : 1;
+    if (has_few_rows && !fetcher->step) return;
+    UNROLLED_FOR (line, 16)
         if (line < lines) __builtin_prefetch((const void *)fetcher->at, 0, 2), fetcher->at += fetcher->step;
 }
 
 #define SLICED_BYTE_GEMM(block_depth, ...) \
     {__VA_ARGS__,                          \
-     .panel_columns = PANEL_COLUMNS,  \
+     .panel_columns = PANEL_COLUMNS,       \
      .column_granule = LANES,              \
      .depth_granule = block_depth,         \
      .interleaved = block_depth,           \

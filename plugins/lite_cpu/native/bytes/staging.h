@@ -17,7 +17,8 @@ typedef struct {
     Int outlier_count;
     // Widened rows have their even bytes in the first plane and their odd ones in the second.
     _Alignas(CACHE_LINE) int32_t planes[2][MOST_TILE_ROWS][SLICE_WORDS];
-    _Alignas(CACHE_LINE) uint8_t gathered[MOST_TILE_ROWS][SLICE_DEPTH + VECTOR_BYTES];  // the sources, if there are several taps
+    _Alignas(CACHE_LINE)
+        uint8_t gathered[MOST_TILE_ROWS][SLICE_DEPTH + VECTOR_BYTES];  // the sources, if there are several taps
 } StagedRows;
 
 // A barrier to the compiler. It would otherwise make a constant again in each turn of a loop.

@@ -57,7 +57,8 @@ static void quantise_hidden_state(const LstmStep *state, Int row) {
     UnsignedBits total = {0};
     for (Int i = row * state->stride; i < (row + 1) * state->stride; i += LANES) {
         const Vec whole = round_even(load(state->hidden + i) / scale) + zero_point;
-        const Bits bytes = __builtin_convertvector(at_most(at_least(whole, splat(0)), splat(UINT8_MAX)), Bits) & UINT8_MAX;
+        const Bits bytes =
+            __builtin_convertvector(at_most(at_least(whole, splat(0)), splat(UINT8_MAX)), Bits) & UINT8_MAX;
         store_low_bytes(state->quantised + i, (Vec)bytes);
         total += (UnsignedBits)bytes;
     }
@@ -134,17 +135,19 @@ static void advance_units(const LstmStep *state, Int panel) {
     const QuantisedLstm *layer = state->job->layer;
     const Call *call = state->job->call;
     const ByteGemm *gemm = BYTE_GEMMS[layer->gemm];
-    const Int units = gemm->panel_columns / LSTM_GATES, first = panel * units, end = min_int(layer->hidden, first + units);
+    const Int units = gemm->panel_columns / LSTM_GATES, first = panel * units,
+              end = min_int(layer->hidden, first + units);
     Vec sums[LSTM_BLOCK_ROWS * MOST_PANEL_COLUMNS / LANES];
-    ByteProduct product = {.row_stride = state->stride,
-                           .tap_offsets = ONE_TAP,
-                           .zero_point = state->zero_point,
-                           .b = {pointer_at(call, layer->weight), pointer_at(call, layer->summaries),
-                                 LSTM_GATES * round_up(layer->hidden, LANES), 1, padded_byte_depth(gemm, layer->hidden)},
-                           .matrix = state->direction,
-                           .panel = panel,
-                           .sums = (int32_t *)sums,
-                           .sums_stride = gemm->panel_columns};
+    ByteProduct product = {
+        .row_stride = state->stride,
+        .tap_offsets = ONE_TAP,
+        .zero_point = state->zero_point,
+        .b = {pointer_at(call, layer->weight), pointer_at(call, layer->summaries),
+              LSTM_GATES * round_up(layer->hidden, LANES), 1, padded_byte_depth(gemm, layer->hidden)},
+        .matrix = state->direction,
+        .panel = panel,
+        .sums = (int32_t *)sums,
+        .sums_stride = gemm->panel_columns};
     for (Int row = 0; row < state->live; row += product.rows) {
         product.a = state->quantised + row * state->stride;
         product.rows = min_int(LSTM_BLOCK_ROWS, state->live - row);
