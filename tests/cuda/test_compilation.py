@@ -58,7 +58,7 @@ def test_every_kernel_compiles(chip):
     if chip.capability >= 80:
         for precision in ("tf32", "bfloat16"):
             sources += {source.name: source for source in sources_of_networks(chip, precision)}.values()
-    unused = {"hopper_gemm", "widen_weights"} if chip.capability < 90 else set()
+    unused = {"hopper_gemm"} if chip.capability < 90 else set()
     assert {source.name for source in sources} == {path.stem for path in FOLDER.glob("*.cu")} - unused
     compiler = Compiler(chip.capability)
     for source in sources:

@@ -10,12 +10,13 @@ from tests.conftest import usable
 
 # The others round, rank or threshold, where a last digit changes the answer.
 CONTINUOUS = [name for name in corpus.NAMES if not name.startswith(("int8", "ssd", "yolo", "decoder"))]
+CASES = [(name, precision, 1e-2) for name in CONTINUOUS for precision in ("float16", "tf32")]
+# bfloat16 has three bits fewer, which is enough to swap two of the queries that DETR ranks.
+CASES += [(name, "bfloat16", 8e-2) for name in CONTINUOUS if not name.startswith("detr")]
 
 
-# bfloat16 has three bits fewer than the other two.
 @pytest.mark.gpu
-@pytest.mark.parametrize(("precision", "tolerance"), [("float16", 1e-2), ("tf32", 1e-2), ("bfloat16", 8e-2)])
-@pytest.mark.parametrize("name", CONTINUOUS)
+@pytest.mark.parametrize(("name", "precision", "tolerance"), CASES)
 def test_model_stays_near_its_float32_answers(name, precision, tolerance):
     predictor = lite.load(corpus.path(name), target=usable("cuda"), precision=precision)
     for case in corpus.cases(name):
