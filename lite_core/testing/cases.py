@@ -326,6 +326,11 @@ def _quantised(data: RandomData) -> Iterator[Case]:
         weights = [integers(np.int8, 12, 12 // groups, 3, 3), scales(12), integers(np.int8, 12) // 8, data(12)]
         conv = ops.QuantisedConvParam(groups=groups, **_geometry(2, 1))
         yield Case(conv, [data(2, 12, 9, 7), *weights], name=f"{groups} groups")
+    # A backend may give small layers float weights.
+    weights = [integers(np.uint8, 250, 144), scales(250, 9), np.full((1, 1), 8, np.uint8)]
+    yield Case(ops.QuantisedFcParam(formats["4 bits"]), [data(3, 288), *weights], name="many weights")
+    weights = [integers(np.int8, 184, 160, 3, 3), scales(184), np.zeros(184, np.int8)]
+    yield Case(ops.QuantisedConvParam(), [data(1, 160, 4, 5), *weights], name="many weights")
 
 
 def _with_weights(case: Case) -> Case:
