@@ -139,6 +139,19 @@ def test_a_float_result_has_the_usual_epilogue_and_the_range_may_be_computed(cpu
     assert without_copies(recorded)[-1] == "u8>f32"
 
 
+def test_dynamically_quantised_layers_need_no_transposes_between_them(cpu, rng):
+    def network(b, x):
+        for _ in range(2):
+            scale, zero_point = b.apply_all(ops.QuantisationRangeParam(), x)
+            q = b.apply(ops.QuantiseParam(), x, scale, zero_point)
+            x = b.unary("relu", conv(b, rng, b.apply(ops.DequantiseParam(), q, scale, zero_point), 8))
+        return b.transpose(x, (0, 2, 3, 1))
+
+    model = on_images(network, 3)
+    assert_matches_host(model, cpu(), normal(rng, 1, 3, 4, 5))
+    assert "transpose" not in [placed.op for placed in lite.Predictor(model, target=cpu()).placement]
+
+
 def swish(b, x):
     return b.mul(x, rounded(b, b.unary("sigmoid", x), 1 / 256, 0))
 

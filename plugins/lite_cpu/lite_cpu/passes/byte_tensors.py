@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import attrs
@@ -33,8 +34,17 @@ def quantised_source(b: Rewriter, x: Value) -> Quantised | None:
     node = b.producer(x, "dequantise", shared=True)
     if node is None or node.inputs[0].dtype != np.uint8 or not is_per_tensor(node):
         return None
-    q, scale, zero_point = node.inputs
-    return Quantised(q, b.reshape(scale, ()), b.reshape(zero_point, ()))
+    return Quantised(node.inputs[0], *scale_and_zero_point(b, node))
+
+
+def scale_and_zero_point(b: Rewriter, node: Node) -> list[Value]:
+    """Those of a per-tensor `quantise` or `dequantise`, as scalars. A change of layout may have given them axes."""
+    scalars = []
+    for value in node.inputs[1:]:
+        while view := b.producer(value, "reshape", "transpose", shared=True):
+            value = view.inputs[0]
+        scalars.append(b.reshape(value, ()))
+    return scalars
 
 
 def gives_unsigned_bytes(quantise: Node) -> bool:
@@ -109,12 +119,19 @@ def dequantise_last(b: Rewriter, node: Node) -> Value | None:
     return b.apply(ops.DequantiseParam(), q, scale, zero_point)
 
 
+@for_ops("quantisation_range")
+def range_first(b: Rewriter, node: Node) -> Sequence[Value] | None:
+    """The order of the elements does not matter to it, so it needs no transpose."""
+    transpose = b.producer(node.inputs[0], "transpose", shared=True)
+    return b.apply_all(node.param, transpose.inputs[0]) if transpose else None
+
+
 @for_ops("quantise")
 def quantise_first(b: Rewriter, node: Node) -> Value | None:
     """Quantise before the ops that only pick elements, if that brings it to a layer on integers."""
     if not gives_unsigned_bytes(node):
         return None
-    parameters = [b.reshape(value, ()) for value in node.inputs[1:]]
+    parameters = scale_and_zero_point(b, node)
 
     def picking_op(x: Value) -> Node | None:
         made = b.producer(x, "reshape", "transpose", "concat", "pool2d", "adaptive_pool2d")

@@ -25,6 +25,8 @@ from lite_cpu.passes.byte_tensors import (
     has_same_shape,
     quantise_first,
     quantised_source,
+    range_first,
+    scale_and_zero_point,
 )
 from lite_cpu.passes.tables import MakeTables
 
@@ -36,7 +38,7 @@ def fuse_byte_results(graph: Graph) -> None:
     if not any(node.op in ("quantise", "dequantise") for node in graph.nodes):
         return
     rewrite(graph, MakeUnsigned(), target="cpu")
-    rewrite(graph, dequantise_last, quantise_first, target="cpu")
+    rewrite(graph, dequantise_last, quantise_first, range_first, target="cpu")
     rewrite(graph, MakeTables(), target="cpu")
     rewrite(graph, _average_bytes, _requantise, _append_table, target="cpu")
     rewrite(graph, _expand_stranded_layer, _dequantise_in_floats, target="cpu")
@@ -92,10 +94,9 @@ def _append_table(b: Rewriter, node: Node) -> Value | None:
 @for_ops("quantise")
 def _requantise(b: Rewriter, node: Node) -> Value | None:
     """Match quantise(activation(y + residual)), where y comes from integers and the other two are optional."""
-    x, *output = (node.inputs[0], *(b.reshape(value, ()) for value in node.inputs[1:]))
-    if not gives_unsigned_bytes(node) or not _is_ordinary(output[0]):
+    if not gives_unsigned_bytes(node) or not _is_ordinary(node.inputs[1]):
         return None
-    step = Requantise(node.param)
+    x, output, step = node.inputs[0], scale_and_zero_point(b, node), Requantise(node.param)
     if b.producer(x, "integer_pool2d") and _open_layer(b, x):
         return _followed_by(b, x, step, *output)
     if activation := b.producer(x, "relu", "clip", "hard_swish"):
@@ -203,5 +204,5 @@ def _quantise_floats(b: Rewriter, node: Node) -> Value:
     """It joins the chain before it, which saves a pass over memory. After a layer, it can run depth first with that."""
     if not gives_unsigned_bytes(node) or b.producer(node.inputs[0], *ELEMENTWISE_OPS):
         return node.param.expand(b, *node.inputs)
-    x, *output = (node.inputs[0], *(b.reshape(value, ()) for value in node.inputs[1:]))
+    x, output = node.inputs[0], scale_and_zero_point(b, node)
     return b.apply(IntegerLayerParam.of(None).followed_by(Requantise(node.param)), x, *output)

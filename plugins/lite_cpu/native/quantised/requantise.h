@@ -127,7 +127,7 @@ ALWAYS_INLINE void requantise_block(const StepArgs *args, const int source, cons
     }
 }
 
-// The two usual steps have loops without tests: a layer's own, and a residual sum.
+// The usual steps have loops without tests.
 NEVER_INLINE void requantise_sums(const StepArgs *args) {
     if (is_plain_step(args->step)) {
         requantise_block(args, FROM_SUMS, false, PLAIN);
@@ -176,16 +176,25 @@ NEVER_INLINE void requantise_and_add(const StepArgs *args) {
 }
 
 NEVER_INLINE void requantise_channels(const StepArgs *args) {
-    requantise_block(args, FROM_BYTES_BY_CHANNEL, args->step->residual, GENERAL);
+    if (is_plain_step(args->step)) {
+        requantise_block(args, FROM_BYTES_BY_CHANNEL, false, PLAIN);
+    } else {
+        requantise_block(args, FROM_BYTES_BY_CHANNEL, args->step->residual, GENERAL);
+    }
+}
+
+NEVER_INLINE void look_up_block(const uint8_t *table, const uint8_t *x, OutputBlock block) {
+    const Int whole = block.columns / BYTE_LANES * BYTE_LANES, rest = block.columns - whole;
+    uint8_t *out = block.out;
+    for (Int row = 0; row < block.rows; row++, x += block.stride, out += block.stride) {
+        for (Int i = 0; i < whole; i += BYTE_LANES)
+            store_some_bytes(out + i, look_up_bytes(table, load_byte_vector(x + i, BYTE_LANES)), 0, BYTE_LANES);
+        if (rest) store_some_bytes(out + whole, look_up_bytes(table, load_byte_vector(x + whole, rest)), 0, rest);
+    }
 }
 
 static void step_on_rows(const Step *step, const uint8_t *x, OutputBlock block) {
-    if (!step->table) {
-        add_bytes(&(StepArgs){block, step, x});
-        return;
-    }
-    for (Int row = 0; row < block.rows; row++)
-        look_up_bytes(block.out + row * block.stride, x + row * block.stride, block.columns, step->table);
+    step->table ? look_up_block(step->table, x, block) : add_bytes(&(StepArgs){block, step, x});
 }
 
 // A lookup or a residual sum, of bytes that lie as the output does. They may be the output itself.

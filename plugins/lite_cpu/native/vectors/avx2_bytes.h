@@ -22,3 +22,17 @@ ALWAYS_INLINE void store_interleaved(uint8_t *target, const Bytes *x) {
         store_some_bytes(target + (i + 2) * BYTE_LANES, _mm256_permute2x128_si256(low, high, 0x31), 0, BYTE_LANES);
     }
 }
+
+// A shuffle picks from 16 entries, or gives 0 for an index whose top bit is set. Blends pick by the three bits between.
+ALWAYS_INLINE Bytes look_up_bytes(const uint8_t *table, Bytes x) {
+    const Bytes flipped = x ^ splat_byte(0x80);
+    Bytes found[8];
+    UNROLLED_FOR (i, 8) {
+        Bytes low = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)table + i));
+        Bytes high = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)table + i + 8));
+        found[i] = _mm256_shuffle_epi8(low, x) | _mm256_shuffle_epi8(high, flipped);
+    }
+    UNROLLED_FOR (i, 4) found[i] = _mm256_blendv_epi8(found[2 * i], found[2 * i + 1], _mm256_slli_epi16(x, 3));
+    UNROLLED_FOR (i, 2) found[i] = _mm256_blendv_epi8(found[2 * i], found[2 * i + 1], _mm256_slli_epi16(x, 2));
+    return _mm256_blendv_epi8(found[0], found[1], _mm256_slli_epi16(x, 1));
+}

@@ -71,14 +71,10 @@ ALWAYS_INLINE Bytes look_up_shorts(const Bytes *table, Bytes x) {
     return _mm512_mask_srli_epi16(both, _mm512_test_epi16_mask(x, splat_short(1)), both, 8);
 }
 
-// target[i] = table[source[i]]. The two may be the same memory.
-ALWAYS_INLINE void look_up_bytes(uint8_t *target, const uint8_t *source, Int count, const uint8_t *table) {
+// table[x], for a table of 256.
+ALWAYS_INLINE Bytes look_up_bytes(const uint8_t *table, Bytes x) {
     Bytes entries[4];
     UNROLLED_FOR (i, 4) entries[i] = load_byte_vector(table + i * BYTE_LANES, BYTE_LANES);
-    for (Int i = 0; i < count; i += BYTE_LANES) {
-        Bytes x = load_byte_vector(source + i, count - i);
-        Bytes even = look_up_shorts(entries, x), odd = look_up_shorts(entries, _mm512_srli_epi16(x, 8));
-        store_some_bytes(target + i, _mm512_mask_blend_epi8(0x5555555555555555, _mm512_slli_epi16(odd, 8), even), 0,
-                         count - i);
-    }
+    Bytes even = look_up_shorts(entries, x), odd = look_up_shorts(entries, _mm512_srli_epi16(x, 8));
+    return _mm512_mask_blend_epi8(0x5555555555555555, _mm512_slli_epi16(odd, 8), even);
 }

@@ -16,3 +16,10 @@ ALWAYS_INLINE Bytes rounded_bytes(const Vec *x, Bytes zero_point) {
 ALWAYS_INLINE void store_interleaved(uint8_t *target, const Bytes *x) {
     vst4q_u8(target, (uint8x16x4_t){{x[0], x[1], x[2], x[3]}});
 }
+
+// An index past the 64 entries that one instruction picks from leaves its lane as it was.
+ALWAYS_INLINE Bytes look_up_bytes(const uint8_t *table, Bytes x) {
+    Bytes found = x;
+    UNROLLED_FOR (i, 4) found = vqtbx4q_u8(found, vld1q_u8_x4(table + 64 * i), x ^ splat_byte(64 * i));
+    return found;
+}

@@ -20,3 +20,9 @@ ALWAYS_INLINE void store_interleaved(uint8_t *target, const Bytes *x) {
         store_some_bytes(target + (2 * i + 1) * BYTE_LANES, _mm_unpackhi_epi16(first[i], second[i]), 0, BYTE_LANES);
     }
 }
+
+ALWAYS_INLINE Bytes look_up_bytes(const uint8_t *table, Bytes x) {
+    uint64_t halves[2] = {0, 0};
+    UNROLLED_FOR (i, BYTE_LANES) halves[i / 8] |= (uint64_t)table[x[i / 8] >> i % 8 * 8 & UINT8_MAX] << i % 8 * 8;
+    return _mm_set_epi64x(halves[1], halves[0]);
+}

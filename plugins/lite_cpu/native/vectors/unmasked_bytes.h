@@ -36,10 +36,3 @@ ALWAYS_INLINE void store_some_bytes(uint8_t *target, Bytes x, int first, Int cou
         copy_few_bytes(target, (const uint8_t *)&in_memory + first, count);
     }
 }
-
-ALWAYS_INLINE void look_up_bytes(uint8_t *target, const uint8_t *source, Int count, const uint8_t *table) {
-    Int i = 0;
-    for (; i + 8 <= count; i += 8)
-        UNROLLED_FOR (j, 8) target[i + j] = table[source[i + j]];
-    for (; i < count; i++) target[i] = table[source[i]];
-}
