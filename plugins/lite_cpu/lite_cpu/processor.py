@@ -11,9 +11,10 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 import attrs
+import numpy as np
 
 from lite_core import TargetError, raise_if_from_signal
-from lite_cpu._native import EXTENSION_NAMES, byte_gemms, instruction_sets, request_amx
+from lite_cpu._native import EXTENSION_NAMES, byte_gemms, instruction_sets, pack_bytes, request_amx
 
 _QUOTA_FILES = {"cgroup": ("cpu.cfs_quota_us", "cpu.cfs_period_us"), "cgroup2": ("cpu.max",)}
 _EXTENSION_BITS = {name: 1 << position for position, name in enumerate(EXTENSION_NAMES.split())}
@@ -34,6 +35,10 @@ class ByteGemm:
 
     def padded_depth(self, depth: int) -> int:
         return depth + -depth % (self.interleaved if depth < self.depth_granule else self.depth_granule)
+
+    def pack(self, matrix: np.ndarray, panels: np.ndarray, summary: np.ndarray) -> None:
+        """Fill `panels` and `summary` from int8[columns, padded depth]."""
+        pack_bytes(self.panel_columns, self.column_granule, self.interleaved, matrix, panels, summary)
 
 
 @attrs.define

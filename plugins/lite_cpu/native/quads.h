@@ -3,7 +3,7 @@
 
 #include "base.h"
 
-typedef uint32_t Quad __attribute__((vector_size(16), aligned(4), may_alias));
+typedef uint32_t Quad __attribute__((vector_size(16), aligned(1), may_alias));  // it may hold bytes
 
 #if defined(__clang__)
 #define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)

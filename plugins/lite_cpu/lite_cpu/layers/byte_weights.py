@@ -12,7 +12,6 @@ import numpy as np
 from lite_core.backend import Device, View, packed_weight
 from lite_core.graph import Value
 from lite_core.sizes import round_up, static
-from lite_cpu._native import pack_bytes
 from lite_cpu.processor import ByteGemm
 
 Arrange = Callable[[np.ndarray], np.ndarray]
@@ -50,7 +49,7 @@ def _packed(gemm: ByteGemm, runs: np.ndarray, device: Device) -> tuple[np.ndarra
     panels = device.allocate(count * size)[: count * size].view(np.int8).reshape(count, size)
     summaries = np.empty((count, 1 + columns), np.int32)
     for arrays in zip(runs.reshape(count, columns, taps * depth), panels, summaries):
-        pack_bytes(gemm.panel_columns, gemm.column_granule, gemm.interleaved, *arrays)
+        gemm.pack(*arrays)
     return panels, summaries
 
 
