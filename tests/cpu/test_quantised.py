@@ -243,6 +243,15 @@ def test_floats_are_quantised_exactly(cpu, rng, recorded, scale, in_chain):
     assert recorded == ["elementwise" if in_chain else "f32>u8"]
 
 
+@pytest.mark.parametrize("shape", [(), (0, 5), (3, 0), (2, 3, 1, 70), (1, 2, 2, 3, 5)])
+def test_tables_and_sums_take_any_shape(cpu, rng, shape):
+    def network(b, x, y):
+        return quantise(b, b.add(rounded(b, b.unary("abs", rounded(b, x)), 1 / 8), rounded(b, y)))
+
+    kind = floats(*"abcde"[: len(shape)])
+    assert_exact(model_of(network, x=kind, y=kind), cpu(), normal(rng, *shape), normal(rng, *shape))
+
+
 def test_a_large_multiplier_saturates(cpu, rng):
     model = model_of(lambda b, x: quantise(b, fc(b, rng, rounded(b, x, zero_point=0), 70), 2.0**-40), x=floats("n", 8))
     assert_exact(model, cpu(), normal(rng, 30, 8))

@@ -24,7 +24,8 @@ class _Function(NamedTuple):
 class MakeTables:
     """A rule that follows each function from its `dequantise`, and replaces the `quantise` that ends it."""
 
-    ops = (*ELEMENTWISE_OPS, "dequantise", "quantise")
+    # So early, a chain is another plugin's snippet, which only its own code can compute.
+    ops = frozenset({*ELEMENTWISE_OPS, "dequantise", "quantise"} - {"elementwise_chain"})
 
     def __init__(self) -> None:
         self._functions: dict[Value, _Function] = {}

@@ -177,8 +177,10 @@ static void u8_depthwise(const Band *band, Workspace *workspace) {
     const Int width = stage->columns.out_size, row_bytes = stage->columns.size * stage->channels;
     const Int most_channels =
         min_int(range_size(channels), round_up(even_slice(range_size(channels), MOST_DEPTHWISE_CHANNELS), BYTE_LANES));
-    const Int most_columns =
-        round_up(even_slice(width, ceil_div(DEPTHWISE_WORDS, most_channels * stage->columns.stride)), 4);
+    // Neighbouring pieces both interleave the columns that their windows share, so a piece is no narrower than a
+    // window.
+    const Int inputs = max_int(DEPTHWISE_WORDS / most_channels, 2 * window_extent(&stage->columns));
+    const Int most_columns = round_up(even_slice(width, ceil_div(inputs, stage->columns.stride)), 4);
     DepthwisePiece piece = {stage, .word_rows = ceil_div(stage->rows.kernel, layer->rows_per_word)};
     piece.word_row_stride =
         round_up(range_size(window_reach(&stage->columns, (Range){0, most_columns})) * most_channels, LANES) +
