@@ -11,7 +11,11 @@
 
 typedef int64_t Int;
 
+#if defined(__SANITIZE_ADDRESS__)
+#define ALWAYS_INLINE static inline  // checking every inlined copy would double the time to build
+#else
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
+#endif
 #define NEVER_INLINE static __attribute__((noinline))
 
 // A loop with a constant count, unrolled so that arrays indexed by it live in registers.
