@@ -98,16 +98,21 @@ def open_contexts(target: Targets, precision: str, threads: int | None) -> list[
     contexts: list[Context] = []
     for name in as_list(target):
         if not isinstance(name, Context):
-            try:
-                name = Context(name, precision=precision, threads=threads)
-            except TargetError:
-                if not contexts or name == "auto" or precision == "float32":
-                    raise
-                name = Context(name, threads=threads)
+            name = _open_context(name, precision, threads, may_lack_it=bool(contexts) and name != "auto")
         elif not contexts and precision not in ("float32", name.device.precision):
             raise InputError(f"{name} was opened for {name.device.precision}; give the precision to the Context")
         contexts.append(name)
     return contexts
+
+
+def _open_context(name: str, precision: str, threads: int | None, *, may_lack_it: bool) -> Context:
+    """Only opening a target tells whether its hardware has the precision."""
+    try:
+        return Context(name, precision=precision, threads=threads)
+    except TargetError:
+        if not may_lack_it or precision == "float32":
+            raise
+    return Context(name, threads=threads)
 
 
 def providers_for(contexts: Sequence[Context], threads: int | None = None) -> list[Provider]:

@@ -1,22 +1,28 @@
 """The precisions "bfloat16" and "tf32". Products are judged by float64 ones of factors that ml_dtypes rounded."""
 
 import contextlib
+import itertools
 import os
 from unittest import mock
 
 import ml_dtypes
 import numpy as np
+import onnxruntime
 import pytest
+import scipy.spatial
 import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
+from PIL import ImageFont
 
 import lite_core as lite
 from lite_core import ops
 from lite_core.testing import guarded
 from lite_cpu import precision as cpu_precision
 from lite_cpu import processor
+from tests import assets
 from tests.cpu.checks import conv, normal, run
 from tests.graphs import floats, graph_of, model_of
+from tests.rendering import LINES, batch, page
 
 
 def opened(instructions, precision, threads=3, **options):
@@ -47,7 +53,7 @@ def rounding(request, monkeypatch):
 def always(rounding, monkeypatch):
     """A context in which every product is rounded, however thin."""
     monkeypatch.setattr(cpu_precision.Rounding, "speeds_up_layer", lambda *_, **__: True)
-    monkeypatch.setattr(cpu_precision.Rounding, "_least_size", 0)
+    monkeypatch.setattr(cpu_precision, "_LEAST_REUSE", {1: 0, 2: 0})
     return rounding()
 
 
@@ -190,6 +196,52 @@ def test_attention_multiplies_rounded_factors(always, rng, queries, keys, depth,
     assert_close(y, weights @ factor(v, always), 2**-8 if always.device.precision == "bfloat16" else 3e-5)
 
 
+def small_integers(b, rng, x, channels, size=1, stride=1, groups=1):
+    """A layer with so few weights, each 1 or -1, that every sum is a whole number which bfloat16 holds exactly."""
+    weight = np.zeros((channels, x.shape[1] // groups * size * size), np.float32)
+    weight[np.arange(channels)[:, None], rng.integers(weight.shape[1], size=(channels, 2))] = 1, -1
+    pads = (size // 2,) * 2
+    param = ops.ConvParam(strides=(stride,) * 2, pads_before=pads, pads_after=pads, groups=groups)
+    return b.apply(param, x, b.constant(weight.reshape(channels, -1, size, size)))
+
+
+@pytest.mark.parametrize("width", [20, 64])
+def test_activations_are_stored_as_bfloat16_between_rounded_layers(always, rng, width):
+    def blocks(b, x):
+        def layer(x, *settings):
+            return b.clip(small_integers(b, rng, x, *settings), -20, 20)
+
+        x = layer(x, 4 * width)
+        for groups in (1, 2, width):
+            inner = layer(layer(x, width), width, 3, 1, groups)
+            x = b.unary("relu", b.add(small_integers(b, rng, inner, 4 * width), x))
+        return layer(x, width, 3, 2), layer(x, 7, 1, 2)
+
+    model = model_of(blocks, x=floats(2, width, "h", "w"))
+    with guarded(always):
+        predictor, host = (lite.Predictor(model, target=target) for target in (always, "host"))
+        for size in ((3, 5), (13, 9)):
+            x = rng.integers(-9, 9, (2, width, *size)).astype(np.float32)
+            x[1, 0, 0, 0] = np.nan
+            for y, expected in zip(predictor.run(x), host.run(x), strict=True):
+                assert_array_equal(y, expected)
+    stored = [node for node in graph_of(predictor).nodes if node.output.dtype == np.uint16]
+    assert len(stored) == (4 if always.device.precision == "bfloat16" else 0)
+
+
+@pytest.mark.parametrize("activation", ["gelu", "silu", "gelu_tanh"])
+def test_a_feed_forward_block_rounds_its_hidden_values_once(always, rng, activation):
+    first, second, x = normal(rng, 24, 96) / 4, np.eye(96, dtype=np.float32), normal(rng, 2, 35, 24)
+    hidden = model_of(lambda b, x: b.unary(activation, b.matmul(x, b.constant(first))), x=floats(2, 35, 24))
+    whole = model_of(
+        lambda b, x: b.matmul(b.unary(activation, b.matmul(x, b.constant(first))), b.constant(second)),
+        x=floats(2, 35, 24),
+    )
+    [y] = run(hidden, always, x)
+    assert_close(y, ops.UnaryParam(op=activation).reference(factor(x, always) @ factor(first, always)))
+    assert_close(run(whole, always, x)[0], factor(y, always))
+
+
 def network(rng):
     def layers(b, x):
         for name, (channels, size, groups) in {"a": (128, 1, 1), "b": (128, 3, 128), "c": (192, 1, 1)}.items():
@@ -243,3 +295,30 @@ def test_a_later_target_that_refuses_the_precision_works_in_float32(monkeypatch)
     assert_array_equal(
         lite.Predictor(model, target=[first, "cpu"], precision="tf32").run(np.eye(2, dtype="f"))[0], np.eye(2)
     )
+
+
+@pytest.mark.slow
+def test_ocr_reads_the_same_text_as_in_float32(rounding, rng):
+    words = " ".join(LINES).split()
+    lines = [" ".join([*rng.choice(words, rng.integers(1, 4)), str(rng.integers(10_000))]) for _ in range(100)]
+    images = [batch(page([line], (32 + int(ImageFont.load_default(32).getlength(line)), 48))) for line in lines]
+    alphabet = ["", *assets.ocr_alphabet().read_text(encoding="utf-8").splitlines(), " "]
+
+    def read(context):
+        predictor = lite.load(assets.ocr_model("rec"), target=context)
+        steps = (predictor.run(image)[0][0].argmax(1) for image in images)
+        return np.array(["".join(alphabet[i] for i, _ in itertools.groupby(best)).strip() for best in steps])
+
+    exact = read(lite.Context("cpu"))
+    assert (np.char.replace(exact, " ", "") == np.char.replace(lines, " ", "")).sum() >= 90
+    assert (read(rounding()) == exact).sum() >= 99
+
+
+@pytest.mark.slow
+def test_minilm_keeps_its_embeddings(rounding, rng):
+    mask = (np.arange(128) < np.array([[128], [40], [7]])).astype(np.int64)
+    inputs = {"input_ids": rng.integers(1000, 20_000, mask.shape), "attention_mask": mask, "token_type_ids": 0 * mask}
+    [exact] = onnxruntime.InferenceSession(assets.minilm()).run(None, inputs)
+    [y] = lite.load(assets.minilm(), target=rounding()).run(inputs)
+    for ours, theirs in zip(*((tokens * mask[..., None]).sum(1) for tokens in (y, exact))):
+        assert 1 - scipy.spatial.distance.cosine(ours, theirs) > 0.999

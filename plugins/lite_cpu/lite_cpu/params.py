@@ -7,11 +7,15 @@ from typing import ClassVar, NamedTuple, TypeVar
 
 import attrs
 import numpy as np
+import numpy.typing as npt
 
 from lite_core import Param, TensorType, ops
+from lite_core.graph import Node
 from lite_core.ops import DequantiseBlocksParam
 from lite_core.sizes import Dim
+from lite_core.toolkit.fusion import FusedParam
 from lite_core.toolkit.images import TO_LAST
+from lite_cpu import bfloat16
 
 Factors = tuple[int, int]
 """Upsampling factors: how many times each row and each column of an image is repeated."""
@@ -57,6 +61,11 @@ def _upsample(x: np.ndarray, factors: Factors) -> np.ndarray:
     return x if factors == NO_UPSAMPLING else x.repeat(factors[0], 1).repeat(factors[1], 2)
 
 
+def _as_read(x: np.ndarray, dtype: npt.DTypeLike = np.float32) -> np.ndarray:
+    """An input of a layer that takes `dtype`. A float32 one may be stored as bfloat16."""
+    return bfloat16.widened(x) if x.dtype == bfloat16.STORED and dtype == np.float32 else x
+
+
 class ConcatInput(NamedTuple):
     factors: Factors = NO_UPSAMPLING
     is_scaled: bool = False
@@ -92,6 +101,7 @@ class DepthFirstLayer(NamedTuple):
     """How each of its inputs is upsampled as it is read. Only an epilogue's operands ever are."""
     is_planar: bool = False
     """Whether its image is NCHW, and is transposed as it is read."""
+    stores_bfloat16: bool = False
 
     @classmethod
     def plain(cls, param: Param, input_count: int) -> DepthFirstLayer:
@@ -114,8 +124,17 @@ class DepthFirstParam(Param):
     def reference(self, x: np.ndarray, *others: np.ndarray) -> np.ndarray:
         for layer, own in inputs_by_layer(self.layers, others):
             image = x.transpose(TO_LAST) if layer.is_planar else x
-            x = layer.param.reference(image, *map(_upsample, own, layer.factors[1:]))
+            if isinstance(layer.param, FusedParam):
+                weights, operands = layer.param.split(own)
+                own[len(weights) :] = map(_as_read, operands, layer.param.epilogue.inputs[1:])
+            x = layer.param.reference(_as_read(image), *map(_upsample, own, layer.factors[1:]))
+            x = bfloat16.rounded(x.astype(np.float32)) if layer.stores_bfloat16 else x
         return x
+
+
+def layers_of(node: Node) -> Sequence[DepthFirstLayer]:
+    is_fusion = isinstance(node.param, DepthFirstParam)
+    return node.param.layers if is_fusion else [DepthFirstLayer.plain(node.param, len(node.inputs))]
 
 
 def inputs_by_layer(layers: Sequence[DepthFirstLayer], others: Sequence[_T]) -> list[tuple[DepthFirstLayer, list[_T]]]:

@@ -9,7 +9,7 @@ import attrs
 
 from lite_core import TargetError
 from lite_core.graph import Node
-from lite_core.sizes import Dim, ceil_div, round_up
+from lite_core.sizes import Dim
 from lite_core.toolkit.fusion import is_named
 from lite_cpu.processor import Processor, vendor
 
@@ -18,8 +18,10 @@ PRECISIONS = ("float32", "bfloat16", "tf32")
 
 _LANES = 16
 _TILE_WORDS = 16
-_WINOGRAD_GAIN = 2.4
 _LEAST_GAIN = {(False, 1): 1.1, (True, 1): 1.5, (True, 2): 2.6}
+"""The estimated speed-up at which a layer begins to gain when it is timed, by whether it is on AMX and by its parts."""
+_LEAST_REUSE = {1: 8, 2: 24}
+"""The same for a product of two run-time operands, in multiplications for each element that it reads or writes."""
 
 
 @attrs.frozen
@@ -49,30 +51,28 @@ class Rounding:
         """A tile's rows load fastest from whole cache lines. A pixel of up to four channels may be read from planes."""
         if channels <= 4:
             return 4
-        if not self.on_amx:
-            return round_up(channels, 2)
-        return round_up(channels, min(2 * _TILE_WORDS, 1 << (channels - 1).bit_length()))
+        multiple = min(2 * _TILE_WORDS, 1 << (channels - 1).bit_length()) if self.on_amx else 2
+        return channels + -channels % multiple
 
     def speeds_up_layer(self, channels: int, columns: int, window: Sequence[int], allows_winograd: bool) -> bool:
         """Compares rough cycles for one pixel of one group."""
-        taps, vectors, words = math.prod(window), ceil_div(columns, _LANES), self.padded_channels(channels) // 2
-        in_floats = taps * channels * columns / (2 * _LANES) / (_WINOGRAD_GAIN if allows_winograd else 1)
+        taps, vectors, words = math.prod(window), math.ceil(columns / _LANES), self.padded_channels(channels) // 2
+        float_cycles = taps * channels * columns / (2 * _LANES)
+        if allows_winograd:  # wide weights are transformed on every call
+            float_cycles /= 2.4 if channels * columns <= 128 * 128 else 1.6
         if self.on_amx:
-            steps = math.prod(window[:-1]) * ceil_div(math.prod(window[-1:]) * words, _TILE_WORDS)
+            steps = math.prod(window[:-1]) * math.ceil(math.prod(window[-1:]) * words / _TILE_WORDS)
             products = steps * (1.25 if self.parts == 1 else 3.25)
         else:
             products = taps * words / 2
-        rounded = vectors * (products + 2) + self.parts**2 * ceil_div(words, _LANES)
-        return in_floats > _LEAST_GAIN[self.on_amx, self.parts] * rounded
+        cycles = vectors * (products + 2) + self.parts**2 * math.ceil(words / _LANES)
+        return float_cycles > _LEAST_GAIN[self.on_amx, self.parts] * cycles
 
     def precision_of_product(self, node: Node, rows: Dim, depth: Dim, columns: Dim) -> str:
         """For two run-time operands, both of which are rounded on each call. An open size is taken to be large."""
-        is_thin = any(isinstance(size, int) and size < self._least_size for size in (rows, depth, columns))
-        return PRECISIONS[self.parts if self.allows(node) and not is_thin else 0]
-
-    @property
-    def _least_size(self) -> int:
-        return 12 if self.on_amx and self.parts == 1 else 32
+        elements_per_product = sum(1 / max(size, 1) for size in (rows, depth, columns) if isinstance(size, int))
+        gains = self.allows(node) and elements_per_product * _LEAST_REUSE[self.parts] <= 1
+        return PRECISIONS[self.parts if gains else 0]
 
 
 def _why_no_faster(parts: int, processor: Processor) -> str | None:

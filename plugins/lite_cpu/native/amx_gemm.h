@@ -15,13 +15,13 @@ ALWAYS_INLINE Int tile_depth(Int run_words) {
     return words;
 }
 
-#define MULTIPLY_TILES(products, sums, a, b)       \
-    do {                                           \
-        if (products == BYTE_PRODUCTS) {           \
-            MULTIPLY_BYTE_TILES(sums, a, b);       \
-        } else {                                   \
-            MULTIPLY_BFLOAT16_TILES(sums, a, b);   \
-        }                                          \
+#define MULTIPLY_TILES(products, sums, a, b)     \
+    do {                                         \
+        if (products == BYTE_PRODUCTS) {         \
+            MULTIPLY_BYTE_TILES(sums, a, b);     \
+        } else {                                 \
+            MULTIPLY_BFLOAT16_TILES(sums, a, b); \
+        }                                        \
     } while (0)
 
 #define FETCH_TILE(tile, source, stride, is_streamed) \
@@ -48,14 +48,14 @@ ALWAYS_INLINE void multiply_step(const WordBlock *block, const char *a, const ch
     if (is_tall && is_wide) MULTIPLY_TILES(products, 3, 5, 7);
 }
 
-ALWAYS_INLINE void multiply_tiles(const WordBlock *given, Int depth,
-                                  const TileProducts products, const bool is_tall, const bool is_wide) {
+ALWAYS_INLINE void multiply_tiles(WordBlock *given, Int depth, const TileProducts products, const bool is_tall,
+                                  const bool is_wide) {
     const WordBlock block = *given;
     ZERO_TILE(0);
     if (is_wide) ZERO_TILE(1);
     if (is_tall) ZERO_TILE(2);
     if (is_tall && is_wide) ZERO_TILE(3);
-    Stream prefetch = *block.prefetch;
+    Prefetch prefetch = block.prefetch;
     const char *b = block.b;
     for (Int run = 0; run < block.runs; run++) {
         const char *a = block.a + block.run_offsets[run], *end = a + block.run_words * WORD_BYTES;
@@ -67,10 +67,10 @@ ALWAYS_INLINE void multiply_tiles(const WordBlock *given, Int depth,
             } else {
                 multiply_step(&block, a, b, true, true, products, is_tall, is_wide);
             }
-            prefetch_some(&prefetch, block.prefetch_step);
+            prefetch_some(&prefetch);
         }
     }
-    *block.prefetch = prefetch;
+    given->prefetch = prefetch;
     char *upper = block.sums, *lower = upper + is_tall * TILE_HEIGHT * block.sum_stride;
     STORE_TILE(0, upper, block.sum_stride);
     if (is_wide) STORE_TILE(1, upper + TILE_BYTES, block.sum_stride);
@@ -79,8 +79,7 @@ ALWAYS_INLINE void multiply_tiles(const WordBlock *given, Int depth,
 }
 
 // Compute a block's sums, in steps of the `depth` that the tiles were claimed with.
-ALWAYS_INLINE void multiply_on_tiles(const WordBlock *block, Int depth,
-                                     const TileProducts products) {
+ALWAYS_INLINE void multiply_on_tiles(WordBlock *block, Int depth, const TileProducts products) {
     const bool is_tall = block->rows > TILE_HEIGHT, is_wide = block->columns > TILE_WORDS;
     if (is_tall && is_wide) {
         multiply_tiles(block, depth, products, true, true);

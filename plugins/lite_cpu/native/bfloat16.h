@@ -1,4 +1,4 @@
-// Products whose factors are rounded to bfloat16, with float32 sums. Their inputs and results are float32.
+// Products whose factors are rounded to bfloat16, with float32 sums.
 #pragma once
 
 #include "extensions.h"
@@ -23,8 +23,11 @@ typedef struct {
     BandKernel *convolve;
     void (*multiply)(const Call *call, const MatrixProduct *product, Int parts, Workspace *workspace);
     AttentionKernel *attend;
-    double word_cycles;  // to multiply one word of A by a row of a panel
+    BandKernel *depthwise;  // in float32, but it stores bfloat16
+    double word_cycles;     // to multiply one word of A by a row of a panel
 } Bfloat16Kernels;
+
+BandKernel depthwise_to_bfloat16;
 
 // Those for the call's extensions. Python asks for bfloat16 only where there are some.
 ALWAYS_INLINE const Bfloat16Kernels *bfloat16_kernels(const Call *call) {

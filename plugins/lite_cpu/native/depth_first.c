@@ -67,8 +67,10 @@ static Int cache_budget(void) { return cache_sizes.level2 * 7 / 10; }
 // Choose the largest steps that fit in cache, or else the smallest. Returns the working set in bytes.
 static Int fit_group(FusionGroup *group) {
     Int pixels = LEAST_PIXELS_PER_STEP;
-    for (Int i = 0; i < group->count; i++)
-        if (group->stages[i].layer->bfloat16_parts || is_on_integers(group->stages[i].layer)) pixels = 4 * BLOCK_ROWS;
+    for (Int i = 0; i < group->count; i++) {
+        if (group->stages[i].layer->bfloat16_parts) pixels = max_int(pixels, 2 * BLOCK_ROWS);
+        if (is_on_integers(group->stages[i].layer)) pixels = 4 * BLOCK_ROWS;
+    }
     while (pixels < ENOUGH_PIXELS_PER_STEP && choose_steps(group, 2 * pixels) <= cache_budget() * 7 / 10) pixels *= 2;
     return choose_steps(group, pixels);
 }

@@ -30,7 +30,8 @@ RECORD(Elementwise, Chain chain; Int count;)
 
 CONSTANTS(LAYER_CONVOLUTION, LAYER_DEPTHWISE, LAYER_MAX_POOL, LAYER_AVERAGE_POOL, LAYER_UPSAMPLE_CONCAT,
           LAYER_ELEMENTWISE)
-CONSTANTS(ACTIVATION_NONE, ACTIVATION_RELU, ACTIVATION_CLAMP, ACTIVATION_HARD_SWISH)
+CONSTANTS(ACTIVATION_NONE, ACTIVATION_RELU, ACTIVATION_CLAMP, ACTIVATION_HARD_SWISH,
+          ACTIVATION_GELU, ACTIVATION_SILU)  // the last two only in layers that multiply bfloat16
 
 // An average counts the positions from -counted_before to size + counted_after. For adaptive pooling, `kernel` is 0.
 RECORD(Window, Int size, out_size, kernel, stride, dilation, pad_before, counted_before, counted_after;)
@@ -63,13 +64,13 @@ RECORD(IntegerLayer,
 
 RECORD(Layer,
        Int kind; Window rows, columns; Int channels, out_channels, groups;
-       Int type, out_type; IntegerLayer integers;  // a layer is on integers unless both types are TYPE_FLOAT32
+       Int type, out_type; IntegerLayer integers;  // on integers if a type is TYPE_UINT8; TYPE_UINT16 is bfloat16
        Int planes;  // if not 0, the input is [batch, planes, rows, columns], and any further channels are zero
        Address weight, transformed_weight; Int is_paired, allows_winograd;
        Int bfloat16_parts, padded_channels;  // see bfloat16.h; the channels are those of a group in the packed weights
        List concat_inputs;
        Address spans;  // if the weights are padded with zeros: a ChannelSpan for each output and tap
-       Address bias; Address residual; Int activation; double low, high;
+       Address bias, residual, rounded_residual; Int activation; double low, high;
        Address scale, shift;
        Chain chain;)  // applied last
 

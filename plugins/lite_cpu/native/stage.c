@@ -26,8 +26,8 @@ static void estimate_bfloat16(Stage *stage) {
     double panel_cycles = bfloat16_row_cycles(bfloat16_kernels(stage->call)->word_cycles, words, parts);
     stage->channel_block_count = layer->groups * panels;
     stage->weight_bytes = stage->channel_block_count * words * parts * BFLOAT16_PANEL * WORD_BYTES;
-    stage->row_cycles =
-        stage->columns.out_size * (stage->channel_block_count * panel_cycles + parts * stage->channels / 8.0);
+    double input_cycles = parts * stage->channels * (layer->type == TYPE_UINT16 ? 0.03 : 0.15);
+    stage->row_cycles = stage->columns.out_size * (stage->channel_block_count * panel_cycles + input_cycles);
 }
 
 static Algorithm gemm_algorithm(const Stage *stage) {
@@ -142,7 +142,8 @@ void run_band(const Band *band, Workspace *workspace) {
         set_float_state(KEEP_DENORMALS);
     } else {
         if (stage->weight && !set->epilogue_needs_denormals(band)) set_float_state(FLUSH_DENORMALS);
-        set->layers[stage->algorithm](band, workspace);
+        const bool rounds = stage->layer->out_type == TYPE_UINT16;
+        (rounds ? bfloat16_kernels(stage->call)->depthwise : set->layers[stage->algorithm])(band, workspace);
         set_float_state(KEEP_DENORMALS);
     }
     workspace_release(workspace, mark);
@@ -253,17 +254,22 @@ static void stage_task(const void *argument, Int part, Workspace *workspace) {
                    workspace);
 }
 
+static bool rounds_input(const Stage *stage) {
+    return stage->layer->bfloat16_parts && stage->layer->type == TYPE_FLOAT32;
+}
+
 // Splitting rows makes every thread read all the weights; splitting channels, all the input.
 static void split_stage(StageJob *job) {
     const Stage *stage = &job->stage;
     Int rows = job->batch * stage->rows.out_size,
         granules = job->batch * ceil_div(stage->rows.out_size, stage->row_granule);
     double cycles = rows * stage->row_cycles, best = INFINITY;
-    // Cycles to fetch, and for Winograd to transform, all the weights and all the input.
+    // Cycles to fetch, and to transform or round, all the weights and all the input.
     double weight_cycles =
         stage->weight_bytes * (stage->algorithm == BY_WINOGRAD && !stage->transformed_weight ? 0.4 : 0.15);
+    const bool transforms_input = stage->algorithm == BY_WINOGRAD || rounds_input(stage);
     double input_cycles =
-        (double)job->batch * stage->rows.size * input_row_bytes(stage) * (stage->algorithm == BY_WINOGRAD ? 0.25 : 0.1);
+        (double)job->batch * stage->rows.size * input_row_bytes(stage) * (transforms_input ? 0.25 : 0.1);
     // A layer on integers prefetches its weights, but is too fast to hide the wait for its input.
     if (is_on_integers(stage->layer)) weight_cycles *= 0.7, input_cycles *= 4;
     Int tasks = count_parts(stage->call, INT32_MAX, cycles + weight_cycles),
@@ -277,7 +283,7 @@ static void split_stage(StageJob *job) {
     }
     // Smaller tasks balance the load, since a fast thread can take some from a slow one.
     if (job->channel_parts > 1 && job->row_parts == 1 && stage->algorithm == BY_POINTWISE &&
-        !is_on_integers(stage->layer)) {
+        !is_on_integers(stage->layer) && !transforms_input) {
         job->channel_parts = min_int(stage->channel_block_count, tasks);
     } else if (stage->weight_bytes <= cache_sizes.level2 / 2) {
         Int most = min_int(rows * stage->columns.out_size / LEAST_PIXELS_PER_TASK, granules / 2) / job->row_parts;

@@ -2,34 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from lite_core import Param, ops
 from lite_core.backend import View
 from lite_core.graph import Node
 from lite_core.toolkit.fusion import FusedParam, layer_of
 from lite_core.toolkit.images import TO_LAST
+from lite_cpu.bfloat16 import ROUNDED_LAYERS
 from lite_cpu.commands import CpuCommands
 from lite_cpu.device import CpuDevice
 from lite_cpu.integer_params import FusedIntegerParam, IntegerLayerParam
 from lite_cpu.kernels.base import ANY_TYPE, FLOAT32, CpuKernel
-from lite_cpu.layers.bfloat16 import Bfloat16ConvParam, Bfloat16FcParam
 from lite_cpu.layers.depth_first import PreparedLayers
-from lite_cpu.params import DepthFirstLayer, DepthFirstParam
+from lite_cpu.params import DepthFirstLayer, layers_of
 
 _LARGEST_SETTING = 1 << 16  # of strides, dilations and windows, so that their products cannot overflow in C
-
-
-def _layers_of(node: Node) -> Sequence[DepthFirstLayer]:
-    is_fusion = isinstance(node.param, DepthFirstParam)
-    return node.param.layers if is_fusion else [DepthFirstLayer.plain(node.param, len(node.inputs))]
 
 
 def _layer_precision(param: Param, device: CpuDevice) -> str:
     if isinstance(param, IntegerLayerParam | FusedIntegerParam):
         return "int8"
     layer = param.layer if isinstance(param, FusedParam) else param
-    return device.precision if isinstance(layer, Bfloat16ConvParam | Bfloat16FcParam) else "float32"
+    return device.precision if isinstance(layer, ROUNDED_LAYERS) else "float32"
 
 
 class DepthFirstLayers(CpuKernel, op="layer_series", place=ANY_TYPE):
@@ -37,11 +30,11 @@ class DepthFirstLayers(CpuKernel, op="layer_series", place=ANY_TYPE):
 
     @classmethod
     def precision_of(cls, node: Node, device: CpuDevice) -> str:
-        return " and ".join(dict.fromkeys(_layer_precision(layer.param, device) for layer in _layers_of(node)))
+        return " and ".join(dict.fromkeys(_layer_precision(layer.param, device) for layer in layers_of(node)))
 
     def prepare(self) -> None:
         x, *others = self.node.inputs
-        self.layers = PreparedLayers(_layers_of(self.node), x.type, others, self.at_load())
+        self.layers = PreparedLayers(layers_of(self.node), x.type, others, self.at_load())
 
     def record(self, commands: CpuCommands, x: View, *views: View) -> None:
         self.layers.record(commands, x, views[:-1], views[-1])

@@ -11,7 +11,8 @@ from lite_core.graph import Value
 from lite_core.sizes import broadcast_shapes, same
 from lite_core.toolkit.fusion import FusedParam
 from lite_core.toolkit.images import TO_LAST
-from lite_cpu.command_buffer import Record
+from lite_cpu.bfloat16 import STORED
+from lite_cpu.command_buffer import Record, enum_value
 from lite_cpu.commands import CpuCommands, LoadTimeCommands
 from lite_cpu.integer_params import IntegerLayerParam
 from lite_cpu.layers.epilogues import CompiledEpilogue, strided_operand
@@ -64,12 +65,16 @@ class PreparedLayers:
     def record(self, commands: CpuCommands, source: View, others: Sequence[View], out: View) -> None:
         x = source.type
         pending: list[Record] = []
-        for prepared, (_, own) in zip(self._prepared, inputs_by_layer(self._layers, others)):
+        for prepared, (layer, own) in zip(self._prepared, inputs_by_layer(self._layers, others)):
             weights, operands = own[: prepared.weight_count], own[prepared.weight_count :]
             image, x = prepared.types(x, weights)
             if isinstance(prepared.kind, UpsampleConcat):
                 weights = [source, *weights]
             pending.append(prepared.kind.fields(commands, image, weights, x))
+            if image.dtype == STORED:
+                pending[-1]["type"] = enum_value("type", STORED)
+            if layer.stores_bfloat16:
+                pending[-1]["out_type"], x = enum_value("type", STORED), TensorType(STORED, x.shape)
             if prepared.epilogue is None:
                 continue
             if all(_fits(view, factors, x) for view, factors in zip(operands, prepared.operand_factors)):

@@ -13,6 +13,7 @@ from lite_core.graph import Value, numerics
 from lite_core.sizes import Dim, same
 from lite_core.toolkit.chain import Chain, Literal, Step
 from lite_core.toolkit.strided import broadcast_strides, dense_strides
+from lite_cpu.bfloat16 import STORED
 from lite_cpu.chains import Operand, compile_chain
 from lite_cpu.command_buffer import Record, enum_value
 from lite_cpu.commands import LoadTimeCommands
@@ -20,6 +21,7 @@ from lite_cpu.params import NO_UPSAMPLING, Factors
 
 _T = TypeVar("_T")
 _ACTIVATIONS = {"relu": "relu", "clip": "clamp", "hard_swish": "hard_swish"}
+_BFLOAT16_ACTIVATIONS = _ACTIVATIONS | {"gelu": "gelu", "silu": "silu"}
 
 
 class CompiledEpilogue:
@@ -43,8 +45,9 @@ class CompiledEpilogue:
         self._operand_fields: dict[str, int] = {}
         if (residual := self._take_operand("elementwise_add", self._as_residual)) is not None:
             self._operand_fields["residual"] = residual
-        if (step := self._next_step()) and step.op in _ACTIVATIONS and step.args[0] == self._current:
-            self._fields["activation"] = enum_value("activation", _ACTIVATIONS[step.op])
+        activations = _BFLOAT16_ACTIVATIONS if weight is not None and weight.dtype == STORED else _ACTIVATIONS
+        if (step := self._next_step()) and step.op in activations and step.args[0] == self._current:
+            self._fields["activation"] = enum_value("activation", activations[step.op])
             self._fields.update(zip(("low", "high"), _literals(step)))
             self._taken += 1
         if self._may_scale(weight):
@@ -53,10 +56,22 @@ class CompiledEpilogue:
 
     def fields(self, operands: Sequence[View], shape: Sequence[Dim]) -> Record:
         fields = self._fields | {name: operands[position] for name, position in self._operand_fields.items()}
+        if "residual" in fields and fields["residual"].dtype == STORED:
+            fields["rounded_residual"] = fields.pop("residual")
         if self._rest is not None:
             strided = [strided_operand(view, factors, shape) for view, factors in zip(operands, self._factors)]
             fields["chain"] = compile_chain(self._rest, [None, *strided], None)
         return fields
+
+    @property
+    def is_in_registers(self) -> bool:
+        return self._rest is None
+
+    @property
+    def residual(self) -> Value | None:
+        """The operand that is added as the residual, unless it is also the scale or the shift."""
+        position, positions = self._operand_fields.get("residual"), list(self._operand_fields.values())
+        return self._operands[position] if position is not None and positions.count(position) == 1 else None
 
     @property
     def _current(self) -> int:

@@ -15,9 +15,10 @@ from lite_core.graph import Value, numerics
 from lite_core.sizes import Dim, round_up, static
 from lite_core.toolkit.images import TO_LAST
 from lite_core.toolkit.strided import dense_strides
+from lite_cpu.bfloat16 import Bfloat16ConvParam, Bfloat16FcParam
 from lite_cpu.command_buffer import Record, enum_value
 from lite_cpu.commands import CpuCommands, LoadTimeCommands
-from lite_cpu.layers.bfloat16 import Bfloat16ConvParam, Bfloat16FcParam, weight_fields
+from lite_cpu.layers.bfloat16 import weight_fields
 from lite_cpu.layers.sparse import merge_groups, spans_of
 from lite_cpu.params import SparseConvParam, UpsampleConcatParam
 

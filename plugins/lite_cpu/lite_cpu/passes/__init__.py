@@ -14,6 +14,7 @@ from lite_cpu.device import CpuDevice
 from lite_cpu.functions import snippet_function
 from lite_cpu.passes import (
     bfloat16,
+    bfloat16_storage,
     depth_first,
     embeddings,
     integer_layers,
@@ -41,6 +42,7 @@ def optimise(graph: Graph, device: Device) -> None:
     rewrite(graph, upsample_concat.fuse, target="cpu")
     rewrite(graph, depth_first.fuse, target="cpu")
     ranges.find_in_producers(graph)
+    bfloat16_storage.store_rounded(graph, device)
 
 
 def _takes_epilogue(layer: Node, chain: Chain, kinds: Sequence[str]) -> bool:

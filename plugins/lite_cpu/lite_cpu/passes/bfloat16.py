@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import attrs
-import numpy as np
 
 from lite_core import ops
 from lite_core.graph import Graph, Node, Rewriter, Value, rewrite
 from lite_core.graph.matching import for_ops
 from lite_core.toolkit.fusion import FusedParam, layer_of
-from lite_cpu.layers.bfloat16 import Bfloat16ConvParam, Bfloat16FcParam, widened
+from lite_cpu.bfloat16 import Bfloat16ConvParam, Bfloat16FcParam, as_parts
 from lite_cpu.precision import Rounding
-
-_LARGEST = np.float32(float.fromhex("0x1.fep127"))
 
 
 def round_weights(graph: Graph, rounding: Rounding) -> None:
@@ -25,7 +22,7 @@ def round_weights(graph: Graph, rounding: Rounding) -> None:
         channels = rounding.padded_channels(weight.constant.shape[input_axis])
         layer = FusedParam.of(kind(padded_channels=channels, **attrs.asdict(param, recurse=False)), epilogue)
         return b.apply_as(
-            node.output.type, layer, x, b.constant(_parts(weight.constant, rounding.parts)), *node.inputs[2:]
+            node.output.type, layer, x, b.constant(as_parts(weight.constant, rounding.parts)), *node.inputs[2:]
         )
 
     if rounding.parts:
@@ -35,28 +32,9 @@ def round_weights(graph: Graph, rounding: Rounding) -> None:
 def _gains(param: ops.Param, shape: tuple[int, ...], rounding: Rounding) -> bool:
     """Other kinds of layer are left alone, such as those whose weights are padded with zeros."""
     if type(param) is ops.FcParam:
-        return rounding.speeds_up_layer(*shape, window=(), allows_winograd=False)
+        return rounding.speeds_up_layer(shape[0], shape[1], window=(), allows_winograd=False)
     if type(param) is not ops.ConvParam:
         return False
     outputs, channels, *window = shape
     allows_winograd = (*window, *param.strides, *param.dilations, param.groups) == (3, 3, 1, 1, 1, 1, 1)
     return rounding.speeds_up_layer(channels, outputs // param.groups, window, allows_winograd and channels >= 8)
-
-
-def _rounded(x: np.ndarray) -> np.ndarray:
-    """The bits of the nearest bfloat16, or of the even one of two."""
-    bits = x.view(np.uint32)
-    carried = (bits >> 16 & 1) + 0x7FFF
-    carried += bits
-    carried >>= 16
-    rounded = carried.astype(np.uint16)
-    rounded[np.isnan(x)] = 0x7FC0
-    return rounded
-
-
-def _parts(weight: np.ndarray, count: int) -> np.ndarray:
-    """They lie along a new last axis. As in native/bfloat16/rounding.h, an infinity goes in the low part."""
-    if count == 1:
-        return _rounded(weight)[..., None]
-    high = _rounded(np.where(np.isinf(weight), np.sign(weight), weight.clip(-_LARGEST, _LARGEST)))
-    return np.moveaxis(np.stack([high, _rounded(weight - widened(high[..., None]))]), 0, -1)

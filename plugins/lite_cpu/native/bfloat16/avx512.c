@@ -1,16 +1,16 @@
 // The bfloat16 kernels for AVX-512's dot product.
 #if defined(__x86_64__)
-#include <immintrin.h>
-
 #include "../compiler.h"
+
+#include <immintrin.h>
 
 #include "../bfloat16.h"
 #include "../instruction_sets.h"
 
 BEGIN_TARGET(AVX512_FEATURES)
-#define MULTIPLIER "on_vectors.h"
+#define BLOCK_PRODUCT "on_vectors.h"
 #include "all.h"
 END_TARGET
 
-const Bfloat16Kernels AVX512_BFLOAT16 = {convolve, multiply_matrices, attend, WORD_CYCLES};
+const Bfloat16Kernels AVX512_BFLOAT16 = {convolve, multiply_matrices, attend, depthwise_to_bfloat16, WORD_CYCLES};
 #endif

@@ -1,6 +1,8 @@
 // Convolutions as implicit GEMMs. The rows of A must lie at one stride, so a padded copy of the image is indexed flat:
 // the output pixel (y, x) is row y * pitch + x, and the rows between one image row and the next give nothing.
 
+enum { LEAST_OVERLAPPING_ROWS = 8 };  // in a step, if windows overlap: the rows that two steps share are rounded twice
+
 // A band's share of one group.
 typedef struct {
     const Band *band;
@@ -15,9 +17,11 @@ static void multiply_pixels(Group *group, Range pixels, Int step_words, Workspac
     const Stage *stage = band->stage;
     Gemm *gemm = &group->gemm;
     Int element = pixels.begin * stage->out_channels + group->first_column;
-    Epilogue epilogue =
-        epilogue_from(&stage->epilogue, band_first_pixel(band) * stage->out_channels + element, group->first_column);
-    gemm->c = band->out + element;
+    const Int in_whole = band_first_pixel(band) * stage->out_channels + element;
+    const Bfloat16 *residual = pointer_at(stage->call, stage->layer->rounded_residual);
+    Epilogue epilogue = epilogue_from(&stage->epilogue, in_whole, group->first_column);
+    gemm->c = band->out_bytes + element * stage->out_element_bytes;
+    gemm->rounded_residual = residual ? residual + in_whole : NULL;
     gemm->epilogue = &epilogue;
     multiply(gemm, step_words);
     gemm->weights_are_cached = stage->weight_bytes <= cache_sizes.level2 / 2;
@@ -25,25 +29,53 @@ static void multiply_pixels(Group *group, Range pixels, Int step_words, Workspac
     stage->call->instruction_set->finish_pixels(band, pixels, channels, workspace);
 }
 
+// Some pixels of the input, `gap` apart from the one at `first`, as rows of A.
+static void load_pixels(const Group *group, RoundedRows target, const char *first, Int gap, Int count) {
+    const Stage *stage = group->band->stage;
+    const void *x = first + group->first_channel * stage->element_bytes;
+    if (stage->layer->type == TYPE_FLOAT32) {
+        round_rows(target, group->words, x, gap * stage->channels, count, group->channels);
+    } else {
+        copy_rows(target, group->words, x, gap * stage->channels, count, group->channels);
+    }
+}
+
 static Int weight_bytes_of(const Gemm *gemm) {
     return ceil_div(range_size(gemm->columns), BFLOAT16_PANEL) *
            panel_words(gemm->runs * gemm->run_words, gemm->a.parts) * sizeof(Word);
+}
+
+// The input is stored as bfloat16 and needs no padding, so it is A as it lies.
+static void multiply_in_place(Group *group, Word *x, Int pixels, Int step_words, Workspace *workspace) {
+    const Int fitting = cache_sizes.level2 / 4 / (group->words * WORD_BYTES);
+    const Int shares = ceil_div(pixels, max_int(fitting, LEAST_BLOCKS_FOR_LARGE_WEIGHTS * BLOCK_ROWS));
+    group->gemm.a_is_unpadded = true;
+    for (Int share = 0; share < shares; share++) {
+        Range own = share_of(pixels, BLOCK_ROWS, share, shares);
+        group->gemm.a = (RoundedRows){x + own.begin * group->words, group->words, .parts = 1};
+        group->gemm.rows = range_size(own);
+        multiply_pixels(group, own, step_words, workspace);
+    }
 }
 
 static void convolve_pointwise(Group *group, Workspace *workspace) {
     const Band *band = group->band;
     const Stage *stage = band->stage;
     const Int pixels = range_size(band->rows) * stage->columns.out_size, stride = skewed_stride(group->words);
+    const Int step_words = start_multiplying(group->words), pixel_bytes = stage->channels * stage->element_bytes;
     Gemm *gemm = &group->gemm;
     gemm->run_offsets = ONE_RUN, gemm->runs = 1, gemm->run_words = group->words;
-    const Int step = rows_at_a_time(pixels, gemm->a.parts * stride * sizeof(Word), weight_bytes_of(gemm));
+    char *x = row_at(&band->x, band->rows.begin);
+    const bool is_unpadded = stage->layer->groups == 1 && 2 * group->words == stage->channels;
+    if (stage->layer->type == TYPE_UINT16 && is_unpadded && pixels >= BLOCK_ROWS) {
+        multiply_in_place(group, (Word *)x, pixels, step_words, workspace);
+        return;
+    }
+    const Int step = rows_at_a_time(pixels, gemm->a.parts * stride * WORD_BYTES, weight_bytes_of(gemm));
     gemm->a = take_rows(stage->call, workspace, step * stride, stride, gemm->a.parts);
-    if (!gemm->a.data) return;
-    const float *x = (const float *)row_at(&band->x, band->rows.begin) + group->first_channel;
-    const Int step_words = start_multiplying(gemm->run_words);
-    for (Int pixel = 0; pixel < pixels; pixel += step) {
+    for (Int pixel = 0; gemm->a.data && pixel < pixels; pixel += step) {
         gemm->rows = min_int(step, pixels - pixel);
-        round_rows(gemm->a, group->words, x + pixel * stage->channels, stage->channels, gemm->rows, group->channels);
+        load_pixels(group, gemm->a, x + pixel * pixel_bytes, 1, gemm->rows);
         multiply_pixels(group, (Range){pixel, pixel + gemm->rows}, step_words, workspace);
     }
 }
@@ -90,7 +122,8 @@ static void round_planes(RoundedRows target, const float *source, Int plane_floa
         UNROLLED_FOR (i, 4) values[i] = i < planes ? load_before(source + i * plane_floats, x, width) : splat(0);
         UNROLLED_FOR (i, 4) __builtin_prefetch(source + min_int(i, planes - 1) * plane_floats + 2 * width + x);
         UNROLLED_FOR (i, 2)
-            store_parts((Word *)&words[0][i], 2 * LANES, values[2 * i], values[2 * i + 1], round_in_pairs, target.parts);
+            store_parts((Word *)&words[0][i], 2 * LANES, values[2 * i], values[2 * i + 1], round_in_pairs,
+                        target.parts);
         for (Int part = 0; part < target.parts; part++)
             store_interleaved(target.data + part * target.low + 2 * x, words[part][0], words[part][1]);
     }
@@ -103,19 +136,21 @@ static void pad_rows(const Group *group, const Padded *padded, Range outputs) {
     const Window *rows = &stage->rows;
     const Range reach = window_reach(rows, outputs);
     for (Int phase = 0; phase < min_int(rows->stride, window_extent(rows)); phase++) {
+        bool is_needed = false;
         for (Int y = reach.begin + phase; y < reach.end + rows->stride; y += rows->stride) {
+            const bool ends_needed_row = is_needed;
+            is_needed = y < reach.end && (rows->dilation == 1 || is_read(rows, y - reach.begin, range_size(outputs)));
             RoundedRows row = padded->pixels;
             row.data += row_start(padded, rows, y - reach.begin);
-            clear_pixels(row, (Range){0, padded->before});
-            if (y >= reach.end || (rows->dilation > 1 && !is_read(rows, y - reach.begin, range_size(outputs)))) continue;
+            if (is_needed || ends_needed_row) clear_pixels(row, (Range){0, padded->before});
+            if (!is_needed) continue;
             const Int width = y >= 0 && y < rows->size ? padded->width : 0;
             row.data += padded->before * row.stride;
             if (width && stage->layer->planes) {
-                round_planes(row, (const float *)band->x.data + y * stage->columns.size, rows->size * stage->columns.size,
-                             stage->layer->planes, width);
+                round_planes(row, (const float *)band->x.data + y * stage->columns.size,
+                             rows->size * stage->columns.size, stage->layer->planes, width);
             } else if (width) {
-                round_rows(row, group->words, (const float *)row_at(&band->x, y) + group->first_channel,
-                           padded->gap * stage->channels, width, group->channels);
+                load_pixels(group, row, row_at(&band->x, y), padded->gap, width);
             }
             clear_pixels(row, (Range){width, padded->row_pixels - padded->before});
         }
@@ -136,18 +171,20 @@ static void convolve_by_taps(Group *group, Workspace *workspace) {
 
     const Int row_bytes = gemm->a.parts * phases * padded.column_stride * pixel_stride * sizeof(Word);
     const Int wanted = rows_at_a_time(range_size(band->rows) * gemm->pitch, row_bytes, weight_bytes_of(gemm));
-    const Int least = rows->kernel > rows->stride ? 8 : 1;  // rows that two steps share are rounded twice
+    const Int least = rows->kernel > rows->stride ? LEAST_OVERLAPPING_ROWS : 1;
     const Int step = even_slice(range_size(band->rows), max_int(least, ceil_div(wanted, gemm->pitch)));
     padded.plane_rows = step + (window_extent(rows) - 1) / rows->stride + 1;
-    padded.pixels = take_rows(stage->call, workspace, (double)phases * padded.plane_rows * padded.row_pixels * pixel_stride,
-                              padded.column_stride * pixel_stride, gemm->a.parts);
+    padded.pixels =
+        take_rows(stage->call, workspace, (double)phases * padded.plane_rows * padded.row_pixels * pixel_stride,
+                  padded.column_stride * pixel_stride, gemm->a.parts);
     Int *offsets = take(stage->call, workspace, gemm->runs * sizeof(Int));
     if (!padded.pixels.data || !offsets) return;
     gemm->a = padded.pixels, gemm->run_offsets = offsets;
     padded.pixels.stride = pixel_stride;
     for (Int y = 0; y < rows->kernel; y++)
         for (Int x = 0; x < gemm->runs / rows->kernel; x++)
-            *offsets++ = (row_start(&padded, rows, y * rows->dilation) + x * columns->dilation * pixel_stride) * WORD_BYTES;
+            *offsets++ =
+                (row_start(&padded, rows, y * rows->dilation) + x * columns->dilation * pixel_stride) * WORD_BYTES;
 
     const Int step_words = start_multiplying(gemm->run_words);
     for (Int y = 0; y < range_size(band->rows); y += step) {
@@ -165,16 +202,23 @@ static void convolve(const Band *band, Workspace *workspace) {
     const Range blocks = band->channel_blocks;
     const Int channels = stage->channels / layer->groups, columns = stage->out_channels / layer->groups;
     const Int panels = ceil_div(columns, BFLOAT16_PANEL), words = layer->padded_channels / 2;
-    const Int group_words = panels * panel_words(stage->rows.kernel * stage->columns.kernel * words, layer->bfloat16_parts);
+    const Int group_words =
+        panels * panel_words(stage->rows.kernel * stage->columns.kernel * words, layer->bfloat16_parts);
+    const bool are_cached = (band->image || band->rows.begin) && stage->weight_bytes <= cache_sizes.level2 / 4;
     for (Int index = blocks.begin / panels; index * panels < blocks.end; index++) {
         Range own = {max_int(0, blocks.begin - index * panels) * BFLOAT16_PANEL,
                      min_int(columns, (blocks.end - index * panels) * BFLOAT16_PANEL)};
-        Group group = {band, index * channels, channels, words, index * columns,
+        Group group = {band,
+                       index * channels,
+                       channels,
+                       words,
+                       index * columns,
                        .gemm = {.a.parts = layer->bfloat16_parts,
                                 .b = (const Word *)stage->weight + index * group_words,
                                 .columns = own,
-                                .c_stride = stage->out_channels,
-                                .prefetcher = band->prefetcher}};
+                                .c_is_bfloat16 = layer->out_type == TYPE_UINT16,
+                                .weights_are_cached = are_cached,
+                                .c_stride = stage->out_channels}};
         Int mark = workspace_mark(workspace);
         (stage->algorithm == BY_POINTWISE ? convolve_pointwise : convolve_by_taps)(&group, workspace);
         workspace_release(workspace, mark);

@@ -1,17 +1,26 @@
-// C = A B, a block of sums at a time.
+// C = A B, a block of sums at a time. Each block is stored in L1, and its epilogue follows at once.
+
+enum {
+    FINISHED_ROWS = 8,  // in a register tile of the epilogue
+    SHALLOW_PANEL_BYTES = 8 << 10,
+    LEAST_BLOCKS_FOR_LARGE_WEIGHTS = 8,
+    MOST_BLOCKS = 16,
+};
 
 typedef struct {
     RoundedRows a;
+    bool a_is_unpadded;      // nothing may be read past its rows, of which there are then at least BLOCK_ROWS
     const Int *run_offsets;  // in bytes
     Int runs, run_words;
     Int rows, width, pitch;  // of each `pitch` rows of A, the first `width` give rows of C
     const Word *b;
     Range columns;  // they start at a panel
-    float *c;
-    Int c_stride;
-    const Epilogue *epilogue;
-    Prefetcher *prefetcher;
     bool weights_are_cached;
+    void *c;
+    Int c_stride;
+    bool c_is_bfloat16;
+    const Epilogue *epilogue;
+    const Bfloat16 *rounded_residual;  // shaped like C
 } Gemm;
 
 static const Int ONE_RUN[1] = {0};
@@ -28,8 +37,6 @@ ALWAYS_INLINE WordBlock block_of(RoundedRows a, const Int *run_offsets, Int runs
                        .sum_stride = BLOCK_COLUMNS * FLOAT_BYTES};
 }
 
-enum { FINISHED_ROWS = 8 };
-
 // Apply the epilogue to a few rows of sums, and store them from C's `element` on.
 ALWAYS_INLINE void finish_rows(const Gemm *gemm, const float *source, Int element, Int rows, Int column,
                                const int vectors) {
@@ -38,8 +45,24 @@ ALWAYS_INLINE void finish_rows(const Gemm *gemm, const float *source, Int elemen
     start_tile(sums, FINISHED_ROWS, vectors, last, gemm->epilogue->bias, column);
     UNROLLED_FOR (r, FINISHED_ROWS)
         UNROLLED_FOR (v, vectors) sums[r * vectors + v] += load(source + r * BLOCK_COLUMNS + v * LANES);
-    finish_tile(sums, FINISHED_ROWS, vectors, last, rows, gemm->epilogue, column, gemm->c, element + column,
-                gemm->c_stride);
+    const Epilogue *epilogue = gemm->epilogue;
+    const Int stride = gemm->c_stride;
+    if (epilogue->residual) add_to_tile(sums, FINISHED_ROWS, vectors, last, rows, epilogue->residual + element, stride);
+    if (gemm->rounded_residual)
+        add_rounded_to_tile(sums, FINISHED_ROWS, vectors, last, rows, gemm->rounded_residual + element, stride);
+    if (epilogue->activation == ACTIVATION_GELU && gemm->a.parts == 1) {
+        UNROLLED_FOR (i, FINISHED_ROWS * vectors) sums[i] = rough_gelu(sums[i]);
+    } else if (epilogue->activation == ACTIVATION_GELU) {
+        UNROLLED_FOR (i, FINISHED_ROWS * vectors) sums[i] = gelu(sums[i]);
+    } else if (epilogue->activation == ACTIVATION_SILU) {
+        UNROLLED_FOR (i, FINISHED_ROWS * vectors) sums[i] = silu(sums[i]);
+    }
+    activate_tile(sums, FINISHED_ROWS, vectors, last, epilogue, column);
+    if (gemm->c_is_bfloat16) {
+        store_rounded_tile(sums, FINISHED_ROWS, vectors, last, rows, (Bfloat16 *)gemm->c + element, stride);
+    } else {
+        store_tile(sums, FINISHED_ROWS, vectors, last, rows, (float *)gemm->c + element, stride);
+    }
 }
 
 // `sums` are those of the rows of A from `first` on. It may read a few rows past the last.
@@ -50,7 +73,7 @@ NEVER_INLINE void finish_block(const Gemm *gemm, const float *sums, Int first, I
         const Int end = min_int(width, first + count - y * pitch);
         for (Int x = max_int(0, first - y * pitch); x < end; x += FINISHED_ROWS) {
             const float *source = sums + (y * pitch + x - first) * BLOCK_COLUMNS;
-            const Int element = (y * width + x) * gemm->c_stride, rows = min_int(FINISHED_ROWS, end - x);
+            const Int element = (y * width + x) * gemm->c_stride + column, rows = min_int(FINISHED_ROWS, end - x);
             if (gemm->columns.end - column > LANES) {
                 finish_rows(gemm, source, element, rows, column, 2);
             } else {
@@ -60,47 +83,48 @@ NEVER_INLINE void finish_block(const Gemm *gemm, const float *sums, Int first, I
     }
 }
 
-// What to prefetch during the next block: the weights, and once those are on their way the band's other streams.
-ALWAYS_INLINE void choose_prefetch(WordBlock *block, Prefetcher *prefetcher, Int weight_step) {
-    Stream *stream = prefetcher->streams;
-    while (stream->at >= stream->end && stream < &prefetcher->streams[STREAM_COUNT - 1]) stream++;
-    block->prefetch = stream;
-    block->prefetch_step = stream == &prefetcher->streams[STREAM_WEIGHTS] ? weight_step : 0;
-}
-
-// Each block of rows goes through a few panels in turn, so that C is written in long runs.
-static void multiply(const Gemm *gemm, Int step_words) {
-    _Alignas(CACHE_LINE) float sums[BLOCK_ROWS + FINISHED_ROWS][BLOCK_COLUMNS];
+// Multiply the block of rows from `row` on by the panels of some columns.
+ALWAYS_INLINE void multiply_span(const Gemm *gemm, WordBlock *block, Int step_words, Int row, Range columns) {
     const Int words = panel_words(gemm->runs * gemm->run_words, gemm->a.parts);
-    const Int panels = max_int(1, 64 * 1024 / (words * WORD_BYTES)), span = panels * BLOCK_COLUMNS;
-    const Int steps = ceil_div(gemm->rows, BLOCK_ROWS) * gemm->runs * steps_in_run(step_words, gemm->run_words);
-    const Int weight_step = ceil_div(words * WORD_BYTES, steps);
-    WordBlock block = block_of(gemm->a, gemm->run_offsets, gemm->runs, gemm->run_words);
-    block.sums = (char *)sums;
-    choose_streamed(&block, panels > 1 ? BLOCK_ROWS : gemm->rows, range_size(gemm->columns));
-    for (Int first = gemm->columns.begin; first < gemm->columns.end; first += span) {
-        const Int end = min_int(first + span, gemm->columns.end);
-        const Int next_panels = gemm->weights_are_cached ? 0 : ceil_div(min_int(span, gemm->columns.end - end), BLOCK_COLUMNS);
-        gemm->prefetcher->streams[STREAM_WEIGHTS] =
-            stream_of((const float *)gemm->b + ceil_div(end, BLOCK_COLUMNS) * words, next_panels * words);
-        for (Int row = 0; row < gemm->rows; row += BLOCK_ROWS) {
-            block.a = (const char *)gemm->a.data + row * block.a_stride;
-            block.rows = min_int(BLOCK_ROWS, gemm->rows - row);
-            for (Int column = first; column < end; column += BLOCK_COLUMNS) {
-                block.b = (const char *)(gemm->b + column / BLOCK_COLUMNS * words);
-                block.columns = min_int(BLOCK_COLUMNS, end - column);
-                choose_prefetch(&block, gemm->prefetcher, weight_step);
-                multiply_block(step_words, &block);
-                finish_block(gemm, sums[0], row, block.rows, column);
-            }
-        }
+    const Int count = min_int(BLOCK_ROWS, gemm->rows - row);
+    const Int repeated = gemm->a_is_unpadded ? round_up(count, BLOCK_ROWS / 2) - count : 0;  // from the block before
+    block->a = (const char *)gemm->a.data + (row - repeated) * block->a_stride;
+    block->rows = repeated + count;
+    for (Int column = columns.begin; column < columns.end; column += BLOCK_COLUMNS) {
+        block->b = (const char *)(gemm->b + column / BLOCK_COLUMNS * words);
+        block->columns = min_int(BLOCK_COLUMNS, columns.end - column);
+        multiply_block(step_words, block);
+        finish_block(gemm, (const float *)block->sums + repeated * BLOCK_COLUMNS, row, count, column);
     }
 }
 
-// How many rows of A to round at a time, and to multiply by all the panels before moving on to the next rows.
+// Weights that come from memory are taken a panel at a time, while the next is prefetched. If they are in cache, or
+// shallow, writing C costs more. Each block of rows then goes through many panels, and writes long runs.
+static void multiply(const Gemm *gemm, Int step_words) {
+    _Alignas(CACHE_LINE) float sums[BLOCK_ROWS + FINISHED_ROWS][BLOCK_COLUMNS];
+    const Int panel_bytes = panel_words(gemm->runs * gemm->run_words, gemm->a.parts) * WORD_BYTES;
+    const bool takes_many = gemm->weights_are_cached || panel_bytes <= SHALLOW_PANEL_BYTES;
+    const Int panels = takes_many ? max_int(1, cache_sizes.level2 / 8 / panel_bytes) : 1;
+    const Int panel_steps = ceil_div(gemm->rows, BLOCK_ROWS) * gemm->runs * steps_in_run(step_words, gemm->run_words);
+    WordBlock block = block_of(gemm->a, gemm->run_offsets, gemm->runs, gemm->run_words);
+    block.sums = (char *)sums;
+    choose_streamed(&block, panels > 1 ? BLOCK_ROWS : gemm->rows, range_size(gemm->columns));
+    const Int end = ceil_div(gemm->columns.end, BLOCK_COLUMNS);
+    for (Int first = gemm->columns.begin / BLOCK_COLUMNS; first < end; first += panels) {
+        const Int next = min_int(end, first + panels);
+        const Int next_bytes = gemm->weights_are_cached ? 0 : min_int(panels, end - next) * panel_bytes;
+        block.prefetch = prefetch_over((const char *)gemm->b + next * panel_bytes, next_bytes, panels * panel_steps);
+        const Range columns = {first * BLOCK_COLUMNS, min_int(gemm->columns.end, next * BLOCK_COLUMNS)};
+        for (Int row = 0; row < gemm->rows; row += BLOCK_ROWS) multiply_span(gemm, &block, step_words, row, columns);
+    }
+}
+
+// How many rows of A to round at a time, and to multiply by all the panels before moving on to the next rows. Few stay
+// in L1, but large weights are worth fetching only for many.
 static Int rows_at_a_time(Int rows, Int row_bytes, Int weight_bytes) {
-    const bool weights_stay = weight_bytes <= cache_sizes.level2 / 8;
-    const Int room = weights_stay ? cache_sizes.level1 / 2 : cache_sizes.level2 / 4;
-    const Int blocks = clamp_int(room / row_bytes / BLOCK_ROWS, weights_stay ? 1 : 8, 16);
+    const bool are_small = weight_bytes <= cache_sizes.level2 / 8;
+    const Int room = are_small ? cache_sizes.level1 / 2 : cache_sizes.level2 / 4;
+    const Int blocks =
+        clamp_int(room / row_bytes / BLOCK_ROWS, are_small ? 1 : LEAST_BLOCKS_FOR_LARGE_WEIGHTS, MOST_BLOCKS);
     return round_up(even_slice(rows, blocks * BLOCK_ROWS), BLOCK_ROWS);
 }

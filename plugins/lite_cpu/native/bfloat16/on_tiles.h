@@ -1,4 +1,4 @@
-// The multiplier for AMX.
+// Multiplying a block on AMX.
 #include "../amx_gemm.h"
 
 #define WORD_CYCLES 0.15
@@ -16,7 +16,7 @@ static Int start_multiplying(Int run_words) {
 // How often a whole block prefetches during one run.
 ALWAYS_INLINE Int steps_in_run(Int step_words, Int run_words) { return run_words / step_words; }
 
-NEVER_INLINE void multiply_block(Int step_words, const WordBlock *block) {
+NEVER_INLINE void multiply_block(Int step_words, WordBlock *block) {
     if (block->b_low) {
         multiply_on_tiles(block, step_words, SPLIT_PRODUCTS);
     } else {

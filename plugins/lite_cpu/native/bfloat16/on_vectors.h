@@ -1,4 +1,4 @@
-// The multiplier for AVX-512's own bfloat16 dot product. It takes no split factors, which would be slower than floats.
+// Multiplying a block by AVX-512's dot product. It takes no split factors, which would be slower than floats.
 
 #define WORD_CYCLES 1.0
 
@@ -11,7 +11,7 @@ ALWAYS_INLINE Int steps_in_run(Int step_words, Int run_words) {
     return BLOCK_ROWS / STEP_ROWS * ceil_div(run_words, STEP_WORDS);
 }
 
-ALWAYS_INLINE void multiply_rows(const WordBlock *block, Int first, const int rows, const int vectors) {
+ALWAYS_INLINE void multiply_rows(WordBlock *block, Int first, const int rows, const int vectors) {
     Vec sums[2 * STEP_ROWS];
     UNROLLED_FOR (i, rows * vectors) sums[i] = splat(0);
     const float *b = (const float *)block->b;
@@ -19,13 +19,14 @@ ALWAYS_INLINE void multiply_rows(const WordBlock *block, Int first, const int ro
     for (Int run = 0; run < block->runs; run++) {
         const float *a = (const float *)(block->a + block->run_offsets[run]) + first * stride;
         for (Int left = block->run_words; left > 0; left -= STEP_WORDS) {
-            prefetch_some(block->prefetch, block->prefetch_step);
+            prefetch_some(&block->prefetch);
             for (const float *end = a + min_int(left, STEP_WORDS); a < end; a++, b += BFLOAT16_PANEL) {
                 Vec weights[2];
                 UNROLLED_FOR (v, vectors) weights[v] = load(b + v * LANES);
                 UNROLLED_FOR (r, rows) {
                     Vec pair = splat(a[r * stride]);
-                    UNROLLED_FOR (v, vectors) sums[r * vectors + v] = dot_bfloat16(sums[r * vectors + v], pair, weights[v]);
+                    UNROLLED_FOR (v, vectors)
+                        sums[r * vectors + v] = dot_bfloat16(sums[r * vectors + v], pair, weights[v]);
                 }
             }
         }
@@ -34,7 +35,7 @@ ALWAYS_INLINE void multiply_rows(const WordBlock *block, Int first, const int ro
     store_tile(sums, rows, vectors, first_lanes(LANES), rows, target, block->sum_stride / WORD_BYTES);
 }
 
-NEVER_INLINE void multiply_block(Int step_words, const WordBlock *block) {
+NEVER_INLINE void multiply_block(Int step_words, WordBlock *block) {
     for (Int row = 0; row < block->rows; row += STEP_ROWS) {
         if (block->rows - row <= 2) {
             multiply_rows(block, row, 2, 2);

@@ -9,7 +9,8 @@ typedef uint32_t Word __attribute__((may_alias));
 // Each word holds a lane of `first`, and then that of `second`.
 ALWAYS_INLINE Vec round_in_pairs(Vec first, Vec second) {
     const Bits lanes = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    return (Vec)_mm512_permutexvar_epi16((__m512i)(lanes | (lanes + LANES) << 16), (__m512i)round_in_order(first, second));
+    return (Vec)_mm512_permutexvar_epi16((__m512i)(lanes | (lanes + LANES) << 16),
+                                         (__m512i)round_in_order(first, second));
 }
 
 // Two vectors of words, taken from `first` and `second` in turn.
@@ -79,6 +80,19 @@ NEVER_INLINE void round_rows(RoundedRows target, Int words, const float *source,
         round_rows_to(target, words, source, source_stride, rows, count, 1);
     } else {
         round_rows_to(target, words, source, source_stride, rows, count, 2);
+    }
+}
+
+// The same for rows that are stored as bfloat16.
+NEVER_INLINE void copy_rows(RoundedRows target, Int words, const uint16_t *source, Int source_stride, Int rows,
+                            Int count) {
+    if (source_stride == count && 2 * target.stride == count) count *= rows, words *= rows, rows = 1;
+    const Int whole = count / (2 * LANES) * LANES;
+    const __mmask32 rest = (1u << (count - 2 * whole)) - 1;
+    for (Int row = 0; row < rows; row++, source += source_stride, target.data += target.stride) {
+        for (Int word = 0; word < whole; word += LANES)
+            _mm512_storeu_si512(target.data + word, _mm512_loadu_si512(source + 2 * word));
+        if (whole < words) _mm512_storeu_si512(target.data + whole, _mm512_maskz_loadu_epi16(rest, source + 2 * whole));
     }
 }
 

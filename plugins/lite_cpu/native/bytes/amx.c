@@ -19,12 +19,8 @@ static void multiply(const ByteProduct *product) {
                        .sum_stride = product->sums_stride * WORD_BYTES,
                        .columns = width};
     choose_streamed(&block, product->rows, product->b.columns);
-    Stream prefetch = {(uintptr_t)product->prefetch, (uintptr_t)product->prefetch + product->prefetch_bytes};
-    block.prefetch = &prefetch;
-    if (product->prefetch_bytes) {
-        Int steps = ceil_div(product->rows, BLOCK_ROWS) * block.runs * run_words / depth;
-        block.prefetch_step = ceil_div(product->prefetch_bytes, max_int(1, steps));
-    }
+    const Int steps = ceil_div(product->rows, BLOCK_ROWS) * block.runs * ceil_div(run_words, TILE_WORDS);
+    block.prefetch = prefetch_over(product->prefetch, product->prefetch_bytes, steps);
     for (Int row = 0; row < product->rows; row += BLOCK_ROWS) {
         block.a = (const char *)product->a + row * block.a_stride;
         block.sums = (char *)product->sums + row * block.sum_stride;

@@ -35,7 +35,9 @@ static inline int rows_of(int tile) {
 
 static inline int words_of(int tile) { return tile_model.shapes.row_bytes[tile] / 4; }
 
-static inline void model_zero(int tile) { memset(tile_model.words[tile], 0, rows_of(tile) * sizeof tile_model.words[tile][0]); }
+static inline void model_zero(int tile) {
+    memset(tile_model.words[tile], 0, rows_of(tile) * sizeof tile_model.words[tile][0]);
+}
 
 static inline void model_load(int tile, const void *source, Int stride) {
     for (int row = 0; row < rows_of(tile); row++)

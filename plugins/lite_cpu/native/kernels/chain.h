@@ -56,7 +56,7 @@ static bool map_floats(Int op, float *target, Register first, Register second, R
         MAP(OP_LOG1P, vector_log1p(a));
         MAP(OP_ERF, vector_erf(a));
         MAP(OP_SIGMOID, sigmoid(a));
-        MAP(OP_SILU, a / (1 + normal_exp(-a)));
+        MAP(OP_SILU, silu(a));
         MAP(OP_SOFTPLUS, softplus(a));
         MAP(OP_MISH, mish(a));
         MAP(OP_HARD_SWISH, hard_swish(a));

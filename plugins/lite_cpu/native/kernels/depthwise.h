@@ -1,6 +1,11 @@
 // Depthwise convolution. A tile is a row of outputs by one vector of channels, and each input that it loads serves
 // every output that it touches. Weights are packed as [vector of channels][row][column][lane].
 
+#ifndef STORE_DEPTHWISE_TILE
+#define STORE_DEPTHWISE_TILE store_tile
+typedef float DepthwiseOutput;
+#endif
+
 enum { DEPTHWISE_ROWS = REGISTERS / 16, DEPTHWISE_TILE = 8, DEPTHWISE_STEP = 8, MAX_UNROLLED_KERNEL = 7 };
 
 // Where a tile lies. One at the image's edge tests each load, and one with a partial vector of channels masks them too.
@@ -11,7 +16,7 @@ typedef struct {
     const float *const *inputs;  // the rows from the first one's window on; NULL for padding
     const Stage *stage;
     const Epilogue *epilogue;
-    float *out;
+    DepthwiseOutput *out;
     Int rows, x;
     Range channels;
 } TileColumn;
@@ -78,8 +83,11 @@ ALWAYS_INLINE void depthwise_column(const TileColumn *column, const int kernel, 
             }
             UNROLLED_FOR (r, DEPTHWISE_ROWS) {
                 if (r && y + r == column->rows) continue;
-                finish_tile(sums[r], DEPTHWISE_TILE, 1, active, valid, column->epilogue, channel, column->out, element,
-                            channels);
+                const Epilogue *epilogue = column->epilogue;
+                if (epilogue->residual)
+                    add_to_tile(sums[r], DEPTHWISE_TILE, 1, active, valid, epilogue->residual + element, channels);
+                activate_tile(sums[r], DEPTHWISE_TILE, 1, active, epilogue, channel);
+                STORE_DEPTHWISE_TILE(sums[r], DEPTHWISE_TILE, 1, active, valid, column->out + element, channels);
                 element += width * channels;
             }
         }
@@ -138,7 +146,7 @@ static void f32_depthwise(const Band *band, Workspace *workspace) {
         for (Int row = reach.begin; row < reach.begin + most_inputs; row++)
             inputs[row - reach.begin] = row >= 0 && row < min_int(rows->size, reach.end) ? row_at(&band->x, row) : NULL;
         Epilogue epilogue = epilogue_from(&stage->epilogue, (band_first_pixel(band) + pixel) * stage->channels, 0);
-        TileColumn column = {inputs, stage, &epilogue, band->out + pixel * stage->channels, count};
+        TileColumn column = {inputs, stage, &epilogue, (DepthwiseOutput *)band->out + pixel * stage->channels, count};
         for (column.x = 0; column.x < width; column.x += DEPTHWISE_TILE) {
             Range under = window_reach(columns, (Range){column.x, column.x + DEPTHWISE_TILE});
             bool is_edge = under.begin < 0 || under.end > columns->size || column.x + DEPTHWISE_TILE > width;
@@ -147,6 +155,6 @@ static void f32_depthwise(const Band *band, Workspace *workspace) {
             column.channels = (Range){whole_end, channels.end};
             if (whole_end < channels.end) kernel(&column, TILE_PARTIAL);
         }
-        finish_pixels(band, (Range){pixel, pixel + count * width}, channels, workspace);
+        stage->call->instruction_set->finish_pixels(band, (Range){pixel, pixel + count * width}, channels, workspace);
     }
 }

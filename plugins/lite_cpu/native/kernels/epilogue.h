@@ -32,10 +32,9 @@ ALWAYS_INLINE void store_tile(Vec *sums, int rows, int vectors, LaneMask last, I
     }
 }
 
-// Apply everything after the bias, and store the tile at out[element].
-ALWAYS_INLINE void finish_tile(Vec *sums, int rows, int vectors, LaneMask last, Int valid_rows,
-                               const Epilogue *epilogue, Int channel, float *out, Int element, Int stride) {
-    if (epilogue->residual) add_to_tile(sums, rows, vectors, last, valid_rows, epilogue->residual + element, stride);
+// Apply everything after the residual.
+ALWAYS_INLINE void activate_tile(Vec *sums, int rows, int vectors, LaneMask last, const Epilogue *epilogue,
+                                 Int channel) {
     if (epilogue->activation == ACTIVATION_CLAMP) {
         Vec low = splat(epilogue->low), high = splat(epilogue->high);
         UNROLLED_FOR (i, rows * vectors) sums[i] = at_most(at_least(sums[i], low), high);
@@ -61,6 +60,13 @@ ALWAYS_INLINE void finish_tile(Vec *sums, int rows, int vectors, LaneMask last, 
             UNROLLED_FOR (r, rows) sums[r * vectors + v] = rounded_product(sums[r * vectors + v], scale) + shift;
         }
     }
+}
+
+// Apply everything after the bias, and store the tile at out[element].
+ALWAYS_INLINE void finish_tile(Vec *sums, int rows, int vectors, LaneMask last, Int valid_rows,
+                               const Epilogue *epilogue, Int channel, float *out, Int element, Int stride) {
+    if (epilogue->residual) add_to_tile(sums, rows, vectors, last, valid_rows, epilogue->residual + element, stride);
+    activate_tile(sums, rows, vectors, last, epilogue, channel);
     store_tile(sums, rows, vectors, last, valid_rows, out + element, stride);
 }
 

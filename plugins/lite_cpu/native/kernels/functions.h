@@ -66,6 +66,8 @@ ALWAYS_INLINE Vec vector_expm1(Vec x) { return choose(x < 20, bounded_expm1(at_m
 
 ALWAYS_INLINE Vec sigmoid(Vec x) { return 1 / (1 + normal_exp(-x)); }
 
+ALWAYS_INLINE Vec silu(Vec x) { return x / (1 + normal_exp(-x)); }
+
 ALWAYS_INLINE Vec vector_tanh(Vec x) {
     Vec below_one = bounded_expm1(-2 * absolute(x));
     return with_sign_of(absolute(below_one / (below_one + 2)), x);

@@ -48,22 +48,24 @@ ALWAYS_INLINE Vec mask_scores(const Call *call, const Attention *attention, Int 
     if (keep) drop_scores(scores, keep + row_offset(&attention->keep, image, head, query), attention);
     const Vec scale = splat(attention->scale);
     Vec peak = splat(-INFINITY);
-    for (Int key = 0; key < keys; key += LANES) {
-        Int lanes = min_int(LANES, keys - key);
-        Vec addend = splat(mask && !attention->mask_key_stride ? *mask : 0);
-        if (mask && attention->mask_key_stride)
-            addend = lanes == LANES ? load(mask + key) : load_masked(mask + key, first_lanes(lanes));
-        Vec score = multiply_add(load(scores + key), scale, addend);
-        if (lanes < LANES) score = load_or((const float *)&score, lanes, -INFINITY);
+    const bool varies = mask && attention->mask_key_stride;
+    const Vec same_for_all = splat(mask && !varies && keys ? *mask : 0);
+    Int key = 0;
+    for (; key + LANES <= keys; key += LANES) {
+        Vec score = multiply_add(load(scores + key), scale, varies ? load(mask + key) : same_for_all);
         store(scores + key, score);
         peak = at_least(peak, score);
     }
-    return peak;
+    if (key == keys) return peak;
+    Vec addend = varies ? load_masked(mask + key, first_lanes(keys - key)) : same_for_all;
+    Vec score = multiply_add(load(scores + key), scale, addend);
+    store(scores + key, score = load_or((const float *)&score, keys - key, -INFINITY));
+    return at_least(peak, score);
 }
 
 // Replace some queries' scores by the numerators of their softmax, and give the reciprocal of each row's sum.
-static void weigh_scores(const Call *call, const Attention *attention, Int image, Int head, Range queries,
-                         float *scores, Int stride, float *inverse_sums) {
+static inline void weigh_scores(const Call *call, const Attention *attention, Int image, Int head, Range queries,
+                                float *scores, Int stride, float *inverse_sums) {
     const Int padded = round_up(attention->keys, LANES);
     for (Int query = queries.begin; query < queries.end; query++, scores += stride, inverse_sums++) {
         const float peak = max_lanes(mask_scores(call, attention, image, head, query, scores));
