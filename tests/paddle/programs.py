@@ -7,7 +7,7 @@ import numpy as np
 
 from lite_paddle.formats.schema import ProgramMessage
 
-ELEMENTS = {"int32": 2, "int64": 3, "float32": 5}
+ELEMENTS = {"int32": 2, "int64": 3, "float32": 5, "int16": 1, "int8": 21}
 _ATTRIBUTE_FIELDS = {int: (0, "int"), float: (1, "float"), bytes: (2, "string"), bool: (6, "bool")}
 
 
@@ -19,15 +19,16 @@ def operator(kind, inputs, outputs, **attributes):
 
     def attribute(name, value):
         value = value.encode() if isinstance(value, str) else value
-        code, field = (8, "block") if name == "sub_block" else _ATTRIBUTE_FIELDS.get(type(value), (3, "ints"))
+        listed = (4, "floats") if isinstance(value, np.ndarray) else (3, "ints")
+        code, field = (8, "block") if name == "sub_block" else _ATTRIBUTE_FIELDS.get(type(value), listed)
         return {"name": name.encode(), "kind": code, field: value}
 
     listed = [attribute(name, value) for name, value in attributes.items()]
     return {"type": kind.encode(), "inputs": slots(inputs), "outputs": slots(outputs), "attributes": listed}
 
 
-def variable(name, shape, persistable=False, lod_level=0):
-    tensor = {"tensor": {"element": ELEMENTS["float32"], "dims": shape}, "lod_level": lod_level}
+def variable(name, shape, persistable=False, lod_level=0, dtype="float32"):
+    tensor = {"tensor": {"element": ELEMENTS[dtype], "dims": shape}, "lod_level": lod_level}
     return {"name": name.encode(), "type": {"kind": 7, "tensor": tensor}, "persistable": persistable}
 
 
@@ -55,8 +56,8 @@ def pir_program(*kinds):
     return json.dumps({"base_code": {"version": 4}, "program": {"regions": [{"blocks": [{"ops": ops}]}]}}).encode()
 
 
-def weight_record(array):
-    array = np.asarray(array, np.float32)
-    [declared] = ProgramMessage(blocks=[{"variables": [variable("w", array.shape)]}]).blocks[0].variables
+def weight_record(array, dtype="float32"):
+    array = np.asarray(array, dtype)
+    [declared] = ProgramMessage(blocks=[{"variables": [variable("w", array.shape, dtype=dtype)]}]).blocks[0].variables
     described = declared.type.tensor.tensor.SerializeToString()
     return struct.pack("<IQII", 0, 0, 0, len(described)) + described + array.tobytes()

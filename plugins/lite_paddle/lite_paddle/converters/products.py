@@ -6,7 +6,7 @@ from lite_core.graph import GraphBuilder, Value
 from lite_core.toolkit.einsum import einsum
 from lite_paddle import ops as paddle_ops
 from lite_paddle.converters.common import affine
-from lite_paddle.converters.quantisation import layer_weight
+from lite_paddle.converters.quantisation import layer_weight, stored_weight
 from lite_paddle.converters.registry import converts
 from lite_paddle.operation import Operation
 
@@ -34,7 +34,7 @@ def _flattened_product(b: GraphBuilder, x: Value, y: Value, x_axis: int, y_axis:
 @converts("mul", pir="matmul_with_flatten(X Y)")
 def mul(b: GraphBuilder, op: Operation) -> Value:
     axes = op.integer("x_num_col_dims", 1), op.integer("y_num_col_dims", 1)
-    return _flattened_product(b, op.input(), op.input("Y"), *axes)
+    return _flattened_product(b, op.input(), stored_weight(b, op, "Y", -1), *axes)
 
 
 @converts("fc", pir="fc(Input W Bias)")

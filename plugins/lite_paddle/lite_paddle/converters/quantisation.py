@@ -61,6 +61,17 @@ def _dequantised(b: GraphBuilder, x: Value, step: Value) -> Value:
     return lowering.dequantise(b, integers, step, b.constant(0, np.int8))
 
 
+def stored_weight(b: GraphBuilder, op: Operation, slot: str, axis: int) -> Value:
+    """A layer's weight. `WeightQuantization` stores integers, and gives the layer their steps along `axis`."""
+    weight = op.input(slot)
+    if weight.dtype not in (np.int8, np.int16) or op.is_pir:
+        return weight
+    if not (steps := op.numbers(f"{op.operator.inputs[slot][0]}_quant_scale", [])):
+        return weight
+    step = _broadcastable(b, b.constant(steps, np.float32), weight, axis)
+    return lowering.dequantise(b, weight, step, b.constant(0, weight.dtype))
+
+
 def layer_weight(b: GraphBuilder, x: Value, weight: Value) -> Value:
     """In older models, a layer multiplies a quantiser's result by whole floats, and its sums are dequantised."""
     is_quantised = weight.is_constant and not x.is_constant and x.dtype == weight.dtype and _integers(b, x)

@@ -11,7 +11,7 @@ from lite_core.graph import GraphBuilder, Value, lowering
 from lite_core.sizes import Dim, maximum, minimum
 from lite_core.toolkit import formulas
 from lite_paddle.converters.common import channels_first, in_layout
-from lite_paddle.converters.quantisation import layer_weight
+from lite_paddle.converters.quantisation import layer_weight, stored_weight
 from lite_paddle.converters.registry import converts
 from lite_paddle.operation import Operation
 
@@ -55,7 +55,8 @@ def _groups(op: Operation) -> int:
 @converts("conv2d depthwise_conv2d conv3d", pir="conv2d depthwise_conv2d conv3d(Input Filter)")
 @converts(pir="depthwise_conv2d_bias depthwise_conv3d_bias(Input Filter Bias)")
 def conv(b: GraphBuilder, op: Operation) -> Value:
-    x, weight = channels_first(b, op, op.input("Input")), layer_weight(b, op.input("Input"), op.input("Filter"))
+    x = channels_first(b, op, op.input("Input"))
+    weight = layer_weight(b, op.input("Input"), stored_weight(b, op, "Filter", 0))
     geometry = _geometry(op, x.shape[2:], weight.shape[2:])
     return in_layout(b, op, lowering.conv(b, x, weight, op.optional("Bias"), groups=_groups(op), **geometry))
 
