@@ -38,7 +38,7 @@ def _build_real_values(b: Builder[V], q: V, scale: V, zero_point: V) -> V:
 class QuantiseParam(Param):
     """clip(round(x / scale) + zero_point), in the zero point's type of 8 or 16 bits. The operands broadcast.
 
-    NaN gives some integer, which may differ between targets.
+    NaN gives the type's least integer, as in ONNX Runtime. With `limits`, it gives one that may differ between targets.
     """
 
     ops = ("quantise",)
@@ -74,6 +74,8 @@ class QuantiseParam(Param):
     def expand(self, builder: Builder[V], *inputs: V) -> V:
         (x, scale, zero_point), b = inputs, builder
         scaled = b.mul(x, scale) if self.multiplies else b.div(x, scale)
+        if zero_point.dtype.kind == "i" and not self.limits:  # the cast would make NaN 0
+            scaled = b.where(b.binary("equal", scaled, scaled), scaled, -np.inf)
         if self.ties == "even":
             whole = b.unary("round", scaled)
         else:

@@ -83,12 +83,12 @@ def _keeps_order(scale: Value) -> bool:
     return scale.scalar is not None and scale.scalar > 0 and numerics.is_in_range(scale.scalar, np.float32)
 
 
-def _is_max_pool(node: Node) -> bool:
-    """Of channels-last images, and with a pixel in every window: no byte stands for an empty one's -inf."""
+def _is_max_pool(node: Node, *, may_be_empty: bool = False) -> bool:
+    """Of channels-last images. A window without pixels gives the byte 0, which stands for -inf only if quantised."""
     param = node.param
     if not isinstance(param, ops.PoolParam | ops.AdaptivePoolParam) or param.kind != "max" or not param.channels_last:
         return False
-    if isinstance(param, ops.AdaptivePoolParam):
+    if isinstance(param, ops.AdaptivePoolParam) or may_be_empty:
         return True
     after = (pad + extra for pad, extra in zip(param.pads_after, param.overhang))
     pads = zip((*param.pads_before, *after), param.window * 2)
@@ -97,7 +97,7 @@ def _is_max_pool(node: Node) -> bool:
 
 def _on_bytes(b: Rewriter, node: Node, *inputs: Value) -> Value:
     """An op that only picks elements, applied to bytes."""
-    return b.apply(IntegerLayerParam.of(node.param) if _is_max_pool(node) else node.param, *inputs)
+    return b.apply(IntegerLayerParam.of(node.param) if _is_max_pool(node, may_be_empty=True) else node.param, *inputs)
 
 
 @for_ops(*VIEW_OPS, "pad", "resize", "pool2d", "adaptive_pool2d")
@@ -135,7 +135,8 @@ def quantise_first(b: Rewriter, node: Node) -> Value | None:
 
     def picking_op(x: Value) -> Node | None:
         made = b.producer(x, "reshape", "transpose", "concat", "pool2d", "adaptive_pool2d")
-        picks = made and ("pool" not in made.op or (_is_max_pool(made) and _keeps_order(parameters[0])))
+        is_pool = made and _is_max_pool(made, may_be_empty=node.param.range_of(node.output.dtype)[0] == 0)
+        picks = made and ("pool" not in made.op or (is_pool and _keeps_order(parameters[0])))
         return made if picks and _follows_integers(x, _MOST_OPS_BACK) else None
 
     def quantised(x: Value, ops_back: int) -> Value:

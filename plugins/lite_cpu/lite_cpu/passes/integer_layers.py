@@ -135,6 +135,8 @@ def _residual_sums(b: Rewriter, x: Value) -> list[tuple[Value, Quantised]]:
         return length
 
     sums = [(term, residual) for term, other in operand_orders(add) if (residual := quantised_source(b, other))]
+    if not all(_is_ordinary(residual.scale) for _, residual in sums):
+        return []
     return sorted(sums, key=lambda pair: -run_length(pair[0]))
 
 

@@ -213,7 +213,9 @@ static void step_on_bytes(const Step *step, const uint8_t *x, OutputBlock block)
 ALWAYS_INLINE Vec quotient(Vec x, float divisor, float reciprocal) {
 #ifdef HAS_FMA
     if (fabsf(divisor) > 0x1p-60f && fabsf(divisor) < 0x1p60f) {
-        x = within(x, splat(fabsf(divisor) * 0x1p10f));  // infinity has no remainder, and a byte saturates before this
+        // Infinity has no remainder, and a byte saturates before this bound. Unlike `within`, these keep NaN.
+        const Vec bound = splat(fabsf(divisor) * 0x1p10f);
+        x = at_most(at_least(x, -bound), bound);
         Vec estimate = x * reciprocal;
         return multiply_add(multiply_add(estimate, splat(-divisor), x), splat(reciprocal), estimate);
     }

@@ -18,6 +18,7 @@ from lite_onnx.converters.quantised import (
     integer_product,
     minus_zero_point,
     quantize,
+    round_and_saturate,
 )
 from lite_onnx.converters.registry import converts
 from lite_onnx.operation import Operation
@@ -156,7 +157,26 @@ def qlinear_binary(
     *,
     op: Operation,
 ) -> Value:
-    return _through_floats(b, op, [(x, x_scale, x_zero_point), (y, y_scale, y_zero_point)], scale, zero_point, {})
+    operands = [(x, x_scale, x_zero_point), (y, y_scale, y_zero_point)]
+    if op.type.endswith("Add") and (x.scalar is None) != (y.scalar is None):
+        tensor, number = operands if x.scalar is None else operands[::-1]
+        return _plus_number(b, tensor, number, scale, zero_point)
+    return _through_floats(b, op, operands, scale, zero_point, {})
+
+
+def _plus_number(
+    b: GraphBuilder, tensor: _Quantised, number: _Quantised, scale: Value, zero_point: Value | None
+) -> Value:
+    """In ONNX Runtime's order of operations, since every sum may be a tie: GELU's `erf + 1` adds 127.5 steps."""
+    (x, x_scale, x_zero_point), (y, y_scale, y_zero_point) = tensor, number
+    x_ratio, y_ratio = (b.reshape(b.div(each, scale), ()) for each in (x_scale, y_scale))
+    x_zero, y_zero, zero = (
+        b.reshape(b.cast(each or b.constant(0, x.dtype), np.float32), ())
+        for each in (x_zero_point, y_zero_point, zero_point)
+    )
+    offset = b.sub(zero, b.add(b.mul(x_ratio, x_zero), b.mul(y_ratio, y_zero)))
+    offset = b.add(offset, b.mul(b.cast(y, np.float32), y_ratio))
+    return round_and_saturate(b, b.add(dequantised(b, x, x_ratio, None), offset), b.constant(0, x.dtype))
 
 
 @converts(*microsoft("QLinearSoftmax"))

@@ -12,6 +12,7 @@ from lite_core.toolkit import formulas, patches
 from lite_core.toolkit.formulas import flat
 from lite_onnx.arguments import Ints
 from lite_onnx.converters.common import upcast
+from lite_onnx.converters.quantised import minus_zero_point, round_and_saturate
 from lite_onnx.converters.registry import converts
 from lite_onnx.converters.windows import AutoPad, Geometry, window_geometry
 from lite_onnx.operation import Operation
@@ -57,8 +58,10 @@ def max_pool(
     strides: Ints = (),
 ) -> tuple[Value, ...]:
     geometry = _pool_geometry(x, kernel_shape, ceil_mode, strides, dilations, pads, auto_pad)
-    floats = x if x.dtype.kind == "f" else b.cast(x, np.float32)
-    y = b.cast(lowering.pool(b, floats, "max", kernel_shape, **geometry), x.dtype)
+    is_quantised = x.dtype in (np.int8, np.uint8)
+    floats = x if x.dtype.kind == "f" else minus_zero_point(b, x, None)
+    y = lowering.pool(b, floats, "max", kernel_shape, **geometry)
+    y = round_and_saturate(b, y, b.constant(0, x.dtype)) if is_quantised else b.cast(y, x.dtype)
     if not op.wants(1):
         return (y,)
     space = x.shape[2:]
