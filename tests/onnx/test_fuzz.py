@@ -11,6 +11,7 @@ import pytest
 import lite_core as lite
 from tests.onnx import conformance
 from tests.onnx.graphs import parsed
+from tests.onnx.random_quantised import RandomModel
 
 INTEGERS = [0, 1, -1, 2, 3, -2, 5, 7, 64, 255, 2**16, 2**31 - 1, 2**31, -(2**31), 2**62, 2**63 - 1, -(2**63)]
 REALS = [0.0, -1.0, 0.5, 1e-30, 1e30, np.inf, -np.inf, np.nan]
@@ -131,6 +132,11 @@ def assert_survives(models, seeds, folder, target="cpu"):
 def test_damaged_networks(tmp_path):
     models = [parsed(source, domains=["local"]).SerializeToString() for source in SEEDS]
     assert_survives(models, range(400), tmp_path)
+
+
+@pytest.mark.parametrize(("models", "trials"), [(5, 60), pytest.param(150, 4000, marks=pytest.mark.slow)])
+def test_damaged_quantised_networks(tmp_path, models, trials):
+    assert_survives([RandomModel(seed).serialised() for seed in range(models)], range(trials), tmp_path)
 
 
 @pytest.mark.slow
