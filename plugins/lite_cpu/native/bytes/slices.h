@@ -93,7 +93,7 @@ ALWAYS_INLINE Fetcher spread_prefetches(const ByteProduct *product, const Slice 
 // For a step that reads this many vectors of weights. Few rows wait for memory, so they fetch as much as they read.
 ALWAYS_INLINE void fetch_for_step(Fetcher *fetcher, const bool has_few_rows, const int vectors) {
     const int lines = has_few_rows ? ceil_div(vectors * VECTOR_BYTES, CACHE_LINE) : 1;
-    if (has_few_rows && __builtin_expect(!fetcher->step, true)) return;  // only cached weights would feel a jump
+    if (has_few_rows && !fetcher->step) return;
     UNROLLED_FOR (line, 16)
         if (line < lines) __builtin_prefetch((const void *)fetcher->at, 0, 2), fetcher->at += fetcher->step;
 }
