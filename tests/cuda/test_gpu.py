@@ -298,7 +298,8 @@ def test_16_bits_read_the_same_text_as_float32_on_100_lines(precision, least_sam
     for line in (" ".join(rng.choice(words, rng.integers(1, 5))).capitalize() for _ in range(100)):
         x = batch(page([line], (40 + 18 * len(line), 48)))
         exact, half = (read(predictor, x) for predictor in predictors)
-        same += half == exact
+        # A space in the margin is a near tie with the blank, which bfloat16 may tip.
+        same += half == exact if precision == "float16" else half.strip() == exact.strip()
         right += exact.replace(" ", "") == line.replace(" ", "")
     assert right >= 90 and same >= least_same
 

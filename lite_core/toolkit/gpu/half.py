@@ -36,7 +36,7 @@ _HALF_CAPABLE = (
 _DISCONTINUOUS_OPS = ("floor", "ceil", "round", "elementwise_floordiv", "elementwise_mod", "elementwise_fmod")
 
 
-def store_as_half(graph: Graph, target: str, half: np.finfo, keep: Collection[str]) -> None:
+def store_as_half(graph: Graph, target: str, half: np.finfo, keep: Collection[str], *, rounds_weights: bool) -> None:
     """`half` describes the 16-bit type. Nodes that `keep` names, or whose constants do not suit it, stay float32."""
     converts = set()
     for node in graph.nodes:
@@ -60,7 +60,8 @@ def store_as_half(graph: Graph, target: str, half: np.finfo, keep: Collection[st
         for value in (source, *views):
             value.type = TensorType(half.dtype, value.shape)
         pending += _passed_through(source.producer)
-    _round_weights([node for node in graph.nodes if node in converts], half.dtype)
+    if rounds_weights:
+        _round_weights([node for node in graph.nodes if node in converts], half.dtype)
 
 
 def _round_weights(nodes: Iterable[Node], dtype: np.dtype) -> None:

@@ -38,7 +38,8 @@ def optimise(graph: Graph, device: CudaDevice) -> None:
     )
     _bring_independent_nodes_together(graph)
     if device.precision in HALF_TYPES:
-        store_as_half(graph, "cuda", ml_dtypes.finfo(HALF_TYPES[device.precision]), device.keep_float32)
+        half = ml_dtypes.finfo(HALF_TYPES[device.precision])
+        store_as_half(graph, "cuda", half, device.keep_float32, rounds_weights=True)
 
 
 def _absorb_casts(b: Rewriter, cast: Node, keep: Collection[str]) -> Value | None:

@@ -33,7 +33,8 @@ def optimise(graph: Graph, device: OpenCLDevice) -> None:
         merges_siblings=not device.keep_float32,
     )
     if device.precision == "float16":
-        store_as_half(graph, "opencl", np.finfo(np.float16), device.keep_float32)
+        # Every tile would widen the weights again, which made ResNet-50 a tenth slower on an H200.
+        store_as_half(graph, "opencl", np.finfo(np.float16), device.keep_float32, rounds_weights=False)
 
 
 def _refuse_denormal_constants(graph: Graph, device: OpenCLDevice) -> None:
