@@ -22,6 +22,8 @@ class _Allocation(NamedTuple):
     block: Memory
     """The memory with its guards."""
     nbytes: int
+    guard: np.ndarray
+    """What is on either side."""
 
 
 class Guards:
@@ -49,19 +51,22 @@ class Guards:
 
     def problem(self, memories: Iterable[Memory]) -> str | None:
         """What happened to the guards of these memories, if they have any."""
-        for _, block, nbytes in filter(None, map(self._allocations.get, map(id, memories))):
+        for _, block, nbytes, guard in filter(None, map(self._allocations.get, map(id, memories))):
             content = self._device.read(block, (self._lead + nbytes + _GUARD_BYTES,), BYTE)
-            for side, guard in (("before", content[: self._lead]), ("past", content[self._lead + nbytes :])):
-                if (guard != POISON).any():
+            for side, found in (("before", content[: self._lead]), ("past", content[self._lead + nbytes :])):
+                if (found != guard[: len(found)]).any():
                     return f"it wrote {side} a buffer of {nbytes} bytes"
         return None
 
     def _allocate_guarded(self, nbytes: int) -> Memory:
-        poison = np.full(self._lead + nbytes + _GUARD_BYTES, POISON, np.uint8)
+        # Guards are NaN too, but each its own: a loop that runs too far copies its input's guard over its result's.
+        guard = np.full(max(self._lead, _GUARD_BYTES), POISON, BYTE)
+        guard[::2] = 0xF0 + len(self._allocations) % 15
+        poison = np.concatenate([guard[: self._lead], np.full(nbytes, POISON, BYTE), guard[:_GUARD_BYTES]])
         block = self._allocate(len(poison))
         self._device.write(block, poison)
         memory = block[self._lead : self._lead + nbytes] if self._lead else block
-        self._allocations[id(memory)] = _Allocation(memory, block, nbytes)
+        self._allocations[id(memory)] = _Allocation(memory, block, nbytes, guard)
         return memory
 
 

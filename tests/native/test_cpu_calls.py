@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 
 import lite_core as lite
 import lite_cpu
-from lite_core import diagnostics
+from lite_core import diagnostics, testing
 from lite_core.backend import View
 from lite_core.toolkit.elementwise import SnippetKernel
 from tests import assets
@@ -284,3 +284,13 @@ def test_an_array_is_no_argument(install_call, library):
     install_call("cpu", library, lambda c, f, x, out: c.call(f, x, out, np.ones(3)))
     with pytest.raises(lite.PluginError, match=r"argument 2 of negate .*View\.of_constant"):
         lite.Predictor(NEGATIVE).run(np.ones(3, np.float32))
+
+
+def test_lite_check_sees_a_loop_that_runs_past_both_its_input_and_its_result(install):
+    source = SOURCE + "KERNEL(relu) { for (int64_t i = 0; i < n[0]; i++) OUT[i] = X[i] < 0 ? 0 : X[i]; return 0; }"
+
+    def record(self, commands, x, out):
+        commands.call(self.device.function(source, "relu"), x, out, (x.size + 3) // 4 * 4)
+
+    install("cpu", "relu", record=record)
+    assert "wrote past" in testing.check("cpu", ops=["relu"], kernel="Theirs")[0].problem
