@@ -57,7 +57,7 @@ class ExpressionKernel(_ElementwiseKernel):
     def expand(cls, builder: GraphBuilder, node: Node) -> Value:
         start = len(builder.graph.nodes)
         try:
-            result = _Formula(builder, node).value(ast.parse(cls.expression.strip(), mode="eval").body)
+            result = _Formula(builder, node).value(ast.parse(f"({cls.expression}\n)", mode="eval").body)
         except (SyntaxError, PluginError, ShapeError) as error:
             raise PluginError(f"the expression of {cls.__name__}, {cls.expression!r}, is wrong: {error}") from None
         if any(part.op == node.op for part in builder.graph.nodes[start:]):
@@ -84,20 +84,24 @@ class SnippetKernel(_ElementwiseKernel):
         shape = broadcast_shapes(*(value.shape for value in node.inputs))
         if len(shape) != node.output.rank or not all(map(same, shape, node.output.shape)):
             raise PluginError(f"{cls.__name__} is a snippet, but {node.label} is not elementwise")
-        code = _function_body(cls.snippet, cls.__name__, node.param) if isinstance(cls.snippet, str) else cls.snippet
+        code = _function_body(cls.snippet, cls.__name__, node) if isinstance(cls.snippet, str) else cls.snippet
         snippet = Snippet(cls.plugin_name, cls.__name__, code, len(node.inputs), node.param)
         return builder.apply(ChainParam.of_snippet(snippet), *node.inputs)
 
 
-def _numbers_of(param: ops.Param) -> dict[str, float]:
-    fields = attrs.asdict(param, recurse=False).items()
-    return {name: float(value) for name, value in fields if isinstance(value, int | float | np.number)}
+def _numbers_of(node: Node) -> dict[str, float]:
+    """The Param's numeric fields, apart from any that an operand's name hides."""
+    fields, operands = attrs.asdict(node.param, recurse=False), SNIPPET_OPERANDS[: len(node.inputs)]
+    numbers = (name for name, value in fields.items() if isinstance(value, int | float | np.number | np.bool))
+    return {name: float(fields[name]) for name in numbers if name not in operands}
 
 
-def _function_body(snippet: str, name: str, param: ops.Param) -> str:
+def _function_body(snippet: str, name: str, node: Node) -> str:
     """Only the fields that the snippet names are declared, so that ops which differ in others share their code."""
     words = set(re.findall(r"\w+", re.sub(r"//.*|/\*(?s:.*?)\*/", " ", snippet)))
-    fields = [f"const float {field} = {_in_c(value)};" for field, value in _numbers_of(param).items() if field in words]
+    if not words:
+        raise PluginError("the snippet is empty")
+    fields = [f"const float {field} = {_in_c(value)};" for field, value in _numbers_of(node).items() if field in words]
     return "\n".join([*fields, f'#line 1 "{name}"', snippet if "return" in words else f"return {snippet}\n;"])
 
 
@@ -113,7 +117,7 @@ class _Formula:
     def __init__(self, builder: GraphBuilder, node: Node) -> None:
         self._builder = builder
         self._operands = dict(zip(SNIPPET_OPERANDS, node.inputs))
-        self._numbers = {"inf": math.inf, "pi": math.pi, **_numbers_of(node.param)}
+        self._numbers = {"inf": math.inf, "pi": math.pi, **_numbers_of(node)}
         dtypes = [value.dtype for value in (*node.inputs, node.output)]
         self._number_type = next((dtype for dtype in dtypes if dtype.kind == "f"), dtypes[-2])
 
@@ -130,7 +134,9 @@ class _Formula:
                 raise PluginError(f"{name} is none of {', '.join([*self._operands, *self._numbers])}")
             case ast.UnaryOp(ast.USub(), operand):
                 return b.unary("negative", self.value(operand))
-            case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if type(op) in _OPERATORS:
+            case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
+                return b.binary(_OPERATORS[type(op)], self._term(left), self._term(right))
+            case ast.Compare(left, [op], [right]) if type(op) in _OPERATORS:
                 return b.binary(_OPERATORS[type(op)], self.value(left), self.value(right))
             case ast.IfExp(condition, chosen, other) | ast.Call(ast.Name("where"), [condition, chosen, other], []):
                 return b.where(self.value(condition), self.value(chosen), self.value(other))
@@ -141,6 +147,11 @@ class _Formula:
             case ast.Call(ast.Name(name), [x, y], []) if name in _BINARY_FUNCTIONS:
                 return b.binary(_BINARY_FUNCTIONS[name], self.value(x), self.value(y))
         raise PluginError(f"no core op does {ast.unparse(tree)}")
+
+    def _term(self, tree: ast.expr) -> Value:
+        """In arithmetic, a truth value counts as 0 or 1."""
+        value = self.value(tree)
+        return self._builder.cast(value, self._number_type) if value.dtype == bool else value
 
     def _number(self, number: float) -> Value:
         if self._number_type.kind != "f" and number % 1:

@@ -139,7 +139,7 @@ def test_expressions_mean_what_they_do_in_numpy(install, expression, answer):
         ("x * y", "y is none of x, "),
         ("gamma(x)", r"no core op does gamma\(x\)"),
         ("0 < x < 1", "no core op does"),
-        ("x + (x > 0)", "differ in type"),
+        ("min(x, x > 0)", "differ in type"),
         ("2 * mish(x)", "the op that it replaces"),
     ],
 )
@@ -158,3 +158,28 @@ def test_a_snippet_must_be_for_an_elementwise_op(install):
     install("cpu", "reduce_sum", SnippetKernel, snippet="x")
     with pytest.raises(lite.PluginError, match="not elementwise"):
         lite.Predictor(model_of(lambda b, x: b.reduce("sum", x, [0]), x=floats(3, 2)))
+
+
+@attrs.frozen
+class HiddenFieldParam(lite.Param):
+    ops = ("hidden_field",)
+    x: float = 7
+
+    def infer(self, x):
+        return x
+
+
+def run_with(install, base, text):
+    install("cpu", "hidden_field", base, snippet=text, expression=text)
+    return lite.Predictor(testing.single_op(HiddenFieldParam(), floats("n"))).run(np.float32([-2.5, 0.5]))[0]
+
+
+@pytest.mark.parametrize("base", [ExpressionKernel, SnippetKernel])
+def test_everyday_formulas_mean_the_same_in_both_forms(install, base):
+    assert_array_equal(run_with(install, base, "abs(x) + max(x, 0.25) +\n min(x, 0) * (x < 0)"), [0.25, 1])
+
+
+@pytest.mark.parametrize("snippet", ["", "if (x > 0) return x;", "labs(x)"])
+def test_c_that_would_give_garbage_is_refused(install, snippet):
+    with pytest.raises(lite.PluginError, match='plugin "Theirs"'):
+        run_with(install, SnippetKernel, snippet)

@@ -13,6 +13,15 @@ static inline float greatest(float a, float b) { return a > b || b != b ? a : b;
 #define fminf least
 #define fmaxf greatest
 
+// As in CUDA C++. C's own abs would truncate to an integer.
+#define abs(a) fabs(a)
+#define min(a, b) least(a, b)
+#define max(a, b) greatest(a, b)
+
+// C accepts these mistakes, and the result is then garbage.
+#pragma GCC diagnostic error "-Wimplicit-function-declaration"
+#pragma GCC diagnostic error "-Wreturn-type"
+
 #include "snippet.h"
 
 LITE_EXPORT void run_snippet(const float *x, const float *y, const float *z, float *out, int64_t count) {
