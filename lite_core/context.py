@@ -88,6 +88,8 @@ def _open(target: Target, options: DeviceOptions) -> Device:
     with blaming(plugin, f'opening target "{target.name}"'):
         if not isinstance(device := target.open(options), Device):
             raise PluginError(f"it gave {device!r}, not a Device")
+        if device.target != target.name:
+            raise PluginError(f'it gave a device whose target is "{device.target}"')
     if device is not HOST:
         device.plugin_name = plugin
     return device

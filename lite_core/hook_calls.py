@@ -22,6 +22,7 @@ from lite_core.backend import Kernel, Target
 from lite_core.errors import PluginError
 from lite_core.hookspecs import PLUGIN_API, Command, Format, hookimpl
 from lite_core.signals import raise_if_from_signal
+from lite_core.types import Place
 
 # What each item of a hook's result must be. The other hooks give mappings, whose values their users judge.
 _ITEMS: dict[str, tuple[str, Callable[[object], bool]]] = {
@@ -31,7 +32,12 @@ _ITEMS: dict[str, tuple[str, Callable[[object], bool]]] = {
     "lite_passes": ("a function", callable),
     "lite_kernels": (
         "a Kernel with an op and a place",
-        lambda item: isinstance(item, type) and issubclass(item, Kernel) and hasattr(item, "place"),
+        lambda item: (
+            isinstance(item, type)
+            and issubclass(item, Kernel)
+            and hasattr(item, "ops")
+            and isinstance(getattr(item, "place", None), Place)
+        ),
     ),
 }
 _HOOKS = [name for name in dir(hookspecs) if name.startswith("lite_")]

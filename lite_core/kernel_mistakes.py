@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from numbers import Real
 from types import CodeType
 
 from lite_core.backend import CompositeKernel, EagerKernel, Kernel, NumpyKernel, RegionKernel
@@ -59,15 +60,16 @@ def _names_in(member: object) -> Iterator[str]:
             yield from _names_in(constant)
 
 
-def precision_mistakes(kernel: type[Kernel], of_target: Collection[str]) -> Iterator[str]:
+def declaration_mistakes(kernel: type[Kernel], target_precisions: Collection[str]) -> Iterator[str]:
     precision = kernel.place.precision
-    if precision != "any" and precision not in of_target and not _is_element_type(precision):
+    if precision != "any" and precision not in target_precisions and not _is_element_type(precision):
         yield f'has the precision "{precision}", which is no element type.{did_you_mean(precision, _COMMON_DTYPES)}'
-
-
-def layout_mistakes(kernel: type[Kernel]) -> Iterator[str]:
     if kernel.place.layout not in LAYOUTS:
         yield f'has the layout "{kernel.place.layout}". The layouts are {", ".join(LAYOUTS)}.'
+    if not isinstance(kernel.priority, Real):
+        yield f"has the priority {kernel.priority!r}, which is not a number"
+    if not isinstance(kernel.constants, Collection) or not all(isinstance(i, int) for i in kernel.constants):
+        yield f"has constants = {kernel.constants!r}, and not positions of inputs, such as (1,)"
 
 
 def _is_element_type(name: str) -> bool:

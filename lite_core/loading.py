@@ -49,12 +49,28 @@ def read_with_files(path: str | os.PathLike[str]) -> tuple[Model, ModelFiles]:
             raise ModelError(_why_unrecognised(location))
         files = ModelFiles(location, address)
         with files.recording():
-            return formats[0].read(location, plugins.converters(formats[0].name)), files
+            return _read(formats[0], location), files
     except OSError as error:
         raise_if_from_signal(error)
         raise ModelError(f"{error.filename or location}: {error.strerror or error}") from error
     except MemoryError:
         raise LimitError(f"{location}: out of memory while reading the model") from None
+
+
+def _read(format: Format, location: Path) -> Model:
+    """A reader takes any exception from a converter for a sign of a damaged file. It may be another plugin's bug."""
+    try:
+        return format.read(location, plugins.converters(format.name))
+    except ModelError as error:
+        cause: BaseException = error
+        while isinstance(cause, LiteError) and (earlier := cause.__cause__ or cause.__context__):
+            cause = earlier
+        installed = plugins.installed()
+        owner = installed.owners["format", format.name].name
+        guests = [name for name in installed.authors_in_traceback(cause) if name != owner]
+        if guests and not isinstance(cause, LiteError):
+            raise ModelError(f'{error}, in a converter of plugin "{guests[-1]}"') from cause
+        raise
 
 
 def _formats_of(location: Path) -> list[Format]:

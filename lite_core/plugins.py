@@ -6,6 +6,7 @@ import contextlib
 import functools
 import importlib
 import os
+import traceback
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
 from importlib.metadata import entry_points
@@ -20,7 +21,7 @@ from lite_core.errors import PluginError
 from lite_core.graph import Graph
 from lite_core.hook_calls import HookCall, Plugin
 from lite_core.hookspecs import Command, Format, Pass
-from lite_core.kernel_mistakes import layout_mistakes, method_mistakes, precision_mistakes
+from lite_core.kernel_mistakes import declaration_mistakes, method_mistakes
 from lite_core.log import log
 from lite_core.ops.param import known_ops
 from lite_core.spelling import TYPO, did_you_mean, nearest
@@ -133,7 +134,15 @@ class Installed:
 
     def author_of(self, kind: type) -> str | None:
         """The plugin whose hooks are in the same package as this class. None for the core's classes."""
-        package = kind.__module__.partition(".")[0]
+        return self._author_of_module(kind.__module__)
+
+    def authors_in_traceback(self, error: BaseException) -> list[str]:
+        """The plugins whose code an exception came through, the outermost first."""
+        modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
+        return list(dict.fromkeys(filter(None, map(self._author_of_module, modules))))
+
+    def _author_of_module(self, name: str) -> str | None:
+        package = name.partition(".")[0]
         for plugin in self.plugins.values() if package != "lite_core" else ():
             modules = (getattr(function, "__module__", None) or "" for function, _ in plugin.implementations.values())
             if any(module.partition(".")[0] == package for module in modules):
@@ -190,7 +199,7 @@ class Installed:
                 for problem in self._target_mistakes(kernel, plugin, target):
                     self._report(Mistake(target.name, kernel, plugin.name, problem))
                 continue
-            fatal = [*method_mistakes(kernel), *precision_mistakes(kernel, target.precisions), *layout_mistakes(kernel)]
+            fatal = [*method_mistakes(kernel), *declaration_mistakes(kernel, target.precisions)]
             for problem in (*fatal, *self._op_mistakes(kernel, target, ops)):
                 self._report(Mistake(target.name, kernel, plugin.name, problem))
             if fatal:

@@ -9,7 +9,8 @@ import numpy as np
 
 from lite_core.backend.tensor import Tensor, moved_to, wrap
 from lite_core.blame import blame, blaming
-from lite_core.graph import GraphBuilder, Node
+from lite_core.errors import PluginError
+from lite_core.graph import GraphBuilder, Node, Value
 from lite_core.graph.ir import NodeKernel
 from lite_core.graph.nodes import as_tuple
 from lite_core.types import Place
@@ -108,8 +109,11 @@ class NumpyKernel(EagerKernel):
         for array in arrays:
             array.flags.writeable = False
         with np.errstate(all="ignore"):
-            results = zip(as_tuple(self.compute(param, *arrays)), self.node.outputs, strict=True)
-            dense = [np.asarray(result, value.dtype, order="C") for result, value in results]
+            if (computed := self.compute(param, *arrays)) is None:  # NumPy would make a NaN of it
+                raise PluginError("it returned None")
+            if len(results := as_tuple(computed)) != len(outputs := self.node.outputs):
+                raise PluginError(f"it gave {len(results)} results, not {len(outputs)}")
+            dense = [np.asarray(result, value.dtype, order="C") for result, value in zip(results, outputs)]
         # What is still read-only is a view of an input.
         return tuple(moved_to(wrap(r if r.flags.writeable else r.copy()), self.device) for r in dense)
 
@@ -138,15 +142,24 @@ def refusal(kernel: type[Kernel], node: Node) -> str | None:
         if position < len(node.inputs) and not node.inputs[position].is_constant:
             return f"input {position} is not a constant"
     try:
-        return kernel.refuses(node)
+        reason = kernel.refuses(node)
     except Exception as error:
         blame(error, kernel.plugin_name, action_of(kernel, node, "refuses"))
         raise
+    if reason is None or isinstance(reason, str):
+        return reason
+    return "it gives no reason" if reason else None
 
 
 def expansion(kernel: type[CompositeKernel], builder: GraphBuilder, node: Node) -> Any:
     with blaming(kernel.plugin_name, action_of(kernel, node, "expand")):
-        return kernel.expand(builder, node)
+        parts = kernel.expand(builder, node)
+        if parts is None:
+            raise PluginError("it returned None. To leave a node to other kernels, give a reason in refuses")
+        given = [(part.dtype, len(part.shape or ())) if isinstance(part, Value) else None for part in as_tuple(parts)]
+        if given != [(value.dtype, len(value.shape or ())) for value in node.outputs]:
+            raise PluginError(f"it gave {parts!r} in place of {', '.join(map(repr, node.outputs))}")
+        return parts
 
 
 def action_of(kernel: type[NodeKernel], node: Node, method: str | None = None) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import ExitStack, contextmanager
 from typing import Any, Protocol
 
 import attrs
@@ -80,9 +80,17 @@ class Tensor:
             blame(error, self.device.plugin_name, "read")
             raise
 
-    def map(self) -> AbstractContextManager[np.ndarray]:
+    @contextmanager
+    def map(self) -> Iterator[np.ndarray]:
         """`with tensor.map() as array:` reads and writes the contents. Do not keep the array after the block."""
-        return self.device.map(self.memory, self.shape, self.dtype)
+        with blaming(self.device.plugin_name, "map"):
+            mapping = ExitStack()
+            array = mapping.enter_context(self.device.map(self.memory, self.shape, self.dtype))
+        try:
+            yield array  # an exception from the caller's block is not the plugin's
+        finally:
+            with blaming(self.device.plugin_name, "map"):
+                mapping.close()
 
     def to(self, context: HasDevice) -> Tensor:
         """This tensor if it is in `context` already, else a copy there."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
@@ -79,17 +80,18 @@ def _reordered(values: Sequence[T], order: Sequence[int]) -> list[T]:
     return [values[axis] for axis in order]
 
 
-def _inverse(order: Sequence[int]) -> tuple[int, ...]:
+@functools.cache
+def _inverse(order: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(sorted(range(len(order)), key=order.__getitem__))
 
 
-def _result_order(node: Node, change: LayoutChange) -> Sequence[int]:
+def _result_order(node: Node, change: LayoutChange) -> tuple[int, ...]:
     """The transpose that the results undergo. A reduction may have dropped some of the axes."""
     if node.output.rank == len(change.order):
         return change.order
     dropped = {axis % 4 for axis in getattr(node.param, "axes", None) or [node.param.axis]}
     kept = [axis for axis in change.order if axis not in dropped]
-    return [sorted(kept).index(axis) for axis in kept]
+    return tuple(sorted(kept).index(axis) for axis in kept)
 
 
 def preview(node: Node, change: LayoutChange) -> Node:

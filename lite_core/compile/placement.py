@@ -17,13 +17,17 @@ from lite_core.compile.backend_passes import run_passes
 from lite_core.compile.copies import insert_copies
 from lite_core.compile.providers import Provider
 from lite_core.compile.regions import form_regions
-from lite_core.errors import PlacementError
+from lite_core.errors import PlacementError, PluginError
 from lite_core.graph import Graph, Node, Origin, Rewriter, Value, rewrite
 from lite_core.graph.rewrite import Replacement
+from lite_core.graph.uses import detach
 from lite_core.types import TensorType
 
 _LARGEST_SHAPE_ARITHMETIC = 64
+_DEEPEST_EXPANSION = 64
+_MOST_REPEATS = 3  # of one form within its own expansion; a cycle may double the nodes at every step
 _WITHOUT_KERNEL = ("if", "while", "read_sizes")
+_FLOAT_OPS = {"quantised_conv2d": {"conv2d"}, "quantised_fc": {"fc"}, "quantised_attention": {"matmul", "softmax"}}
 
 
 @attrs.frozen
@@ -97,8 +101,7 @@ class Placer:
     def assign(self, graph: Graph) -> list[Node]:
         """Give a kernel to each node that lacks one. Returns those that nothing takes."""
         for_sizes = self._find_shape_arithmetic(graph)
-        while rewrite(graph, functools.partial(self._expand, layouts.Transposer())):
-            pass
+        self._expand_all(graph)
         unplaced = []
         for node in graph.nodes:
             if node.target is None and node.op not in _WITHOUT_KERNEL:
@@ -110,6 +113,22 @@ class Placer:
                     unplaced.append(node)
         return unplaced
 
+    def _expand_all(self, graph: Graph) -> None:
+        ancestors: dict[Node, tuple[object, ...]] = {}  # the forms of the nodes whose expansion led to each new one
+
+        def expand(transposer: layouts.Transposer, builder: Rewriter, node: Node) -> Replacement:
+            start = len(builder.graph.nodes)
+            if (parts := self._expand(transposer, builder, node)) is not None:
+                form = node.param, [(value.type, value.scalar) for value in node.inputs]
+                line = (*ancestors.get(node, ()), form)
+                if line.count(form) > _MOST_REPEATS or len(line) > _DEEPEST_EXPANSION:
+                    raise PluginError(self._explain_cycle(node))
+                ancestors.update(dict.fromkeys(builder.graph.nodes[start:], line))
+            return parts
+
+        while rewrite(graph, functools.partial(expand, layouts.Transposer())):
+            pass
+
     def _expand(self, transposer: layouts.Transposer, builder: Rewriter, node: Node) -> Replacement:
         """Decompose an op where the best provider has a composite kernel for it, or has only its parts.
 
@@ -119,6 +138,8 @@ class Placer:
             if kernel := provider.pick(node):
                 if issubclass(kernel, CompositeKernel):
                     return expansion(kernel, builder, node)
+                if (parts := _floats_for_guest(builder, node, provider, kernel)) is not None:
+                    return parts
                 return self._in_layout(transposer, builder, node, provider, kernel)
             if (in_float32 := self._in_float32(builder, node, provider)) is not None:
                 return in_float32
@@ -187,6 +208,14 @@ class Placer:
                 if reason := provider.refusal(kernel, node):
                     yield f"{provider.name} {kernel.__name__}: {reason}"
 
+    def _explain_cycle(self, node: Node) -> str:
+        problem = f"expands {node.label} without end, as the parts of {node.op} lead back to it"
+        for provider in self._allowed(node):
+            if (kernel := provider.pick(node)) and issubclass(kernel, CompositeKernel):
+                return f'plugin "{kernel.plugin_name}": kernel {kernel.__name__} {problem}'
+        author = plugins.installed().author_of(type(node.param)) or "host"
+        return f'plugin "{author}": {type(node.param).__name__} {problem}'
+
     def _explain(self, nodes: Sequence[Node]) -> str:
         wanted = " or ".join(provider.name for provider in self.providers.values() if not provider.is_fallback)
         lines = []
@@ -208,6 +237,24 @@ def _parts_of(builder: Rewriter, node: Node) -> Replacement:
         if author := plugins.installed().author_of(type(node.param)):
             blame(error, author, f"{type(node.param).__name__}.expand for {node.label}")
         raise
+
+
+def _floats_for_guest(builder: Rewriter, node: Node, provider: Provider, kernel: type[Kernel]) -> Replacement:
+    """A quantised layer as float ops, if a guest's kernel for those outranks the target's quantised one."""
+    float_ops = _FLOAT_OPS.get(node.op)
+    if float_ops is None or not provider.is_own(kernel) or kernel is provider.preferred:
+        return None
+    guests = [rival for rival, plugin in provider.plugin_of.items() if plugin != provider.owner]
+    rivals = [rival for rival in guests if rival.priority > kernel.priority and float_ops.intersection(rival.ops)]
+    if not rivals:
+        return None
+    start = len(builder.graph.nodes)
+    parts = _parts_of(builder, node)
+    if any(part.op in float_ops and provider.pick(part) in rivals for part in builder.graph.nodes[start:]):
+        return parts
+    while len(builder.graph.nodes) > start:
+        detach(builder.graph.nodes.pop())
+    return None
 
 
 def _may_run(part: Node, provider: Provider) -> bool:

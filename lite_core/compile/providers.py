@@ -77,6 +77,8 @@ class Provider:
         return refusal(kernel, node if change is None else layouts.preview(node, change))
 
     def layout_change(self, kernel: type[Kernel], node: Node) -> layouts.LayoutChange | None:
+        if kernel.place.layout == "any" and self.plugin_of[kernel] == self.owner:
+            return None  # by far the commonest case
         if kernel is self.preferred and not hasattr(node.param, "channels_last"):
             return None  # `launch` has no way to tell the layout, so it trusts its caller
         return layouts.change_for(kernel, node, is_guest=not self.is_own(kernel))

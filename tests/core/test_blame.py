@@ -4,6 +4,7 @@ import logging
 import signal
 
 import numpy as np
+import onnx.parser
 import pytest
 
 import lite_core as lite
@@ -240,3 +241,64 @@ def test_a_kernel_for_a_target_that_is_not_installed_is_no_misspelling(register)
 def test_a_misspelt_target_is_answered_with_the_nearest():
     with pytest.raises(lite.TargetError, match='Did you mean "opencl"'):
         lite.Context("opnecl")
+
+
+@pytest.mark.parametrize(
+    ("members", "problem"), [({"constants": 1}, "constants = 1"), ({"place": "cpu"}, "not a Kernel with an op and")]
+)
+def test_a_kernel_with_a_wrong_declaration_is_left_out(register, members, problem):
+    problems, plugin = problems_with(register, type("Ours", (kernel(),), members))
+    assert plugin == "cpu" and problem in problems[0]
+
+
+@pytest.mark.parametrize(("answer", "plugin"), [(False, "acme"), (True, "cpu")])
+def test_refuses_may_answer_yes_or_no(register, answer, plugin):
+    assert problems_with(register, kernel(refuses=classmethod(lambda cls, node: answer))) == ([], plugin)
+
+
+def expanding(function):
+    return kernel(CompositeKernel, expand=classmethod(lambda cls, b, node: function(b, *node.inputs)))
+
+
+@pytest.mark.parametrize(
+    ("ours", "problem"),
+    [
+        (kernel(compute=lambda self, param, x: None), "returned None"),
+        (kernel(compute=lambda self, param, x: (x, x)), "gave 2 results, not 1"),
+        (expanding(lambda b, x: None), "returned None"),
+        (expanding(lambda b, x: b.cast(x, "int32")), "gave int32"),
+        (expanding(lambda b, x: b.unary("relu", b.unary("relu", x))), "expands relu without end"),
+    ],
+)
+def test_a_wrong_result_names_the_plugin(register, ours, problem):
+    register("acme", lite_kernels=lambda target: [ours] if target.name == "cpu" else [])
+    with pytest.raises(lite.PluginError, match=f'plugin "acme": kernel Ours.*{problem}'):
+        lite.Predictor(testing.single_op(ops.UnaryParam(op="relu"), floats("n"))).run(X)
+
+
+def test_a_device_must_be_for_its_target(register):
+    register("acme", lite_targets=lambda: [lite.Target("acme", lambda options: Device("amce"), priority=-999)])
+    with pytest.raises(lite.PluginError, match=r'plugin "acme".*whose target is "amce"'):
+        lite.Context("acme")
+
+
+def test_a_devices_own_map_names_the_plugin_but_the_callers_block_does_not(register):
+    register("acme", lite_targets=lambda: [lite.Target("acme", lambda options: Device("acme"), priority=-999)])
+    x = lite.Tensor.empty((2,), context=lite.Context("acme"))
+    with pytest.raises(IndexError), x.map() as array:
+        array[2] = 0
+    x.device.map = lambda *arguments: 1 / 0
+    with pytest.raises(lite.PluginError, match='plugin "acme": map failed: ZeroDivisionError'), x.map():
+        pass
+
+
+@pytest.mark.parametrize(
+    ("convert", "problem"),
+    [(lambda b, x: 1 / 0, 'ZeroDivisionError.*plugin "acme"'), (lambda b, x: "x", "converter of Relu gave str")],
+)
+def test_a_faulty_converter_is_named(register, tmp_path, convert, problem):
+    source = '<ir_version: 10, opset_import: ["" : 21]> g (float[n] x) => (float[n] y) { y = Relu(x) }'
+    onnx.save(onnx.parser.parse_model(source), tmp_path / "relu.onnx")
+    register("acme", lite_converters=lambda format: {"Relu": convert})
+    with pytest.raises(lite.LiteError, match=problem):
+        lite.load(tmp_path / "relu.onnx")

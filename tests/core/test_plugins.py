@@ -176,3 +176,19 @@ def test_importing_and_listing_targets_loads_nothing_heavy():
     code = "import sys, lite_core as lite; lite.Context('host'); print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert not loaded & {"cupy", "pyopencl", "onnx", "rich", "PIL", "huggingface_hub", "google.protobuf"}
+
+
+@pytest.mark.parametrize("op", ["conv2d", "fc"])
+@pytest.mark.parametrize("reason", [None, "takes nothing"])
+def test_a_kernel_for_a_float_layer_gets_the_quantised_ones_that_it_takes(register, op, reason):
+    members = {"refuses": classmethod(lambda cls, node: reason)}
+    ours = type("Ours", (lite.NumpyKernel,), members, op=op, place=lite.Place("cpu", "float32"), priority=10)
+    path = corpus.path("int8qdq_legacy")
+    alone = [placed.op for placed in lite.load(path, target="cpu").placement]
+    register(lite_kernels=lambda target: [ours] if target.name == "cpu" else [])
+    predictor = lite.load(path, target="cpu")
+    if reason:
+        assert [placed.op for placed in predictor.placement] == alone
+    else:
+        assert {placed.op for placed in predictor.placement if placed.kernel == "Ours"} == {op}
+    corpus.cases("int8qdq_legacy")[0].check(predictor)

@@ -80,7 +80,9 @@ def _explain(
     label = nodes[command].label if nodes else "cpu"
     if code == enum_value("fault", "plugin"):
         error = reported_fault(faults, value)
-        return error if isinstance(error, InputError) else type(error)(f"{label}: {error}")
+        if isinstance(error, InputError):
+            return error
+        return type(error)(f'plugin "{nodes[command].guest or "cpu"}": {label}: {error}')
     if code == enum_value("fault", "index"):
         return InputError(f"{label}: index {value} is out of range for an axis of {limit}")
     if code == enum_value("fault", "sequence"):

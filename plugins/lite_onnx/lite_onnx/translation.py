@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from lite_core import LimitError, ModelError, UnsupportedError, limits
+from lite_core import LimitError, ModelError, PluginError, UnsupportedError, limits
 from lite_core.graph import Fork, GraphBuilder, Value
 from lite_core.toolkit.protobuf import text
 from lite_onnx import tensors, versions
@@ -141,6 +141,8 @@ class Translation:
                     continue
                 if position >= len(values) or (value := values[position]) is None:
                     raise UnsupportedError(f"its output {position} is not supported")
+                if not isinstance(value, Value | list):
+                    raise PluginError(f"the converter of {name} gave {type(value).__name__}, not a Value")
                 scope.define(output, value)
 
     def _add_for_each_case(
