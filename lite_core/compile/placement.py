@@ -15,6 +15,7 @@ from lite_core.blame import blame
 from lite_core.compile import layouts
 from lite_core.compile.backend_passes import run_passes
 from lite_core.compile.copies import insert_copies
+from lite_core.compile.passes.quantisation import round_trip_in_floats
 from lite_core.compile.providers import Provider
 from lite_core.compile.regions import form_regions
 from lite_core.errors import PlacementError, PluginError
@@ -143,10 +144,11 @@ class Placer:
                 return self._in_layout(transposer, builder, node, provider, kernel)
             if (in_float32 := self._in_float32(builder, node, provider)) is not None:
                 return in_float32
-            start = len(builder.graph.nodes)
-            parts = _parts_of(builder, node)
-            if parts is not None and all(_may_run(part, provider) for part in builder.graph.nodes[start:]):
-                return parts
+            for decompose in (_parts_of, round_trip_in_floats) if node.op == "dequantise" else (_parts_of,):
+                start = len(builder.graph.nodes)
+                parts = decompose(builder, node)
+                if parts is not None and all(_may_run(part, provider) for part in builder.graph.nodes[start:]):
+                    return parts
         return None
 
     def _in_layout(

@@ -72,16 +72,22 @@ class QuantiseParam(Param):
         return np.fmin(np.fmax(whole + zero_point, low), high).astype(zero_point.dtype)
 
     def expand(self, builder: Builder[V], *inputs: V) -> V:
-        (x, scale, zero_point), b = inputs, builder
+        dtype = inputs[2].dtype
+        replaces_nan = dtype.kind == "i" and not self.limits  # the cast would make NaN 0
+        return builder.cast(self.build_in_floats(builder, *inputs, replaces_nan=replaces_nan), dtype)
+
+    def build_in_floats(self, b: Builder[V], *inputs: V, replaces_nan: bool = False) -> V:
+        """The integers, held in float32."""
+        x, scale, zero_point = inputs
         scaled = b.mul(x, scale) if self.multiplies else b.div(x, scale)
-        if zero_point.dtype.kind == "i" and not self.limits:  # the cast would make NaN 0
+        if replaces_nan:
             scaled = b.where(b.binary("equal", scaled, scaled), scaled, -np.inf)
         if self.ties == "even":
             whole = b.unary("round", scaled)
         else:
             whole = b.mul(b.unary("floor", b.add(b.unary("abs", scaled), _JUST_UNDER_HALF)), b.unary("sign", scaled))
         low, high = self.range_of(zero_point.dtype)
-        return b.cast(b.clip(b.add(whole, b.cast(zero_point, _FLOAT32)), low, high), zero_point.dtype)
+        return b.clip(b.add(whole, b.cast(zero_point, _FLOAT32)), low, high)
 
 
 class DequantiseParam(Param):

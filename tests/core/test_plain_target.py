@@ -128,3 +128,14 @@ def test_ocr_models_load_strictly_and_match_onnx_runtime(plain, model):
     plain(gpu_passes)
     for predictor in (*predictors, lite.load(assets.ocr_model(model), target="plain", strict=True)):
         np.testing.assert_allclose(predictor.run(x)[0], want, rtol=0, atol=1e-3)
+
+
+def test_a_quantised_model_needs_only_float_kernels(register):
+    names = [*ops.ElementwiseParam.ops, *ops.UnaryParam.ops, *ops.ReduceParam.ops]
+    names += ["clip", "conv2d", "matmul", "pool2d", "reshape", "transpose"]
+    kernel = type("Floats", (lite.NumpyKernel,), {}, op=names, place=lite.Place("floats", "float32"))
+    register(
+        lite_targets=lambda: [lite.Target("floats", lambda options: Device("floats"), priority=-999)],
+        lite_kernels=lambda target: [kernel] if target.name == "floats" else [],
+    )
+    corpus.cases("int8qdq_legacy")[0].check(lite.load(corpus.path("int8qdq_legacy"), target="floats", strict=True))

@@ -46,6 +46,17 @@ def as_quantised(b: Rewriter, x: Value) -> tuple[Value, Value, Value] | None:
     return _moved(b, q, moves), b.reshape(scale, ()), b.reshape(zero_point, ())
 
 
+def round_trip_in_floats(b: Rewriter, node: Node) -> Value | None:
+    """A `dequantise` and the `quantise` before it with no integers between, for a target that cannot cast."""
+    q, scale, zero_point = node.inputs
+    source, moves = _behind(b, q, (*_MOVEMENT, "pool2d"), shared=True)
+    quantise = b.producer(source, "quantise", shared=True)
+    if quantise is None or any(move.op == "pool2d" and move.param.kind != "max" for move in moves):
+        return None
+    whole = _moved(b, quantise.param.build_in_floats(b, *quantise.inputs), moves)
+    return b.mul(b.sub(whole, b.cast(zero_point, np.float32)), scale)
+
+
 def before_dynamic_quantisation(b: Rewriter, y: Value) -> Value | None:
     """x, if y is x quantised by its own range and dequantised, and nothing else reads x or what came between."""
     dequantise = b.producer(y, "dequantise")
