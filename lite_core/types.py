@@ -34,7 +34,7 @@ def as_dtype(dtype: DTypeLike) -> np.dtype:
 
 def _as_stored_dtype(dtype: DTypeLike) -> np.dtype:
     """Also bfloat16, which a backend may bring from `ml_dtypes` for the values between its own kernels."""
-    if isinstance(dtype, np.dtype) and dtype.type.__name__ == "bfloat16":
+    if type(dtype) not in _NATIVE_DTYPES and isinstance(dtype, np.dtype) and dtype.type.__name__ == "bfloat16":
         return dtype
     return as_dtype(dtype)
 

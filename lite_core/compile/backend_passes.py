@@ -13,6 +13,7 @@ from lite_core import ops
 from lite_core.backend import CompositeKernel, Kernel
 from lite_core.compile.layouts import is_built_in
 from lite_core.compile.providers import Provider
+from lite_core.errors import PluginError
 from lite_core.graph import Graph, Node, Rewriter
 from lite_core.graph.rewrite import Replacement, rewrite
 
@@ -31,6 +32,7 @@ def run_passes(graph: Graph, provider: Provider, assign: Callable[[Graph], objec
         for backend_pass in functions:
             backend_pass(graph, provider.device)
         graph.offer = None
+        _check_order(graph, plugin)
         if plugin != provider.owner and any(later == provider.owner for later, _ in turns[turn:]):
             _prepare_for_owner(graph, provider, plugin)
             assign(graph)
@@ -41,6 +43,15 @@ def run_passes(graph: Graph, provider: Provider, assign: Callable[[Graph], objec
             _unplace_unless_ready(node, provider)
         elif node.target == provider.name and node.guest:
             _unplace_unless_ready(node, provider)
+
+
+def _check_order(graph: Graph, plugin: str) -> None:
+    """A pass that edits `graph.nodes` itself may drop or misplace a node that is still needed."""
+    positions = {node: position for position, node in enumerate([*graph.nodes, graph.result])}
+    for node, position in positions.items():
+        for value in node.inputs:
+            if (source := value.producer) is not None and (source not in positions or positions[source] > position):
+                raise PluginError(f'plugin "{plugin}": after its passes, {source.label} is used before it has run')
 
 
 def _hide_claims(graph: Graph, provider: Provider, *, but_of: str) -> None:

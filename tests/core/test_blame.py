@@ -302,3 +302,11 @@ def test_a_faulty_converter_is_named(register, tmp_path, convert, problem):
     register("acme", lite_converters=lambda format: {"Relu": convert})
     with pytest.raises(lite.LiteError, match=problem):
         lite.load(tmp_path / "relu.onnx")
+
+
+@pytest.mark.parametrize("edit", [list.pop, list.reverse])
+def test_a_pass_that_breaks_the_order_of_nodes_names_its_plugin(register, edit):
+    register("acme", lite_passes=lambda target: [lambda graph, device: edit(graph.nodes)])
+    model = model_of(lambda b, x: b.unary("exp", b.unary("relu", x)), x=floats("n"))
+    with pytest.raises(lite.PluginError, match=r'plugin "acme".* is used before it has run'):
+        lite.Predictor(model, target="cpu")
