@@ -294,7 +294,11 @@ def test_a_devices_own_map_names_the_plugin_but_the_callers_block_does_not(regis
 
 @pytest.mark.parametrize(
     ("convert", "problem"),
-    [(lambda b, x: 1 / 0, 'ZeroDivisionError.*plugin "acme"'), (lambda b, x: "x", "converter of Relu gave str")],
+    [
+        (lambda b, x: 1 / 0, 'ZeroDivisionError.*plugin "acme"'),
+        (lambda b, x: "x", "converter of Relu gave str"),
+        ("relu", "gave 'relu' in place of a function"),
+    ],
 )
 def test_a_faulty_converter_is_named(register, tmp_path, convert, problem):
     source = '<ir_version: 10, opset_import: ["" : 21]> g (float[n] x) => (float[n] y) { y = Relu(x) }'

@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from lite_core import ModelError, UnsupportedError
+from lite_core import ModelError, PluginError, UnsupportedError
 from lite_core.graph import Value
 from lite_core.sizes import Size
 from lite_onnx.arguments import Attribute, Converter, Item, Subgraph
@@ -48,6 +48,8 @@ class ConverterSignature:
     """What a converter takes."""
 
     def __init__(self, converter: Converter) -> None:
+        if not callable(converter):
+            raise PluginError(f'lite_converters("onnx") gave {converter!r} in place of a function')
         try:
             _builder, *parameters = inspect.signature(converter, eval_str=True).parameters.values()
         except NameError:  # names that are imported only for type checkers
