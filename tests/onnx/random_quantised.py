@@ -118,7 +118,7 @@ class RandomModel:
 
     def _quantised(self, draft):
         arrays = self.values(draft.name)
-        if not all(0 < array.size < 30_000 and np.isfinite(array).all() and array.any() for array in arrays):
+        if not all(0 < array.size < 50_000 and np.isfinite(array).all() and array.any() for array in arrays):
             raise _UnfitError
         if any(array.size > 1 and array.std() < 1e-3 for array in arrays):
             raise _UnfitError
@@ -144,7 +144,10 @@ class RandomModel:
 
     def _dequantised(self, *operands):
         name = self.add("DequantizeLinear", *operands)
-        return Activation(name, self.values(name), operands)
+        arrays = self.values(name)
+        if not all(array.size for array in arrays):
+            raise _UnfitError
+        return Activation(name, arrays, operands)
 
     def channels(self):
         return self.pick(1, 2, 3, 4, 6, 8, 16, 17, 24, 32, 40, 70)
@@ -158,6 +161,8 @@ class RandomModel:
 
     def weight(self, shape, axis):
         """The float weight's name, and those of its operands. `axis` is that of the layer's outputs."""
+        if np.prod(shape) > 500_000:
+            raise _UnfitError
         if (shape, axis) in self.weights and self.sometimes(0.5):
             return self.weights[shape, axis]
         is_free = self.form == "QDQ" and self.sometimes(0.3)
@@ -390,4 +395,4 @@ class RandomModel:
 
 
 class _UnfitError(Exception):
-    """The layer's result is too large for a quick test, or too nearly constant to show anything."""
+    """The layer is too large for a quick test, or its result too nearly constant to show anything."""

@@ -43,6 +43,13 @@ def test_a_sum_with_a_number_breaks_its_ties_as_onnx_runtime_does(tmp_path, swee
     check(path, [np.arange(256, dtype=np.uint8)], target=sweep_target, strict=True)
 
 
+@pytest.mark.parametrize("steps", [256, 255, 300.9])
+def test_softmax_has_a_whole_number_of_steps_as_in_onnx_runtime(tmp_path, rng, sweep_target, steps):
+    graph = "(uint8[n,4] x) => (uint8 y) { y = com.microsoft.QLinearSoftmax<opset = 13>(x, s, z, step, z) }"
+    model = parsed(graph, domains=["com.microsoft"], s=np.float32(0.013), step=np.float32(1 / steps), z=np.uint8(0))
+    check(saved(model, tmp_path), [rng.integers(0, 256, (30, 4), np.uint8)], target=sweep_target, strict=True)
+
+
 def test_a_huge_scale_of_a_residual_does_not_swallow_the_other_term(tmp_path):
     graph = """(uint8[n,16] p, uint8[n,16] q) => (uint8 y) {
         a = DequantizeLinear(p, s, z)  b = DequantizeLinear(q, huge, z)  t = Add(a, b)  y = QuantizeLinear(t, s, z)

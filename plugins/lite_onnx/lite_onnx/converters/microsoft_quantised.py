@@ -194,7 +194,8 @@ def qlinear_softmax(
     floats, is_old = dequantised(b, x, x_scale, x_zero_point), opset < 13
     axis = resolve_axis(axis, x.rank)
     rows = b.reshape(floats, (*x.shape[:axis], math.prod(x.shape[axis:]))) if is_old else floats
-    return quantize(b, b.reshape(b.apply(ops.SoftmaxParam(axis), rows), x.shape), scale, zero_point)
+    step = b.div(1, b.unary("floor", b.div(1, scale)))  # ONNX Runtime divides 1 into a whole number of steps
+    return quantize(b, b.reshape(b.apply(ops.SoftmaxParam(axis), rows), x.shape), step, zero_point)
 
 
 @converts(*microsoft("QLinearWhere"))
