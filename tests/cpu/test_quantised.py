@@ -122,6 +122,42 @@ def test_a_convolution_is_exact_and_pads_with_the_zero_point(cpu, rng, recorded,
     assert without_copies(recorded) == ["f32>u8", "u8>u8"]
 
 
+@pytest.mark.extensions
+@pytest.mark.parametrize(
+    ("channels", "size", "layer"),
+    [
+        (68, (12, 23), {"channels": 153, "pads": (0, 2, 1, 0)}),
+        (64, (7, 139), {"channels": 32, "dtype": U8, "has_zero_points": True}),
+        (260, (16, 11), {"channels": 30}),
+    ],
+)
+def test_convolutions_large_enough_for_winograd_are_exact(cpu, rng, channels, size, layer):
+    def network(b, x):
+        y = rounded(b, conv(b, rng, rounded(b, x), size=3, **layer))
+        return conv(b, rng, y, 32, 3)
+
+    assert_exact(on_images(network, channels), cpu(), normal(rng, 1, channels, *size))
+
+
+@pytest.mark.extensions
+@pytest.mark.parametrize("weight_zero_point", [0, 127])
+def test_winograd_is_exact_on_extreme_bytes(cpu, rng, weight_zero_point):
+    """Constant areas give the largest sums, and areas of random ends the largest transforms."""
+    weight = np.broadcast_to(rng.choice([-128, 127], (32, 1, 3, 3)), (32, 256, 3, 3)).copy()
+    weight[0], weight[1] = -128, 127
+    x = np.broadcast_to(rng.choice(np.array([0, 255], U8), (16, 16)), (1, 256, 16, 16)).copy()
+    x[..., :4, :4], x[..., :4, -4:] = 0, 255
+
+    def network(b, x):
+        operands = b.constant(weight, S8), b.constant([1] * 32, "f"), b.constant([weight_zero_point] * 32, S8)
+        return b.apply(ops.QuantisedConvParam(), dequantise(b, x, 1, 3), *operands)
+
+    (y,) = run(model_of(network, x=TensorType(x.dtype, x.shape)), cpu(), x)
+    windows = np.lib.stride_tricks.sliding_window_view(x.astype(int) - 3, (3, 3), (2, 3))
+    sums = np.einsum("nchwyx,ocyx->nohw", windows, weight - weight_zero_point)
+    assert_array_equal(y, sums.astype(np.float32), strict=True)
+
+
 @pytest.mark.parametrize("groups", [1, 8])
 def test_a_long_row_is_split_among_threads(cpu, rng, groups):
     model = on_images(lambda b, x: quantise(b, conv(b, rng, rounded(b, x), 8, (1, 5), groups=groups)), 8)

@@ -10,6 +10,7 @@
 #include "extensions.h"
 
 enum { MOST_PANEL_COLUMNS = 128 };
+enum { MOST_INTEGER_TILES = 32 };  // that share one transform of the weights, in quantised/winograd.h
 
 // Matrices of one shape that lie one after another, such as the groups of a convolution.
 typedef struct {

@@ -85,8 +85,10 @@ static double output_bytes_per_thread(const Stage *stage, Int batch) {
 }
 
 // A layer on integers is so fast that each step's own cost counts: to start, and for a GEMM to round its rows up to
-// whole tiles and bring its weights to L1.
-static double integer_step_cycles(const Stage *stage) { return 1000 + stage->weight_bytes / 16.0; }
+// whole tiles and bring its weights to L1, or to transform them.
+static double integer_step_cycles(const Stage *stage) {
+    return 1000 + stage->weight_bytes / (stage->algorithm == BY_WINOGRAD ? 2.5 : 16);
+}
 
 // Roughly the cycles until every thread has finished the group, including writing its output and reading it back.
 static double estimate_cycles(const FusionGroup *group, Int working_bytes) {

@@ -60,6 +60,26 @@ static double window_size(const Layer *layer) {
     return (double)layer->rows.size * layer->columns.size / layer->rows.out_size / layer->columns.out_size;
 }
 
+static bool is_plain_3_taps(const Window *window) {
+    return window->kernel == 3 && window->stride == 1 && window->dilation == 1;
+}
+
+// Without an extension for dot products, a product of shorts costs only about 1.5 times as much as one of bytes.
+// Returns the cycles for each pixel, or infinity where quantised/winograd.h does not apply.
+static double integer_winograd_cycles(const Stage *stage, const ByteGemm *gemm, Int lanes) {
+    if (gemm->extensions || stage->layer->groups > 1 || stage->layer->planes || stage->channels % gemm->interleaved ||
+        !is_plain_3_taps(&stage->rows) || !is_plain_3_taps(&stage->columns))
+        return INFINITY;
+    const double tiles =
+        (double)ceil_div(stage->rows.out_size, WINOGRAD_TILE) * ceil_div(stage->columns.out_size, WINOGRAD_TILE);
+    const Int columns = round_up(stage->out_channels, 2 * lanes);
+    const double products = 1.5 * WINOGRAD_POINTS * stage->channels * columns / gemm->products_per_cycle;
+    // A tile's inputs are transformed by the vector of bytes, and its outputs by the vector of sums.
+    const double transforms = 400 * ceil_div(stage->channels, 4 * lanes) + 150 * columns / lanes;
+    const double weights = 2.5 * products * ceil(tiles / MOST_INTEGER_TILES);  // transformed for each block
+    return (tiles * (products + transforms) + weights) / stage->rows.out_size / stage->columns.out_size;
+}
+
 // A channel block is a panel of the byte GEMM, or else a vector of bytes.
 static void choose_integer_algorithm(Stage *stage, Int lanes) {
     const Layer *layer = stage->layer;
@@ -69,10 +89,17 @@ static void choose_integer_algorithm(Stage *stage, Int lanes) {
     if (layer->kind == LAYER_CONVOLUTION) {
         const ByteGemm *gemm = BYTE_GEMMS[layer->integers.gemm];
         Int columns = stage->out_channels / layer->groups;
-        stage->algorithm = gemm_algorithm(stage);
-        stage->channel_block_count = layer->groups * byte_panel_count(gemm, columns);
         stage->weight_bytes = window_size(layer) * stage->channels * round_up(columns, gemm->column_granule);
-        cycles += (double)stage->weight_bytes / gemm->products_per_cycle;
+        const double direct = (double)stage->weight_bytes / gemm->products_per_cycle,
+                     winograd = integer_winograd_cycles(stage, gemm, lanes);
+        if (winograd < direct) {
+            stage->algorithm = BY_WINOGRAD;
+            stage->row_granule = WINOGRAD_TILE;
+        } else {
+            stage->algorithm = gemm_algorithm(stage);
+            stage->channel_block_count = layer->groups * byte_panel_count(gemm, columns);
+        }
+        cycles += fmin(direct, winograd);
     } else if (layer->kind == LAYER_DEPTHWISE) {
         stage->algorithm = BY_DEPTHWISE;
         stage->row_granule = layer->integers.rows_at_once;

@@ -7,6 +7,7 @@
 #include "requantise.h"
 #include "epilogue.h"
 #include "convolution.h"
+#include "winograd.h"
 #include "depthwise.h"
 #include "pooling.h"
 #include "elementwise.h"
@@ -16,6 +17,7 @@
 #define INTEGER_KERNELS {.attention = u8_attention, .layers = { \
     [BY_POINTWISE] = u8_pointwise,          \
     [BY_TAPS] = u8_convolution,             \
+    [BY_WINOGRAD] = u8_winograd,            \
     [BY_DEPTHWISE] = u8_depthwise,          \
     [BY_POOL] = u8_pool,                    \
     [BY_ELEMENTWISE] = u8_elementwise,      \
