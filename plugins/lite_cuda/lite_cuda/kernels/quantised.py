@@ -28,7 +28,7 @@ from lite_cuda.source import Constants
 _LEAST_DEPTH = 64
 # Past both of these, a tile's widening of its weights costs more than a launch that widens them all. Work is rows times
 # weights, for each multiprocessor.
-_MOST_WORK, _MOST_ROWS = 1 << 21, 128
+_MOST_WORK, _MOST_ROWS = 1 << 21, 64
 _OWN_CHUNKS = 4
 
 

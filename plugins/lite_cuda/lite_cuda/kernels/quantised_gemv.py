@@ -11,7 +11,7 @@ from lite_cuda.kernels.quantised_weights import STRIP, QuantisedWeights
 from lite_cuda.launches import Variant, vector_width, widest_vector
 from lite_cuda.source import Constants
 
-_ROWS = (1, 4, 8)
+_ROWS, _FLOAT32_ROWS = (1, 4), (1, 4, 8)  # with more, the GEMM is as quick
 _MOST_WARPS, _FEWEST_WARPS, _RESIDENT_BLOCKS, _MOST_STAGES = 16, 4, 2, 2  # the best of those timed on an H200
 
 
@@ -23,7 +23,7 @@ def variants(product: Product, weights: QuantisedWeights, chip: Chip) -> Iterato
     stages = min(-(-strips // blocks) * -(-weights.pieces // (4 * warps)), _MOST_STAGES)
     constants: Constants = {"Input": x.dtype, "VECTOR": 1, "USES_MMA": x.dtype.name in weights.exact_types}
     constants["ROW_VECTOR"] = widest_vector([product.right.shape[3]], vector_width(x))
-    for rows in _ROWS:
+    for rows in _FLOAT32_ROWS if product.tiling.arithmetic == "FLOAT32" else _ROWS:
         fixed = rows * (weights.pieces * (piece_bytes + 16) + 4 * warps * STRIP) + piece_bytes
         if (shared_bytes := fixed + stages * warps * weights.stage_bytes) <= chip.shared_bytes:
             own = {**constants, "ROWS": rows, "STAGES": stages, "SHARED_BYTES": shared_bytes}
