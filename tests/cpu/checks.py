@@ -18,6 +18,21 @@ def conv(b, rng, x, channels, size=1, stride=1, groups=1, dilation=1, pad=None, 
     return b.apply(param, x, *(b.constant(weight, np.float32) for weight in weights))
 
 
+def random_layer(b, rng, x):
+    size, stride, channels = rng.choice([2, 3, 3, 5]), rng.choice([1, 1, 1, 2]), rng.choice([8, 12, 24, 35])
+    match rng.integers(7):
+        case 0 | 1:
+            return conv(b, rng, x, channels, stride=int(stride))
+        case 2 | 3:
+            return conv(b, rng, x, x.shape[1], int(size), int(stride), x.shape[1], int(rng.choice([1, 1, 2])))
+        case 4:
+            return conv(b, rng, x, channels, 3, pad=int(rng.integers(1, 5)))
+        case 5:
+            return conv(b, rng, x, channels, int(size), int(stride))
+    pads = {"pads_before": (1, 0), "pads_after": (1, 2)}
+    return b.apply(ops.PoolParam(str(rng.choice(["max", "avg"])), (3, 3), strides=(int(stride), 1), **pads), x)
+
+
 def upsample(b, x, factor, mode="nearest"):
     return b.apply(ops.ResizeParam(mode, [ops.ResizeAxis(size * factor, 1, 0, factor) for size in x.shape[2:]]), x)
 

@@ -19,8 +19,9 @@ from lite_core import ops
 from lite_core.testing import guarded
 from lite_cpu import precision as cpu_precision
 from lite_cpu import processor
-from tests import assets
-from tests.cpu.checks import conv, normal, run
+from lite_cpu.passes import bfloat16_storage
+from tests import assets, corpus
+from tests.cpu.checks import conv, normal, random_layer, run
 from tests.graphs import floats, graph_of, model_of
 from tests.rendering import LINES, batch, page
 
@@ -259,6 +260,36 @@ def test_results_depend_neither_on_threads_nor_on_earlier_shapes(rounding, rng):
     assert_array_equal(seasoned.run(x)[0], run(model, rounding(threads=1), x)[0])
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(6))
+def test_storing_bfloat16_within_a_random_fusion_changes_no_result(always, rounding, monkeypatch, seed):
+    rng = np.random.default_rng(seed)
+
+    def layers(b, x):
+        for _ in range(6):
+            x = b.unary(str(rng.choice(["relu", "hard_swish", "silu", "tanh"])), random_layer(b, rng, x))
+        return x
+
+    model = model_of(layers, x=floats("n", 3, "h", "w"))
+    x = normal(rng, 1 + seed % 2, 3, rng.integers(50, 90), rng.integers(100, 260))
+    [y] = run(model, always, x)
+    assert_close(y, lite.Predictor(model, target="host").run(x)[0], 3e-2)
+    monkeypatch.setattr(bfloat16_storage, "store_rounded", lambda *_: None)
+    assert_array_equal(y, run(model, rounding(threads=1), x)[0])
+
+
+def test_a_residual_that_may_broadcast_stays_float32(always, rng):
+    def layers(b, x, other):
+        wide = small_integers(b, rng, small_integers(b, rng, x, 32), 96)
+        return small_integers(b, rng, b.add(small_integers(b, rng, other, 96), wide), 8)
+
+    model = model_of(layers, x=floats(1, 16, "h", 5), other=floats(1, 16, "rows", 5))
+    predictor, host = (lite.Predictor(model, target=target) for target in (always, "host"))
+    for heights in ((9, 9), (1, 9), (9, 1)):
+        inputs = [rng.integers(-9, 9, (1, 16, height, 5)).astype(np.float32) for height in heights]
+        assert_array_equal(predictor.run(*inputs)[0], host.run(*inputs)[0])
+
+
 def test_keep_float32_names_layers_within_a_fusion(rounding, rng):
     model, x = network(rng), normal(rng, 1, 128, 4, 5)
     exact, *others = (run(model, rounding(keep_float32=kept), x)[0] for kept in (["Conv"], ["a", "c"], ["conv2d"]))
@@ -322,3 +353,18 @@ def test_minilm_keeps_its_embeddings(rounding, rng):
     [y] = lite.load(assets.minilm(), target=rounding()).run(inputs)
     for ours, theirs in zip(*((tokens * mask[..., None]).sum(1) for tokens in (y, exact))):
         assert 1 - scipy.spatial.distance.cosine(ours, theirs) > 0.999
+
+
+# The others round, rank or threshold, where a last digit changes the answer.
+CONTINUOUS = [name for name in corpus.NAMES if not name.startswith(("int8", "ssd", "yolo", "decoder", "detr"))]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CONTINUOUS)
+def test_the_corpus_stays_near_paddles_answers(always, name):
+    with guarded(always):
+        predictor = lite.load(corpus.path(name), target=always)
+        pairs = [pair for case in corpus.cases(name) for pair in zip(predictor.run(case.inputs), case.outputs)]
+    for y, expected in (map(np.asarray, pair) for pair in pairs):
+        if expected.dtype.kind == "f":
+            assert_close(y.reshape(expected.shape), expected, 8e-2 if always.device.precision == "bfloat16" else 2e-4)

@@ -7,23 +7,8 @@ from numpy.testing import assert_array_equal
 import lite_core as lite
 from lite_core import ops
 from lite_core.graph import lowering
-from tests.cpu.checks import assert_matches_host, conv, normal, run, upsample
+from tests.cpu.checks import assert_matches_host, conv, normal, random_layer, run, upsample
 from tests.graphs import floats, model_of, ops_of
-
-
-def random_layer(b, rng, x):
-    size, stride, channels = rng.choice([2, 3, 3, 5]), rng.choice([1, 1, 1, 2]), rng.choice([8, 12, 24, 35])
-    match rng.integers(7):
-        case 0 | 1:
-            return conv(b, rng, x, channels, stride=int(stride))
-        case 2 | 3:
-            return conv(b, rng, x, x.shape[1], int(size), int(stride), x.shape[1], int(rng.choice([1, 1, 2])))
-        case 4:
-            return conv(b, rng, x, channels, 3, pad=int(rng.integers(1, 5)))
-        case 5:
-            return conv(b, rng, x, channels, int(size), int(stride))
-    pads = {"pads_before": (1, 0), "pads_after": (1, 2)}
-    return b.apply(ops.PoolParam(str(rng.choice(["max", "avg"])), (3, 3), strides=(int(stride), 1), **pads), x)
 
 
 @pytest.mark.parametrize("seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 10))])
