@@ -297,6 +297,7 @@ static void split_stage(StageJob *job) {
     const bool transforms_input = stage->algorithm == BY_WINOGRAD || rounds_input(stage);
     double input_cycles =
         (double)job->batch * stage->rows.size * input_row_bytes(stage) * (transforms_input ? 0.25 : 0.1);
+    if (stage->layer->bfloat16_parts > 1) input_cycles *= 2;
     // A layer on integers prefetches its weights, but is too fast to hide the wait for its input.
     if (is_on_integers(stage->layer)) weight_cycles *= 0.7, input_cycles *= 4;
     Int tasks = count_parts(stage->call, INT32_MAX, cycles + weight_cycles),

@@ -218,6 +218,7 @@ static void convolve(const Band *band, Workspace *workspace) {
                                 .columns = own,
                                 .c_is_bfloat16 = layer->out_type == TYPE_UINT16,
                                 .weights_are_cached = are_cached,
+                                .prefetcher = band->prefetcher,
                                 .c_stride = stage->out_channels}};
         Int mark = workspace_mark(workspace);
         (stage->algorithm == BY_POINTWISE ? convolve_pointwise : convolve_by_taps)(&group, workspace);

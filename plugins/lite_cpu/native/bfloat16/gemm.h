@@ -5,6 +5,7 @@ enum {
     SHALLOW_PANEL_BYTES = 8 << 10,
     LEAST_BLOCKS_FOR_LARGE_WEIGHTS = 8,
     MOST_BLOCKS = 16,
+    STREAM_BYTES_PER_STEP = 8 * CACHE_LINE,
 };
 
 typedef struct {
@@ -16,6 +17,7 @@ typedef struct {
     const Word *b;
     Range columns;  // they start at a panel
     bool weights_are_cached;
+    Prefetcher *prefetcher;  // or NULL
     void *c;
     Int c_stride;
     bool c_is_bfloat16;
@@ -83,9 +85,23 @@ NEVER_INLINE void finish_block(const Gemm *gemm, const float *sums, Int first, I
     }
 }
 
+// Once the weights are on their way, a block prefetches a little of the band's other streams. Any more would take the
+// fill buffers from the tiles' own loads.
+ALWAYS_INLINE void prefetch_streams(Prefetch *prefetch, Prefetcher *prefetcher, Int steps) {
+    if (!prefetcher || prefetch->at < prefetch->end) return;
+    for (Stream *stream = prefetcher->streams; stream < prefetcher->streams + STREAM_COUNT; stream++) {
+        if (stream->at >= stream->end) continue;
+        const Int bytes = min_int(stream->end - stream->at, steps * STREAM_BYTES_PER_STEP);
+        *prefetch = prefetch_over((const void *)stream->at, bytes, steps);
+        stream->at += bytes;
+        return;
+    }
+}
+
 // Multiply the block of rows from `row` on by the panels of some columns.
 ALWAYS_INLINE void multiply_span(const Gemm *gemm, WordBlock *block, Int step_words, Int row, Range columns) {
     const Int words = panel_words(gemm->runs * gemm->run_words, gemm->a.parts);
+    const Int steps = gemm->runs * steps_in_run(step_words, gemm->run_words);
     const Int count = min_int(BLOCK_ROWS, gemm->rows - row);
     const Int repeated = gemm->a_is_unpadded ? round_up(count, BLOCK_ROWS / 2) - count : 0;  // from the block before
     block->a = (const char *)gemm->a.data + (row - repeated) * block->a_stride;
@@ -93,6 +109,7 @@ ALWAYS_INLINE void multiply_span(const Gemm *gemm, WordBlock *block, Int step_wo
     for (Int column = columns.begin; column < columns.end; column += BLOCK_COLUMNS) {
         block->b = (const char *)(gemm->b + column / BLOCK_COLUMNS * words);
         block->columns = min_int(BLOCK_COLUMNS, columns.end - column);
+        prefetch_streams(&block->prefetch, gemm->prefetcher, steps);
         multiply_block(step_words, block);
         finish_block(gemm, (const float *)block->sums + repeated * BLOCK_COLUMNS, row, count, column);
     }
