@@ -34,11 +34,11 @@ from lite_core.ops.quantisation import (
     DequantiseBlocksParam,
     DequantiseParam,
     QuantisationRangeParam,
-    QuantisedAttentionParam,
     QuantisedConvParam,
     QuantisedFcParam,
     QuantiseParam,
 )
+from lite_core.ops.quantised_attention import FakeQuantisation, QuantisedAttentionParam
 from lite_core.ops.recurrent import QuantisedLstmParam, RecurrentParam, SearchGrnnParam
 from lite_core.ops.reduction import ArgReduceParam, CumsumParam, LayerNormParam, ReduceParam, SoftmaxParam, TopKParam
 from lite_core.ops.resize import ResizeAxis, ResizeParam, cubic_weight
@@ -65,6 +65,7 @@ __all__ = [
     "DequantiseParam",
     "ElementwiseParam",
     "ExpandParam",
+    "FakeQuantisation",
     "FcParam",
     "GatherNdParam",
     "GatherParam",

@@ -96,24 +96,25 @@ class AttentionParam(Param):
     def reference(
         self, q: np.ndarray, k: np.ndarray, v: np.ndarray, mask: np.ndarray | int = 0, keep: np.ndarray | None = None
     ) -> np.ndarray:
-        return self.weights(q, k, mask, keep) @ widened(v)
+        return self.weights(self.masked(widened(q) @ widened(k).mT, mask, keep)) @ widened(v)
 
-    def weights(
-        self, q: np.ndarray, k: np.ndarray, mask: np.ndarray | int = 0, keep: np.ndarray | None = None
-    ) -> np.ndarray:
-        scores = widened(q) @ widened(k).mT * self.scale
-        weights = SoftmaxParam().reference((scores if keep is None else np.where(keep, scores, 0)) + mask)
+    def masked(self, products: np.ndarray, mask: np.ndarray | int = 0, keep: np.ndarray | None = None) -> np.ndarray:
+        scores = products * self.scale
+        return (scores if keep is None else np.where(keep, scores, 0)) + mask
+
+    def weights(self, scores: np.ndarray) -> np.ndarray:
+        weights = SoftmaxParam().reference(scores)
         return np.where(np.isnan(weights), 0, weights) if self.nan_to_zero else weights
 
     def expand(self, builder: Builder[V], *inputs: V) -> V | None:
         q, k, v, *masks = inputs
-        return builder.matmul(self.build_weights(builder, q, k, *masks), v)
+        scores = self.build_masked(builder, builder.matmul(q, k, transpose_y=True), *masks)
+        return builder.matmul(self.build_weights(builder, scores), v)
 
-    def build_weights(self, builder: Builder[V], q: V, k: V, *masks: V) -> V:
-        scores = builder.mul(builder.matmul(q, k, transpose_y=True), self.scale)
-        if masks:
-            scores = builder.add(builder.where(masks[1], scores, 0) if masks[1:] else scores, masks[0])
-        weights = builder.apply(SoftmaxParam(), scores)
-        if self.nan_to_zero:
-            weights = builder.where(builder.binary("not_equal", weights, weights), 0, weights)
-        return weights
+    def build_masked(self, b: Builder[V], products: V, *masks: V) -> V:
+        scores = b.mul(products, self.scale)
+        return b.add(b.where(masks[1], scores, 0) if masks[1:] else scores, masks[0]) if masks else scores
+
+    def build_weights(self, b: Builder[V], scores: V) -> V:
+        weights = b.apply(SoftmaxParam(), scores)
+        return b.where(b.binary("not_equal", weights, weights), 0, weights) if self.nan_to_zero else weights

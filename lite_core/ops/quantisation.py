@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from lite_core.ops.expansion import Builder, V
-from lite_core.ops.linear import AttentionParam, FcParam
+from lite_core.ops.linear import FcParam
 from lite_core.ops.param import Param, checked, common_dtype, expect_rank, frozen_sequence, one_of
 from lite_core.ops.windows import Convolution, ConvParam
 from lite_core.sizes import broadcast_shapes, require, static
@@ -297,35 +297,3 @@ class QuantisedConvParam(Convolution):
         x, weight, scale, zero_point, *bias = inputs
         scale, zero_point = (builder.unsqueeze(vector, [1, 2, 3]) for vector in (scale, zero_point))
         return builder.apply(self.in_floats(), x, _build_real_values(builder, weight, scale, zero_point), *bias)
-
-
-@attrs.frozen(eq=False, repr=False)
-class QuantisedAttentionParam(Param):
-    """`attention` whose two products are quantised. The weights are quantised by one range for the whole batch.
-
-    Inputs: q, k and v, each as integers, one scale and one zero point; then the optional `mask` and `keep`.
-    """
-
-    ops = ("quantised_attention",)
-    quantised_operand = 0
-
-    attention: AttentionParam
-
-    def infer(self, *inputs: TensorType) -> TensorType:
-        require(len(inputs) >= 9, "it takes integers, a scale and a zero point for each of q, k and v")
-        operands = inputs[0:3], inputs[3:6], inputs[6:9]
-        require(all(x.rank == 0 for _, *scalars in operands for x in scalars), "scales and zero points must be scalars")
-        return self.attention.infer(*(DequantiseParam().infer(*operand) for operand in operands), *inputs[9:])
-
-    def reference(self, *inputs: np.ndarray) -> np.ndarray:
-        q, k, v = (_real_values(*inputs[first : first + 3]) for first in (0, 3, 6))
-        weights = self.attention.weights(q, k, *inputs[9:])
-        parameters = QuantisationRangeParam().reference(weights)
-        return _real_values(QuantiseParam().reference(weights, *parameters), *parameters) @ v
-
-    def expand(self, builder: Builder[V], *inputs: V) -> V:
-        b = builder
-        q, k, v = (b.apply(DequantiseParam(), *inputs[first : first + 3]) for first in (0, 3, 6))
-        weights = self.attention.build_weights(b, q, k, *inputs[9:])
-        parameters = b.apply_all(QuantisationRangeParam(), weights)
-        return b.matmul(b.apply(DequantiseParam(), b.apply(QuantiseParam(), weights, *parameters), *parameters), v)

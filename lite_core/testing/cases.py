@@ -321,6 +321,10 @@ def _quantised(data: RandomData) -> Iterator[Case]:
         shapes = (2, 3, 53, 20), (2, 3, keys, 20), (2, 3, keys, 9)
         operands = [x for shape in shapes for x in (integers(np.uint8, *shape), step / 16, integers(np.uint8))]
         attention = ops.QuantisedAttentionParam(ops.AttentionParam(0.3))
+        if masks:  # with powers of two, so that no score is near a tie unless it is one
+            steps = (ops.FakeQuantisation(size, -100, 155, size) for size in (1 / 4, 1 / 8, 1 / 256))
+            calibrated = ops.QuantisedAttentionParam(ops.AttentionParam(0.5), *steps)
+            yield Case(calibrated, [*operands, np.round(masks[0] * 32) / 32], name="calibrated", tolerance=2 / 255)
         yield Case(attention, [*operands, *masks], name=f"{keys} keys", tolerance=2 / 255)  # a weight may be a step off
     for groups in (1, 12):
         weights = [integers(np.int8, 12, 12 // groups, 3, 3), scales(12), integers(np.int8, 12) // 8, data(12)]

@@ -1,5 +1,7 @@
 """What the portable passes make of quantised models, and the near misses that they must leave alone."""
 
+import functools
+
 import numpy as np
 import onnx
 import pytest
@@ -68,6 +70,32 @@ def test_the_reference_of_quantised_attention_is_onnx_runtimes(tmp_path, rng):
     [ours] = lite.load(quantised, target="host").run(feed)
     [theirs], [unquantised] = (reference_session(file).run(None, feed) for file in (quantised, path))
     assert np.abs(ours - theirs).mean() < 0.1 * np.abs(unquantised - theirs).mean()
+
+
+@pytest.mark.parametrize(("format", "activations"), [("QDQ", "QInt8"), ("QDQ", "QUInt8"), ("QOperator", "QUInt8")])
+def test_static_attention_is_fused_and_rounds_as_the_model_does(tmp_path, rng, target, format, activations):
+    graph = """(float[b,4,n,8] q, float[b,4,8,n] k, float[b,4,n,8] v, float[b,1,1,n] mask) => (float y) {
+        s0 = MatMul(q, k)  s1 = Div(s0, root)  s = Add(s1, mask)  p = Softmax<axis = -1>(s)  y = MatMul(p, v)
+    }"""
+
+    def feed(batch, length):
+        q, k, v = (floats(rng, batch, 4, length, 8) for _ in range(3))
+        return {"q": q, "k": k.mT.copy(), "v": v, "mask": -3 * rng.random((batch, 1, 1, length), np.float32)}
+
+    class Samples(quantization.CalibrationDataReader):
+        get_next = functools.partial(next, iter([feed(3, 2), feed(3, 20)]), None)
+
+    path = saved(onnx.shape_inference.infer_shapes(parsed(graph, opset=17, root=np.float32(2.8))), tmp_path)
+    options = {"quant_format": quantization.QuantFormat[format], "activation_type": quantization.QuantType[activations]}
+    quantization.quantize_static(path, quantised := tmp_path / "int8.onnx", Samples(), **options)
+    assert portable_ops(quantised)["quantised_attention"] == 1
+    predictor = lite.load(quantised, target=target, strict=True)
+    for inputs in (feed(2, 37), feed(5, 3)):
+        [ours], [theirs], [exact] = (
+            predictor.run(inputs),
+            *(reference_session(f).run(None, inputs) for f in (quantised, path)),
+        )
+        assert np.abs(ours - theirs).mean() < 0.05 * np.abs(exact - theirs).mean()
 
 
 def test_attention_whose_weights_are_an_output_too_is_left_apart(tmp_path, rng):

@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+import attrs
+
 from lite_core import ops
 from lite_core.compile.passes.patterns import with_scalar
-from lite_core.compile.passes.quantisation import as_quantised, before_dynamic_quantisation
+from lite_core.compile.passes.quantisation import as_quantised, before_dynamic_quantisation, before_static_quantisation
 from lite_core.graph import Node, Rewriter, Value, numerics
 from lite_core.graph.matching import for_ops, operand_orders
 from lite_core.sizes import Dim
@@ -31,6 +33,7 @@ class _Scores(NamedTuple):
     scale: float
     masks: tuple[_Mask, ...] = ()
     is_reshaped: bool = False
+    of_products: ops.FakeQuantisation | None = None
 
 
 @for_ops("matmul")
@@ -38,17 +41,21 @@ def recognise(b: Rewriter, node: Node) -> Value | None:
     if node.param != ops.MatmulParam() or node.output.rank not in (3, 4):
         return None
     weights, v = node.inputs
-    unquantised = before_dynamic_quantisation(b, weights)
-    unguarded = _without_nan_guard(b, unquantised or weights, shared=unquantised is not None)
-    softmax = b.producer(unguarded or unquantised or weights, "softmax", shared=bool(unguarded or unquantised))
-    if softmax is None or softmax.param.axis % weights.rank != weights.rank - 1:
+    unquantised, of_weights = before_static_quantisation(b, weights) or (before_dynamic_quantisation(b, weights), None)
+    is_dynamic = unquantised is not None and of_weights is None
+    unguarded = _without_nan_guard(b, unquantised or weights, shared=is_dynamic)
+    softmax = b.producer(unguarded or unquantised or weights, "softmax", shared=is_dynamic or bool(unguarded))
+    if softmax is None or softmax.param.axis % softmax.output.rank != softmax.output.rank - 1:
         return None
-    scores = _scores(b, softmax.inputs[0], _MOST_STEPS)
+    masked, of_scores = (unquantised and before_static_quantisation(b, softmax.inputs[0])) or (softmax.inputs[0], None)
+    if masked.shape != weights.shape or softmax.output.shape[-1] != weights.shape[-1]:
+        return None
+    scores = _scores(b, masked, _MOST_STEPS)
     if scores is None or scores.product.param.transpose_x or not _is_plain(scores, weights, node):
         return None
     (q, q_scale), (k, k_scale) = (_unscaled(b, operand) for operand in scores.product.inputs)
     scale = scores.scale * q_scale * k_scale
-    if not numerics.is_in_range(scale, q.dtype):
+    if not numerics.is_in_range(scale, q.dtype) or (scores.of_products and (not unquantised or scale != scores.scale)):
         return None
     k = k if scores.product.param.transpose_y else _swap_last_axes(b, k)
     batch = node.output.shape[:-2]
@@ -64,7 +71,8 @@ def recognise(b: Rewriter, node: Node) -> Value | None:
     operands = [operand for x in (q, k, v) for operand in as_quantised(b, x) or ()]
     if len(operands) < 9:
         return None
-    return b.reshape(b.apply(ops.QuantisedAttentionParam(param), *operands, *_combined(b, masks)), node.output.shape)
+    quantised = ops.QuantisedAttentionParam(param, scores.of_products, of_scores, of_weights)
+    return b.reshape(b.apply(quantised, *operands, *_combined(b, masks)), node.output.shape)
 
 
 def _combined(b: Rewriter, masks: list[_Mask]) -> list[Value]:
@@ -113,8 +121,27 @@ def _unscaled(b: Rewriter, value: Value) -> tuple[Value, float]:
     return value, scale
 
 
+def _quantised_product(b: Rewriter, value: Value, steps: int) -> tuple[Node, ops.FakeQuantisation] | None:
+    """A product that is quantised. To scale it and quantise it again is allowed, if that gives the same integers."""
+    found = before_static_quantisation(b, value) if steps else None
+    if found is None or found[0].shape != value.shape:
+        return None
+    x, factor = _unscaled(b, found[0])
+    last = attrs.evolve(found[1], divisor=found[1].divisor / factor)
+    if product := b.producer(x, "matmul"):
+        return (product, last) if factor > 0 else None
+    if (inner := _quantised_product(b, x, steps - 1)) is None:
+        return None
+    product, first = inner
+    drift = abs(first.scale / last.divisor - 1) * max(-first.low, first.high)
+    is_same = drift < 0.25 and last.low <= first.low and first.high <= last.high
+    return (product, attrs.evolve(first, scale=last.scale)) if is_same else None
+
+
 def _scores(b: Rewriter, value: Value, steps: int) -> _Scores | None:
     value, scale = _unscaled(b, value)
+    if quantised := _quantised_product(b, value, steps):
+        return _Scores(quantised[0], scale, of_products=quantised[1])
     node = b.producer(value, "matmul", _ADD, "where", "reshape")
     if node is None or node.op == "matmul":
         return None if node is None else _Scores(node, scale)

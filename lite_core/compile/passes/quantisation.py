@@ -71,6 +71,21 @@ def before_dynamic_quantisation(b: Rewriter, y: Value) -> Value | None:
     return x if users == {found, quantise, dequantise} else None
 
 
+def before_static_quantisation(b: Rewriter, y: Value) -> tuple[Value, ops.FakeQuantisation] | None:
+    """x and what is done to it, if y is x quantised to bytes and dequantised. It may be reshaped on the way."""
+    dequantise = b.producer(_behind(b, y, ("reshape",))[0], "dequantise")
+    quantise = dequantise and b.producer(_behind(b, dequantise.inputs[0], ("reshape",))[0], "quantise")
+    if not dequantise or not quantise or quantise.param != ops.QuantiseParam() or quantise.output.dtype.itemsize > 1:
+        return None
+    (divisor, zero_point), (scale, same) = ([x.scalar for x in node.inputs[1:]] for node in (quantise, dequantise))
+    if None in (divisor, zero_point, scale) or zero_point != same or min(divisor, scale) <= 0:
+        return None
+    low, high = (limit - zero_point for limit in quantise.param.range_of(quantise.output.dtype))
+    is_ordinary = numerics.is_in_range([divisor, scale], np.float32, throughout=True)
+    x = _behind(b, quantise.inputs[0], ("reshape",))[0]
+    return (x, ops.FakeQuantisation(divisor, low, high, scale)) if is_ordinary else None
+
+
 @for_ops("quantise")
 def _drop_round_trip(b: Rewriter, node: Node) -> Value | None:
     """To quantise what was dequantised with the same parameters gives the same integers."""

@@ -105,8 +105,10 @@ RECORD(Heads, Address data; Int batch_stride, head_stride, row_stride;)
 // `mask` is added to the scores. Where the booleans of `keep` are false, it takes their place.
 RECORD(Attention, Heads query, key, value, mask, keep, out; Int mask_key_stride, keep_key_stride;
        Int batch, heads, queries, keys, depth, value_depth, nan_to_zero, bfloat16_parts; double scale; Address extremes;)
+RECORD(FakeQuantisation, double divisor, low, high, scale;)  // as in lite_core.ops; a divisor of 0 stands for none
 // Its query, key and value are dense unsigned bytes, and its output is dense.
-RECORD(QuantisedAttention, Attention attention; Quantisation query, key, value; Int gemm;)
+RECORD(QuantisedAttention, Attention attention; Quantisation query, key, value; Int gemm;
+       FakeQuantisation of_products, of_scores, of_weights;)
 
 // Notes the extremes of `count` floats, and then turns them into a scale and a zero point.
 RECORD(QuantisationRange, Address x, extremes; Int count; Quantisation out;)

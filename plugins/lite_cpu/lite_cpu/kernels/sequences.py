@@ -6,9 +6,10 @@ import functools
 import math
 from collections.abc import Sequence
 
+import attrs
 import numpy as np
 
-from lite_core import Place, ops
+from lite_core import ops
 from lite_core.backend import View
 from lite_core.graph import Node
 from lite_core.sizes import Dim
@@ -84,12 +85,15 @@ class Attention(CpuKernel, op=("attention", "strided_attention"), place=FLOAT32)
         )
 
 
-class QuantisedAttention(CpuKernel, op="quantised_attention", place=Place("cpu", "uint8")):
-    """Multiplies bytes in both products. It computes the scores twice, so that they never leave the cache."""
+class QuantisedAttention(CpuKernel, op="quantised_attention", place=FLOAT32):
+    """Multiplies bytes in both products. The scores never leave the cache."""
 
     @classmethod
     def refuses(cls, node: Node) -> str | None:
-        return None if all(x.dtype == np.uint8 for x in node.inputs[0:9:3]) else "takes unsigned bytes"
+        if any(x.dtype.itemsize > 1 for x in node.inputs[0:9:3]):  # a pass makes signed ones unsigned
+            return "takes bytes"
+        weights = node.param.of_weights
+        return None if weights is None or weights.low <= 0 <= weights.high <= 255 else "takes weights that fit bytes"
 
     @classmethod
     def precision_of(cls, node: Node, device: CpuDevice) -> str:
@@ -98,6 +102,7 @@ class QuantisedAttention(CpuKernel, op="quantised_attention", place=Place("cpu",
     def record(self, commands: CpuCommands, *views: View) -> None:
         *inputs, out = views
         names, (batch, heads, queries, depth), keys = ("query", "key", "value"), inputs[0].shape, inputs[3].shape[2]
+        quantised = "of_products", "of_scores", "of_weights"
         attention = {name: (x, *dense_strides(x.shape)[:3]) for name, x in zip((*names, "out"), (*inputs[0:9:3], out))}
         commands.add(
             "quantised_attention",
@@ -115,6 +120,7 @@ class QuantisedAttention(CpuKernel, op="quantised_attention", place=Place("cpu",
                 "extremes": commands.take_extremes(),
             },
             **dict(zip(names, zip(inputs[1:9:3], inputs[2:9:3]))),
+            **{name: (steps := getattr(self.param, name)) and attrs.astuple(steps) for name in quantised},
             gemm=next(commands.processor.byte_gemms()).index,
         )
 

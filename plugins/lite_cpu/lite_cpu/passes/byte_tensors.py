@@ -51,7 +51,7 @@ def gives_unsigned_bytes(quantise: Node) -> bool:
     return quantise.output.dtype == np.uint8 and is_per_tensor(quantise)
 
 
-@for_ops("dequantise")
+@for_ops("dequantise", "quantised_attention")
 class MakeUnsigned:
     """Add 128 to signed bytes and to their zero point. Where they are quantised, that costs nothing."""
 
@@ -59,6 +59,9 @@ class MakeUnsigned:
         self._made: dict[Value, Value] = {}
 
     def __call__(self, b: Rewriter, node: Node) -> Value | None:
+        if node.op == "quantised_attention":
+            inputs = [self._unsigned(b, x) if x.dtype == np.int8 else x for x in node.inputs]
+            return b.apply(node.param, *inputs) if inputs != node.inputs else None
         q, scale, zero_point = node.inputs
         if q.dtype != np.int8 or not is_per_tensor(node):
             return None

@@ -35,7 +35,7 @@ _MOST_STEPS = 4
 
 def fuse_byte_results(graph: Graph) -> None:
     """Make the layers that give bytes. Run it on a channels-last graph, before chains are fused."""
-    if not any(node.op in ("quantise", "dequantise") for node in graph.nodes):
+    if not any(node.op in ("quantise", "dequantise", "quantised_attention") for node in graph.nodes):
         return
     rewrite(graph, MakeUnsigned(), target="cpu")
     rewrite(graph, dequantise_last, quantise_first, range_first, target="cpu")

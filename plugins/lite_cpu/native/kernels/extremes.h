@@ -11,7 +11,8 @@ ALWAYS_INLINE void raise_extreme(_Atomic uint32_t *extreme, UnsignedBits complem
 }
 
 // Does nothing unless the command was asked for its `extremes`.
-static inline void note_extremes(const Call *call, Address extremes, const float *x, Int rows, Int columns, Int stride) {
+static inline void note_extremes(const Call *call, Address extremes, const float *x, Int rows, Int columns,
+                                 Int stride) {
     _Atomic uint32_t *words = pointer_at(call, extremes);
     if (!words) return;
     // With its magnitude inverted, the largest value of a sign is the least unsigned one. The other sign is above both.

@@ -16,8 +16,15 @@ static void multiply_matrices(const MatmulJob *job, const float *x, const float 
     Int depth_stride = matmul->transposes_y ? 1 : columns, column_stride = matmul->transposes_y ? depth : 1;
     if (matmul->bfloat16_parts) {
         Range own = panel_columns(columns, panels);
-        MatrixProduct product = {a, y + own.begin * column_stride, out + rows.begin * columns + own.begin,
-                                 range_size(rows), depth, range_size(own), depth_stride, column_stride, columns};
+        MatrixProduct product = {a,
+                                 y + own.begin * column_stride,
+                                 out + rows.begin * columns + own.begin,
+                                 range_size(rows),
+                                 depth,
+                                 range_size(own),
+                                 depth_stride,
+                                 column_stride,
+                                 columns};
         bfloat16_kernels(job->call)->multiply(job->call, &product, matmul->bfloat16_parts, workspace);
         return;
     }
@@ -117,9 +124,10 @@ static void attention_task(const void *argument, Int part, Workspace *workspace)
                          min_int(attention->queries, (units.end - head * blocks) * granule)};
         Int mark = workspace_mark(workspace);
         kernel(job->call, attention, head / attention->heads, head % attention->heads, queries, workspace);
-        note_extremes(job->call, attention->extremes,
-                      head_row(job->call, &attention->out, head / attention->heads, head % attention->heads, queries.begin),
-                      range_size(queries), attention->value_depth, attention->out.row_stride);
+        note_extremes(
+            job->call, attention->extremes,
+            head_row(job->call, &attention->out, head / attention->heads, head % attention->heads, queries.begin),
+            range_size(queries), attention->value_depth, attention->out.row_stride);
         workspace_release(workspace, mark);
     }
 }

@@ -1,4 +1,4 @@
-// Attention whose two products are on bytes. Its weights are quantised by the largest one of the whole batch, so a
+// Attention whose two products are on bytes. Dynamic quantisation needs the largest weight of the whole batch, so a
 // first pass finds that. The second computes the scores again, which is quicker than to read them back from memory.
 
 enum { QUERY_BLOCK = 32 };
@@ -6,7 +6,8 @@ enum { QUERY_BLOCK = 32 };
 typedef struct {
     const Call *call;
     const QuantisedAttention *record;
-    Attention attention;  // whose scale includes those of the queries and the keys
+    Attention attention;  // whose scale turns the scores of `score_queries` into real ones
+    float steps_per_sum;  // if the products are quantised
     Int parts;
     bool finds_largest_weight;
     // The largest weight of a row is the reciprocal of its sum of exponentials. These are the bits of the least sum.
@@ -48,7 +49,8 @@ static void multiply_head(const HeadProduct *product, Int rows, uint8_t zero_poi
 static bool prepare_head(HeadProduct *product, const ByteAttentionJob *job, ByteMatrix b, uint8_t b_zero_point,
                          Workspace *workspace) {
     const ByteGemm *gemm = BYTE_GEMMS[job->record->gemm];
-    const Int depth = padded_byte_depth(gemm, b.depth), width = round_up(round_up(b.columns, gemm->column_granule), LANES);
+    const Int depth = padded_byte_depth(gemm, b.depth),
+              width = round_up(round_up(b.columns, gemm->column_granule), LANES);
     const Int row_stride = round_up(depth, CACHE_LINE) | CACHE_LINE, sums_stride = round_up(width, 16) | 16;
     int8_t *panels = take(job->call, workspace, depth * width);
     uint8_t *rows = take(job->call, workspace, QUERY_BLOCK * row_stride);
@@ -57,8 +59,14 @@ static bool prepare_head(HeadProduct *product, const ByteAttentionJob *job, Byte
     memset(rows, 0, QUERY_BLOCK * row_stride);
     b.flip = 0x80;
     pack_byte_matrix(gemm, panels, &b);
-    *product = (HeadProduct){gemm, {panels, NULL, b.columns, 1, depth}, rows, sums, sums + QUERY_BLOCK * sums_stride,
-                             row_stride, sums_stride, b_zero_point - 128};
+    *product = (HeadProduct){gemm,
+                             {panels, NULL, b.columns, 1, depth},
+                             rows,
+                             sums,
+                             sums + QUERY_BLOCK * sums_stride,
+                             row_stride,
+                             sums_stride,
+                             b_zero_point - 128};
     return true;
 }
 
@@ -69,20 +77,45 @@ ALWAYS_INLINE Int sum_bytes(const uint8_t *row, Int count) {
     return sum_lanes(as_floats(total));
 }
 
+ALWAYS_INLINE Vec whole_steps(Vec steps, const FakeQuantisation *quantisation) {
+    return at_most(at_least(round_even(steps), splat(quantisation->low)), splat(quantisation->high));
+}
+
 // The scores of some queries before their scale, as floats in the place of the sums.
 static void score_queries(const ByteAttentionJob *job, const HeadProduct *keys, const uint8_t *queries, Int count) {
     const Int depth = job->attention.depth;
     const uint8_t zero_point = zero_point_of(job->call, job->record->query);
     for (Int row = 0; row < count; row++) copy_bytes(keys->rows + row * keys->row_stride, queries + row * depth, depth);
+    const FakeQuantisation of_products = job->record->of_products;
     multiply_head(keys, count, zero_point);
     for (Int row = 0; row < count; row++) {
-        const uint32_t own = (sum_bytes(keys->rows + row * keys->row_stride, depth) - depth * zero_point) * keys->b_zero_point;
+        const uint32_t own =
+            (sum_bytes(keys->rows + row * keys->row_stride, depth) - depth * zero_point) * keys->b_zero_point;
         int32_t *sums = keys->sums + row * keys->sums_stride;
         for (Int key = 0; key < keys->b.columns; key += LANES) {
-            UnsignedBits sum = (UnsignedBits)load_integers(sums + key) - (UnsignedBits)load_integers(keys->corrections + key);
-            store((float *)sums + key, as_floats((Bits)(sum - own)));
+            UnsignedBits sum =
+                (UnsignedBits)load_integers(sums + key) - (UnsignedBits)load_integers(keys->corrections + key);
+            Vec product = as_floats((Bits)(sum - own));
+            store((float *)sums + key,
+                  of_products.divisor ? whole_steps(product * job->steps_per_sum, &of_products) : product);
         }
     }
+}
+
+// As `mask_scores`, and then quantise and dequantise them if the model does.
+ALWAYS_INLINE Vec finish_scores(const ByteAttentionJob *job, float *scores, Int image, Int head, Int query) {
+    const FakeQuantisation of_scores = job->record->of_scores;
+    Vec peaks = mask_scores(job->call, &job->attention, image, head, query, scores);
+    if (!of_scores.divisor) return peaks;
+    const Int keys = job->attention.keys;
+    peaks = splat(-INFINITY);
+    for (Int key = 0; key < keys; key += LANES) {
+        Vec score = whole_steps(load(scores + key) / (float)of_scores.divisor, &of_scores) * (float)of_scores.scale;
+        if (key + LANES > keys) score = load_or((const float *)&score, keys - key, -INFINITY);
+        store(scores + key, score);
+        peaks = at_least(peaks, score);
+    }
+    return peaks;
 }
 
 ALWAYS_INLINE float least_sum_of(const ByteAttentionJob *job) {
@@ -92,7 +125,7 @@ ALWAYS_INLINE float least_sum_of(const ByteAttentionJob *job) {
 
 // The peaks of a row's lanes bound its sum from below, which settles most rows with one exponential.
 static void lower_least_sum(const ByteAttentionJob *job, float *scores, Int image, Int head, Int query) {
-    const Vec peaks = mask_scores(job->call, &job->attention, image, head, query, scores);
+    const Vec peaks = finish_scores(job, scores, image, head, query);
     const float peak = max_lanes(peaks);
     if (!(sum_lanes(scaled_exp(peaks - peak, 0)) * 0.999f < least_sum_of(job))) return;
     const float sum = exponentiate_row(scores, scores, round_up(job->attention.keys, LANES), peak, 0);
@@ -101,12 +134,15 @@ static void lower_least_sum(const ByteAttentionJob *job, float *scores, Int imag
 }
 
 // Returns the sum of the bytes.
-ALWAYS_INLINE uint32_t quantise_weights(uint8_t *bytes, const float *exponentials, Int count, float factor) {
+ALWAYS_INLINE uint32_t quantise_weights(uint8_t *bytes, const float *exponentials, Int count, float factor,
+                                        float most) {
     Vec total = splat(0);
     for (Int key = 0; key < count; key += BYTE_LANES) {
         Vec steps[4];
         UNROLLED_FOR (i, 4) {
-            steps[i] = key + i * LANES < count ? round_even(load(exponentials + key + i * LANES) * factor) : splat(0);
+            steps[i] = key + i * LANES < count
+                           ? at_most(round_even(load(exponentials + key + i * LANES) * factor), splat(most))
+                           : splat(0);
             total += steps[i];
         }
         store_some_bytes(bytes + key, rounded_bytes(steps, splat_short(0)), 0, BYTE_LANES);
@@ -117,20 +153,25 @@ ALWAYS_INLINE uint32_t quantise_weights(uint8_t *bytes, const float *exponential
 static void mix_values(const ByteAttentionJob *job, const HeadProduct *keys, const HeadProduct *values, Int image,
                        Int head, Range queries) {
     const Attention *attention = &job->attention;
-    const float step = 1 / least_sum_of(job) / UINT8_MAX, scale = step * scale_of(job->call, job->record->value);
+    const float step = 1 / least_sum_of(job) / UINT8_MAX;
+    const FakeQuantisation of_weights =
+        job->record->of_weights.divisor ? job->record->of_weights : (FakeQuantisation){step, 0, UINT8_MAX, step};
+    const float scale = of_weights.scale * scale_of(job->call, job->record->value);
     float inverse_sums[QUERY_BLOCK], *scores = (float *)keys->sums;
     uint32_t row_sums[QUERY_BLOCK];
-    weigh_scores(job->call, attention, image, head, queries, scores, keys->sums_stride, inverse_sums);
-    for (Int row = 0; row < range_size(queries); row++) {
-        const Int count = inverse_sums[row] > 0 ? attention->keys : 0;  // a row of zeros, or of NaN, has no steps
+    for (Int row = 0; row < range_size(queries); row++, scores += keys->sums_stride) {
+        const float peak = max_lanes(finish_scores(job, scores, image, head, queries.begin + row));
+        inverse_sums[row] = 1 / exponentiate_row(scores, scores, round_up(attention->keys, LANES), peak, 0);
+        const Int count = inverse_sums[row] > 0 ? attention->keys : 0;  // a row of NaN has no steps
         uint8_t *bytes = values->rows + row * values->row_stride;
         if (!count) fill_bytes(bytes, 0, attention->keys);
-        row_sums[row] = quantise_weights(bytes, scores + row * keys->sums_stride, count, inverse_sums[row] / step);
+        row_sums[row] =
+            quantise_weights(bytes, scores, count, inverse_sums[row] / (float)of_weights.divisor, of_weights.high);
     }
     multiply_head(values, range_size(queries), 0);
     float *out = head_row(job->call, &attention->out, image, head, queries.begin);
     for (Int row = 0; row < range_size(queries); row++) {
-        const float row_scale = isnan(inverse_sums[row]) ? NAN : scale;
+        const float row_scale = isnan(inverse_sums[row]) && !attention->nan_to_zero ? NAN : scale;
         FOR_VECTORS(i, active, attention->value_depth, {
             UnsignedBits sum = (UnsignedBits)load_integers(values->sums + row * values->sums_stride + i);
             Vec y = as_floats((Bits)(sum - row_sums[row] * values->b_zero_point)) * row_scale;
@@ -148,7 +189,8 @@ static void attend_on_bytes(const ByteAttentionJob *job, Int image, Int head, Ra
     const ByteMatrix value = {head_bytes(call, &attention->value, image, head, 0), count, width, width, 1};
     HeadProduct keys, values;
     if (!prepare_head(&keys, job, key, zero_point_of(call, job->record->key), workspace)) return;
-    if (!job->finds_largest_weight && !prepare_head(&values, job, value, zero_point_of(call, job->record->value), workspace))
+    if (!job->finds_largest_weight &&
+        !prepare_head(&values, job, value, zero_point_of(call, job->record->value), workspace))
         return;
     const uint8_t zero_point = zero_point_of(call, job->record->query);
     fill_bytes(keys.rows, zero_point, depth);
@@ -185,11 +227,14 @@ static void u8_attention(const Call *call, const void *command) {
     ByteAttentionJob job = {call, record, record->attention, .least_sum = &least_sum};
     const Attention *attention = &job.attention;
     const Int heads = attention->batch * attention->heads;
-    job.attention.scale *= scale_of(call, record->query) * scale_of(call, record->key);
-    job.parts = count_parts(call, heads * ceil_div(attention->queries, QUERY_BLOCK),
-                            (double)heads * (attention->queries + 16) * attention->keys * (attention->depth / 4 + 16) / LANES);
-    job.finds_largest_weight = true;
-    run_tasks(call, byte_attention_task, &job, job.parts);
+    const double sum_scale = scale_of(call, record->query) * scale_of(call, record->key);
+    job.attention.scale *= record->of_products.divisor ? record->of_products.scale : sum_scale;
+    job.steps_per_sum = record->of_products.divisor ? sum_scale / record->of_products.divisor : 0;
+    job.parts =
+        count_parts(call, heads * ceil_div(attention->queries, QUERY_BLOCK),
+                    (double)heads * (attention->queries + 16) * attention->keys * (attention->depth / 4 + 16) / LANES);
+    job.finds_largest_weight = !record->of_weights.divisor;
+    if (job.finds_largest_weight) run_tasks(call, byte_attention_task, &job, job.parts);
     job.finds_largest_weight = false;
     run_tasks(call, byte_attention_task, &job, job.parts);
 }
