@@ -70,7 +70,8 @@ void multiply_by_constant(const ByteGemm *gemm, const ByteProduct *product, Int 
         const int8_t *panel = byte_panel_at(gemm, b, product->matrix, product->panel);
         sum_columns(panel, b->taps * b->depth, width, gemm->interleaved, totals);
     }
-    for (Int column = 0; column < MOST_PANEL_COLUMNS; column++) totals[column] *= (uint32_t)value;
+    for (Int column = 0; column < width; column += 4)
+        store_quad(totals + column, load_quad(totals + column) * (uint32_t)value);
 }
 
 // Packing

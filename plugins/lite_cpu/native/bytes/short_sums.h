@@ -192,13 +192,15 @@ NEVER_INLINE void add_outliers(const Work *work) {
 // The whole product
 
 enum { LEAST_CENTRE = 24, SHALLOW_WORDS = 8, TILES_PER_TRIAL = 8, SMALL_L1_SHARE = 24 << 10 };
+enum { TINY_PANEL_WORDS = 320 };  // a row's products by so few cost less than looking for its outliers
 
 // Sets the centre and the limit, and returns the longest run that is worth a trial.
-ALWAYS_INLINE Int choose_staging(StagedRows *staged, const ByteProduct *product, Int words) {
+ALWAYS_INLINE Int choose_staging(StagedRows *staged, const ByteProduct *product, Int words, Int width) {
     const Int largest = largest_byte_weight(&product->b, product->matrix);
     const Int longest_run = words > 2 * SHALLOW_WORDS ? LONGEST_RUN : 2;
     staged->centre = 0;
     staged->limit = largest == -INT8_MIN ? INT16_MIN / INT8_MIN : INT16_MAX / max_int(1, largest);
+    if (words * width <= TINY_PANEL_WORDS) return WIDENED;
     if (product->zero_point < LEAST_CENTRE) return longest_run;
     // Weights of seven bits leave no outliers in runs of one word, so centring few rows or shallow ones does not pay.
     if (staged->limit >= 2 * UINT8_MAX && (product->rows < FEW_ROWS || words <= SHALLOW_WORDS)) return 1;
@@ -213,7 +215,7 @@ static void multiply(const ByteProduct *product) {
     StagedRows *staged = &work.staged;
     work.product = product;
     const Int width = byte_panel_width(&LAYOUT, product->b.columns, product->panel);
-    const Int longest_run = staged->run = choose_staging(staged, product, words);
+    const Int longest_run = staged->run = choose_staging(staged, product, words, width);
     // Tiles of one row read a slice so often that it must fit even a small L1.
     const bool halves =
         PREFERS_SINGLE_ROWS && !staged->centre && rows >= FEW_ROWS && width * SLICE_DEPTH > SMALL_L1_SHARE;
