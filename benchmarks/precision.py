@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import argparse
 import importlib.util
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -80,7 +81,11 @@ def main() -> None:
     options = parser.parse_args()
     print(lite_core.Context("cpu").device.name)
     for part in options.parts:
-        print_table(f"{part}: median ms", list(time_int8(options) if part == "int8" else time_floats(part, options)))
+        rows = []
+        for row in time_int8(options) if part == "int8" else time_floats(part, options):
+            print(row, file=sys.stderr, flush=True)  # a table takes minutes
+            rows.append(row)
+        print_table(f"{part}: median ms", rows)
 
 
 if __name__ == "__main__":
