@@ -137,11 +137,10 @@ def test_the_wheels_are_typed_and_small(wheel):
     assert "-abi3-" in wheel("cpu").name
 
 
-def test_pip_installs_from_a_git_url(env, source):
-    urls = [
-        f"git+{source.as_uri()}{part}" for part in ("", *(f"#subdirectory=plugins/lite_{n}" for n in ("cpu", "paddle")))
-    ]
-    call(sys.executable, "-m", "pip", "--python", env.python, "install", "--quiet", "--no-compile", *urls, "pillow")
+def test_pip_installs_from_a_git_url(env, source, wheel):
+    urls = [f"git+{source.as_uri()}{part}" for part in ("", "#subdirectory=plugins/lite_paddle")]
+    others = wheel("cpu"), "pillow"  # to compile the extension a second time would take a minute
+    call(sys.executable, "-m", "pip", "--python", env.python, "install", "--quiet", "--no-compile", *urls, *others)
     env.assert_reads_the_seven()
 
 

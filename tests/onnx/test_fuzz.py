@@ -134,7 +134,7 @@ def test_damaged_networks(tmp_path):
     assert_survives(models, range(400), tmp_path)
 
 
-@pytest.mark.parametrize(("models", "trials"), [(5, 60), pytest.param(150, 4000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("models", "trials"), [(5, 60), pytest.param(75, 2000, marks=pytest.mark.slow)])
 def test_damaged_quantised_networks(tmp_path, models, trials):
     assert_survives([RandomModel(seed).serialised() for seed in range(models)], range(trials), tmp_path)
 

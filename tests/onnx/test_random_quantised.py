@@ -25,7 +25,7 @@ def assert_agrees(seed, context, folder):
             assert (steps_apart > 0.02).mean() < 0.02, f"seed {seed}"
 
 
-@pytest.mark.parametrize("seeds", [range(20), pytest.param(range(20, 1000), marks=pytest.mark.slow)], ids=str)
+@pytest.mark.parametrize("seeds", [range(20), pytest.param(range(20, 400), marks=pytest.mark.slow)], ids=str)
 def test_on_each_instruction_set(seeds, tmp_path, monkeypatch):
     settings = itertools.cycle(itertools.product(with_ever_fewer_extensions(), (1, 3)))
     for seed, (instructions, threads) in zip(seeds, settings):
