@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from lite_core import ops
+from lite_core.compile.passes.quantisation import QUANTISED_LAYERS
 from lite_core.graph import Graph, Node, Rewriter, Value, numerics, rewrite
 from lite_core.graph.matching import constant_operand, for_ops
 from lite_core.graph.numerics import largest_magnitude
 
 _ARITHMETIC = ("elementwise_add", "elementwise_sub", "elementwise_mul", "elementwise_div")
-_QUANTISED_LAYERS = ("quantised_conv2d", "quantised_fc")
-_LAYERS = (*ops.ConvParam.ops, *ops.ConvTransposeParam.ops, "fc", "layer_norm", "rms_norm", *_QUANTISED_LAYERS)
+_LAYERS = (*ops.ConvParam.ops, *ops.ConvTransposeParam.ops, "fc", "layer_norm", "rms_norm", *QUANTISED_LAYERS)
 _LONGEST_RUN = 16
 _LARGEST_MERGED_CONSTANT = 1 << 24
 
@@ -107,13 +107,13 @@ def _channel_axis(layer: Node) -> int:
 
 
 def _bias(layer: Node) -> _Coefficients:
-    position = 4 if layer.op in _QUANTISED_LAYERS else 2
+    position = 4 if layer.op in QUANTISED_LAYERS else 2
     return layer.inputs[position].constant if len(layer.inputs) > position else 0.0
 
 
 def _scaled_operand(layer: Node) -> Value:
     """What a factor is folded into: the weights, or their scales if they are quantised."""
-    return layer.inputs[2 if layer.op in _QUANTISED_LAYERS else 1]
+    return layer.inputs[2 if layer.op in QUANTISED_LAYERS else 1]
 
 
 def _rebuilt(b: Rewriter, layer: Node, x: Value, weight: np.ndarray, bias: np.ndarray) -> Value | None:
@@ -125,7 +125,7 @@ def _rebuilt(b: Rewriter, layer: Node, x: Value, weight: np.ndarray, bias: np.nd
     if not math.isfinite(largest_magnitude(bias)):
         return None
     weights = [b.constant(weight)]
-    if layer.op in _QUANTISED_LAYERS:
+    if layer.op in QUANTISED_LAYERS:
         weights = [layer.inputs[1], *weights, layer.inputs[3]]
     return b.apply_as(layer.output.type, layer.param, x, *weights, b.constant(bias))
 
@@ -151,7 +151,7 @@ def _first_step_into_previous_layer(b: Rewriter, node: Node) -> Value | None:
 def _may_fold_into_previous(b: Rewriter, layer: Node, run: _Affine) -> bool:
     if not numerics.is_small_shift(run.largest_shift):  # allowed if the layer's sums are as large, as in int8
         total = np.abs(layer.inputs[1].constant, dtype=np.float32).sum(dtype=np.float64)
-        if layer.op in _QUANTISED_LAYERS:
+        if layer.op in QUANTISED_LAYERS:
             total *= largest_magnitude(layer.inputs[2].constant)
         gain = total / max(run.x.shape[_channel_axis(layer)], 1)
         if not numerics.is_small_shift(run.largest_shift, gain):

@@ -10,7 +10,7 @@ from lite_core import ops
 from lite_core.graph import Node, Rewriter, Value, numerics
 from lite_core.graph.matching import constant_operand, for_ops, operand_orders
 
-_QUANTISED_LAYERS = ("quantised_conv2d", "quantised_fc")
+QUANTISED_LAYERS = ("quantised_conv2d", "quantised_fc")
 _QUANTISERS = ("quantise", "quantisation_range")
 _REORDERING = ("reshape", "transpose")
 _MOVEMENT = (*_REORDERING, "slice", "expand", "gather")
@@ -98,7 +98,7 @@ def _drop_round_trip(b: Rewriter, node: Node) -> Value | None:
     return found[0] if numerics.is_in_range(scale, np.float32) else None
 
 
-@for_ops(*_QUANTISED_LAYERS)
+@for_ops(*QUANTISED_LAYERS)
 def _dequantise_last(b: Rewriter, node: Node) -> Value | None:
     found = b.producer(node.inputs[0], *_MOVEMENT) and as_quantised(b, node.inputs[0])
     return b.apply(node.param, b.apply(ops.DequantiseParam(), *found), *node.inputs[1:]) if found else None
@@ -115,7 +115,7 @@ def quantise_first(b: Rewriter, node: Node) -> Value | tuple[Value, ...] | None:
     source, moves = _behind(b, x, _REORDERING, shared=node.op in _QUANTISERS)
     scaling = b.producer(source, "elementwise_mul", shared=True)
     layer = scaling.inputs[0] if scaling else source
-    if not moves or not b.producer(layer, *_QUANTISED_LAYERS, "quantised_attention", shared=True):
+    if not moves or not b.producer(layer, *QUANTISED_LAYERS, "quantised_attention", shared=True):
         return None
     results = b.apply_all(node.param, source, *(b.reshape(value, ()) for value in others))
     return results if node.op == "quantisation_range" else _moved(b, results[0], moves)
@@ -133,7 +133,7 @@ def _factors(b: Rewriter, x: Value, ops_back: int = 3) -> Iterator[Value]:
 def _scale_before_product(b: Rewriter, node: Node) -> Value | None:
     """Dynamic quantisation multiplies a product's sums by its operands' scales. Those belong in their `dequantise`."""
     for sums, multiplier in operand_orders(node):
-        product = b.producer(sums, "matmul", *_QUANTISED_LAYERS)
+        product = b.producer(sums, "matmul", *QUANTISED_LAYERS)
         has_bias = product is not None and len(product.inputs) > 4
         if product is None or has_bias or sums.type != node.output.type:
             continue

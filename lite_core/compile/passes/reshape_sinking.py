@@ -6,11 +6,12 @@ Such reshapes surround every one-dimensional convolution, and every product that
 from __future__ import annotations
 
 from lite_core import ops
+from lite_core.compile.passes.quantisation import QUANTISED_LAYERS
 from lite_core.graph import Node, Rewriter, Value
 from lite_core.graph.matching import for_ops
 from lite_core.sizes import Dim
 
-_LAYERS = (*ops.ConvParam.ops, *ops.ConvTransposeParam.ops, "fc", "quantised_conv2d", "quantised_fc")
+_LAYERS = (*ops.ConvParam.ops, *ops.ConvTransposeParam.ops, "fc", *QUANTISED_LAYERS)
 _ELEMENTWISE = (*ops.UnaryParam.ops, *ops.ClipParam.ops, *ops.ElementwiseParam.ops, "quantise", "dequantise")
 
 
