@@ -9,6 +9,7 @@ from lite_core.ops.arrays import (
     TensorToArrayParam,
     WriteToArrayParam,
 )
+from lite_core.ops.detection import BoundedNonzeroParam, GreedyNmsParam, MatrixNmsParam
 from lite_core.ops.elementwise import CastParam, ClipParam, ElementwiseParam, UnaryParam, WhereParam
 from lite_core.ops.indexing import (
     GatherNdParam,
@@ -53,6 +54,7 @@ __all__ = [
     "ArrayToTensorParam",
     "AttentionParam",
     "BlockFormat",
+    "BoundedNonzeroParam",
     "CastParam",
     "ClipParam",
     "ConcatParam",
@@ -69,10 +71,12 @@ __all__ = [
     "FcParam",
     "GatherNdParam",
     "GatherParam",
+    "GreedyNmsParam",
     "GridSampleParam",
     "IoCopyParam",
     "LayerNormParam",
     "MatmulParam",
+    "MatrixNmsParam",
     "NonzeroParam",
     "PadParam",
     "Param",

@@ -269,6 +269,30 @@ def _volumes_and_sampling(data: RandomData) -> Iterator[Case]:
     yield Case(ops.DeformConvParam(), [image, data(3, 4, 3, 3), data(2, 18, 4, 5), data(2, 9, 4, 5)])
 
 
+def _selections(data: RandomData) -> Iterator[Case]:
+    for shape, bound, cut in [((3, 2, 37), 37, 0.5), ((5003,), 5003, -0.5), ((2, 700), 9, 0), ((2, 5), 8, -9)]:
+        yield Case(ops.BoundedNonzeroParam(bound), [data(*shape) > cut], name=f"{bound} of {list(shape)}")
+    yield Case(ops.BoundedNonzeroParam(3), [data(2, 0) > 0], name="of nothing")
+
+    def boxes(*shape: int) -> np.ndarray:
+        """Whole corners make every overlap exact. Some boxes are lines, and some are inside out."""
+        corners = data.integers(0, 24, *shape, 2)
+        return np.concatenate([corners, corners + data.integers(-1, 14, *shape, 2)], -1).astype(np.float32)
+
+    half, shared, scores = np.array(0.5, np.float32), boxes(2, 1, 301), np.round(data(2, 3, 301) * 8) / 8
+    scores[0, 0, : len(_SPECIAL)], scores[1, 1], shared[0, 0, 20, 1] = _SPECIAL, -3, np.nan
+    greedy, matrix = ops.GreedyNmsParam, ops.MatrixNmsParam
+    yield Case(greedy(301, candidates=301), [shared, scores, half], name="with ties")
+    yield Case(greedy(7, candidates=301, least_score=0.25), [shared, scores, half / 4], name="to a bound")
+    yield Case(greedy(90, candidates=70, offset=1), [boxes(2, 3, 301), scores, half], name="with boxes by class")
+    yield Case(greedy(301, 0.96875, True, candidates=301), [shared, scores, half * 1.75], name="adaptive")
+    yield Case(greedy(2500, candidates=2500), [boxes(1, 1, 2500), data(1, 1, 2500), half * 1.5], name="of many")
+    yield Case(greedy(2, candidates=0), [boxes(1, 1, 0), data(1, 2, 0), half], name="of nothing")
+    finite = np.clip(scores, -4, 4)
+    yield Case(matrix(candidates=301, least_score=0.25), [shared, finite], name="linear")
+    yield Case(matrix(2.0, candidates=150, offset=1), [boxes(2, 3, 301), finite], name="Gaussian")
+
+
 def _recurrences(data: RandomData) -> Iterator[Case]:
     lengths = np.array([3, 0, 9, 1, 5])
     for cell, hidden in [("gru", 19), ("gru_reset_first", 6), ("lstm", 32), ("lstm", 7), ("tanh", 5), ("relu", 5)]:
@@ -349,4 +373,4 @@ def _with_weights(case: Case) -> Case:
 def conformance_cases() -> tuple[Case, ...]:
     """Cases for the core's ops, the same on every call. Each is judged by the op's NumPy reference."""
     groups = (_elementwise, _movement, _reductions, _products, _images, _volumes_and_sampling, _recurrences, _quantised)
-    return tuple(_with_weights(case) for group in groups for case in group(RandomData()))
+    return tuple(_with_weights(case) for group in (*groups, _selections) for case in group(RandomData()))

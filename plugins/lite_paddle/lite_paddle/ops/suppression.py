@@ -182,7 +182,7 @@ class MulticlassNmsParam(_DetectionsParam):
 class MatrixNmsParam(_DetectionsParam):
     """Lower each score by the box's overlap with better ones: linearly, or by a Gaussian if there is a `sigma`."""
 
-    ops = ("matrix_nms",)
+    ops = ("multiclass_matrix_nms",)
 
     final_threshold: float
     sigma: float | None
