@@ -33,6 +33,7 @@ from lite_core.loading import read_model
 from lite_core.model_files import WrongFile, open_model_file
 from lite_core.ops import ConcatParam, ElementwiseParam, IoCopyParam, Param, SearchGrnnParam, WriteToArrayParam
 from lite_core.predictor import Predictor, load
+from lite_core.preprocessing import Image
 from lite_core.registry import KernelRegistry
 from lite_core.signals import raise_if_from_signal
 from lite_core.types import Place, TensorType
@@ -47,6 +48,7 @@ __all__ = [
     "Context",
     "ElementwiseParam",
     "Format",
+    "Image",
     "InputError",
     "IoCopyParam",
     "Kernel",

@@ -19,6 +19,7 @@ from lite_core.graph.collector import rare_collections
 from lite_core.loading import read_with_files
 from lite_core.log import log
 from lite_core.model_files import ModelFiles
+from lite_core.preprocessing import Preprocess, chosen_images, with_images
 from lite_core.runtime.feeds import Feeds, NamedShapes, listing
 from lite_core.runtime.frame import Timings
 from lite_core.runtime.memory_use import MemoryUse
@@ -37,20 +38,24 @@ def load(
     precision: str = "float32",
     threads: int | None = None,
     strict: bool = False,
+    preprocess: Preprocess | None = None,
 ) -> Predictor:
     """Read a model file, its folder, or "hf://owner/repository/path", and make it ready to run.
 
     `target` is a name ("cpu", "cuda:1", "auto"), a `Context`, or a list of them in order of preference.
     An op that they lack runs on `cpu`, else on `host`; with `strict` that is an error.
+    `preprocess` has an `Image` for each input that is to take uint8 pixels.
     """
     started = time.perf_counter()
     contexts = open_contexts(target, precision, threads)  # first: a missing target should not cost a download
     with rare_collections():
         model, files = read_with_files(path)
+        images = chosen_images(preprocess, model.inputs)
+        model = with_images(model, images)
         model.graph.is_disposable = True
         predictor = Predictor(model, target=contexts, threads=threads, strict=strict)
     options = {"target": as_list(target), "precision": precision, "threads": threads, "strict": strict}
-    predictor._source = files, options
+    predictor._source = files, options | ({"preprocess": images} if images else {})
     log.info("loaded %s on %s in %.3f s", files.address, contexts[0].target, time.perf_counter() - started)
     return predictor
 

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import argparse
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from lite_core.backend.tensor import Tensor
-from lite_core.cli.images import add_image_options, given_image_options, read_image
+from lite_core.cli.images import add_image_options, given_image_options, preprocessing_for, read_image, read_pixels
 from lite_core.cli.options import draw_shapes, user_path
 from lite_core.diagnostics import random_inputs
 from lite_core.errors import InputError
 from lite_core.graph import Signature
+from lite_core.preprocessing import Image
 from lite_core.signals import raise_if_from_signal
 
 Call = list[tuple[str | None, Path]]
@@ -56,14 +57,31 @@ def plan_calls(options: argparse.Namespace, ports: Sequence[Signature]) -> list[
     return [[file] for file in files] if are_whole_calls else [files]
 
 
-def read_call(call: Call, ports: Sequence[Signature], options: argparse.Namespace) -> Sample:
+def image_inputs(calls: Sequence[Call], ports: Sequence[Signature], options: argparse.Namespace) -> dict[str, Image]:
+    """The inputs that get only images of 8 bits, which the device can normalise."""
+    if not all(map(_may_be_image, input_files(calls))):  # an archive may hold any input
+        return {}
+    paths: dict[str | None, list[Path]] = {}
+    for call in calls:
+        named = dict(call)
+        unnamed = (port.name for port in ports if port.name not in named)
+        for name, path in call:
+            paths.setdefault(name or next(unnamed, None), []).append(path)
+    return {port.name: image for port in ports if (image := preprocessing_for(port, paths.get(port.name, ()), options))}
+
+
+def read_call(
+    call: Call, ports: Sequence[Signature], options: argparse.Namespace, images: Container[str] = ()
+) -> Sample:
+    """`images` names the inputs that are a `lite.Image`."""
     sample: dict[str, np.ndarray | Tensor] = {}
     for name, path in sorted(call, key=lambda file: file[0] is None):
         port = next((port for port in ports if port.name == name or (name is None and port.name not in sample)), None)
         try:
             if port is None:
                 raise InputError(f"the model has only {len(ports)} input(s)")
-            for key, value in _read_file(path, port, ports, options).items():
+            pixels = {port.name: read_pixels(path, port, options)} if port.name in images else None
+            for key, value in (pixels or _read_file(path, port, ports, options)).items():
                 if sample.setdefault(key, value) is not value:
                     raise InputError(f'input "{key}" was given twice')
         except (InputError, OSError) as error:

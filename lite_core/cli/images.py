@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import math
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +12,8 @@ import numpy as np
 from lite_core.cli.options import list_items
 from lite_core.errors import InputError
 from lite_core.graph import Signature
+from lite_core.preprocessing import Image, image_layout
 from lite_core.signals import raise_if_from_signal
-
-_CHANNEL_COUNTS = (1, 3, 4)
-_CHANNEL_NAMES = ("c", "ch", "channel", "channels", "num_channels")
 
 
 def add_image_options(parser: argparse.ArgumentParser) -> None:
@@ -29,9 +28,29 @@ def given_image_options(options: argparse.Namespace) -> list[str]:
     return [f"--{name}" for name in ("size", "mean", "scale", "bgr") if getattr(options, name)]
 
 
+def preprocessing_for(port: Signature, paths: Sequence[Path], options: argparse.Namespace) -> Image | None:
+    """The options as a `lite.Image`, if the input can take one and the files are all images of 8 bits."""
+    if port.dtype not in (np.float16, np.float32) or len(port.shape) != 4 or port.lod_level or not paths:
+        return None
+    try:
+        from lite_core.cli.pixels import has_bytes
+
+        channels = image_layout(port)[0]
+    except (ImportError, InputError):  # reported when a file is read
+        return None
+    image = Image(mean=options.mean or 0, scale=options.scale or 1 / 255, bgr=options.bgr)
+    return image if {len(image.mean), len(image.scale)} <= {1, channels} and all(map(has_bytes, paths)) else None
+
+
+def read_pixels(path: Path, port: Signature, options: argparse.Namespace) -> np.ndarray:
+    """A batch of one, for an input that is a `lite.Image`."""
+    _, height, width, channels = port.shape
+    return _decode(path, int(channels), options.size or (width, height))[None]
+
+
 def read_image(path: Path, port: Signature, options: argparse.Namespace) -> np.ndarray:
     """A batch of one, in the layout, size and type that the input declares."""
-    channels, height, width, channels_last = _layout(port)
+    channels, height, width, channels_last = image_layout(port)
     pixels = _decode(path, channels or 3, options.size or (width, height))
     if channels is None:  # the first of three axes is open, so it is a batch or the channels
         if not isinstance(height, int) and (pixels != pixels[..., :1]).any():
@@ -45,27 +64,6 @@ def read_image(path: Path, port: Signature, options: argparse.Namespace) -> np.n
     pixels = _normalised(pixels, options) if port.dtype.kind == "f" else _as_integers(pixels, port, options)
     pixels = (pixels if channels_last else pixels.transpose(2, 0, 1)).astype(port.dtype)
     return pixels[None] if len(port.shape) == 4 else pixels
-
-
-def _layout(port: Signature) -> tuple[int | None, int | str, int | str, bool]:
-    """The channels, height and width, and whether the channels come last. [batch, height, width] has no channels."""
-    if len(port.shape) in (3, 4):
-        first, middle, last = port.shape[-3:]
-        if count := _channel_count(first):
-            return count, middle, last, False
-        if count := _channel_count(last):
-            return count, first, middle, True
-        if isinstance(first, str):
-            return 3 if len(port.shape) == 4 else None, middle, last, False
-        if isinstance(last, str) and len(port.shape) == 4:
-            return 3, first, middle, True
-    raise InputError(f'input "{port.name}" has shape {list(port.shape)}, which is not that of an image')
-
-
-def _channel_count(axis: int | str) -> int | None:
-    if isinstance(axis, str):
-        return 3 if axis.lower() in _CHANNEL_NAMES else None
-    return axis if axis in _CHANNEL_COUNTS else None
 
 
 def _normalised(pixels: np.ndarray, options: argparse.Namespace) -> np.ndarray:

@@ -12,6 +12,7 @@ from PIL import Image, ImageFile, ImageOps, ImageSequence
 from PIL.TiffImagePlugin import TiffImageFile
 
 from lite_core.errors import InputError
+from lite_core.signals import raise_if_from_signal
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # as Pillow's
@@ -39,6 +40,19 @@ def decode(path: Path, channels: int, size: tuple[int | str, int | str]) -> np.n
     return np.dstack([np.asarray(plane.resize((width, height), Image.Resampling.BILINEAR)) for plane in planes])
 
 
+def has_bytes(path: Path) -> bool:
+    """Whether the file's header shows an image that `decode` gives as uint8."""
+    if not path.is_file():  # a pipe can be read only once
+        return False
+    try:
+        with Image.open(path) as file:
+            _seek_only_page(file)
+            return not (file.mode.startswith(("I", "F")) or _has_deep_colours(file, path))
+    except Exception as error:  # decoders raise many kinds, which `decode` reports
+        raise_if_from_signal(error)
+        return False
+
+
 def _seek_only_page(file: ImageFile.ImageFile) -> None:
     # The other frames of a camera's JPEG are previews or depth maps, and those of a Photoshop file are its layers.
     if file.format in ("MPO", "PSD") or (count := getattr(file, "n_frames", 1)) == 1:
@@ -63,7 +77,7 @@ def _deep_pixels(file: ImageFile.ImageFile, path: Path) -> np.ndarray | None:
         raise InputError("its signed, 32-bit or floating-point pixels have no fixed range; save them as .npy")
     if is_unsigned:
         values = np.asarray(ImageOps.exif_transpose(file))[..., None]
-    elif bits > 8 or any(map(_has_deep_samples, file.tile)) or _header_says_deep(file.format, path):
+    elif _has_deep_colours(file, path):
         values = _deep_colours(file, path)
     else:
         return None
@@ -72,6 +86,11 @@ def _deep_pixels(file: ImageFile.ImageFile, path: Path) -> np.ndarray | None:
         values = np.dstack([values, (values != key).any(axis=2) * most])
     pixels = (values / most * 255).astype(np.float32)
     return 255 - pixels if tags.get(_PHOTOMETRIC) == 0 else pixels  # Pillow heeds "white is zero" only up to 8 bits
+
+
+def _has_deep_colours(file: ImageFile.ImageFile, path: Path) -> bool:
+    bits = max(getattr(file, "tag_v2", {}).get(_BITS_PER_SAMPLE, [0]))
+    return bits > 8 or any(map(_has_deep_samples, file.tile)) or _header_says_deep(file.format, path)
 
 
 def _has_deep_samples(tile: ImageFile._Tile) -> bool:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,10 +14,12 @@ import numpy as np
 
 from lite_core.backend.tensor import Tensor
 from lite_core.cli import files, saving
-from lite_core.cli.options import Subparsers, add_command, add_model_options, load_predictor, user_path
+from lite_core.cli.options import Subparsers, add_command, add_model_options, predictor_options, user_path
 from lite_core.cli.output import complain, print_json, say, type_text
 from lite_core.errors import InputError, LiteError
-from lite_core.predictor import Predictor
+from lite_core.graph import Signature
+from lite_core.predictor import Predictor, load
+from lite_core.preprocessing import Image
 from lite_core.signals import raise_if_from_signal
 
 _Item = TypeVar("_Item")
@@ -36,12 +39,20 @@ def add_commands(commands: Subparsers) -> None:
 def run_command(options: argparse.Namespace) -> int:
     """Run a model, and summarise or save its outputs.
     Among several files, a bad one is reported and the rest still run."""
-    predictor = load_predictor(options)
-    calls = files.plan_calls(options, predictor.inputs)
+    calls: list[files.Call] = []
+    images: dict[str, Image] = {}
+
+    def plan(ports: Sequence[Signature]) -> dict[str, Image]:
+        calls.extend(files.plan_calls(options, ports))
+        images.update(files.image_inputs(calls, ports, options))
+        return images
+
+    predictor = load(options.model, **predictor_options(options), preprocess=plan)
+    read = functools.partial(files.read_call, ports=predictor.inputs, options=options, images=images)
     destinations = _destinations(options.save, calls or [[]])
     saving.refuse_to_overwrite("--save", filter(None, destinations), predictor, files.input_files(calls))
     if len(calls) <= 1:
-        sample = files.one_sample(calls, predictor.inputs, options)
+        sample = read(calls[0]) if calls else files.one_sample(calls, predictor.inputs, options)
         if not calls and not options.json:
             say("made-up inputs: " + ", ".join(f"{k} {type_text(v.dtype, v.shape)}" for k, v in sample.items()))
         results = [_run(predictor, sample, calls[0] if calls else [], destinations[0], options)]
@@ -49,9 +60,7 @@ def run_command(options: argparse.Namespace) -> int:
         results = []
         for call, destination in _with_progress(list(zip(calls, destinations))):
             try:
-                results.append(
-                    _run(predictor, files.read_call(call, predictor.inputs, options), call, destination, options)
-                )
+                results.append(_run(predictor, read(call), call, destination, options))
             except (LiteError, OSError) as error:
                 raise_if_from_signal(error)
                 path = call[0][1]

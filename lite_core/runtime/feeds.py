@@ -157,7 +157,7 @@ def _converted(tensor: Tensor, dtype: np.dtype, *, is_typed: bool) -> Tensor:
     is_plain_list = not is_typed and (dtype.kind == "f" or tensor.nbytes == 0)
     if not (kinds == {"f"} or kinds <= {"i", "u"} or is_plain_list):
         is_image = tensor.dtype == np.uint8 and dtype.kind == "f"
-        hint = "; convert and normalise the image as in training, such as image.astype(np.float32) / 255" * is_image
+        hint = "; convert and normalise the image as in training, or load the model with a lite.Image" * is_image
         raise InputError(f"expected {dtype}, got {tensor.dtype}{hint}")
     array = tensor.numpy(copy=False)
     with np.errstate(over="ignore"):
