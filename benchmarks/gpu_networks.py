@@ -10,32 +10,34 @@ from torch import nn
 
 
 class UNet(nn.Module):
-    def __init__(self, widths: tuple[int, ...] = (3, 64, 128, 256, 512)) -> None:
+    def __init__(self, widths: tuple[int, ...] = (3, 64, 128, 256, 512), axes: int = 2) -> None:
         super().__init__()
         inputs, width, *deeper = widths
-        self.down = self._two_layers(inputs, width)
+        names = ("Conv", "BatchNorm", "MaxPool", "ConvTranspose")
+        conv, norm, pool, transposed = (getattr(nn, f"{name}{axes}d") for name in names)
+
+        def two_layers(inputs: int) -> nn.Module:
+            layers = ((conv(n, width, 3, padding=1), norm(width), nn.ReLU()) for n in (inputs, width))
+            return nn.Sequential(*(module for layer in layers for module in layer))
+
+        self.down = two_layers(inputs)
         self.inner = self.up = None
         if deeper:
-            self.inner = nn.Sequential(nn.MaxPool2d(2), UNet(widths[1:]), nn.ConvTranspose2d(deeper[0], width, 2, 2))
-            self.up = self._two_layers(2 * width, width)
+            self.inner = nn.Sequential(pool(2), UNet(widths[1:], axes), transposed(deeper[0], width, 2, 2))
+            self.up = two_layers(2 * width)
 
     def forward(self, x: Any) -> Any:
         x = self.down(x)
         return x if self.inner is None else self.up(torch.cat([x, self.inner(x)], 1))
 
-    @staticmethod
-    def _two_layers(inputs: int, width: int) -> nn.Module:
-        layers = ((nn.Conv2d(n, width, 3, padding=1), nn.BatchNorm2d(width), nn.ReLU()) for n in (inputs, width))
-        return nn.Sequential(*(module for layer in layers for module in layer))
-
 
 class FirstResult(nn.Module):
-    def __init__(self, inner: nn.Module) -> None:
+    def __init__(self, inner: nn.Module, key: int | str = 0) -> None:
         super().__init__()
-        self.inner = inner
+        self.inner, self.key = inner, key
 
     def forward(self, x: Any) -> Any:
-        return self.inner(x)[0]
+        return self.inner(x)[self.key]
 
 
 def build(name: str, x: Any) -> nn.Module:
@@ -44,7 +46,7 @@ def build(name: str, x: Any) -> nn.Module:
     with x.device:
         network = _untrained(name)
     for module in network.modules():
-        if isinstance(module, nn.BatchNorm2d):
+        if isinstance(module, nn.BatchNorm2d | nn.BatchNorm3d):
             module.momentum = 1
         elif isinstance(module, nn.Linear) and not module.weight.any():
             module.reset_parameters()
@@ -60,9 +62,18 @@ def export(network: nn.Module, x: Any, path: Path) -> None:
     torch.backends.mha.set_fastpath_enabled(True)
 
 
+def export_calibrated(name: str, shape: tuple[int, ...], path: str) -> None:
+    """For an input of this shape. The batch norms see two smaller ones, since one of them may follow a global pool."""
+    with torch.no_grad():
+        network = build(name, torch.randn(2, shape[1], *(min(size, 64) for size in shape[2:])))
+        export(network, torch.randn(shape), Path(path))
+
+
 def _untrained(name: str) -> nn.Module:
     if name == "unet":
         return nn.Sequential(UNet(), nn.Conv2d(64, 2, 1))
+    if name == "unet_3d":
+        return nn.Sequential(UNet((1, 16, 32, 64, 128), axes=3), nn.Conv3d(16, 2, 1))
     if name.startswith(("lstm", "gru")):
         kind, size = name.split("_")
         return FirstResult(getattr(nn, kind.upper())(int(size), int(size), batch_first=True, bidirectional=True))
@@ -72,4 +83,6 @@ def _untrained(name: str) -> nn.Module:
         return FirstResult(BertModel(BertConfig(), add_pooling_layer=False))
     from torchvision import models
 
+    if name.startswith("deeplab"):
+        return FirstResult(models.get_model(name, weights_backbone=None), "out")
     return models.get_model(name)

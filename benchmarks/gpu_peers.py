@@ -90,7 +90,8 @@ def module_for(case: Case, device: str = "cuda") -> tuple[Callable[[Any], Any], 
 
         network = gpu_networks.build(case.model, x)
         gpu_networks.export(network, x, case.exported_file)
-        layout = {"memory_format": torch.channels_last} if x.ndim == 4 else {}
+        formats = {4: torch.channels_last, 5: torch.channels_last_3d}
+        layout = {"memory_format": formats[x.ndim]} if x.ndim in formats else {}
         return network.to(dtype, **layout), x.to(dtype, **layout) if x.is_floating_point() else x
     if case.model != "minilm":
         x = x.to(dtype, memory_format=torch.channels_last)

@@ -60,6 +60,16 @@ def _exported(name: str, **feeds: np.ndarray) -> Network:
     return Network(exported(name, "torchscript"), feeds)
 
 
+def _pytorch(name: str, *shape: int) -> Network:
+    """One of gpu_networks.py's."""
+    path = FOLDER / f"{name}.onnx"
+    if not path.exists():
+        python = assets.python_with("torch==2.14.1", "torchvision==0.29.1", "transformers", "onnx")
+        script = f"import gpu_networks; gpu_networks.export_calibrated{name, shape, str(path)}"
+        subprocess.run([python, "-c", script], check=True, capture_output=True, cwd=Path(__file__).parent)
+    return Network(path, {"x": _floats(*shape)})
+
+
 def _distilgpt2(new: int, past: int) -> Network:
     cache = {f"past.{layer}.{part}": _floats(1, 12, past, 64) for layer in range(6) for part in ("key", "value")}
     mask = np.ones((1, past + new), np.int64)
@@ -121,6 +131,11 @@ def _quantised_lstm(batch: int) -> Network:
 NETWORKS: dict[str, Callable[[], Network]] = {
     **{name: functools.partial(_paddle_vision, name) for name in _PADDLE_VISION.split()},
     "timm-resnet18-batch8": lambda: _exported("resnet18", image=_floats(8, 3, 224, 224)),
+    "deeplabv3-resnet50": lambda: _pytorch("deeplabv3_resnet50", 1, 3, 520, 520),
+    "deeplabv3-mobilenetv3": lambda: _pytorch("deeplabv3_mobilenet_v3_large", 1, 3, 520, 520),
+    "r2plus1d-18": lambda: _pytorch("r2plus1d_18", 1, 3, 16, 112, 112),
+    "r3d-18": lambda: _pytorch("r3d_18", 1, 3, 16, 112, 112),
+    "unet-3d": lambda: _pytorch("unet_3d", 1, 1, 64, 64, 64),
     "distilgpt2-prompt": lambda: _distilgpt2(64, 0),
     "distilgpt2-step": lambda: _distilgpt2(1, 64),
     "whisper-encoder": lambda: _exported("whisper_encoder", features=_floats(1, 80, 3000)),
