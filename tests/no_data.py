@@ -64,6 +64,7 @@ NETWORKS = {
     "depthwise with a multiplier": conv((2, 6, 7, 7), (12, 1, 3, 3), SAME + ", group=6"),
     "one axis": conv((2, 6, 40), (8, 6, 5), "pads=[2,2]"),
     "three axes": conv((2, 3, 5, 5, 6), (4, 3, 3, 3, 3), "pads=[1,1,1,1,1,1]"),
+    "3x3x3": conv((2, 16, 3, 12, 11), (16, 16, 3, 3, 3), "pads=[1,1,1,1,1,1]"),
     "transposed 3x3": transposed((2, 16, 6, 7), (16, 8, 3, 3), "strides=[2,2]"),
     "transposed 2x2": transposed((2, 8, 5, 5), (8, 3, 2, 2), "strides=[2,2]"),
     "transposed 4x4 in groups": transposed((2, 6, 5, 6), (6, 2, 4, 4), SAME + ", strides=[2,2], group=3"),

@@ -27,6 +27,14 @@ _ALONG_ONE_AXIS = (
 _LONGEST_WALK = 32
 
 
+def to_last(rank: int) -> tuple[int, ...]:
+    return (0, *range(2, rank), 1)
+
+
+def to_first(rank: int) -> tuple[int, ...]:
+    return (0, rank - 1, *range(1, rank - 1))
+
+
 class LayoutChange(NamedTuple):
     """The op that does a node's work once its images are transposed."""
 
@@ -37,20 +45,24 @@ class LayoutChange(NamedTuple):
     """The transpose."""
 
 
-def layout_change(node: Node) -> LayoutChange | None:
-    """To the other layout for an op that names its own, and to channels last for others. None if there is no way."""
+def layout_change(node: Node, rank: int = 4) -> LayoutChange | None:
+    """To the other layout for an op that names its own, and to channels last for others. None if there is no way.
+
+    Those others must work on tensors of this `rank`.
+    """
     if node.defines or node.param.is_control or not node.inputs:
         return None
     if (switched := node.param.in_other_layout(len(node.inputs))) is not None:
         rank = node.inputs[0].rank
         if rank < 3 or len(node.outputs) != 1 or node.output.rank != rank:
             return None
-        order = (0, rank - 1, *range(1, rank - 1)) if node.param.channels_last else (0, *range(2, rank), 1)
+        order = to_first(rank) if node.param.channels_last else to_last(rank)
         return LayoutChange(switched[0], switched[1], order)
     images = range(1 if node.op == "gather" else len(node.inputs))
-    if max(node.inputs[position].rank for position in images) != 4 or (param := _with_channels_last(node)) is None:
+    if max(node.inputs[position].rank for position in images) != rank:
         return None
-    return LayoutChange(param, images, TO_LAST)
+    param = _with_channels_last(node, rank)
+    return None if param is None else LayoutChange(param, images, to_last(rank))
 
 
 def is_only_channels_first(node: Node) -> bool:
@@ -59,20 +71,21 @@ def is_only_channels_first(node: Node) -> bool:
     return node.op in _ONLY_CHANNELS_FIRST or (is_first and layout_change(node) is None)
 
 
-def _with_channels_last(node: Node) -> ops.Param | None:
+def _with_channels_last(node: Node, rank: int) -> ops.Param | None:
     param = node.param
     if param.is_elementwise:
         return param
+    order, moved = to_last(rank), to_first(rank)
     if isinstance(param, _ALONG_ONE_AXIS) or (isinstance(param, ops.GatherParam) and node.inputs[1].rank == 1):
-        return attrs.evolve(param, axis=TO_FIRST[param.axis % 4])
+        return attrs.evolve(param, axis=moved[param.axis % rank])
     if isinstance(param, ops.ReduceParam) and param.axes:
-        return attrs.evolve(param, axes=sorted(TO_FIRST[axis % 4] for axis in param.axes))
+        return attrs.evolve(param, axes=sorted(moved[axis % rank] for axis in param.axes))
     if isinstance(param, ops.SliceParam):
-        return ops.SliceParam(*(_reordered(field, TO_LAST) for field in (param.starts, param.steps, param.shape)))
-    if isinstance(param, ops.ExpandParam) and len(param.shape) == 4:
-        return ops.ExpandParam(_reordered(param.shape, TO_LAST))
+        return ops.SliceParam(*(_reordered(field, order) for field in (param.starts, param.steps, param.shape)))
+    if isinstance(param, ops.ExpandParam) and len(param.shape) == rank:
+        return ops.ExpandParam(_reordered(param.shape, order))
     if isinstance(param, ops.PadParam):
-        return ops.PadParam(_reordered(param.before, TO_LAST), _reordered(param.after, TO_LAST), param.value)
+        return ops.PadParam(_reordered(param.before, order), _reordered(param.after, order), param.value)
     return None
 
 
@@ -89,7 +102,7 @@ def _result_order(node: Node, change: LayoutChange) -> tuple[int, ...]:
     """The transpose that the results undergo. A reduction may have dropped some of the axes."""
     if node.output.rank == len(change.order):
         return change.order
-    dropped = {axis % 4 for axis in getattr(node.param, "axes", None) or [node.param.axis]}
+    dropped = {axis % len(change.order) for axis in getattr(node.param, "axes", None) or [node.param.axis]}
     kept = [axis for axis in change.order if axis not in dropped]
     return tuple(sorted(kept).index(axis) for axis in kept)
 

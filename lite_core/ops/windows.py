@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import attrs
 import numpy as np
@@ -77,18 +77,25 @@ class SpatialParam(Param):
         """Whether `expand` decomposes a 3D op into 2D ones."""
         return "3d" in self.op and not self.channels_last
 
-    def _planar(self, pick: Callable[[tuple[Dim, ...], int], tuple[Dim, ...]], **changes: Any) -> Self:
-        """The 2D op. `pick` makes each 2D attribute from the 3D one and the value that has no effect."""
-        settings = attrs.asdict(self, recurse=False, filter=lambda _, value: isinstance(value, tuple))
-        per_axis: dict[str, Any] = {name: pick(values, self.NEUTRAL.get(name, 1)) for name, values in settings.items()}
-        return attrs.evolve(self, **per_axis | changes, op=self.op.replace("3d", "2d"))
 
-    def _over_planes(self) -> Self:
-        return self._planar(lambda values, _: values[1:])
+_Spatial = TypeVar("_Spatial", bound=SpatialParam)
 
-    def _over_depth(self, **changes: Any) -> Self:
-        """For data of shape [batch, channels, depth, height * width]."""
-        return self._planar(lambda values, neutral: (values[0], neutral), **changes)
+
+def _as_2d(param: _Spatial, pick: Callable[[tuple[Dim, ...], int], tuple[Dim, ...]], **changes: Any) -> _Spatial:
+    """`pick` makes each 2D attribute from the 3D one and the value that has no effect."""
+    settings = attrs.asdict(param, recurse=False, filter=lambda _, value: isinstance(value, tuple))
+    per_axis: dict[str, Any] = {name: pick(values, param.NEUTRAL.get(name, 1)) for name, values in settings.items()}
+    return attrs.evolve(param, **per_axis | changes, op=param.op.replace("3d", "2d"))
+
+
+def over_planes(param: _Spatial) -> _Spatial:
+    """The 2D op that a 3D one is within each plane."""
+    return _as_2d(param, lambda values, _: values[1:])
+
+
+def over_depth(param: _Spatial, **changes: Any) -> _Spatial:
+    """The 2D op that a 3D one is along the depth, for images of depth rows and height * width columns."""
+    return _as_2d(param, lambda values, neutral: (values[0], neutral), **changes)
 
 
 @memoised
@@ -203,7 +210,7 @@ class ConvParam(Convolution):
         padded = b.pad(x, (0, 0, self.pads_before[0], 0, 0), (0, 0, self.pads_after[0], 0, 0))
         under = [b.narrow(padded, 2, tap * self.dilations[0], depth, self.strides[0]) for tap in range(taps)]
         images = b.reshape(b.transpose(b.stack(under, 2), (0, 3, 1, 2, 4, 5)), (batch * depth, channels * taps, *plane))
-        y = b.apply(self._over_planes(), images, b.reshape(weight, (weight.shape[0], -1, *weight.shape[3:])), *bias)
+        y = b.apply(over_planes(self), images, b.reshape(weight, (weight.shape[0], -1, *weight.shape[3:])), *bias)
         return b.transpose(b.reshape(y, (batch, depth, *y.shape[1:])), (0, 2, 1, 3, 4))
 
 
@@ -246,26 +253,26 @@ class ConvTransposeParam(Convolution):
         (x, weight, *bias), b = inputs, builder
         (batch, channels, depth, *plane), taps = x.shape, static(weight.shape[2])
         images = b.reshape(b.transpose(x, (0, 2, 1, 3, 4)), (batch * depth, channels, *plane))
-        y = b.apply(self._over_planes(), images, b.reshape(weight, (weight.shape[0], -1, *weight.shape[3:])))
+        y = b.apply(over_planes(self), images, b.reshape(weight, (weight.shape[0], -1, *weight.shape[3:])))
         outputs, plane, area = weight.shape[1] * self.groups, list(y.shape[2:]), math.prod(y.shape[2:])
         y = b.transpose(b.reshape(y, (batch, depth, outputs, taps, area)), (3, 0, 2, 1, 4))
         # Each tap is placed by itself: one matrix for all would hold zeros, which spread a NaN.
         ones, parts = b.constant(np.ones((outputs, 1, 1, 1)), x.dtype), []
         for tap in range(taps):
             before, after = (self.pads_before[0] - tap * self.dilations[0], 0), (taps - 1 - tap) * self.dilations[0]
-            placing = self._over_depth(groups=outputs, pads_before=before, pads_after=(self.pads_after[0] - after, 0))
+            placing = over_depth(self, groups=outputs, pads_before=before, pads_after=(self.pads_after[0] - after, 0))
             part = b.reshape(b.narrow(y, 0, tap, 1), y.shape[1:])
             parts.append(b.apply(placing, part, ones, *(() if tap else bias)))
         y = functools.reduce(b.add, parts)
         return b.reshape(y, (*y.shape[:3], *plane))
 
 
-def _pooled_in_two_steps(b: Builder[V], x: V, over_planes: Param, over_depth: Callable[[Dim], Param]) -> V:
+def _pooled_in_two_steps(b: Builder[V], x: V, in_planes: Param, in_depth: Callable[[Dim], Param]) -> V:
     """Maxima and averages over a box are those over its planes, and then over its depth."""
     batch, channels, depth, *plane = x.shape
-    y = b.apply(over_planes, b.reshape(x, (batch * depth, channels, *plane)))
+    y = b.apply(in_planes, b.reshape(x, (batch * depth, channels, *plane)))
     plane, area = list(y.shape[2:]), math.prod(y.shape[2:])
-    y = b.apply(over_depth(area), b.reshape(y, (batch, channels, depth, area)))
+    y = b.apply(in_depth(area), b.reshape(y, (batch, channels, depth, area)))
     return b.reshape(y, (*y.shape[:3], *plane))
 
 
@@ -311,7 +318,7 @@ class PoolParam(_Sliding):
     def expand(self, builder: Builder[V], *inputs: V) -> V | None:
         if not self._is_volumetric():
             return super().expand(builder, *inputs)
-        return _pooled_in_two_steps(builder, inputs[0], self._over_planes(), lambda _: self._over_depth())
+        return _pooled_in_two_steps(builder, inputs[0], over_planes(self), lambda _: over_depth(self))
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -345,5 +352,5 @@ class AdaptivePoolParam(SpatialParam):
             return super().expand(builder, *inputs)
         depth = self.sizes[0]
         return _pooled_in_two_steps(
-            builder, inputs[0], self._over_planes(), lambda area: self._over_depth(sizes=(depth, area))
+            builder, inputs[0], over_planes(self), lambda area: over_depth(self, sizes=(depth, area))
         )

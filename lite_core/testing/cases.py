@@ -258,6 +258,10 @@ def _volumes_and_sampling(data: RandomData) -> Iterator[Case]:
     x, ones = data(2, 4, 5, 6, 7), (1, 1, 1)
     geometry: dict[str, Any] = {"strides": (2, 1, 2), "dilations": ones, "pads_before": ones, "pads_after": (0, 1, 1)}
     yield Case(ops.ConvParam(op="conv3d", **geometry), [x, data(3, 4, 3, 2, 3), data(3)])
+    padded: dict[str, Any] = {"strides": ones, "dilations": ones, "pads_before": ones, "pads_after": ones}
+    for name, groups in (("wide", 1), ("depthwise", 20)):
+        weights = [data(20, 20 // groups, 3, 3, 3), data(20)]
+        yield Case(ops.ConvParam(op="conv3d", groups=groups, **padded), [data(1, 20, 3, 11, 12), *weights], name=name)
     yield Case(ops.ConvTransposeParam(op="conv3d_transpose", **geometry), [x, data(4, 3, 3, 2, 3), data(3)])
     yield Case(ops.PoolParam("avg", (2, 3, 3), op="pool3d", overhang=(0, 0, 0), **geometry), [x])
     yield Case(ops.AdaptivePoolParam("max", (2, 4, 3), op="adaptive_pool3d"), [x])

@@ -20,7 +20,10 @@ __all__ = ["MOST_OPERANDS", "MOST_STEPS", "ChannelScaleParam", "FusedParam", "is
 MOST_OPERANDS = 8
 MOST_STEPS = 32
 
-_LAYERS = ("conv2d", "conv2d_transpose", "fc", "matmul", "layer_norm", "rms_norm", "quantised_conv2d", "quantised_fc")
+_LAYERS = (
+    *("conv2d", "conv3d", "conv2d_transpose", "fc", "matmul"),
+    *("layer_norm", "rms_norm", "quantised_conv2d", "quantised_fc"),
+)
 
 _T = TypeVar("_T")
 

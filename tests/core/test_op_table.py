@@ -54,7 +54,7 @@ def checked_column(target):
 
 
 def test_an_installed_target_takes_exactly_the_ops_that_the_table_gives_it(sweep_target):
-    assert checked_column(sweep_target)["conv3d"] == ("yes" if sweep_target == "host" else "as parts")
+    assert checked_column(sweep_target)["conv3d"] == "yes"
 
 
 class SoftmaxAsParts(CompositeKernel, op="softmax", place=lite.Place("small")):

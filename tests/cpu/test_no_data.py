@@ -46,6 +46,8 @@ NETWORKS = {
     "winograd": (17, lambda b, rng, x: conv(b, rng, x, 70, 3)),
     "paired winograd": (32, lambda b, rng, x: conv(b, rng, x, 24, 3, pad=0)),
     "winograd with an epilogue": (32, lambda b, rng, x: b.unary("relu", b.add(conv(b, rng, x, 32, 3), x))),
+    "winograd on phases": (32, lambda b, rng, x: conv(b, rng, x, 40, 3, dilation=2)),
+    "taps without padding": (40, lambda b, rng, x: conv(b, rng, x, 32, 3, dilation=9)),
     "narrow groups": (16, lambda b, rng, x: conv(b, rng, x, 16, groups=8)),
     "odd groups": (18, lambda b, rng, x: b.add(conv(b, rng, x, 18, 3, groups=6), x)),
     "groups merged into one": (64, lambda b, rng, x: conv(b, rng, x, 16, 3, groups=2)),

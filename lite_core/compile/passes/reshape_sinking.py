@@ -23,8 +23,11 @@ class SinkReshapes:
         self._results: set[Value] = set()
 
     def __call__(self, b: Rewriter, node: Node) -> Value | None:
-        if node.op in _LAYERS or not self._results.isdisjoint(node.inputs):
+        results = self._results.intersection(node.inputs)
+        if node.op in _LAYERS or results:
             self._results.add(node.output)
+        # A result that others read too, such as a residual, cannot take the op into its layer.
+        if node.op in _LAYERS or any(len(result.users) == 1 for result in results):
             return None
         for operand in node.inputs:
             reshape = b.producer(operand, "reshape", shared=True)

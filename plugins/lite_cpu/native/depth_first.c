@@ -202,6 +202,9 @@ static void choose_cuts(const Stage *stages, Int count, Int batch, Int *lengths,
         costs[first] = INFINITY;
         for (Int length = 1; length <= min_int(MAX_DEPTH, count - first); length++) {
             FusionGroup group = {stages + first, length, batch};
+            if (length > 1 &&
+                !(can_run_depth_first(&stages[first]) && can_run_depth_first(&stages[first + length - 1])))
+                break;
             Int working_bytes = length > 1 ? fit_group(&group) : 0;
             if (working_bytes > MOST_OVERSHOOT * cache_sizes.level2) break;
             double cost = estimate_cycles(&group, working_bytes) + costs[first + length];

@@ -1,4 +1,5 @@
-// Scheduling layers: stage.c runs one by itself, and depth_first.c runs several together.
+// Scheduling layers: algorithms.c chooses how to compute each, stage.c runs one by itself, and depth_first.c runs
+// several together.
 #pragma once
 
 #include "instruction_sets.h"
@@ -16,6 +17,9 @@ ALWAYS_INLINE bool is_pixelwise(const Stage *stage) {
     return stage->algorithm == BY_POINTWISE || stage->algorithm == BY_ELEMENTWISE;
 }
 
+// Whether it computes any band of rows from the input rows under that band, so that it can run depth first.
+ALWAYS_INLINE bool can_run_depth_first(const Stage *stage) { return stage->algorithm != BY_WINOGRAD_PHASES; }
+
 Stage prepare_stage(const Call *call, const Layer *layer);
 void run_stage(const Stage *stage, Int batch, const void *x, void *out);
 void run_band(const Band *band, Workspace *workspace);
@@ -25,7 +29,7 @@ void queue_input_prefetch(const Band *band, Int step);
 void queue_output_prefetch(const Band *band, Int step);
 double prefetch_rate(const Stage *stages, Int count);
 
-// One image of a stage's whole input.
+// The part of a stage's whole input that one image of its output reads.
 Rows image_rows(const Stage *stage, const void *x, Int image);
 
 // Split a batch's output rows into `parts` equal shares, and call `visit` for each image in share number `part`.

@@ -64,6 +64,10 @@ RECORD(IntegerLayer,
 
 RECORD(Layer,
        Int kind; Window rows, columns; Int channels, out_channels, groups;
+       // If its kernel is not 0, the input is [batch, slices, rows, columns, channels], and each slice of the output is
+       // an image of the batch. A convolution reads the slices under it as further `channels`: for each of the model's
+       // groups, `slice_channels` of one slice after the other.
+       Window slices; Int slice_channels;
        Int type, out_type; IntegerLayer integers;  // on integers if a type is TYPE_UINT8; TYPE_UINT16 is bfloat16
        Int planes;  // if not 0, the input is [batch, planes, rows, columns], and any further channels are zero
        Address weight, transformed_weight; Int is_paired, allows_winograd;

@@ -1,160 +1,9 @@
-// Choosing how to compute a layer, and computing one layer by itself on all threads.
+// Computing one layer by itself on all threads.
 #include "bfloat16.h"
-#include "byte_gemm.h"
 #include "layers.h"
-#include "scalar.h"
+#include "phases.h"
 
 enum { LEAST_PIXELS_PER_TASK = 192, STRIP_PIXELS = 240 };
-
-static bool is_pointwise(const Window *window) {
-    return window->kernel == 1 && window->stride == 1 && window->out_size == window->size;
-}
-
-// Cycles for one row of tiles. Each transform is bound by the 36 cache lines that it writes or reads.
-static double winograd_cycles(const Stage *stage, Int lanes) {
-    const double transform = 150, tiles = ceil_div(stage->columns.out_size, WINOGRAD_TILE);
-    const double inputs = ceil_div(stage->channels, lanes), outputs = ceil_div(stage->out_channels, lanes);
-    double cycles = tiles * (WINOGRAD_POINTS / 2 * stage->channels * outputs + transform * (inputs + outputs));
-    double blocks = fmax(tiles / 32, 1.0 / ceil_div(stage->rows.out_size, WINOGRAD_TILE));
-    return cycles + blocks * stage->channels * outputs * (stage->transformed_weight ? transform / 2 : transform * 1.5);
-}
-
-static void estimate_bfloat16(Stage *stage) {
-    const Layer *layer = stage->layer;
-    const Int parts = layer->bfloat16_parts, panels = ceil_div(stage->out_channels / layer->groups, BFLOAT16_PANEL);
-    const Int words = stage->rows.kernel * stage->columns.kernel * layer->padded_channels / 2;
-    double panel_cycles = bfloat16_row_cycles(bfloat16_kernels(stage->call)->word_cycles, words, parts);
-    stage->channel_block_count = layer->groups * panels;
-    stage->weight_bytes = stage->channel_block_count * words * parts * BFLOAT16_PANEL * WORD_BYTES;
-    double input_cycles = parts * stage->channels * (layer->type == TYPE_UINT16 ? 0.03 : 0.15);
-    stage->row_cycles = stage->columns.out_size * (stage->channel_block_count * panel_cycles + input_cycles);
-}
-
-static Algorithm gemm_algorithm(const Stage *stage) {
-    return is_pointwise(&stage->rows) && is_pointwise(&stage->columns) && !stage->layer->planes ? BY_POINTWISE
-                                                                                                : BY_TAPS;
-}
-
-static void choose_convolution(Stage *stage, const InstructionSet *set) {
-    const Layer *layer = stage->layer;
-    Int columns = stage->out_channels / layer->groups;
-    Int depth = stage->rows.kernel * stage->columns.kernel * stage->channels / layer->groups;
-    Int vectors = layer->groups * ceil_div(columns, set->lanes);
-    stage->algorithm = gemm_algorithm(stage);
-    stage->channel_block_count = layer->groups * set->panel_count(columns);
-    stage->weight_bytes = depth * vectors * set->lanes * FLOAT_BYTES;
-    stage->row_cycles = (double)stage->columns.out_size * vectors * (depth / 2.0 + 4);
-    if (layer->bfloat16_parts) estimate_bfloat16(stage);
-    if (!layer->allows_winograd) return;
-    double cycles = winograd_cycles(stage, set->lanes);
-    if (cycles * ceil_div(stage->rows.out_size, WINOGRAD_TILE) >= stage->row_cycles * stage->rows.out_size) return;
-    stage->algorithm = BY_WINOGRAD;
-    stage->row_granule = WINOGRAD_TILE;
-    stage->row_cycles = cycles / WINOGRAD_TILE;
-    if (stage->transformed_weight) stage->weight_bytes *= WINOGRAD_POINTS / 9;
-}
-
-// How many inputs each output of a depthwise layer or a pool reads.
-static double window_size(const Layer *layer) {
-    if (layer->rows.kernel) return (double)layer->rows.kernel * layer->columns.kernel;
-    return (double)layer->rows.size * layer->columns.size / layer->rows.out_size / layer->columns.out_size;
-}
-
-static bool is_plain_3_taps(const Window *window) {
-    return window->kernel == 3 && window->stride == 1 && window->dilation == 1;
-}
-
-// Without an extension for dot products, a product of shorts costs only about 1.5 times as much as one of bytes.
-// Returns the cycles for each pixel, or infinity where quantised/winograd.h does not apply.
-static double integer_winograd_cycles(const Stage *stage, const ByteGemm *gemm, Int lanes) {
-    if (gemm->extensions || stage->layer->groups > 1 || stage->layer->planes || stage->channels % gemm->interleaved ||
-        !is_plain_3_taps(&stage->rows) || !is_plain_3_taps(&stage->columns))
-        return INFINITY;
-    const double tiles =
-        (double)ceil_div(stage->rows.out_size, WINOGRAD_TILE) * ceil_div(stage->columns.out_size, WINOGRAD_TILE);
-    const Int columns = round_up(stage->out_channels, 2 * lanes);
-    const double products = 1.5 * WINOGRAD_POINTS * stage->channels * columns / gemm->products_per_cycle;
-    // A tile's inputs are transformed by the vector of bytes, and its outputs by the vector of sums.
-    const double transforms = 400 * ceil_div(stage->channels, 4 * lanes) + 150 * columns / lanes;
-    const double weights = 2.5 * products * ceil(tiles / MOST_INTEGER_TILES);  // transformed for each block
-    return (tiles * (products + transforms) + weights) / stage->rows.out_size / stage->columns.out_size;
-}
-
-// A channel block is a panel of the byte GEMM, or else a vector of bytes.
-static void choose_integer_algorithm(Stage *stage, Int lanes) {
-    const Layer *layer = stage->layer;
-    const Int vectors = ceil_div(stage->out_channels, lanes);
-    double cycles = vectors * 4.0 * max_int(1, layer->integers.requantisations.count);  // for each pixel
-    stage->channel_block_count = ceil_div(vectors, 4);
-    if (layer->kind == LAYER_CONVOLUTION) {
-        const ByteGemm *gemm = BYTE_GEMMS[layer->integers.gemm];
-        Int columns = stage->out_channels / layer->groups;
-        stage->weight_bytes = window_size(layer) * stage->channels * round_up(columns, gemm->column_granule);
-        const double direct = (double)stage->weight_bytes / gemm->products_per_cycle,
-                     winograd = integer_winograd_cycles(stage, gemm, lanes);
-        if (winograd < direct) {
-            stage->algorithm = BY_WINOGRAD;
-            stage->row_granule = WINOGRAD_TILE;
-        } else {
-            stage->algorithm = gemm_algorithm(stage);
-            stage->channel_block_count = layer->groups * byte_panel_count(gemm, columns);
-        }
-        cycles += fmin(direct, winograd);
-    } else if (layer->kind == LAYER_DEPTHWISE) {
-        stage->algorithm = BY_DEPTHWISE;
-        stage->row_granule = layer->integers.rows_at_once;
-        stage->weight_bytes = 3 * window_size(layer) * stage->channels;
-        cycles += vectors * window_size(layer) * 1.5 / layer->integers.rows_per_word;
-    } else if (layer->kind == LAYER_ELEMENTWISE) {
-        stage->algorithm = BY_ELEMENTWISE;
-        stage->channel_block_count = 1;
-    } else {
-        stage->algorithm = BY_POOL;
-        cycles = vectors * (window_size(layer) + 2) * (layer->kind == LAYER_MAX_POOL ? 0.25 : 1);
-    }
-    stage->row_cycles = stage->columns.out_size * cycles;
-}
-
-static Epilogue prepare_epilogue(const Call *call, const Layer *layer) {
-    return (Epilogue){.bias = floats_at(call, layer->bias),
-                      .residual = floats_at(call, layer->residual),
-                      .activation = layer->activation,
-                      .low = layer->low,
-                      .high = layer->high,
-                      .scale = floats_at(call, layer->scale),
-                      .shift = floats_at(call, layer->shift)};
-}
-
-Stage prepare_stage(const Call *call, const Layer *layer) {
-    Stage stage = {.call = call,
-                   .layer = layer,
-                   .rows = layer->rows,
-                   .columns = layer->columns,
-                   .channels = layer->channels,
-                   .out_channels = layer->out_channels,
-                   .element_bytes = element_bytes(layer->type),
-                   .out_element_bytes = element_bytes(layer->out_type),
-                   .weight = floats_at(call, layer->weight),
-                   .transformed_weight = floats_at(call, layer->transformed_weight),
-                   .epilogue = prepare_epilogue(call, layer),
-                   .row_granule = 1};
-    Int vectors = ceil_div(layer->out_channels, call->instruction_set->lanes);
-    if (is_on_integers(layer)) {
-        choose_integer_algorithm(&stage, call->instruction_set->lanes);
-    } else if (layer->kind == LAYER_CONVOLUTION) {
-        choose_convolution(&stage, call->instruction_set);
-    } else {
-        double window = window_size(layer);
-        stage.algorithm = layer->kind == LAYER_DEPTHWISE         ? BY_DEPTHWISE
-                          : layer->kind == LAYER_UPSAMPLE_CONCAT ? BY_UPSAMPLE_CONCAT
-                                                                 : BY_POOL;
-        stage.channel_block_count = layer->kind == LAYER_UPSAMPLE_CONCAT ? 1 : vectors;
-        stage.weight_bytes = layer->kind == LAYER_DEPTHWISE ? window * layer->channels * FLOAT_BYTES : 0;
-        stage.row_cycles = (double)layer->columns.out_size * vectors * (window * 0.75 + 4);
-    }
-    stage.row_cycles += (double)layer->columns.out_size * vectors * 2 * layer->chain.instructions.count;
-    return stage;
-}
 
 void run_band(const Band *band, Workspace *workspace) {
     const Stage *stage = band->stage;
@@ -196,7 +45,8 @@ double prefetch_rate(const Stage *stages, Int count) {
 
 // How many of its `rows` an unfused stage should compute at a time, so that the next ones can be prefetched meanwhile.
 static Int rows_per_prefetch(const Stage *stage, Int rows) {
-    if (is_on_integers(stage->layer)) return rows;  // the byte GEMM prefetches only weights
+    if (is_on_integers(stage->layer) || stage->algorithm == BY_UNPADDED_TAPS)
+        return rows;  // these prefetch only weights
     Int fitting = cache_sizes.level2 / 6 / (input_bytes_per_row(stage) + output_bytes_per_row(stage));
     Int least_pixels = stage->algorithm == BY_WINOGRAD ? 384 : stage->weight_bytes > cache_sizes.level1 ? 48 : 24;
     if (stage->layer->bfloat16_parts) least_pixels = 128;
@@ -207,7 +57,7 @@ static Int rows_per_prefetch(const Stage *stage, Int rows) {
 
 void queue_input_prefetch(const Band *band, Int step) {
     const Stage *stage = band->stage;
-    if (stage->layer->planes || stage->algorithm == BY_UPSAMPLE_CONCAT || !stage->rows.kernel) return;
+    if (stage->layer->planes || is_3d(stage) || stage->algorithm == BY_UPSAMPLE_CONCAT || !stage->rows.kernel) return;
     Int first = clamp_int(window_reach(&stage->rows, band->rows).end, 0, stage->rows.size);
     Int rows = min_int(step * stage->rows.stride, stage->rows.size - first);
     band->prefetcher->streams[STREAM_INPUT] =
@@ -225,8 +75,9 @@ void queue_output_prefetch(const Band *band, Int step) {
 }
 
 Rows image_rows(const Stage *stage, const void *x, Int image) {
-    Int planes = stage->layer->planes;
-    Int row_bytes = planes ? planes * stage->columns.size * stage->element_bytes : input_row_bytes(stage);
+    const Int channels = stage->layer->planes ? stage->layer->planes : stage->pixel_channels;
+    const Int row_bytes = stage->columns.size * channels * stage->element_bytes;
+    if (is_3d(stage)) image = image / stage->slices.out_size * stage->slices.size;
     return (Rows){x ? (char *)x + image * stage->rows.size * row_bytes : NULL, 0, stage->rows.size, row_bytes};
 }
 
@@ -243,6 +94,7 @@ void for_each_image(const Stage *stage, Int batch, Int part, Int parts, ImageVis
 
 typedef struct {
     Stage stage;
+    ImageVisitor *visit;  // its job is a StageTask
     const uint8_t *x;
     uint8_t *out;
     Int batch, row_parts, channel_parts;
@@ -277,8 +129,7 @@ static void run_image_rows(const void *argument, Int image, Range rows, Workspac
 static void stage_task(const void *argument, Int part, Workspace *workspace) {
     const StageJob *job = argument;
     StageTask task = {job, share_of(job->stage.channel_block_count, 1, part % job->channel_parts, job->channel_parts)};
-    for_each_image(&job->stage, job->batch, part / job->channel_parts, job->row_parts, run_image_rows, &task,
-                   workspace);
+    for_each_image(&job->stage, job->batch, part / job->channel_parts, job->row_parts, job->visit, &task, workspace);
 }
 
 static bool rounds_input(const Stage *stage) {
@@ -321,8 +172,9 @@ static void split_stage(StageJob *job) {
 
 // A 1-D convolution has an image of one row, so it is split among threads along its length instead.
 static bool is_long_1d_convolution(const Stage *stage) {
-    bool convolves = (stage->algorithm == BY_TAPS && !stage->layer->planes) || stage->algorithm == BY_DEPTHWISE;
-    return convolves && stage->rows.size == 1 && stage->rows.out_size == 1 &&
+    const Algorithm algorithm = stage->algorithm;
+    const bool convolves = algorithm == BY_TAPS || algorithm == BY_UNPADDED_TAPS || algorithm == BY_DEPTHWISE;
+    return convolves && !stage->layer->planes && !is_3d(stage) && stage->rows.size == 1 && stage->rows.out_size == 1 &&
            stage->columns.out_size > 2 * STRIP_PIXELS;
 }
 
@@ -352,8 +204,32 @@ static void strip_task(const void *argument, Int part, Workspace *workspace) {
         run_strip(job, i / strips, share_of(width, 24, i % strips, strips), workspace);
 }
 
+// The job is for the image that the phases make.
+typedef struct {
+    StageJob over_phases;
+    const Stage *stage;
+} PhasesJob;
+
+static void run_phase_rows(const void *argument, Int volume, Range rows, Workspace *workspace) {
+    const StageTask *task = argument;
+    const Stage *stage = ((const PhasesJob *)task->job)->stage;
+    const Rows x = image_rows(stage, task->job->x, volume * stage->slices.out_size);
+    const Int mark = workspace_mark(workspace);
+    Prefetcher prefetcher = {0};
+    Band band = {stage, volume, rows, task->channel_blocks, x, {(float *)task->job->out}, &prefetcher};
+    stage->call->instruction_set->layers[BY_WINOGRAD_PHASES](&band, workspace);
+    workspace_release(workspace, mark);
+}
+
 void run_stage(const Stage *stage, Int batch, const void *x, void *out) {
-    StageJob job = {*stage, x, out, batch, 1, 1};
+    if (stage->algorithm == BY_WINOGRAD_PHASES) {
+        PhasesJob job = {{stage_over_phases(stage), run_phase_rows, x, out, batch / stage->slices.out_size, 1, 1},
+                         stage};
+        split_stage(&job.over_phases);
+        run_tasks(stage->call, stage_task, &job, job.over_phases.row_parts * job.over_phases.channel_parts);
+        return;
+    }
+    StageJob job = {*stage, run_image_rows, x, out, batch, 1, 1};
     if (is_long_1d_convolution(stage)) {
         Int strips = batch * ceil_div(stage->columns.out_size, STRIP_PIXELS);
         job.row_parts = count_parts(stage->call, strips, batch * stage->row_cycles);

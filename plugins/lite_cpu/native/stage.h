@@ -15,7 +15,9 @@ typedef struct {
 typedef enum {
     BY_POINTWISE,
     BY_TAPS,
+    BY_UNPADDED_TAPS,
     BY_WINOGRAD,
+    BY_WINOGRAD_PHASES,
     BY_DEPTHWISE,
     BY_POOL,
     BY_UPSAMPLE_CONCAT,
@@ -29,8 +31,9 @@ enum { WINOGRAD_TILE = 4, WINOGRAD_PATCH = 6, WINOGRAD_POINTS = WINOGRAD_PATCH *
 typedef struct {
     const Call *call;
     const Layer *layer;
-    Window rows, columns;
+    Window slices, rows, columns;
     Int channels, out_channels;
+    Int pixel_channels;  // of the input as it lies in memory, before a 3-D convolution stacks its slices
     Int element_bytes, out_element_bytes;
     Int first_pixel;  // in the layer's whole output, if the stage is only a strip of it
     const float *weight, *transformed_weight;
@@ -79,8 +82,8 @@ typedef struct {
     Int image;
     Range rows;
     Range channel_blocks;  // which of the stage's channel blocks to compute
-    Rows x;
-    union {  // of the band's first row; the others follow it
+    Rows x;                // of a volume, its first slice
+    union {                // of the band's first row; the others follow it
         float *out;
         uint8_t *out_bytes;
     };
@@ -104,6 +107,30 @@ ALWAYS_INLINE Range window_taps(const Window *window, Int output) {
     return (Range){ceil_div(max_int(0, -start), window->dilation),
                    min_int(window->kernel, ceil_div(room, window->dilation))};
 }
+
+static const Window ONE_SLICE = {.size = 1, .out_size = 1, .kernel = 1, .stride = 1, .dilation = 1};
+
+ALWAYS_INLINE bool is_3d(const Stage *stage) { return stage->layer->slices.kernel; }
+
+// The input channels that a convolution's group reads side by side, at one tap of one slice.
+ALWAYS_INLINE Int tap_channels(const Stage *stage) {
+    return is_3d(stage) ? stage->layer->slice_channels : stage->channels / stage->layer->groups;
+}
+
+// The input slices under one output slice: the taps that fall inside the volume, and where those lie, in elements.
+typedef struct {
+    Range taps;
+    Int first, step;
+} Slices;
+
+static inline Slices slices_under(const Stage *stage, Int output) {
+    const Window *window = &stage->slices;
+    const Int elements = stage->rows.size * stage->columns.size * stage->pixel_channels;
+    return (Slices){window_taps(window, output), (output * window->stride - window->pad_before) * elements,
+                    window->dilation * elements};
+}
+
+ALWAYS_INLINE Int slice_offset(const Slices *slices, Int tap) { return slices->first + tap * slices->step; }
 
 // Whether any of `count` output rows reads the input row `distance` below their first. Strides and dilations skip some.
 static inline bool is_read(const Window *window, Int distance, Int count) {

@@ -7,6 +7,7 @@ from lite_core.backend import View
 from lite_core.graph import Node
 from lite_core.toolkit.fusion import FusedParam, layer_of
 from lite_core.toolkit.images import TO_LAST
+from lite_core.toolkit.volumes import VolumesAsImages
 from lite_cpu.bfloat16 import ROUNDED_LAYERS
 from lite_cpu.commands import CpuCommands
 from lite_cpu.device import CpuDevice
@@ -56,6 +57,18 @@ class Convolution(DepthFirstLayers, op=("conv2d", "fused_conv2d"), place=FLOAT32
     """An implicit GEMM, Winograd's F(4x4, 3x3), or a depthwise kernel."""
 
     refuses = staticmethod(refuses_window)
+
+
+class VolumeConvolution(DepthFirstLayers, op=("conv3d", "fused_conv3d"), place=FLOAT32):
+    """The 2-D algorithms, summed over the slices under each output slice."""
+
+    @classmethod
+    def refuses(cls, node: Node) -> str | None:
+        param, inputs, _ = layer_of(node)
+        if not (param.channels_last and inputs[1].is_constant):
+            return "takes channels-last volumes and constant weights"
+        is_2d = node.op == "conv3d" and not VolumesAsImages.needs_copy(node)
+        return "it is a 2-D convolution of a view" if is_2d else refuses_window(node)
 
 
 class TransposedConvolution(CpuKernel, op=("conv2d_transpose", "fused_conv2d_transpose"), place=FLOAT32):
@@ -153,6 +166,8 @@ class GridSample(CpuKernel, op="grid_sampler", place=FLOAT32):
 KERNELS = (
     DepthFirstLayers,
     Convolution,
+    VolumeConvolution,
+    VolumesAsImages.on("cpu"),
     TransposedConvolution,
     Pool,
     AdaptivePool,

@@ -94,7 +94,8 @@ class PreparedLayers:
     def _flush(self, commands: CpuCommands, layers: list[Record], x: View, out: View) -> None:
         if layers:
             is_image = len(x.shape) == 4 and self._prepared[0].kind.param.op not in ("fc", "integer_fc")
-            commands.add("layers", x=x, out=out, batch=x.shape[0] if is_image else 1, layers=layers)
+            batch = x.shape[0] * out.shape[1] if "slices" in layers[0] else x.shape[0] if is_image else 1
+            commands.add("layers", x=x, out=out, batch=batch, layers=layers)
             layers.clear()
 
 

@@ -40,8 +40,8 @@ def sliding_windows(
     out: Sequence[Dim],
 ) -> Record:
     names = ("size", "out_size", "kernel", "stride", "dilation", "pad_before")
-    axes = zip(x[1:3], out[1:3], window, param.strides, param.dilations, param.pads_before)
-    return {name: dict(zip(names, axis)) for name, axis in zip(("rows", "columns"), axes)}
+    axes = zip(x[1:], out[1:], window, param.strides, param.dilations, param.pads_before)
+    return {name: dict(zip(names, axis)) for name, axis in zip(("slices", "rows", "columns")[-len(window) :], axes)}
 
 
 def _is_denormal(array: np.ndarray) -> np.ndarray:
@@ -123,6 +123,11 @@ def _with_channels(weight: np.ndarray, multiple: int) -> np.ndarray:
     return np.pad(weight, [(0, 0), (0, spare), (0, 0), (0, 0)]) if spare else weight
 
 
+def _stacked(weight: np.ndarray) -> np.ndarray:
+    """A 3-D filter as the 2-D one that reads the slices under it as further channels."""
+    return weight if weight.ndim == 4 else weight.swapaxes(1, 2).reshape(len(weight), -1, *weight.shape[3:])
+
+
 def _winograd_weights(at_load: LoadTimeCommands, packed: View, inputs: int, outputs: int) -> View:
     transformed = at_load.scratch([packed.size * 4])
     at_load.add("winograd_weights", packed=packed, out=transformed, channels=inputs, out_channels=outputs)
@@ -140,7 +145,7 @@ class Convolution(Layer[ops.ConvParam]):
         self._packed: Record = {}
         self._channel_multiple = 1  # NCHW input is padded with zero channels, to fill a pair
         if weight is not None and not self._is_depthwise:
-            weight, self._groups, spans = merge_groups(weight, self._groups, spans, at_load.processor.lanes)
+            weight, self._groups, spans = merge_groups(_stacked(weight), self._groups, spans, at_load.processor.lanes)
         self._spans = None if spans is None else at_load.constant(spans, np.int32)
         if weight is None:
             return
@@ -156,11 +161,13 @@ class Convolution(Layer[ops.ConvParam]):
             self._packed["transformed_weight"] = weights[0].prepared((at_load.device, "winograd"), transform)
 
     def fields(self, commands: CpuCommands, x: TensorType, weights: Sequence[View], out: TensorType) -> Record:
+        slices = 1 if self._is_depthwise else math.prod(weights[0].shape[2:-2])
         return {
             "kind": enum_value("layer", "depthwise" if self._is_depthwise else "convolution"),
             **sliding_windows(self.param, weights[0].shape[2:], x.shape, out.shape),
-            "channels": round_up(x.shape[3], self._channel_multiple),
-            "out_channels": out.shape[3],
+            "channels": round_up(x.shape[-1], self._channel_multiple) * slices,
+            "slice_channels": weights[0].shape[1],
+            "out_channels": out.shape[-1],
             "groups": self._groups,
             "planes": x.shape[3] if self.is_planar else 0,
             **(self._packed or self._weight_fields(commands, self._pack(commands, weights[0]), weights[0].shape)),
@@ -169,12 +176,14 @@ class Convolution(Layer[ops.ConvParam]):
         }
 
     def _allows_winograd(self, shape: Sequence[Dim]) -> bool:
-        is_plain = (*shape[2:], *self.param.strides, *self.param.dilations, self.param.groups) == (3, 3, 1, 1, 1, 1, 1)
+        is_plain = (*shape[2:], *self.param.strides[-2:], self.param.groups) == (3, 3, 1, 1, 1)
+        if self._spans is not None and self.param.dilations != (1, 1):
+            return False  # the padding between its phases would make every tile look unbalanced
         return is_plain and not (self.is_planar or self._may_be_exact) and min(shape[:2]) >= _FEWEST_WINOGRAD_CHANNELS
 
     def _pack_constant(self, at_load: LoadTimeCommands, weight: np.ndarray) -> View:
         if not self._is_depthwise:
-            weight = merge_groups(weight, self.param.groups, None, at_load.processor.lanes)[0]
+            weight = merge_groups(_stacked(weight), self.param.groups, None, at_load.processor.lanes)[0]
         return self._pack(at_load, at_load.borrow(_with_channels(weight, self._channel_multiple)))
 
     def _pack(self, commands: CpuCommands, weight: View) -> View:

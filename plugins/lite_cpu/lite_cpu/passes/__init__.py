@@ -29,6 +29,8 @@ from lite_cpu.passes import (
 def optimise(graph: Graph, device: Device) -> None:
     check_snippets(graph, "cpu", snippet_function)
     rewrite(graph, one_hot.as_gather, embeddings.gather_packed_rows, target="cpu")
+    assert isinstance(device, CpuDevice)
+    bfloat16.lower_volumes(graph, device.rounding)
     pipeline.lay_out(graph, "cpu")
     integer_layers.fuse_byte_results(graph)
     pipeline.simplify_layers(graph, "cpu")
@@ -37,7 +39,6 @@ def optimise(graph: Graph, device: Device) -> None:
     integer_layers.fuse_float_results(graph)
     rewrite(graph, transposed.merge_pair, pools.separate, target="cpu")
     rewrite(graph, transposed.as_convolution, target="cpu")
-    assert isinstance(device, CpuDevice)
     bfloat16.round_weights(graph, device.rounding)
     rewrite(graph, upsample_concat.fuse, target="cpu")
     rewrite(graph, depth_first.fuse, target="cpu")
@@ -46,7 +47,7 @@ def optimise(graph: Graph, device: Device) -> None:
 
 
 def _takes_epilogue(layer: Node, chain: Chain, kinds: Sequence[str]) -> bool:
-    has_room = layer.op in ("conv2d", "fc", "quantised_conv2d", "quantised_fc") or (
+    has_room = layer.op in ("conv2d", "conv3d", "fc", "quantised_conv2d", "quantised_fc") or (
         layer.op == "conv2d_transpose" and not kinds
     )
     return has_room and chain.dtype == np.float32

@@ -8,6 +8,7 @@ from lite_core import ops
 from lite_core.graph import Graph, Node, Rewriter, Value, rewrite
 from lite_core.graph.matching import for_ops
 from lite_core.toolkit.fusion import FusedParam, layer_of
+from lite_core.toolkit.volumes import VolumesAsImages
 from lite_cpu.bfloat16 import Bfloat16ConvParam, Bfloat16FcParam, as_parts
 from lite_cpu.precision import Rounding
 
@@ -29,6 +30,19 @@ def round_weights(graph: Graph, rounding: Rounding) -> None:
         rewrite(graph, round_weight, target="cpu")
 
 
+def lower_volumes(graph: Graph, rounding: Rounding) -> None:
+    """Only 2-D layers multiply bfloat16, so a 3-D convolution that would gain by it becomes one of stacked slices."""
+
+    @for_ops("conv3d")
+    def lower(b: Rewriter, node: Node) -> Value | None:
+        outputs, channels, taps, *window = node.inputs[1].constant.shape
+        gains = rounding.allows(node) and _gains(node.param, (outputs, channels * taps, *window), rounding)
+        return VolumesAsImages.expand(b, node) if gains else None
+
+    if rounding.parts:
+        rewrite(graph, lower, target="cpu")
+
+
 def _gains(param: ops.Param, shape: tuple[int, ...], rounding: Rounding) -> bool:
     """Other kinds of layer are left alone, such as those whose weights are padded with zeros."""
     if type(param) is ops.FcParam:
@@ -36,5 +50,5 @@ def _gains(param: ops.Param, shape: tuple[int, ...], rounding: Rounding) -> bool
     if type(param) is not ops.ConvParam:
         return False
     outputs, channels, *window = shape
-    allows_winograd = (*window, *param.strides, *param.dilations, param.groups) == (3, 3, 1, 1, 1, 1, 1)
+    allows_winograd = (*window, *param.strides[-2:], *param.dilations[-2:], param.groups) == (3, 3, 1, 1, 1, 1, 1)
     return rounding.speeds_up_layer(channels, outputs // param.groups, window, allows_winograd and channels >= 8)

@@ -1,6 +1,8 @@
 // Every vector kernel. Each file may use those above it, and the primitives of one file in vectors/.
 #include "../bfloat16.h"
 #include "../byte_gemm.h"
+#include "../layers.h"
+#include "../phases.h"
 #include "../quads.h"
 #include "functions.h"
 #include "rows.h"
@@ -11,10 +13,13 @@
 #include "gemm.h"
 #include "denormals.h"
 #include "sparse.h"
+#include "gathering.h"
 #include "convolution.h"
+#include "unpadded.h"
 #include "depthwise.h"
 #include "winograd_outliers.h"
 #include "winograd.h"
+#include "winograd_phases.h"
 #include "pooling.h"
 #include "upsample_concat.h"
 #include "resize.h"
@@ -45,7 +50,9 @@ static void run_quantised_attention(const Call *call, const void *command) {
     .layers = {                                              \
         [BY_POINTWISE] = f32_pointwise,                      \
         [BY_TAPS] = f32_convolution,                         \
+        [BY_UNPADDED_TAPS] = f32_unpadded,                   \
         [BY_WINOGRAD] = f32_winograd,                        \
+        [BY_WINOGRAD_PHASES] = f32_winograd_phases,          \
         [BY_DEPTHWISE] = f32_depthwise,                      \
         [BY_POOL] = f32_pool,                                \
         [BY_UPSAMPLE_CONCAT] = f32_upsample_concat,                        \

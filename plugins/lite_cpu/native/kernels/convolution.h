@@ -77,6 +77,9 @@ static void pad_row(const Band *band, const Padded *padded, Int y, float *target
     if (planes) {
         const float *image = band->x.data;
         interleave_planes(target + before, image + y * width, height * width, planes, channels, pixels);
+    } else if (is_3d(stage)) {
+        const Slices slices = slices_under(stage, band->image % stage->slices.out_size);
+        stack_pixels(stage, &slices, target + before, row_at(&band->x, y), pixels, 1);
     } else {
         copy_floats(target + before, row_at(&band->x, y), pixels * channels);
     }
@@ -117,8 +120,9 @@ static void f32_convolution(const Band *band, Workspace *workspace) {
     Int step = even_slice(range_size(band->rows), max_int(ceil_div(block, width), min_int(4, rows->kernel + 1)));
 
     Padded padded = {.columns = window_reach(columns, (Range){0, width})};
-    bool is_in_place = !layer->planes && band->x.capacity >= rows->size && !rows->pad_before && !columns->pad_before &&
-                       padded.columns.end <= columns->size && window_reach(rows, band->rows).end <= rows->size;
+    bool is_in_place = !layer->planes && !is_3d(stage) && band->x.capacity >= rows->size && !rows->pad_before &&
+                       !columns->pad_before && padded.columns.end <= columns->size &&
+                       window_reach(rows, band->rows).end <= rows->size;
     padded.row_floats = is_in_place ? band->x.row_bytes / FLOAT_BYTES : range_size(padded.columns) * stage->channels;
     double floats = is_in_place ? 0 : (double)range_size(window_reach(rows, (Range){0, step})) * padded.row_floats;
     padded.data = take(stage->call, workspace, (Int)fmin(floats, 0x1p56) * FLOAT_BYTES + sizeof(Vec));

@@ -71,20 +71,22 @@ static void run_winograd_weights(const Call *call, const void *command) {
     }
 }
 
-// Some consecutive tiles of a band, and their values at each of the 36 points as matrices with one row a tile.
+// Some consecutive tiles of a band, and their values at each of the 36 points as matrices with one row a tile. The
+// inputs have 36 such matrices for each slice of `depth` channels, so that the GEMMs read them in the order of memory.
 typedef struct {
     const Band *band;
     Int tiles_across;
     Range tiles;
     float *inputs, *products, *weights, *patch;
-    Int input_row, input_point, product_point, weight_depth;
+    Int depth, input_point, product_point;
 } TileBlock;
 
 ALWAYS_INLINE void transform_patch(const TileBlock *block, const float *const *rows, Int left, float *target,
                                    const bool is_edge) {
     const Stage *stage = block->band->stage;
     const Int channels = stage->channels, point_stride = block->input_point;
-    for (Int channel = 0; channel < channels; channel += LANES) {
+    for (Int channel = 0, in_slice = 0; channel < channels; channel += LANES, in_slice += LANES) {
+        if (in_slice == block->depth) in_slice = 0, target += WINOGRAD_POINTS * point_stride;
         LaneMask active = first_lanes(min_int(LANES, channels - channel));
         Vec half[WINOGRAD_PATCH][WINOGRAD_PATCH], line[WINOGRAD_PATCH];
         Int offset = left * channels + channel;
@@ -101,7 +103,7 @@ ALWAYS_INLINE void transform_patch(const TileBlock *block, const float *const *r
             offset += channels;
             KEEP_IN_REGISTER(offset);
         }
-        float *point = target + channel;
+        float *point = target + in_slice;
         UNROLLED_FOR (y, WINOGRAD_PATCH) {
             transform_inputs(half[y], line, 1);
             UNROLLED_FOR (x, WINOGRAD_PATCH) {
@@ -121,7 +123,7 @@ NEVER_INLINE void transform_block_inputs(const TileBlock *block) {
         Int left = tile % block->tiles_across * WINOGRAD_TILE - stage->columns.pad_before;
         const float *rows[WINOGRAD_PATCH];
         find_patch_rows(band, tile / block->tiles_across * WINOGRAD_TILE, rows);
-        float *target = block->inputs + (tile - block->tiles.begin) * block->input_row;
+        float *target = block->inputs + (tile - block->tiles.begin) * block->depth;
         bool is_inside =
             rows[0] && rows[WINOGRAD_PATCH - 1] && left >= 0 && left + WINOGRAD_PATCH <= stage->columns.size;
         if (is_inside && stage->channels % LANES == 0) {
@@ -141,8 +143,9 @@ static void multiply_points(const TileBlock *block, Panel panel) {
                             .last_lanes = LANES,
                             .pairs = pair_vectors(stage->layer->is_paired, stage->out_channels),
                             .epilogue = &NO_EPILOGUE};
-    for (Int k = 0; k < channels; k += block->weight_depth) {
-        Int depth = min_int(block->weight_depth, channels - k), slice = depth * width;
+    const float *inputs = block->inputs;
+    for (Int k = 0; k < channels; k += block->depth) {
+        Int depth = min_int(block->depth, channels - k), slice = depth * width;
         const float *taps = stage->weight + panel.column * channels * 9 + k * width, *weights = block->weights;
         Int point_stride = slice + CACHE_LINE / FLOAT_BYTES;
         if (stage->transformed_weight) {
@@ -153,8 +156,8 @@ static void multiply_points(const TileBlock *block, Panel panel) {
         }
         const float *next_taps = taps + slice + (k + depth < channels ? 0 : 8 * tap_stride);
         args.adds_to_c = k > 0;
-        for (Int point = 0; point < WINOGRAD_POINTS; point++) {
-            args.a = plain_matrix(block->inputs + point * block->input_point + k, block->input_row, depth);
+        for (Int point = 0; point < WINOGRAD_POINTS; point++, inputs += block->input_point) {
+            args.a = plain_matrix(inputs, block->depth, depth);
             args.b = weights + point * point_stride;
             args.c = block->products + point * block->product_point;
             const float *next = stage->transformed_weight ? args.b + point_stride
@@ -223,24 +226,29 @@ NEVER_INLINE void transform_block_products(const TileBlock *block, Int panel_ind
     }
 }
 
+// Weights that must be fetched or transformed for each block call for larger blocks.
+static Int most_block_tiles(const Stage *stage) {
+    const bool weights_stay = stage->transformed_weight && stage->weight_bytes <= cache_sizes.level2 / 2;
+    const Int widest = panel_at(stage->out_channels, 0).vectors * LANES;
+    const Int tile_bytes = WINOGRAD_POINTS * (round_up(stage->channels, LANES) + widest) * FLOAT_BYTES;
+    return weights_stay ? clamp_int(cache_sizes.level2 / 4 / tile_bytes, 8, 48) : 56;
+}
+
 static void f32_winograd(const Band *band, Workspace *workspace) {
     const Stage *stage = band->stage;
     const Int width = stage->columns.out_size, skew = CACHE_LINE / FLOAT_BYTES;
     const Int widest = panel_at(stage->out_channels, 0).vectors * LANES;
-    TileBlock block = {band, ceil_div(width, WINOGRAD_TILE), .input_row = round_up(stage->channels, LANES)};
+    TileBlock block = {band, ceil_div(width, WINOGRAD_TILE)};
+    const Int deepest = stage->transformed_weight ? 128 : widest > 32 ? 32 : 64;  // a transformed slice must stay in L2
+    block.depth = round_up(even_slice(stage->channels, deepest), LANES);
     Int tiles = ceil_div(range_size(band->rows), WINOGRAD_TILE) * block.tiles_across;
 
-    // Weights that must be fetched or transformed for each block call for larger blocks.
-    bool weights_stay = stage->transformed_weight && stage->weight_bytes <= cache_sizes.level2 / 2;
-    Int tile_bytes = WINOGRAD_POINTS * (block.input_row + widest) * FLOAT_BYTES;
-    Int limit = weights_stay ? clamp_int(cache_sizes.level2 / 4 / tile_bytes, 8, 48) : 56;
-    Int tile_rows = TILE_ROWS(widest / LANES);
-    Int step = min_int(tiles, round_up(even_slice(tiles, limit), tile_rows));
-    block.input_point = (step * block.input_row) | skew;  // an odd number of lines, to spread over the cache's sets
+    Int step = min_int(tiles, round_up(even_slice(tiles, most_block_tiles(stage)), TILE_ROWS(widest / LANES)));
+    block.input_point = (step * block.depth) | skew;  // an odd number of lines, to spread over the cache's sets
     block.product_point = (step * widest) | skew;
-    block.weight_depth = round_up(even_slice(stage->channels, stage->transformed_weight ? 128 : 32), UNROLLED_DEPTH);
-    Int weight_floats = stage->transformed_weight ? 0 : block.weight_depth * widest + skew;
-    block.inputs = take(stage->call, workspace, WINOGRAD_POINTS * block.input_point * FLOAT_BYTES);
+    const Int input_matrices = ceil_div(stage->channels, block.depth) * WINOGRAD_POINTS;
+    Int weight_floats = stage->transformed_weight ? 0 : block.depth * widest + skew;
+    block.inputs = take(stage->call, workspace, input_matrices * block.input_point * FLOAT_BYTES);
     block.products = take(stage->call, workspace, WINOGRAD_POINTS * block.product_point * FLOAT_BYTES);
     block.weights = take(stage->call, workspace, WINOGRAD_POINTS * weight_floats * FLOAT_BYTES);
     block.patch = take(stage->call, workspace, WINOGRAD_POINTS * stage->channels * FLOAT_BYTES);

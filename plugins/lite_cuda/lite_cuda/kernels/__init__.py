@@ -2,6 +2,7 @@
 
 from lite_core import Kernel
 from lite_core.toolkit.kernels import standard_kernels
+from lite_core.toolkit.volumes import VolumesAsImages
 from lite_cuda.kernels.attention import Attention
 from lite_cuda.kernels.convolutions import Conv, ConvTranspose
 from lite_cuda.kernels.depthwise import DepthwiseConv
@@ -15,6 +16,7 @@ from lite_cuda.kernels.upsample_concat import ChannelSqueeze, UpsampleConcat
 
 KERNELS: list[type[Kernel]] = [
     *standard_kernels("cuda"),
+    VolumesAsImages.on("cuda"),
     *(Conv, ConvTranspose, DepthwiseConv, Linear, Matmul, Attention, Recurrent),
     *(QuantisedConv, QuantisedLinear, DequantiseBlocks, QuantisationRange),
     *(AdaptivePool, Pool, Resize, UpsampleConcat, ChannelSqueeze, LayerNorm, AnySoftmax),

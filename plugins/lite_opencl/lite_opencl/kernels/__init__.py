@@ -1,6 +1,7 @@
 """The target's kernels."""
 
 from lite_core.toolkit.kernels import standard_kernels
+from lite_core.toolkit.volumes import VolumesAsImages
 from lite_opencl.kernels.attention import Attention
 from lite_opencl.kernels.base import refuses_types
 from lite_opencl.kernels.images import AdaptivePool, Pool, Resize
@@ -12,6 +13,7 @@ from lite_opencl.kernels.upsample_concat import ChannelSqueeze, UpsampleConcat
 
 KERNELS = [
     *standard_kernels("opencl", refuses_types),
+    VolumesAsImages.on("opencl"),
     *(Convolution, Depthwise, TransposedConvolution, Linear, Matmul),
     *(Pool, AdaptivePool, Resize, ChannelSqueeze, UpsampleConcat),
     *(LayerNorm, AnySoftmax, Attention, Recurrent),
