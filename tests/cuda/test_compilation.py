@@ -1,12 +1,14 @@
 """NVRTC takes every kernel, for the oldest GPU and for Hopper. It needs no GPU."""
 
 import contextlib
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import lite_core as lite
 from lite_core.testing import conformance_cases, single_op
+from lite_core.toolkit.gpu import portable
 from lite_cuda.compiler import Compiler
 from lite_cuda.source import FOLDER, Source
 from tests.cuda import emulator, layers
@@ -59,7 +61,8 @@ def test_every_kernel_compiles(chip):
         for precision in ("tf32", "bfloat16"):
             sources += {source.name: source for source in sources_of_networks(chip, precision)}.values()
     unused = {"hopper_gemm"} if chip.capability < 90 else set()
-    assert {source.name for source in sources} == {path.stem for path in FOLDER.glob("*.cu")} - unused
+    files = [*FOLDER.glob("*.cu"), *(Path(portable.__file__).parent / "c").glob("*.c")]
+    assert {source.name for source in sources} == {path.stem for path in files} - unused
     compiler = Compiler(chip.capability)
     for source in sources:
         assert source.shared_bytes <= chip.shared_bytes

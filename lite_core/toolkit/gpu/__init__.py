@@ -1,4 +1,7 @@
-"""What GPU backends share: their passes, the ops that those make, and chains as C. Only these names are public."""
+"""What GPU backends share: their passes, the ops that those make, portable kernels, and chains as C.
+
+Only these names are public.
+"""
 
 from lite_core.toolkit.gpu.blend import Part, SqueezeParam, UpsampleConcatParam
 from lite_core.toolkit.gpu.c_printer import Dialect, extremes
@@ -14,16 +17,21 @@ from lite_core.toolkit.gpu.operands import (
 )
 from lite_core.toolkit.gpu.passes import minimise_launches
 from lite_core.toolkit.gpu.planar import PlanarConvParam
+from lite_core.toolkit.gpu.portable import portable_kernels
+from lite_core.toolkit.gpu.portable.launches import PortableEngines, PortableLaunch, as_unsigned, portable_source
 
 __all__ = [
     "Dialect",
     "LateSizes",
     "Part",
     "PlanarConvParam",
+    "PortableEngines",
+    "PortableLaunch",
     "SqueezeParam",
     "UpsampleConcatParam",
     "always_divides",
     "as_dense_matrices",
+    "as_unsigned",
     "attention_out_strides",
     "broadcasting_strides",
     "extremes",
@@ -31,5 +39,7 @@ __all__ = [
     "keeps_magnitude",
     "minimise_launches",
     "overflows",
+    "portable_kernels",
+    "portable_source",
     "store_as_half",
 ]

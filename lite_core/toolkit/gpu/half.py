@@ -22,7 +22,11 @@ from lite_core.toolkit.views import VIEW_OPS
 from lite_core.types import TensorType
 
 _PASS_THROUGH = (*VIEW_OPS, "strided_copy", "concat", "pad", "pool2d", "adaptive_pool2d", "resize", "reduce_mean")
+_SAMPLERS = ("roi_align_nhwc", "grid_sampler", "grid_sampler_nhwc", "deformed_patches")
+"""Only their images may have 16 bits, and not the positions that they read."""
+_SELECTIONS = ("top_k", "greedy_nms", "matrix_nms")
 _HALF_CAPABLE = (
+    *_SAMPLERS,
     *LAYERS,
     *ATTENTION,
     *MATMULS,
@@ -57,6 +61,8 @@ def store_as_half(graph: Graph, target: str, half: np.finfo, keep: Collection[st
         seen.add(source)
         if source.producer not in converts or any(user not in converts for value in group for user in value.users):
             continue
+        if any(value in _exact_inputs(user) for value in group for user in value.users if user.op in _SAMPLERS):
+            continue
         for value in (source, *views):
             value.type = TensorType(half.dtype, value.shape)
         pending += _passed_through(source.producer)
@@ -75,8 +81,8 @@ def _round_weights(nodes: Iterable[Node], dtype: np.dtype) -> None:
 
 
 def _feeding_discontinuities(graph: Graph) -> set[Value]:
-    """The values that must stay exact, because a floor, cast or comparison depends on them with no layer between."""
-    pending = [value for node in graph.nodes if _is_discontinuous(node) for value in node.inputs]
+    """The values that must stay exact, because an exact input depends on them with no layer between."""
+    pending = [value for node in graph.nodes for value in _exact_inputs(node)]
     found: set[Value] = set()
     while pending:
         node = (value := pending.pop()).producer
@@ -84,6 +90,13 @@ def _feeding_discontinuities(graph: Graph) -> set[Value]:
             found.add(value)
             pending += node.inputs
     return found
+
+
+def _exact_inputs(node: Node) -> Sequence[Value]:
+    """Positions in an image, scores and boxes that are ranked, and the operands of a floor, cast or comparison."""
+    if node.op in _SAMPLERS:
+        return node.inputs[1:]
+    return node.inputs if node.op in _SELECTIONS or _is_discontinuous(node) else []
 
 
 def _is_discontinuous(node: Node) -> bool:
@@ -100,6 +113,8 @@ def _multiplicands(node: Node) -> Sequence[Value]:
 def _passed_through(node: Node) -> Sequence[Value]:
     if node.op in _PASS_THROUGH:
         return node.inputs
+    if node.op in _SAMPLERS:
+        return node.inputs[:1]
     if node.op == "blend":
         parts = node.param.split(node.inputs)
         return [x for part, own in parts if keeps_magnitude(part.chain, part.split(own)[1]) for x in part.split(own)[1]]

@@ -7,23 +7,45 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lite_core import TensorType
 from lite_core.backend import View
 from lite_core.sizes import Dim, ceil_div, less, maximum, same
 from lite_core.toolkit.chain import Chain, Literal
-from lite_core.toolkit.engines import Dims, Engines
-from lite_core.toolkit.gpu import extremes
+from lite_core.toolkit.engines import Dims
+from lite_core.toolkit.gpu import PortableEngines, PortableLaunch, as_unsigned, extremes
 from lite_core.toolkit.strided import dense_strides
 from lite_cuda.arguments import Arguments, Divisor
 from lite_cuda.chains import Operand, chain_code
+from lite_cuda.device import CudaDevice
 from lite_cuda.launches import LaunchRecorder, Variant, per_item, vector_width, widest_vector
 from lite_cuda.source import CUDA, Constants, Identifier, is_half
 
+_RESIDENT_THREADS = 1024  # which leaves 64 registers to a thread of a portable kernel
 
-class CudaCommands(LaunchRecorder, Engines):
+
+class CudaCommands(LaunchRecorder, PortableEngines):
+    def __init__(self, device: CudaDevice) -> None:
+        super().__init__(device)
+        self.units, self.shared_bytes = device.chip.multiprocessors, device.chip.shared_bytes
+
+    def launch_portable(self, launch: PortableLaunch) -> None:
+        buffers = {**launch.reads, **launch.writes}
+        arguments: Arguments = {**buffers, **launch.numbers}
+        for name, size in launch.divisors.items():
+            arguments[name] = list(map(Divisor, size)) if isinstance(size, Sequence) else Divisor(size)
+        if launch.fault:
+            arguments |= {"flag": self.fault_flag, "fault": launch.fault}
+        opened = (f"const Buffer<{'const ' * (name in launch.reads)}{name}_t> {name}(a.{name});" for name in buffers)
+        macros: dict[str, object] = {"KERNEL_NAME": launch.name, "OPEN_BUFFERS": " ".join(opened)}
+        macros |= {name: int(value) for name, value in launch.macros.items()}
+        code = "".join(f"#define {name} {value}\n" for name, value in macros.items())
+        types: Constants = {f"{name}_t": view.dtype for name, view in buffers.items()}
+        only_if = None if same(launch.when, 1) else launch.when
+        variant = Variant(launch.groups, launch.threads, resident_blocks=_RESIDENT_THREADS // launch.threads)
+        self.launch(launch.name, [variant], types, arguments, code, only_if=only_if)
+
     def copy(self, shape: Dims, source: View, source_strides: Dims, out: View, out_strides: Dims) -> None:
         if source.dtype == out.dtype:
-            source, out = _as_bits(source), _as_bits(out)
+            source, out = as_unsigned(source), as_unsigned(out)
         self._elementwise(None, shape, [source], [source_strides], out, out_strides)
 
     def chain(self, chain: Chain, shape: Dims, inputs: Sequence[View], strides: Sequence[Dims], out: View) -> None:
@@ -46,9 +68,9 @@ class CudaCommands(LaunchRecorder, Engines):
         vector = widest_vector([inner], vector_width(x))
         count = outer * picks * (inner // vector)
         arguments: Arguments = {
-            "x": _as_bits(x),
+            "x": as_unsigned(x),
             "index": index,
-            "out": _as_bits(out),
+            "out": as_unsigned(out),
             "count": count,
             "length": x.shape[1],
         }
@@ -114,13 +136,6 @@ class CudaCommands(LaunchRecorder, Engines):
 def _line_arguments(x: View, out: View) -> Arguments:
     outer, length, inner = x.shape
     return {"x": x, "out": out, "lines": outer * inner, "length": length, "inner": Divisor(inner)}
-
-
-def _as_bits(view: View) -> View:
-    """The view as unsigned integers, so that all types of one width share a compiled copy kernel."""
-    bits = view.part(view.shape)
-    bits.type = TensorType(f"u{view.dtype.itemsize}", view.shape)
-    return bits
 
 
 def _total_type(dtype: np.dtype) -> np.dtype:

@@ -74,7 +74,7 @@ class LaunchRecorder(Commands):
         self._launches: list[Launch] = []
         self._launched: set[Node] = set()
         self._running: list[Node] = []  # the nodes whose latest launches may still be running concurrently
-        self._is_prepared: Dim = 0  # whether the next launch must wait for one that prepares its operand
+        self._is_prepared: Dim = 0  # whether the next launch must wait for one that has `only_if`
         self.went_backwards = False
         """Whether the previous launch was a GEMM that went through its rows from last to first."""
         self._flag: tuple[Memory, np.ndarray] | None = None
@@ -93,7 +93,8 @@ class LaunchRecorder(Commands):
         """Record the kernel in cuda/`name`.cu.
 
         `is_independent` says that it does not depend on the earlier launches of the same node. A launch with
-        `only_if` prepares an operand for the next one, and is left out for the shapes for which that is 0 and not 1.
+        `only_if` is left out for the shapes for which that is 0 and not 1. It waits for all earlier launches, and the
+        next one waits for it. Its node must have another launch without `only_if`.
         """
         if only_if is not None and same(only_if, 0):
             return

@@ -1,4 +1,4 @@
-"""A kernel's source: a file in cuda/, and the constants, `Args` struct and chain that it is specialised with.
+"""A kernel's source: a file in cuda/ or a portable kernel, and the constants, `Args` and chain that specialise it.
 
 Only numbers and Lite's own names go into it, never text from a model.
 """
@@ -15,7 +15,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike
 
-from lite_core.toolkit.gpu import Dialect
+from lite_core.toolkit.gpu import Dialect, portable_source
 
 FOLDER = Path(__file__).parent / "cuda"
 _OWN_FUNCTIONS = {
@@ -43,7 +43,14 @@ class Source:
     @property
     def text(self) -> str:
         """The whole source except intrinsics.cuh, which the compiler or the emulator puts first."""
-        return _with_includes(f"{self.name}.cu").replace('#include "generated.cuh"', self.generated)
+        return _kernel_text(self.name).replace('#include "generated.cuh"', self.generated)
+
+
+@functools.cache
+def _kernel_text(name: str) -> str:
+    if (FOLDER / f"{name}.cu").exists():
+        return _with_includes(f"{name}.cu")
+    return _with_includes("portable.cuh") + portable_source(f"{name}.c")
 
 
 @functools.cache

@@ -12,10 +12,11 @@ from lite_core.backend import Device, Program, View
 from lite_core.sizes import Dim, ceil_div, equal, less, maximum, minimum, same, select
 from lite_core.toolkit import native
 from lite_core.toolkit.chain import Chain
-from lite_core.toolkit.engines import Dims, Engines
-from lite_core.toolkit.gpu import always_divides, extremes
+from lite_core.toolkit.engines import Dims
+from lite_core.toolkit.gpu import PortableEngines, PortableLaunch, always_divides, extremes
 from lite_opencl import chains
 from lite_opencl.launches import Function, Launch, PluginLaunch
+from lite_opencl.portable import portable_variant
 from lite_opencl.templates import OPENCL, Variant, variant
 from lite_opencl.tuning import LARGEST_GROUP, Tuning
 
@@ -26,12 +27,13 @@ _TERMS_PER_PART = 4096
 _SIZES_PER_LAUNCH = 8
 
 
-class OpenCLCommands(Engines):
+class OpenCLCommands(PortableEngines):
     def __init__(self, device: Device, tuning: Tuning, build: Callable[[OpenCLCommands], Program]) -> None:
         """`build` makes the program. Since it is passed in, kernels can be listed without loading pyopencl."""
         super().__init__()
         self.device = device
         self.tuning = tuning
+        self.units, self.shared_bytes = tuning.units, tuning.local_bytes
         self._build = build
         self.fault_flag = View.of_constant(np.zeros(1, np.int32), device)
         """Where a kernel writes a code from `fault` to report a bad index."""
@@ -46,6 +48,12 @@ class OpenCLCommands(Engines):
         if not same(when, 0):
             self.launches.append(launch)
         return launch
+
+    def launch_portable(self, launch: PortableLaunch) -> None:
+        kernel, arguments = portable_variant(launch, self.fault_flag)
+        self.launch(kernel, [launch.groups], group=launch.threads, counts_groups=True, when=launch.when).set(
+            **arguments
+        )
 
     def call(
         self,

@@ -24,7 +24,7 @@ _log = logging.getLogger("lite_opencl")
 _MOST_KEPT_KERNELS = 2048
 _MOST_KEPT_PROGRAMS = 64
 _ARGUMENT_INFO = "-cl-kernel-arg-info"
-_LOCAL_BYTES_PER_ITEM = 20  # the most local memory that any kernel but the tiled convolution needs
+_LOCAL_BYTES_PER_ITEM = 20  # the most local memory that a kernel needs for each work-item, unless it has tiles
 
 
 class Compiler:

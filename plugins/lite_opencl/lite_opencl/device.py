@@ -56,7 +56,9 @@ class OpenCLDevice(Device):
         self.keeps_denormals = bool(device.single_fp_config & cl.device_fp_config.DENORM)
         has_room = device.local_mem_size >= MOST_LOCAL_BYTES and self.compiler.largest_group == LARGEST_GROUP
         is_on_chip = device.local_mem_type == cl.device_local_mem_type.LOCAL and not driver.is_cpu(device)
-        self.tuning = Tuning(device.max_compute_units, driver.is_cpu(device), has_room and is_on_chip)
+        self.tuning = Tuning(
+            device.max_compute_units, driver.is_cpu(device), has_room and is_on_chip, device.local_mem_size
+        )
 
     @_calls_the_driver
     def _connect(self, device: cl.Device) -> None:

@@ -85,23 +85,28 @@ class Variant:
                 yield from ((_CODES[field.type], item) for item in given + [0] * (field.count - len(given)))
 
 
-@functools.lru_cache(maxsize=1024)
 def variant(template: str, functions: str = "", **macros: int | str) -> Variant:
     """A template with its macros set, after any generated `functions` that it calls."""
-    types = tuple(name for name in dict.fromkeys(_ELEMENT_TYPE.findall(read_source(template))) if name not in macros)
+    return specialised(template, read_source(template), functions, **macros)
+
+
+@functools.lru_cache(maxsize=1024)
+def specialised(template: str, source: str, functions: str, **macros: int | str) -> Variant:
+    """`variant`, for a template whose `source` is given."""
+    types = tuple(name for name in dict.fromkeys(_ELEMENT_TYPE.findall(source)) if name not in macros)
     with_macros, macros = (
-        functools.partial(variant, template, functions, **macros),
+        functools.partial(specialised, template, source, functions, **macros),
         dict.fromkeys(types, "float") | macros,
     )
     settings = {name: str(value if isinstance(value, str) else int(value)) for name, value in sorted(macros.items())}
     definitions = "".join(f"#define {name.replace('_OF_X', '(X)')} {value}\n" for name, value in settings.items())
-    text = definitions + functions + read_source(template)
+    text = definitions + functions + source
     name = f"{template}_{hashlib.sha256((read_source('common') + text).encode()).hexdigest()[:16]}"
     renames = "".join(f"#define {own} {name}_{own}\n" for own in map("".join, _DEFINED_NAME.findall(text)))
     scoped = f"#define run {name}\n{renames}{text}"
     scoped += "".join(f"#undef {macro}\n" for macro in re.findall(r"^#define (\w+)", scoped, re.MULTILINE))
 
-    code = re.sub(r"//.*", "", read_source("common") + read_source(template))
+    code = re.sub(r"//.*", "", read_source("common") + source)
     parameters = re.findall(r"kernel void run\((.*?)\)", code, re.DOTALL)[0].split(",")[1:]
     buffers = tuple((re.findall(r"\w+", parameter)[-1], "const" not in parameter) for parameter in parameters)
     structs = {struct: tuple(_fields(body, settings)) for body, struct in _STRUCT.findall(code)}

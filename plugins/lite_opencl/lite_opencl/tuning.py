@@ -19,6 +19,7 @@ class Tuning:
     is_cpu: bool
     """A CPU device gets a few general kernels, since its compiler is slow and the `cpu` target is faster anyway."""
     tiles_in_local_memory: bool
+    local_bytes: int
 
     @property
     def items(self) -> int:

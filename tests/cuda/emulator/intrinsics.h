@@ -4,6 +4,7 @@
 #define UNROLLED
 #define ROLLED
 #define UNROLLED_BY_4
+#define __shared__ static
 
 enum Arithmetic { FLOAT32, TF32, FLOAT16, BFLOAT16 };
 
@@ -73,6 +74,19 @@ inline float fast_reciprocal(float x) { return 1 / x; }
 inline unsigned round_to_tf32(unsigned bits) { return (bits << 1 >> 24 == 255 ? bits : bits + 0x1000) & ~0x1fffu; }
 
 inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
+inline int __float_as_int(float value) { return __builtin_bit_cast(int, value); }
+template <class T>
+T min(T x, T y) {
+    return x < y ? x : y;
+}
+template <class T>
+T max(T x, T y) {
+    return x > y ? x : y;
+}
+inline int exchange(int *word, int value) { return __atomic_exchange_n(word, value, __ATOMIC_RELAXED); }
+inline int atomicAdd(int *word, int value) { return exchange(word, *word + value); }
+inline int atomicMax(int *word, int value) { return exchange(word, max(*word, value)); }
+inline int atomicOr(int *word, int value) { return exchange(word, *word | value); }
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
     unsigned result = 0;
     for (int i = 0; i < 4; i++) result |= ((low | (unsigned long long)high << 32) >> (selectors >> 4 * i & 7) * 8 & 255) << 8 * i;

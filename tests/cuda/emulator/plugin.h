@@ -1,7 +1,6 @@
-// What another plugin's CUDA source needs beyond intrinsics.h: three axes, shared arrays, and arguments by value.
+// What another plugin's CUDA source needs beyond intrinsics.h: three axes, and arguments by value.
 // `words` is `PluginNode.values`. A kernel's accesses are not checked here.
 #define __global__
-#define __shared__ static
 #define __launch_bounds__(...)
 
 struct dim3 {

@@ -1,6 +1,7 @@
 """The kernels of the `cuda` target."""
 
 from lite_core import Kernel
+from lite_core.toolkit.gpu import portable_kernels
 from lite_core.toolkit.kernels import standard_kernels
 from lite_core.toolkit.volumes import VolumesAsImages
 from lite_cuda.kernels.attention import Attention
@@ -17,6 +18,7 @@ from lite_cuda.kernels.upsample_concat import ChannelSqueeze, UpsampleConcat
 KERNELS: list[type[Kernel]] = [
     *standard_kernels("cuda"),
     VolumesAsImages.on("cuda"),
+    *portable_kernels("cuda"),
     *(Conv, ConvTranspose, DepthwiseConv, Linear, Matmul, Attention, Recurrent),
     *(QuantisedConv, QuantisedLinear, DequantiseBlocks, QuantisationRange),
     *(AdaptivePool, Pool, Resize, UpsampleConcat, ChannelSqueeze, LayerNorm, AnySoftmax),

@@ -1,5 +1,6 @@
 """The target's kernels."""
 
+from lite_core.toolkit.gpu import portable_kernels
 from lite_core.toolkit.kernels import standard_kernels
 from lite_core.toolkit.volumes import VolumesAsImages
 from lite_opencl.kernels.attention import Attention
@@ -14,6 +15,7 @@ from lite_opencl.kernels.upsample_concat import ChannelSqueeze, UpsampleConcat
 KERNELS = [
     *standard_kernels("opencl", refuses_types),
     VolumesAsImages.on("opencl"),
+    *portable_kernels("opencl"),
     *(Convolution, Depthwise, TransposedConvolution, Linear, Matmul),
     *(Pool, AdaptivePool, Resize, ChannelSqueeze, UpsampleConcat),
     *(LayerNorm, AnySoftmax, Attention, Recurrent),

@@ -1,0 +1,157 @@
+"""Gathers and scatters by element or by coordinates.
+
+Each of them sees its tensor as rows, and each pick of its index names one row.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import attrs
+import numpy as np
+
+from lite_core.backend import Kernel, View
+from lite_core.graph import Node
+from lite_core.sizes import Dim
+from lite_core.toolkit.gpu.operands import always_divides
+from lite_core.toolkit.gpu.portable.launches import PortableEngines, PortableLaunch, as_unsigned, groups_for
+from lite_core.toolkit.gpu.portable.sorting import record_sort
+from lite_core.toolkit.strided import collapse, dense_strides
+from lite_core.types import Place
+
+_ALONG_AXIS = ("take_along_axis", "put_along_axis")
+_REDUCTIONS = ("add", "mul", "max", "min")  # numbered as in scatter_reduce.c
+_ON_BOOLEANS = {"add": "max", "mul": "min"}
+
+
+@attrs.frozen(eq=False)
+class _Picks:
+    """The arguments of picks.h."""
+
+    index: View
+    shape: Sequence[Dim]
+    strides: Sequence[Dim]
+    """How many rows further a step along each axis of `shape` leads, whatever the index says."""
+    index_strides: Sequence[Dim]
+    sizes: Sequence[Dim]
+    """The length of each axis that the index has a coordinate for."""
+    steps: Sequence[Dim]
+    """The stride of each such axis, in rows."""
+    row: Dim
+    """The elements of a row."""
+
+    @classmethod
+    def of(cls, node: Node, x: View, index: View) -> _Picks:
+        index_strides = dense_strides(index.shape)
+        if node.op in _ALONG_AXIS:
+            axis, strides = node.param.axis % len(x.shape), list(dense_strides(x.shape))
+            step, strides[axis] = strides[axis], 0
+            return cls(index, index.shape, strides, index_strides, [x.shape[axis]], [step], 1)
+        batch, shape = getattr(node.param, "batch_dims", 0), index.shape[:-1]
+        end = batch + index.shape[-1]
+        steps = dense_strides(x.shape[:end])
+        strides = [*steps[:batch], *[0] * (len(shape) - batch)]
+        return cls(
+            index, shape, strides, index_strides[:-1], x.shape[batch:end], steps[batch:], math.prod(x.shape[end:])
+        )
+
+    @property
+    def count(self) -> Dim:
+        return math.prod(self.shape)
+
+    def record(self, commands: PortableEngines, launch: PortableLaunch) -> None:
+        """Record a kernel that includes picks.h."""
+        shape, strides, index_strides = collapse(self.shape, self.strides, self.index_strides)
+        numbers = {"strides": strides, "index_strides": index_strides, "sizes": self.sizes, "steps": self.steps}
+        commands.launch_portable(
+            attrs.evolve(
+                launch,
+                reads={**launch.reads, "index": self.index},
+                numbers={**launch.numbers, **numbers},
+                divisors={**launch.divisors, "shape": shape},
+                macros={**launch.macros, "RANK": len(shape), "DEPTH": len(self.sizes)},
+                fault=commands.fault("an index is out of range"),
+            )
+        )
+
+    def record_rows(self, commands: PortableEngines, rows: View, *, claims: bool) -> None:
+        launch = PortableLaunch("find_rows", groups_for(self.count), {}, {"rows": rows}, {"count": self.count})
+        self.record(commands, attrs.evolve(launch, macros={"CLAIMS": claims}))
+
+    def in_words(self, *views: View) -> tuple[Dim, list[View]]:
+        """The length of a row, and the views, in the widest words that rows consist of."""
+        nbytes = self.row * views[0].dtype.itemsize
+        width = next(width for width in (8, 4, 2, 1) if always_divides(width, nbytes))
+        return nbytes // width, [as_unsigned(view, width) for view in views]
+
+
+class Take(Kernel, op=("take_along_axis", "gather_nd"), place=Place("any")):
+    """Copies the rows that an index names, and reports an index that is out of range."""
+
+    def record(self, commands: PortableEngines, x: View, index: View, out: View) -> None:
+        picks = _Picks.of(self.node, x, index)
+        row, (x, out) = picks.in_words(x, out)
+        numbers = {"count": out.size}
+        picks.record(
+            commands, PortableLaunch("take", groups_for(out.size), {"x": x}, {"out": out}, numbers, {"row": row})
+        )
+
+
+class Scatter(Kernel, op=("put_along_axis", "scatter_nd"), place=Place("any")):
+    """Each row takes the last update that names it."""
+
+    @classmethod
+    def refuses(cls, node: Node) -> str | None:
+        return None if node.param.reduction == "none" else "takes no reduction"
+
+    def prepare(self) -> None:
+        self._nobody = View.of_constant(np.full(1, -1, np.int32), self.device)
+
+    def record(self, commands: PortableEngines, x: View, index: View, updates: View, out: View) -> None:
+        picks = _Picks.of(self.node, x, index)
+        winners = commands.scratch([x.size // picks.row], np.int32)
+        commands.strided_copy(winners.shape, self._nobody, [0], winners)
+        picks.record_rows(commands, winners, claims=True)
+        row, (x, updates, out) = picks.in_words(x, updates, out)
+        reads = {"x": x, "updates": updates, "winners": winners}
+        commands.launch_portable(
+            PortableLaunch("scatter", groups_for(out.size), reads, {"out": out}, {"count": out.size}, {"row": row})
+        )
+
+
+class ScatterReduce(Kernel, op=Scatter.ops, place=Place("any"), alias="reduce", priority=-1):
+    """Sorts the updates by row and applies each row's in order, so sums are the same on every call."""
+
+    @classmethod
+    def refuses(cls, node: Node) -> str | None:
+        if node.param.reduction == "none":
+            return "takes a reduction"
+        dtype = node.output.dtype
+        return "takes float32, integers or bool" if dtype.kind == "f" and dtype != np.float32 else None
+
+    def record(self, commands: PortableEngines, x: View, index: View, updates: View, out: View) -> None:
+        picks, reduction = _Picks.of(self.node, x, index), self.param.reduction
+        lines: Sequence[Dim] = (1, picks.count, 1)  # only the picks of one line can name the same row
+        if self.node.op in _ALONG_AXIS:
+            axis = self.param.axis % len(x.shape)
+            lines = (math.prod(index.shape[:axis]), index.shape[axis], math.prod(index.shape[axis + 1 :]))
+        rows, sorted_rows, order = (commands.scratch(lines, dtype) for dtype in (np.int32, np.int32, np.int64))
+        commands.strided_copy([x.size], x, [1], out)
+        picks.record_rows(commands, rows, claims=False)
+        record_sort(commands, rows, lines[1], order, values=sorted_rows, largest=False)
+        if x.dtype == np.bool_:
+            reduction = _ON_BOOLEANS.get(reduction, reduction)
+        elif x.dtype.kind == "i" and reduction in ("add", "mul"):  # overflow is defined only without a sign
+            updates, out = as_unsigned(updates), as_unsigned(out)
+        commands.launch_portable(
+            PortableLaunch(
+                "scatter_reduce",
+                groups_for(updates.size),
+                {"rows": sorted_rows, "ranking": order, "updates": updates},
+                {"out": out},
+                {"count": updates.size},
+                {"row": picks.row, "n": lines[1], "inner": lines[2]},
+                {"REDUCTION": _REDUCTIONS.index(reduction)},
+            )
+        )
