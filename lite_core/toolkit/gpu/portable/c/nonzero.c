@@ -1,5 +1,5 @@
 // Writes the positions of the true elements of each part of each row, after those of the parts before it.
-#define HELD 16  // how many neighbouring elements a thread takes in each round
+#define HELD 8  // how many neighbouring elements a thread takes in each round
 
 PORTABLE_KERNEL {
     OPEN_ARGUMENTS;
