@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 import lite_core as lite
 from lite_core import diagnostics, ops, testing
 from lite_core.backend import EagerKernel
+from lite_core.toolkit.host_ops import AccumulateParam
 from tests import corpus
 from tests.graphs import DIGITS, floats, model_of, ops_of
 
@@ -46,29 +47,29 @@ def test_a_refusal_is_kept_and_the_next_kernel_takes_over(register):
     assert (placed.plugin, placed.refusals) == ("cpu", ("cpu Picky: takes only matrices",))
 
 
-def top_two(b, x):
-    with b.source("TopK", "best"):
-        values, _ = b.apply_all(ops.TopKParam(2), b.unary("exp", x))
+def running_product(b, x):
+    with b.source("CumProd", "products"):
+        values = b.apply(AccumulateParam(0, op="cumprod"), b.unary("exp", x))
     return b.unary("log", values)
 
 
 def test_what_a_target_lacks_falls_back_with_copies_and_the_placement_shows_it(backend):
-    predictor = lite.Predictor(model_of(top_two, x=floats("n")), target=backend)
+    predictor = lite.Predictor(model_of(running_product, x=floats("n")), target=backend)
     copy = [("io_copy", backend)] * (backend != "cpu")
-    expected = [("exp", backend), *copy, ("top_k", "host"), *copy, ("log", backend)]
+    expected = [("exp", backend), *copy, ("cumprod", "host"), *copy, ("log", backend)]
     assert [(placed.op, placed.target) for placed in predictor.placement] == expected
-    assert_allclose(predictor.run(np.float32([1, 3, 2]))[0], [3, 2], rtol=1e-5)
+    assert_allclose(predictor.run(np.float32([1, 3, 2]))[0], [1, 4, 6], rtol=1e-5)
 
 
 def test_strict_names_the_op_in_the_models_words_and_says_what_to_do(backend):
     with pytest.raises(
-        lite.PlacementError, match=rf'(?s)TopK "best" \(float32\[n\]\) on target {backend}.*strict=True'
+        lite.PlacementError, match=rf'(?s)CumProd "products" \(float32\[n\]\) on target {backend}.*strict=True'
     ):
-        lite.Predictor(model_of(top_two, x=floats("n")), target=backend, strict=True)
+        lite.Predictor(model_of(running_product, x=floats("n")), target=backend, strict=True)
 
 
 def test_a_list_of_targets_is_strict_only_beyond_the_list():
-    predictor = lite.Predictor(model_of(top_two, x=floats("n")), target=["cpu", "host"], strict=True)
+    predictor = lite.Predictor(model_of(running_product, x=floats("n")), target=["cpu", "host"], strict=True)
     assert [placed.target for placed in predictor.placement] == ["cpu", "host", "cpu"]
 
 

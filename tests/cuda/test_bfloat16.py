@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import lite_core as lite
 from lite_core import diagnostics
+from lite_core.toolkit.host_ops import AccumulateParam
 from tests.cuda import layers
 from tests.cuda.test_kernels import large_then_small
 from tests.graphs import floats, model_of
@@ -52,7 +53,7 @@ def test_a_models_float16_inputs_outputs_and_casts_stay_float16(open_context, rn
 def test_an_op_on_the_host_between_two_layers_gets_float32(open_context, rng):
     def network(b, x):
         hidden = b.clip(passed_on(b, x), -1, 1)
-        picked, _ = b.apply_all(lite.ops.TopKParam(7), hidden)
+        picked = b.unary("sign", b.narrow(b.apply(AccumulateParam(1, op="cumprod"), hidden), 1, 0, 7))
         return b.add(passed_on(b, b.pad(b.clip(picked, 0, 0.5), (0, 0), (0, 1), value=3)), 1), passed_on(b, hidden)
 
     x = rounded(rng.standard_normal((2, 8)))
