@@ -8,7 +8,7 @@ import pytest
 
 import lite_core as lite
 from lite_cpu import _native, processor
-from lite_cpu.processor import usable_cores
+from lite_cpu.system import usable_cores
 from tests.graphs import ROOT
 
 V1, V2 = "cgroup cgroup rw,cpuacct,cpu", "cgroup2 none rw,nsdelegate"

@@ -7,7 +7,7 @@ import pytest
 import lite_core as lite
 from lite_core import ops
 from lite_core.testing import single_op
-from lite_cpu.processor import usable_cores
+from lite_cpu.system import usable_cores
 from tests.graphs import floats
 
 

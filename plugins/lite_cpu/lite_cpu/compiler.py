@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import logging
 import os
-import shlex
 import subprocess
 import tempfile
 import time
@@ -16,11 +15,12 @@ from lite_core import PluginError
 from lite_core.toolkit.chain import Snippet
 from lite_core.toolkit.disk_cache import DiskCache
 from lite_core.toolkit.native import compile_error, read_code
+from lite_cpu.system import c_compiler, loadable
 
 _log = logging.getLogger("lite_core.cpu")
 _INCLUDE = resources.files("lite_cpu") / "include"
 # The two -fno options change no result. Without them, few loops with a comparison or a square root are vectorised.
-_OPTIONS = ["-O3", "-march=native", "-fno-math-errno", "-fno-trapping-math", "-fopenmp-simd", "-fPIC", f"-I{_INCLUDE}"]
+_OPTIONS = ["-O3", "-march=native", "-fno-math-errno", "-fno-trapping-math", "-fopenmp-simd", f"-I{_INCLUDE}"]
 _libraries: dict[tuple[str, tuple[str, ...]], ctypes.CDLL] = {}
 
 
@@ -35,7 +35,7 @@ def library_of(code: str | os.PathLike[str], name: str) -> ctypes.CDLL:
 
 def snippet_library(snippet: Snippet) -> ctypes.CDLL:
     call = snippet.call(["x[i]", "y[i]", "z[i]"][: snippet.operands])
-    template = resources.files("lite_cpu").joinpath("snippet.c").read_text()
+    template = resources.files("lite_cpu").joinpath("snippet.c").read_text("utf-8")
     source = template.replace("SNIPPET_CALL", call).replace('#include "snippet.h"', snippet.definition("static inline"))
     return _compiled(source, "snippet")
 
@@ -48,7 +48,7 @@ def _compiled(source: str, name: str, *options: str) -> ctypes.CDLL:
 
 
 def _compile(source: str, name: str, options: tuple[str, ...]) -> ctypes.CDLL:
-    command = [*shlex.split(os.environ.get("CC") or "cc"), *_OPTIONS, *options, "-xc", "-"]
+    command = [*c_compiler(), *_OPTIONS, *options, "-xc", "-"]
     # The preprocessor's output has the headers, and macros for the compiler's version and this processor's features.
     key, cache = f"{command}\n{_run_compiler([*command, '-E', '-dD'], source, name)}", DiskCache("cpu")
     with tempfile.TemporaryDirectory() as folder:
@@ -60,7 +60,7 @@ def _compile(source: str, name: str, options: tuple[str, ...]) -> ctypes.CDLL:
             _run_compiler([*command, "-shared", "-lm", "-o", str(path)], source, name)
             _log.info("compiled %s in %.2f s", name, time.perf_counter() - started)
             cache.put(key, path.read_bytes())
-        return _library(path, name)
+        return _library(loadable(path), name)
 
 
 def _run_compiler(command: list[str], source: str, name: str) -> str:

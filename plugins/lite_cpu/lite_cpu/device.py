@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import mmap
 import weakref
 
 import numpy as np
@@ -14,7 +12,8 @@ from lite_cpu._native import free_workspaces, trim_heap
 from lite_cpu.commands import CpuCommands
 from lite_cpu.functions import Function, load_function
 from lite_cpu.precision import Rounding
-from lite_cpu.processor import Processor, model_name, usable_cores
+from lite_cpu.processor import Processor
+from lite_cpu.system import default_threads, map_pages, model_name, usable_cores
 
 _LEAST_MAPPED_BYTES = 1 << 20
 _HUGE_PAGE = 2 << 20
@@ -23,7 +22,7 @@ _HUGE_PAGE = 2 << 20
 class CpuDevice(Device):
     def __init__(self, options: DeviceOptions) -> None:
         cores = usable_cores()
-        threads = min(options.threads or cores, cores)  # more threads than cores could only wait for each other
+        threads = min(options.threads or default_threads(), cores)  # more than that could only wait for each other
         self.processor = Processor.detect(threads)
         self.rounding = Rounding.of(options.precision, self.processor, options.keep_float32)
         name = f"{model_name()}, {self.processor.description}, {threads} of {cores} threads"
@@ -38,11 +37,9 @@ class CpuDevice(Device):
         # Pages that are never touched cost nothing, so the spare half lets inputs grow without new page faults.
         length = (nbytes * 3 // 2 // _HUGE_PAGE + 1) * _HUGE_PAGE
         try:
-            pages = mmap.mmap(-1, length, access=mmap.ACCESS_COPY)  # private, so that a forked child has its own
+            pages = map_pages(length)
         except OSError:
             return self.allocate(nbytes)
-        with contextlib.suppress(AttributeError, OSError):
-            pages.madvise(mmap.MADV_HUGEPAGE)
         return np.frombuffer(pages, np.uint8, min(length, limits.memory))
 
     def empty_cache(self) -> None:

@@ -11,7 +11,8 @@ from lite_core import TargetError
 from lite_core.graph import Node
 from lite_core.sizes import Dim
 from lite_core.toolkit.fusion import is_named
-from lite_cpu.processor import Processor, vendor
+from lite_cpu.processor import Processor
+from lite_cpu.system import vendor
 
 PRECISIONS = ("float32", "bfloat16", "tf32")
 """Each at the index of how many bfloat16 parts a factor has in it."""

@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
-import math
 import os
-import re
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
 
 import attrs
 import numpy as np
 
-from lite_core import TargetError, raise_if_from_signal
+from lite_core import TargetError
 from lite_cpu._native import EXTENSION_NAMES, byte_gemms, instruction_sets, pack_bytes, request_amx
 
-_QUOTA_FILES = {"cgroup": ("cpu.cfs_quota_us", "cpu.cfs_period_us"), "cgroup2": ("cpu.max",)}
 _EXTENSION_BITS = {name: 1 << position for position, name in enumerate(EXTENSION_NAMES.split())}
 
 
@@ -97,69 +91,3 @@ class Processor:
 
 def extension_names(extensions: int) -> list[str]:
     return [name for name, bit in _EXTENSION_BITS.items() if extensions & bit]
-
-
-def usable_cores(root: Path = Path("/")) -> int:
-    """How many threads can run at once, given the affinity and the container's CPU quota."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min([allowed, *_quotas_in_whole_cores(root)]))
-
-
-@functools.cache  # to read them takes as long as to load a small model
-def _quotas_in_whole_cores(root: Path) -> list[int]:
-    return list(map(math.ceil, _quotas(root)))
-
-
-def _quotas(root: Path) -> Iterator[float]:
-    """The limit, in cores, of each control group that the process is in, and of their ancestors."""
-    groups = {}
-    for line in _lines(root / "proc/self/cgroup"):
-        _, controllers, path = line.split(":", 2)
-        if not controllers or "cpu" in controllers.split(","):
-            groups["cgroup" if controllers else "cgroup2"] = PurePosixPath(path)
-    for kind, top, mount_point in _cgroup_mounts(root):
-        if kind not in groups or not groups[kind].is_relative_to(top) or ".." in groups[kind].relative_to(top).parts:
-            continue  # the mount shows another part of the hierarchy
-        group = groups[kind].relative_to(top)
-        for folder in (root / mount_point.lstrip("/") / part for part in (group, *group.parents)):
-            with contextlib.suppress(ValueError):  # "max", or no such file
-                words = [word for name in _QUOTA_FILES[kind] for line in _lines(folder / name) for word in line.split()]
-                quota, period = map(int, words)
-                if quota > 0 and period > 0:
-                    yield quota / period
-
-
-def _cgroup_mounts(root: Path) -> Iterator[tuple[str, str, str]]:
-    """Each mount that may hold a CPU quota: its file system, the group at its top, and where it is mounted."""
-    for line in _lines(root / "proc/self/mountinfo"):
-        mount, _, file_system = (part.split(" ") for part in line.partition(" - "))
-        if file_system[0] == "cgroup2" or (file_system[0] == "cgroup" and "cpu" in file_system[-1].split(",")):
-            yield file_system[0], _unescaped(mount[3]), _unescaped(mount[4])
-
-
-def _unescaped(path: str) -> str:
-    """The kernel writes spaces and backslashes in octal."""
-    return re.sub(r"\\([0-7]{3})", lambda escape: chr(int(escape[1], 8)), path)
-
-
-def model_name() -> str:
-    return _cpuinfo("model name") or os.uname().machine
-
-
-def vendor() -> str:
-    return _cpuinfo("vendor_id")
-
-
-@functools.cache
-def _cpuinfo(field: str) -> str:
-    lines = (line for line in _lines(Path("/proc/cpuinfo")) if line.startswith(field))
-    return next(lines, "").partition(":")[2].strip()
-
-
-def _lines(path: Path) -> Iterator[str]:
-    """Read lazily, since /proc/cpuinfo is slow to make on many cores. A file that is missing has no lines."""
-    try:
-        with path.open("rb") as file:
-            yield from (os.fsdecode(line.removesuffix(b"\n")) for line in file)
-    except OSError as error:
-        raise_if_from_signal(error)

@@ -7,6 +7,7 @@
 #include "extensions.h"
 #include "float_state.h"
 #include "pool.h"
+#include "system.h"
 
 typedef struct {
     _Atomic Int code;
@@ -34,9 +35,6 @@ typedef struct {
     Int parts;
 } Job;
 
-typedef struct {
-    Int level1, level2;
-} CacheSizes;
 extern CacheSizes cache_sizes;
 
 ALWAYS_INLINE void *pointer_at(const Call *call, Address address) {
@@ -51,8 +49,6 @@ void replay(Call *call, const Int *commands, Int words, double *seconds);
 // Whether the call has a fault, so that the rest of its work is of no use. Tasks that can last long ask this every few
 // microseconds at most. `workspace` tells the calling thread, which alone polls for a reason to stop, from the workers.
 bool must_stop(const Call *call, const Workspace *workspace);
-
-double monotonic_seconds(void);
 
 void run_tasks(const Call *call, Task *task, const void *job, Int count);
 

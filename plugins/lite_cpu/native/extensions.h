@@ -20,5 +20,5 @@ enum {
 // What `detect_processor` found. A context may use fewer, so kernels go by their call's `extensions`.
 extern Int detected_extensions;
 
-// Ask Linux to let this process use AMX, which makes every signal's stack frame 8 KiB larger. It may refuse.
+// Ask the system to let this process use AMX. Linux may refuse, since every signal's stack frame grows by 8 KiB.
 bool request_amx(void);

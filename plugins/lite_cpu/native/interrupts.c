@@ -3,11 +3,6 @@
 // has been written there. It passes each byte on to the application's wakeup fd, which asyncio relies on.
 #include "interrupts.h"
 
-#include <fcntl.h>
-#include <pthread.h>
-#include <time.h>
-#include <unistd.h>
-
 // The pipe costs some tens of microseconds, so a shorter replay goes without it, and signals wait for its end.
 static const double LONG_SECONDS = 0.02;
 static const double SECONDS_BETWEEN_SIGNAL_CHECKS = 0.005;
@@ -23,7 +18,7 @@ static void note_fork(void) {
 }
 
 bool interrupts_initialise(void) {
-    pthread_atfork(NULL, NULL, note_fork);
+    call_in_forked_child(note_fork);
     PyObject *module = PyImport_ImportModule("signal");
     if (!module) return false;
     set_wakeup_fd = PyObject_GetAttrString(module, "set_wakeup_fd");
@@ -46,30 +41,21 @@ static bool swap_wakeup_fd(int fd, int *earlier) {
     return true;
 }
 
-static void close_pipe(Interrupts *interrupts) {
-    close(interrupts->pipe_ends[0]);
-    close(interrupts->pipe_ends[1]);
-}
-
 // The pipe lasts for one replay, so it is safe from a fork and from a program that closes all its descriptors.
 static void start_watching(Interrupts *interrupts) {
-    if (pipe(interrupts->pipe_ends)) return;
-    for (int end = 0; end < 2; end++) {
-        fcntl(interrupts->pipe_ends[end], F_SETFL, O_NONBLOCK);
-        fcntl(interrupts->pipe_ends[end], F_SETFD, FD_CLOEXEC);
-    }
+    if (!open_pipe(interrupts->pipe_ends)) return;
     interrupts->is_watching = swap_wakeup_fd(interrupts->pipe_ends[1], &interrupts->earlier_wakeup_fd);
     this_thread = interrupts->is_watching ? MAIN_THREAD : OTHER_THREAD;
-    if (!interrupts->is_watching) close_pipe(interrupts);
+    if (!interrupts->is_watching) close_pipe(interrupts->pipe_ends);
 }
 
 // Returns whether any signal has arrived since the last time. It does not need the GIL.
 static bool forward_signals(Interrupts *interrupts) {
     char numbers[64];
     bool has_arrived = false;
-    for (ssize_t count; (count = read(interrupts->pipe_ends[0], numbers, sizeof numbers)) > 0;) {
+    for (Int count; (count = read_pipe(interrupts->pipe_ends[0], numbers, sizeof numbers)) > 0;) {
         has_arrived = true;
-        if (interrupts->earlier_wakeup_fd >= 0 && write(interrupts->earlier_wakeup_fd, numbers, count) < 0) continue;
+        if (interrupts->earlier_wakeup_fd >= 0) write_wakeup_fd(interrupts->earlier_wakeup_fd, numbers, count);
     }
     return has_arrived;
 }
@@ -81,7 +67,7 @@ static void stop_watching(Interrupts *interrupts) {
     int own;
     if (!swap_wakeup_fd(interrupts->earlier_wakeup_fd, &own)) swap_wakeup_fd(-1, &own);
     forward_signals(interrupts);
-    close_pipe(interrupts);
+    close_pipe(interrupts->pipe_ends);
     interrupts->is_watching = false;
     PyErr_Restore(type, error, traceback);
 }
@@ -104,17 +90,6 @@ static Int poll_signals(Interrupts *interrupts) {
     PyEval_SaveThread();
     set_float_state(kernels_state);
     return !goes_on ? FAULT_CANCELLED : forks != earlier_forks ? FAULT_FORKED : FAULT_NONE;
-}
-
-// It may lag behind `monotonic_seconds` by a few milliseconds, but takes a fifth of the time to read.
-static double recent_seconds(void) {
-#ifdef CLOCK_MONOTONIC_COARSE
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
-    return time.tv_sec + time.tv_nsec * 1e-9;
-#else
-    return monotonic_seconds();
-#endif
 }
 
 static Int poll_interrupts(void *argument) {

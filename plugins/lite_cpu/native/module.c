@@ -1,10 +1,6 @@
 // The Python interface. It trusts its commands, since lite_cpu records them from graphs whose shapes were checked.
 #include "interrupts.h"  // first, since it includes Python.h
 
-#ifdef __GLIBC__
-#include <malloc.h>
-#endif
-
 #include "byte_gemm.h"
 #include "instruction_sets.h"
 
@@ -153,20 +149,23 @@ static PyObject *free_workspaces(PyObject *module, PyObject *unused) {
     return Py_NewRef(Py_None);
 }
 
-// Once glibc has freed a large block, it serves blocks up to that size from its heaps, and keeps their pages.
-static PyObject *trim_heap(PyObject *module, PyObject *unused) {
-#ifdef __GLIBC__
+static PyObject *trim_the_heap(PyObject *module, PyObject *unused) {
     PyThreadState *state = PyEval_SaveThread();
-    malloc_trim(0);
+    trim_heap();
     PyEval_RestoreThread(state);
-#endif
     return Py_NewRef(Py_None);
+}
+
+static PyObject *list_cache_sizes(PyObject *module, PyObject *unused) {
+    const CacheSizes sizes = read_cache_sizes();
+    return Py_BuildValue("LL", (long long)sizes.level1, (long long)sizes.level2);
 }
 
 static PyMethodDef METHODS[] = {
     {"replay", replay_commands, METH_VARARGS, "Run a command buffer without the GIL. Returns None, or a fault."},
     {"free_workspaces", free_workspaces, METH_NOARGS, "Give every thread's workspace back to the system."},
-    {"trim_heap", trim_heap, METH_NOARGS, "Give the pages of freed malloc blocks back to the system."},
+    {"trim_heap", trim_the_heap, METH_NOARGS, "Give the pages of freed malloc blocks back to the system."},
+    {"cache_sizes", list_cache_sizes, METH_NOARGS, "The bytes of a core's L1 and L2, as the system tells them."},
     {"instruction_sets", list_instruction_sets, METH_NOARGS, "Name, lanes and packing limits of each usable set."},
     {"byte_gemms", list_byte_gemms, METH_NOARGS, "Name, needs and packed layout of each byte GEMM."},
     {"pack_bytes", pack_bytes, METH_VARARGS, "Pack a matrix for a byte GEMM, and summarise it."},

@@ -1,13 +1,9 @@
-#define _GNU_SOURCE
 #include "pool.h"
 
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
-#include <time.h>
 
 #include "float_state.h"
+#include "system.h"
 #include "tile_state.h"
 
 enum {
@@ -24,8 +20,6 @@ typedef struct {
 } Share;
 
 static struct {
-    pthread_mutex_t mutex;
-    pthread_cond_t wake;
     Int workers;  // changed only by the holder
     atomic_bool held;
     _Atomic Int threads, sleepers;
@@ -39,13 +33,9 @@ static struct {
     Int share_count;
     _Alignas(CACHE_LINE) _Atomic Int inside;
     Share shares[MAX_THREADS];
-} pool = {.mutex = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
+} pool;
 
-static Int now_ns(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * 1000000000 + time.tv_nsec;
-}
+static Int now_ns(void) { return monotonic_seconds() * 1e9; }
 
 // Returns true if it yielded, which it does now and then because the awaited thread may need this core.
 static bool spin(Int turn) {
@@ -55,7 +45,7 @@ static bool spin(Int turn) {
     __asm__ volatile("isb");
 #endif
     if (turn % SPINS_BEFORE_YIELD) return false;
-    sched_yield();
+    yield_thread();
     return true;
 }
 
@@ -78,14 +68,14 @@ static void run_shares(Int thread, Workspace *workspace) {
 }
 
 static void sleep_until_needed(Int thread, Int seen) {
-    pthread_mutex_lock(&pool.mutex);
+    lock_sleepers();
     pool.sleepers++;
     while (pool.generation == seen || thread >= pool.threads) {
-        pthread_cond_wait(&pool.wake, &pool.mutex);
+        wait_as_sleeper();
         if (pool.held && thread < pool.threads) break;
     }
     pool.sleepers--;
-    pthread_mutex_unlock(&pool.mutex);
+    unlock_sleepers();
 }
 
 // A worker that sleeps gives up its workspace meanwhile, so that it can be freed.
@@ -121,8 +111,7 @@ static void *work(void *argument) {
 
 // Only the forking thread exists in the child, so the pool starts afresh there.
 static void forget_workers(void) {
-    pthread_mutex_init(&pool.mutex, NULL);
-    pthread_cond_init(&pool.wake, NULL);
+    renew_sleepers();
     pool.workers = 0;
     pool.sleepers = 0;
     pool.inside = 0;
@@ -130,35 +119,21 @@ static void forget_workers(void) {
     pool.held = false;
 }
 
-static void watch_forks(void) { pthread_atfork(NULL, NULL, forget_workers); }
+__attribute__((constructor)) static void watch_forks(void) { call_in_forked_child(forget_workers); }
 
 static void start_workers(Int count) {
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);  // signals are for Python's threads
-    while (pool.workers < count) {
-        pthread_t worker;
-        if (pthread_create(&worker, NULL, work, (void *)(intptr_t)(pool.workers + 1))) break;
-#ifdef __linux__
-        pthread_setname_np(worker, "lite-cpu");
-#endif
-        pthread_detach(worker);
-        pool.workers++;
-    }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    while (pool.workers < count && start_thread(work, (void *)(intptr_t)(pool.workers + 1))) pool.workers++;
 }
 
 static void wake_workers(void) {
     // Workers beyond `threads` are meant to sleep.
     if (pool.sleepers <= max_int(0, pool.workers + 1 - pool.threads)) return;
-    pthread_mutex_lock(&pool.mutex);
-    pthread_cond_broadcast(&pool.wake);
-    pthread_mutex_unlock(&pool.mutex);
+    lock_sleepers();
+    wake_sleepers();
+    unlock_sleepers();
 }
 
 bool pool_acquire(Int threads) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_forks);
     if (atomic_exchange(&pool.held, true)) return false;
     pool.threads = min_int(threads, MAX_THREADS);
     if (pool.workers + 1 < pool.threads) start_workers(pool.threads - 1);

@@ -1,29 +1,17 @@
 // What the processor offers: its caches, and the instruction sets and extensions that the operating system supports
 // too.
-#include <unistd.h>
-
 #include "instruction_sets.h"
 
 CacheSizes cache_sizes = {.level1 = 32 << 10, .level2 = 512 << 10};
 Int detected_extensions;
 
-static void read_cache_sizes(void) {
-#ifdef _SC_LEVEL2_CACHE_SIZE
-    Int level1 = sysconf(_SC_LEVEL1_DCACHE_SIZE), level2 = sysconf(_SC_LEVEL2_CACHE_SIZE);
-    if (level1 > 0) cache_sizes.level1 = clamp_int(level1, 16 << 10, 128 << 10);
-    if (level2 > 0) cache_sizes.level2 = clamp_int(level2, 256 << 10, 2 << 20);
-#endif
-}
-
 #if defined(__x86_64__)
 #include <cpuid.h>
-#include <sys/syscall.h>
 
 enum { YMM_STATE = 0x06, ZMM_STATE = 0xe0, TILE_STATE = 0x60000 };  // the bits of XCR0
 // The bits of CPUID's leaf 7 on whose names or values compilers disagree.
 enum { AMX_BF16_BIT = 1 << 22, AMX_TILE_BIT = 1 << 24, AMX_INT8_BIT = 1 << 25 };
 enum { AVX_VNNI_BIT = 1 << 4, AVX512_BF16_BIT = 1 << 5 };
-enum { REQUEST_STATE_PERMISSION = 0x1023, TILE_DATA = 18 };  // from Linux 5.16 on
 
 static bool has_all(unsigned word, unsigned bits) { return (word & bits) == bits; }
 
@@ -45,7 +33,7 @@ static const InstructionSet *const *usable_sets(void) {
                     has_all(ebx, bit_AVX2);
     if (!has_avx2) return sets + 2;
     bool has_avx512 = has_all(ebx, bit_AVX512F | bit_AVX512DQ | bit_AVX512VL | bit_AVX512BW);
-    return has_avx512 && has_all(saved_registers(), ZMM_STATE) ? sets : sets + 1;
+    return has_avx512 && (has_all(saved_registers(), ZMM_STATE) || saves_avx512_on_demand()) ? sets : sets + 1;
 }
 
 // An extension is used only with its instruction set, which has checked for the vector registers.
@@ -64,17 +52,11 @@ bool request_amx(void) {
 #ifdef MODEL_EXTENSIONS
     return true;
 #else
-    return syscall(SYS_arch_prctl, REQUEST_STATE_PERMISSION, TILE_DATA) == 0;
+    return permit_amx();
 #endif
 }
 #else
-#include <sys/auxv.h>
-
-enum { DOTPROD_BIT = 1 << 20, I8MM_BIT = 1 << 13 };  // older C libraries have no names for these
-
-static Int usable_extensions(void) {
-    return (getauxval(AT_HWCAP) & DOTPROD_BIT ? ARM_DOTPROD : 0) | (getauxval(AT_HWCAP2) & I8MM_BIT ? ARM_I8MM : 0);
-}
+static Int usable_extensions(void) { return (has_dotprod() ? ARM_DOTPROD : 0) | (has_i8mm() ? ARM_I8MM : 0); }
 
 bool request_amx(void) { return false; }
 
@@ -85,7 +67,9 @@ static const InstructionSet *const *usable_sets(void) {
 #endif
 
 const InstructionSet *const *detect_processor(void) {
-    read_cache_sizes();
+    const CacheSizes told = read_cache_sizes();
+    if (told.level1 > 0) cache_sizes.level1 = clamp_int(told.level1, 16 << 10, 128 << 10);
+    if (told.level2 > 0) cache_sizes.level2 = clamp_int(told.level2, 256 << 10, 2 << 20);
     detected_extensions = usable_extensions();
     return usable_sets();
 }

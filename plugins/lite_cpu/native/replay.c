@@ -1,5 +1,3 @@
-#include <time.h>
-
 #include "instruction_sets.h"
 
 enum { CYCLES_WORTH_A_THREAD = 6000, CYCLES_WORTH_A_TASK = 100000, MOST_TASKS_PER_THREAD = 4 };
@@ -41,12 +39,6 @@ void *take(const Call *call, Workspace *workspace, Int bytes) {
     void *memory = workspace_take(workspace, bytes);
     if (!memory) report_fault(call, FAULT_MEMORY, bytes, 0);
     return memory;
-}
-
-double monotonic_seconds(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec + time.tv_nsec * 1e-9;
 }
 
 // Layers are left out because they choose their floating-point mode for each band.

@@ -1,8 +1,8 @@
 #include "workspace.h"
 
 #include <stdatomic.h>
-#include <stdlib.h>
-#include <sys/mman.h>
+
+#include "system.h"
 
 #if defined(__SANITIZE_ADDRESS__)
 #include <sanitizer/asan_interface.h>
@@ -11,6 +11,7 @@
 #define ASAN_UNPOISON_MEMORY_REGION(memory, bytes) ((void)0)
 #endif
 
+// Large buffers bypass malloc, which would keep their pages after they are freed.
 enum { HUGE_PAGE = 2 << 20, LEAST_MAPPED_OVERFLOW = 2 * HUGE_PAGE };
 
 // What did not fit in the block. It is freed on release, and the block grows once nothing is in use.
@@ -31,20 +32,10 @@ struct Workspace {
 // The list only ever grows, so it needs no lock that a fork could leave held.
 static Workspace *_Atomic workspaces;
 
-// Large buffers bypass malloc, which would keep their pages after they are freed.
-static void *map_pages(Int bytes) {
-    void *pages = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (pages == MAP_FAILED) return NULL;
-#ifdef MADV_HUGEPAGE
-    madvise(pages, bytes, MADV_HUGEPAGE);
-#endif
-    return pages;
-}
-
 static void replace_block(Workspace *workspace, Int capacity) {
     if (workspace->block) {
         ASAN_UNPOISON_MEMORY_REGION(workspace->block, workspace->capacity);
-        munmap(workspace->block, workspace->capacity);
+        unmap_pages(workspace->block, workspace->capacity);
     }
     workspace->block = capacity ? map_pages(capacity) : NULL;
     workspace->capacity = workspace->block ? capacity : 0;
@@ -59,7 +50,7 @@ static bool try_to_borrow(Workspace *workspace) {
 Workspace *workspace_borrow(Int worker) {
     for (Workspace *workspace = workspaces; workspace; workspace = workspace->next)
         if (workspace->worker == worker && try_to_borrow(workspace)) return workspace;
-    Workspace *workspace = aligned_alloc(CACHE_LINE, sizeof *workspace);
+    Workspace *workspace = allocate_lines(sizeof *workspace);
     if (!workspace) return NULL;
     *workspace = (Workspace){.is_borrowed = true, .worker = worker, .next = workspaces};
     while (!atomic_compare_exchange_weak(&workspaces, &workspace->next, workspace)) continue;
@@ -85,7 +76,7 @@ void *workspace_take(Workspace *workspace, Int bytes) {
         memory = workspace->block + position;
         ASAN_UNPOISON_MEMORY_REGION(memory, bytes);
     } else {
-        Overflow *overflow = size < LEAST_MAPPED_OVERFLOW ? aligned_alloc(CACHE_LINE, size) : map_pages(size);
+        Overflow *overflow = size < LEAST_MAPPED_OVERFLOW ? allocate_lines(size) : map_pages(size);
         if (!overflow) return NULL;
         *overflow = (Overflow){workspace->overflow, position, size};
         workspace->overflow = overflow;
@@ -103,9 +94,9 @@ void workspace_release(Workspace *workspace, Int mark) {
         Overflow *overflow = workspace->overflow;
         workspace->overflow = overflow->earlier;
         if (overflow->size < LEAST_MAPPED_OVERFLOW) {
-            free(overflow);
+            free_lines(overflow);
         } else {
-            munmap(overflow, overflow->size);
+            unmap_pages(overflow, overflow->size);
         }
     }
     if (mark < workspace->capacity)

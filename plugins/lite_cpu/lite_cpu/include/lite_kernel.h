@@ -6,11 +6,16 @@
 
 #include <stdint.h>
 
-// Put this before a definition, so that the function can be found in its library by name.
-#ifdef __cplusplus
-#define LITE_EXPORT extern "C" __attribute__((visibility("default")))
+// Put LITE_EXPORT before a definition, so that the function can be found in its library by name.
+#ifdef _WIN32
+#define LITE_VISIBLE __declspec(dllexport)
 #else
-#define LITE_EXPORT __attribute__((visibility("default")))
+#define LITE_VISIBLE __attribute__((visibility("default")))
+#endif
+#ifdef __cplusplus
+#define LITE_EXPORT extern "C" LITE_VISIBLE
+#else
+#define LITE_EXPORT LITE_VISIBLE
 #endif
 
 // Does the items from `begin` to before `end` of a `commands.call`, whose arguments come sorted by kind, each in order.
