@@ -35,6 +35,7 @@ from lite_core.ops import ConcatParam, ElementwiseParam, IoCopyParam, Param, Sea
 from lite_core.predictor import Predictor, load
 from lite_core.preprocessing import Image
 from lite_core.registry import KernelRegistry
+from lite_core.session import Session
 from lite_core.signals import raise_if_from_signal
 from lite_core.types import Place, TensorType
 
@@ -63,6 +64,7 @@ __all__ = [
     "PluginError",
     "Predictor",
     "SearchGrnnParam",
+    "Session",
     "ShapeError",
     "Target",
     "TargetError",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import time
+import types
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,13 +20,16 @@ from lite_core.graph.collector import rare_collections
 from lite_core.loading import read_with_files
 from lite_core.log import log
 from lite_core.model_files import ModelFiles
+from lite_core.pairing import paired
 from lite_core.preprocessing import Preprocess, chosen_images, with_images
 from lite_core.runtime.feeds import Feeds, NamedShapes, listing
 from lite_core.runtime.frame import Timings
 from lite_core.runtime.memory_use import MemoryUse
 from lite_core.runtime.outputs import Buffer, OutputBuffers
+from lite_core.runtime.streams import Streams
 from lite_core.runtime.variants import Variant, Variants
 from lite_core.runtime.warm_up import warm_up
+from lite_core.session import Session
 from lite_core.sizes.evaluate import Bindings
 
 _NO_MEMORY = "out of memory while copying the inputs or outputs"
@@ -39,12 +43,14 @@ def load(
     threads: int | None = None,
     strict: bool = False,
     preprocess: Preprocess | None = None,
+    state: str | Mapping[str, str] | None = None,
 ) -> Predictor:
     """Read a model file, its folder, or "hf://owner/repository/path", and make it ready to run.
 
     `target` is a name ("cpu", "cuda:1", "auto"), a `Context`, or a list of them in order of preference.
     An op that they lack runs on `cpu`, else on `host`; with `strict` that is an error.
     `preprocess` has an `Image` for each input that is to take uint8 pixels.
+    `state` names the output that feeds each of some inputs in a `session`. "auto" goes by the exporters' conventions.
     """
     started = time.perf_counter()
     contexts = open_contexts(target, precision, threads)  # first: a missing target should not cost a download
@@ -53,9 +59,11 @@ def load(
         images = chosen_images(preprocess, model.inputs)
         model = with_images(model, images)
         model.graph.is_disposable = True
-        predictor = Predictor(model, target=contexts, threads=threads, strict=strict)
+        predictor = Predictor(model, target=contexts, threads=threads, strict=strict, state=state)
     options = {"target": as_list(target), "precision": precision, "threads": threads, "strict": strict}
     predictor._source = files, options | ({"preprocess": images} if images else {})
+    if predictor.state:
+        predictor._source[1]["state"] = dict(predictor.state)
     log.info("loaded %s on %s in %.3f s", files.address, contexts[0].target, time.perf_counter() - started)
     return predictor
 
@@ -72,6 +80,7 @@ class Predictor:
         threads: int | None = None,
         strict: bool = False,
         optimize: bool = True,
+        state: str | Mapping[str, str] | None = None,
     ) -> None:
         """See `load`. Without `optimize`, the graph is placed as the reader wrote it."""
         started, contexts = time.perf_counter(), open_contexts(target, precision, threads)
@@ -86,10 +95,23 @@ class Predictor:
             )
         self.overridable = model.translator.overridable if model.translator else ()
         """Weights that a call may replace, by giving them as inputs under their names."""
-        self._feeds = Feeds(self.inputs, self.overridable, [context.device for context in contexts])
+        pairs = {} if state is None else paired(state, self.inputs, self.outputs)
+        self.state: Mapping[str, str] = types.MappingProxyType(pairs)
+        """The name of each input that a session keeps, with that of the output that feeds it."""
+        devices = [context.device for context in contexts]
+        self._feeds = Feeds(self.inputs, self.overridable, devices)
         self._output_positions = {port.name: i for i, port in enumerate(self.outputs)}
         providers = providers_for(contexts, threads)
-        self._variants = Variants(model, self._feeds, providers, strict=strict, optimize=optimize)
+        build = functools.partial(Variants, model, self._feeds, providers, strict=strict, optimize=optimize)
+        self._streams: Streams | None = None
+        if pairs:
+            # A model that cannot be translated again is compiled twice now, and only the second time uses it up.
+            is_disposable = model.graph.is_disposable
+            model.graph.is_disposable = is_disposable and model.translator is not None
+            self._streams = Streams(model, pairs, devices, functools.partial(build, pairs=pairs))
+            model.graph.is_disposable = is_disposable
+        self._variants = build(pairs={}, beside=self._streams.variants if self._streams else None)
+        self._main_variants = self._streams.variants if self._streams else self._variants
         self._source: tuple[ModelFiles, dict[str, Any]] | None = None
         device, seconds = self.context.device, time.perf_counter() - started
         log.info("prepared a model on %s (%s) for %s in %.3f s", device.target, device.name, device.precision, seconds)
@@ -97,12 +119,12 @@ class Predictor:
     @property
     def placement(self) -> tuple[Placed, ...]:
         """Each op after fusion, with its target and kernel. Where ranks vary, those of the last call."""
-        return self._variants.latest.placement if self._variants.latest else ()
+        return self._main_variants.latest.placement if self._main_variants.latest else ()
 
     @property
     def memory(self) -> MemoryUse:
         """The bytes of its weights and of its arenas. They are counted afresh each time, which takes milliseconds."""
-        return self._variants.memory_use()
+        return self._variants.memory_use(self._main_variants)
 
     def warm_up(self, shapes: NamedShapes | None = None) -> None:
         """Do the first call's one-off work now. No result of a later call changes.
@@ -111,10 +133,19 @@ class Predictor:
         """
         started = time.perf_counter()
         if shapes is not None:
-            self._variants.warm_up(shapes)
-        elif variant := self._variants.latest:
+            self._main_variants.warm_up(shapes)
+        elif variant := self._main_variants.latest:
             warm_up(variant.executable.plan, self._variants.frames, {})
         log.info("warmed up a model on %s in %.3f s", self.context.target, time.perf_counter() - started)
+
+    def session(self, state: Mapping[str, Any] | None = None) -> Session:
+        """A new stream of calls with a state of its own. What `state` does not give starts empty or zero."""
+        if self._streams is None:
+            raise InputError('a session needs a model with state: load it with state="auto", or with a dictionary')
+        session = Session(self, self._streams)
+        if state is not None:
+            session.state = state
+        return session
 
     def run(self, /, *inputs: Any, **named: Any) -> list[np.ndarray]:
         """The outputs as NumPy arrays, which later runs leave alone.

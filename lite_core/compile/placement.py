@@ -6,9 +6,10 @@ import functools
 from collections.abc import Iterator, Sequence
 
 import attrs
+import numpy as np
 
-from lite_core import plugins
-from lite_core.backend import CompositeKernel, Kernel
+from lite_core import ops, plugins
+from lite_core.backend import CompositeKernel, EagerKernel, Kernel, RegionKernel
 from lite_core.backend.device import Device
 from lite_core.backend.kernel import expansion
 from lite_core.blame import blame
@@ -70,6 +71,16 @@ class Placer:
         if provider.device.precision == "float16":
             return kernel is not None or bool(node.bodies)
         return kernel is not None and kernel.place.precision == "float16" and not provider.is_own(kernel)
+
+    def appends_in_place(self, dtype: np.dtype) -> bool:
+        """Whether the first target records the ops on buffers. Any other gets the model's own `concat`."""
+        provider, x = next(iter(self.providers.values())), Value(TensorType(dtype, (1,)), None)
+        for node in Node(ops.ReserveParam(0, 1, 1), [x]), Node(ops.WriteSliceParam([0], in_place=True), [x, x]):
+            node.outputs = (Value(x.type, None, node),)
+            kernel = provider.pick(node)
+            if kernel is None or issubclass(kernel, EagerKernel | CompositeKernel | RegionKernel):
+                return False
+        return True
 
     def place(self, model_graph: Graph) -> None:
         unplaced = [node for graph in model_graph.walk() for node in self.assign(graph)]

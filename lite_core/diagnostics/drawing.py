@@ -38,9 +38,9 @@ class _Box:
 
 def draw(predictor: Predictor) -> str:
     """An SVG image with a box for each op, coloured by target. The model's names appear only as text."""
-    if predictor._variants.latest is None:
+    if predictor._main_variants.latest is None:
         raise InputError("an input declares no shape, so the model has no graph to draw until it has run")
-    graph = predictor._variants.latest.executable.graph
+    graph = predictor._main_variants.latest.executable.graph
     names = [port.name for port in predictor.inputs for _ in range(1 + port.lod_level)]
     box_of = {value: _Box(name, str(value.type), "", []) for name, value in zip(names, graph.inputs)}
     boxes = [*box_of.values(), *_boxes(graph, box_of)]

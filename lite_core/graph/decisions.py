@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -81,6 +81,11 @@ class DecidingBuilder(NodeBuilder):
     def _remember(self, key: Hashable, value: T) -> T:
         self._known.setdefault(self.graph, {})[key] = value
         return value
+
+    def once(self, key: Hashable, build: Callable[[], T]) -> T:
+        """What `build` gives. It is not called again for this key, in this graph or in one that is nested in it."""
+        known = self._recall(("once", key))
+        return self._remember(("once", key), build()) if known is None else known
 
     def dims(self, value: Value) -> tuple[Dim, ...]:
         """The elements of a short integer tensor as sizes. If they depend on data, each run reads them back."""

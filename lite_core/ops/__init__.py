@@ -9,6 +9,7 @@ from lite_core.ops.arrays import (
     TensorToArrayParam,
     WriteToArrayParam,
 )
+from lite_core.ops.buffers import ReserveParam, WriteSliceParam
 from lite_core.ops.detection import BoundedNonzeroParam, GreedyNmsParam, MatrixNmsParam
 from lite_core.ops.elementwise import CastParam, ClipParam, ElementwiseParam, UnaryParam, WhereParam
 from lite_core.ops.indexing import (
@@ -93,6 +94,7 @@ __all__ = [
     "ReadSizesParam",
     "RecurrentParam",
     "ReduceParam",
+    "ReserveParam",
     "ReshapeParam",
     "ResizeAxis",
     "ResizeParam",
@@ -110,6 +112,7 @@ __all__ = [
     "TransposeParam",
     "UnaryParam",
     "WhereParam",
+    "WriteSliceParam",
     "WriteToArrayParam",
     "cubic_weight",
     "resolve_axis",

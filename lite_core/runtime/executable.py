@@ -32,7 +32,9 @@ def _release(graph: Graph) -> None:
 
 
 class Executable:
-    def __init__(self, graph: Graph, placer: Placer, frames: Frames, weights: WeightStore) -> None:
+    def __init__(self, graph: Graph, placer: Placer, frames: Frames, weights: WeightStore, states: int = 0) -> None:
+        """The last `states` inputs and outputs are a session's state. No caller sees them, so they may share memory."""
+        self._states = states
         weakref.finalize(self, _release, graph).atexit = False
         placer.place(graph)
         self.graph = graph
@@ -94,7 +96,7 @@ class Executable:
 
     def _unshared(self, results: list[Any], inputs: Sequence[object], buffers: Buffers) -> list[Any]:
         taken = {id(tensor.memory) for tensor in (*inputs, *buffers.values()) if isinstance(tensor, Tensor)}
-        for i, result in enumerate(results):
+        for i, result in enumerate(results[: len(results) - self._states]):
             if not isinstance(result, Tensor):
                 results[i] = TensorArray(result)
             elif (buffer := buffers.get(i)) and fits(result, buffer):
@@ -105,4 +107,9 @@ class Executable:
                 if id(result.memory) in taken or id(result.memory) in self._constant_memories:
                     results[i] = copy_to(result, result.device)
                 taken.add(id(result.memory))
+        if self._states:
+            seen = {id(getattr(x, "memory", None)) for x in (*inputs[: -self._states], *results[: -self._states])}
+            results[-self._states :] = [
+                copy_to(x, x.device) if id(x.memory) in seen else x for x in results[-self._states :]
+            ]
         return results

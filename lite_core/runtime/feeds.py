@@ -32,7 +32,7 @@ class Feeds:
         self._names = [signature.name for signature in inputs]
         self._positions = {name: i for i, name in enumerate(self._names)}
         self._overridable = dict.fromkeys(signature.name for signature in overridable)
-        self._optional = {signature.name for signature in self._signatures if signature.is_optional}
+        self.optional = frozenset(signature.name for signature in self._signatures if signature.is_optional)
         self._devices = devices
         self._ports = [(port, level > 0) for port in self._signatures for level in range(1 + port.lod_level)]
 
@@ -55,7 +55,7 @@ class Feeds:
                 raise InputError(f'"{name}" is not one of the model\'s inputs, which are {listing(names)}')
             if self._positions.get(name, len(names)) < len(given):
                 raise InputError(f'"{name}" was given twice')
-        if missing := [name for name in names[len(given) :] if name not in named and name not in self._optional]:
+        if missing := [name for name in names[len(given) :] if name not in named and name not in self.optional]:
             raise InputError(f'input "{missing[0]}" is missing; the model\'s inputs are {listing(names)}')
         overridden = self._overridable if any(name in self._overridable for name in named) else ()
         return [*given, *map(named.get, [*names[len(given) :], *overridden])]
@@ -115,7 +115,7 @@ class Feeds:
         sizes: Bindings = {}
         given = [(port, shape) for port, shape in zip(self._ports, shapes) if shape is not None]
         for value, ((signature, is_lod), shape) in zip(values, given):
-            if problem := _bind_axes(value, shape, sizes):
+            if problem := bind_axes(value, shape, sizes):
                 error = (
                     InputError(f"its LoD must have {problem}") if is_lod else _wrong_shape(signature, shape, problem)
                 )
@@ -180,7 +180,7 @@ def _check_shape(signature: Signature, shape: tuple[int, ...]) -> None:
             raise _wrong_shape(signature, shape, f"{size} on axis {axis}, not {actual}")
 
 
-def _bind_axes(value: Value, shape: tuple[int, ...], sizes: Bindings) -> str | None:
+def bind_axes(value: Value, shape: tuple[int, ...], sizes: Bindings) -> str | None:
     """Returns what the shape should have, if it does not fit."""
     for axis, (size, actual) in enumerate(zip(value.shape, shape)):
         if (expected := sizes.setdefault(size, actual) if isinstance(size, Size) else size) != actual:

@@ -16,7 +16,7 @@ from lite_core.runtime.errors import raise_kernel_error
 from lite_core.runtime.footprint import footprint
 from lite_core.runtime.frame import Slots, Step
 from lite_core.runtime.plan import Plan
-from lite_core.runtime.segment import Segment
+from lite_core.runtime.segment import Reserve, Segment
 from lite_core.runtime.steps import EagerStep, ReadSizes, ShapeCheck
 from lite_core.sizes.checks import Check
 from lite_core.sizes.evaluate import operands_first, sizes_in
@@ -60,7 +60,9 @@ class Scheduler:
     def _python_step(self, node: Node, constants: Slots, is_in_loop: bool) -> Step:
         if node.kernel is not None:
             kernel = self._prepared(node)
-            assert isinstance(kernel, EagerKernel)
+            if not isinstance(kernel, EagerKernel):
+                self._keep_constants(node.inputs, kernel.device, constants)
+                return Reserve(kernel, kernel.device)
             self._keep_constants(node.inputs, HOST if kernel.moves_inputs else kernel.device, constants)
             return EagerStep(kernel)
         self._keep_constants(node.inputs, HOST, constants)
@@ -91,7 +93,8 @@ class Scheduler:
 
 
 def _recording_target(node: Node) -> str | None:
-    return None if node.kernel is None or issubclass(node.kernel, EagerKernel) else node.target
+    is_alone = node.kernel is None or issubclass(node.kernel, EagerKernel) or node.op == "reserve"
+    return None if is_alone else node.target
 
 
 def _steps_of(graph: Graph) -> list[list[Node]]:

@@ -62,12 +62,13 @@ class Segment:
         operands = dict.fromkeys(value for node in nodes for value in node.inputs)
         self._constants = {v: _uploaded(v, device) for v in operands if v.is_constant}
         self._owner: dict[Value, Value] = {}  # for a view, the value whose bytes it shares
+        self._in_place = {node for node in nodes if node.op == "write_slice" and node.param.in_place}
         for kernel in kernels:
             try:
                 is_view = kernel.is_view(kernel.node)
             except Exception as error:
                 raise_kernel_error(error, kernel.node, "is_view")
-            if is_view:
+            if is_view or kernel.node in self._in_place:
                 self._owner[kernel.node.output] = self.owner_of(kernel.node.inputs[0])
         self.results = [value for node in nodes for value in node.outputs if not inside.issuperset(value.users)]
         shared_out = dict.fromkeys(map(self.owner_of, self.results))
@@ -181,7 +182,7 @@ class Segment:
             for step, kernel in enumerate(self.kernels):
                 node = commands.node = kernel.node
                 moments.append(moments[-1] if moments else 0)
-                if node.output in self._owner:
+                if node.output in self._owner and node not in self._in_place:
                     continue
                 views = [self._view(value, step, blocks) for value in (*node.inputs, *node.outputs)]
                 if any(value.type.size != 0 for value in node.outputs):
@@ -213,3 +214,22 @@ class Segment:
             blocks[owner] = Block(symbol("offset"), owner.type.nbytes, step, step)
         blocks[owner].last = step
         return View(value.type, Commands.ARENA, blocks[owner].offset)
+
+
+class Reserve(Segment):
+    """The one node that gives a buffer its capacity. Nearly always it has that already, and is passed on."""
+
+    def __init__(self, kernel: Kernel, device: Device) -> None:
+        super().__init__([kernel], device)
+        self.new_results = {}
+        self._node = node = kernel.node
+        self._capacity = compile_sizes(self.symbols, [node.param.capacity])
+
+    def run(self, frame: Frame, slots: Slots) -> None:
+        node, sizes, frame.capture = self._node, frame.sizes, None
+        buffer = slots[node.inputs[0]]
+        if [buffer.shape[node.param.axis]] == self._capacity(*[sizes[size] for size in self.symbols]):
+            slots[node.output] = buffer
+        else:
+            slots.pop(node.output, None)  # in a loop it holds an earlier buffer, which may still be in use
+            super().run(frame, slots)

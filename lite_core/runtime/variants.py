@@ -8,12 +8,13 @@ import itertools
 import logging
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from lite_core.backend.tensor import Tensor
 from lite_core.backend.weights import WeightStore
 from lite_core.compile import passes
 from lite_core.compile.cost import ModelCost
+from lite_core.compile.growing.state import StateLayout, move_state_last
 from lite_core.compile.placement import Placed, Placer
 from lite_core.compile.providers import Provider
 from lite_core.errors import LimitError, ModelError, ShapeError, UnsupportedError
@@ -41,20 +42,36 @@ class Variant:
     """One graph of a model, ready to run."""
 
     def __init__(
-        self, model: Model, form: Form, placer: Placer, frames: Frames, weights: WeightStore, *, optimize: bool
+        self,
+        model: Model,
+        form: Form,
+        placer: Placer,
+        frames: Frames,
+        weights: WeightStore,
+        pairs: Mapping[str, str],
+        *,
+        optimize: bool,
     ) -> None:
+        """With `pairs`, it is a session's variant, whose graph takes and gives the state last."""
         self.form = form
         self.decisions = model.decisions
         self.answers = tuple(decision.answer for decision in model.decisions)
-        self._positions = list(itertools.accumulate((1 + port.lod_level for port in model.outputs), initial=0))
+        self.input_names = frozenset(port.name for port in model.inputs)
+        self.stream_bindings: dict[Shapes, Bindings] = {}
         self._placer = placer
         graph = working_copy(model.graph)
+        self.declared_inputs = list(graph.inputs)
+        """The values of the model's inputs, in its order, though the graph may take a buffer in place of some."""
+        appends_in_place = functools.cache(lambda dtype: optimize and placer.appends_in_place(dtype))
         try:
-            passes.simplify(graph, placer.keeps_float16, optimize=optimize)
+            self.state = move_state_last(model, graph, pairs, appends_in_place) if pairs else StateLayout()
+            passes.simplify(graph, placer.keeps_float16, appends_in_place, optimize=optimize)
             self.cost = ModelCost(graph)
-            self.executable = Executable(graph, placer, frames, weights)
+            self.executable = Executable(graph, placer, frames, weights, self.state.tensors)
         except MemoryError:
             raise LimitError("out of memory while preparing the model") from None
+        counts = [1 + port.lod_level for port in model.outputs if port.name not in pairs.values()]
+        self._positions = list(itertools.accumulate([*counts, *[1] * self.state.tensors], initial=0))
 
     @functools.cached_property
     def placement(self) -> tuple[Placed, ...]:
@@ -73,28 +90,39 @@ class Variant:
 
 class Variants:
     def __init__(
-        self, model: Model, feeds: Feeds, providers: Sequence[Provider], *, strict: bool, optimize: bool
+        self,
+        model: Model,
+        feeds: Feeds,
+        providers: Sequence[Provider],
+        *,
+        strict: bool,
+        optimize: bool,
+        pairs: Mapping[str, str],
+        beside: Variants | None = None,
     ) -> None:
-        self._translator, self._feeds = model.translator, feeds
+        """With `pairs` they are for sessions. Those `beside` others share their weights, and wait for a call."""
+        self._pairs = pairs
+        self._translator, self.feeds = model.translator, feeds
         self._providers, self._strict, self._optimize = providers, strict, optimize
-        self.frames = Frames()
-        self._weights = WeightStore(model.translator.weights if model.translator else {})
+        self.frames: Frames = beside.frames if beside else Frames()
+        file_weights = model.translator.weights if model.translator else {}
+        self._weights: WeightStore = beside._weights if beside else WeightStore(file_weights)
         self._recent: list[Variant] = []
         self._bindings: dict[Shapes, tuple[Variant, Bindings]] = {}  # for the shapes that have passed their checks
         self._refused: dict[tuple[Form, tuple[Answer, ...]], Callable[[], Exception]] = {}
         self._building = ForkSafeLock()
         self.latest: Variant | None = None
         """The variant of the last call. It is None until then if an input has no rank."""
-        if model.graph.outputs or self._translator is None:
+        if self._translator is None or (model.graph.outputs and not beside):
             self._use(self._prepare(model, self._translator.usual_form if self._translator else ()))
 
     def bind(self, shapes: Shapes) -> tuple[Variant, Bindings]:
         """Check the inputs' shapes. Returns the variant to try first, and the values of its inputs' open sizes."""
-        named, variant = self._feeds.by_name(shapes), self.latest
+        named, variant = self.feeds.by_name(shapes), self.latest
         if self._translator and (variant is None or self._translator.has_other_forms):
             variant = self._variant(self._translator.form_of(named), (), named)
         assert variant is not None
-        return variant, self._feeds.sizes(shapes, variant.executable.graph.inputs)
+        return variant, self.feeds.sizes(shapes, variant.declared_inputs)
 
     def run(
         self, inputs: Sequence[Tensor], shapes: Shapes, buffers: Buffers, timings: Timings | None
@@ -116,16 +144,19 @@ class Variants:
                 sizes = sizes.copy()
                 return variant.run(inputs, sizes, buffers, timings), variant, sizes
             except GuardError as failure:
-                if self._translator is None:
-                    raise
-                visits = visits or Counter()
-                visits[variant.answers] += 1
-                if visits[variant.answers] > _MOST_VISITS or len(visits) > _MOST_TRIED:
-                    raise UnsupportedError(f"no one plan serves every step of this call: {failure}") from None
-                variant, known = self._after(variant, failure), None
-                sizes = self._feeds.sizes(shapes, variant.executable.graph.inputs)
+                variant, known = self.next_to_try(variant, failure, visits := visits or Counter()), None
+                sizes = self.feeds.sizes(shapes, variant.declared_inputs)
             if timings:
                 timings.clear()
+
+    def next_to_try(self, variant: Variant, failure: GuardError, visits: Counter[tuple[Answer, ...]]) -> Variant:
+        """The variant on which a call starts again. `visits` counts those that have failed it."""
+        if self._translator is None:
+            raise failure
+        visits[variant.answers] += 1
+        if visits[variant.answers] > _MOST_VISITS or len(visits) > _MOST_TRIED:
+            raise UnsupportedError(f"no one plan serves every step of this call: {failure}") from None
+        return self._after(variant, failure)
 
     def _after(self, variant: Variant, failure: GuardError) -> Variant:
         decision, earlier = variant.decisions[failure.decision], variant.answers[: failure.decision]
@@ -142,19 +173,19 @@ class Variants:
 
     def warm_up(self, named: NamedShapes) -> None:
         """Only shapes that are given can lead to a new variant."""
-        shapes, are_given = self._feeds.made_up(named)
+        shapes, are_given = self.feeds.made_up(named)
         variant = self.bind(shapes)[0]
         while True:
-            inputs = variant.executable.graph.inputs
-            sizes = self._feeds.sizes(shapes, inputs)
+            inputs = variant.declared_inputs
+            sizes = self.feeds.sizes(shapes, inputs)
             given = {n: sizes[n] for x in itertools.compress(inputs, are_given) for n in sizes_in(x.shape)}
             try:
                 return warm_up(variant.executable.plan, self.frames, given)
             except GuardError as failure:
                 variant = self._after(variant, failure)
 
-    def memory_use(self) -> MemoryUse:
-        held = [(variant.executable.plan, variant.executable.graph) for variant in self._recent]
+    def memory_use(self, beside: Variants) -> MemoryUse:
+        held = [(variant.executable.plan, variant.executable.graph) for variant in {*self._recent, *beside._recent}]
         arenas = [memory for frame in self.frames.all for memory in list(frame.arenas.memories.values())]
         return MemoryUse(bytes_held_by([held, self._translator]), sum(x.nbytes for x in arenas if x is not None))
 
@@ -192,7 +223,7 @@ class Variants:
     @rare_collections()
     def _prepare(self, model: Model, form: Form) -> Variant:
         placer = Placer(self._providers, strict=self._strict)
-        variant = Variant(model, form, placer, self.frames, self._weights, optimize=self._optimize)
+        variant = Variant(model, form, placer, self.frames, self._weights, self._pairs, optimize=self._optimize)
         if log.isEnabledFor(logging.INFO):
             _log_fallbacks(variant.placement, self._providers[0].name)
         return variant

@@ -119,13 +119,19 @@ def sizes_in(record: object) -> list[Size]:
 
 def substitute(record: Any, known: Bindings) -> Any:
     """The same nest of tuples and attrs records, with numbers for its open sizes."""
+    return map_sizes(record, lambda size: evaluate(size, known))
+
+
+def map_sizes(record: Any, function: Callable[[Size], Dim]) -> Any:
     if isinstance(record, Size):
-        return evaluate(record, known)
+        return function(record)
     if isinstance(record, tuple):
-        return getattr(record, "_make", tuple)([substitute(item, known) for item in record])  # a named tuple stays one
+        return getattr(record, "_make", tuple)(
+            [map_sizes(item, function) for item in record]
+        )  # a named tuple stays one
     kind: type = type(record)
     if fields := [field for field in _fields(kind) if field.init]:
-        return attrs.evolve(record, **{f.alias: substitute(getattr(record, f.name), known) for f in fields})
+        return attrs.evolve(record, **{f.alias: map_sizes(getattr(record, f.name), function) for f in fields})
     return record
 
 
@@ -151,6 +157,7 @@ def compile_sizes(
     if any(size.depth > _DEEP + len(results) for size in inherited):
         return interpret
     names = {size: f"s{i}" for i, size in enumerate(symbols)}
+    variables: dict[str, str] = {}
     lines = [f"def evaluate({','.join(names.values())}):"]
 
     def name(size: Dim) -> str:
@@ -163,8 +170,11 @@ def compile_sizes(
                 continue
             assert size.kind != "symbol", f"{size} has no value"
             source = _source(size.kind, [name(arg) for arg in size.args])
-            names[size] = variable = f"s{len(names)}"
-            lines.append(f" {variable}=within_limit({source})" if size.is_range_checked else f" {variable}={source}")
+            source = f"within_limit({source})" if size.is_range_checked else source
+            if source not in variables:  # the offsets in a model's layers differ as symbols, but not once defined
+                variables[source] = f"s{len(names)}"
+                lines.append(f" {variables[source]}={source}")
+            names[size] = variables[source]
 
     for condition, expected in guards.items():
         emit([condition])

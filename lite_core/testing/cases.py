@@ -140,6 +140,8 @@ def _movement(data: RandomData) -> Iterator[Case]:
             shape[axis] = size
         yield Case(ops.ConcatParam(axis), [data(*shape) for shape in shapes], name=f"on axis {axis}")
     yield Case(ops.ConcatParam(1), [data.integers(0, 99, 2, 1 + i % 3) for i in range(40)], name="of 40 int64 parts")
+    yield Case(ops.ReserveParam(2, 11, 11), [x])
+    yield Case(ops.WriteSliceParam((1, 0, 7, 2)), [x, data(1, 5, 3, 33)])
     yield Case(ops.IoCopyParam(), [x])
     yield Case(ops.GatherParam(0), [data(11, 37), data.integers(-11, 11, 2, 5)], name="rows")
     yield Case(ops.GatherParam(-1), [data.integers(0, 99, 3, 7), np.array([6, 0, 0], np.int32)], name="columns")

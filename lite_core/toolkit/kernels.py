@@ -98,6 +98,25 @@ class Pad(Kernel, op="pad", place=_ANY):
         commands.strided_copy(x.shape, x, dense_strides(x.shape), out.part(x.shape, start), strides)
 
 
+class Reserve(Kernel, op="reserve", place=_ANY):
+    """Copies the rows in use to a buffer of another capacity."""
+
+    def record(self, commands: Engines, x: View, out: View) -> None:
+        (outer, room, inner), capacity = _around(x, self.param.axis).shape, out.shape[self.param.axis]
+        commands.strided_copy((outer, self.param.kept * inner), x, (room * inner, 1), out, (capacity * inner, 1))
+
+
+class WriteSlice(Kernel, op="write_slice", place=_ANY):
+    """Copies a part into its place, and the rest too unless the op works in place."""
+
+    def record(self, commands: Engines, x: View, part: View, out: View) -> None:
+        if not self.param.in_place:
+            commands.strided_copy([x.size], x, [1], out)
+        strides = dense_strides(out.shape)
+        start = sum(first * stride for first, stride in zip(self.param.starts, strides))
+        commands.strided_copy(part.shape, part, dense_strides(part.shape), out.part(part.shape, start), strides)
+
+
 class Reduce(Kernel, op=ops.ReduceParam.ops, place=_ANY):
     """Reduces each run of neighbouring axes in turn."""
 
@@ -192,6 +211,7 @@ class DeviceToHost(EagerKernel, op="io_copy", place=_ANY, alias="device_to_host"
 
 _COMPUTING = (Elementwise, AnyElementwise, Reduce, ArgReduce, Cumsum, Softmax, SearchGrnn)
 _MOVING = (Reshape, StridedCopy, Concat, AnyConcat, Pad, Gather, Range, Sizes, HostToDevice, DeviceToHost, WriteToArray)
+_ON_BUFFERS = (Reserve, WriteSlice)
 
 
 def standard_kernels(target: str, refuses: Callable[[Node], str | None] = lambda node: None) -> list[type[Kernel]]:
@@ -203,4 +223,4 @@ def standard_kernels(target: str, refuses: Callable[[Node], str | None] = lambda
             members["refuses"] = staticmethod(refuses)
         return type(base.__name__, (base,), members, place=attrs.evolve(base.place, target=target))
 
-    return [for_target(base) for base in (*_COMPUTING, *_MOVING)]
+    return [for_target(base) for base in (*_COMPUTING, *_MOVING, *_ON_BUFFERS)]

@@ -1,9 +1,12 @@
 """Portable passes: rewrites that help on every target, run before placement."""
 
+from lite_core.compile.growing.buffers import AppendsInPlace
+from lite_core.compile.growing.loops import append_in_loops
 from lite_core.compile.passes import (
     affine,
     attention,
     cleanup,
+    decoders,
     patterns,
     quantisation,
     quantised_weights,
@@ -14,7 +17,13 @@ from lite_core.graph import Graph
 from lite_core.graph.rewrite import prune, rewrite
 
 
-def simplify(model_graph: Graph, keeps_float16: upcasting.KeepsFloat16, *, optimize: bool = True) -> None:
+def simplify(
+    model_graph: Graph,
+    keeps_float16: upcasting.KeepsFloat16,
+    appends_in_place: AppendsInPlace = lambda dtype: False,
+    *,
+    optimize: bool = True,
+) -> None:
     """Without `optimize`, do only what kernels and the model's precision rely on."""
     for graph in model_graph.walk() if optimize else ():
         rewrite(graph, quantised_weights.keep_weights_quantised)  # before anything reads their real values
@@ -23,12 +32,15 @@ def simplify(model_graph: Graph, keeps_float16: upcasting.KeepsFloat16, *, optim
         prune(graph)
         rewrite(graph, cleanup.align_operands)
         if optimize:
+            append_in_loops(graph, appends_in_place)
             rewrite(graph, *cleanup.RULES, cleanup.CommonSubexpressions())
             rewrite(graph, *quantisation.RULES)
             patterns.recognise(graph)
             rewrite(graph, cleanup.merge_movement, reshape_sinking.SinkReshapes())
             affine.fold(graph)
             rewrite(graph, *cleanup.RULES, cleanup.square_root, attention.recognise)
+            if rewrite(graph, decoders.share_repeated_heads, decoders.swap_halves):
+                rewrite(graph, cleanup.merge_movement)
             if rewrite(graph, quantisation.quantise_first):
                 affine.fold(graph)
                 rewrite(graph, cleanup.merge_movement)

@@ -64,7 +64,7 @@ class _Upcaster:
         if node.bodies:
             ports = (value for body in node.bodies for value in (*body.inputs, *body.outputs))
             return all(isinstance(v.type, TensorType | ArrayType) for v in (*node.inputs, *node.outputs, *ports))
-        if node.param.is_control:
+        if node.param.is_control or node.op in ("reserve", "write_slice"):  # a cast would copy the whole buffer
             return False
         if node.op in DATA_MOVEMENT_OPS and not self._upcast.isdisjoint(node.inputs):
             return True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import struct
 from array import array
 from collections.abc import Sequence
 
@@ -49,7 +50,10 @@ class CpuProgram(Program):
 
     def bind(self, values: list[int]) -> bytes:
         """Only the sizes' values, since the core keeps hundreds of these and a filled-in command buffer is large."""
-        return np.array(values, np.int64).tobytes()
+        try:
+            return struct.pack(f"{len(values)}q", *values)  # several times np.array's speed
+        except struct.error as error:
+            raise OverflowError(error) from None
 
     def replay(self, bound: bytes, memories: list[np.ndarray], seconds: np.ndarray | None = None) -> None:
         processor, buffer = self._processor, self._buffer_for(bound)

@@ -26,6 +26,19 @@ def _updated_cache(b: GraphBuilder, past: Value | None, new: Value, starts: Valu
     return b.gather(b.reshape(rows, (batch * heads * rows.shape[2], depth)), index, wraps=False)
 
 
+def _only_appends(b: GraphBuilder, last_positions: Value, total: Dim, joined: Dim) -> bool:
+    """Whether every sequence fills the cache, so that the new rows just follow it. The graph is specialised on that."""
+
+    def is_unpadded() -> Dim:
+        positions = b.reshape(last_positions, [last_positions.type.size])
+        least, most = b.dims(b.cast(b.stack([b.reduce(kind, positions, [0]) for kind in ("min", "max")], 0), np.int64))
+        return minimum(equal(least + 1, total), equal(most + 1, total), equal(joined, total))
+
+    # All layers ask the first one's question, so that a call which fails it costs one more variant, not one a layer.
+    first = b.once(("unpadded", last_positions, total), is_unpadded)
+    return bool(b.specialise(first, 1) and b.specialise(equal(joined, total), 1))
+
+
 def _rotated(b: GraphBuilder, heads: Value, positions: Value, cos: Value, sin: Value, interleaved: bool) -> Value:
     rotary_dim = 2 * static_size(cos.shape[1], "number of angles")
     return rotary_embedding(b, heads, cos, sin, positions, interleaved=interleaved, rotary_embedding_dim=rotary_dim)
@@ -132,9 +145,18 @@ def group_query_attention(
             rotary_positions = _positions(b, positions, (batch, count), 0 if valid_queries else equal(count, total))
         q, k = (_rotated(b, x, rotary_positions, cos, sin, rotary_interleaved) for x in (q, k))
     is_valid = b.binary("less_than", places, lengths)
-    k, v = (_without_padding(b, x, is_valid, valid_queries is None) for x in (k, v))
-    keys = maximum(total, past_key.shape[2] if past_key else 0)
-    k, v = _updated_cache(b, past_key, k, starts, keys), _updated_cache(b, past_value, v, starts, keys)
+    if (
+        past_key
+        and past_value
+        and not valid_queries
+        and _only_appends(b, last_positions, total, past_key.shape[2] + count)
+    ):
+        k, v = b.concat([past_key, k], 2), b.concat([past_value, v], 2)
+        keys = k.shape[2]
+    else:
+        k, v = (_without_padding(b, x, is_valid, valid_queries is None) for x in (k, v))
+        keys = maximum(total, past_key.shape[2] if past_key else 0)
+        k, v = _updated_cache(b, past_key, k, starts, keys), _updated_cache(b, past_value, v, starts, keys)
 
     newest = valid_places if causal else b.expand(b.sub(lengths, 1), places.shape)
     is_visible = b.binary("less_equal", b.arange(keys), b.unsqueeze(newest, [3]))

@@ -1,0 +1,70 @@
+"""A session's state between calls."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from lite_core._limits import limits
+from lite_core.backend.tensor import Tensor, copy_to, wrap
+from lite_core.compile.growing.state import StateLayout
+
+
+class HeldState:
+    """Tensors in the order of a layout. None of them ever changes, apart from the spare rows of a buffer."""
+
+    def __init__(self, layout: StateLayout, tensors: Sequence[Tensor]) -> None:
+        self.layout, self.tensors = layout, tensors
+
+    @classmethod
+    def of(cls, named: Mapping[str, Tensor]) -> HeldState:
+        return cls(StateLayout(tuple(named)), list(named.values()))
+
+    def _buffers(self) -> list[tuple[tuple[str, ...], int, Tensor, int]]:
+        """Each with its members' names, the axis along which they grow, and the number of rows in use."""
+        rest = self.tensors[len(self.layout.dense) :]
+        return [(*group, x, length.shape[0]) for group, x, length in zip(self.layout.groups, rest[::2], rest[1::2])]
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        shapes = {name: tensor.shape for name, tensor in zip(self.layout.dense, self.tensors)}
+        for names, axis, buffer, rows in self._buffers():
+            shapes |= dict.fromkeys(names, (*buffer.shape[1 : 1 + axis], rows, *buffer.shape[2 + axis :]))
+        return shapes
+
+    @functools.cached_property
+    def _members(self) -> dict[str, np.ndarray]:
+        """Views of the buffers on the host. A GPU's are downloaded once for all their members."""
+        members: dict[str, np.ndarray] = {}
+        for names, axis, buffer, rows in self._buffers():
+            members.update(zip(names, buffer.numpy(copy=False)[(slice(None),) * (1 + axis) + (slice(rows),)]))
+        return members
+
+    def array(self, name: str) -> np.ndarray:
+        """A copy of one state."""
+        if name in self.layout.dense:
+            return self.tensors[self.layout.dense.index(name)].numpy()
+        return self._members[name].copy()
+
+    def named(self) -> dict[str, Tensor]:
+        return dict(zip(self.layout.dense, self.tensors)) | {name: wrap(x.copy()) for name, x in self._members.items()}
+
+    def laid_out(self, layout: StateLayout) -> HeldState:
+        """The members of each of the new layout's groups must have one shape."""
+        if layout is self.layout or layout == self.layout:
+            return self
+        named = self.named()
+        tensors = [named[name] for name in layout.dense]
+        for names, axis in layout.groups:
+            limits.check_memory(len(names) * named[names[0]].nbytes)
+            buffer = np.stack([named[name].numpy(copy=False) for name in names])
+            tensors += wrap(buffer), wrap(np.empty((buffer.shape[1 + axis], 0), np.bool_))
+        return HeldState(layout, tensors)
+
+    def copy(self) -> HeldState:
+        """Only the buffers need memory of their own."""
+        tensors = list(self.tensors)
+        for i in range(len(self.layout.dense), len(tensors), 2):
+            tensors[i] = copy_to(tensors[i], tensors[i].device)
+        return HeldState(self.layout, tensors)

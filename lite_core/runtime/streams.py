@@ -1,0 +1,111 @@
+"""Calling a model whose state stays in the engine. What the sessions of one predictor share."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from lite_core._limits import limits
+from lite_core.backend.device import Device
+from lite_core.backend.tensor import Tensor, wrap
+from lite_core.compile.growing.state import first_shapes
+from lite_core.errors import InputError
+from lite_core.graph import Model
+from lite_core.graph.model import Answer
+from lite_core.runtime.feeds import Feeds, Shapes, bind_axes
+from lite_core.runtime.frame import Timings, keep_recent
+from lite_core.runtime.state import HeldState
+from lite_core.runtime.steps import GuardError
+from lite_core.runtime.variants import Variant, Variants
+from lite_core.sizes.evaluate import Bindings
+
+
+class Streams:
+    def __init__(
+        self, model: Model, pairs: Mapping[str, str], devices: list[Device], build: Callable[[], Variants]
+    ) -> None:
+        self.inputs = tuple(port for port in model.inputs if port.name not in pairs)
+        self.outputs = tuple(port for port in model.outputs if port.name not in pairs.values())
+        self.ports = {port.name: port for port in model.inputs if port.name in pairs}
+        overridable = model.translator.overridable if model.translator else ()
+        self.feeds = Feeds(self.inputs, overridable, devices)
+        self._devices = devices
+        self._first_shapes = first_shapes(model, pairs)
+        self._order = [port.name for port in (*model.inputs, *overridable) for _ in range(1 + port.lod_level)]
+        self.variants = build()  # last, since it may use up the model's graph
+
+    def checked(self, name: str, source: object) -> Tensor:
+        """What the caller gives for a state, as a tensor that may share its memory."""
+        if source is None:
+            raise InputError(f'state "{name}" cannot be None')
+        feeds = Feeds([self.ports[name]], (), self._devices)
+        [tensor], shapes = feeds.tensors([source])
+        feeds.by_name(shapes)
+        return tensor
+
+    def first(self, name: str, given: Mapping[str, tuple[int, ...]]) -> Tensor:
+        """A state's zeros, for a first call with inputs of these shapes. An axis that they do not tell is 1."""
+        if name not in self._first_shapes:
+            raise InputError(f'state "{name}" declares no shape, so it must be set before the first call')
+        sizes = self._first_shapes[name]
+        shape = [n if isinstance(n, int) else math.prod(given.get(n[0], ())[n[1] : n[1] + 1]) for n in sizes]
+        limits.check_elements(math.prod(shape), shape)
+        limits.check_memory(math.prod(shape) * self.ports[name].dtype.itemsize)
+        return wrap(np.zeros(shape, self.ports[name].dtype))
+
+    def run(
+        self,
+        inputs: Sequence[Tensor],
+        shapes: Shapes,
+        state: HeldState,
+        variant: Variant | None,
+        timings: Timings | None = None,
+    ) -> tuple[list[Tensor], HeldState, Variant]:
+        """The outputs, the next state, and the variant that gave them. `variant` is the one that gave `state`."""
+        visits: Counter[tuple[Answer, ...]] | None = None
+        while True:
+            try:
+                if variant is None or (sizes := self._sizes(variant, shapes, state)) is None:
+                    state = self._completed(state, shapes)
+                    variant = self.variants.bind(self._with_state(shapes, state))[0]
+                    state = state.laid_out(variant.state)
+                    sizes = self._sizes(variant, shapes, state)
+                    assert sizes is not None
+                results = variant.run([*inputs, *state.tensors], sizes.copy(), {}, timings)
+                count = len(self.outputs)
+                return results[:count], HeldState(variant.state, results[count:]), variant
+            except GuardError as failure:
+                assert variant is not None
+                variant = self.variants.next_to_try(variant, failure, visits := visits or Counter())
+                self.variants.feeds.sizes(self._with_state(shapes, state), variant.declared_inputs)
+                state = state.laid_out(variant.state)
+
+    def _sizes(self, variant: Variant, shapes: Shapes, state: HeldState) -> Bindings | None:
+        """The values of a variant's open sizes, once they pass its checks. None if it was built for other inputs."""
+        key = (*shapes, *[tensor.shape for tensor in state.tensors])
+        if (sizes := variant.stream_bindings.get(key)) is not None:
+            return sizes
+        given = self.feeds.by_name(shapes)
+        if self.feeds.optional and variant.input_names.difference(self.ports) != given.keys():
+            return None
+        sizes = {}
+        for value, shape in zip(variant.executable.graph.inputs, [shape for shape in key if shape is not None]):
+            if len(shape) != value.rank or bind_axes(value, shape, sizes):
+                return None
+        variant.executable.check(sizes)
+        return keep_recent(variant.stream_bindings, key, sizes)
+
+    def _completed(self, state: HeldState, shapes: Shapes) -> HeldState:
+        """With zeros for every state that has no value yet."""
+        if len(state.shapes()) == len(self.ports):
+            return state
+        named, given = state.named(), self.feeds.by_name(shapes)
+        return HeldState.of({name: named.get(name) or self.first(name, given) for name in self.ports})
+
+    def _with_state(self, shapes: Shapes, state: HeldState) -> Shapes:
+        """The shapes of the same call without a session."""
+        own, others = state.shapes(), iter(shapes)
+        return tuple(own[name] if name in own else next(others, None) for name in self._order)
