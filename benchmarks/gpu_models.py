@@ -62,6 +62,7 @@ EXPORTED_CASES = [
     Case("r2plus1d_18", (32, 3, 16, 112, 112), "float16", is_exported=True),
     Case("r3d_18", (8, 3, 16, 112, 112), "float16", is_exported=True),
     Case("bert_base", (8, 128), "float16", is_exported=True),
+    Case("deberta_v3_base", (32, 128), "float16", is_exported=True),
     Case("lstm_256", (6, 80, 256), "float32", is_exported=True),
     Case("gru_512", (16, 80, 512), "float32", is_exported=True),
     Case("lstm_1024", (32, 80, 1024), "float32", is_exported=True),

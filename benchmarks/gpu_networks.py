@@ -81,6 +81,13 @@ def _untrained(name: str) -> nn.Module:
         from transformers import BertConfig, BertModel
 
         return FirstResult(BertModel(BertConfig(), add_pooling_layer=False))
+    if name == "deberta_v3_base":
+        from transformers import DebertaV2Config, DebertaV2Model
+
+        sizes = {"hidden_size": 768, "num_hidden_layers": 12, "num_attention_heads": 12, "intermediate_size": 3072}
+        positions = {"relative_attention": True, "position_buckets": 256, "pos_att_type": ["p2c", "c2p"]}
+        positions |= {"position_biased_input": False, "share_att_key": True, "norm_rel_ebd": "layer_norm"}
+        return FirstResult(DebertaV2Model(DebertaV2Config(**sizes, **positions)))
     from torchvision import models
 
     if name.startswith("deeplab"):

@@ -43,14 +43,18 @@ def recognise(b: Rewriter, node: Node) -> Value | None:
     weights, v = node.inputs
     unquantised, of_weights = before_static_quantisation(b, weights) or (before_dynamic_quantisation(b, weights), None)
     is_dynamic = unquantised is not None and of_weights is None
-    unguarded = _without_nan_guard(b, unquantised or weights, shared=is_dynamic)
-    softmax = b.producer(unguarded or unquantised or weights, "softmax", shared=is_dynamic or bool(unguarded))
+    merging = b.producer(weights, "reshape")  # of the batch and head axes
+    plain = unquantised or (merging.inputs[0] if merging else weights)
+    unguarded = _without_nan_guard(b, plain, shared=is_dynamic)
+    softmax = b.producer(unguarded or plain, "softmax", shared=is_dynamic or bool(unguarded))
     if softmax is None or softmax.param.axis % softmax.output.rank != softmax.output.rank - 1:
         return None
     masked, of_scores = (unquantised and before_static_quantisation(b, softmax.inputs[0])) or (softmax.inputs[0], None)
-    if masked.shape != weights.shape or softmax.output.shape[-1] != weights.shape[-1]:
+    own = slice(-2 if merging else 0, None)
+    if masked.shape[own] != weights.shape[own] or softmax.output.shape[-1] != weights.shape[-1]:
         return None
     scores = _scores(b, masked, _MOST_STEPS)
+    scores = scores._replace(is_reshaped=True) if scores and merging else scores
     if scores is None or scores.product.param.transpose_x or not _is_plain(scores, weights, node):
         return None
     (q, q_scale), (k, k_scale) = (_unscaled(b, operand) for operand in scores.product.inputs)

@@ -54,6 +54,18 @@ def store_as_half(graph: Graph, target: str, half: np.finfo, keep: Collection[st
     converts -= badly_scaled(graph.nodes, half)
     pending = [value for node in graph.nodes if node in converts for value in _multiplicands(node)]
     seen = _feeding_discontinuities(graph)
+    _narrow(pending, seen, converts, half.dtype)
+    # A copy of 16-bit values loses nothing in 16 bits, and its product with weights then uses the tensor cores.
+    products = (node for node in graph.nodes if node in converts and node.op in MATMULS and node.inputs[1].is_constant)
+    _narrow(
+        [node.inputs[0] for node in products if _is_copy_of(node.inputs[0], half.dtype)], seen, converts, half.dtype
+    )
+    if rounds_weights:
+        _round_weights([node for node in graph.nodes if node in converts], half.dtype)
+
+
+def _narrow(pending: list[Value], seen: set[Value], converts: Collection[Node], dtype: np.dtype) -> None:
+    """Give the type to these values and to their sources, unless they are `seen` or a node objects."""
     while pending:
         source, *views = group = _sharing_bytes(pending.pop())
         if source in seen or source.dtype != np.float32 or source.producer is None:
@@ -64,10 +76,13 @@ def store_as_half(graph: Graph, target: str, half: np.finfo, keep: Collection[st
         if any(value in _exact_inputs(user) for value in group for user in value.users if user.op in _SAMPLERS):
             continue
         for value in (source, *views):
-            value.type = TensorType(half.dtype, value.shape)
+            value.type = TensorType(dtype, value.shape)
         pending += _passed_through(source.producer)
-    if rounds_weights:
-        _round_weights([node for node in graph.nodes if node in converts], half.dtype)
+
+
+def _is_copy_of(value: Value, dtype: np.dtype) -> bool:
+    copy = _sharing_bytes(value)[0].producer
+    return copy is not None and copy.op in (*VIEW_OPS, "strided_copy") and copy.inputs[0].dtype == dtype
 
 
 def _round_weights(nodes: Iterable[Node], dtype: np.dtype) -> None:

@@ -13,6 +13,7 @@ from lite_core.toolkit.gpu.concats import extend_concats
 from lite_core.toolkit.gpu.planar import read_planar_input
 from lite_core.toolkit.gpu.quantised_chains import absorb_scalar_casts, skip_integer_round_trip
 from lite_core.toolkit.gpu.siblings import merge_sibling_products
+from lite_core.toolkit.gpu.takes import multiply_without_repeating, use_strided_takes
 from lite_core.toolkit.gpu.upsample_concat import fuse_upsampling
 from lite_core.toolkit.passes.algebra import merge_convolutions
 from lite_core.toolkit.passes.elementwise import TakesEpilogue
@@ -32,14 +33,16 @@ def minimise_launches(
 ) -> None:
     """Run the passes that cut the number of launches, since at small batches each costs microseconds whatever it does.
 
-    Besides the ops of `pipeline`, they make `blend` (a fused upsample-and-concat) and `channel_squeeze`.
-    `count_terms(pixels, channels)` is how many partial sums that writes. Set `reads_planar` only if the kernels for
-    `conv2d` tell a `PlanarConvParam` from a plain one.
+    Besides the ops of `pipeline`, they make `strided_take`, `blend` (a fused upsample-and-concat) and
+    `channel_squeeze`. `count_terms(pixels, channels)` is how many partial sums that writes. Set `reads_planar` only if
+    the kernels for `conv2d` tell a `PlanarConvParam` from a plain one.
     """
     if merges_siblings:
         merge_sibling_products(graph, target)
     extend_concats(graph, target)
+    rewrite(graph, multiply_without_repeating, target=target)
     pipeline.lay_out(graph, target)
+    use_strided_takes(graph, target)
     rewrite(graph, for_ops("conv2d")(partial(merge_convolutions, growth=_WEIGHT_GROWTH)), target=target)
     if reads_planar:
         rewrite(graph, read_planar_input, target=target)

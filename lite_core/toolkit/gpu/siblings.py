@@ -61,7 +61,12 @@ def _feeds_attention(b: Rewriter, node: Node) -> bool:
         return False
     if not all(value.is_constant for value in node.inputs[1:]):
         return False
-    users = node.output.users
+    users, is_copied = node.output.users, False
     while len(users) == 1 and users[0].op in VIEW_OPS:
-        users = users[0].output.users
-    return len(users) == 1 and users[0].op == "attention"
+        users, is_copied = users[0].output.users, is_copied or users[0].op == "transpose"
+    # Other readers of the heads need a copy anyway, which can as well be made from the slice.
+    return (len(users) == 1 or is_copied) and any(map(_leads_to_attention, users))
+
+
+def _leads_to_attention(node: Node) -> bool:
+    return node.op == "attention" or (node.op in VIEW_OPS and any(map(_leads_to_attention, node.output.users)))

@@ -17,7 +17,8 @@ from lite_core.sizes import Dim
 from lite_core.toolkit.gpu.operands import always_divides
 from lite_core.toolkit.gpu.portable.launches import PortableEngines, PortableLaunch, as_unsigned, groups_for
 from lite_core.toolkit.gpu.portable.sorting import record_sort
-from lite_core.toolkit.strided import collapse, dense_strides
+from lite_core.toolkit.gpu.takes import StridedTakeParam
+from lite_core.toolkit.strided import Strided, dense_strides
 from lite_core.types import Place
 
 _ALONG_AXIS = ("take_along_axis", "put_along_axis")
@@ -25,15 +26,19 @@ _REDUCTIONS = ("add", "mul", "max", "min")  # numbered as in scatter_reduce.c
 _ON_BOOLEANS = {"add": "max", "mul": "min"}
 
 
+def _strided(shape: Sequence[Dim], strides: Sequence[Dim]) -> Strided:
+    return Strided(0, tuple((run,) for run in zip(shape, strides)), ())
+
+
 @attrs.frozen(eq=False)
 class _Picks:
     """The arguments of picks.h."""
 
     index: View
-    shape: Sequence[Dim]
-    strides: Sequence[Dim]
-    """How many rows further a step along each axis of `shape` leads, whatever the index says."""
-    index_strides: Sequence[Dim]
+    index_view: Strided
+    """Where each pick's first coordinate is."""
+    row_view: Strided
+    """The row that each pick would name if its coordinates were zero."""
     sizes: Sequence[Dim]
     """The length of each axis that the index has a coordinate for."""
     steps: Sequence[Dim]
@@ -43,36 +48,35 @@ class _Picks:
 
     @classmethod
     def of(cls, node: Node, x: View, index: View) -> _Picks:
-        index_strides = dense_strides(index.shape)
+        if isinstance(param := node.param, StridedTakeParam):
+            view, axis = param.x, param.axis
+            axes = (*view.axes[:axis], ((param.index.shape[axis], 0),), *view.axes[axis + 1 :])
+            step = view.axes[axis][0][1] if view.axes[axis] else 0
+            return cls(index, param.index, attrs.evolve(view, axes=axes), [view.shape[axis]], [step], 1)
         if node.op in _ALONG_AXIS:
-            axis, strides = node.param.axis % len(x.shape), list(dense_strides(x.shape))
+            axis, strides = param.axis % len(x.shape), list(dense_strides(x.shape))
             step, strides[axis] = strides[axis], 0
-            return cls(index, index.shape, strides, index_strides, [x.shape[axis]], [step], 1)
-        batch, shape = getattr(node.param, "batch_dims", 0), index.shape[:-1]
-        end = batch + index.shape[-1]
-        steps = dense_strides(x.shape[:end])
-        strides = [*steps[:batch], *[0] * (len(shape) - batch)]
-        return cls(
-            index, shape, strides, index_strides[:-1], x.shape[batch:end], steps[batch:], math.prod(x.shape[end:])
-        )
+            return cls(index, Strided.dense(index.shape), _strided(index.shape, strides), [x.shape[axis]], [step], 1)
+        batch, (*shape, depth) = getattr(param, "batch_dims", 0), index.shape
+        steps, row = dense_strides(x.shape[: batch + depth]), math.prod(x.shape[batch + depth :])
+        rows = _strided(shape, [*steps[:batch], *[0] * len(shape)])
+        return cls(index, _strided([math.prod(shape)], [depth]), rows, x.shape[batch:][:depth], steps[batch:], row)
 
     @property
     def count(self) -> Dim:
-        return math.prod(self.shape)
+        return math.prod(self.index_view.shape)
 
     def record(self, commands: PortableEngines, launch: PortableLaunch) -> None:
         """Record a kernel that includes picks.h."""
-        shape, strides, index_strides = collapse(self.shape, self.strides, self.index_strides)
-        numbers = {"strides": strides, "index_strides": index_strides, "sizes": self.sizes, "steps": self.steps}
+        numbers = {**launch.numbers, "sizes": self.sizes, "steps": self.steps}
+        divisors, macros = dict(launch.divisors), {**launch.macros, "DEPTH": len(self.sizes)}
+        for name, view in (("index", self.index_view), ("row", self.row_view)):
+            shape, strides = zip(*(view.runs or [(1, 0)]))
+            numbers |= {f"{name}_start": view.offset, f"{name}_strides": strides}
+            divisors[f"{name}_shape"], macros[f"{name.upper()}_RANK"] = shape, len(shape)
+        reads, fault = {**launch.reads, "index": self.index}, commands.fault("an index is out of range")
         commands.launch_portable(
-            attrs.evolve(
-                launch,
-                reads={**launch.reads, "index": self.index},
-                numbers={**launch.numbers, **numbers},
-                divisors={**launch.divisors, "shape": shape},
-                macros={**launch.macros, "RANK": len(shape), "DEPTH": len(self.sizes)},
-                fault=commands.fault("an index is out of range"),
-            )
+            attrs.evolve(launch, reads=reads, numbers=numbers, divisors=divisors, macros=macros, fault=fault)
         )
 
     def record_rows(self, commands: PortableEngines, rows: View, *, claims: bool) -> None:
@@ -86,7 +90,7 @@ class _Picks:
         return nbytes // width, [as_unsigned(view, width) for view in views]
 
 
-class Take(Kernel, op=("take_along_axis", "gather_nd"), place=Place("any")):
+class Take(Kernel, op=("take_along_axis", "strided_take", "gather_nd"), place=Place("any")):
     """Copies the rows that an index names, and reports an index that is out of range."""
 
     def record(self, commands: PortableEngines, x: View, index: View, out: View) -> None:
