@@ -1,4 +1,4 @@
-"""Answer a question with SmolLM2, greedily. It needs `pip install tokenizers`, and a folder that Optimum has made:
+"""Answer a question with SmolLM2, greedily. It needs `tokenizers` 1.0 or later, and a folder that Optimum has made:
 
 optimum-cli export onnx --model HuggingFaceTB/SmolLM2-135M-Instruct --task text-generation-with-past smollm2
 python examples/generate.py smollm2 "What is the capital of France?"
@@ -37,9 +37,9 @@ def main() -> None:
     parser.add_argument("--target", default="cpu")
     parser.add_argument("--tokens", type=int, default=200, help="the most to generate")
     options = parser.parse_args()
-    tokenizer = Tokenizer.from_file(str(options.folder / "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(str(options.folder / "tokenizer.json")).compile()
     predictor = lite.load(options.folder / options.file, target=options.target, state="auto")
-    prompt, end = tokenizer.encode(CHAT.format(options.question)).ids, tokenizer.token_to_id("<|im_end|>")
+    prompt, [end] = tokenizer.encode(CHAT.format(options.question)).ids, tokenizer.encode("<|im_end|>").ids
     answer = itertools.takewhile(lambda token: token != end, generate(predictor, prompt, options.tokens))
     print(tokenizer.decode(list(answer)))
 
