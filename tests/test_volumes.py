@@ -105,6 +105,19 @@ def test_ops_between_3d_layers_move_to_channels_last(tmp_path, rng, between):
     check(saved(parsed(graph, **constants), tmp_path), *volumes(rng), strict=True, tolerance=1e-4)
 
 
+@pytest.mark.parametrize(("mode", "scales"), [("linear", [2, 2, 2]), ("nearest", [1, 2, 3]), ("linear", [2, 1, 1])])
+def test_a_volume_is_resized_channels_last(sweep_target, tmp_path, rng, mode, scales):
+    body = f"scales = Constant<value_floats={[1.0, 1.0, *map(float, scales)]}>()  t = Conv<{SAME}>(x, f)"
+    body += f'  u = Resize<mode="{mode}">(t, , scales)  y = Conv<{SAME}>(u, f)'
+    predictor = check(volume_model(tmp_path, rng, body, f=(8, 8, 3, 3, 3)), *volumes(rng), target=sweep_target)
+    assert sweep_target == "host" or ops_of(predictor).count("transpose") == 2
+
+
+def test_a_fused_3d_layer_keeps_the_name_of_its_convolution(factorised_network):
+    layers = [placed for placed in lite.load(factorised_network).placement if "conv" in placed.op]
+    assert [[origin.op for origin in layer.origins].count("Conv") for layer in layers] == [1] * 5
+
+
 def test_a_full_window_costs_a_gpu_two_copies(tmp_path, rng):
     path = volume_model(tmp_path, rng, f"t = Conv<{SAME}>(x, f)  s = Add(t, x)  y = Relu(s)", f=(8, 8, 3, 3, 3))
     ops = [op for op in ops_of(lite.load(path, target="opencl", strict=True)) if op not in ("reshape", "transpose")]

@@ -126,11 +126,26 @@ def resize(b: GraphBuilder, x: Value, mode: str, axes: dict[int, ops.ResizeAxis]
     if x.rank == 4 and set(axes) <= {1, 2}:
         planes = resize(b, b.transpose(x, (0, 3, 1, 2)), mode, {i + 1: axis for i, axis in axes.items()}, **fields)
         return b.transpose(planes, (0, 2, 3, 1))
+    if x.rank == 5 and min(axes, default=0) >= 2:
+        return _resize_volume(b, x, mode, axes, **fields)
     for position, axis in axes.items():
         outer, inner = x.shape[:position], x.shape[position + 1 :]
         image = b.reshape(x, (math.prod(outer), 1, x.shape[position], math.prod(inner)))
         x = b.reshape(resize(b, image, mode, {2: axis}, **fields), (*outer, axis.size, *inner))
     return x
+
+
+def _resize_volume(b: GraphBuilder, x: Value, mode: str, axes: dict[int, ops.ResizeAxis], **fields: Any) -> Value:
+    """Through images whose channels are the volume's. Between channels-last layers, all the transposes cancel."""
+    batch, channels, depth, *plane = x.shape
+    y = b.transpose(x, (0, 2, 3, 4, 1))
+    if 2 in axes:
+        y = resize(b, b.reshape(y, (batch, depth, math.prod(plane), channels)), mode, {1: axes[2]}, **fields)
+        depth = axes[2].size
+    y = b.reshape(y, (batch * depth, *plane, channels))
+    if in_plane := {position - 2: axis for position, axis in axes.items() if position > 2}:
+        y = resize(b, y, mode, in_plane, **fields)
+    return b.transpose(b.reshape(y, (batch, depth, *y.shape[1:])), (0, 4, 1, 2, 3))
 
 
 def per_channel(b: GraphBuilder, weights: Value, like: Value, axis: int = 1) -> Value:

@@ -14,6 +14,7 @@ from lite_core.graph.nodes import as_tuple
 from lite_core.graph.numerics import Sensitivity
 from lite_core.graph.uses import Redirector, detach, is_used
 from lite_core.ops import Param
+from lite_core.ops.windows import Convolution
 from lite_core.sizes import Size
 from lite_core.sizes.checks import Check
 from lite_core.sizes.evaluate import sizes_in, symbols_of
@@ -142,7 +143,9 @@ def _merged_origins(removed: Sequence[Node], sources: Sequence[Node]) -> tuple[O
         return own
     # A transpose that was added after a layer bears the layer's name, which must not spread to the next one.
     surviving = itertools.chain.from_iterable([source.origins for source in sources if is_used(source)])
-    for key in set(map(id, surviving)).difference(map(id, own)):
+    # A reshape before a layer bears it too, but the layer's name must stay with the layer.
+    of_layers = (origin for node in removed if isinstance(node.param, Convolution) for origin in node.origins)
+    for key in set(map(id, surviving)).difference(map(id, own), map(id, of_layers)):
         merged.pop(key, None)
     origins = tuple(merged.values())
     return origins if len(origins) <= _MOST_ORIGINS else (origins[0], *origins[-_MOST_ORIGINS // 2 :])

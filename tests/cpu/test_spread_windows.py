@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import lite_core as lite
 from lite_core.graph import lowering
-from tests.cpu.checks import assert_matches_host, conv, normal, run
-from tests.graphs import floats, model_of
+from tests.cpu.checks import assert_matches_host, conv, normal, run, upsample
+from tests.graphs import floats, model_of, ops_of
 
 
 def layer(b, rng, x, outputs, window, groups=1, **geometry):
@@ -30,7 +30,8 @@ KINDS = {
     "groups": (72, 57, 3, [1, 2, 3], [1, 2]),
     "narrow groups": (12, 8, 4, [2, 3], [1, 2]),
     "few channels": (3, 20, 1, [3, 4], [1, 2]),
-    "depthwise": (21, 21, 21, [2, 3, 3, 5, 7], [1, 1, 1, 2]),
+    "depthwise": (13, 13, 13, [2, 3, 3, 5, 7], [1, 1, 1, 2]),
+    "wide depthwise": (75, 75, 75, [2, 3, 5], [1, 1, 2]),
 }
 
 
@@ -65,12 +66,12 @@ def test_dilated_layers_within_a_series(cpu, rng, rate):
     assert_right_on_any_threads(model_of(network, x=floats(1, 6, 45, 38)), cpu, normal(rng, 1, 6, 45, 38))
 
 
-@pytest.mark.parametrize(("groups", "rate"), [(1, 3), (1, 400), (48, 9), (48, 400)])
+@pytest.mark.parametrize(("groups", "rate"), [(1, 3), (1, 400), (72, 9), (72, 400)])
 def test_a_long_causal_convolution(cpu, rng, groups, rate):
     geometry = {"dilations": [rate], "pads_before": [2 * rate], "pads_after": [0]}
-    model = model_of(lambda b, x: b.add(layer(b, rng, x, 48, [3], groups, **geometry), x), x=floats(2, 48, "t"))
+    model = model_of(lambda b, x: b.add(layer(b, rng, x, 72, [3], groups, **geometry), x), x=floats(2, 72, "t"))
     for length in (1100, 30):
-        assert_right_on_any_threads(model, cpu, normal(rng, 2, 48, length))
+        assert_right_on_any_threads(model, cpu, normal(rng, 2, 72, length))
 
 
 def test_a_temporal_layer_on_wide_planes(cpu, rng):
@@ -79,6 +80,15 @@ def test_a_temporal_layer_on_wide_planes(cpu, rng):
         lambda b, x: b.unary("tanh", layer(b, rng, x, 20, [3, 1, 1], **geometry)), x=floats(1, 40, 13, 25, 23)
     )
     assert_right_on_any_threads(model, cpu, normal(rng, 1, 40, 13, 25, 23))
+
+
+@pytest.mark.parametrize(("mode", "factor"), [("linear", 8), ("cubic", 3), ("linear", 2), ("nearest", 4)])
+def test_a_result_is_enlarged_after_its_transpose(cpu, rng, mode, factor):
+    model = model_of(lambda b, x: upsample(b, conv(b, rng, x, 5), factor, mode), x=floats("n", 6, "h", "w"))
+    last = [op for op in ops_of(lite.Predictor(model)) if op != "reshape"][-1]
+    assert last == ("resize" if factor > 2 and mode != "nearest" else "transpose")
+    for shape in [(2, 6, 31, 27), (1, 6, 1, 2)]:
+        assert_right_on_any_threads(model, cpu, normal(rng, *shape))
 
 
 def test_a_denormal_residual_survives(cpu, rng):

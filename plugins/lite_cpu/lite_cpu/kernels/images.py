@@ -113,7 +113,7 @@ class ChannelScale(CpuKernel, op="channel_gate", place=FLOAT32):
 
 
 class Resize(CpuKernel, op="resize", place=FLOAT32):
-    """Interpolates between rows, then between columns."""
+    """Interpolates along one axis after the other."""
 
     def record(self, commands: CpuCommands, x: View, out: View) -> None:
         down, across = self.param.axes

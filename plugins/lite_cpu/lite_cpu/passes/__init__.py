@@ -19,6 +19,7 @@ from lite_cpu.passes import (
     embeddings,
     integer_layers,
     one_hot,
+    planar_resize,
     pools,
     ranges,
     transposed,
@@ -34,7 +35,7 @@ def optimise(graph: Graph, device: Device) -> None:
     pipeline.lay_out(graph, "cpu")
     integer_layers.fuse_byte_results(graph)
     pipeline.simplify_layers(graph, "cpu")
-    rewrite(graph, upsample_concat.fold_residual_into_scale, target="cpu")
+    rewrite(graph, upsample_concat.fold_residual_into_scale, planar_resize.transpose_first, target="cpu")
     pipeline.fuse(graph, "cpu", _takes_epilogue)
     integer_layers.fuse_float_results(graph)
     rewrite(graph, transposed.merge_pair, pools.separate, target="cpu")

@@ -7,6 +7,7 @@ typedef float DepthwiseOutput;
 #endif
 
 enum { DEPTHWISE_ROWS = REGISTERS / 16, DEPTHWISE_TILE = 8, DEPTHWISE_STEP = 8, MAX_UNROLLED_KERNEL = 7 };
+enum { STREAMED_VECTORS = 4 };
 
 // Where a tile lies. One at the image's edge tests each load, and one with a partial vector of channels masks them too.
 enum { TILE_INSIDE, TILE_AT_EDGE, TILE_PARTIAL };
@@ -192,6 +193,64 @@ ALWAYS_INLINE void depthwise_phase(TileColumn *column, ColumnKernel *kernel, Ran
     }
 }
 
+// A tile's pixels may lie a multiple of 4 KiB apart, and then compete for one set of the cache. A small window takes
+// one pixel at a time instead, and streams through its channels. So does a dilated one that has no phases.
+static bool streams_channels(const Stage *stage) {
+    const Window *columns = &stage->columns;
+    const Int phases = column_phases(columns), taps = stage->slices.kernel * stage->rows.kernel * columns->kernel;
+    const bool compete = phases * stage->channels * FLOAT_BYTES % 4096 == 0;
+    return stage->channels >= STREAMED_VECTORS * LANES && ((compete && taps <= 9) || phases < columns->dilation);
+}
+
+// A tap of one output pixel that falls inside the image.
+typedef struct {
+    const float *input, *weight;
+} PixelTap;
+
+ALWAYS_INLINE void stream_vectors(const TileColumn *column, const PixelTap *taps, Int count, Int element, Int channel,
+                                  const int vectors, LaneMask last) {
+    const Int window = column->window.kernel * column->stage->columns.kernel;
+    const Epilogue *epilogue = column->epilogue;
+    Vec sums[STREAMED_VECTORS];
+    start_tile(sums, 1, vectors, last, epilogue->bias, channel);
+    for (Int i = 0; i < count; i++) {
+        UNROLLED_FOR (v, vectors) {
+            Vec value = load_tile_vector(taps[i].input + channel, v, vectors, last);
+            Vec factor = load(taps[i].weight + (channel + v * LANES) * window);
+            ACCUMULATE(sums[v], value, factor);
+        }
+    }
+    if (epilogue->residual) add_to_tile(sums, 1, vectors, last, 1, epilogue->residual + element + channel, 0);
+    activate_tile(sums, 1, vectors, last, epilogue, channel);
+    UNROLLED_FOR (v, vectors)
+        STORE_DEPTHWISE_TILE(sums + v, 1, 1, last, 1, column->out + element + channel + v * LANES, 0);
+}
+
+// `taps` is room for a whole window.
+NEVER_INLINE void stream_pixels(const TileColumn *column, Range channels, PixelTap *taps) {
+    const Stage *stage = column->stage;
+    const Window *rows = &column->window, *columns = &stage->columns;
+    for (Int y = 0, element = 0; y < column->rows; y++) {
+        for (Int x = 0; x < columns->out_size; x++, element += stage->channels) {
+            const Range across = window_taps(columns, x);
+            Int count = 0, channel = channels.begin;
+            for (Int down = 0; down < rows->kernel; down++) {
+                const float *row = column->inputs[y * rows->stride + down * rows->dilation];
+                for (Int tap = across.begin; row && tap < across.end; tap++) {
+                    const Int input = x * columns->stride - columns->pad_before + tap * columns->dilation;
+                    taps[count++] = (PixelTap){row + input * stage->channels,
+                                               stage->weight + (down * columns->kernel + tap) * LANES};
+                }
+            }
+            for (; channel + STREAMED_VECTORS * LANES <= channels.end; channel += STREAMED_VECTORS * LANES)
+                stream_vectors(column, taps, count, element, channel, STREAMED_VECTORS, first_lanes(LANES));
+            for (; channel < channels.end; channel += LANES)
+                stream_vectors(column, taps, count, element, channel, 1,
+                               first_lanes(min_int(LANES, channels.end - channel)));
+        }
+    }
+}
+
 static void f32_depthwise(const Band *band, Workspace *workspace) {
     const Stage *stage = band->stage;
     const Window window = window_over_table(stage);
@@ -199,7 +258,10 @@ static void f32_depthwise(const Band *band, Workspace *workspace) {
     const Int step = round_up(even_slice(range_size(band->rows), DEPTHWISE_STEP), DEPTHWISE_ROWS);
     const Int most_inputs = range_size(window_reach(&window, (Range){0, step}));
     const float **inputs = take(stage->call, workspace, most_inputs * sizeof *inputs);
-    if (!inputs) return;
+    const bool streams = streams_channels(stage);
+    PixelTap *taps =
+        streams ? take(stage->call, workspace, window.kernel * stage->columns.kernel * sizeof *taps) : NULL;
+    if (!inputs || (streams && !taps)) return;
     ColumnKernel *kernel = pick_column_kernel(&stage->columns);
     const Range channels = band_channels(band);
 
@@ -209,7 +271,9 @@ static void f32_depthwise(const Band *band, Workspace *workspace) {
         Epilogue epilogue = epilogue_from(&stage->epilogue, (band_first_pixel(band) + pixel) * stage->channels, 0);
         DepthwiseOutput *out = (DepthwiseOutput *)band->out + pixel * stage->channels;
         TileColumn column = {inputs, window, stage, &epilogue, out, count};
-        if (phases == 1) {  // without the divisions
+        if (streams) {
+            stream_pixels(&column, channels, taps);
+        } else if (phases == 1) {  // without the divisions
             depthwise_phase(&column, kernel, channels, 0, 1);
         } else {
             for (Int phase = 0; phase < phases; phase++) depthwise_phase(&column, kernel, channels, phase, phases);

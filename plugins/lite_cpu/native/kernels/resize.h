@@ -1,4 +1,5 @@
-// Resampling, one axis after the other: interpolate between input rows, then along the resulting row.
+// Resampling, one axis after the other. Interpolating between rows fills every vector, whatever the channels. So where
+// those would not and the image gets taller, it comes last, and otherwise first.
 
 enum { MAX_TAPS = 4 };
 
@@ -91,12 +92,38 @@ ALWAYS_INLINE void resize_rows(const ResizeJob *job, Range rows, float *interpol
     }
 }
 
+// `widened` holds the last few input rows that were interpolated along their length, each at its position modulo
+// `taps`.
+ALWAYS_INLINE void enlarge_rows(const ResizeJob *job, Range rows, float *widened, const int taps) {
+    const Resize *resize = job->job.command;
+    const Int channels = resize->channels, width = resize->columns.out_size, out_floats = width * channels;
+    Int held[MAX_TAPS] = {-1, -1, -1, -1};
+    for (Int row = rows.begin; row < rows.end; row++) {
+        Taps down = job->rows[row % resize->rows.out_size];
+        for (Int i = 0; i < down.count; i++) {
+            const Int input = row / resize->rows.out_size * resize->rows.size + down.positions[i], slot = input % taps;
+            const float *line = floats_at(job->job.call, resize->x) + input * resize->columns.size * channels;
+            for (Int x = 0; held[slot] != input && x < width; x++)
+                interpolate(widened + slot * out_floats + x * channels, line, &job->columns[x], taps, channels);
+            held[slot] = input, down.positions[i] = slot;
+        }
+        interpolate(floats_at(job->job.call, resize->out) + row * out_floats, widened, &down, taps, out_floats);
+    }
+}
+
 static void resize_task(const void *argument, Int part, Workspace *workspace) {
     const ResizeJob *job = argument;
     const Resize *resize = job->job.command;
-    float *interpolated = take(job->job.call, workspace, resize->columns.size * resize->channels * FLOAT_BYTES);
+    // Whole vectors of channels are cheap to interpolate along a row too.
+    const bool enlarges = resize->taps > 1 && resize->rows.out_size > resize->rows.size && resize->channels % LANES;
+    const Int pixels = enlarges ? resize->taps * resize->columns.out_size : resize->columns.size;
+    float *interpolated = take(job->job.call, workspace, pixels * resize->channels * FLOAT_BYTES);
     if (!interpolated) return;
     Range rows = share_of(resize->batch * resize->rows.out_size, 1, part, job->job.parts);
+    if (enlarges) {
+        resize->taps == 2 ? enlarge_rows(job, rows, interpolated, 2) : enlarge_rows(job, rows, interpolated, 4);
+        return;
+    }
     switch (resize->taps) {
         case 1: resize_rows(job, rows, interpolated, 1); break;
         case 2: resize_rows(job, rows, interpolated, 2); break;
