@@ -133,3 +133,12 @@ def test_a_float16_convolution_stays_on_the_target(cpu, rng):
     [y] = run(single_op(param, TensorType(x.dtype, x.shape), weight, bias), cpu(), x)
     assert y.dtype == np.float16
     assert_allclose(y[0], correlate(x[0], weight, bias, 1, 1), rtol=2**-11, atol=2e-5)
+
+
+@pytest.mark.parametrize("threads", [4, 16])
+def test_threads_that_share_winograds_rows_give_the_same_bits(cpu, rng, threads):
+    """One row of tiles and one panel of channels leave only the columns to split."""
+    model = model_of(lambda b, x: b.unary("tanh", b.add(conv(b, rng, x, 16, 3), x)), x=floats(1, 16, 4, 301))
+    x = normal(rng, 1, 16, 4, 301)
+    assert_matches_host(model, cpu(threads), x)
+    assert_array_equal(run(model, cpu(threads), x), run(model, cpu(1), x))

@@ -191,7 +191,9 @@ static void run_group(FusionGroup *group) {
         return;
     }
     fit_group(group);
-    group->parts = group->batch % call->threads ? call->threads : group->batch;
+    const Stage *last = &group->stages[group->count - 1];
+    const Int granules = group->batch * ceil_div(last->rows.out_size, last->row_granule);
+    group->parts = group->batch % call->threads ? min_int(call->threads, granules) : group->batch;
     run_tasks(call, group_task, group, group->parts);
 }
 

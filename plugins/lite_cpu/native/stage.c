@@ -3,7 +3,7 @@
 #include "layers.h"
 #include "phases.h"
 
-enum { LEAST_PIXELS_PER_TASK = 192, STRIP_PIXELS = 240 };
+enum { LEAST_PIXELS_PER_TASK = 192, STRIP_PIXELS = 240, MOST_COLUMN_PARTS = 4 };
 
 void run_band(const Band *band, Workspace *workspace) {
     const Stage *stage = band->stage;
@@ -97,23 +97,22 @@ typedef struct {
     ImageVisitor *visit;  // its job is a StageTask
     const uint8_t *x;
     uint8_t *out;
-    Int batch, row_parts, channel_parts;
+    Int batch, row_parts, channel_parts, column_parts;
 } StageJob;
 
 typedef struct {
     const StageJob *job;
-    Range channel_blocks;
+    Range channel_blocks, tile_columns;
 } StageTask;
 
 static void run_image_rows(const void *argument, Int image, Range rows, Workspace *workspace) {
     const StageTask *task = argument;
     const Stage *stage = &task->job->stage;
     Prefetcher prefetcher = {0};
-    Band band = {
-        stage, image, rows, task->channel_blocks, image_rows(stage, task->job->x, image), .prefetcher = &prefetcher};
-    Int step = range_size(task->channel_blocks) == stage->channel_block_count
-                   ? rows_per_prefetch(stage, range_size(rows))
-                   : range_size(rows);
+    const Rows x = image_rows(stage, task->job->x, image);
+    Band band = {stage, image, rows, task->channel_blocks, x, .prefetcher = &prefetcher, task->tile_columns};
+    const bool has_whole_rows = task->job->channel_parts * task->job->column_parts == 1;
+    Int step = has_whole_rows ? rows_per_prefetch(stage, range_size(rows)) : range_size(rows);
     if (step < range_size(rows)) prefetcher.bytes_per_cycle = prefetch_rate(stage, 1);
     for (Int row = rows.begin; row < rows.end; row += step) {
         band.rows = (Range){row, min_int(rows.end, row + step)};
@@ -126,10 +125,22 @@ static void run_image_rows(const void *argument, Int image, Range rows, Workspac
     }
 }
 
+// Winograd's bands are four rows tall, which may be too coarse for many threads. Their columns can be split,
+// in place of the channels.
+static Int tile_columns(const StageJob *job) {
+    const Stage *stage = &job->stage;
+    const bool splits =
+        stage->algorithm == BY_WINOGRAD && !is_on_integers(stage->layer) && job->visit == run_image_rows;
+    return splits ? ceil_div(stage->columns.out_size, WINOGRAD_TILE) : 1;
+}
+
 static void stage_task(const void *argument, Int part, Workspace *workspace) {
     const StageJob *job = argument;
     StageTask task = {job, share_of(job->stage.channel_block_count, 1, part % job->channel_parts, job->channel_parts)};
-    for_each_image(&job->stage, job->batch, part / job->channel_parts, job->row_parts, job->visit, &task, workspace);
+    part /= job->channel_parts;
+    if (job->column_parts > 1)
+        task.tile_columns = share_of(tile_columns(job), 1, part % job->column_parts, job->column_parts);
+    for_each_image(&job->stage, job->batch, part / job->column_parts, job->row_parts, job->visit, &task, workspace);
 }
 
 static bool rounds_input(const Stage *stage) {
@@ -153,12 +164,22 @@ static void split_stage(StageJob *job) {
     if (is_on_integers(stage->layer)) weight_cycles *= 0.7, input_cycles *= 4;
     Int tasks = count_parts(stage->call, INT32_MAX, cycles + weight_cycles),
         threads = min_int(tasks, stage->call->threads);
-    for (Int channel_parts = 1; channel_parts <= min_int(threads, stage->channel_block_count); channel_parts++) {
-        Int row_parts = min_int(granules, threads / channel_parts);
-        double channel_share = (double)ceil_div(stage->channel_block_count, channel_parts) / stage->channel_block_count;
-        double row_share = (double)ceil_div(granules, row_parts) / granules;
-        double time = cycles * channel_share * row_share + weight_cycles * channel_share + input_cycles * row_share;
-        if (time < best) best = time, job->row_parts = row_parts, job->channel_parts = channel_parts;
+    const Int columns = tile_columns(job);
+    for (Int column_parts = 1; column_parts <= min_int(threads, min_int(columns, MOST_COLUMN_PARTS)); column_parts++) {
+        const Int rest = threads / column_parts;
+        // Parts of rows are not prefetched.
+        const double column_share = (column_parts > 1 ? 1.1 : 1) * ceil_div(columns, column_parts) / columns;
+        const Int most_channel_parts = column_parts > 1 ? 1 : min_int(rest, stage->channel_block_count);
+        for (Int channel_parts = 1; channel_parts <= most_channel_parts; channel_parts++) {
+            Int row_parts = min_int(granules, rest / channel_parts), blocks = stage->channel_block_count;
+            double channel_share = (double)ceil_div(blocks, channel_parts) / blocks;
+            double pixel_share = column_share * ceil_div(granules, row_parts) / granules;
+            double time =
+                cycles * channel_share * pixel_share + weight_cycles * channel_share + input_cycles * pixel_share;
+            if (time >= best) continue;
+            best = time, job->row_parts = row_parts, job->channel_parts = channel_parts,
+            job->column_parts = column_parts;
+        }
     }
     // Smaller tasks balance the load, since a fast thread can take some from a slow one.
     if (job->channel_parts > 1 && job->row_parts == 1 && stage->algorithm == BY_POINTWISE &&
@@ -168,6 +189,11 @@ static void split_stage(StageJob *job) {
         Int most = min_int(rows * stage->columns.out_size / LEAST_PIXELS_PER_TASK, granules / 2) / job->row_parts;
         job->row_parts *= clamp_int(most, 1, tasks / threads);
     }
+}
+
+static void run_split(StageJob *job) {
+    split_stage(job);
+    run_tasks(job->stage.call, stage_task, job, job->row_parts * job->column_parts * job->channel_parts);
 }
 
 // A 1-D convolution has an image of one row, so it is split among threads along its length instead.
@@ -223,13 +249,12 @@ static void run_phase_rows(const void *argument, Int volume, Range rows, Workspa
 
 void run_stage(const Stage *stage, Int batch, const void *x, void *out) {
     if (stage->algorithm == BY_WINOGRAD_PHASES) {
-        PhasesJob job = {{stage_over_phases(stage), run_phase_rows, x, out, batch / stage->slices.out_size, 1, 1},
+        PhasesJob job = {{stage_over_phases(stage), run_phase_rows, x, out, batch / stage->slices.out_size, 1, 1, 1},
                          stage};
-        split_stage(&job.over_phases);
-        run_tasks(stage->call, stage_task, &job, job.over_phases.row_parts * job.over_phases.channel_parts);
+        run_split(&job.over_phases);
         return;
     }
-    StageJob job = {*stage, run_image_rows, x, out, batch, 1, 1};
+    StageJob job = {*stage, run_image_rows, x, out, batch, 1, 1, 1};
     if (is_long_1d_convolution(stage)) {
         Int strips = batch * ceil_div(stage->columns.out_size, STRIP_PIXELS);
         job.row_parts = count_parts(stage->call, strips, batch * stage->row_cycles);
@@ -244,6 +269,5 @@ void run_stage(const Stage *stage, Int batch, const void *x, void *out) {
         bool may_use_tiles = stage->layer->bfloat16_parts || is_on_integers(stage->layer);
         job.stage.row_granule = may_use_tiles ? BLOCK_ROWS / 2 : pixels > 400 ? 24 : 2;
     }
-    split_stage(&job);
-    run_tasks(stage->call, stage_task, &job, job.row_parts * job.channel_parts);
+    run_split(&job);
 }

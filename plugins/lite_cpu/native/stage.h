@@ -88,6 +88,7 @@ typedef struct {
         uint8_t *out_bytes;
     };
     Prefetcher *prefetcher;
+    Range tile_columns;  // if not empty, the only ones for Winograd's float kernel to compute
 } Band;
 
 typedef void BandKernel(const Band *band, Workspace *workspace);

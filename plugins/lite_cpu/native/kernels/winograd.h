@@ -75,11 +75,15 @@ static void run_winograd_weights(const Call *call, const void *command) {
 // inputs have 36 such matrices for each slice of `depth` channels, so that the GEMMs read them in the order of memory.
 typedef struct {
     const Band *band;
-    Int tiles_across;
+    Int first_column, tiles_across;
     Range tiles;
     float *inputs, *products, *weights, *patch;
     Int depth, input_point, product_point;
 } TileBlock;
+
+ALWAYS_INLINE Int tile_left(const TileBlock *block, Int tile) {
+    return (block->first_column + tile % block->tiles_across) * WINOGRAD_TILE;
+}
 
 ALWAYS_INLINE void transform_patch(const TileBlock *block, const float *const *rows, Int left, float *target,
                                    const bool is_edge) {
@@ -120,7 +124,7 @@ NEVER_INLINE void transform_block_inputs(const TileBlock *block) {
     const Band *band = block->band;
     const Stage *stage = band->stage;
     for (Int tile = block->tiles.begin; tile < block->tiles.end; tile++) {
-        Int left = tile % block->tiles_across * WINOGRAD_TILE - stage->columns.pad_before;
+        Int left = tile_left(block, tile) - stage->columns.pad_before;
         const float *rows[WINOGRAD_PATCH];
         find_patch_rows(band, tile / block->tiles_across * WINOGRAD_TILE, rows);
         float *target = block->inputs + (tile - block->tiles.begin) * block->depth;
@@ -214,7 +218,7 @@ NEVER_INLINE void transform_block_products(const TileBlock *block, Int panel_ind
     const float *products = block->products;
     _Alignas(CACHE_LINE) float sums[TILE_PIXELS][TILE_ROW];
     for (Int index = block->tiles.begin; index < block->tiles.end; index++) {
-        Int top = index / block->tiles_across * WINOGRAD_TILE, left = index % block->tiles_across * WINOGRAD_TILE;
+        Int top = index / block->tiles_across * WINOGRAD_TILE, left = tile_left(block, index);
         const OutputTile tile = {top, left, min_int(WINOGRAD_TILE, range_size(band->rows) - top),
                                  min_int(WINOGRAD_TILE, stage->columns.out_size - left), sums};
         Vec squares = splat(0);
@@ -224,6 +228,17 @@ NEVER_INLINE void transform_block_products(const TileBlock *block, Int panel_ind
             sum_tile_directly(band, tile, panel_index, block->patch);
         finish_output_tile(band, &tile, panel, &epilogue);
     }
+}
+
+// Run the chain on the block's columns of some of the band's rows.
+static void finish_tile_rows(const TileBlock *block, Range rows, Workspace *workspace) {
+    const Band *band = block->band;
+    const Int width = band->stage->columns.out_size, left = tile_left(block, 0);
+    const Int right = min_int(width, left + block->tiles_across * WINOGRAD_TILE);
+    const Int step = right - left == width ? range_size(rows) : 1;
+    const Range channels = panel_columns(band->stage->out_channels, band->channel_blocks);
+    for (Int y = rows.begin; y < rows.end; y += step)
+        finish_pixels(band, (Range){y * width + left, (y + step - 1) * width + right}, channels, workspace);
 }
 
 // Weights that must be fetched or transformed for each block call for larger blocks.
@@ -238,7 +253,8 @@ static void f32_winograd(const Band *band, Workspace *workspace) {
     const Stage *stage = band->stage;
     const Int width = stage->columns.out_size, skew = CACHE_LINE / FLOAT_BYTES;
     const Int widest = panel_at(stage->out_channels, 0).vectors * LANES;
-    TileBlock block = {band, ceil_div(width, WINOGRAD_TILE)};
+    const Range own = band->tile_columns.end ? band->tile_columns : (Range){0, ceil_div(width, WINOGRAD_TILE)};
+    TileBlock block = {band, own.begin, range_size(own)};
     const Int deepest = stage->transformed_weight ? 128 : widest > 32 ? 32 : 64;  // a transformed slice must stay in L2
     block.depth = round_up(even_slice(stage->channels, deepest), LANES);
     Int tiles = ceil_div(range_size(band->rows), WINOGRAD_TILE) * block.tiles_across;
@@ -262,10 +278,8 @@ static void f32_winograd(const Band *band, Workspace *workspace) {
             multiply_points(&block, panel_at(stage->out_channels, index));
             transform_block_products(&block, index);
         }
-        Int complete = min_int(range_size(band->rows), block.tiles.end / block.tiles_across * WINOGRAD_TILE) * width;
-        if (complete > finished)
-            finish_pixels(band, (Range){finished, complete}, panel_columns(stage->out_channels, band->channel_blocks),
-                          workspace);
+        Int complete = min_int(range_size(band->rows), block.tiles.end / block.tiles_across * WINOGRAD_TILE);
+        finish_tile_rows(&block, (Range){finished, complete}, workspace);
         finished = complete;
     }
 }
