@@ -141,6 +141,10 @@ class Segment:
     def owner_of(self, value: Value) -> Value:
         return self._owner.get(value, value)
 
+    def is_recorded_for(self, sizes: Bindings) -> bool:
+        own = [sizes[size] for size in self.symbols]
+        return any(recording.evaluate(*own) is not None for recording in self._recordings)
+
     def _bind(self, sizes: Bindings) -> _Binding:
         recording, numbers = self._recording_lock.call(self._recording_for, sizes)
         count = len(recording.program.sizes)

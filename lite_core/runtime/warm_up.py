@@ -2,6 +2,7 @@
 
 Each segment is recorded and run by itself, on zeros. Nothing follows its results and no eager kernel runs, so made-up
 data cannot reach a loop's condition, a guard or a random generator. Both sides of every branch are covered.
+A GPU compiles kernels for each recording, so there a segment is also run on shapes that need another.
 """
 
 from __future__ import annotations
@@ -27,6 +28,7 @@ from lite_core.types import TensorType
 
 _FIRST_GUESSES = (64, 16, 4, 2)
 _FEW_ELEMENTS, _MOST_ELEMENTS = 1 << 22, 1 << 26
+_MOST_OTHER_RECORDINGS = 32
 # 1 comes late, since it passes checks by broadcasting, which real inputs seldom do.
 _CANDIDATES = (*range(16, 1025, 16), *(n for n in range(2, 1024) if n % 16), 1, *(1 << n for n in range(11, 17)), 0)
 
@@ -36,6 +38,13 @@ class _Example:
 
     def __init__(self, sizes: Bindings, given: Collection[Size], conditions: Iterable[Size] = ()) -> None:
         self.sizes, self.given, self.conditions = dict(sizes), given, list(conditions)
+        self.checks: list[Dim] = []
+        """The conditions that every call must meet. The others only make the example a usual one."""
+
+    def copy(self) -> _Example:
+        copied = _Example(self.sizes, self.given, self.conditions)
+        copied.checks = list(self.checks)
+        return copied
 
     def admit(self, conditions: Sequence[Dim], types: Sequence[TensorType], others: Iterable[Size] = ()) -> bool:
         """Make the conditions hold and the tensors small, or return False. `others` also get a value."""
@@ -48,12 +57,30 @@ class _Example:
             if all(evaluate(count, known) <= _FEW_ELEMENTS for count in counts):
                 break
         within_limits = [less(kind.size, limits.most_elements(kind.dtype.itemsize) + 1) for kind in types]
-        if not self._require([*conditions, *(less(count, _MOST_ELEMENTS) for count in counts), *within_limits]):
+        checks = [*conditions, *(less(count, _MOST_ELEMENTS) for count in counts), *within_limits]
+        if not self._require(checks):
             return False
+        self.checks += checks
         # Where it can be, nothing is empty and no open axis broadcasts. A usual call would otherwise record again.
         self._require(counts)
         self._require(equal(n, part) for n in axes if n.kind == "broadcast" for part in n.args)
         return True
+
+    def others(self, segment: Segment) -> Iterator[Bindings]:
+        """Sizes at which none of the segment's results is empty, and then the same with each one or two of them 1.
+
+        An empty result has no kernel, and an axis of 1 may broadcast, which takes other kernels.
+        """
+        other = _Example(self.sizes, (), [check for check in self.checks if isinstance(check, Size)])
+        passes = compile_sizes(list(self.sizes), [], dict.fromkeys(other.conditions, True))
+        if passes(*(doubled := {size: max(value, 2) for size, value in self.sizes.items()}).values()) is not None:
+            other.sizes = doubled
+        counts = (value.type.size for kernel in segment.kernels for value in kernel.node.outputs)
+        for wish in dict.fromkeys([*(less(1, size) for size in segment.symbols), *counts]):
+            other._require([wish])
+        for ones in (ones for count in range(3) for ones in itertools.combinations(segment.symbols, count)):
+            if passes(*(sizes := other.sizes | dict.fromkeys(ones, 1)).values()) is not None:
+                yield sizes
 
     def _require(self, conditions: Iterable[Dim]) -> bool:
         known = dict(self.sizes)
@@ -85,8 +112,8 @@ def warm_up(plan: Plan, frames: Frames, given: Bindings) -> None:
     with contextlib.nullcontext() if given else contextlib.suppress(LimitError):
         if check is None or example.admit(check.conditions, check.types):
             segments = list(_segments(plan, example))
-            for segment, constants, sizes in segments:
-                frames.lock.call(_run_on_zeros, segment, constants, frames, sizes)
+            for segment, constants, own in segments:
+                _warm_up_segment(segment, constants, frames, own)
             for device in {segment.device for segment, _, _ in segments}:
                 with blaming(device.plugin_name, "finish_compiling"):
                     device.finish_compiling()
@@ -94,16 +121,31 @@ def warm_up(plan: Plan, frames: Frames, given: Bindings) -> None:
             check.check(example.sizes)
 
 
-def _segments(plan: Plan, example: _Example) -> Iterator[tuple[Segment, Slots, Bindings]]:
+def _segments(plan: Plan, example: _Example) -> Iterator[tuple[Segment, Slots, _Example]]:
     """Each with its constants and sizes. If no sizes pass a check, the segments after it are left out."""
     for step in plan.steps:
         if isinstance(step, Branch | Loop):
             for body in step.bodies:
-                yield from _segments(body, _Example(example.sizes, example.given, example.conditions))
+                yield from _segments(body, example.copy())
         elif isinstance(step, ShapeCheck) and not example.admit(step.conditions, step.types):
             return
         elif isinstance(step, Segment) and example.admit([], [x.type for x in step.reads], step.symbols):
-            yield step, plan.constants, dict(example.sizes)
+            yield step, plan.constants, example.copy()
+
+
+def _warm_up_segment(segment: Segment, constants: Slots, frames: Frames, example: _Example) -> None:
+    def run(sizes: Bindings) -> None:
+        frames.lock.call(_run_on_zeros, segment, constants, frames, sizes)
+
+    run(example.sizes)
+    if segment.device.in_host_memory:
+        return
+    unrecorded = (sizes for sizes in example.others(segment) if not segment.is_recorded_for(sizes))
+    with contextlib.suppress(LimitError):  # no caller asked for these sizes
+        for sizes in itertools.islice(unrecorded, _MOST_OTHER_RECORDINGS):
+            run(sizes)
+    if not segment.is_recorded_for(example.sizes):  # the others have pushed it out
+        run(example.sizes)
 
 
 def _run_on_zeros(segment: Segment, constants: Slots, frames: Frames, sizes: Bindings) -> None:

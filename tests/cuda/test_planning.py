@@ -188,3 +188,16 @@ def test_without_cupy_the_error_names_the_extra(choose, monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy.cuda", None)
     with pytest.raises(lite.TargetError, match=r"CuPy did not load.*lite_cuda\[cu13\]"):
         choose(Driver())
+
+
+def test_tiles_that_no_batch_can_reach_are_not_compiled():
+    def kernels(height):
+        context = emulator.context(emulator.Planner)
+        model = model_of(lambda b, x: layers.Weights(b).conv(x, 64, 3), x=floats("n", 32, height, 128))
+        predictor = lite.Predictor(model, target=context, strict=True)
+        predictor.run(np.zeros((1, 32, 128, 128), np.float32))
+        return len(context.device.sources), [node.source.threads for node in context.device.last_run]
+
+    (fixed, chosen), (opened, also_chosen) = kernels(128), kernels("height")
+    assert fixed < opened
+    assert chosen == also_chosen

@@ -15,6 +15,8 @@ from cupy.cuda import driver, nvrtc, runtime
 import lite_core as lite
 import lite_cuda
 from lite_cuda import gpu, primary_context
+from lite_cuda.kernel_queue import KernelQueue
+from lite_cuda.source import Source
 from lite_cuda.thread_pool import ThreadPool
 
 
@@ -122,3 +124,40 @@ threading.Thread(target=lambda: (threading.main_thread().join(), serve("thread")
 
 def test_jobs_are_taken_and_finished_after_the_main_thread_has_returned():
     assert subprocess.check_output([sys.executable, "-c", AFTER_MAIN], text=True).split() == ["thread", "handler"]
+
+
+def test_a_kernel_that_a_call_waits_for_goes_before_those_in_the_background():
+    begun, gate, loads = threading.Event(), threading.Event(), []
+    slow, *others, needed = (Source(name, "", 32, 0) for name in "abcd")
+
+    def load(source):
+        if source is slow:
+            begun.set()
+            assert gate.wait(60)
+        loads.append(source)
+        return source.name
+
+    queue = KernelQueue(load, 1)
+    kernels = queue.start([slow, *others, needed])
+    assert begun.wait(60)
+    assert (queue.at_once(queue.start([needed])), loads) == (["d"], [needed])
+    gate.set()
+    queue.finish()
+    assert ([kernel.loaded for kernel in kernels], len(loads)) == (list("abcd"), 4)
+
+
+def test_a_kernel_that_failed_to_load_fails_only_its_callers_and_is_tried_again():
+    is_broken = True
+
+    def load(source):
+        if is_broken:
+            raise lite.LimitError("out of memory")
+        return source.name
+
+    queue = KernelQueue(load, 2)
+    kernels = queue.start([Source("a", "", 32, 0)])
+    queue.finish()
+    with pytest.raises(lite.LimitError):
+        queue.at_once(kernels)
+    is_broken = False
+    assert queue.at_once(kernels) == ["a"]

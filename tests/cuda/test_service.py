@@ -39,6 +39,6 @@ def test_a_compilation_is_logged_unless_the_kernel_is_on_disk(tmp_path, monkeypa
 def test_nothing_is_still_compiling_after_a_warm_up():
     predictor = lite.load(corpus.path("resnet_pir"), target=usable("cuda"))
     predictor.warm_up()
-    assert all(future.done() for future in list(predictor.context.device._loader._loaded.values()))
+    assert all(kernel.loaded for kernel in list(predictor.context.device._loader.kernels._kernels.values()))
     for case in corpus.cases("resnet_pir"):
         case.check(predictor)

@@ -13,6 +13,7 @@ from lite_core.toolkit.gpu.operands import (
     as_dense_matrices,
     attention_out_strides,
     broadcasting_strides,
+    constant_factor,
     is_pointwise,
 )
 from lite_core.toolkit.gpu.passes import minimise_launches
@@ -34,6 +35,7 @@ __all__ = [
     "as_unsigned",
     "attention_out_strides",
     "broadcasting_strides",
+    "constant_factor",
     "extremes",
     "is_pointwise",
     "keeps_magnitude",

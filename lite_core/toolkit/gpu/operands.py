@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from lite_core.backend import View
 from lite_core.ops import ConvParam
 from lite_core.sizes import Dim, equal, same, select
+from lite_core.sizes.evaluate import evaluate, symbols_of
 from lite_core.toolkit.engines import Engines
 from lite_core.toolkit.gpu.planar import PlanarConvParam
 from lite_core.toolkit.strided import broadcast_strides, dense_strides
@@ -15,6 +16,12 @@ from lite_core.toolkit.views import StridedAttentionParam
 
 def always_divides(divisor: int, *sizes: Dim) -> bool:
     return all(same(size % divisor, 0) for size in sizes)
+
+
+def constant_factor(size: Dim) -> int:
+    """A number that always divides the size, such as the pixels of one image for those of an open batch."""
+    factor = evaluate(size, dict.fromkeys(symbols_of([size]), 1))
+    return factor if factor > 0 and always_divides(factor, size) else 1
 
 
 def broadcasting_strides(shape: Sequence[Dim]) -> list[Dim]:

@@ -227,7 +227,7 @@ class Gpu(CudaDevice):
 
     def load_kernels(self, sources: Sequence[Source]) -> object:
         refuse_after_fork()
-        return self._loader.load_kernels(sources)
+        return self._loader.kernels.start(sources)
 
     def finish_compiling(self) -> None:
         self._loader.wait()

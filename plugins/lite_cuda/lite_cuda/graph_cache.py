@@ -35,6 +35,8 @@ class KernelChoice:
     source: Source
     when: Dim
     blocks: Dim
+    work: Dim
+    """The blocks of the launch's last variant, which grow with its work even if these do not."""
     tensor_maps: tuple[TensorMap, ...] = ()
 
 
@@ -60,7 +62,7 @@ class GraphCache:
         self._launches = list(zip(steps, arguments))
         self._choices = launches = [choices for choices in steps if not isinstance(choices, PluginNode)]
         conditions = open_sizes(choice.when for choices in launches for choice in choices)
-        grids = open_sizes(choices[-1].blocks for choices in launches)
+        grids = open_sizes(choices[0].work for choices in launches)
         samples = grids[:: len(grids) // _SAMPLES + 1]
         self._conditions, self._samples = slice(len(conditions)), slice(len(conditions), len(conditions) + len(samples))
         self._late = [*conditions, *samples, *open_sizes(choice.blocks for choices in launches for choice in choices)]

@@ -6,24 +6,20 @@ import ctypes
 import functools
 import os
 import struct
-import threading
-import weakref
-from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, wait
 from ctypes import byref, c_size_t, c_uint, c_void_p
 
 from lite_cuda import tensor_maps
 from lite_cuda.compiler import Compiler
 from lite_cuda.device import Chip, GraphNode, KernelNode, PluginNode
 from lite_cuda.discovery import driver, driver_version
+from lite_cuda.kernel_queue import KernelQueue, LazyKernel
 from lite_cuda.primary_context import PrimaryContext, call_driver, primary_context
 from lite_cuda.source import Source
 from lite_cuda.thread_pool import ThreadPool
 
 _MOST_DYNAMIC_SHARED = 8
 _PROGRAMMATIC_EDGE = bytes([1, 0, 1, 0, 0, 0, 0, 0])  # CUgraphEdgeData: wait for the kernel's trigger, not its end
-_KEPT_KERNELS = 512
 _LAUNCH_SHAPE = struct.Struct("7q")
 
 
@@ -143,45 +139,35 @@ class KernelLoader:
         self.compiler = Compiler(chip.capability)
         self._overlaps = chip.capability >= 90
         self._context = primary_context(index)
-        self._loaded: weakref.WeakValueDictionary[Source, Future[_Function]] = weakref.WeakValueDictionary()
-        self._recent: deque[Future[_Function]] = deque(maxlen=_KEPT_KERNELS)
-        self._lock = threading.Lock()
-        self._pool = ThreadPool(min(os.cpu_count() or 1, 32), "lite-nvrtc")
+        self.kernels = KernelQueue(self._load, min(os.cpu_count() or 1, 32))
         self._builder = ThreadPool(1, "lite-graphs")
-
-    def load_kernels(self, sources: Sequence[Source]) -> list[Future[_Function]]:
-        futures = []
-        with self._lock:
-            for source in sources:
-                future = self._loaded.get(source)
-                if future is None or (future.done() and future.exception()):
-                    future = self._loaded[source] = self._pool.submit(self._load, source)
-                    self._recent.append(future)
-                futures.append(future)
-        return futures
 
     def wait(self) -> None:
         """Wait until nothing is being compiled, loaded or built."""
-        with self._lock:
-            futures = list(self._loaded.values())
-        wait(futures)
+        self.kernels.finish()
         self._builder.submit(lambda: None).result()
 
     def graph(self, nodes: Sequence[GraphNode]) -> GraphExec:
-        sources = [node.source for node in nodes if isinstance(node, KernelNode)]
-        functions = [future.result() for future in self.load_kernels(sources)]
-        with self._context:
-            return GraphExec(self._context, nodes, functions, overlaps=self._overlaps)
+        return self._graph(nodes, self.kernels.at_once(self._kernels_of(nodes)))
 
     def graph_in_background(self, nodes: Sequence[GraphNode]) -> Callable[[], GraphExec]:
         """A function that returns the graph, which is built in the background unless it is needed sooner."""
-        future = self._builder.submit(self.graph, nodes)
+        kernels = self._kernels_of(nodes)
+        future = self._builder.submit(lambda: self._graph(nodes, list(map(self.kernels.in_turn, kernels))))
 
         @functools.cache
         def built() -> GraphExec:
-            return self.graph(nodes) if future.cancel() or future.exception() else future.result()
+            functions = self.kernels.at_once(kernels)
+            return self._graph(nodes, functions) if future.cancel() or future.exception() else future.result()
 
         return built
+
+    def _kernels_of(self, nodes: Sequence[GraphNode]) -> list[LazyKernel[_Function]]:
+        return self.kernels.start(node.source for node in nodes if isinstance(node, KernelNode))
+
+    def _graph(self, nodes: Sequence[GraphNode], functions: Sequence[_Function]) -> GraphExec:
+        with self._context:
+            return GraphExec(self._context, nodes, functions, overlaps=self._overlaps)
 
     def _load(self, source: Source) -> _Function:
         binary = self.compiler.binary(source)

@@ -12,7 +12,7 @@ from lite_core.backend import Commands, View
 from lite_core.graph import Node, Value
 from lite_core.sizes import Dim, ceil_div, less, same
 from lite_core.toolkit import native
-from lite_core.toolkit.gpu import always_divides
+from lite_core.toolkit.gpu import always_divides, constant_factor
 from lite_cuda.arguments import Argument, lay_out
 from lite_cuda.device import CudaDevice, Function, Memory, PluginNode, TensorMap
 from lite_cuda.graph_cache import KernelChoice
@@ -50,7 +50,15 @@ def exceeds(size: Dim, threshold: float) -> Dim:
 
     The rounding makes a network's layers change variants at the same few input sizes, so that it needs few graphs.
     """
-    return less(1 << max(int(threshold).bit_length() - 1, 0), size)
+    return is_above(size, 1 << max(int(threshold).bit_length() - 1, 0))
+
+
+def is_above(size: Dim, limit: int) -> Dim:
+    """Whether an amount of work, which is not zero, is above the limit.
+
+    That is certain if it is always a multiple of a larger number. The variants for less work are then not compiled.
+    """
+    return 1 if constant_factor(size) > limit else less(limit, size)
 
 
 def widest_vector(sizes: Iterable[Dim], most: int) -> int:
@@ -108,7 +116,7 @@ class LaunchRecorder(Commands):
             }
             generated = declare_constants({**constants, **own}) + struct + code
             source = Source(variant.kernel or name, generated, variant.threads, variant.shared_bytes)
-            choices.append(KernelChoice(source, variant.when, variant.blocks, variant.tensor_maps))
+            choices.append(KernelChoice(source, variant.when, variant.blocks, variants[-1].blocks, variant.tensor_maps))
         choices[-1] = attrs.evolve(choices[-1], when=1 if only_if is None else only_if)
         if only_if is not None:
             self._is_prepared = only_if
@@ -178,9 +186,9 @@ def _check_parameters(function: Function, arguments: Sequence[View | native.Scal
 
 
 def _reachable(variants: Sequence[Variant]) -> list[Variant]:
-    kept = []
+    kept: list[Variant] = []
     for variant in variants[:-1]:
-        if not same(variant.when, 0):
+        if not any(same(variant.when, when) for when in (0, *(earlier.when for earlier in kept))):
             kept.append(variant)
             if isinstance(variant.when, int):
                 return kept

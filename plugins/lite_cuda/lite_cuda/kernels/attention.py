@@ -12,7 +12,7 @@ from lite_core.toolkit.views import StridedAttentionParam
 from lite_cuda.arguments import Arguments, Divisor, NullPointer
 from lite_cuda.commands import CudaCommands
 from lite_cuda.kernels.base import ProductKernel, element_type
-from lite_cuda.launches import Variant, widest_vector
+from lite_cuda.launches import Variant, is_above, widest_vector
 
 _LARGEST_HEAD_SIZE = 128
 _THREADS = 256
@@ -62,10 +62,10 @@ class Attention(ProductKernel, op=("attention", "strided_attention")):
         variants = []
         shared_bytes = 64 * (3 * _row_bytes(2 * depth) + 2 * _row_bytes(2 * value_depth))
         if is_aligned_half and shared_bytes <= chip.shared_bytes:
-            tile, when = {"QUERIES": 64, "KEYS": 64}, less(chip.multiprocessors // 4, large_tiles)
+            tile, when = {"QUERIES": 64, "KEYS": 64}, is_above(large_tiles, chip.multiprocessors // 4)
             resident = 3 if shared_bytes <= 48 << 10 else 2
             variants.append(Variant(large_tiles, 128, tile, shared_bytes, when, resident, kernel="warp_attention"))
-        fills_the_chip = 0 if variants else less(chip.multiprocessors, large_tiles)
+        fills_the_chip = 0 if variants else is_above(large_tiles, chip.multiprocessors)
         for rows, count, when in ((64, 64, fills_the_chip), (16, 128, less(64, keys)), (16, 64, 1), (16, 32, 1)):
             shared_bytes = _shared_bytes(rows, count, depth, value_depth, itemsize)
             if count >= 128 // itemsize and shared_bytes <= min(chip.shared_bytes, 100 << 10):
