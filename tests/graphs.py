@@ -17,11 +17,11 @@ def floats(*shape):
 
 
 def model_of(function, **inputs):
-    """The model of `function(builder, *inputs)`, which gives a value or a tuple of them."""
+    """The model of `function(builder, *inputs)`, which gives a value or several."""
     b = GraphBuilder()
     ports = [Port(name, b.input(kind)) for name, kind in inputs.items()]
     results = function(b, *(port.value for port in ports))
-    results = results if isinstance(results, tuple) else (results,)
+    results = results if isinstance(results, tuple | list) else (results,)
     return b.model(ports, [Port(f"y{i}", value) for i, value in enumerate(results)])
 
 

@@ -9,16 +9,7 @@ import lite_core as lite
 from lite_core.testing import Arena, conformance_cases, single_op
 from lite_core.testing.comparison import compare
 
-ON_HOST_ONLY = {
-    "bounded_nonzero",
-    "greedy_nms",
-    "matrix_nms",
-    "put_along_axis",
-    "roi_align",
-    "scatter_nd",
-    "top_k",
-    "where_index",
-}
+ON_HOST_ONLY = {"where_index"}
 
 
 @functools.cache

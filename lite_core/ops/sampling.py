@@ -244,7 +244,16 @@ class DeformConvParam(Param):
         return y
 
     def reference(self, x: np.ndarray, weight: np.ndarray, offsets: np.ndarray, *mask: np.ndarray) -> np.ndarray:
-        x, (window, places) = widened(x), (weight.shape[2:], offsets.shape[2:])
+        depth, places = math.prod(weight.shape[1:]), offsets.shape[2:]
+        patches = self.patches(x, weight.shape[2:], offsets, *mask)
+        y = widened(weight).reshape(self.groups, -1, depth) @ patches.reshape(
+            *patches.shape[:2], depth, math.prod(places)
+        )
+        return y.reshape(len(x), len(weight), *places)
+
+    def patches(self, x: np.ndarray, window: Sequence[int], offsets: np.ndarray, *mask: np.ndarray) -> np.ndarray:
+        """The samples that the weights multiply, as [batch, groups, channels of a group, taps, *places]."""
+        x, places = widened(x), offsets.shape[2:]
         taps, area = math.prod(window), math.prod(places)
         regular = np.indices(window).reshape(2, taps, 1) * np.reshape(self.dilations, (2, 1, 1))
         regular = regular + (np.indices(places).reshape(2, area).T * self.strides - self.pads_before).T[:, None]
@@ -255,9 +264,7 @@ class DeformConvParam(Param):
             patches[n, group] = _sample(image, list(regular + moves[n, group]), "linear", "zeros")
         if mask:
             patches *= mask[0].reshape(len(x), self.offset_groups, 1, taps, area)
-        depth = weight.shape[1] * taps
-        y = widened(weight).reshape(self.groups, -1, depth) @ patches.reshape(len(x), self.groups, depth, area)
-        return y.reshape(len(x), len(weight), *places)
+        return patches.reshape(len(x), self.groups, x.shape[1] // self.groups, taps, *places)
 
     def expand(self, builder: Builder[V], *inputs: V) -> V | None:
         (x, weight, offsets, *mask), b = inputs, builder

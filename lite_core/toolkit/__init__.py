@@ -6,6 +6,7 @@ A module's `__all__` is public. The others are private.
 | --- | --- | --- |
 | `engines`, `kernels` | backends | the primitives that a backend implements, and the kernels made from them |
 | `layers` | backends | the base of kernels for convolutions and products, which may carry an epilogue |
+| `deformable` | backends | deformable convolution as sampled patches and a 1x1 convolution |
 | `pipeline` | backends | the usual passes, in order |
 | `fusion`, `views` | backends | the ops that those passes make |
 | `chain`, `strided`, `images` | backends | fused elementwise ops, strides, and matchers for channels-last images |

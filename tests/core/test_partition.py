@@ -73,8 +73,12 @@ def segments_of(predictor):
     return sum(isinstance(step, Segment) for step in predictor._variants.latest.executable.plan.steps)
 
 
+class TopKOnHostParam(ops.TopKParam):
+    ops = ("top_k_on_host",)
+
+
 def on_host(b, x, count):
-    return b.apply_all(ops.TopKParam(count), x)[0]
+    return b.apply_all(TopKOnHostParam(count), x)[0]
 
 
 def test_branches_that_alternate_between_targets_share_their_segments(rng):
@@ -104,7 +108,7 @@ def test_a_node_that_could_run_first_stays_beside_its_reader():
         return x
 
     graph = model_of(layers, x=floats("n", 8), y=floats("n", 8)).graph
-    parts = partition(graph, lambda node: None if node.op == "top_k" else "cpu")
+    parts = partition(graph, lambda node: None if node.op == "top_k_on_host" else "cpu")
     assert [node for part in parts for node in part] == graph.nodes
 
 

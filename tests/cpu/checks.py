@@ -4,8 +4,10 @@ import numpy as np
 
 import lite_core as lite
 from lite_core import ops
-from lite_core.testing import guarded
+from lite_core.testing import guarded, single_op
 from lite_core.testing.harness import compare
+
+DTYPES = ["bool", "float16", "float32", "float64", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64))]
 
 
 def conv(b, rng, x, channels, size=1, stride=1, groups=1, dilation=1, pad=None, bias=True):
@@ -43,10 +45,31 @@ def run(model, context, *inputs):
         return lite.Predictor(model, target=context, strict=True).run(*inputs)
 
 
+def run_op(param, context, *inputs):
+    return run(single_op(param, *(lite.TensorType(x.dtype, x.shape) for x in inputs)), context, *inputs)
+
+
+def ops_of(model):
+    return [placed.op for placed in lite.Predictor(model, target="cpu", strict=True).placement]
+
+
 def assert_matches_host(model, context, *inputs, tolerance=2e-5):
     """`host` runs the graph as it was written, so this judges the passes too."""
     expected = lite.Predictor(model, target="host", optimize=False).run(*inputs)
     assert compare(run(model, context, *inputs), expected, tolerance)[1] is None
+
+
+def awkward(rng, dtype, *shape):
+    """Values with many ties, the ends of the type's range, and for floats NaN, infinities, denormals and -0."""
+    if (dtype := np.dtype(dtype)).kind == "b":
+        return rng.random(shape) < 0.5
+    if dtype.kind == "f":
+        tiny = np.finfo(dtype).smallest_subnormal
+        special, spread = [np.nan, -np.nan, np.inf, -np.inf, 0, -0.0, tiny, -tiny], rng.normal(size=50)
+    else:
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        special, spread = [low, high, 0, 1, max(low, -1), 2], rng.integers(low, high, 50, dtype)
+    return rng.choice(np.concatenate([np.array(special, dtype), spread.astype(dtype)]), shape)
 
 
 def normal(rng, *shape):

@@ -18,6 +18,8 @@ LAYER_OUTPUT = -1
 """The operand number for the output of the layer whose epilogue the chain is."""
 
 _BYTES = (np.int8, np.uint8)
+_FLOATS = (np.float16, np.float32)
+_FLOAT32, _BOOL = np.dtype(np.float32), np.dtype(np.bool_)
 
 Operand = tuple[View, Sequence[Dim], Sequence[Dim]]
 """A tensor, the shape of the result, and the strides that read the tensor in that shape."""
@@ -34,7 +36,13 @@ def compile_chain(chain: Chain, operands: Sequence[Operand | None], out: View | 
     assembler = _Assembler(chain, positions)
     assembler.run(LAYER_OUTPUT if out is None else len(listed))
     operand_records = listed if out is None else [*listed, {"data": out}]
-    return {"instructions": assembler.instructions, "operands": operand_records, "registers": assembler.registers}
+    return {
+        "instructions": assembler.instructions,
+        "operands": operand_records,
+        "registers": assembler.registers,
+        "block": assembler.block,
+        "is_all_floats": assembler.is_all_floats,
+    }
 
 
 def _with_multiply_adds(chain: Chain) -> dict[int, Step]:
@@ -53,21 +61,31 @@ def _with_multiply_adds(chain: Chain) -> dict[int, Step]:
 
 def _bits(literal: Literal) -> int:
     """The bits of a literal, in the type that the C kernels' registers use for it."""
-    held = np.float64 if literal.dtype == np.float64 else np.float32 if literal.dtype.kind in "bf" else np.int64
+    held = np.float64 if literal.dtype == np.float64 else np.float32 if literal.dtype.kind == "f" else np.int64
     with np.errstate(all="ignore"):
         value = np.array(literal.value, literal.dtype).astype(held)
     return int(value.view(f"i{value.itemsize}"))
 
 
 class _Assembler:
+    """A boolean is held as a byte. But vector code on floats makes and reads a mask instead: the float 0 or 1."""
+
     def __init__(self, chain: Chain, positions: Sequence[int]) -> None:
         self.instructions: list[tuple[int, ...]] = []
         self.registers = 0
+        self.is_all_floats = True
+        self._widest = 1
         self._steps = _with_multiply_adds(chain)
         self._dtypes = chain.register_dtypes
         self._positions = positions
         self._free: list[int] = []
         self._held: dict[int, int] = {}
+        self._masks: set[int] = set()
+
+    @property
+    def block(self) -> int:
+        """Long blocks spread the cost of each instruction, as long as the registers stay in L1."""
+        return max(512, (4096 if self.registers <= 3 else 2048) // self._widest)
 
     def run(self, out: int) -> None:
         """Emit every step, and store the result in operand `out`."""
@@ -75,11 +93,12 @@ class _Assembler:
         last_use = {arg: name for name, step in self._steps.items() for arg in step.args if isinstance(arg, int)}
         for name, step in self._steps.items():
             if (arg := self._widened_input(step)) is not None:
-                self._held[name] = self.emit("load", f"{self._dtypes[arg]}_as_float", immediate=self._positions[arg])
+                kind = self._dtypes[arg]
+                loaded = f"{kind}_as_float" if kind in _BYTES else kind
+                self._held[name] = self.emit("load", loaded, immediate=self._positions[arg])
                 continue
-            sources = [self._source(arg) for arg in step.args]
-            last = step.args[-1]
-            dtype = self._dtypes[last] if isinstance(last, int) else last.dtype
+            dtype, takes_masks = self._operand_type(step)
+            sources = [self._source(arg, takes_masks) for arg in step.args]
             op = step.op.removeprefix("elementwise_")
             if op == "cast":
                 self._held[name] = self.emit(op, step.dtype, sources, enum_value("type", dtype))
@@ -87,15 +106,28 @@ class _Assembler:
                 self._held[name] = self.emit("call", dtype, sources, snippet_function(step.snippet).address)
             else:
                 self._held[name] = self.emit(op, dtype, sources)
+                if takes_masks and step.dtype == _BOOL:
+                    self._masks.add(name)
             # Freed only now: a result may be wider than its sources, so it must not overwrite them.
-            spent = (s for s, arg in zip(sources, step.args) if isinstance(arg, Literal) or last_use[arg] == name)
-            self._free += dict.fromkeys(spent)
-        self.emit("store", stored, [self._held[max(self._steps)]], out)
+            kept = [self._held[arg] for arg in step.args if isinstance(arg, int) and last_use[arg] != name]
+            spent = [*sources, *(self._held[arg] for arg in step.args if isinstance(arg, int))]
+            self._free += dict.fromkeys(register for register in spent if register not in kept)
+        self.emit("store", stored, [self._source(max(self._steps), False)], out)
+
+    def _operand_type(self, step: Step) -> tuple[np.dtype, bool]:
+        """The type of the registers that the step reads, and whether it reads booleans as masks."""
+        last = step.args[-1]
+        dtype = self._dtypes[last] if isinstance(last, int) else last.dtype
+        if (step.op == "cast" or step.op.startswith("logical_")) and self._masks.issuperset(step.args):
+            dtype = _FLOAT32
+        return dtype, dtype in _FLOATS
 
     def _widened_input(self, step: Step) -> int | None:
-        """The input, if the step casts one of bytes to float32. It can be loaded as such."""
+        """The input, if the step casts one of bytes or float16 to float32. It can be loaded as such."""
         arg = step.args[0] if step.op == "cast" and step.dtype == np.float32 else None
-        return arg if isinstance(arg, int) and arg < len(self._positions) and self._dtypes[arg] in _BYTES else None
+        if not isinstance(arg, int) or arg >= len(self._positions):
+            return None
+        return arg if self._dtypes[arg] in (*_BYTES, np.float16) else None
 
     def _take_last_cast(self) -> str | None:
         """If the chain ends by clipping float32 and casting it to bytes, the type for a store that does that cast."""
@@ -113,13 +145,20 @@ class _Assembler:
             self._free.append(self.registers)
             self.registers += 1
         target = self._free.pop()
+        is_float = isinstance(dtype, str) or dtype in _FLOATS
+        self.is_all_floats &= is_float
+        self._widest = max(self._widest, 4 if is_float else np.dtype(dtype).itemsize)
         a, b, c = [*sources, *[sources[-1] if sources else 0] * 3][:3]
         self.instructions.append((enum_value("op", op), enum_value("type", dtype), target, a, b, c, immediate))
         return target
 
-    def _source(self, arg: int | Literal) -> int:
+    def _source(self, arg: int | Literal, takes_masks: bool) -> int:
         if isinstance(arg, Literal):
-            return self.emit("constant", arg.dtype, immediate=_bits(arg))
+            literal = Literal(arg.value, _FLOAT32) if takes_masks and arg.dtype == _BOOL else arg
+            return self.emit("constant", literal.dtype, immediate=_bits(literal))
         if arg not in self._held:
             self._held[arg] = self.emit("load", self._dtypes[arg], immediate=self._positions[arg])
-        return self._held[arg]
+        if self._dtypes[arg] != _BOOL or takes_masks == (arg in self._masks):
+            return self._held[arg]
+        source, goal = (_BOOL, _FLOAT32) if takes_masks else (_FLOAT32, _BOOL)
+        return self.emit("cast", goal, [self._held[arg]], enum_value("type", source))

@@ -32,7 +32,7 @@ _ITEMS = {
     "Recurrent": {"directions": "Direction"},
     "QuantisedLstm": {"directions": "Direction"},
     "Copy": {"axes": "Axis"},
-    "Gather": {"axes": "Axis", "coordinates": "OperandAxis"},
+    "Places": {"axes": "Axis", "coordinates": "OperandAxis"},
     "PluginCall": {"buffers": "Pointer", "integers": "Integer", "reals": "Real"},
     "WriteIntegers": {"values": "Integer"},
 }

@@ -14,7 +14,7 @@ from lite_core.sizes import Dim, maximum, round_up, static
 from lite_core.toolkit.chain import Chain
 from lite_core.toolkit.engines import Dims, Engines
 from lite_core.toolkit.native import Argument, Scalar, typed_arguments
-from lite_core.toolkit.strided import dense_strides
+from lite_core.toolkit.strided import collapse, dense_strides
 from lite_cpu.chains import compile_chain
 from lite_cpu.command_buffer import CommandBuffer, Record, enum_value
 from lite_cpu.functions import Function
@@ -24,6 +24,20 @@ from lite_cpu.program import CpuProgram, run_once
 
 def _along_middle(x: View, out: View) -> Record:
     return {"x": x, "out": out, **dict(zip(("outer", "count", "inner"), x.shape, strict=True))}
+
+
+def indexed_axis(index: View, size: Dim, wraps: bool) -> Record:
+    return {"index": index, "size": size, "count": index.size, "index_bytes": index.dtype.itemsize, "wraps": wraps}
+
+
+def places_in(x: View, index: View, shape: Dims, strides: Dims, coordinates: Sequence[Dims], run: Dim) -> Record:
+    """A run of `x` for each position of `shape`. It is found by `strides`, and by the index's row of `coordinates`.
+
+    Those are each a size and a stride.
+    """
+    axes = list(zip(*collapse(shape, strides, dense_strides((*shape, len(coordinates))))))
+    types = {"type": enum_value("type", x.dtype), "index_bytes": index.dtype.itemsize}
+    return {"index": index, "run": run, "axes": axes, "coordinates": coordinates, **types}
 
 
 class CpuCommands(Engines):
@@ -90,23 +104,13 @@ class CpuCommands(Engines):
 
     def gather(self, x: View, index: View, out: View, wraps: bool, fault: int) -> None:
         outer, count, run = x.shape
-        self.gather_runs(x, index, out, [(outer, count * run, 0), (index.size, 0, 1)], [(count, run)], run, wraps)
+        axes = {"rows": {"size": 1, "count": 1}, "columns": indexed_axis(index, count, wraps)}
+        self.add("gather_slices", x=x, out=out, outer=outer, run_bytes=run * x.dtype.itemsize, **axes)
 
-    def gather_runs(
-        self,
-        x: View,
-        index: View,
-        out: View,
-        axes: Sequence[Dims],
-        coordinates: Sequence[Dims],
-        run: Dim,
-        wraps: bool = True,
+    def gather_places(
+        self, x: View, index: View, out: View, shape: Dims, strides: Dims, coordinates: Sequence[Dims], run: Dim
     ) -> None:
-        """`axes` are (size, stride in x, stride in the index), and `coordinates` are (size, stride in x)."""
-        sizes = {"element_bytes": x.dtype.itemsize, "index_bytes": index.dtype.itemsize, "run": run}
-        self.add(
-            "gather", x=x, index=index, out=out, wraps=wraps, axes=axes or [(1, 0, 0)], coordinates=coordinates, **sizes
-        )
+        self.add("gather", x=x, out=out, places=places_in(x, index, shape, strides, coordinates, run))
 
     def iota(self, out: View) -> None:
         self.add("write_range", out=out, count=out.size)

@@ -27,6 +27,13 @@ typedef int64_t Int;
 #define UNROLLED_FOR(i, count) _Pragma("GCC unroll 32") for (int i = 0; i < (count); i++)
 #endif
 
+// A loop in which no step reads what another writes, so that it may be vectorised.
+#if defined(__clang__) || defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define INDEPENDENT_FOR(i, count) for (Int i = 0; i < (count); i++)
+#else
+#define INDEPENDENT_FOR(i, count) _Pragma("GCC ivdep") for (Int i = 0; i < (count); i++)
+#endif
+
 enum { CACHE_LINE = 64, FLOAT_BYTES = sizeof(float) };
 
 ALWAYS_INLINE Int min_int(Int a, Int b) { return a < b ? a : b; }
@@ -35,6 +42,11 @@ ALWAYS_INLINE Int clamp_int(Int value, Int low, Int high) { return max_int(low, 
 ALWAYS_INLINE Int ceil_div(Int a, Int b) { return (a + b - 1) / b; }
 ALWAYS_INLINE Int floor_div(Int a, Int b) { return a / b - (a % b != 0 && (a < 0) != (b < 0)); }
 ALWAYS_INLINE Int round_up(Int a, Int multiple) { return ceil_div(a, multiple) * multiple; }
+
+// An element of a tensor of int32 or int64.
+ALWAYS_INLINE Int index_at(const void *indices, Int bytes, Int at) {
+    return bytes == 8 ? ((const int64_t *)indices)[at] : ((const int32_t *)indices)[at];
+}
 
 // The size of the slices that split `total` evenly into the fewest parts of at most `limit`.
 ALWAYS_INLINE Int even_slice(Int total, Int limit) {

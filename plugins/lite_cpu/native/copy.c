@@ -1,8 +1,9 @@
-// Moving elements of any size: strided copies and gathers.
-#include "instruction_sets.h"
+// Strided copies of elements of any size.
 #include "quads.h"
+#include "typed.h"
+#include "walk.h"
 
-enum { MAX_AXES = 72, TRANSPOSE_BLOCK = 32, BYTES_PER_CYCLE = 8, LONGEST_RUN = 1 << 16, SHORT_LINE = 16 };
+enum { TRANSPOSE_BLOCK = 32, CACHED_ROWS = 256, LONGEST_RUN = 1 << 16, SHORT_LINE = 16 };
 
 typedef uint32_t Word __attribute__((may_alias));
 
@@ -34,60 +35,78 @@ void transpose_words(void *target_data, Int target_stride, const void *source_da
     }
 }
 
-// An iterator over some axes, with its offset in each of two tensors.
-typedef struct {
-    const Axis *axes;
-    Int count, first, second, index[MAX_AXES];
-} Walk;
+typedef uint8_t Bytes __attribute__((vector_size(16), aligned(1), may_alias));
 
-static Int count_positions(const Axis *axes, Int count) {
-    Int positions = 1;
-    for (Int i = 0; i < count; i++) positions *= axes[i].size;
-    return positions;
-}
+#if defined(__clang__)
+#define SHUFFLE_BYTES(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SHUFFLE_BYTES(a, b, ...) __builtin_shuffle(a, b, (Bytes){__VA_ARGS__})
+#endif
 
-static void start_walk(Walk *walk, const Axis *axes, Int count, Int position) {
-    walk->axes = axes;
-    walk->count = count;
-    walk->first = walk->second = 0;
-    for (Int i = count - 1; i >= 0; position /= axes[i--].size) {
-        walk->index[i] = position % axes[i].size;
-        walk->first += walk->index[i] * axes[i].first_stride;
-        walk->second += walk->index[i] * axes[i].second_stride;
+// Four perfect shuffles transpose 16 rows of 16.
+static void transpose_sixteen(char *target, Int target_stride, const char *source, Int source_stride) {
+    Bytes rows[16], mixed[16];
+    UNROLLED_FOR (i, 16) rows[i] = *(const Bytes *)(source + i * source_stride);
+    UNROLLED_FOR (round, 4) {
+        UNROLLED_FOR (i, 8) {
+            mixed[2 * i] = SHUFFLE_BYTES(rows[i], rows[i + 8], 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+            mixed[2 * i + 1] =
+                SHUFFLE_BYTES(rows[i], rows[i + 8], 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31);
+        }
+        UNROLLED_FOR (i, 16) rows[i] = mixed[i];
     }
+    UNROLLED_FOR (i, 16) *(Bytes *)(target + i * target_stride) = rows[i];
 }
 
-ALWAYS_INLINE void advance(Walk *walk) {
-    for (Int i = walk->count - 1; i >= 0; i--) {
-        const Axis *axis = &walk->axes[i];
-        walk->first += axis->first_stride;
-        walk->second += axis->second_stride;
-        if (++walk->index[i] < axis->size) return;
-        walk->index[i] = 0;
-        walk->first -= axis->size * axis->first_stride;
-        walk->second -= axis->size * axis->second_stride;
-    }
-}
-
+// The strides are in bytes.
 ALWAYS_INLINE void copy_runs_of(Int bytes, char *out, const char *x, Axis axis) {
     for (Int i = 0; i < axis.size; i++) memcpy(out + i * axis.second_stride, x + i * axis.first_stride, bytes);
 }
 
-// The strides are in bytes. Common lengths get a loop without a call.
-ALWAYS_INLINE void copy_runs(Int bytes, char *out, const char *x, Axis axis) {
-    switch (bytes) {
-        case 1: copy_runs_of(1, out, x, axis); break;
-        case 4: copy_runs_of(4, out, x, axis); break;
-        case 8: copy_runs_of(8, out, x, axis); break;
-        case 16: copy_runs_of(16, out, x, axis); break;
-        case 32: copy_runs_of(32, out, x, axis); break;
-        default: copy_runs_of(bytes, out, x, axis);
+static void copy_runs(Int bytes, char *out, const char *x, Axis axis) {
+    if (!axis.first_stride && axis.second_stride == bytes && axis.size >= SHORT_LINE && 8 % bytes == 0) {
+        fill_elements(out, x, bytes, axis.size);
+    } else {
+        WITH_CONSTANT_LENGTH(bytes, length, copy_runs_of(length, out, x, axis));
+    }
+}
+
+// target[column][row] = source[row][column], with strides in bytes.
+static void transpose(const Call *call, Int bytes, char *target, Int target_stride, const char *source,
+                      Int source_stride, Int rows, Int columns) {
+    const TypedLoops *loops = typed_loops(call);
+    if (columns == 3 && source_stride == 3 * bytes &&
+        loops->split_pixels(target, target_stride / bytes, source, rows, bytes))
+        return;
+    if (rows == 3 && target_stride == 3 * bytes &&
+        loops->join_planes(target, source, source_stride / bytes, columns, bytes))
+        return;
+    if (bytes == 4) {
+        transpose_words(target, target_stride / 4, source, source_stride / 4, rows, columns);
+    } else if (bytes == 1 && rows >= 16 && columns >= 16) {
+        for (Int top = 0; top < rows; top += 16) {  // the last blocks overlap those before them
+            for (Int left = 0; left < columns; left += 16) {
+                const Int row = min_int(top, rows - 16), column = min_int(left, columns - 16);
+                transpose_sixteen(target + column * target_stride + row, target_stride,
+                                  source + row * source_stride + column, source_stride);
+            }
+        }
+    } else if (rows < SHORT_LINE && rows < columns) {
+        for (Int row = 0; row < rows; row++)
+            copy_runs(bytes, target + row * bytes, source + row * source_stride, (Axis){columns, bytes, target_stride});
+    } else {
+        for (Int top = 0; top < rows; top += CACHED_ROWS)
+            for (Int column = 0; column < columns; column++)
+                copy_runs(bytes, target + column * target_stride + top * bytes,
+                          source + top * source_stride + column * bytes,
+                          (Axis){min_int(CACHED_ROWS, rows - top), source_stride, bytes});
     }
 }
 
 // A copy as outer axes around an innermost `line` of contiguous runs, with strides in bytes. A task takes some
 // positions along the outer axes, or part of a line.
 typedef struct {
+    const Call *call;
     const char *x;
     char *out;
     Axis outer[MAX_AXES], line;
@@ -108,10 +127,12 @@ static void copy_task(const void *argument, Int part, Workspace *workspace) {
         char *out = job->out + walk.second + runs.begin * line.second_stride;
         if (!job->across.size) {
             copy_runs(job->run_bytes, out, x, line);
-        } else if (line.second_stride == 4) {
-            transpose_words(out, job->across.second_stride / 4, x, line.first_stride / 4, line.size, job->across.size);
+        } else if (line.second_stride == job->run_bytes) {
+            transpose(job->call, job->run_bytes, out, job->across.second_stride, x, line.first_stride, line.size,
+                      job->across.size);
         } else {
-            transpose_words(out, line.second_stride / 4, x, job->across.first_stride / 4, job->across.size, line.size);
+            transpose(job->call, job->run_bytes, out, line.second_stride, x, job->across.first_stride, job->across.size,
+                      line.size);
         }
     }
 }
@@ -131,10 +152,12 @@ static Int simplify_axes(const Copy *copy, Axis *axes) {
     return count;
 }
 
-static void find_transposition(CopyJob *job) {
-    if (job->run_bytes != 4 || job->line.second_stride != 4) return;
+static void find_transposition(CopyJob *job, Int element_bytes) {
+    const Int bytes = job->run_bytes;
+    if ((bytes != 4 && bytes != element_bytes) || job->line.second_stride != bytes) return;
+    if (job->line.first_stride % bytes) return;
     for (Int i = 0; i < job->outer_count; i++) {
-        if (job->outer[i].first_stride != 4) continue;
+        if (job->outer[i].first_stride != bytes || job->outer[i].second_stride % bytes) continue;
         Axis other = job->outer[i];
         memmove(job->outer + i, job->outer + i + 1, (--job->outer_count - i) * sizeof(Axis));
         bool is_longer = other.size > job->line.size;  // tasks split the line
@@ -147,7 +170,7 @@ static void find_transposition(CopyJob *job) {
 // Each line costs as much as many bytes, so a short line of single ones, as in a channel shuffle, gives way to a
 // longer.
 static void lengthen_line(CopyJob *job) {
-    if (job->run_bytes != 1 || job->line.size >= SHORT_LINE || !job->outer_count) return;
+    if (job->across.size || job->run_bytes != 1 || job->line.size >= SHORT_LINE || !job->outer_count) return;
     Axis *inner = &job->outer[job->outer_count - 1], line = job->line;
     if (inner->size > line.size) job->line = *inner, *inner = line;
 }
@@ -156,7 +179,7 @@ void run_copy(const Call *call, const void *command) {
     const Copy *copy = command;
     Int elements = count_positions(ITEMS(Axis, copy->axes), copy->axes.count), bytes = copy->element_bytes;
     if (!elements) return;
-    CopyJob job = {pointer_at(call, copy->x), pointer_at(call, copy->out), .line = {1}, .run_bytes = bytes};
+    CopyJob job = {call, pointer_at(call, copy->x), pointer_at(call, copy->out), .line = {1}, .run_bytes = bytes};
     job.outer_count = simplify_axes(copy, job.outer);
     Axis last = job.outer_count ? job.outer[job.outer_count - 1] : job.line;
     if (last.first_stride == bytes && last.second_stride == bytes) job.run_bytes *= job.outer[--job.outer_count].size;
@@ -166,63 +189,11 @@ void run_copy(const Call *call, const void *command) {
         for (; job.run_bytes > LONGEST_RUN && job.run_bytes % 2 == 0; job.run_bytes /= 2) job.line.size *= 2;
         job.line.first_stride = job.line.second_stride = job.run_bytes;
     }
-    find_transposition(&job);
+    find_transposition(&job, bytes);
     lengthen_line(&job);
     job.positions = count_positions(job.outer, job.outer_count);
     Int parts = count_parts(call, job.positions * job.line.size, (double)elements * bytes / BYTES_PER_CYCLE);
     job.line_parts = job.positions >= parts ? 1 : ceil_div(parts, job.positions);
     job.parts = min_int(parts, job.positions) * job.line_parts;
     run_tasks(call, copy_task, &job, job.parts);
-}
-
-// Copy `count` runs along the last axis. Returns false after reporting an index that is out of range.
-ALWAYS_INLINE bool gather_line(const Job *job, const Walk *walk, Int count, char *out, const Int run_bytes,
-                               const Int depth) {
-    const Gather gather = *(const Gather *)job->command;
-    const OperandAxis *coordinates = ITEMS(OperandAxis, ((const Gather *)job->command)->coordinates);
-    const Axis line = walk->axes[walk->count - 1];
-    const char *x = pointer_at(job->call, gather.x);
-    const void *indices = pointer_at(job->call, gather.index);
-    for (Int position = 0; position < count; position++) {
-        Int offset = walk->first + position * line.first_stride;
-        for (Int i = 0; i < depth; i++) {
-            Int size = coordinates[i].size, at = walk->second + position * line.second_stride + i;
-            Int index = gather.index_bytes == 8 ? ((const int64_t *)indices)[at] : ((const int32_t *)indices)[at];
-            Int wrapped = index < 0 && gather.wraps ? index + size : index;
-            if ((uint64_t)wrapped >= (uint64_t)size) {
-                report_fault(job->call, FAULT_INDEX, index, size);
-                return false;
-            }
-            offset += wrapped * coordinates[i].stride;
-        }
-        memcpy(out + position * run_bytes, x + offset * gather.element_bytes, run_bytes);
-    }
-    return true;
-}
-
-static void gather_task(const void *argument, Int part, Workspace *workspace) {
-    const Job *job = argument;
-    const Gather *gather = job->command;
-    const Axis *axes = ITEMS(Axis, gather->axes);
-    const Int run_bytes = gather->run * gather->element_bytes, depth = gather->coordinates.count,
-              last = gather->axes.count - 1;
-    Range positions = share_of(count_positions(axes, last + 1), 1, part, job->parts);
-    for (Int position = positions.begin, count; position < positions.end; position += count) {
-        Walk walk;
-        start_walk(&walk, axes, last + 1, position);
-        count = min_int(positions.end - position, axes[last].size - walk.index[last]);
-        char *out = (char *)pointer_at(job->call, gather->out) + position * run_bytes;
-        bool is_common = run_bytes == 4 && depth == 1;
-        if (!(is_common ? gather_line(job, &walk, count, out, 4, 1)
-                        : gather_line(job, &walk, count, out, run_bytes, depth)))
-            return;
-    }
-}
-
-void run_gather(const Call *call, const void *command) {
-    const Gather *gather = command;
-    Int positions = count_positions(ITEMS(Axis, gather->axes), gather->axes.count);
-    double cycles = positions * (10.0 + (double)gather->run * gather->element_bytes / BYTES_PER_CYCLE);
-    Job job = {call, gather, count_parts(call, positions, cycles)};
-    run_tasks(call, gather_task, &job, job.parts);
 }

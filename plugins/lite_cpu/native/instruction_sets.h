@@ -26,10 +26,12 @@ typedef struct InstructionSet {
 extern const InstructionSet AVX512, AVX2, BASELINE;
 extern const IntegerKernels AVX512_ON_INTEGERS, AVX2_ON_INTEGERS, BASELINE_ON_INTEGERS;
 
-// Those that this processor can run, best first and ending in NULL. Also fills in `cache_sizes` and `detected_extensions`.
+// Those that this processor can run, best first and ending in NULL. Also fills in `cache_sizes` and
+// `detected_extensions`.
 const InstructionSet *const *detect_processor(void);
 
 CommandKernel run_layers, run_copy, run_gather, run_write_integers, run_write_range, run_plugin_call;
+CommandKernel run_gather_slices, run_scatter, run_nonzero, run_top_k;
 CommandKernel run_packed_product, run_packed_gather;
 
 // target[column][row] = source[row][column] for 4-byte elements.

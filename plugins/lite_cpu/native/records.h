@@ -23,7 +23,8 @@ CONSTANTS(OP_LOAD, OP_STORE, OP_CONSTANT, OP_CAST, OP_WHERE, OP_CLIP, OP_MULTIPL
 RECORD(Instruction, Int op, type, target, a, b, c, immediate;)
 RECORD(OperandAxis, Int size, stride;)
 RECORD(Operand, Address data; List axes;)
-RECORD(Chain, List instructions, operands; Int registers;)
+// Each instruction runs on `block` elements at a time, which take at most 4 KiB in a register.
+RECORD(Chain, List instructions, operands; Int registers, block, is_all_floats;)
 RECORD(Elementwise, Chain chain; Int count;)
 
 // Layers: ops on images [batch, rows, columns, channels] that can compute any band of rows by itself
@@ -90,8 +91,22 @@ RECORD(ResizeAxis, Int size, out_size, step, start, denominator;)
 RECORD(Resize, Address x, out; Int batch, channels; ResizeAxis rows, columns; Int taps, rounds_ratio;
        Int rounds_position, row_shift, column_shift; double cubic_coefficient;)
 
+// [batch, rows, columns, channels], or [batch, channels, rows, columns] if they are planar.
+RECORD(SampledImages, Address data; Int batch, rows, columns, channels, is_planar;)
 // grid[batch, points, 2] holds x and y, from -1 to 1.
-RECORD(GridSample, Address x, grid, out; Int batch, rows, columns, channels, points, aligns_corners, clamps;)
+RECORD(GridSample, SampledImages x; Address grid, out; Int writes_planes, points, aligns_corners, clamps;)
+// `fault` is the code that `commands.fault` gave for a box that cannot be pooled. A maximum needs channels last.
+RECORD(RoiAlign, SampledImages x; Address boxes, images, out; Int writes_planes, count, index_bytes, height, width;
+       Int samples, is_aligned, takes_max, fault; double scale;)
+// What a deformable convolution multiplies. All four tensors are channels-last, and the mask is optional.
+RECORD(DeformedPatches, Address x, offsets, mask, out; Int batch, channels, groups, offset_groups;
+       Window rows, columns;)
+
+// Of boxes[images, classes or 1, count, 4] and scores[images, classes, count], as in lite_core.ops.
+RECORD(Candidates, Address boxes, scores; Int images, classes, count, shares_boxes, most; double least_score, offset;)
+RECORD(GreedyNms, Candidates candidates; Address threshold, positions, counts; Int bound, lines_collide; double decay;)
+RECORD(MatrixNms, Candidates candidates; Address out; Int is_gaussian; double sigma;)
+RECORD(Nonzero, Address x, positions, counts; Int rows, count, bound;)
 
 // An axis along which two tensors are traversed together.
 RECORD(Axis, Int size, first_stride, second_stride;)
@@ -120,6 +135,7 @@ RECORD(QuantisationRange, Address x, extremes; Int count; Quantisation out;)
 // These work along the middle axis of [outer, count, inner].
 CONSTANTS(REDUCE_SUM, REDUCE_MEAN, REDUCE_PROD, REDUCE_MAX, REDUCE_MIN, REDUCE_ARG_MAX, REDUCE_ARG_MIN, REDUCE_CUMSUM)
 RECORD(Reduce, Address x, out; Int op, type, outer, count, inner;)
+RECORD(TopK, Address x, values, positions; Int type, outer, count, inner, k, largest;)
 RECORD(Softmax, Address x, out; Int outer, count, inner, gives_logarithm;)
 RECORD(Normalise, Address x, scale, bias, out, extremes; Int outer, count, keeps_mean; double epsilon;)
 
@@ -136,8 +152,17 @@ RECORD(QuantisedLstm, Address x, weight, scales, zero_points, weight_sums, state
 // The axes' first strides are those of x, and the second those of out.
 RECORD(Copy, Address x, out; Int element_bytes; List axes;)
 
-// For each position along the axes (first x, second index), read coordinates from the index and copy `run` elements.
-RECORD(Gather, Address x, index, out; Int element_bytes, index_bytes, run, wraps; List axes, coordinates;)
+// An axis of `size`, from which the index takes `count` slices. Without an index, both are 1.
+RECORD(IndexedAxis, Address index; Int size, count, index_bytes, wraps;)
+// From x[outer, rows, columns], whose elements are runs of bytes.
+RECORD(GatherSlices, Address x, out; Int outer, run_bytes; IndexedAxis rows, columns;)
+
+// Runs of `run` elements in a tensor: one for each position along the axes, whose first strides are the tensor's and
+// whose second are the index's. The index holds the other coordinates, and negative ones count from the end.
+RECORD(Places, Address index; Int index_bytes, type, run; List axes, coordinates;)
+RECORD(Gather, Address x, out; Places places;)
+// `op` is OP_STORE, OP_ADD, OP_MUL, OP_MAX or OP_MIN. Only the first takes float16.
+RECORD(Scatter, Address updates, out; Int op, out_count; Places places;)
 
 RECORD(Integer, Int value;)
 RECORD(WriteIntegers, Address out; Int type; List values;)
@@ -151,6 +176,8 @@ RECORD(PluginCall, Int function, count, grain, scratch_bytes; List buffers, inte
 CONSTANTS(COMMAND_ELEMENTWISE, COMMAND_LAYERS, COMMAND_PACK, COMMAND_WINOGRAD_WEIGHTS, COMMAND_RESIZE, COMMAND_MATMUL,
           COMMAND_ATTENTION, COMMAND_REDUCE, COMMAND_SOFTMAX, COMMAND_NORMALISE, COMMAND_RECURRENT, COMMAND_COPY,
           COMMAND_GATHER, COMMAND_WRITE_INTEGERS, COMMAND_WRITE_RANGE, COMMAND_GRID_SAMPLE, COMMAND_QUANTISED_LSTM,
+          COMMAND_GATHER_SLICES, COMMAND_SCATTER, COMMAND_NONZERO, COMMAND_TOP_K, COMMAND_GREEDY_NMS, COMMAND_MATRIX_NMS,
+          COMMAND_ROI_ALIGN, COMMAND_DEFORMED_PATCHES,
           COMMAND_PLUGIN_CALL, COMMAND_PACKED_PRODUCT, COMMAND_PACKED_GATHER,
           COMMAND_QUANTISED_ATTENTION, COMMAND_QUANTISATION_RANGE, COMMAND_COUNT)
 

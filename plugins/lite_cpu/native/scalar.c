@@ -1,10 +1,11 @@
-#if !defined(__clang__)
-#pragma GCC optimize("tree-vectorize", "vect-cost-model=dynamic")  // for the plain loops below
-#endif
+#include "typed/vectorise.h"
 
 #include "scalar.h"
 
 #include "plugin_functions.h"
+#include "typed.h"
+
+ALWAYS_INLINE bool is_widened_to_float(Int type) { return type <= TYPE_BOOL; }
 
 ALWAYS_INLINE float from_half(uint16_t half) {
     int32_t size = half & 0x7fff;
@@ -42,14 +43,26 @@ ALWAYS_INLINE uint16_t to_half(double value) {
     break
 #define ELEMENT(Type, source) ((const Type *)(source).data)[i & (source).mask]
 
+#define FILL_CASE(Type)                                                                                  \
+    case sizeof(Type): {                                                                                 \
+        Type value;                                                                                      \
+        memcpy(&value, source, sizeof value);                                                            \
+        for (Int i = 0; i < count; i++) memcpy((char *)target + i * sizeof value, &value, sizeof value); \
+    } break;
+
+void fill_elements(void *target, const void *source, Int bytes, Int count) {
+    switch (bytes) { FILL_CASE(uint8_t) FILL_CASE(uint16_t) FILL_CASE(uint32_t) FILL_CASE(uint64_t) }
+}
+
 ALWAYS_INLINE void load_with_stride(void *target, const void *source, Int type, const Int stride, Int count) {
 #define LOAD_CASE(name, Stored, Held) \
     case name: FILL(Held, ((const Stored *)source)[i * stride]);
     switch (type) {
         FOR_EACH_PLAIN_TYPE(LOAD_CASE)
-        case TYPE_FLOAT16: FILL(float, from_half(((const uint16_t *)source)[i * stride]));
-        LOAD_CASE(TYPE_INT8_AS_FLOAT, int8_t, float)
-        LOAD_CASE(TYPE_UINT8_AS_FLOAT, uint8_t, float)
+        case TYPE_FLOAT16:
+            FILL(float, from_half(((const uint16_t *)source)[i * stride]));
+            LOAD_CASE(TYPE_INT8_AS_FLOAT, int8_t, float)
+            LOAD_CASE(TYPE_UINT8_AS_FLOAT, uint8_t, float)
         case TYPE_BOOL: FILL(float, ((const uint8_t *)source)[i * stride] != 0);
     }
 }
@@ -217,7 +230,7 @@ ALWAYS_INLINE double on_reals(Int op, double a, double b, double c) {
 }
 
 ALWAYS_INLINE double real_at(Register source, Int type, Int i) {
-    if (is_held_as_float(type)) return ELEMENT(float, source);
+    if (is_widened_to_float(type)) return ELEMENT(float, source);
     if (type == TYPE_FLOAT64) return ELEMENT(double, source);
     return type == TYPE_UINT64 ? (double)ELEMENT(uint64_t, source) : (double)ELEMENT(Int, source);
 }
@@ -230,7 +243,7 @@ static uint64_t truncated(double value, Int type) {
                                              : (uint64_t)(fabs(value) < 0x1p63 ? (Int)value : INT64_MIN);
 }
 
-ALWAYS_INLINE void cast_any(void *target, Int type, Register a, Int from, Int count) {
+static void cast(void *target, Int type, Register a, Int from, Int count) {
     switch (type) {
         case TYPE_FLOAT32:  // not through a double, which would round a large integer twice
             FILL(float, from == TYPE_INT64    ? (float)ELEMENT(Int, a)
@@ -244,31 +257,9 @@ ALWAYS_INLINE void cast_any(void *target, Int type, Register a, Int from, Int co
     }
 }
 
-static bool fit_int32(const float *values, Int count) {
-    int misfits = 0;
-    for (Int i = 0; i < count; i++) misfits |= !(fabsf(values[i]) < 0x1p31f);
-    return !misfits;
-}
-
-static void cast(void *target, Int type, Register a, Int from, Int count) {
-    const bool is_narrow = is_integer(from) && (element_bytes(from) < 4 || from == TYPE_INT32);
-    if (a.mask && type == TYPE_FLOAT32 && is_narrow) {
-        for (Int i = 0; i < count; i++) ((float *)target)[i] = (int32_t)((const Int *)a.data)[i];
-    } else if (a.mask && type == TYPE_UINT8 && is_held_as_float(from) && fit_int32(a.data, count)) {
-        for (Int i = 0; i < count; i++) ((Int *)target)[i] = (int32_t)((const float *)a.data)[i] & UINT8_MAX;
-    } else if (a.mask && is_held_as_float(from)) {
-        cast_any(target, type, as_whole(a), TYPE_FLOAT32, count);
-    } else {
-        cast_any(target, type, a, from, count);
-    }
-}
-
-ALWAYS_INLINE void map_elements(const Int op, const Int type, void *target, Register a, Register b, Register c,
-                                Int count) {
+static void map_elements(Int op, Int type, void *target, Register a, Register b, Register c, Int count) {
     for (Int i = 0; i < count; i++) {
-        if (op == OP_WHERE) {
-            memcpy((Int *)target + i, ELEMENT(float, a) ? &ELEMENT(Int, b) : &ELEMENT(Int, c), sizeof(Int));
-        } else if (is_integer(type)) {
+        if (is_integer(type)) {
             uint64_t result = on_integers(op, ELEMENT(Int, a), ELEMENT(Int, b), !is_unsigned(type));
             if (is_comparison(op)) {
                 ((float *)target)[i] = (int)result;
@@ -286,31 +277,41 @@ ALWAYS_INLINE void map_elements(const Int op, const Int type, void *target, Regi
     }
 }
 
-// The types and ops that index arithmetic and float64 models use most get specialised loops, with no dispatch inside.
-#define OWN_LOOP(own_op, own_type)                              \
-    if (op == own_op && type == own_type) {                     \
-        map_elements(own_op, own_type, target, a, b, c, count); \
-        return;                                                 \
-    }
-#define OWN_LOOPS(own_op) OWN_LOOP(own_op, TYPE_INT64) OWN_LOOP(own_op, TYPE_INT32) OWN_LOOP(own_op, TYPE_FLOAT64)
+enum { WIDE_BLOCK = 128 };
+
+ALWAYS_INLINE bool is_held_wide(Int type) { return is_held_as_float(type) || element_bytes(type) == 8; }
+
+static Register widened(Int *buffer, Register source, Int type, Int first, Int count) {
+    const char *data = (const char *)source.data + (first & source.mask) * held_bytes(type);
+    if (is_held_wide(type)) return (Register){data, source.mask};
+    load_elements(buffer, data, type, 1, source.mask ? count : 1);
+    return (Register){buffer, source.mask};
+}
 
 void run_scalar_instruction(const Instruction *instruction, const Register *registers, void *target, Int count) {
-    Register a = registers[instruction->a], b = registers[instruction->b], c = registers[instruction->c];
-    Int op = instruction->op, type = instruction->type;
+    const Int op = instruction->op, type = instruction->type, from = op == OP_CAST ? instruction->immediate : type;
     if (op == OP_CALL) {
         call_elementwise(instruction, registers, target, count);
         return;
     }
-    if (op == OP_CAST) {
-        cast(target, type, a, instruction->immediate, count);
-        return;
+    const Int result_type = is_comparison(op) ? TYPE_BOOL : type;  // floats are compared by vector code
+    for (Int first = 0; first < count; first += WIDE_BLOCK) {
+        const Int run = min_int(WIDE_BLOCK, count - first);
+        Int buffers[4][WIDE_BLOCK];
+        const Register a = widened(buffers[0], registers[instruction->a], from, first, run);
+        const Register b =
+            instruction->b == instruction->a ? a : widened(buffers[1], registers[instruction->b], from, first, run);
+        const Register c =
+            instruction->c == instruction->b ? b : widened(buffers[2], registers[instruction->c], from, first, run);
+        void *place = (char *)target + first * held_bytes(result_type);
+        void *results = is_held_wide(result_type) ? place : buffers[3];
+        if (op == OP_CAST) {
+            cast(results, type, a, from, run);
+        } else {
+            map_elements(op, type, results, a, b, c, run);
+        }
+        if (results != place) store_elements(place, (Register){results, -1}, result_type, run);
     }
-    // clang-format off
-    OWN_LOOPS(OP_ADD) OWN_LOOPS(OP_SUB) OWN_LOOPS(OP_MUL) OWN_LOOPS(OP_DIV) OWN_LOOPS(OP_MAX) OWN_LOOPS(OP_MIN)
-    OWN_LOOPS(OP_EQUAL) OWN_LOOPS(OP_LESS_THAN) OWN_LOOPS(OP_LESS_EQUAL) OWN_LOOPS(OP_GREATER_THAN)
-    OWN_LOOPS(OP_GREATER_EQUAL) OWN_LOOPS(OP_WHERE) OWN_LOOP(OP_MOD, TYPE_INT64) OWN_LOOP(OP_ABS, TYPE_INT64)
-    map_elements(op, type, target, a, b, c, count);
-    // clang-format on
 }
 
 // One element of any type. Floats are widened to double.
@@ -324,11 +325,11 @@ ALWAYS_INLINE Number read_number(const char *source, Int type) {
     if (type == TYPE_FLOAT32) return (Number){.real = *(const float *)source};
     Number number;
     load_elements(&number, source, type, 0, 1);
-    return is_held_as_float(type) ? (Number){.real = number.narrow} : number;
+    return is_widened_to_float(type) ? (Number){.real = number.narrow} : number;
 }
 
 static void write_number(char *target, Number number, Int type) {
-    if (is_held_as_float(type)) number = (Number){.narrow = number.real};
+    if (is_widened_to_float(type)) number = (Number){.narrow = number.real};
     store_elements(target, (Register){&number, 0}, type, 1);
 }
 
@@ -354,40 +355,51 @@ static Int find_extreme(const char *x, Int stride, Int count, Int type, bool wan
     return position;
 }
 
-static void scalar_reduce_task(const void *argument, Int part, Workspace *workspace) {
+static void reduce_line(const Reduce *reduce, char *out, const char *x) {
     static const Int ops[] = {[REDUCE_SUM] = OP_ADD, [REDUCE_MEAN] = OP_ADD, [REDUCE_PROD] = OP_MUL,
                               [REDUCE_MAX] = OP_MAX, [REDUCE_MIN] = OP_MIN,  [REDUCE_CUMSUM] = OP_ADD};
+    const Int type = reduce->type, stride = reduce->inner * element_bytes(type), op = ops[reduce->op];
+    if (finds_position(reduce)) {
+        *(Int *)out = find_extreme(x, stride, reduce->count, type, reduce->op == REDUCE_ARG_MAX);
+        return;
+    }
+    Number total = identity_of(op, type);
+    for (Int i = 0; i < reduce->count; i++) {
+        Number number = read_number(x + i * stride, type);
+        if (is_integer(type)) {
+            total.integer = on_integers(op, total.integer, number.integer, !is_unsigned(type));
+        } else {
+            total.real = on_reals(op, total.real, number.real, 0);
+        }
+        if (reduce->op == REDUCE_CUMSUM) write_number(out + i * stride, total, type);
+    }
+    if (reduce->op == REDUCE_MEAN) total.real /= reduce->count;
+    if (reduce->op != REDUCE_CUMSUM) write_number(out, total, type);
+}
+
+static void scalar_reduce_task(const void *argument, Int part, Workspace *workspace) {
     const Job *job = argument;
     const Reduce *reduce = job->command;
-    const Int type = reduce->type, bytes = element_bytes(type), stride = reduce->inner * bytes, op = ops[reduce->op];
-    const char *x = pointer_at(job->call, reduce->x);
-    char *out = pointer_at(job->call, reduce->out);
-    Range lines = share_of(reduce->outer * reduce->inner, 1, part, job->parts);
-    for (Int line = lines.begin; line < lines.end; line++) {
-        Int start = line / reduce->inner * reduce->count * stride + line % reduce->inner * bytes;
-        if (reduce->op == REDUCE_ARG_MAX || reduce->op == REDUCE_ARG_MIN) {
-            ((Int *)out)[line] = find_extreme(x + start, stride, reduce->count, type, reduce->op == REDUCE_ARG_MAX);
+    const Int inner = reduce->inner, bytes = element_bytes(reduce->type);
+    const Int out_bytes = finds_position(reduce) ? (Int)sizeof(Int) : bytes;
+    const Range lines = share_of(reduce->outer * inner, min_int(inner, CACHE_LINE / bytes), part, job->parts);
+    for (Int line = lines.begin, columns; line < lines.end; line += columns) {
+        const Int column = line % inner, start = (line - column) * reduce->count + column;
+        columns = min_int(min_int(inner - column, lines.end - line), MOST_REDUCED_COLUMNS);
+        const char *x = (char *)pointer_at(job->call, reduce->x) + start * bytes;
+        char *out =
+            (char *)pointer_at(job->call, reduce->out) + (reduce->op == REDUCE_CUMSUM ? start : line) * out_bytes;
+        if (typed_loops(job->call)->reduce(
+                &(Reduction){x, out, reduce->op, reduce->type, reduce->count, columns, inner}))
             continue;
-        }
-        Number total = identity_of(op, type);
-        for (Int i = 0; i < reduce->count; i++) {
-            Number number = read_number(x + start + i * stride, type);
-            if (is_integer(type)) {
-                total.integer = on_integers(op, total.integer, number.integer, !is_unsigned(type));
-            } else {
-                total.real = on_reals(op, total.real, number.real, 0);
-            }
-            if (reduce->op == REDUCE_CUMSUM) write_number(out + start + i * stride, total, type);
-        }
-        if (reduce->op == REDUCE_MEAN) total.real /= reduce->count;
-        if (reduce->op != REDUCE_CUMSUM) write_number(out + line * bytes, total, type);
+        for (Int i = 0; i < columns; i++) reduce_line(reduce, out + i * out_bytes, x + i * bytes);
     }
 }
 
 void run_scalar_reduce(const Call *call, const void *command) {
     const Reduce *reduce = command;
     Int lines = reduce->outer * reduce->inner;
-    Job job = {call, reduce, count_parts(call, lines, 4.0 * lines * reduce->count)};
+    Job job = {call, reduce, count_parts(call, lines, lines * (reduce->count + 10.0))};
     run_tasks(call, scalar_reduce_task, &job, job.parts);
 }
 

@@ -1,27 +1,37 @@
 // The scalar kernels, which take every element type.
 //
-// A chain's registers hold float32, float16 and bool as float, float64 as double, and every integer as 64 bits.
+// A chain's registers hold float16 as float, and every other type as memory does. Scalar code computes in a wide form:
+// float for float32, float16 and bool, double for float64, and 64 bits for every integer.
 #pragma once
 
 #include "instruction_sets.h"
 
-// A block of elements, indexed by `i & mask`. A mask of 0 broadcasts one value, which for floats must fill a vector.
+// A block of elements, indexed by `i & mask`. A mask of 0 broadcasts one value, which must fill the chain's granule.
 typedef struct {
     const void *data;
     Int mask;
 } Register;
 
-ALWAYS_INLINE bool is_held_as_float(Int type) { return type <= TYPE_BOOL; }
+ALWAYS_INLINE bool is_held_as_float(Int type) { return type < TYPE_BOOL; }
 
 ALWAYS_INLINE Int element_bytes(Int type) {
     static const int8_t bytes[] = {4, 2, 1, 1, 1, 8, 1, 2, 4, 8, 1, 2, 4, 8};
     return bytes[type];
 }
 
-// Between memory and the form that registers hold.
+ALWAYS_INLINE Int held_bytes(Int type) { return is_held_as_float(type) ? FLOAT_BYTES : element_bytes(type); }
+
+// Repeat an element of 1, 2, 4 or 8 bytes.
+void fill_elements(void *target, const void *source, Int bytes, Int count);
+
+// Between memory and the wide form.
 void load_elements(void *target, const void *source, Int type, Int stride, Int count);
 void store_elements(void *target, Register source, Int type, Int count);
 
 void run_scalar_instruction(const Instruction *instruction, const Register *registers, void *target, Int count);
+
+ALWAYS_INLINE bool finds_position(const Reduce *reduce) {
+    return reduce->op == REDUCE_ARG_MAX || reduce->op == REDUCE_ARG_MIN;
+}
 
 CommandKernel run_scalar_reduce;

@@ -12,7 +12,8 @@ from lite_core import ops
 from lite_core.backend import CompositeKernel, Device, Kernel, View
 from lite_core.graph import GraphBuilder, Node, Value
 from lite_core.ops.expansion import Builder, V
-from lite_core.sizes import Dim, static
+from lite_core.sizes import Dim
+from lite_core.toolkit import deformable
 from lite_core.toolkit.gpu.operands import always_divides
 from lite_core.toolkit.gpu.portable.launches import PortableEngines, PortableLaunch, groups_for
 from lite_core.types import Place, TensorType
@@ -54,31 +55,6 @@ class ChannelsLastParam(ops.Param):
         x, *others = inputs
         y = builder.apply(self.planar, builder.transpose(x, _to_first(len(x.shape))), *others)
         return builder.transpose(y, _to_last(len(x.shape)))
-
-
-@attrs.frozen(eq=False, repr=False)
-class DeformedPatchesParam(ops.Param):
-    """What a deformable convolution multiplies by its weights: [batch, *places, groups * taps * channels of a group].
-
-    The inputs are x, the offsets and optionally the mask, all with their channels last.
-    """
-
-    ops = ("deformed_patches",)
-
-    layer: ops.DeformConvParam
-    window: tuple[int, ...]
-
-    def infer(self, x: TensorType, offsets: TensorType, mask: TensorType | None = None) -> TensorType:
-        return x.with_shape((*offsets.shape[:3], math.prod(self.window) * x.shape[3]))
-
-    def reference(self, *inputs: np.ndarray) -> np.ndarray:
-        """A depthwise layer with one output for each tap gives the samples, if they are finite."""
-        (x, *others), taps = (np.moveaxis(array, -1, 1) for array in inputs), math.prod(self.window)
-        (batch, channels), groups = x.shape[:2], self.layer.groups
-        weight = np.tile(np.eye(taps, dtype=x.dtype), (channels, 1)).reshape(-1, 1, *self.window)
-        y = attrs.evolve(self.layer, groups=channels).reference(x, weight, *others)
-        grouped = y.reshape(batch, groups, channels // groups, taps, *y.shape[2:])
-        return grouped.transpose(0, 4, 5, 1, 3, 2).reshape(batch, *y.shape[2:], taps * channels)
 
 
 class _OnFloats(Kernel, place=Place("any")):
@@ -166,22 +142,8 @@ class GridSample(_OnFloats, op=("grid_sampler", "grid_sampler_nhwc"), priority=-
         )
 
 
-class DeformConv(CompositeKernel, _OnFloats, op="deformable_conv"):
+class DeformConv(deformable.DeformConv, _OnFloats):
     """`deformed_patches`, and then a 1x1 convolution."""
-
-    @classmethod
-    def refuses(cls, node: Node) -> str | None:
-        return super().refuses(node) if node.inputs[1].type.is_static else "the shape of the weights is open"
-
-    @classmethod
-    def expand(cls, builder: GraphBuilder, node: Node) -> Value:
-        b, (x, weight, *others) = builder, node.inputs
-        param = DeformedPatchesParam(node.param, tuple(map(static, weight.shape[2:])))
-        patches = b.apply(param, *(b.transpose(image, _to_last(4)) for image in (x, *others)))
-        depth = math.prod(weight.shape[1:])
-        patches = b.reshape(patches, (*patches.shape[:3], node.param.groups * depth))
-        weight = b.reshape(b.transpose(weight, _to_last(4)), (weight.shape[0], depth, 1, 1))
-        return b.apply(ops.ConvParam(groups=node.param.groups), b.transpose(patches, _to_first(4)), weight)
 
 
 class DeformedPatches(_OnFloats, op="deformed_patches"):

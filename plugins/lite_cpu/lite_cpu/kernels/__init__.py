@@ -2,7 +2,7 @@
 
 from lite_core import Kernel
 from lite_core.toolkit.kernels import standard_kernels
-from lite_cpu.kernels import images, indexing, integers, packed, products, ranges, sequences
+from lite_cpu.kernels import images, indexing, integers, packed, products, ranges, sampling, selection, sequences
 
 KERNELS: list[type[Kernel]] = [
     *standard_kernels("cpu"),
@@ -12,5 +12,7 @@ KERNELS: list[type[Kernel]] = [
     *packed.KERNELS,
     *products.KERNELS,
     *ranges.KERNELS,
+    *sampling.KERNELS,
+    *selection.KERNELS,
     *sequences.KERNELS,
 ]

@@ -6,7 +6,6 @@ from lite_core import Param, ops
 from lite_core.backend import View
 from lite_core.graph import Node
 from lite_core.toolkit.fusion import FusedParam, layer_of
-from lite_core.toolkit.images import TO_LAST
 from lite_core.toolkit.volumes import VolumesAsImages
 from lite_cpu.bfloat16 import ROUNDED_LAYERS
 from lite_cpu.commands import CpuCommands
@@ -134,35 +133,6 @@ class Resize(CpuKernel, op="resize", place=FLOAT32):
         )
 
 
-class GridSample(CpuKernel, op="grid_sampler", place=FLOAT32):
-    """Interpolates four pixels for each point, between two transposes."""
-
-    @classmethod
-    def refuses(cls, node: Node) -> str | None:
-        x, grid = node.inputs
-        is_bilinear = x.rank == 4 and node.param.mode == "linear"
-        is_usual = is_bilinear and grid.dtype == x.dtype and node.param.padding != "reflection"
-        return None if is_usual else "takes bilinear samples of images, with zero or border padding"
-
-    def record(self, commands: CpuCommands, x: View, grid: View, out: View) -> None:
-        (batch, channels, rows, columns), points = x.shape, out.shape[2] * out.shape[3]
-        samples = commands.scratch((batch, points, channels))
-        commands.add(
-            "grid_sample",
-            x=commands.transposed(x, TO_LAST),
-            grid=grid,
-            out=samples,
-            batch=batch,
-            rows=rows,
-            columns=columns,
-            channels=channels,
-            points=points,
-            aligns_corners=self.param.align_corners,
-            clamps=self.param.padding == "border",
-        )
-        commands.strided_copy((batch, channels, points), samples, (points * channels, 1, channels), out)
-
-
 KERNELS = (
     DepthFirstLayers,
     Convolution,
@@ -174,5 +144,4 @@ KERNELS = (
     UpsampleConcat,
     ChannelScale,
     Resize,
-    GridSample,
 )

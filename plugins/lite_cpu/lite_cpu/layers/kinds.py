@@ -34,7 +34,7 @@ def plain_window(size: Dim) -> Record:
 
 
 def sliding_windows(
-    param: ops.ConvParam | ops.QuantisedConvParam | ops.PoolParam,
+    param: ops.ConvParam | ops.DeformConvParam | ops.QuantisedConvParam | ops.PoolParam,
     window: Sequence[Dim],
     x: Sequence[Dim],
     out: Sequence[Dim],

@@ -22,6 +22,7 @@ from lite_cpu.passes import (
     planar_resize,
     pools,
     ranges,
+    sampling,
     transposed,
     upsample_concat,
 )
@@ -33,12 +34,13 @@ def optimise(graph: Graph, device: Device) -> None:
     assert isinstance(device, CpuDevice)
     bfloat16.lower_volumes(graph, device.rounding)
     pipeline.lay_out(graph, "cpu")
+    rewrite(graph, sampling.read_channels_last, sampling.write_channels_last, target="cpu")
     integer_layers.fuse_byte_results(graph)
     pipeline.simplify_layers(graph, "cpu")
     rewrite(graph, upsample_concat.fold_residual_into_scale, planar_resize.transpose_first, target="cpu")
     pipeline.fuse(graph, "cpu", _takes_epilogue)
     integer_layers.fuse_float_results(graph)
-    rewrite(graph, transposed.merge_pair, pools.separate, target="cpu")
+    rewrite(graph, transposed.merge_pair, pools.separate, sampling.pair_gathers, target="cpu")
     rewrite(graph, transposed.as_convolution, target="cpu")
     bfloat16.round_weights(graph, device.rounding)
     rewrite(graph, upsample_concat.fuse, target="cpu")

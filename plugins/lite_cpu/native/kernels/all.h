@@ -4,6 +4,8 @@
 #include "../layers.h"
 #include "../phases.h"
 #include "../quads.h"
+#include "../ranking.h"
+#include "../typed.h"
 #include "functions.h"
 #include "rows.h"
 #include "extremes.h"
@@ -23,10 +25,12 @@
 #include "pooling.h"
 #include "upsample_concat.h"
 #include "resize.h"
-#include "grid_sample.h"
+#include "sampling.h"
+#include "suppression.h"
 #include "reduce.h"
 #include "scores.h"
 #include "normalise.h"
+#include "thin_products.h"
 #include "matmul.h"
 #include "recurrent.h"
 #include "quantised_lstm.h"
@@ -78,6 +82,14 @@ static void run_quantised_attention(const Call *call, const void *command) {
         [COMMAND_QUANTISATION_RANGE] = run_quantisation_range, \
         [COMMAND_COPY] = run_copy,                           \
         [COMMAND_GATHER] = run_gather,                       \
+        [COMMAND_GATHER_SLICES] = run_gather_slices,         \
+        [COMMAND_SCATTER] = run_scatter,                     \
+        [COMMAND_NONZERO] = run_nonzero,                     \
+        [COMMAND_TOP_K] = run_top_k,                         \
+        [COMMAND_GREEDY_NMS] = run_greedy_nms,               \
+        [COMMAND_MATRIX_NMS] = run_matrix_nms,               \
+        [COMMAND_ROI_ALIGN] = run_roi_align,                 \
+        [COMMAND_DEFORMED_PATCHES] = run_deformed_patches,   \
         [COMMAND_WRITE_INTEGERS] = run_write_integers,       \
         [COMMAND_WRITE_RANGE] = run_write_range,             \
     },                                                       \

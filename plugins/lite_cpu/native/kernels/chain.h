@@ -1,7 +1,7 @@
 // Elementwise chains. Each instruction runs over a block of elements that stays in the first-level cache.
 
 enum {
-    CHAIN_BLOCK = 512,
+    CHAIN_BLOCK = 512,                                            // the least
     REGISTER_BYTES = CHAIN_BLOCK * sizeof(Int) + 5 * CACHE_LINE,  // skewed, so that registers do not alias
     MAX_OPERAND_AXES = 40,
 };
@@ -81,7 +81,6 @@ static bool cast_floats(const Instruction *cast, float *target, Register first, 
     switch (is_held_as_float(cast->immediate) ? cast->type : -1) {
         MAP(TYPE_FLOAT32, a);
         MAP(TYPE_FLOAT16, nearest_half(a));
-        MAP(TYPE_BOOL, one_where(a != 0));
         default: return false;
     }
 }
@@ -90,8 +89,11 @@ ALWAYS_INLINE bool is_byte_as_float(Int type) { return type == TYPE_INT8_AS_FLOA
 
 static void store_run(void *target, Register source, Int type, Int count) {
     const float *floats = source.data;
-    if (type == TYPE_FLOAT32 && source.mask) {
-        if (floats != target) copy_floats(target, floats, count);
+    if (floats == target && source.mask) return;
+    if (!is_held_as_float(type)) {
+        memcpy(target, source.data, count * element_bytes(type));  // the result of an op is never broadcast
+    } else if (type == TYPE_FLOAT32 && source.mask) {
+        copy_floats(target, floats, count);
     } else if (type == TYPE_FLOAT16 && source.mask && count % LANES == 0) {
         for (Int i = 0; i < count; i += LANES) store_halves((uint16_t *)target + i, load(floats + i));
     } else if (is_byte_as_float(type) && source.mask && count % LANES == 0) {
@@ -102,10 +104,30 @@ static void store_run(void *target, Register source, Int type, Int count) {
     }
 }
 
-// Point at the block in place if it is whole vectors of float32, and otherwise convert or copy it into `buffer`.
-static Register load_run(void *buffer, const void *source, Int type, Int stride, Int count) {
+// A chain's registers are read and written in whole multiples of this many elements.
+ALWAYS_INLINE Int granule_of(const Chain *chain) { return chain->is_all_floats ? LANES : TYPED_GRANULE; }
+
+// From memory into the form that registers hold. The stride is 0 or 1, unless the elements are floats.
+ALWAYS_INLINE void fetch_run(void *buffer, const void *source, Int type, Int stride, Int count) {
+    if (type == TYPE_FLOAT32 && stride == 1) {
+        copy_floats(buffer, source, count);
+    } else if (type == TYPE_FLOAT32 && stride == 0) {
+        fill_floats(buffer, *(const float *)source, count);
+    } else if (is_held_as_float(type)) {
+        load_elements(buffer, source, type, stride, count);
+    } else if (stride) {
+        memcpy(buffer, source, count * element_bytes(type));
+    } else {
+        fill_elements(buffer, source, element_bytes(type), count);
+    }
+}
+
+ALWAYS_INLINE bool is_held_as_stored(Int type) { return type == TYPE_FLOAT32 || !is_held_as_float(type); }
+
+// Point at the block in place if it is whole granules that need no conversion, and otherwise fetch it into `buffer`.
+static Register load_run(void *buffer, const void *source, Int type, Int stride, Int count, Int granule) {
     if (stride == 0) {
-        load_elements(buffer, source, type, 0, LANES);
+        fetch_run(buffer, source, type, 0, granule);
         return (Register){buffer, 0};
     }
     if (type == TYPE_FLOAT16 && stride == 1 && count % LANES == 0) {
@@ -116,17 +138,16 @@ static Register load_run(void *buffer, const void *source, Int type, Int stride,
             Bits whole = (load_bytes((const uint8_t *)source + i) ^ sign) - sign;
             store((float *)buffer + i, __builtin_convertvector(whole, Vec));
         }
-    } else if (type != TYPE_FLOAT32 || stride != 1) {
-        load_elements(buffer, source, type, stride, count);
-    } else if (count % LANES) {
-        copy_floats(buffer, source, count);
-    } else {
+    } else if (is_held_as_stored(type) && stride == 1 && !(count & (granule - 1))) {
         return (Register){source, -1};
+    } else {
+        fetch_run(buffer, source, type, stride, count);
     }
     return (Register){buffer, -1};
 }
 
-static Register load_operand(void *buffer, const char *data, const Operand *operand, Int type, Int first, Int count) {
+static Register load_operand(void *buffer, const char *data, const Operand *operand, Int type, Int first, Int count,
+                             Int granule) {
     const OperandAxis *axes = ITEMS(OperandAxis, operand->axes);
     const Int last = operand->axes.count - 1, bytes = element_bytes(type), stride = axes[last].stride;
     Int index[MAX_OPERAND_AXES], offset = 0;
@@ -136,7 +157,8 @@ static Register load_operand(void *buffer, const char *data, const Operand *oper
     }
     index[0] = first;
     offset += first * axes[0].stride;
-    if (index[last] + count <= axes[last].size) return load_run(buffer, data + offset * bytes, type, stride, count);
+    if (index[last] + count <= axes[last].size)
+        return load_run(buffer, data + offset * bytes, type, stride, count, granule);
 
     // A per-channel operand repeats, so with few channels most of the block can be copied from its start.
     Int period = last == 1 && !axes[0].stride && type == TYPE_FLOAT32 ? axes[1].size : count;
@@ -148,14 +170,7 @@ static Register load_operand(void *buffer, const char *data, const Operand *oper
             continue;
         }
         Int run = min_int(count - done, axes[last].size - index[last]);
-        if (type == TYPE_FLOAT32 && stride == 1) {
-            copy_floats((float *)buffer + done, (const float *)data + offset, run);
-        } else if (type == TYPE_FLOAT32 && stride == 0) {
-            fill_floats((float *)buffer + done, ((const float *)data)[offset], run);
-        } else {
-            load_elements((char *)buffer + done * (is_held_as_float(type) ? 4 : 8), data + offset * bytes, type, stride,
-                          run);
-        }
+        fetch_run((char *)buffer + done * held_bytes(type), data + offset * bytes, type, stride, run);
         done += run;
         offset -= index[last] * stride;
         index[last] = 0;
@@ -179,32 +194,37 @@ ALWAYS_INLINE void *store_address(const Call *call, const Chain *chain, const In
 static void run_block(const Call *call, const Chain *chain, Int first, Int count, float *own, Register *registers,
                       char *buffers) {
     const Instruction *step = ITEMS(Instruction, chain->instructions), *end = step + chain->instructions.count;
+    const Int granule = granule_of(chain);
     for (; step < end; step++) {
+        if (step->op == OP_STORE) {
+            store_run(store_address(call, chain, step, first, own), registers[step->a], step->type, count);
+            continue;
+        }
         void *target = buffers + step->target * REGISTER_BYTES;
+        const Instruction *next = step + 1;  // a chain ends with a store
+        if (next->op == OP_STORE && next->a == step->target && is_held_as_stored(next->type) &&
+            !(count & (granule - 1)))
+            target = store_address(call, chain, next, first, own);
         if (step->op == OP_CONSTANT) {
-            if (is_held_as_float(step->type)) {
+            if (chain->is_all_floats) {
                 store(target, (Vec)((Bits){0} + (int32_t)step->immediate));
             } else {
-                memcpy(target, &step->immediate, sizeof(Int));
+                fill_elements(target, &step->immediate, held_bytes(step->type), granule);
             }
             registers[step->target] = (Register){target, 0};
         } else if (step->op == OP_LOAD && step->immediate < 0) {
-            registers[step->target] = load_run(target, own, TYPE_FLOAT32, 1, count);
+            registers[step->target] = load_run(target, own, TYPE_FLOAT32, 1, count, granule);
         } else if (step->op == OP_LOAD) {
             const Operand *operand = &ITEMS(Operand, chain->operands)[step->immediate];
             registers[step->target] =
-                load_operand(target, pointer_at(call, operand->data), operand, step->type, first, count);
-        } else if (step->op == OP_STORE) {
-            store_run(store_address(call, chain, step, first, own), registers[step->a], step->type, count);
+                load_operand(target, pointer_at(call, operand->data), operand, step->type, first, count, granule);
         } else {
-            const Instruction *next = step + 1;  // a chain ends with a store
-            if (next->op == OP_STORE && next->a == step->target && next->type == TYPE_FLOAT32 && count % LANES == 0)
-                target = store_address(call, chain, next, first, own);
             Register a = registers[step->a], b = registers[step->b], c = registers[step->c];
             bool is_done = step->op == OP_CAST
                                ? cast_floats(step, target, a, count)
                                : is_held_as_float(step->type) && map_floats(step->op, target, a, b, c, count);
-            if (!is_done) run_scalar_instruction(step, registers, target, count);
+            if (!is_done && !typed_loops(call)->run_instruction(step, registers, target, count))
+                run_scalar_instruction(step, registers, target, count);
             registers[step->target] = (Register){target, -1};
         }
     }
@@ -216,8 +236,8 @@ static void run_chain(const Call *call, const Chain *chain, Int first, Int count
     char *buffers = take(call, workspace, chain->registers * (REGISTER_BYTES + sizeof(Register)));
     if (!buffers) return;
     Register *registers = (Register *)(buffers + chain->registers * REGISTER_BYTES);
-    for (Int done = 0; done < count; done += CHAIN_BLOCK)
-        run_block(call, chain, first + done, min_int(CHAIN_BLOCK, count - done), own ? own + done : NULL, registers,
+    for (Int done = 0; done < count; done += chain->block)
+        run_block(call, chain, first + done, min_int(chain->block, count - done), own ? own + done : NULL, registers,
                   buffers);
     workspace_release(workspace, mark);
 }

@@ -10,6 +10,7 @@ static void multiply_matrices(const MatmulJob *job, const float *x, const float 
                               Range panels, float *packed, float *transposed, Workspace *workspace) {
     const Matmul *matmul = job->matmul;
     const Int depth = matmul->depth, columns = matmul->columns;
+    if (multiply_if_thin(matmul, x, y, out, rows, panel_columns(columns, panels))) return;
     const float *a = matmul->transposes_x ? transposed : x + rows.begin * depth;
     if (matmul->transposes_x) transpose_words(transposed, depth, x + rows.begin, matmul->rows, depth, range_size(rows));
     Int block = row_block(range_size(rows), depth, columns);

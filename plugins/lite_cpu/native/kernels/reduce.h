@@ -1,13 +1,14 @@
 // float32 reductions. Long axes are cut into chunks by size alone, so the result does not depend on the threads.
 
-enum { CHUNK_FLOATS = 1 << 14, COLUMN_ROWS = 16 };
+enum { CHUNK_FLOATS = 1 << 14, COLUMN_ROWS = 16, SHORT_ROW = 24, SHORT_ROWS_AT_ONCE = 128, LONGEST_COMPARED_ROW = 512 };
 
 ALWAYS_INLINE float reduction_start(const int op) {
     return op == REDUCE_MAX ? -INFINITY : op == REDUCE_MIN ? INFINITY : op == REDUCE_PROD;
 }
 
 ALWAYS_INLINE Vec combine(const int op, Vec a, Vec b) {
-    return op == REDUCE_MAX ? maximum(a, b) : op == REDUCE_MIN ? minimum(a, b) : op == REDUCE_PROD ? a * b : a + b;
+    if (op != REDUCE_MAX && op != REDUCE_MIN) return op == REDUCE_PROD ? a * b : a + b;
+    return (Vec)((Bits)(op == REDUCE_MAX ? at_least(a, b) : at_most(a, b)) | (b != b));  // all ones is a NaN
 }
 
 ALWAYS_INLINE float reduce_row(const int op, const float *x, Int count) {
@@ -57,6 +58,17 @@ static void reduce_matrix(Int op, float *out, const float *x, Int rows, Int colu
     }
 }
 
+// Short rows are transposed a few at a time, so that each has a lane. Returns how many were.
+static Int transpose_short_rows(float *columns, const float *x, Range rows, Int count) {
+    const Int taken = min_int(SHORT_ROWS_AT_ONCE, range_size(rows));
+    transpose_words(columns, SHORT_ROWS_AT_ONCE, x + rows.begin * count, count, taken, count);
+    return taken;
+}
+
+ALWAYS_INLINE void divide_floats(float *x, float divisor, Int count) {
+    if (divisor != 1) FOR_VECTORS(i, active, count, store_masked(x + i, load_masked(x + i, active) / divisor, active));
+}
+
 // x[outer][count][inner] to out[outer][chunks][inner], in blocks of `width` columns.
 typedef struct {
     const float *x;
@@ -70,10 +82,18 @@ static void reduce_task(const void *argument, Int part, Workspace *workspace) {
     Int blocks = ceil_div(job->inner, job->width);
     Range units = share_of(job->outer * job->chunks * blocks, 1, part, job->parts);
     if (job->inner == 1 && job->chunks == 1) {  // rows may be short, so skip the index divisions below
-        for (Int row = units.begin; row < units.end; row++) {
-            reduce_matrix(job->op, job->out + row, job->x + row * job->count, job->count, 1, 1);
-            job->out[row] /= job->divisor;
+        float columns[SHORT_ROW * SHORT_ROWS_AT_ONCE];
+        for (Range rows = units; rows.begin < rows.end;) {
+            if (job->count < SHORT_ROW) {
+                const Int taken = transpose_short_rows(columns, job->x, rows, job->count);
+                reduce_matrix(job->op, job->out + rows.begin, columns, job->count, taken, SHORT_ROWS_AT_ONCE);
+                rows.begin += taken;
+            } else {
+                reduce_matrix(job->op, job->out + rows.begin, job->x + rows.begin * job->count, job->count, 1, 1);
+                rows.begin++;
+            }
         }
+        divide_floats(job->out + units.begin, job->divisor, range_size(units));
         return;
     }
     for (Int unit = units.begin; unit < units.end; unit++) {
@@ -83,8 +103,7 @@ static void reduce_task(const void *argument, Int part, Workspace *workspace) {
         float *out = job->out + chunk * job->inner + column;
         const float *x = job->x + (chunk / job->chunks * job->count + rows.begin) * job->inner + column;
         reduce_matrix(job->op, out, x, range_size(rows), columns, job->inner);
-        if (job->divisor != 1)
-            FOR_VECTORS(i, lanes, columns, store_masked(out + i, load_masked(out + i, lanes) / job->divisor, lanes));
+        divide_floats(out, job->divisor, columns);
     }
 }
 
@@ -92,21 +111,6 @@ static void run_reduce_job(const Call *call, ReduceJob job) {
     double cycles = 2.0 * job.outer * job.count * job.inner / LANES + 20.0 * job.outer;
     job.parts = count_parts(call, job.outer * job.chunks * ceil_div(job.inner, job.width), cycles);
     run_tasks(call, reduce_task, &job, job.parts);
-}
-
-static void arg_extreme_task(const void *argument, Int part, Workspace *workspace) {
-    const Job *job = argument;
-    const Reduce *reduce = job->command;
-    Range rows = share_of(reduce->outer, 1, part, job->parts);
-    for (Int row = rows.begin; row < rows.end; row++) {
-        const float *x = floats_at(job->call, reduce->x) + row * reduce->count;
-        float extreme;
-        reduce_matrix(reduce->op == REDUCE_ARG_MAX ? REDUCE_MAX : REDUCE_MIN, &extreme, x, reduce->count, 1, 1);
-        Int i = 0;
-        while (i + LANES < reduce->count && !isnan(extreme) && !any_lane(load(x + i) == extreme)) i += LANES;
-        while (i + 1 < reduce->count && x[i] != extreme && !isnan(x[i])) i++;
-        ((Int *)pointer_at(job->call, reduce->out))[row] = i;
-    }
 }
 
 // The first NaN wins, or else the first of the extremes. `sign` makes those the largest.
@@ -122,19 +126,41 @@ static void find_in_columns(Int *out, const float *x, Int rows, Int stride, Int 
     for (int lane = 0; lane < lanes; lane++) out[lane] = ((Bits)position)[lane];
 }
 
-// Kahan summation: the rounding error of each sum is carried into the next.
-static void sum_down_columns(float *out, const float *x, Int rows, Int stride, LaneMask active) {
-    Vec total = splat(0), lost = total;
-    for (Int i = 0; i < rows * stride; i += stride) {
-        Vec term = load_masked(x + i, active) + lost, sum = total + term;
-        lost = term - (sum - total);
-        lost = choose(absolute(lost) < INFINITY, lost, splat(0));
-        store_masked(out + i, total = sum, active);
+static Int find_in_row(const float *x, Int count, bool wants_largest) {
+    const float extreme = wants_largest ? reduce_row(REDUCE_MAX, x, count) : reduce_row(REDUCE_MIN, x, count);
+    if (count <= LONGEST_COMPARED_ROW && !isnan(extreme)) {  // reading it all costs less than a mispredicted branch
+        Vec negated = splat(-INFINITY);
+        for (Int end = count; end > 0; end -= LANES) {
+            const Int i = max_int(0, end - LANES);
+            negated = at_least(negated, choose(load(x + i) == extreme, (float)-i - lane_numbers(), splat(-INFINITY)));
+        }
+        return -max_lanes(negated);
+    }
+    Int i = 0;
+    while (i + LANES < count && !isnan(extreme) && !any_lane(load(x + i) == extreme)) i += LANES;
+    while (i + 1 < count && x[i] != extreme && !isnan(x[i])) i++;
+    return i;
+}
+
+static void row_positions_task(const void *argument, Int part, Workspace *workspace) {
+    const Job *job = argument;
+    const Reduce *reduce = job->command;
+    const float *x = floats_at(job->call, reduce->x);
+    const bool wants_largest = reduce->op == REDUCE_ARG_MAX;
+    Int *out = pointer_at(job->call, reduce->out);
+    Range rows = share_of(reduce->outer, 1, part, job->parts);
+    for (; reduce->count >= SHORT_ROW && rows.begin < rows.end; rows.begin++)
+        out[rows.begin] = find_in_row(x + rows.begin * reduce->count, reduce->count, wants_largest);
+    for (Int taken; rows.begin < rows.end; rows.begin += taken) {
+        float columns[SHORT_ROW * SHORT_ROWS_AT_ONCE];
+        taken = transpose_short_rows(columns, x, rows, reduce->count);
+        for (Int i = 0; i < taken; i += LANES)
+            find_in_columns(out + rows.begin + i, columns + i, reduce->count, SHORT_ROWS_AT_ONCE,
+                            min_int(LANES, taken - i), wants_largest ? 1 : -1);
     }
 }
 
-// Running sums, or positions of extremes, for a vector of columns at a time.
-static void column_task(const void *argument, Int part, Workspace *workspace) {
+static void column_positions_task(const void *argument, Int part, Workspace *workspace) {
     const Job *job = argument;
     const Reduce *reduce = job->command;
     const Int vectors = ceil_div(reduce->inner, LANES), rows = reduce->count, stride = reduce->inner;
@@ -142,33 +168,27 @@ static void column_task(const void *argument, Int part, Workspace *workspace) {
     for (Int unit = units.begin; unit < units.end; unit++) {
         Int matrix = unit / vectors, column = unit % vectors * LANES, lanes = min_int(LANES, stride - column);
         const float *x = floats_at(job->call, reduce->x) + matrix * rows * stride + column;
-        if (reduce->op == REDUCE_CUMSUM) {
-            float *out = floats_at(job->call, reduce->out) + matrix * rows * stride + column;
-            sum_down_columns(out, x, rows, stride, first_lanes(lanes));
-        } else {
-            Int *out = (Int *)pointer_at(job->call, reduce->out) + matrix * stride + column;
-            find_in_columns(out, x, rows, stride, lanes, reduce->op == REDUCE_ARG_MAX ? 1 : -1);
-        }
+        Int *out = (Int *)pointer_at(job->call, reduce->out) + matrix * stride + column;
+        find_in_columns(out, x, rows, stride, lanes, reduce->op == REDUCE_ARG_MAX ? 1 : -1);
     }
 }
 
 static void run_reduce(const Call *call, const void *command) {
     const Reduce *reduce = command;
-    bool finds_position = reduce->op == REDUCE_ARG_MAX || reduce->op == REDUCE_ARG_MIN;
     if (!reduce->outer || !reduce->inner) return;
-    if (reduce->type != TYPE_FLOAT32 || (reduce->op == REDUCE_CUMSUM && reduce->inner == 1)) {
+    if (reduce->type != TYPE_FLOAT32 || reduce->op == REDUCE_CUMSUM) {
         run_scalar_reduce(call, command);
         return;
     }
-    if (reduce->op == REDUCE_CUMSUM || (finds_position && reduce->inner > 1)) {
+    if (finds_position(reduce) && reduce->inner > 1) {
         Int units = reduce->outer * ceil_div(reduce->inner, LANES);
         Job job = {call, reduce, count_parts(call, units, 8.0 * units * reduce->count)};
-        run_tasks(call, column_task, &job, job.parts);
+        run_tasks(call, column_positions_task, &job, job.parts);
         return;
     }
-    if (finds_position) {
+    if (finds_position(reduce)) {
         Job job = {call, reduce, count_parts(call, reduce->outer, 4.0 * reduce->outer * reduce->count / LANES)};
-        run_tasks(call, arg_extreme_task, &job, job.parts);
+        run_tasks(call, row_positions_task, &job, job.parts);
         return;
     }
     ReduceJob job = {floats_at(call, reduce->x), NULL, reduce->op, reduce->outer, reduce->count, reduce->inner};

@@ -14,10 +14,14 @@
         }                                                     \
     } while (0)
 
+ALWAYS_INLINE Vec lane_numbers(void) {
+    static const float numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return load(numbers);
+}
+
 // The first `count` lanes from memory, and `filler` in the others.
 ALWAYS_INLINE Vec load_or(const float *source, Int count, float filler) {
-    static const float lane_numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    return choose(load(lane_numbers) < (float)count, load_masked(source, first_lanes(count)), splat(filler));
+    return choose(lane_numbers() < (float)count, load_masked(source, first_lanes(count)), splat(filler));
 }
 
 ALWAYS_INLINE void copy_floats(float *target, const float *source, Int count) {

@@ -1,0 +1,57 @@
+"""The ops that this backend makes of gathers and of ops that sample images."""
+
+from __future__ import annotations
+
+import attrs
+import numpy as np
+
+from lite_core import Param, TensorType, ops
+from lite_core.toolkit.images import TO_LAST
+
+TO_FIRST = (0, 3, 1, 2)
+
+
+def _transposed(x: TensorType, perm: tuple[int, ...]) -> TensorType:
+    return x.with_shape(x.shape[axis] for axis in perm)
+
+
+@attrs.frozen(eq=False, repr=False)
+class GatherPairParam(Param):
+    """Gathers along two neighbouring axes, each by a vector of indices. Inputs: x, and the indices in order."""
+
+    ops = ("gather_pair",)
+
+    rows: ops.GatherParam
+    columns: ops.GatherParam
+
+    def infer(self, x: TensorType, rows: TensorType, columns: TensorType) -> TensorType:
+        return self.columns.infer(self.rows.infer(x, rows), columns)
+
+    def reference(self, x: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return self.columns.reference(self.rows.reference(x, rows), columns)
+
+
+@attrs.frozen(eq=False, repr=False)
+class LaidOutSamplerParam(Param):
+    """`grid_sampler` or `roi_align`, whose image or result is channels-last."""
+
+    ops = ("nhwc_grid_sampler", "nhwc_roi_align")
+
+    sampler: ops.GridSampleParam | ops.RoiAlignParam
+    reads_planes: bool = True
+    writes_planes: bool = True
+
+    @classmethod
+    def of(cls, param: Param) -> LaidOutSamplerParam:
+        if isinstance(param, ops.GridSampleParam | ops.RoiAlignParam):
+            return cls(param, op=f"nhwc_{param.op}")
+        assert isinstance(param, cls)
+        return param
+
+    def infer(self, x: TensorType, *places: TensorType) -> TensorType:
+        y = self.sampler.infer(x if self.reads_planes else _transposed(x, TO_FIRST), *places)
+        return y if self.writes_planes else _transposed(y, TO_LAST)
+
+    def reference(self, x: np.ndarray, *places: np.ndarray) -> np.ndarray:
+        y = self.sampler.reference(x if self.reads_planes else x.transpose(TO_FIRST), *places)
+        return y if self.writes_planes else y.transpose(TO_LAST)
