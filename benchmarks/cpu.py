@@ -11,11 +11,9 @@ import argparse
 import importlib.util
 import json
 import math
-import os
 import statistics
 import subprocess
 import sys
-import time
 import tracemalloc
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -26,7 +24,6 @@ import numpy as np
 from benchmarks import cpu_engines, cpu_models
 from benchmarks.cpu_engines import Runner
 from benchmarks.turns import Row, compared, in_turns, print_table, seconds, turn
-from tests import assets
 
 _PACKAGES = {"onnxruntime": "onnxruntime", "openvino": "openvino", "openvino-fixed": "openvino", "mnn": "MNN"}
 _TOLERANCE = 2e-3
@@ -77,26 +74,16 @@ def time_unseen_shapes(options: argparse.Namespace) -> Iterable[Row]:
         yield {"model": name, "threads": threads, **rates, "unseen/warm": first / again}
 
 
-def _in_new_process(engine: str, task: str) -> tuple[float, float]:
-    """Seconds until it has run det, and its peak MiB."""
+def _peak_mebibytes(engine: str) -> float:
     path = cpu_models.lite_file("det") if engine == "lite" else cpu_models.onnx_file("det")
-    start = time.perf_counter()
-    command = [sys.executable, "-m", "benchmarks.cpu_process", engine, str(path), task]
-    # Every engine gets cached bytecode, as after `pip install`.
-    environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(assets.CACHE / "bytecode")}
-    root = Path(__file__).parents[1]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=root, env=environment) as process:
-        report = next(line for line in process.stdout or () if line.startswith("peak "))
-        return time.perf_counter() - start, float(report.split()[1])
+    command = [sys.executable, "-m", "benchmarks.cpu_process", engine, str(path)]
+    return float(subprocess.check_output(command, cwd=Path(__file__).parents[1]).split()[-1])
 
 
 def measure_processes(options: argparse.Namespace) -> Iterable[Row]:
     """det on one thread, each engine in a process of its own"""
     engines = ["lite", *(peer for peer in options.peers if peer != "openvino-fixed")]
-    peaks = {engine: [_in_new_process(engine, "unseen")[1]] for engine in engines}  # also fills the caches
-    rounds = [[_in_new_process(engine, "first")[0] for engine in engines] for _ in range(options.rounds)]
-    yield {"measure": "ms to the first result", **compared(dict(zip(engines, zip(*rounds))))}
-    yield {"measure": "peak MiB, 30 unseen sizes", **compared(peaks, 1)}
+    yield {"measure": "peak MiB, 30 unseen sizes", **compared({name: [_peak_mebibytes(name)] for name in engines}, 1)}
 
 
 def measure_scaling(options: argparse.Namespace) -> Iterable[Row]:

@@ -6,10 +6,9 @@ from pathlib import Path
 from benchmarks import cpu_engines, cpu_models
 
 
-def main(engine: str, path: str, task: str) -> None:
-    shapes = cpu_models.unseen_shapes("det") if task == "unseen" else [cpu_models.SHAPES["det"]]
+def main(engine: str, path: str) -> None:
     run = None
-    for feeds in (cpu_models.inputs("det", shape) for shape in shapes):
+    for feeds in (cpu_models.inputs("det", shape) for shape in cpu_models.unseen_shapes("det")):
         run = run or cpu_engines.ENGINES[engine](Path(path), 1, feeds)
         run(feeds)
     # Not getrusage, whose peak starts from the parent's.

@@ -57,7 +57,7 @@ def _layer(index: int) -> np.ndarray:
     return (np.random.default_rng(index).random((_WIDTH, _WIDTH), np.float32) - 0.5) / 32
 
 
-def _onnx(layers: int, folder: Path, *, external: bool = False, two_inputs: bool = False) -> Path:
+def write_onnx(layers: int, folder: Path, *, external: bool = False, two_inputs: bool = False) -> Path:
     import onnx
 
     from tests.onnx.graphs import parsed
@@ -91,9 +91,9 @@ def _paddle(layers: int, folder: Path) -> Path:
 
 
 _LARGE_MODELS: dict[str, Callable[[int, Path], Path]] = {
-    "ONNX": _onnx,
-    "ONNX, external weights": lambda layers, folder: _onnx(layers, folder, external=True),
-    "ONNX, two inputs that share an axis": lambda layers, folder: _onnx(layers, folder, two_inputs=True),
+    "ONNX": write_onnx,
+    "ONNX, external weights": lambda layers, folder: write_onnx(layers, folder, external=True),
+    "ONNX, two inputs that share an axis": lambda layers, folder: write_onnx(layers, folder, two_inputs=True),
     "Paddle": _paddle,
 }
 

@@ -44,6 +44,7 @@ class Context:
         self._reopen = functools.partial(Context, target, precision=precision, threads=threads, keep_float32=kept)
         name, _, selector = target.partition(":")
         options = DeviceOptions(selector or None, precision, threads and int(threads), stream, name == "auto", kept)
+        self.keep_float32 = kept
         self.device = _open_best(options) if options.automatic else _open(find_target(name), options)
 
     @property

@@ -58,6 +58,12 @@ class Plugin:
             return "lite-core" if self.name == "host" else "registered in code"
         return f"{self.distribution.name} {self.distribution.version}"
 
+    @property
+    def packages(self) -> set[str]:
+        """The top-level packages or modules that its hooks are in."""
+        modules = (getattr(function, "__module__", None) or "" for function, _ in self.implementations.values())
+        return {module.partition(".")[0] for module in modules}
+
     def load(self, namespace: object) -> None:
         """Take the hook implementations of a module or object, or raise if any is not valid."""
         if (wanted := getattr(namespace, "LITE_PLUGIN_API", PLUGIN_API)) != PLUGIN_API:

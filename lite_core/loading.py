@@ -20,12 +20,13 @@ _HUB_PREFIX = "hf://"
 def read_model(path: str | os.PathLike[str]) -> Model:
     """The graph of core ops in a model file or its folder, or at an hf:// address."""
     started = time.perf_counter()
-    model, files = read_with_files(path)
+    model, files = read_with_files(*locate(path))
     log.info("read %s in %.3f s", files.address, time.perf_counter() - started)
     return model
 
 
-def read_with_files(path: str | os.PathLike[str]) -> tuple[Model, ModelFiles]:
+def locate(path: str | os.PathLike[str]) -> tuple[Path, str]:
+    """Where the model is on this machine, and the address that finds it from any process."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"expected the path of a model file or folder, not {type(path).__name__}")
     if isinstance(path, str) and path.startswith(_HUB_PREFIX):
@@ -33,9 +34,12 @@ def read_with_files(path: str | os.PathLike[str]) -> tuple[Model, ModelFiles]:
             from lite_core.hub import fetch  # it imports an optional dependency
         except ImportError:
             raise ModelError('hf:// needs the hub extra: in a clone of Lite, run `pip install ".[hub]"`') from None
-        location, address = fetch(path, plugins.installed().formats.values())
-    else:
-        location = Path(address := os.path.abspath(os.path.expanduser(path)))
+        return fetch(path, plugins.installed().formats.values())
+    address = os.path.abspath(os.path.expanduser(path))
+    return Path(address), address
+
+
+def read_with_files(location: Path, address: str) -> tuple[Model, ModelFiles]:
     try:
         if not location.exists():
             raise ModelError(f"{location}: no such file or folder")

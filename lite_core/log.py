@@ -1,4 +1,4 @@
-"""Lite's logger. It has no handler, so until an application asks it shows only warnings of a plugin's mistakes."""
+"""Lite's logger. It has no handler, so until an application asks it shows only warnings."""
 
 import logging
 

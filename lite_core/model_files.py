@@ -20,6 +20,9 @@ from typing import BinaryIO
 from lite_core.errors import ModelError
 from lite_core.signals import raise_if_from_signal
 
+Fingerprints = Mapping[str, tuple[str, list[int]]]
+"""Each file's digest and what the file system says of it, by its path from the model's folder."""
+
 _SECOND = 10**9
 _being_read: ContextVar[ModelFiles | None] = ContextVar("being_read", default=None)
 
@@ -76,6 +79,7 @@ class ModelFiles:
         self._folder = location if location.is_dir() else location.parent
         self._statuses: dict[Path, os.stat_result] = {}
         self._digests: dict[Path, str] = {}
+        self._too_new: list[Path] = []
 
     def __iter__(self) -> Iterator[Path]:
         return iter(self._statuses)
@@ -94,13 +98,28 @@ class ModelFiles:
         if len(self._statuses) > 1 and (replaced := next(filter(self._has_changed, self._statuses), None)):
             raise _changed_while_read(replaced)  # the files read after it may belong to a newer model
         self._statuses = self._statuses or {file: file.stat() for file in self._likely_files()}
-        for file, status in self._statuses.items():
-            if _is_too_new(status):
-                self._hash(file)
+        self._too_new = [file for file, status in self._statuses.items() if _is_too_new(status)]
+        for file in self._too_new:
+            self._hash(file)
 
     def digests(self) -> dict[str, str]:
         """The SHA-256 of each file as it was read, by its path from the model's folder."""
         return {name: self._digest(file) for name, file in self._by_name().items()}
+
+    def fingerprints(self) -> Fingerprints:
+        """For a cache, to tell quickly whether the files are still these. One that was too new is always hashed."""
+        versions = {
+            file: [] if file in self._too_new else [*_version(status)] for file, status in self._statuses.items()
+        }
+        return {name: (self._digest(file), versions[file]) for name, file in self._by_name().items()}
+
+    def adopt(self, fingerprints: Fingerprints) -> bool:
+        """Take those files for the model's, without reading it. Returns whether all have the same contents still."""
+        for name, (digest, version) in fingerprints.items():
+            self.add(file := self._folder / name, file.stat())
+            if [*_version(self._statuses[file])] == version:
+                self._digests[file] = digest
+        return self.digests() == {name: digest for name, (digest, _) in fingerprints.items()}
 
     def require(self, digests: Mapping[str, str]) -> None:
         """Raise unless the model was read from files with these `digests`."""

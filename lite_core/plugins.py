@@ -143,11 +143,8 @@ class Installed:
 
     def _author_of_module(self, name: str) -> str | None:
         package = name.partition(".")[0]
-        for plugin in self.plugins.values() if package != "lite_core" else ():
-            modules = (getattr(function, "__module__", None) or "" for function, _ in plugin.implementations.values())
-            if any(module.partition(".")[0] == package for module in modules):
-                return plugin.name
-        return None
+        authors = (plugin.name for plugin in self.plugins.values() if package in plugin.packages)
+        return None if package == "lite_core" else next(authors, None)
 
     def missing(self, kind: str) -> list[str]:
         """The plugins for a "target" or a "format" that the core's package suggests, and that are not installed."""

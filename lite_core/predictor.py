@@ -17,7 +17,7 @@ from lite_core.compile.providers import Targets, as_list, open_contexts, provide
 from lite_core.errors import InputError, LimitError, PluginError, ShapeError
 from lite_core.graph import Model
 from lite_core.graph.collector import rare_collections
-from lite_core.loading import read_with_files
+from lite_core.loading import locate, read_with_files
 from lite_core.log import log
 from lite_core.model_files import ModelFiles
 from lite_core.pairing import paired
@@ -44,6 +44,7 @@ def load(
     strict: bool = False,
     preprocess: Preprocess | None = None,
     state: str | Mapping[str, str] | None = None,
+    cache: str | os.PathLike[str] | None = None,
 ) -> Predictor:
     """Read a model file, its folder, or "hf://owner/repository/path", and make it ready to run.
 
@@ -51,19 +52,27 @@ def load(
     An op that they lack runs on `cpu`, else on `host`; with `strict` that is an error.
     `preprocess` has an `Image` for each input that is to take uint8 pixels.
     `state` names the output that feeds each of some inputs in a `session`. "auto" goes by the exporters' conventions.
+    `cache` is a folder in which to keep the prepared model, and from which later loads map it.
     """
     started = time.perf_counter()
     contexts = open_contexts(target, precision, threads)  # first: a missing target should not cost a download
+    location, address = locate(path)
+    build = functools.partial(Predictor, target=contexts, threads=threads, strict=strict, state=state)
     with rare_collections():
-        model, files = read_with_files(path)
-        images = chosen_images(preprocess, model.inputs)
-        model = with_images(model, images)
-        model.graph.is_disposable = True
-        predictor = Predictor(model, target=contexts, threads=threads, strict=strict, state=state)
+        if cache is None:
+            model, files = read_with_files(location, address)
+            images = chosen_images(preprocess, model.inputs)
+            model.graph.is_disposable = True
+            predictor = build(with_images(model, images))
+        else:
+            from lite_core.model_cache import ModelCache  # it adds to the time of every start
+
+            store = ModelCache(cache, location, address, contexts, threads, preprocess, (strict, state))
+            predictor, files, images = store.load(build)
+            cache = store.folder
     options = {"target": as_list(target), "precision": precision, "threads": threads, "strict": strict}
-    predictor._source = files, options | ({"preprocess": images} if images else {})
-    if predictor.state:
-        predictor._source[1]["state"] = dict(predictor.state)
+    extras = {"preprocess": images, "state": dict(predictor.state), "cache": cache and str(cache)}
+    predictor._source = files, options | {name: value for name, value in extras.items() if value}
     log.info("loaded %s on %s in %.3f s", files.address, contexts[0].target, time.perf_counter() - started)
     return predictor
 

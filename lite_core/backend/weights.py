@@ -41,8 +41,8 @@ def packed_weight(
     to the original. `layout` names all that it depends on. An `arrange` that changes elements comes with
     `restore`, which gives the original from the packed array.
     """
-    packed = weight.prepared((device, layout), lambda: _stored_on(device, arrange(weight.constant)))
-    if isinstance(weight, _StoredWeight):
+    packed = weight.prepared((device, layout), lambda: stored_on(device, arrange(weight.constant)))
+    if isinstance(weight, StoredWeight):
         undo = restore or functools.partial(_unpacked, arrange, weight.type.shape)
         weight.replace_by(lambda: undo(packed.numpy(copy=False)))
     return View.of_memory(packed.memory, TensorType(packed.dtype, packed.shape))
@@ -50,13 +50,13 @@ def packed_weight(
 
 def weight_tensor(weight: Value, device: Device) -> Tensor:
     """A constant on the device, in its own layout."""
-    tensor = weight.prepared(device, lambda: _stored_on(device, weight.constant))
-    if isinstance(weight, _StoredWeight):
+    tensor = weight.prepared(device, lambda: stored_on(device, weight.constant))
+    if isinstance(weight, StoredWeight):
         weight.replace_by(functools.partial(tensor.numpy, copy=False))
     return tensor
 
 
-def _stored_on(device: Device, array: np.ndarray) -> Tensor:
+def stored_on(device: Device, array: np.ndarray) -> Tensor:
     array = as_numpy(array) if device.in_host_memory else array
     can_share = device.in_host_memory and _extent(array)[0] % device.alignment == 0
     try:
@@ -75,31 +75,53 @@ def _unpacked(arrange: Arrange, shape: tuple[int, ...], packed: np.ndarray) -> n
     return elements[1:].reshape(shape)
 
 
-class _StoredWeight(Value):
-    __slots__ = ("_array", "_preparations", "_restore", "pending_uses")
+class StoredWeight(Value):
+    __slots__ = ("_array", "_being_made", "_restore", "pending_uses", "preparations", "readers", "samples")
 
-    def __init__(self, weight: Value) -> None:
-        super().__init__(weight.type, None, constant=weight.constant)
-        self._preparations: dict[Hashable, Any] = {}
+    def __init__(
+        self, type: TensorType, array: np.ndarray | None, samples: bytes, preparations: dict[Hashable, Any]
+    ) -> None:
+        """One that comes from the model cache has no `array` if its kernels need only its preparations."""
+        super().__init__(type, None, constant=array)
+        self.is_constant = True
+        self.samples = samples
+        """Some of its elements, by which the store finds it."""
+        self.preparations = preparations
+        self.readers: set[Hashable] = set()
+        """The keys of the preparations that read the original. None stands for any other reader."""
+        self._being_made: Hashable = None
         self._restore: Callable[[], np.ndarray] | None = None
         self.pending_uses = 0
         """How many operands of the graph that is being prepared have yet to ask for this weight."""
 
     @property
     def constant(self) -> np.ndarray:
-        if (array := self._array) is None:
-            assert self._restore is not None
-            return self._restore()
-        return array
+        self.readers.add(self._being_made)
+        return self.array()
 
     @constant.setter
     def constant(self, array: np.ndarray | None) -> None:
         self._array = array
 
+    @property
+    def is_freed(self) -> bool:
+        return self._array is None
+
+    def array(self) -> np.ndarray:
+        if (array := self._array) is not None:
+            return array
+        if self._restore is None:
+            raise LookupError("the weight is there only in another layout")
+        return self._restore()
+
     def prepared(self, key: Hashable, make: Callable[[], T]) -> T:
-        if key not in self._preparations:
-            self._preparations[key] = make()
-        return self._preparations[key]
+        if key not in self.preparations:
+            outer, self._being_made = self._being_made, key
+            try:
+                self.preparations[key] = make()
+            finally:
+                self._being_made = outer
+        return self.preparations[key]
 
     def replace_by(self, restore: Callable[[], np.ndarray]) -> None:
         self._restore = self._restore or restore
@@ -116,7 +138,7 @@ class WeightStore:
 
     def __init__(self, file_weights: FileWeights) -> None:
         """`file_weights` are those that the reader keeps. The store takes over each one that a graph uses unchanged."""
-        self._by_samples: weakref.WeakValueDictionary[Hashable, _StoredWeight] = weakref.WeakValueDictionary()
+        self._by_samples: weakref.WeakValueDictionary[Hashable, StoredWeight] = weakref.WeakValueDictionary()
         self._file_weights = file_weights
 
     @contextmanager
@@ -132,13 +154,13 @@ class WeightStore:
                 weight.pending_uses = 0
                 weight.free_if_unused()
 
-    def _adopt(self, model_graph: Graph) -> Counter[_StoredWeight]:
+    def _adopt(self, model_graph: Graph) -> Counter[StoredWeight]:
         in_file = {_extent(kept): key for key, kept in self._file_weights.items() if isinstance(kept, np.ndarray)}
-        adopted: dict[Value, _StoredWeight] = {}
-        uses: Counter[_StoredWeight] = Counter()
+        adopted: dict[Value, StoredWeight] = {}
+        uses: Counter[StoredWeight] = Counter()
         for node in (node for graph in model_graph.walk() for node in graph.nodes):
             for position, value in enumerate(node.inputs):
-                if value.is_constant and value.constant.nbytes >= _FEWEST_BYTES:
+                if value.is_constant and value.type.nbytes >= _FEWEST_BYTES:
                     if value not in adopted:
                         adopted[value] = self._stored(value)
                         if in_file and (key := in_file.pop(_extent(value.constant), None)) is not None:
@@ -147,23 +169,27 @@ class WeightStore:
                     uses[adopted[value]] += 1
         return uses
 
-    def _stored(self, weight: Value) -> _StoredWeight:
+    def _stored(self, weight: Value) -> StoredWeight:
+        if isinstance(weight, StoredWeight):
+            self._by_samples.setdefault((weight.type, weight.samples), weight)
+            return weight
         array = weight.constant
-        key: Hashable = weight.type, array.flat[:: array.size // _SAMPLES + 1].tobytes()
+        samples = array.flat[:: array.size // _SAMPLES + 1].tobytes()
+        key: Hashable = weight.type, samples
         while (stored := self._by_samples.get(key)) is not None:
-            if _same_bits(stored.constant, array):
+            if _same_bits(stored.array(), array):
                 stored.constant = array  # so that the new kernels need not restore it
                 return stored
             key = key, hash(array.tobytes())  # sparse weights may agree in every sample
-        stored = self._by_samples[key] = _StoredWeight(weight)
+        stored = self._by_samples[key] = StoredWeight(weight.type, array, samples, {})
         return stored
 
-    def _take_over(self, key: Hashable, view: np.ndarray, stored: _StoredWeight) -> None:
+    def _take_over(self, key: Hashable, view: np.ndarray, stored: StoredWeight) -> None:
         """`view` starts where the file's weight does and is as large. It shows all of it if it is dense."""
         kept, axes = self._file_weights[key], np.argsort(view.strides)[::-1]
         if isinstance(kept, np.ndarray) and kept.flags.c_contiguous and view.transpose(axes).flags.c_contiguous:
             shape, dtype = kept.shape, kept.dtype
-            self._file_weights[key] = lambda: as_array(as_bytes(stored.constant.transpose(axes)), shape, dtype)
+            self._file_weights[key] = lambda: as_array(as_bytes(stored.array().transpose(axes)), shape, dtype)
 
 
 def _extent(array: np.ndarray) -> tuple[int, int]:

@@ -155,6 +155,8 @@ def profile_command(options: argparse.Namespace) -> int:
 def diff_command(options: argparse.Namespace) -> int:
     """Compare two targets or precisions, or passes on and off.
     Names the first op that diverges, or that gives NaN or infinity."""
+    if options.cache is not None:
+        raise InputError("--cache has no effect on diff, which prepares the model for itself")
     model, words = read_model(options.model), [word.strip() for word in options.against.split(",")]
     precisions = {name for target in plugins.installed().targets.values() for name in target.precisions}
     if sum(word in precisions for word in words) > 1:

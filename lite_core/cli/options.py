@@ -70,6 +70,7 @@ def add_target_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--precision", default="float32", help="float32 (default), or one that `lite plugins` lists")
     parser.add_argument("--threads", type=positive, help="for cpu; by default, the cores that the process may use")
     parser.add_argument("--strict", action="store_true", help="fail rather than run an op on another target")
+    parser.add_argument("--cache", metavar="FOLDER", help="keep the prepared model there, to start sooner next time")
     parser.add_argument(
         "--limit",
         dest="_limits",
@@ -96,7 +97,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
 
 def predictor_options(options: argparse.Namespace) -> dict[str, Any]:
     shared = {name: getattr(options, name) for name in ("precision", "threads", "strict")}
-    return {"target": options.target, **shared}
+    return {"target": options.target, **shared} | ({} if options.cache is None else {"cache": options.cache})
 
 
 def load_predictor(options: argparse.Namespace) -> Predictor:

@@ -6,6 +6,8 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 
+import attrs
+
 from lite_core import ops
 from lite_core.graph.ir import Graph, Node, Origin, Value
 from lite_core.sizes import Dim
@@ -44,12 +46,16 @@ def _weights(node: Node) -> Iterator[tuple[Value, int]]:
     yield from ((value, value.type.size) for value in inputs if value.is_constant and value.dtype.kind in kinds)
 
 
+@attrs.define(init=False, eq=False, repr=False)
 class ModelCost:
     """A model's parameter count, and the FLOPs of its convolutions, matrix products and recurrent layers."""
 
+    parameters: int
+    _terms: list[tuple[Origin, tuple[Dim, ...]]]
+
     def __init__(self, model_graph: Graph) -> None:
         nodes = [node for graph in model_graph.walk() for node in graph.nodes]
-        self.parameters: int = sum(dict(pair for node in nodes for pair in _weights(node)).values())
+        self.parameters = sum(dict(pair for node in nodes for pair in _weights(node)).values())
         self._terms = [
             (node.origins[0] if node.origins else Origin(node.op), term)
             for node in nodes

@@ -83,6 +83,10 @@ class Placer:
         return True
 
     def place(self, model_graph: Graph) -> None:
+        if model_graph.is_placed:
+            for graph in model_graph.walk():
+                self._find_shape_arithmetic(graph)  # for `describe`
+            return
         unplaced = [node for graph in model_graph.walk() for node in self.assign(graph)]
         if unplaced:
             raise PlacementError(self._explain(unplaced))
@@ -94,6 +98,7 @@ class Placer:
                 raise PlacementError(self._explain(unplaced))
             form_regions(graph)
             insert_copies(graph, self.providers)
+        model_graph.is_placed = True
 
     def describe(self, model_graph: Graph) -> Iterator[Placed]:
         for node in (node for graph in model_graph.walk() for node in graph.nodes):

@@ -168,6 +168,8 @@ class Graph:
         """Whether nobody else holds the graph, so that it can be compiled in place."""
         self.is_consumed = False
         """Whether that has happened, so that it is no longer the graph that its reader made."""
+        self.is_placed = False
+        """Whether each node has its final kernel."""
         self.defines: set[Size] = set()
         """Sizes that are read from the shapes of the inputs."""
         self.checks: dict[Dim, Check] = {}

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 import attrs
 import numpy as np
 
 from lite_core.graph.ir import Graph, Value
 from lite_core.ops.param import frozen_sequence
+
+T = TypeVar("T")
 
 
 @attrs.frozen(eq=False)
@@ -82,3 +84,12 @@ class Model:
     metadata: dict[str, str] = attrs.Factory(dict)
     decisions: tuple[Decision, ...] = ()
     translator: Translator | None = None
+
+    @property
+    def waits_for_call(self) -> bool:
+        """Whether it has no graph yet, because an input has no rank."""
+        return self.translator is not None and not self.graph.outputs
+
+    def derived(self, name: str, make: Callable[[], T]) -> T:
+        """What a predictor works out from the graph. A model from the cache has these in place of a graph."""
+        return make()

@@ -45,13 +45,11 @@ class DeclaredInput:
         return Signature(self.name, self.dtype, shape, 0, self.shape is not None, may_be_left_out, self.is_hint)
 
 
-class _Translator:
-    """Keeps what a reader has parsed, to translate it for each form of inputs and each set of answers."""
+class InputForms:
+    """The part of a translator that needs only the declared inputs."""
 
-    def __init__(self, translate: Translate, weights: Weights, inputs: Sequence[DeclaredInput]) -> None:
-        self.weights: FileWeights = dict(weights)
-        self._translate = translate
-        self._inputs = inputs
+    def __init__(self, inputs: Sequence[DeclaredInput]) -> None:
+        self.inputs = inputs
         self.overridable = tuple(port.signature for port in inputs if port.has_default)
         self.usual_form: Form = tuple(None if port.has_default else (0,) * len(port.shape or ()) for port in inputs)
         symbols = [size for port in inputs for size in port.shape or () if isinstance(size, Size)]
@@ -73,7 +71,16 @@ class _Translator:
                 return None
             return tuple(map(number, declared if declared and len(declared) == len(shape) else shape, shape))
 
-        return tuple([numbers(port.shape, shapes.get(port.name)) for port in self._inputs])
+        return tuple([numbers(port.shape, shapes.get(port.name)) for port in self.inputs])
+
+
+class _Translator(InputForms):
+    """Keeps what a reader has parsed, to translate it for each form of inputs and each set of answers."""
+
+    def __init__(self, translate: Translate, weights: Weights, inputs: Sequence[DeclaredInput]) -> None:
+        super().__init__(inputs)
+        self.weights: FileWeights = dict(weights)
+        self._translate = translate
 
     @rare_collections()
     def model(self, form: Form, answers: Sequence[Answer] = ()) -> Model:
@@ -114,7 +121,7 @@ class _Translator:
             return declared
 
         types = {}
-        for port, numbers in zip(self._inputs, form):
+        for port, numbers in zip(self.inputs, form):
             if numbers is not None:
                 shape: list[Dim] = [symbol(f"{port.name}[{position}]") for position in range(len(numbers))]
                 if port.shape and len(port.shape) == len(numbers):

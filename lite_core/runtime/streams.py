@@ -33,7 +33,7 @@ class Streams:
         overridable = model.translator.overridable if model.translator else ()
         self.feeds = Feeds(self.inputs, overridable, devices)
         self._devices = devices
-        self._first_shapes = first_shapes(model, pairs)
+        self._first_shapes = model.derived("first shapes", lambda: first_shapes(model, pairs))
         self._order = [port.name for port in (*model.inputs, *overridable) for _ in range(1 + port.lod_level)]
         self.variants = build()  # last, since it may use up the model's graph
 

@@ -18,7 +18,7 @@ from lite_core.compile.growing.state import StateLayout, move_state_last
 from lite_core.compile.placement import Placed, Placer
 from lite_core.compile.providers import Provider
 from lite_core.errors import LimitError, ModelError, ShapeError, UnsupportedError
-from lite_core.graph import Model
+from lite_core.graph import Graph, Model, Value
 from lite_core.graph.collector import rare_collections
 from lite_core.graph.model import Answer, Form
 from lite_core.graph.rewrite import working_copy
@@ -36,6 +36,18 @@ from lite_core.sizes.evaluate import Bindings, sizes_in
 _MOST_VARIANTS = 16
 _MOST_TRIED = 256  # in one call
 _MOST_VISITS = 8  # more than one, since a random op may lead a call back to a variant that has failed
+
+
+def _simplified(
+    model: Model, placer: Placer, pairs: Mapping[str, str], *, optimize: bool
+) -> tuple[Graph, list[Value], StateLayout, ModelCost]:
+    """The values are the model's inputs, in its order, though the graph may take a buffer in place of some."""
+    graph = working_copy(model.graph)
+    declared_inputs = list(graph.inputs)
+    appends_in_place = functools.cache(lambda dtype: optimize and placer.appends_in_place(dtype))
+    state = move_state_last(model, graph, pairs, appends_in_place) if pairs else StateLayout()
+    passes.simplify(graph, placer.keeps_float16, appends_in_place, optimize=optimize)
+    return graph, declared_inputs, state, ModelCost(graph)
 
 
 class Variant:
@@ -59,14 +71,9 @@ class Variant:
         self.input_names = frozenset(port.name for port in model.inputs)
         self.stream_bindings: dict[Shapes, Bindings] = {}
         self._placer = placer
-        graph = working_copy(model.graph)
-        self.declared_inputs = list(graph.inputs)
-        """The values of the model's inputs, in its order, though the graph may take a buffer in place of some."""
-        appends_in_place = functools.cache(lambda dtype: optimize and placer.appends_in_place(dtype))
+        simplify = functools.partial(_simplified, model, placer, pairs, optimize=optimize)
         try:
-            self.state = move_state_last(model, graph, pairs, appends_in_place) if pairs else StateLayout()
-            passes.simplify(graph, placer.keeps_float16, appends_in_place, optimize=optimize)
-            self.cost = ModelCost(graph)
+            graph, self.declared_inputs, self.state, self.cost = model.derived("session" if pairs else "run", simplify)
             self.executable = Executable(graph, placer, frames, weights, self.state.tensors)
         except MemoryError:
             raise LimitError("out of memory while preparing the model") from None
@@ -113,7 +120,7 @@ class Variants:
         self._building = ForkSafeLock()
         self.latest: Variant | None = None
         """The variant of the last call. It is None until then if an input has no rank."""
-        if self._translator is None or (model.graph.outputs and not beside):
+        if self._translator is None or not (model.waits_for_call or beside):
             self._use(self._prepare(model, self._translator.usual_form if self._translator else ()))
 
     def bind(self, shapes: Shapes) -> tuple[Variant, Bindings]:

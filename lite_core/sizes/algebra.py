@@ -144,6 +144,11 @@ def symbol(name: str, *, signed: bool = False) -> Size:
     return Size("symbol", (), -math.inf if signed else 0, math.inf, name)
 
 
+def size_from_parts(kind: str, args: tuple[Dim, ...], low: float, high: float, name: str) -> Size:
+    """A size that was written down by its attributes. Those of one graph must be made in their first order."""
+    return _intern(kind, args, low, high) if args else Size(kind, args, low, high, name)
+
+
 def same(a: Dim, b: Dim) -> bool:
     """Whether two sizes are equal for every shape. Unlike `==` while recording, this leaves no guard."""
     return a is b or (not isinstance(a, Size) and not isinstance(b, Size) and a == b)

@@ -31,12 +31,15 @@ def pack_byte_weights(weight: Value, device: Device, gemm: ByteGemm, layout: Has
     `as_runs` lays the weight out as [matrices, columns, taps, depth]. It may only move elements and add zeros, and
     `layout` names all that it depends on. The depth is then padded to the GEMM's granule.
     """
-    array = weight.constant
-    flip = np.uint8(0x80 if array.dtype == np.uint8 else 0)
-    runs = as_runs((array ^ flip).view(np.int8) if flip else array)
-    panels, summaries = _packed(gemm, runs, device)
-    restore = functools.partial(_restored, gemm, as_runs, array.shape, array.dtype, flip)
-    stored = packed_weight(weight, device, (gemm, layout), lambda _: panels, restore)
+    flip = np.uint8(0x80 if weight.dtype == np.uint8 else 0)
+
+    @functools.cache
+    def pack() -> tuple[np.ndarray, np.ndarray]:
+        return _packed(gemm, as_runs((weight.constant ^ flip).view(np.int8) if flip else weight.constant), device)
+
+    summaries = weight.prepared((gemm, layout, "summaries"), lambda: pack()[1])
+    restore = functools.partial(_restored, gemm, as_runs, weight.type.shape, weight.dtype, flip)
+    stored = packed_weight(weight, device, (gemm, layout), lambda _: pack()[0], restore)
     return ByteWeights(stored, View.of_constant(summaries, device), summaries[:, 1:])
 
 

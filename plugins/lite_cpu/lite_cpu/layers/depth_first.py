@@ -31,7 +31,6 @@ class _PreparedLayer:
     ) -> None:
         fused = layer.param if isinstance(layer.param, FusedParam) else None
         weights, operands = fused.split(others) if fused else (others, ())
-        weight = weights[0].constant if fused else None  # before the layer packs and frees it
         param = fused.layer if fused else layer.param
         self.kind = _KINDS[type(param)](param, weights, layer.is_planar, at_load)
         self.weight_count = len(weights)
@@ -39,7 +38,7 @@ class _PreparedLayer:
         self.epilogue = None
         self.result = self.types(x, weights)[1]
         if fused:
-            shape = self.result.shape
+            shape, weight = self.result.shape, weights[0]
             self.epilogue = CompiledEpilogue(fused.epilogue, operands, self.operand_factors, shape, at_load, weight)
             shapes = map(upsampled_shape, (value.shape for value in operands), self.operand_factors)
             self.result = self.result.with_shape(broadcast_shapes(shape, *shapes))

@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from lite_core.backend import View
-from lite_core.graph import Value, numerics
+from lite_core.graph import Value
 from lite_core.sizes import Dim, same
 from lite_core.toolkit.chain import Chain, Literal, Step
 from lite_core.toolkit.strided import broadcast_strides, dense_strides
@@ -17,6 +17,7 @@ from lite_cpu.bfloat16 import STORED
 from lite_cpu.chains import Operand, compile_chain
 from lite_cpu.command_buffer import Record, enum_value
 from lite_cpu.commands import LoadTimeCommands
+from lite_cpu.layers.kinds import has_few_digits
 from lite_cpu.params import NO_UPSAMPLING, Factors
 
 _T = TypeVar("_T")
@@ -37,7 +38,7 @@ class CompiledEpilogue:
         factors: Sequence[Factors],
         shape: Sequence[Dim],
         at_load: LoadTimeCommands,
-        weight: np.ndarray | None,
+        weight: Value,
     ) -> None:
         self.chain, self._operands, self._factors, self._shape = chain, operands, factors, shape
         self._taken = 0  # how many of the chain's steps have been matched
@@ -45,7 +46,7 @@ class CompiledEpilogue:
         self._operand_fields: dict[str, int] = {}
         if (residual := self._take_operand("elementwise_add", self._as_residual)) is not None:
             self._operand_fields["residual"] = residual
-        activations = _BFLOAT16_ACTIVATIONS if weight is not None and weight.dtype == STORED else _ACTIVATIONS
+        activations = _BFLOAT16_ACTIVATIONS if weight.dtype == STORED else _ACTIVATIONS
         if (step := self._next_step()) and step.op in activations and step.args[0] == self._current:
             self._fields["activation"] = enum_value("activation", activations[step.op])
             self._fields.update(zip(("low", "high"), _literals(step)))
@@ -83,11 +84,11 @@ class CompiledEpilogue:
         step, *later = self.chain.steps[self._taken :] or [None]
         return None if any(other and self._current in other.args for other in later) else step
 
-    def _may_scale(self, weight: np.ndarray | None) -> bool:
+    def _may_scale(self, weight: Value) -> bool:
         """Kernels fold a scale into hard swish's factor 1/6. That changes rounding, which exact sums would expose."""
-        is_hard_swish = self._fields.get("activation") == enum_value("activation", "hard_swish")
-        may_be_exact = weight is None or (weight.dtype == np.float32 and numerics.has_few_digits(weight))
-        return not (is_hard_swish and may_be_exact)
+        if self._fields.get("activation") != enum_value("activation", "hard_swish"):
+            return True
+        return weight.is_constant and not (weight.dtype == np.float32 and has_few_digits(weight))
 
     def _take_scale_and_shift(self, at_load: LoadTimeCommands) -> None:
         scale = self._take_operand("elementwise_mul", self._per_channel)

@@ -48,6 +48,10 @@ def _is_denormal(array: np.ndarray) -> np.ndarray:
     return (array != 0) & (np.abs(array) < _SMALLEST_NORMAL)
 
 
+def has_few_digits(weight: Value) -> bool:
+    return weight.prepared("has few digits", lambda: numerics.has_few_digits(weight.constant))
+
+
 def _flushed_bias(weights: Sequence[Value], out_axis: int, at_load: LoadTimeCommands) -> View | None:
     """The bias with its denormals set to zero in channels whose weights have decayed too, or None if it has none.
 
@@ -55,10 +59,10 @@ def _flushed_bias(weights: Sequence[Value], out_axis: int, at_load: LoadTimeComm
     """
     if len(weights) < 2 or not all(value.is_constant for value in weights):
         return None
-    weight, bias = (value.constant for value in weights)
+    bias = weights[1].constant
     if np.abs(bias).min(initial=1) >= _SMALLEST_NORMAL or not (channels := np.flatnonzero(_is_denormal(bias))).size:
         return None
-    rows = np.moveaxis(weight, out_axis, 0)[channels].reshape(len(channels), -1)
+    rows = np.moveaxis(weights[0].constant, out_axis, 0)[channels].reshape(len(channels), -1)
     flushed = bias.copy()
     flushed[channels[_is_denormal(rows).any(1)]] = 0
     return at_load.constant(flushed)
@@ -128,19 +132,21 @@ def _stacked(weight: np.ndarray) -> np.ndarray:
     return weight if weight.ndim == 4 else weight.swapaxes(1, 2).reshape(len(weight), -1, *weight.shape[3:])
 
 
-def _winograd_weights(at_load: LoadTimeCommands, packed: View, inputs: int, outputs: int) -> View:
+def _winograd_weights(at_load: LoadTimeCommands, packed: View, inputs: int, outputs: int) -> np.ndarray:
     transformed = at_load.scratch([packed.size * 4])
     at_load.add("winograd_weights", packed=packed, out=transformed, channels=inputs, out_channels=outputs)
-    return transformed
+    return transformed.memory.view(np.float32)
 
 
 class Convolution(Layer[ops.ConvParam]):
     def prepare(self, weights: Sequence[Value], at_load: LoadTimeCommands) -> None:
-        self._groups, weight = self.param.groups, weights[0].constant
+        # Only `_pack_constant` reads the elements, so that the model cache need not keep the original.
+        weight = np.broadcast_to(np.int8(0), weights[0].type.shape) if weights[0].is_constant else None
+        self._groups = self.param.groups
         spans = spans_of(self.param, weights[0].shape)
         self._is_depthwise = self._groups > 1 and weights[0].shape[:2] == (self._groups, 1) and spans is None
         # A filter of small whole numbers has exact sums, which Winograd's algorithm would round.
-        self._may_be_exact = weight is not None and numerics.has_few_digits(weight)
+        self._may_be_exact = weight is not None and has_few_digits(weights[0])
         self._bias = _flushed_bias(weights, 0, at_load)
         self._packed: Record = {}
         self._channel_multiple = 1  # NCHW input is padded with zero channels, to fill a pair
@@ -158,7 +164,8 @@ class Convolution(Layer[ops.ConvParam]):
         )
         if self._packed["allows_winograd"] and inputs * outputs <= _MOST_TRANSFORMED_WEIGHTS:
             transform = functools.partial(_winograd_weights, at_load, floats, inputs, outputs)
-            self._packed["transformed_weight"] = weights[0].prepared((at_load.device, "winograd"), transform)
+            transformed = weights[0].prepared((at_load.device, "winograd"), transform)
+            self._packed["transformed_weight"] = at_load.borrow(transformed)
 
     def fields(self, commands: CpuCommands, x: TensorType, weights: Sequence[View], out: TensorType) -> Record:
         slices = 1 if self._is_depthwise else math.prod(weights[0].shape[2:-2])

@@ -78,7 +78,7 @@ def _abilities_of(
         return _Abilities()
     shape, residual = param.infer(x, *(weight.type for weight in weights)).shape, None
     if fused:
-        factors, weight = layer.factors[1 + len(weights) :], weights[0].constant
+        factors, weight = layer.factors[1 + len(weights) :], weights[0]
         epilogue = CompiledEpilogue(fused.epilogue, operands, factors, shape, at_load, weight)
         # An operand that might broadcast otherwise on some call would make the epilogue run by itself, on floats.
         pairs = (pair for operand in operands for pair in zip(operand.shape[::-1], shape[::-1]))
