@@ -4,9 +4,11 @@ import collections
 
 import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 
 import lite_core as lite
-from tests.graphs import ops_of
+from lite_core.toolkit.volumes import _windows
+from tests.graphs import floats, model_of, ops_of
 from tests.onnx.graphs import check, parsed, saved
 
 SAME = "pads=[1,1,1,1,1,1]"
@@ -116,6 +118,15 @@ def test_a_volume_is_resized_channels_last(sweep_target, tmp_path, rng, mode, sc
 def test_a_fused_3d_layer_keeps_the_name_of_its_convolution(factorised_network):
     layers = [placed for placed in lite.load(factorised_network).placement if "conv" in placed.op]
     assert [[origin.op for origin in layer.origins].count("Conv") for layer in layers] == [1] * 5
+
+
+def test_the_copy_that_stacks_slices_expands_into_core_ops(rng):
+    x, view = rng.normal(size=(2, 9, 3, 2, 4)).astype("f"), _windows((2, 9, 3, 2, 4), [1, 3, 5], 2, 3)
+    expected = np.stack([x[:, tap : tap + 4 : 3] for tap in (1, 3, 5)], 4)
+    assert_array_equal(view.take(x), expected)
+    assert_array_equal(
+        lite.Predictor(model_of(lambda b, x: view.build(b, x), x=floats(*x.shape)), target="host").run(x)[0], expected
+    )
 
 
 def test_a_full_window_costs_a_gpu_two_copies(tmp_path, rng):

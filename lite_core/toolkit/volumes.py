@@ -16,7 +16,6 @@ from lite_core import ops
 from lite_core.backend import CompositeKernel
 from lite_core.compile.layouts import to_first, to_last
 from lite_core.graph import GraphBuilder, Node, Value
-from lite_core.ops.expansion import Builder, V
 from lite_core.ops.windows import over_depth, over_planes
 from lite_core.sizes import Dim, ceil_div, maximum, same, static
 from lite_core.toolkit.strided import Strided, dense_strides
@@ -87,29 +86,33 @@ def _pool(b: GraphBuilder, node: Node) -> Value:
     return b.apply(over_depth(node.param, **sizes), b.reshape(y, (batch, x.shape[1], height * width, channels)))
 
 
-@attrs.frozen(eq=False, repr=False)
-class _StackedSlicesParam(StridedCopyParam):
-    """A copy through overlapping strides: [batch, slices, pixels, groups, taps, channels] from all but the taps."""
-
-    starts: tuple[Dim, ...]
-    step: int
-
-    def expand(self, builder: Builder[V], *inputs: V) -> V:
-        return builder.stack([builder.narrow(inputs[0], 1, at, self.shape[1], self.step) for at in self.starts], 4)
+def _windows(source: tuple[Dim, ...], taps: Sequence[Dim], count: Dim, step: int) -> Strided:
+    """[batch, slices, pixels, groups, channels] as the overlapping [batch, count, pixels, groups, taps, channels]."""
+    (batch, slices, *rest), spacing = source, taps[1] - taps[0]
+    item, slice_, pixel, group, _ = dense_strides(source)
+    shape = (batch, count, *rest[:2], len(taps), rest[2])
+    runs = zip(shape, (item, slice_ * step, pixel, group, slice_ * spacing, 1))
+    # As core ops: repeat the slices, and cut them into rows that are each longer by the taps' spacing.
+    repeats, row = len(taps) + 2, slices + spacing
+    steps = (
+        ops.ReshapeParam((batch, 1, slices, *rest)),
+        ops.ExpandParam((batch, repeats, slices, *rest)),
+        ops.ReshapeParam((batch, repeats * slices, *rest)),
+        ops.SliceParam((0,) * 5, (1,) * 5, (batch, len(taps) * row, *rest)),
+        ops.ReshapeParam((batch, len(taps), row, *rest)),
+        ops.SliceParam((0, 0, taps[0], 0, 0, 0), (1, 1, step, 1, 1, 1), (batch, len(taps), count, *rest)),
+        ops.TransposeParam((0, 2, 3, 4, 1, 5)),
+    )
+    return Strided(taps[0] * slice_, tuple((run,) for run in runs), source, steps)
 
 
 def _stacked(b: GraphBuilder, x: Value, taps: Sequence[Dim], count: Dim, step: int, groups: int) -> Value:
     """Images whose channels are, for each group, those of the slices `step * i + tap` for evenly spaced taps."""
-    batch, _, height, width, channels = x.shape
+    batch, slices, height, width, channels = x.shape
     if len(taps) == 1:
         return _as_planes(b, b.narrow(x, 1, taps[0], count, step))
-    grouped = b.reshape(x, (*x.shape[:2], height * width, groups, channels // groups))
-    item, slice_, pixel, group, _ = dense_strides(grouped.shape)
-    shape = (batch, count, height * width, groups, len(taps), channels // groups)
-    runs = zip(shape, (item, slice_ * step, pixel, group, slice_ * (taps[1] - taps[0]), 1))
-    view = Strided(taps[0] * slice_, tuple((run,) for run in runs), grouped.shape)
-    stacked = b.apply(_StackedSlicesParam(view, shape, tuple(taps), step), grouped)
-    return b.reshape(stacked, (batch * count, height, width, channels * len(taps)))
+    view = _windows((batch, slices, height * width, groups, channels // groups), taps, count, step)
+    return b.apply(StridedCopyParam(view, (batch * count, height, width, channels * len(taps))), x)
 
 
 def _pad_depth(b: GraphBuilder, x: Value, before: Dim, after: Dim) -> Value:

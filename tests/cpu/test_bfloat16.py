@@ -368,3 +368,13 @@ def test_the_corpus_stays_near_paddles_answers(always, name):
     for y, expected in (map(np.asarray, pair) for pair in pairs):
         if expected.dtype.kind == "f":
             assert_close(y.reshape(expected.shape), expected, 8e-2 if always.device.precision == "bfloat16" else 2e-4)
+
+
+def test_a_3d_convolution_is_rounded_too(always, rng):
+    geometry = {"strides": (1, 1, 1), "dilations": (1, 1, 1), "pads_before": (1, 1, 1), "pads_after": (1, 1, 1)}
+    param, weight, x = ops.ConvParam(op="conv3d", **geometry), normal(rng, 16, 8, 3, 3, 3), normal(rng, 2, 8, 4, 6, 7)
+    predictor = lite.Predictor(
+        model_of(lambda b, x: b.apply(param, x, b.constant(weight)), x=floats(*x.shape)), target=always
+    )
+    assert always.device.precision in [placed.precision for placed in predictor.placement]
+    assert_allclose(predictor.run(x)[0], param.reference(x, weight), atol=0.3 if always.device.rounding.parts else 1e-3)
