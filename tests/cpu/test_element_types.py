@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import lite_core as lite
 from lite_core import ops
 from lite_core.testing import single_op
-from tests.cpu.checks import DTYPES, assert_matches_host, awkward, normal, run
+from tests.cpu.checks import DTYPES, assert_matches_host, awkward, normal, run, run_op
 from tests.graphs import floats, model_of
 
 ORDERED = "elementwise_max elementwise_min equal not_equal less_than less_equal greater_than greater_equal"
@@ -52,6 +52,16 @@ def test_casts_to_every_type(cpu, rng, dtype):
 def test_floats_beyond_int32_are_cast_to_int64(cpu, dtype):
     x = np.resize(np.array([-1.9, 2**31, -(2**40), 2**62, 0.9], dtype), 70)
     assert_equals_host(lambda b, x: b.cast(x, "int64"), cpu(), x)
+
+
+@pytest.mark.parametrize("op", ["exp", "tanh"])
+def test_float64_exponentials_are_good_to_the_last_digits(cpu, rng, op):
+    sizes = np.concatenate([10 ** rng.uniform(-20, 3, 4000), rng.uniform(700, 750, 500), [0, 1e-310, 1e300, np.inf]])
+    x = np.concatenate([sizes, -sizes, [np.nan]])
+    [y] = run_op(ops.UnaryParam(op=op), cpu(), x)
+    with np.errstate(over="ignore"):
+        assert_allclose(y, getattr(np, op)(x), rtol=7e-16, atol=5e-324)
+    assert_array_equal(np.signbit(y[:-1]), np.signbit(x[:-1]) & (op == "tanh"))
 
 
 def test_a_chain_mixes_booleans_from_floats_from_integers_and_from_memory(cpu, rng):

@@ -63,8 +63,12 @@ ALWAYS_INLINE void copy_runs_of(Int bytes, char *out, const char *x, Axis axis) 
     for (Int i = 0; i < axis.size; i++) memcpy(out + i * axis.second_stride, x + i * axis.first_stride, bytes);
 }
 
+ALWAYS_INLINE bool is_fill(Axis axis, Int bytes) {
+    return !axis.first_stride && axis.second_stride == bytes && axis.size * bytes >= 2 * CACHE_LINE && 8 % bytes == 0;
+}
+
 static void copy_runs(Int bytes, char *out, const char *x, Axis axis) {
-    if (!axis.first_stride && axis.second_stride == bytes && axis.size >= SHORT_LINE && 8 % bytes == 0) {
+    if (is_fill(axis, bytes)) {
         fill_elements(out, x, bytes, axis.size);
     } else {
         WITH_CONSTANT_LENGTH(bytes, length, copy_runs_of(length, out, x, axis));
@@ -155,7 +159,7 @@ static Int simplify_axes(const Copy *copy, Axis *axes) {
 static void find_transposition(CopyJob *job, Int element_bytes) {
     const Int bytes = job->run_bytes;
     if ((bytes != 4 && bytes != element_bytes) || job->line.second_stride != bytes) return;
-    if (job->line.first_stride % bytes) return;
+    if (job->line.first_stride % bytes || is_fill(job->line, bytes)) return;
     for (Int i = 0; i < job->outer_count; i++) {
         if (job->outer[i].first_stride != bytes || job->outer[i].second_stride % bytes) continue;
         Axis other = job->outer[i];

@@ -130,8 +130,8 @@ ALWAYS_INLINE void gather_places(const Job *job, Range positions, const Int elem
     start_walk(&walk, ITEMS(Axis, places->axes), places->axes.count - 1, positions.begin / line.size);
     for (Int left = range_size(positions), from = positions.begin % line.size; left; from = 0, advance(&walk)) {
         const Int count = min_int(left, line.size - from);
-        Int first = walk.first + from * line.first_stride, at = walk.second + from * line.second_stride;
-        for (Int i = 0; i < count; i++, first += line.first_stride, at += line.second_stride) {
+        Int first = walk.first + from * line.first_stride, at = walk.second + from * depth;
+        for (Int i = 0; i < count; i++, first += line.first_stride, at += depth) {
             Int offset = first;
             if (!add_coordinates(&offset, job->call, indices, index_bytes, at, depth == 1 ? &only : coordinates, depth))
                 return;
@@ -255,18 +255,17 @@ ALWAYS_INLINE void scatter_part(const ScatterJob *job, Int part, Workspace *work
     const char *updates = pointer_at(job->call, scatter->updates);
     const void *indices = pointer_at(job->call, places->index);
     const Axis line = axes[last];
-    const Int source_stride = line.second_stride / depth * run;
     Move moves[SCATTER_BLOCK];
     Int count = 0;
     Walk walk;
     start_walk(&walk, axes, last, 0);
     for (Int lines = count_positions(axes, last); lines; lines--, advance(&walk)) {
         Int base = first + walk.first, at = second + walk.second, source = at / depth * run;
-        for (Int i = 0; i < line.size; i++, base += line.first_stride, at += line.second_stride) {
+        for (Int i = 0; i < line.size; i++, base += line.first_stride, at += depth) {
             Int offset = base;
             if (!add_coordinates(&offset, job->call, indices, index_bytes, at, depth == 1 ? &only : coordinates, depth))
                 return;
-            moves[count] = (Move){offset, source + i * source_stride};
+            moves[count] = (Move){offset, source + i * run};
             count += (uint64_t)(offset - own.begin) < (uint64_t)range_size(own);
             if (count < SCATTER_BLOCK) continue;
             apply_updates(scatter, out, updates, moves, count);

@@ -43,15 +43,15 @@ ALWAYS_INLINE uint16_t to_half(double value) {
     break
 #define ELEMENT(Type, source) ((const Type *)(source).data)[i & (source).mask]
 
-#define FILL_CASE(Type)                                                                                  \
-    case sizeof(Type): {                                                                                 \
-        Type value;                                                                                      \
-        memcpy(&value, source, sizeof value);                                                            \
-        for (Int i = 0; i < count; i++) memcpy((char *)target + i * sizeof value, &value, sizeof value); \
-    } break;
-
 void fill_elements(void *target, const void *source, Int bytes, Int count) {
-    switch (bytes) { FILL_CASE(uint8_t) FILL_CASE(uint16_t) FILL_CASE(uint32_t) FILL_CASE(uint64_t) }
+    uint64_t word = 0;
+    memcpy(&word, source, bytes);  // a run of narrower elements may not be aligned
+    for (Int filled = bytes; filled < 8; filled *= 2) word |= word << 8 * filled;
+    uint64_t words[CACHE_LINE / 8];
+    UNROLLED_FOR (i, CACHE_LINE / 8) words[i] = word;
+    char *out = target, *end = out + count * bytes;
+    for (; end - out >= CACHE_LINE; out += CACHE_LINE) memcpy(out, words, CACHE_LINE);
+    memcpy(out, words, end - out);
 }
 
 ALWAYS_INLINE void load_with_stride(void *target, const void *source, Int type, const Int stride, Int count) {

@@ -28,10 +28,10 @@ class _Sampler(CpuKernel):
         self.layout = LaidOutSamplerParam.of(self.param)
 
     def fields(self, commands: CpuCommands, x: View, out: View, taps: Dim | None) -> Record:
-        """A planar image is transposed first, unless the `taps` that are read in all are fewer than its pixels."""
+        """A planar image is transposed first, unless the `taps` that are read in all are under half its pixels."""
         is_planar = self.layout.reads_planes
         shape = [x.shape[axis] for axis in TO_LAST] if is_planar else x.shape
-        if is_planar and (taps is None or taps >= math.prod(shape[:3])):
+        if is_planar and (taps is None or 2 * taps >= math.prod(shape[:3])):
             x, is_planar = commands.transposed(x, TO_LAST), False
         images = {"data": x, "is_planar": is_planar, **dict(zip(("batch", "rows", "columns", "channels"), shape))}
         return {"x": images, "out": out, "writes_planes": self.layout.writes_planes}

@@ -4,6 +4,7 @@
 #define GREATER_OF(a, b) (((a) > (b)) | ((a) != (a)) ? (a) : (b))
 #define LESSER_OF(a, b) (((a) < (b)) | ((a) != (a)) ? (a) : (b))
 
+#include "exponentials.h"
 #include "elementwise.h"
 #include "reductions.h"
 

@@ -84,7 +84,8 @@ static Register as_int32(int32_t *buffer, Register source, Int type, Int count) 
 static bool are_small(Register source, Int count) {
     const uint64_t *values = source.data;
     uint64_t bits = 0;
-    for (Int i = 0; i < (source.mask ? count : 1); i++) bits |= values[i] + (1 << 30);
+    if (!source.mask) count = 1;
+    for (Int i = 0; i < count; i++) bits |= values[i] + (1 << 30);
     return bits < 1u << 31;
 }
 
@@ -118,6 +119,8 @@ static bool on_doubles(Int op, void *target, Register first, Register second, In
         case OP_ABS: MAP(double, double, fabs(a));
         case OP_RELU: MAP(double, double, a < 0 ? 0 : a);
         case OP_SQRT: MAP(double, double, sqrt(a));
+        case OP_EXP: MAP(double, double, double_exp(a));
+        case OP_TANH: MAP(double, double, double_tanh(a));
         case OP_FLOOR: MAP(double, double, floor(a));
         case OP_CEIL: MAP(double, double, ceil(a));
         default: return false;
@@ -154,7 +157,8 @@ static bool on_booleans(Int op, void *target, Register first, Register second, I
 static bool fit_int32(Register source, Int count) {
     const float *values = source.data;
     int misfits = 0;
-    for (Int i = 0; i < (source.mask ? count : 1); i++) misfits |= !(fabsf(values[i]) < 0x1p31f);
+    if (!source.mask) count = 1;
+    for (Int i = 0; i < count; i++) misfits |= !(fabsf(values[i]) < 0x1p31f);
     return !misfits;
 }
 
