@@ -121,6 +121,13 @@ def _resizes(b: _Network) -> list[Value]:
     return [b.upsampled(x, 3), *(b.apply(ops.ResizeParam(mode, half_pixel), x) for mode in ("linear", "cubic"))]
 
 
+def _sampling(b: _Network) -> list[Value]:
+    x, offsets, grid = b.floats("n", 16, "h", "w"), b.floats("n", 18, "h", "w"), b.floats("n", "t", 3, 2)
+    padded = b.pad(x, (0, 0, 1, 1), (0, 0, 1, 1), "reflect")
+    y = b.unary("relu", b.apply(ops.DeformConvParam(), padded, b.weights(16, 16, 3, 3, depth=144), offsets))
+    return [b.apply(ops.GridSampleParam(), y, grid)]
+
+
 def _cnn(b: _Network) -> list[Value]:
     stem = b.unary("hard_swish", b.conv(b.floats("n", 3, "h", "w"), 16, 3))
     wide = b.unary("relu", b.conv(b.clip(b.conv(stem, 24), 0, 6), 24, 3, groups=24))
@@ -245,6 +252,7 @@ _DESIGNS: dict[str, _Design] = {
     "chains of elementwise ops": _chains,
     "runs of transposes, slices and expands": _views,
     "resizes to open sizes": _resizes,
+    "a reflection, a deformable convolution and a grid": _sampling,
     "a CNN": _cnn,
     "a transformer block": _transformer,
     "a recurrent net": _recurrent_net,

@@ -11,6 +11,7 @@ from lite_core import ops
 from lite_core.backend import CompositeKernel
 from lite_core.compile.layouts import TO_FIRST, TO_LAST
 from lite_core.graph import GraphBuilder, Node, Value
+from lite_core.ops import DeformConvParam
 from lite_core.sizes import static
 from lite_core.types import TensorType
 
@@ -26,7 +27,7 @@ class DeformedPatchesParam(ops.Param):
 
     ops = ("deformed_patches",)
 
-    layer: ops.DeformConvParam
+    layer: DeformConvParam
     window: tuple[int, ...]
 
     def infer(self, x: TensorType, offsets: TensorType, mask: TensorType | None = None) -> TensorType:

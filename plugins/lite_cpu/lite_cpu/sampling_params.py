@@ -5,7 +5,8 @@ from __future__ import annotations
 import attrs
 import numpy as np
 
-from lite_core import Param, TensorType, ops
+from lite_core import Param, TensorType
+from lite_core.ops import GatherParam, GridSampleParam, RoiAlignParam
 from lite_core.toolkit.images import TO_LAST
 
 TO_FIRST = (0, 3, 1, 2)
@@ -21,8 +22,8 @@ class GatherPairParam(Param):
 
     ops = ("gather_pair",)
 
-    rows: ops.GatherParam
-    columns: ops.GatherParam
+    rows: GatherParam
+    columns: GatherParam
 
     def infer(self, x: TensorType, rows: TensorType, columns: TensorType) -> TensorType:
         return self.columns.infer(self.rows.infer(x, rows), columns)
@@ -37,13 +38,13 @@ class LaidOutSamplerParam(Param):
 
     ops = ("nhwc_grid_sampler", "nhwc_roi_align")
 
-    sampler: ops.GridSampleParam | ops.RoiAlignParam
+    sampler: GridSampleParam | RoiAlignParam
     reads_planes: bool = True
     writes_planes: bool = True
 
     @classmethod
     def of(cls, param: Param) -> LaidOutSamplerParam:
-        if isinstance(param, ops.GridSampleParam | ops.RoiAlignParam):
+        if isinstance(param, GridSampleParam | RoiAlignParam):
             return cls(param, op=f"nhwc_{param.op}")
         assert isinstance(param, cls)
         return param

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from lite_core.backend import View
 from lite_core.graph import Node
-from lite_core.sizes import Dim
+from lite_core.sizes import Dim, static
 from lite_core.toolkit.engines import Dims
 from lite_core.toolkit.strided import dense_strides
 from lite_cpu.command_buffer import enum_value
 from lite_cpu.commands import CpuCommands, indexed_axis, places_in
 from lite_cpu.kernels.base import ANY_TYPE, CpuKernel
 
-_Places = tuple[Dims, Dims, list[Dims], Dim]
+_Places = tuple[Dims, Dims, Sequence[Dims], Dim]
 """The last four arguments of `places_in`."""
 
 
@@ -25,7 +26,7 @@ def _along_axis(x: View, index: View, axis: int) -> _Places:
 
 
 def _at_coordinates(x: View, index: View, shared: int = 0) -> _Places:
-    strides, end = dense_strides(x.shape), shared + index.shape[-1]
+    strides, end = dense_strides(x.shape), shared + static(index.shape[-1])
     own = (*strides[:shared], *[0] * (len(index.shape) - 1 - shared))
     return index.shape[:-1], own, [*zip(x.shape, strides)][shared:end], math.prod(x.shape[end:])
 
