@@ -15,6 +15,7 @@ from lite_paddle.paddlelite import (
     create_paddle_predictor,
 )
 from tests import corpus
+from tests.paddle.archives import nb_file
 from tests.paddle.programs import pir_program
 
 FOLDER = corpus.path("resnet_legacy")
@@ -100,15 +101,28 @@ def test_a_failed_run_leaves_no_stale_output():
         predictor.get_output(0).numpy()
 
 
-def test_an_nb_file_asks_for_the_original_model(tmp_path):
-    (nb := tmp_path / "model.nb").write_bytes(b"\x02\x00v2.12" + bytes(40))
+def test_mobile_config_takes_an_nb_file_its_bytes_or_the_original_model(tmp_path):
+    (nb := tmp_path / "model.nb").write_bytes(nb_file("mobilenetv1_fluid/arm+2.7.1"))
     config = MobileConfig()
-    for choose, source in ((config.set_model_from_file, str(nb)), (config.set_model_from_buffer, nb.read_bytes())):
+    for choose, source in (
+        (config.set_model_from_file, str(nb)),
+        (config.set_model_from_buffer, nb.read_bytes()),
+        (config.set_model_from_file, str(corpus.path("mobilenetv1_fluid"))),
+    ):
         choose(source)
-        with pytest.raises(lite.ModelError, match="Load the Paddle model that it was made from"):
-            create_paddle_predictor(config)
-    config.set_model_from_file(str(PROGRAM))
-    assert_runs(create_paddle_predictor(config))
+        predictor = create_paddle_predictor(config)
+        assert type(predictor) is paddlelite.LightPredictor and predictor._engine.context.target == "cpu"
+        assert_runs(predictor, "mobilenetv1_fluid")
+
+
+def test_an_nb_file_for_opencl_runs_there_if_it_can(monkeypatch, caplog):
+    config = MobileConfig()
+    config.set_model_from_buffer(nb_file("last_operators_have_several_outputs/opencl"))
+    assert create_paddle_predictor(config)._engine.context.target == "opencl"
+    monkeypatch.delitem(lite.plugins.installed().targets, "opencl")
+    config.set_model_from_buffer(nb_file("mobilenetv1_fluid/opencl"))
+    assert_runs(create_paddle_predictor(config), "mobilenetv1_fluid")
+    assert "made for OpenCL, and runs on the CPU" in caplog.text
 
 
 def test_opt_checks_a_model_and_explains_that_it_converts_nothing(capsys):

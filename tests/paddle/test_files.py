@@ -145,7 +145,7 @@ def test_a_mistaken_file_is_recognised(copy_of, file, content, message):
     ("file", "content", "message"),
     [
         ("best.pdparams", pickle.dumps({}), "training checkpoint.*paddle.jit.save"),
-        ("det.nb", b"\x02\x00v2.12\0\0\0", r"\.nb file.*the Paddle model that it was made from"),
+        ("det.nb", b"\x00\x00v2.6.3\0\0", r"Paddle-Lite 2.6 or earlier.*the Paddle model that it was made from"),
         ("model.tar", bytes(257) + b"ustar", "archive"),
     ],
     ids=["pdparams", "nb", "tar"],

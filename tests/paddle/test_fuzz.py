@@ -2,15 +2,19 @@
 
 import json
 import random
+import struct
 
 import attrs
+import numpy as np
 import pytest
 
 import lite_core as lite
 from lite_paddle.converters import CONVERTERS
 from lite_paddle.formats.schema import ProgramMessage
 from lite_paddle.reader import read_model
-from tests.paddle.archives import archived_cases, calls, program_and_weights
+from tests.memory import traced
+from tests.paddle.archives import archived_cases, calls, nb_calls, nb_file, program_and_weights
+from tests.paddle.nb_programs import Shared, nb_program, operator, weight
 
 NUMBERS = [0, 1, -1, 2, -2, 3, 5, 7, 64, 1000, -1000, 2**31 - 1, -(2**31)]
 REALS = [0.0, -1.0, 0.5, 1e30, float("inf"), float("nan")]
@@ -98,12 +102,16 @@ def is_refused(seed):
         program = damage_bytes(program, rng)
     else:
         program = (damage_json if name.startswith("pir/") else damage_message)(program, rng)
+    return refuses(program, weights, calls(name)[0].inputs, f"seed {seed}, case {name}")
+
+
+def refuses(program, weights, inputs, note):
     try:
-        lite.Predictor(read_model(program, weights, converters=CONVERTERS), target="host").run(calls(name)[0].inputs)
+        lite.Predictor(read_model(program, weights, converters=CONVERTERS), target="host").run(inputs)
     except (lite.ModelError, lite.InputError, lite.LimitError):  # a PluginError wraps a crash
         return True
     except Exception as error:
-        error.add_note(f"seed {seed}, case {name}")
+        error.add_note(note)
         raise
     return False
 
@@ -113,3 +121,67 @@ def is_refused(seed):
 def test_damage_gives_a_result_or_a_lite_error(seeds):
     refused = sum(map(is_refused, seeds))
     assert 0.2 < refused / len(seeds) < 0.9  # some damage is refused, and some gets past the parsers
+
+
+NB_FILES = ["int8_layers/arm+sparse", "int8_attention/arm+2.13rc0", "linear_layers/arm+2.7.1", "loop_fluid/arm+2.11"]
+NB_FILES += ["last_operators_have_several_outputs/opencl", "after_convolutions/opencl", "linear_layers/opencl+int16"]
+
+
+def damage_words(data, rng):
+    """Counts, offsets and integer attributes are all words. The program's start 26 bytes into the file."""
+    data = bytearray(data)
+    for _ in range(rng.randrange(1, 6)):
+        position = rng.randrange(26, len(data) - 4, 4)
+        [old] = struct.unpack_from("<i", data, position)
+        struct.pack_into("<I", data, position, rng.choice([*NUMBERS, old + 4, old - 4, old + 1, -old]) % 2**32)
+    return bytes(data)
+
+
+def nb_is_refused(seed):
+    rng = random.Random(seed)
+    name = rng.choice(NB_FILES)
+    data = rng.choice([damage_bytes, damage_words, damage_words])(nb_file(name), rng)
+    return refuses(data, None, nb_calls(name)[0].inputs, f"seed {seed}, file {name}")
+
+
+@pytest.mark.filterwarnings("ignore:the .nb file may have lost")
+@pytest.mark.parametrize("seeds", [range(150), pytest.param(range(150, 600), marks=pytest.mark.slow)], ids=str)
+def test_a_damaged_nb_file_gives_a_result_or_a_lite_error(seeds):
+    assert 0.2 < sum(map(nb_is_refused, seeds)) / len(seeds) < 0.9
+
+
+@pytest.mark.parametrize("name", ["ends_in_a_split/arm", "linear_layers/arm+2.7.1", "int8_transposed_convolutions/arm"])
+def test_a_truncated_nb_file_is_refused(name):
+    data = nb_file(name)
+    for length in (*range(6, 40, 3), *range(40, len(data), len(data) // 15), len(data) - 30):
+        with pytest.raises(lite.ModelError, match="truncated"):
+            read_model(data[:length], converters=CONVERTERS)
+
+
+def loop(block):
+    return operator("while", {"Condition": "x"}, {}, sub_block=block)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: nb_program(loop(0)), "block 0 is missing or is used twice"),
+        (lambda: nb_program(loop(1), blocks=[[loop(2)], [loop(1)]]), "block 1 is missing or is used twice"),
+        (lambda: nb_program(loop(1), blocks=[[loop(i + 2)] for i in range(70)]), "limits.nesting"),
+        (
+            lambda: nb_program(loop(1), blocks=[Shared([{0: "relu", 1: [{1: Shared(["x" * 999] * 999)}]}] * 999)]),
+            "damaged",
+        ),
+        (lambda: nb_program(weights=Shared([weight("w", np.ones(10**4, np.float32))] * 10**4)), "damaged"),
+        (lambda: nb_program(weights=[weight("w", np.ones(1, np.float32), [2**20, 2**20])]), "do not fill its shape"),
+        (lambda: nb_program()[:18] + struct.pack("<Q", 2**60) + nb_program()[26:], "truncated"),
+    ],
+    ids=["own block", "cycle", "nesting", "shared operators", "shared weights", "huge weight", "huge program"],
+)
+def test_a_small_nb_file_cannot_describe_a_huge_model(make, message):
+    data = make()
+    with traced() as memory, pytest.raises(lite.LiteError, match=message):
+        try:
+            read_model(data, converters=CONVERTERS)
+        finally:
+            assert memory()[1] < 2**20 + 50 * len(data)

@@ -11,7 +11,7 @@ from lite_paddle.formats.schema import ProgramMessage
 from lite_paddle.reader import read_model
 from tests import corpus
 from tests.conftest import usable
-from tests.paddle.archives import archived_cases, calls, program_and_weights
+from tests.paddle.archives import archived_cases, calls, nb_file, program_and_weights
 
 
 def check(name, target):
@@ -71,5 +71,6 @@ WITHOUT_A_CASE = {
 def test_every_converter_has_a_case_that_paddle_ran():
     programs = [program_and_weights(name) for name in archived_cases()]
     programs += [(find_program(corpus.path(name)),) for name in corpus.NAMES]
+    programs.append((nb_file("sparse_convolutions/arm+sparse"),))
     seen = {operator.type for sources in programs for operator in walk(read_files(*sources)[0].block)}
     assert CONVERTERS.keys() - seen == WITHOUT_A_CASE

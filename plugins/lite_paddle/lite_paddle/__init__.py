@@ -1,4 +1,4 @@
-"""Paddle's inference models for Lite: protobuf programs from Paddle 1 and 2, and PIR from Paddle 3.
+"""Paddle's inference models for Lite: protobuf programs from Paddle 1 and 2, PIR from Paddle 3, and .nb files.
 
 The names in `__all__` are public. Every other module of this package is private.
 """

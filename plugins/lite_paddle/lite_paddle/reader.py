@@ -8,8 +8,8 @@ import numpy as np
 from lite_core import LiteError, ModelError, TensorType
 from lite_core.graph import DeclaredInput, GraphBuilder, Model, Port, specialisable
 from lite_core.sizes import symbol
-from lite_paddle.formats.files import Source, Weights, read_files
-from lite_paddle.formats.program import MAX_LOD_LEVELS, Program
+from lite_paddle.formats.files import Source, read_files
+from lite_paddle.formats.program import MAX_LOD_LEVELS, Program, Weights
 from lite_paddle.operation import Converter, Converters
 from lite_paddle.scope import Binding
 from lite_paddle.translation import Translation, converters_for

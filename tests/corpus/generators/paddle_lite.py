@@ -10,7 +10,7 @@ import numpy as np
 
 
 def run_paddle_lite(folder, feed):
-    """`feed` maps names to (array, LoD), in the model's order. Gives the outputs as such pairs."""
+    """`feed` maps names to (array, LoD). Gives the outputs as such pairs. `folder` may be a .nb file."""
     with tempfile.TemporaryDirectory() as scratch:
         exchange = Path(scratch) / "tensors"
         exchange.write_bytes(pickle.dumps(feed))
@@ -21,6 +21,10 @@ def run_paddle_lite(folder, feed):
 def create_predictor(folder):
     from paddlelite import lite
 
+    if folder.suffix == ".nb":
+        config = lite.MobileConfig()
+        config.set_model_from_file(str(folder))
+        return lite.create_paddle_predictor(config)
     config = lite.CxxConfig()
     if (folder / "__params__").exists():
         config.set_model_file(str(folder / "__model__"))
@@ -35,7 +39,8 @@ def create_predictor(folder):
 
 def main(folder, exchange):
     predictor = create_predictor(folder)
-    for i, (value, lod) in enumerate(pickle.loads(exchange.read_bytes()).values()):
+    feed = pickle.loads(exchange.read_bytes())
+    for i, (value, lod) in enumerate(map(feed.get, predictor.get_input_names())):
         predictor.get_input(i).from_numpy(value)
         predictor.get_input(i).set_lod(lod)
     predictor.run()

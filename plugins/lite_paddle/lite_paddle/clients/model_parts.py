@@ -12,9 +12,9 @@ import lite_core as lite
 from lite_core.graph import Model
 from lite_paddle.clients import errors
 from lite_paddle.clients.engine import LiteEngine
-from lite_paddle.formats.files import Source, Weights, read_files
+from lite_paddle.formats.files import Source, read_files
 from lite_paddle.formats.finding import find_program
-from lite_paddle.formats.program import Program
+from lite_paddle.formats.program import Program, Weights
 from lite_paddle.reader import model_of
 
 _log = logging.getLogger("lite_core.paddle")
@@ -35,15 +35,21 @@ class ModelParts:
         self.program, self.weights = _buffer(program, program_size), _buffer(weights, weights_size)
 
     def read(self) -> Model:
+        return self._read()[0]
+
+    def _read(self) -> tuple[Model, Program]:
         with errors.as_both():
             try:
-                return model_of(*self._read_files(), lite.plugins.converters("paddle"), shapes_are_hints=True)
+                program, weights = self._read_files()
+                return model_of(program, weights, lite.plugins.converters("paddle"), shapes_are_hints=True), program
             except MemoryError:
                 raise lite.LimitError("out of memory while reading the model") from None
 
     def load(self, targets: Sequence[str | lite.Context], *, threads: int | None, optimize: bool = True) -> LiteEngine:
+        """Without targets, the model runs on the device that its file was made for."""
         started = time.perf_counter()
-        model = self.read()
+        model, program = self._read()
+        targets = targets or [*(_opencl_if_usable() if program.made_for_opencl else ()), "cpu"]
         model.graph.is_disposable = True  # so that each weight is freed once it is packed
         with errors.as_both():
             predictor = lite.Predictor(model, target=targets, threads=threads, optimize=optimize)
@@ -62,6 +68,14 @@ class ModelParts:
             raise
         except lite.ModelError as error:
             raise errors.FileError(*error.args) from None
+
+
+def _opencl_if_usable() -> list[lite.Context]:
+    try:
+        return [lite.Context("opencl")]
+    except lite.TargetError as error:
+        _log.warning("the model was made for OpenCL, and runs on the CPU: %s", error)
+        return []
 
 
 def _source(part: str | bytes) -> Source:

@@ -24,6 +24,7 @@ from lite_paddle.converters import (  # noqa: F401 (each registers its converter
     sequences,
     shapes,
     slicing,
+    sparse,
     windows,
 )
 from lite_paddle.converters.registry import CONVERTERS as CONVERTERS

@@ -18,7 +18,7 @@ from lite_paddle.scope import Binding
 @converts("lod_reset")
 def lod_reset(b: GraphBuilder, op: Operation) -> Binding:
     x = op.binding()
-    if op.has("Y") and op.binding("Y").lod:
+    if op.has("Y") and (op.binding("Y").lod or op.input("Y").dtype != np.int32):  # only int32 can be offsets itself
         *outer, offsets = op.lod("Y")
     else:
         outer = list(x.lod) if op.flag("append") else []

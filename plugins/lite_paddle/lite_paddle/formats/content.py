@@ -19,7 +19,11 @@ class Content(enum.Enum):
         "a training checkpoint (a pickle, as .pdparams files are), which has no graph. "
         "Export the model with paddle.jit.save"
     )
-    NAIVE_BUFFER = "a Paddle-Lite .nb file, made for one device. Load the Paddle model that it was made from"
+    NB = "a Paddle-Lite .nb file"
+    OLD_NB = (
+        "in the format of Paddle-Lite 2.6 or earlier, which Lite does not read. "
+        "Load the Paddle model that it was made from, or convert that again with Paddle-Lite 2.7 or later"
+    )
     OTHER = "not a Paddle file, or its beginning is damaged"
 
 
@@ -28,7 +32,11 @@ PROGRAMS = (Content.PROTOBUF, Content.PIR)
 _PROTOBUF = rb"\x0a[\x80-\xff]{0,4}[\x00-\x7f]\x08\x00\x10"
 _SIGNATURES = {
     Content.CHECKPOINT: rb"\x80[\x02-\x05]",
-    Content.NAIVE_BUFFER: rb"[\x00-\x02]\x00[ -~]{4}",
+    # The format's number and Paddle-Lite's version. A private build has any version, so the program's length and the
+    # start of its FlatBuffer will do as well.
+    Content.NB: rb"[\x01\x02]\x00(?:v\d\.\d|.{20}\x00{4}[\x04-\x40]\x00{3})",
+    # Format 0, or the `__model__.nb` that came before: the number of blocks, and block 0's `idx` and `parent_idx`.
+    Content.OLD_NB: rb"\x00\x00[ -~]{4}|[^\x00]\x00{11}\xff{4}",
     # Record version 0, and a small number of LoD levels.
     Content.WEIGHTS: rb"\x00{4}[\x00-\x08]\x00{7}",
 }
@@ -52,4 +60,6 @@ def identify(head: bytes) -> Content | WrongFile:
 def identify_file(path: Path) -> Content | WrongFile:
     with path.open("rb") as file:
         content = identify(file.read(HEAD_SIZE))
-    return Content.NAIVE_BUFFER if content is Content.OTHER and path.suffix == ".nb" else content
+    if content is Content.OTHER and path.suffix == ".nb":
+        return Content.OLD_NB if path.name == "param.nb" else Content.NB  # whose reader says what is wrong
+    return content

@@ -6,21 +6,24 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import BinaryIO
 
-import numpy as np
-
-from lite_core import ModelError, open_model_file
+from lite_core import ModelError, WrongFile, open_model_file
 from lite_paddle.formats.content import HEAD_SIZE, PROGRAMS, Content, identify, identify_file
 from lite_paddle.formats.finding import find_weights, reading, weights_among
 from lite_paddle.formats.pir import parse_pir
-from lite_paddle.formats.program import Program, Variable
+from lite_paddle.formats.program import Program, Variable, Weights
 from lite_paddle.formats.weights import read_weights
 
 Source = Path | bytes
-Weights = dict[str, np.ndarray]
 
 
 def read_files(program_source: Source, weights_source: Source | None = None) -> tuple[Program, Weights]:
-    """Unless they are given, a program file's weights are found beside it."""
+    """Unless they are given, a program file's weights are found beside it. A .nb file has its own."""
+    with reading(program_source, "program"):
+        if _identified(program_source) is Content.NB:
+            from lite_paddle.formats.nb import read_nb  # flatbuffers takes 9 ms to import
+
+            with _opened(program_source) as file:
+                return read_nb(file)
     program = _read_program(program_source)
     if not program.parameters:
         return program, {}
@@ -43,13 +46,17 @@ def weight_files(file: Path, names: Sequence[str]) -> list[str]:
     return weights_among(file, parameters, names) if parameters else []
 
 
+def _identified(source: Source) -> Content | WrongFile:
+    return identify(source) if isinstance(source, bytes) else identify_file(source)
+
+
 def _opened(source: Source) -> AbstractContextManager[BinaryIO]:
     return io.BytesIO(source) if isinstance(source, bytes) else open_model_file(source)
 
 
 def _read_program(source: Source) -> Program:
     with reading(source, "program"):
-        content = identify(source) if isinstance(source, bytes) else identify_file(source)
+        content = _identified(source)
         if content is Content.WEIGHTS:
             raise ModelError("it holds only weights. Give the program (.json, .pdmodel or __model__), or its folder")
         if content not in PROGRAMS:

@@ -7,6 +7,7 @@ from pathlib import Path, PureWindowsPath
 from lite_core import LiteError, ModelError, WrongFile, raise_if_from_signal
 from lite_paddle.formats.content import PROGRAMS, Content, identify_file
 
+_MODELS = (*PROGRAMS, Content.NB)
 _PROGRAM_SUFFIXES = (".pdmodel", ".json")
 _COMBINED_NAMES = ("__params__", "params", "weights")
 # Files that only Paddle's tools write. A folder with one of them is claimed even if it has no program, so that
@@ -18,14 +19,14 @@ _PADDLE_NAMES = ("__model__", "__params__")
 def looks_like_paddle(path: Path) -> bool:
     """Whether this file or folder is a Paddle model, or was most likely meant as one."""
     try:
-        return any(_has_paddle_name(file) or identify_file(file) in PROGRAMS for file in _files(path))
+        return any(_has_paddle_name(file) or identify_file(file) in _MODELS for file in _files(path))
     except OSError as error:
         raise_if_from_signal(error)
         return False
 
 
 def find_program(path: Path) -> Path:
-    """The program file that `path` is, or the only one in that folder."""
+    """The program file that `path` is, or the only one in that folder. A .nb file counts if there is no other."""
     with reading(path):
         if not path.is_dir():
             return path
@@ -34,6 +35,7 @@ def find_program(path: Path) -> Path:
     # One export may be saved in both formats, sharing its weights.
     pir_stems = {file.stem for file in programs if contents[file] is Content.PIR}
     programs = [file for file in programs if file.suffix != ".pdmodel" or file.stem not in pir_stems]
+    programs = programs or [file for file, content in contents.items() if content is Content.NB]
     if len(programs) > 1:
         names = ", ".join(file.name for file in programs)
         raise ModelError(f"{path} holds {len(programs)} models ({names}). Give the path of one of these files")
@@ -73,7 +75,8 @@ def programs_among(names: Sequence[str]) -> list[str]:
     jsons = [name for name in names if name.endswith(".json")]
     programs = [name for name in names if name.endswith(".pdmodel") or name == "__model__"]
     programs += [name for name in jsons if name.removesuffix(".json") + ".pdiparams" in weights]
-    return programs or [name for name in names if weights and (name in jsons or name == "model")]
+    programs = programs or [name for name in names if weights and (name in jsons or name == "model")]
+    return programs or [name for name in names if name.endswith(".nb")]
 
 
 def weights_among(program: Path, parameters: Sequence[str], names: Sequence[str]) -> list[str]:
@@ -121,7 +124,7 @@ def _why_no_program(folder: Path, contents: dict[Path, Content | WrongFile]) -> 
         if content in (Content.WEIGHTS, WrongFile.LFS_POINTER) and _has_paddle_name(file):
             return f"{folder} has the weights {file.name}, but their program (.json, .pdmodel or __model__) is missing"
     for file, content in contents.items():
-        if content in (Content.CHECKPOINT, Content.NAIVE_BUFFER, WrongFile.ARCHIVE):
+        if content in (Content.CHECKPOINT, Content.OLD_NB, WrongFile.ARCHIVE):
             return f"{folder} has no Paddle program. {file.name} is {content.value}"
     return f"{folder} has no Paddle program (.json, .pdmodel or __model__)"
 

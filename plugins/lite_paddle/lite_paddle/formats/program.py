@@ -1,4 +1,4 @@
-"""The form to which both file formats are brought: operators that read and overwrite named variables.
+"""The form to which all file formats are brought: operators that read and overwrite named variables.
 
 The records are named tuples, which are made several times faster than attrs classes.
 """
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from lite_core import LimitError, UnsupportedError, limits
+from lite_core import LimitError, ModelError, UnsupportedError, limits
 
 # Paddle numbers element types the same way in variables, weight records and `dtype` attributes.
 _ELEMENT_TYPES = {
@@ -36,6 +36,10 @@ _ELEMENT_TYPES = {
 _NUMPY_TYPES = {name: np.dtype(name) for name in _ELEMENT_TYPES.values() if not name.startswith(("bfloat", "float8"))}
 
 MAX_LOD_LEVELS = 8
+# Tracebacks alone can be nine tenths of a file, so these attributes are never decoded.
+BOOKKEEPING = {"op_callstack", "op_role", "op_role_var", "op_namescope", "op_device", "with_quant_attr"}
+
+Weights = dict[str, np.ndarray]
 
 
 def element_type(code: int | str) -> np.dtype:
@@ -108,6 +112,25 @@ def walk(block: Block) -> Iterator[Operator]:
             yield from walk(inner)
 
 
+def feeds_and_fetches(block: Block) -> tuple[list[str], list[str]]:
+    """The variables that are fed and those that are fetched, each ordered by column."""
+    columns: dict[str, list[tuple[int, str]]] = {"feed": [], "fetch": []}
+    for operator in block:
+        if (kind := operator.type) in columns:
+            column, names = operator.attributes.get("col"), operator.written if kind == "feed" else operator.read
+            if not isinstance(column, int) or len(names) != 1:
+                raise ModelError(f"the program is damaged: a {kind} operator lacks its column or its variable")
+            columns[kind].append((column, names[0]))
+    if not columns["fetch"]:
+        raise ModelError("the program has no outputs: it is truncated, or was not exported for inference")
+    return [name for _, name in sorted(columns["feed"])], [name for _, name in sorted(columns["fetch"])]
+
+
+def paddle_version(number: int) -> tuple[int, int] | None:
+    """Early releases write 0 or nothing, and development builds of any age write 0."""
+    return (number // 1_000_000, number // 1_000 % 1_000) if number >= 1_000_000 else None
+
+
 class Program(NamedTuple):
     """A model without its weights. `inputs` and `outputs` pair the user's names with variables."""
 
@@ -117,3 +140,4 @@ class Program(NamedTuple):
     outputs: tuple[tuple[str, str], ...]
     parameters: tuple[str, ...]  # in the order of a combined weight file
     version: tuple[int, ...]  # of the Paddle that wrote it, as far as the file tells
+    made_for_opencl: bool = False  # only a .nb file names a device

@@ -7,7 +7,19 @@ from google.protobuf.message import DecodeError
 
 from lite_core import ModelError, UnsupportedError
 from lite_core.toolkit.protobuf import text
-from lite_paddle.formats.program import Block, Computed, Operator, Program, Setting, Slots, Variable, check_nesting
+from lite_paddle.formats.program import (
+    BOOKKEEPING,
+    Block,
+    Computed,
+    Operator,
+    Program,
+    Setting,
+    Slots,
+    Variable,
+    check_nesting,
+    feeds_and_fetches,
+    paddle_version,
+)
 from lite_paddle.formats.schema import AttributeMessage, Message, ShallowProgramMessage, VariableTypeMessage
 
 _TENSOR, _TENSOR_ARRAY = 7, 13
@@ -16,8 +28,7 @@ _BLOCK_ATTRIBUTE = 8
 _Resolve = Callable[[bytes], str]
 """From a variable's name in a block to its unique name."""
 
-# Tracebacks alone can be nine tenths of a file, so these are never decoded.
-_BOOKKEEPING = {b"op_callstack", b"op_role", b"op_role_var", b"op_namescope", b"op_device", b"with_quant_attr"}
+_BOOKKEEPING = {name.encode() for name in BOOKKEEPING}
 
 
 def _scalar(scalar: Message) -> bool | int | float:
@@ -59,14 +70,12 @@ def parse_protobuf(data: bytes) -> Program:
         raise ModelError("the program is truncated or damaged: it does not parse as protobuf") from None
     if any(operator.type.endswith("_grad") for operator in block):
         raise ModelError("this is a training program. Export it for inference, with paddle.jit.save")
-    outputs = _feeds_or_fetches(block, "fetch")
-    if not outputs:
-        raise ModelError("the program has no outputs: it is truncated, or was not exported for inference")
+    inputs, outputs = feeds_and_fetches(block)
     return Program(
         block=tuple(operator for operator in block if operator.type not in ("feed", "fetch")),
         variables=parser.variables,
-        inputs=_feeds_or_fetches(block, "feed"),
-        outputs=outputs,
+        inputs=tuple(zip(inputs, inputs)),
+        outputs=tuple(zip(outputs, outputs)),
         parameters=tuple(sorted(parser.parameters)),
         version=_paddle_version(message),
     )
@@ -75,29 +84,16 @@ def parse_protobuf(data: bytes) -> Program:
 def _paddle_version(message: Message) -> tuple[int, int]:
     """The version of the Paddle that wrote a program.
 
-    Early releases write 0 or nothing, and development builds of any age write 0. Those are dated by the table of
-    every operator's revision (`op_version_map`), which came with Paddle 2.
+    One that gives none is dated by the table of every operator's revision (`op_version_map`), which came with Paddle 2.
     """
-    if (number := message.version.number) >= 1_000_000:
-        return number // 1_000_000, number // 1_000 % 1_000
+    if version := paddle_version(message.version.number):
+        return version
     revisions = {entry.name: entry.version.number for entry in message.revisions.operators}
     if not revisions:
         return 1, 8
     if b"round" in revisions:
         return (3, 0) if b"data_norm" in revisions else (3, 1)
     return (2, 6) if revisions.get(b"set_value", 0) >= 4 else (2, 4)
-
-
-def _feeds_or_fetches(block: Block, kind: str) -> tuple[tuple[str, str], ...]:
-    """The feeds or the fetches, ordered by column."""
-    columns = []
-    for operator in block:
-        if operator.type == kind:
-            column, names = operator.attributes.get("col"), operator.written if kind == "feed" else operator.read
-            if not isinstance(column, int) or len(names) != 1:
-                raise ModelError(f"the program is damaged: a {kind} operator lacks its column or its variable")
-            columns.append((column, names[0]))
-    return tuple((name, name) for _, name in sorted(columns))
 
 
 class _Parser:

@@ -14,7 +14,7 @@ from lite_core.backend import Device
 from lite_core.toolkit.protobuf import fields
 from lite_paddle.formats.program import MAX_LOD_LEVELS, Variable, element_type
 
-_HOST = Device("host")
+HOST = Device("host")
 _MAX_RANK = 32
 _LONGEST_DESCRIPTION = 1024
 _ELEMENT_FIELD, _SIZE_FIELD = 1, 2
@@ -44,6 +44,10 @@ def _fits(stored: tuple[int, ...], declared: tuple[int, ...]) -> bool:
     return [n for n in stored if n != 1] == [n for n in declared if n != 1]
 
 
+def is_possible_shape(shape: Sequence[int]) -> bool:
+    return len(shape) <= _MAX_RANK and min(shape, default=0) >= 0 and math.prod(size or 1 for size in shape) < 1 << 56
+
+
 def _damaged(name: str) -> ModelError:
     return ModelError(f"the record of {name!r} is damaged, or this is not a Paddle weight file")
 
@@ -59,7 +63,7 @@ def _described(message: bytes) -> tuple[int, tuple[int, ...]]:
             element = value
         elif number == _SIZE_FIELD:
             shape.append(value)
-    if len(shape) > _MAX_RANK or math.prod(size or 1 for size in shape) >= 1 << 56:
+    if not is_possible_shape(shape):
         raise ValueError("no tensor has this shape")
     return element, tuple(shape)
 
@@ -79,7 +83,7 @@ class _Records:
             )
         self._take(nbytes := math.prod(shape) * dtype.itemsize, variable.name)
         # Records are not aligned, so each is read into memory of its own, which a kernel can use as it is.
-        raw = _HOST.allocate(nbytes)
+        raw = HOST.allocate(nbytes)
         self.file.readinto(raw)  # type: ignore[attr-defined]
         return (raw != 0 if dtype.kind == "b" else raw.view(dtype)).reshape(shape)
 

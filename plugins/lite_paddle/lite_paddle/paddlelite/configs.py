@@ -26,7 +26,6 @@ def _gives(key: str) -> Callable[[_Config], Sequence[str]]:
 class _Config:
     def __init__(self) -> None:
         self._model = ModelParts()
-        self._places: list[Place] = []
         self._threads = 1
         self._power_mode = PowerMode.LITE_POWER_NO_BIND
         self._nnadapter: dict[str, Sequence[str]] = {}
@@ -62,11 +61,18 @@ class _Config:
     set_nnadapter_model_cache_dir = _keeps("model_cache_dir")
 
     def _load(self) -> LiteEngine:
-        return self._model.load(targets_of(self._places), threads=self._threads if self._threads > 0 else 1)
+        return self._model.load(self._targets(), threads=self._threads if self._threads > 0 else 1)
+
+    def _targets(self) -> list[str]:
+        return []
 
 
 class CxxConfig(_Config):
     """For a model as Paddle saved it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._places: list[Place] = []
 
     def set_model_file(self, path: str) -> None:
         self._model.program = path_text(path)
@@ -83,6 +89,9 @@ class CxxConfig(_Config):
     def set_valid_places(self, places: Sequence[Place]) -> None:
         self._places = list(places)
 
+    def _targets(self) -> list[str]:
+        return targets_of(self._places)
+
     add_discarded_pass = set_passes_internal = staticmethod(ignored)
     set_nnadapter_subgraph_partition_config_path = _keeps("partition")
     set_nnadapter_mixed_precision_quantization_config_path = _keeps("quantization")
@@ -97,7 +106,7 @@ class CxxConfig(_Config):
 
 
 class MobileConfig(_Config):
-    """Lite does not read .nb files. Give this the Paddle model that the .nb was made from; it runs on the CPU."""
+    """For a .nb file, which says whether it runs on OpenCL or on the CPU. A Paddle model will do too."""
 
     def set_model_from_file(self, path: str) -> None:
         self._model = ModelParts(folder=path_text(path))

@@ -100,5 +100,5 @@ def targets_of(places: Sequence[Place]) -> list[str]:
     if foreign := ", ".join(sorted({place.target.name for place in places if place.target not in _TARGETS})):
         if not targets:
             raise lite.TargetError(f"Lite has no target for {foreign}; add an X86, ARM or OpenCL place")
-        warnings.warn(f"Lite has no target for {foreign}, so the model runs on {targets[0]}", stacklevel=5)
+        warnings.warn(f"Lite has no target for {foreign}, so the model runs on {targets[0]}", stacklevel=6)
     return targets or ["cpu"]
