@@ -7,9 +7,15 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from lite_core._limits import limits
 from lite_core.backend.tensor import Tensor, copy_to, wrap
+from lite_core.compile.growing.buffers import buffer_type, capacity_for
 from lite_core.compile.growing.state import StateLayout
+from lite_core.sizes import static
+from lite_core.types import TensorType
+
+
+def _in_use(buffer: Tensor, axis: int, rows: int) -> np.ndarray:
+    return buffer.numpy(copy=False)[(slice(None),) * (1 + axis) + (slice(rows),)]
 
 
 class HeldState:
@@ -38,7 +44,7 @@ class HeldState:
         """Views of the buffers on the host. A GPU's are downloaded once for all their members."""
         members: dict[str, np.ndarray] = {}
         for names, axis, buffer, rows in self._buffers():
-            members.update(zip(names, buffer.numpy(copy=False)[(slice(None),) * (1 + axis) + (slice(rows),)]))
+            members.update(zip(names, _in_use(buffer, axis, rows)))
         return members
 
     def array(self, name: str) -> np.ndarray:
@@ -57,9 +63,13 @@ class HeldState:
         named = self.named()
         tensors = [named[name] for name in layout.dense]
         for names, axis in layout.groups:
-            limits.check_memory(len(names) * named[names[0]].nbytes)
-            buffer = np.stack([named[name].numpy(copy=False) for name in names])
-            tensors += wrap(buffer), wrap(np.empty((buffer.shape[1 + axis], 0), np.bool_))
+            first = named[names[0]]
+            rows = first.shape[axis]
+            kind = buffer_type(TensorType(first.dtype, first.shape), len(names), axis, capacity_for(rows))
+            buffer = Tensor.empty([static(size) for size in kind.shape], kind.dtype)
+            for member, name in zip(_in_use(buffer, axis, rows), names):
+                member[...] = named[name].numpy(copy=False)
+            tensors += buffer, wrap(np.empty((rows, 0), np.bool_))
         return HeldState(layout, tensors)
 
     def copy(self) -> HeldState:

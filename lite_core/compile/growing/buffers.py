@@ -24,7 +24,7 @@ from lite_core.sizes import Dim, Size, less, select, symbol
 from lite_core.sizes.replacing import Replacer
 from lite_core.types import TensorType
 
-_SPARE_ROWS = 16  # and a quarter of those in use
+_SPARE_ROWS = 16
 _MOST_ROW_ELEMENTS = 1 << 14  # of one buffer, which leaves room for 131,072 rows within `limits.elements`
 
 AppendsInPlace = Callable[[np.dtype], bool]
@@ -110,6 +110,10 @@ def sizes_defined_by(branch: Node, result: Value, like: Value) -> dict[Size, Dim
     }
 
 
+def capacity_for(rows: Dim) -> Dim:
+    return rows + rows // 4 + _SPARE_ROWS
+
+
 def buffer_type(member: TensorType, count: int, axis: int, capacity: Dim) -> TensorType:
     return member.with_shape((count, *member.shape[:axis], capacity, *member.shape[axis + 1 :]))
 
@@ -169,7 +173,7 @@ class Appender:
         axis, rows = self._axis, concat.output.shape[self._axis]
         if buffer.producer is None:
             room = buffer.shape[1 + axis]
-            capacity = select(less(room, rows), rows + rows // 4 + _SPARE_ROWS, room)
+            capacity = select(less(room, rows), capacity_for(rows), room)
             buffer = b.apply(ops.ReserveParam(1 + axis, self._rows, capacity), buffer)
         starts: list[Dim] = [index, *[0] * concat.output.rank]
         starts[1 + axis] = self._rows

@@ -15,6 +15,7 @@ enum { PANEL_COLUMNS = 128 };  // wide, since each panel stages A again
 #include "shorts.h"
 #include "slices.h"
 #include "staging.h"
+#include "one_row.h"
 
 enum { FULL_TILE_ROWS = MOST_TILE_ROWS };
 
@@ -215,6 +216,8 @@ static void multiply(const ByteProduct *product) {
     StagedRows *staged = &work.staged;
     work.product = product;
     const Int width = byte_panel_width(&LAYOUT, product->b.columns, product->panel);
+    if (rows == 1 && product->b.taps == 1 && words * width * WORD >= LEAST_STREAMED_BYTES)
+        return multiply_one_row(product, words, width);
     const Int longest_run = staged->run = choose_staging(staged, product, words, width);
     // Tiles of one row read a slice so often that it must fit even a small L1.
     const bool halves =

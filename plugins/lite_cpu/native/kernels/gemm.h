@@ -231,6 +231,16 @@ typedef struct {
     Prefetcher *prefetcher;
 } Gemm;
 
+// A slice of a panel stays in L1 while every row of A is multiplied by it.
+ALWAYS_INLINE Int slice_limit(const MatrixA *a, Int width) {
+    const Int limit = cache_sizes.level1 * 2 / 3 / (width * FLOAT_BYTES);
+    return a->taps * a->depth <= 2 * limit ? 2 * limit : limit;  // cheaper to stream than to slice
+}
+
+ALWAYS_INLINE Int slice_depth_of(const MatrixA *a, Int width) {
+    return round_up(even_slice(a->depth, slice_limit(a, width)), UNROLLED_DEPTH);
+}
+
 static void multiply_panel(const Gemm *gemm, Int index) {
     static const float zero = 0;
     Panel panel = panel_at(gemm->columns, index);
@@ -255,11 +265,8 @@ static void multiply_panel(const Gemm *gemm, Int index) {
     bool waits_for_memory = gemm->rows < FEW_ROWS && a->tap_offsets == ONE_TAP &&
                             a->depth * gemm->columns * FLOAT_BYTES > cache_sizes.level2;
 
-    // A slice of the panel stays in L1 while every row of A is multiplied by it.
-    Int limit = cache_sizes.level1 * 2 / 3 / (width * FLOAT_BYTES);
-    if (a->taps * a->depth <= 2 * limit) limit *= 2;  // cheaper to stream than to slice
-    Int slice_depth = round_up(even_slice(a->depth, limit), UNROLLED_DEPTH),
-        slice_taps = even_slice(a->taps, max_int(1, limit / a->depth));
+    Int slice_depth = slice_depth_of(a, width),
+        slice_taps = even_slice(a->taps, max_int(1, slice_limit(a, width) / a->depth));
     for (Int tap = 0; tap < a->taps; tap += slice_taps) {
         for (Int k = 0; k < a->depth; k += slice_depth) {
             args.a.data = a->data + k;
@@ -280,10 +287,6 @@ static void multiply_panel(const Gemm *gemm, Int index) {
             args.adds_to_c = true;
         }
     }
-}
-
-static void multiply(const Gemm *gemm) {
-    for (Int panel = gemm->panels.begin; panel < gemm->panels.end; panel++) multiply_panel(gemm, panel);
 }
 
 static void add_product(const float *a, Int rows, Int depth, Int a_stride, const float *panel, Int width, float *c) {

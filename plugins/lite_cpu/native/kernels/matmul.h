@@ -95,15 +95,28 @@ static void attend(const Call *call, const Attention *attention, Int image, Int 
                 key_panels);
     pack_matrix(packed_values, head_row(call, &attention->value, image, head, 0), keys, value_depth,
                 attention->value.row_stride, 1, value_panels);
+    int are_heads_moderate = -1;  // not known yet
     for (Int first = queries.begin; first < queries.end && !must_stop(call, workspace); first += ROW_GRANULE) {
         Int rows = min_int(ROW_GRANULE, queries.end - first);
         MatrixA query =
             plain_matrix(head_row(call, &attention->query, image, head, first), attention->query.row_stride, depth);
+        Attention seen = *attention;
+        seen.keys = keys_in_sight(call, attention, image, head, (Range){first, first + rows});
+        if (seen.keys < keys && are_heads_moderate < 0)
+            are_heads_moderate = are_moderate(packed_keys, 1, packed_floats(depth, keys), 0) &&
+                                 are_moderate(packed_values, 1, packed_floats(keys, value_depth), 0);
+        if (seen.keys < keys && !(are_heads_moderate && are_moderate(query.data, rows, depth, query.stride)))
+            seen.keys = keys;
+        for (key_panels.end = panel_count(keys); key_panels.end; key_panels.end--)
+            if (panel_at(keys, key_panels.end - 1).column < seen.keys) break;
         multiply(&(Gemm){query, packed_keys, scores, rows, round_up(keys, LANES), stride, key_panels, &NO_EPILOGUE});
-        weigh_scores(call, attention, image, head, (Range){first, first + rows}, scores, stride, inverse_sums);
+        weigh_scores(call, &seen, image, head, (Range){first, first + rows}, scores, stride, inverse_sums);
         float *out = head_row(call, &attention->out, image, head, first);
-        multiply(&(Gemm){plain_matrix(scores, stride, keys), packed_values, out, rows, value_depth,
-                         attention->out.row_stride, value_panels, &NO_EPILOGUE});
+        for (Int panel = 0; panel < value_panels.end; panel++) {  // each is as deep as all the keys, seen or not
+            const float *values = packed_values + panel_at(value_depth, panel).column * (keys - seen.keys);
+            multiply(&(Gemm){plain_matrix(scores, stride, seen.keys), values, out, rows, value_depth,
+                             attention->out.row_stride, {panel, panel + 1}, &NO_EPILOGUE});
+        }
         for (Int row = 0; row < rows; row++, out += attention->out.row_stride)
             FOR_VECTORS(i, active, value_depth,
                         store_masked(out + i, load_masked(out + i, active) * inverse_sums[row], active));
@@ -135,6 +148,7 @@ static void attention_task(const void *argument, Int part, Workspace *workspace)
 
 static void run_attention(const Call *call, const void *command) {
     const Attention *attention = command;
+    if (has_few_queries(attention)) return attend_with_few_queries(call, attention);
     Int heads = attention->batch * attention->heads;
     double cycles = (double)heads * (attention->queries + 16) * attention->keys * (attention->depth + 16) / LANES;
     Int blocks = heads * ceil_div(attention->queries, query_granule(attention));

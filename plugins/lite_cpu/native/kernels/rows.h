@@ -31,3 +31,15 @@ ALWAYS_INLINE void copy_floats(float *target, const float *source, Int count) {
 ALWAYS_INLINE void fill_floats(float *target, float value, Int count) {
     FOR_VECTORS(i, active, count, store_masked(target + i, splat(value), active));
 }
+
+enum { STREAM_PREFETCH_BYTES = 512 };
+
+// For a long stream that is not in cache. The processor's own prefetcher stops at the end of each page.
+ALWAYS_INLINE void prefetch_stream(const float *at) {
+    __builtin_prefetch((const void *)((uintptr_t)at + STREAM_PREFETCH_BYTES));
+}
+
+ALWAYS_INLINE Vec load_streamed(const float *source, LaneMask active) {
+    prefetch_stream(source);
+    return load_masked(source, active);
+}
