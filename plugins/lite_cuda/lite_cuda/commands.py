@@ -41,7 +41,7 @@ class CudaCommands(LaunchRecorder, PortableEngines):
         types: Constants = {f"{name}_t": view.dtype for name, view in buffers.items()}
         only_if = None if same(launch.when, 1) else launch.when
         variant = Variant(launch.groups, launch.threads, resident_blocks=_RESIDENT_THREADS // launch.threads)
-        self.launch(launch.name, [variant], types, arguments, code, only_if=only_if)
+        self.launch(launch.name, [variant], types, arguments, code, only_if=only_if, may_batch=True)
 
     def copy(self, shape: Dims, source: View, source_strides: Dims, out: View, out_strides: Dims) -> None:
         if source.dtype == out.dtype:
@@ -80,7 +80,7 @@ class CudaCommands(LaunchRecorder, PortableEngines):
             "flag": self.fault_flag,
             "fault": fault,
         }
-        self.launch("gather", [per_item(count, 128)], {"VECTOR": vector, "WRAPS": wraps}, arguments)
+        self.launch("gather", [per_item(count, 128)], {"VECTOR": vector, "WRAPS": wraps}, arguments, may_batch=True)
 
     def iota(self, out: View) -> None:
         self.launch("iota", [per_item(out.size)], {"HAS_VALUES": False}, {"out": out, "count": out.size, "values": [0]})
@@ -115,7 +115,15 @@ class CudaCommands(LaunchRecorder, PortableEngines):
         arguments |= {name: [*steps[:-1], steps[-1] * vector] for name, steps in zip(names, strides)}
         variants, constants = [per_item(math.prod(shape))], {"RANK": len(shape), "VECTOR": vector}
         is_independent = self.node.op == "concat"  # its parts are written to different places
-        self.launch("elementwise", variants, constants, arguments | pointers, code, is_independent=is_independent)
+        self.launch(
+            "elementwise",
+            variants,
+            constants,
+            arguments | pointers,
+            code,
+            is_independent=is_independent,
+            may_batch=True,
+        )
 
     def _along_lines(self, name: str, x: View, out: View, constants: Constants, code: str = "") -> None:
         arguments = _line_arguments(x, out)

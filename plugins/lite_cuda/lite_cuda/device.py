@@ -59,6 +59,8 @@ class KernelNode:
     blocks: int
     arguments: int
     tensor_maps: tuple[TensorMap, ...] = ()
+    rows: int = 1
+    """The grid's second axis. Each row does one of a batch of launches, whose `Args` follow each other."""
 
 
 @attrs.frozen(eq=False)

@@ -38,6 +38,7 @@ class KernelChoice:
     work: Dim
     """The blocks of the launch's last variant, which grow with its work even if these do not."""
     tensor_maps: tuple[TensorMap, ...] = ()
+    rows: int = 1
 
 
 class GraphKey(NamedTuple):
@@ -116,7 +117,7 @@ class GraphCache:
             blocks = min(max(value(choice.blocks), 1), _MOST_BLOCKS)
             if spares and isinstance(choice.blocks, Size):
                 blocks = _with_spares(blocks, self._device.chip.multiprocessors)
-            nodes.append(KernelNode(choice.source, blocks, arguments, choice.tensor_maps))
+            nodes.append(KernelNode(choice.source, blocks, arguments, choice.tensor_maps, choice.rows))
         if self._kernels is None:
             # This shape's kernels are compiled first. The other variants follow in the background, so that no later
             # shape has to wait for the compiler.

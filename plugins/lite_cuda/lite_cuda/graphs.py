@@ -108,14 +108,18 @@ class GraphExec:
     def _add_nodes(self, graph: c_void_p, nodes: Sequence[GraphNode]) -> ctypes.Array[c_void_p]:
         handles, argument = (c_void_p * len(nodes))(), c_void_p()
         parameters = (c_void_p * 2)(ctypes.addressof(argument))
-        params = _KernelNodeParams(grid_y=1, grid_z=1, block_y=1, block_z=1, parameters=ctypes.addressof(parameters))
+        params = _KernelNodeParams(grid_z=1, block_y=1, block_z=1, parameters=ctypes.addressof(parameters))
         functions = iter(self._functions)
         for i, node in enumerate(nodes):
             if isinstance(node, PluginNode):
                 handles[i] = self._add_plugin_node(graph, node)
                 continue
             params.function, params.grid_x, argument.value = next(functions).handle, node.blocks, node.arguments
-            params.block_x, params.shared_bytes = node.source.threads, node.source.shared_bytes
+            params.grid_y, params.block_x, params.shared_bytes = (
+                node.rows,
+                node.source.threads,
+                node.source.shared_bytes,
+            )
             if node.tensor_maps:
                 maps = tensor_maps.encode(node.tensor_maps)
                 parameters[1] = ctypes.cast(ctypes.c_char_p(maps), c_void_p)

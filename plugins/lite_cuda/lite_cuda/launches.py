@@ -10,16 +10,18 @@ import numpy as np
 from lite_core import LimitError, PluginError, TensorType
 from lite_core.backend import Commands, View
 from lite_core.graph import Node, Value
-from lite_core.sizes import Dim, ceil_div, less, same
+from lite_core.sizes import Dim, ceil_div, less, maximum, same
 from lite_core.toolkit import native
 from lite_core.toolkit.gpu import always_divides, constant_factor
-from lite_cuda.arguments import Argument, lay_out
+from lite_cuda.arguments import Argument, Slot, lay_out
 from lite_cuda.device import CudaDevice, Function, Memory, PluginNode, TensorMap
 from lite_cuda.graph_cache import KernelChoice
 from lite_cuda.program import CudaProgram, Launch
 from lite_cuda.source import Constant, Constants, Source, declare_constants
 
 _MOST_CONCURRENT = 8
+_MOST_BATCHED = 128
+_FEW_BLOCKS = 32
 _LARGEST_LAUNCH = (2**31 - 1, 65535, 65535, 1024, 1024, 64)
 
 
@@ -97,12 +99,15 @@ class LaunchRecorder(Commands):
         *,
         is_independent: bool = False,
         only_if: Dim | None = None,
+        may_batch: bool = False,
     ) -> None:
         """Record the kernel in cuda/`name`.cu.
 
         `is_independent` says that it does not depend on the earlier launches of the same node. A launch with
         `only_if` is left out for the shapes for which that is 0 and not 1. It waits for all earlier launches, and the
         next one waits for it. Its node must have another launch without `only_if`.
+
+        `may_batch` says that the kernel reads `batched_arguments`. Independent launches of it in a row become one.
         """
         if only_if is not None and same(only_if, 0):
             return
@@ -122,9 +127,13 @@ class LaunchRecorder(Commands):
             self._is_prepared = only_if
             self._launches.append(Launch(self.node, choices, slots, is_concurrent=0))
             return
-        is_concurrent = 1 - self._is_prepared if self._may_run_concurrently(is_independent) else 0
+        batched = self._batched_with_last(choices, slots) if may_batch else None
+        is_concurrent = self._may_run_concurrently(is_independent, _MOST_BATCHED if batched else _MOST_CONCURRENT)
+        if batched and is_concurrent:
+            self._launches[-1] = batched
+        else:
+            self._launches.append(Launch(self.node, choices, slots, 1 - self._is_prepared if is_concurrent else 0))
         self._is_prepared, self.went_backwards = 0, bool(arguments.get("goes_backwards"))
-        self._launches.append(Launch(self.node, choices, slots, is_concurrent))
 
     def call(
         self,
@@ -156,13 +165,29 @@ class LaunchRecorder(Commands):
     def finish(self) -> CudaProgram:
         return CudaProgram(self.device, self._launches, self.faults, self._flag[1] if self._flag else None)
 
-    def _may_run_concurrently(self, is_independent: bool) -> bool:
+    def _batched_with_last(self, choices: Sequence[KernelChoice], slots: Sequence[Slot]) -> Launch | None:
+        """The last launch with one more row in its grid, if it has the same kernel and about as many blocks."""
+        last = self._launches[-1] if self._launches and same(self._is_prepared, 0) else None
+        if last is None or isinstance(last.choices, PluginNode) or not len(last.choices) == len(choices) == 1:
+            return None
+        [theirs], [ours] = last.choices, choices
+        are_few = all(isinstance(one.blocks, int) and one.blocks <= _FEW_BLOCKS for one in (theirs, ours))
+        if (
+            theirs.source != ours.source
+            or theirs.rows == _MOST_BATCHED
+            or not (are_few or same(theirs.blocks, ours.blocks))
+        ):
+            return None
+        choice = attrs.evolve(theirs, blocks=maximum(theirs.blocks, ours.blocks), rows=theirs.rows + 1)
+        return attrs.evolve(last, choices=[choice], batched=(*last.batched, (self.node, slots)))
+
+    def _may_run_concurrently(self, is_independent: bool, most: int) -> bool:
         """Whether the next launch is independent of the launches that may still be running. It then joins them."""
         node = self.node
         if node in self._launched:
             is_concurrent = is_independent and bool(self._running)
         else:
-            is_concurrent = 0 < len(self._running) < _MOST_CONCURRENT and not any(map(self._is_pending, node.inputs))
+            is_concurrent = 0 < len(self._running) < most and not any(map(self._is_pending, node.inputs))
             if is_concurrent:
                 self.overlapping.add(node)
         self._running = list(dict.fromkeys([*self._running, node])) if is_concurrent else [node]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+import itertools
+from collections.abc import Collection, Hashable, Sequence
 from functools import partial
 
 import ml_dtypes
@@ -56,14 +57,28 @@ def _takes_epilogue(layer: Node, chain: Chain, kinds: Sequence[str]) -> bool:
     return chain.dtype == layer.output.dtype
 
 
-def _is_eager(node: Node) -> bool:
-    return node.claimed and node.kernel is not None and issubclass(node.kernel, EagerKernel)
+def _is_recorded(node: Node) -> bool:
+    is_eager = node.claimed and node.kernel is not None and issubclass(node.kernel, EagerKernel)
+    return node.target == "cuda" and not node.defines and not is_eager
 
 
 def _bring_independent_nodes_together(graph: Graph) -> None:
-    """Sort the nodes by depth, since only consecutive launches can run concurrently.
+    """Sort the nodes by depth, and then those of one form together. Only consecutive launches can run concurrently.
 
-    A graph that will not run as a single CUDA graph keeps its order.
+    No node passes one that runs outside a CUDA graph.
     """
-    if all(node.target == "cuda" and not node.defines and not _is_eager(node) for node in graph.nodes):
-        graph.nodes.sort(key=depths(graph.nodes).__getitem__)
+    ordered: list[Node] = []
+    for is_recorded, run in itertools.groupby(graph.nodes, _is_recorded):
+        nodes = list(run)
+        ordered += _by_depth_and_form(nodes) if is_recorded else nodes
+    graph.nodes[:] = ordered
+
+
+def _by_depth_and_form(nodes: list[Node]) -> list[Node]:
+    depth = depths(nodes)
+    groups: dict[Hashable, list[Node]] = {}
+    for node in sorted(nodes, key=depth.__getitem__):
+        # A reshape has the depth of its input, and so must stay after it.
+        form = node if node.op == "reshape" else (depth[node], node.op, *(value.type for value in node.outputs))
+        groups.setdefault(form, []).append(node)
+    return [node for group in groups.values() for node in group]

@@ -32,6 +32,8 @@ class Launch:
     slots: Sequence[Slot]
     is_concurrent: Dim
     """1 if it may run at the same time as the launches before it. See `DependentLaunch` in common.cuh."""
+    batched: Sequence[tuple[Node, Sequence[Slot]]] = ()
+    """The further launches that it does, each in a row of its grid."""
 
 
 @attrs.define(eq=False, on_setattr=attrs.setters.NO_OP)
@@ -59,6 +61,7 @@ class CudaProgram(Program):
         self._flag = flag
         self._constants: list[Memory] = []
         self._starts: list[int] = []
+        self._order_slots: list[int] = []
         entries = self._table_entries()
         numbers = [number for number, _ in entries]
         self._template = _as_slots([0 if isinstance(number, Size) else number for number in numbers])
@@ -108,7 +111,7 @@ class CudaProgram(Program):
         """Each launch is timed over several runs in a row. That may spoil the results, so a replay follows."""
         self.replay(bound, memories)
         table = self._addressed(bound, [memory.address for memory in memories])
-        table[self._starts] = _SERIAL
+        table[self._order_slots] = _SERIAL
         self._in_table = None, []
         self._device.write(self._table, table)
         timings = []
@@ -117,7 +120,8 @@ class CudaProgram(Program):
                 continue
             graph = self._device.graph([node] * _PROFILE_REPEATS)
             graph()
-            timings.append((launch.node, self._device.seconds(graph) / _PROFILE_REPEATS))
+            seconds = self._device.seconds(graph) / _PROFILE_REPEATS / (1 + len(launch.batched))
+            timings += [(launch.node, seconds), *((other, seconds) for other, _ in launch.batched)]
         self.replay(bound, memories)
         return timings
 
@@ -126,16 +130,18 @@ class CudaProgram(Program):
         entries: list[tuple[Dim, int | None]] = []
         for launch in self.launches:
             self._starts.append(len(entries))
-            entries.append((select(launch.is_concurrent, _CONCURRENT, _SERIAL), None))
-            for slot in launch.slots:
-                if not isinstance(slot, View):
-                    entries.append((slot, None))
-                elif slot.region is not None:
-                    entries.append((slot.offset, slot.region))
-                else:
-                    self._constants.append(slot.memory)
-                    entries.append((slot.memory.address + slot.offset, None))
+            for slots in (launch.slots, *(slots for _, slots in launch.batched)):
+                self._order_slots.append(len(entries))
+                entries += [(select(launch.is_concurrent, _CONCURRENT, _SERIAL), None), *map(self._entry, slots)]
         return entries
+
+    def _entry(self, slot: Slot) -> tuple[Dim, int | None]:
+        if not isinstance(slot, View):
+            return slot, None
+        if slot.region is not None:
+            return slot.offset, slot.region
+        self._constants.append(slot.memory)
+        return slot.memory.address + slot.offset, None
 
     def _addressed(self, bound: _Bound, addresses: list[int]) -> np.ndarray:
         return bound.table + np.array([*addresses, 0], np.int64)[self._regions]

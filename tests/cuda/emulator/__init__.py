@@ -181,8 +181,10 @@ class Emulator(Planner):
                 source = node.source
                 function = ctypes.cast(_function(source), ctypes.c_void_p)
                 geometry = node.blocks, _cluster_blocks(source), source.threads, source.shared_bytes
-                problem = _runtime().launch(function, node.arguments, _tensor_maps(node), *geometry)
-                assert problem is None, f"{source.name}: {problem.decode()}\n{source.generated}"
+                for row in reversed(range(node.rows)):
+                    _runtime().set_grid_row(row)
+                    problem = _runtime().launch(function, node.arguments, _tensor_maps(node), *geometry)
+                    assert problem is None, f"{source.name}: {problem.decode()}\n{source.generated}"
 
 
 def context(kind=Emulator, chip=H100, precision="float32", keep_float32=()):

@@ -9,7 +9,7 @@
 enum Arithmetic { FLOAT32, TF32, FLOAT16, BFLOAT16 };
 
 struct Index {
-    unsigned x;
+    unsigned x, y;
 };
 extern "C" {
 extern Index threadIdx, blockIdx, gridDim;

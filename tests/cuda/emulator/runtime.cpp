@@ -11,7 +11,7 @@
 #include <vector>
 
 struct Index {
-    unsigned x;
+    unsigned x, y;
 };
 extern "C" {
 Index threadIdx, blockIdx, gridDim;
@@ -191,6 +191,7 @@ unsigned to_bfloat16_bits(float value) {
 enum Arithmetic { FLOAT32, TF32, FLOAT16, BFLOAT16 };
 
 extern "C" {
+void set_grid_row(int row) { blockIdx.y = row; }
 void add_allocation(uintptr_t start, uintptr_t bytes) { allocations[start + bytes] = start; }
 void remove_allocation(uintptr_t start, uintptr_t bytes) { allocations.erase(start + bytes); }
 

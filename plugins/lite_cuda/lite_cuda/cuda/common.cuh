@@ -193,3 +193,6 @@ enum Cell { GRU, GRU_RESET_FIRST, LSTM, TANH, RELU };
 enum Reduction { REDUCE_SUM, REDUCE_MEAN, REDUCE_PROD, REDUCE_MAX, REDUCE_MIN, ARG_MAX, ARG_MIN };
 
 #include "generated.cuh"
+
+// Independent launches of one kernel may be batched into one, in which each has a row of the grid.
+DEVICE Args batched_arguments(const Args *table) { return read(table + blockIdx.y); }

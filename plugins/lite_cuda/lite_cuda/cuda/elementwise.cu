@@ -11,7 +11,7 @@ struct Position {
 };
 
 KERNEL elementwise(const Args *table) {
-    const Args a = read(table);
+    const Args a = batched_arguments(table);
     DependentLaunch launch(a.order);
     EACH_ITEM (item, a.count) {
         Position position;

@@ -2,7 +2,7 @@
 #include "common.cuh"
 
 KERNEL gather(const Args *table) {
-    const Args a = read(table);
+    const Args a = batched_arguments(table);
     DependentLaunch launch(a.order);
     launch.wait_for_inputs();
     EACH_ITEM (item, a.count) {

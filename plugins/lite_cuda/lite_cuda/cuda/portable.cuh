@@ -24,9 +24,9 @@ struct Buffer {
 };
 
 #define PORTABLE_KERNEL KERNEL KERNEL_NAME(const Args *table)
-#define OPEN_ARGUMENTS               \
-    const Args a = read(table);      \
-    DependentLaunch launch(a.order); \
+#define OPEN_ARGUMENTS                       \
+    const Args a = batched_arguments(table); \
+    DependentLaunch launch(a.order);         \
     OPEN_BUFFERS launch.wait_for_inputs()
 #define BUFFER(T) Buffer<T>
 #define SHARED __shared__
