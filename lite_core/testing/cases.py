@@ -276,9 +276,10 @@ def _volumes_and_sampling(data: RandomData) -> Iterator[Case]:
 
 
 def _selections(data: RandomData) -> Iterator[Case]:
-    for shape, bound, cut in [((3, 2, 37), 37, 0.5), ((5003,), 5003, -0.5), ((2, 700), 9, 0), ((2, 5), 8, -9)]:
+    for shape, bound, cut in [((3, 2, 37), 37, 0.5), ((8209,), 8209, -0.5), ((2, 700), 9, 0), ((2, 5), 8, -9)]:
         yield Case(ops.BoundedNonzeroParam(bound), [data(*shape) > cut], name=f"{bound} of {list(shape)}")
     yield Case(ops.BoundedNonzeroParam(3), [data(2, 0) > 0], name="of nothing")
+    yield Case(ops.TopKParam(40), [np.round(data(8209) * 8)], name="of a long line with ties")
 
     def boxes(*shape: int) -> np.ndarray:
         """Whole corners make every overlap exact. Some boxes are lines, and some are inside out."""
@@ -292,7 +293,7 @@ def _selections(data: RandomData) -> Iterator[Case]:
     yield Case(greedy(7, candidates=301, least_score=0.25), [shared, scores, half / 4], name="to a bound")
     yield Case(greedy(90, candidates=70, offset=1), [boxes(2, 3, 301), scores, half], name="with boxes by class")
     yield Case(greedy(301, 0.96875, True, candidates=301), [shared, scores, half * 1.75], name="adaptive")
-    yield Case(greedy(2500, candidates=2500), [boxes(1, 1, 2500), data(1, 1, 2500), half * 1.5], name="of many")
+    yield Case(greedy(1200, candidates=1200), [boxes(1, 1, 1200), data(1, 1, 1200), half * 1.5], name="of many")
     yield Case(greedy(2, candidates=0), [boxes(1, 1, 0), data(1, 2, 0), half], name="of nothing")
     finite = np.clip(scores, -4, 4)
     yield Case(matrix(candidates=301, least_score=0.25), [shared, finite], name="linear")

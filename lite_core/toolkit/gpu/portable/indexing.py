@@ -13,7 +13,7 @@ import numpy as np
 
 from lite_core.backend import Kernel, View
 from lite_core.graph import Node
-from lite_core.sizes import Dim
+from lite_core.sizes import Dim, static
 from lite_core.toolkit.gpu.operands import always_divides
 from lite_core.toolkit.gpu.portable.launches import PortableEngines, PortableLaunch, as_unsigned, groups_for
 from lite_core.toolkit.gpu.portable.sorting import record_sort
@@ -57,7 +57,7 @@ class _Picks:
             axis, strides = param.axis % len(x.shape), list(dense_strides(x.shape))
             step, strides[axis] = strides[axis], 0
             return cls(index, Strided.dense(index.shape), _strided(index.shape, strides), [x.shape[axis]], [step], 1)
-        batch, (*shape, depth) = getattr(param, "batch_dims", 0), index.shape
+        batch, shape, depth = int(getattr(param, "batch_dims", 0)), index.shape[:-1], static(index.shape[-1])
         steps, row = dense_strides(x.shape[: batch + depth]), math.prod(x.shape[batch + depth :])
         rows = _strided(shape, [*steps[:batch], *[0] * len(shape)])
         return cls(index, _strided([math.prod(shape)], [depth]), rows, x.shape[batch:][:depth], steps[batch:], row)

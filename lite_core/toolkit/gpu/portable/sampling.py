@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import attrs
 import numpy as np
 
-from lite_core import ops
 from lite_core.backend import CompositeKernel, Device, Kernel, View
 from lite_core.graph import GraphBuilder, Node, Value
+from lite_core.ops import Param
 from lite_core.ops.expansion import Builder, V
 from lite_core.sizes import Dim
 from lite_core.toolkit import deformable
@@ -36,12 +36,12 @@ def _transposed(kind: TensorType, order: Sequence[int]) -> TensorType:
 
 
 @attrs.frozen(eq=False, repr=False)
-class ChannelsLastParam(ops.Param):
+class ChannelsLastParam(Param):
     """The op `planar`, with the channels last in its first input and in its result."""
 
     ops = ("roi_align_nhwc", "grid_sampler_nhwc")
 
-    planar: ops.Param
+    planar: Param
 
     def infer(self, x: TensorType, *others: TensorType) -> TensorType:
         y = self.planar.infer(_transposed(x, _to_first(x.rank)), *others)
@@ -123,10 +123,9 @@ class GridSample(_OnFloats, op=("grid_sampler", "grid_sampler_nhwc"), priority=-
     """Each thread reads up to four channels at one point. With channels first, each plane is an image of its own."""
 
     def record(self, commands: PortableEngines, x: View, grid: View, out: View) -> None:
-        if isinstance(self.param, ChannelsLastParam):
-            param, planes, space, channels = self.param.planar, 1, x.shape[1:-1], x.shape[-1]
-        else:
-            param, planes, space, channels = self.param, x.shape[1], x.shape[2:], 1
+        is_last = self.param.op == "grid_sampler_nhwc"
+        param = self.param.planar if is_last else self.param
+        planes, space, channels = (1, x.shape[1:-1], x.shape[-1]) if is_last else (x.shape[1], x.shape[2:], 1)
         vector = _vector(channels)
         macros = {"AXES": len(space), "TAPS": _TAPS[param.mode], "PADDING": _PADDINGS.index(param.padding)}
         commands.launch_portable(
@@ -155,7 +154,8 @@ class DeformedPatches(_OnFloats, op="deformed_patches"):
         vector = _vector(channels // layer.groups, channels // layer.offset_groups)
         numbers = {"count": out.size // vector, "space": x.shape[1:3], "channels": channels}
         numbers |= {"strides": layer.strides, "dilations": layer.dilations, "pads": layer.pads_before}
-        divisors = {"vectors": channels // layer.groups // vector, "taps": math.prod(window), "window_width": window[1]}
+        divisors: dict[str, Dim] = {"taps": math.prod(window), "window_width": window[1]}
+        divisors["vectors"] = channels // layer.groups // vector
         divisors |= {"groups": layer.groups, "rows": out.shape[1], "columns": out.shape[2]}
         commands.launch_portable(
             PortableLaunch(
