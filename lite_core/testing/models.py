@@ -128,6 +128,13 @@ def _sampling(b: _Network) -> list[Value]:
     return [b.apply(ops.GridSampleParam(), y, grid)]
 
 
+def _picks(b: _Network) -> list[Value]:
+    x, boxes = b.floats("n", 4, "h", "w"), b.constant([[0.5, 1, 3, 3.5], [-2, 0, 9, 6]], np.float32)
+    index = b.expand(b.constant([[3], [-4], [1]], np.int64), (x.shape[0], x.shape[2], 3, x.shape[3]))
+    taken = b.apply(ops.TakeAlongAxisParam(2), b.transpose(x, (0, 2, 1, 3)), index)
+    return [b.transpose(taken, (0, 1, 3, 2)), b.apply(ops.RoiAlignParam(2, 2), x, boxes, b.constant([0, 0], np.int64))]
+
+
 def _cnn(b: _Network) -> list[Value]:
     stem = b.unary("hard_swish", b.conv(b.floats("n", 3, "h", "w"), 16, 3))
     wide = b.unary("relu", b.conv(b.clip(b.conv(stem, 24), 0, 6), 24, 3, groups=24))
@@ -253,6 +260,7 @@ _DESIGNS: dict[str, _Design] = {
     "runs of transposes, slices and expands": _views,
     "resizes to open sizes": _resizes,
     "a reflection, a deformable convolution and a grid": _sampling,
+    "an ROI align, and a take between transposes": _picks,
     "a CNN": _cnn,
     "a transformer block": _transformer,
     "a recurrent net": _recurrent_net,

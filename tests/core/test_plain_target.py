@@ -14,12 +14,13 @@ from lite_core.backend import Device
 from lite_core.sizes import minimum
 from lite_core.toolkit import gpu, pipeline
 from tests import assets, corpus
-from tests.graphs import graph_of, ops_of
+from tests.graphs import floats, graph_of, model_of, ops_of
 from tests.random_graphs import random_model
 from tests.rendering import ocr_inputs
 
 CORE_PARAMS = [param for param in vars(ops).values() if isinstance(param, type) and issubclass(param, ops.Param)]
 CORE_OPS = {op for param in CORE_PARAMS if not param.is_control for op in param.ops}
+FOR_READERS_AND_KERNELS = ("host_ops", "deformable", "gpu.portable.sampling")
 
 
 def usual_passes(graph, device):
@@ -57,14 +58,14 @@ def plain(register):
 
 
 def toolkit_params():
-    """Each Param that the toolkit defines for backends, with the modules that make it public."""
+    """Each Param that the toolkit's passes make, with the modules that make it public."""
     modules = [importlib.import_module(m.name) for m in pkgutil.walk_packages(toolkit.__path__, "lite_core.toolkit.")]
     return {
         param: [public for public in modules if param.__name__ in getattr(public, "__all__", ())]
         for module in modules
         for param in vars(module).values()
         if isinstance(param, type) and issubclass(param, ops.Param) and param.__module__ == module.__name__
-        if module.__name__ != "lite_core.toolkit.host_ops"
+        if module.__name__.removeprefix("lite_core.toolkit.") not in FOR_READERS_AND_KERNELS
     }
 
 
@@ -73,7 +74,12 @@ def test_every_param_of_the_toolkits_passes_is_public_and_has_a_meaning_and_an_e
         assert public_in and {"reference", "expand"} <= vars(param).keys(), param
 
 
-def test_meanings_and_expansions_of_all_those_params_give_the_models_answers_at_open_sizes(plain):
+def transposed_take(b, x):
+    index = b.expand(b.constant([[3], [-4]], np.int64), (x.shape[0], 2, x.shape[2]))
+    return b.transpose(b.apply(ops.TakeAlongAxisParam(1), x, index), (0, 2, 1))
+
+
+def test_meanings_and_expansions_of_all_those_params_give_the_models_answers_at_open_sizes(plain, rng):
     made = set()
     for passes in (usual_passes, partial(gpu_passes, reads_planar=True)):
         for name in ("bert_pir", "mobilenetv3_pir", "shufflenet_pir", "unet_pir"):
@@ -86,6 +92,12 @@ def test_meanings_and_expansions_of_all_those_params_give_the_models_answers_at_
                 case.check(by_expansions)
             params = [node.param for node in graph_of(by_meanings).nodes]
             made.update(map(type, params), (type(param.layer) for param in params if hasattr(param, "layer")))
+    for kernel_ops in (CORE_OPS, ["*"]):
+        plain(gpu_passes, kernel_ops)
+        model, x = model_of(transposed_take, x=floats("n", 4, "width")), rng.standard_normal((2, 4, 5), np.float32)
+        predictor = lite.Predictor(model, target="plain", strict=True)
+        np.testing.assert_array_equal(predictor.run(x)[0], x[:, [3, 0]].mT)
+        made.update(type(node.param) for node in graph_of(predictor).nodes)
     assert made >= toolkit_params().keys()
 
 

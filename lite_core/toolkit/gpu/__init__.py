@@ -20,6 +20,7 @@ from lite_core.toolkit.gpu.passes import minimise_launches
 from lite_core.toolkit.gpu.planar import PlanarConvParam
 from lite_core.toolkit.gpu.portable import portable_kernels
 from lite_core.toolkit.gpu.portable.launches import PortableEngines, PortableLaunch, as_unsigned, portable_source
+from lite_core.toolkit.gpu.takes import StridedTakeParam
 
 __all__ = [
     "Dialect",
@@ -29,6 +30,7 @@ __all__ = [
     "PortableEngines",
     "PortableLaunch",
     "SqueezeParam",
+    "StridedTakeParam",
     "UpsampleConcatParam",
     "always_divides",
     "as_dense_matrices",
