@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,7 @@ def lite(path: Path, threads: int, example: Feeds, *, strict: bool = True, preci
     return lambda feeds: predictor.run(feeds)[0]
 
 
-def onnxruntime(path: Path, threads: int, example: Feeds) -> Runner:
+def onnxruntime_session(path: Path, threads: int) -> Any:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
@@ -32,8 +33,12 @@ def onnxruntime(path: Path, threads: int, example: Feeds) -> Runner:
     options.intra_op_num_threads, options.log_severity_level = threads, 3
     # Its workers spin during a run, as by default, but not through the next engine's turn.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
-    return lambda feeds: session.run(None, feeds)[0]  # type: ignore[return-value]
+    return onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+
+
+def onnxruntime(path: Path, threads: int, example: Feeds) -> Runner:
+    session = onnxruntime_session(path, threads)
+    return lambda feeds: session.run(None, feeds)[0]
 
 
 def openvino(

@@ -9,15 +9,13 @@ import lite_core as lite
 from lite_core.testing import Arena, conformance_cases, single_op
 from lite_core.testing.comparison import compare
 
-ON_HOST_ONLY = {"where_index"}
-
 
 @functools.cache
 def harness_at(target):
     return Arena(lite.Place(target))
 
 
-@pytest.mark.parametrize("case", [c for c in conformance_cases() if c.param.op not in ON_HOST_ONLY], ids=str)
+@pytest.mark.parametrize("case", conformance_cases(), ids=str)
 def test_every_kernel_that_takes_a_case_passes_it(case, backend):
     harness = harness_at(backend)
     reports = harness.run_all(case)

@@ -6,7 +6,7 @@ import lite_core as lite
 from tests import corpus
 
 # These must run with no fallback at all.
-STRICT = ("resnet", "mobilenetv3", "shufflenet", "unet", "bert", "vit")
+STRICT = ("resnet", "mobilenetv3", "shufflenet", "unet", "bert", "vit", "ssd", "yolo", "detr")
 
 
 @pytest.mark.parametrize("name", corpus.NAMES)
@@ -17,8 +17,8 @@ def test_model_matches_paddle_as_sizes_change(name, target):
         case.check(predictor)
 
 
-# Only searching, sorting and scattering may leave the target.
-LEFT_TO_THE_HOST = {"multiclass_nms", "crf_decoding", "where_index", "top_k", "scatter_nd"}
+# Only the search for the best path may leave the target.
+LEFT_TO_THE_HOST = {"crf_decoding"}
 
 
 @pytest.mark.parametrize("name", corpus.NAMES)

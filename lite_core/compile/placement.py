@@ -16,12 +16,13 @@ from lite_core.blame import blame
 from lite_core.compile import layouts
 from lite_core.compile.backend_passes import run_passes
 from lite_core.compile.copies import insert_copies
+from lite_core.compile.passes.counts.selection import nonzero_with_a_bound
 from lite_core.compile.passes.quantisation import round_trip_in_floats
 from lite_core.compile.providers import Provider
 from lite_core.compile.regions import form_regions
 from lite_core.errors import PlacementError, PluginError
 from lite_core.graph import Graph, Node, Origin, Rewriter, Value, rewrite
-from lite_core.graph.rewrite import Replacement
+from lite_core.graph.rewrite import Replacement, Rule
 from lite_core.graph.uses import detach
 from lite_core.types import TensorType
 
@@ -81,6 +82,10 @@ class Placer:
             if kernel is None or issubclass(kernel, EagerKernel | CompositeKernel | RegionKernel):
                 return False
         return True
+
+    def has_kernel(self, node: Node) -> bool:
+        """Whether the first choice of target takes the node as it is."""
+        return next(iter(self.providers.values())).pick(node) is not None
 
     def place(self, model_graph: Graph) -> None:
         if model_graph.is_placed:
@@ -160,11 +165,13 @@ class Placer:
                 return self._in_layout(transposer, builder, node, provider, kernel)
             if (in_float32 := self._in_float32(builder, node, provider)) is not None:
                 return in_float32
-            for decompose in (_parts_of, round_trip_in_floats) if node.op == "dequantise" else (_parts_of,):
+            for decompose in _DECOMPOSITIONS.get(node.op, (_parts_of,)):
                 start = len(builder.graph.nodes)
                 parts = decompose(builder, node)
                 if parts is not None and all(_may_run(part, provider) for part in builder.graph.nodes[start:]):
                     return parts
+                while len(builder.graph.nodes) > start:
+                    detach(builder.graph.nodes.pop())
         return None
 
     def _in_layout(
@@ -255,6 +262,12 @@ def _parts_of(builder: Rewriter, node: Node) -> Replacement:
         if author := plugins.installed().author_of(type(node.param)):
             blame(error, author, f"{type(node.param).__name__}.expand for {node.label}")
         raise
+
+
+_DECOMPOSITIONS: dict[str, tuple[Rule, ...]] = {
+    "dequantise": (_parts_of, round_trip_in_floats),
+    "where_index": (nonzero_with_a_bound,),
+}
 
 
 def _floats_for_guest(builder: Rewriter, node: Node, provider: Provider, kernel: type[Kernel]) -> Replacement:

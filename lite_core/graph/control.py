@@ -10,6 +10,7 @@ import numpy as np
 
 from lite_core.errors import LiteError, ModelError, ShapeError, UnsupportedError
 from lite_core.graph.decisions import DecidingBuilder, Fork
+from lite_core.graph.empty_guards import general_side
 from lite_core.graph.ir import Graph, Value
 from lite_core.graph.model import Answer
 from lite_core.graph.type_merging import merge_types, type_of
@@ -108,6 +109,8 @@ class ControlBuilder(DecidingBuilder):
         if known is not None:
             return tuple(then() if known else otherwise())
         sides = self._side(then, size, 1), self._side(otherwise, size, 0)
+        if size is not None and (general := general_side(size, *(side.graph for side in sides))) is not None:
+            return tuple(then() if general else otherwise())
         if size is not None and (likely := _side_with_fewer_axes(*(side.graph for side in sides))) is not None:
             # Exporters write this to squeeze an axis whose size is open. With a variant for each side, no branch runs.
             return tuple(then() if self.specialise(size, likely, 1 - likely) else otherwise())

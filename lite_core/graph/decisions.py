@@ -13,6 +13,7 @@ from lite_core.graph.ir import Graph, Value
 from lite_core.graph.model import Answer, Decision
 from lite_core.graph.nodes import NodeBuilder
 from lite_core.ops import ReadSizesParam, ReshapeParam
+from lite_core.ops.sizes import ReadCountParam
 from lite_core.sizes import Dim, Size, equal, maximum
 from lite_core.sizes.checks import Check
 from lite_core.sizes.evaluate import symbols_of
@@ -103,6 +104,16 @@ class DecidingBuilder(NodeBuilder):
         length = self.specialise(value.type.size, *_LIKELY_LENGTHS)
         self.apply_all(ReadSizesParam(), value if value.type.is_static else self.apply(ReshapeParam([length]), value))
         return self._remember(("dims", value), self.graph.nodes[-1].defines)
+
+    def read_count(self, count: Value, bound: Dim) -> Dim:
+        """As a size, the count that an op such as `greedy_nms` gives with a tensor that is padded to `bound`.
+
+        Cut that tensor to it with `narrow`. The ops that follow then run on the padded tensor for as long as they can.
+        """
+        if count.is_constant:
+            return int(count.scalar)
+        self.apply_all(ReadCountParam(bound), count)
+        return self.graph.nodes[-1].defines[0]
 
     @contextmanager
     def _nested(self) -> Iterator[dict[Value, Value]]:

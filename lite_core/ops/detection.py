@@ -98,7 +98,7 @@ class GreedyNmsParam(_SuppressionParam):
         return _positions_and_counts(scores.shape[:2], self.bound)
 
     def reference(self, boxes: np.ndarray, scores: np.ndarray, threshold: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        bound, limit = static(self.bound), widened(threshold)[()]
+        bound, limit = static(self.bound), widened(threshold).flat[0]
         positions, counts = np.zeros((*scores.shape[:2], bound), np.int64), np.zeros(scores.shape[:2], np.int64)
         for job, own, order in self._jobs(boxes, scores):
             kept = greedy_suppression(

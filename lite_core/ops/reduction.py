@@ -10,7 +10,7 @@ import numpy as np
 from lite_core.errors import ShapeError
 from lite_core.ops.expansion import Builder, V
 from lite_core.ops.param import Param, as_axes, common_dtype, expect_rank, integer, resolve_axis, widened
-from lite_core.sizes import Dim, less, minimum, require, require_equal, static
+from lite_core.sizes import Dim, less, maximum, minimum, require, require_equal, static
 from lite_core.types import TensorType
 
 
@@ -49,7 +49,12 @@ class ReduceParam(Param):
         return result / np.float64(math.prod(x.shape[a] for a in self.axes)) if self.op == "reduce_mean" else result
 
     def on_sizes(self, *inputs: np.ndarray) -> np.ndarray | None:
-        return np.array(self.reference(*inputs), object) if self.op in ("reduce_sum", "reduce_prod") else None
+        if self.op in ("reduce_sum", "reduce_prod"):
+            return np.array(self.reference(*inputs), object)
+        if self.op == "reduce_mean" or not inputs[0].size or len(self.axes) != 1:
+            return None
+        extreme = np.frompyfunc(maximum if self.op == "reduce_max" else minimum, 2, 1)
+        return np.array(extreme.reduce(inputs[0], self.axes[0], keepdims=self.keep_dims), object)
 
 
 @attrs.frozen(eq=False, repr=False)

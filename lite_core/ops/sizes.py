@@ -61,3 +61,16 @@ class ReadSizesParam(Param):
         for _ in range(x.size):
             data_dependent("value", signed=True)
         return ()
+
+
+@attrs.frozen(eq=False, repr=False)
+class ReadCountParam(ReadSizesParam):
+    """Bind an int64 count, which is from 0 to `bound`, to a new open size. A pass may put off reading it."""
+
+    bound: Dim
+
+    def infer(self, x: TensorType) -> tuple[()]:
+        if x.dtype != np.int64 or x.size != 1:
+            raise ShapeError(f"a count is one int64, not {x}")
+        data_dependent("count")
+        return ()

@@ -46,7 +46,7 @@ def _simplified(
     declared_inputs = list(graph.inputs)
     appends_in_place = functools.cache(lambda dtype: optimize and placer.appends_in_place(dtype))
     state = move_state_last(model, graph, pairs, appends_in_place) if pairs else StateLayout()
-    passes.simplify(graph, placer.keeps_float16, appends_in_place, optimize=optimize)
+    passes.simplify(graph, placer.keeps_float16, appends_in_place, optimize=optimize, has_kernel=placer.has_kernel)
     return graph, declared_inputs, state, ModelCost(graph)
 
 

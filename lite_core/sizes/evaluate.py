@@ -70,6 +70,15 @@ def evaluate(size: Dim, known: Bindings) -> int:
     return _walk(size, known, {})
 
 
+def evaluate_knowing(size: Dim, known: Bindings) -> int | None:
+    """As `evaluate`, where `known` may hold any parts of the expression. None if it lacks a symbol that is needed."""
+    for part in operands_first([size], known, {}):
+        if part.kind == "symbol":
+            return None
+        _walk(part, known, {})
+    return _walk(size, known, {})
+
+
 def _walk(size: Dim, known: Bindings, definitions: Mapping[Size, Dim]) -> int:
     if isinstance(size, int):
         return size

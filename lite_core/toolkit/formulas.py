@@ -28,6 +28,7 @@ __all__ = [
     "moments",
     "move_axis",
     "nearest_fraction",
+    "nonzero",
     "power_pool",
     "repeat",
     "resize_ratios",
@@ -255,6 +256,11 @@ def scan(b: GraphBuilder, op: str, x: Value, axis: int, *, exclusive: bool = Fal
         x = b.narrow(b.pad(x, before, [0] * x.rank, value=neutral), axis, 0, x.shape[axis])
     x = b.apply(ops.CumsumParam(axis) if op == "cumsum" else AccumulateParam(axis, op=op), x)
     return flipped(b, x, axis) if reverse else x
+
+
+def nonzero(b: GraphBuilder, x: Value) -> Value:
+    """The coordinates of the elements that are not zero, one row each. All that one mask selects has one length."""
+    return b.once(("nonzero", x), lambda: b.apply(ops.NonzeroParam(), x))
 
 
 def unique(b: GraphBuilder, x: Value, axis: int | None, *, is_sorted: bool) -> tuple[Value, ...]:

@@ -12,7 +12,7 @@ from lite_core.compile.placement import Placer
 from tests.graphs import DIGITS
 from tests.onnx.graphs import parsed, saved
 
-NONZERO = '(float[n] x) => (int64 y) { ["first"] z = Relu(x) ["finder"] y = NonZero(z) }'
+UNIQUE = '(float[n] x) => (float y) { ["first"] z = Relu(x) ["finder"] y = Unique(z) }'
 
 
 @pytest.fixture
@@ -30,10 +30,8 @@ def test_a_load_names_the_file_the_device_and_the_time(messages, target):
 
 
 def test_an_op_that_leaves_the_target_is_named_with_the_reason(messages, tmp_path):
-    lite.load(saved(parsed(NONZERO), tmp_path))
-    assert messages("not on") == [
-        'where_index (NonZero "finder") runs on host, not on cpu. cpu: no kernel for where_index'
-    ]
+    lite.load(saved(parsed(UNIQUE), tmp_path))
+    assert messages("not on") == ['unique (Unique "finder") runs on host, not on cpu. cpu: no kernel for unique']
 
 
 def test_recordings_and_variants_are_logged_but_replays_are_not(messages, caplog, tmp_path):
@@ -51,11 +49,11 @@ def test_recordings_and_variants_are_logged_but_replays_are_not(messages, caplog
 def test_nothing_is_worked_out_for_a_level_that_is_off(monkeypatch, caplog, tmp_path):
     caplog.set_level(logging.WARNING, "lite_core")
     monkeypatch.delattr(Placer, "describe")
-    assert lite.load(saved(parsed(NONZERO), tmp_path)).run(np.float32([0, 1]))[0].tolist() == [[1]]
+    assert lite.load(saved(parsed(UNIQUE), tmp_path)).run(np.float32([0, 1]))[0].tolist() == [0, 1]
 
 
 @pytest.mark.slow
 def test_it_is_silent_by_default(tmp_path):
     program = "import logging, sys, lite_core; logging.basicConfig(); lite_core.load(sys.argv[1]).warm_up()"
-    done = subprocess.run([sys.executable, "-c", program, saved(parsed(NONZERO), tmp_path)], capture_output=True)
+    done = subprocess.run([sys.executable, "-c", program, saved(parsed(UNIQUE), tmp_path)], capture_output=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")

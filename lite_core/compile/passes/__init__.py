@@ -1,11 +1,14 @@
 """Portable passes: rewrites that help on every target, run before placement."""
 
+from collections.abc import Callable
+
 from lite_core.compile.growing.buffers import AppendsInPlace
 from lite_core.compile.growing.loops import append_in_loops
 from lite_core.compile.passes import (
     affine,
     attention,
     cleanup,
+    counts,
     decoders,
     patterns,
     quantisation,
@@ -13,7 +16,7 @@ from lite_core.compile.passes import (
     reshape_sinking,
     upcasting,
 )
-from lite_core.graph import Graph
+from lite_core.graph import Graph, Node
 from lite_core.graph.rewrite import prune, rewrite
 
 
@@ -23,6 +26,7 @@ def simplify(
     appends_in_place: AppendsInPlace = lambda dtype: False,
     *,
     optimize: bool = True,
+    has_kernel: Callable[[Node], bool] = lambda node: True,
 ) -> None:
     """Without `optimize`, do only what kernels and the model's precision rely on."""
     for graph in model_graph.walk() if optimize else ():
@@ -45,3 +49,4 @@ def simplify(
                 affine.fold(graph)
                 rewrite(graph, cleanup.merge_movement)
             rewrite(graph, cleanup.CommonSubexpressions())  # attention adds reshapes and masks that layers can share
+            counts.simplify(graph, has_kernel)

@@ -6,8 +6,7 @@ import attrs
 import numpy as np
 
 from lite_core import InputError, Param, ShapeError, TensorType
-from lite_core.sizes import Dim, data_dependent, less, require, require_equal, static
-from lite_core.toolkit.boxes import greedy_suppression
+from lite_core.sizes import Dim, less, require, require_equal, static
 
 
 def _expect_floats(x: TensorType) -> None:
@@ -126,41 +125,3 @@ class MelWeightsParam(Param):
         left, peak, right, row = edges[:-2], edges[1:-1], edges[2:], np.arange(length // 2 + 1)[:, None]
         slope = np.where(row < peak, (row - left) / (peak - left), (right - row) / (right - peak))
         return np.where(row == peak, 1, np.where((row > left) & (row < right), slope, 0))
-
-
-@attrs.frozen(eq=False, repr=False)
-class NonMaxSuppressionParam(Param):
-    """int64 rows of (image, class, box) for the boxes that survive greedy suppression within their class.
-
-    Inputs: boxes[images, count, 4] as two corners, scores[images, classes, count], and three scalars: the maximum
-    number of boxes per class, the IoU threshold and the score threshold.
-    """
-
-    ops = ("non_max_suppression",)
-
-    def infer(self, boxes: TensorType, scores: TensorType, *settings: TensorType) -> TensorType:
-        _expect_floats(boxes)
-        problem = ("boxes {} and scores {} do not agree", boxes.shape, scores.shape)
-        require(boxes.rank == scores.rank == 3, *problem)
-        for have, want in zip(boxes.shape, (scores.shape[0], scores.shape[2], 4)):
-            require_equal(have, want, *problem)
-        return TensorType(np.int64, (data_dependent("selected"), 3))
-
-    def reference(
-        self,
-        boxes: np.ndarray,
-        scores: np.ndarray,
-        max_boxes: np.ndarray,
-        iou_threshold: np.ndarray,
-        score_threshold: np.ndarray,
-    ) -> np.ndarray:
-        corners = np.sort(boxes.reshape(*boxes.shape[:2], 2, 2), 2).reshape(boxes.shape)
-        rows = []
-        for image, label in np.ndindex(scores.shape[:2]):
-            passing = np.flatnonzero(scores[image, label] > score_threshold)
-            order = passing[np.argsort(-scores[image, label, passing], kind="stable")]
-            rows += [
-                (image, label, box)
-                for box in greedy_suppression(corners[image], order, float(iou_threshold), int(max_boxes))
-            ]
-        return np.array(rows, np.int64).reshape(-1, 3)

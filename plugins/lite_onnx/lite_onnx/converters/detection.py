@@ -6,9 +6,13 @@ import numpy as np
 
 from lite_core import ops
 from lite_core.graph import GraphBuilder, Value
-from lite_onnx.converters.common import scalar
+from lite_core.sizes import equal, maximum, minimum
+from lite_core.toolkit.boxes import is_counted, least_score_above, true_positions
+from lite_core.toolkit.formulas import flat
+from lite_onnx.converters.common import one_size, scalar
 from lite_onnx.converters.registry import converts
-from lite_onnx.ops import NonMaxSuppressionParam
+
+_MORE_THAN_ANY = 2**31 - 1
 
 
 @converts("NonMaxSuppression")
@@ -22,13 +26,37 @@ def non_max_suppression(
     *,
     center_point_box: Literal[0, 1] = 0,
 ) -> Value:
+    b.require(boxes.rank == scores.rank == 3, "boxes {} and scores {} do not agree", boxes.shape, scores.shape)
+    b.require(equal(boxes.shape[2], 4), "{} is not the shape of boxes, which have 4 numbers", boxes.shape)
+    first, second = b.split(b.unsqueeze(boxes, [1]), -1, [2, 2])
     if center_point_box:
-        centres, sides = b.split(boxes, -1, [2, 2])
-        halves = b.mul(sides, 0.5)
-        boxes = b.concat([b.sub(centres, halves), b.add(centres, halves)], -1)
-    given = ((max_boxes, 0, np.int64), (iou_threshold, 0, np.float32), (score_threshold, -np.inf, np.float32))
-    settings = (scalar(b, value or b.constant(default), dtype) for value, default, dtype in given)
-    return b.apply(NonMaxSuppressionParam(), boxes, scores, *settings)
+        halves = b.mul(second, 0.5)
+        corners = [b.sub(first, halves), b.add(first, halves)]
+    else:
+        corners = [b.binary(op, first, second) for op in ("elementwise_min", "elementwise_max")]
+    least_score = -np.inf
+    if score_threshold is not None and score_threshold.scalar is not None:
+        least_score = least_score_above(score_threshold.scalar, scores.dtype)
+    elif score_threshold is not None:
+        scores = b.where(b.binary("greater_than", scores, scalar(b, score_threshold, scores.dtype)), scores, np.nan)
+    count = scores.shape[2]
+    most = 0 if max_boxes is None else maximum(one_size(b, max_boxes, "max_output_boxes_per_class"), 0)
+    bound = count if isinstance(most, int) and most >= _MORE_THAN_ANY else minimum(most, count)
+    param = ops.GreedyNmsParam(bound, candidates=count, least_score=least_score)
+    threshold = scalar(b, iou_threshold or b.constant(0), boxes.dtype)
+    return _selected_indices(b, *b.apply_all(param, b.concat(corners, -1), scores, threshold))
+
+
+def _selected_indices(b: GraphBuilder, positions: Value, counts: Value) -> Value:
+    """Rows of (image, class, box)."""
+    _, classes, bound = positions.shape
+    if counts.shape == (1, 1):
+        kept = b.read_count(counts, bound)
+        return b.concat([b.full((kept, 2), 0, np.int64), b.reshape(b.narrow(positions, 2, 0, kept), (kept, 1))], 1)
+    slots = true_positions(b, is_counted(b, positions, counts))
+    jobs = b.binary("elementwise_floordiv", slots, bound)
+    images, labels = (b.binary(op, jobs, classes) for op in ("elementwise_floordiv", "elementwise_mod"))
+    return b.stack([images, labels, b.gather(flat(b, positions), slots)], 1)
 
 
 @converts("RoiAlign")

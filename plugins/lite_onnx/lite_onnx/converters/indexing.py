@@ -9,6 +9,7 @@ from lite_core import ops
 from lite_core.graph import GraphBuilder, Value
 from lite_core.ops import resolve_axis
 from lite_core.toolkit import formulas
+from lite_core.toolkit.boxes import true_positions
 from lite_core.toolkit.formulas import flat
 from lite_onnx.converters.common import as_index, one_size, positions
 from lite_onnx.converters.registry import converts
@@ -94,13 +95,13 @@ def reverse_sequence(
 
 @converts("NonZero")
 def nonzero(b: GraphBuilder, x: Value) -> Value:
-    return b.transpose(b.apply(ops.NonzeroParam(), x), (1, 0))
+    return b.transpose(formulas.nonzero(b, x), (1, 0))
 
 
 @converts("Compress")
 def compress(b: GraphBuilder, x: Value, condition: Value, *, axis: int | None = None) -> Value:
     b.require(condition.rank == 1, "its condition must be a vector, not {}", condition.shape)
-    index = b.squeeze(b.apply(ops.NonzeroParam(), condition), [1])
+    index = true_positions(b, condition)
     return b.gather(flat(b, x), index) if axis is None else b.gather(x, index, axis)
 
 

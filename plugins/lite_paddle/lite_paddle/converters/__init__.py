@@ -7,7 +7,6 @@ from lite_paddle.converters import (  # noqa: F401 (each registers its converter
     arrays,
     control,
     creation,
-    detection,
     diagonals,
     fourier,
     indexed_pooling,
@@ -15,6 +14,7 @@ from lite_paddle.converters import (  # noqa: F401 (each registers its converter
     losses,
     norms,
     products,
+    proposals,
     quantisation,
     recurrent,
     reductions,
@@ -25,6 +25,7 @@ from lite_paddle.converters import (  # noqa: F401 (each registers its converter
     shapes,
     slicing,
     sparse,
+    suppression,
     windows,
 )
 from lite_paddle.converters.registry import CONVERTERS as CONVERTERS

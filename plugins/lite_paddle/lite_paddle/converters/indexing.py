@@ -5,6 +5,7 @@ import numpy as np
 from lite_core import ops, sizes
 from lite_core.graph import GraphBuilder, Value
 from lite_core.toolkit import formulas
+from lite_core.toolkit.boxes import true_positions
 from lite_core.toolkit.formulas import flat, move_axis
 from lite_paddle.converters.common import pick
 from lite_paddle.converters.ragged import Ragged
@@ -94,7 +95,7 @@ def _coordinates(b: GraphBuilder, indices: list[Value]) -> Value:
     lists = []
     for index in indices:
         if index.dtype.kind == "b":
-            found = b.apply(ops.NonzeroParam(), index)
+            found = formulas.nonzero(b, index)
             lists += [pick(b, found, 1, axis) for axis in range(index.rank)]
         else:
             lists.append(b.cast(index, np.int64))
@@ -117,15 +118,14 @@ def index_put(b: GraphBuilder, op: Operation) -> Value:
 
 @converts("where_index", pir="nonzero(Condition)")
 def nonzero(b: GraphBuilder, op: Operation) -> Value:
-    return b.apply(ops.NonzeroParam(), op.input("Condition"))
+    return formulas.nonzero(b, op.input("Condition"))
 
 
 @converts("masked_select", pir="masked_select(X Mask)")
 def masked_select(b: GraphBuilder, op: Operation) -> Value:
     x, mask = op.input(), op.input("Mask")
     shape = sizes.broadcast_shapes(x.shape, mask.shape)
-    found = b.apply(ops.NonzeroParam(), flat(b, b.expand(mask, shape)))
-    return b.gather(flat(b, b.expand(x, shape)), flat(b, found))
+    return b.gather(flat(b, b.expand(x, shape)), true_positions(b, b.expand(mask, shape)))
 
 
 @converts(

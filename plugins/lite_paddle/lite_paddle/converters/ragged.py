@@ -20,6 +20,11 @@ def running_totals(b: GraphBuilder, counts: Value) -> Value:
     return b.pad(b.apply(ops.CumsumParam(0), b.cast(counts, np.int64)), [1], [0])
 
 
+def lengths_of(b: GraphBuilder, offsets: Value) -> Value:
+    """As int32, which Paddle's tensors of counts are."""
+    return b.cast(b.sub(b.slice(offsets, 0, 1, None), b.slice(offsets, 0, 0, -1)), np.int32)
+
+
 class Ragged:
     """One level of LoD over `rows` rows. Each property adds its ops to the graph the first time that it is used."""
 
@@ -40,6 +45,11 @@ class Ragged:
         if rows is None:
             rows = sizes.maximum(b.dims(b.narrow(offsets, 0, offsets.shape[0] - 1, 1))[0], 0)
         return cls(b, offsets, rows)
+
+    def checked(self) -> Ragged:
+        """The same level. A call fails unless its offsets divide exactly the rows."""
+        offsets = self.b.apply(paddle_ops.sequence.CheckedOffsetsParam(self.rows), self.offsets)
+        return Ragged(self.b, offsets, self.rows)
 
     @property
     def count(self) -> Dim:

@@ -6,6 +6,7 @@ import numpy as np
 
 from lite_core import ops, sizes
 from lite_core.graph import GraphBuilder, Value, lowering
+from lite_core.toolkit.boxes import true_positions
 from lite_core.toolkit.formulas import flat
 from lite_paddle import ops as paddle_ops
 from lite_paddle.converters.common import less
@@ -153,7 +154,7 @@ def sequence_reshape(b: GraphBuilder, op: Operation) -> Binding:
 
 def _filtered(b: GraphBuilder, x: Value, offsets: Value, keep: Value) -> Binding:
     kept_before = running_totals(b, keep)
-    return Binding(b.gather(x, flat(b, b.apply(ops.NonzeroParam(), keep))), (b.gather(kept_before, offsets),))
+    return Binding(b.gather(x, true_positions(b, keep)), (b.gather(kept_before, offsets),))
 
 
 @converts("sequence_erase")

@@ -8,9 +8,9 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from lite_paddle.ops import decoding, numeric, proposals, regions, sequence, suppression  # noqa: F401
+    from lite_paddle.ops import decoding, numeric, regions, sequence, suppression  # noqa: F401
 
-_FAMILIES = ["decoding", "numeric", "proposals", "regions", "sequence", "suppression"]
+_FAMILIES = ["decoding", "numeric", "regions", "sequence", "suppression"]
 
 
 def __getattr__(name: str) -> ModuleType:

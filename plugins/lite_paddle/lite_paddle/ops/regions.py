@@ -5,7 +5,6 @@ import numpy as np
 
 from lite_core import InputError, Param, TensorType
 from lite_core.sizes import require, require_equal
-from lite_paddle.ops.suppression import require_boxes
 
 
 def _rounded(x: np.ndarray) -> np.ndarray:
@@ -26,7 +25,8 @@ class RegionPoolParam(Param):
 
     def infer(self, x: TensorType, boxes: TensorType, images: TensorType) -> TensorType:
         require(x.rank == 4 and min(self.cells) > 0, "cannot pool {} to {}", x.shape, self.cells)
-        require_boxes(boxes, 2)
+        require(boxes.rank == 2 and boxes.dtype.kind == "f", "{} is not a tensor of boxes with 2 axes", boxes)
+        require_equal(boxes.shape[1], 4, "{} is not a tensor of boxes, which have 4 numbers", boxes.shape)
         share = self.cells[0] * self.cells[1] if self.op == "psroi_pool" else 1
         require_equal(x.shape[1] % share, 0, "{} channels do not divide among {} cells", x.shape[1], share)
         return x.with_shape([boxes.shape[0], x.shape[1] // share, *self.cells])

@@ -1,0 +1,125 @@
+"""Ops on rows that data selects give NumPy's answers, and its errors, when they run on padded tensors."""
+
+import contextlib
+
+import numpy as np
+import pytest
+
+import lite_core as lite
+from lite_core import ops, sizes
+from lite_core.graph import GraphBuilder, Port
+from tests.graphs import floats, graph_of, model_of
+
+
+def selected(b, x, threshold):
+    first = b.reshape(b.narrow(x, 1, 0, 1), [x.shape[0]])
+    return b.gather(x, b.reshape(b.apply(ops.NonzeroParam(), b.binary("greater_than", first, threshold)), [-1]))
+
+
+def sorted_rows(b, x, k, largest):
+    return b.gather(x, b.apply_all(ops.TopKParam(k, 0, largest), b.reduce("max", x, [1]))[1])
+
+
+def suppressed(b, x, most):
+    count = x.shape[0]
+    boxes = b.concat([b.narrow(x, 1, 0, 2), b.add(b.narrow(x, 1, 0, 2), 2)], 1)
+    bound, scores = sizes.minimum(most, count), b.reshape(b.narrow(x, 1, 2, 1), (1, 1, count))
+    param = ops.GreedyNmsParam(bound, candidates=count)
+    positions, kept = b.apply_all(param, b.unsqueeze(boxes, [0, 1]), scores, b.constant(0.3, np.float32))
+    return b.gather(x, b.reshape(b.narrow(positions, 2, 0, b.read_count(kept, bound)), [-1]))
+
+
+def with_totals(b, x, kind):
+    return b.concat([x, b.reduce(kind, x, [0], keep_dims=True)], 0)
+
+
+# Each takes two tensors of [rows, 3] and gives a third.
+STEPS = [
+    lambda b, x, y: selected(b, x, 0),
+    lambda b, x, y: selected(b, x, -1),
+    lambda b, x, y: b.concat([x, y], 0),
+    lambda b, x, y: b.sub(x, y),
+    lambda b, x, y: b.mul(x, b.reduce("sum", y, [0])),
+    lambda b, x, y: b.slice(x, 0, 0, 3),
+    lambda b, x, y: b.slice(x, 0, 1, None),
+    lambda b, x, y: b.slice(x, 0, None, None, -1),
+    lambda b, x, y: b.narrow(x, 0, 0, 2),
+    lambda b, x, y: b.narrow(x, 0, 0, y.shape[0]),
+    lambda b, x, y: b.gather(x, b.constant([-1, 1])),
+    lambda b, x, y: b.gather(x, b.arange(y.shape[0])),
+    lambda b, x, y: b.gather(b.constant(np.eye(3), np.float32), b.cast(b.reduce("min", x, [1]), np.int64)),
+    lambda b, x, y: b.gather(x, b.constant([2, 0, 1]), 1),
+    lambda b, x, y: b.reshape(b.transpose(x, (1, 0)), x.shape),
+    lambda b, x, y: b.transpose(b.reshape(x, (3, x.shape[0])), (1, 0)),
+    lambda b, x, y: b.reshape(b.unary("abs", b.reshape(x, [-1])), x.shape),
+    lambda b, x, y: b.reshape(b.stack([x, x], 1), (2 * x.shape[0], 3)),
+    lambda b, x, y: b.reshape(b.stack([x, x], 0), (2 * x.shape[0], 3)),
+    lambda b, x, y: b.reduce("max", b.sub(b.unsqueeze(x, [1]), y), [1]),
+    lambda b, x, y: b.add(x, b.cast(b.unsqueeze(b.arange(x.shape[0]), [1]), np.float32)),
+    lambda b, x, y: b.add(x, y.shape[0]),
+    lambda b, x, y: b.apply(ops.CumsumParam(0), x),
+    lambda b, x, y: b.apply(ops.CumsumParam(1), x),
+    lambda b, x, y: sorted_rows(b, x, sizes.minimum(x.shape[0], 4), True),
+    lambda b, x, y: sorted_rows(b, x, x.shape[0], False),
+    lambda b, x, y: sorted_rows(b, x, 2, True),
+    lambda b, x, y: suppressed(b, x, 99),
+    lambda b, x, y: b.slice(suppressed(b, x, 99), 0, 0, 2),
+    lambda b, x, y: suppressed(b, x, y.shape[0]),
+    *(lambda b, x, y, kind=kind: with_totals(b, x, kind) for kind in ("sum", "min", "max", "mean")),
+]
+
+
+def random_model(seed):
+    rng, b = np.random.default_rng(seed), GraphBuilder()
+    x = b.input(lite.TensorType(np.float32, (sizes.symbol("n") if seed % 2 else 8, 3)))
+    values = [x, selected(b, x, 0)]
+    for step in rng.choice(STEPS, 4):
+        with contextlib.suppress(lite.ShapeError):
+            values.append(step(b, values[-1], values[rng.integers(len(values))]))
+    return b.model([Port("x", x)], [Port("y", values[-1])])
+
+
+def outcome(predictor, x):
+    try:
+        return predictor.run(x)[0]
+    except (lite.InputError, lite.ShapeError):
+        return None
+
+
+@pytest.mark.parametrize("seeds", [range(40), pytest.param(range(40, 400), marks=pytest.mark.slow)], ids=str)
+def test_random_steps_on_selected_rows_match_the_unoptimised_graph(seeds, rng):
+    for seed in seeds:
+        model = random_model(seed)
+        ours, plain = lite.Predictor(model, threads=1), lite.Predictor(model, target="host", optimize=False)
+        for shift, rows in [(0, 8), (-9, 8), (3, 8), (-1, 8), (0, 1), (0, 0)][: 6 if seed % 2 else 4]:
+            x = (rng.integers(-2, 3, (rows, 3)) + shift).astype(np.float32)
+            x[3:4, 1] = np.nan if shift == -1 else 1
+            actual, expected = outcome(ours, x), outcome(plain, x)
+            assert (actual is None) == (expected is None), seed
+            if expected is not None:
+                np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-5, strict=True, err_msg=str(seed))
+
+
+def open_operands(predictor):
+    """The ops that read a tensor whose size the host had to read first."""
+    return {node.op for node in graph_of(predictor).nodes if any(not x.type.is_static for x in node.inputs)}
+
+
+def test_a_result_of_fixed_size_needs_no_count():
+    model = model_of(lambda b, x: b.reduce("sum", b.unary("exp", selected(b, x, 0)), [0]), x=floats(8, 3))
+    predictor = lite.Predictor(model)
+    assert "read_sizes" not in [node.op for node in graph_of(predictor).nodes]
+    np.testing.assert_array_equal(predictor.run(np.full((8, 3), -1, np.float32))[0], [0, 0, 0])
+
+
+@pytest.mark.parametrize(("width", "expected"), [(3, set()), (1000, {"gather", "exp"})])
+def test_wide_rows_are_cut_to_size_before_any_work_on_them(width, expected):
+    model = model_of(lambda b, x: b.unary("exp", selected(b, x, 0)), x=floats(1000, width))
+    predictor = lite.Predictor(model)
+    assert {"exp" if op not in ("gather", "reshape") else op for op in open_operands(predictor)} == expected
+
+
+def test_a_warm_up_keeps_its_counts_within_their_bounds():
+    predictor = lite.Predictor(model_of(lambda b, x: b.slice(suppressed(b, x, 99), 0, 0, 2), x=floats(8, 3)))
+    predictor.warm_up()
+    np.testing.assert_array_equal(predictor.run(np.ones((8, 3), np.float32))[0], np.ones((1, 3)))
