@@ -129,7 +129,7 @@ def _sampling(b: _Network) -> list[Value]:
 
 
 def _picks(b: _Network) -> list[Value]:
-    x, boxes = b.floats("n", 4, "h", "w"), b.constant([[0.5, 1, 3, 3.5], [-2, 0, 9, 6]], np.float32)
+    x, boxes = b.floats("n", 4, "h", "w"), b.constant(np.array([[0.5, 1, 3, 3.5], [-2, 0, 9, 6]], np.float32))
     index = b.expand(b.constant([[3], [-4], [1]], np.int64), (x.shape[0], x.shape[2], 3, x.shape[3]))
     taken = b.apply(ops.TakeAlongAxisParam(2), b.transpose(x, (0, 2, 1, 3)), index)
     return [b.transpose(taken, (0, 1, 3, 2)), b.apply(ops.RoiAlignParam(2, 2), x, boxes, b.constant([0, 0], np.int64))]
