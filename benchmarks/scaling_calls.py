@@ -57,7 +57,8 @@ _LOOPS = {
         last, all = Loop(n, go, x, none) <body = step(int64 i, bool c, float[1,64] s, seq(float[1,64]) p)
             => (bool d, float[1,64] t, seq(float[1,64]) q) { d = Identity(c)  t = Tanh(s)  q = SequenceInsert(p, t) }>
         y = ConcatFromSequence<axis=0>(all)""",
-    "a value that grows": _loop("m = ReduceMax(s)  t = Concat<axis=1>(s, m)"),
+    "a value that grows, and is read whole": _loop("m = ReduceMax(s)  t = Concat<axis=1>(s, m)"),
+    "a value that collects rows": _loop("row = Gather(rows, i)  t = Concat<axis=1>(s, row)"),
 }
 
 

@@ -7,9 +7,8 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from lite_core.backend.tensor import Tensor, copy_to
+from lite_core.backend.tensor import Tensor
 from lite_core.errors import InputError, LimitError, ShapeError
-from lite_core.runtime.feeds import listing
 from lite_core.runtime.frame import Timings
 from lite_core.runtime.lock import ForkSafeLock
 from lite_core.runtime.state import HeldState
@@ -56,7 +55,7 @@ class Session:
         """Any state that is left out starts afresh."""
         if not isinstance(values, Mapping):
             raise InputError(f"a session's state is a dictionary by name, not {type(values).__name__}")
-        held = HeldState.of({name: self._own_copy(name, value) for name, value in values.items()})
+        held = self._streams.own_copy(values)
         self._lock.call(setattr, self, "_held", (held, None))
 
     def reset(self) -> None:
@@ -78,14 +77,7 @@ class Session:
     ) -> T:
         streams = self._streams
         try:
-            try:
-                sources = streams.feeds.in_order(inputs, named)
-            except InputError as error:
-                names = {*named, *(inputs[0] if len(inputs) == 1 and isinstance(inputs[0], Mapping) else ())}
-                if given := [name for name in streams.ports if name in names]:
-                    raise InputError(f'"{given[0]}" is state, so set it with session.state["{given[0]}"]') from None
-                raise error from None
-            tensors, shapes = streams.feeds.tensors(sources)
+            tensors, shapes = streams.feeds.tensors(self._in_order(inputs, named))
             try:
                 outputs, state, variant = streams.run(tensors, shapes, *self._held, timings)
             except ShapeError as error:
@@ -98,15 +90,18 @@ class Session:
         self._held = state, variant
         return results
 
-    def _own_copy(self, name: str, value: object) -> Tensor:
-        if name not in self._streams.ports:
-            raise InputError(f'"{name}" is not one of the model\'s states, which are {listing(self._streams.ports)}')
-        tensor = self._streams.checked(name, value)
-        return copy_to(tensor, tensor.device)
+    def _in_order(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
+        try:
+            return self._streams.feeds.in_order(inputs, named)
+        except InputError:
+            names = {*named, *(inputs[0] if len(inputs) == 1 and isinstance(inputs[0], Mapping) else ())}
+            if given := [name for name in self._streams.ports if name in names]:
+                raise InputError(f'"{given[0]}" is state, so set it with session.state["{given[0]}"]') from None
+            raise
 
-    def _replace(self, name: str, tensor: Tensor | None) -> None:
-        named = self._held[0].named() | {name: tensor}
-        self._held = HeldState.of({key: value for key, value in named.items() if value is not None}), None
+    def _replace(self, name: str, new: Mapping[str, Tensor]) -> None:
+        others = {key: tensor for key, tensor in self._held[0].named().items() if key != name}
+        self._held = HeldState.of({**others, **new}), None
 
     def __copy__(self) -> Session:
         return self.copy()
@@ -139,12 +134,12 @@ class _State(MutableMapping[str, np.ndarray]):
         return held.array(name) if name in held.shapes() else self._streams.first(name, {}).numpy()
 
     def __setitem__(self, name: str, value: Any) -> None:
-        self._session._lock.call(self._session._replace, name, self._session._own_copy(name, value))
+        self._session._lock.call(self._session._replace, name, self._streams.own_copy({name: value}).named())
 
     def __delitem__(self, name: str) -> None:
         if name not in self:
             raise KeyError(name)
-        self._session._lock.call(self._session._replace, name, None)
+        self._session._lock.call(self._session._replace, name, {})
 
     def clear(self) -> None:
         self._session.reset()  # the inherited one deletes until no name is left, and names stay

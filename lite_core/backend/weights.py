@@ -22,11 +22,13 @@ from lite_core.backend.memory import as_array, as_bytes
 from lite_core.backend.tensor import Tensor, as_numpy, wrap
 from lite_core.blame import blame
 from lite_core.graph import Graph, Value
+from lite_core.graph.joined import JoinedConstant
 from lite_core.graph.model import FileWeights
 from lite_core.types import TensorType
 
 T = TypeVar("T")
 Arrange = Callable[[np.ndarray], np.ndarray]
+_Place = tuple[slice, ...]
 
 _FEWEST_BYTES = 1024
 _SAMPLES = 32
@@ -163,8 +165,9 @@ class WeightStore:
                 if value.is_constant and value.type.nbytes >= _FEWEST_BYTES:
                     if value not in adopted:
                         adopted[value] = self._stored(value)
-                        if in_file and (key := in_file.pop(_extent(value.constant), None)) is not None:
-                            self._take_over(key, value.constant, adopted[value])
+                        for array, place in _parts_of(value) if in_file else ():
+                            if (key := in_file.pop(_extent(array), None)) is not None:
+                                self._take_over(key, array, adopted[value], place)
                     node.inputs[position] = adopted[value]
                     uses[adopted[value]] += 1
         return uses
@@ -184,12 +187,16 @@ class WeightStore:
         stored = self._by_samples[key] = StoredWeight(weight.type, array, samples, {})
         return stored
 
-    def _take_over(self, key: Hashable, view: np.ndarray, stored: StoredWeight) -> None:
+    def _take_over(self, key: Hashable, view: np.ndarray, stored: StoredWeight, place: _Place) -> None:
         """`view` starts where the file's weight does and is as large. It shows all of it if it is dense."""
         kept, axes = self._file_weights[key], np.argsort(view.strides)[::-1]
         if isinstance(kept, np.ndarray) and kept.flags.c_contiguous and view.transpose(axes).flags.c_contiguous:
             shape, dtype = kept.shape, kept.dtype
-            self._file_weights[key] = lambda: as_array(as_bytes(stored.array().transpose(axes)), shape, dtype)
+            self._file_weights[key] = lambda: as_array(as_bytes(stored.array()[place].transpose(axes)), shape, dtype)
+
+
+def _parts_of(weight: Value) -> list[tuple[np.ndarray, _Place]]:
+    return weight.parts if isinstance(weight, JoinedConstant) else [(weight.constant, ())]
 
 
 def _extent(array: np.ndarray) -> tuple[int, int]:

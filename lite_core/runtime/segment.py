@@ -232,8 +232,9 @@ class Reserve(Segment):
     def run(self, frame: Frame, slots: Slots) -> None:
         node, sizes, frame.capture = self._node, frame.sizes, None
         buffer = slots[node.inputs[0]]
-        has_room = [buffer.shape[node.param.axis]] == self._capacity(*[sizes[size] for size in self.symbols])
-        if has_room and self._recordings:  # the first call copies anyway, so that no later one has to record
+        if [buffer.shape[node.param.axis]] == self._capacity(*[sizes[size] for size in self.symbols]):
+            if not self._recordings:  # now, so that no later step has to
+                self._bindings.get(sizes, self._bind)
             slots[node.output] = buffer
         else:
             slots.pop(node.output, None)  # in a loop it holds an earlier buffer, which may still be in use

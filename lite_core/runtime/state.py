@@ -56,8 +56,15 @@ class HeldState:
     def named(self) -> dict[str, Tensor]:
         return dict(zip(self.layout.dense, self.tensors)) | {name: wrap(x.copy()) for name, x in self._members.items()}
 
+    def suits(self, layout: StateLayout) -> bool:
+        """Whether it has all that the layout holds, and the members of each group have one shape."""
+        shapes = self.shapes()
+        if shapes.keys() != {*layout.dense, *(name for names, _ in layout.groups for name in names)}:
+            return False
+        return all(len({shapes[name] for name in names}) == 1 for names, _ in layout.groups)
+
     def laid_out(self, layout: StateLayout) -> HeldState:
-        """The members of each of the new layout's groups must have one shape."""
+        """The same state in a layout that it `suits`."""
         if layout is self.layout or layout == self.layout:
             return self
         named = self.named()
@@ -65,7 +72,7 @@ class HeldState:
         for names, axis in layout.groups:
             first = named[names[0]]
             rows = first.shape[axis]
-            kind = buffer_type(TensorType(first.dtype, first.shape), len(names), axis, capacity_for(rows))
+            kind = buffer_type(TensorType(first.dtype, first.shape), len(names), axis, rows and capacity_for(rows))
             buffer = Tensor.empty([static(size) for size in kind.shape], kind.dtype)
             for member, name in zip(_in_use(buffer, axis, rows), names):
                 member[...] = named[name].numpy(copy=False)

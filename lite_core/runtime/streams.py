@@ -10,12 +10,12 @@ import numpy as np
 
 from lite_core._limits import limits
 from lite_core.backend.device import Device
-from lite_core.backend.tensor import Tensor, wrap
+from lite_core.backend.tensor import Tensor, copy_to, wrap
 from lite_core.compile.growing.state import first_shapes
 from lite_core.errors import InputError
 from lite_core.graph import Model
 from lite_core.graph.model import Answer
-from lite_core.runtime.feeds import Feeds, Shapes, bind_axes
+from lite_core.runtime.feeds import Feeds, Shapes, bind_axes, listing
 from lite_core.runtime.frame import Timings, keep_recent
 from lite_core.runtime.state import HeldState
 from lite_core.runtime.steps import GuardError
@@ -37,8 +37,17 @@ class Streams:
         self._order = [port.name for port in (*model.inputs, *overridable) for _ in range(1 + port.lod_level)]
         self.variants = build()  # last, since it may use up the model's graph
 
-    def checked(self, name: str, source: object) -> Tensor:
-        """What the caller gives for a state, as a tensor that may share its memory."""
+    def own_copy(self, sources: Mapping[str, object]) -> HeldState:
+        """What the caller gives for some or all of the state. Where it can, it goes straight into its buffers."""
+        state = HeldState.of({name: self._checked(name, source) for name, source in sources.items()})
+        if (variant := self.variants.latest) and state.suits(variant.state):
+            state = state.laid_out(variant.state)
+        count = len(state.layout.dense)
+        return HeldState(state.layout, [*(copy_to(x, x.device) for x in state.tensors[:count]), *state.tensors[count:]])
+
+    def _checked(self, name: str, source: object) -> Tensor:
+        if name not in self.ports:
+            raise InputError(f'"{name}" is not one of the model\'s states, which are {listing(self.ports)}')
         if source is None:
             raise InputError(f'state "{name}" cannot be None')
         feeds = Feeds([self.ports[name]], (), self._devices)

@@ -161,6 +161,13 @@ def _transformer(b: _Network) -> list[Value]:
     return [x, b.div(b.reduce("sum", x, [1]), t)]
 
 
+def _rotary_embedding(b: _Network) -> list[Value]:
+    x, sin = b.floats("n", "t", 48), b.floats("t", 16)
+    heads = b.transpose(b.reshape(b.narrow(x, 2, 16, 32), (*x.shape[:2], 2, 16)), (0, 2, 1, 3))
+    swapped = b.concat([b.unary("negative", b.narrow(heads, 3, 8, 8)), b.narrow(heads, 3, 0, 8)], 3)
+    return [b.add(b.mul(heads, b.weights(16)), b.mul(swapped, sin))]
+
+
 def _recurrent_net(b: _Network) -> list[Value]:
     x = b.floats("n", "t", 9)
     n, t, _ = x.shape
@@ -263,6 +270,7 @@ _DESIGNS: dict[str, _Design] = {
     "an ROI align, and a take between transposes": _picks,
     "a CNN": _cnn,
     "a transformer block": _transformer,
+    "a rotary embedding": _rotary_embedding,
     "a recurrent net": _recurrent_net,
     "a loop": _loop,
     "tensor arrays and a branch": _arrays_and_a_branch,

@@ -14,10 +14,10 @@ from lite_core.backend.device import HOST
 from lite_core.backend.tensor import Tensor, copy_to
 from lite_core.graph import Node
 from lite_core.host import WriteToArray
-from lite_core.sizes import Dim
+from lite_core.sizes import Dim, same
 from lite_core.toolkit.chain import ELEMENTWISE_OPS, chain_of
 from lite_core.toolkit.engines import Engines
-from lite_core.toolkit.strided import dense_strides
+from lite_core.toolkit.strided import collapse, dense_strides
 from lite_core.toolkit.views import view_of
 from lite_core.types import Place
 
@@ -47,6 +47,23 @@ class Elementwise(Kernel, op=ELEMENTWISE_OPS, place=_FLOAT32):
 
 class AnyElementwise(Elementwise, place=_ANY, alias="any", priority=-1):
     """Elementwise ops and chains of them on the other element types."""
+
+
+class StridedChain(Kernel, op="strided_chain", place=_ANY):
+    """A chain that reads its inputs through strides, as a rotary embedding does."""
+
+    def record(self, commands: Engines, *views: View) -> None:
+        *inputs, out = views
+        sources = [x.part(view.shape, view.offset) for x, view in zip(inputs, self.param.views)]
+        strides = (
+            [
+                0 if same(size, 1) or size != full else stride
+                for size, full, stride in zip(view.shape, out.shape, view.strides)
+            ]
+            for view in self.param.views
+        )
+        shape, *merged = collapse(out.shape, *strides)
+        commands.chain(self.param.chain, shape, sources, merged, out)
 
 
 class Reshape(Kernel, op="reshape", place=_ANY):
@@ -209,7 +226,7 @@ class DeviceToHost(EagerKernel, op="io_copy", place=_ANY, alias="device_to_host"
         return copy_to(x, HOST)
 
 
-_COMPUTING = (Elementwise, AnyElementwise, Reduce, ArgReduce, Cumsum, Softmax, SearchGrnn)
+_COMPUTING = (Elementwise, AnyElementwise, StridedChain, Reduce, ArgReduce, Cumsum, Softmax, SearchGrnn)
 _MOVING = (Reshape, StridedCopy, Concat, AnyConcat, Pad, Gather, Range, Sizes, HostToDevice, DeviceToHost, WriteToArray)
 _ON_BUFFERS = (Reserve, WriteSlice)
 

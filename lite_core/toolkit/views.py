@@ -8,11 +8,12 @@ import numpy as np
 from lite_core import ops
 from lite_core.graph import Node
 from lite_core.ops.expansion import Builder, V
-from lite_core.sizes import Dim, static
+from lite_core.sizes import Dim, broadcast_shapes, static
+from lite_core.toolkit.chain import Chain
 from lite_core.toolkit.strided import Strided
 from lite_core.types import TensorType
 
-__all__ = ["VIEW_OPS", "StridedAttentionParam", "StridedCopyParam"]
+__all__ = ["VIEW_OPS", "StridedAttentionParam", "StridedChainParam", "StridedCopyParam"]
 
 VIEW_OPS = ("reshape", "transpose", "slice", "expand")
 
@@ -34,6 +35,25 @@ class StridedCopyParam(ops.Param):
 
     def expand(self, builder: Builder[V], *inputs: V) -> V:
         return builder.reshape(self.view.build(builder, inputs[0]), self.shape)
+
+
+@attrs.frozen(eq=False, repr=False)
+class StridedChainParam(ops.Param):
+    """A chain on a view of each input. The views have one rank and plain `strides`, and they broadcast."""
+
+    ops = ("strided_chain",)
+
+    chain: Chain
+    views: tuple[Strided, ...]
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        return TensorType(self.chain.dtype, broadcast_shapes(*(view.shape for view in self.views)))
+
+    def reference(self, *inputs: np.ndarray) -> np.ndarray:
+        return self.chain.reference(*map(Strided.take, self.views, inputs))
+
+    def expand(self, builder: Builder[V], *inputs: V) -> V:
+        return self.chain.build(builder, *(view.build(builder, x) for view, x in zip(self.views, inputs)))
 
 
 @attrs.frozen(eq=False, repr=False)

@@ -12,6 +12,7 @@ import lite_core as lite
 from lite_core import ops, toolkit
 from lite_core.backend import Device
 from lite_core.sizes import minimum
+from lite_core.testing.models import model_trials
 from lite_core.toolkit import gpu, pipeline
 from tests import assets, corpus
 from tests.graphs import floats, graph_of, model_of, ops_of
@@ -98,6 +99,13 @@ def test_meanings_and_expansions_of_all_those_params_give_the_models_answers_at_
         predictor = lite.Predictor(model, target="plain", strict=True)
         np.testing.assert_array_equal(predictor.run(x)[0], x[:, [3, 0]].mT)
         made.update(type(node.param) for node in graph_of(predictor).nodes)
+    [rotary] = (trial for trial in model_trials() if trial.name == "a rotary embedding")
+    for kernel_ops in (CORE_OPS, ["*"]):
+        plain(usual_passes, kernel_ops)
+        predictor = lite.Predictor(rotary.build(), target="plain", strict=True)
+        for call in rotary.calls:
+            corpus.assert_close(*predictor.run(*call.inputs), *call.expected)
+    made.update(type(node.param) for node in graph_of(predictor).nodes)
     assert made >= toolkit_params().keys()
 
 

@@ -20,8 +20,8 @@ def floats(rng, *shape):
 
 
 def without_inner_shapes(model):
-    """The text format makes scalars of the floats that the first node's graphs take and give."""
-    for attribute in model.graph.node[0].attribute:
+    """The text format makes scalars of the floats that branches and loops take and give."""
+    for attribute in (attribute for node in model.graph.node for attribute in node.attribute):
         for port in (*attribute.g.input, *attribute.g.output):
             if port.type.tensor_type.elem_type == onnx.TensorProto.FLOAT:
                 port.type.tensor_type.ClearField("shape")
@@ -186,6 +186,16 @@ def test_a_loop_does_not_copy_a_value_that_it_only_appends_to(tmp_path, rng, nod
     predictor = check(saved(model, tmp_path), *calls)
     [_, body] = predictor._variants.latest.executable.graph.walk()
     assert {node.op for node in body.nodes} & {"reserve", "concat"} == set(in_body)
+
+
+def test_a_loop_may_append_what_an_earlier_one_collected(tmp_path, rng):
+    def loop(result, rows):
+        return f"""{result} = Loop(steps, "", x) <body = step (int64 i, bool on, float all)
+            => (bool still, float more) {{
+            still = Identity(on) more = Concat<axis=0>(all, {rows}) }}>"""
+
+    model = parsed(f"(int64 steps, float[t] x) => (float y) {{ {loop('a', 'x')} {loop('b', 'a')} y = Neg(b) }}")
+    check(saved(without_inner_shapes(model), tmp_path), *([np.array(steps), floats(rng, 2)] for steps in (3, 0, 12)))
 
 
 REPEATS = {

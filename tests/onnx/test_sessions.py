@@ -1,5 +1,6 @@
 """What a session promises its caller, judged by ONNX Runtime with the state fed back by hand."""
 
+import collections
 import copy
 import logging
 import pickle
@@ -53,7 +54,8 @@ def test_greedy_decoding_gives_onnx_runtimes_tokens(tmp_path, sweep_target, form
     assert_array_equal(greedy(session, PROMPT, 200), greedy(reference, PROMPT, 200))
     assert_state(session, reference.state, 1e-4)
     if sweep_target != "host":
-        assert ops_of(predictor).count("write_slice") == 4
+        counts = collections.Counter(ops_of(predictor))
+        assert (counts["write_slice"], counts["strided_chain"], counts["fc"] + counts["fused_fc"]) == (4, 4, 2 * 5 + 1)
         cached = [node for node in predictor._streams.variants.latest.executable.graph.nodes if "attention" in node.op]
         assert {x.producer.op for node in cached for x in node.inputs[1:3]} == {"write_slice"}
 
@@ -228,6 +230,22 @@ def test_a_step_records_nothing_and_calls_no_more_python_for_more_layers(tmp_pat
         return len(events)
 
     assert calls_in_a_step(1) == calls_in_a_step(5)
+
+
+def test_weights_are_held_once_for_sessions_and_plain_calls(tmp_path, rng):
+    path = saved(decoder(shape=Shape(layers=1, heads=8, hidden=16)), tmp_path)
+    predictor = lite.load(path, state="auto")
+    assert predictor.memory.weights < 1.1 * path.stat().st_size
+    inputs = tokens_after(PROMPT, 0) | empty_caches(predictor)  # the reader gets its weights back from the merged one
+    assert_allclose(predictor.run(inputs)[0], reference_session(path).run(None, inputs)[0], atol=1e-4)
+
+
+@pytest.mark.parametrize("form", ["plain", "GroupQueryAttention"])
+def test_a_model_with_state_comes_from_the_cache(tmp_path, form):
+    path = saved(decoder(form), tmp_path)
+    for _ in range(2):
+        predictor = lite.load(path, state="auto", cache=tmp_path / "cache")
+        assert_array_equal(greedy(predictor.session(), PROMPT, 3), greedy(by_hand(path, predictor), PROMPT, 3))
 
 
 def test_a_warm_up_prepares_the_sessions_graph(path, caplog):

@@ -19,6 +19,7 @@ from lite_core.graph.rewrite import prune
 from lite_core.graph.uses import detach
 from lite_core.sizes import Dim, Size, symbol
 from lite_core.sizes.evaluate import sizes_in, symbols_of
+from lite_core.sizes.replacing import Replacer
 from lite_core.types import TensorType
 
 # Any other reader would get a dense copy of the whole value, so that nothing was gained.
@@ -43,7 +44,7 @@ def append_in_loops(graph: Graph, appends_in_place: AppendsInPlace) -> None:
             stacked = b.transpose(rows, (*range(1, axis + 1), 0, *range(axis + 1, rows.rank)))
             shape = (*rows.shape[1 : axis + 1], rows.shape[0] * rows.shape[axis + 1], *rows.shape[axis + 2 :])
             joined = b.concat([initial, b.reshape(stacked, shape)], axis)
-            replacements[_symbol_on(final, axis)] = joined.shape[axis]
+            replacements[_symbol_on(final, axis)] = Replacer(replacements)(joined.shape[axis])
             redirect(final, joined)
         for final, buffer, axis in buffered:
             redirect(final, member_of(b, buffer, 0, axis, final.shape[axis]))

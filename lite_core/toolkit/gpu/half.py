@@ -33,6 +33,7 @@ _HALF_CAPABLE = (
     *NORMS,
     *_PASS_THROUGH,
     *ELEMENTWISE_OPS,
+    "strided_chain",
     "softmax",
     "channel_squeeze",
     "blend",

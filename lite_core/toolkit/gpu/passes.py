@@ -12,7 +12,6 @@ from lite_core.toolkit import pipeline
 from lite_core.toolkit.gpu.concats import extend_concats
 from lite_core.toolkit.gpu.planar import read_planar_input
 from lite_core.toolkit.gpu.quantised_chains import absorb_scalar_casts, skip_integer_round_trip
-from lite_core.toolkit.gpu.siblings import merge_sibling_products
 from lite_core.toolkit.gpu.takes import multiply_without_repeating, use_strided_takes
 from lite_core.toolkit.gpu.upsample_concat import fuse_upsampling
 from lite_core.toolkit.passes.algebra import merge_convolutions
@@ -38,7 +37,7 @@ def minimise_launches(
     the kernels for `conv2d` tell a `PlanarConvParam` from a plain one.
     """
     if merges_siblings:
-        merge_sibling_products(graph, target)
+        pipeline.merge_sibling_products(graph, target)
     extend_concats(graph, target)
     rewrite(graph, multiply_without_repeating, target=target)
     pipeline.lay_out(graph, target)

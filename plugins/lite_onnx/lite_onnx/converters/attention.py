@@ -196,11 +196,13 @@ def rotary_embedding(
     b.require(equal(2 * cos.shape[-1], rotary_dim), "angles {} do not rotate {} features", cos.shape, rotary_dim)
     tables = (b.gather(table, positions, wraps=False) if positions else table for table in (cos, sin))
     cos, sin = (b.unsqueeze(table, [1 if x.rank == 4 else 2]) for table in tables)
-    first, second = (
-        b.narrow(heads, 3, start, rotary_dim // 2, 1 + interleaved)
-        for start in (0, 1 if interleaved else rotary_dim // 2)
-    )
-    pair = [b.sub(b.mul(cos, first), b.mul(sin, second)), b.add(b.mul(sin, first), b.mul(cos, second))]
-    parts = [b.reshape(b.stack(pair, 4), (*heads.shape[:3], rotary_dim))] if interleaved else pair
+    turned, half = b.narrow(heads, 3, 0, rotary_dim), rotary_dim // 2
+    first, second = (b.narrow(turned, 3, start, half, 1 + interleaved) for start in (0, 1 if interleaved else half))
+    if interleaved:
+        pair = [b.sub(b.mul(cos, first), b.mul(sin, second)), b.add(b.mul(sin, first), b.mul(cos, second))]
+        turned = b.reshape(b.stack(pair, 4), turned.shape)
+    else:  # as PyTorch's exports have it, which backends fuse
+        swapped = b.concat([b.unary("negative", second), first], 3)
+        turned = b.add(b.mul(turned, b.concat([cos, cos], 3)), b.mul(swapped, b.concat([sin, sin], 3)))
     rest = [b.slice(heads, 3, rotary_dim, None)] if rotary_dim != heads.shape[3] else []
-    return b.reshape(b.concat(parts + rest, 3), x.shape)
+    return b.reshape(b.concat([turned, *rest], 3), x.shape)

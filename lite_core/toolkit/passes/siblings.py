@@ -7,7 +7,9 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from lite_core.graph import Graph, Node, Rewriter, Value, rewrite
+from lite_core.graph.joined import JoinedConstant
 from lite_core.sizes import static
+from lite_core.toolkit.passes.rotary import swaps_halves
 from lite_core.toolkit.views import VIEW_OPS
 
 
@@ -24,7 +26,7 @@ def merge_sibling_products(graph: Graph, target: str) -> None:
                 return None
             widths = [static(member.output.shape[-1]) for member in family]
             kind = node.output.type.with_shape((*node.output.shape[:-1], sum(widths)))
-            joined = b.apply_as(kind, node.param, node.inputs[0], *map(b.constant, _joined_weights(family, widths)))
+            joined = b.apply_as(kind, node.param, node.inputs[0], *_joined_weights(family, widths))
             for i, member in enumerate(family):
                 slices[member] = joined, sum(widths[:i])
         joined, start = slices[node]
@@ -41,19 +43,19 @@ def _form(node: Node) -> Hashable:
     return node.param.format, weight.shape[1], weight.dtype, zero_point.dtype, node.output.dtype
 
 
-def _joined_weights(family: Sequence[Node], widths: Sequence[int]) -> list[np.ndarray]:
+def _joined_weights(family: Sequence[Node], widths: Sequence[int]) -> list[Value]:
     if family[0].op == "fc":
-        weights = [np.hstack([member.inputs[1].constant for member in family])]
+        weights = [JoinedConstant([member.inputs[1].constant for member in family], 1)]
         bias_type = weights[0].dtype
     else:
         rows, scales, zero_points = ([member.inputs[i].constant for member in family] for i in (1, 2, 3))
         zero_points = [np.broadcast_to(np.atleast_2d(own), scale.shape) for own, scale in zip(zero_points, scales)]
-        weights, bias_type = [np.vstack(arrays) for arrays in (rows, scales, zero_points)], scales[0].dtype
+        weights, bias_type = [JoinedConstant(arrays, 0) for arrays in (rows, scales, zero_points)], scales[0].dtype
     biases = [
         member.inputs[-1].constant if member.inputs[1 + len(weights) :] else np.zeros(width, bias_type)
         for member, width in zip(family, widths)
     ]
-    return [*weights, np.hstack(biases)]
+    return [*weights, JoinedConstant(biases, 0)]
 
 
 def _feeds_attention(b: Rewriter, node: Node) -> bool:
@@ -65,8 +67,11 @@ def _feeds_attention(b: Rewriter, node: Node) -> bool:
     while len(users) == 1 and users[0].op in VIEW_OPS:
         users, is_copied = users[0].output.users, is_copied or users[0].op == "transpose"
     # Other readers of the heads need a copy anyway, which can as well be made from the slice.
-    return (len(users) == 1 or is_copied) and any(map(_leads_to_attention, users))
+    is_rotated = any(user.op == "reshape" and any(map(swaps_halves, user.output.users)) for user in users)
+    return (len(users) == 1 or is_copied or is_rotated) and any(map(_leads_to_attention, users))
 
 
 def _leads_to_attention(node: Node) -> bool:
-    return node.op == "attention" or (node.op in VIEW_OPS and any(map(_leads_to_attention, node.output.users)))
+    if node.op in ("attention", "write_slice") or swaps_halves(node):  # a decoder's goes by way of these two
+        return True
+    return node.op in VIEW_OPS and any(map(_leads_to_attention, node.output.users))
