@@ -14,7 +14,7 @@ from lite_core.sizes import Dim, Size
 from lite_core.sizes.evaluate import Bindings, evaluate_knowing
 from lite_core.types import TensorType
 
-_NEVER_FAIL = (
+NEVER_FAIL = (
     *(ops.ElementwiseParam, ops.UnaryParam, ops.CastParam, ops.ClipParam, ops.WhereParam, ops.ReduceParam),
     *(ops.ReshapeParam, ops.TransposeParam, ops.SliceParam, ops.ExpandParam, ops.ConcatParam, ops.SizesParam),
     *(ops.RangeParam, ops.TopKParam, ops.GreedyNmsParam, ops.BoundedNonzeroParam),
@@ -50,7 +50,7 @@ def _is_harmless(node: Node, known: Bindings) -> bool:
     if isinstance(node.param, ReadCountParam) and evaluate_knowing(node.param.bound, known) == 0:
         known[node.defines[0]] = 0
         return True
-    return isinstance(node.param, _NEVER_FAIL) or (node.op == "gather" and 0 in _shape(node.inputs[1].shape, known))
+    return isinstance(node.param, NEVER_FAIL) or (node.op == "gather" and 0 in _shape(node.inputs[1].shape, known))
 
 
 def _shape(sizes: Iterable[Dim], known: Bindings) -> list[int | None]:

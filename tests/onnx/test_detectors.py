@@ -187,3 +187,14 @@ def test_a_branch_for_no_rows_is_dropped_only_if_it_changes_nothing(for_nothing,
                           else_branch = e () => (int64 {result}) {{ a = {otherwise} }}> }}"""
     calls = [(np.array(x, bool), np.int64([0])) for x in ([0, 1, 1, 0], [0, 0, 0, 0])]
     assert steps_of(check(saved(parsed(source, **CONSTANTS), tmp_path), *calls))["if"] == branches
+
+
+@pytest.mark.parametrize(("source", "reads"), [("Identity(corners)", 1), ("Cast<to=7>(top)", 2)])
+def test_the_corners_of_a_crop_are_read_together_unless_they_depend_on_it(source, reads, sweep_target, tmp_path):
+    crop = f"""(float[6,6] x, int64[2] corners) => (float y) {{
+        start = Slice(corners, zero, one) stop = Add(start, two) rows = Slice(x, start, stop, zero)
+        top = ReduceMin<keepdims=0>(rows, zero) others = {source}
+        left = Slice(others, one, two) right = Add(left, two) y = Slice(rows, left, right, one) }}"""
+    calls = [(np.arange(36, dtype="f").reshape(6, 6) / 8, np.int64(corners)) for corners in ([1, 3], [4, -5], [0, 9])]
+    predictor = check(saved(parsed(crop, **CONSTANTS), tmp_path), *calls, target=sweep_target, strict=True)
+    assert steps_of(predictor) == {"read_sizes": reads}

@@ -87,6 +87,14 @@ def nms_with_one_empty_image(boxes, scores, lengths):
     return nms3(boxes, scores), ops.matrix_nms(boxes, scores, 0.3, 0.1, 10, 10, return_index=True)
 
 
+@case("pir")
+def nms_with_ties_and_nan_scores(boxes, scores):
+    ties = paddle.round(scores * 3)
+    spoilt = ties * (ties - 1) / (ties - 1)
+    everything = nms3(boxes, ties, score_threshold=-1.0, nms_threshold=1.0, nms_top_k=-1, keep_top_k=-1)
+    return nms3(boxes, ties), nms3(boxes, spoilt, keep_top_k=-1), nms3(boxes, ties, score_threshold=2.0), everything
+
+
 @case()
 def matrix_nms(boxes, unit_boxes, scores):
     linear = ops.matrix_nms(boxes, scores, 0.2, 0.4, 15, 12, background_label=-1, normalized=False, return_index=True)

@@ -6,6 +6,7 @@ from lite_core.compile.passes import cleanup
 from lite_core.compile.passes.counts import selection
 from lite_core.compile.passes.counts.deferral import defer_counts
 from lite_core.compile.passes.counts.limits import limit_suppressions
+from lite_core.compile.passes.counts.reads import merge_reads
 from lite_core.graph import Graph, Node, rewrite
 from lite_core.ops.sizes import ReadCountParam
 
@@ -20,3 +21,4 @@ def simplify(graph: Graph, has_kernel: Callable[[Node], bool]) -> None:
         limit_suppressions(graph)
         defer_counts(graph)
         rewrite(graph, selection.gather_of_a_gather, *cleanup.RULES, cleanup.CommonSubexpressions())
+    merge_reads(graph)

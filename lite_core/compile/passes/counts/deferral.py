@@ -15,6 +15,7 @@ from collections.abc import Sequence
 from lite_core import ops
 from lite_core.compile.passes.counts.bounds import Counts, Unbounded
 from lite_core.compile.passes.counts.padding import Padder
+from lite_core.compile.passes.counts.reads import read_together
 from lite_core.graph import Graph, Node, Rewriter, Value
 from lite_core.graph.rewrite import prune
 from lite_core.graph.uses import detach, set_input
@@ -129,7 +130,7 @@ class _Rounds:
         nodes, graph.nodes = graph.nodes, []
         for are_reads, group in itertools.groupby(nodes, reads.__contains__):
             if are_reads:
-                _read_together(self.b, list(group))
+                read_together(self.b, list(group))
             else:
                 graph.nodes += group
         # A backend may merge a cut with the op that follows it. The count must still be read for that op's checks.
@@ -137,15 +138,6 @@ class _Rounds:
         for condition, check in graph.checks.items():
             if not counts.isdisjoint(symbols_of([condition])):
                 graph.checks[condition] = check._replace(is_explicit=True)
-
-
-def _read_together(b: Rewriter, reads: Sequence[Node]) -> None:
-    b.origins = reads[0].origins
-    counts = b.concat([b.reshape(read.inputs[0], [1]) for read in reads], 0)
-    b.apply_all_as((), ops.ReadSizesParam(), counts)
-    b.graph.nodes[-1].defines = tuple(read.defines[0] for read in reads)
-    for read in reads:
-        detach(read)
 
 
 def defer_counts(graph: Graph) -> None:
