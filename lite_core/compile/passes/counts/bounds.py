@@ -13,6 +13,7 @@ from lite_core.sizes import Dim, Size, less, maximum, minimum, same
 from lite_core.sizes.evaluate import symbols_of
 
 _DEEPEST = 16
+_LONGEST_PROOF = 8
 _EXTREMES = {"min": minimum, "max": maximum}
 
 
@@ -36,15 +37,15 @@ class Counts:
     def is_late(self, *sizes: Dim) -> bool:
         return not self._limits.keys().isdisjoint(symbols_of(sizes))
 
-    def is_at_most(self, a: Dim, b: Dim) -> bool:
+    def is_at_most(self, a: Dim, b: Dim, steps: int = _LONGEST_PROOF) -> bool:
         """Whether `a <= b` can be shown for all data."""
-        if same(less(b, a), 0):
-            return True
-        if isinstance(b, Size) and b.kind == "min" and b.depth <= _DEEPEST:
-            return all(self.is_at_most(a, part) for part in b.args)
-        if isinstance(a, Size) and a.kind == "min" and a.depth <= _DEEPEST:
-            return any(self.is_at_most(part, b) for part in a.args)
-        return isinstance(a, Size) and a in self._limits and self.is_at_most(self._limits[a], b)
+        if (holds := same(less(b, a), 0)) or not steps:
+            return holds
+        if isinstance(b, Size) and b.kind == "min":
+            return all(self.is_at_most(a, part, steps - 1) for part in b.args)
+        if isinstance(a, Size) and a.kind == "min":
+            return any(self.is_at_most(part, b, steps - 1) for part in a.args)
+        return isinstance(a, Size) and a in self._limits and self.is_at_most(self._limits[a], b, steps - 1)
 
     def shape(self, sizes: Iterable[Dim]) -> tuple[Dim, ...]:
         return tuple(map(self.bound, sizes))

@@ -32,16 +32,20 @@ def guarded_symbols(graph: Graph) -> set[Size]:
     return symbols_of(sizes_in(tuple(check for check in graph.checks.values() if check.is_explicit)))
 
 
-def _is_affordable(shape: Sequence[Dim]) -> bool:
-    typical = dict.fromkeys(symbols_of(shape), _TYPICAL_OPEN_SIZE)
-    most = (n if not isinstance(n, Size) else n.high if n.high < math.inf else evaluate(n, typical) for n in shape)
-    return math.prod(most) <= _MOST_PADDED
+def _leading_to_counts(graph: Graph) -> set[Value]:
+    """The values that some count depends on. To make one of them padded may spare a round."""
+    found: set[Value] = set()
+    for node in reversed(graph.nodes):
+        if isinstance(node.param, ReadCountParam) or not found.isdisjoint(node.outputs):
+            found.update(node.inputs)
+    return found
 
 
 class _Rounds:
     def __init__(self, graph: Graph) -> None:
         self.b = Rewriter(graph)
         self._guarded = guarded_symbols(graph)
+        self._leading_to_counts = _leading_to_counts(graph)
         self._padders: dict[int, Padder] = defaultdict(lambda: Padder(self.b, Counts()))
         self._nodes: dict[int, list[Node]] = defaultdict(list)
         self._reads: dict[int, list[Node]] = defaultdict(list)
@@ -88,7 +92,7 @@ class _Rounds:
         if node.param.is_control or node.defines or not node.param.is_pure:
             return False
         with contextlib.suppress(Unbounded):
-            if all(_is_affordable(padder.counts.shape(value.shape)) for value in node.outputs):
+            if all(self._is_affordable(value, padder.counts.shape(value.shape)) for value in node.outputs):
                 operands = [self._operand(value, turn) for value in node.inputs]
                 self._build_in(turn)
                 results = padder.apply(node, operands)
@@ -96,6 +100,13 @@ class _Rounds:
             self._padded.update(zip(node.outputs, results))
             self._round.update(dict.fromkeys(node.outputs, turn))
         return results is not None
+
+    def _is_affordable(self, value: Value, padded: Sequence[Dim]) -> bool:
+        most = [size.high if isinstance(size, Size) else size for size in padded]
+        if math.inf in most and value in self._leading_to_counts:
+            typical = dict.fromkeys(symbols_of(padded), _TYPICAL_OPEN_SIZE)
+            most = [n if n < math.inf else evaluate(size, typical) for n, size in zip(most, padded)]
+        return math.inf not in most and math.prod(most) <= _MOST_PADDED
 
     def operands(self, node: Node, turn: int) -> list[Value]:
         """What a node that stays will read in the end. Until then, rules can still follow the graph as it was."""

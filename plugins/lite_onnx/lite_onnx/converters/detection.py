@@ -6,13 +6,14 @@ import numpy as np
 
 from lite_core import ops
 from lite_core.graph import GraphBuilder, Value
-from lite_core.sizes import equal, maximum, minimum
+from lite_core.sizes import Dim, equal, less, maximum, minimum, same
 from lite_core.toolkit.boxes import is_counted, least_score_above, true_positions
 from lite_core.toolkit.formulas import flat
 from lite_onnx.converters.common import one_size, scalar
 from lite_onnx.converters.registry import converts
 
 _MORE_THAN_ANY = 2**31 - 1
+_LONGEST_SEARCHED = 1024  # a search of the padding needs no count on the host, but takes time for each slot
 
 
 @converts("NonMaxSuppression")
@@ -53,10 +54,21 @@ def _selected_indices(b: GraphBuilder, positions: Value, counts: Value) -> Value
     if counts.shape == (1, 1):
         kept = b.read_count(counts, bound)
         return b.concat([b.full((kept, 2), 0, np.int64), b.reshape(b.narrow(positions, 2, 0, kept), (kept, 1))], 1)
-    slots = true_positions(b, is_counted(b, positions, counts))
+    if same(less(_LONGEST_SEARCHED, bound), 0):
+        slots = true_positions(b, is_counted(b, positions, counts))
+    else:
+        slots = _leading_slots(b, flat(b, counts), bound)
     jobs = b.binary("elementwise_floordiv", slots, bound)
     images, labels = (b.binary(op, jobs, classes) for op in ("elementwise_floordiv", "elementwise_mod"))
     return b.stack([images, labels, b.gather(flat(b, positions), slots)], 1)
+
+
+def _leading_slots(b: GraphBuilder, counts: Value, bound: Dim) -> Value:
+    """The flat positions of the first `counts[i]` slots of each row, found without a pass over all the slots."""
+    total = b.read_count(b.reduce("sum", counts, [0]), counts.shape[0] * bound)
+    ends = b.apply(ops.CumsumParam(0), counts)
+    skipped = b.apply(ops.PutAlongAxisParam(0, "add"), b.full([total + 1], 0, np.int64), ends, b.sub(bound, counts))
+    return b.add(b.arange(total), b.narrow(b.apply(ops.CumsumParam(0), skipped), 0, 0, total))
 
 
 @converts("RoiAlign")
