@@ -1,8 +1,8 @@
 // Every plain loop.
 
 // A NaN on either side is the result.
-#define GREATER_OF(a, b) (((a) > (b)) | ((a) != (a)) ? (a) : (b))
-#define LESSER_OF(a, b) (((a) < (b)) | ((a) != (a)) ? (a) : (b))
+#define GREATER_OF(a, b) ((((a) > (b)) | ((a) != (a))) ? (a) : (b))
+#define LESSER_OF(a, b) ((((a) < (b)) | ((a) != (a))) ? (a) : (b))
 
 #include "exponentials.h"
 #include "elementwise.h"

@@ -51,7 +51,7 @@ DEFINE_ON_BITS(on_64_bits, uint64_t)
 // Dividing by zero gives zero, and the lowest integer divided by -1 wraps round. Doubles hold the quotient exactly
 // enough.
 ALWAYS_INLINE int32_t divided(const Int op, int32_t a, int32_t b) {
-    const int32_t divisor = (b == 0) | (b == -1) ? 1 : b;
+    const int32_t divisor = ((b == 0) | (b == -1)) ? 1 : b;
     const int32_t plain = (double)a / divisor, quotient = b == -1 ? -(uint32_t)a : (uint32_t)plain;
     const int32_t rest = a - plain * divisor, excess = -((rest != 0) & ((rest ^ b) < 0));
     const int32_t result = op == OP_DIV        ? quotient
@@ -140,7 +140,7 @@ static bool on_booleans(Int op, void *target, Register first, Register second, I
 }
 
 // A value out of range gives the lowest int32 or int64, as in scalar.c.
-#define TRUNCATED(Whole, a, limit) ((Whole)(((a) < (limit)) & ((a) > -(limit)) ? (a) : -(limit)))
+#define TRUNCATED(Whole, a, limit) ((Whole)((((a) < (limit)) & ((a) > -(limit))) ? (a) : -(limit)))
 
 #define CASTS_FROM(In, value, as_int32, as_int64)     \
     switch (type) {                                   \
