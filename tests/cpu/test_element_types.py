@@ -42,6 +42,13 @@ def test_arithmetic_is_exact_in_whole_blocks_in_remainders_and_when_broadcast(cp
     assert_equals_host(network, cpu(), x, y, x[::-1].copy())
 
 
+@pytest.mark.parametrize("dtype", ["int16", "float32", "int64"])
+@pytest.mark.parametrize("width", [3, 4, 9])
+def test_a_column_is_broadcast_over_short_rows(cpu, rng, dtype, width):
+    inputs = awkward(rng, dtype, 700, width), awkward(rng, dtype, 700, 1), awkward(rng, "bool", 700, 1)
+    assert_equals_host(lambda b, x, y, z: b.where(z, x, y), cpu(), *inputs)
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_casts_to_every_type(cpu, rng, dtype):
     x = awkward(rng, dtype, 600) if np.dtype(dtype).kind != "f" else rng.uniform(0, 127, 600).astype(dtype)

@@ -43,10 +43,34 @@ ALWAYS_INLINE uint16_t to_half(double value) {
     break
 #define ELEMENT(Type, source) ((const Type *)(source).data)[i & (source).mask]
 
-void fill_elements(void *target, const void *source, Int bytes, Int count) {
+// Eight bytes of copies of an element, which need not be aligned.
+ALWAYS_INLINE uint64_t repeated(const void *source, const Int bytes) {
     uint64_t word = 0;
-    memcpy(&word, source, bytes);  // a run of narrower elements may not be aligned
+    memcpy(&word, source, bytes);
     for (Int filled = bytes; filled < 8; filled *= 2) word |= word << 8 * filled;
+    return word;
+}
+
+ALWAYS_INLINE void repeat_each(char *out, const char *x, const Int bytes, Int stride, Int repeats, Int skipped,
+                               Int count) {
+    char *const end = out + count * bytes;
+    for (Int run = repeats - skipped; out < end; out += run * bytes, run = repeats, x += stride * bytes) {
+        const uint64_t word = repeated(x, bytes);
+        UNROLLED_FOR (i, MOST_REPEATED_BYTES / 8) memcpy(out + 8 * i, &word, 8);
+    }
+}
+
+void repeat_elements(void *target, const void *source, Int bytes, Int stride, Int repeats, Int skipped, Int count) {
+    switch (bytes) {
+        case 1: repeat_each(target, source, 1, stride, repeats, skipped, count); break;
+        case 2: repeat_each(target, source, 2, stride, repeats, skipped, count); break;
+        case 4: repeat_each(target, source, 4, stride, repeats, skipped, count); break;
+        default: repeat_each(target, source, 8, stride, repeats, skipped, count);
+    }
+}
+
+void fill_elements(void *target, const void *source, Int bytes, Int count) {
+    const uint64_t word = repeated(source, bytes);
     uint64_t words[CACHE_LINE / 8];
     UNROLLED_FOR (i, CACHE_LINE / 8) words[i] = word;
     char *out = target, *end = out + count * bytes;

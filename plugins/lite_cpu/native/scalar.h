@@ -24,6 +24,11 @@ ALWAYS_INLINE Int held_bytes(Int type) { return is_held_as_float(type) ? FLOAT_B
 // Repeat an element of 1, 2, 4 or 8 bytes.
 void fill_elements(void *target, const void *source, Int bytes, Int count);
 
+// `count` elements in which each of the source's comes `repeats` times, less `skipped` for the first. Those must fit in
+// MOST_REPEATED_BYTES, and as many may be written past the end.
+enum { MOST_REPEATED_BYTES = 32 };
+void repeat_elements(void *target, const void *source, Int bytes, Int stride, Int repeats, Int skipped, Int count);
+
 // Between memory and the wide form.
 void load_elements(void *target, const void *source, Int type, Int stride, Int count);
 void store_elements(void *target, Register source, Int type, Int count);

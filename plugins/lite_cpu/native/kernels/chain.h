@@ -160,6 +160,11 @@ static Register load_operand(void *buffer, const char *data, const Operand *oper
     if (index[last] + count <= axes[last].size)
         return load_run(buffer, data + offset * bytes, type, stride, count, granule);
 
+    if (last == 1 && !stride && is_held_as_stored(type) && axes[1].size * bytes <= MOST_REPEATED_BYTES) {
+        repeat_elements(buffer, data + offset * bytes, bytes, axes[0].stride, axes[1].size, index[1], count);
+        return (Register){buffer, -1};
+    }
+
     // A per-channel operand repeats, so with few channels most of the block can be copied from its start.
     Int period = last == 1 && !axes[0].stride && type == TYPE_FLOAT32 ? axes[1].size : count;
     for (Int done = 0; done < count;) {
