@@ -71,6 +71,16 @@ def test_float64_exponentials_are_good_to_the_last_digits(cpu, rng, op):
     assert_array_equal(np.signbit(y[:-1]), np.signbit(x[:-1]) & (op == "tanh"))
 
 
+def test_single_ops_on_long_tensors_stay_within_their_buffers(cpu, rng):
+    def network(b, x, y, z):
+        casts = [b.cast(source, goal) for source in (x, y, z) for goal in ("float16", "float32", "int16", "int64")]
+        others = [b.binary(op, w, 3) for w in (x, y, z) for op in ("elementwise_mod", "elementwise_mul", "less_than")]
+        return [*casts, *others, b.where(others[2], x, 1), b.where(others[2], y, 1), b.cast(others[2], "float32")]
+
+    x = rng.uniform(0, 99, 40003).astype(np.float32)
+    assert_equals_host(network, cpu(1), x, x.astype(np.int64), x.astype(np.uint8))
+
+
 def test_a_chain_mixes_booleans_from_floats_from_integers_and_from_memory(cpu, rng):
     def network(b, x, y, z):
         def low(bound):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lite_core.backend import View
-from lite_core.sizes import Dim
+from lite_core.sizes import Dim, same
 from lite_core.toolkit.chain import Chain, Literal, Step
 from lite_core.toolkit.strided import collapse
 from lite_cpu.command_buffer import Record, enum_value
@@ -20,6 +20,8 @@ LAYER_OUTPUT = -1
 _BYTES = (np.int8, np.uint8)
 _FLOATS = (np.float16, np.float32)
 _FLOAT32, _BOOL = np.dtype(np.float32), np.dtype(np.bool_)
+_LONG_BLOCK = 1 << 15
+_DIVISIONS = ("elementwise_div", "elementwise_floordiv", "elementwise_mod", "elementwise_fmod")
 
 Operand = tuple[View, Sequence[Dim], Sequence[Dim]]
 """A tensor, the shape of the result, and the strides that read the tensor in that shape."""
@@ -40,9 +42,20 @@ def compile_chain(chain: Chain, operands: Sequence[Operand | None], out: View | 
         "instructions": assembler.instructions,
         "operands": operand_records,
         "registers": assembler.registers,
-        "block": assembler.block,
+        "block": _LONG_BLOCK if _stays_in_place(chain, listed) else assembler.block,
         "is_all_floats": assembler.is_all_floats,
     }
+
+
+def _stays_in_place(chain: Chain, operands: Sequence[Record]) -> bool:
+    """Whether one instruction reads the operands and writes the result where they lie, with no buffer between."""
+    step, *later = chain.steps
+    dtypes = {*chain.register_dtypes, *(arg.dtype for arg in step.args if isinstance(arg, Literal))}
+    is_converted = np.dtype(np.float16) in dtypes or (step.op != "cast" and dtypes >= {_BOOL, _FLOAT32})
+    goes_by_int32 = step.dtype == np.int64 and (step.op in _DIVISIONS or _FLOAT32 in dtypes)
+    if later or is_converted or goes_by_int32:
+        return False
+    return all(len(axes := operand["axes"]) == 1 and same(axes[0][1], 1) for operand in operands)
 
 
 def _with_multiply_adds(chain: Chain) -> dict[int, Step]:

@@ -23,7 +23,7 @@ CONSTANTS(OP_LOAD, OP_STORE, OP_CONSTANT, OP_CAST, OP_WHERE, OP_CLIP, OP_MULTIPL
 RECORD(Instruction, Int op, type, target, a, b, c, immediate;)
 RECORD(OperandAxis, Int size, stride;)
 RECORD(Operand, Address data; List axes;)
-// Each instruction runs on `block` elements at a time, which take at most 4 KiB in a register.
+// Each instruction runs on `block` elements at a time, which take at most 4 KiB unless they all stay in place.
 RECORD(Chain, List instructions, operands; Int registers, block, is_all_floats;)
 RECORD(Elementwise, Chain chain; Int count;)
 

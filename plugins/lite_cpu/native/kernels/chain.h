@@ -241,9 +241,11 @@ static void run_chain(const Call *call, const Chain *chain, Int first, Int count
     char *buffers = take(call, workspace, chain->registers * (REGISTER_BYTES + sizeof(Register)));
     if (!buffers) return;
     Register *registers = (Register *)(buffers + chain->registers * REGISTER_BYTES);
-    for (Int done = 0; done < count; done += chain->block)
-        run_block(call, chain, first + done, min_int(chain->block, count - done), own ? own + done : NULL, registers,
-                  buffers);
+    for (Int done = 0, run; done < count; done += run) {
+        run = min_int(chain->block, count - done);
+        if (run > CHAIN_BLOCK) run -= run % CHAIN_BLOCK;  // a ragged block goes through the registers' buffers
+        run_block(call, chain, first + done, run, own ? own + done : NULL, registers, buffers);
+    }
     workspace_release(workspace, mark);
 }
 

@@ -93,7 +93,7 @@ static bool are_small(Register source, Int count) {
 static bool on_integers(Int op, Int type, void *target, Register first, Register second, Int count) {
     const bool divides = op >= OP_DIV && op <= OP_FMOD;
     if (divides && type == TYPE_INT32) return divide(op, target, first, second, count);
-    if (divides && type == TYPE_INT64 && are_small(first, count) && are_small(second, count)) {
+    if (divides && type == TYPE_INT64 && count <= INT64_BLOCK && are_small(first, count) && are_small(second, count)) {
         int32_t a[INT64_BLOCK], b[INT64_BLOCK], results[INT64_BLOCK];
         divide(op, results, as_int32(a, first, type, count), as_int32(b, second, type, count), count);
         return cast(target, type, (Register){results, -1}, TYPE_INT32, count);
@@ -164,7 +164,7 @@ static bool fit_int32(Register source, Int count) {
 
 static bool cast(void *target, Int type, Register first, Int from, Int count) {
     const Register second = first;
-    if (is_held_as_float(from) && type == TYPE_INT64 && fit_int32(first, count)) {
+    if (is_held_as_float(from) && type == TYPE_INT64 && count <= INT64_BLOCK && fit_int32(first, count)) {
         int32_t narrow[INT64_BLOCK];
         return cast(target, type, as_int32(narrow, first, from, count), TYPE_INT32, count);
     }
