@@ -112,7 +112,7 @@ def test_reductions_along_short_and_long_rows_and_down_columns(cpu, rng, dtype):
 
     def network(b, x):
         results = []
-        for y, axis in [(x, 0), (x, 2), (b.reshape(x, (4340, 5)), 1), (b.reshape(x, (35, 620)), 0)]:
+        for y, axis in [(x, 0), (x, 2), (b.reshape(x, (4340, 5)), 1), (b.reshape(x, (20, 1085)), 0)]:
             results += [b.reduce(op, y, [axis]) for op in ["max", "min", "sum"][: 2 if dtype == "bool" else 3]]
             results += [b.apply(ops.ArgReduceParam(axis, op=op), y) for op in ops.ArgReduceParam.ops]
             results += [] if dtype == "bool" else [b.apply(ops.CumsumParam(axis), y)]

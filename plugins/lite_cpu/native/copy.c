@@ -60,6 +60,7 @@ static void transpose_sixteen(char *target, Int target_stride, const char *sourc
 
 // The strides are in bytes.
 ALWAYS_INLINE void copy_runs_of(Int bytes, char *out, const char *x, Axis axis) {
+#pragma GCC unroll 4
     for (Int i = 0; i < axis.size; i++) memcpy(out + i * axis.second_stride, x + i * axis.first_stride, bytes);
 }
 
@@ -70,6 +71,8 @@ ALWAYS_INLINE bool is_fill(Axis axis, Int bytes) {
 static void copy_runs(Int bytes, char *out, const char *x, Axis axis) {
     if (is_fill(axis, bytes)) {
         fill_elements(out, x, bytes, axis.size);
+    } else if (axis.first_stride == bytes && axis.second_stride == bytes) {
+        memcpy(out, x, axis.size * bytes);
     } else {
         WITH_CONSTANT_LENGTH(bytes, length, copy_runs_of(length, out, x, axis));
     }

@@ -14,7 +14,7 @@ typedef struct {
     Int op, type, count, columns, stride;
 } Reduction;
 
-enum { MOST_REDUCED_COLUMNS = 512 };
+enum { MOST_REDUCED_COLUMNS = 1024 };
 
 typedef struct {
     bool (*run_instruction)(const Instruction *instruction, const Register *registers, void *target, Int count);

@@ -11,7 +11,8 @@ ALWAYS_INLINE void blend_vectors(float *out, const float *image, Int stride, con
                                  const int vectors, LaneMask last, const bool takes_max) {
     Vec sums[BLENDED_VECTORS];
     UNROLLED_FOR (v, vectors) sums[v] = splat(takes_max && count ? -INFINITY : 0);
-    _Pragma("GCC unroll 4") for (Int i = 0; i < count; i++) {
+#pragma GCC unroll 4
+    for (Int i = 0; i < count; i++) {
         const Vec weight = splat(taps[i].weight);
         UNROLLED_FOR (v, vectors) {
             const Vec x = load_tile_vector(image + taps[i].pixel * stride, v, vectors, last);
