@@ -28,8 +28,11 @@ typedef int64_t Int;
 #endif
 
 // A loop in which no step reads what another writes, so that it may be vectorised.
-#if defined(__clang__) || defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 #define INDEPENDENT_FOR(i, count) for (Int i = 0; i < (count); i++)
+#elif defined(__clang__)
+#pragma clang diagnostic ignored "-Wpass-failed"  // not every instruction set can
+#define INDEPENDENT_FOR(i, count) _Pragma("clang loop vectorize(assume_safety)") for (Int i = 0; i < (count); i++)
 #else
 #define INDEPENDENT_FOR(i, count) _Pragma("GCC ivdep") for (Int i = 0; i < (count); i++)
 #endif

@@ -55,13 +55,14 @@ ALWAYS_INLINE void accumulate_run(Bits *sums, const int32_t *a, const int8_t **b
     if (run == WIDENED) return accumulate_widened(sums, a, b[0], rows, vectors);
     Bits weights[MOST_TILE_VECTORS][LONGEST_RUN];
     UNROLLED_FOR (r, rows) {
+        Bits words[LONGEST_RUN];  // loaded here, since Clang would load them again after each barrier
+        UNROLLED_FOR (i, run) words[i] = splat_word(a + r * SLICE_WORDS + i);
         UNROLLED_FOR (v, vectors) {
             Bits shorts = {0};
             UNROLLED_FOR (i, run) {
                 if (r == 0) weights[v][i] = load_words(b[i] + v * VECTOR_BYTES) ^ lift;
-                const Bits word = splat_word(a + r * SLICE_WORDS + i);
-                shorts = add_shorts(shorts, is_centred ? byte_pair_products(weights[v][i], word)
-                                                       : byte_pair_products(word, weights[v][i]));
+                shorts = add_shorts(shorts, is_centred ? byte_pair_products(weights[v][i], words[i])
+                                                       : byte_pair_products(words[i], weights[v][i]));
             }
             add_short_products(&sums[r * vectors + v], shorts, ones);
         }

@@ -14,7 +14,8 @@ ALWAYS_INLINE Bytes rounded_bytes(const Vec *x, Bytes zero_point) {
 }
 
 ALWAYS_INLINE void store_interleaved(uint8_t *target, const Bytes *x) {
-    vst4q_u8(target, (uint8x16x4_t){{x[0], x[1], x[2], x[3]}});
+    const uint8x16x4_t planes = {{x[0], x[1], x[2], x[3]}};
+    vst4q_u8(target, planes);
 }
 
 // An index past the 64 entries that one instruction picks from leaves its lane as it was.
