@@ -10,6 +10,7 @@ import enum
 import hashlib
 import os
 import re
+import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -24,6 +25,7 @@ Fingerprints = Mapping[str, tuple[str, list[int]]]
 """Each file's digest and what the file system says of it, by its path from the model's folder."""
 
 _SECOND = 10**9
+_HAS_TIME_OF_CHANGE = sys.platform != "win32" or sys.version_info >= (3, 12)  # else st_ctime is that of creation
 _being_read: ContextVar[ModelFiles | None] = ContextVar("being_read", default=None)
 
 
@@ -97,7 +99,7 @@ class ModelFiles:
             _being_read.reset(token)
         if len(self._statuses) > 1 and (replaced := next(filter(self._has_changed, self._statuses), None)):
             raise _changed_while_read(replaced)  # the files read after it may belong to a newer model
-        self._statuses = self._statuses or {file: file.stat() for file in self._likely_files()}
+        self._statuses = self._statuses or {file: _status(file) for file in self._likely_files()}
         self._too_new = [file for file, status in self._statuses.items() if _is_too_new(status)]
         for file in self._too_new:
             self._hash(file)
@@ -109,14 +111,15 @@ class ModelFiles:
     def fingerprints(self) -> Fingerprints:
         """For a cache, to tell quickly whether the files are still these. One that was too new is always hashed."""
         versions = {
-            file: [] if file in self._too_new else [*_version(status)] for file, status in self._statuses.items()
+            file: [*_version(status)] if _HAS_TIME_OF_CHANGE and file not in self._too_new else []
+            for file, status in self._statuses.items()
         }
         return {name: (self._digest(file), versions[file]) for name, file in self._by_name().items()}
 
     def adopt(self, fingerprints: Fingerprints) -> bool:
         """Take those files for the model's, without reading it. Returns whether all have the same contents still."""
         for name, (digest, version) in fingerprints.items():
-            self.add(file := self._folder / name, file.stat())
+            self.add(file := self._folder / name, _status(file))
             if [*_version(self._statuses[file])] == version:
                 self._digests[file] = digest
         return self.digests() == {name: digest for name, (digest, _) in fingerprints.items()}
@@ -157,10 +160,17 @@ class ModelFiles:
 
     def _has_changed(self, file: Path) -> bool:
         try:
-            return _version(file.stat()) != _version(self._statuses[file])
+            return _version(_status(file)) != _version(self._statuses[file])
         except OSError as error:
             raise_if_from_signal(error)
             return True
+
+
+def _status(file: Path) -> os.stat_result:
+    if sys.platform != "win32":
+        return file.stat()
+    with file.open("rb") as stream:  # from Python 3.12 on, st_ctime is the last change by fstat, and creation by stat
+        return os.fstat(stream.fileno())
 
 
 def _version(status: os.stat_result) -> tuple[int, ...]:

@@ -16,9 +16,13 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in str(text))
 
 
-def say(text: object = "") -> None:
+def _for_stdout(text: object) -> str:
     encoding = sys.stdout.encoding or "utf-8"
-    print(printable(text).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    return printable(text).encode(encoding, "backslashreplace").decode(encoding)
+
+
+def say(text: object = "") -> None:
+    print(_for_stdout(text), flush=True)
 
 
 def complain(text: object) -> None:
@@ -54,7 +58,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     for heading in headings:
         table.add_column(heading.lstrip(">"), justify="right" if heading.startswith(">") else "left", overflow="fold")
     for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
+        table.add_row(*(Text(_for_stdout(cell)) for cell in row))
     Console(width=None if sys.stdout.isatty() else 200).print(table)
 
 
