@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -47,10 +48,13 @@ def source(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def wheel(source, tmp_path_factory):
-    """Gives a package's wheel, which is built from its sdist."""
+    """Gives a package's wheel, which is built from its sdist. LITE_TEST_WHEELS names a folder that has them already."""
 
     @functools.cache
     def build(name):
+        if folder := os.environ.get("LITE_TEST_WHEELS"):
+            tag = f"manylinux*_{platform.machine()}" if name == "cpu" else "any"
+            return next(Path(folder).absolute().glob(f"lite_{name}-*-{tag}.whl"))
         out = tmp_path_factory.mktemp(name)
         call(
             *UV,

@@ -7,14 +7,14 @@
 #include "instruction_sets.h"
 
 typedef struct {
-    Int instruction_set, extensions, threads, constants, blocks;
+    Int instruction_set, extensions, threads, blocks;
 } Request;
 
 typedef struct {
     Request request;
     const InstructionSet *set;
     Int *sizes;
-    void **blocks;  // the constants, the commands, and then the call's memories
+    void **blocks;  // the commands, and then the regions from 1 on
     Fault fault;
     Int polls_left;  // until the run is cancelled; 0 stands for never
 } Run;
@@ -32,12 +32,11 @@ static Int count_down(void *argument) {
 
 static void *replay_run(void *argument) {
     Run *run = argument;
-    Int commands = run->request.constants;
     uintptr_t regions[run->request.blocks];
-    for (Int i = 0; i < run->request.blocks; i++) regions[i] = i == commands ? 0 : (uintptr_t)run->blocks[i];
-    Call call = {run->set, regions + commands, run->request.threads, .fault = &run->fault,
+    for (Int i = 0; i < run->request.blocks; i++) regions[i] = i ? (uintptr_t)run->blocks[i] : 0;
+    Call call = {run->set, regions, run->request.threads, .fault = &run->fault,
                  .poll = count_down, .poll_argument = run, .extensions = run->request.extensions};
-    replay(&call, run->blocks[commands], run->sizes[commands] / sizeof(Int), NULL);
+    replay(&call, run->blocks[0], run->sizes[0] / sizeof(Int), NULL);
     return NULL;
 }
 

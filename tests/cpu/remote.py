@@ -1,8 +1,9 @@
-"""A pytest plugin that runs the kernels in another process: remote.c, built for Arm or with a sanitizer.
+"""A pytest plugin that runs the kernels in another process: remote.c with a sanitizer, or remote_wheel.py on Arm.
 
-pytest -p tests.cpu.remote --kernels "qemu-aarch64 build/neon" tests/cpu
+pytest -p tests.cpu.remote --kernels "qemu-aarch64 arm/bin/python tests/cpu/remote_wheel.py" tests/cpu
 """
 
+import itertools
 import json
 import shlex
 import subprocess
@@ -16,15 +17,15 @@ from lite_cpu.program import CpuProgram, _explain
 
 
 def pytest_addoption(parser):
-    parser.addoption("--kernels", required=True, help="the command that runs remote.c")
+    parser.addoption("--kernels", required=True, help="the command that replays the calls")
 
 
 def _address(buffer, view):
-    """Constants travel with each call too, as the regions below zero."""
+    """Constants travel with each call too, as the even regions between the call's memories."""
     if view.region is not None:
-        return view.region + 1, view.offset
+        return 2 * view.region + 1, view.offset
     buffer.kept.append(view.memory)
-    return -len(buffer.kept), view.offset
+    return 2 * len(buffer.kept), view.offset
 
 
 def pytest_configure(config):
@@ -38,9 +39,10 @@ def pytest_configure(config):
 
     def replay(program, bound, memories, seconds=None):
         buffer = program._buffer_for(bound)
-        blocks = [array.reshape(-1).view(np.uint8) for array in (*program._kept[::-1], buffer, *memories)]
+        pairs = itertools.zip_longest(memories, program._kept, fillvalue=np.empty(0))
+        blocks = [array.reshape(-1).view(np.uint8) for array in itertools.chain([buffer], *pairs)]
         chosen = program._processor
-        header = [chosen.instruction_set, chosen.extensions, chosen.threads, len(program._kept), len(blocks)]
+        header = [chosen.instruction_set, chosen.extensions, chosen.threads, len(blocks)]
         process.stdin.writelines([np.array(header + [block.size for block in blocks]), *blocks])
         process.stdin.flush()
         fault = np.frombuffer(receive(32), np.int64).tolist()

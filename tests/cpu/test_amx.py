@@ -10,7 +10,7 @@ import pytest
 import lite_core as lite
 from tests.graphs import ROOT
 
-pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="AMX is x86-64's")
+pytestmark = [pytest.mark.linux, pytest.mark.skipif(platform.machine() != "x86_64", reason="AMX is x86-64's")]
 
 SMALL_SIGNAL_STACK = """
 import ctypes, lite_core as lite

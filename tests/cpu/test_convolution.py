@@ -1,5 +1,6 @@
 import ctypes
 import mmap
+import sys
 
 import numpy as np
 import pytest
@@ -65,7 +66,12 @@ def test_weights_may_be_inputs(cpu, rng, name):
 def before_a_guard_page(array):
     size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
     memory = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
-    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + size), mmap.PAGESIZE, 0) == 0
+    guard = ctypes.c_void_p(memory.ctypes.data + size), ctypes.c_size_t(mmap.PAGESIZE)
+    if sys.platform == "win32":
+        no_access = 1
+        assert ctypes.windll.kernel32.VirtualProtect(*guard, no_access, ctypes.byref(ctypes.c_uint32()))
+    else:
+        assert ctypes.CDLL(None).mprotect(*guard, 0) == 0
     placed = memory[size - array.nbytes : size].view(array.dtype).reshape(array.shape)
     placed[...] = array
     return placed

@@ -39,6 +39,7 @@ CGROUPS = {
 }
 
 
+@pytest.mark.linux
 @pytest.mark.parametrize("name", CGROUPS)
 def test_the_default_follows_affinity_and_the_containers_quota(name, tmp_path, monkeypatch):
     membership, mounts, files, expected = CGROUPS[name]
@@ -78,6 +79,7 @@ def test_an_extension_that_does_not_exist_is_named(monkeypatch):
         lite.Context("cpu")
 
 
+@pytest.mark.linux
 def test_the_extensions_are_those_that_linux_reports():
     flags = set(Path("/proc/cpuinfo").read_text().replace("asimddp", "dotprod").split())
     found = {name for _, bits, *_ in _native.instruction_sets() for name in processor.extension_names(bits)}

@@ -15,6 +15,7 @@ def test_more_threads_than_cores_are_not_started():
     assert lite.Context("cpu", threads=1000).device.processor.threads == usable_cores()
 
 
+@pytest.mark.linux
 def test_an_idle_pool_sleeps():
     context = lite.Context("cpu")
     context.device.processor.threads = 3
