@@ -147,7 +147,7 @@ class Installed:
         return None if package == "lite_core" else next(authors, None)
 
     def missing(self, kind: str) -> list[str]:
-        """The plugins for a "target" or a "format" that the core's package suggests, and that are not installed."""
+        """The plugins for a "target", "format" or "command" that the core suggests, and that are not installed."""
         suggested = entry_points(group="lite_core.suggestions", attr=f"lite_{kind}s")
         return sorted(suggested.names - self.plugins.keys())
 

@@ -27,7 +27,7 @@ def _per_channel(values: ArrayLike) -> tuple[float, ...]:
         with np.errstate(over="ignore"):
             numbers = np.atleast_1d(np.squeeze(np.asarray(values, np.float32)))
     except (TypeError, ValueError):
-        numbers = np.empty(0)
+        numbers = np.empty(0, np.float32)
     if numbers.ndim > 1 or not numbers.size or not np.isfinite(numbers).all():
         raise InputError(f"an image's mean and scale are each a number, or one for each channel, not {values!r}")
     return tuple(numbers.tolist())

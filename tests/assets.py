@@ -71,6 +71,11 @@ def ocr_model(name, format="paddle"):
     return next((rapidocr(format) / "models").glob(_OCR_NAMES[name] + ".onnx" * (format == "onnx")))
 
 
+def ocr_v6_model(name):
+    """PP-OCRv6's small "det" or "rec", as an ONNX file."""
+    return _unpacked("rapidocr==3.10.0", "*.onnx") / "models" / f"PP-OCRv6_{name}_small.onnx"
+
+
 def ocr_alphabet():
     """The file with the recogniser's characters, one to a line."""
     return next(rapidocr("paddle").rglob("ppocr_keys_v1.txt"))

@@ -22,7 +22,7 @@ from tests.graphs import DIGITS, ROOT, SEVEN
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("install")]
 
 UV = [sys.executable, "-m", "uv", "--no-config", "--quiet"]
-PLUGINS = ["cpu", "cuda", "onnx", "opencl", "paddle"]
+PLUGINS = ["cpu", "cuda", "ocr", "onnx", "opencl", "paddle"]
 ENVIRONMENT = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "VIRTUAL_ENV")}
 
 
@@ -170,12 +170,13 @@ def test_everything_installs_and_runs(tmp_path, wheel, setting):
     env = Environment(tmp_path, newest_python() if setting == "newest python" else sys.executable)
     pins = lower_bounds() if setting == "lower bounds" else []
     env.install(f"{wheel('core')}[image]", *map(wheel, PLUGINS), "pyopencl[pocl]", *pins)
-    assert [plugin["problems"] for plugin in env.plugins().values()] == [[]] * 6
+    assert [plugin["problems"] for plugin in env.plugins().values()] == [[]] * (1 + len(PLUGINS))
     for target in ("cpu", "opencl"):
         env.assert_reads_the_seven("--target", target)
     assert env.lite("check", "cpu").endswith(" 0 failed\n")
     assert env.lite("diff", corpus.path("bert_legacy"), "--shape=2,9").startswith("same")
     assert "Linear" in env.lite("profile", DIGITS)
+    assert "pip install opencv-python-headless" in env.lite("ocr", SEVEN, status=1)
 
 
 def test_the_example_plugins_install_and_do_what_they_say(env, wheel, source):

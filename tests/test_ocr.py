@@ -1,9 +1,7 @@
-"""PP-OCRv4 gives the answers of Paddle and of ONNX Runtime, and the example reads text with it."""
+"""PP-OCRv4 gives the answers of Paddle and of ONNX Runtime."""
 
 import functools
 import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -12,10 +10,9 @@ from numpy.testing import assert_allclose
 
 import lite_core as lite
 from tests import assets
-from tests.rendering import LINES, batch, ocr_inputs, page
+from tests.rendering import batch, ocr_inputs, page
 
 MODELS = ["det", "rec", "cls"]
-EXAMPLE = Path(__file__).parents[1] / "examples" / "ocr.py"
 
 RUN_IN_PADDLE = """
 import sys, numpy as np
@@ -71,22 +68,3 @@ def test_a_size_that_det_cannot_take_is_refused_and_the_next_call_works(backend)
     with pytest.raises(lite.ShapeError, match=r'"x" of shape \[1, 3, 100, 100\].*elementwise_add.*do not broadcast'):
         predictor.run(np.zeros((1, 3, 100, 100), np.float32))
     assert predictor.run(np.zeros((1, 3, 64, 96), np.float32))[0].shape == (1, 1, 64, 96)
-
-
-def read_with_example(image, tmp_path, *options):
-    image.save(tmp_path / "page.png")
-    command = [sys.executable, EXAMPLE, tmp_path / "page.png", "--det", assets.ocr_model("det"), *options]
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines()
-
-
-def test_example_reads_a_slanted_page(tmp_path):
-    image = page().rotate(4, expand=True, fillcolor="white", resample=2)
-    assert (
-        read_with_example(image, tmp_path, "--rec", assets.ocr_model("rec"), "--alphabet", assets.ocr_alphabet())
-        == LINES
-    )
-
-
-def test_example_turns_lines_and_takes_the_alphabet_from_metadata(tmp_path):
-    options = ["--rec", assets.ocr_model("rec", "onnx"), "--cls", assets.ocr_model("cls")]
-    assert read_with_example(page(LINES[:1], (480, 96)).rotate(180), tmp_path, *options) == LINES[:1]

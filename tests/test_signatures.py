@@ -45,7 +45,7 @@ RECORDS = {
 }
 # Users are given instances of these and never call the class, so only the members are promised.
 MADE_BY_LITE = {"DeviceTensor", "Fork", "Graph", "Memory", "Node", "Operation", "Size", "Value", "View"}
-MADE_BY_LITE |= {"CxxPredictor", "LightPredictor", "Session"}
+MADE_BY_LITE |= {"CxxPredictor", "LightPredictor", "Line", "Page", "Session"}
 
 
 def instance_attributes(kind):

@@ -30,7 +30,7 @@ def add_commands(commands: Subparsers) -> None:
 def plugins_command(options: argparse.Namespace) -> int:
     """Show the plugins that were found, and why any is unusable."""
     found = diagnostics.list_plugins()
-    missing = {name: kind for kind in ("target", "format") for name in installed().missing(kind)}
+    missing = {name: kind for kind in ("target", "format", "command") for name in installed().missing(kind)}
     if options.json:
         print_json({"plugins": found, "not_installed": list(missing)})
         return 0

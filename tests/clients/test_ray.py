@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import subprocess
@@ -5,7 +6,9 @@ import sys
 
 import pytest
 
-from tests.graphs import DIGITS, ROOT, SEVEN
+from tests import assets
+from tests.graphs import ROOT
+from tests.rendering import page
 
 # Ray probes cloud metadata addresses as it starts, even with usage reports off. So the cluster gets a network
 # namespace of its own, which has only the loopback interface.
@@ -21,13 +24,20 @@ runpy.run_path(sys.argv.pop(1), run_name="__main__")
 
 
 @pytest.mark.slow
-def test_ray_data_classifies_a_folder_on_a_local_cluster(tmp_path):
+def test_ray_data_reads_documents_on_a_local_cluster(tmp_path):
     pytest.importorskip("ray.data")
     if not shutil.which("unshare") or subprocess.run([*ISOLATED, "true"]).returncode:
         pytest.skip("needs network namespaces")
-    images = sorted(str(shutil.copy(SEVEN, tmp_path / f"{i}.png")) for i in range(20))
+    first, second = (page([word], (160, 64)) for word in ("Invoice", "Total"))
+    first.save(tmp_path / "a.png")
+    first.save(tmp_path / "b.tif", save_all=True, append_images=[second])
+    (tmp_path / "c.jpg").write_text("not an image")
+    models = [f"--{name}={assets.ocr_model(name, 'onnx')}" for name in ("det", "rec")]
     # Under `uv run`, Ray would otherwise build the environment again for each worker.
     settings = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
-    command = [sys.executable, "-c", START_CLUSTER_AND_RUN, ROOT / "examples" / "ray_batch.py", DIGITS, tmp_path]
+    command = [sys.executable, "-c", START_CLUSTER_AND_RUN, ROOT / "examples" / "ray_batch.py", tmp_path, *models]
     output = subprocess.check_output([*ISOLATED, *command], env=os.environ | settings, text=True, timeout=600)
-    assert sorted(line for line in output.splitlines() if ".png " in line) == [f"{image} 7" for image in images]
+    records = [json.loads(line) for line in output.splitlines() if line.startswith('{"')]
+    found = {(os.path.basename(x["file"]), x["page"]): x.get("error") or x["lines"][0]["text"] for x in records}
+    assert "neither a PDF" in found.pop(("c.jpg", None))
+    assert found == {("a.png", 1): "Invoice", ("b.tif", 1): "Invoice", ("b.tif", 2): "Total"}

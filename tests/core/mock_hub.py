@@ -3,8 +3,12 @@
 import hashlib
 import json
 import re
+import threading
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
+
+from huggingface_hub import constants
 
 _ROUTE = re.compile(
     r"/(?P<api>api/)?(?:models/|datasets/)?(?P<name>[^/]+/[^/]+)"
@@ -13,13 +17,16 @@ _ROUTE = re.compile(
 
 
 class MockHub(ThreadingHTTPServer):
-    """`owner/models` is open, and `owner/gated` shows the same files' names but not their contents."""
+    """`owner/models` is open, and `owner/gated` shows the same files' names but not their contents.
+
+    A repository in `named` has only the commit that is given there.
+    """
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.commits, self.refs, self.downloaded = {}, {}, []
-        self.outage = None
+        self.outage, self.named = None, {}
 
     def push(self, folder, ref="main"):
         commit = f"{len(self.commits):040x}"
@@ -29,14 +36,29 @@ class MockHub(ThreadingHTTPServer):
         return commit
 
 
+@contextmanager
+def serving(cache, monkeypatch):
+    """A hub that `huggingface_hub` takes for the real one."""
+    with MockHub() as hub:
+        threading.Thread(target=hub.serve_forever, args=[0.01]).start()
+        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, hub.url)
+        settings = {"ENDPOINT": hub.url, "HUGGINGFACE_CO_URL_TEMPLATE": template, "HF_HUB_CACHE": cache}
+        for name, value in {**settings, "HF_HUB_OFFLINE": False, "HF_HUB_DISABLE_IMPLICIT_TOKEN": True}.items():
+            monkeypatch.setattr(constants, name, value)
+        try:
+            yield hub
+        finally:
+            hub.shutdown()
+
+
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, route = self.server, _ROUTE.fullmatch(urlsplit(self.path).path)
         if hub.outage:
             return self.reply(hub.outage)
-        if not route or route["name"] not in ("owner/models", "owner/gated"):
+        if not route or route["name"] not in ("owner/models", "owner/gated", *hub.named):
             return self.reply(401, {"X-Error-Code": "RepoNotFound"})
-        revision = unquote(route["revision"] or "main")
+        revision = hub.named.get(route["name"]) or unquote(route["revision"] or "main")
         if (files := hub.commits.get(commit := hub.refs.get(revision, revision))) is None:
             return self.reply(404, {"X-Error-Code": "RevisionNotFound"})
         digests = {name: hashlib.sha1(content).hexdigest() for name, content in files.items()}

@@ -2,7 +2,6 @@
 
 import pickle
 import shutil
-import threading
 
 import numpy as np
 import onnx
@@ -12,7 +11,7 @@ from huggingface_hub import constants, parse_hf_uri
 import lite_core as lite
 from lite_core.hub import Address
 from tests import corpus
-from tests.core.mock_hub import MockHub
+from tests.core.mock_hub import serving
 from tests.graphs import floats, model_of
 from tests.onnx.graphs import parsed
 
@@ -41,15 +40,9 @@ def repository(tmp_path):
 
 @pytest.fixture
 def hub(repository, tmp_path, monkeypatch):
-    with MockHub() as hub:
-        threading.Thread(target=hub.serve_forever, args=[0.01]).start()
-        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, hub.url)
-        settings = {"ENDPOINT": hub.url, "HUGGINGFACE_CO_URL_TEMPLATE": template, "HF_HUB_CACHE": tmp_path / "cache"}
-        for name, value in {**settings, "HF_HUB_OFFLINE": False, "HF_HUB_DISABLE_IMPLICIT_TOKEN": True}.items():
-            monkeypatch.setattr(constants, name, value)
+    with serving(tmp_path / "cache", monkeypatch) as hub:
         hub.push(repository)
         yield hub
-        hub.shutdown()
 
 
 def addend(address):

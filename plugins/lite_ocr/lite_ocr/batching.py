@@ -1,0 +1,102 @@
+"""The queue in which pages from every thread wait, and the threads that take them to the engines."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+
+from lite_core import LiteError
+from lite_ocr.decoding import Raster
+from lite_ocr.engine import Engine, Reading
+
+_MOST_BYTES = 120_000_000  # in pages that are read together
+_log = logging.getLogger("lite_ocr")
+
+_Job = tuple[Raster, "Future[Reading]"]
+
+
+class Batcher:
+    """A free engine takes whatever is waiting, so a lone page waits for nothing, and batches grow with the load.
+
+    While one engine's thread looks for contours, the others keep the device busy. Threads live only while there is
+    work, so there is nothing to close.
+    """
+
+    def __init__(self, first: Engine, open_engine: Callable[[], Engine], streams: int, most_pages: int) -> None:
+        self._open_engine, self._most_pages = open_engine, most_pages
+        self._idle, self._unopened = [first], streams - 1
+        self._waiting: deque[_Job] = deque()
+        self._lock = threading.Lock()
+
+    def submit(self, raster: Raster) -> Future[Reading]:
+        future: Future[Reading] = Future()
+        with self._lock:
+            self._waiting.append((raster, future))
+            if self._idle:
+                _start(self._serve, self._idle.pop())
+            elif self._unopened and len(self._waiting) > self._most_pages:  # opening one takes a second
+                self._unopened -= 1
+                _start(self._open_and_serve)
+        return future
+
+    def warm_up(self) -> None:
+        with self._lock:
+            engines, count, self._idle, self._unopened = self._idle, self._unopened, [], 0
+        try:
+            engines.extend(self._open_engine() for _ in range(count))
+            for engine in engines:
+                engine.warm_up()
+        finally:
+            with self._lock:
+                self._idle += engines
+                while self._waiting and self._idle:
+                    _start(self._serve, self._idle.pop())
+
+    def _open_and_serve(self) -> None:
+        try:
+            engine = self._open_engine()
+        except LiteError as error:
+            _log.warning("going on with fewer streams: %s", error)
+        else:
+            self._serve(engine)
+
+    def _serve(self, engine: Engine) -> None:
+        while jobs := self._take(engine):
+            _read(engine, jobs)
+
+    def _take(self, engine: Engine) -> list[_Job]:
+        """The oldest pages. If there are none, the engine is idle from now on."""
+        jobs: list[_Job] = []
+        with self._lock:
+            room = _MOST_BYTES
+            while self._waiting and len(jobs) < self._most_pages:
+                room -= self._waiting[0][0].pixels.nbytes
+                if jobs and room < 0:
+                    break
+                if (job := self._waiting.popleft())[1].set_running_or_notify_cancel():
+                    jobs.append(job)
+            if not jobs:
+                self._idle.append(engine)
+        return jobs
+
+
+def _start(work: Callable[..., None], *arguments: object) -> None:
+    threading.Thread(target=work, args=arguments, name="lite-ocr").start()
+
+
+def _read(engine: Engine, jobs: list[_Job]) -> None:
+    try:
+        readings = engine.read([raster for raster, _ in jobs])
+    except Exception as error:
+        if len(jobs) == 1:
+            jobs[0][1].set_exception(error)
+            return
+    else:
+        for (_, future), reading in zip(jobs, readings):
+            future.set_result(reading)
+        return
+    for job in jobs:  # so that only the page at fault fails
+        _read(engine, [job])

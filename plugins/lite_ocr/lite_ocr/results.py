@@ -1,0 +1,41 @@
+"""What was read."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import attrs
+import numpy as np
+
+
+class Line(NamedTuple):
+    text: str
+    score: float
+    """The mean probability of its characters."""
+    box: list[list[int]]
+    """Four [x, y] in the page's pixels, clockwise from where the text has its top left corner."""
+
+
+@attrs.frozen
+class Page:
+    file: str | None
+    """None for a source that is not a path."""
+    number: int
+    """Within its file, from 1."""
+    size: tuple[int, int]
+    """The width and height in pixels, after any EXIF rotation."""
+    dpi: tuple[float, float] | None
+    rotation: int
+    """How far the text is turned clockwise: 0, 90, 180 or 270."""
+    lines: list[Line]
+    image: np.ndarray | None = attrs.field(default=None, eq=False, repr=False)
+    """The RGB pixels, if they were asked for."""
+
+    @property
+    def text(self) -> str:
+        return "\n".join(line.text for line in self.lines)
+
+    def to_dict(self) -> dict[str, object]:
+        """As `lite ocr --json` prints it."""
+        lines = [{"text": text, "score": score, "box": box} for text, score, box in self.lines]
+        return {"file": self.file, "page": self.number, "size": self.size, "rotation": self.rotation, "lines": lines}

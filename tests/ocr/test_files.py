@@ -1,0 +1,117 @@
+"""Files as people have them."""
+
+import io
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from PIL import Image, ImageOps
+
+import lite_core as lite
+from tests.ocr import toys
+
+PAGE = toys.page("abc", "ca")
+GREYS = np.arange(256, dtype=np.uint8).reshape(16, 16)
+
+
+def encoded(image, format, **options):
+    image.save(file := io.BytesIO(), format, **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("mode", "format"),
+    [("RGB", format) for format in ("PNG", "BMP", "WEBP", "JPEG2000", "PPM", "PDF")]
+    + [("P", "GIF"), ("CMYK", "TIFF"), ("RGBA", "PNG")],
+)
+def test_formats_and_modes(toy, mode, format):
+    assert toy.read(encoded(PAGE.convert(mode), format, lossless=True)).text == "abc\nca"
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+def test_a_jpeg_has_the_pixels_that_pillow_gives(toy, mode):
+    content = encoded(PAGE.convert(mode), "JPEG")
+    expected = np.asarray(Image.open(io.BytesIO(content)).convert("RGB"), int)
+    assert np.abs(toy.read(content, keep_image=True).image - expected).max() <= 2
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP"])
+@pytest.mark.parametrize("orientation", [2, 6])
+def test_exif_orientation(toy, format, orientation):
+    (exif := Image.Exif())[0x0112] = orientation
+    stored = PAGE.rotate(90, expand=True) if orientation == 6 else ImageOps.mirror(PAGE)
+    read = toy.read(encoded(stored, format, exif=exif, quality=100, subsampling=0, lossless=True))
+    assert (read.text, read.size, read.rotation) == ("abc\nca", PAGE.size, 0)
+
+
+@pytest.mark.parametrize(
+    ("values", "format"),
+    [
+        (GREYS.astype(np.uint16) * 257, "PNG"),
+        (GREYS.astype(np.uint16) * 16, "TIFF"),
+        (GREYS.astype(np.int32) * 1000 - 500, "TIFF"),
+        (GREYS / np.float32(255), "TIFF"),
+    ],
+)
+def test_deep_greys_keep_their_range(toy, values, format):
+    assert_array_equal(toy.read(encoded(Image.fromarray(values), format), keep_image=True).image[..., 1], GREYS)
+
+
+@pytest.mark.parametrize(("ink", "expected"), [(0, 255 - GREYS), (255, GREYS)])
+def test_transparency_becomes_a_background_that_shows_the_text(toy, ink, expected):
+    image = Image.fromarray(np.dstack([np.full_like(GREYS, ink), GREYS]))
+    assert_array_equal(toy.read(encoded(image, "PNG"), keep_image=True).image[..., 0], expected)
+
+
+@pytest.mark.parametrize("format", ["TIFF", "PDF", "GIF"])
+def test_every_page_is_read_and_a_blank_one_has_no_lines(toy, format):
+    content = encoded(PAGE, format, save_all=True, append_images=[toys.page(), toys.page("b")], quality=100)
+    assert [(page.number, page.text) for page in toy.stream(content)] == [(1, "abc\nca"), (2, ""), (3, "b")]
+    with pytest.raises(lite.InputError, match="several pages"):
+        toy.read(content)
+
+
+def test_a_tiff_that_is_cut_short_gives_its_first_pages_and_an_error(toy):
+    content, errors = encoded(PAGE, "TIFF", save_all=True, append_images=[PAGE]), []
+    assert toys.texts(toy.stream(content[:-999], on_error=errors.append)) == ["abc\nca"]
+    assert [(error.page, str(error)[:6]) for error in errors] == [(2, "page 2")]
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "PDF"])
+def test_a_file_that_is_cut_short_is_refused(toy, format, rng):
+    content = encoded(Image.fromarray(rng.integers(256, size=(64, 64, 3), dtype=np.uint8)), format)
+    with pytest.raises(lite.InputError, match="cannot be decoded"):
+        toy.read(content[: len(content) // 2])
+
+
+@pytest.mark.parametrize("side", [9000, 60_000])
+def test_too_many_pixels_are_refused_from_the_header(toy, side):
+    content = bytearray(encoded(PAGE, "PNG"))
+    content[16:24] = struct.pack(">II", side, side)
+    content[29:33] = struct.pack(">I", zlib.crc32(content[12:29]))
+    with pytest.raises(lite.LimitError, match="the limit is 80,000,000"):
+        toy.read(bytes(content))
+
+
+@pytest.mark.parametrize("size", [(1, 1), (1, 50), (2, 2), (20_000, 3)])
+def test_tiny_and_thin_pages(toy, size):
+    assert toy.read(Image.new("L", size, 255)).lines == []
+
+
+def test_arrays(toy):
+    assert toy.read(np.asarray(PAGE)[:, ::-1]).text == "cba\nac"
+    assert toy.read(np.asarray(PAGE.convert("RGBA"))).text == "abc\nca"
+    for source in (np.zeros((9, 9, 3)), np.zeros((1, 9, 9, 3), np.uint8), np.zeros((0, 9), np.uint8), 7, b""):
+        with pytest.raises(lite.InputError):
+            toy.read(source)
+
+
+def test_folders_are_read_at_every_depth_in_natural_order(toy, tmp_path):
+    (tmp_path / "more").mkdir()
+    (tmp_path / "more" / "loop").symlink_to(tmp_path)
+    for name, line in {"10.PNG": "b", "2.Tif": "a", "more/1.bmp": "c", ".hidden.png": "ab"}.items():
+        toys.page(line).save(tmp_path / name)
+    (tmp_path / "Thumbs.db").touch()
+    assert toys.texts(toy.stream(tmp_path)) == ["a", "b", "c"]
