@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import struct
 from array import array
 from collections.abc import Sequence
@@ -17,14 +16,6 @@ from lite_core.toolkit.native import reported_fault
 from lite_cpu._native import replay
 from lite_cpu.command_buffer import CommandBuffer, enum_value
 from lite_cpu.processor import Processor
-
-_MOST_BUFFERS = 16
-
-
-def _filled(words: np.ndarray, positions: np.ndarray, chosen: np.ndarray, values: bytes) -> np.ndarray:
-    buffer = words.copy()
-    buffer[positions] = np.frombuffer(values, np.int64)[chosen]
-    return buffer
 
 
 class CpuProgram(Program):
@@ -43,10 +34,10 @@ class CpuProgram(Program):
         self.sizes = list(slots)
         for position in positions:
             words[position] = 0
-        fill = functools.partial(
-            _filled, np.array(words, np.int64), np.array(positions, np.intp), np.array(chosen, np.intp)
-        )
-        self._buffer_for = functools.lru_cache(_MOST_BUFFERS)(fill)
+        self._words = np.array(words, np.int64)
+        self._positions, self._chosen = np.array(positions, np.intp), np.array(chosen, np.intp)
+        self._idle: list[tuple[bytes | None, np.ndarray]] = []
+        """Command buffers that no replay is using, each with the sizes that it was last given."""
 
     def bind(self, values: list[int]) -> bytes:
         """Only the sizes' values, since the core keeps hundreds of these and a filled-in command buffer is large."""
@@ -59,8 +50,19 @@ class CpuProgram(Program):
         processor, buffer = self._processor, self._buffer_for(bound)
         index, extensions, threads = processor.instruction_set, processor.extensions, processor.threads
         fault = replay(index, extensions, threads, buffer, tuple(memories), seconds, self._quick_bytes, cancel_flags())
+        self._idle.append((bound, buffer))
         if fault is not None:
             raise _explain(self._nodes, self._faults, *fault)
+
+    def _buffer_for(self, bound: bytes) -> np.ndarray:
+        """A new shape rewrites only the open sizes, which are few among a long program's words."""
+        try:
+            last, buffer = self._idle.pop()
+        except IndexError:
+            last, buffer = None, self._words.copy()
+        if last is not bound:
+            buffer[self._positions] = np.frombuffer(bound, np.int64)[self._chosen]
+        return buffer
 
     def profile(self, bound: bytes, memories: list[np.ndarray]) -> list[tuple[Node, float]]:
         seconds = np.zeros(len(self._nodes))

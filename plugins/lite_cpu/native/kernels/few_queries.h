@@ -97,7 +97,8 @@ ALWAYS_INLINE void mix_tile(float *out, Int out_stride, const float *weights, Ch
 ALWAYS_INLINE void mix_values(float *out, Int out_stride, const float *weights, Chunk values, const int queries) {
     const Int spacing = values.count / TILE_KEYS;
     UNROLLED_FOR (q, queries) fill_floats(out + q * out_stride, 0, round_up(values.depth, LANES));
-    for (Int key = 0; key < spacing; key++) mix_tile(out, out_stride, weights, values, key, spacing, queries, TILE_KEYS);
+    for (Int key = 0; key < spacing; key++)
+        mix_tile(out, out_stride, weights, values, key, spacing, queries, TILE_KEYS);
     for (Int key = spacing * TILE_KEYS; key < values.count; key++)
         mix_tile(out, out_stride, weights, values, key, 0, queries, 1);
 }
@@ -110,7 +111,7 @@ ALWAYS_INLINE Chunk chunk_of(const ChunkJob *job, const Heads *tensor, Int depth
     const Attention *attention = job->attention;
     const Int head = unit / job->chunks, first = unit % job->chunks * CHUNK_KEYS;
     return (Chunk){head_row(job->call, tensor, head / attention->heads, head % attention->heads, first),
-                  min_int(CHUNK_KEYS, attention->keys - first), depth, tensor->row_stride};
+                   min_int(CHUNK_KEYS, attention->keys - first), depth, tensor->row_stride};
 }
 
 // Replace one query's scores by the numerators of the chunk's own softmax, whose peak and sum go to `partial`.
@@ -141,7 +142,8 @@ NEVER_INLINE void attend_to_chunk(const ChunkJob *job, Int unit, float *scores) 
     part.keys = keys.count;
     part.mask.data.offset += first_key * part.mask_key_stride * FLOAT_BYTES;
     part.keep.data.offset += first_key * part.keep_key_stride;
-    for (Int q = 0; q < queries; q++) weigh_chunk(job->call, &part, head, q, scores + q * CHUNK_KEYS, partials + q * stride);
+    for (Int q = 0; q < queries; q++)
+        weigh_chunk(job->call, &part, head, q, scores + q * CHUNK_KEYS, partials + q * stride);
 
     for (Int q = 0; q < queries; q += tile)
         WITH_QUERIES(min_int(tile, queries - q), mix_values, partials + q * stride + PARTIAL_VALUES, stride,
@@ -195,7 +197,8 @@ static void attend_with_few_queries(const Call *call, const Attention *attention
     const Int heads = attention->batch * attention->heads, chunks = ceil_div(attention->keys, CHUNK_KEYS);
     const Int floats = heads * chunks * attention->queries * partial_floats(attention);
     const double features = (double)heads * attention->keys * (attention->depth + attention->value_depth);
-    ChunkJob job = {call, attention, chunks, count_parts(call, heads * chunks, features * (attention->queries + 4) / 16),
+    ChunkJob job = {call, attention, chunks,
+                    count_parts(call, heads * chunks, features * (attention->queries + 4) / 16),
                     take(call, call->workspace, floats * FLOAT_BYTES)};
     if (!job.partials) return;
     run_tasks(call, chunks_task, &job, job.parts);

@@ -1,6 +1,7 @@
 // Leaving out the last keys of some queries if a mask hides them, as a causal one does for half of all the scores.
 //
-// Their weights are exactly zero only if every number is moderate, and a weight of zero would not stop a NaN in a value.
+// Their weights are exactly zero only if every number is moderate, and a weight of zero would not stop a NaN in a
+// value.
 
 #define HIDING_MASK -0x1p120f
 #define MODERATE 0x1p28f  // a score is at most the product of three such numbers, so it cannot offset such a mask
