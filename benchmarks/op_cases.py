@@ -88,6 +88,10 @@ def _nonzero(shape: Shape, share: float) -> Case:
     return Case("y = NonZero(x)", {"x": _rng.random(shape) < share})
 
 
+def _compress(count: int, share: float) -> Case:
+    return Case("y = Compress(x, kept)", {"x": _rng.random(count, np.float32), "kept": _rng.random(count) < share})
+
+
 def _pad(shape: Shape, mode: str, *pads: int) -> Case:
     return _op(f'Pad<mode="{mode}">(a, pads)', shape, pads=[*[0] * (len(shape) - len(pads)), *pads] * 2)
 
@@ -156,6 +160,7 @@ CASES: dict[str, Callable[[], Case]] = {
     "nms 100 of 20000 boxes": lambda: _suppression(20000, 1, 100, 0),
     "nonzero 1% of 300000": lambda: _nonzero((300000,), 0.01),
     "nonzero half of 512x1024": lambda: _nonzero(_MATRIX, 0.5),
+    **{f"compress {share:.0%} of 500000": lambda share=share: _compress(500000, share) for share in (0.01, 0.5, 1)},
     **{f"pad {m} 32x128x128": lambda m=m: _pad(_IMAGE, m, 3, 3) for m in ("constant", "reflect", "edge", "wrap")},
     "pad reflect 256x32x32": lambda: _pad((1, 256, 32, 32), "reflect", 1, 1),
     "pad reflect 160000": lambda: _pad((1, 1, 160000), "reflect", 200),

@@ -90,6 +90,18 @@ def test_only_vectors_on_neighbouring_axes_are_paired(rng, axes, index_shape, is
     assert_matches_host(model, with_threads(1), normal(rng, 5, 6, 7, 8), tolerance=0)
 
 
+@pytest.mark.parametrize(("dtype", "width"), [(np.uint8, 1), (np.uint8, 3), (np.int64, 1), (np.float32, 4)])
+@pytest.mark.parametrize("count", [33, 20000])
+def test_short_rows_are_gathered_from_scattered_places(rng, dtype, width, count):
+    x, index = rng.integers(0, 200, (50, width)).astype(dtype), rng.integers(-50, 50, count)
+    kinds = {"x": lite.TensorType(dtype, x.shape), "index": lite.TensorType(np.int64, index.shape)}
+    predictor = lite.Predictor(model_of(lambda b, x, index: b.gather(x, index), **kinds), threads=2, strict=True)
+    assert_array_equal(predictor.run([x, index])[0], x[index], strict=True)
+    for index[-1] in (50, -51):
+        with pytest.raises(lite.InputError, match=f"index {index[-1]} is out of range"):
+            predictor.run([x, index])
+
+
 def test_consecutive_indices_may_pass_from_the_end_to_the_start(rng):
     x, index = normal(rng, 3, 700), np.concatenate([np.arange(-700, 700), rng.integers(-700, 700, 1500)])
     assert_array_equal(run_op(ops.GatherParam(1), with_threads(1), x, index)[0], x[:, index])

@@ -2,7 +2,7 @@
 #include "scalar.h"
 #include "walk.h"
 
-enum { MOST_SPANS = 512, SCATTER_BLOCK = 512, FLOATS_AT_ONCE = 16, INDICES_AT_ONCE = 16 };
+enum { MOST_SPANS = 512, SCATTER_BLOCK = 512, FLOATS_AT_ONCE = 16, LONGEST_SCATTERED_RUN = 16, INDICES_AT_ONCE = 16 };
 
 // The index counted from the front, or -1 after reporting it.
 ALWAYS_INLINE Int resolve_index(const Call *call, Int index, Int size, bool wraps) {
@@ -74,12 +74,36 @@ ALWAYS_INLINE void copy_spans(const Call *call, const GatherSlices *gather, Rang
     }
 }
 
+// Spans pay if several lines share them, or if they are long. The indices in the middle stand for the rest.
+static bool are_scattered(const Call *call, const GatherSlices *gather, Range columns) {
+    if (gather->outer > 1 || pointer_at(call, gather->rows.index) || gather->run_bytes > LONGEST_SCATTERED_RUN ||
+        gather->columns.index_bytes != 8 || range_size(columns) <= 2 * INDICES_AT_ONCE)
+        return false;
+    return !counts_on((const Int *)pointer_at(call, gather->columns.index) + (columns.begin + columns.end) / 2);
+}
+
+ALWAYS_INLINE void copy_scattered(const Call *call, const GatherSlices *gather, Range columns, const Int run_bytes) {
+    const IndexedAxis axis = gather->columns;
+    const Int *indices = pointer_at(call, axis.index);
+    const char *x = pointer_at(call, gather->x);
+    char *out = pointer_at(call, gather->out);
+    for (Int column = columns.begin; column < columns.end; column++) {
+        const Int index = resolve_index(call, indices[column], axis.size, axis.wraps);
+        if (index < 0) return;
+        memcpy(out + column * run_bytes, x + index * run_bytes, run_bytes);
+    }
+}
+
 static void gather_slices_task(const void *argument, Int part, Workspace *workspace) {
     const Job *job = argument;
     const GatherSlices *gather = job->command;
     const Int line_count = gather->outer * gather->rows.count, column_parts = ceil_div(job->parts, line_count);
     const Range lines = share_of(line_count, 1, part / column_parts, min_int(job->parts, line_count));
     Range columns = share_of(gather->columns.count, 1, part % column_parts, column_parts);
+    if (are_scattered(job->call, gather, columns)) {
+        WITH_CONSTANT_LENGTH(gather->run_bytes, bytes, copy_scattered(job->call, gather, columns, bytes));
+        return;
+    }
     ByteSpan spans[MOST_SPANS];
     while (columns.begin < columns.end) {
         char *out = (char *)pointer_at(job->call, gather->out) + columns.begin * gather->run_bytes;
