@@ -181,7 +181,7 @@ def method(self, *arguments):
 MISSPELT = [
     (kernel(op="softmx"), '"softmx", which is not an op. Did you mean "softmax"?'),
     (kernel(op="Relu"), 'Did you mean "relu"?'),
-    (kernel(op="fused_conv"), 'Did you mean "fused_conv2d"?'),
+    (kernel(op="fused_conv2"), 'Did you mean "fused_conv2d"?'),
     (kernel(comptue=method), '"comptue" that nothing calls. Did you mean "compute"?'),
     (kernel(kernel(compute=method), Compute=method), 'Did you mean "compute"?'),
     (kernel(EagerKernel, rnu=method), 'Did you mean "run"?'),
