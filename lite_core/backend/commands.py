@@ -89,10 +89,14 @@ class Commands:
 
     ARENA = 0
     """The region that holds intermediates. The others are the run's inputs and outputs, which never overlap."""
+    can_skip = False
+    """Whether the program leaves out each command for the shapes at which its `condition` is 0."""
 
     def __init__(self) -> None:
         self.node: Node
         """The node that is being recorded."""
+        self.condition: Dim = 1
+        """With `can_skip`, 0 where the node's results are empty. Its commands' sizes then mean nothing."""
         self.faults: list[str] = []
         self.overlapping: set[Node] = set()
         """Nodes whose commands may start before those of the node before them end. They share no room with it."""

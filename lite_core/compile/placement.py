@@ -30,6 +30,7 @@ _LARGEST_SHAPE_ARITHMETIC = 64
 _DEEPEST_EXPANSION = 64
 _MOST_REPEATS = 3  # of one form within its own expansion; a cycle may double the nodes at every step
 _WITHOUT_KERNEL = ("if", "while", "read_sizes")
+_EXACT_FUNCTIONS = ("abs", "negative", "sign", "relu", "floor", "ceil", "round", "sqrt")
 _FLOAT_OPS = {"quantised_conv2d": {"conv2d"}, "quantised_fc": {"fc"}, "quantised_attention": {"matmul", "softmax"}}
 
 
@@ -208,7 +209,7 @@ class Placer:
         return narrowed if all(map(provider.pick, builder.graph.nodes[start:])) else None
 
     def _find_shape_arithmetic(self, graph: Graph) -> set[Node]:
-        """Record the small nodes that depend on shapes alone. Returns those that give sizes, which must run on host."""
+        """Record the small nodes that depend on shapes alone. Returns those that give sizes and must run on host."""
         found = self._shape_arithmetic
         if not (found or any(node.op == "sizes" for node in graph.nodes)):
             return set()
@@ -221,7 +222,9 @@ class Placer:
         for node in filter(found.__contains__, reversed(graph.nodes)):
             if any(user.op == "read_sizes" or user in for_sizes for value in node.outputs for user in value.users):
                 for_sizes.add(node)
-        return for_sizes
+        # In host memory a read waits for nothing, and one segment costs less than a step for each node.
+        is_near = next(iter(self.providers.values())).device.in_host_memory
+        return set() if is_near and not any(map(_is_approximated, for_sizes)) else for_sizes
 
     def _refusals(self, node: Node) -> Iterator[str]:
         for provider in self._allowed(node) if node.op not in ("io_copy", "region") else ():
@@ -253,6 +256,12 @@ class Placer:
 
 def _is_small(kind: object) -> bool:
     return isinstance(kind, TensorType) and kind.is_static and kind.size <= _LARGEST_SHAPE_ARITHMETIC
+
+
+def _is_approximated(node: Node) -> bool:
+    """Whether a target's result may differ from NumPy's in the last place, which a floor turns into another size."""
+    is_function = isinstance(node.param, ops.UnaryParam) and node.op not in _EXACT_FUNCTIONS
+    return (is_function or node.op in ("elementwise_pow", "atan2")) and node.output.dtype.kind == "f"
 
 
 def _parts_of(builder: Rewriter, node: Node) -> Replacement:

@@ -110,7 +110,8 @@ class ControlBuilder(DecidingBuilder):
             return tuple(then() if known else otherwise())
         sides = self._side(then, size, 1), self._side(otherwise, size, 0)
         if size is not None and (general := general_side(size, *(side.graph for side in sides))) is not None:
-            return tuple(then() if general else otherwise())
+            with self._assuming(size, general):  # as when it was judged, or a branch within it might come back
+                return tuple(then() if general else otherwise())
         if size is not None and (likely := _side_with_fewer_axes(*(side.graph for side in sides))) is not None:
             # Exporters write this to squeeze an axis whose size is open. With a variant for each side, no branch runs.
             return tuple(then() if self.specialise(size, likely, 1 - likely) else otherwise())

@@ -83,6 +83,15 @@ class DecidingBuilder(NodeBuilder):
         self._known.setdefault(self.graph, {})[key] = value
         return value
 
+    @contextmanager
+    def _assuming(self, size: Dim, value: int) -> Iterator[None]:
+        known = self._known.setdefault(self.graph, {})
+        known[size] = value
+        try:
+            yield
+        finally:
+            del known[size]
+
     def once(self, key: Hashable, build: Callable[[], T]) -> T:
         """What `build` gives. It is not called again for this key, in this graph or in one that is nested in it."""
         known = self._recall(("once", key))

@@ -18,6 +18,7 @@ from lite_core.runtime.frame import Slots, Step
 from lite_core.runtime.plan import Plan
 from lite_core.runtime.segment import Reserve, Segment
 from lite_core.runtime.steps import EagerStep, ReadSizes, ShapeCheck
+from lite_core.sizes import Size
 from lite_core.sizes.checks import Check
 from lite_core.sizes.evaluate import operands_first, sizes_in
 from lite_core.types import TensorType
@@ -29,6 +30,7 @@ class Scheduler:
     def __init__(self, device_of: Callable[[Node], Device]) -> None:
         self._device_of = device_of
         self._allocated: list[Value] = []
+        self._read_from_data: set[Size] = set()
         self.constant_memories: set[int] = set()
         """The `id` of each constant's memory. It outlives a call, and so must not be handed out."""
         self.origins: dict[Value, list[tuple[Value, Device]]] = defaultdict(list)
@@ -36,6 +38,7 @@ class Scheduler:
 
     def plan(self, graph: Graph, *, is_in_loop: bool = False) -> Plan:
         parts = _steps_of(graph)
+        self._read_from_data.update(size for node in graph.nodes for size in node.defines)
         checks, constants = _shape_checks(graph, [node for nodes in parts for node in nodes]), Slots()
         steps: list[Step] = [checks[None]] if None in checks else []
         for nodes in parts:
@@ -49,7 +52,7 @@ class Scheduler:
         return Plan(graph, steps, constants, is_in_loop=is_in_loop)
 
     def _segment(self, kernels: list[Kernel], constants: Slots) -> Segment:
-        segment = Segment(kernels, self._device_of(kernels[0].node))
+        segment = Segment(kernels, self._device_of(kernels[0].node), self._read_from_data)
         self._keep_constants(segment.reads, segment.device, constants)
         self._allocated += segment.allocated
         for value in segment.results:
@@ -97,11 +100,30 @@ def _recording_target(node: Node) -> str | None:
     return None if is_alone else node.target
 
 
+def _arithmetic_on_shapes(graph: Graph) -> set[Node]:
+    """The nodes that need no data, and lead to a size that the host reads."""
+    of_shapes: set[Node] = set()
+    for node in graph.nodes if any(node.op == "read_sizes" for node in graph.nodes) else ():
+        if all(value.is_constant or value.producer in of_shapes for value in node.inputs):
+            of_shapes.add(node)
+    found: set[Node] = set()
+    for node in filter(of_shapes.__contains__, reversed(graph.nodes)):
+        if any(user.op == "read_sizes" or user in found for value in node.outputs for user in value.users):
+            found.add(node)
+    return found
+
+
 def _steps_of(graph: Graph) -> list[list[Node]]:
     """The nodes of each step, with the fewest segments unless those would cost memory."""
-    in_order = partition(graph, _recording_target, hoists=False)
-    targets = [target for nodes in in_order if (target := _recording_target(nodes[0])) is not None]
-    if len(targets) == len(set(targets)) or len(fewest := partition(graph, _recording_target)) >= len(in_order):
+    on_shapes = _arithmetic_on_shapes(graph)
+
+    def kind_of(node: Node) -> object:
+        """Arithmetic on shapes has segments of its own, so that its reads can all precede the work on data."""
+        return (target := _recording_target(node)) and (target, node in on_shapes)
+
+    in_order = partition(graph, kind_of, hoists=False)
+    kinds = [kind for nodes in in_order if (kind := kind_of(nodes[0])) is not None]
+    if len(kinds) == len(set(kinds)) or len(fewest := partition(graph, kind_of)) >= len(in_order):
         return in_order
     try:
         before, after = footprint(in_order), footprint(fewest)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from lite_core.backend.tensor import Tensor
 from lite_core.backend.weights import weight_tensor
 from lite_core.blame import blame, blaming
 from lite_core.cancellation import open_scopes
-from lite_core.errors import LimitError
+from lite_core.errors import LimitError, LiteError
 from lite_core.graph import Value
 from lite_core.graph.collector import rare_collections
 from lite_core.log import log
@@ -25,11 +26,12 @@ from lite_core.runtime.errors import raise_kernel_error
 from lite_core.runtime.frame import Frame, ShapeCache, Slots
 from lite_core.runtime.lock import ForkSafeLock
 from lite_core.runtime.steps import fetch
-from lite_core.sizes import Dim, symbol
-from lite_core.sizes.evaluate import Bindings, compile_sizes, sizes_in, symbols_of, tracing
+from lite_core.sizes import Dim, Size, select, symbol
+from lite_core.sizes.evaluate import Bindings, compile_sizes, evaluate, sizes_in, symbols_of, tracing
 
 _MOST_RECORDINGS = 16
 _MOST_ENQUEUED = 32
+_MADE_UP_COUNT = 8
 
 
 class _Recording(NamedTuple):
@@ -53,8 +55,28 @@ def _uploaded(constant: Value, device: Device) -> View:
     return View.of_weight(constant, lambda: weight_tensor(constant, device).memory)
 
 
+def _record_kernel(kernel: Kernel, commands: Commands, views: Sequence[View]) -> None:
+    try:
+        kernel.record(commands, *views)
+    except Exception as error:
+        raise_kernel_error(error, kernel.node, "record")
+
+
+def _record_skippable(
+    kernel: Kernel, commands: Commands, views: Sequence[View], elements: Dim, example: Bindings
+) -> dict[Size, bool]:
+    """Record commands that run only where there are `elements`. Returns their guards, which hold wherever not."""
+    commands.condition = elements
+    with tracing(example) as guards:
+        _record_kernel(kernel, commands, views)
+    commands.condition = 1
+    commands.scratch_requests = [(offset, select(elements, nbytes, 0)) for offset, nbytes in commands.scratch_requests]
+    conditions = ((select(elements, condition, int(answer)), answer) for condition, answer in guards.items())
+    return {condition: answer for condition, answer in conditions if isinstance(condition, Size)}
+
+
 class Segment:
-    def __init__(self, kernels: Sequence[Kernel], device: Device) -> None:
+    def __init__(self, kernels: Sequence[Kernel], device: Device, read_from_data: Container[Size] = ()) -> None:
         self.kernels = kernels
         self.device = device
         nodes = [kernel.node for kernel in kernels]
@@ -87,6 +109,7 @@ class Segment:
         described = (*(node.param for node in nodes), *(value.type.shape for value in values))
         self._bindings: ShapeCache[_Binding] = ShapeCache(symbols_of(sizes_in(described)))
         self.symbols = self._bindings.symbols
+        self._from_data = {size for size in self.symbols if size in read_from_data}
         self._recordings: list[_Recording] = []
         self._recording_lock = ForkSafeLock()  # so that kernels need not expect two threads
 
@@ -177,8 +200,19 @@ class Segment:
 
     @rare_collections()
     def _record(self, example: Bindings) -> _Recording:
+        """Any of the counts may be 0 in a call, and a recording for each combination of them would be too many.
+
+        So if the device can skip commands, a kernel with an empty result is recorded for a count that is made up.
+        """
+        if zeros := [size for size in self._from_data if example[size] == size.low == 0]:
+            with contextlib.suppress(LiteError):  # no check has passed such counts, so a kernel may refuse them
+                return self._record_with(example, example | dict.fromkeys(zeros, _MADE_UP_COUNT))
+        return self._record_with(example, example)
+
+    def _record_with(self, example: Bindings, filled: Bindings) -> _Recording:
         with blaming(self.device.plugin_name, "commands"):
             commands = self.device.commands()
+        examples = (example, filled) if commands.can_skip and self._from_data else ()
         blocks: dict[Value, Block] = {}
         scratch: list[Block] = []
         moments: list[int] = []  # when each kernel runs; kernels that may overlap share a moment
@@ -189,11 +223,13 @@ class Segment:
                 if node.output in self._owner and node not in self._in_place:
                     continue
                 views = [self._view(value, step, blocks) for value in (*node.inputs, *node.outputs)]
-                if any(value.type.size != 0 for value in node.outputs):
-                    try:
-                        kernel.record(commands, *views)
-                    except Exception as error:
-                        raise_kernel_error(error, node, "record")
+                elements = sum(value.type.size for value in node.outputs) if examples else 0
+                may_skip = not self._from_data.isdisjoint(symbols_of([elements]))
+                if may_skip and (sizes := next((own for own in examples if evaluate(elements, own)), None)):
+                    guards.update(_record_skippable(kernel, commands, views, elements, sizes))
+                    moments[-1] += node not in commands.overlapping
+                elif any(value.type.size != 0 for value in node.outputs):
+                    _record_kernel(kernel, commands, views)
                     moments[-1] += node not in commands.overlapping
                 scratch += [Block(offset, nbytes, step, step) for offset, nbytes in commands.scratch_requests]
                 commands.scratch_requests = []
@@ -202,7 +238,9 @@ class Segment:
                 program.plugin_name = self.device.plugin_name
         for block in (*blocks.values(), *scratch):
             block.first, block.last = moments[block.first], moments[block.last]
-        offsets, arena_bytes = plan_arena([*blocks.values(), *scratch], example, self.device.alignment)
+        offsets, arena_bytes = plan_arena(
+            [*blocks.values(), *scratch], filled if examples else example, self.device.alignment
+        )
         nbytes = [value.type.nbytes for value in (*self.allocated, *self.reads)]
         wanted: list[Dim] = [*program.sizes, arena_bytes, *nbytes, *(size for v in self._axes for size in v.shape)]
         inherited = sizes_in(tuple(value.shape for value in self.reads))

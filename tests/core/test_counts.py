@@ -1,13 +1,17 @@
 """Ops on rows that data selects give NumPy's answers, and its errors, when they run on padded tensors."""
 
 import contextlib
+import itertools
 
 import numpy as np
 import pytest
+import scipy.special
 
 import lite_core as lite
 from lite_core import ops, sizes
 from lite_core.graph import GraphBuilder, Port
+from lite_core.runtime.segment import Segment
+from lite_core.toolkit.boxes import true_positions
 from tests.graphs import floats, graph_of, model_of
 
 
@@ -65,6 +69,10 @@ STEPS = [
     lambda b, x, y: suppressed(b, x, 99),
     lambda b, x, y: b.slice(suppressed(b, x, 99), 0, 0, 2),
     lambda b, x, y: suppressed(b, x, y.shape[0]),
+    lambda b, x, y: b.gather(y, b.cast(b.reduce("min", x, [1]), np.int64)),
+    lambda b, x, y: b.where(b.binary("greater_than", x, 1), x, -np.inf),
+    lambda b, x, y: b.matmul(x, b.matmul(b.transpose(y, (1, 0)), y)),
+    lambda b, x, y: b.concat([b.slice(x, 0, 0, 2), y, b.slice(x, 0, 0, 1)], 0),
     *(lambda b, x, y, kind=kind: with_totals(b, x, kind) for kind in ("sum", "min", "max", "mean")),
 ]
 
@@ -117,6 +125,42 @@ def test_wide_rows_are_cut_to_size_before_any_work_on_them(width, expected):
     model = model_of(lambda b, x: b.unary("exp", selected(b, x, 0)), x=floats(1000, width))
     predictor = lite.Predictor(model)
     assert {"exp" if op not in ("gather", "reshape") else op for op in open_operands(predictor)} == expected
+
+
+@pytest.mark.parametrize(("width", "reads"), [(4, 1), (100, 2)])
+def test_only_narrow_rows_are_padded_to_an_open_bound(width, reads):
+    model = model_of(lambda b, x: selected(b, b.unary("exp", selected(b, x, 0)), 2), x=floats("n", width))
+    predictor = lite.Predictor(model)
+    assert [node.op for node in graph_of(predictor).nodes].count("read_sizes") == reads
+
+
+def test_one_recording_serves_every_combination_of_empty_selections(monkeypatch, rng):
+    def heads(b, x):
+        parts = (b.gather(x, true_positions(b, b.binary("greater_than", b.narrow(x, 1, i, 1), 0))) for i in range(4))
+        return b.concat([b.apply(ops.SoftmaxParam(0), b.matmul(part, b.constant(weights))) for part in parts], 0)
+
+    weights, recorded, record = rng.normal(size=(4, 5)).astype(np.float32), [], Segment._record
+    monkeypatch.setattr(Segment, "_record", lambda self, sizes: recorded.append(self) or record(self, sizes))
+    predictor = lite.Predictor(model_of(heads, x=floats(6, 4)), threads=1, strict=True)
+    for signs in itertools.product((-1, 1), repeat=4):
+        x = (rng.uniform(0.1, 1, (6, 4)) * signs).astype(np.float32)
+        expected = [scipy.special.softmax(x @ weights, 0)] * signs.count(1)
+        np.testing.assert_allclose(predictor.run(x)[0], np.reshape(expected, (-1, 5)), rtol=1e-5)
+    assert len(recorded) == len(set(recorded))
+
+
+def test_a_kernel_may_refuse_the_count_that_is_made_up_for_an_empty_result(monkeypatch):
+    def record(self, commands, x, out):
+        if x.shape[0] > 2:
+            raise lite.ShapeError("too many rows")
+        original(self, commands, x, out)
+
+    predictor = lite.Predictor(model_of(lambda b, x: b.apply(ops.CumsumParam(0), selected(b, x, 0)), x=floats(2, 3)))
+    [kernel] = [node.kernel for node in graph_of(predictor).nodes if node.op == "cumsum"]
+    original = kernel.record
+    monkeypatch.setattr(kernel, "record", record)
+    assert predictor.run(np.zeros((2, 3), np.float32))[0].shape == (0, 3)
+    np.testing.assert_array_equal(predictor.run(np.ones((2, 3), np.float32))[0], [[1] * 3, [2] * 3])
 
 
 def test_a_warm_up_keeps_its_counts_within_their_bounds():

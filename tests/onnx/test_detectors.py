@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import lite_core as lite
+from lite_core.runtime.steps import EagerStep
 from tests.graphs import graph_of
 from tests.onnx.graphs import check, parsed, saved
 
@@ -187,6 +188,38 @@ def test_a_branch_for_no_rows_is_dropped_only_if_it_changes_nothing(for_nothing,
                           else_branch = e () => (int64 {result}) {{ a = {otherwise} }}> }}"""
     calls = [(np.array(x, bool), np.int64([0])) for x in ([0, 1, 1, 0], [0, 0, 0, 0])]
     assert steps_of(check(saved(parsed(source, **CONSTANTS), tmp_path), *calls))["if"] == branches
+
+
+def test_a_branch_within_a_dropped_one_keeps_its_side(tmp_path):
+    source = """(bool[4] x) => (int64[n] y) {
+        at = NonZero(x) rows = Squeeze(at, zero) size = Size(rows) is_empty = Equal(size, none)
+        y = If(is_empty) <then_branch = t () => (int64[i] a) { a = Identity(nothing) },
+                          else_branch = e () => (int64[j] b) {
+            b = If(is_empty) <then_branch = u () => (int64[k] c) { c = Identity(five) },
+                              else_branch = v () => (int64[m] d) { d = Add(rows, one) }> }> }"""
+    calls = [(np.array(x, bool),) for x in ([0, 1, 1, 0], [0, 0, 0, 0])]
+    assert not steps_of(check(saved(parsed(source, **CONSTANTS), tmp_path), *calls))["if"]
+
+
+def resized_twice(scale):
+    """As torchvision scales the shorter side of an image, to 40 here."""
+    steps = (
+        f"""shape{i} = Shape(x{i}) sides{i} = Cast<to=1>(shape{i}) short{i} = ReduceMin(sides{i})
+        ratio{i} = Div(forty, short{i}) scale{i} = {scale}(ratio{i}) exact{i} = Mul(sides{i}, scale{i})
+        whole{i} = Floor(exact{i}) sizes{i} = Cast<to=7>(whole{i})
+        positive{i} = Relu(x{i}) x{i + 1} = Resize<mode="linear">(positive{i}, , , sizes{i})"""
+        for i in range(2)
+    )
+    return parsed(f"(float[h,w] x0) => (float x2) {{ {' '.join(steps)} }}", forty=np.float32(40))
+
+
+@pytest.mark.parametrize(("scale", "is_eager"), [("Identity", False), ("Sqrt", False), ("Softplus", True)])
+def test_exact_arithmetic_on_shapes_is_recorded_ahead_of_the_network(scale, is_eager, tmp_path, rng):
+    calls = [(rng.normal(size=(h, w)).astype(np.float32),) for h in range(11, 60) for w in (h, 2 * h, 41)]
+    predictor = check(saved(resized_twice(scale), tmp_path), *calls, tolerance=1e-4, strict=True)
+    steps = predictor._variants.latest.executable.plan.steps
+    assert any(isinstance(step, EagerStep) for step in steps) == is_eager
+    assert [kernel.node.op for kernel in steps[-1].kernels].count("relu") == 2
 
 
 @pytest.mark.parametrize(("source", "reads"), [("Identity(corners)", 1), ("Cast<to=7>(top)", 2)])

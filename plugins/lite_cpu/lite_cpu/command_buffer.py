@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lite_core.backend import View
-from lite_core.sizes import Dim
+from lite_core.sizes import Dim, select
 from lite_cpu._native import DECLARATIONS
 
 Record = dict[str, Any]
@@ -66,9 +66,9 @@ class CommandBuffer:
         self.kept: list[object] = []
         """The memories and functions whose addresses are among the words."""
 
-    def append(self, command: str, fields: Record) -> None:
+    def append(self, command: str, fields: Record, condition: Dim = 1) -> None:
         start = len(self.words)
-        self.words += enum_value("command", command), 0
+        self.words += select(condition, enum_value("command", command), enum_value("command", "count")), 0
         lists: list[_List] = []
         self._write(command.title().replace("_", ""), fields, lists)
         for position, kind, items in lists:  # it grows during the loop, since items may have lists of their own

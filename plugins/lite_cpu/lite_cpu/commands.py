@@ -41,6 +41,8 @@ def places_in(x: View, index: View, shape: Dims, strides: Dims, coordinates: Seq
 
 
 class CpuCommands(Engines):
+    can_skip = True
+
     def __init__(self, device: Device, processor: Processor) -> None:
         super().__init__()
         self.device = device
@@ -56,7 +58,7 @@ class CpuCommands(Engines):
         return extremes
 
     def add(self, command: str, **fields: object) -> None:
-        self.buffer.append(command, fields)
+        self.buffer.append(command, fields, self.condition)
         self.nodes.append(self.node)
 
     def finish(self) -> CpuProgram:

@@ -60,7 +60,8 @@ void replay(Call *call, const Int *commands, Int words, double *seconds) {
         double start = seconds ? monotonic_seconds() : 0;
         call->fault->command = index;
         set_float_state(is_product(header->command) ? FLUSH_DENORMALS : KEEP_DENORMALS);
-        call->instruction_set->commands[header->command](call, header + 1);
+        // COMMAND_COUNT stands for a command that is skipped at this shape.
+        if (header->command != COMMAND_COUNT) call->instruction_set->commands[header->command](call, header + 1);
         workspace_release(call->workspace, 0);
         if (seconds) seconds[index] = monotonic_seconds() - start;
         word += header->words;

@@ -25,6 +25,7 @@ from lite_core.sizes.evaluate import evaluate, sizes_in, symbols_of
 
 _MOST_PADDED = 1 << 17  # a processor passes over so many elements in the time that a step of the plan takes
 _TYPICAL_OPEN_SIZE = 1024
+_WIDEST_OPEN_ROW = 8
 
 
 def guarded_symbols(graph: Graph) -> set[Size]:
@@ -92,7 +93,7 @@ class _Rounds:
         if node.param.is_control or node.defines or not node.param.is_pure:
             return False
         with contextlib.suppress(Unbounded):
-            if all(self._is_affordable(value, padder.counts.shape(value.shape)) for value in node.outputs):
+            if all(self._is_affordable(node, padder.counts.shape(value.shape)) for value in node.outputs):
                 operands = [self._operand(value, turn) for value in node.inputs]
                 self._build_in(turn)
                 results = padder.apply(node, operands)
@@ -101,9 +102,12 @@ class _Rounds:
             self._round.update(dict.fromkeys(node.outputs, turn))
         return results is not None
 
-    def _is_affordable(self, value: Value, padded: Sequence[Dim]) -> bool:
+    def _is_affordable(self, node: Node, padded: Sequence[Dim]) -> bool:
         most = [size.high if isinstance(size, Size) else size for size in padded]
-        if math.inf in most and value in self._leading_to_counts:
+        if math.inf in most and not self._leading_to_counts.isdisjoint(node.outputs):
+            # An open bound may be huge, so the work for each of its rows must be near that of finding them.
+            if math.prod(n for n in most if n < math.inf) > _WIDEST_OPEN_ROW or most.count(math.inf) > 1:
+                return False
             typical = dict.fromkeys(symbols_of(padded), _TYPICAL_OPEN_SIZE)
             most = [n if n < math.inf else evaluate(size, typical) for n, size in zip(most, padded)]
         return math.inf not in most and math.prod(most) <= _MOST_PADDED
