@@ -1,5 +1,6 @@
 """What each operating system does in its own way. These also run on the installed wheels, under wine and qemu."""
 
+import gc
 import os
 import pickle
 import shutil
@@ -70,16 +71,18 @@ def test_a_name_that_the_output_cannot_encode_is_escaped(doubler, tmp_path, monk
     assert r"\u52a0\u500d" in (tmp_path / "out").read_text("cp1252")
 
 
-def test_the_model_cache_sees_a_new_weight_with_the_same_size_and_time(doubler, folder):
+def test_the_model_cache_sees_a_new_weight_with_the_same_size_and_time(doubler, folder, caplog):
     weight, x = folder / "权重" / "二.bin", np.float32([1, 2, 3])
     status = weight.stat()
+    caplog.set_level("INFO", "lite_core")
     for factor in (2, 3):
         weight.write_bytes(np.full(3, factor, np.float32).tobytes())
         os.utime(weight, ns=(status.st_atime_ns, status.st_mtime_ns))
         time.sleep(0.02)  # a newer file would be hashed in any case
-        predictors = [lite.load(doubler, cache=folder / "缓存") for _ in range(2)]
-        assert [predictor.run(x)[0].tolist() for predictor in predictors] == [(factor * x).tolist()] * 2
-    assert len(list((folder / "缓存").iterdir())) == 1
+        for _ in range(2):
+            assert_array_equal(lite.load(doubler, cache=folder / "缓存").run(x)[0], factor * x)
+        gc.collect()  # Windows replaces no file that is mapped
+    assert [record.levelname for record in caplog.records if "缓存" in record.getMessage()] == ["INFO"] * 4
 
 
 def test_the_disk_cache_replaces_an_entry(folder, monkeypatch):

@@ -107,7 +107,8 @@ class ModelCache:
             return self._from_entry(build)
         except Exception as error:  # if the entry is not at fault, the same error follows below
             raise_if_from_signal(error)
-            log.info("%s is not loaded from %s: %s", self._address, self._path, error)
+            # As text, since a record that held the error would keep the entry mapped, and Windows from replacing it.
+            log.info("%s is not loaded from %s: %s", self._address, self._path, str(error))
         return self._from_files(build)
 
     def _from_entry(self, build: Callable[[Model], T]) -> tuple[T, ModelFiles, Images]:
