@@ -13,10 +13,11 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-PLATFORMS = ["manylinux_2_17_x86_64", "manylinux_2_17_aarch64", "win_amd64", "macosx_11_0_arm64", "macosx_11_0_x86_64"]
+PLATFORMS = ["win_amd64", "manylinux_2_17_x86_64", "manylinux_2_17_aarch64", "macosx_11_0_arm64", "macosx_11_0_x86_64"]
 
 
 def build(kind: str, source: Path, out: Path, platform: str = "") -> Path:
@@ -28,7 +29,7 @@ def build(kind: str, source: Path, out: Path, platform: str = "") -> Path:
         if done.returncode:
             sys.exit(done.stdout.decode(errors="replace"))
         [file] = Path(folder).glob("lite_*")
-        print(out / file.name, flush=True)
+        print(f"{out / file.name}\n", end="", flush=True)
         return Path(shutil.copy(file, out))
 
 
@@ -38,10 +39,16 @@ def main() -> None:
     parser.add_argument("--platforms", nargs="*", choices=PLATFORMS, default=PLATFORMS)
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
-    for project in [ROOT / "pyproject.toml", *sorted(ROOT.glob("plugins/*/pyproject.toml"))]:
-        sdist = build("sdist", project.parent, options.out)
-        for platform in options.platforms if project.parent.name == "lite_cpu" else [""]:
-            build("wheel", sdist, options.out, platform)
+    # Two at a time, and Windows first: to link it, Zig spends minutes on MinGW's C library and leaves a core idle.
+    with ThreadPoolExecutor(2) as pool:
+        projects = [ROOT, *(file.parent for file in sorted(ROOT.glob("plugins/*/pyproject.toml")))]
+        wheels = [
+            pool.submit(build, "wheel", sdist, options.out, platform)
+            for sdist in pool.map(lambda project: build("sdist", project, options.out), projects)
+            for platform in (options.platforms if sdist.name.startswith("lite_cpu-") else [""])
+        ]
+        for wheel in wheels:
+            wheel.result()
 
 
 if __name__ == "__main__":

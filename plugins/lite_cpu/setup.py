@@ -9,7 +9,7 @@ import subprocess
 import sys
 import sysconfig
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
@@ -31,10 +31,14 @@ def on_all_cores(compile_file: Callable[[str], str], sources: list[str]) -> list
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         jobs = [pool.submit(compile_file, source) for source in sources]
         try:
-            while left := wait(jobs, timeout=1).not_done:  # pip's spinner moves only when a line is printed
+            left = set(jobs)
+            while left:  # pip's spinner moves only when a line is printed
+                done, left = wait(left, timeout=1, return_when=FIRST_EXCEPTION)
+                for job in done:
+                    job.result()
                 print(f"compiled {len(jobs) - len(left)} of {len(jobs)} files", flush=True)
         finally:
-            pool.shutdown(cancel_futures=True)  # after Ctrl-C
+            pool.shutdown(cancel_futures=True)  # after an error or Ctrl-C
     return [job.result() for job in jobs]
 
 
