@@ -245,3 +245,18 @@ def test_a_rotary_embedding_swaps_halves_in_one_copy(tmp_path, rng, low, high, p
     path = saved(parsed(graph, last=[3], **{name: [n] for name, n in zip("abcd", (*low, *high))}), tmp_path)
     check(path, [floats(rng, 2, 3, 5, 8), floats(rng, 5, 8)], tolerance=0)
     assert ("concat" not in portable_ops(path)) == is_swap
+
+
+def test_a_projection_that_may_not_round_its_input_is_not_merged_with_one_that_may(tmp_path, rng):
+    weights, nodes = {}, ""
+    for name, level in (("rough", 4), ("exact", 0)):
+        weights |= {f"{name}_weight": rng.integers(0, 256, (32, 2, 16), np.uint8), f"{name}_scale": floats(rng, 64)}
+        nodes += f"""{name} = com.microsoft.MatMulNBits<K=64, N=32, bits=4, block_size=32, accuracy_level={level}>
+            (x, {name}_weight, {name}_scale) present_{name} = Concat<axis=0>(past_{name}, {name}) """
+    graph = f"""(float[t, 64] x, float[p, 32] past_rough, float[p, 32] past_exact)
+        => (float present_rough, float present_exact) {{ {nodes} }}"""
+    path, x = saved(parsed(graph, domains=["com.microsoft"], **weights), tmp_path), floats(rng, 2, 64)
+    session = lite.load(path, state="auto").session()
+    inputs = {"x": x, **session.state}
+    session.run(x)
+    assert_allclose(session.state["past_exact"], reference_session(path).run(None, inputs)[1], atol=1e-3)

@@ -40,7 +40,7 @@ def _form(node: Node) -> Hashable:
     if node.op == "fc":
         return node.op
     weight, _, zero_point = node.inputs[1:4]
-    return node.param.format, weight.shape[1], weight.dtype, zero_point.dtype, node.output.dtype
+    return node.param, weight.shape[1], weight.dtype, zero_point.dtype, node.output.dtype
 
 
 def _joined_weights(family: Sequence[Node], widths: Sequence[int]) -> list[Value]:
