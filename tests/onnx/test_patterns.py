@@ -104,9 +104,29 @@ def test_attention_is_recognised(tmp_path, rng, body):
         check(path, [*(rng.normal(size=(batch, 2, length, 8)).astype(np.float32) for length in (3, 5, 5)), seen])
 
 
-def test_keys_that_heads_share_keep_their_meaning(tmp_path, rng):
-    path = written(tmp_path, rng, "float[n,2,3,8] q, float[n,1,5,8] k, float[n,1,5,8] v", ATTENTIONS["plain"])
-    check(path, [rng.normal(size=shape).astype(np.float32) for shape in ((2, 2, 3, 8), (2, 1, 5, 8), (2, 1, 5, 8))])
+@pytest.mark.parametrize(
+    ("keys", "values", "is_attention"), [("n,1", "n,1", True), ("n,1", "n,2", False), ("n,2", "n,1", False)]
+)
+def test_keys_that_heads_share_are_not_copied(tmp_path, rng, keys, values, is_attention):
+    inputs = f"float[n,2,3,8] q, float[{keys},5,8] k, float[{values},5,8] v"
+    path = written(tmp_path, rng, inputs, ATTENTIONS["plain"])
+    ops = portable_ops(path)
+    assert (ops["attention"], ops["expand"]) == (is_attention, 0)
+    shapes = [(2, 2, 3, 8), *((2, int(axes[-1]), 5, 8) for axes in (keys, values))]
+    q, k, v = (rng.normal(size=shape).astype(np.float32) for shape in shapes)
+    check(path, [q, k, v], [q, k[:1], v[:1]], [q[:1], k, v])
+
+
+def test_joined_heads_may_have_a_bias_whose_length_has_another_name(tmp_path, rng):
+    body = """t = Transpose<perm=[0,2,1]>(k) p = MatMul(q, t) s = Add(p, slopes) length = Shape<start=2>(s)
+        parted = Concat<axis=0>(heads, length) joined = Shape(s) r = Reshape(s, parted) a = Add(r, mask)
+        w = Softmax(a) j = Reshape(w, joined) y = MatMul(j, v)"""
+    inputs = "float[4,3,8] q, float[4,t,8] k, float[4,t,8] v, float[4,1,u] slopes, float[2,1,3,1] mask"
+    path = written(tmp_path, rng, inputs, body, heads=[2, 2, 3])
+    assert portable_ops(path)["attention"] == 1
+    for length in (5, 1):
+        shapes = (4, 3, 8), (4, 5, 8), (4, 5, 8), (4, 1, length), (2, 1, 3, 1)
+        check(path, [rng.normal(size=shape).astype(np.float32) for shape in shapes])
 
 
 def test_batch_norm_folds_into_a_one_dimensional_convolution(tmp_path, rng):

@@ -55,7 +55,9 @@ def recognise(b: Rewriter, node: Node) -> Value | None:
         return None
     scores = _scores(b, masked, _MOST_STEPS)
     scores = scores._replace(is_reshaped=True) if scores and merging else scores
-    if scores is None or scores.product.param.transpose_x or not _is_plain(scores, weights, node):
+    if scores is None or scores.product.param.transpose_x:
+        return None
+    if not _is_plain(scores, weights, node, may_share_heads=unquantised is None):
         return None
     (q, q_scale), (k, k_scale) = (_unscaled(b, operand) for operand in scores.product.inputs)
     scale = scores.scale * q_scale * k_scale
@@ -92,15 +94,17 @@ def _combined(b: Rewriter, masks: list[_Mask]) -> list[Value]:
     return [operand for operand in (total, keep) if operand is not None]
 
 
-def _is_plain(scores: _Scores, weights: Value, node: Node) -> bool:
-    """False if the ops broadcast in a way that attention cannot: keys shared between heads, or masks that add rows."""
+def _is_plain(scores: _Scores, weights: Value, node: Node, *, may_share_heads: bool) -> bool:
+    """False if the ops broadcast in a way that attention cannot: by masks that add rows, or only with a copy."""
     operands, batch = (*scores.product.inputs, node.inputs[1]), node.output.shape[:-2]
     if any(x.rank != node.output.rank for x in (*operands, weights)):
         return False
+    if may_share_heads and all(x.shape[:-2] == (batch[0], 1) for x in operands[1:]):
+        operands = operands[:1]  # multi-query attention, whose one head `share_repeated_heads` leaves uncopied
     if any(isinstance(want, int) and have != want for x in operands for have, want in zip(x.shape, batch)):
         return False
-    if scores.is_reshaped:
-        return scores.product.output.shape == weights.shape and weights.shape[:-2] == batch
+    if scores.is_reshaped and not scores.product.output.shape[:-2] == weights.shape[:-2] == batch:
+        return False
     return not any(size == 1 != wide for size, wide in zip(scores.product.output.shape[-2:], weights.shape[-2:]))
 
 
