@@ -46,8 +46,8 @@ class Session:
         return self._lock.call(self._call, inputs, named, list)
 
     @property
-    def state(self) -> MutableMapping[str, np.ndarray]:
-        """The state by its inputs' names. Reading and assigning copy, and deleting starts one state afresh."""
+    def state(self) -> _State:
+        """A view of the state by its inputs' names. Reading and assigning copy, and deleting starts one afresh."""
         return _State(self)
 
     @state.setter
@@ -130,7 +130,9 @@ class _State(MutableMapping[str, np.ndarray]):
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self:
             raise KeyError(name)
-        held = self._session._held[0]
+        return self._array(self._session._held[0], name)
+
+    def _array(self, held: HeldState, name: str) -> np.ndarray:
         return held.array(name) if name in held.shapes() else self._streams.first(name, {}).numpy()
 
     def __setitem__(self, name: str, value: Any) -> None:
@@ -143,6 +145,15 @@ class _State(MutableMapping[str, np.ndarray]):
 
     def clear(self) -> None:
         self._session.reset()  # the inherited one deletes until no name is left, and names stay
+
+    def copy(self) -> dict[str, np.ndarray]:
+        """All of one moment, whatever other threads do. Later calls leave it alone."""
+        held = self._session._held[0]
+        return {name: self._array(held, name) for name in self}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Copies and pickles are dictionaries, since another view would follow the session."""
+        return dict, (self.copy(),)
 
     def __contains__(self, name: object) -> bool:
         return name in self._streams.ports

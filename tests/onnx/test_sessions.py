@@ -170,6 +170,18 @@ def test_a_copy_goes_its_own_way(path, predictor, duplicate):
     assert_state(session, reference.state)
 
 
+@pytest.mark.parametrize(
+    "save", [lambda s: s.copy(), copy.copy, copy.deepcopy, lambda s: pickle.loads(pickle.dumps(s))]
+)
+def test_a_copy_of_the_state_stays_as_it_was(path, predictor, save):
+    session, reference = predictor.session(), by_hand(path, predictor)
+    assert_same_step(session, reference, tokens_after(PROMPT, 0))
+    earlier = save(session.state)
+    session.run(tokens_after([[1]], 5))
+    session.state = earlier
+    assert_same_step(session, reference, tokens_after([[2]], 5))
+
+
 def test_threads_run_sessions_of_one_predictor(path, predictor):
     prompts = [[[i, 2 * i, 7][: 1 + i % 3]] for i in range(6)]
     with ThreadPoolExecutor(3) as pool:
