@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol, TypeVar
 import attrs
 import numpy as np
 
+from lite_core.errors import ModelError
 from lite_core.graph.ir import Graph, Value
 from lite_core.ops.param import frozen_sequence
 
@@ -60,6 +61,10 @@ Axes that were declared with one name are equal if their numbers are. A fixed si
 
 FileWeights = dict[Hashable, np.ndarray | Callable[[], np.ndarray]]
 """The arrays that a reader took from a model's files. The weight store replaces one by a function that restores it."""
+
+
+class SourceUnavailable(ModelError):
+    """A translator cannot read its model now. That says nothing of the call, which may succeed later."""
 
 
 class Translator(Protocol):

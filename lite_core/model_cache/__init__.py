@@ -13,7 +13,7 @@ from lite_core.compile.providers import providers_for
 from lite_core.context import Context
 from lite_core.errors import InputError, ModelError
 from lite_core.graph import Graph, Model
-from lite_core.graph.model import Answer, Decision, FileWeights, Form, Signature, Translator
+from lite_core.graph.model import Answer, Decision, FileWeights, Form, Signature, SourceUnavailable, Translator
 from lite_core.graph.specialising import DeclaredInput, InputForms
 from lite_core.loading import read_with_files
 from lite_core.log import log
@@ -69,14 +69,21 @@ class _LateTranslator(InputForms):
 
     def model(self, form: Form, answers: Sequence[Answer] = ()) -> Model:
         if self._reader is None:
-            model, files = read_with_files(self._location, self._files.address)
-            if files.digests() != self._files.digests():
-                raise ModelError(f"{files.address} has changed since it was loaded from the cache; load it again")
+            model = self._read()
             assert model.translator is not None
             self.weights.update(model.translator.weights)
             model.translator.weights = self.weights  # which the predictor's weight store takes over
             self._reader = model.translator
         return self._reader.model(form, answers)
+
+    def _read(self) -> Model:
+        try:
+            model, files = read_with_files(self._location, self._files.address)
+            if files.digests() != self._files.digests():
+                raise ModelError(f"{files.address} has changed since it was loaded from the cache; load it again")
+        except ModelError as error:
+            raise SourceUnavailable(f"the cache holds no graph for this call, and {error}") from error
+        return model
 
 
 class ModelCache:

@@ -42,10 +42,13 @@ class Encoder:
         self._positions: dict[Hashable, int] = {}
         self._seen: list[object] = []  # kept alive, so that no other object gets the same id
         self._sizes: list[tuple[int, int]] = []
+        self._targets: set[str] = set()
 
     def table(self, root: object) -> dict[str, Any]:
         position = self._position(root)
-        return {"root": position, "rows": self._rows, "sizes": [row for _, row in sorted(self._sizes)]}
+        sizes = [row for _, row in sorted(self._sizes)]
+        kernels = {target: _kernel_names(self._providers[target]) for target in sorted(self._targets)}
+        return {"root": position, "rows": self._rows, "sizes": sizes, "kernels": kernels}
 
     def _position(self, item: Any) -> int:
         key: Any = (type(item), repr(item)) if type(item) in _ATOMS else id(item)
@@ -84,11 +87,15 @@ class Encoder:
         if kind is StoredWeight:
             return self._weight(item)
         if kind is Node:
-            kernel = item.kernel and list(self._providers[item.target].plugin_of).index(item.kernel)
+            kernel = item.kernel and self._kernel_number(item.target, item.kernel)
             return self._of("node", kernel, *(getattr(item, name) for name in _NODE_FIELDS))
         if kind is Graph:
             return self._of("graph", vars(item))
         return self._row_by_base(item)
+
+    def _kernel_number(self, target: str, kernel: type) -> int:
+        self._targets.add(target)
+        return list(self._providers[target].plugin_of).index(kernel)
 
     def _row_by_base(self, item: Any) -> Row:
         kind = type(item)
@@ -131,6 +138,11 @@ class Encoder:
         return [*self._of("weight", weight.type, weight.samples, kept), original]
 
 
+def _kernel_names(provider: Provider) -> list[str]:
+    """A node has its kernel's place in this list. A plugin may offer other kernels while its files stay the same."""
+    return [f"{kernel.__module__}.{kernel.__qualname__}" for kernel in provider.plugin_of]
+
+
 def _unlisted_operands(size: Size, listed: Mapping[Hashable, int]) -> list[Size]:
     """Oldest first, so that an expression of any depth needs no recursion."""
     found: dict[int, Size] = {}
@@ -143,6 +155,8 @@ def _unlisted_operands(size: Size, listed: Mapping[Hashable, int]) -> list[Size]
 
 
 def decode(table: Mapping[str, Any], data: mmap.mmap, providers: Mapping[str, Provider]) -> Any:
+    if any(names != _kernel_names(providers[target]) for target, names in table["kernels"].items()):
+        raise UnusableEntry("it was made with other kernels")
     rows = table["rows"]
     items: list[Any] = [None] * len(rows)
     for position in table["sizes"]:  # in their first order, on which their normal form rests

@@ -20,7 +20,7 @@ from lite_core.compile.providers import Provider
 from lite_core.errors import LimitError, ModelError, ShapeError, UnsupportedError
 from lite_core.graph import Graph, Model, Value
 from lite_core.graph.collector import rare_collections
-from lite_core.graph.model import Answer, Form
+from lite_core.graph.model import Answer, Form, SourceUnavailable
 from lite_core.graph.rewrite import working_copy
 from lite_core.log import log
 from lite_core.runtime.executable import Executable
@@ -222,6 +222,8 @@ class Variants:
         if (refusal := self._refused.get((form, answers))) is None:
             try:
                 return self._translator.model(form, answers)
+            except SourceUnavailable:
+                raise
             except (ModelError, ShapeError) as error:
                 kind = UnsupportedError if isinstance(error, UnsupportedError) else ShapeError
                 refusal = keep_recent(self._refused, (form, answers), functools.partial(kind, str(error)))

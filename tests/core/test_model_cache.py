@@ -222,9 +222,27 @@ def test_another_variant_is_read_from_the_model_unless_that_has_changed(tmp_path
         assert_allclose(first.run(feeds)[0], onnxruntime.InferenceSession(path).run(None, feeds)[0], atol=1e-4)
         assert len(reads) == count
     assert first.memory.weights < 1.1 * weights["w"].nbytes
-    write_model(path, nodes, {"a": ["n", 40], "b": ["n", 40]}, {"w": weights["w"] + 1})
-    with pytest.raises(lite.LiteError, match="has changed since it was loaded"):
+    path.rename(aside := tmp_path / "aside")
+    with pytest.raises(lite.ModelError, match="no such file"):
         second.run(X, X[:1])
+    write_model(path, nodes, {"a": ["n", 40], "b": ["n", 40]}, {"w": weights["w"] + 1})
+    with pytest.raises(lite.ModelError, match="has changed since it was loaded"):
+        second.run(X, X[:1])
+    aside.replace(path)
+    assert_array_equal(second.run(X, X[:1])[0], first.run(X, X[:1])[0])
+
+
+def test_an_entry_is_made_again_when_a_target_offers_other_kernels(tmp_path, cache, reads, monkeypatch):
+    weight = write_product(path := tmp_path / "m.onnx")
+    lite.load(path, cache=cache)
+    offered = lite.plugins.installed().kernels
+
+    def without_the_first(target):  # as when a plugin's optional library is gone
+        return dict(list(offered(target).items())[1:])
+
+    monkeypatch.setattr(lite.plugins.installed(), "kernels", without_the_first)
+    assert_multiplies_by(weight, path, cache)
+    assert len(reads) == 2
 
 
 def test_a_plugin_that_is_registered_in_code_turns_the_cache_off(tmp_path, cache, register, caplog):
@@ -277,7 +295,7 @@ def test_another_process_maps_the_entry_until_a_plugins_code_or_version_changes(
 def test_an_entry_can_name_only_records(name):
     table = {"root": 2, "sizes": [], "rows": [["atom", name[0]], ["atom", name[1]], ["class", 0, 1]]}
     with pytest.raises(entry_file.UnusableEntry):
-        encoding.decode(table, None, {})
+        encoding.decode(table | {"kernels": {}}, None, {})
 
 
 def test_a_pickle_keeps_the_cache_and_checks_the_model(tmp_path, cache, reads):
