@@ -20,6 +20,10 @@ def pytest_addoption(parser):
     parser.addoption("--kernels", required=True, help="the command that replays the calls")
 
 
+def pytest_collection_modifyitems(items):
+    items[:] = [item for item in items if not item.get_closest_marker("in_process")]
+
+
 def _address(buffer, view):
     """Constants travel with each call too, as the even regions between the call's memories."""
     if view.region is not None:

@@ -80,9 +80,8 @@ def test_nonzero_stops_at_its_bound_and_pads_with_zeros(rng, bound):
         assert not own[count:].any()
 
 
-def test_a_long_suppression_can_be_stopped(rng, request):
-    if request.config.getoption("kernels", None):
-        pytest.skip("another process's kernels are not polled")
+@pytest.mark.in_process
+def test_a_long_suppression_can_be_stopped(rng):
     corners = np.arange(400_000, dtype=np.float32)[:, None] + np.float32([0, 0, 1, 1])  # a minute's work
     inputs = corners[None, None], normal(rng, 1, 1, len(corners)), np.array(0.5, np.float32)
     param = ops.GreedyNmsParam(len(corners), candidates=len(corners))
