@@ -176,7 +176,7 @@ def test_everything_installs_and_runs(tmp_path, wheel, setting):
     assert env.lite("check", "cpu").endswith(" 0 failed\n")
     assert env.lite("diff", corpus.path("bert_legacy"), "--shape=2,9").startswith("same")
     assert "Linear" in env.lite("profile", DIGITS)
-    assert "pip install opencv-python-headless" in env.lite("ocr", SEVEN, status=1)
+    assert call(env.python, "-c", "from lite_ocr import Ocr; print(Ocr.__name__)", cwd=env.folder) == "Ocr\n"
 
 
 def test_the_example_plugins_install_and_do_what_they_say(env, wheel, source):

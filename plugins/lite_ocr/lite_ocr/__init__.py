@@ -7,10 +7,9 @@ The names in `__all__` are public. Every other module of this package is private
 """
 
 import argparse
-import importlib.util
 from typing import TYPE_CHECKING
 
-from lite_core import Command, PluginError, hookimpl
+from lite_core import Command, hookimpl
 from lite_ocr.arguments import add_arguments
 from lite_ocr.results import Line, Page
 
@@ -24,19 +23,12 @@ def __getattr__(name: str) -> type["Ocr"]:
     """Every program that loads any model imports this plugin, so OpenCV and the rest wait for the first use."""
     if name != "Ocr":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    _require_opencv()
     from lite_ocr.ocr import Ocr
 
     return Ocr
 
 
-def _require_opencv() -> None:
-    if importlib.util.find_spec("cv2") is None:
-        raise PluginError("OCR needs OpenCV, in any of its distributions: run `pip install opencv-python-headless`")
-
-
 def _run(options: argparse.Namespace) -> int:
-    _require_opencv()
     from lite_ocr.command import run
 
     return run(options)
