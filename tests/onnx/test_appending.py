@@ -260,3 +260,14 @@ def test_a_projection_that_may_not_round_its_input_is_not_merged_with_one_that_m
     inputs = {"x": x, **session.state}
     session.run(x)
     assert_allclose(session.state["past_exact"], reference_session(path).run(None, inputs)[1], atol=1e-3)
+
+
+def test_a_branch_may_empty_a_state_that_the_other_side_carries_on(tmp_path, rng):
+    graph = """(float[t, 3] x, bool flush, float[p, 3] past) => (float y, float present) {
+        y, present = If(flush) <
+            then_branch = emptied () => (float y1, float none) { y1 = Neg(past) none = Identity(nothing) },
+            else_branch = kept () => (float y0, float more) { y0 = Neg(x) more = Concat<axis=0>(past, x) }>
+    }"""
+    path = saved(without_inner_shapes(parsed(graph, nothing=floats(rng, 0, 3))), tmp_path)
+    calls = [{"x": floats(rng, 2, 3), "flush": np.array(flush)} for flush in (False, False, True, False, True, True)]
+    follow(path, calls, {"past": floats(rng, 0, 3)})

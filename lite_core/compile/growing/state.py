@@ -95,18 +95,21 @@ def move_state_last(
 
 
 def _keep_where_left_empty(past: Value, present: Value) -> None:
-    """A merged decoder's side that only reads a cache gives an empty constant for it, which means "as it was"."""
+    """A merged decoder's side that only reads a cache gives an empty constant for it, which means "as it was".
+
+    Its other side makes the cache afresh. Where both sides read a state, an empty result means what it says.
+    """
     branch = present.producer
     if branch is None or branch.op != "if" or len(present.users) > 1 or not isinstance(present.type, TensorType):
         return
     position = branch.outputs.index(present)
     if Replacer(sizes_defined_by(branch, present, past))(present.type) != past.type:
         return
-    for side, operands in sides_of(branch):
-        if past in operands and not side.always_fails:
-            result = side.outputs[position]
-            if result.is_constant and result.type.size == 0:
-                set_input(side.result, position, side.inputs[operands.index(past)])
+    readers = [(side, side.inputs[operands.index(past)]) for side, operands in sides_of(branch) if past in operands]
+    if len(readers) == 1 and not readers[0][0].always_fails:
+        [(side, cache)] = readers
+        if (result := side.outputs[position]).is_constant and result.type.size == 0:
+            set_input(side.result, position, cache)
 
 
 def first_shapes(model: Model, pairs: Mapping[str, str]) -> dict[str, tuple[int | Axis, ...]]:
