@@ -18,6 +18,7 @@ from lite_core.runtime.variants import Variant
 T = TypeVar("T")
 
 _NO_MEMORY = "out of memory while copying the inputs, outputs or state"
+_MOST_STATES_SHOWN = 4
 
 
 class _Owner(Protocol):
@@ -81,7 +82,7 @@ class Session:
             try:
                 outputs, state, variant = streams.run(tensors, shapes, *self._held, timings)
             except ShapeError as error:
-                described = [*streams.feeds.by_name(shapes).items(), *list(self._held[0].shapes().items())[:1]]
+                described = [*streams.feeds.by_name(shapes).items(), *_one_of_each_shape(self._held[0])]
                 shown = ", ".join(f'"{name}" of shape {list(shape)}' for name, shape in described)
                 raise ShapeError(f"the model cannot take input {shown}: {error}") from None
             results = finish(outputs)
@@ -117,6 +118,13 @@ class Session:
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(port.name for port in ports) for ports in (self.inputs, self.outputs))
         return f"Session({inputs} -> {outputs}, with {len(self._streams.ports)} tensors of state)"
+
+
+def _one_of_each_shape(held: HeldState) -> list[tuple[str, tuple[int, ...]]]:
+    names: dict[tuple[int, ...], str] = {}
+    for name, shape in held.shapes().items():
+        names.setdefault(shape, name)
+    return [(name, shape) for shape, name in names.items()][:_MOST_STATES_SHOWN]
 
 
 def _as_arrays(tensors: list[Tensor]) -> list[np.ndarray]:

@@ -61,7 +61,7 @@ class HeldState:
         shapes = self.shapes()
         if shapes.keys() != {*layout.dense, *(name for names, _ in layout.groups for name in names)}:
             return False
-        return all(len({shapes[name] for name in names}) == 1 for names, _ in layout.groups)
+        return layout.can_hold(shapes)
 
     def laid_out(self, layout: StateLayout) -> HeldState:
         """The same state in a layout that it `suits`."""

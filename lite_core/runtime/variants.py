@@ -39,13 +39,15 @@ _MOST_VISITS = 8  # more than one, since a random op may lead a call back to a v
 
 
 def _simplified(
-    model: Model, placer: Placer, pairs: Mapping[str, str], *, optimize: bool
+    model: Model, placer: Placer, pairs: Mapping[str, str], *, optimize: bool, trusts_names: bool
 ) -> tuple[Graph, list[Value], StateLayout, ModelCost]:
     """The values are the model's inputs, in its order, though the graph may take a buffer in place of some."""
     graph = working_copy(model.graph)
     declared_inputs = list(graph.inputs)
     appends_in_place = functools.cache(lambda dtype: optimize and placer.appends_in_place(dtype))
-    state = move_state_last(model, graph, pairs, appends_in_place) if pairs else StateLayout()
+    state = StateLayout()
+    if pairs:
+        state = move_state_last(model, graph, pairs, appends_in_place, trusts_names=trusts_names)
     passes.simplify(graph, placer.keeps_float16, appends_in_place, optimize=optimize, has_kernel=placer.has_kernel)
     return graph, declared_inputs, state, ModelCost(graph)
 
@@ -61,17 +63,21 @@ class Variant:
         frames: Frames,
         weights: WeightStore,
         pairs: Mapping[str, str],
+        trusts_names: bool,
         *,
         optimize: bool,
     ) -> None:
-        """With `pairs`, it is a session's variant, whose graph takes and gives the state last."""
-        self.form = form
+        """With `pairs`, it is a session's variant, whose graph takes and gives the state last.
+
+        With `trusts_names`, caches whose axes have the same names are taken to have one shape, and share a buffer.
+        """
+        self.form, self.trusts_names = form, trusts_names
         self.decisions = model.decisions
         self.answers = tuple(decision.answer for decision in model.decisions)
         self.input_names = frozenset(port.name for port in model.inputs)
         self.stream_bindings: dict[Shapes, Bindings] = {}
         self._placer = placer
-        simplify = functools.partial(_simplified, model, placer, pairs, optimize=optimize)
+        simplify = functools.partial(_simplified, model, placer, pairs, optimize=optimize, trusts_names=trusts_names)
         try:
             graph, self.declared_inputs, self.state, self.cost = model.derived("session" if pairs else "run", simplify)
             self.executable = Executable(graph, placer, frames, weights, self.state.tensors)
@@ -126,9 +132,11 @@ class Variants:
     def bind(self, shapes: Shapes) -> tuple[Variant, Bindings]:
         """Check the inputs' shapes. Returns the variant to try first, and the values of its inputs' open sizes."""
         named, variant = self.feeds.by_name(shapes), self.latest
-        if self._translator and (variant is None or self._translator.has_other_forms):
+        if self._translator and (variant is None or self._translator.has_other_forms or not variant.trusts_names):
             variant = self._variant(self._translator.form_of(named), (), named)
         assert variant is not None
+        if self._translator and not variant.state.can_hold(named):
+            variant = self._variant(variant.form, (), named, trusts_names=False)
         return variant, self.feeds.sizes(shapes, variant.declared_inputs)
 
     def run(
@@ -167,16 +175,17 @@ class Variants:
 
     def _after(self, variant: Variant, failure: GuardError) -> Variant:
         decision, earlier = variant.decisions[failure.decision], variant.answers[: failure.decision]
+        answering = functools.partial(self._variant, variant.form, cause=failure, trusts_names=variant.trusts_names)
         if decision.is_late and (failure.has_held or len(decision.answer) > 1):
             # The size has taken both values. A variant that branches on it serves both without starting again.
             with contextlib.suppress(ModelError, ShapeError):
-                return self._variant(variant.form, (*earlier, (*decision.answer, failure.value)), failure)
-        return self._variant(variant.form, (*earlier, (failure.value,)), failure)
+                return answering((*earlier, (*decision.answer, failure.value)))
+        return answering((*earlier, (failure.value,)))
 
-    def _variant(self, form: Form, answers: tuple[Answer, ...], cause: object) -> Variant:
-        if variant := self._find(form, answers):
+    def _variant(self, form: Form, answers: tuple[Answer, ...], cause: object, trusts_names: bool = True) -> Variant:
+        if variant := self._find(form, answers, trusts_names):
             return self._use(variant)
-        return self._building.call(self._build, form, answers, cause)
+        return self._building.call(self._build, form, answers, cause, trusts_names)
 
     def warm_up(self, named: NamedShapes) -> None:
         """Only shapes that are given can lead to a new variant."""
@@ -196,8 +205,9 @@ class Variants:
         arenas = [memory for frame in self.frames.all for memory in list(frame.arenas.memories.values())]
         return MemoryUse(bytes_held_by([held, self._translator]), sum(x.nbytes for x in arenas if x is not None))
 
-    def _find(self, form: Form, answers: tuple[Answer, ...]) -> Variant | None:
-        return next((v for v in self._recent if v.form == form and v.answers[: len(answers)] == answers), None)
+    def _find(self, form: Form, answers: tuple[Answer, ...], trusts_names: bool) -> Variant | None:
+        wanted = form, answers, trusts_names
+        return next((v for v in self._recent if (v.form, v.answers[: len(answers)], v.trusts_names) == wanted), None)
 
     def _use(self, variant: Variant) -> Variant:
         self._recent = [variant, *(other for other in self._recent if other is not variant)][:_MOST_VARIANTS]
@@ -205,13 +215,13 @@ class Variants:
         return variant
 
     @rare_collections()
-    def _build(self, form: Form, answers: tuple[Answer, ...], cause: object) -> Variant:
-        if variant := self._find(form, answers):  # another thread has just built it
+    def _build(self, form: Form, answers: tuple[Answer, ...], cause: object, trusts_names: bool) -> Variant:
+        if variant := self._find(form, answers, trusts_names):  # another thread has just built it
             return self._use(variant)
         started = time.perf_counter()
         model = self._translate(form, answers)
         model.graph.is_disposable = True
-        variant = self.frames.lock.call(self._prepare, model, form)  # the devices may take one call at a time
+        variant = self.frames.lock.call(self._prepare, model, form, trusts_names)  # devices may take one call at a time
         log.info("built a new variant in %.3f s, for %s", time.perf_counter() - started, cause)
         self._bindings = {}  # the new variant may serve them better, and may push out the one that they hold
         return self._use(variant)
@@ -230,9 +240,11 @@ class Variants:
         raise refusal()
 
     @rare_collections()
-    def _prepare(self, model: Model, form: Form) -> Variant:
+    def _prepare(self, model: Model, form: Form, trusts_names: bool = True) -> Variant:
         placer = Placer(self._providers, strict=self._strict)
-        variant = Variant(model, form, placer, self.frames, self._weights, self._pairs, optimize=self._optimize)
+        variant = Variant(
+            model, form, placer, self.frames, self._weights, self._pairs, trusts_names, optimize=self._optimize
+        )
         if log.isEnabledFor(logging.INFO):
             _log_fallbacks(variant.placement, self._providers[0].name)
         return variant

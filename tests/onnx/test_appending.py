@@ -271,3 +271,32 @@ def test_a_branch_may_empty_a_state_that_the_other_side_carries_on(tmp_path, rng
     path = saved(without_inner_shapes(parsed(graph, nothing=floats(rng, 0, 3))), tmp_path)
     calls = [{"x": floats(rng, 2, 3), "flush": np.array(flush)} for flush in (False, False, True, False, True, True)]
     follow(path, calls, {"past": floats(rng, 0, 3)})
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_caches_of_one_name_may_come_to_differ_in_length(tmp_path, rng, axis):
+    rows, cache = (f"float[{'1, ' * axis}{name}]" for name in "tp")
+    graph = f"""({rows} a, {rows} b, {cache} past_0, {cache} past_1) => (float y, float present_0, float present_1) {{
+        present_0 = Concat<axis=-1>(past_0, a)
+        present_1 = Concat<axis=-1>(past_1, b)
+        y = Concat<axis=-1>(present_0, present_1)
+    }}"""
+    lengths, outer = [(1, 1), (1, 2), (1, 1), (3, 3), (2, 1), (1, 1), (1, 1)], [1] * axis
+    calls = [{"a": floats(rng, *outer, a), "b": floats(rng, *outer, b)} for a, b in lengths]
+    follow(saved(parsed(graph), tmp_path), calls, dict.fromkeys(["past_0", "past_1"], floats(rng, *outer, 0)))
+
+
+def test_caches_that_share_a_buffer_may_be_set_to_different_lengths(tmp_path, rng):
+    graph = """(float[n, t] x, float[n, p] past_0, float[n, p] past_1) => (float y, float present_0, float present_1) {
+        present_0 = Concat<axis=1>(past_0, x)
+        present_1 = Concat<axis=1>(past_1, x)
+        y = Concat<axis=1>(present_0, present_1)
+    }"""
+    path = saved(parsed(graph), tmp_path)
+    predictor = lite.load(path, state="auto")
+    for lengths, buffers in [((2, 2), 1), ((1, 4), 2), ((3, 3), 1)]:
+        state = {f"past_{i}": floats(rng, 1, length) for i, length in enumerate(lengths)}
+        session, reference = predictor.session(state), FedBack(reference_session(path), predictor.state, state)
+        for count in (1, 30):
+            assert_same_step(session, reference, {"x": floats(rng, 1, count)})
+        assert ops_of(predictor).count("reserve") == buffers

@@ -72,19 +72,21 @@ def _growth(past: Value | None, present: Value, replaced: Replacer) -> Hashable:
     return node, *(_growth(*_inside(side, operands, past, position), replaced) for side, operands in sides_of(node))
 
 
-def find_groups(graph: Graph, pairs: Sequence[Pair]) -> tuple[list[Group], dict[Size, Dim]]:
+def find_groups(graph: Graph, pairs: Sequence[Pair], *, trusts_names: bool) -> tuple[list[Group], dict[Size, Dim]]:
     """The pairs that grow, and the symbols to replace so that the members of each group have one type.
 
     An exporter gives the lengths of all caches one name, but a reader need not have trusted that.
     """
     uses = Counter(size for value in graph.inputs for size in value.shape or ())
+    names: dict[Dim, str] = {
+        size: size.name for size, count in uses.items() if trusts_names and isinstance(size, Size) and count == 1
+    }
     presents = Counter(present for _, present in pairs)
     alike: dict[Hashable, list[int]] = defaultdict(list)
     axes = {}
     for i, (past, present) in enumerate(pairs):
         if presents[present] == 1 and (axis := growing_axis(past, present)) is not None:
-            shape = [size.name if isinstance(size, Size) and uses[size] == 1 else size for size in past.shape]
-            alike[past.dtype, axis, *shape].append(i)
+            alike[past.dtype, axis, *(names.get(size, size) for size in past.shape)].append(i)
             axes[i] = axis
     groups = []
     for members in alike.values():

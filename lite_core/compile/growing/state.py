@@ -42,6 +42,10 @@ class StateLayout(NamedTuple):
     def tensors(self) -> int:
         return len(self.dense) + 2 * len(self.groups)
 
+    def can_hold(self, shapes: Mapping[str, tuple[int, ...]]) -> bool:
+        """Whether the members of each group have one shape."""
+        return all(len({shapes[name] for name in names}) == 1 for names, _ in self.groups)
+
 
 def _by_name(ports: Sequence[Signature], values: Sequence[Value]) -> dict[str, int]:
     """Each port's position among the values, where it is followed by its LoD."""
@@ -50,7 +54,7 @@ def _by_name(ports: Sequence[Signature], values: Sequence[Value]) -> dict[str, i
 
 
 def move_state_last(
-    model: Model, graph: Graph, pairs: Mapping[str, str], appends_in_place: AppendsInPlace
+    model: Model, graph: Graph, pairs: Mapping[str, str], appends_in_place: AppendsInPlace, *, trusts_names: bool
 ) -> StateLayout:
     """Rewrite `graph`, a working copy of the model's, to take and give the state as the returned layout says."""
     inputs, outputs = _by_name(model.inputs, graph.inputs), _by_name(model.outputs, graph.outputs)
@@ -67,7 +71,9 @@ def move_state_last(
         return graph.outputs[outputs[pairs[name]]]
 
     names = [name for name, past in pasts.items() if appends_in_place(past.dtype)]
-    groups, replacements = find_groups(graph, [(pasts[name], present_of(name)) for name in names])
+    groups, replacements = find_groups(
+        graph, [(pasts[name], present_of(name)) for name in names], trusts_names=trusts_names
+    )
     replace_symbols(graph, replacements)
     buffers: list[Value] = []
     results: list[Value] = []
