@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pypdfium2
 import pytest
-from PIL import Image
+from PIL import Image, ImageFont
 
 from lite_core.cli import main
 from lite_ocr import Line, Page
@@ -61,10 +62,12 @@ def test_drawings_replace_neither_inputs_nor_each_other(ocr):
         assert abs(np.flatnonzero((drawn[22] < 200).any(1))[-1] - right) <= 2 and (drawn == (220, 30, 60)).all(2).any()
 
 
-@pytest.mark.parametrize("option", ["--pdf=link.pdf", "--pdf=photo.png", "--draw=photo.png", "--pdf=scans/old.pdf"])
+@pytest.mark.parametrize(
+    "option", ["--pdf=link.pdf", "--pdf=photo.png", "--draw=photo.png", "--pdf=scans/old.pdf", "--pdf=first.pdf"]
+)
 def test_an_output_that_would_destroy_a_file_is_refused(ocr, option):
     os.link("scans/1.png", "link.pdf")
-    for name in ("photo.png", "scans/old.pdf"):
+    for name in ("photo.png", "scans/old.pdf", "first.pdf"):
         toys.page().save(name)
     before = {file: file.read_bytes() for file in Path().rglob("*.*")}
     assert ocr("scans", option)[:2] == (1, "")
@@ -72,7 +75,7 @@ def test_an_output_that_would_destroy_a_file_is_refused(ocr, option):
 
 
 def test_the_pdf_shows_the_scans_and_has_the_text_where_it_is(ocr):
-    assert ocr("scans", "--pdf=out/all.pdf")[0] == 0
+    assert ocr("scans/more", "--pdf=out/all.pdf")[0] == ocr("scans", "--pdf=out/all.pdf")[0] == 0
     first, second = pypdfium2.PdfDocument("out/all.pdf")
     assert first.get_size() == pytest.approx((80, 48), abs=0.01)
     assert [page.get_textpage().get_text_bounded().split() for page in (first, second)] == [["abc", "b"], ["ca"]]
@@ -93,6 +96,37 @@ def test_any_text_is_searchable_in_the_pdf(tmp_path, grey):
     assert page.get_textpage().get_text_range().splitlines() == texts
     assert page.get_textpage().search("金额").get_next() == (2, 2)
     assert np.ptp(page.render().to_numpy()[2:-2, 2:-2, :3]) == 0
+
+
+def test_words_of_narrow_and_wide_letters_lie_over_their_ink(tmp_path):
+    font = ImageFont.load_default(30)
+    text, start = "illicit little fill WOMAN MOW", font.getlength("illicit little fill ")
+    line = Line(text, 1, [[0, 0], [end := round(font.getlength(text)), 0], [end, 30], [0, 30]])
+    with (tmp_path / "out.pdf").open("wb") as file:
+        writer = PdfWriter(file)
+        writer.add(Page(None, 1, (end, 30), (72, 72), 0, [line], np.zeros((30, end, 3), np.uint8)))
+        writer.finish()
+    [page] = pypdfium2.PdfDocument(tmp_path / "out.pdf")
+    assert page.get_textpage().get_charbox(text.index("W"), loose=True)[0] == pytest.approx(start, abs=8)
+
+
+@pytest.mark.parametrize("reader", ["pdfium", "poppler"])
+@pytest.mark.parametrize("rise", [-60, 10, 60])
+def test_the_words_of_a_slanted_line_stay_whole_in_the_pdf(tmp_path, rise, reader):
+    text = "Invoice 2048 is due on Friday"
+    line = Line(text, 1, [[10, 100], [700, 100 - rise], [700, 140 - rise], [10, 140]])
+    with (path := tmp_path / "out.pdf").open("wb") as file:
+        writer = PdfWriter(file)
+        writer.add(Page(None, 1, (720, 240), (72, 72), 0, [line], np.zeros((240, 720, 3), np.uint8)))
+        writer.finish()
+    if reader == "pdfium":
+        [page] = pypdfium2.PdfDocument(path)
+        assert page.get_textpage().get_text_range() == text
+        assert "Friday" in page.get_textpage().get_text_bounded(540, 90 + rise, 720, 150 + rise)
+    elif shutil.which("pdftotext"):
+        assert sorted(subprocess.check_output(["pdftotext", path, "-"], text=True).split()) == sorted(text.split())
+    else:
+        pytest.skip("needs Poppler's pdftotext")
 
 
 @pytest.mark.slow

@@ -65,6 +65,27 @@ def test_transparency_becomes_a_background_that_shows_the_text(toy, ink, expecte
     assert_array_equal(toy.read(encoded(image, "PNG"), keep_image=True).image[..., 0], expected)
 
 
+@pytest.mark.parametrize(("other", "background"), [("red", 0), ("black", 128)])
+def test_white_text_shows_beside_darker_things_on_a_transparent_page(toy, other, background):
+    image = Image.new("RGBA", (40, 40))
+    image.paste("white", (2, 2, 12, 6))
+    image.paste(other, (2, 10, 38, 38))
+    assert toy.read(image, keep_image=True).image[0, 0].tolist() == [background] * 3
+
+
+def test_a_scan_on_a_tiny_pdf_page_keeps_its_pixels(toy):
+    read = toy.read(encoded(PAGE, "PDF", resolution=3000, quality=100))
+    assert read.text == "abc\nca" and read.size == pytest.approx(PAGE.size, abs=1)
+
+
+def test_a_pdf_page_whose_scan_is_damaged_is_not_taken_for_blank(toy):
+    content, errors = encoded(PAGE, "PDF", save_all=True, append_images=[toys.page("b")], quality=100), []
+    start = content.index(b"\xff\xd8")
+    damaged = content[:start] + bytes(300) + content[start + 300 :]
+    assert toys.texts(toy.stream(damaged, on_error=errors.append)) == ["b"]
+    assert [(error.page, str(error)) for error in errors] == [(1, "the page's image is damaged")]
+
+
 @pytest.mark.parametrize("format", ["TIFF", "PDF", "GIF"])
 def test_every_page_is_read_and_a_blank_one_has_no_lines(toy, format):
     content = encoded(PAGE, format, save_all=True, append_images=[toys.page(), toys.page("b")], quality=100)
@@ -106,6 +127,13 @@ def test_arrays(toy):
     for source in (np.zeros((9, 9, 3)), np.zeros((1, 9, 9, 3), np.uint8), np.zeros((0, 9), np.uint8), 7, b""):
         with pytest.raises(lite.InputError):
             toy.read(source)
+
+
+def test_a_file_named_with_a_tilde_is_not_the_home_folder(toy, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    PAGE.save("./~", "PNG")
+    assert toy.read("~").text == "abc\nca"
 
 
 def test_folders_are_read_at_every_depth_in_natural_order(toy, tmp_path):

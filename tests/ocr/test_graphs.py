@@ -58,12 +58,6 @@ def test_boxes_are_grown_by_their_area_over_their_perimeter_and_faint_ones_are_d
     assert_allclose(boxes.found_in(heat, 0.5, 1.5), [[(14, 4), (52, 0), (0, 22)]], atol=1e-4)
 
 
-def test_rows_follow_the_slant_of_the_page():
-    turn = np.array([[np.cos(0.2), -np.sin(0.2)], [np.sin(0.2), np.cos(0.2)]])
-    grid = np.array([[(300 * x, 25 * y + x), (250, 0), (0, 20)] for y in range(4) for x in range(3)]) @ turn
-    assert_array_equal(boxes.in_reading_order(np.random.default_rng(0).permutation(grid)), grid)
-
-
 @pytest.mark.slow
 def test_every_op_of_every_graph_has_a_cuda_kernel():
     models = [assets.ocr_model(name, "onnx") for name in ("det", "rec", "cls")]

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 import lite_ocr
 from lite_core.cli import main
@@ -50,6 +50,37 @@ def test_a_turned_page_gives_the_same_lines_in_the_same_order(request, reader, r
     assert (read.text.splitlines(), read.rotation) == (LINES, rotation)
     corner = np.array(read.lines[0].box[0]) > np.array(read.size) / 2
     assert corner.tolist() == {90: [True, False], 180: [True, True], 270: [False, True]}[rotation]
+
+
+def written(size, font_size, texts):
+    image = Image.new("L", size, 255)
+    for position, text in texts.items():
+        ImageDraw.Draw(image).text(position, text, 0, ImageFont.load_default(font_size))
+    return image
+
+
+@pytest.mark.parametrize(("text", "font_size"), [("Total", 16), ("7", 30), ("42", 20), ("EXIT", 600)])
+def test_a_word_that_fills_its_image(ocr, text, font_size):
+    image = written((4 * font_size, 2 * font_size), font_size, {(0, 0): text})
+    image = image.crop(ImageOps.invert(image).getbbox())
+    [line] = ocr.read(image).lines
+    assert line.text == text and np.abs(np.ptp(line.box, axis=0) / image.size - 1).max() < 0.2
+
+
+def test_lone_digits_do_not_make_a_page_sideways(ocr):
+    digits = {(30 + 80 * (i % 3), 25 + 60 * (i // 3)): digit for i, digit in enumerate("234567")}
+    read = ocr.read(written((250, 150), 28, digits))
+    assert (read.text.split(), read.rotation) == (list("234567"), 0)
+
+
+@pytest.mark.slow
+def test_small_print_on_a_large_page():
+    texts = {(200 + 900 * i, 100 + 1100 * i): "Small print on the page" for i in range(3)}
+    read = lite_ocr.Ocr(assets.ocr_model("det"), assets.ocr_model("rec", "onnx"), threads=1).read(
+        written((4000, 3000), 20, texts)
+    )
+    assert read.text.splitlines() == list(texts.values())
+    assert np.abs(np.array([line.box[0] for line in read.lines]) - list(texts)).max() < 12
 
 
 def test_slanted_lines(ocr):
@@ -103,6 +134,15 @@ def test_four_streams_read_many_pages_on_a_gpu(precision):
 
 
 @pytest.mark.slow
-def test_pp_ocr_v6():
-    ocr = lite_ocr.Ocr(*map(assets.ocr_v6_model, ("det", "rec")), det_side=256, threads=1)
+@pytest.mark.parametrize(
+    "files",
+    [
+        pytest.param(lambda: [*map(assets.ocr_v3_model, ("det", "rec")), None], id="v3"),
+        pytest.param(assets.ocr_v5_files, id="v5"),
+        pytest.param(lambda: [*map(assets.ocr_v6_model, ("det", "rec")), None], id="v6"),
+    ],
+)
+def test_other_versions_of_pp_ocr(files):
+    det, rec, alphabet = files()
+    ocr = lite_ocr.Ocr(det, rec, alphabet=alphabet, det_side=256, threads=1)
     assert [read.text.splitlines() for read in ocr.stream([PAGE, PAGE.rotate(180)])] == [LINES] * 2

@@ -1,7 +1,11 @@
 """Order, read-ahead, errors and threads."""
 
 import itertools
+import multiprocessing
+import pickle
+import sys
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +13,7 @@ import numpy as np
 import pytest
 
 import lite_core as lite
+from lite_core.backend import raise_if_cancelled
 from lite_ocr.engine import Engine
 from tests.ocr import toys
 
@@ -63,6 +68,65 @@ def test_the_pages_before_a_failure_of_the_source_are_not_lost(toy):
     with pytest.raises(KeyError):
         read += toy.stream(map(toys.page, ["a", "b", "x"]))
     assert toys.texts(read) == ["a", "b"]
+
+
+@pytest.fixture
+def endless_page(monkeypatch):
+    """A page that is read until its batch is cancelled, with events for the start and the end of that."""
+    started, stopped, read = threading.Event(), threading.Event(), Engine.read
+
+    def reading(engine, rasters):
+        if len(rasters[0].pixels) != 50:
+            return read(engine, rasters)
+        started.set()
+        try:
+            for _ in range(6000):
+                raise_if_cancelled()
+                time.sleep(0.005)
+        except lite.CancelledError:
+            stopped.set()
+            raise
+
+    monkeypatch.setattr(Engine, "read", reading)
+    return toys.page(size=(50, 50)), started, stopped
+
+
+def in_scope(scope, work):
+    with scope:
+        return work()
+
+
+@pytest.mark.parametrize("is_stream", [False, True])
+def test_a_cancel_scope_stops_a_page_that_has_begun(toy, endless_page, is_stream):
+    (page, started, stopped), scope = endless_page, lite.CancelScope()
+    work = (lambda: list(toy.stream(page, on_error=pytest.fail))) if is_stream else lambda: toy.read(page)
+    with ThreadPoolExecutor(1) as pool:
+        future = pool.submit(in_scope, scope, work)
+        assert started.wait(30)
+        scope.cancel()
+        assert isinstance(future.exception(), lite.CancelledError) and stopped.wait(30)
+    assert toy.read(toys.page("ab")).text == "ab"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_that_is_forked_during_a_page_can_read(toy, endless_page):
+    (page, started, _), scope = endless_page, lite.CancelScope()
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: sys.exit(toy.read(toys.page("ab")).text != "ab"), daemon=True
+    )
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(in_scope, scope, lambda: toy.read(page))
+        assert started.wait(30)
+        child.start()
+        scope.cancel()
+    child.join(30)
+    assert child.exitcode == 0
+
+
+def test_a_pickle_keeps_the_settings(toy):
+    page = toys.page("abc", "b")
+    assert pickle.loads(pickle.dumps(toy)).read(page) == toy.read(page)
 
 
 def test_threads_share_batches_and_only_the_page_at_fault_fails(open_toy, monkeypatch):

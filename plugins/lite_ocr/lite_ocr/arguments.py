@@ -7,7 +7,6 @@ import os
 from pathlib import Path
 
 DET, REC = "PaddlePaddle/PP-OCRv4_mobile_det", "PaddlePaddle/PP-OCRv4_mobile_rec"
-DET_SIDE = 1152
 MIN_SCORE = 0.5
 PDF_DPI = 200
 
@@ -26,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--cls", metavar="MODEL", help="tells which are upside down; without it, doubtful lines are read both ways")
     add("--alphabet", type=_path, metavar="FILE", help="the recogniser's characters, if it does not name them itself")
     add = parser.add_argument_group("settings").add_argument
-    add("--det-side", type=int, default=DET_SIDE, metavar="N", help="detect on at most N x N pixels (%(default)s)")
+    add("--det-side", type=int, metavar="N", help="detect on at most N x N pixels (default: as the print needs)")
     add("--threshold", type=float, metavar="P", help="the least probability of a pixel of text")
     add("--box-threshold", type=float, metavar="P", help="the least mean probability within a box")
     add("--unclip-ratio", type=float, metavar="R", help="how far boxes are grown")

@@ -1,4 +1,4 @@
-"""From a detector's map to the lines' boxes, in reading order.
+"""From a detector's map to the lines' boxes.
 
 A box is a parallelogram, as three rows of (x, y): the top left corner of its text, its top edge, and its left edge.
 The functions take many at once, so that they hold the GIL for no longer on a dense page than on a sparse one.
@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 _LEAST_SIDE = 3
-_TALL = 1.5  # PaddleOCR reads a box of this height to width from top to bottom
+_TALL = 2.5  # a box of this height to width holds more than one character, and is read from top to bottom
 _QUARTER_TURN = np.array([[1, 1, 0], [0, 0, 1], [0, -1, 0]])
 _CORNERS = np.array([[1, 0, 0], [1, 1, 0], [1, 1, 1], [1, 0, 1]])
 _CENTRE = np.array([1, 0.5, 0.5])
@@ -67,22 +67,3 @@ def with_columns_turned(boxes: np.ndarray) -> tuple[np.ndarray, bool]:
     is_tall, is_wide = heights >= _TALL * lengths, lengths >= _TALL * heights
     is_sideways = bool(heights @ is_tall > lengths @ is_wide)
     return np.where(is_tall[:, None, None], turned(boxes, 1), boxes), is_sideways
-
-
-def in_reading_order(boxes: np.ndarray) -> np.ndarray:
-    """Row by row, and from left to right. The rows slant as most of the text does."""
-    if len(boxes) < 2:
-        return boxes
-    lengths, heights = sides(boxes)
-    angles = np.arctan2(boxes[:, 1, 1], boxes[:, 1, 0])
-    by_angle = np.argsort(angles)
-    weights = np.cumsum((lengths * (np.abs(angles) < 1))[by_angle])
-    slant = angles[by_angle[np.searchsorted(weights, weights[-1] / 2)]] if weights[-1] else 0
-    x, y = np.array([[np.cos(slant), np.sin(slant)], [-np.sin(slant), np.cos(slant)]]) @ (_CENTRE @ boxes).T
-    downwards = np.argsort(y)
-    rows, row_level, row_height = [], -np.inf, 0.0
-    for level, height in zip(y[downwards].tolist(), heights[downwards].tolist()):
-        if level - row_level > min(height, row_height) / 2:
-            row_level, row_height = level, height
-        rows.append(row_level)
-    return boxes[downwards[np.lexsort((x[downwards], rows))]]

@@ -14,7 +14,7 @@ from pathlib import Path
 from lite_core import InputError, LiteError
 from lite_ocr import outputs
 from lite_ocr.ocr import Ocr
-from lite_ocr.pdf import PdfWriter
+from lite_ocr.pdf import HEADER, PdfWriter
 from lite_ocr.results import Page
 from lite_ocr.scans import files_in
 
@@ -57,9 +57,19 @@ def _destinations(options: argparse.Namespace, files: list[Path]) -> outputs.Des
         raise InputError(f"--pdf would overwrite {options.pdf}, which is an input")
     if options.pdf and options.pdf.suffix.lower() != ".pdf":  # as when a shell has put a scan there: --pdf *.png
         raise InputError(f"--pdf needs the name of the .pdf file to write, not {options.pdf}")
+    if options.pdf and _is_another_programs_pdf(options.pdf):  # --pdf *.pdf
+        raise InputError(f"--pdf would overwrite {options.pdf}, which lite ocr did not write; remove it first")
     if options.draw and (not destinations.claim(options.draw) or options.draw.is_file()):
         raise InputError(f"--draw needs a folder, and {options.draw} is a file")
     return destinations
+
+
+def _is_another_programs_pdf(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(1024)
+    return b"%PDF-" in start and not start.startswith(HEADER)
 
 
 class _Printer:

@@ -14,6 +14,7 @@ Dpi = tuple[float, float]
 _JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
 _WHITE_IS_ZERO = 0
 _LEAST_DPI, _MOST_DPI = 50, 10_000
+_LEAST_CONTRAST, _MOST_HIDDEN = 48, 0.005
 
 
 class Raster(NamedTuple):
@@ -83,8 +84,13 @@ def _as_bytes(image: Image.Image, is_inverted: bool) -> Image.Image:
 
 
 def _flattened(image: Image.Image) -> Image.Image:
-    """On white, unless that would leave nothing dark: then the text is light, and needs black."""
-    on_white = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
-    if np.asarray(on_white.convert("L")).min() < 192:
-        return on_white
-    return Image.alpha_composite(Image.new("RGBA", image.size, "black"), image)
+    """On white, or on black if white would hide something, or on grey if both would.
+
+    Only what borders on the background can be lost in it.
+    """
+    grey, alpha = np.asarray(image.convert("L")), np.asarray(image.getchannel("A"))
+    is_outline = (alpha > 0) & (cv2.erode(alpha, np.ones((3, 3), np.uint8)) < 255)
+    shades = np.bincount(grey[is_outline], alpha[is_outline], 256)
+    hidden = {"white": shades[-_LEAST_CONTRAST:].sum(), "black": shades[:_LEAST_CONTRAST].sum()}
+    colour = next((name for name, amount in hidden.items() if amount <= _MOST_HIDDEN * shades.sum()), "grey")
+    return Image.alpha_composite(Image.new("RGBA", image.size, colour), image)

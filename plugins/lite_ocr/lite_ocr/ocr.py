@@ -8,10 +8,11 @@ import itertools
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any, NamedTuple, TypeVar
 
 import lite_core as lite
+from lite_core.backend import cancel_flags, raise_if_cancelled
 from lite_ocr import arguments, models
 from lite_ocr.batching import Batcher
 from lite_ocr.decoding import Raster
@@ -24,7 +25,9 @@ _CUDA_STREAMS = 4
 _MOST_PAGES_ON_A_CPU = 4
 _MOST_DECODERS = 8
 _MOST_PIXELS_AHEAD = 160_000_000
+_SECONDS_BETWEEN_CHECKS = 0.005
 
+_T = TypeVar("_T")
 _Submitted = tuple[Raster, "Future[Reading]"]
 
 
@@ -56,14 +59,15 @@ class Ocr:
         strict: bool = False,
         cache: Location | None = None,
         streams: int | None = None,
-        det_side: int = arguments.DET_SIDE,
+        det_side: int | None = None,
         threshold: float | None = None,
         box_threshold: float | None = None,
         unclip_ratio: float | None = None,
         min_score: float = arguments.MIN_SCORE,
         dpi: int = arguments.PDF_DPI,
     ) -> None:
-        ranges = {"streams": (1 if streams is None else streams, 1, 64), "det_side": (det_side, 32, 8192)}
+        ranges = {"streams": (streams, 1, 64), "det_side": (det_side, 32, 8192)}
+        ranges = {name: each for name, each in ranges.items() if each[0] is not None}
         for name, (value, least, most) in (ranges | {"dpi": (dpi, 10, 1200), "min_score": (min_score, 0, 1)}).items():
             if not (isinstance(value, int | float if name == "min_score" else int) and least <= value <= most):
                 raise lite.InputError(f"{name} must be from {least} to {most}, not {value!r}")
@@ -89,9 +93,17 @@ class Ocr:
             strict,
         )
         streams = streams or (_CUDA_STREAMS if context.target == "cuda" and not is_shared else 1)
-        most_pages = _MOST_PAGES_ON_A_CPU if context.device.in_host_memory else MOST_PAGES
-        self._batcher = Batcher(Engine(recipe), lambda: Engine(recipe.in_new_context()), streams, most_pages)
-        self._dpi, self._most_pages_ahead = dpi, 2 * streams * most_pages
+        self.__setstate__((recipe, streams, dpi))
+
+    def __getstate__(self) -> tuple[Recipe, int, int]:
+        return self._recipe, self._streams, self._dpi
+
+    def __setstate__(self, state: tuple[Recipe, int, int]) -> None:
+        recipe, streams, _ = self._recipe, self._streams, self._dpi = state
+        engine = Engine(recipe)
+        most_pages = _MOST_PAGES_ON_A_CPU if engine.is_on_host else MOST_PAGES
+        self._batcher = Batcher(engine, lambda: Engine(recipe.in_new_context()), streams, most_pages)
+        self._most_pages_ahead = 2 * streams * most_pages
 
     def warm_up(self) -> None:
         """Open every stream and do its one-off work now, rather than when the first pages come."""
@@ -99,12 +111,13 @@ class Ocr:
 
     def read(self, source: Source, *, keep_image: bool = False) -> Page:
         """The text of one page: a path, a file's bytes, a Pillow image, or a grey, RGB or RGBA array."""
+        raise_if_cancelled()
         scans = list(itertools.islice(scans_of(source, self._dpi), 2))
         if len(scans) != 1:
             name = source if isinstance(source, str | os.PathLike) else "the file"
             raise lite.InputError(f"{name} has {'several' if scans else 'no'} pages; `stream` reads any number")
         try:
-            return _page(scans[0], self._submit(scans[0]), keep_image)
+            return self._page(scans[0], self._submit(scans[0]), keep_image)
         except lite.LiteError as error:
             raise scans[0].named(error) from error.__cause__
 
@@ -124,13 +137,25 @@ class Ocr:
         with contextlib.closing(self._read_ahead(scans)) as started:
             for scan, submitted in started:
                 try:
-                    page = _page(scan, submitted.result(), keep_images)
+                    page = self._page(scan, submitted.result(), keep_images)
+                except lite.CancelledError:
+                    raise
                 except lite.LiteError as error:
                     if on_error is None:
                         raise scan.named(error) from error.__cause__
                     on_error(scan.named(error))
                 else:
                     yield page
+
+    def _page(self, scan: Scan, submitted: _Submitted, keep_image: bool) -> Page:
+        (pixels, dpi), future = submitted
+        try:
+            reading = _result(future)
+        except BaseException:  # such as Ctrl-C
+            self._batcher.abandon(future)
+            raise
+        size = pixels.shape[1], pixels.shape[0]
+        return Page(scan.file, scan.number or 1, size, dpi, *reading, pixels if keep_image else None)
 
     def _submit(self, scan: Scan) -> _Submitted:
         raster = scan.decode()
@@ -142,6 +167,7 @@ class Ocr:
         decoders = ThreadPoolExecutor(min(_MOST_DECODERS, os.cpu_count() or 1), "lite-ocr-decode")
         try:
             for scan in scans:
+                raise_if_cancelled()
                 pending.append(_Pending(scan, decoders.submit(self._submit, scan)))
                 area += scan.area
                 while pending and (
@@ -159,10 +185,13 @@ class Ocr:
             decoders.shutdown(cancel_futures=True)
             for _, submitted in pending:  # the caller has stopped early
                 if not submitted.cancelled() and submitted.exception() is None:
-                    submitted.result()[1].cancel()
+                    self._batcher.abandon(submitted.result()[1])
 
 
-def _page(scan: Scan, submitted: _Submitted, keep_image: bool) -> Page:
-    (pixels, dpi), reading = submitted
-    size = pixels.shape[1], pixels.shape[0]
-    return Page(scan.file, scan.number or 1, size, dpi, *reading.result(), pixels if keep_image else None)
+def _result(future: Future[_T]) -> _T:
+    """Other threads do the work, so it is the wait that heeds the caller's cancel scopes."""
+    if cancel_flags():
+        raise_if_cancelled()
+        while not wait([future], _SECONDS_BETWEEN_CHECKS).done:
+            raise_if_cancelled()
+    return future.result()

@@ -36,7 +36,8 @@ class Destinations:
 
     def for_drawing(self, folder: Path, page: Page) -> Path:
         """scan.jpg.1.png for the first page of scan.jpg, or scan.jpg.1-2.png for that of a second file of that name."""
-        name = f"{os.fsencode(Path(page.file or '').name)[:_LONGEST_NAME].decode(errors='ignore')}.{page.number}"
+        start = os.fsencode(Path(page.file or "").name)[:_LONGEST_NAME].decode(errors="replace")
+        name = f"{start}.{page.number}".replace("\ufffd", "_")
         for copy in self._copies.setdefault(name, itertools.count(1)):
             if self.claim(path := folder / f"{name}{f'-{copy}' * (copy > 1)}.png"):
                 break

@@ -5,8 +5,11 @@ Pages are written as they come. PDFium could write them too, but it holds a whol
 
 from __future__ import annotations
 
+import functools
 import math
+import re
 import struct
+import unicodedata
 import zlib
 from typing import BinaryIO
 
@@ -16,11 +19,15 @@ from PIL import ImageFont
 
 from lite_ocr.results import Line, Page
 
+HEADER = b"%PDF-1.5\n%\xff\xff\xff\xff lite ocr\n"
+
 _CATALOGUE, _PAGES, _FONT = 1, 2, 3
 _USUAL_DPI = 150
 _LONGEST_SIDE = 14_400  # points; viewers refuse more
 _LONGEST_JPEG_SIDE = 65_500
-_ADVANCE, _DESCENT = 0.5, 0.2  # of every character, in font sizes
+_DESCENT = 0.2  # in font sizes
+_MOST_SLOPE, _MOST_DRIFT = 0.3, 0.5  # of a line that is written level, and in its heights, of one in a single piece
+_WORD = re.compile(r"[^ \u2e80-\U0010ffff]+ *|. *", re.DOTALL)  # Chinese has no spaces, so a character is one
 _GLYPH = 40  # any that has an outline will do: viewers skip text that has none
 
 _TO_UNICODE = """/CIDInit /ProcSet findresource begin 12 dict begin begincmap
@@ -31,6 +38,22 @@ _TO_UNICODE = """/CIDInit /ProcSet findresource begin 12 dict begin begincmap
 endcmap CMapName currentdict /CMap defineresource pop end end"""
 
 
+@functools.cache
+def _typeface() -> ImageFont.FreeTypeFont:
+    font = ImageFont.load_default(1000)
+    assert isinstance(font, ImageFont.FreeTypeFont)
+    return font
+
+
+@functools.cache
+def _advance(character: str) -> int:
+    """Its width in a usual font, in thousandths of the size, so that the words of a line lie over their ink."""
+    if unicodedata.east_asian_width(character) in "WF":
+        return 1000
+    plain = unicodedata.normalize("NFD", character)[0]
+    return round(_typeface().getlength(plain if " " <= plain <= "~" else "n"))
+
+
 class PdfWriter:
     """Text is written as codes in hexadecimal, which a table maps to Unicode, so no character is PDF syntax."""
 
@@ -39,7 +62,7 @@ class PdfWriter:
         self._offsets = dict.fromkeys((_CATALOGUE, _PAGES, _FONT), 0)
         self._pages: list[int] = []
         self._codes: dict[str, int] = {}
-        self._write(b"%PDF-1.5\n%\xff\xff\xff\xff\n")
+        self._write(HEADER)
 
     def add(self, page: Page) -> None:
         assert page.image is not None
@@ -67,10 +90,25 @@ class PdfWriter:
 
     def _text(self, line: Line, scales: np.ndarray, page_height: float) -> str:
         top_left, _, bottom_right, bottom_left = np.multiply(line.box, scales) * (1, -1) + (0, page_height)
-        along, up = (bottom_right - bottom_left) / (_ADVANCE * len(line.text)), top_left - bottom_left
-        matrix = " ".join(f"{number:.3f}" for number in (*along, *up, *(bottom_left + _DESCENT * up)))
-        codes = "".join(f"{self._codes.setdefault(character, len(self._codes) + 1):04X}" for character in line.text)
-        return f"{matrix} Tm <{codes}> Tj\n"
+        along, up = bottom_right - bottom_left, top_left - bottom_left
+        start, pieces = bottom_left + _DESCENT * up, [line.text]
+        # Poppler takes slanted words apart letter by letter. So they are level, and step along the slant.
+        is_main = np.arange(2) == np.abs(along).argmax()
+        drift = along * ~is_main
+        if np.hypot(*drift) > _MOST_SLOPE * np.hypot(*along):
+            drift = np.zeros(2)
+        else:
+            up = up * ~is_main
+            if np.hypot(*drift) > _MOST_DRIFT * np.hypot(*up):
+                pieces = _WORD.findall(line.text)
+        total, written = sum(map(_advance, line.text)), []
+        for piece in pieces:
+            share = sum(map(_advance, piece)) / total
+            matrix = (*((along - drift) * 1000 / total), *up, *(start + drift * share / 2))
+            codes = "".join(f"{self._codes.setdefault(character, len(self._codes) + 1):04X}" for character in piece)
+            written.append(f"{' '.join(f'{number:.3f}' for number in matrix)} Tm <{codes}> Tj\n")
+            start = start + along * share
+        return "".join(written)
 
     def _image(self, pixels: np.ndarray) -> int:
         height, width, _ = pixels.shape
@@ -92,16 +130,17 @@ class PdfWriter:
         pairs = [f"<{code:04X}> <{character.encode('utf-16-be').hex()}>" for character, code in self._codes.items()]
         blocks = [pairs[i * 100 : i * 100 + 100] for i in range(math.ceil(len(pairs) / 100))]
         table = "\n".join(f"{len(block)} beginbfchar {' '.join(block)} endbfchar" for block in blocks)
-        font = ImageFont.load_default(10)
-        assert isinstance(font, ImageFont.FreeTypeFont)
+        font = _typeface()
         program = self._deflated(font.font_bytes, f"/Length1 {len(font.font_bytes)}")
         descriptor = self._object(
             "/Type /FontDescriptor /FontName /Invisible /Flags 5 /FontBBox [0 -200 500 800] /ItalicAngle 0 "
             f"/Ascent 800 /Descent -200 /CapHeight 700 /StemV 80 /FontFile2 {program} 0 R"
         )
         glyphs = self._deflated(struct.pack(">H", _GLYPH) * (len(self._codes) + 1))
+        widths = " ".join(str(_advance(character)) for character in self._codes)
         descendant = self._object(
-            f"/Type /Font /Subtype /CIDFontType2 /BaseFont /Invisible /FontDescriptor {descriptor} 0 R /DW 500 "
+            f"/Type /Font /Subtype /CIDFontType2 /BaseFont /Invisible /FontDescriptor {descriptor} 0 R "
+            f"/W [1 [{widths}]] "
             f"/CIDSystemInfo << /Registry (Adobe) /Ordering (Identity) /Supplement 0 >> /CIDToGIDMap {glyphs} 0 R"
         )
         unicode = self._deflated(_TO_UNICODE.format(table).encode())

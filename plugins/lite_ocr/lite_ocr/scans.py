@@ -12,7 +12,7 @@ import re
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
@@ -21,14 +21,20 @@ from lite_core import InputError, LimitError, LiteError, raise_if_from_signal
 from lite_ocr import decoding
 from lite_ocr.decoding import Raster
 
+if TYPE_CHECKING:
+    import pypdfium2
+
 Source = str | os.PathLike | bytes | Image.Image | np.ndarray
 
 MOST_PIXELS = 80_000_000  # A3 at 600 dpi has 70 million
 
-_MOST_RENDERED_PIXELS = 16_000_000  # some scanners make each pixel a point, so that a page is a metre high
+_LEAST_RENDERED_PIXELS, _MOST_RENDERED_PIXELS = 2_000_000, 16_000_000  # of a scan, if it has that many
+_CARD = 25 * 72**2  # square points; on a smaller page, a scan is not trusted to be at its true size
 _THUMBNAIL_OR_MASK = 0b101
 _FOLDER_FILES = ("thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "__macosx")
 _PDFIUM = threading.RLock()  # the library takes one thread at a time, even for different documents
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_PDFIUM.acquire, after_in_parent=_PDFIUM.release, after_in_child=_PDFIUM.release)
 
 
 class Scan(NamedTuple):
@@ -85,7 +91,7 @@ def _is_input(entry: Path) -> bool:
 def scans_of(source: Source, dpi: int) -> Iterator[Scan]:
     """What cannot be read is a scan too, which holds the error."""
     if isinstance(source, str | os.PathLike):
-        for path in files_in(Path(os.path.expanduser(source))):
+        for path in files_in(Path(source if os.path.lexists(source) else os.path.expanduser(source))):
             yield from _numbered(str(path), _pages_at(path, dpi))
     elif isinstance(source, bytes):
         yield from _numbered(None, _pages_in(io.BytesIO(source), dpi))
@@ -193,15 +199,48 @@ def _frames(image: Image.Image) -> _Pages:
             yield _attempt(decode)
 
 
+def _scale(page: pypdfium2.PdfPage, dpi: int) -> float:
+    """Pixels to a point. The size of a scan's page means little: some programs make it a metre high, some an inch."""
+    from pypdfium2.raw import FPDF_PAGEOBJ_IMAGE
+
+    area = math.prod(page.get_size())
+    pixels = area * (dpi / 72) ** 2
+    if not _LEAST_RENDERED_PIXELS <= pixels <= _MOST_RENDERED_PIXELS:
+        # Only those at the top level, since the bounds of one in a form are in the form's own space.
+        for image in page.get_objects([FPDF_PAGEOBJ_IMAGE], max_depth=1):
+            left, bottom, right, top = image.get_bounds()
+            if (share := (right - left) * (top - bottom) / area) > 0.5:
+                own = math.prod(image.get_px_size()) / share
+                least = min(own, _LEAST_RENDERED_PIXELS) if area < _CARD else 0
+                pixels = min(max(pixels, least), max(own, _MOST_RENDERED_PIXELS))
+                break
+    return math.sqrt(min(pixels, 0.95 * MOST_PIXELS) / area)  # the sides are rounded up
+
+
+def _check_images(page: pypdfium2.PdfPage) -> None:
+    """PDFium draws nothing for a damaged image, and fails only if it is asked for the image itself."""
+    import pypdfium2
+
+    for image in page.get_objects([pypdfium2.raw.FPDF_PAGEOBJ_IMAGE]):
+        _area(*image.get_px_size())
+        try:
+            image.get_bitmap()
+        except pypdfium2.PdfiumError:
+            raise InputError("the page's image is damaged") from None
+
+
 def _rendered(file: BinaryIO, dpi: int) -> _Pages:
     import pypdfium2  # 60 ms that a job of images need not pay
 
     def render(index: int) -> Raster:
         with _PDFIUM, contextlib.closing(document[index]) as page:
-            scale = min(dpi / 72, math.sqrt(_MOST_RENDERED_PIXELS / math.prod(page.get_size())))
+            scale = _scale(page, dpi)
             _area(*(math.ceil(side * scale) for side in page.get_size()))
             with contextlib.closing(page.render(scale, rev_byteorder=True)) as bitmap:
-                return Raster(np.array(bitmap.to_numpy()[..., :3], order="C"), (scale * 72, scale * 72))
+                pixels = np.array(bitmap.to_numpy()[..., :3], order="C")
+            if pixels.min() == 255:
+                _check_images(page)
+            return Raster(pixels, (scale * 72, scale * 72))
 
     with _PDFIUM:
         document = pypdfium2.PdfDocument(file)
