@@ -264,6 +264,8 @@ def _volumes_and_sampling(data: RandomData) -> Iterator[Case]:
     for name, groups in (("wide", 1), ("depthwise", 20)):
         weights = [data(20, 20 // groups, 3, 3, 3), data(20)]
         yield Case(ops.ConvParam(op="conv3d", groups=groups, **padded), [data(1, 20, 3, 11, 12), *weights], name=name)
+    last = ops.ConvParam(op="conv3d", channels_last=True, **geometry)
+    yield Case(last, [x.transpose(0, 2, 3, 4, 1).copy(), data(3, 4, 3, 2, 3), data(3)], name="with channels last")
     yield Case(ops.ConvTransposeParam(op="conv3d_transpose", **geometry), [x, data(4, 3, 3, 2, 3), data(3)])
     yield Case(ops.PoolParam("avg", (2, 3, 3), op="pool3d", overhang=(0, 0, 0), **geometry), [x])
     yield Case(ops.AdaptivePoolParam("max", (2, 4, 3), op="adaptive_pool3d"), [x])
