@@ -25,7 +25,8 @@ def lite(path: Path, threads: int, example: Feeds, *, strict: bool = True, preci
     return lambda feeds: predictor.run(feeds)[0]
 
 
-def onnxruntime_session(path: Path, threads: int) -> Any:
+def onnxruntime_session(path: Path, threads: int, *, is_exact: bool = False) -> Any:
+    """Without VNNI, its products of bytes saturate unless `is_exact`."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
@@ -33,6 +34,7 @@ def onnxruntime_session(path: Path, threads: int) -> Any:
     options.intra_op_num_threads, options.log_severity_level = threads, 3
     # Its workers spin during a run, as by default, but not through the next engine's turn.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.add_session_config_entry("session.x64quantprecision", str(int(is_exact)))
     return onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
 
 

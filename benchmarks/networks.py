@@ -165,7 +165,8 @@ def _time(name: str, threads: int, rounds: int) -> turns.Row:
         "lite": cpu_engines.lite(network.paddle or network.onnx, threads, network.feeds, strict=False),
         "onnxruntime": cpu_engines.onnxruntime(network.onnx, threads, network.feeds),
     }
-    ours, theirs = (run(network.feeds) for run in runners.values())
+    ours = runners["lite"](network.feeds)
+    theirs = cpu_engines.onnxruntime_session(network.onnx, threads, is_exact=True).run(None, network.feeds)[0]
     if ours.shape != theirs.shape or not np.abs(ours - theirs).mean() <= network.tolerance * np.abs(theirs).mean():
         raise SystemExit(f"{name}: ONNX Runtime and Lite give different results")
     return {"network": name, "threads": threads, **turns.in_turns(runners, network.feeds, rounds)}

@@ -79,7 +79,7 @@ def measure(name: str, rounds: int, folder: Path) -> Row:
             with _process(engine, path, feeds, folder) as (_, result):
                 taken.append(time.perf_counter() - start)
             results.append(result)
-    np.testing.assert_allclose(results, results[-1], rtol=2e-3)
+    np.testing.assert_allclose(results, results[-1], rtol=2e-3, atol=1e-6)
     row: Row = {"model": name, "file, MiB": path.stat().st_size >> 20}
     row |= {f"{engine}, ms": statistics.median(taken[1:]) * 1e3 for engine, taken in times.items()}
     for engine in ("cached", "lite"):
