@@ -59,6 +59,7 @@ class Placer:
 
     def __init__(self, providers: Sequence[Provider], *, strict: bool) -> None:
         self.providers = {provider.name: provider for provider in providers}
+        self._first = providers[0]
         self._shape_arithmetic: set[Node] = set()
         self._for_bookkeeping = [p for p in providers if not p.is_fallback or p.name == "host"]
         self._for_other_ops = [p for p in providers if not (p.is_fallback and strict)]
@@ -68,7 +69,7 @@ class Placer:
 
     def keeps_float16(self, node: Node) -> bool:
         """Whether a float16 node stays so, for the user's precision or for a third party's float16 kernel."""
-        provider = next(iter(self.providers.values()))
+        provider = self._first
         kernel = provider.pick(node)
         if provider.device.precision == "float16":
             return kernel is not None or bool(node.bodies)
@@ -76,7 +77,7 @@ class Placer:
 
     def appends_in_place(self, dtype: np.dtype) -> bool:
         """Whether the first target records the ops on buffers. Any other gets the model's own `concat`."""
-        provider, x = next(iter(self.providers.values())), Value(TensorType(dtype, (1,)), None)
+        provider, x = self._first, Value(TensorType(dtype, (1,)), None)
         for node in Node(ops.ReserveParam(0, 1, 1), [x]), Node(ops.WriteSliceParam([0], in_place=True), [x, x]):
             node.outputs = (Value(x.type, None, node),)
             kernel = provider.pick(node)
@@ -86,7 +87,7 @@ class Placer:
 
     def has_kernel(self, node: Node) -> bool:
         """Whether the first choice of target takes the node as it is."""
-        return next(iter(self.providers.values())).pick(node) is not None
+        return self._first.pick(node) is not None
 
     def place(self, model_graph: Graph) -> None:
         if model_graph.is_placed:
@@ -171,8 +172,7 @@ class Placer:
                 parts = decompose(builder, node)
                 if parts is not None and all(_may_run(part, provider) for part in builder.graph.nodes[start:]):
                     return parts
-                while len(builder.graph.nodes) > start:
-                    detach(builder.graph.nodes.pop())
+                _drop_nodes_from(builder.graph, start)
         return None
 
     def _in_layout(
@@ -223,7 +223,7 @@ class Placer:
             if any(user.op == "read_sizes" or user in for_sizes for value in node.outputs for user in value.users):
                 for_sizes.add(node)
         # In host memory a read waits for nothing, and one segment costs less than a step for each node.
-        is_near = next(iter(self.providers.values())).device.in_host_memory
+        is_near = self._first.device.in_host_memory
         return set() if is_near and not any(map(_is_approximated, for_sizes)) else for_sizes
 
     def _refusals(self, node: Node) -> Iterator[str]:
@@ -292,9 +292,13 @@ def _floats_for_guest(builder: Rewriter, node: Node, provider: Provider, kernel:
     parts = _parts_of(builder, node)
     if any(part.op in float_ops and provider.pick(part) in rivals for part in builder.graph.nodes[start:]):
         return parts
-    while len(builder.graph.nodes) > start:
-        detach(builder.graph.nodes.pop())
+    _drop_nodes_from(builder.graph, start)
     return None
+
+
+def _drop_nodes_from(graph: Graph, start: int) -> None:
+    while len(graph.nodes) > start:
+        detach(graph.nodes.pop())
 
 
 def _may_run(part: Node, provider: Provider) -> bool:
