@@ -157,6 +157,7 @@ CASES: dict[str, Callable[[], Case]] = {
     "nms 1000 boxes": lambda: _suppression(1000, 1, 1000, 0),
     "nms 5000 boxes": lambda: _suppression(5000, 1, 5000, 0),
     "nms 80 classes of 8400, 1% scoring": lambda: _suppression(8400, 80, 100, 0.99),
+    "nms 80 classes of 8400, unlimited": lambda: _suppression(8400, 80, 2**31 - 1, 0.9999),
     "nms 100 of 20000 boxes": lambda: _suppression(20000, 1, 100, 0),
     "nonzero 1% of 300000": lambda: _nonzero((300000,), 0.01),
     "nonzero half of 512x1024": lambda: _nonzero(_MATRIX, 0.5),

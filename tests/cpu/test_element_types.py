@@ -55,6 +55,11 @@ def test_casts_to_every_type(cpu, rng, dtype):
     assert_equals_host(lambda b, x: [b.cast(x, goal) for goal in DTYPES if goal != dtype], cpu(), x)
 
 
+def test_a_float_that_is_cast_to_a_byte_wraps_round_within_int32_and_is_zero_beyond(cpu):
+    x = np.resize(np.float32([-1.9, 257.5, -300, 2**31 - 128, 2**31, -3e30, np.inf, np.nan]), 72)
+    assert_array_equal(run_op(ops.CastParam("uint8"), cpu(), x)[0], np.resize([255, 1, 212, 128, 0, 0, 0, 0], 72))
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_floats_beyond_int32_are_cast_to_int64(cpu, dtype):
     x = np.resize(np.array([-1.9, 2**31, -(2**40), 2**62, 0.9], dtype), 70)
@@ -79,6 +84,15 @@ def test_single_ops_on_long_tensors_stay_within_their_buffers(cpu, rng):
 
     x = rng.uniform(0, 99, 40003).astype(np.float32)
     assert_equals_host(network, cpu(1), x, x.astype(np.int64), x.astype(np.uint8))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "int64"])
+def test_single_ops_broadcast_over_rows_that_are_longer_than_their_buffers(cpu, rng, dtype):
+    def network(b, x, y, z):
+        return [b.binary(op, *pair) for op in ("elementwise_add", "less_than") for pair in [(x, y), (z, x), (y, z)]]
+
+    inputs = (awkward(rng, dtype, *shape) for shape in [(3, 2, 5003), (3, 1, 1), (5003,)])
+    assert_equals_host(network, cpu(), *inputs)
 
 
 def test_a_chain_mixes_booleans_from_floats_from_integers_and_from_memory(cpu, rng):
@@ -119,6 +133,15 @@ def test_reductions_along_short_and_long_rows_and_down_columns(cpu, rng, dtype):
         return results
 
     assert_equals_host(network, cpu(), x)
+
+
+@pytest.mark.parametrize("count", [24, 33, 47, 80])
+def test_the_extreme_of_a_row_is_found_at_each_position_beside_infinities(cpu, rng, count):
+    x = normal(rng, 4, count, count)
+    x[3, :, -1] = -np.inf
+    for matrix, value in zip(x, [9, -9, np.nan, np.inf]):
+        np.fill_diagonal(matrix, value)
+    assert_equals_host(lambda b, x: [b.reduce(op, x, [2]) for op in ("max", "min")], cpu(), x)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

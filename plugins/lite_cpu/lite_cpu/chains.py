@@ -20,7 +20,8 @@ LAYER_OUTPUT = -1
 _BYTES = (np.int8, np.uint8)
 _FLOATS = (np.float16, np.float32)
 _FLOAT32, _BOOL = np.dtype(np.float32), np.dtype(np.bool_)
-_LONG_BLOCK = 1 << 15
+_LONG_BLOCK, _LEAST_ROW = 1 << 15, 512
+_COMPARISONS = ("equal", "not_equal", "less_than", "less_equal", "greater_than", "greater_equal")
 _DIVISIONS = ("elementwise_div", "elementwise_floordiv", "elementwise_mod", "elementwise_fmod")
 
 Operand = tuple[View, Sequence[Dim], Sequence[Dim]]
@@ -38,24 +39,32 @@ def compile_chain(chain: Chain, operands: Sequence[Operand | None], out: View | 
     assembler = _Assembler(chain, positions)
     assembler.run(LAYER_OUTPUT if out is None else len(listed))
     operand_records = listed if out is None else [*listed, {"data": out}]
+    row = _row_in_place(chain, listed)
     return {
         "instructions": assembler.instructions,
         "operands": operand_records,
         "registers": assembler.registers,
-        "block": _LONG_BLOCK if _stays_in_place(chain, listed) else assembler.block,
+        "block": assembler.block if row is None else _LONG_BLOCK,
+        "row": row or 0,
         "is_all_floats": assembler.is_all_floats,
     }
 
 
-def _stays_in_place(chain: Chain, operands: Sequence[Record]) -> bool:
-    """Whether one instruction reads the operands and writes the result where they lie, with no buffer between."""
+def _row_in_place(chain: Chain, operands: Sequence[Record]) -> int | None:
+    """For how many elements at a time one instruction reads the operands and writes the result where they lie.
+
+    That is 0 for all of them, and None if a buffer must come between.
+    """
     step, *later = chain.steps
     dtypes = {*chain.register_dtypes, *(arg.dtype for arg in step.args if isinstance(arg, Literal))}
-    is_converted = np.dtype(np.float16) in dtypes or (step.op != "cast" and dtypes >= {_BOOL, _FLOAT32})
+    makes_masks = step.op not in ("cast", *_COMPARISONS) and dtypes >= {_BOOL, _FLOAT32}
     goes_by_int32 = step.dtype == np.int64 and (step.op in _DIVISIONS or _FLOAT32 in dtypes)
-    if later or is_converted or goes_by_int32:
-        return False
-    return all(len(axes := operand["axes"]) == 1 and same(axes[0][1], 1) for operand in operands)
+    if later or np.dtype(np.float16) in dtypes or makes_masks or goes_by_int32:
+        return None
+    if not all(same(stride := operand["axes"][-1][1], 1) or same(stride, 0) for operand in operands):
+        return None
+    rows = [axes[-1][0] for operand in operands if len(axes := operand["axes"]) > 1]
+    return min(rows, default=0) if all(isinstance(row, int) and row >= _LEAST_ROW for row in rows) else None
 
 
 def _with_multiply_adds(chain: Chain) -> dict[int, Step]:
@@ -117,6 +126,8 @@ class _Assembler:
                 self._held[name] = self.emit(op, step.dtype, sources, enum_value("type", dtype))
             elif step.snippet:
                 self._held[name] = self.emit("call", dtype, sources, snippet_function(step.snippet).address)
+            elif takes_masks and op in _COMPARISONS and name not in last_use:
+                self._held[name] = self.emit(op, dtype, sources, immediate=1)
             else:
                 self._held[name] = self.emit(op, dtype, sources)
                 if takes_masks and step.dtype == _BOOL:

@@ -58,5 +58,13 @@ Int count_parts(const Call *call, Int units, double cycles);
 // The first fault of a call is the one that is kept.
 void report_fault(const Call *call, Int code, Int value, Int limit);
 
+// The index counted from the front, or -1 after reporting it.
+ALWAYS_INLINE Int resolve_index(const Call *call, Int index, Int size, bool wraps) {
+    if (__builtin_expect(index >= 0 && index < size, true)) return index;
+    if (wraps && index < 0 && index >= -size) return index + size;
+    report_fault(call, FAULT_INDEX, index, size);
+    return -1;
+}
+
 // `workspace_take`, with a failure reported as a fault.
 void *take(const Call *call, Workspace *workspace, Int bytes);

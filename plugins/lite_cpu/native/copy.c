@@ -3,7 +3,7 @@
 #include "typed.h"
 #include "walk.h"
 
-enum { TRANSPOSE_BLOCK = 32, CACHED_ROWS = 256, LONGEST_RUN = 1 << 16, SHORT_LINE = 16 };
+enum { CACHED_ROWS = 256, MOST_TRANSPOSED_ROWS = 384, LONGEST_RUN = 1 << 16, SHORT_LINE = 16 };
 
 typedef uint32_t Word __attribute__((may_alias));
 
@@ -14,12 +14,18 @@ ALWAYS_INLINE void transpose_four(Word *target, Int target_stride, const Word *s
     UNROLLED_FOR (i, 4) store_quad(target + i * target_stride, rows[i]);
 }
 
+// How many rows to read down at a time. The higher the power of two in their stride, the fewer sets of L1 they use.
+ALWAYS_INLINE Int transpose_block(Int rows, Int stride_bytes) {
+    const Int fitting = min_int(MOST_TRANSPOSED_ROWS, CACHED_ROWS * CACHE_LINE >> __builtin_ctzll(stride_bytes | 1024));
+    return round_up(even_slice(rows, fitting), 16);
+}
+
 void transpose_words(void *target_data, Int target_stride, const void *source_data, Int source_stride, Int rows,
                      Int columns) {
     Word *target = target_data;
     const Word *source = source_data;
-    for (Int top = 0; top < rows; top += TRANSPOSE_BLOCK) {
-        Int bottom = min_int(rows, top + TRANSPOSE_BLOCK), column = 0;
+    for (Int top = 0, block = transpose_block(rows, source_stride * 4); top < rows; top += block) {
+        Int bottom = min_int(rows, top + block), column = 0;
         for (; column + 4 <= columns; column += 4) {
             Int row = top;
             for (; row + 4 <= bottom; row += 4)
@@ -58,6 +64,25 @@ static void transpose_sixteen(char *target, Int target_stride, const char *sourc
     UNROLLED_FOR (i, 16) *(Bytes *)(target + i * target_stride) = rows[i];
 }
 
+// Two rows of four 8-byte elements.
+ALWAYS_INLINE void transpose_pairs(char *target, Int target_stride, const char *source, Int source_stride) {
+    UNROLLED_FOR (i, 2) {
+        const Quad upper = load_quad(source + 16 * i), lower = load_quad(source + source_stride + 16 * i);
+        store_quad(target + 2 * i * target_stride, SHUFFLE(upper, lower, 0, 1, 4, 5));
+        store_quad(target + (2 * i + 1) * target_stride, SHUFFLE(upper, lower, 2, 3, 6, 7));
+    }
+}
+
+// In tiles of `height` rows and `width` columns. The last ones overlap those before them.
+#define TRANSPOSE_TILES(tile, height, width)                                                           \
+    for (Int top = 0, block = transpose_block(rows, source_stride); top < rows; top += block)          \
+        for (Int left = 0; left < columns; left += width)                                              \
+            for (Int next = top, bottom = min_int(rows, top + block); next < bottom; next += height) { \
+                const Int row = min_int(next, rows - height), column = min_int(left, columns - width); \
+                tile(target + column * target_stride + row * bytes, target_stride,                     \
+                     source + row * source_stride + column * bytes, source_stride);                    \
+            }
+
 // The strides are in bytes.
 ALWAYS_INLINE void copy_runs_of(Int bytes, char *out, const char *x, Axis axis) {
 #pragma GCC unroll 4
@@ -91,13 +116,9 @@ static void transpose(const Call *call, Int bytes, char *target, Int target_stri
     if (bytes == 4) {
         transpose_words(target, target_stride / 4, source, source_stride / 4, rows, columns);
     } else if (bytes == 1 && rows >= 16 && columns >= 16) {
-        for (Int top = 0; top < rows; top += 16) {  // the last blocks overlap those before them
-            for (Int left = 0; left < columns; left += 16) {
-                const Int row = min_int(top, rows - 16), column = min_int(left, columns - 16);
-                transpose_sixteen(target + column * target_stride + row, target_stride,
-                                  source + row * source_stride + column, source_stride);
-            }
-        }
+        TRANSPOSE_TILES(transpose_sixteen, 16, 16)
+    } else if (bytes == 8 && rows >= SHORT_LINE && columns >= 4) {
+        TRANSPOSE_TILES(transpose_pairs, 2, 4)
     } else if (rows < SHORT_LINE && rows < columns) {
         for (Int row = 0; row < rows; row++)
             copy_runs(bytes, target + row * bytes, source + row * source_stride, (Axis){columns, bytes, target_stride});

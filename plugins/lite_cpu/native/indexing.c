@@ -4,14 +4,6 @@
 
 enum { MOST_SPANS = 512, SCATTER_BLOCK = 512, FLOATS_AT_ONCE = 16, LONGEST_SCATTERED_RUN = 16, INDICES_AT_ONCE = 16 };
 
-// The index counted from the front, or -1 after reporting it.
-ALWAYS_INLINE Int resolve_index(const Call *call, Int index, Int size, bool wraps) {
-    if (__builtin_expect(index >= 0 && index < size, true)) return index;
-    if (wraps && index < 0 && index >= -size) return index + size;
-    report_fault(call, FAULT_INDEX, index, size);
-    return -1;
-}
-
 // Gathers of whole slices
 
 // Consecutive indices name consecutive bytes, which are copied at once. A padded row has a long span in its middle.
@@ -141,42 +133,60 @@ ALWAYS_INLINE bool are_plain(const Places *places) {
     return places->run == 1 && places->coordinates.count == 1 && places->index_bytes == 8;
 }
 
-ALWAYS_INLINE void gather_places(const Job *job, Range positions, const Int element_bytes, const Int run,
-                                 const Int index_bytes, const Int depth) {
-    const Gather *gather = job->command;
-    const Places *places = &gather->places;
-    const OperandAxis *coordinates = ITEMS(OperandAxis, places->coordinates), only = *coordinates;
-    const Axis line = ITEMS(Axis, places->axes)[places->axes.count - 1];
-    const char *x = pointer_at(job->call, gather->x);
-    const void *indices = pointer_at(job->call, places->index);
-    char *out = (char *)pointer_at(job->call, gather->out) + positions.begin * run * element_bytes;
-    Walk walk;
-    start_walk(&walk, ITEMS(Axis, places->axes), places->axes.count - 1, positions.begin / line.size);
-    for (Int left = range_size(positions), from = positions.begin % line.size; left; from = 0, advance(&walk)) {
-        const Int count = min_int(left, line.size - from);
-        Int first = walk.first + from * line.first_stride, at = walk.second + from * depth;
-        for (Int i = 0; i < count; i++, first += line.first_stride, at += depth) {
-            Int offset = first;
-            if (!add_coordinates(&offset, job->call, indices, index_bytes, at, depth == 1 ? &only : coordinates, depth))
-                return;
-            memcpy(out, x + offset * element_bytes, run * element_bytes);
-            out += run * element_bytes;
+// out[i] = x[i * step + indices[i] * axis.stride]. Returns how many indices came before one that is out of range.
+ALWAYS_INLINE Int take_elements_of(const Int bytes, char *out, const char *x, const Int *indices, Int count, Int step,
+                                   OperandAxis axis) {
+#pragma GCC unroll 4
+    for (Int i = 0; i < count; i++, x += step * bytes) {
+        Int index = indices[i];
+        if (__builtin_expect((uint64_t)index >= (uint64_t)axis.size, false)) {
+            if (index >= 0 || (index += axis.size) < 0) return i;
         }
-        left -= count;
+        memcpy(out + i * bytes, x + index * axis.stride * bytes, bytes);
     }
+    return count;
+}
+
+// Apart from its caller, whose many variables would leave the loops no registers.
+NEVER_INLINE Int take_elements(Int bytes, char *out, const char *x, const Int *indices, Int count, Int step,
+                               OperandAxis axis) {
+    if (!step && axis.stride == 1) {
+        const OperandAxis dense = {axis.size, 1};
+        WITH_CONSTANT_LENGTH(bytes, length, return take_elements_of(length, out, x, indices, count, 0, dense));
+    }
+    WITH_CONSTANT_LENGTH(bytes, length, return take_elements_of(length, out, x, indices, count, step, axis));
 }
 
 static Int count_places(const Places *places) { return count_positions(ITEMS(Axis, places->axes), places->axes.count); }
 
 static void gather_task(const void *argument, Int part, Workspace *workspace) {
     const Job *job = argument;
-    const Places *places = &((const Gather *)job->command)->places;
-    const Int bytes = element_bytes(places->type), depth = places->coordinates.count;
+    const Gather *gather = job->command;
+    const Places *places = &gather->places;
+    const Int bytes = element_bytes(places->type), run_bytes = places->run * bytes, depth = places->coordinates.count;
     const Range positions = share_of(count_places(places), 1, part, job->parts);
-    if (are_plain(places)) {
-        WITH_CONSTANT_LENGTH(bytes, constant, gather_places(job, positions, constant, 1, 8, 1));
-    } else {
-        gather_places(job, positions, bytes, places->run, places->index_bytes, depth);
+    const OperandAxis *coordinates = ITEMS(OperandAxis, places->coordinates);
+    const Axis line = ITEMS(Axis, places->axes)[places->axes.count - 1];
+    const char *x = pointer_at(job->call, gather->x);
+    const void *indices = pointer_at(job->call, places->index);
+    char *out = (char *)pointer_at(job->call, gather->out) + positions.begin * run_bytes;
+    Walk walk;
+    start_walk(&walk, ITEMS(Axis, places->axes), places->axes.count - 1, positions.begin / line.size);
+    for (Int left = range_size(positions), from = positions.begin % line.size; left; from = 0, advance(&walk)) {
+        const Int count = min_int(left, line.size - from);
+        const Int first = walk.first + from * line.first_stride, at = walk.second + from * depth;
+        Int i = 0;
+        if (are_plain(places))
+            i = take_elements(bytes, out, x + first * bytes, (const Int *)indices + at, count, line.first_stride,
+                              *coordinates);
+        for (; i < count; i++) {
+            Int offset = first + i * line.first_stride;
+            if (!add_coordinates(&offset, job->call, indices, places->index_bytes, at + i * depth, coordinates, depth))
+                return;
+            memcpy(out + i * run_bytes, x + offset * bytes, run_bytes);
+        }
+        out += count * run_bytes;
+        left -= count;
     }
 }
 
@@ -349,7 +359,7 @@ static void nonzero_task(const void *argument, Int part, Workspace *workspace) {
         const uint8_t *x = (uint8_t *)pointer_at(job->call, nonzero->x) + row * nonzero->count;
         Int *positions = (Int *)pointer_at(job->call, nonzero->positions) + row * nonzero->bound;
         const Int found = find_true(positions, x, nonzero->count, nonzero->bound);
-        for (Int i = found; i < nonzero->bound; i++) positions[i] = 0;
+        memset(positions + found, 0, (nonzero->bound - found) * sizeof(Int));
         ((Int *)pointer_at(job->call, nonzero->counts))[row] = found;
     }
 }

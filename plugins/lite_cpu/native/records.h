@@ -19,12 +19,14 @@ CONSTANTS(OP_LOAD, OP_STORE, OP_CONSTANT, OP_CAST, OP_WHERE, OP_CLIP, OP_MULTIPL
 
 // target = op(a, b, c) on registers of `type`. A load reads operand `immediate`, and a store writes register `a` to
 // it; operand -1 is the output of the layer that owns the chain. A cast converts from the type `immediate`.
+// A comparison of floats gives the floats 0 and 1, or bytes if `immediate` is 1.
 // A constant's `immediate` is its bits, as a register holds them. A call's is the address of a `LiteElementwise`.
 RECORD(Instruction, Int op, type, target, a, b, c, immediate;)
 RECORD(OperandAxis, Int size, stride;)
 RECORD(Operand, Address data; List axes;)
-// Each instruction runs on `block` elements at a time, which take at most 4 KiB unless they all stay in place.
-RECORD(Chain, List instructions, operands; Int registers, block, is_all_floats;)
+// Each instruction runs on `block` elements at a time, which take at most 4 KiB unless they all stay in place. No block
+// crosses a multiple of `row`, unless that is 0.
+RECORD(Chain, List instructions, operands; Int registers, block, row, is_all_floats;)
 RECORD(Elementwise, Chain chain; Int count;)
 
 // Layers: ops on images [batch, rows, columns, channels] that can compute any band of rows by itself

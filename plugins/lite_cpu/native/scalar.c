@@ -70,7 +70,12 @@ void repeat_elements(void *target, const void *source, Int bytes, Int stride, In
 }
 
 void fill_elements(void *target, const void *source, Int bytes, Int count) {
+    enum { LEAST_SET_BYTES = 512 };
     const uint64_t word = repeated(source, bytes);
+    if (count * bytes >= LEAST_SET_BYTES && word == repeated(source, 1)) {
+        memset(target, word & UINT8_MAX, count * bytes);
+        return;
+    }
     uint64_t words[CACHE_LINE / 8];
     UNROLLED_FOR (i, CACHE_LINE / 8) words[i] = word;
     char *out = target, *end = out + count * bytes;
@@ -124,7 +129,6 @@ void store_elements(void *target, Register source, Int type, Int count) {
 
 ALWAYS_INLINE bool is_integer(Int type) { return type >= TYPE_INT8; }
 ALWAYS_INLINE bool is_unsigned(Int type) { return type >= TYPE_UINT8; }
-ALWAYS_INLINE bool is_comparison(Int op) { return op >= OP_EQUAL && op <= OP_GREATER_EQUAL; }
 
 // The value that remains when 64 bits are stored in an integer of `type`.
 ALWAYS_INLINE Int wrapped(uint64_t value, Int type) {

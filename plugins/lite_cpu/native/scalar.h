@@ -21,6 +21,10 @@ ALWAYS_INLINE Int element_bytes(Int type) {
 
 ALWAYS_INLINE Int held_bytes(Int type) { return is_held_as_float(type) ? FLOAT_BYTES : element_bytes(type); }
 
+ALWAYS_INLINE bool is_comparison(Int op) { return op >= OP_EQUAL && op <= OP_GREATER_EQUAL; }
+
+ALWAYS_INLINE bool compares_to_bytes(const Instruction *step) { return step->immediate && is_comparison(step->op); }
+
 // Repeat an element of 1, 2, 4 or 8 bytes.
 void fill_elements(void *target, const void *source, Int bytes, Int count);
 

@@ -225,9 +225,9 @@ static void run_block(const Call *call, const Chain *chain, Int first, Int count
                 load_operand(target, pointer_at(call, operand->data), operand, step->type, first, count, granule);
         } else {
             Register a = registers[step->a], b = registers[step->b], c = registers[step->c];
-            bool is_done = step->op == OP_CAST
-                               ? cast_floats(step, target, a, count)
-                               : is_held_as_float(step->type) && map_floats(step->op, target, a, b, c, count);
+            bool is_done = step->op == OP_CAST ? cast_floats(step, target, a, count)
+                                               : is_held_as_float(step->type) && !compares_to_bytes(step) &&
+                                                     map_floats(step->op, target, a, b, c, count);
             if (!is_done && !typed_loops(call)->run_instruction(step, registers, target, count))
                 run_scalar_instruction(step, registers, target, count);
             registers[step->target] = (Register){target, -1};
@@ -243,7 +243,8 @@ static void run_chain(const Call *call, const Chain *chain, Int first, Int count
     Register *registers = (Register *)(buffers + chain->registers * REGISTER_BYTES);
     for (Int done = 0, run; done < count; done += run) {
         run = min_int(chain->block, count - done);
-        if (run > CHAIN_BLOCK) run -= run % CHAIN_BLOCK;  // a ragged block goes through the registers' buffers
+        if (chain->row) run = min_int(run, chain->row - (first + done) % chain->row);
+        if (run > CHAIN_BLOCK) run -= run % TYPED_GRANULE;  // a ragged block goes through the registers' buffers
         run_block(call, chain, first + done, run, own ? own + done : NULL, registers, buffers);
     }
     workspace_release(workspace, mark);

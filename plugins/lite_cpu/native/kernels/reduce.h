@@ -11,7 +11,28 @@ ALWAYS_INLINE Vec combine(const int op, Vec a, Vec b) {
     return (Vec)((Bits)(op == REDUCE_MAX ? at_least(a, b) : at_most(a, b)) | (b != b));  // all ones is a NaN
 }
 
+// The extreme of at least a vector of floats, unless their sum is NaN. A sum is the cheapest way to notice one.
+ALWAYS_INLINE bool find_ordinary_extreme(const int op, const float *x, Int count, float *extreme) {
+    Vec even = load(x), odd = load(x + count - LANES), sum = even + odd;
+    Int i = LANES;
+    for (; i + 2 * LANES < count; i += 2 * LANES) {
+        const Vec first = load(x + i), second = load(x + i + LANES);
+        even = op == REDUCE_MAX ? at_least(even, first) : at_most(even, first);
+        odd = op == REDUCE_MAX ? at_least(odd, second) : at_most(odd, second);
+        sum += first + second;
+    }
+    const Vec last = load(x + min_int(i, count - LANES));
+    sum += last;
+    *extreme = op == REDUCE_MAX ? max_lanes(at_least(even, at_least(odd, last)))
+                                : -max_lanes(-at_most(even, at_most(odd, last)));
+    return !any_lane(sum != sum);
+}
+
 ALWAYS_INLINE float reduce_row(const int op, const float *x, Int count) {
+    float extreme;
+    if ((op == REDUCE_MAX || op == REDUCE_MIN) && count >= LANES && count <= LONGEST_COMPARED_ROW &&
+        find_ordinary_extreme(op, x, count, &extreme))
+        return extreme;
     Vec totals[4];
     UNROLLED_FOR (j, 4) totals[j] = splat(reduction_start(op));
     Int i = 0;
@@ -41,9 +62,10 @@ ALWAYS_INLINE void reduce_columns(const int op, float *out, const float *x, Int 
     }
 }
 
+// With a stride of 1, each column is a run of its own.
 ALWAYS_INLINE void reduce_matrix_by(const int op, float *out, const float *x, Int rows, Int columns, Int stride) {
     if (stride == 1) {
-        *out = reduce_row(op, x, rows);
+        for (Int column = 0; column < columns; column++) out[column] = reduce_row(op, x + column * rows, rows);
     } else {
         reduce_columns(op, out, x, rows, columns, stride);
     }
@@ -83,15 +105,13 @@ static void reduce_task(const void *argument, Int part, Workspace *workspace) {
     Range units = share_of(job->outer * job->chunks * blocks, 1, part, job->parts);
     if (job->inner == 1 && job->chunks == 1) {  // rows may be short, so skip the index divisions below
         float columns[SHORT_ROW * SHORT_ROWS_AT_ONCE];
-        for (Range rows = units; rows.begin < rows.end;) {
-            if (job->count < SHORT_ROW) {
-                const Int taken = transpose_short_rows(columns, job->x, rows, job->count);
-                reduce_matrix(job->op, job->out + rows.begin, columns, job->count, taken, SHORT_ROWS_AT_ONCE);
-                rows.begin += taken;
-            } else {
-                reduce_matrix(job->op, job->out + rows.begin, job->x + rows.begin * job->count, job->count, 1, 1);
-                rows.begin++;
-            }
+        if (job->count >= SHORT_ROW)
+            reduce_matrix(job->op, job->out + units.begin, job->x + units.begin * job->count, job->count,
+                          range_size(units), 1);
+        for (Range rows = units; job->count < SHORT_ROW && rows.begin < rows.end;) {
+            const Int taken = transpose_short_rows(columns, job->x, rows, job->count);
+            reduce_matrix(job->op, job->out + rows.begin, columns, job->count, taken, SHORT_ROWS_AT_ONCE);
+            rows.begin += taken;
         }
         divide_floats(job->out + units.begin, job->divisor, range_size(units));
         return;

@@ -88,7 +88,7 @@ static void greedy_nms_task(const void *argument, Int index, Workspace *workspac
         }
         if (found < wanted) break;
     }
-    for (Int i = count; i < nms->bound; i++) positions[i] = 0;
+    memset(positions + count, 0, (nms->bound - count) * sizeof(Int));
     ((Int *)pointer_at(call, nms->counts))[index] = count;
 }
 

@@ -127,6 +127,15 @@ static bool on_doubles(Int op, void *target, Register first, Register second, In
     }
 }
 
+static bool compare_floats(Int op, void *target, Register first, Register second, Int count) {
+    switch (op) {
+        case OP_EQUAL: MAP(uint8_t, float, a == b);
+        case OP_NOT_EQUAL: MAP(uint8_t, float, a != b);
+        case OP_LESS_THAN: MAP(uint8_t, float, a < b);
+        default: MAP(uint8_t, float, a <= b);
+    }
+}
+
 // Any byte but zero is true.
 static bool on_booleans(Int op, void *target, Register first, Register second, Int count) {
     switch (op) {
@@ -154,6 +163,14 @@ static bool on_booleans(Int op, void *target, Register first, Register second, I
         default: return false;                        \
     }
 
+// Of the truncated float with these bits, and 0 from 2^31 up. A compiler would narrow the mask of a `?:` to bytes too.
+ALWAYS_INLINE uint8_t low_byte(uint32_t bits) {
+    const uint32_t in_range = bits & -((int32_t)(bits & INT32_MAX) < 0x4f000000);
+    float value;
+    memcpy(&value, &in_range, sizeof value);
+    return (int32_t)value;
+}
+
 static bool fit_int32(Register source, Int count) {
     const float *values = source.data;
     int misfits = 0;
@@ -167,6 +184,9 @@ static bool cast(void *target, Int type, Register first, Int from, Int count) {
     if (is_held_as_float(from) && type == TYPE_INT64 && count <= INT64_BLOCK && fit_int32(first, count)) {
         int32_t narrow[INT64_BLOCK];
         return cast(target, type, as_int32(narrow, first, from, count), TYPE_INT32, count);
+    }
+    if (is_held_as_float(from) && (type == TYPE_INT8 || type == TYPE_UINT8)) {
+        MAP(uint8_t, uint32_t, low_byte(a));
     }
     switch (is_held_as_float(from) ? TYPE_FLOAT32 : from) {
         case TYPE_FLOAT32: CASTS_FROM(float, a, TRUNCATED(int32_t, a, 0x1p31f), TRUNCATED(int64_t, a, 0x1p63f));
@@ -184,11 +204,12 @@ static bool run_instruction(const Instruction *instruction, const Register *regi
     Register a = registers[instruction->a], b = registers[instruction->b];
     Int op = instruction->op, type = instruction->type;
     if (op == OP_CAST) return cast(target, type, a, instruction->immediate, count);
-    if (is_held_as_float(type)) return false;
+    if (is_held_as_float(type) && !compares_to_bytes(instruction)) return false;
     if (op == OP_GREATER_THAN || op == OP_GREATER_EQUAL) {
         op = op == OP_GREATER_THAN ? OP_LESS_THAN : OP_LESS_EQUAL;
         a = b, b = registers[instruction->a];
     }
+    if (is_held_as_float(type)) return compare_floats(op, target, a, b, count);
     if (op != OP_WHERE && type == TYPE_FLOAT64) return on_doubles(op, target, a, b, count);
     if (op != OP_WHERE && type == TYPE_BOOL) return on_booleans(op, target, a, b, count);
     const Int bytes = element_bytes(type);

@@ -3,14 +3,14 @@
 #define SUM_OF(a, b) ((a) + (b))
 
 // Down the columns, with the totals in L1. `each_row` may store them.
-#define DOWN_COLUMNS(Type, Total, combine, each_row)        \
-    Total totals[MOST_REDUCED_COLUMNS];                     \
+#define DOWN_COLUMNS(Type, combine, each_row)               \
+    Type totals[MOST_REDUCED_COLUMNS];                      \
     const Type *x = reduction->x;                           \
     Type *out = reduction->out;                             \
     INDEPENDENT_FOR (j, columns) out[j] = totals[j] = x[j]; \
     for (Int i = stride; i < count * stride; i += stride) { \
         INDEPENDENT_FOR (j, columns) {                      \
-            const Total value = x[i + j];                   \
+            const Type value = x[i + j];                    \
             totals[j] = combine(totals[j], value);          \
             each_row;                                       \
         }                                                   \
@@ -37,20 +37,23 @@
         ALONG_ROW(Type, combine, result);            \
         *(Type *)reduction->out = result;            \
     } else {                                         \
-        DOWN_COLUMNS(Type, Type, combine, );         \
+        DOWN_COLUMNS(Type, combine, );               \
         memcpy(out, totals, columns * sizeof(Type)); \
     }                                                \
     return true
 
-#define SCAN(Type, Total)                                          \
-    if (stride == 1) {                                             \
-        const Type *x = reduction->x;                              \
-        Type *out = reduction->out;                                \
-        Total total = out[0] = x[0];                               \
-        for (Int i = 1; i < count; i++) out[i] = total += x[i];    \
-    } else {                                                       \
-        DOWN_COLUMNS(Type, Total, SUM_OF, out[i + j] = totals[j]); \
-    }                                                              \
+#define SCAN_ROW(Type, Total)     \
+    const Type *x = reduction->x; \
+    Type *out = reduction->out;   \
+    Total total = out[0] = x[0];  \
+    for (Int i = 1; i < count; i++) out[i] = total += x[i]
+
+#define SCAN(Type)                                          \
+    if (stride == 1) {                                      \
+        SCAN_ROW(Type, Type);                               \
+    } else {                                                \
+        DOWN_COLUMNS(Type, SUM_OF, out[i + j] = totals[j]); \
+    }                                                       \
     return true
 
 // The first NaN wins, or else the first of the extremes.
@@ -69,7 +72,7 @@
             case REDUCE_SUM: REDUCE(Summed, SUM_OF);                                                  \
             case REDUCE_MAX: REDUCE(Type, GREATER_OF);                                                \
             case REDUCE_MIN: REDUCE(Type, LESSER_OF);                                                 \
-            case REDUCE_CUMSUM: SCAN(Summed, Summed);                                                 \
+            case REDUCE_CUMSUM: SCAN(Summed);                                                         \
             case REDUCE_ARG_MAX: FIND(Type, GREATER_OF);                                              \
             case REDUCE_ARG_MIN: FIND(Type, LESSER_OF);                                               \
             default: return false;                                                                    \
@@ -80,9 +83,42 @@ DEFINE_REDUCE(reduce_int32, int32_t, uint32_t)
 DEFINE_REDUCE(reduce_int64, int64_t, uint64_t)
 DEFINE_REDUCE(reduce_doubles, double, double)
 
+enum { SCANNED_ROWS = 2 };
+typedef float FourFloats __attribute__((vector_size(16), aligned(4)));
+typedef double FourDoubles __attribute__((vector_size(32), aligned(8)));
+
+// Spelt out, because a compiler would take eight columns at a time and shuffle their halves.
+ALWAYS_INLINE void scan_rows(float *out, const float *x, double *totals, const int rows, Int columns, Int stride) {
+    Int j = 0;
+    for (; j + 4 <= columns; j += 4) {
+        FourDoubles total = *(FourDoubles *)(totals + j);
+        FourFloats sums[SCANNED_ROWS];
+        UNROLLED_FOR (i, rows) {
+            const FourFloats row = *(const FourFloats *)(x + i * stride + j);
+            sums[i] = __builtin_convertvector(total += (FourDoubles){row[0], row[1], row[2], row[3]}, FourFloats);
+        }
+        UNROLLED_FOR (i, rows) *(FourFloats *)(out + i * stride + j) = sums[i];
+        *(FourDoubles *)(totals + j) = total;
+    }
+    for (; j < columns; j++)
+        UNROLLED_FOR (i, rows) out[i * stride + j] = totals[j] += x[i * stride + j];
+}
+
 static bool scan_floats(const Reduction *reduction) {
     const Int count = reduction->count, columns = reduction->columns, stride = reduction->stride;
-    SCAN(float, double);
+    if (stride == 1) {
+        SCAN_ROW(float, double);
+        return true;
+    }
+    const float *x = reduction->x;
+    float *out = reduction->out;
+    double totals[MOST_REDUCED_COLUMNS];
+    INDEPENDENT_FOR (j, columns) totals[j] = -0.0;  // which leaves the sign of a zero as it is
+    Int i = 0;
+    for (; i + SCANNED_ROWS <= count; i += SCANNED_ROWS)
+        scan_rows(out + i * stride, x + i * stride, totals, SCANNED_ROWS, columns, stride);
+    for (; i < count; i++) scan_rows(out + i * stride, x + i * stride, totals, 1, columns, stride);
+    return true;
 }
 
 static bool average_doubles(Reduction reduction) {
