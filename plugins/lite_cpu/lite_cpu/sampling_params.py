@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from lite_core import Param, TensorType
-from lite_core.ops import GatherParam, GridSampleParam, RoiAlignParam
+from lite_core.ops import GatherParam, GridSampleParam, MatmulParam, RoiAlignParam, TakeAlongAxisParam
 from lite_core.records import frozen
+from lite_core.sizes import broadcast_shapes
 from lite_core.toolkit.images import TO_LAST
 
 TO_FIRST = (0, 3, 1, 2)
@@ -30,6 +31,23 @@ class GatherPairParam(Param):
 
     def reference(self, x: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         return self.columns.reference(self.rows.reference(x, rows), columns)
+
+
+@frozen(eq=False, repr=False)
+class GatheredMatmulParam(Param):
+    """`take_along_axis` on the last axis of x @ y. Inputs: x, y and the index, whose two leading axes broadcast."""
+
+    ops = ("gathered_matmul",)
+
+    transpose_y: bool
+
+    def infer(self, x: TensorType, y: TensorType, index: TensorType) -> TensorType:
+        return x.with_shape((*broadcast_shapes(x.shape[:2], y.shape[:2], index.shape[:2]), *index.shape[2:]))
+
+    def reference(self, x: np.ndarray, y: np.ndarray, index: np.ndarray) -> np.ndarray:
+        product = MatmulParam(transpose_y=self.transpose_y).reference(x, y)
+        heads = np.broadcast_shapes(product.shape[:2], index.shape[:2])
+        return TakeAlongAxisParam(-1).reference(*(np.broadcast_to(a, heads + a.shape[2:]) for a in (product, index)))
 
 
 @frozen(eq=False, repr=False)

@@ -126,6 +126,9 @@ RECORD(Heads, Address data; Int batch_stride, head_stride, row_stride;)
 // `mask` is added to the scores. Where the booleans of `keep` are false, it takes their place.
 RECORD(Attention, Heads query, key, value, mask, keep, out; Int mask_key_stride, keep_key_stride;
        Int batch, heads, queries, keys, depth, value_depth, nan_to_zero, bfloat16_parts; double scale; Address extremes;)
+// From each row of x[batch, heads, rows, depth] times y[batch, heads, depth, columns], the index picks `count` columns.
+RECORD(GatheredProduct, Heads x, y, index; Address out; Int y_column_stride, index_bytes;
+       Int batch, heads, rows, depth, columns, count;)
 RECORD(FakeQuantisation, double divisor, low, high, scale;)  // as in lite_core.ops; a divisor of 0 stands for none
 // Its query, key and value are dense unsigned bytes, and its output is dense.
 RECORD(QuantisedAttention, Attention attention; Quantisation query, key, value; Int gemm;
@@ -179,7 +182,7 @@ CONSTANTS(COMMAND_ELEMENTWISE, COMMAND_LAYERS, COMMAND_PACK, COMMAND_WINOGRAD_WE
           COMMAND_ATTENTION, COMMAND_REDUCE, COMMAND_SOFTMAX, COMMAND_NORMALISE, COMMAND_RECURRENT, COMMAND_COPY,
           COMMAND_GATHER, COMMAND_WRITE_INTEGERS, COMMAND_WRITE_RANGE, COMMAND_GRID_SAMPLE, COMMAND_QUANTISED_LSTM,
           COMMAND_GATHER_SLICES, COMMAND_SCATTER, COMMAND_NONZERO, COMMAND_TOP_K, COMMAND_GREEDY_NMS, COMMAND_MATRIX_NMS,
-          COMMAND_ROI_ALIGN, COMMAND_DEFORMED_PATCHES,
+          COMMAND_ROI_ALIGN, COMMAND_DEFORMED_PATCHES, COMMAND_GATHERED_PRODUCT,
           COMMAND_PLUGIN_CALL, COMMAND_PACKED_PRODUCT, COMMAND_PACKED_GATHER,
           COMMAND_QUANTISED_ATTENTION, COMMAND_QUANTISATION_RANGE, COMMAND_COUNT)
 

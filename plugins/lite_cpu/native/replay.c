@@ -44,7 +44,8 @@ void *take(const Call *call, Workspace *workspace, Int bytes) {
 // Layers are left out because they choose their floating-point mode for each band.
 static bool is_product(Int command) {
     return command == COMMAND_MATMUL || command == COMMAND_ATTENTION || command == COMMAND_RECURRENT ||
-           command == COMMAND_QUANTISED_LSTM || command == COMMAND_WINOGRAD_WEIGHTS || command == COMMAND_PACKED_PRODUCT;
+           command == COMMAND_QUANTISED_LSTM || command == COMMAND_WINOGRAD_WEIGHTS || command == COMMAND_PACKED_PRODUCT ||
+           command == COMMAND_GATHERED_PRODUCT;
 }
 
 void replay(Call *call, const Int *commands, Int words, double *seconds) {

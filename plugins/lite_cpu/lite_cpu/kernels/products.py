@@ -6,6 +6,7 @@ import math
 
 from lite_core.backend import View
 from lite_core.graph import Node
+from lite_core.sizes import Dim
 from lite_core.toolkit.strided import broadcast_strides
 from lite_cpu.commands import CpuCommands
 from lite_cpu.device import CpuDevice
@@ -47,4 +48,31 @@ class Matmul(CpuKernel, op="matmul", place=FLOAT32):
         )
 
 
-KERNELS = (Linear, Matmul)
+class GatheredMatmul(CpuKernel, op="gathered_matmul", place=FLOAT32):
+    """Multiplies a few rows at a time by only the columns between their least and their greatest index."""
+
+    def record(self, commands: CpuCommands, x: View, y: View, index: View, out: View) -> None:
+        (batch, heads, rows, count), depth = out.shape, x.shape[3]
+        columns = y.shape[2 if self.param.transpose_y else 3]
+
+        def matrices(view: View, row_stride: Dim) -> tuple[View | Dim, ...]:
+            return view, *broadcast_strides(view.shape, (batch, heads, *view.shape[2:]))[:2], row_stride
+
+        commands.add(
+            "gathered_product",
+            x=matrices(x, depth),
+            y=matrices(y, 1 if self.param.transpose_y else columns),
+            y_column_stride=depth if self.param.transpose_y else 1,
+            index=matrices(index, count),
+            index_bytes=index.dtype.itemsize,
+            out=out,
+            batch=batch,
+            heads=heads,
+            rows=rows,
+            depth=depth,
+            columns=columns,
+            count=count,
+        )
+
+
+KERNELS = (Linear, Matmul, GatheredMatmul)

@@ -17,6 +17,7 @@ from lite_cpu.passes import (
     bfloat16_storage,
     depth_first,
     embeddings,
+    gathered_products,
     integer_layers,
     one_hot,
     planar_resize,
@@ -30,7 +31,7 @@ from lite_cpu.passes import (
 
 def optimise(graph: Graph, device: Device) -> None:
     check_snippets(graph, "cpu", snippet_function)
-    rewrite(graph, one_hot.as_gather, embeddings.gather_packed_rows, target="cpu")
+    rewrite(graph, one_hot.as_gather, embeddings.gather_packed_rows, gathered_products.fuse, target="cpu")
     assert isinstance(device, CpuDevice)
     bfloat16.lower_volumes(graph, device.rounding)
     if device.precision == "float32" and any(node.op == "write_slice" for node in graph.nodes):

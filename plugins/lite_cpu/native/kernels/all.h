@@ -35,6 +35,7 @@
 #include "normalise.h"
 #include "thin_products.h"
 #include "matmul.h"
+#include "gathered_product.h"
 #include "recurrent.h"
 #include "quantised_lstm.h"
 
@@ -72,6 +73,7 @@ static void run_quantised_attention(const Call *call, const void *command) {
         [COMMAND_RESIZE] = run_resize,                       \
         [COMMAND_GRID_SAMPLE] = run_grid_sample,             \
         [COMMAND_MATMUL] = run_matmul,                       \
+        [COMMAND_GATHERED_PRODUCT] = run_gathered_product,   \
         [COMMAND_ATTENTION] = run_attention,                 \
         [COMMAND_REDUCE] = run_reduce,                       \
         [COMMAND_SOFTMAX] = run_softmax,                     \
