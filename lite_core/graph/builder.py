@@ -19,13 +19,14 @@ from lite_core.graph.nodes import shared_param
 from lite_core.graph.quantised import QuantisedConstant
 from lite_core.graph.type_merging import members_of
 from lite_core.ops import resolve_axis
-from lite_core.sizes import Dim, Size, ceil_div, less, maximum, minimum, select
+from lite_core.sizes import Dim, Size, ceil_div, less, maximum, minimum, same, select
 from lite_core.types import ArrayType, UnionType, ValueType, as_dims
 
 Operand = Value | Size | float | np.ndarray
 """Anything but a `Value` takes the element type of the operand beside it."""
 
 _FAR = 2**31 - 1  # exporters write this, or more, for "to the end"
+_LONG_ROW = 4096
 
 
 class GraphBuilder(ControlBuilder):
@@ -226,18 +227,28 @@ class GraphBuilder(ControlBuilder):
             return self.apply(ops.PadParam(before, after, value), x) if padded else x
         for axis in padded:
             size = x.shape[axis]
-            index = self.sub(self.arange(before[axis] + size + after[axis]), before[axis])
-            if mode == "edge":
-                index = self.clip(index, 0, size - 1)
-            elif mode == "wrap":
-                index = self.binary("elementwise_mod", index, size)
-            elif mode == "reflect":
-                within_period = self.binary("elementwise_mod", index, maximum(2 * size - 2, 1))
-                index = self.sub(size - 1, self.unary("abs", self.sub(within_period, size - 1)))
+            is_one_row = all(isinstance(n, Size) or n == 1 for n in (*x.shape[:axis], *x.shape[axis + 1 :]))
+            if is_one_row and len(padded) == 1 and not same(less(size, _LONG_ROW), 1):
+                # An index for every element would be larger than the row itself.
+                head = self._padding(x, axis, -before[axis], before[axis], mode)
+                x = self.concat([head, x, self._padding(x, axis, size, after[axis], mode)], axis)
             else:
-                raise ShapeError(f"{mode!r} is not a way to pad")
-            x = self.gather(x, index, axis)
+                x = self._padding(x, axis, -before[axis], before[axis] + size + after[axis], mode)
         return x
+
+    def _padding(self, x: Value, axis: int, start: Dim, count: Dim, mode: str) -> Value:
+        """`count` positions of an axis that `mode` continues at both ends."""
+        size, index = x.shape[axis], self.add(self.arange(count), start)
+        if mode == "edge":
+            index = self.clip(index, 0, size - 1)
+        elif mode == "wrap":
+            index = self.binary("elementwise_mod", index, size)
+        elif mode == "reflect":
+            within_period = self.binary("elementwise_mod", index, maximum(2 * size - 2, 1))
+            index = self.sub(size - 1, self.unary("abs", self.sub(within_period, size - 1)))
+        else:
+            raise ShapeError(f"{mode!r} is not a way to pad")
+        return self.gather(x, index, axis)
 
     def _pair(self, x: Operand, y: Operand) -> tuple[Value, Value]:
         if isinstance(x, Value):

@@ -75,6 +75,25 @@ def test_an_image_is_padded_in_one_pass(rng, mode, dtype):
         assert_array_equal(run(model, with_threads(5), x)[0], np.pad(x, [(0, 0), (2, 9), (3, 1)], mode))
 
 
+@pytest.mark.parametrize("mode", ["reflect", "edge", "wrap"])
+@pytest.mark.parametrize(("before", "after"), [(3, 9), (0, 2)])
+def test_a_long_row_is_padded_with_an_index_for_its_ends_alone(rng, mode, before, after):
+    model = model_of(lambda b, x: b.pad(x, (0, 0, before), (0, 0, after), mode), x=floats("n", 1, "length"))
+    assert ops_of(model)[-1] == "concat"
+    for shape in [(2, 1, 5000), (1, 1, 2), (1, 1, 1)]:
+        x = normal(rng, *shape)
+        assert_array_equal(run(model, with_threads(1), x)[0], np.pad(x, [(0, 0), (0, 0), (before, after)], mode))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "int64"])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_elements_are_taken_along_either_axis_from_either_end(rng, dtype, axis):
+    x, index = awkward(rng, dtype, 70, 70), rng.integers(-70, 70, (70, 70))
+    assert_array_equal(
+        run_op(ops.TakeAlongAxisParam(axis), with_threads(3), x, index)[0], np.take_along_axis(x, index, axis)
+    )
+
+
 @pytest.mark.parametrize(
     ("axes", "index_shape", "is_paired"),
     [((2, 1), (4,), True), ((0, 2), (4,), False), ((1, 1), (4,), False), ((2, 1), (2, 2), False), ((1, 2), (), False)],
@@ -109,7 +128,10 @@ def test_consecutive_indices_may_pass_from_the_end_to_the_start(rng):
 
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "float32", "int64"])
 def test_transposes_of_every_width(cpu, rng, dtype):
-    shapes, x = [(3, 2, 4760), (2, 4760, 3), (3, 70, 136), (2, 3, 4760), (17, 840, 2)], awkward(rng, dtype, 28560)
+    shapes, x = (
+        [(3, 2, 4760), (2, 4760, 3), (3, 70, 136), (2, 3, 4760), (17, 840, 2), (2, 595, 24), (48, 17, 35)],
+        awkward(rng, dtype, 28560),
+    )
 
     def network(b, x):
         return [b.transpose(b.reshape(x, shape), perm) for shape in shapes for perm in [(0, 2, 1), (1, 0, 2)]]
