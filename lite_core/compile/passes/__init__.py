@@ -14,6 +14,7 @@ from lite_core.compile.passes import (
     quantisation,
     quantised_weights,
     reshape_sinking,
+    unread_rows,
     upcasting,
 )
 from lite_core.graph import Graph, Node
@@ -50,4 +51,6 @@ def simplify(
                 affine.fold(graph)
                 rewrite(graph, cleanup.merge_movement)
             rewrite(graph, cleanup.CommonSubexpressions())  # attention adds reshapes and masks that layers can share
+            if unread_rows.skip(graph):
+                rewrite(graph, cleanup.merge_movement)
             counts.simplify(graph, has_kernel, reads_wait=reads_wait)

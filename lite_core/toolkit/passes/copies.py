@@ -8,7 +8,7 @@ from lite_core.sizes import same
 from lite_core.toolkit.strided import Strided
 from lite_core.toolkit.views import VIEW_OPS, StridedCopyParam
 
-_MOST_OPS_BACK = 8
+_MOST_OPS_BACK = 10
 
 
 def views_behind(b: Rewriter, value: Value, *, shared: bool) -> list[tuple[Value, Strided, list[Node]]]:
