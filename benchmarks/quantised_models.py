@@ -28,6 +28,7 @@ def inputs(name: str) -> Feeds:
 
 
 def _statically_quantised(name: str) -> Path:
+    import onnxruntime
     from onnxruntime import quantization
 
     class Samples(quantization.CalibrationDataReader):
@@ -36,7 +37,11 @@ def _statically_quantised(name: str) -> Path:
     if not (path := _FOLDER / f"{name}-qdq.onnx").exists():
         _FOLDER.mkdir(parents=True, exist_ok=True)
         folded = path.with_suffix(".float")
-        quantization.quant_pre_process(cpu_models.onnx_file(name), folded, skip_symbolic_shape=True)
+        # `quant_pre_process` of ONNX Runtime 1.30 leaves the batch norms unfolded.
+        folding = onnxruntime.SessionOptions()
+        folding.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        folding.optimized_model_filepath = str(folded)
+        onnxruntime.InferenceSession(cpu_models.onnx_file(name), folding, providers=["CPUExecutionProvider"])
         options = {"per_channel": True, "activation_type": quantization.QuantType.QUInt8}
         quantization.quantize_static(folded, path, Samples(), **options)
     return path
