@@ -105,9 +105,13 @@ CONVOLUTIONS = {
     "dilated": (5, {"channels": 16, "size": 3, "stride": (2, 1), "dilation": (3, 4)}),
     "planar": (3, {"channels": 20, "size": 7, "stride": 2, "has_zero_points": True}),
     "groups": (12, {"channels": 40, "size": 3, "groups": 2, "has_zero_points": True}),
+    "wide groups": (56, {"channels": 280, "size": 3, "stride": 2, "groups": 2, "has_zero_points": True}),
     "narrow groups": (24, {"channels": 48, "size": 3, "groups": 24}),
     "depthwise": (88, {"channels": 88, "size": 3, "groups": 88}),
     "strided depthwise": (300, {"channels": 300, "size": 3, "stride": 2, "groups": 300, "dtype": U8}),
+    "sliding depthwise": (80, {"channels": 80, "size": 3, "groups": 80, "pads": (2, 3, 0, 4), "has_zero_points": True}),
+    "sliding by two": (144, {"channels": 144, "size": 3, "stride": 2, "groups": 144, "pads": (0, 0, 1, 1)}),
+    "sliding by two columns": (16, {"channels": 16, "size": 3, "stride": (3, 2), "dilation": (2, 1), "groups": 16}),
     "5x5 depthwise": (19, {"channels": 19, "size": 5, "stride": (2, 1), "groups": 19, "has_zero_points": True}),
     "dilated depthwise": (8, {"channels": 8, "size": (5, 2), "dilation": 2, "groups": 8}),
 }

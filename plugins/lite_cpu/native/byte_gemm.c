@@ -1,6 +1,7 @@
 // The table of byte GEMMs, and the packing that they share.
 #include "byte_gemm.h"
 
+#include "call.h"
 #include "quads.h"
 
 #if defined(__x86_64__)
@@ -36,26 +37,72 @@ static void sum_columns(const int8_t *panel, Int depth, Int width, Int interleav
     }
 }
 
-static Int largest_magnitude(const int8_t *bytes, Int count) {
-    uint8_t largest[QUAD_BYTES] = {0};
-    for (Int i = 0; i < count; i += QUAD_BYTES) {
-        for (int j = 0; j < QUAD_BYTES; j++) {
-            const uint8_t byte = bytes[i + j], negated = -byte, magnitude = byte < negated ? byte : negated;
-            largest[j] = magnitude > largest[j] ? magnitude : largest[j];
+// Raises each of `largest` to the magnitudes in its row of the matrix. The panel is interleaved by words.
+static void measure_rows(const int8_t *panel, Int words, Int width, uint8_t *largest) {
+    for (Int word = 0; word < words; word++, largest += sizeof(int32_t)) {
+        uint8_t own[QUAD_BYTES] = {0};
+        for (const int8_t *end = panel + width * sizeof(int32_t); panel != end; panel += QUAD_BYTES) {
+            for (int j = 0; j < QUAD_BYTES; j++) {
+                const uint8_t byte = panel[j], negated = -byte, magnitude = byte < negated ? byte : negated;
+                own[j] = magnitude > own[j] ? magnitude : own[j];
+            }
         }
+        UNROLLED_FOR (j, QUAD_BYTES) largest[j % sizeof(int32_t)] = max_int(largest[j % sizeof(int32_t)], own[j]);
     }
-    Int result = 0;
-    for (int j = 0; j < QUAD_BYTES; j++) result = max_int(result, largest[j]);
-    return result;
 }
 
-void summarise_byte_matrix(const ByteGemm *gemm, int32_t *summary, const int8_t *packed, Int depth, Int columns) {
-    summary[0] = largest_magnitude(packed, depth * round_up(columns, gemm->column_granule));
-    for (Int panel = 0, first = 0; first < columns; panel++, first += gemm->panel_columns) {
-        uint32_t sums[MOST_PANEL_COLUMNS] = {0};
-        sum_columns(packed + first * depth, depth, byte_panel_width(gemm, columns, panel), gemm->interleaved, sums);
-        memcpy(summary + 1 + first, sums, min_int(gemm->panel_columns, columns - first) * sizeof *sums);
+enum { QUAD_SHORTS = QUAD_BYTES / 2, LONGEST_BYTE_RUN = SHORTEST_BYTE_RUN << (BYTE_RUN_LEVELS - 1) };
+enum { SQUARES_UNIT = 32 };  // in which the squares of the longest run fit a short
+
+// Of up to `words` rows of a panel, whose rows are `stride` apart. They are in SQUARES_UNIT, rounded up.
+ALWAYS_INLINE Shorts shortest_run_squares(const int8_t *bytes, Int words, Int stride) {
+    UnsignedShorts total = {0};
+    for (Int word = 0; word < min_int(words, SHORTEST_BYTE_RUN); word++) {
+        const Shorts pairs = (Shorts)load_quad(bytes + word * stride);
+        const Shorts even = (Shorts)((UnsignedShorts)pairs << 8) >> 8, odd = pairs >> 8;
+        total += ((UnsignedShorts)(even * even) + (UnsignedShorts)(odd * odd) + (SQUARES_UNIT - 1)) / SQUARES_UNIT;
     }
+    return (Shorts)total;
+}
+
+// Raises each level's `most` to the squares of the panel's runs. The panel is interleaved by words.
+static void measure_runs(const int8_t *panel, Int words, Int width, int32_t *most) {
+    const Int stride = width * sizeof(int32_t);
+    int16_t greatest[BYTE_RUN_LEVELS][QUAD_SHORTS] = {0};
+    for (Int first = 0; first < words; first += LONGEST_BYTE_RUN) {
+        for (Int offset = 0; offset < stride; offset += QUAD_BYTES) {
+            Shorts runs[LONGEST_BYTE_RUN / SHORTEST_BYTE_RUN];
+            UNROLLED_FOR (i, LONGEST_BYTE_RUN / SHORTEST_BYTE_RUN) {
+                const Int word = min_int(words, first + i * SHORTEST_BYTE_RUN);
+                runs[i] = shortest_run_squares(panel + word * stride + offset, words - word, stride);
+            }
+            UNROLLED_FOR (level, BYTE_RUN_LEVELS) {
+                UNROLLED_FOR (i, LONGEST_BYTE_RUN / SHORTEST_BYTE_RUN >> level) {
+                    if (level) runs[i] = runs[2 * i] + runs[2 * i + 1];
+                    int16_t run[QUAD_SHORTS], *own = greatest[level];
+                    memcpy(run, &runs[i], sizeof run);
+                    for (int j = 0; j < QUAD_SHORTS; j++) own[j] = run[j] > own[j] ? run[j] : own[j];
+                }
+            }
+        }
+    }
+    for (int level = 0; level < BYTE_RUN_LEVELS; level++)
+        for (int j = 0; j < QUAD_SHORTS; j++) most[level] = max_int(most[level], greatest[level][j] * SQUARES_UNIT);
+}
+
+void summarise_byte_matrix(const ByteGemm *gemm, ByteSummary *summary, const int8_t *packed, Int depth, Int columns) {
+    *summary = (ByteSummary){0};
+    uint8_t *rows = memset(summary->column_sums + columns, 0, depth);
+    for (Int panel = 0, first = 0; first < columns; panel++, first += gemm->panel_columns) {
+        const Int width = byte_panel_width(gemm, columns, panel);
+        uint32_t sums[MOST_PANEL_COLUMNS] = {0};
+        sum_columns(packed + first * depth, depth, width, gemm->interleaved, sums);
+        memcpy(summary->column_sums + first, sums, min_int(gemm->panel_columns, columns - first) * sizeof *sums);
+        if (gemm->interleaved != sizeof(int32_t)) continue;
+        measure_rows(packed + first * depth, depth / gemm->interleaved, width, rows);
+        measure_runs(packed + first * depth, depth / gemm->interleaved, width, summary->run_squares);
+    }
+    for (Int k = 0; k < depth; k++) summary->largest = max_int(summary->largest, rows[k]), rows[k] = (rows[k] + 1) / 2;
 }
 
 void multiply_by_constant(const ByteGemm *gemm, const ByteProduct *product, Int value, int32_t *sums) {
@@ -64,7 +111,7 @@ void multiply_by_constant(const ByteGemm *gemm, const ByteProduct *product, Int 
     uint32_t *totals = memset(sums, 0, MOST_PANEL_COLUMNS * sizeof *sums);
     if (!value) return;
     if (b->summaries) {
-        const int32_t *column_sums = b->summaries + product->matrix * (1 + b->columns) + 1;
+        const int32_t *column_sums = byte_summary(b, product->matrix)->column_sums;
         memcpy(totals, column_sums + first, min_int(width, b->columns - first) * sizeof *sums);
     } else {
         const int8_t *panel = byte_panel_at(gemm, b, product->matrix, product->panel);
@@ -72,6 +119,16 @@ void multiply_by_constant(const ByteGemm *gemm, const ByteProduct *product, Int 
     }
     for (Int column = 0; column < width; column += 4)
         store_quad(totals + column, load_quad(totals + column) * (uint32_t)value);
+}
+
+enum { LEAST_STAGED_ROW_BYTES = 256 };
+
+ByteStaging plan_staging(const ByteGemm *gemm, const ByteWeights *b, Int rows, Int block_rows, Int panels) {
+    if (!gemm->staged_bytes || rows < 2) return (ByteStaging){0};
+    const bool keeps = panels > 1 && b->columns > gemm->panel_columns &&
+                       rows <= cache_sizes.level2 / max_int(LEAST_STAGED_ROW_BYTES, b->taps * b->depth);
+    const Int block_bytes = gemm->staged_bytes(min_int(rows, block_rows), b, keeps);
+    return (ByteStaging){NULL, (keeps ? ceil_div(rows, block_rows) : 1) * block_bytes, block_bytes, keeps};
 }
 
 // Packing

@@ -128,6 +128,7 @@ BY_HALVES(madd_epi16);
 BY_HALVES(maddubs_epi16);
 BY_HALVES(max_epi16);
 BY_HALVES(max_epu8);
+BY_HALVES(min_epu8);
 BY_HALVES(min_epu32);
 LANEWISE(set1_epi16, (int16_t x), i16, x);
 LANEWISE(set1_epi8, (int8_t x), i8, x);
@@ -142,6 +143,7 @@ LANEWISE(srli_epi16, (Zmm a, int bits), u16, a.u16[i] >> bits);
 #define _mm512_madd_epi16(a, b) zmm_madd_epi16(SI(a), SI(b)).si
 #define _mm512_maddubs_epi16(a, b) zmm_maddubs_epi16(SI(a), SI(b)).si
 #define _mm512_max_epi16(a, b) zmm_max_epi16(SI(a), SI(b)).si
+#define _mm512_min_epu8(a, b) zmm_min_epu8(SI(a), SI(b)).si
 #define _mm512_max_epu8(a, b) zmm_max_epu8(SI(a), SI(b)).si
 #define _mm512_min_epu32(a, b) zmm_min_epu32(SI(a), SI(b)).si
 #define _mm512_set1_epi16(x) zmm_set1_epi16(x).si
@@ -169,7 +171,6 @@ LANEWISE(blend_epi8, (uint64_t mask, Zmm a, Zmm b), u8, mask >> i & 1 ? b.u8[i] 
 
 // Moving lanes
 
-BY_HALVES(shuffle_epi8);
 BY_HALVES(unpacklo_epi8);
 BY_HALVES(unpackhi_epi8);
 BY_HALVES(unpacklo_epi16);
@@ -178,7 +179,6 @@ LANEWISE(permute_epi32, (Zmm a, Zmm index, Zmm b), u32, (index.u32[i] & 16 ? &b 
 LANEWISE(permute_epi16, (Zmm a, Zmm index, Zmm b), u16, (index.u16[i] & 32 ? &b : &a)->u16[index.u16[i] & 31]);
 MODEL __m512i zmm_permutexvar_epi32(__m512i index, __m512i a) { return zmm_permute_epi32(SI(a), SI(index), SI(a)).si; }
 
-#define _mm512_shuffle_epi8(a, b) zmm_shuffle_epi8(SI(a), SI(b)).si
 #define _mm512_unpacklo_epi8(a, b) zmm_unpacklo_epi8(SI(a), SI(b)).si
 #define _mm512_unpackhi_epi8(a, b) zmm_unpackhi_epi8(SI(a), SI(b)).si
 #define _mm512_unpacklo_epi16(a, b) zmm_unpacklo_epi16(SI(a), SI(b)).si

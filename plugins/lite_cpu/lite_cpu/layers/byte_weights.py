@@ -15,6 +15,7 @@ from lite_core.sizes import round_up, static
 from lite_cpu.processor import ByteGemm
 
 Arrange = Callable[[np.ndarray], np.ndarray]
+_SUMMARY_HEAD = 4  # the numbers of a ByteSummary before its column sums
 
 
 @frozen
@@ -34,26 +35,27 @@ def pack_byte_weights(weight: Value, device: Device, gemm: ByteGemm, layout: Has
     flip = np.uint8(0x80 if weight.dtype == np.uint8 else 0)
 
     @functools.cache
-    def pack() -> tuple[np.ndarray, np.ndarray]:
+    def pack() -> tuple[np.ndarray, ...]:
         return _packed(gemm, as_runs((weight.constant ^ flip).view(np.int8) if flip else weight.constant), device)
 
     summaries = weight.prepared((gemm, layout, "summaries"), lambda: pack()[1])
+    column_sums = weight.prepared((gemm, layout, "column sums"), lambda: pack()[2])
     restore = functools.partial(_restored, gemm, as_runs, weight.type.shape, weight.dtype, flip)
     stored = packed_weight(weight, device, (gemm, layout), lambda _: pack()[0], restore)
-    return ByteWeights(stored, View.of_constant(summaries, device), summaries[:, 1:])
+    return ByteWeights(stored, View.of_constant(summaries, device), column_sums)
 
 
-def _packed(gemm: ByteGemm, runs: np.ndarray, device: Device) -> tuple[np.ndarray, np.ndarray]:
-    """The panels of each matrix, and its summary."""
+def _packed(gemm: ByteGemm, runs: np.ndarray, device: Device) -> tuple[np.ndarray, ...]:
+    """The panels of each matrix, its summary, and the column sums in that."""
     if padding := gemm.padded_depth(runs.shape[3]) - runs.shape[3]:
         runs = np.pad(runs, [(0, 0), (0, 0), (0, 0), (0, padding)])
     count, columns, taps, depth = runs.shape
     size = static(round_up(columns, gemm.column_granule)) * taps * depth
     panels = device.allocate(count * size)[: count * size].view(np.int8).reshape(count, size)
-    summaries = np.empty((count, 1 + columns), np.int32)
+    summaries = np.empty((count, _SUMMARY_HEAD + columns + taps * depth // 4), np.int32)
     for arrays in zip(runs.reshape(count, columns, taps * depth), panels, summaries):
         gemm.pack(*arrays)
-    return panels, summaries
+    return panels, summaries, summaries[:, _SUMMARY_HEAD : _SUMMARY_HEAD + columns]
 
 
 def _restored(

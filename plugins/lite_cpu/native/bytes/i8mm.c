@@ -38,7 +38,9 @@ ALWAYS_INLINE void multiply_tile(const ByteProduct *product, const Slice *slice,
             int32_t *out = product->sums + (row + r) * product->sums_stride + column + v * LANES;
             const int64x2_t left = (int64x2_t)sums[r / 2][2 * v], right = (int64x2_t)sums[r / 2][2 * v + 1];
             const Bits sum = (Bits)(r % 2 ? vzip2q_s64(left, right) : vzip1q_s64(left, right));
-            store_words(out, is_first(slice) ? sum : add_words(sum, load_words(out)));
+            const int32_t *start = product->starts ? product->starts + column + v * LANES : NULL;
+            const int32_t *earlier = is_first(slice) ? start : out;
+            store_words(out, earlier ? add_words(sum, load_words(earlier)) : sum);
         }
     }
 }

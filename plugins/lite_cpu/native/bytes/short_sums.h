@@ -1,238 +1,364 @@
 // A byte GEMM for x86 without VNNI, exact for every input.
 //
-// vpmaddubsw adds two products of bytes into a short, and saturates. Given the largest weight, whether it can do so
-// depends on the activations alone, and those are mostly near their zero point. So each few rows of A are first staged:
-// copied, less the rare words that could overflow a short. These outliers are multiplied afterwards, one by one. The
-// smaller the activations, the longer the run of words whose products are added as shorts before they are widened.
-// With too many outliers even for runs of one word, both factors are widened to shorts.
+// vpmaddubsw adds two products of bytes into a short, and saturates. Given the weights, whether it can do so depends on
+// the activations alone, and those are mostly near their zero point. So a block of A is first staged: copied, less the
+// rare words that could overflow a short. These outliers are multiplied afterwards, one by one. The smaller the
+// activations, the longer the run of words whose products are added as shorts before they are widened: one, two, or up
+// to sixteen. With too many outliers even for single words, both factors are widened to shorts.
 //
-// If the zero point is not small, the factors trade places: A less its zero point is the signed one, and the weights
-// plus 128 are the unsigned one. Sums of rows and of columns then correct the result.
+// If the zero point is not small, the factors trade places: A is centred and is the signed one, and the weights are
+// lifted by their largest magnitude to be the unsigned one. Sums of rows and of columns then correct the result. In a
+// long run the lift may make a short wrap around, so there it is taken from the short itself.
 //
-// The file that includes this gives a few primitives, STRIP_VECTORS for a tile of eight rows, and PREFERS_SINGLE_ROWS.
-enum { PANEL_COLUMNS = 128 };  // wide, since each panel stages A again
+// The file that includes this gives a few primitives, TILE_HEIGHT, and PAIRS_HEIGHT for a tile of WORD_PAIRS.
+enum { PANEL_COLUMNS = 128 };  // wide, since A may have to be staged again for each
+
+#include <stddef.h>
+#include <stdlib.h>
 
 #include "shorts.h"
 #include "slices.h"
 #include "staging.h"
 #include "one_row.h"
 
-enum { FULL_TILE_ROWS = MOST_TILE_ROWS };
+enum { FULL_TILE_ROWS = LEAST_GROUP_ROWS };
+
+ALWAYS_INLINE int least_height(Method method) { return method == WORD_PAIRS ? PAIRS_HEIGHT : TILE_HEIGHT; }
+ALWAYS_INLINE int strip_vectors(Method method) { return REGISTERS / 2 / least_height(method); }
+
+// Narrow strips take taller tiles, to have enough work in each turn of their loops.
+ALWAYS_INLINE int tile_height(Method method, int vectors) {
+    return least_height(method) * (vectors <= (least_height(method) == 1 ? 3 : 2) ? 2 : 1);
+}
+
+enum { MOST_STRIP_VECTORS = REGISTERS / 2 / PAIRS_HEIGHT };
+
+// A few vectors of the panel's columns, over the block's slice. They are copied, so as to lie together in L1.
+typedef struct {
+    Int column;
+    Bits column_terms[MOST_STRIP_VECTORS];  // the starts of the sums, and what the centre takes from them
+    Bits weights[SLICE_WORDS * MOST_STRIP_VECTORS];
+} Strip;
 
 typedef struct {
-    const ByteProduct *product;
-    Slice slice;
+    const int8_t *panel;
+    Int width;
     Fetcher fetcher;
-    Int row;                                   // the first that is staged
-    int32_t column_terms[MOST_PANEL_COLUMNS];  // undo what the centre takes from each column's sums
-    StagedRows staged;
+    const ByteProduct *product;
+    const Block *block;
+    Strip strip;
 } Work;
 
-// Products of staged rows
+ALWAYS_INLINE void fetch_line(Fetcher *fetcher) { fetch_for_step(fetcher, false, 1); }
 
-// The barrier keeps a tile's rows in order, or compilers start them all at once and run out of registers.
-ALWAYS_INLINE void add_short_products(Bits *sum, Bits a, Bits b) {
-    *sum = held((Bits)dot_shorts((Vec)*sum, (Vec)a, (Vec)b));
-}
-
-ALWAYS_INLINE void accumulate_widened(Bits *sums, const int32_t *a, const int8_t *b, const int rows,
-                                      const int vectors) {
-    Bits weights[2][MOST_TILE_VECTORS];
-    UNROLLED_FOR (v, vectors) {
-        const Bits bytes = load_words(b + v * VECTOR_BYTES);
-        weights[0][v] = even_signed(bytes), weights[1][v] = odd_signed(bytes);
-    }
-    UNROLLED_FOR (r, rows) {
-        UNROLLED_FOR (plane, 2) {
-            const Bits word = splat_word(a + (plane * MOST_TILE_ROWS + r) * SLICE_WORDS);
-            UNROLLED_FOR (v, vectors) add_short_products(&sums[r * vectors + v], word, weights[plane][v]);
-        }
-    }
-}
-
-ALWAYS_INLINE void accumulate_run(Bits *sums, const int32_t *a, const int8_t **b, Bits lift, Bits ones, const int rows,
-                                  const int vectors, const int run, const bool is_centred) {
-    if (run == WIDENED) return accumulate_widened(sums, a, b[0], rows, vectors);
-    Bits weights[MOST_TILE_VECTORS][LONGEST_RUN];
-    UNROLLED_FOR (r, rows) {
-        Bits words[LONGEST_RUN];  // loaded here, since Clang would load them again after each barrier
-        UNROLLED_FOR (i, run) words[i] = splat_word(a + r * SLICE_WORDS + i);
-        UNROLLED_FOR (v, vectors) {
-            Bits shorts = {0};
-            UNROLLED_FOR (i, run) {
-                if (r == 0) weights[v][i] = load_words(b[i] + v * VECTOR_BYTES) ^ lift;
-                shorts = add_shorts(shorts, is_centred ? byte_pair_products(weights[v][i], words[i])
-                                                       : byte_pair_products(words[i], weights[v][i]));
-            }
-            add_short_products(&sums[r * vectors + v], shorts, ones);
-        }
-    }
-}
-
-ALWAYS_INLINE void multiply_tile(Work *work, Int row, Int column, Bits lift, Bits ones, const int rows,
-                                 const int vectors, const int run, const bool is_centred) {
-    const StagedRows *staged = &work->staged;
-    const int step = run == WIDENED ? 1 : run;
-    const Int b_stride = work->slice.width * WORD;
-    const int8_t *b[LONGEST_RUN];  // a pointer for each word of a run, since Intel's cores split an indexed operand
-    UNROLLED_FOR (i, step) b[i] = work->slice.b + column * WORD + i * b_stride;
-    const int32_t *a = staged->planes[0][row], *end = a + staged->words, *end_of_runs = a + (staged->words & -step);
-    Bits sums[MOST_TILE_ROWS * MOST_TILE_VECTORS];
-    UNROLLED_FOR (i, rows * vectors)
-        sums[i] = is_centred ? splat_word(&staged->row_terms[row + i / vectors]) : (Bits){0};
+ALWAYS_INLINE void copy_strip(Work *work, const int vectors, const Method method) {
+    const Block *block = work->block;
+    const Int stride = work->width * WORD;
+    const int8_t *b = work->panel + block->first_word * stride + work->strip.column * WORD;
+    const Bits ones = splat_byte(1), lift = splat_byte(block->largest);
+    Bits *target = work->strip.weights, sums[MOST_STRIP_VECTORS];
     Fetcher fetcher = work->fetcher;
-    for (; a != end_of_runs; a += step) {
-        fetch_for_step(&fetcher, rows < FEW_ROWS && vectors < MOST_TILE_VECTORS, step * vectors);
-        accumulate_run(sums, a, b, lift, ones, rows, vectors, run, is_centred);
-        UNROLLED_FOR (i, step) {
-            b[i] += step * b_stride;
-            KEEP_IN_REGISTER(b[i]);
+    UNROLLED_FOR (v, vectors) sums[v] = (Bits){0};
+    for (Int left = block->words; left; left--, b += stride) {
+        UNROLLED_FOR (line, ceil_div(vectors * VECTOR_BYTES, CACHE_LINE)) fetch_line(&fetcher);
+        UNROLLED_FOR (v, vectors) {
+            const Bits bytes = load_words(b + v * VECTOR_BYTES);
+            if (method == WIDENED) target[v] = even_signed(bytes), target[vectors + v] = odd_signed(bytes);
+            if (method != WIDENED) target[v] = is_centred(method) ? (Bits)((Bytes)bytes + (Bytes)lift) : bytes;
+            if (is_centred(method)) sums[v] = add_shorts(sums[v], byte_pair_products(ones, bytes));
         }
+        target += vectors * (method == WIDENED ? 2 : 1);
     }
-    for (; step > 1 && a != end; a++, b[0] += b_stride)
-        accumulate_run(sums, a, b, lift, ones, rows, vectors, 1, is_centred);
     work->fetcher.at = fetcher.at;
-    const int32_t *column_terms = is_centred || run == WIDENED ? work->column_terms : NULL;
-    finish_tile(work->product, &work->slice, sums, column_terms, work->row + row, column, rows, vectors);
-}
-
-// Takes as many strips from `column` on as fit, and returns where they end.
-ALWAYS_INLINE Int multiply_strips(Work *work, Range staged_rows, Int column, const int rows, const int vectors,
-                                  const int run, const bool is_centred) {
-    const Bits lift = is_centred ? splat_byte(LIFT) : (Bits){0}, ones = run == WIDENED ? (Bits){0} : splat_short(1);
-    for (const Int width = work->slice.width; column + vectors * LANES <= width; column += vectors * LANES)
-        for (Int row = staged_rows.begin; row < staged_rows.end; row += rows)
-            multiply_tile(work, row, column, lift, ones, rows, vectors, run, is_centred);
-    return column;
-}
-
-ALWAYS_INLINE void multiply_staged(Work *work, const int run, const bool is_centred) {
-    const Int rows = work->staged.rows;
-    Int column = 0;
-    // Weights that need no change can be memory operands. Then a tile of one row takes the fewest instructions.
-    if (PREFERS_SINGLE_ROWS && run != WIDENED && !is_centred && work->product->rows >= FEW_ROWS)
-        column = multiply_strips(work, (Range){0, rows}, 0, 1, MOST_TILE_VECTORS, run, false);
-    if (rows == FULL_TILE_ROWS) {
-        column =
-            multiply_strips(work, (Range){0, FULL_TILE_ROWS}, column, FULL_TILE_ROWS, STRIP_VECTORS, run, is_centred);
-        if (STRIP_VECTORS > 1)
-            multiply_strips(work, (Range){0, FULL_TILE_ROWS}, column, FULL_TILE_ROWS, 1, run, is_centred);
-        return;
+    const Bits centre = splat_short(work->product->zero_point);
+    const int32_t *starts = block->first_word ? NULL : work->product->starts;
+    UNROLLED_FOR (v, vectors) {
+        const Bits start = starts ? load_words(starts + work->strip.column + v * LANES) : (Bits){0};
+        work->strip.column_terms[v] =
+            is_centred(method) ? add_words(start, short_pair_products(sums[v], centre)) : start;
     }
-    if (rows >= 4) multiply_strips(work, (Range){0, 4}, column, 4, 1, run, is_centred);
-    column = multiply_strips(work, (Range){rows & 4, rows}, column, 1, 4, run, is_centred);
-    multiply_strips(work, (Range){rows & 4, rows}, column, 1, 1, run, is_centred);
 }
 
-NEVER_INLINE void multiply_widened(Work *work) { multiply_staged(work, WIDENED, false); }
-NEVER_INLINE void multiply_runs_of_1(Work *work) { multiply_staged(work, 1, false); }
-NEVER_INLINE void multiply_runs_of_2(Work *work) { multiply_staged(work, 2, false); }
-NEVER_INLINE void multiply_runs_of_4(Work *work) { multiply_staged(work, 4, false); }
-NEVER_INLINE void multiply_centred_runs_of_1(Work *work) { multiply_staged(work, 1, true); }
-NEVER_INLINE void multiply_centred_runs_of_2(Work *work) { multiply_staged(work, 2, true); }
-NEVER_INLINE void multiply_centred_runs_of_4(Work *work) { multiply_staged(work, 4, true); }
+// Tiles
 
-static void (*const STAGED_KERNELS[][LONGEST_RUN + 1])(Work *work) = {
-    {multiply_widened, multiply_runs_of_1, multiply_runs_of_2, [4] = multiply_runs_of_4},
-    {multiply_widened, multiply_centred_runs_of_1, multiply_centred_runs_of_2, [4] = multiply_centred_runs_of_4},
-};
-
-// Outliers
-
-// The outliers of one row that are still to be multiplied.
+// What the tiles of one strip share.
 typedef struct {
-    uint64_t words;
-    const uint8_t *source;
+    const Block *block;
+    const Strip *strip;
     int32_t *sums;
-} RowOutliers;
+    Int stride, words;
+    bool is_first;  // of the slices
+    Bits ones;
+    Fetcher fetcher;
+} Tiles;
 
-ALWAYS_INLINE void add_outlier(int32_t *sums, const uint8_t *a, const int8_t *b, Bits centre, Bits ones, int limit,
-                               const int vectors) {
-    const Bits word = splat_word(a);
-    if (a[0] + a[1] <= limit && a[2] + a[3] <= limit) {  // only its run was too large
-        _Pragma("GCC unroll 16") for (int v = 0; v < vectors; v++) {
-            const Bits shorts = byte_pair_products(word, load_words(b + v * VECTOR_BYTES));
-            store_words(sums + v * LANES, add_words(short_pair_products(shorts, ones), load_words(sums + v * LANES)));
+ALWAYS_INLINE Bits products_of(Bits a, Bits b, const Method method) {
+    if (method == WIDENED) return short_pair_products(a, b);
+    return is_centred(method) ? byte_pair_products(b, a) : byte_pair_products(a, b);
+}
+
+// Add the earlier slices' sums to a tile's, and write them.
+ALWAYS_INLINE void write_tile(const Tiles *tiles, Int row, Bits *sums, const int rows, const int vectors) {
+    int32_t *out = tiles->sums + row * tiles->stride;
+    if (!tiles->is_first)
+        UNROLLED_FOR (i, rows * vectors)
+            sums[i] = add_words(sums[i], load_words(out + i / vectors * tiles->stride + i % vectors * LANES));
+    UNROLLED_FOR (i, rows * vectors) store_words(out + i / vectors * tiles->stride + i % vectors * LANES, sums[i]);
+}
+
+ALWAYS_INLINE void start_tile(const Tiles *tiles, Int row, Bits *sums, const int rows, const int vectors,
+                              const Method method) {
+    UNROLLED_FOR (i, rows * vectors) {
+        sums[i] = tiles->strip->column_terms[i % vectors];
+        if (is_centred(method)) sums[i] = add_words(sums[i], splat_word(&tiles->block->row_terms[row + i / vectors]));
+    }
+}
+
+// The barriers keep the products in order, or compilers start them all at once and run out of registers.
+ALWAYS_INLINE void add_word(Bits *sums, const int32_t *a, const Bits *b, Bits ones, const int rows, const int vectors,
+                            const Method method) {
+    Bits words[2 * TILE_HEIGHT];
+    UNROLLED_FOR (r, rows) words[r] = splat_word(a + r * ROW_WORDS);
+    UNROLLED_FOR (v, vectors) {
+        const Bits weights = held(b[v]);
+        UNROLLED_FOR (r, rows) {
+            const Bits products = products_of(words[r], weights, method);
+            Bits *sum = &sums[r * vectors + v];
+            *sum = held(has_long_runs(method) ? add_shorts(*sum, products)
+                        : method == WIDENED   ? add_words(*sum, products)
+                                              : (Bits)dot_shorts((Vec)*sum, (Vec)products, (Vec)ones));
         }
-        return;
-    }
-    const Bits even = subtract_shorts(even_unsigned(word), centre), odd = subtract_shorts(odd_unsigned(word), centre);
-    _Pragma("GCC unroll 16") for (int v = 0; v < vectors; v++) {
-        const Bits weights = load_words(b + v * VECTOR_BYTES);
-        const Bits sum =
-            short_pair_products(even, even_signed(weights)) + short_pair_products(odd, odd_signed(weights));
-        store_words(sums + v * LANES, add_words(sum, load_words(sums + v * LANES)));
     }
 }
 
-// Nothing here branches on where the outliers are, which would be mispredicted.
-ALWAYS_INLINE void add_outliers_across(const Work *work, const int vectors) {
-    const StagedRows *staged = &work->staged;
-    RowOutliers rows[MOST_TILE_ROWS], *row = rows;
-    for (Int r = 0; r < staged->rows; r++) {
-        int32_t *sums = work->product->sums + (work->row + r) * work->product->sums_stride;
-        *row = (RowOutliers){staged->outliers[r], staged->sources[r], sums};
-        row += staged->outliers[r] != 0;
-    }
-    const Bits centre = splat_short(staged->centre), ones = splat_short(1);
-    const int limit = staged->centre ? -1 : staged->limit;
-    const int8_t *b = work->slice.b;
-    for (RowOutliers *end = row, *next = rows; next != end;) {
-        const RowOutliers own = *next;
-        const Int k = __builtin_ctzll(own.words);
-        next->words = own.words & (own.words - 1);
-        next += !next->words;
-        add_outlier(own.sums, own.source + k * WORD, b + k * vectors * VECTOR_BYTES, centre, ones, limit, vectors);
+ALWAYS_INLINE void add_two_words(Bits *sums, const int32_t *a, const Bits *b, Bits ones, const int rows,
+                                 const int vectors) {
+    Bits first[2 * PAIRS_HEIGHT], second[2 * PAIRS_HEIGHT];
+    UNROLLED_FOR (r, rows) first[r] = splat_word(a + r * ROW_WORDS), second[r] = splat_word(a + r * ROW_WORDS + 1);
+    UNROLLED_FOR (v, vectors) {
+        const Bits upper = b[v], lower = b[vectors + v];
+        UNROLLED_FOR (r, rows) {
+            const Bits shorts = add_shorts(byte_pair_products(first[r], upper), byte_pair_products(second[r], lower));
+            sums[r * vectors + v] = held((Bits)dot_shorts((Vec)sums[r * vectors + v], (Vec)shorts, (Vec)ones));
+        }
     }
 }
 
-NEVER_INLINE void add_outliers(const Work *work) {
-    if (work->slice.width == PANEL_COLUMNS) return add_outliers_across(work, PANEL_COLUMNS / LANES);
-    add_outliers_across(work, work->slice.width / LANES);
+// The sums stay in registers. Staged rows end in zeros, so a pair may pass the end of the strip's weights.
+ALWAYS_INLINE void multiply_words(Tiles *tiles, Int row, const int rows, const int vectors, const Method method) {
+    const int32_t *a = tiles->block->staged[row], *end = a + tiles->words;
+    const Bits *b = tiles->strip->weights;
+    Bits sums[REGISTERS / 2];
+    start_tile(tiles, row, sums, rows, vectors, method);
+    do {
+        if (method == WORD_PAIRS) {
+            add_two_words(sums, a, b, tiles->ones, rows, vectors);
+        } else {
+            add_word(sums, a, b, tiles->ones, rows, vectors, method);
+            if (method == WIDENED) add_word(sums, a + WIDENED_WORDS, b + vectors, tiles->ones, rows, vectors, method);
+        }
+        fetch_line(&tiles->fetcher);
+        a += method == WORD_PAIRS ? 2 : 1;
+        b += vectors * (method == WORD_PAIRS || method == WIDENED ? 2 : 1);
+        KEEP_IN_REGISTER(a);
+    } while (a < end);
+    write_tile(tiles, row, sums, rows, vectors);
+}
+
+// The shorts stay in registers, and the sums in memory.
+ALWAYS_INLINE void multiply_runs(Tiles *tiles, const RowGroup *group, Int row, const int rows, const int vectors,
+                                 const Method method) {
+    const int32_t *a = tiles->block->staged[row], *end = a + tiles->words;
+    const Int run = group->run, stride = tiles->stride;
+    const int32_t *terms = group->run_terms + (row - group->rows.begin) * ROW_RUNS;
+    const Bits *b = tiles->strip->weights;
+    int32_t *out = tiles->sums + row * stride;
+    Bits shorts[REGISTERS / 2];
+    if (is_centred(method) || tiles->is_first) {
+        start_tile(tiles, row, shorts, rows, vectors, method);
+        write_tile(tiles, row, shorts, rows, vectors);
+    }
+    do {
+        UNROLLED_FOR (i, rows * vectors)
+            shorts[i] = is_centred(method) ? splat_word(terms + i / vectors * ROW_RUNS) : (Bits){0};
+        terms++;
+        const int32_t *end_of_run = a + run < end ? a + run : end;
+        do {
+            fetch_line(&tiles->fetcher);
+            UNROLLED_FOR (i, SHORTEST_BYTE_RUN)
+                add_word(shorts, a + i, b + i * vectors, tiles->ones, rows, vectors, method);
+            a += SHORTEST_BYTE_RUN, b += SHORTEST_BYTE_RUN * vectors;
+            KEEP_IN_REGISTER(a);
+        } while (a < end_of_run);
+        UNROLLED_FOR (i, rows * vectors) {
+            int32_t *sum = out + i / vectors * stride + i % vectors * LANES;
+            store_words(sum, add_words(short_pair_products(shorts[i], tiles->ones), load_words(sum)));
+        }
+    } while (a < end);
+}
+
+ALWAYS_INLINE void add_outliers(const Tiles *tiles, Range outliers, const int vectors, const Method method) {
+    for (const Outlier *outlier = tiles->block->outliers + outliers.begin, *end = outlier + range_size(outliers);
+         outlier != end; outlier++) {
+        const Bits word = splat_word(&outlier->bytes), *b = tiles->strip->weights + outlier->word * vectors;
+        int32_t *sums = tiles->sums + outlier->row * tiles->stride;
+        UNROLLED_FOR (v, vectors) {
+            const Bits products = short_pair_products(products_of(word, b[v], method), tiles->ones);
+            store_words(sums + v * LANES, add_words(products, load_words(sums + v * LANES)));
+        }
+    }
+}
+
+ALWAYS_INLINE void multiply_tile(Tiles *tiles, const RowGroup *group, Int row, const int rows, const int vectors,
+                                 const Method method) {
+    has_long_runs(method) ? multiply_runs(tiles, group, row, rows, vectors, method)
+                          : multiply_words(tiles, row, rows, vectors, method);
+}
+
+ALWAYS_INLINE void multiply_strip(Work *work, const int vectors, const Method method) {
+    const Block *block = work->block;
+    const ByteProduct *product = work->product;
+    const int height = tile_height(method, vectors);
+    copy_strip(work, vectors, method);
+    Tiles tiles = {.block = block,
+                   .strip = &work->strip,
+                   .sums = product->sums + block->first_row * product->sums_stride + work->strip.column,
+                   .stride = product->sums_stride,
+                   .words = block->words,
+                   .is_first = !block->first_word,
+                   .ones = splat_short(1),
+                   .fetcher = work->fetcher};
+    for (const RowGroup *group = block->groups, *end = group + block->group_count; group != end; group++) {
+        const Int last = group->rows.end;
+        Int row = group->rows.begin;
+        for (; row + height <= last; row += height) multiply_tile(&tiles, group, row, height, vectors, method);
+        for (; height > 1 && row < last; row++) multiply_tile(&tiles, group, row, 1, vectors, method);
+        if (method != WIDENED) add_outliers(&tiles, group->outliers, vectors, method);
+    }
+    work->fetcher.at = tiles.fetcher.at;
+}
+
+ALWAYS_INLINE void multiply_strips(Work *work, const Method method) {
+    for (work->strip.column = 0; work->strip.column < work->width;) {
+        const Int left = (work->width - work->strip.column) / LANES, vectors = even_slice(left, strip_vectors(method));
+        UNROLLED_FOR (v, strip_vectors(method))
+            if (vectors == v + 1) multiply_strip(work, v + 1, method);
+        work->strip.column += vectors * LANES;
+    }
 }
 
 // The whole product
 
-enum { LEAST_CENTRE = 24, SHALLOW_WORDS = 8, TILES_PER_TRIAL = 8, SMALL_L1_SHARE = 24 << 10 };
-enum { TINY_PANEL_WORDS = 320 };  // a row's products by so few cost less than looking for its outliers
+typedef struct {
+    bool (*stage)(Block *block, Int vectors);
+    void (*multiply)(Work *work);
+} MethodKernels;
 
-// Sets the centre and the limit, and returns the longest run that is worth a trial.
-ALWAYS_INLINE Int choose_staging(StagedRows *staged, const ByteProduct *product, Int words, Int width) {
-    const Int largest = largest_byte_weight(&product->b, product->matrix);
-    const Int longest_run = words > 2 * SHALLOW_WORDS ? LONGEST_RUN : 2;
-    staged->centre = 0;
-    staged->limit = largest == -INT8_MIN ? INT16_MIN / INT8_MIN : INT16_MAX / max_int(1, largest);
-    if (words * width <= TINY_PANEL_WORDS) return WIDENED;
-    if (product->zero_point < LEAST_CENTRE) return longest_run;
-    // Weights of seven bits leave no outliers in runs of one word, so centring few rows or shallow ones does not pay.
-    if (staged->limit >= 2 * UINT8_MAX && (product->rows < FEW_ROWS || words <= SHALLOW_WORDS)) return 1;
-    staged->centre = product->zero_point;
-    staged->limit = INT8_MAX;  // so each centred byte fits its type too
-    return words <= SHALLOW_WORDS ? 1 : longest_run;
+#define DEFINE_METHOD(name, method)                                                                     \
+    static bool stage_##name(Block *block, Int vectors) { return stage_block(block, vectors, method); } \
+    static void multiply_##name(Work *work) { multiply_strips(work, method); }
+
+DEFINE_METHOD(widened, WIDENED)
+DEFINE_METHOD(single_words, SINGLE_WORDS)
+DEFINE_METHOD(centred_words, CENTRED_WORDS)
+DEFINE_METHOD(word_pairs, WORD_PAIRS)
+DEFINE_METHOD(long_runs, LONG_RUNS)
+DEFINE_METHOD(centred_runs, CENTRED_RUNS)
+
+static const MethodKernels METHODS[METHOD_COUNT] = {
+    {stage_widened, multiply_widened},
+    {stage_single_words, multiply_single_words},
+    {stage_centred_words, multiply_centred_words},
+    {stage_word_pairs, multiply_word_pairs},
+    {stage_long_runs, multiply_long_runs},
+    {stage_centred_runs, multiply_centred_runs},
+};
+
+enum { LEAST_CENTRE = 24, LEAST_RUN_WORDS = 16, LEAST_RUN_COLUMNS = 128, SLICES_PER_TRIAL = 4 };
+enum { TINY_MATRIX_WORDS = 320 };  // a row's products by so few cost less than centring it
+
+// With weights of seven bits, any two products fit a short.
+ALWAYS_INLINE bool has_small_weights(const ByteProduct *product) {
+    return largest_byte_weight(&product->b, product->matrix) * 2 * UINT8_MAX <= INT16_MAX;
+}
+
+ALWAYS_INLINE Method slower_method(const ByteProduct *product, Method method) {
+    switch (method) {
+        case CENTRED_RUNS: return has_small_weights(product) ? SINGLE_WORDS : CENTRED_WORDS;
+        case LONG_RUNS: return WORD_PAIRS;
+        case WORD_PAIRS: return SINGLE_WORDS;
+        default: return WIDENED;
+    }
+}
+
+// The fastest that is worth a trial, for staged rows that are multiplied by this many columns.
+ALWAYS_INLINE Method first_method(const ByteProduct *product, Int words, Int columns) {
+    const Method fastest = product->zero_point < LEAST_CENTRE ? LONG_RUNS : CENTRED_RUNS;
+    if (words >= LEAST_RUN_WORDS && columns >= LEAST_RUN_COLUMNS) return fastest;
+    const Method method = slower_method(product, fastest);
+    if (words * columns > TINY_MATRIX_WORDS) return method;
+    return method == CENTRED_WORDS ? WIDENED : SINGLE_WORDS;
+}
+
+// Stage the block's slice, by the first method from this one down that leaves few outliers.
+static void stage_slice(Block *block, Method method, Int words, Int columns) {
+    for (;; method = slower_method(block->product, method)) {
+        block->method = method;
+        block->words = min_int(method == WIDENED ? WIDENED_WORDS : SLICE_WORDS, words - block->first_word);
+        if (METHODS[method].stage(block, columns / LANES)) return;
+    }
+}
+
+ALWAYS_INLINE Int block_bytes(Int rows) {
+    return round_up(offsetof(Block, staged) + min_int(rows, STAGED_ROWS) * ROW_WORDS * WORD, CACHE_LINE);
+}
+
+static Int staged_bytes(Int rows, const ByteWeights *b, bool keeps) {
+    const Int most_slices = max_int(1, ceil_div(b->taps * b->depth / WORD, WIDENED_WORDS));
+    return (keeps ? ceil_div(rows, STAGED_ROWS) * most_slices : 1) * block_bytes(rows);
+}
+
+// The copy of a strip fetches a line for each that it reads, and a tile about one for each eight vectors of products.
+ALWAYS_INLINE Fetcher spread_over_strips(const ByteProduct *product, Int vectors) {
+    if (!product->prefetch || !product->prefetch_bytes) return (Fetcher){(uintptr_t)product, 0};  // cheap hits
+    const float fetches = vectors * ((float)VECTOR_BYTES / CACHE_LINE + product->rows * (1.0f / REGISTERS));
+    return (Fetcher){(uintptr_t)product->prefetch, min_int(CACHE_LINE, (Int)(product->prefetch_bytes / fetches) + 1)};
+}
+
+// A row by itself needs no copy of the weights and streams them well, but is slow at large ones that are in cache.
+ALWAYS_INLINE bool goes_row_by_row(const ByteProduct *product) {
+    return product->rows < (has_small_weights(product) ? FEW_ROWS : product->prefetch ? 3 : 2);
 }
 
 static void multiply(const ByteProduct *product) {
-    const Int rows = product->rows, words = product->b.taps * product->b.depth / WORD;
+    const Int words = product->b.taps * product->b.depth / WORD;
     Work work;  // too large to fill with zeros
-    StagedRows *staged = &work.staged;
     work.product = product;
-    const Int width = byte_panel_width(&LAYOUT, product->b.columns, product->panel);
-    if (rows == 1 && product->b.taps == 1 && words * width * WORD >= LEAST_STREAMED_BYTES)
-        return multiply_one_row(product, words, width);
-    const Int longest_run = staged->run = choose_staging(staged, product, words, width);
-    // Tiles of one row read a slice so often that it must fit even a small L1.
-    const bool halves =
-        PREFERS_SINGLE_ROWS && !staged->centre && rows >= FEW_ROWS && width * SLICE_DEPTH > SMALL_L1_SHARE;
-    work.slice = first_slice(product, halves ? SLICE_DEPTH / 2 : SLICE_DEPTH);
-    work.fetcher = spread_prefetches(product, &work.slice, words / 2, FULL_TILE_ROWS, STRIP_VECTORS);
-    multiply_by_constant(&LAYOUT, product, staged->centre, work.column_terms);
-    Int tiles = 0;
-    do {
-        for (work.row = 0; work.row < rows; work.row += FULL_TILE_ROWS) {
-            if (++tiles % TILES_PER_TRIAL == 0) staged->run = min_int(max_int(1, 2 * staged->run), longest_run);
-            stage_rows(staged, product, &work.slice, work.row);
-            STAGED_KERNELS[staged->centre != 0][staged->run](&work);
-            if (staged->outlier_count) add_outliers(&work);
+    work.panel = byte_panel_at(&LAYOUT, &product->b, product->matrix, product->panel);
+    work.width = byte_panel_width(&LAYOUT, product->b.columns, product->panel);
+    if (goes_row_by_row(product) || !words) {
+        for (Int row = 0; row < product->rows; row++)
+            multiply_one_row(product, row, work.panel, work.width, has_small_weights(product));
+        return;
+    }
+    work.fetcher = spread_over_strips(product, words * work.width / LANES);
+    const Int columns = product->keeps_staged ? product->b.columns : work.width;
+    Block *block = product->staged;
+    for (Int row = 0; row < product->rows; row += STAGED_ROWS) {
+        Method method = WIDENED;
+        for (Int word = 0; word < words;) {
+            if (!product->is_staged) {
+                if (word % (SLICES_PER_TRIAL * SLICE_WORDS) == 0) method = first_method(product, words, columns);
+                block->product = product;
+                block->first_row = row, block->rows = min_int(STAGED_ROWS, product->rows - row);
+                block->first_word = word;
+                block->largest = max_int(1, largest_byte_weight(&product->b, product->matrix));
+                stage_slice(block, method, words, columns);
+            }
+            work.block = block;
+            METHODS[method = block->method].multiply(&work);
+            word += block->words;
+            if (product->keeps_staged) block = (Block *)((char *)block + block_bytes(product->rows));
         }
-    } while (advance(&work.slice, &product->b));
+    }
 }

@@ -66,6 +66,8 @@ ALWAYS_INLINE void finish_tile(const ByteProduct *product, const Slice *slice, c
     }
     Bits start[MOST_TILE_VECTORS];
     UNROLLED_FOR (v, vectors) start[v] = column_terms ? load_words(column_terms + column + v * LANES) : (Bits){0};
+    if (product->starts)
+        UNROLLED_FOR (v, vectors) start[v] = add_words(start[v], load_words(product->starts + column + v * LANES));
     UNROLLED_FOR (r, rows) {
         UNROLLED_FOR (v, vectors) store_words(out + v * LANES, add_words(sums[r * vectors + v], start[v]));
         out += stride;
@@ -106,5 +108,6 @@ ALWAYS_INLINE void fetch_for_step(Fetcher *fetcher, const bool has_few_rows, con
      .interleaved = block_depth,           \
      .tile_rows = FULL_TILE_ROWS,          \
      .row_granule = 1,                     \
+     .takes_starts = true,                 \
      .multiply = multiply}
 #define BYTE_GEMM(...) SLICED_BYTE_GEMM(WORD, __VA_ARGS__)

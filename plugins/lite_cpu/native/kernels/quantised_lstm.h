@@ -28,6 +28,7 @@ typedef struct {
     float *hidden, *cell;
     uint8_t *quantised;
     LstmRow *rows;
+    ByteStaging staging;  // whose memory has a share for each part of the step
     uint32_t zero_point;
     float scale;
 } LstmStep;
@@ -82,40 +83,72 @@ static void locate_rows(const LstmStep *state) {
     }
 }
 
-// Finish the step for one vector of units of one sequence, given the integer products for its four gates.
-ALWAYS_INLINE void update_lstm_units(const LstmStep *state, Int row, Int unit, const Vec *sums) {
+// Some units of one sequence. Each vector of them has four of `gates`, which start as integer products.
+typedef struct {
+    const LstmStep *state;
+    Int row;
+    Range units;
+    Vec *gates;
+} LstmUnits;
+
+#define FOR_LSTM_UNITS(own, is_whole, ...)                                                               \
+    for (Int unit = (own)->units.begin; unit < (own)->units.end; unit += LANES) {                        \
+        const LaneMask active = first_lanes(is_whole ? LANES : min_int(LANES, (own)->units.end - unit)); \
+        Vec *gates = (own)->gates + (unit - (own)->units.begin) / LANES * LSTM_GATES;                    \
+        (void)active;                                                                                    \
+        __VA_ARGS__                                                                                      \
+    }
+
+ALWAYS_INLINE void dequantise_gates(const LstmUnits *own, const bool is_whole) {
+    const LstmStep *state = own->state;
     const Call *call = state->job->call;
     const QuantisedLstm *layer = state->job->layer;
-    const Int size = layer->hidden, direction = state->direction;
-    const LaneMask active = first_lanes(min_int(LANES, size - unit));
-    const float *x = state->rows[row].x, *peepholes = floats_at(call, layer->peepholes);
-
-    Vec gates[LSTM_GATES];
-    UNROLLED_FOR (gate, LSTM_GATES) {
-        const Int channel = (direction * LSTM_GATES + gate) * size + unit;
-#define PER_CHANNEL(field) load_masked(floats_at(call, layer->field) + channel, active)
-        UnsignedBits sum = (UnsignedBits)sums[gate] - (UnsignedBits)PER_CHANNEL(weight_sums) * state->zero_point -
-                           (UnsignedBits)PER_CHANNEL(zero_points) * state->rows[row].sum;
-        Vec product = rounded_product(__builtin_convertvector((Bits)sum, Vec), PER_CHANNEL(scales) * state->scale);
-        gates[gate] = product + load_masked(x + channel, active);
+    const Int size = layer->hidden, first = state->direction * LSTM_GATES * size;
+    const float *x = state->rows[own->row].x, *weight_sums = floats_at(call, layer->weight_sums);
+    const float *zero_points = floats_at(call, layer->zero_points), *scales = floats_at(call, layer->scales);
+    const uint32_t zero_point = state->zero_point, row_sum = state->rows[own->row].sum;
+    const float scale = state->scale;
+#define PER_CHANNEL(values) load_masked(values + first + gate * size + unit, active)
+    FOR_LSTM_UNITS(
+        own, is_whole, UNROLLED_FOR (gate, LSTM_GATES) {
+            const UnsignedBits sum = (UnsignedBits)gates[gate] - (UnsignedBits)PER_CHANNEL(weight_sums) * zero_point -
+                                     (UnsignedBits)PER_CHANNEL(zero_points) * row_sum;
+            gates[gate] =
+                rounded_product(__builtin_convertvector((Bits)sum, Vec), PER_CHANNEL(scales) * scale) + PER_CHANNEL(x);
+        });
 #undef PER_CHANNEL
-    }
+}
+
+// Finish the step. It takes several loops, as one vector's whole chain is too long to overlap with the next one's.
+ALWAYS_INLINE void update_lstm_units(const LstmUnits *own, const bool is_whole) {
+    const LstmStep *state = own->state;
+    const QuantisedLstm *layer = state->job->layer;
+    const Int size = layer->hidden, first_peephole = state->direction * 3 * size;
+    const float *peepholes = floats_at(state->job->call, layer->peepholes);
+    const bool couples_gates = layer->couples_gates;
     const Vec clip = splat(layer->clip);
+    float *cell = state->cell + own->row * state->stride, *hidden = state->hidden + own->row * state->stride;
+    float *out = state->rows[own->row].out;
+    dequantise_gates(own, is_whole);
 #define CLIPPED(x) at_most(at_least(x, -clip), clip)
-#define GATE(gate, peephole, cell)                                                                                   \
-    sigmoid(CLIPPED(peepholes ? gates[gate] +                                                                        \
-                                    load_masked(peepholes + (direction * 3 + peephole) * size + unit, active) * cell \
-                              : gates[gate]))
-    const Int position = row * state->stride + unit;
-    Vec old = load(state->cell + position), input_gate = GATE(0, 0, old);
-    Vec kept = (layer->couples_gates ? 1 - input_gate : GATE(1, 1, old)) * old;
-    Vec fresh = multiply_add(input_gate, vector_tanh(CLIPPED(gates[2])), kept);
-    Vec result = GATE(3, 2, fresh) * vector_tanh(fresh);
+#define PEEPHOLE(number) load_masked(peepholes + first_peephole + number * size + unit, active) * load(cell + unit)
+#define GATE(gate, number) sigmoid(CLIPPED(peepholes ? gates[gate] + PEEPHOLE(number) : gates[gate]))
+    FOR_LSTM_UNITS(own, is_whole, {
+        gates[0] = GATE(0, 0);
+        gates[1] = couples_gates ? 1 - gates[0] : GATE(1, 1);
+    });
+    FOR_LSTM_UNITS(own, is_whole, {
+        store(cell + unit, multiply_add(gates[0], vector_tanh(CLIPPED(gates[2])), gates[1] * load(cell + unit)));
+    });
+    FOR_LSTM_UNITS(own, is_whole, gates[3] = GATE(3, 2););
+    FOR_LSTM_UNITS(own, is_whole, {
+        const Vec result = gates[3] * vector_tanh(load(cell + unit));
+        store_masked(hidden + unit, result, active);
+        store_masked(out + unit, result, active);
+    });
 #undef GATE
+#undef PEEPHOLE
 #undef CLIPPED
-    store(state->cell + position, fresh);
-    store_masked(state->hidden + position, result, active);
-    store_masked(state->rows[row].out + unit, result, active);
 }
 
 // Each gate of each sequence is a stream of its own, and a batch has more of them than the processor follows.
@@ -131,33 +164,38 @@ ALWAYS_INLINE Int lstm_panel_count(const QuantisedLstm *layer) {
     return byte_panel_count(BYTE_GEMMS[layer->gemm], LSTM_GATES * layer->hidden);
 }
 
-static void advance_units(const LstmStep *state, Int panel) {
+ALWAYS_INLINE ByteWeights lstm_weights(const Call *call, const QuantisedLstm *layer) {
+    return (ByteWeights){pointer_at(call, layer->weight), pointer_at(call, layer->summaries),
+                         LSTM_GATES * round_up(layer->hidden, LANES), 1,
+                         padded_byte_depth(BYTE_GEMMS[layer->gemm], layer->hidden)};
+}
+
+static void advance_units(const LstmStep *state, Int part, Int panel, bool is_first) {
     const QuantisedLstm *layer = state->job->layer;
-    const Call *call = state->job->call;
     const ByteGemm *gemm = BYTE_GEMMS[layer->gemm];
-    const Int units = gemm->panel_columns / LSTM_GATES, first = panel * units,
-              end = min_int(layer->hidden, first + units);
+    const Int count = gemm->panel_columns / LSTM_GATES;
+    const Range units = {panel * count, min_int(layer->hidden, (panel + 1) * count)};
     Vec sums[LSTM_BLOCK_ROWS * MOST_PANEL_COLUMNS / LANES];
-    ByteProduct product = {
-        .row_stride = state->stride,
-        .tap_offsets = ONE_TAP,
-        .zero_point = state->zero_point,
-        .b = {pointer_at(call, layer->weight), pointer_at(call, layer->summaries),
-              LSTM_GATES * round_up(layer->hidden, LANES), 1, padded_byte_depth(gemm, layer->hidden)},
-        .matrix = state->direction,
-        .panel = panel,
-        .sums = (int32_t *)sums,
-        .sums_stride = gemm->panel_columns};
+    ByteProduct product = {.row_stride = state->stride,
+                           .tap_offsets = ONE_TAP,
+                           .zero_point = state->zero_point,
+                           .b = lstm_weights(state->job->call, layer),
+                           .matrix = state->direction,
+                           .panel = panel,
+                           .sums = (int32_t *)sums,
+                           .sums_stride = gemm->panel_columns};
+    ByteStaging staging = state->staging;
+    if (staging.bytes) staging.memory += part * staging.bytes;
     for (Int row = 0; row < state->live; row += product.rows) {
         product.a = state->quantised + row * state->stride;
         product.rows = min_int(LSTM_BLOCK_ROWS, state->live - row);
+        use_staging(&product, &staging, row / LSTM_BLOCK_ROWS, is_first);
         gemm->multiply(&product);
         for (Int r = 0; r < product.rows; r++) {
-            const Vec *gates = sums + r * gemm->panel_columns / LANES;
-            for (Int unit = first; unit < end; unit += LANES, gates += LSTM_GATES) {
+            for (Int unit = units.begin; unit < units.end; unit += CACHE_LINE / FLOAT_BYTES)
                 prefetch_units(state, row + r, unit + (state->step % 2 ? -PREFETCHED_UNITS : PREFETCHED_UNITS));
-                update_lstm_units(state, row + r, unit, gates);
-            }
+            const LstmUnits own = {state, row + r, units, sums + r * gemm->panel_columns / LANES};
+            units.end % LANES ? update_lstm_units(&own, false) : update_lstm_units(&own, true);
         }
     }
 }
@@ -167,7 +205,7 @@ static void lstm_step_task(const void *argument, Int part, Workspace *workspace)
     const Range share = share_of(lstm_panel_count(state->job->layer), 1, part, state->job->parts);
     // Every other step takes the weights backwards, starting with those that are still in cache.
     for (Int i = share.begin; i < share.end; i++)
-        advance_units(state, state->step % 2 ? share.begin + share.end - 1 - i : i);
+        advance_units(state, part, state->step % 2 ? share.begin + share.end - 1 - i : i, i == share.begin);
 }
 
 static void run_lstm_steps(LstmStep *state, const Workspace *workspace) {
@@ -199,6 +237,10 @@ static void lstm_direction_task(const void *argument, Int direction, Workspace *
                       .stride = stride,
                       .quantised = take(call, workspace, batch * stride),
                       .rows = take(call, workspace, batch * sizeof(LstmRow))};
+    const ByteWeights weights = lstm_weights(call, layer);
+    state.staging = plan_staging(BYTE_GEMMS[layer->gemm], &weights, batch, LSTM_BLOCK_ROWS, lstm_panel_count(layer));
+    if (state.staging.bytes && !(state.staging.memory = take(call, workspace, job->parts * state.staging.bytes)))
+        return;
     if (!memory || !state.quantised || !state.rows) return;
     state.hidden = memory;
     state.cell = memory + batch * stride;

@@ -22,6 +22,7 @@ typedef struct {
     int32_t *sums, *corrections;  // for each column, what the rows' zero point adds to its sums
     Int row_stride, sums_stride;
     uint32_t b_zero_point;  // after the packing has made B signed
+    ByteStaging staging;
 } HeadProduct;
 
 ALWAYS_INLINE const uint8_t *head_bytes(const Call *call, const Heads *heads, Int image, Int head, Int row) {
@@ -32,16 +33,18 @@ static void multiply_head(const HeadProduct *product, Int rows, uint8_t zero_poi
     static const Int one_tap[1] = {0};
     const ByteGemm *gemm = product->gemm;
     if (gemm->begin) gemm->begin(&product->b);
-    for (Int panel = 0; panel < byte_panel_count(gemm, product->b.columns); panel++)
-        gemm->multiply(&(ByteProduct){.a = product->rows,
-                                      .rows = rows,
-                                      .row_stride = product->row_stride,
-                                      .tap_offsets = one_tap,
-                                      .zero_point = zero_point,
-                                      .b = product->b,
-                                      .panel = panel,
-                                      .sums = product->sums + panel * gemm->panel_columns,
-                                      .sums_stride = product->sums_stride});
+    ByteProduct part = {.a = product->rows,
+                        .rows = rows,
+                        .row_stride = product->row_stride,
+                        .tap_offsets = one_tap,
+                        .zero_point = zero_point,
+                        .b = product->b,
+                        .sums_stride = product->sums_stride};
+    for (; part.panel < byte_panel_count(gemm, product->b.columns); part.panel++) {
+        part.sums = product->sums + part.panel * gemm->panel_columns;
+        use_staging(&part, &product->staging, 0, part.panel == 0);
+        gemm->multiply(&part);
+    }
     if (gemm->end) gemm->end();
 }
 
@@ -67,7 +70,9 @@ static bool prepare_head(HeadProduct *product, const ByteAttentionJob *job, Byte
                              row_stride,
                              sums_stride,
                              b_zero_point - 128};
-    return true;
+    ByteStaging *staging = &product->staging;
+    *staging = plan_staging(gemm, &product->b, QUERY_BLOCK, QUERY_BLOCK, byte_panel_count(gemm, b.columns));
+    return !staging->bytes || (staging->memory = take(job->call, workspace, staging->bytes));
 }
 
 // The row is followed by zeros, up to a whole vector.

@@ -11,6 +11,7 @@ typedef struct {
     Int strip_panels;  // and by how many panels, before the epilogue. With shallow weights, they fill a line of output
     int32_t *sums;
     int32_t *row_sums;  // NULL unless the weights have zero points
+    ByteStaging staging;
 } BandProducts;
 
 // The rows of A for some consecutive pixels of a band. Of every `pitch` rows, only the first `width` are pixels.
@@ -55,12 +56,17 @@ static bool prepare_products(BandProducts *products, const Band *band, Int most_
                                       stage->out_channels / groups, taps, depth};
     // A GEMM on vectors takes deep weights a slice at a time, and more rows make up for fetching each.
     products->block = round_up(taps * depth > SHALLOW_DEPTH && gemm->row_granule == 1 ? 96 : 48, gemm->tile_rows);
+    // One that stages A also copies the weights for each block, so its blocks are as few and as even as can be.
+    if (gemm->staged_bytes) products->block = round_up(even_slice(most_rows, STAGED_ROWS), gemm->tile_rows);
     products->strip_panels = taps * depth <= SHALLOW_DEPTH ? ceil_div(CACHE_LINE, gemm->panel_columns) : 1;
     Int sum_count = round_up(products->block, gemm->row_granule) * products->strip_panels * gemm->panel_columns;
     bool has_zero_points = pointer_at(call, layer->ones);
     products->sums = take(call, workspace, (sum_count + LANES + has_zero_points * most_rows) * sizeof(int32_t));
     if (!products->sums) return false;
     products->row_sums = has_zero_points ? products->sums + sum_count + LANES : NULL;
+    ByteStaging *staging = &products->staging;
+    *staging = plan_staging(gemm, &products->weights, most_rows, products->block, range_size(band->channel_blocks));
+    if (staging->bytes && !(staging->memory = take(call, workspace, staging->bytes))) return false;
     Range channels = {first_channel_of(stage, gemm, band->channel_blocks.begin),
                       first_channel_of(stage, gemm, band->channel_blocks.end)};
     return prepare_byte_epilogue(&products->epilogue, band, channels, workspace);
@@ -89,6 +95,7 @@ static void sum_rows(const BandProducts *products, const PixelRows *a, Int group
         ByteProduct product = block_product(products, a, row, group);
         product.b = (ByteWeights){pointer_at(stage->call, stage->layer->integers.ones), NULL, 1, product.b.taps,
                                   product.b.depth};
+        product.staged = products->staging.memory;
         products->gemm->multiply(&product);
         for (Int i = 0; i < product.rows; i++) products->row_sums[row + i] = product.sums[i * product.sums_stride];
     }
@@ -125,7 +132,8 @@ ALWAYS_INLINE void finish_product(const BandProducts *products, const PixelRows 
 
 // Multiply all of A by a few panels, while the next ones are prefetched.
 static void multiply_panels(const BandProducts *products, const PixelRows *a, Int group, Range panels, bool is_last) {
-    const Stage *stage = products->epilogue.band->stage;
+    const ByteEpilogue *epilogue = &products->epilogue;
+    const Stage *stage = epilogue->band->stage;
     const ByteGemm *gemm = products->gemm;
     const ByteWeights *b = &products->weights;
     const Range channels = {group * b->columns + panels.begin * gemm->panel_columns,
@@ -133,6 +141,8 @@ static void multiply_panels(const BandProducts *products, const PixelRows *a, In
     const Int bytes = round_up(range_size(channels), gemm->column_granule) * b->taps * b->depth;
     const bool prefetches = !is_last && stage->weight_bytes > cache_sizes.level1;
     const Int calls = ceil_div(a->rows, products->block) * range_size(panels);
+    const Int first_panel =
+        max_int(0, epilogue->band->channel_blocks.begin - group * byte_panel_count(gemm, b->columns));
     const Int share = prefetches ? round_up(bytes / calls, CACHE_LINE) : 0;
     uintptr_t next = (uintptr_t)byte_panel_at(gemm, b, group, panels.begin) + bytes;
     for (Int row = 0; row < a->rows; row += products->block) {
@@ -140,7 +150,10 @@ static void multiply_panels(const BandProducts *products, const PixelRows *a, In
         product.matrix = group, product.prefetch_bytes = share;
         for (product.panel = panels.begin; product.panel < panels.end; product.panel++, next += share) {
             product.sums = products->sums + (product.panel - panels.begin) * gemm->panel_columns;
+            const Int channel = group * b->columns + product.panel * gemm->panel_columns;
+            if (epilogue->starts) product.starts = epilogue->starts + channel - epilogue->channels.begin;
             product.prefetch = (const void *)next;
+            use_staging(&product, &products->staging, row / products->block, product.panel == first_panel);
             gemm->multiply(&product);
         }
         product.sums = products->sums;
@@ -173,7 +186,7 @@ static void u8_pointwise(const Band *band, Workspace *workspace) {
     const Int channels = stage->channels, pixels = range_size(band->rows) * stage->columns.out_size;
     const Int pass = round_up(even_slice(pixels, pixels_per_pass(stage)), 96);
     BandProducts products;
-    if (!prepare_products(&products, band, pass, workspace)) return;
+    if (!prepare_products(&products, band, min_int(pass, pixels), workspace)) return;
 
     // The GEMM reads whole groups of rows, to its padded depth. Where that would pass the band's end, it reads a copy.
     const Int granule = products.gemm->row_granule, excess = products.weights.depth - channels / stage->layer->groups;

@@ -5,12 +5,15 @@
 // Weights are words too, packed as [vector of channels][word of rows][column][output row][lane].
 
 enum { MOST_DEPTHWISE_CHANNELS = 256, DEPTHWISE_WORDS = 3584 };
+enum { MOST_SLIDING_CHANNELS = 64, SLIDING_SUMS = 2048 };
 
 // A piece of `rows_at_once` output rows, small enough for its words to stay in the first-level cache.
 typedef struct {
     const Stage *stage;
     Range outputs, channels;
-    int32_t *words;  // [word of rows][column][channel]
+    const uint8_t *const *sources;  // four for each row of words, as `interleave_rows` takes them
+    int32_t padding;                // a word of it
+    int32_t *words;                 // [word of rows][column][channel]
     Int word_rows, word_row_stride;
     // A plain first step is applied in registers, and `out` is then where each row's bytes go. Otherwise, its sums.
     const ByteEpilogue *in_registers;
@@ -112,6 +115,102 @@ NEVER_INLINE void sum_one_row_of_bytes(const DepthwisePiece *piece) { sum_piece(
 NEVER_INLINE void sum_two_rows_of_shorts(const DepthwisePiece *piece) { sum_piece(piece, false, 2); }
 NEVER_INLINE void sum_one_row_of_shorts(const DepthwisePiece *piece) { sum_piece(piece, false, 1); }
 
+// A 3x3 window of shorts slides along the input itself, and each column is interleaved in registers as it is reached.
+
+#ifndef HAS_BYTE_PAIRS
+// Lane i has two shorts: low[i] and high[i].
+ALWAYS_INLINE Bits load_byte_pairs(const uint8_t *low, const uint8_t *high) {
+    return load_bytes(low) | load_bytes(high) << 16;
+}
+
+ALWAYS_INLINE Bits short_products(Bits a, Bits b) { return (Bits)dot_shorts((Vec){0}, (Vec)a, (Vec)b); }
+#endif
+
+ALWAYS_INLINE bool window_slides(const Stage *stage) {
+    const IntegerLayer *layer = &stage->layer->integers;
+    return layer->rows_per_word == 2 && stage->rows.kernel == 3 && stage->columns.kernel == 3 &&
+           stage->columns.dilation == 1 && stage->columns.stride * layer->rows_at_once == 2 &&
+           stage->channels % LANES == 0;
+}
+
+enum { HELD_WEIGHTS = REGISTERS > 16 ? 2 * 3 * 2 : 6 };
+
+// One vector of channels.
+typedef struct {
+    const uint8_t *rows[4];
+    Int offset, pixel_bytes, row_bytes;  // of the next column, which may lie in the padding
+    const int32_t *weights;
+    Bits held[2 * 3 * 2];  // the first few weights
+    Bits padding, words[2];
+} SlidingWindow;
+
+ALWAYS_INLINE void take_column(SlidingWindow *window, const int rows) {
+    const Int offset = window->offset;
+    if (__builtin_expect((uint64_t)offset < (uint64_t)window->row_bytes, 1)) {
+        window->words[0] = load_byte_pairs(window->rows[0] + offset, window->rows[1] + offset);
+        window->words[1] = rows == 2 ? load_byte_pairs(window->rows[2] + offset, window->rows[3] + offset)
+                                     : load_bytes(window->rows[2] + offset);
+    } else {
+        window->words[0] = window->words[1] = window->padding;
+    }
+    window->offset += window->pixel_bytes;
+}
+
+// sums = earlier + the products of the present column by this column of the weights. NULL stands for zeros.
+ALWAYS_INLINE void add_column(const SlidingWindow *window, Bits *sums, const Bits *earlier, int column,
+                              const int rows) {
+    UNROLLED_FOR (r, rows) {
+        Bits products[2];
+        UNROLLED_FOR (y, 2) {
+            const int i = (y * 3 + column) * rows + r;
+            const Bits factors = i < HELD_WEIGHTS ? window->held[i] : load_integers(window->weights + i * LANES);
+            products[y] = short_products(window->words[y], factors);
+        }
+        sums[r] = (Bits)in_order((Vec)(earlier ? products[0] + products[1] + earlier[r] : products[0] + products[1]));
+    }
+}
+
+// Two rows have a stride of 1, and one row has a stride of 2.
+ALWAYS_INLINE void slide_window(const DepthwisePiece *piece, const int rows) {
+    const uint8_t *const *sources = piece->sources;
+    const Stage *stage = piece->stage;
+    const Int first = window_reach(&stage->columns, piece->outputs).begin * stage->channels;
+    const Int count = range_size(piece->outputs), stride = piece->out_stride;
+    const Int to_second = rows == 2 ? piece->out[1] - piece->out[0] : 0;
+    SlidingWindow window = {{sources[0], sources[2], sources[4], sources[6]},
+                            .pixel_bytes = stage->channels,
+                            .row_bytes = stage->columns.size * stage->channels,
+                            .weights = (const int32_t *)stage->weight + piece->channels.begin * 2 * 3 * rows,
+                            .padding = (Bits){0} + piece->padding};
+    for (Int channel = piece->channels.begin; channel < piece->channels.end; channel += LANES) {
+        uint8_t *out = piece->out[0] + (channel - piece->channels.begin) * sizeof(int32_t);
+        Bits one[2], two[2], sums[2];  // of windows that have this many of their columns, and all
+        UNROLLED_FOR (i, min_int(HELD_WEIGHTS, 2 * 3 * rows))
+            window.held[i] = load_integers(window.weights + i * LANES);
+        window.offset = first + channel;
+        take_column(&window, rows);
+        add_column(&window, one, NULL, 0, rows);
+        if (rows == 2) {
+            take_column(&window, rows);
+            add_column(&window, two, one, 1, rows);
+            add_column(&window, one, NULL, 0, rows);
+        }
+        for (Int left = count; left; left--, out += stride) {
+            if (rows == 1) take_column(&window, rows), add_column(&window, two, one, 1, rows);
+            take_column(&window, rows);
+            add_column(&window, sums, two, 2, rows);
+            UNROLLED_FOR (r, rows) store_integers((int32_t *)(out + r * to_second), sums[r]);
+            if (rows == 2) add_column(&window, two, one, 1, rows);
+            add_column(&window, one, NULL, 0, rows);
+        }
+        window.weights += 2 * 3 * rows * LANES;
+    }
+}
+
+NEVER_INLINE void slide_over_piece(const DepthwisePiece *piece) {
+    piece->stage->columns.stride == 1 ? slide_window(piece, 2) : slide_window(piece, 1);
+}
+
 // Write the piece's output. `pixel` starts its first row, and `sums` has room for `rows_at_once` rows of
 // `most_columns`.
 static void finish_piece(DepthwisePiece *piece, const ByteEpilogue *epilogue, Int pixel, Int rows, int32_t *sums,
@@ -119,7 +218,8 @@ static void finish_piece(DepthwisePiece *piece, const ByteEpilogue *epilogue, In
     const Stage *stage = piece->stage;
     const IntegerLayer *layer = &stage->layer->integers;
     const Int sums_stride = round_up(range_size(piece->channels), LANES);
-    const bool is_plain = epilogue->step_count && is_plain_step(epilogue->steps) && rows == layer->rows_at_once;
+    const bool is_plain =
+        !window_slides(stage) && epilogue->step_count && is_plain_step(epilogue->steps) && rows == layer->rows_at_once;
     Range pixels[2];
     for (Int r = 0; r < layer->rows_at_once; r++, pixel += stage->columns.out_size) {
         pixels[r] = (Range){pixel + piece->outputs.begin, pixel + piece->outputs.end};
@@ -128,7 +228,9 @@ static void finish_piece(DepthwisePiece *piece, const ByteEpilogue *epilogue, In
     }
     piece->in_registers = is_plain ? epilogue : NULL;
     piece->out_stride = is_plain ? stage->channels : sums_stride * sizeof(int32_t);
-    if (layer->rows_per_word == 4) {
+    if (window_slides(stage)) {
+        slide_over_piece(piece);
+    } else if (layer->rows_per_word == 4) {
         layer->rows_at_once == 2 ? sum_two_rows_of_bytes(piece) : sum_one_row_of_bytes(piece);
     } else {
         layer->rows_at_once == 2 ? sum_two_rows_of_shorts(piece) : sum_one_row_of_shorts(piece);
@@ -142,9 +244,10 @@ static void finish_piece(DepthwisePiece *piece, const ByteEpilogue *epilogue, In
     }
 }
 
-// One row of a piece's words, from four sources as `interleave_rows` takes them.
-NEVER_INLINE void interleave_piece(const DepthwisePiece *piece, int32_t *words, const uint8_t *const *sources,
-                                   int32_t padding) {
+NEVER_INLINE void interleave_piece(const DepthwisePiece *piece, Int word_row) {
+    const uint8_t *const *sources = piece->sources + 4 * word_row;
+    const int32_t padding = piece->padding;
+    int32_t *words = piece->words + word_row * piece->word_row_stride;
     const Stage *stage = piece->stage;
     const Int channels = range_size(piece->channels), stride = stage->channels;
     const Range reach = window_reach(&stage->columns, piece->outputs);
@@ -175,11 +278,15 @@ static void u8_depthwise(const Band *band, Workspace *workspace) {
     const IntegerLayer *layer = &stage->layer->integers;
     const Range channels = byte_band_channels(band);
     const Int width = stage->columns.out_size, row_bytes = stage->columns.size * stage->channels;
+    const bool slides = window_slides(stage);
     const Int most_channels =
-        min_int(range_size(channels), round_up(even_slice(range_size(channels), MOST_DEPTHWISE_CHANNELS), BYTE_LANES));
+        min_int(range_size(channels),
+                round_up(even_slice(range_size(channels), slides ? MOST_SLIDING_CHANNELS : MOST_DEPTHWISE_CHANNELS),
+                         BYTE_LANES));
     // Neighbouring pieces both interleave the columns that their windows share, so a piece is no narrower than a
     // window.
-    const Int inputs = max_int(DEPTHWISE_WORDS / most_channels, 2 * window_extent(&stage->columns));
+    const Int inputs =
+        max_int((slides ? SLIDING_SUMS : DEPTHWISE_WORDS) / most_channels, 2 * window_extent(&stage->columns));
     const Int most_columns = round_up(even_slice(width, ceil_div(inputs, stage->columns.stride)), 4);
     DepthwisePiece piece = {stage, .word_rows = ceil_div(stage->rows.kernel, layer->rows_per_word)};
     piece.word_row_stride =
@@ -196,7 +303,8 @@ static void u8_depthwise(const Band *band, Workspace *workspace) {
 
     // Rows past a window's end have no weights, so only the image's own padding needs a value.
     const uint8_t zero_point = zero_point_of(call, layer->input);
-    const uint32_t padding_word = zero_point * (layer->rows_per_word == 4 ? 0x01010101u : 0x00010001u);
+    piece.sources = sources;
+    piece.padding = zero_point * (layer->rows_per_word == 4 ? 0x01010101u : 0x00010001u);
     const Range reach = window_reach(&stage->rows, band->rows);
     if (reach.begin < 0 || reach.end > stage->rows.size) fill_bytes(padding, zero_point, row_bytes);
 
@@ -207,8 +315,7 @@ static void u8_depthwise(const Band *band, Workspace *workspace) {
             piece.outputs = (Range){x, min_int(width, x + most_columns)};
             for (Int channel = channels.begin; channel < channels.end; channel += most_channels) {
                 piece.channels = (Range){channel, min_int(channels.end, channel + most_channels)};
-                for (Int i = 0; i < piece.word_rows; i++)
-                    interleave_piece(&piece, piece.words + i * piece.word_row_stride, sources + 4 * i, padding_word);
+                for (Int i = 0; !slides && i < piece.word_rows; i++) interleave_piece(&piece, i);
                 finish_piece(&piece, &epilogue, pixel, rows, sums, most_columns);
             }
         }

@@ -7,6 +7,7 @@ typedef struct {
     Int step_count;
     Range channels;      // that the band computes
     ChannelTerms terms;  // of those channels, with a vector of bytes to spare
+    int32_t *starts;     // unless it is NULL, the corrections are here instead, for the GEMM to start from
 } ByteEpilogue;
 
 ALWAYS_INLINE float scale_of(const Call *call, Quantisation of) { return *floats_at(call, of.scale); }
@@ -68,11 +69,12 @@ static void prepare_terms(const ByteEpilogue *epilogue) {
             offset = choose(absolute(offset) < 0x1p-100f, splat(0), offset);
             is_large |= ~((absolute(multiplier) < 0.5f) & (absolute(offset) < 0x1p29f));
         }
-        store_integers(terms.corrections + i, (Bits)(sums * -zero_point));
+        store_integers(terms.corrections + i, (Bits){0});
+        store_integers((epilogue->starts ? epilogue->starts : terms.corrections) + i, (Bits)(sums * -zero_point));
         store(terms.multipliers + i, multiplier);
         store(terms.offsets + i, offset);
     });
-    if (step && (zero_point || any_lane(is_large))) step->is_bare = false;
+    if (step && ((zero_point && !epilogue->starts) || any_lane(is_large))) step->is_bare = false;
     store(terms.multipliers + round_up(count, LANES), splat(0));  // a group's last vector may reach this far
     store(terms.offsets + round_up(count, LANES), splat(0));
 }
@@ -84,10 +86,13 @@ static bool prepare_byte_epilogue(ByteEpilogue *epilogue, const Band *band, Rang
     const bool has_terms = pointer_at(call, layer->channel_scales);
     const Int count = layer->requantisations.count,
               width = has_terms ? round_up(range_size(channels), LANES) + LANES : 0;
-    float *memory = take(call, workspace, 3 * width * FLOAT_BYTES + count * sizeof(Step));
+    float *memory = take(call, workspace, 4 * width * FLOAT_BYTES + count * sizeof(Step));
     if (!memory) return false;
     *epilogue = (ByteEpilogue){
-        band, (Step *)(memory + 3 * width), count, channels, {(int32_t *)memory, memory + width, memory + 2 * width}};
+        band, (Step *)(memory + 4 * width), count, channels, {(int32_t *)memory, memory + width, memory + 2 * width}};
+    const bool is_on_gemm = band->stage->algorithm == BY_POINTWISE || band->stage->algorithm == BY_TAPS;
+    if (is_on_gemm && BYTE_GEMMS[layer->gemm]->takes_starts && zero_point_of(call, layer->input))
+        epilogue->starts = (int32_t *)memory + 3 * width;
     for (Int i = 0; i < count; i++)
         epilogue->steps[i] = prepare_step(call, &ITEMS(Requantisation, layer->requantisations)[i]);
     if (has_terms) prepare_terms(epilogue);

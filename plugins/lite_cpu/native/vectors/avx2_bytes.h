@@ -23,6 +23,16 @@ ALWAYS_INLINE void store_interleaved(uint8_t *target, const Bytes *x) {
     }
 }
 
+#define HAS_BYTE_PAIRS
+// Broadcasts and blends leave only one instruction to the shuffle units.
+ALWAYS_INLINE Bits load_byte_pairs(const uint8_t *low, const uint8_t *high) {
+    const __m256i both = _mm256_blend_epi32(_mm256_broadcastq_epi64(_mm_loadl_epi64((const __m128i *)low)),
+                                            _mm256_broadcastq_epi64(_mm_loadl_epi64((const __m128i *)high)), 0xcc);
+    return (Bits)_mm256_shuffle_epi8(both, (__m256i)((UnsignedBits){0, 1, 2, 3, 4, 5, 6, 7} * 0x10001 + 0x80088000));
+}
+
+ALWAYS_INLINE Bits short_products(Bits a, Bits b) { return (Bits)_mm256_madd_epi16((__m256i)a, (__m256i)b); }
+
 // A shuffle picks from 16 entries, or gives 0 for an index whose top bit is set. Blends pick by the three bits between.
 ALWAYS_INLINE Bytes look_up_bytes(const uint8_t *table, Bytes x) {
     const Bytes flipped = x ^ splat_byte(0x80);
