@@ -383,11 +383,14 @@ def test_ocr_reads_the_same_text_as_in_float32(rounding, rng):
     def read(context):
         predictor = lite.load(assets.ocr_model("rec"), target=context)
         steps = (predictor.run(image)[0][0].argmax(1) for image in images)
-        return np.array(["".join(alphabet[i] for i, _ in itertools.groupby(best)).strip() for best in steps])
+        return np.array(["".join(alphabet[i] for i, _ in itertools.groupby(best)) for best in steps])
 
     exact = read(lite.Context("cpu"))
     assert (np.char.replace(exact, " ", "") == np.char.replace(lines, " ", "")).sum() >= 90
-    assert (read(rounding()) == exact).sum() >= 99
+    rounded = read(context := rounding())
+    if context.device.precision == "bfloat16":  # a space in the margin is a near tie with the blank, which it may tip
+        rounded, exact = np.char.strip(rounded), np.char.strip(exact)
+    assert (rounded == exact).sum() >= 99
 
 
 @pytest.mark.slow
