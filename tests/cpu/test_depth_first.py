@@ -43,7 +43,7 @@ def test_a_layer_that_threads_take_in_pieces_is_the_same_on_any_threads(cpu, rng
     x[0, 0, 5, 6] = 1e6  # Winograd's algorithm computes such a tile again
     [expected] = run(model, cpu(1), x)
     assert_allclose(expected, lite.Predictor(model, target="host").run(x)[0], atol=1e-3)
-    for threads in (2, 7):
+    for threads in (2, 7, 16):
         assert_array_equal(run(model, cpu(threads), x)[0], expected)
 
 

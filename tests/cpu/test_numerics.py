@@ -125,7 +125,7 @@ def test_integer_division_never_traps(op):
     assert_matches_host(single_op(ops.ElementwiseParam(op=f"elementwise_{op}"), kind, kind), lite.Context("cpu"), x, y)
 
 
-@pytest.mark.parametrize("shape", [(1, 1 << 20, 1), (2, 40000, 19)])
+@pytest.mark.parametrize("shape", [(1, 1 << 20, 1), (2, 40000, 19), (1, 400, 333)])
 def test_a_long_sum_keeps_its_accuracy_on_any_threads(cpu, rng, shape):
     x, model = normal(rng, *shape) + 100, single_op(ops.ReduceParam([1]), floats(*shape))
     assert_allclose(run(model, cpu(), x)[0], x.sum(1, np.float64), rtol=1e-6)

@@ -3,7 +3,7 @@
 // earlier layers produce just the rows that those need, into small ring buffers that stay in that thread's cache. A
 // cost model splits the layers into fusion groups, between which whole images go through memory.
 #include "bfloat16.h"
-#include "layers.h"
+#include "partition.h"
 #include "stealing.h"
 
 enum {
@@ -11,7 +11,7 @@ enum {
     LEAST_PIXELS_PER_STEP = 40,  // fewer would leave a matrix product waiting for its weights
     ENOUGH_PIXELS_PER_STEP = 1200,
     MOST_OVERSHOOT = 3,  // a group's working set may be this many times the L2 cache; L3 holds the excess
-    BARRIER_CYCLES = 3000,
+    START_CYCLES = 3000,  // for a thread to begin on another's rows
     LEAST_SLOT_PIXELS = 64,
     MOST_SLOTS_PER_PART = 8,
 };
@@ -21,6 +21,7 @@ enum {
 typedef struct {
     const Stage *stages;
     Int count, batch, parts;
+    Int pixels;  // in a step, roughly
     Int steps[MAX_DEPTH], capacities[MAX_DEPTH];
     const char *x;
     char *out;
@@ -70,15 +71,19 @@ static Int choose_steps(FusionGroup *group, Int pixels) {
 
 static Int cache_budget(void) { return cache_sizes.level2 * 7 / 10; }
 
-// Choose the largest steps that fit in cache, or else the smallest. Returns the working set in bytes.
+// Choose the largest steps that fit in cache, or else the smallest. The search starts from `group->pixels`, if a
+// shorter group has set that. Returns the working set in bytes.
 static Int fit_group(FusionGroup *group) {
-    Int pixels = LEAST_PIXELS_PER_STEP;
+    Int least = LEAST_PIXELS_PER_STEP, bytes;
     for (Int i = 0; i < group->count; i++) {
-        if (group->stages[i].layer->bfloat16_parts) pixels = max_int(pixels, 2 * BLOCK_ROWS);
-        if (is_on_integers(group->stages[i].layer)) pixels = 4 * BLOCK_ROWS;
+        if (group->stages[i].layer->bfloat16_parts) least = max_int(least, 2 * BLOCK_ROWS);
+        if (is_on_integers(group->stages[i].layer)) least = 4 * BLOCK_ROWS;
     }
-    while (pixels < ENOUGH_PIXELS_PER_STEP && choose_steps(group, 2 * pixels) <= cache_budget() * 7 / 10) pixels *= 2;
-    return choose_steps(group, pixels);
+    Int pixels = least;
+    while (pixels < (group->pixels ? group->pixels : ENOUGH_PIXELS_PER_STEP)) pixels *= 2;
+    while ((bytes = choose_steps(group, pixels)) > cache_budget() * 7 / 10 && pixels > least) pixels /= 2;
+    group->pixels = pixels;
+    return bytes;
 }
 
 // Cycles to write a byte and read it back, if the thread touches `distance` other bytes in between.
@@ -99,19 +104,22 @@ static double integer_step_cycles(const Stage *stage) {
 // Roughly the cycles until every thread has finished the group, including writing its output and reading it back.
 static double estimate_cycles(const FusionGroup *group, Int working_bytes) {
     const Stage *last = &group->stages[group->count - 1];
-    const Int threads = last->call->threads, height = last->rows.out_size;
+    const Call *call = last->call;
+    const Int threads = call->threads, height = last->rows.out_size;
     double bytes = output_bytes_per_thread(last, group->batch);
-    // After a barrier, a layer on integers has too little work to hide the wait for what other threads wrote.
-    double barrier = (is_on_integers(last->layer) ? 3 : 1) * BARRIER_CYCLES;
-    double cycles = bytes * round_trip_cycles(bytes) + (threads > 1) * barrier;
-    if (group->count == 1) return cycles + group->batch * height * last->row_cycles / threads;
+    double cycles = (1 - remote_share(call)) * bytes * round_trip_cycles(bytes);
+    if (group->count == 1) return cycles + stage_cycles(last, group->batch);
 
     double spilled = fmin(1, (double)working_bytes / cache_budget() - 1);
     Int granules = ceil_div(height, last->row_granule), share = ceil_div(group->batch * granules, threads);
     Int images = share / granules, rows = share % granules * last->row_granule;  // whole images, and some more rows
+    // Threads that have few rows cannot take over each other's, so they wait for the slowest.
+    const double imbalance = 1 + 0.8 * remote_share(call) / (share + 1);
+    cycles += barrier_cycles(call) + write_cycles(call, (images * height + rows) * output_row_bytes(last));
     for (const Stage *stage = last; stage >= group->stages; stage--) {
         rows = min_int(stage->rows.out_size, round_up(rows, stage->row_granule));
-        cycles += (images * stage->rows.out_size + rows) * stage->row_cycles;
+        const double computing = (images * stage->rows.out_size + rows) * stage->row_cycles;
+        cycles += threads > 1 ? cycles_with_weights(stage, imbalance * computing, 1) : computing;
         if (rows) rows = rows_held(stage, rows);
         double steps = (double)group->batch * stage->rows.out_size / threads / group->steps[stage - group->stages];
         if (is_on_integers(stage->layer)) cycles += integer_step_cycles(stage) * steps;
@@ -120,7 +128,14 @@ static double estimate_cycles(const FusionGroup *group, Int working_bytes) {
         double ring_bytes = stage < last ? output_bytes_per_thread(stage, group->batch) : 0;
         cycles += spilled * round_trip_cycles(cache_sizes.level2) * (steps * stage->weight_bytes / 2 + ring_bytes);
     }
-    return cycles;
+    const Stage *first = group->stages;
+    return cycles + read_cycles(call, (images * first->rows.size + rows) * input_row_bytes(first));
+}
+
+// The most that it can save to keep a stage's output in the threads' ring buffers.
+static double cut_cycles(const Stage *stage, Int batch) {
+    const double bytes = output_bytes_per_thread(stage, batch);
+    return barrier_cycles(stage->call) + bytes * round_trip_cycles(bytes) + 2 * write_cycles(stage->call, bytes);
 }
 
 // The state of one thread as it works down one image.
@@ -234,7 +249,7 @@ static bool share_rows(FusionGroup *group) {
         row_cycles += stage->row_cycles * stage->rows.out_size / last->rows.out_size;
     const double granule_cycles = fmax(1, row_cycles * last->row_granule);
     const double start_cycles =
-        fmax(0, cycles_from_scratch(group, last->row_granule) - granule_cycles) + BARRIER_CYCLES;
+        fmax(0, cycles_from_scratch(group, last->row_granule) - granule_cycles) + START_CYCLES;
     const double speed_up = 1.4;  // a thread that finishes early is on a faster core
     group->start_slots = start_cycles / speed_up / (granule_cycles * granules / group->slots);
     if (!(group->runs = take(call, call->workspace, group->parts * sizeof(SlotRun)))) return false;
@@ -258,8 +273,9 @@ static void choose_cuts(const Stage *stages, Int count, Int batch, Int longest, 
     costs[count] = 0;
     for (Int first = count - 1; first >= 0; first--) {
         costs[first] = INFINITY;
+        FusionGroup group = {stages + first, .batch = batch};
         for (Int length = 1; length <= min_int(longest, count - first); length++) {
-            FusionGroup group = {stages + first, length, batch};
+            group.count = length;
             if (length > 1 &&
                 !(can_run_depth_first(&stages[first]) && can_run_depth_first(&stages[first + length - 1])))
                 break;
@@ -267,6 +283,8 @@ static void choose_cuts(const Stage *stages, Int count, Int batch, Int longest, 
             if (working_bytes > MOST_OVERSHOOT * cache_sizes.level2) break;
             double cost = estimate_cycles(&group, working_bytes) + costs[first + length];
             if (cost < costs[first]) costs[first] = cost, lengths[first] = length;
+            // More stages would only add to the rows that are computed twice, and to the working set.
+            if (cost > costs[first] + cut_cycles(&stages[first + length - 1], batch)) break;
         }
     }
 }

@@ -1,5 +1,5 @@
-// Scheduling layers: algorithms.c chooses how to compute each, stage.c runs one by itself, and depth_first.c runs
-// several together.
+// Scheduling layers: algorithms.c chooses how to compute each, partition.c how threads share it, stage.c runs one by
+// itself, and depth_first.c runs several together.
 #pragma once
 
 #include "instruction_sets.h"
@@ -20,8 +20,11 @@ ALWAYS_INLINE bool is_pixelwise(const Stage *stage) {
 // Whether it computes any band of rows from the input rows under that band, so that it can run depth first.
 ALWAYS_INLINE bool can_run_depth_first(const Stage *stage) { return stage->algorithm != BY_WINOGRAD_PHASES; }
 
+ALWAYS_INLINE bool multiplies(const Stage *stage) { return stage->layer->kind == LAYER_CONVOLUTION; }
+
 Stage prepare_stage(const Call *call, const Layer *layer);
 void run_stage(const Stage *stage, Int batch, const void *x, void *out);
+double stage_cycles(const Stage *stage, Int batch);  // roughly, for `run_stage`
 void run_band(const Band *band, Workspace *workspace);
 
 // Ask the GEMMs that run next to prefetch the `step` rows that follow the band.

@@ -17,21 +17,21 @@ enum {
 typedef struct {
     _Alignas(CACHE_LINE) _Atomic Int next;
     Int end;
+    atomic_bool is_inside;  // the worker sets it before it looks at a job
 } Share;
 
 static struct {
-    Int workers;  // changed only by the holder
+    Int workers, acquired_at;  // changed only by the holder
     atomic_bool held;
     _Atomic Int threads, sleepers;
 
-    // Odd while a job is open. A worker counts itself `inside` before it looks at the job, so that the holder waits
-    // for the workers that took part and never for one that the system has yet to schedule.
+    // Odd while a job is open. The holder then waits for the workers that are inside it, and so never for one that the
+    // system has yet to schedule.
     _Alignas(CACHE_LINE) _Atomic Int generation;
     Task *task;
     const void *job;
     uint64_t float_state;
     Int share_count;
-    _Alignas(CACHE_LINE) _Atomic Int inside;
     Share shares[MAX_THREADS];
 } pool;
 
@@ -102,9 +102,9 @@ static void *work(void *argument) {
     for (Int generation = 0;;) {
         generation = wait_for_job(thread, generation, &workspace);
         if (!workspace && !(workspace = workspace_borrow(thread))) continue;  // the others take over its share
-        pool.inside++;
+        pool.shares[thread].is_inside = true;
         if (pool.generation == generation) run_shares(thread, workspace);
-        pool.inside--;
+        atomic_store_explicit(&pool.shares[thread].is_inside, false, memory_order_release);
     }
     return NULL;
 }
@@ -112,9 +112,8 @@ static void *work(void *argument) {
 // Only the forking thread exists in the child, so the pool starts afresh there.
 static void forget_workers(void) {
     renew_sleepers();
-    pool.workers = 0;
+    for (; pool.workers; pool.workers--) pool.shares[pool.workers].is_inside = false;
     pool.sleepers = 0;
-    pool.inside = 0;
     pool.generation = 0;
     pool.held = false;
 }
@@ -136,11 +135,14 @@ static void wake_workers(void) {
 bool pool_acquire(Int threads) {
     if (atomic_exchange(&pool.held, true)) return false;
     pool.threads = min_int(threads, MAX_THREADS);
+    pool.acquired_at = pool.generation;
     if (pool.workers + 1 < pool.threads) start_workers(pool.threads - 1);
     return true;
 }
 
 void pool_release(void) { pool.held = false; }
+
+bool pool_has_run(void) { return pool.generation != pool.acquired_at; }
 
 void pool_run(Task *task, const void *job, Int count, Workspace *workspace, void (*on_idle)(const void *),
               const void *argument) {
@@ -157,6 +159,7 @@ void pool_run(Task *task, const void *job, Int count, Workspace *workspace, void
     wake_workers();
     run_shares(0, workspace);
     pool.generation = opened + 1;  // not an increment, since a signal handler may have forked, which resets it
-    for (Int turn = 1; pool.inside; turn++)
-        if (spin(turn)) on_idle(argument);
+    for (Int thread = 1, turn = 1; thread <= pool.workers; thread++)
+        while (pool.shares[thread].is_inside)
+            if (spin(turn++)) on_idle(argument);
 }

@@ -9,6 +9,7 @@ typedef void Task(const void *job, Int index, Workspace *workspace);
 // Try to take the pool, starting workers until `threads` run, the caller included.
 bool pool_acquire(Int threads);
 void pool_release(void);
+bool pool_has_run(void);  // a job, since its holder took it
 
 // Run tasks [0, count) on the workers and on the caller, who holds the pool. All use its floating-point mode.
 // While the caller waits for the last workers, it calls `on_idle(argument)` now and then.

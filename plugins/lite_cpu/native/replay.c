@@ -1,6 +1,11 @@
 #include "instruction_sets.h"
 
-enum { CYCLES_WORTH_A_THREAD = 6000, CYCLES_WORTH_A_TASK = 100000, MOST_TASKS_PER_THREAD = 4 };
+enum {
+    CYCLES_WORTH_A_THREAD = 6000,
+    CYCLES_WORTH_A_BUSY_THREAD = 1500,
+    CYCLES_WORTH_A_TASK = 100000,
+    MOST_TASKS_PER_THREAD = 4,
+};
 
 bool must_stop(const Call *call, const Workspace *workspace) {
     if (atomic_load_explicit(&call->fault->code, memory_order_relaxed)) return true;
@@ -23,7 +28,10 @@ void run_tasks(const Call *call, Task *task, const void *job, Int count) {
 }
 
 Int count_parts(const Call *call, Int units, double cycles) {
-    Int threads = (Int)fmax(1, fmin(call->threads, cycles / CYCLES_WORTH_A_THREAD));
+    // Once the workers have taken part in a call, they are awake, and its tensors are spread over their caches.
+    const bool is_spread = call->holds_pool && pool_has_run();
+    const double worth = is_spread ? CYCLES_WORTH_A_BUSY_THREAD : CYCLES_WORTH_A_THREAD;
+    Int threads = (Int)fmax(1, fmin(call->threads, cycles / worth));
     Int each = threads == 1 ? 1 : (Int)fmax(1, fmin(MOST_TASKS_PER_THREAD, cycles / threads / CYCLES_WORTH_A_TASK));
     return min_int(units, threads * each);
 }

@@ -1,9 +1,9 @@
 // Computing one layer by itself on all threads.
 #include "bfloat16.h"
-#include "layers.h"
+#include "partition.h"
 #include "phases.h"
 
-enum { STRIP_PIXELS = 240, MOST_COLUMN_PARTS = 4, MOST_PIECES = 4, LEAST_PIECE_CYCLES = 10000 };
+enum { STRIP_PIXELS = 240 };
 
 void run_band(const Band *band, Workspace *workspace) {
     const Stage *stage = band->stage;
@@ -24,8 +24,6 @@ void run_band(const Band *band, Workspace *workspace) {
     }
     workspace_release(workspace, mark);
 }
-
-static bool multiplies(const Stage *stage) { return stage->layer->kind == LAYER_CONVOLUTION; }
 
 static double input_bytes_per_row(const Stage *stage) { return (double)stage->rows.stride * input_row_bytes(stage); }
 
@@ -95,8 +93,8 @@ typedef struct {
     ImageVisitor *visit;  // its job is a StageTask
     const uint8_t *x;
     uint8_t *out;
-    Int batch, row_parts, channel_parts, column_parts;
-    Int pieces;  // of each part
+    Int batch;
+    Partition parts;
 } StageJob;
 
 typedef struct {
@@ -196,61 +194,25 @@ static StageTask halve(StageTask *task) {
 // last pieces, which are small.
 static void stage_task(const void *argument, Int index, Workspace *workspace) {
     const StageJob *job = argument;
-    Int part = index / job->pieces;
-    StageTask task = {job, .channel_blocks = share_of(job->stage.channel_block_count, 1, part % job->channel_parts,
-                                                      job->channel_parts)};
-    part /= job->channel_parts;
-    if (job->column_parts > 1)
-        task.tile_columns = share_of(tile_columns(job), 1, part % job->column_parts, job->column_parts);
-    task.granules = share_of(job->batch * granules_per_image(&job->stage), 1, part / job->column_parts, job->row_parts);
-    for (Int piece = 0; piece < index % job->pieces && task.job; piece++) task = halve(&task);
+    const Partition *parts = &job->parts;
+    const Int blocks = job->stage.channel_block_count, granules = job->batch * granules_per_image(&job->stage);
+    Int part = index / parts->pieces;
+    StageTask task = {job, .channel_blocks = share_of(blocks, 1, part % parts->channel_parts, parts->channel_parts)};
+    part /= parts->channel_parts;
+    if (parts->column_parts > 1)
+        task.tile_columns = share_of(tile_columns(job), 1, part % parts->column_parts, parts->column_parts);
+    task.granules = share_of(granules, 1, part / parts->column_parts, parts->row_parts);
+    for (Int piece = 0; piece < index % parts->pieces && task.job; piece++) task = halve(&task);
     if (!task.job) return;
-    if (index % job->pieces + 1 < job->pieces) halve(&task);
+    if (index % parts->pieces + 1 < parts->pieces) halve(&task);
     for_each_image(&job->stage, task.granules, job->visit, &task, workspace);
 }
 
-// Splitting rows makes every thread read all the weights; splitting channels, all the input.
-static void split_stage(StageJob *job) {
-    const Stage *stage = &job->stage;
-    Int rows = job->batch * stage->rows.out_size,
-        granules = job->batch * ceil_div(stage->rows.out_size, stage->row_granule);
-    double cycles = rows * stage->row_cycles, best = INFINITY;
-    // Cycles to fetch, and to transform or round, all the weights and all the input.
-    double weight_cycles =
-        stage->weight_bytes * (stage->algorithm == BY_WINOGRAD && !stage->transformed_weight ? 0.4 : 0.15);
-    const bool transforms_input = stage->algorithm == BY_WINOGRAD || rounds_input(stage);
-    double input_cycles =
-        (double)job->batch * stage->rows.size * input_row_bytes(stage) * (transforms_input ? 0.25 : 0.1);
-    if (stage->layer->bfloat16_parts > 1) input_cycles *= 2;
-    // A layer on integers prefetches its weights, but is too fast to hide the wait for its input.
-    if (is_on_integers(stage->layer)) weight_cycles *= 0.7, input_cycles *= 4;
-    Int tasks = count_parts(stage->call, INT32_MAX, cycles + weight_cycles),
-        threads = min_int(tasks, stage->call->threads);
-    const Int columns = tile_columns(job);
-    for (Int column_parts = 1; column_parts <= min_int(threads, min_int(columns, MOST_COLUMN_PARTS)); column_parts++) {
-        const Int rest = threads / column_parts;
-        // Parts of rows are not prefetched.
-        const double column_share = (column_parts > 1 ? 1.1 : 1) * ceil_div(columns, column_parts) / columns;
-        const Int most_channel_parts = column_parts > 1 ? 1 : min_int(rest, stage->channel_block_count);
-        for (Int channel_parts = 1; channel_parts <= most_channel_parts; channel_parts++) {
-            Int row_parts = min_int(granules, rest / channel_parts), blocks = stage->channel_block_count;
-            double channel_share = (double)ceil_div(blocks, channel_parts) / blocks;
-            double pixel_share = column_share * ceil_div(granules, row_parts) / granules;
-            double time =
-                cycles * channel_share * pixel_share + weight_cycles * channel_share + input_cycles * pixel_share;
-            if (time >= best) continue;
-            best = time, job->row_parts = row_parts, job->channel_parts = channel_parts,
-            job->column_parts = column_parts;
-        }
-    }
-    job->pieces = 1;
-    while (threads > 1 && job->pieces < MOST_PIECES && cycles / threads >= LEAST_PIECE_CYCLES << job->pieces)
-        job->pieces++;
-}
-
 static void run_split(StageJob *job) {
-    split_stage(job);
-    run_tasks(job->stage.call, stage_task, job, job->row_parts * job->column_parts * job->channel_parts * job->pieces);
+    const Partition *parts = &job->parts;
+    job->parts = partition_stage(&job->stage, job->batch, tile_columns(job));
+    run_tasks(job->stage.call, stage_task, job,
+              parts->row_parts * parts->column_parts * parts->channel_parts * parts->pieces);
 }
 
 // A 1-D convolution has an image of one row, so it is split among threads along its length instead.
@@ -282,7 +244,7 @@ static void run_strip(const StageJob *job, Int image, Range outputs, Workspace *
 static void strip_task(const void *argument, Int part, Workspace *workspace) {
     const StageJob *job = argument;
     Int width = job->stage.columns.out_size, strips = ceil_div(width, STRIP_PIXELS);
-    Range own = share_of(job->batch * strips, 1, part, job->row_parts);
+    Range own = share_of(job->batch * strips, 1, part, job->parts.row_parts);
     for (Int i = own.begin; i < own.end; i++)
         run_strip(job, i / strips, share_of(width, 24, i % strips, strips), workspace);
 }
@@ -304,27 +266,40 @@ static void run_phase_rows(void *argument, Int volume, Range rows, Workspace *wo
     workspace_release(workspace, mark);
 }
 
+// A pixelwise stage treats its batch as one column of pixels.
+static void reshape_pixelwise(StageJob *job) {
+    Stage *stage = &job->stage;
+    if (!is_pixelwise(stage) || stage->layer->integers.image_stride) return;
+    const Int pixels = job->batch * stage->rows.size * stage->columns.size, each = pixels / stage->call->threads;
+    stage->row_cycles /= stage->columns.size;
+    stage->rows.size = stage->rows.out_size = pixels;
+    stage->columns.size = stage->columns.out_size = job->batch = 1;
+    const bool may_use_tiles = stage->layer->bfloat16_parts || is_on_integers(stage->layer);
+    stage->row_granule = may_use_tiles ? BLOCK_ROWS / 2 : each > 400 ? 24 : each > 100 ? 6 : 2;
+}
+
+double stage_cycles(const Stage *stage, Int batch) {
+    const Call *call = stage->call;
+    if (call->threads == 1 || stage->algorithm == BY_WINOGRAD_PHASES || is_long_1d_convolution(stage))
+        return batch * stage->rows.out_size * stage->row_cycles / call->threads + barrier_cycles(call);
+    StageJob job = {*stage, run_image_rows, .batch = batch};
+    reshape_pixelwise(&job);
+    return partition_stage(&job.stage, job.batch, tile_columns(&job)).cycles;
+}
+
 void run_stage(const Stage *stage, Int batch, const void *x, void *out) {
     if (stage->algorithm == BY_WINOGRAD_PHASES) {
-        PhasesJob job = {{stage_over_phases(stage), run_phase_rows, x, out, batch / stage->slices.out_size, 1, 1, 1},
-                         stage};
+        PhasesJob job = {{stage_over_phases(stage), run_phase_rows, x, out, batch / stage->slices.out_size}, stage};
         run_split(&job.over_phases);
         return;
     }
-    StageJob job = {*stage, run_image_rows, x, out, batch, 1, 1, 1};
+    StageJob job = {*stage, run_image_rows, x, out, batch};
     if (is_long_1d_convolution(stage)) {
         Int strips = batch * ceil_div(stage->columns.out_size, STRIP_PIXELS);
-        job.row_parts = count_parts(stage->call, strips, batch * stage->row_cycles);
-        run_tasks(stage->call, strip_task, &job, job.row_parts);
+        job.parts.row_parts = count_parts(stage->call, strips, batch * stage->row_cycles);
+        run_tasks(stage->call, strip_task, &job, job.parts.row_parts);
         return;
     }
-    if (is_pixelwise(stage) && !stage->layer->integers.image_stride) {  // treat the batch as one column of them
-        Int pixels = batch * stage->rows.size * stage->columns.size;
-        job.stage.row_cycles /= stage->columns.size;
-        job.stage.rows.size = job.stage.rows.out_size = pixels;
-        job.stage.columns.size = job.stage.columns.out_size = job.batch = 1;
-        bool may_use_tiles = stage->layer->bfloat16_parts || is_on_integers(stage->layer);
-        job.stage.row_granule = may_use_tiles ? BLOCK_ROWS / 2 : pixels > 400 ? 24 : 2;
-    }
+    reshape_pixelwise(&job);
     run_split(&job);
 }

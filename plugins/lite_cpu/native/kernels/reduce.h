@@ -129,7 +129,10 @@ static void reduce_task(const void *argument, Int part, Workspace *workspace) {
 
 static void run_reduce_job(const Call *call, ReduceJob job) {
     double cycles = 2.0 * job.outer * job.count * job.inner / LANES + 20.0 * job.outer;
-    job.parts = count_parts(call, job.outer * job.chunks * ceil_div(job.inner, job.width), cycles);
+    const Int wanted = count_parts(call, INT32_MAX, cycles), matrices = job.outer * job.chunks;
+    // Columns are independent, so narrower blocks of them change no result.
+    job.width = min_int(job.width, round_up(ceil_div(job.inner, ceil_div(wanted, matrices)), 4 * LANES));
+    job.parts = min_int(wanted, matrices * ceil_div(job.inner, job.width));
     run_tasks(call, reduce_task, &job, job.parts);
 }
 

@@ -1,0 +1,53 @@
+#include "partition.h"
+
+enum { MOST_COLUMN_PARTS = 4, MOST_PIECES = 4 };
+
+double cycles_with_weights(const Stage *stage, double cycles, double share) {
+    const double bytes = share * stage->weight_bytes;
+    if (stage->algorithm == BY_WINOGRAD && !stage->transformed_weight) return cycles + 0.45 * bytes;
+    // Prefetching hides nearly all the wait, until the core's bandwidth is the limit. Tiles prefetch less evenly.
+    return fmax(cycles + 0.04 * bytes, (stage->layer->bfloat16_parts ? 0.35 : 0.22) * bytes);
+}
+
+// For one thread to compute this many rows, and this share of their channels.
+static double part_cycles(const Stage *stage, double rows, double share) {
+    const Call *call = stage->call;
+    const Window *window = &stage->rows;
+    const double overlap = clamp_int(window_extent(window) - window->stride, 0, window->size);
+    const double input_rows = rows * window->size / window->out_size + overlap;
+    const double input_bytes = input_rows * input_row_bytes(stage) * (multiplies(stage) ? 1 : share);
+    const double writing = write_cycles(call, rows * output_row_bytes(stage) * share);
+    const double cycles =
+        cycles_with_weights(stage, rows * stage->row_cycles * share, share) + read_cycles(call, input_bytes) + writing;
+    if (share == 1) return cycles;
+    // A core prefetches the lines beside those that it writes, and so takes them from the core that writes those.
+    const double contention = 70 * rows * stage->columns.out_size + 0.4 * writing;
+    const double repeated_transforms = stage->algorithm == BY_WINOGRAD ? 0.15 * input_bytes * (1 - share) : 0;
+    return cycles + contention + repeated_transforms;
+}
+
+// Splitting rows makes every thread read all the weights; splitting channels, all the input.
+Partition partition_stage(const Stage *stage, Int batch, Int columns) {
+    const Int rows = batch * stage->rows.out_size, granules = batch * granules_per_image(stage);
+    const Int blocks = stage->channel_block_count;
+    Partition best = {1, 1, 1, 1, part_cycles(stage, rows, 1)};
+    const Int threads = count_parts(stage->call, stage->call->threads, best.cycles);
+    if (threads == 1) return best;
+
+    for (Int column_parts = 1; column_parts <= min_int(threads, min_int(columns, MOST_COLUMN_PARTS)); column_parts++) {
+        const Int rest = threads / column_parts;
+        // Parts of rows are not prefetched.
+        const double column_share = (column_parts > 1 ? 1.1 : 1) * ceil_div(columns, column_parts) / columns;
+        const Int most_channel_parts = column_parts > 1 ? 1 : min_int(rest, blocks);
+        for (Int channel_parts = 1; channel_parts <= most_channel_parts; channel_parts++) {
+            const Int row_parts = min_int(granules, rest / channel_parts);
+            const double own_rows = column_share * rows * ceil_div(granules, row_parts) / granules;
+            const double cycles = part_cycles(stage, own_rows, (double)ceil_div(blocks, channel_parts) / blocks);
+            if (cycles < best.cycles) best = (Partition){row_parts, channel_parts, column_parts, 1, cycles};
+        }
+    }
+    while (best.pieces < MOST_PIECES && rows * stage->row_cycles / threads >= LEAST_PIECE_CYCLES << best.pieces)
+        best.pieces++;
+    best.cycles += barrier_cycles(stage->call);
+    return best;
+}
