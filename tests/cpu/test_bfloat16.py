@@ -344,6 +344,26 @@ def test_keep_float32_names_layers_within_a_fusion(rounding, rng):
     assert len(results) == (1 if rounding().device.precision == "float32" else 4)
 
 
+def test_attentions_projections_are_one_product_unless_one_keeps_float32(rounding, rng):
+    weights, x = normal(rng, 3, 256, 256) / 16, normal(rng, 1, 40, 256)
+
+    def attend(b, x):
+        heads = []
+        for name, weight in zip(("query", "key", "value"), weights):
+            with b.source("MatMul", name):
+                heads.append(b.transpose(b.reshape(b.matmul(x, b.constant(weight)), (1, 40, 4, 64)), (0, 2, 1, 3)))
+        return b.apply(ops.AttentionParam(0.125), *heads)
+
+    model, precision = model_of(attend, x=floats(*x.shape)), rounding().device.precision
+    q, k, v = (x[0].astype(np.float64) @ weights).reshape(3, 40, 4, 64).swapaxes(1, 2)
+    expected = scipy.special.softmax(q @ k.swapaxes(1, 2) / 8, -1) @ v
+    apart = [precision] if precision == "float32" else [precision, "float32", precision]
+    for kept, products in (([], [precision]), (["key"], apart)):
+        predictor = lite.Predictor(model, target=rounding(keep_float32=kept))
+        assert sorted(precisions(predictor, "fc", "series")) == sorted(products)
+        assert_close(predictor.run(x)[0][0], expected, 2**-6 if precision == "bfloat16" else 3e-5)
+
+
 def test_a_thin_layer_stays_float32(rounding, rng):
     model = model_of(lambda b, x: conv(b, rng, x, 2), x=floats(1, 5, 8, 8))
     assert precisions(lite.Predictor(model, target=rounding()), "conv", "series") == ["float32"]

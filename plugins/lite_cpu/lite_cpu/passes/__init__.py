@@ -34,8 +34,8 @@ def optimise(graph: Graph, device: Device) -> None:
     rewrite(graph, one_hot.as_gather, embeddings.gather_packed_rows, gathered_products.fuse, target="cpu")
     assert isinstance(device, CpuDevice)
     bfloat16.lower_volumes(graph, device.rounding)
-    if device.precision == "float32" and any(node.op == "write_slice" for node in graph.nodes):
-        pipeline.merge_sibling_products(graph, "cpu")  # a decoder's step is too short for threads to share each alone
+    if not device.rounding.keep_float32:  # a merged product has one precision
+        pipeline.merge_sibling_products(graph, "cpu")
     pipeline.lay_out(graph, "cpu")
     rewrite(graph, sampling.read_channels_last, sampling.write_channels_last, target="cpu")
     integer_layers.fuse_byte_results(graph)
