@@ -15,7 +15,7 @@ from cupy.cuda import driver, nvrtc, runtime
 import lite_core as lite
 import lite_cuda
 from lite_cuda import gpu, primary_context
-from lite_cuda.kernel_queue import KernelQueue
+from lite_cuda.kernel_queue import KernelQueue, LazyKernel
 from lite_cuda.source import Source
 from lite_cuda.thread_pool import ThreadPool
 
@@ -144,6 +144,25 @@ def test_a_kernel_that_a_call_waits_for_goes_before_those_in_the_background():
     gate.set()
     queue.finish()
     assert ([kernel.loaded for kernel in kernels], len(loads)) == (list("abcd"), 4)
+
+
+@pytest.mark.parametrize(("threads", "goes_on"), [(2, False), (4, True)])
+def test_the_background_goes_on_while_a_call_waits_only_if_cores_are_idle(threads, goes_on):
+    begun, gate, other_is_loaded = threading.Event(), threading.Event(), threading.Event()
+
+    def load(source):
+        (begun if source.name == "needed" else other_is_loaded).set()
+        return gate.wait(60)
+
+    queue = KernelQueue(load, threads)
+    caller = threading.Thread(target=queue.at_once, args=[[LazyKernel(lambda: load(Source("needed", "", 32, 0)))]])
+    caller.start()
+    assert begun.wait(60)
+    kept = queue.start([Source("other", "", 32, 0)])
+    assert other_is_loaded.wait(60 if goes_on else 0.05) == goes_on
+    gate.set()
+    caller.join()
+    assert other_is_loaded.wait(60) and kept[0].get()
 
 
 def test_a_kernel_that_failed_to_load_fails_only_its_callers_and_is_tried_again():

@@ -6,11 +6,14 @@ graph can therefore serve all the shapes that choose the same kernels and have a
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import attrs
 
+from lite_core import LimitError
 from lite_core.sizes import Dim, Size
 from lite_core.toolkit.gpu import LateSizes
 from lite_cuda.device import CudaDevice, GraphNode, KernelNode, PluginNode, TensorMap
@@ -25,6 +28,7 @@ _THREADS_AT_ONCE = 1024
 _MOST_BLOCKS = 1 << 20
 _LAUNCHES_WORTH_PREBUILDING = 16
 _PREBUILT_SCALES = [2 ** (sign * step / 2) for step in (1, 2, 3, 4) for sign in (1, -1)]
+_LIKELY_SCALES = 2, 1 / 2, 4, 1 / 4, 8, 16, 32
 
 GraphLaunch = Callable[[], None]
 
@@ -103,6 +107,11 @@ class GraphCache:
 
     def nodes_by_launch(self, key: GraphKey, *, spares: bool = False) -> list[GraphNode | None]:
         """None for a launch that this shape leaves out."""
+        if self._kernels is None:
+            self._load_kernels(key)
+        return self._nodes(key, spares=spares)
+
+    def _nodes(self, key: GraphKey, *, spares: bool = False) -> list[GraphNode | None]:
         known = dict(zip(self._late, self._evaluator.values(key.symbols)))
 
         def value(size: Dim) -> int:
@@ -120,14 +129,28 @@ class GraphCache:
             if spares and isinstance(choice.blocks, Size):
                 blocks = _with_spares(blocks, self._device.chip.multiprocessors)
             nodes.append(KernelNode(choice.source, blocks, arguments, choice.tensor_maps, choice.rows))
-        if self._kernels is None:
-            # This shape's kernels are compiled first. The other variants follow in the background, so that no later
-            # shape has to wait for the compiler. The longest of them go first, since they would be waited for longest.
-            needed = (node.source for node in nodes if isinstance(node, KernelNode))
-            sources = dict.fromkeys(choice.source for choices in self._choices for choice in choices)
-            others = sorted(sources, key=lambda source: -len(source.text))
-            self._kernels = self._device.load_kernels([*needed, *others])
         return nodes
+
+    def _load_kernels(self, first: GraphKey) -> None:
+        """The first shape's kernels are compiled first. The others follow, so that no later shape has to wait.
+
+        Those of nearer sizes go first, and of those the slowest to compile, since they would be waited for longest.
+        """
+        graphs = [self._nodes(first)]
+        with contextlib.suppress(LimitError):  # a larger input's sizes may be out of range
+            graphs.extend(self._nodes(self._scaled(first, scale)) for scale in _LIKELY_SCALES if first.conditions)
+        groups = [[node.source for node in nodes if isinstance(node, KernelNode)] for nodes in graphs]
+        groups.append([choice.source for choices in self._choices for choice in choices])
+        ordered = (
+            sorted(dict.fromkeys(group), key=lambda source: (-source.effort, -len(source.text))) for group in groups
+        )
+        self._kernels = self._device.load_kernels(list(dict.fromkeys(itertools.chain(*ordered))))
+
+    def _scaled(self, key: GraphKey, scale: float) -> GraphKey:
+        """That of inputs whose longest axes are so many times as long."""
+        longest = max(key.symbols, default=0)
+        symbols = [round(size * scale) if size == longest else size for size in key.symbols]
+        return self.key(self._evaluator.values(symbols)[: self._samples.stop] + symbols)
 
     def _find(self, key: GraphKey) -> int | None:
         for i, (first, _) in enumerate(self._graphs):
@@ -137,10 +160,8 @@ class GraphCache:
 
     def _prebuild(self, first: GraphKey) -> None:
         """Build graphs for smaller and larger inputs in the background, since each takes as long as several runs."""
-        longest = max(first.symbols, default=0)
         for scale in _PREBUILT_SCALES:
-            symbols = [round(size * scale) if size == longest else size for size in first.symbols]
-            key = self.key(self._evaluator.values(symbols)[: self._samples.stop] + symbols)
+            key = self._scaled(first, scale)
             if self._find(key) is None:
                 self._graphs.append((key, self._device.graph_in_background(self.nodes(key, spares=True))))
 

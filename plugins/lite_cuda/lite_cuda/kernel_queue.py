@@ -37,8 +37,10 @@ class KernelQueue(Generic[_Loaded]):
         self._load = load
         self._kernels: weakref.WeakValueDictionary[Source, LazyKernel[_Loaded]] = weakref.WeakValueDictionary()
         self._recent: deque[LazyKernel[_Loaded]] = deque(maxlen=_KEPT_KERNELS)
-        self._awaited: list[Future[_Loaded]] = []
-        self._lock = threading.Lock()
+        self._awaited: set[LazyKernel[_Loaded]] = set()
+        self._ahead: set[LazyKernel[_Loaded]] = set()  # those that are being loaded in the background
+        self._spare = threads // 2  # more would slow an awaited kernel, where two threads share a core
+        self._lock = threading.Condition()
         # With threads of its own, an urgent kernel need not wait for a background one to end.
         self._urgent, self._background = ThreadPool(threads, "lite-nvrtc"), ThreadPool(threads, "lite-nvrtc")
 
@@ -57,10 +59,12 @@ class KernelQueue(Generic[_Loaded]):
         return kernels
 
     def in_turn(self, kernel: LazyKernel[_Loaded]) -> _Loaded:
-        """Load a kernel on this thread, once no call is waiting for the compiler."""
+        """Load a kernel on this thread, once that holds up no call."""
         if kernel.loaded is None:
-            wait(self._awaited)
-        return kernel.get()
+            with self._lock:
+                self._lock.wait_for(lambda: not self._awaited or len(self._awaited | self._ahead) < self._spare)
+                self._ahead.add(kernel)
+        return self._get(kernel)
 
     def at_once(self, kernels: Sequence[LazyKernel[_Loaded]]) -> list[_Loaded]:
         for future in self._hurry(kernels):
@@ -74,7 +78,19 @@ class KernelQueue(Generic[_Loaded]):
         wait(self._hurry(kernels))
 
     def _hurry(self, kernels: Iterable[LazyKernel[_Loaded]]) -> list[Future[_Loaded]]:
-        futures = [self._urgent.submit(kernel.get) for kernel in dict.fromkeys(kernels) if kernel.loaded is None]
+        futures = []
         with self._lock:
-            self._awaited = [future for future in (*self._awaited, *futures) if not future.done()]
+            for kernel in (kernel for kernel in dict.fromkeys(kernels) if kernel.loaded is None):
+                futures.append(self._urgent.submit(self._get, kernel))
+                if not futures[-1].done():  # it may have run on this thread
+                    self._awaited.add(kernel)
         return futures
+
+    def _get(self, kernel: LazyKernel[_Loaded]) -> _Loaded:
+        try:
+            return kernel.get()
+        finally:
+            with self._lock:
+                self._awaited.discard(kernel)
+                self._ahead.discard(kernel)
+                self._lock.notify_all()

@@ -1,7 +1,7 @@
 """Compiling in short-lived processes while many kernels are wanted at once.
 
-NVRTC parses under one lock for the whole process, for about a quarter of a kernel's time. So threads beyond the fourth
-only wait for each other.
+NVRTC parses under one lock for the whole process, for about a quarter of a kernel's time. So threads wait for each
+other, and beyond the fourth they gain nothing.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ def most_processes() -> int:
 
 
 class NvrtcProcesses:
-    def __init__(self, most: int, threads: int = _USEFUL_THREADS) -> None:
+    def __init__(self, most: int, threads: int = 1) -> None:
         self._threads, self._processes = threading.Semaphore(threads), threading.Semaphore(most)
         self._works = _can_start_python()
 

@@ -39,6 +39,8 @@ class Source:
     generated: str
     threads: int
     shared_bytes: int
+    effort: int = 0
+    """More for a source that takes longer to compile than its length suggests."""
 
     @property
     def text(self) -> str:
