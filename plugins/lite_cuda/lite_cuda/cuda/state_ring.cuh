@@ -34,7 +34,7 @@ class Plane {
             (unsigned *)(start + sequence / 8 * OCTET + (unit / SPAN * 8 + sequence % 8) * SPAN + unit % SPAN), word);
     }
 
-    // All lanes must call it, since neighbours share a word in 16 bits.
+    // All lanes must call it, since neighbours share words in 16 bits.
     DEVICE void publish(int sequence, int unit, float value) const {
         Vector<Element, 4 / sizeof(Element)> rounded;
         value *= STATE_SCALE;
@@ -42,6 +42,10 @@ class Plane {
         if constexpr (sizeof(Element) == 2) rounded.set(1, from_lane(value, threadIdx.x ^ 1));
         unsigned word = rounded.bits.words[0];
         if constexpr (ARITHMETIC == TF32) word = round_to_tf32(word);
+        if constexpr (IS_SPLIT) {
+            const int first = threadIdx.x / 4 * 4 + threadIdx.x % 2 * 2;
+            word = split_pair(from_lane(value, first), from_lane(value, first + 1), threadIdx.x & 2);
+        }
         store_word(sequence, unit, word == MISSING ? MISSING / 2 : word);
     }
 };

@@ -11,6 +11,18 @@ DEVICE int depth_warp() { return threadIdx.x / 32 % DEPTH_WARPS; }
 DEVICE int lane_unit() { return threadIdx.x / 32 / DEPTH_WARPS * 16 + threadIdx.x % 32 / 4; }
 DEVICE int lane_column(int span) { return (depth_warp() * SPANS + span) * SPAN + threadIdx.x % 4 * CHUNK; }
 
+// With IS_SPLIT, the tensor cores multiply float32 as two float16: a rounded value, and its error times REST_SCALE. A
+// chunk then has the four values, followed by the four rests. The product of two rests is too small to matter.
+constexpr bool USES_FMA = ARITHMETIC == FLOAT32 && !IS_SPLIT;
+constexpr float REST_SCALE = 1 << 11;
+
+DEVICE unsigned split_pair(float first, float second, bool wants_rests) {
+    Vector<half, 2> pair;
+    pair.set_all<float>({first, second});
+    if (wants_rests) pair.set_all<float>({(first - pair[0]) * REST_SCALE, (second - pair[1]) * REST_SCALE});
+    return pair.bits.words[0];
+}
+
 // A lane's share of one span of one gate, as the left operands of two mma.sync.
 struct Factors {
     Bits<16> halves[2];
@@ -22,14 +34,15 @@ struct Factors {
 class Sums {
     // Without tensor cores a lane sums its own chunks for all eight sequences, and sum i is of sequence i ^ 2 * j.
     // With IS_PAIR there are only the first two.
-    static constexpr int OWN = ARITHMETIC == FLOAT32 && !IS_PAIR ? 8 : 2;
+    static constexpr int OWN = USES_FMA && !IS_PAIR ? 8 : 2;
     float sums[OCTETS][GATES][2][OWN] = {};
+    float rests[OCTETS][GATES][4] = {};
 
    public:
     DEVICE void add(Factors (&weights)[GATES], const Bits<16> (&states)[OCTETS], int first_gate, int end_gate) {
         UNROLLED_FOR (octet, OCTETS) {
             const unsigned (&words)[4] = states[octet].words;
-            if constexpr (ARITHMETIC == FLOAT32) {
+            if constexpr (USES_FMA) {
                 UNROLLED_FOR (k, 4)
                     UNROLLED_FOR (i, OWN) {
                         const int j = threadIdx.x % 4, sequence = IS_PAIR ? i : i ^ 2 * j;
@@ -38,6 +51,13 @@ class Sums {
                             UNROLLED_FOR (lower, 2)
                                 sums[octet][gate][lower][i] += __int_as_float(weights[gate].word(lower, k)) * state;
                     }
+            } else if constexpr (IS_SPLIT) {
+                UNROLLED_FOR (term, 3)
+                    UNROLLED_FOR (gate, GATES)
+                        if (gate >= first_gate && gate < end_gate)
+                            mma<FLOAT16>(term == 1 ? (float (&)[4])sums[octet][gate] : rests[octet][gate],
+                                         weights[gate].halves[term / 2].words, words[term ? 0 : 2],
+                                         words[term ? 1 : 3]);
             } else {
                 UNROLLED_FOR (i, 2)
                     UNROLLED_FOR (gate, GATES)
@@ -57,7 +77,9 @@ class Sums {
                 Vector<float, GATE_SLOTS> pair[2] = {};
                 UNROLLED_FOR (gate, GATES) {
                     float (&own)[OWN] = sums[octet][gate][lower];
-                    if constexpr (ARITHMETIC == FLOAT32) {
+                    if constexpr (IS_SPLIT)
+                        UNROLLED_FOR (i, 2) own[i] += rests[octet][gate][2 * lower + i] * (1 / REST_SCALE);
+                    if constexpr (USES_FMA) {
                         UNROLLED_FOR (i, minimum(OWN, 4)) own[i] += from_lane(own[(i + 4) % OWN], lane ^ 2);
                         UNROLLED_FOR (i, 2) own[i] += from_lane(own[(i + 2) % OWN], lane ^ 1);
                     }
@@ -89,6 +111,9 @@ class Strip {
             UNROLLED_FOR (i, 4) {
                 factors.word(lower, i) = chunk.bits.words[i];
                 if constexpr (ARITHMETIC == TF32) factors.word(lower, i) = round_to_tf32(chunk.bits.words[i]);
+                if constexpr (IS_SPLIT)
+                    factors.word(lower, i) =
+                        split_pair(chunk[i % 2 * 2] * a.weight_scale, chunk[i % 2 * 2 + 1] * a.weight_scale, i / 2);
             }
         }
         return factors;
@@ -111,7 +136,7 @@ class Strip {
             UNROLLED_FOR (gate, GATES) {
                 held[span][gate] = from_memory(a, span, gate);
                 // blockIdx.y is zero. Without it, the words would be moved into order for each mma.sync.
-                if constexpr (sizeof(Element) == 2)
+                if constexpr (sizeof(Element) == 2 || IS_SPLIT)
                     UNROLLED_FOR (i, 8) held[span][gate].word(i % 2, i / 2) ^= blockIdx.y;
             }
     }

@@ -67,18 +67,22 @@ class WideRecurrence:
         self._counters = View.of_constant(np.zeros(_COUNTERS, np.uint64), device)
         self._gate_slots = 1 if node.param.gates == 1 else 4
         self._state_scale = self._weight_scale = 1.0
-        # Float16 has TF32's significand. If the hidden state is certain to stay within 1, both operands can be scaled
-        # to the top of its range, and then have the same digits in half the room.
-        is_bounded = precision == "tf32" and node.param.cell != "relu" and _is_within_one(node.inputs[3])
+        # If the hidden state is certain to stay within 1, both operands can be scaled to the top of float16's range.
+        # One float16 then has TF32's digits in half the room, and two have those of float32.
+        is_bounded = precision in ("float32", "tf32") and node.param.cell != "relu" and _is_within_one(node.inputs[3])
         if is_bounded and 2**-60 < (largest := largest_weight(node)) < 2**60:
-            self._arithmetic = "float16"
+            self._arithmetic = "float16" if precision == "tf32" else precision
             self._state_scale, self._weight_scale = 2.0**_HALF_SCALE, 2.0 ** (_HALF_SCALE - math.frexp(largest)[1])
+        self._is_split = self._arithmetic == "float32" and self._state_scale > 1
+        self._uses_fma = self._arithmetic == "float32" and not self._is_split
         self._element = HALF_TYPES.get(self._arithmetic, np.dtype(np.float32))
 
     @functools.cached_property
     def _rounded_weights(self) -> View | None:
         weights = self._node.inputs[1].constant
-        if weights is None or (self._weight_scale == 1 and weights.itemsize <= self._element.itemsize):
+        if weights is None or self._is_split:  # the kernel scales and splits them as it loads them
+            return None
+        if self._weight_scale == 1 and weights.itemsize <= self._element.itemsize:
             return None
         scaled = np.multiply(weights, self._weight_scale, dtype=np.float32)
         return View.of_constant(np.ascontiguousarray(scaled, self._element), self._device)
@@ -90,6 +94,7 @@ class WideRecurrence:
         planes = _RING, directions, round_up(sequences, _LARGEST_TILE), spans * _SPAN_BYTES // self._element.itemsize
         return {
             "strip_weights": self._rounded_weights or weights,
+            "weight_scale": self._weight_scale,
             "unscale": 1 / (self._state_scale * self._weight_scale),
             "ring": commands.scratch(planes, self._element),
             "workspace": commands.scratch((directions, sequences, hidden, 2)),
@@ -102,11 +107,12 @@ class WideRecurrence:
         Narrow strips make a step short. With many sequences, wide ones read the states less often.
         """
         narrow, wide = self._strips(1), self._strips(_SPANS_OF_WIDE_STRIPS)
-        if self._arithmetic == "float32":
+        if self._uses_fma:
             return [self._variant(narrow, 8, less(sequences, 3), is_pair=True), self._variant(narrow, 8, 1)]
         # The largest tile's sums take so much room that it pays only if the weights still stay on the chip.
         room = self._room(wide, _LARGEST_TILE)
         largest_pays = wide.depth_warps > 2 and room.tiles > 1 and room.held + room.shared == wide.spans
+        largest_pays &= not self._is_split
         choices = dict.fromkeys([(narrow, 8), (wide, 8), (wide, 16), *[(wide, _LARGEST_TILE)] * largest_pays])
         copies = {strips: max(self._device.chip.multiprocessors // strips.total, 1) for strips in (narrow, wide)}
         return [self._variant(strips, tile, less(sequences, copies[strips] * tile + 1)) for strips, tile in choices]
@@ -123,7 +129,7 @@ class WideRecurrence:
         chip, gates, octets = self._device.chip, self._node.param.gates, tile // 8
         span_registers = 8 * gates
         items = -(-strips.units * tile // _THREADS)
-        sums = octets * gates * (16 if self._arithmetic == "float32" and not is_pair else 4)
+        sums = octets * gates * (16 if self._uses_fma and not is_pair else 8 if self._is_split else 4)
         window = min(strips.spans, _WINDOW_CHUNKS // octets)
         fitting = (_OPERAND_REGISTERS - sums - 4 * window * octets - gates * (items - 1)) // span_registers
         held = strips.spans if strips.spans <= fitting else max(fitting - 1, 1)  # the others need one span's room
@@ -133,12 +139,15 @@ class WideRecurrence:
         tiles = min((chip.shared_bytes - used) // progress_bytes, _MOST_TILES)
         used += tiles * progress_bytes
         shared = min((chip.shared_bytes - used) // span_bytes, strips.spans - held)
+        if self._is_split and held + shared == strips.spans - 1:  # a tight fit is quicker than reading the last span
+            held += 1
         return _Room(window, tiles, held, shared, used + shared * span_bytes)
 
     def _variant(self, strips: _Strips, tile: int, when: Dim, *, is_pair: bool = False) -> Variant:
         room, multiprocessors = self._room(strips, tile, is_pair=is_pair), self._device.chip.multiprocessors
         constants: Constants = {"ARITHMETIC": Identifier(self._arithmetic.upper()), "Element": self._element}
-        constants |= {"SEQUENCES": tile, "IS_PAIR": is_pair, "DEPTH_WARPS": strips.depth_warps}
+        constants |= {"SEQUENCES": tile, "DEPTH_WARPS": strips.depth_warps}
+        constants |= {"IS_PAIR": is_pair, "IS_SPLIT": self._is_split}
         constants |= {"WINDOW": room.window, "TILES": room.tiles, "HELD_SPANS": room.held, "SHARED_SPANS": room.shared}
         constants |= {"GATE_SLOTS": self._gate_slots, "RING": _RING, "STATE_SCALE": int(self._state_scale)}
         copies, turns = multiprocessors // strips.total, -(-strips.total // multiprocessors)
