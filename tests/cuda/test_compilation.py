@@ -23,6 +23,7 @@ from tests.onnx.graphs import saved
 from tests.test_gpu_decoding import SHAPE
 
 ELF = b"\x7fELF"
+HOPPER_ONLY = {"hopper_gemm", "aligned_rows", "stem", "hopper_attention", "mask_tiles"}
 
 
 @pytest.fixture(autouse=True)
@@ -49,6 +50,8 @@ def sources_of_networks(chip, precision):
     lite.Predictor(FORMS["as exported"](), target=context, strict=True).run(np.zeros((1, 2, 16), np.float32))
     wide = layers.recurrence("gru_reset_first", 400)
     lite.Predictor(wide, target=context, strict=True).run(*layers.sequences(wide, [1], np.random.default_rng(0)))
+    ragged = model_of(lambda b, x: layers.Weights(b).dense(b.unary("relu", x), 512), x=floats(2048, 301))
+    lite.Predictor(ragged, target=context, strict=True).run(np.zeros((2048, 301), np.float32))
     return list(context.device.sources)
 
 
@@ -80,7 +83,7 @@ def test_every_kernel_compiles(chip, tmp_path):
     if chip.capability >= 80:
         for precision in ("tf32", "bfloat16"):
             sources += {source.name: source for source in sources_of_networks(chip, precision)}.values()
-    unused = {"hopper_gemm", "stem", "hopper_attention", "mask_tiles"} if chip.capability < 90 else set()
+    unused = HOPPER_ONLY if chip.capability < 90 else set()
     files = [*FOLDER.glob("*.cu"), *(Path(portable.__file__).parent / "c").glob("*.c")]
     assert {source.name for source in sources} == {path.stem for path in files} - unused
     compiler = Compiler(chip.capability)
@@ -90,14 +93,14 @@ def test_every_kernel_compiles(chip, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("precision", ["float16", "bfloat16", "tf32"])
+@pytest.mark.parametrize("precision", ["float16", "bfloat16", "tf32", "float32"])
 def test_hopper_s_large_products_compile(precision):
     def network(b, x):
         w = layers.Weights(b)
-        return b.add(x, w.dense(b.unary("gelu", w.dense(b.unary("relu", x), 1000)), 264))
+        return b.add(x, w.dense(b.unary("gelu", w.dense(b.unary("relu", x), 1000)), 520))
 
     context = emulator.context(emulator.Planner, emulator.H100, precision)
-    lite.Predictor(model_of(network, x=floats("rows", 264)), target=context).run(np.zeros((1, 264), np.float32))
+    lite.Predictor(model_of(network, x=floats("rows", 520)), target=context).run(np.zeros((1, 520), np.float32))
     sources = [source for source in context.device.sources if source.name == "hopper_gemm"]
     assert [Compiler(90).binary(source)[:4] for source in sources] == [ELF, ELF]
 

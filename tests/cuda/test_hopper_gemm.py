@@ -19,6 +19,7 @@ from tests.graphs import floats, model_of
 def hopper(open_context, monkeypatch):
     """Opens a context whose products use hopper_gemm.cu from two rows on, and checks afterwards that one did."""
     monkeypatch.setattr(hopper_gemm, "row_threshold", lambda product, chip: 0)
+    monkeypatch.setattr(hopper_gemm, "least_uses_of_copy", lambda product: 0)
     launched = set()
 
     def opened(precision, multiprocessors):
@@ -63,6 +64,63 @@ def test_ragged_products_are_exact_at_any_number_of_rows(hopper, precision, dept
     for rows in (2, 65, 577, 0, 191, 1, 300, 65):
         x = exact(rng, rows, depth)
         assert np.array_equal(run(predictor, x), np.maximum(x, 0) @ weight + bias)
+
+
+@pytest.mark.parametrize(("precision", "depth"), [("float16", 203), ("bfloat16", 204), ("tf32", 202), ("tf32", 204)])
+def test_rows_of_any_length_are_exact(hopper, precision, depth, rng):
+    weight = exact(rng, depth, 136)
+    model = model_of(lambda b, x: dense(b, x, weight), x=floats("rows", depth))
+    inputs = [exact(rng, rows, depth) for rows in (70, 1, 0, 131)]
+    inputs[0][41, 0] = np.nan
+    assert_equals_host(model, hopper(precision, multiprocessors=4), inputs)
+
+
+def test_a_model_s_float32_input_is_narrowed_on_the_way(hopper, rng):
+    first, second = exact(rng, 72, 64), np.eye(64)[:, :8]
+    model = model_of(lambda b, x: dense(b, b.linear(x, b.constant(first, np.float32)), second), x=floats("rows", 72))
+    assert_equals_host(model, hopper("float16", 2), [exact(rng, 70, 72)])
+
+
+def float32_product(context, weight):
+    model = model_of(lambda b, x: b.linear(x, b.constant(weight, np.float32)), x=floats("rows", len(weight)))
+    return lite.Predictor(model, target=context, strict=True)
+
+
+@pytest.mark.parametrize("mean", [0, 3])
+def test_float32_on_the_tensor_cores_is_as_accurate_as_float32(hopper, mean, rng):
+    """With a mean, all products are positive, and truncated sums would drift. The rows span float32's range."""
+    weight, x = (rng.normal(mean, 1, shape).astype(np.float32) for shape in ((333, 200), (70, 333)))
+    x *= np.logspace(-28, 28, 70, dtype=np.float32)[:, None]
+    expected = x.astype(np.float64) @ weight
+    errors = run(float32_product(hopper("float32", 4), weight), x) - expected
+    assert (np.linalg.norm(errors, axis=1) < 2.5e-7 * np.linalg.norm(expected, axis=1)).all()
+
+
+def test_float32_on_the_tensor_cores_keeps_every_bit_of_either_factor(hopper, rng):
+    values, context = rng.standard_normal((64, 64), np.float32), hopper("float32", 2)
+    values[0, :2] = np.finfo(np.float32).max, np.finfo(np.float32).min
+    assert np.array_equal(run(float32_product(context, np.eye(64)), values), values)
+    assert np.array_equal(run(float32_product(context, values), np.eye(64)), values)
+
+
+def test_float32_on_the_tensor_cores_keeps_infinities(hopper, rng):
+    weight, x = exact(rng, 64, 64), exact(rng, 64, 64)
+    x[:3, 0], x[3, :2], weight[0, :2] = (np.inf, -np.inf, np.nan), np.inf, (np.inf, -np.inf)
+    with np.errstate(invalid="ignore"):
+        expected = (x[:, :, None] * weight).sum(1)
+    assert np.array_equal(run(float32_product(hopper("float32", 2), weight), x), expected, equal_nan=True)
+
+
+def test_layers_that_differ_only_in_their_sizes_share_a_kernel():
+    def network(b, x):
+        for depth in (512, 1024, 512, 1024):
+            x = dense(b, x, np.ones((x.shape[1], depth + 512), np.float32))
+        return x
+
+    context = emulator.context(emulator.Planner, precision="tf32")
+    lite.Predictor(model_of(network, x=floats("rows", 520)), target=context).run(np.zeros((2048, 520), np.float32))
+    sources = [node.source for node in context.device.last_run if node.source.name == "hopper_gemm"]
+    assert len(sources) == 4 and sources[0] == sources[2]
 
 
 @pytest.mark.parametrize("height", [64, 128, 192])
@@ -133,7 +191,8 @@ def assert_equals_host(model, context, inputs):
         ("float16", (200, 48, 2, 3), {"strides": (2, 3), "pads_before": (0, 2), "pads_after": (3, 1)}),
         ("tf32", (88, 56, 1, 2), {"dilations": (1, 4), "pads_before": (1, 3), "pads_after": (0, 2)}),
         ("bfloat16", (72, 112, 3, 1), {"dilations": (9, 1), "pads_before": (9, 0), "pads_after": (9, 0)}),
-        ("tf32", (80, 136, 1, 1), {"strides": (2, 2)}),
+        ("tf32", (80, 132, 1, 1), {"strides": (2, 2)}),
+        ("float16", (64, 45, 2, 3), {"pads_before": (1, 1), "pads_after": (0, 1)}),
     ],
 )
 def test_convolutions_are_exact_at_any_size_of_image(hopper, precision, weight, geometry, rng):
@@ -199,17 +258,20 @@ def test_products_that_fill_the_gpu_are_exact_on_every_call(depth, columns, rng)
     [
         (90, "float16", 1576, 768, 768, "hopper_gemm"),
         (90, "tf32", 1576, 768, 768, "hopper_gemm"),
-        (90, "float32", 1576, 768, 768, "gemm"),
+        (90, "float32", 1576, 768, 768, "hopper_gemm"),
+        (90, "float32", 128, 768, 768, "gemm"),
+        (90, "float32", 9000, 768, 128, "gemm"),
         (80, "float16", 1576, 768, 768, "gemm"),
         (100, "float16", 1576, 768, 768, "gemm"),
         (90, "float16", 16, 768, 768, "gemm"),
         (90, "float16", 9000, 2048, 56, "gemm"),
         (90, "float16", 9000, 32, 2048, "gemm"),
-        (90, "float16", 1576, 764, 768, "gemm"),
+        (90, "float16", 1576, 763, 768, "hopper_gemm"),
+        (90, "float16", 9000, 764, 64, "gemm"),
         (90, "float16", 1576, 768, 764, "hopper_gemm"),
     ],
 )
-def test_only_large_aligned_products_on_hopper_use_it(capability, precision, rows, depth, columns, kernel):
+def test_only_large_products_on_hopper_use_it(capability, precision, rows, depth, columns, kernel):
     context = emulator.context(emulator.Planner, attrs.evolve(emulator.H100, capability=capability), precision)
     model = model_of(lambda b, x: dense(b, x, np.ones((depth, columns))), x=floats("rows", depth))
     lite.Predictor(model, target=context).run(np.zeros((rows, depth), np.float32))

@@ -34,6 +34,12 @@ def test_hundreds_of_sizes_share_a_few_graphs_and_need_no_new_kernel():
     assert len(device.graphs) <= 8
 
 
+def test_the_kernels_of_nearer_sizes_are_compiled_first():
+    predictor = planned(model_of(lambda b, x: layers.Weights(b).dense(x, 128), x=floats("n", 512)))
+    needed = [launches(predictor, np.zeros((rows, 512), np.float32))[0].source for rows in (600, 1200, 300, 1)]
+    assert list(predictor.context.device.sources)[:2] == list(dict.fromkeys(needed))[:2]
+
+
 def deep(b, x):
     weights = layers.Weights(b)
     for _ in range(16):
@@ -70,7 +76,7 @@ def test_a_repeated_call_on_the_same_buffers_copies_nothing(monkeypatch):
 
 
 def test_tiles_grow_with_the_batch():
-    predictor = planned(model_of(lambda b, x: layers.Weights(b).dense(x, 512), x=floats("n", 512)))
+    predictor = planned(model_of(lambda b, x: layers.Weights(b).dense(x, 128), x=floats("n", 512)))
     [small], [large] = (launches(predictor, np.zeros((rows, 512), np.float32)) for rows in (9, 20_000))
     assert "TILE_ROWS = 16;" in small.source.generated and "TILE_ROWS = 64;" in large.source.generated
 

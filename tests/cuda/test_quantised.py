@@ -68,7 +68,8 @@ def check_product(context, layer, row_counts, rng):
 
     model = model_of(network, x=floats("rows", depth), residual=floats("rows", columns))
     predictor = lite.Predictor(model, target=context, strict=True)
-    assert predictor.placement[-1].precision == f"{precision} with {layer.param.format.bits}-bit weights"
+    shown = predictor.placement[-1].precision
+    assert shown.startswith(precision) and shown.endswith(f" with {layer.param.format.bits}-bit weights")
     for rows in row_counts:
         x, residual = (rng.standard_normal((rows, size), np.float32) for size in (depth, columns))
         with guarded(context):

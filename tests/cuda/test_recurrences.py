@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import lite_core as lite
 from lite_core import ops
+from lite_core.sizes import symbol
 from lite_core.testing import guarded
 from tests.conftest import usable
 from tests.cuda import emulator, layers
@@ -119,11 +120,11 @@ def test_a_wide_recurrence_reports_a_sequence_past_its_input_and_then_works(open
 )
 def test_float16_is_used_only_where_its_range_will_do(cell, weight, chip, kept, expected):
     def network(b, x):
-        arrays = np.full((1, 4, 4), weight, "f"), np.zeros((1, 4), "f"), np.zeros((1, 1, 1, 4), "f"), [0], [3]
+        arrays = np.full((1, 400, 400), weight, "f"), np.zeros((1, 400), "f"), np.zeros((1, 1, 1, 400), "f"), [0], [3]
         return b.apply_all(ops.RecurrentParam(cell), x, *(b.constant(np.asarray(array)) for array in arrays))[0]
 
     context = emulator.context(emulator.Planner, chip, "float16", kept)
-    [placed] = lite.Predictor(model_of(network, x=floats(3, 4)), target=context).placement
+    [placed] = lite.Predictor(model_of(network, x=floats(3, 400)), target=context).placement
     assert placed.precision == expected
 
 
@@ -150,6 +151,30 @@ def test_tf32_keeps_its_range_when_its_operands_are_stored_as_float16(
     assert_allclose(actual[1], expected[1], rtol=0, atol=3e-3 * abs(expected[1]).max())
 
 
+@pytest.mark.parametrize(("cell", "hidden"), [("lstm", 170), ("gru_reset_first", 190)])
+def test_float32_on_the_tensor_cores_is_as_accurate_as_float32(open_context, cell, hidden, rng):
+    """Judged by float64. Small inputs give small states, which float16 alone would flush to zero."""
+    param, context = ops.RecurrentParam(cell, (False, True)), open_context(multiprocessors=3)
+    weights = rng.standard_normal((2, param.gates * hidden, hidden), np.float32) / hidden**0.5
+
+    def model(dtype):
+        def network(b, x, starts, lengths):
+            state = b.full((1 + (cell == "lstm"), 2, starts.shape[0], hidden), 0, dtype)
+            operands = b.constant(weights, dtype), b.constant(np.zeros(weights.shape[:2], dtype)), state
+            return b.apply_all(param, x, *operands, starts, lengths)[0]
+
+        x = lite.TensorType(dtype, (symbol("rows"), weights.size // hidden))
+        offsets = lite.TensorType("int64", [symbol("n")])
+        return model_of(network, x=x, starts=offsets, lengths=offsets)
+
+    predictor = lite.Predictor(model(np.float32), target=context, strict=True)
+    for count, scale in ((3, 1e-7), (19, 1)):
+        x = scale * rng.standard_normal((3 * count, weights.size // hidden), np.float32)
+        offsets = 3 * np.arange(count), np.full(count, 3)
+        [expected] = lite.Predictor(model(np.float64), target="host").run(x.astype(np.float64), *offsets)
+        assert np.linalg.norm(predictor.run(x, *offsets)[0] - expected) < 2e-7 * np.linalg.norm(expected)
+
+
 def test_the_products_between_stacked_recurrences_have_16_bits(open_context, rng):
     def network(b, x):
         w, (rows, _) = layers.Weights(b), x.shape
@@ -161,5 +186,5 @@ def test_the_products_between_stacked_recurrences_have_16_bits(open_context, rng
 
     model, x = model_of(network, x=floats(5, 16)), rng.standard_normal((5, 16), np.float32)
     predictor = lite.Predictor(model, target=open_context("float16"), strict=True)
-    assert {placed.precision for placed in predictor.placement} == {"float16"}
+    assert {placed.precision for placed in predictor.placement} == {"float16", "float32 on float16 tensors"}
     assert_allclose(predictor.run(x)[0], lite.Predictor(model, target="host").run(x)[0], atol=5e-3)

@@ -47,21 +47,30 @@ class AttentionStep(NamedTuple):
     """It has the same elements in the same order as attention's own result."""
     nodes: Sequence[Node]
 
-    @classmethod
-    def of(cls, kernel: Kernel, kernels: KernelsInOrder, *, vector: int, largest_depth: int) -> AttentionStep | None:
-        """For `Kernel.find_shortcut`. It leaves guards, but none for self-attention without a cache.
+    @staticmethod
+    def suits(node: Node, *, vector: int, largest_depth: int) -> bool:
+        """Whether this attention is a step at the shapes that give it the fewest queries.
 
         Keys and values have a fixed depth, and are aligned for loads of `vector` elements.
         """
+        views = StridedAttentionParam.of(node).views
+        queries, keys, depths = views[0].shape[2], views[1].shape[2], [view.shape[3] for view in views]
+        starts = (size for view in views[1:] for size in (view.offset, *(view.strides or ())[:3]))
+        return (
+            all(isinstance(n, int) and 0 < n <= largest_depth for n in depths)
+            and always_divides(vector, *depths, *starts)
+            and not same(queries, keys)
+            and constant_factor(queries) <= _MOST_QUERIES
+        )
+
+    @classmethod
+    def of(cls, kernel: Kernel, kernels: KernelsInOrder, *, vector: int, largest_depth: int) -> AttentionStep | None:
+        """For `Kernel.find_shortcut`. It leaves guards, but none for self-attention without a cache."""
         node, param = kernel.node, StridedAttentionParam.of(kernel.node)
+        if not cls.suits(node, vector=vector, largest_depth=largest_depth):
+            return None
         (batch, heads, queries, _), keys = param.views[0].shape, param.views[1].shape[2]
-        depths, few = [view.shape[3] for view in param.views], constant_factor(queries)
-        starts = (size for view in param.views[1:] for size in (view.offset, *(view.strides or ())[:3]))
-        if not all(isinstance(n, int) and 0 < n <= largest_depth for n in depths):
-            return None
-        if not always_divides(vector, *depths, *starts):
-            return None
-        if same(queries, keys) or few > _MOST_QUERIES or queries != few or batch * heads * keys == 0:
+        if queries != (few := constant_factor(queries)) or batch * heads * keys == 0:
             return None
         finder = _Finder(kernel, kernels)
         query = finder.rows(node.inputs[0], node) if same(param.views[0].offset, 0) else None

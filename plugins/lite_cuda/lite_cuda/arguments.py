@@ -82,9 +82,13 @@ def lay_out(arguments: Mapping[str, Argument]) -> tuple[str, list[Slot]]:
     return "\n    ".join(["struct Args {", *members]) + "\n};\n", slots
 
 
+def is_compiled_in(argument: Argument) -> bool:
+    return isinstance(argument, CompileTime) and isinstance(argument.value, int)
+
+
 def _member(name: str, value: Argument) -> tuple[str, list[Slot]]:
     if isinstance(value, CompileTime):
-        if isinstance(value.value, int):
+        if is_compiled_in(value):
             return f"static constexpr int {name} = {value.value};", []
         value = value.value
     if isinstance(value, View | NullPointer):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import attrs
 import numpy as np
@@ -13,11 +13,11 @@ from lite_core.graph import Node
 from lite_core.sizes import Dim, ceil_div, less, maximum, same, select
 from lite_core.toolkit import native
 from lite_core.toolkit.gpu import always_divides, constant_factor, producer_behind_views
-from lite_cuda.arguments import Argument, lay_out
+from lite_cuda.arguments import Argument, is_compiled_in, lay_out
 from lite_cuda.device import CudaDevice, Function, Memory, PluginNode, TensorMap
 from lite_cuda.graph_cache import KernelChoice, grid_for_any_count
 from lite_cuda.program import CudaProgram, Launch, Row
-from lite_cuda.source import Constant, Constants, Source, declare_constants
+from lite_cuda.source import Constant, Source, declare_constants
 
 _MOST_CONCURRENT = 8
 _MOST_BATCHED = 128
@@ -40,6 +40,10 @@ class Variant:
     """The name of a kernel to run instead of the launch's own, with the same arguments."""
     tensor_maps: tuple[TensorMap, ...] = ()
     """The kernel's second parameter, if it has one."""
+    shared_constants: Collection[str] | None = None
+    """If given, the kernel gets no other constant of the launch's, nor any argument that is compiled in."""
+    effort: int = 0
+    """See `Source`."""
 
 
 def per_item(count: Dim, threads: int = 256) -> Variant:
@@ -120,33 +124,32 @@ class LaunchRecorder(Commands):
         struct, slots = lay_out(arguments)
         row, choices = Row(self.node, slots, self.condition), []
         for variant in _reachable(variants):
-            own: Constants = {
-                "THREADS": variant.threads,
-                "RESIDENT_BLOCKS": variant.resident_blocks,
-                **variant.constants,
-            }
-            generated = declare_constants({**constants, **own}) + struct + code
-            source = Source(variant.kernel or name, generated, variant.threads, variant.shared_bytes)
+            if (shared := variant.shared_constants) is None:
+                generated = _declare(constants, variant) + struct
+            else:
+                late = {name: value for name, value in arguments.items() if not is_compiled_in(value)}
+                generated = _declare({name: constants[name] for name in shared}, variant) + lay_out(late)[0]
+            source = Source(
+                variant.kernel or name, generated + code, variant.threads, variant.shared_bytes, variant.effort
+            )
             blocks, work = variant.blocks, variants[-1].blocks
             if not same(self.condition, 1):
                 blocks = work = grid_for_any_count(blocks, variant.threads, self.device.chip.multiprocessors)
             choices.append(KernelChoice(source, variant.when, blocks, work, variant.tensor_maps))
         choices[-1] = attrs.evolve(choices[-1], when=1 if only_if is None else only_if)
+        launch = Launch(choices, [row], is_concurrent=0)
         if only_if is not None:
-            self._is_prepared = only_if
-            self._launches.append(Launch(choices, [row], is_concurrent=0))
-            return
-        if is_shortcut:
-            self._launches.append(Launch(choices, [row], is_concurrent=0))
+            self._is_prepared = maximum(self._is_prepared, only_if)
+        elif is_shortcut:
             self._is_prepared, self._running, self.went_backwards = 0, [], False
-            return
-        batched = self._batched_with_last(choices, row) if may_batch else None
-        is_concurrent = self._may_run_concurrently(is_independent, _MOST_BATCHED if batched else _MOST_CONCURRENT)
-        if batched and is_concurrent:
-            self._launches[-1] = batched
         else:
-            self._launches.append(Launch(choices, [row], 1 - self._is_prepared if is_concurrent else 0))
-        self._is_prepared, self.went_backwards = 0, bool(arguments.get("goes_backwards"))
+            batched = self._batched_with_last(choices, row) if may_batch else None
+            if self._may_run_concurrently(is_independent, _MOST_BATCHED if batched else _MOST_CONCURRENT):
+                if batched:
+                    self._launches.pop()
+                launch = batched or attrs.evolve(launch, is_concurrent=1 - self._is_prepared)
+            self._is_prepared, self.went_backwards = 0, bool(arguments.get("goes_backwards"))
+        self._launches.append(launch)
 
     def call(
         self,
@@ -214,6 +217,11 @@ class LaunchRecorder(Commands):
         self._running = list(dict.fromkeys([*self._running, node])) if is_concurrent else [node]
         self._launched.add(node)
         return is_concurrent
+
+
+def _declare(constants: Mapping[str, Constant], variant: Variant) -> str:
+    bounds = {"THREADS": variant.threads, "RESIDENT_BLOCKS": variant.resident_blocks}
+    return declare_constants({**constants, **bounds, **variant.constants})
 
 
 def _check_parameters(function: Function, arguments: Sequence[View | native.Scalar]) -> None:

@@ -157,4 +157,6 @@ unsigned maximum_of_pairs(unsigned x, unsigned y) {
     return one(x & 0xffff, y & 0xffff) | one(x >> 16, y >> 16) << 16;
 }
 
+inline float add_in_branch(float x, float y) { return x + y; }
+inline void compute_now(int) {}
 inline void wgmma_wait_for_all_but_last() {}

@@ -226,6 +226,15 @@ DEVICE unsigned maximum_of_pairs(unsigned x, unsigned y) {
     return x;
 }
 
+// x + y. The compiler leaves it in its branch, where it would otherwise first move each branch's y to one register.
+DEVICE float add_in_branch(float x, float y) {
+    asm volatile("add.f32 %0, %1, %2;" : "=f"(x) : "f"(x), "f"(y));
+    return x;
+}
+
+// Keeps the compiler from putting off the work that gives a value until it is needed.
+DEVICE void compute_now(int value) { asm volatile("" ::"r"(value)); }
+
 DEVICE void wgmma_wait_for_all_but_last() { asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory"); }
 
 #endif

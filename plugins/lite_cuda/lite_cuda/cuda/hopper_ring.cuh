@@ -1,6 +1,5 @@
 // The shared memory of hopper_gemm.cu: each consumer warp's box of results, barriers, and a ring of stages.
 constexpr int WARP_ROWS = 16, CONSUMER_WARPS = MAX_TILE_ROWS / WARP_ROWS;
-constexpr int STEPS = PANELS / SHARED_TAPS;  // the stages that a tile's product takes
 
 struct alignas(1024) Header {
     char results[CONSUMER_WARPS][WARP_ROWS * ROW_BYTES];

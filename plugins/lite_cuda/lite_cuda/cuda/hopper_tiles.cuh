@@ -3,6 +3,15 @@
 
 constexpr int RESIDUAL_COLUMNS = ROW_BYTES / sizeof(Residual);
 
+// Float32 factors come as three PARTS in bfloat16, from large to small. Of their nine products, three are too small to
+// reach a float32's last bit. The others are the TERMS, from small to large.
+constexpr int TERMS = PARTS == 1 ? 1 : 6;
+DEVICE int row_part(int term) { return PARTS == 1 ? 0 : 0x001102 >> 4 * term & 3; }
+DEVICE int weight_part(int term) { return PARTS == 1 ? 0 : 0x010120 >> 4 * term & 3; }
+
+// A loop whose end is known to be positive. Without a path round it, it is quicker both to enter and to compile.
+#define ROLLED_AT_LEAST_ONCE(i, end, step) ROLLED for (int i = 0, again = 1; again; again = (i += (step)) < (end))
+
 // The blocks are persistent: each cluster takes one tile after another.
 #define EACH_CLUSTER_TILE(index)                                                                               \
     for (unsigned index = blockIdx.x / CLUSTER_BLOCKS; index < a.tiling.tiles_down * a.tiling.clusters_across; \
@@ -25,7 +34,7 @@ struct Tile {
         index -= first * a.tiling.clusters_across;
         top = (first + index % height) * a.tiling.rows;
         left = (index / height * CLUSTER_BLOCKS + rank_in_cluster()) * a.tiling.columns;
-        columns = maximum(minimum(a.columns - left, a.tiling.columns), 0);
+        columns = maximum(minimum(a.dense_columns - left, a.tiling.columns), 0);
     }
 };
 

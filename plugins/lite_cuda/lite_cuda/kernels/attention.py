@@ -15,6 +15,7 @@ from lite_core.toolkit.gpu import attention_out_strides, broadcasting_strides
 from lite_core.toolkit.views import StridedAttentionParam
 from lite_cuda.arguments import Arguments, Divisor, NullPointer
 from lite_cuda.commands import CudaCommands
+from lite_cuda.device import CudaDevice
 from lite_cuda.kernels import hopper_attention, split_attention
 from lite_cuda.kernels.base import ProductKernel, element_type
 from lite_cuda.launches import Variant, is_above, widest_vector
@@ -35,6 +36,10 @@ class Attention(ProductKernel, op=("attention", "strided_attention")):
         if not all(isinstance(depth, int) and 0 < depth <= _LARGEST_HEAD_SIZE for depth in depths):
             return f"takes heads of a fixed depth, up to {_LARGEST_HEAD_SIZE}"
         return super().refuses(node)
+
+    @classmethod
+    def takes_float32_kernel(cls, node: Node, device: CudaDevice) -> Dim:
+        return split_attention.multiplies_in_float32(node)
 
     def find_shortcut(self, kernels: KernelsInOrder) -> Shortcut | None:
         return split_attention.shortcut(self, kernels)

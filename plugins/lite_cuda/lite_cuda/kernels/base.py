@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from lite_core import Kernel, Place
 from lite_core.backend import View
 from lite_core.graph import Node
-from lite_core.sizes import Dim
+from lite_core.sizes import Dim, same
 from lite_core.toolkit.fusion import is_named
 from lite_core.toolkit.layers import Epilogue
 from lite_cuda.arguments import Arguments, CompileTime, Divisor
@@ -35,7 +35,7 @@ class FloatKernel(Kernel, place=Place("cuda")):
 
     @classmethod
     def precision_of(cls, node: Node, device: CudaDevice) -> str:
-        return element_type(node).name
+        return precision_label(node, "float32")
 
     def constant(self, array: ArrayLike | None, dtype: DTypeLike = np.float32) -> View:
         return View.of_constant(np.ascontiguousarray(array, dtype), self.device)
@@ -46,7 +46,12 @@ class ProductKernel(FloatKernel):
 
     @classmethod
     def precision_of(cls, node: Node, device: CudaDevice) -> str:
-        return cls.math_mode(node, device).lower()
+        return precision_label(node, cls.math_mode(node, device).lower(), cls.takes_float32_kernel(node, device))
+
+    @classmethod
+    def takes_float32_kernel(cls, node: Node, device: CudaDevice) -> Dim:
+        """1 for the shapes whose kernel multiplies in float32, whatever `math_mode` is."""
+        return 0
 
     @classmethod
     def math_mode(cls, node: Node, device: CudaDevice) -> str:
@@ -67,6 +72,13 @@ class ProductKernel(FloatKernel):
 def element_type(node: Node) -> np.dtype:
     """The type that a product's operands are multiplied in: a 16-bit one if the node reads or writes that."""
     return next(filter(is_half, (node.inputs[0].dtype, node.outputs[0].dtype)), np.dtype(np.float32))
+
+
+def precision_label(node: Node, arithmetic: str, is_float32: Dim = 0) -> str:
+    """For a node that is computed in `arithmetic`, except at the shapes for which `is_float32` is 1."""
+    if arithmetic != "float32" and not same(is_float32, 1):
+        return arithmetic if same(is_float32, 0) else f"{arithmetic} or float32"
+    return f"float32 on {element.name} tensors" if is_half(element := element_type(node)) else "float32"
 
 
 def epilogue_code(epilogue: Epilogue | None, out: View, channels: Dim) -> tuple[str, Arguments]:

@@ -61,8 +61,9 @@ class Shortcut:
 
 _NO_WINDOW = window_constants((1, 1), (1, 1), (1, 1))
 _NO_WINDOW |= {"IS_POINTWISE": True, "IS_TRANSPOSED": False, "PATCH_Y": 1, "PATCH_X": 1, "ENDS_IN_MID_PAIR": False}
-_NO_IMAGE: Arguments = dict.fromkeys(("height", "width", "pad_y", "pad_x", "y_stride", "x_stride"), CompileTime(0))
+_NO_IMAGE: Arguments = dict.fromkeys(("height", "width", "y_stride", "x_stride"), CompileTime(0))
 _NO_IMAGE |= {"channel_stride": CompileTime(1), "out_width": Divisor(1), "out_height": Divisor(1)}
+_NO_IMAGE |= {"pad_y": 0, "pad_x": 0}
 
 
 @attrs.frozen(eq=False)
@@ -168,7 +169,7 @@ class GemmKernel(LayerKernel, ProductKernel):
             by_tap = weights
             if large.taps > 1 and large.channels % large.panel:
                 by_tap = self._pack(commands, right, product.panel, element, product.shortcut, pads_taps=True)
-            variant, own = hopper_gemm.launch(large, chip, by_tap)
+            variant, own = hopper_gemm.launch(commands, large, by_tap)
             variants, arguments = [variant, *variants], arguments | own
         return variants, {"HAS_CONSTANT_WEIGHTS": weights.region is None}, arguments
 

@@ -3,26 +3,46 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from lite_core.backend import View
+from lite_core.graph import Node
+from lite_core.ops import FcParam
 from lite_core.sizes import Dim, same, static
+from lite_core.toolkit.fusion import layer_of
 from lite_core.toolkit.gpu import as_dense_matrices
 from lite_core.toolkit.layers import Epilogue
 from lite_cuda.arguments import Arguments, CompileTime
 from lite_cuda.commands import CudaCommands
+from lite_cuda.device import CudaDevice
 from lite_cuda.kernels import gemv
 from lite_cuda.kernels.base import element_type
 from lite_cuda.kernels.few_rows import FewRows, FewRowsKernel
 from lite_cuda.kernels.gemm import GemmKernel, OperandA, OperandB, Product
 from lite_cuda.launches import Variant
-from lite_cuda.source import Constants
+from lite_cuda.source import Constants, is_half
+
+if TYPE_CHECKING:
+    from lite_core.testing import Case
 
 _FEWEST_WEIGHTS, _LEAST_DEPTH = 1 << 15, 128  # for the matrix-vector kernel
 
 
 class Linear(FewRowsKernel, op=("fc", "fused_fc")):
     """GEMM with a fused epilogue, on the tensor cores for 16 bits and TF32, or a matrix-vector product."""
+
+    @classmethod
+    def check_cases(cls) -> Iterator[Case]:
+        """Products that are large enough for Hopper's kernel to take copies of their factors."""
+        from lite_core.testing import Case
+
+        rng = np.random.default_rng(8)
+        for name, dtype, tolerance in (("large", np.float32, 2e-6), ("large, with an odd depth", np.float16, 2e-3)):
+            inputs = [rng.normal(size=shape).astype(dtype) for shape in ((2051, 253), (253, 600), (600,))]
+            yield Case(FcParam(), inputs, name=name, tolerance=tolerance, constants=(1, 2))
 
     def record_layer(
         self, commands: CudaCommands, inputs: Sequence[View], out: View, epilogue: Epilogue | None
@@ -36,11 +56,20 @@ class Linear(FewRowsKernel, op=("fc", "fused_fc")):
         return [*self.matrix_vector_variants(product.left.rows), *variants], constants, arguments
 
     def matrix_vector_variants(self, rows: Dim, matrices: int = 1) -> list[Variant]:
-        weight, element = self.layer_inputs[1], element_type(self.node)
+        return self._gemv_variants(self.node, self.device, rows, matrices)
+
+    @classmethod
+    def _gemv_variants(cls, node: Node, device: CudaDevice, rows: Dim, matrices: int = 1) -> list[Variant]:
+        weight, element = layer_of(node)[1][1], element_type(node)
         if not weight.is_constant or static(weight.type.size) < _FEWEST_WEIGHTS or weight.shape[0] < _LEAST_DEPTH:
             return []
-        (depth, columns), arithmetic = map(static, weight.shape), self.math_mode(self.node, self.device)
-        return list(gemv.variants(FewRows(rows, depth, columns, matrices, element, arithmetic), self.device.chip))
+        (depth, columns), arithmetic = map(static, weight.shape), cls.math_mode(node, device)
+        return list(gemv.variants(FewRows(rows, depth, columns, matrices, element, arithmetic), device.chip))
+
+    @classmethod
+    def takes_float32_kernel(cls, node: Node, device: CudaDevice) -> Dim:
+        variants = cls._gemv_variants(node, device, math.prod(node.inputs[0].shape[:-1]))
+        return variants[-1].when if variants and not is_half(element_type(node)) else 0
 
     def matrix_vector_weights(self, commands: CudaCommands, weight: View) -> tuple[Constants, Arguments]:
         element = element_type(self.node)

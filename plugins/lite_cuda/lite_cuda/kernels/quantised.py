@@ -13,6 +13,7 @@ from lite_core.graph import Node
 from lite_core.ops import BlockFormat, QuantisedFcParam
 from lite_core.sizes import Dim, ceil_div, static
 from lite_core.toolkit.fusion import layer_of
+from lite_core.toolkit.gpu import is_pointwise
 from lite_core.toolkit.layers import Epilogue
 from lite_cuda.arguments import Arguments, CompileTime
 from lite_cuda.commands import CudaCommands
@@ -22,7 +23,7 @@ from lite_cuda.kernels.base import element_type
 from lite_cuda.kernels.convolutions import Conv
 from lite_cuda.kernels.few_rows import FewRows, FewRowsKernel
 from lite_cuda.kernels.gemm import GemmKernel, OperandA, OperandB, Product
-from lite_cuda.kernels.quantised_weights import SMALLEST_PIECE, QuantisedWeights
+from lite_cuda.kernels.quantised_weights import SMALLEST_PIECE, Layout, QuantisedWeights
 from lite_cuda.launches import Variant, exceeds, per_item
 from lite_cuda.source import Constants
 
@@ -62,6 +63,17 @@ class _QuantisedLayer(GemmKernel):
     def precision_of(cls, node: Node, device: CudaDevice) -> str:
         return f"{super().precision_of(node, device)} with {_format(node).bits}-bit weights"
 
+    @classmethod
+    def takes_float32_kernel(cls, node: Node, device: CudaDevice) -> Dim:
+        layer, inputs, _ = layer_of(node)
+        x, weight = inputs[:2]
+        if weight.rank > 2 and not (layer.groups == 1 and is_pointwise(layer, weight.shape[2:])):
+            return 0
+        rows, depth, columns = math.prod(x.shape[:-1]), static(x.shape[-1]), static(weight.shape[0])
+        product = FewRows(rows, depth, columns, 1, x.dtype, cls.math_mode(node, device))
+        variants = list(quantised_gemv.variants(product, Layout.of(inputs, _format(node), depth), device.chip))
+        return variants[-1].when if variants and not variants[-1].constants["USES_MMA"] else 0
+
     def prepare(self) -> None:
         super().prepare()
         self._weights: QuantisedWeights | None = None
@@ -80,7 +92,7 @@ class _QuantisedLayer(GemmKernel):
     def _gemv_variants(self, rows: Dim, shape: Sequence[Dim], matrices: int = 1) -> list[Variant]:
         (_, columns, _, depth), arithmetic = map(static, shape), self.math_mode(self.node, self.device)
         product = FewRows(rows, depth, columns, matrices, self.node.inputs[0].dtype, arithmetic)
-        return list(quantised_gemv.variants(product, self._uploaded(shape), self.device.chip))
+        return list(quantised_gemv.variants(product, self._uploaded(shape).layout, self.device.chip))
 
     def _on_widened_weights(
         self, commands: CudaCommands, product: Product, weights: QuantisedWeights, tiled: Sequence[Variant]
@@ -96,8 +108,8 @@ class _QuantisedLayer(GemmKernel):
         arguments: Arguments = {"weights": widened}
         large = self.for_hopper(product, weights.packed)
         if large and (large.taps == 1 or large.channels % large.panel == 0):  # its layout is then the same
-            variant, own = hopper_gemm.launch(large, chip, widened)
-            variants, arguments = [attrs.evolve(variant, when=variant.when * is_large), *variants], arguments | own
+            variant, own = hopper_gemm.launch(commands, large, widened, is_large)
+            variants, arguments = [variant, *variants], arguments | own
         return [attrs.evolve(v, constants={**v.constants, "HAS_CONSTANT_WEIGHTS": False}) for v in variants], arguments
 
     def _widened(self, commands: CudaCommands, product: Product, weights: QuantisedWeights, when: Dim) -> View:

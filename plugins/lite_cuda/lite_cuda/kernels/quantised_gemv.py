@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from lite_core.sizes import less
 from lite_cuda.device import Chip
 from lite_cuda.kernels.few_rows import FewRows
-from lite_cuda.kernels.quantised_weights import STRIP_WIDTH, QuantisedWeights
+from lite_cuda.kernels.quantised_weights import STRIP_WIDTH, Layout
 from lite_cuda.launches import Variant
 from lite_cuda.source import Constants
 
@@ -15,7 +15,7 @@ _ROWS, _FLOAT32_ROWS = (1, 4), (1, 4, 8)  # with more, the GEMM is as quick
 _MOST_WARPS, _FEWEST_WARPS, _RESIDENT_BLOCKS, _MOST_STAGES = 16, 4, 2, 2  # the best of those timed on an H200
 
 
-def variants(product: FewRows, weights: QuantisedWeights, chip: Chip) -> Iterator[Variant]:
+def variants(product: FewRows, weights: Layout, chip: Chip) -> Iterator[Variant]:
     """One for each number of rows that fits in shared memory. The sizes are those of `Shared`."""
     strips, matrices = -(-product.columns // STRIP_WIDTH), product.matrices
     warps = min(_MOST_WARPS, max(-(-weights.pieces // 4), _FEWEST_WARPS))

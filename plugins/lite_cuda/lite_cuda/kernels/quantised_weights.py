@@ -19,42 +19,60 @@ SMALLEST_PIECE, STRIP_WIDTH = 16, 16
 
 
 @attrs.frozen(eq=False)
-class QuantisedWeights:
-    packed: View
+class Layout:
     piece: int
     """How many weights a piece has."""
     pieces: int
     """How many pieces a column has."""
-    constants: Constants
-    arguments: Arguments
+    scale_type: np.dtype
+    zero_type: np.dtype
+    is_whole: bool
     stage_bytes: int
     """The size of `Stage` in quantised_gemv.cu."""
     exact_types: tuple[str, ...]
     """The 16-bit types that `centred_pair` can widen them to."""
+
+    @classmethod
+    def of(cls, inputs: Sequence[Value], packing: BlockFormat, depth: int) -> Layout:
+        """For a layer with these inputs."""
+        weight, scale, zero_point = inputs[1:4]
+        is_long = packing.bits < 8 and (packing.blocks(depth) == 1 or packing.block_size % 32 == 0)
+        piece, scale_type = 32 if is_long else SMALLEST_PIECE, _scale_type(scale.constant)
+        zero_type = zero_point.dtype if zero_point.dtype in (np.int8, np.uint8) else np.dtype(np.float32)
+        is_whole = not packing.codebook and zero_point.dtype == weight.dtype
+        stage_bytes = 4 * STRIP_WIDTH * (piece * packing.bits // 8 + scale_type.itemsize + zero_type.itemsize)
+        exact_types = _exact_types(packing.bits, zero_point) if is_whole else ()
+        return cls(piece, -(-depth // piece), scale_type, zero_type, is_whole, stage_bytes, exact_types)
+
+
+@attrs.frozen(eq=False)
+class QuantisedWeights:
+    packed: View
+    layout: Layout
+    constants: Constants
+    arguments: Arguments
 
 
 def upload(kernel: GemmKernel, packing: BlockFormat, shape: Sequence[int]) -> QuantisedWeights:
     """The weights of the kernel's layer, whose values are [group, column, tap, channel]."""
     weight, scale, zero_point = kernel.layer_inputs[1:4]
     groups, columns, taps, channels = shape
-    blocks = packing.blocks(taps * channels)
-    piece = 32 if packing.bits < 8 and (blocks == 1 or packing.block_size % 32 == 0) else SMALLEST_PIECE
-    pieces, row_bytes = -(-taps * channels // piece), static(weight.type.size) // (groups * columns)
+    blocks, layout = packing.blocks(taps * channels), Layout.of(kernel.layer_inputs, packing, taps * channels)
+    piece, pieces, zero_type = layout.piece, layout.pieces, layout.zero_type
+    row_bytes = static(weight.type.size) // (groups * columns)
     in_bytes = groups, columns, taps, row_bytes // taps
-    layout = in_bytes, (columns * row_bytes, row_bytes, 1, taps), piece * packing.bits // 8
-    packed = kernel.laid_out(weight, weight.dtype, layout, lambda x: _in_strips(in_panels(*layout, x).swapaxes(1, 2)))
+    panels = in_bytes, (columns * row_bytes, row_bytes, 1, taps), piece * packing.bits // 8
+    packed = kernel.laid_out(weight, weight.dtype, panels, lambda x: _in_strips(in_panels(*panels, x).swapaxes(1, 2)))
 
     def table(value: Value, dtype: np.dtype) -> View:
         by_block = groups, columns, blocks, 1
         return kernel.laid_out(value, dtype, by_block, lambda x: _in_strips(np.resize(x, by_block)))
 
-    scales, common = table(scale, _scale_type(scale.constant)), _common_integer(zero_point.constant)
-    zero_type = zero_point.dtype if zero_point.dtype in (np.int8, np.uint8) else np.dtype(np.float32)
-    is_whole = not packing.codebook and zero_point.dtype == weight.dtype
+    scales, common = table(scale, layout.scale_type), _common_integer(zero_point.constant)
     constants: Constants = {
         "BITS": packing.bits,
         "IS_SIGNED": weight.dtype == np.int8,
-        "IS_WHOLE": is_whole,
+        "IS_WHOLE": layout.is_whole,
         "PIECE": piece,
         "STRIP_WIDTH": STRIP_WIDTH,
         "PIECES_PER_BLOCK": pieces if blocks == 1 else packing.block_size // piece,
@@ -73,9 +91,7 @@ def upload(kernel: GemmKernel, packing: BlockFormat, shape: Sequence[int]) -> Qu
         "blocks": CompileTime(blocks),
         "codebook": kernel.constant(packing.codebook) if packing.codebook else NullPointer(),
     }
-    stage_bytes = 4 * STRIP_WIDTH * (piece * packing.bits // 8 + scales.dtype.itemsize + zero_type.itemsize)
-    exact_types = _exact_types(packing.bits, zero_point) if is_whole else ()
-    return QuantisedWeights(packed, piece, pieces, constants, arguments, stage_bytes, exact_types)
+    return QuantisedWeights(packed, layout, constants, arguments)
 
 
 def _in_strips(array: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from lite_core.toolkit.fusion import is_named
 from lite_cuda.arguments import Arguments, NullPointer
 from lite_cuda.commands import CudaCommands
 from lite_cuda.device import CudaDevice
-from lite_cuda.kernels.base import FloatKernel
+from lite_cuda.kernels.base import FloatKernel, precision_label
 from lite_cuda.kernels.wide_recurrent import WideRecurrence, largest_weight
 from lite_cuda.launches import Variant
 from lite_cuda.source import Constants, Identifier
@@ -34,17 +34,12 @@ class Recurrent(FloatKernel, op="recurrent"):
 
     @classmethod
     def precision_of(cls, node: Node, device: CudaDevice) -> str:
-        """What the weights and the hidden state are multiplied in. The state itself is always float32."""
-        if device.precision == "float32" or is_named(node, device.keep_float32):
-            return "float32"
-        if device.precision == "float16" and not _suits_float16(node):
-            return "tf32" if device.chip.has_tf32 else "float32"
-        return device.precision
+        on_chip = _on_chip(node, device, node.inputs[4].shape[0])
+        return precision_label(node, _wide_precision(node, device), on_chip.when if on_chip else 0)
 
     def prepare(self) -> None:
-        self._precision = self.precision_of(self.node, self.device)
         self._zero = self.constant([0], self.node.output.dtype)
-        self._wide = WideRecurrence(self.node, self.device, self._precision)
+        self._wide = WideRecurrence(self.node, self.device, _wide_precision(self.node, self.device))
 
     def record(self, commands: CudaCommands, *views: View) -> None:
         x, weights, bias, state, starts, lengths, *peepholes, out, final_state = views
@@ -60,7 +55,7 @@ class Recurrent(FloatKernel, op="recurrent"):
         arguments |= {"out": out, "final_state": final_state, "rows": x.shape[0], "sequences": sequences}
         arguments |= {"stride": param.stride, "flag": commands.fault_flag, "fault": fault}
         variants = []
-        if on_chip := self._on_chip(sequences * directions, hidden):
+        if on_chip := _on_chip(self.node, self.device, sequences):
             arguments["weights"] = weights
             variants.append(on_chip)
         if not (on_chip and same(on_chip.when, 1)):
@@ -68,21 +63,31 @@ class Recurrent(FloatKernel, op="recurrent"):
             variants += self._wide.variants(sequences)
         commands.launch("wide_recurrent", variants, constants, arguments)
 
-    def _on_chip(self, blocks: Dim, hidden: int) -> Variant | None:
-        """The variant of recurrent.cu, or None if the weights do not fit in registers and shared memory."""
-        width = self.param.gates * hidden
-        padded, threads = -(-hidden // 4) * 4, -(-width // 32) * 32
-        registers = min(_REGISTERS // (-(-threads // 128) * 128) // 8 * 8, 248)  # allocated in units of four warps
-        held = min(padded, registers - _WORKING_REGISTERS)
-        shared_bytes = 4 * (2 * padded + width + (padded - held + 1) * threads) + 16
-        fits = threads <= 1024 and shared_bytes <= self.device.chip.shared_bytes
-        if not fits:
-            return None
-        resident = max(_REGISTERS // (threads * (held + _WORKING_REGISTERS)), 1)
-        is_best = self._precision == "float32" or resident >= _RESIDENT_FOR_ANY_BATCH
-        when = 1 if is_best else less(blocks, resident * self.device.chip.multiprocessors + 1)
-        constants: Constants = {"IN_REGISTERS": held, "ARITHMETIC": Identifier(self._precision.upper())}
-        return Variant(blocks, threads, constants, shared_bytes, when, kernel="recurrent")
+
+def _on_chip(node: Node, device: CudaDevice, sequences: Dim) -> Variant | None:
+    """The variant of recurrent.cu, or None if the weights do not fit in registers and shared memory."""
+    directions, hidden = len(node.param.reverse), static(node.inputs[1].shape[2])
+    width = node.param.gates * hidden
+    padded, threads = -(-hidden // 4) * 4, -(-width // 32) * 32
+    registers = min(_REGISTERS // (-(-threads // 128) * 128) // 8 * 8, 248)  # allocated in units of four warps
+    held = min(padded, registers - _WORKING_REGISTERS)
+    shared_bytes = 4 * (2 * padded + width + (padded - held + 1) * threads) + 16
+    if threads > 1024 or shared_bytes > device.chip.shared_bytes:
+        return None
+    resident, precision = max(_REGISTERS // (threads * (held + _WORKING_REGISTERS)), 1), _wide_precision(node, device)
+    is_best, blocks = precision == "float32" or resident >= _RESIDENT_FOR_ANY_BATCH, sequences * directions
+    when = 1 if is_best else less(blocks, resident * device.chip.multiprocessors + 1)
+    constants: Constants = {"IN_REGISTERS": held, "ARITHMETIC": Identifier(precision.upper())}
+    return Variant(blocks, threads, constants, shared_bytes, when, kernel="recurrent")
+
+
+def _wide_precision(node: Node, device: CudaDevice) -> str:
+    """What wide_recurrent.cu multiplies the weights and the hidden state in. The state itself is always float32."""
+    if device.precision == "float32" or is_named(node, device.keep_float32):
+        return "float32"
+    if device.precision == "float16" and not _suits_float16(node):
+        return "tf32" if device.chip.has_tf32 else "float32"
+    return device.precision
 
 
 def _suits_float16(node: Node) -> bool:

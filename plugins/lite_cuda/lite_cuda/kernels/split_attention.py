@@ -10,9 +10,10 @@ import numpy as np
 
 from lite_core import Kernel
 from lite_core.backend import KernelsInOrder, Shortcut, View
-from lite_core.graph import Value
+from lite_core.graph import Node, Value
 from lite_core.sizes import Dim, ceil_div, less, maximum, minimum, round_up, select, static
-from lite_core.toolkit.gpu import AttentionStep, Rows, attention_out_strides, broadcasting_strides
+from lite_core.toolkit.gpu import AttentionStep, Rows, attention_out_strides, broadcasting_strides, constant_factor
+from lite_core.toolkit.views import StridedAttentionParam
 from lite_cuda.arguments import Arguments, CompileTime, Divisor, NullPointer
 from lite_cuda.chains import chain_function
 from lite_cuda.commands import CudaCommands
@@ -25,6 +26,14 @@ _MOST_ROWS, _MOST_FLOAT32_ROWS = 8, 4
 # The rest were timed on an H200. Merging more than 16 splits costs as much as a second batch of keys in each.
 _CHEAP_SPLITS, _MOST_SPLITS = 16, 32
 _LOADED_BYTES = 128  # by each thread in a batch. With twice as many, a block needs most of a multiprocessor's registers
+
+
+def multiplies_in_float32(node: Node) -> Dim:
+    """1 for the shapes that this kernel takes, unless it uses the tensor cores."""
+    if is_half(element_type(node)) or not AttentionStep.suits(node, vector=_VECTOR, largest_depth=_THREADS):
+        return 0
+    queries = StridedAttentionParam.of(node).views[0].shape[2]
+    return less(queries, constant_factor(queries) + 1)
 
 
 def shortcut(kernel: Kernel, kernels: KernelsInOrder) -> Shortcut | None:
