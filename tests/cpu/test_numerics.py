@@ -165,6 +165,16 @@ def test_a_few_rows_times_weights_beyond_the_cache(cpu, rng, rows):
     assert_allclose(y, x.astype(float) @ weight, atol=2e-4)
 
 
+def test_a_row_of_a_deep_product_is_the_same_among_any_number_of_rows(cpu, rng):
+    x, weight = normal(rng, 19, 4501), normal(rng, 4501, 128) / 64
+    model = model_of(lambda b, x: b.linear(x, b.constant(weight)), x=floats("n", 4501))
+    predictor = lite.Predictor(model, target=cpu(1))
+    [y] = predictor.run(x)
+    assert_allclose(y, x.astype(float) @ weight, atol=2e-5)
+    for rows in range(1, 19):
+        assert_array_equal(predictor.run(x[-rows:])[0], y[-rows:])
+
+
 @pytest.mark.parametrize("cell", ["lstm", "gru_reset_first"])
 def test_threads_share_the_steps_of_a_wide_recurrence(cpu, rng, cell):
     param, hidden = ops.RecurrentParam(cell, (False, True)), 400

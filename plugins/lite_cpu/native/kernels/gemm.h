@@ -174,9 +174,13 @@ ALWAYS_INLINE void multiply_tile(MicrokernelArgs *args, Int row, const int rows,
 
 ALWAYS_INLINE void multiply_rows(MicrokernelArgs *args, Int rows, const int vectors, const int pairs) {
     const int tile = TILE_ROWS(vectors);
+    // Under four rows, a tile waits for the latency of its FMAs. So tiles of four and five make up for missing rows.
+    const Int missing = tile == 6 && rows >= 4 * ceil_div(rows, tile) ? round_up(rows, tile) - rows : 0;
+    const Int in_full_tiles = rows - missing / 2 * 4 - missing % 2 * 5;
     Int row = 0;
-    for (; row + tile <= rows; row += tile) multiply_tile(args, row, tile, vectors, pairs);
-    if (tile > 4 && row + 4 <= rows) multiply_tile(args, row, 4, vectors, pairs), row += 4;
+    for (; row + tile <= in_full_tiles; row += tile) multiply_tile(args, row, tile, vectors, pairs);
+    if (missing % 2) multiply_tile(args, row, 5, vectors, pairs), row += 5;
+    for (; tile > 4 && row + 4 <= rows; row += 4) multiply_tile(args, row, 4, vectors, pairs);
     if (row + 2 <= rows) multiply_tile(args, row, 2, vectors, pairs), row += 2;
     if (row < rows) multiply_tile(args, row, 1, vectors, pairs);
 }
@@ -231,10 +235,16 @@ typedef struct {
     const Epilogue *epilogue;
     bool is_paired;
     Prefetcher *prefetcher;
+    bool goes_backwards;  // the panel before is multiplied next, so that is the one to prefetch
 } Gemm;
 
-// A slice of a panel stays in L1 while every row of A is multiplied by it.
+enum { MOST_STREAMED_BYTES = 128 << 10 };
+
+// A slice of a panel stays in L1 while every row of A is multiplied by it. But a core with wide vectors can stream it
+// from L2, and then reads a plain matrix's rows in longer runs and adds to C less often.
 ALWAYS_INLINE Int slice_limit(const MatrixA *a, Int width) {
+    if (LANES >= 8 && a->taps == 1)
+        return min_int(cache_sizes.level2 / 4, MOST_STREAMED_BYTES) / (width * FLOAT_BYTES);
     const Int limit = cache_sizes.level1 * 2 / 3 / (width * FLOAT_BYTES);
     return a->taps * a->depth <= 2 * limit ? 2 * limit : limit;  // cheaper to stream than to slice
 }
@@ -281,8 +291,10 @@ static void multiply_panel(const Gemm *gemm, Int index) {
             bool is_cached =
                 is_last && index + 1 == gemm->panels.end && gemm->prefetcher && gemm->prefetcher->bytes_per_cycle;
             const float *next = args.b + args.a.taps * args.a.depth * width;
-            if (waits_for_memory) args.uncached_weights = stream_of(next, next - args.b);
-            run_microkernel(&args, gemm->rows, panel.vectors, stream_of(next, is_cached ? 0 : next - args.b),
+            const bool turns_back = is_last && gemm->goes_backwards && index;
+            const Stream ahead = stream_of(turns_back ? next - 2 * a->taps * a->depth * width : next, next - args.b);
+            if (waits_for_memory) args.uncached_weights = ahead;
+            run_microkernel(&args, gemm->rows, panel.vectors, is_cached ? (Stream){ahead.at, ahead.at} : ahead,
                             gemm->prefetcher);
             args.b = next;
             args.bias = NULL;

@@ -48,7 +48,8 @@ static void projection_task(const void *argument, Int part, Workspace *workspace
                      size,
                      state->layer->gates * state->padded,
                      {0},
-                     &epilogue};
+                     &epilogue,
+                     .goes_backwards = projection->goes_backwards};
         multiply_panel(&gemm, (uint32_t)channel_block % (uint32_t)panels);
     }
 }
