@@ -37,10 +37,13 @@ static Range rows_under(const Stage *stage, Range rows) {
     return (Range){clamp_int(reach.begin, 0, stage->rows.size), clamp_int(reach.end, 0, stage->rows.size)};
 }
 
-static Int rows_held(const Stage *stage, Int step) {
-    return stage->rows.kernel ? min_int(stage->rows.size, range_size(window_reach(&stage->rows, (Range){0, step})))
-                              : stage->rows.size;
+// How many input rows lie under this many consecutive output rows, which are spread over some images.
+static Int rows_held_in(const Stage *stage, Int rows, Int images) {
+    const Int all = images * stage->rows.size;
+    return stage->rows.kernel ? min_int(all, range_size(window_reach(&stage->rows, (Range){0, rows}))) : all;
 }
+
+static Int rows_held(const Stage *stage, Int step) { return rows_held_in(stage, step, 1); }
 
 // A depthwise layer with a tall window needs several rows per step to reuse the inputs that it loads. It computes only
 // the rows that the next layer asks for, so that layer must take several at a time too.
@@ -113,14 +116,16 @@ static double estimate_cycles(const FusionGroup *group, Int working_bytes) {
     double spilled = fmin(1, (double)working_bytes / cache_budget() - 1);
     Int granules = ceil_div(height, last->row_granule), share = ceil_div(group->batch * granules, threads);
     Int images = share / granules, rows = share % granules * last->row_granule;  // whole images, and some more rows
+    const Int spanned = group->batch > 1 && rows && granules % share ? 2 : 1;  // images that those rows may lie in
     // Threads that have few rows cannot take over each other's, so they wait for the slowest.
-    const double imbalance = 1 + 0.8 * remote_share(call) / (share + 1);
-    cycles += barrier_cycles(call) + write_cycles(call, (images * height + rows) * output_row_bytes(last));
+    const bool is_shared = group->batch * granules > 1;
+    const double imbalance = 1 + is_shared * 0.8 * remote_share(call) / (share + 1);
+    cycles += is_shared * barrier_cycles(call) + write_cycles(call, (images * height + rows) * output_row_bytes(last));
     for (const Stage *stage = last; stage >= group->stages; stage--) {
-        rows = min_int(stage->rows.out_size, round_up(rows, stage->row_granule));
+        rows = min_int(spanned * stage->rows.out_size, round_up(rows, stage->row_granule));
         const double computing = (images * stage->rows.out_size + rows) * stage->row_cycles;
         cycles += threads > 1 ? cycles_with_weights(stage, imbalance * computing, 1) : computing;
-        if (rows) rows = rows_held(stage, rows);
+        if (rows) rows = rows_held_in(stage, rows, spanned);
         double steps = (double)group->batch * stage->rows.out_size / threads / group->steps[stage - group->stages];
         if (is_on_integers(stage->layer)) cycles += integer_step_cycles(stage) * steps;
         if (spilled <= 0) continue;

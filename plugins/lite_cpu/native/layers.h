@@ -22,6 +22,10 @@ ALWAYS_INLINE bool can_run_depth_first(const Stage *stage) { return stage->algor
 
 ALWAYS_INLINE bool multiplies(const Stage *stage) { return stage->layer->kind == LAYER_CONVOLUTION; }
 
+ALWAYS_INLINE bool rounds_input(const Stage *stage) {
+    return stage->layer->bfloat16_parts && stage->layer->type == TYPE_FLOAT32;
+}
+
 Stage prepare_stage(const Call *call, const Layer *layer);
 void run_stage(const Stage *stage, Int batch, const void *x, void *out);
 double stage_cycles(const Stage *stage, Int batch);  // roughly, for `run_stage`

@@ -5,8 +5,8 @@ enum { MOST_COLUMN_PARTS = 4, MOST_PIECES = 4 };
 double cycles_with_weights(const Stage *stage, double cycles, double share) {
     const double bytes = share * stage->weight_bytes;
     if (stage->algorithm == BY_WINOGRAD && !stage->transformed_weight) return cycles + 0.45 * bytes;
-    // Prefetching hides nearly all the wait, until the core's bandwidth is the limit. Tiles prefetch less evenly.
-    return fmax(cycles + 0.04 * bytes, (stage->layer->bfloat16_parts ? 0.35 : 0.22) * bytes);
+    if (stage->layer->bfloat16_parts) return 1.5 * cycles + 0.12 * bytes;  // tiles overlap less with loads
+    return fmax(cycles + 0.04 * bytes, 0.22 * bytes);  // prefetching hides nearly all, up to the core's bandwidth
 }
 
 // For one thread to compute this many rows, and this share of their channels.
@@ -22,8 +22,9 @@ static double part_cycles(const Stage *stage, double rows, double share) {
     if (share == 1) return cycles;
     // A core prefetches the lines beside those that it writes, and so takes them from the core that writes those.
     const double contention = 70 * rows * stage->columns.out_size + 0.4 * writing;
-    const double repeated_transforms = stage->algorithm == BY_WINOGRAD ? 0.15 * input_bytes * (1 - share) : 0;
-    return cycles + contention + repeated_transforms;
+    // Each thread transforms or rounds all its input, of which `row_cycles` gives it only a share.
+    const Int passes = rounds_input(stage) ? stage->layer->bfloat16_parts : stage->algorithm == BY_WINOGRAD;
+    return cycles + contention + 0.15 * passes * input_bytes * (1 - share);
 }
 
 // Splitting rows makes every thread read all the weights; splitting channels, all the input.
@@ -41,6 +42,7 @@ Partition partition_stage(const Stage *stage, Int batch, Int columns) {
         const Int most_channel_parts = column_parts > 1 ? 1 : min_int(rest, blocks);
         for (Int channel_parts = 1; channel_parts <= most_channel_parts; channel_parts++) {
             const Int row_parts = min_int(granules, rest / channel_parts);
+            if (channel_parts > 1) channel_parts = min_int(most_channel_parts, rest / row_parts);  // no thread to spare
             const double own_rows = column_share * rows * ceil_div(granules, row_parts) / granules;
             const double cycles = part_cycles(stage, own_rows, (double)ceil_div(blocks, channel_parts) / blocks);
             if (cycles < best.cycles) best = (Partition){row_parts, channel_parts, column_parts, 1, cycles};

@@ -145,10 +145,6 @@ static Int tile_columns(const StageJob *job) {
     return splits ? ceil_div(stage->columns.out_size, WINOGRAD_TILE) : 1;
 }
 
-static bool rounds_input(const Stage *stage) {
-    return stage->layer->bfloat16_parts && stage->layer->type == TYPE_FLOAT32;
-}
-
 // The fewest pixels that are worth a pass over the weights.
 static Int least_piece_pixels(const Stage *stage) {
     if (stage->algorithm == BY_WINOGRAD) return stage->transformed_weight ? 96 : 448;
