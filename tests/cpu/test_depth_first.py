@@ -88,6 +88,34 @@ def test_a_feature_pyramid_never_stores_an_upsampled_image(cpu, rng):
     assert_matches_host(model, cpu(), normal(rng, 2, 6, 24, 38))
 
 
+@pytest.mark.parametrize("feeds_layer", [True, False])
+def test_a_concat_takes_the_norm_and_the_activation_after_it(cpu, rng, feeds_layer):
+    def network(b, x):
+        y = b.concat([conv(b, rng, x, 16), conv(b, rng, x, 21, 3), conv(b, rng, x, 32)], 1)
+        y = b.unary("relu", b.add(b.mul(y, b.constant(normal(rng, 69, 1, 1))), b.constant(normal(rng, 69, 1, 1))))
+        return conv(b, rng, y, 8, 3) if feeds_layer else b.add(conv(b, rng, y, 8), conv(b, rng, y, 8, 3))
+
+    model, x = model_of(network, x=floats("n", 6, "h", "w")), normal(rng, 2, 6, 23, 38)
+    assert not {"concat", "elementwise_chain"} & set(ops_of(lite.Predictor(model, target=cpu())))
+    assert_matches_host(model, cpu(), x)
+    assert_array_equal(run(model, cpu(7), x), run(model, cpu(1), x))
+
+
+@pytest.mark.parametrize("tail", ["square", "also read", "larger", "open axis", "comparison"])
+def test_what_follows_a_concat_may_use_it_in_any_way(cpu, rng, tail):
+    def network(b, x, other):
+        y, other = b.concat([conv(b, rng, x, 16), conv(b, rng, x, 16)], 1), conv(b, rng, other, 32)
+        if tail == "comparison":
+            return b.cast(b.binary("greater_than", b.unary("abs", y), -1), np.int32)
+        z = b.unary("tanh", b.mul(y, y if tail == "square" else other))
+        return b.add(conv(b, rng, z, 8), conv(b, rng, y, 8)) if tail == "also read" else conv(b, rng, z, 8)
+
+    rows = {"larger": (1, 5), "open axis": ("h", "rows")}.get(tail, (5, 5))
+    model = model_of(network, x=floats(2, 3, rows[0], 9), other=floats(2, 3, rows[1], 9))
+    for sizes in [(5, 5), (1, 5), (5, 1)] if tail == "open axis" else [rows]:
+        assert_matches_host(model, cpu(), *(normal(rng, 2, 3, size, 9) for size in sizes))
+
+
 @pytest.mark.parametrize("channels", [3, "c"])
 def test_a_first_convolution_reads_its_input_without_a_transpose(cpu, rng, channels):
     def network(b, x):

@@ -94,6 +94,13 @@ class UpsampleConcatParam(Param):
         return np.concatenate(images, 3)
 
 
+@attrs.frozen(eq=False, repr=False)
+class FusedConcatParam(FusedParam):
+    """An `UpsampleConcatParam` with its epilogue."""
+
+    ops = ("fused_assemble",)
+
+
 class DepthFirstLayer(NamedTuple):
     """One layer of a depth-first fusion."""
 

@@ -97,7 +97,7 @@ class AdaptivePool(DepthFirstLayers, op="adaptive_pool2d", place=FLOAT32):
     """Takes a vector of channels at a time."""
 
 
-class UpsampleConcat(DepthFirstLayers, op="assemble", place=FLOAT32):
+class UpsampleConcat(DepthFirstLayers, op=("assemble", "fused_assemble"), place=FLOAT32):
     """Scales channels, upsamples and concatenates images in one pass over memory."""
 
 

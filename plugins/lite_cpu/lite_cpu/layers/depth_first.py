@@ -39,7 +39,7 @@ class _PreparedLayer:
         self.result = self.types(x, weights)[1]
         self.plain_shape = self.result.shape
         if fused:
-            shape, weight = self.result.shape, weights[0]
+            shape, weight = self.result.shape, None if isinstance(self.kind, UpsampleConcat) else weights[0]
             self.epilogue = CompiledEpilogue(fused.epilogue, operands, self.operand_factors, shape, at_load, weight)
             shapes = map(upsampled_shape, (value.shape for value in operands), self.operand_factors)
             self.result = self.result.with_shape(broadcast_shapes(shape, *shapes))

@@ -28,7 +28,8 @@ _BFLOAT16_ACTIVATIONS = _ACTIVATIONS | {"gelu": "gelu", "silu": "silu"}
 class CompiledEpilogue:
     """Matches the start of a chain, step by step, against what the kernels apply in registers.
 
-    In order, and each optional: a residual, an activation, and a per-channel scale and shift.
+    In order, and each optional: a residual, an activation, and a per-channel scale and shift. A layer without a
+    `weight` applies none of them.
     """
 
     def __init__(
@@ -38,12 +39,17 @@ class CompiledEpilogue:
         factors: Sequence[Factors],
         shape: Sequence[Dim],
         at_load: LoadTimeCommands,
-        weight: Value,
+        weight: Value | None,
     ) -> None:
         self.chain, self._operands, self._factors, self._shape = chain, operands, factors, shape
         self._taken = 0  # how many of the chain's steps have been matched
         self._fields: Record = {}
         self._operand_fields: dict[str, int] = {}
+        if weight is not None:
+            self._take_register_ops(weight, at_load)
+        self._rest = self._remaining_chain()
+
+    def _take_register_ops(self, weight: Value, at_load: LoadTimeCommands) -> None:
         if (residual := self._take_operand("elementwise_add", self._as_residual)) is not None:
             self._operand_fields["residual"] = residual
         activations = _BFLOAT16_ACTIVATIONS if weight.dtype == STORED else _ACTIVATIONS
@@ -53,7 +59,6 @@ class CompiledEpilogue:
             self._taken += 1
         if self._may_scale(weight):
             self._take_scale_and_shift(at_load)
-        self._rest = self._remaining_chain()
 
     def fields(self, operands: Sequence[View], shape: Sequence[Dim]) -> Record:
         fields = self._fields | {name: operands[position] for name, position in self._operand_fields.items()}

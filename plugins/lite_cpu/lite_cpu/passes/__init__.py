@@ -46,7 +46,7 @@ def optimise(graph: Graph, device: Device) -> None:
     rewrite(graph, transposed.merge_pair, pools.separate, sampling.pair_gathers, target="cpu")
     rewrite(graph, transposed.as_convolution, target="cpu")
     bfloat16.round_weights(graph, device.rounding)
-    rewrite(graph, upsample_concat.fuse, target="cpu")
+    rewrite(graph, upsample_concat.fuse, upsample_concat.take_epilogue, target="cpu")
     rewrite(graph, depth_first.fuse, target="cpu")
     ranges.find_in_producers(graph)
     bfloat16_storage.store_rounded(graph, device)

@@ -19,7 +19,7 @@ def fuse(b: Rewriter, node: Node) -> Value | None:
     if node.output.rank != 4:
         return None
     layer, (x, *others) = _as_layer(b, node)
-    before = b.producer(x, *LAYER_OPS, *_INTEGER_OPS, "assemble", "layer_series")
+    before = b.producer(x, *LAYER_OPS, *_INTEGER_OPS, "assemble", "fused_assemble", "layer_series")
     if before is not None and len(x.users) == 1 and not layer.is_planar:
         is_fusion = isinstance(before.param, DepthFirstParam)
         layers = before.param.layers if is_fusion else (DepthFirstLayer.plain(before.param, len(before.inputs)),)

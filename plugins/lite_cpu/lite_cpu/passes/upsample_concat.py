@@ -8,9 +8,10 @@ from lite_core.graph import Node, Rewriter, Value, numerics
 from lite_core.graph.matching import for_ops, operand_orders
 from lite_core.sizes import same
 from lite_core.toolkit.images import upsampling_factors
-from lite_cpu.params import NO_UPSAMPLING, ConcatInput, Factors, UpsampleConcatParam
+from lite_cpu.params import NO_UPSAMPLING, ConcatInput, Factors, FusedConcatParam, UpsampleConcatParam
 
 LAYER_OPS = ("conv2d", "fused_conv2d", "pool2d", "adaptive_pool2d")
+_LEAST_CHANNELS = 16
 
 
 @for_ops("elementwise_add")
@@ -27,15 +28,30 @@ def fold_residual_into_scale(b: Rewriter, node: Node) -> Value | None:
 
 @for_ops("concat", "resize", "elementwise_mul")
 def fuse(b: Rewriter, node: Node) -> Value | None:
-    """It pays if it absorbs an op before a concat, or if the next layer can then read it depth first."""
+    """It pays if it absorbs an op before a concat, or if the next layer can then read it depth first.
+
+    A plain concat of whole vectors gains too: threads share it as one job, where copies are a job for each input.
+    """
     if not _is_image(node.output) or (node.op == "concat" and node.param.axis % 4 != 3):
         return None
     parts = [_as_concat_input(b, value) for value in (node.inputs if node.op == "concat" else [node.output])]
     absorbs, feeds_layer = any(source != ConcatInput() for source, _ in parts), _feeds_one_layer(b, node.output)
-    if not ((absorbs or feeds_layer) if node.op == "concat" else (absorbs and feeds_layer)):
+    if not ((absorbs or feeds_layer or _has_wide_parts(node)) if node.op == "concat" else (absorbs and feeds_layer)):
         return None
     param = UpsampleConcatParam(tuple(source for source, _ in parts), node.output.shape)
     return b.apply(param, *(value for _, values in parts for value in values))
+
+
+@for_ops("elementwise_chain")
+def take_epilogue(b: Rewriter, node: Node) -> Value | None:
+    """Such as the batch norm and the activation that lie between a concat and the next convolution."""
+    image, *operands = node.inputs
+    concat = b.producer(image, "assemble")
+    if concat is None or len(concat.inputs) < 2 or image in operands or not _is_image(node.output):
+        return None
+    if not all(map(same, node.output.shape, image.shape)):
+        return None
+    return b.apply(FusedConcatParam.of(concat.param, node.param.chain), *concat.inputs, *operands)
 
 
 def before_upsampling(b: Rewriter, value: Value) -> tuple[Value, Factors]:
@@ -47,6 +63,12 @@ def before_upsampling(b: Rewriter, value: Value) -> tuple[Value, Factors]:
 
 def _is_image(value: Value) -> bool:
     return value.dtype == np.float32 and value.rank == 4
+
+
+def _has_wide_parts(concat: Node) -> bool:
+    """Threads share rows, so it must have more than one."""
+    are_wide = all(isinstance(value.shape[3], int) and value.shape[3] >= _LEAST_CHANNELS for value in concat.inputs)
+    return are_wide and not same(concat.output.shape[1], 1)
 
 
 def _feeds_one_layer(b: Rewriter, value: Value) -> bool:

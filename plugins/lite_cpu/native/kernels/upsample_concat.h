@@ -4,6 +4,10 @@
 static void upsample_row(float *out, Int stride, Int width, const ConcatInput *input, const float *x,
                          const float *channel_scale) {
     const Int channels = input->channels, factor = input->column_factor;
+    if (factor == 1 && !channel_scale) {
+        for (Int column = 0; column < width; column++, x += channels, out += stride) copy_floats(out, x, channels);
+        return;
+    }
     for (Int column = 0; column < width; column += factor, x += channels, out += factor * stride) {
         FOR_VECTORS(channel, active, channels, {
             Vec value = load_masked(x + channel, active);
@@ -28,5 +32,7 @@ static void f32_upsample_concat(const Band *band, Workspace *workspace) {
                          channel_scale ? channel_scale + band->image * input->channels : NULL);
             out += input->channels;
         }
+        const Int first = (y - band->rows.begin) * width;
+        finish_pixels(band, (Range){first, first + width}, (Range){0, stage->out_channels}, workspace);
     }
 }
