@@ -22,6 +22,7 @@ CASES = {
     (4096, 4096): (4096,),
     **dict.fromkeys([(768, 2304), (768, 768), (768, 3072), (3072, 768)], TRANSFORMER_ROWS),
     (768, 30522): (1024,),  # BERT's vocabulary, which is no multiple of 8
+    (1001, 1024): (8192,),
 }
 REPEATS, TIMINGS, ROUNDS = 10, 3, 5  # the first two as in Lite's own profiles
 
@@ -61,12 +62,12 @@ def compare(predictor: lite.Predictor, x: np.ndarray, weight: np.ndarray, bias: 
 
 
 def main() -> None:
-    torch.backends.cuda.matmul.allow_tf32 = True
     rng = np.random.default_rng(0)
     print(torch.cuda.get_device_name())
     print("| precision | M x K x N | Lite µs | cuBLAS µs | ratio | Lite TFLOP/s | difference |")
     print("| --- " * 7 + "|")
-    for precision, dtype in (("float16", np.float16), ("tf32", np.float32)):
+    for precision, dtype in (("float16", np.float16), ("tf32", np.float32), ("float32", np.float32)):
+        torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
         for (depth, columns), row_counts in CASES.items():
             weight = (rng.standard_normal((depth, columns), np.float32) / depth**0.5).astype(dtype)
             bias = rng.standard_normal(columns).astype(dtype)
