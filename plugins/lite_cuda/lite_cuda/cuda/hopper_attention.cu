@@ -107,7 +107,7 @@ template <int PITCH, int WIDTH, int PANELS, int BYTES>
 DEVICE void load_rows(const Args &a, const TensorMap &map, char (&panels)[PANELS][BYTES], const Element *corner,
                       int rows, Mbarrier *full) {
     UNROLLED_FOR (panel, PANELS) {
-        const Box<PITCH> box(a, corner + panel * PANEL, BYTES / ROW_BYTES, rows, WIDTH - panel * PANEL);
+        const Box box(a, corner + panel * PANEL, PITCH, BYTES / ROW_BYTES, rows, WIDTH - panel * PANEL);
         tma_load(panels[panel], map, box.at, full);
     }
     mbarrier_arrive_expecting(full, PANELS * BYTES);
