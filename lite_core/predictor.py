@@ -22,10 +22,11 @@ from lite_core.log import log
 from lite_core.model_files import ModelFiles
 from lite_core.pairing import paired
 from lite_core.preprocessing import Preprocess, chosen_images, with_images
+from lite_core.runtime.executable import Meanwhile
 from lite_core.runtime.feeds import Feeds, NamedShapes, listing
 from lite_core.runtime.frame import Timings
 from lite_core.runtime.memory_use import MemoryUse
-from lite_core.runtime.outputs import Buffer, OutputBuffers
+from lite_core.runtime.outputs import Buffer, OutputBuffers, download
 from lite_core.runtime.streams import Streams
 from lite_core.runtime.variants import Variant, Variants
 from lite_core.runtime.warm_up import warm_up
@@ -161,7 +162,7 @@ class Predictor:
 
         Inputs are arrays, `Tensor`s or DLPack objects, in the model's order or in a dictionary by name.
         """
-        results, _, _ = self._call(inputs, named)
+        results, _, _ = self._call(inputs, named, meanwhile=download)
         try:
             return [tensor.numpy(copy=False) for tensor in results]
         except MemoryError:
@@ -199,13 +200,14 @@ class Predictor:
         named: Mapping[str, Any],
         outputs: Mapping[int, tuple[str, Buffer]] | None = None,
         timings: Timings | None = None,
+        meanwhile: Meanwhile | None = None,
     ) -> tuple[list[Tensor], Variant, Bindings]:
         """Every kind of call comes here. Diagnostics also read the variant, the sizes, and each node's seconds."""
         try:
             tensors, shapes = self._feeds.tensors(self._feeds.in_order(inputs, named))
             buffers = OutputBuffers(outputs, tensors) if outputs else None
             try:
-                call = self._variants.run(tensors, shapes, buffers.direct if buffers else {}, timings)
+                call = self._variants.run(tensors, shapes, buffers.direct if buffers else {}, timings, meanwhile)
             except ShapeError as error:
                 given = ", ".join(f'"{name}" of shape {list(x)}' for name, x in self._feeds.by_name(shapes).items())
                 raise ShapeError(f"the model cannot take input {given}: {error}") from None

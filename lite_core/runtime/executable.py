@@ -55,8 +55,6 @@ class Executable:
         self._may_share = None in owners or len(owners) < len(graph.outputs)
         devices = {placer.device_of(node) for inner in graph.walk() for node in inner.nodes}
         self._segments = [step for step in self.plan.steps if isinstance(step, Segment)]
-        last = self.plan.steps[-1] if self.plan.steps else None
-        self._last_on_a_gpu = last if isinstance(last, Segment) and not last.device.in_host_memory else None
         frames.take_turns |= not all(device.is_reentrant for device in devices)
 
     def check(self, sizes: Bindings) -> None:
@@ -102,20 +100,14 @@ class Executable:
     ) -> list[Any]:
         frame = self._frames.take()
         frame.inputs, frame.sizes, frame.timings = inputs, sizes, timings
-        frame.last_step = meanwhile and self._last_on_a_gpu
         try:
-            try:
-                self.plan.run(frame, slots)
-                results = [slots[value] for value in self.plan.outputs]
-                if buffers or self._may_share:
-                    results = self._unshared(results, inputs, buffers)
-                if meanwhile and frame.settle:
-                    meanwhile(results)
-                return results
-            finally:
-                if settle := frame.settle:
-                    frame.settle = None
-                    settle()
+            self.plan.run(frame, slots)
+            results = [slots[value] for value in self.plan.outputs]
+            if buffers or self._may_share:
+                results = self._unshared(results, inputs, buffers)
+            if meanwhile and frame.unsettled:
+                meanwhile(results)
+            return results
         except MemoryError:
             raise LimitError("out of memory while running the model") from None
         finally:

@@ -33,11 +33,16 @@ class Frame:
         self.timings: Timings | None = None
         self.inputs: Sequence[Tensor | TensorArray] = ()
         self.launches = 0  # segments that the call has enqueued on a GPU
-        self.last_step: object = None
-        """A step that may leave its device running, and set `settle` to what ends the call."""
-        self.settle: Callable[[], None] | None = None
+        self.unsettled: Callable[[], None] | None = None
+        """The rest of the last segment that was enqueued on a GPU, such as a wait to report its faults."""
         self.capture: list[Callable[[], None]] | None = None
         """While a loop captures a step: the calls that would repeat it. A step that cannot be repeated sets None."""
+
+    def settle(self) -> None:
+        """This is put off until the next segment or the call's end, by when a download has often waited anyway."""
+        if settle := self.unsettled:
+            self.unsettled = None
+            settle()
 
 
 class Frames:
@@ -60,9 +65,16 @@ class Frames:
             return frame
 
     def give_back(self, frame: Frame) -> None:
-        frame.inputs, frame.capture, frame.launches, frame.last_step = (), None, 0, None
-        self._trimmer.after_call(frame.arenas)
-        self._idle.append(frame)
+        """This settles the frame. Its fault replaces any error that the wrong data have caused since."""
+        frame.inputs, frame.capture, frame.launches = (), None, 0
+        try:
+            self._trimmer.after_call(frame.arenas)  # first, while a GPU is still at work
+        finally:
+            try:
+                if frame.unsettled:
+                    frame.settle()
+            finally:
+                self._idle.append(frame)
 
 
 class Step(Protocol):

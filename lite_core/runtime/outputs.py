@@ -54,6 +54,11 @@ class OutputBuffers:
             results[i] = buffer
 
 
+def download(results: list[Tensor], count: int | None = None) -> None:
+    """Replace the first `count` results, or all, by tensors on the host."""
+    results[:count] = [x if x.device.in_host_memory else wrap(x.numpy()) for x in results[:count]]
+
+
 def fits(result: Tensor, buffer: Buffer) -> bool:
     return result.shape == buffer.shape and result.dtype == buffer.dtype
 

@@ -66,6 +66,8 @@ class Segment(Recorder):
         """
         program, bound, arena_bytes, footprint, allocated, views = self._bindings.get(frame.sizes, self._bind)
         device = self.device
+        if frame.unsettled:
+            frame.settle()
         try:
             memories = [frame.arenas.reserve(device, arena_bytes, footprint)]
             for value in self.reads:
@@ -88,11 +90,11 @@ class Segment(Recorder):
         try:
             if frame.timings is not None:
                 frame.timings += program.profile(bound, memories)
-            elif frame.last_step is self:
-                frame.settle = functools.partial(_settle, program, memories)
-                program.enqueue(bound, memories)
-            else:
+            elif device.in_host_memory:
                 program.replay(bound, memories)
+            else:
+                frame.unsettled = functools.partial(_settle, program, memories)
+                program.enqueue(bound, memories)
         except Exception as error:
             blame(error, device.plugin_name, "replay" if frame.timings is None else "profile")
             raise

@@ -20,6 +20,7 @@ from lite_core.graph import Model
 from lite_core.graph.model import Answer
 from lite_core.runtime.feeds import Feeds, Shapes, bind_axes, listing
 from lite_core.runtime.frame import Timings, keep_recent
+from lite_core.runtime.outputs import download
 from lite_core.runtime.state import HeldState
 from lite_core.runtime.steps import GuardError
 from lite_core.runtime.variants import Variant, Variants
@@ -124,7 +125,7 @@ class Streams:
                 if (sizes := self._sizes(variant, expected, HeldState(variant.state, results[count:]))) is not None:
                     variant.executable.bind_ahead(sizes)
         if downloads:
-            results[:count] = [x if x.device.in_host_memory else wrap(x.numpy()) for x in results[:count]]
+            download(results, count)
 
     def _sizes(self, variant: Variant, shapes: Shapes, state: HeldState) -> Bindings | None:
         """The values of a variant's open sizes, once they pass its checks. None if it was built for other inputs."""

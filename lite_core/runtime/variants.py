@@ -155,7 +155,12 @@ class Variants:
         return variant, self.feeds.sizes(shapes, variant.declared_inputs)
 
     def run(
-        self, inputs: Sequence[Tensor], shapes: Shapes, buffers: Buffers, timings: Timings | None
+        self,
+        inputs: Sequence[Tensor],
+        shapes: Shapes,
+        buffers: Buffers,
+        timings: Timings | None,
+        meanwhile: Meanwhile | None = None,
     ) -> tuple[list[Tensor], Variant, Bindings]:
         """The outputs, the variant that gave them, and all the sizes of the call.
 
@@ -172,7 +177,7 @@ class Variants:
                     variant.executable.check(sizes)
                     keep_recent(self._bindings, shapes, (variant, sizes))
                 sizes = sizes.copy()
-                return variant.run(inputs, sizes, buffers, timings), variant, sizes
+                return variant.run(inputs, sizes, buffers, timings, meanwhile), variant, sizes
             except GuardError as failure:
                 variant, known = self.next_to_try(variant, failure, visits := visits or Counter()), None
                 sizes = self.feeds.sizes(shapes, variant.declared_inputs)

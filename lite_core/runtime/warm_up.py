@@ -156,7 +156,10 @@ def _run_on_zeros(segment: Segment, constants: Slots, frames: Frames, sizes: Bin
     try:
         slots = {x: constants.get(x) or wrap(np.zeros(substitute(x.shape, known), x.dtype)) for x in segment.reads}
         with contextlib.suppress(InputError):  # zeros may lead to an index that is out of range
-            segment.run(frame, slots)
+            try:
+                segment.run(frame, slots)
+            finally:
+                frame.settle()
             for value in segment.results:
                 slots[value].numpy(copy=False)  # a GPU sets up its buffers for downloads
     except MemoryError:

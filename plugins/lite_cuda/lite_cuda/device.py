@@ -32,7 +32,7 @@ class Chip:
         return self.capability >= 80
 
 
-@attrs.define(eq=False, weakref_slot=True)
+@attrs.define(eq=False, weakref_slot=True, on_setattr=attrs.setters.NO_OP)
 class Memory:
     address: int
     nbytes: int
@@ -133,6 +133,10 @@ class CudaDevice(Device):
 
     def address_range(self, memory: Memory) -> tuple[int, int]:
         return memory.address, memory.address + memory.nbytes
+
+    def sender(self, memory: Memory, array: np.ndarray) -> Callable[[], None]:
+        """A quicker `write` of what a small array of ordinary memory holds at the time of each call."""
+        return functools.partial(self.write, memory, array)
 
     def function(self, code: object, name: str) -> Function:
         """A plugin's kernel, for `commands.call`. `code` is source, PTX, a cubin, or a kernel or module of CuPy's."""

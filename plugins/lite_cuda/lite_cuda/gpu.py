@@ -152,6 +152,14 @@ class Gpu(CudaDevice):
         if memory.is_external:
             self.release_external([memory])
 
+    def sender(self, memory: Memory, array: np.ndarray) -> Callable[[], None]:
+        return functools.partial(self._send, memory, array.ctypes.data, array)
+
+    @_on_gpu
+    def _send(self, memory: Memory, source: int, array: np.ndarray) -> None:
+        """The driver has read memory that is not pinned by the time that it returns."""
+        runtime.memcpyAsync(memory.address, source, array.nbytes, runtime.memcpyHostToDevice, self.stream.ptr)
+
     @_on_gpu
     def read(self, memory: Memory, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         if 0 in shape:
@@ -193,7 +201,7 @@ class Gpu(CudaDevice):
         """
         if self._has_own_stream:
             runtime.streamSynchronize(self.stream.ptr)
-        else:
+        elif runtime.streamQuery(self.stream.ptr) != 0:  # a download may have waited for the work already
             self._deferred.hold_for_stream(memories, self.stream.ptr)
 
     @_on_gpu
@@ -284,6 +292,7 @@ def _new_block(context: PrimaryContext, index: int, nbytes: int) -> cupy.cuda.Me
     return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(allocation.address, nbytes, allocation, index), 0)
 
 
+@functools.lru_cache(1024)
 def _rounded(nbytes: int) -> int:
     """Round up to a size class, so that other shapes can reuse the block: a power of two, or finer when large."""
     bits = max(nbytes - 1, 1).bit_length()

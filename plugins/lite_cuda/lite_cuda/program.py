@@ -77,6 +77,8 @@ class CudaProgram(Program):
         numbers = [number for number, _ in entries]
         self._template = _as_slots([0 if isinstance(number, Size) else number for number in numbers]).copy()
         self._table = device.allocate(self._template.nbytes)
+        self._outgoing = self._template.copy()
+        self._send_table = device.sender(self._table, self._outgoing)
         self._image_maps.link(self._template, self._table.address)
         arguments = [self._table.address + self._template.itemsize * start for start in self._starts]
         self._graph_cache = GraphCache(device, [launch.choices for launch in launches], arguments)
@@ -123,13 +125,14 @@ class CudaProgram(Program):
     def _load(self, bound: _Bound, addresses: list[int]) -> None:
         """Choose the graph, and queue the table's upload."""
         if bound is not self._in_table[0] or addresses != self._in_table[1]:
-            self._in_table = None, []  # in case either step fails
+            last, self._in_table = self._in_table[0], (None, [])  # in case either step fails
             table = self._addressed(bound, addresses)
             for node, slots in self._plugin_slots:
                 node.values = table[slots].tobytes()
-            self._graph = self._graph_cache.graph_for(bound.key)
+            if bound is not last:
+                self._graph = self._graph_cache.graph_for(bound.key)
             if len(self._plugin_slots) < len(self.launches):  # a plugin's kernel does not read it
-                self._device.write(self._table, table)
+                self._send_table()
             self._in_table = bound, addresses
 
     def profile(self, bound: _Bound, memories: list[Memory]) -> list[tuple[Node, float]]:
@@ -138,7 +141,7 @@ class CudaProgram(Program):
         table = self._addressed(bound, [memory.address for memory in memories])
         table[[slot for slot in self._order_slots if table[slot] == _CONCURRENT]] = _SERIAL
         self._in_table = None, []
-        self._device.write(self._table, table)
+        self._send_table()
         timings = []
         for launch, node in zip(self.launches, self._graph_cache.nodes_by_launch(bound.key)):
             if node is None:
@@ -172,8 +175,9 @@ class CudaProgram(Program):
         return slot.memory.address + slot.offset, None
 
     def _addressed(self, bound: _Bound, addresses: list[int]) -> np.ndarray:
-        table = np.array([*addresses, 0], np.int64).take(self._regions, mode="clip")
-        table += bound.table
+        """The table that `_send_table` sends."""
+        starts = _as_slots([*addresses, 0]).take(self._regions, mode="clip")
+        table = np.add(starts, bound.table, self._outgoing)
         self._image_maps.encode(table)
         return table
 

@@ -232,8 +232,6 @@ class OpenCLProgram(Program):
             raise driver.explained(error, self._device.name) from None
         for region in self._written:
             memories[region].written = event
-        if self._faults:
-            self._flag.memory.written = event
 
     def expect(self, bound: _Bound) -> None:
         """A launch that is in the queue keeps the arguments that it had."""
@@ -249,7 +247,14 @@ class OpenCLProgram(Program):
             self._loaded = bound
 
     def settle(self, memories: list[Memory]) -> None:
-        if self._faults and (code := self._device.read(self._flag.memory, (1,), _INT32)[0]):
+        if not self._faults:
+            return
+        flag = np.empty(1, _INT32)
+        try:  # behind the kernels in their own queue, which is quicker than the device's `read`
+            cl.enqueue_copy(self._queue, flag, self._flag.memory.block.buffer, is_blocking=True)
+        except cl.Error as error:
+            raise driver.explained(error, self._device.name) from None
+        if code := flag[0]:
             self._device.write(self._flag.memory, np.zeros(1, _INT32))
             raise reported_fault(self._faults, code)
 
