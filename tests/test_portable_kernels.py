@@ -63,7 +63,8 @@ def test_top_k_of_any_open_sizes_keeps_ties_in_order(small, rng, largest):
     predictor = lite.Predictor(model, target=small, strict=True)
     short, whole, selected = [(37, 5, 3, 2), (3, 1, 1, 1)], [(2, 33, 1, 33), (1, 256, 1, 256)], [(2, 500, 2, 70)]
     merged = [(1, 1100, 1, 9), (2, 257, 1, 257), (1, 2100, 1, 300)]
-    for *shape, k in (*short, *whole, *selected, *merged):
+    by_radix = [(1, 17_000, 1, 17_000), (2, 2100, 4, 300)] * (small.device.target == "cuda")  # slow on Oclgrind
+    for *shape, k in (*short, *whole, *selected, *merged, *by_radix):
         x = with_ties(rng, *shape)
         with guarded(small):
             values, positions = predictor.run(x, np.zeros(k, np.float32))
@@ -83,6 +84,13 @@ def test_top_k_of_other_types(small, rng, dtype):
 @pytest.mark.parametrize("dtype", ["float16", "int16", "uint8"])
 def test_top_k_of_narrow_types(small, rng, dtype):
     test_top_k_of_other_types(small, rng, dtype)
+
+
+@ON_CUDA_ONLY
+@pytest.mark.parametrize("dtype", ["int64", "float16", "int8"])
+def test_a_radix_sort_makes_a_pass_for_each_byte(small, rng, dtype):
+    x = rng.integers(0, 256, (2, 8300 * np.dtype(dtype).itemsize), np.uint8).view(dtype)
+    check(small, ops.TopKParam(8300, largest=dtype == "int8"), x)
 
 
 def test_top_k_among_equal_scores_takes_the_first(small):
@@ -118,9 +126,26 @@ def test_reductions_apply_their_updates_in_order(small, rng, reduction, dtype):
         return numbers > 220 if dtype == "?" else numbers.astype(dtype)
 
     check(small, ops.ScatterNdParam(reduction), data(9, 3), rng.integers(-7, 7, (300, 1)), data(300, 3))
+    if dtype != "int64":  # so few that they need no sort, in rows that share buckets
+        check(
+            small, ops.PutAlongAxisParam(1, reduction), data(2, 600), rng.integers(0, 4, (2, 700)) * 128, data(2, 700)
+        )
+    if reduction == "add" and dtype == "float32":
+        check(small, ops.PutAlongAxisParam(0, reduction), data(40, 9), rng.integers(0, 40, (999, 8)), data(999, 8))
     if dtype == "float32":
         check(small, ops.PutAlongAxisParam(1, reduction), data(3, 4, 3), rng.integers(-4, 4, (2, 9, 2)), data(2, 9, 2))
         check(small, ops.ScatterNdParam(reduction), data(9, 3), np.zeros((0, 1), np.int64), data(2, 3)[:0])
+
+
+@ON_CUDA_ONLY
+def test_very_many_updates_keep_their_order_for_any_number_of_rows(small, rng):
+    kinds = floats("rows", 4), lite.TensorType(np.int64, ("updates", 1)), floats("updates", 4)
+    predictor = lite.Predictor(single_op(param := ops.ScatterNdParam("add"), *kinds), target=small, strict=True)
+    for rows, count in [(256, 4200), (257, 8300), (70_000, 12_400), (70_000, 30)]:
+        x, updates = (rng.standard_normal((n, 4), np.float32) for n in (rows, count))
+        index = rng.choice(np.r_[0, rows - 1, rng.integers(rows, size=count // 4)], (count, 1))
+        with guarded(small):
+            assert_array_equal(predictor.run(x, index, updates)[0], param.reference(x, index, updates))
 
 
 @pytest.mark.parametrize("param", [ops.GatherNdParam(), ops.ScatterNdParam(), ops.ScatterNdParam("add")], ids=repr)
@@ -129,6 +154,21 @@ def test_an_index_out_of_range_is_an_input_error(small, param):
     for outside in (9, -10, 2**32):
         with pytest.raises(lite.InputError, match="out of range"):
             check(small, param, x, np.array([[1], [outside]]), *updates)
+    with pytest.raises(lite.InputError, match="out of range"):
+        check(small, param, x, np.array([[1, 1], [2, 3]]), *(update[:, 0] for update in updates))
+
+
+def test_a_bad_index_is_reported_rather_than_what_follows_from_it(context):
+    def network(b, x, index):
+        found = b.apply(ops.NonzeroParam(), b.gather(x, index))
+        return b.reshape(found, (2,))
+
+    model = model_of(network, x=floats(3), index=lite.TensorType(np.int64, (2,)))
+    predictor, x = lite.Predictor(model, target=context, strict=True), np.float32([1, 1, 0])
+    for call in (predictor.run, predictor.run_tensors):
+        with pytest.raises(lite.InputError, match="an index is out of range"):
+            call(x, np.array([2, 3]))
+        assert np.asarray(call(x, np.array([1, 0]))[0]).tolist() == [0, 1]
 
 
 @pytest.mark.parametrize(("kind", "channels"), [("avg", 8), ("max", 3)])
@@ -151,6 +191,7 @@ def test_roi_align_refuses_a_bad_box_at_once(context):
     ("mode", "padding", "shape"),
     [
         ("linear", "zeros", (2, 16, 4, 5)),
+        ("linear", "border", (1, 4, 4, 5)),
         ("cubic", "reflection", (2, 2, 5, 1)),
         ("cubic", "border", (1, 17, 6)),
         ("nearest", "reflection", (2, 3, 3, 4, 2)),
@@ -162,6 +203,28 @@ def test_grid_sampling_far_outside_and_at_no_number(context, rng, mode, padding,
     grid.flat[:3] = np.nan, 1, -1
     for align_corners in (False, True):
         check(context, ops.GridSampleParam(mode, padding, align_corners), x, grid, atol=2e-5)
+
+
+@ON_CUDA_ONLY
+@pytest.mark.parametrize("first", [4, 3])
+def test_grid_sampling_reads_the_heads_of_a_level_in_place(context, rng, first):
+    """As in deformable attention. With `first` at 3, the channels are not aligned for vectors."""
+
+    def network(b, values, grid):
+        heads = b.reshape(b.narrow(b.narrow(values, 1, 5, 12), 2, first, 24), (2, 12, 3, 8))
+        return b.apply(ops.GridSampleParam(), b.reshape(b.transpose(heads, (0, 2, 3, 1)), (6, 8, 3, 4)), grid)
+
+    model = model_of(network, values=floats(2, 20, 28), grid=floats(6, 5, 2, 2))
+    inputs = rng.standard_normal((2, 20, 28), np.float32), rng.standard_normal((6, 5, 2, 2), np.float32)
+    predictor = lite.Predictor(model, target=context, strict=True)
+    with guarded(context):
+        [y] = predictor.run(*inputs)
+    assert_allclose(y, lite.Predictor(model, target="host").run(*inputs)[0], atol=1e-5)
+    assert [op for op in ops_of(predictor) if op != "io_copy"] == ["strided_grid_sampler"]
+    [node] = (node for node in graph_of(predictor).nodes if node.op == "strided_grid_sampler")
+    expansion = model_of(node.param.expand, values=floats(2, 20, 28), grid=floats(6, 5, 2, 2))
+    for other in (node.param.reference(*inputs), lite.Predictor(expansion, target="host").run(*inputs)[0]):
+        assert_allclose(y, other, atol=1e-5)
 
 
 @pytest.mark.parametrize(("channels", "groups", "offset_groups", "has_mask"), [(8, 1, 2, True), (6, 3, 2, False)])
@@ -203,6 +266,65 @@ def test_suppression_of_chains_that_end_within_a_round(small, threshold):
 def test_reductions_of_a_few_long_lines(context, rng, kind, shape):
     x = rng.integers(-99, 99, shape).astype(np.float32)
     check(context, ops.ReduceParam([1], op=f"reduce_{kind}"), x, atol=1e-5)
+
+
+@pytest.mark.parametrize("inner", [(), ("inner",)])
+def test_the_first_extreme_of_a_line_in_parts(context, rng, inner):
+    model = single_op(param := ops.ArgReduceParam(1, op="arg_max"), floats("outer", "n", *inner))
+    predictor = lite.Predictor(model, target=context, strict=True)
+    for shape in [(3, 1031, 5), (2, 9, 3)] if inner else [(3, 41_003), (2, 9)]:
+        x = rng.integers(0, 999, shape).astype(np.float32)
+        x[0, -1], x[1, [shape[1] // 2, -2]] = 999, np.nan
+        with guarded(context):
+            assert_array_equal(predictor.run(x)[0], param.reference(x))
+
+
+@pytest.mark.parametrize(("op", "shape"), [("softmax", (4, 17_003)), ("log_softmax", (4, 1030, 3))])
+def test_softmax_of_a_line_in_parts(context, rng, op, shape):
+    x = rng.standard_normal(shape, np.float32) * 3
+    x[1:, : shape[1] // 2], x[2, 9], x[3] = -np.inf, np.nan, -np.inf
+    check(context, ops.SoftmaxParam(1, op=op), x, atol=1e-7 if op == "softmax" else 1e-5)
+
+
+@pytest.mark.parametrize("inner", [(), ("inner",)])
+def test_running_sums_of_lines_of_any_length(context, rng, inner):
+    model = single_op(ops.CumsumParam(1), lite.TensorType(np.int32, ("outer", "n", *inner)))
+    predictor = lite.Predictor(model, target=context, strict=True)
+    strided = [(2, 1, 3), (3, 70, 45), (1, 1500, 33), (2, 9001, 1)]
+    for shape in strided if inner else [(300, 3), (5, 100), (3, 2049), (2, 11_000), (1, 70_001)]:
+        x = rng.integers(-(2**31), 2**31, shape, np.int32)
+        with guarded(context):
+            assert_array_equal(predictor.run(x)[0], x.cumsum(1, np.int32))
+
+
+@ON_CUDA_ONLY
+@pytest.mark.parametrize(("dtype", "channels"), [("float32", 70), ("uint8", 120), ("int64", 16)])
+def test_transposes_in_tiles(context, rng, dtype, channels):
+    kind = lite.TensorType(dtype, ("a", "n", "b", channels))
+    predictor = lite.Predictor(single_op(ops.TransposeParam((2, 3, 0, 1)), kind), target=context, strict=True)
+    backwards = lite.Predictor(single_op(ops.TransposeParam((2, 0, 3, 1)), kind), target=context, strict=True)
+    for shape in [(2, 67, 3), (1, 1, 1)]:
+        x = rng.integers(0, 256, (*shape, channels)).astype(dtype)
+        with guarded(context):
+            assert_array_equal(predictor.run(x)[0], x.transpose(2, 3, 0, 1))
+            assert_array_equal(backwards.run(x)[0], x.transpose(2, 0, 3, 1))
+
+
+@ON_CUDA_ONLY
+@pytest.mark.parametrize(("order", "transposes"), [((0, 1, 2, 3), 0), ((0, 1, 3, 2), 2), ((0, 2, 3, 1), 1)])
+def test_a_lone_resize_takes_planes_only_if_its_result_stays_planar(context, rng, order, transposes):
+    resize = ops.ResizeParam("linear", [ops.ResizeAxis(size, 14, 7 - size, 2 * size) for size in (99, 130)])
+    model = model_of(lambda b, x: b.transpose(b.apply(resize, x), order), x=floats("n", 5, 7, 7))
+    predictor, x = lite.Predictor(model, target=context, strict=True), rng.standard_normal((7, 5, 7, 7), np.float32)
+    with guarded(context):
+        assert_allclose(predictor.run(x)[0], resize.reference(x).transpose(order), atol=1e-5)
+    assert ops_of(predictor).count("transpose") == transposes
+
+
+@ON_CUDA_ONLY
+def test_a_thread_copies_several_single_elements(context, rng):
+    check(context, ops.PadParam((1, 2), (0, 1), 7), rng.standard_normal((333, 171), np.float32))
+    check(context, ops.GatherParam(1), rng.standard_normal((333, 9), np.float32), rng.integers(-9, 9, 171))
 
 
 def test_images_are_stored_in_16_bits_but_positions_and_scores_are_not():

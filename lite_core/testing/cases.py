@@ -128,6 +128,7 @@ def _movement(data: RandomData) -> Iterator[Case]:
     for dtype in (np.int64, np.bool_, np.int16):
         yield Case(ops.TransposeParam((2, 0, 1)), [data.integers(0, 3, 3, 4, 5).astype(dtype)], name=dtype.__name__)
     yield Case(ops.TransposeParam((5, 0, 3, 1, 6, 4, 2)), [data(2, 3, 2, 2, 3, 2, 3)], name="seven axes")
+    yield Case(ops.TransposeParam((0, 2, 1)), [data(2, 70, 1901)], name="in many tiles")
     yield Case(ops.SliceParam((1, 4, 2, 0), (1, -2, 3, 1), (1, 3, 6, 35)), [x], name="with steps")
     yield Case(ops.SliceParam((0, 0, 0, 34), (1, 1, 1, -1), x.shape), [x], name="reversed")
     yield Case(ops.SliceParam((0, 0), (1, 1), (3, 0)), [data(3, 4)], name="of nothing")
@@ -284,6 +285,7 @@ def _selections(data: RandomData) -> Iterator[Case]:
         yield Case(ops.BoundedNonzeroParam(bound), [data(*shape) > cut], name=f"{bound} of {list(shape)}")
     yield Case(ops.BoundedNonzeroParam(3), [data(2, 0) > 0], name="of nothing")
     yield Case(ops.TopKParam(40), [np.round(data(8209) * 8)], name="of a long line with ties")
+    yield Case(ops.TopKParam(2100), [data.integers(-999, 999, 66_000).astype(np.int16)], name="of very many int16")
 
     def boxes(*shape: int) -> np.ndarray:
         """Whole corners make every overlap exact. Some boxes are lines, and some are inside out."""

@@ -21,7 +21,7 @@ from tests.rendering import ocr_inputs
 
 CORE_PARAMS = [param for param in vars(ops).values() if isinstance(param, type) and issubclass(param, ops.Param)]
 CORE_OPS = {op for param in CORE_PARAMS if not param.is_control for op in param.ops}
-FOR_READERS_AND_KERNELS = ("host_ops", "deformable", "gpu.portable.sampling")
+FOR_READERS_AND_KERNELS = ("host_ops", "deformable", "gpu.portable.sampling_layouts")
 
 
 def usual_passes(graph, device):

@@ -22,6 +22,8 @@ from lite_core.toolkit.gpu.passes import minimise_launches
 from lite_core.toolkit.gpu.planar import PlanarConvParam
 from lite_core.toolkit.gpu.portable import portable_kernels
 from lite_core.toolkit.gpu.portable.launches import PortableEngines, PortableLaunch, as_unsigned, portable_source
+from lite_core.toolkit.gpu.portable.scanning import record_scan
+from lite_core.toolkit.gpu.portable.transposing import tiled_transpose
 from lite_core.toolkit.gpu.product_step import ProductStep
 from lite_core.toolkit.gpu.takes import StridedTakeParam
 
@@ -53,5 +55,7 @@ __all__ = [
     "portable_kernels",
     "portable_source",
     "producer_behind_views",
+    "record_scan",
     "store_as_half",
+    "tiled_transpose",
 ]

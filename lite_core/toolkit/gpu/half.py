@@ -22,7 +22,7 @@ from lite_core.toolkit.views import VIEW_OPS
 from lite_core.types import TensorType
 
 _PASS_THROUGH = (*VIEW_OPS, "strided_copy", "concat", "pad", "pool2d", "adaptive_pool2d", "resize", "reduce_mean")
-_SAMPLERS = ("roi_align_nhwc", "grid_sampler", "grid_sampler_nhwc", "deformed_patches")
+_SAMPLERS = ("roi_align_nhwc", "strided_grid_sampler", "deformed_patches")
 """Only their images may have 16 bits, and not the positions that they read."""
 _SELECTIONS = ("top_k", "greedy_nms", "matrix_nms")
 _HALF_CAPABLE = (

@@ -1,4 +1,4 @@
-"""A rule that lets a network's first convolution read its NCHW input without a transpose."""
+"""Rules that spare NCHW images their transposes: at a network's first convolution, and at a lone resize."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import attrs
 import numpy as np
 
 from lite_core import ops
+from lite_core.compile.layouts import TO_FIRST
 from lite_core.graph import Node, Rewriter, Value
 from lite_core.graph.matching import for_ops
 from lite_core.ops.expansion import Builder, V
@@ -33,3 +34,17 @@ def read_planar_input(b: Rewriter, node: Node) -> Value | None:
     """A convolution of so few channels gathers single elements in either layout."""
     x = planar_input(b, node)
     return x and b.apply(PlanarConvParam(**attrs.asdict(node.param, recurse=False)), x, *node.inputs[1:])
+
+
+@for_ops("transpose")
+def resize_planes(b: Rewriter, node: Node) -> Value | None:
+    """A resize with no neighbour to cancel its transposes takes each plane as an image."""
+    resize = b.producer(node.inputs[0], "resize")
+    source = resize and b.producer(resize.inputs[0], "transpose", shared=True)
+    if not (resize and source and resize.param.channels_last):
+        return None
+    if (source.param.perm, node.param.perm) != (TO_LAST, TO_FIRST):
+        return None
+    batch, channels, *size = source.inputs[0].shape
+    planes = b.reshape(source.inputs[0], (batch * channels, *size, 1))
+    return b.reshape(b.apply(resize.param, planes), node.output.shape)

@@ -136,7 +136,9 @@ class LaunchRecorder(Commands):
             if not same(self.condition, 1):
                 blocks = work = grid_for_any_count(blocks, variant.threads, self.device.chip.multiprocessors)
             choices.append(KernelChoice(source, variant.when, blocks, work, variant.tensor_maps))
-        choices[-1] = attrs.evolve(choices[-1], when=1 if only_if is None else only_if)
+        choices[-1] = attrs.evolve(choices[-1], when=1)
+        if only_if is not None:
+            choices = [attrs.evolve(choice, when=select(choice.when, only_if, 0)) for choice in choices]
         launch = Launch(choices, [row], is_concurrent=0)
         if only_if is not None:
             self._is_prepared = maximum(self._is_prepared, only_if)

@@ -34,6 +34,7 @@ def optimise(graph: Graph, device: CudaDevice) -> None:
         takes_epilogue=_takes_epilogue,
         count_terms=count_terms,
         reads_planar=True,
+        resizes_planes=True,
         blended_dtypes=("float16", "float32"),
         merges_siblings=not device.keep_float32,  # keep_float32 could not name one part of a merged product
     )

@@ -13,7 +13,14 @@ from lite_core.sizes import Dim, ceil_div, equal, less, maximum, minimum, same, 
 from lite_core.toolkit import native
 from lite_core.toolkit.chain import Chain
 from lite_core.toolkit.engines import Dims
-from lite_core.toolkit.gpu import PortableEngines, PortableLaunch, always_divides, extremes
+from lite_core.toolkit.gpu import (
+    PortableEngines,
+    PortableLaunch,
+    always_divides,
+    extremes,
+    record_scan,
+    tiled_transpose,
+)
 from lite_opencl import chains
 from lite_opencl.batches import Batcher
 from lite_opencl.launches import Function, Launch, PluginLaunch
@@ -95,6 +102,9 @@ class OpenCLCommands(PortableEngines):
         return self._build(self)
 
     def copy(self, shape: Dims, source: View, source_strides: Dims, out: View, out_strides: Dims) -> None:
+        if not self.tuning.is_cpu and (tiled := tiled_transpose(shape, source, source_strides, out, out_strides)):
+            self.launch_portable(tiled)
+            return
         run: Dim = 1
         elements, converts = math.prod(shape), source.dtype != out.dtype
         if same(source_strides[-1], 1) and same(out_strides[-1], 1) and not converts:
@@ -128,15 +138,17 @@ class OpenCLCommands(PortableEngines):
         self._offer_to_batch(launch, count)
 
     def reduce(self, op: str, x: View, out: View) -> None:
-        outer, n, inner = x.shape
-        if op not in _REDUCTIONS:
-            self._launch_teams(variant("arg_reduce", T=OPENCL.type(x.dtype)), x, out, largest=op == "arg_max")
-            return
-        # A few long sums would leave most of the device idle, so they are split into parts that a second launch adds
-        # up.
-        idle = self.tuning.items // (LARGEST_GROUP // 8) // maximum(outer * inner, 1)
-        parts = maximum(minimum(n // _TERMS_PER_PART, idle), 1)
+        (outer, n, inner), parts = x.shape, self._parts(x)
         is_cut, divisor = less(1, parts), n if op == "reduce_mean" else 1
+        if op not in _REDUCTIONS:
+            kernel, found = (
+                variant("arg_reduce", T=OPENCL.type(x.dtype)),
+                self.scratch([out.size * parts * is_cut], "i8"),
+            )
+            self._launch_teams(kernel, x, found, when=is_cut, parts=parts, largest=op == "arg_max")
+            last = self._launch_teams(kernel, x, out, parts=1, largest=op == "arg_max", candidates=parts * is_cut)
+            last.set(found=found)
+            return
         kernel, code = _typed("reduce", x.dtype), _REDUCTIONS[op]
         self._launch_teams(kernel, x, out, when=1 - is_cut, op=code, parts=1, divisor=divisor)
         if not same(is_cut, 0):
@@ -145,10 +157,14 @@ class OpenCLCommands(PortableEngines):
             self._launch_teams(kernel, partial, out, when=is_cut, op=code, parts=1, divisor=divisor)
 
     def scan(self, x: View, out: View) -> None:
-        self._launch_teams(_typed("scan", x.dtype), x, out)
+        record_scan(self, x, out)
 
     def softmax(self, op: str, x: View, out: View) -> None:
-        self._launch_teams(variant("softmax"), x, out, logarithm=op == "log_softmax")
+        (outer, _, inner), parts = x.shape, self._parts(x)
+        partials = self.scratch((outer * less(1, parts), parts, inner, 2))
+        for writes_partials, when in ((True, less(1, parts)), (False, 1)):
+            launch = self._launch_teams(variant("softmax"), x, out, when, parts=parts, logarithm=op == "log_softmax")
+            launch.set(partials=partials, writes_partials=writes_partials)
 
     def gather(self, x: View, index: View, out: View, wraps: bool, fault: int) -> None:
         outer, count, inner = out.shape
@@ -176,13 +192,21 @@ class OpenCLCommands(PortableEngines):
         if self._batcher.add(self.launches, launch, items) and self.launches[-2].node is not self.node:
             self.overlapping.add(self.node)
 
-    def _launch_teams(self, kernel: Variant, x: View, out: View, when: Dim = 1, **arguments: Dim) -> None:
+    def _parts(self, x: View) -> Dim:
+        """Into how many parts to cut the lines of x[outer, n, inner], if they would leave most of the device idle."""
+        outer, n, inner = x.shape
+        terms, team = (_TERMS_PER_PART, LARGEST_GROUP // 8) if same(inner, 1) else (_TERMS_PER_PART // 16, 1)
+        parts = minimum(n // terms, self.tuning.items // team // maximum(outer * inner, 1))
+        return select(less(3, parts), parts, 1)
+
+    def _launch_teams(self, kernel: Variant, x: View, out: View, when: Dim = 1, **arguments: Dim) -> Launch:
         """Launch a kernel in which a team shares each line along the middle axis of x[outer, n, inner]."""
         (outer, n, inner), parts = x.shape, arguments.get("parts", 1)
         jobs = outer * parts * inner
         team = self.tuning.team(jobs, ceil_div(n, parts), adjacent=equal(inner, 1))
         launch = self.launch(kernel, [jobs * team], when=when)
         launch.set(x=x, out=out, outer=outer, n=n, inner=inner, team=team, **arguments)
+        return launch
 
 
 def _run_length(source: View, out: View, *counts: Dim) -> Dim:

@@ -111,6 +111,7 @@ inline int __popcll(unsigned long long bits) {
     for (; bits; bits &= bits - 1) count++;
     return count;
 }
+inline int __popc(unsigned bits) { return __popcll(bits); }
 inline int atomicOr(int *word, int value) { return exchange(word, *word | value); }
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
     unsigned result = 0;

@@ -9,7 +9,7 @@ from lite_core.toolkit.gpu.portable import indexing, sampling, selection, sortin
 
 _KERNELS = (
     *(sorting.TopK, indexing.Take, indexing.Scatter, indexing.ScatterReduce),
-    *(sampling.RoiAlign, sampling.ChannelsLastRoiAlign, sampling.GridSample, sampling.ManyChannelGridSample),
+    *(sampling.RoiAlign, sampling.ChannelsLastRoiAlign, sampling.GridSample, sampling.StridedGridSample),
     *(sampling.DeformConv, sampling.DeformedPatches),
     *(selection.BoundedNonzero, selection.GreedyNms, selection.MatrixNms),
 )

@@ -13,16 +13,19 @@ import numpy as np
 
 from lite_core.backend import Kernel, View
 from lite_core.graph import Node
-from lite_core.sizes import Dim, static
+from lite_core.sizes import Dim, ceil_div, less, maximum, minimum, same, static
 from lite_core.toolkit.gpu.operands import always_divides
-from lite_core.toolkit.gpu.portable.launches import PortableEngines, PortableLaunch, as_unsigned, groups_for
+from lite_core.toolkit.gpu.portable.launches import THREADS, PortableEngines, PortableLaunch, as_unsigned, groups_for
 from lite_core.toolkit.gpu.portable.sorting import record_sort
 from lite_core.toolkit.gpu.takes import StridedTakeParam
 from lite_core.toolkit.strided import Strided, dense_strides
 from lite_core.types import Place
 
 _ALONG_AXIS = ("take_along_axis", "put_along_axis")
-_REDUCTIONS = ("add", "mul", "max", "min")  # numbered as in scatter_reduce.c
+_REDUCTIONS = ("add", "mul", "max", "min")  # numbered as in combining.h
+_LONGEST_UNSORTED = 2048  # picks of a scatter that one group goes through
+_LONGEST_SPAN = 8
+_HELD = 4  # how many loads of a thread overlap
 _ON_BOOLEANS = {"add": "max", "mul": "min"}
 
 
@@ -90,16 +93,18 @@ class _Picks:
         return nbytes // width, [as_unsigned(view, width) for view in views]
 
 
+def _for_each_word(name: str, reads: dict[str, View], out: View, row: Dim) -> PortableLaunch:
+    groups = groups_for(ceil_div(out.size, _HELD))
+    return PortableLaunch(name, groups, reads, {"out": out}, {"count": out.size}, {"row": row}, {"HELD": _HELD})
+
+
 class Take(Kernel, op=("take_along_axis", "strided_take", "gather_nd"), place=Place("any")):
     """Copies the rows that an index names, and reports an index that is out of range."""
 
     def record(self, commands: PortableEngines, x: View, index: View, out: View) -> None:
         picks = _Picks.of(self.node, x, index)
         row, (x, out) = picks.in_words(x, out)
-        numbers = {"count": out.size}
-        picks.record(
-            commands, PortableLaunch("take", groups_for(out.size), {"x": x}, {"out": out}, numbers, {"row": row})
-        )
+        picks.record(commands, _for_each_word("take", {"x": x}, out, row))
 
 
 class Scatter(Kernel, op=("put_along_axis", "scatter_nd"), place=Place("any")):
@@ -118,14 +123,11 @@ class Scatter(Kernel, op=("put_along_axis", "scatter_nd"), place=Place("any")):
         commands.strided_copy(winners.shape, self._nobody, [0], winners)
         picks.record_rows(commands, winners, claims=True)
         row, (x, updates, out) = picks.in_words(x, updates, out)
-        reads = {"x": x, "updates": updates, "winners": winners}
-        commands.launch_portable(
-            PortableLaunch("scatter", groups_for(out.size), reads, {"out": out}, {"count": out.size}, {"row": row})
-        )
+        commands.launch_portable(_for_each_word("scatter", {"x": x, "updates": updates, "winners": winners}, out, row))
 
 
 class ScatterReduce(Kernel, op=Scatter.ops, place=Place("any"), alias="reduce", priority=-1):
-    """Sorts the updates by row and applies each row's in order, so sums are the same on every call."""
+    """Applies each row's updates in order, so sums are the same on every call."""
 
     @classmethod
     def refuses(cls, node: Node) -> str | None:
@@ -140,22 +142,39 @@ class ScatterReduce(Kernel, op=Scatter.ops, place=Place("any"), alias="reduce", 
         if self.node.op in _ALONG_AXIS:
             axis = self.param.axis % len(x.shape)
             lines = (math.prod(index.shape[:axis]), index.shape[axis], math.prod(index.shape[axis + 1 :]))
-        rows, sorted_rows, order = (commands.scratch(lines, dtype) for dtype in (np.int32, np.int32, np.int64))
         commands.strided_copy([x.size], x, [1], out)
-        picks.record_rows(commands, rows, claims=False)
-        record_sort(commands, rows, lines[1], order, values=sorted_rows, largest=False)
         if x.dtype == np.bool_:
             reduction = _ON_BOOLEANS.get(reduction, reduction)
         elif x.dtype.kind == "i" and reduction in ("add", "mul"):  # overflow is defined only without a sign
             updates, out = as_unsigned(updates), as_unsigned(out)
+        macros = {"REDUCTION": _REDUCTIONS.index(reduction)}
+        if same(picks.row, 1) and same(less(_LONGEST_UNSORTED, length := lines[1] * lines[2]), 0):
+            share = maximum(length, 1) * maximum(THREADS // maximum(length, 1), 1)
+            numbers = {"count": picks.count, "share": share, "jobs": (jobs := ceil_div(picks.count, share))}
+            launch = PortableLaunch("scatter_slices", jobs, {"updates": updates}, {"out": out}, numbers)
+            picks.record(commands, attrs.evolve(launch, macros=macros | {"MOST_THREADS": THREADS}))
+        else:
+            self._record_sorted(commands, picks, lines, updates, out, macros)
+
+    @staticmethod
+    def _record_sorted(
+        commands: PortableEngines, picks: _Picks, lines: Sequence[Dim], updates: View, out: View, macros: dict[str, int]
+    ) -> None:
+        outer, n, inner = lines
+        rows, sorted_rows, order = (commands.scratch(lines, dtype) for dtype in (np.int32, np.int32, np.int64))
+        picks.record_rows(commands, rows, claims=False)
+        record_sort(commands, rows, n, order, values=sorted_rows, largest=False, below=out.size // picks.row)
+        width = next(size for size in (4, 2, 1) if size * out.dtype.itemsize <= 16 and always_divides(size, picks.row))
+        span = minimum(updates.size // width // (2 * THREADS * commands.units) + 1, _LONGEST_SPAN)
+        count = outer * ceil_div(n, span) * inner * (picks.row // width)
         commands.launch_portable(
             PortableLaunch(
                 "scatter_reduce",
-                groups_for(updates.size),
+                groups_for(count),
                 {"rows": sorted_rows, "ranking": order, "updates": updates},
                 {"out": out},
-                {"count": updates.size},
-                {"row": picks.row, "n": lines[1], "inner": lines[2]},
-                {"REDUCTION": _REDUCTIONS.index(reduction)},
+                {"count": count, "n": n, "span": span},
+                {"row": picks.row // width, "inner": inner, "spans": ceil_div(n, span)},
+                macros | {"WIDTH": width, "HELD": _HELD},
             )
         )

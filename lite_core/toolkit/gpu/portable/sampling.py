@@ -1,60 +1,26 @@
-"""ROI align, grid sampling and deformable convolution, on images whose channels are last."""
+"""ROI align, grid sampling and deformable convolution."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
-import attrs
 import numpy as np
 
 from lite_core.backend import CompositeKernel, Device, Kernel, View
 from lite_core.graph import GraphBuilder, Node, Value
-from lite_core.ops import Param
-from lite_core.ops.expansion import Builder, V
-from lite_core.sizes import Dim
+from lite_core.sizes import Dim, less, same, static
 from lite_core.toolkit import deformable
-from lite_core.toolkit.gpu.operands import always_divides
-from lite_core.toolkit.gpu.portable.launches import PortableEngines, PortableLaunch, groups_for
-from lite_core.types import Place, TensorType
+from lite_core.toolkit.engines import Dims
+from lite_core.toolkit.gpu.operands import always_divides, constant_factor
+from lite_core.toolkit.gpu.portable.launches import THREADS, PortableEngines, PortableLaunch, groups_for
+from lite_core.toolkit.gpu.portable.sampling_layouts import ChannelsLastParam, StridedSampleParam, to_first, to_last
+from lite_core.toolkit.strided import Strided, dense_strides
+from lite_core.types import Place
 
 _TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
 _PADDINGS = ("zeros", "border", "reflection")  # numbered as in interpolation.h
-_MANY_CHANNELS = 16
-
-
-def _to_last(rank: int) -> tuple[int, ...]:
-    return (0, *range(2, rank), 1)
-
-
-def _to_first(rank: int) -> tuple[int, ...]:
-    return (0, rank - 1, *range(1, rank - 1))
-
-
-def _transposed(kind: TensorType, order: Sequence[int]) -> TensorType:
-    return kind.with_shape(kind.shape[axis] for axis in order)
-
-
-@attrs.frozen(eq=False, repr=False)
-class ChannelsLastParam(Param):
-    """The op `planar`, with the channels last in its first input and in its result."""
-
-    ops = ("roi_align_nhwc", "grid_sampler_nhwc")
-
-    planar: Param
-
-    def infer(self, x: TensorType, *others: TensorType) -> TensorType:
-        y = self.planar.infer(_transposed(x, _to_first(x.rank)), *others)
-        assert isinstance(y, TensorType)
-        return _transposed(y, _to_last(x.rank))
-
-    def reference(self, x: np.ndarray, *others: np.ndarray) -> np.ndarray:
-        return np.moveaxis(self.planar.reference(np.moveaxis(x, -1, 1), *others), 1, -1)
-
-    def expand(self, builder: Builder[V], *inputs: V) -> V:
-        x, *others = inputs
-        y = builder.apply(self.planar, builder.transpose(x, _to_first(len(x.shape))), *others)
-        return builder.transpose(y, _to_last(len(x.shape)))
+_PLANE_BYTES, _PLANE_THREADS = 32 << 10, 128
+_MOST_PIXELS_FOR_A_POINT = 16  # with more, copying a plane takes longer than scattered reads of it do
 
 
 class _OnFloats(Kernel, place=Place("any")):
@@ -74,23 +40,15 @@ class _BetweenTransposes(CompositeKernel, _OnFloats):
     def expand(cls, builder: GraphBuilder, node: Node) -> Value:
         x, *others = node.inputs
         param = ChannelsLastParam(node.param, op=f"{node.op}_nhwc")
-        return builder.transpose(
-            builder.apply(param, builder.transpose(x, _to_last(x.rank)), *others), _to_first(x.rank)
-        )
+        return builder.transpose(builder.apply(param, builder.transpose(x, to_last(x.rank)), *others), to_first(x.rank))
 
 
 class RoiAlign(_BetweenTransposes, op="roi_align"):
     """`roi_align_nhwc` between transposes, which cancel with those of the layers beside it."""
 
 
-class ManyChannelGridSample(_BetweenTransposes, op="grid_sampler", alias="channels_last"):
-    """`grid_sampler_nhwc` between transposes, which cancel with those of the layers beside it."""
-
-    @classmethod
-    def refuses(cls, node: Node) -> str | None:
-        channels = node.inputs[0].shape[1]
-        is_many = isinstance(channels, int) and channels >= _MANY_CHANNELS
-        return super().refuses(node) if is_many else f"takes {_MANY_CHANNELS} channels or more"
+class GridSample(_BetweenTransposes, op="grid_sampler"):
+    """`grid_sampler_nhwc` between transposes, which cancel with those of the layers beside it or become strides."""
 
 
 def _vector(*channels: Dim) -> int:
@@ -119,26 +77,53 @@ class ChannelsLastRoiAlign(_OnFloats, op="roi_align_nhwc"):
         )
 
 
-class GridSample(_OnFloats, op=("grid_sampler", "grid_sampler_nhwc"), priority=-1):
-    """Each thread reads up to four channels at one point. With channels first, each plane is an image of its own."""
+class StridedGridSample(_OnFloats, op=("grid_sampler_nhwc", "strided_grid_sampler")):
+    """Each thread reads up to four channels at one point. Many small planes are read from shared memory."""
 
     def record(self, commands: PortableEngines, x: View, grid: View, out: View) -> None:
-        is_last = self.param.op == "grid_sampler_nhwc"
-        param = self.param.planar if is_last else self.param
-        planes, space, channels = (1, x.shape[1:-1], x.shape[-1]) if is_last else (x.shape[1], x.shape[2:], 1)
-        vector = _vector(channels)
-        macros = {"AXES": len(space), "TAPS": _TAPS[param.mode], "PADDING": _PADDINGS.index(param.padding)}
-        commands.launch_portable(
-            PortableLaunch(
-                "grid_sample",
-                groups_for(out.size // vector),
-                {"x": x, "grid": grid},
-                {"out": out},
-                {"count": out.size // vector, "space": space, "margin": 0.0 if param.align_corners else 0.5},
-                {"vectors": channels // vector, "points": math.prod(grid.shape[1:-1]), "planes": planes},
-                macros | {"VECTOR": vector},
-            )
-        )
+        param = self.param
+        if not isinstance(param, StridedSampleParam):
+            param = StridedSampleParam(param.planar, Strided.dense(x.shape), True)
+        sampler, image, points = param.planar, param.image, math.prod(grid.shape[1:-1])
+        images, *space, channels = image.shape
+        batch, batch_strides = zip(*(image.axes[0] or [(1, 0)]))
+        *strides, channel_stride = (axis[0][1] if axis else 0 for axis in image.axes[1:])
+        numbers: dict[str, Dim | float | Dims] = {"space": space, "margin": 0.0 if sampler.align_corners else 0.5}
+        divisors: dict[str, Dim | Dims] = {"batch_shape": batch}
+        numbers |= {"start": image.offset, "batch_strides": batch_strides}
+        numbers |= {"space_strides": strides, "channel_stride": channel_stride}
+        macros = {"AXES": len(space), "TAPS": _TAPS[sampler.mode], "PADDING": _PADDINGS.index(sampler.padding)}
+        macros["CORNERS"] = macros["TAPS"] ** len(space)
+        macros |= {"BATCH_RANK": len(batch), "WRITES_CHANNELS_LAST": param.writes_channels_last}
+
+        if vector := _planes_in_shared_memory(commands, param, strides, points):
+            name, groups, threads = "sample_planes", images * (channels // vector), _PLANE_THREADS
+            numbers |= {"jobs": groups, "points": points}
+            macros |= {"AREA": static(math.prod(space)), "ADJACENT": False}
+        else:
+            vector = _vector(channels)
+            is_adjacent = same(channel_stride, 1) and always_divides(vector, image.offset, *batch_strides, *strides)
+            if same(channels, 3) and not param.writes_channels_last:
+                vector, is_adjacent = 3, False  # the planes of a colour image share their taps
+            name, groups, threads = "grid_sample", groups_for(out.size // vector), THREADS
+            numbers["count"], divisors["points"], macros["ADJACENT"] = out.size // vector, points, is_adjacent
+        divisors["vectors"] = channels // vector
+        reads, macros = {"x": x, "grid": grid}, macros | {"VECTOR": vector}
+        commands.launch_portable(PortableLaunch(name, groups, reads, {"out": out}, numbers, divisors, macros, threads))
+
+
+def _planes_in_shared_memory(commands: PortableEngines, param: StridedSampleParam, strides: Dims, points: Dim) -> int:
+    """How many planes a group of sample_planes.c takes, or 0 if that kernel does not suit every shape."""
+    images, *space, channels = param.image.shape
+    area = math.prod(space)
+    if param.writes_channels_last or not isinstance(area, int) or not all(map(same, strides, dense_strides(space))):
+        return 0
+    if not area or same(less(points * _MOST_PIXELS_FOR_A_POINT, area), 1):
+        return 0
+    most = min(_PLANE_BYTES, commands.shared_bytes // 2) // (4 * area)
+    planes = constant_factor(images) * constant_factor(channels)
+    fits = (n for n in (4, 2, 1) if n <= most and always_divides(n, channels) and planes // n >= commands.units)
+    return next(fits, 0)
 
 
 class DeformConv(deformable.DeformConv, _OnFloats):
@@ -165,6 +150,6 @@ class DeformedPatches(_OnFloats, op="deformed_patches"):
                 {"out": out},
                 numbers | {"offset_groups": layer.offset_groups},
                 divisors | {"offset_channels": channels // layer.offset_groups},
-                {"VECTOR": vector, "HAS_MASK": bool(mask)},
+                {"VECTOR": vector, "CORNERS": 4, "HAS_MASK": bool(mask)},
             )
         )

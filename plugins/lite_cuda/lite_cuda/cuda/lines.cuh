@@ -16,6 +16,16 @@ struct Line {
         start = outer * a.length * stride + column;
         length = index < a.lines ? a.length : 0;
     }
+    // For a launch in which each of `a.parts` parts of a long line counts as a line. Returns where this one starts.
+    template <class WithParts>
+    DEVICE int narrow_to_part(const WithParts &a) {
+        if (index >= a.lines) return 0;
+        int outer = index;
+        const int column = a.inner.divmod(outer), first = a.parts.divmod(outer) * a.length;
+        length = maximum(minimum(a.length, a.whole_length - first), 0);
+        start = (outer * a.whole_length + first) * stride + column;
+        return first;
+    }
     DEVICE int at(int position) const { return start + position * stride; }
 };
 

@@ -45,6 +45,7 @@ struct Buffer {
 #define REPORT_FAULT write(a.flag, a.fault)
 
 #define LOAD(x) ((float)(x)[0])
+#define STORE(out, value) write((out).pointer, value)
 #define LOAD_VECTOR(values, x)                             \
     do {                                                   \
         const auto loaded = load<VECTOR>((x).pointer);     \
@@ -55,6 +56,8 @@ struct Buffer {
 #define INFINITY infinity()
 #define as_float __int_as_float
 #define as_int __float_as_int
-#define popcount __popcll
 #define multiply __fmul_rn
 #define divide __fdiv_rn
+
+DEVICE int popcount(unsigned bits) { return __popc(bits); }
+DEVICE int popcount(uint64 bits) { return __popcll(bits); }

@@ -36,19 +36,22 @@ struct Taps {
     }
 };
 
-DEVICE void interpolate(const Args &a, const Pixel &pixel, const Taps &rows, const Taps &columns,
-                        float (&sums)[VECTOR]) {
+// `image` points to the thread's channels in the first pixel of its sample.
+template <class T>
+DEVICE void interpolate(const Args &a, const T *image, const Taps &rows, const Taps &columns, float (&sums)[VECTOR]) {
     UNROLLED_FOR (i, TAPS)
         UNROLLED_FOR (j, TAPS) {
             // A tap of weight zero is not read, since it may be a NaN.
             const float weight = rows.weights[i] * columns.weights[j];
-            const auto values = pixel.source(a, rows.positions[i], columns.positions[j], weight != 0);
+            const unsigned offset = (rows.positions[i] * a.width + columns.positions[j]) * a.vectors.value * VECTOR;
+            const auto values = load_or_zero<VECTOR>(image + offset, weight != 0);
             UNROLLED_FOR (c, VECTOR) sums[c] = TAPS == 1 ? values[c] : sums[c] + weight * values[c];
         }
 }
 
 // A thread computes SPAN x SPAN pixels, which share their taps. They lie a SPAN-th of the image apart, so that a warp's
-// stores stay together. `out_height` and `out_width` are the size of such a part.
+// stores stay together. `out_height` and `out_width` are the size of such a part. It does so in up to
+// `samples` images, which share the taps too.
 KERNEL resize(const Args *table) {
     const Args a = read(table);
     DependentLaunch launch(a.order);
@@ -60,13 +63,17 @@ KERNEL resize(const Args *table) {
         ROLLED for (int part = 0, y = pixel.y; part < SPAN && y < a.whole_height; part++, y += a.out_height.value) {
             const Taps rows(y, a.height, a.rule_y, a.cubic_coefficient);
             launch.wait_for_inputs();
-            float sums[SPAN][VECTOR] = {};
-            UNROLLED_FOR (i, SPAN) interpolate(a, pixel, rows, columns[i], sums[i]);
-            UNROLLED_FOR (i, SPAN) {
-                const int x = pixel.x + i * a.out_width.value,
-                          place = (pixel.sample * a.whole_height + y) * a.whole_width + x;
-                if (SPAN == 1 || x < a.whole_width)
-                    store(a.out + place * a.vectors.value * VECTOR + pixel.channel, sums[i]);
+            const int samples = SPAN == 1 ? 1 : a.samples, first = pixel.sample * samples;
+            const int channels = a.vectors.value * VECTOR;
+            ROLLED for (int sample = first; sample < first + samples && (SPAN == 1 || sample < a.batch); sample++) {
+                const auto *image = a.x + (sample * a.height * a.width * channels + pixel.channel);
+                auto *row = a.out + ((sample * a.whole_height + y) * a.whole_width * channels + pixel.channel);
+                float sums[SPAN][VECTOR] = {};
+                UNROLLED_FOR (i, SPAN) interpolate(a, image, rows, columns[i], sums[i]);
+                UNROLLED_FOR (i, SPAN) {
+                    const int x = pixel.x + i * a.out_width.value;
+                    if (SPAN == 1 || x < a.whole_width) store(row + x * channels, sums[i]);
+                }
             }
         }
     }

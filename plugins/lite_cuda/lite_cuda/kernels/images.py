@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 from lite_core.backend import View
-from lite_core.sizes import ceil_div
+from lite_core.sizes import ceil_div, minimum
 from lite_cuda.arguments import Arguments, Divisor
 from lite_cuda.commands import CudaCommands
 from lite_cuda.kernels.base import FloatKernel, window_constants
 from lite_cuda.launches import per_item, vector_width, widest_vector
 from lite_cuda.source import Constants
 
+_BUSY_THREADS = 2048  # of one multiprocessor
+_MOST_SAMPLES = 4
+
 
 def _per_pixel(
     commands: CudaCommands, name: str, x: View, out: View, constants: Constants, arguments: Arguments, span: int = 1
 ) -> None:
-    """A thread takes `span` x `span` pixels."""
+    """A thread takes `span` x `span` pixels. With a span, it does so in several samples if there is much work."""
     batch, channels, (height, width) = out.shape[0], out.shape[3], (ceil_div(size, span) for size in out.shape[1:3])
     vector = widest_vector([channels], vector_width(x, out))
-    count = batch * height * width * (channels // vector)
+    count = batch * (per_sample := height * width * (channels // vector))
+    samples = minimum(count // (_BUSY_THREADS * commands.units) + 1, _MOST_SAMPLES) if span > 1 else 1
+    count = ceil_div(batch, samples) * per_sample
+    arguments |= {"batch": batch, "samples": samples}
     arguments |= {"x": x, "out": out, "count": count, "height": x.shape[1], "width": x.shape[2]}
     arguments |= {"vectors": Divisor(channels // vector), "out_height": Divisor(height), "out_width": Divisor(width)}
     commands.launch(name, [per_item(count, 128)], {"VECTOR": vector, **constants}, arguments)

@@ -15,6 +15,7 @@ static inline T combine(int op, T a, T b) {
 }
 
 #define COMBINE(x, y) combine(a.op, x, y)
+#define HELD 8  // how many loads of a work-item overlap
 
 #if IS_FLOATING
 #define READ LOAD
@@ -32,8 +33,14 @@ kernel void run(const Arguments a, global const x_t *restrict x, global out_t *r
     const uint begin = (row - outer * a.parts) * share, end = outer < a.outer ? min(begin + share, (uint)a.n) : 0;
     x += outer * a.n * a.inner + (team.job - row * a.inner);
 
-    T result = a.op < 2 ? (T)a.op : a.op == 2 ? (T)LOWEST : (T)HIGHEST;
-    for (uint i = begin + team.member; i < end; i += team.size) result = COMBINE(result, READ(x + i * a.inner));
+    const T identity = a.op < 2 ? (T)a.op : a.op == 2 ? (T)LOWEST : (T)HIGHEST;
+    T result = identity;
+    for (uint first = begin + team.member; first < end; first += HELD * team.size) {
+        T held[HELD];
+        UNROLLED_FOR (i, HELD)
+            held[i] = first + i * team.size < end ? READ(x + (first + i * team.size) * a.inner) : identity;
+        UNROLLED_FOR (i, HELD) result = COMBINE(result, held[i]);
+    }
     TEAM_REDUCE(team, slots, result, COMBINE);
     if (outer < a.outer && team.member == 0)
         WRITE(out + team.job, a.divisor == 1 ? result : (T)divide(result, a.divisor));

@@ -2,6 +2,7 @@
 #define AXES 2
 #define TAPS 2
 #define PADDING ZEROS
+#define ADJACENT 1
 #include "interpolation.h"
 
 PORTABLE_KERNEL {
@@ -19,9 +20,9 @@ PORTABLE_KERNEL {
         const int usual_y = row * a.strides[0] + tap_row * a.dilations[0] - a.pads[0];
         const int usual_x = column * a.strides[1] + tap_column * a.dilations[1] - a.pads[1];
         const float position[2] = {usual_y + LOAD(offsets + 2 * point), usual_x + LOAD(offsets + (2 * point + 1))};
-        const int area = a.space[0] * a.space[1];
+        const int area = a.space[0] * a.space[1], steps[2] = {(int)a.space[1] * a.channels, a.channels};
         float sums[VECTOR] = {0};
-        if (area) interpolate(a, x + (image * area * a.channels + channel), a.channels, position, 0, sums);
+        if (area) interpolate(corners_of(a, steps, position, 0), x + (image * area * a.channels + channel), 1, sums);
 #if HAS_MASK
         UNROLLED_FOR (c, VECTOR) sums[c] *= LOAD(mask + point);
 #endif

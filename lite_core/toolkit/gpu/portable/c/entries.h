@@ -5,6 +5,8 @@
 #else
 #define Key unsigned
 #endif
+#define KEY_BITS (8 * KEY_BYTES)
+#define SIGN ((Key)1 << (KEY_BITS - 1))
 #define LAST_KEY (~(Key)0)
 // Is added to the position of an entry that stands for no element, so that it comes after all those that do.
 #define ABSENT 0x80000000u
@@ -20,6 +22,17 @@ static inline Entry make_entry(Key key, unsigned position) {
 
 static inline bool precedes(Entry first, Entry second) {
     return (first.key < second.key) | ((first.key == second.key) & (first.position < second.position));
+}
+
+static inline Entry entry_of(Arguments a, x_t element, int position) {
+    Key key = (Key)element << (KEY_BITS - 8 * sizeof element);
+    const Key magnitude = key & ~SIGN, infinite = SIGN - (SIGN >> a.exponent_bits);
+    if (a.exponent_bits)
+        key = magnitude > infinite ? LAST_KEY : key > SIGN ? ~key : key | SIGN;  // all NaNs are equal, and so are zeros
+    else if (a.is_signed)
+        key ^= SIGN;
+    if (a.has_least && !(as_float((int)element) >= a.least)) return make_entry(LAST_KEY, ABSENT + position);
+    return make_entry(a.largest ? ~key : key, position);
 }
 
 // Where an element of a line is, in a tensor [outer, n, inner].

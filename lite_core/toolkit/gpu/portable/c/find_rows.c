@@ -7,7 +7,7 @@ PORTABLE_KERNEL {
         const int row = row_of(a, index, pick);
         if (row < 0) REPORT_FAULT;
         if (!CLAIMS)
-            rows[pick] = row;
+            rows[pick] = max(row, 0);
         else if (row >= 0)
             ATOMIC_MAX(&rows[row], (int)pick);
     }

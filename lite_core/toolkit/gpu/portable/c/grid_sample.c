@@ -1,26 +1,28 @@
-// out[image, point, channel] from x[image, *space, channel]. Each `planes` images share one grid.
-#include "interpolation.h"
+// Samples x[image, channel, *space], which has any strides, at the points of grid[image, point]. A thread takes VECTOR
+// channels of one point. Neighbouring threads take neighbouring channels if those are ADJACENT in x, or else points.
+#include "grids.h"
+#include "offsets.h"
 
 PORTABLE_KERNEL {
     OPEN_ARGUMENTS;
-    const int channels = VALUE(a.vectors) * VECTOR;
+    const int channels = VALUE(a.vectors) * VECTOR, points = VALUE(a.points);
     EACH_ITEM (item, a.count) {
-        int image = item;
-        const int channel = DIVMOD(image, a.vectors) * VECTOR, point = DIVMOD(image, a.points);
-        int sample = image, start = image;
-        DIVMOD(sample, a.planes);
+        int image = item, channel, point;
+        if (ADJACENT)
+            channel = DIVMOD(image, a.vectors) * VECTOR, point = DIVMOD(image, a.points);
+        else
+            point = DIVMOD(image, a.points), channel = DIVMOD(image, a.vectors) * VECTOR;
 
         float position[AXES], sums[VECTOR];
-        UNROLLED_FOR (axis, AXES) {
-            const int size = a.space[axis];
-            const float coordinate = LOAD(grid + ((sample * VALUE(a.points) + point) * AXES + AXES - 1 - axis));
-            float at = multiply((coordinate + 1) * 0.5f, size - 1 + 2 * a.margin) - a.margin;
-            if (PADDING == REFLECTION && TAPS < 4) at = reflected(at, size, a.margin);
-            if (PADDING != ZEROS && TAPS < 4) at = at < 0 ? 0 : at > size - 1 ? size - 1 : at;
-            position[axis] = at;
-            start *= size;
-        }
-        interpolate(a, x + (start * channels + channel), channels, position, a.margin, sums);
-        STORE_VECTOR(out + item * VECTOR, sums);
+        int steps[AXES], start = a.start + channel * a.channel_stride;
+        UNROLLED_FOR (axis, AXES) steps[axis] = a.space_strides[axis];
+        position_of(a, grid, image * points + point, position);
+        ADD_OFFSET(start, image, BATCH_RANK, a.batch_shape, a.batch_strides);
+        interpolate(corners_of(a, steps, position, a.margin), x + start, a.channel_stride, sums);
+#if WRITES_CHANNELS_LAST
+        STORE_VECTOR(out + ((image * points + point) * channels + channel), sums);
+#else
+        UNROLLED_FOR (c, VECTOR) STORE(out + ((image * channels + channel + c) * points + point), sums[c]);
+#endif
     }
 }

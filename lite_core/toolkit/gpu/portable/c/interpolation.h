@@ -1,4 +1,5 @@
-// Reading VECTOR channels of a channels-last image between its pixels, with TAPS = 1, 2 or 4 along each of AXES axes.
+// Reading VECTOR channels of an image between its pixels, with TAPS = 1, 2 or 4 along each of AXES axes, which makes
+// CORNERS pixels. Channels that are ADJACENT are loaded as one vector.
 #define ZEROS 0
 #define BORDER 1
 #define REFLECTION 2
@@ -15,8 +16,13 @@ static inline float tap_weight(float away) {
     return away <= 1 ? (1.25f * away - 2.25f) * away * away + 1 : -0.75f * (((away - 5) * away + 8) * away - 4);
 }
 
-static inline void interpolate(Arguments a, BUFFER(const x_t) image, int channels, const float *position, float margin,
-                               float *sums) {
+typedef struct {
+    int pixels[CORNERS];
+    float weights[CORNERS];
+} Corners;
+
+// `steps` are the strides of the image's axes.
+static inline Corners corners_of(Arguments a, const int *steps, const float *position, float margin) {
     int pixels[AXES][TAPS];
     float weights[AXES][TAPS];
     UNROLLED_FOR (axis, AXES)
@@ -29,16 +35,28 @@ static inline void interpolate(Arguments a, BUFFER(const x_t) image, int channel
             pixels[axis][tap] = pixel > 0 ? pixel < size - 1 ? (int)pixel : size - 1 : 0;
         }
 
-    UNROLLED_FOR (c, VECTOR) sums[c] = 0;
-    UNROLLED_FOR (corner, 1 << TAPS / 2 * AXES) {
-        int pixel = 0;
-        float weight = 1, values[VECTOR];
+    Corners corners;
+    UNROLLED_FOR (i, CORNERS) {
+        corners.pixels[i] = 0, corners.weights[i] = 1;
         UNROLLED_FOR (axis, AXES) {
-            const int tap = (corner >> TAPS / 2 * (AXES - 1 - axis)) % TAPS;
-            pixel = pixel * (int)a.space[axis] + pixels[axis][tap];
-            weight *= weights[axis][tap];
+            const int tap = (i >> TAPS / 2 * (AXES - 1 - axis)) % TAPS;
+            corners.pixels[i] += pixels[axis][tap] * steps[axis], corners.weights[i] *= weights[axis][tap];
         }
-        LOAD_VECTOR(values, image + pixel * channels);
-        UNROLLED_FOR (c, VECTOR) sums[c] += weight == 0 ? 0 : weight * values[c];  // zero times NaN is NaN
+    }
+    return corners;
+}
+
+static inline float weighted(float weight, float value) { return weight == 0 ? 0 : weight * value; }  // not NaN
+
+static inline void interpolate(Corners corners, BUFFER(const x_t) image, int channel_step, float *sums) {
+    UNROLLED_FOR (c, VECTOR) sums[c] = 0;
+    UNROLLED_FOR (i, CORNERS) {
+        float values[VECTOR];
+#if ADJACENT
+        LOAD_VECTOR(values, image + corners.pixels[i]);
+#else
+        UNROLLED_FOR (c, VECTOR) values[c] = LOAD(image + (corners.pixels[i] + c * channel_step));
+#endif
+        UNROLLED_FOR (c, VECTOR) sums[c] += weighted(corners.weights[i], values[c]);
     }
 }

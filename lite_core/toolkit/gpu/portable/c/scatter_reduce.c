@@ -1,32 +1,45 @@
 // Combines updates with the rows of `out`. Along the middle axis of [outer, n, inner], `rows` ascends and `ranking`
-// says which update each came from. The thread of a row's first update applies them all.
+// says which update each came from.
+//
+// A thread takes WIDTH columns of `span` places in a line. For each row whose updates start there, it applies them all.
+#include "combining.h"
 
-static inline out_t combine(out_t total, out_t update) {
-    if (REDUCTION == 0) return total + update;
-    if (REDUCTION == 1) return 1u * total * update;  // a narrow type would otherwise become a signed int
-    return (REDUCTION == 2 ? total > update : total < update) || total != total ? total : update;
-}
+typedef struct __attribute__((aligned(WIDTH * sizeof(out_t)))) {
+    out_t at[WIDTH];
+} Columns;
 
 PORTABLE_KERNEL {
     OPEN_ARGUMENTS;
-    const int n = VALUE(a.n), stride = VALUE(a.inner);
+    BUFFER(Columns) results = (BUFFER(Columns))out;
+    const int stride = VALUE(a.inner), pitch = VALUE(a.row);
     EACH_ITEM (item, a.count) {
-        int pick = item;
-        const int column = DIVMOD(pick, a.row), row = rows[pick];
-        int rest = pick;
-        DIVMOD(rest, a.inner);
-        const int first = DIVMOD(rest, a.n), line = pick - first * stride;
-        if (row < 0 || (first > 0 && rows[pick - stride] == row)) continue;
-
-        // Once the end is known, the loads of the updates need not wait for each other.
-        unsigned last = first, reach = 1;
-        for (; last + reach < n && rows[line + (last + reach) * stride] == row; reach *= 2) last += reach;
-        for (reach /= 2; reach > 0; reach /= 2)
-            if (last + reach < n && rows[line + (last + reach) * stride] == row) last += reach;
-
-        out_t total = out[row * VALUE(a.row) + column];
-        for (int i = first; i <= last; i++)
-            total = combine(total, updates[(line + (int)ranking[line + i * stride] * stride) * VALUE(a.row) + column]);
-        out[row * VALUE(a.row) + column] = total;
+        int outer = item;
+        const int column = DIVMOD(outer, a.row), inner = DIVMOD(outer, a.inner);
+        const unsigned first = DIVMOD(outer, a.spans) * a.span, end = min(first + a.span, (unsigned)a.n);
+        const int line = outer * a.n * stride + inner, earlier = first ? rows[line + (first - 1) * stride] : -1;
+        const int last = rows[line + (end - 1) * stride];
+        int current = -1;
+        Columns total;
+        for (unsigned start = first; last != earlier && start < a.n; start += HELD) {
+            int own[HELD];  // -1 for another thread's rows
+            Columns held[HELD], old[HELD];
+            UNROLLED_FOR (i, HELD) {
+                const int at = line + min(start + i, a.n - 1u) * stride, row = rows[at];
+                const int update = line + (int)ranking[at] * stride;
+                own[i] = start + i < a.n && row > earlier && row <= last ? row : -1;
+                if (own[i] >= 0) held[i] = ((BUFFER(const Columns))updates)[update * pitch + column];
+                if (own[i] >= 0 && own[i] != (i ? own[i - 1] : current)) old[i] = results[row * pitch + column];
+            }
+            UNROLLED_FOR (i, HELD) {
+                if (own[i] < 0) continue;
+                if (own[i] != current) {
+                    if (current >= 0) results[current * pitch + column] = total;
+                    current = own[i], total = old[i];
+                }
+                UNROLLED_FOR (c, WIDTH) total.at[c] = combine(total.at[c], held[i].at[c]);
+            }
+            if (current == last && own[HELD - 1] != last) break;
+        }
+        if (current >= 0) results[current * pitch + column] = total;
     }
 }

@@ -4,20 +4,7 @@
 // radix select first finds a bound that few enough are within.
 #include "entries.h"
 
-#define KEY_BITS (8 * KEY_BYTES)
-#define SIGN ((Key)1 << (KEY_BITS - 1))
 #define LEAST_WIDTH 64
-
-static inline Entry entry_of(Arguments a, x_t element, int position) {
-    Key key = (Key)element << (KEY_BITS - 8 * sizeof element);
-    const Key magnitude = key & ~SIGN, infinite = SIGN - (SIGN >> a.exponent_bits);
-    if (a.exponent_bits)
-        key = magnitude > infinite ? LAST_KEY : key > SIGN ? ~key : key | SIGN;  // all NaNs are equal, and so are zeros
-    else if (a.is_signed)
-        key ^= SIGN;
-    if (a.has_least && !(as_float((int)element) >= a.least)) return make_entry(LAST_KEY, ABSENT + position);
-    return make_entry(a.largest ? ~key : key, position);
-}
 
 // An entry's digits are the bytes of its key and then the four of its position, from the most significant.
 static inline int digit_of(Entry entry, int place) {
