@@ -30,12 +30,16 @@ struct Strip {
                 ldmatrix((unsigned (&)[4])pairs[n], box + matrix_offset(rows.addressed, part, n));
     }
 
-    DEVICE void write(char *box, int part, const LaneRows &rows) const {
+    // Rows from `end` on need not be written.
+    DEVICE void write(char *box, int part, const LaneRows &rows, int end) const {
         UNROLLED_FOR (n, STRIP / 8)
-            if constexpr (sizeof(T) == 4)
-                UNROLLED_FOR (lower, 2) *(Pair *)(box + pair_offset(rows.own[lower], part, n)) = pairs[n][lower];
-            else if (n % 2 == 0)
+            if constexpr (sizeof(T) == 4) {
+                UNROLLED_FOR (lower, 2)
+                    if (!REACH || rows.own[lower] < end)
+                        *(Pair *)(box + pair_offset(rows.own[lower], part, n)) = pairs[n][lower];
+            } else if (n % 2 == 0) {
                 stmatrix(box + matrix_offset(rows.addressed, part, n), (const unsigned (&)[4])pairs[n]);
+            }
     }
 
     static DEVICE int offset(unsigned row, int column) { return row * ROW_BYTES + (column * sizeof(T) ^ row % 8 * 16); }
@@ -123,7 +127,7 @@ class WarpEpilogue {
             tma_store_wait();
             __syncwarp();
         }
-        results.write(box, part, in_results);
+        results.write(box, part, in_results, bottom - top);
         if (part == results.IN_BOX - 1 || first + STRIP >= columns) store_box(a, map, box, first - part * STRIP);
     }
 
