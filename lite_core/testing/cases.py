@@ -152,6 +152,7 @@ def _movement(data: RandomData) -> Iterator[Case]:
     yield Case(ops.GatherNdParam(1), [data(3, 6, 4), data.integers(0, 6, 3, 5, 1)], name="in batches")
     rows, updates = np.array([[4], [0], [-2]]), data(3, 7)
     yield Case(ops.ScatterNdParam(), [data(8, 7), rows, updates])
+    yield Case(ops.ScatterNdParam("add"), [data(8, 7), rows[[0, 1, 0]], updates], name="of sums")
     yield Case(ops.PutAlongAxisParam(1, "add"), [data(3, 9), data.integers(0, 9, 3, 7), updates])
     yield Case(ops.NonzeroParam(), [data(5, 7) > 0.5])
 
@@ -275,6 +276,7 @@ def _volumes_and_sampling(data: RandomData) -> Iterator[Case]:
     image = data(2, 4, 6, 7)
     for mode, padding in [("linear", "zeros"), ("nearest", "border"), ("linear", "reflection")]:
         yield Case(ops.GridSampleParam(mode, padding), [image, data(2, 3, 5, 2)], name=f"{mode} with {padding}")
+    yield Case(ops.GridSampleParam(), [data(4, 67, 4, 5), data(4, 3, 5, 2)], name="of many planes")
     boxes = np.array([[0.3, 0.6, 5.1, 4.2], [2, 1, 3.5, 5.5], [-1, -1, 9, 9]], np.float32)
     yield Case(ops.RoiAlignParam(2, 3, samples=2), [image, boxes, np.array([1, 0, 1])])
     yield Case(ops.DeformConvParam(), [image, data(3, 4, 3, 3), data(2, 18, 4, 5), data(2, 9, 4, 5)])
