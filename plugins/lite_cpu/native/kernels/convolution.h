@@ -22,8 +22,7 @@ static void multiply_pixels(const Band *band, MatrixA a, Range pixels, Int group
                                     min_int(panels, band->channel_blocks.end - group * panels)},
                          .epilogue = &epilogue,
                          .is_paired = stage->layer->is_paired,
-                         .prefetcher = band->prefetcher,
-                         .b_is_cold = band->is_first && !pixel};
+                         .prefetcher = band->prefetcher};
             gemm.a.data += group * group_stride + (pixel - pixels.begin) * a.stride;
             if (a.row_offsets) gemm.a.row_offsets += pixel - pixels.begin;
             multiply_group(&gemm, stage, group);

@@ -45,7 +45,6 @@ typedef struct {
     float *c;
     Int c_stride, column, last_lanes, pairs;
     bool adds_to_c, c_is_far;
-    bool resumes_c;  // the sums start from C, which gives the same bits as if they had not been interrupted
     const float *bias;
     const Epilogue *epilogue;
     Stream *stream, *last_stream;
@@ -160,10 +159,6 @@ ALWAYS_INLINE void multiply_tile(MicrokernelArgs *args, Int row, const int rows,
     LaneMask last = first_lanes(args->last_lanes);
     Int element = row * args->c_stride + args->column;
     start_tile(sums, rows, vectors, last, args->bias, args->column);
-    if (!pairs && args->resumes_c)
-        UNROLLED_FOR (r, rows)
-            UNROLLED_FOR (v, vectors)
-                sums[r * vectors + v] = load_tile_vector(args->c + element + r * args->c_stride, v, vectors, last);
     if (pairs) {
         UNROLLED_FOR (r, rows)
             UNROLLED_FOR (v, vectors) {
@@ -241,10 +236,9 @@ typedef struct {
     bool is_paired;
     Prefetcher *prefetcher;
     bool goes_backwards;  // the panel before is multiplied next, so that is the one to prefetch
-    bool b_is_cold;       // nothing has prefetched its first panel
 } Gemm;
 
-enum { MOST_STREAMED_BYTES = 128 << 10, COLD_STEP_BYTES = 32 << 10, MOST_COLD_ROWS = 200 };
+enum { MOST_STREAMED_BYTES = 128 << 10 };
 
 // A slice of a panel stays in L1 while every row of A is multiplied by it. But a core with wide vectors can stream it
 // from L2, and then reads a plain matrix's rows in longer runs and adds to C less often.
@@ -257,26 +251,6 @@ ALWAYS_INLINE Int slice_limit(const MatrixA *a, Int width) {
 
 ALWAYS_INLINE Int slice_depth_of(const MatrixA *a, Int width) {
     return round_up(even_slice(a->depth, slice_limit(a, width)), UNROLLED_DEPTH);
-}
-
-// The first tile would wait for the whole of a cold slice. So all rows take it in short steps, while the rest arrives.
-// This leaves the last step in `args`, and returns what remains to be prefetched of the weights `ahead`.
-static Stream start_cold_slice(MicrokernelArgs *args, Int rows, Int vectors, Stream ahead) {
-    const Int width = vectors * LANES, step = COLD_STEP_BYTES / (width * FLOAT_BYTES) & -UNROLLED_DEPTH;
-    const Int steps = args->a.depth / step;
-    if (steps < 2) return ahead;
-    const Epilogue *epilogue = args->epilogue;
-    MicrokernelArgs own = *args;
-    ahead.at = (uintptr_t)(args->b + step * width);
-    const Int share = (ahead.end - ahead.at) / steps;
-    own.a.depth = step, own.epilogue = &NO_EPILOGUE;
-    for (Int i = 1; i < steps; i++, ahead.at += share) {
-        run_microkernel(&own, rows, vectors, (Stream){ahead.at, ahead.at + share}, NULL);
-        own.a.data += step, own.b += step * width, own.resumes_c = true;
-    }
-    own.a.depth = args->a.depth - (steps - 1) * step, own.epilogue = epilogue;
-    *args = own;
-    return ahead;
 }
 
 static void multiply_panel(const Gemm *gemm, Int index) {
@@ -303,9 +277,6 @@ static void multiply_panel(const Gemm *gemm, Int index) {
     bool waits_for_memory = gemm->rows < FEW_ROWS && a->tap_offsets == ONE_TAP &&
                             a->depth * gemm->columns * FLOAT_BYTES > cache_sizes.level2;
 
-    const bool starts_cold = gemm->b_is_cold && index == gemm->panels.begin && a->taps == 1 && !args.pairs &&
-                             gemm->rows > 2 * MAX_TILE_ROWS && gemm->rows <= MOST_COLD_ROWS;
-
     Int slice_depth = slice_depth_of(a, width),
         slice_taps = even_slice(a->taps, max_int(1, slice_limit(a, width) / a->depth));
     for (Int tap = 0; tap < a->taps; tap += slice_taps) {
@@ -321,14 +292,13 @@ static void multiply_panel(const Gemm *gemm, Int index) {
                 is_last && index + 1 == gemm->panels.end && gemm->prefetcher && gemm->prefetcher->bytes_per_cycle;
             const float *next = args.b + args.a.taps * args.a.depth * width;
             const bool turns_back = is_last && gemm->goes_backwards && index;
-            Stream ahead = stream_of(turns_back ? next - 2 * a->taps * a->depth * width : next, next - args.b);
+            const Stream ahead = stream_of(turns_back ? next - 2 * a->taps * a->depth * width : next, next - args.b);
             if (waits_for_memory) args.uncached_weights = ahead;
-            if (starts_cold && !k) ahead = start_cold_slice(&args, gemm->rows, panel.vectors, ahead);
             run_microkernel(&args, gemm->rows, panel.vectors, is_cached ? (Stream){ahead.at, ahead.at} : ahead,
                             gemm->prefetcher);
             args.b = next;
             args.bias = NULL;
-            args.adds_to_c = true, args.resumes_c = false;
+            args.adds_to_c = true;
         }
     }
 }
