@@ -23,6 +23,10 @@ LAYERS = {
     "winograd": (17, 40, 3, 1, 1, 22, 19),
     "paired winograd": (32, 24, 3, 1, 1, 16, 27),
     "winograd on wide weights": (136, 130, 3, 1, 1, 16, 16),
+    "winograd on few tiles": (133, 130, 3, 1, 1, 7, 8),
+    "winograd on half panels": (131, 128, 3, 1, 1, 14, 15),
+    "winograd on few tiles and half panels": (90, 192, 3, 1, 1, 4, 28),
+    "half panels on too few pixels for winograd": (131, 128, 3, 1, 1, 2, 5),
     "narrow groups": (24, 24, 3, 1, 6, 6, 7),
     "wide groups": (10, 70, 3, 2, 2, 6, 7),
     **{f"depthwise {k}/{s}": (21, 21, k, s, 21, 11, 41) for k in (2, 3, 5, 7) for s in (1, 2)},
@@ -57,7 +61,9 @@ def test_convolution_matches_its_definition(cpu, rng, name):
     assert_allclose(y[0], correlate(x[0], weight, bias, param.strides[0], param.groups), atol=2e-5)
 
 
-@pytest.mark.parametrize("name", ["planar and paired", "paired winograd", "narrow groups", "depthwise 3/1"])
+@pytest.mark.parametrize(
+    "name", ["planar and paired", "paired winograd", "winograd on half panels", "narrow groups", "depthwise 3/1"]
+)
 def test_weights_may_be_inputs(cpu, rng, name):
     param, *inputs = layer(rng, name)
     assert_matches_host(single_op(param, *(floats(*array.shape) for array in inputs)), cpu(), *inputs)
@@ -148,3 +154,22 @@ def test_threads_that_share_winograds_rows_give_the_same_bits(cpu, rng, threads)
     x = normal(rng, 1, 16, 4, 301)
     assert_matches_host(model, cpu(threads), x)
     assert_array_equal(run(model, cpu(threads), x), run(model, cpu(1), x))
+
+
+SHARED_LAYERS = {  # in, out, stride, batch, height, width
+    "few of winograd's tiles, of wide weights": (131, 128, 1, 1, 14, 14),
+    "few tiles, of weights that are stored transformed": (75, 70, 1, 1, 27, 12),
+    "parts of rows": (20, 30, 2, 1, 37, 53),
+    "parts of rows of several images": (40, 64, 2, 3, 13, 14),
+}
+
+
+@pytest.mark.parametrize("name", SHARED_LAYERS)
+def test_a_small_layer_has_the_same_bits_on_any_number_of_threads(cpu, rng, name):
+    inputs, outputs, stride, *size = SHARED_LAYERS[name]
+    x = normal(rng, size[0], inputs, *size[1:])
+    x[0, 3, 5, 6] = np.nan  # its tiles are summed directly
+    model = model_of(lambda b, x: b.unary("tanh", conv(b, rng, x, outputs, 3, stride)), x=floats(*x.shape))
+    assert_matches_host(model, cpu(1), x)
+    for threads in (3, 7, 16):
+        assert_array_equal(run(model, cpu(threads), x), run(model, cpu(1), x))

@@ -15,7 +15,10 @@ static double winograd_cycles(const Stage *stage, Int lanes) {
     const double inputs = ceil_div(stage->channels, lanes), outputs = ceil_div(stage->out_channels, lanes);
     double cycles = tiles * (WINOGRAD_POINTS / 2 * stage->channels * outputs + transform * (inputs + outputs));
     double blocks = fmax(tiles / 32, 1.0 / ceil_div(stage->rows.out_size, WINOGRAD_TILE));
-    return cycles + blocks * stage->channels * outputs * (stage->transformed_weight ? transform / 2 : transform * 1.5);
+    const double weights = stage->transformed_weight              ? transform / 2
+                           : are_few_tiles(stage, tiles / blocks) ? 70 + 6 * tiles / blocks
+                                                                  : transform * 1.5;
+    return cycles + blocks * stage->channels * outputs * weights;
 }
 
 static void estimate_bfloat16(Stage *stage) {
@@ -97,7 +100,7 @@ static void choose_convolution(Stage *stage, const InstructionSet *set) {
     Int depth = stage->rows.kernel * stage->columns.kernel * stage->channels / layer->groups;
     Int vectors = layer->groups * ceil_div(columns, set->lanes);
     stage->algorithm = gemm_algorithm(stage);
-    stage->channel_block_count = layer->groups * set->panel_count(columns);
+    stage->channel_block_count = layer->has_half_panels ? vectors / 2 : layer->groups * set->panel_count(columns);
     stage->weight_bytes = depth * vectors * set->lanes * FLOAT_BYTES;
     stage->row_cycles = (double)stage->columns.out_size * vectors * (depth / 2.0 + 4);
     if (layer->bfloat16_parts) {
@@ -106,12 +109,7 @@ static void choose_convolution(Stage *stage, const InstructionSet *set) {
     }
     try_unpadded_taps(stage, set->lanes, vectors);
     if (layer->allows_winograd) (is_spread(stage) ? try_winograd_phases : try_winograd)(stage, set->lanes);
-    const bool is_winograd = stage->algorithm == BY_WINOGRAD || stage->algorithm == BY_WINOGRAD_PHASES;
-    if (is_winograd && stage->transformed_weight) stage->weight_bytes *= WINOGRAD_POINTS / 9;
-    // Threads that share a panel would each transform all its weights, which on a small image is most of the work.
-    const bool has_wide_panels = layer->groups == 1 && columns == stage->channel_block_count * 4 * set->lanes;
-    stage->splits_panels = stage->algorithm == BY_WINOGRAD && !stage->transformed_weight && has_wide_panels;
-    if (stage->splits_panels) stage->channel_block_count *= 2;
+    if (reads_transformed_weight(stage)) stage->weight_bytes *= WINOGRAD_POINTS / 9;
 }
 
 // How many inputs each output of a depthwise layer or a pool reads.

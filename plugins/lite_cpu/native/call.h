@@ -35,8 +35,6 @@ typedef struct {
     Int parts;
 } Job;
 
-extern CacheSizes cache_sizes;
-
 ALWAYS_INLINE void *pointer_at(const Call *call, Address address) {
     return (void *)(call->regions[address.region] + address.offset);
 }

@@ -20,7 +20,29 @@ ALWAYS_INLINE bool is_pixelwise(const Stage *stage) {
 // Whether it computes any band of rows from the input rows under that band, so that it can run depth first.
 ALWAYS_INLINE bool can_run_depth_first(const Stage *stage) { return stage->algorithm != BY_WINOGRAD_PHASES; }
 
+ALWAYS_INLINE bool takes_parts_of_rows(const Stage *stage) {
+    return stage->algorithm == BY_TAPS && !is_on_integers(stage->layer) && !stage->layer->bfloat16_parts &&
+           stage->layer->out_type == TYPE_FLOAT32;
+}
+
 ALWAYS_INLINE bool multiplies(const Stage *stage) { return stage->layer->kind == LAYER_CONVOLUTION; }
+
+// Whether Winograd's algorithm is faster on this many tiles if it transforms its weights in registers, rather than into
+// L2 or at load. With AVX-512, each FMA can load and broadcast its own input.
+ALWAYS_INLINE bool are_few_tiles(const Stage *stage, double tiles) {
+    const Int most = (stage->call->instruction_set->lanes > 8 ? 9 : 4) * (stage->transformed_weight ? 1.8 : 1);
+    return tiles <= most && !stage->layer->is_paired;
+}
+
+ALWAYS_INLINE bool reads_transformed_weight(const Stage *stage) {
+    const bool is_winograd = stage->algorithm == BY_WINOGRAD || stage->algorithm == BY_WINOGRAD_PHASES;
+    return is_winograd && stage->transformed_weight && !stage->skips_transformed_weight;
+}
+
+ALWAYS_INLINE void skip_transformed_weight(Stage *stage) {
+    stage->skips_transformed_weight = true;
+    stage->weight_bytes /= WINOGRAD_POINTS / 9;
+}
 
 ALWAYS_INLINE bool rounds_input(const Stage *stage) {
     return stage->layer->bfloat16_parts && stage->layer->type == TYPE_FLOAT32;

@@ -6,8 +6,10 @@
 // Each thread's part is a share of the rows, of the channel blocks and of the columns of Winograd's tiles.
 typedef struct {
     Int row_parts, channel_parts, column_parts;
-    Int pieces;     // of each part, for faster threads to take over
-    double cycles;  // until the last thread has finished
+    Int pieces;        // of each part, for faster threads to take over
+    double cycles;     // until the last thread has finished
+    bool splits_rows;  // the shares are of pixels, since whole rows would be uneven
+    bool skips_transformed_weight;
 } Partition;
 
 enum { LEAST_PIECE_CYCLES = 10000 };

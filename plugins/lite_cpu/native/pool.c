@@ -38,7 +38,8 @@ static struct {
 static Int now_ns(void) { return monotonic_seconds() * 1e9; }
 
 // Returns true if it yielded, which it does now and then because the awaited thread may need this core.
-static bool spin(Int turn) {
+static bool spin(Int turn, Workspace *workspace) {
+    if (workspace) look_ahead(workspace_lookahead(workspace));
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #else
@@ -58,6 +59,7 @@ void run_task(Task *task, const void *job, Int index, Workspace *workspace) {
 
 static void run_shares(Int thread, Workspace *workspace) {
     set_float_state(pool.float_state);
+    workspace_lookahead(workspace)->awaits_weights = true;
     for (Int i = 0; i < pool.share_count; i++) {
         Share *share = &pool.shares[(thread + i) % pool.share_count];
         while (atomic_load_explicit(&share->next, memory_order_relaxed) < share->end) {
@@ -65,6 +67,7 @@ static void run_shares(Int thread, Workspace *workspace) {
             if (index < share->end) run_task(pool.task, pool.job, index, workspace);
         }
     }
+    workspace_lookahead(workspace)->awaits_weights = false;
 }
 
 static void sleep_until_needed(Int thread, Int seen) {
@@ -85,7 +88,7 @@ static Int wait_for_job(Int thread, Int seen, Workspace **workspace) {
         Int generation = pool.generation;
         bool wanted = thread < pool.threads;
         if (generation != seen && generation % 2 && wanted) return generation;
-        if (wanted && !spin(turn)) continue;
+        if (wanted && !spin(turn, *workspace)) continue;
         if (!idle_since) idle_since = now_ns();
         if (!wanted || now_ns() - idle_since > (pool.held ? IDLE_NS_WHILE_HELD : IDLE_NS_WHILE_FREE)) {
             if (*workspace) workspace_return(*workspace);
@@ -161,5 +164,5 @@ void pool_run(Task *task, const void *job, Int count, Workspace *workspace, void
     pool.generation = opened + 1;  // not an increment, since a signal handler may have forked, which resets it
     for (Int thread = 1, turn = 1; thread <= pool.workers; thread++)
         while (pool.shares[thread].is_inside)
-            if (spin(turn++)) on_idle(argument);
+            if (spin(turn++, workspace)) on_idle(argument);
 }

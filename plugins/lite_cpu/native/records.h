@@ -73,7 +73,7 @@ RECORD(Layer,
        Window slices; Int slice_channels;
        Int type, out_type; IntegerLayer integers;  // on integers if a type is TYPE_UINT8; TYPE_UINT16 is bfloat16
        Int planes;  // if not 0, the input is [batch, planes, rows, columns], and any further channels are zero
-       Address weight, transformed_weight; Int is_paired, allows_winograd;
+       Address weight, transformed_weight; Int is_paired, has_half_panels, allows_winograd;
        Int bfloat16_parts, padded_channels;  // see bfloat16.h; the channels are those of a group in the packed weights
        List concat_inputs;
        Address spans;  // if the weights are padded with zeros: a ChannelSpan for each output and tap

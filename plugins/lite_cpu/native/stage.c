@@ -5,10 +5,20 @@
 
 enum { STRIP_PIXELS = 240 };
 
+// Channel blocks have nearly equal shares of the weights, in order.
+static void note_band_weights(const Band *band, Workspace *workspace) {
+    const Stage *stage = band->stage;
+    const Int bytes = stage->weight_bytes / stage->channel_block_count;
+    const void *weights = reads_transformed_weight(stage) ? stage->transformed_weight : stage->weight;
+    note_weights(workspace_lookahead(workspace), (const char *)weights + band->channel_blocks.begin * bytes,
+                 range_size(band->channel_blocks) * bytes);
+}
+
 void run_band(const Band *band, Workspace *workspace) {
     const Stage *stage = band->stage;
     const InstructionSet *set = stage->call->instruction_set;
     if (must_stop(stage->call, workspace)) return;
+    if (multiplies(stage)) note_band_weights(band, workspace);
     Int mark = workspace_mark(workspace);
     if (is_on_integers(stage->layer)) {
         set->on_integers->layers[stage->algorithm](band, workspace);
@@ -100,6 +110,7 @@ typedef struct {
 typedef struct {
     const StageJob *job;
     Range granules, channel_blocks, tile_columns;
+    Skipped skipped;
     bool has_more_rows, has_more_channels;  // what the same thread is likely to go on with
     bool has_weights;                       // it is likely to have read them for the rows above
 } StageTask;
@@ -125,6 +136,9 @@ static void run_image_rows(void *argument, Int image, Range rows, Workspace *wor
     for (Int row = rows.begin; row < rows.end; row += step) {
         band.rows = (Range){row, min_int(rows.end, row + step)};
         band.out_bytes = task->job->out + (image * stage->rows.out_size + row) * output_row_bytes(stage);
+        const Int above = image * stage->rows.out_size;  // where pixels are skipped, a granule is a row
+        band.skipped = (Skipped){above + row == task->granules.begin ? task->skipped.before : 0,
+                                 above + band.rows.end == task->granules.end ? task->skipped.after : 0};
         band.is_first =
             row == rows.begin && !task->has_weights && image == task->granules.begin / granules_per_image(stage);
         if (band.rows.end < rows.end || goes_on) {
@@ -169,7 +183,7 @@ static StageTask halve(StageTask *task) {
     const bool has_large_weights =
         stage->weight_bytes * channel_share > (reads_in_place ? 0.5 : 2) * rows * input_bytes_per_row(stage);
     const bool may_split_channels =
-        range_size(task->channel_blocks) > 1 + stage->splits_panels && !task->tile_columns.end;
+        range_size(task->channel_blocks) > 1 + stage->layer->has_half_panels && !task->tile_columns.end;
     if (may_split_channels && (has_large_weights || !has_many_pixels)) {
         task->channel_blocks.end = rest.channel_blocks.begin =
             rest.channel_blocks.end - range_size(rest.channel_blocks) / 2;
@@ -177,6 +191,7 @@ static StageTask halve(StageTask *task) {
     } else if (splits_rows) {
         task->granules.end = rest.granules.begin = rest.granules.end - range_size(rest.granules) / 2;
         task->has_more_rows = rest.has_weights = true;
+        task->skipped.after = rest.skipped.before = 0;
     } else if (has_many_pixels && range_size(columns) > 1) {
         task->tile_columns = rest.tile_columns = columns;
         task->tile_columns.end = rest.tile_columns.begin = columns.end - range_size(columns) / 2;
@@ -197,7 +212,15 @@ static void stage_task(const void *argument, Int index, Workspace *workspace) {
     part /= parts->channel_parts;
     if (parts->column_parts > 1)
         task.tile_columns = share_of(tile_columns(job), 1, part % parts->column_parts, parts->column_parts);
-    task.granules = share_of(granules, 1, part / parts->column_parts, parts->row_parts);
+    part /= parts->column_parts;
+    if (parts->splits_rows) {
+        const Int width = job->stage.columns.out_size;
+        const Range pixels = share_of(granules * width, 1, part, parts->row_parts);
+        task.granules = (Range){pixels.begin / width, ceil_div(pixels.end, width)};
+        task.skipped = (Skipped){pixels.begin % width, task.granules.end * width - pixels.end};
+    } else {
+        task.granules = share_of(granules, 1, part, parts->row_parts);
+    }
     for (Int piece = 0; piece < index % parts->pieces && task.job; piece++) task = halve(&task);
     if (!task.job) return;
     if (index % parts->pieces + 1 < parts->pieces) halve(&task);
@@ -207,6 +230,7 @@ static void stage_task(const void *argument, Int index, Workspace *workspace) {
 static void run_split(StageJob *job) {
     const Partition *parts = &job->parts;
     job->parts = partition_stage(&job->stage, job->batch, tile_columns(job));
+    if (parts->skips_transformed_weight) skip_transformed_weight(&job->stage);
     run_tasks(job->stage.call, stage_task, job,
               parts->row_parts * parts->column_parts * parts->channel_parts * parts->pieces);
 }

@@ -26,6 +26,7 @@ typedef enum {
 } Algorithm;
 
 enum { WINOGRAD_TILE = 4, WINOGRAD_PATCH = 6, WINOGRAD_POINTS = WINOGRAD_PATCH * WINOGRAD_PATCH };
+enum { DEEPEST_TRANSFORMED_SLICE = 128 };  // of channels, for Winograd's GEMMs
 
 // A layer with its addresses resolved and its algorithm chosen.
 typedef struct {
@@ -42,9 +43,9 @@ typedef struct {
     Algorithm algorithm;
     Int row_granule;          // bands start at multiples of this
     Int channel_block_count;  // the output channels can be split among threads into this many blocks
-    bool splits_panels;       // a block is then half of a panel of four vectors
     Int weight_bytes;
-    double row_cycles;  // a rough cost of one output row
+    double row_cycles;              // a rough cost of one output row
+    bool skips_transformed_weight;  // each thread has too few tiles to repay fetching it
 } Stage;
 
 // Rows of an image, from `first` on. If `capacity` is less than the image's height, they form a ring buffer.
@@ -58,13 +59,9 @@ ALWAYS_INLINE void *row_at(const Rows *rows, Int row) {
     return (char *)rows->data + (index < rows->capacity ? index : index % rows->capacity) * rows->row_bytes;
 }
 
-// Memory that will be needed soon. A GEMM leaves the memory bus idle, so its inner loop prefetches these streams one
-// after the other, a few bytes in each iteration.
+// A GEMM leaves the memory bus idle, so its inner loop prefetches these streams one after the other, a few bytes in
+// each iteration.
 enum { STREAM_WEIGHTS, STREAM_INPUT, STREAM_RESIDUAL, STREAM_OUTPUT, STREAM_COUNT };
-
-typedef struct {
-    uintptr_t at, end;
-} Stream;
 
 typedef struct {
     Stream streams[STREAM_COUNT];
@@ -76,6 +73,11 @@ ALWAYS_INLINE Stream byte_stream(const void *data, Int bytes) {
 }
 
 ALWAYS_INLINE Stream stream_of(const float *data, Int floats) { return byte_stream(data, floats * FLOAT_BYTES); }
+
+// The pixels at the start of the first of some rows, and at the end of the last, that other threads compute.
+typedef struct {
+    Int before, after;
+} Skipped;
 
 // Some consecutive output rows of one image, which one call of a layer's kernel computes.
 typedef struct {
@@ -90,6 +92,7 @@ typedef struct {
     };
     Prefetcher *prefetcher;
     Range tile_columns;      // if not empty, the only ones for Winograd's float kernel to compute
+    Skipped skipped;         // only if the stage `takes_parts_of_rows`
     bool is_first;           // of the layer on this thread, whose cache then has none of the weights
     bool has_more_channels;  // the thread is likely to go on with the next channel blocks
 } Band;

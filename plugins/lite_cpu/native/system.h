@@ -9,6 +9,7 @@ typedef struct {
 
 // The data caches of one of the fastest cores, or its share of them. A size that the system does not tell is 0 or less.
 CacheSizes read_cache_sizes(void);
+extern CacheSizes cache_sizes;  // those, or a guess
 
 #if defined(__x86_64__)
 // Whether AVX-512 may be used although XCR0 says that its registers are not saved.

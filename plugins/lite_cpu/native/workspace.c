@@ -27,6 +27,7 @@ struct Workspace {
     atomic_bool is_borrowed, must_free;
     Int worker;
     Workspace *next;
+    Lookahead lookahead;
 };
 
 // The list only ever grows, so it needs no lock that a fork could leave held.
@@ -111,3 +112,5 @@ void workspace_release(Workspace *workspace, Int mark) {
         replace_block(workspace, round_up(workspace->peak * 3 / 2, 2 * HUGE_PAGE));
     }
 }
+
+Lookahead *workspace_lookahead(Workspace *workspace) { return &workspace->lookahead; }

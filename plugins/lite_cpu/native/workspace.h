@@ -1,7 +1,7 @@
 // A stack of temporary memory for one running thread. Kernels size their tiles from it, so Python need not know them.
 #pragma once
 
-#include "base.h"
+#include "lookahead.h"
 
 typedef struct Workspace Workspace;
 
@@ -9,6 +9,8 @@ typedef struct Workspace Workspace;
 // Calling threads share theirs as worker 0, so there are only as many as calls have run at once.
 Workspace *workspace_borrow(Int worker);
 void workspace_return(Workspace *workspace);
+
+Lookahead *workspace_lookahead(Workspace *workspace);
 
 // Give the memory of every workspace back to the system: at once if it is idle, else when its stack is next empty.
 void workspace_free_all(void);

@@ -107,6 +107,7 @@ MODEL float zmm_reduce(Zmm x, int takes_max) {
 #define _mm512_set1_ps(x) zmm_set1_ps(x).ps
 #define _mm512_set1_pd(x) zmm_set1_pd(x).si
 #define _mm512_fmadd_ps(a, b, c) zmm_fmadd_ps(PS(a), PS(b), PS(c)).ps
+#define _mm512_fnmadd_ps(a, b, c) _mm512_fmadd_ps(-(a), b, c)
 #define _mm512_max_ps(a, b) zmm_max_ps(PS(a), PS(b)).ps
 #define _mm512_min_ps(a, b) zmm_min_ps(PS(a), PS(b)).ps
 #define _mm512_sqrt_ps(a) zmm_sqrt_ps(PS(a)).ps

@@ -155,7 +155,8 @@ class Convolution(Layer[ops.ConvParam]):
         self._spans = None if spans is None else at_load.constant(spans, np.int32)
         if weight is None:
             return
-        layout = (self.param.groups, self.is_planar, self._is_depthwise)
+        halves = self._has_half_panels(at_load, weight.shape)
+        layout = (self.param.groups, self.is_planar, self._is_depthwise, halves)
         self._channel_multiple = 2 if self.is_planar and len(weight) <= at_load.processor.most_paired_columns else 1
         floats = at_load.pack_weight(weights[0], layout, functools.partial(self._pack_constant, at_load))
         outputs, inputs, *window = weight.shape
@@ -206,17 +207,30 @@ class Convolution(Layer[ops.ConvParam]):
             if self._is_paired(commands, weight.shape)
             else functools.partial(CpuCommands.packed, transposed=True)
         )
+        count = outputs // (2 * lanes) if self._has_half_panels(commands, weight.shape) else self._groups
         if taps > 1:
             weight = commands.transposed(weight, TO_LAST)
-        return pack(commands, weight, self._groups, taps * inputs, outputs // self._groups)
+        return pack(commands, weight, count, taps * inputs, outputs // count)
+
+    def _has_half_panels(self, commands: CpuCommands, shape: Sequence[Dim]) -> bool:
+        """On a small image, Winograd's time goes to wide weights. Narrower panels let more threads share them."""
+        outputs, inputs = map(static, shape[:2])
+        has_wide_panels = commands.processor.lanes == 16 and outputs % 64 == 0
+        is_dense = self.param.dilations == (1, 1) and self._spans is None
+        is_wide = inputs * outputs > _MOST_TRANSFORMED_WEIGHTS
+        return has_wide_panels and is_dense and is_wide and self._allows_winograd(shape)
 
     def _is_paired(self, commands: CpuCommands, shape: Sequence[Dim]) -> bool:
         is_narrow = shape[0] // self._groups <= commands.processor.most_paired_columns
         return is_narrow and shape[1] % 2 == 0 and not self._is_depthwise
 
     def _weight_fields(self, commands: CpuCommands, packed: View, shape: Sequence[Dim]) -> Record:
-        is_paired, allows_winograd = self._is_paired(commands, shape), self._allows_winograd(shape)
-        return {"weight": packed, "is_paired": is_paired, "allows_winograd": allows_winograd}
+        return {
+            "weight": packed,
+            "is_paired": self._is_paired(commands, shape),
+            "has_half_panels": self._has_half_panels(commands, shape),
+            "allows_winograd": self._allows_winograd(shape),
+        }
 
 
 class Bfloat16Linear(Linear):

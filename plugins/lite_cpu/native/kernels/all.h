@@ -20,6 +20,8 @@
 #include "convolution.h"
 #include "unpadded.h"
 #include "depthwise.h"
+#include "winograd_transforms.h"
+#include "winograd_few_tiles.h"
 #include "winograd_outliers.h"
 #include "winograd.h"
 #include "winograd_phases.h"

@@ -1,9 +1,12 @@
 // Convolutions as implicit GEMMs. Each output pixel is a row of A, read from the image through the offsets of its taps.
 
 // Multiply some pixels of a band by its share of the weights. A channel block is one panel of one group.
+// Half panels are like groups that all read the same input.
 static void multiply_pixels(const Band *band, MatrixA a, Range pixels, Int group_stride, Workspace *workspace) {
     const Stage *stage = band->stage;
-    Int groups = stage->layer->groups, columns = stage->out_channels / groups, depth = a.taps * a.depth;
+    Int groups = stage->layer->groups;
+    if (stage->layer->has_half_panels) groups = stage->channel_block_count, group_stride = 0;
+    Int columns = stage->out_channels / groups, depth = a.taps * a.depth;
     Int panels = stage->channel_block_count / groups, first_element = band_first_pixel(band) * stage->out_channels;
     Int block = row_block(range_size(pixels), depth, columns);
     for (Int pixel = pixels.begin; pixel < pixels.end; pixel += block) {
@@ -129,8 +132,8 @@ static void f32_convolution(const Band *band, Workspace *workspace) {
     Int *offsets = take(stage->call, workspace, (step * width + window) * sizeof(Int));
     if (!padded.data || !offsets) return;
 
+    const Int end_pixel = range_size(band->rows) * width - band->skipped.after;
     MatrixA a = list_taps(stage, &padded, offsets + step * width);
-    a.row_offsets = offsets;
     for (Int y = 0; y < step; y++)
         for (Int x = 0; x < width; x++)
             offsets[y * width + x] = y * rows->stride * padded.row_floats + x * columns->stride * channels;
@@ -141,7 +144,10 @@ static void f32_convolution(const Band *band, Workspace *workspace) {
         } else {
             pad_rows(band, &padded, outputs);
         }
-        Range pixels = {(outputs.begin - band->rows.begin) * width, (outputs.end - band->rows.begin) * width};
+        const Int first = (outputs.begin - band->rows.begin) * width;
+        const Range pixels = {max_int(first, band->skipped.before),
+                              min_int(first + range_size(outputs) * width, end_pixel)};
+        a.row_offsets = offsets + pixels.begin - first;
         multiply_pixels(band, a, pixels, channels / layer->groups, workspace);
     }
 }

@@ -18,7 +18,7 @@ static bool holds_tiny(const float *x, Int rows, Int count, Int stride, float li
 // The first output channel of a channel block, for a convolution of any kind.
 static Int first_channel_of(const Stage *stage, Int channel_block) {
     if (stage->algorithm == BY_DEPTHWISE) return min_int(stage->out_channels, channel_block * LANES);
-    if (stage->splits_panels) return channel_block * HALF_PANEL;
+    if (stage->layer->has_half_panels) return channel_block * HALF_PANEL;
     Int columns = stage->out_channels / stage->layer->groups, panels = panel_count(columns);
     return channel_block / panels * columns + panel_at(columns, channel_block % panels).column;
 }

@@ -9,7 +9,8 @@ typedef struct {
     Int column, vectors;  // the panel starts at packed[column * depth]
 } Panel;
 
-enum { HALF_PANEL = 2 * LANES };  // the columns of a channel block, in a stage that `splits_panels`
+// A layer that `has_half_panels` is packed as matrices of this many columns.
+enum { HALF_PANEL = 2 * LANES };
 
 static Int panel_count(Int columns) { return columns ? PANEL_COUNT(ceil_div(columns, LANES)) : 0; }
 

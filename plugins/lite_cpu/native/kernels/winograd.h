@@ -1,56 +1,16 @@
-// 3x3 convolution by Winograd's F(4x4, 3x3): 36 products a tile instead of 144. The interpolation points are 0, +-P,
-// +-Q and infinity. These P and Q give several times less rounding error than the usual 1 and 2.
+// 3x3 convolution by Winograd's F(4x4, 3x3): 36 products a tile instead of 144.
 
-#define POINT_P 0.625f
-#define POINT_Q 1.5f
-#define SQUARE_P (POINT_P * POINT_P)
-#define SQUARE_Q (POINT_Q * POINT_Q)
-
-ALWAYS_INLINE void transform_inputs(const Vec *d, Vec *out, int stride) {
-    Vec product = splat(SQUARE_P * SQUARE_Q), sum = splat(-SQUARE_P - SQUARE_Q);
-    Vec even_p = multiply_add(d[2], splat(-SQUARE_Q), d[4]), odd_p = multiply_add(d[1], splat(-SQUARE_Q), d[3]);
-    Vec even_q = multiply_add(d[2], splat(-SQUARE_P), d[4]), odd_q = multiply_add(d[1], splat(-SQUARE_P), d[3]);
-    out[0] = multiply_add(d[0], product, multiply_add(d[2], sum, d[4]));
-    out[1 * stride] = even_p + odd_p * POINT_P;
-    out[2 * stride] = even_p - odd_p * POINT_P;
-    out[3 * stride] = even_q + odd_q * POINT_Q;
-    out[4 * stride] = even_q - odd_q * POINT_Q;
-    out[5 * stride] = multiply_add(d[1], product, multiply_add(d[3], sum, d[5]));
-}
-
-ALWAYS_INLINE void transform_weights(const Vec *g, Vec *out, int stride) {
-    const float norm_p = 1 / (2 * SQUARE_P * (SQUARE_P - SQUARE_Q)),
-                norm_q = 1 / (2 * SQUARE_Q * (SQUARE_Q - SQUARE_P));
-    Vec even_p = multiply_add(g[2], splat(SQUARE_P), g[0]) * norm_p;
-    Vec even_q = multiply_add(g[2], splat(SQUARE_Q), g[0]) * norm_q;
-    out[0] = g[0] * (1 / (SQUARE_P * SQUARE_Q));
-    out[1 * stride] = multiply_add(g[1], splat(POINT_P * norm_p), even_p);
-    out[2 * stride] = multiply_add(g[1], splat(-POINT_P * norm_p), even_p);
-    out[3 * stride] = multiply_add(g[1], splat(POINT_Q * norm_q), even_q);
-    out[4 * stride] = multiply_add(g[1], splat(-POINT_Q * norm_q), even_q);
-    out[5 * stride] = g[2];
-}
-
-ALWAYS_INLINE void transform_products(const Vec *m, Vec *out, int stride) {
-    Vec even_p = m[1] + m[2], odd_p = m[1] - m[2], even_q = m[3] + m[4], odd_q = m[3] - m[4];
-    out[0] = m[0] + even_p + even_q;
-    out[1 * stride] = multiply_add(odd_p, splat(POINT_P), odd_q * POINT_Q);
-    out[2 * stride] = multiply_add(even_p, splat(SQUARE_P), even_q * SQUARE_Q);
-    out[3 * stride] =
-        multiply_add(odd_p, splat(SQUARE_P * POINT_P), multiply_add(odd_q, splat(SQUARE_Q * POINT_Q), m[5]));
-}
-
-// Transform `count` floats of each of the nine taps of a packed panel, or of one half of its columns.
+// Transform `count` floats of each of the nine taps of a packed panel. A half panel may become half of a whole one.
 static void transform_panel(float *target, Int point_stride, const float *taps, Int tap_stride, Int count,
-                            bool is_half) {
+                            bool becomes_half) {
     for (Int i = 0; i < count; i += LANES) {
-        const float *source = taps + i + (is_half ? i & -HALF_PANEL : 0);
+        const float *source = taps + i;
         Vec half[WINOGRAD_PATCH][3], line[WINOGRAD_PATCH];
         UNROLLED_FOR (x, 3) {
             UNROLLED_FOR (y, 3) line[y] = load(source + (y * 3 + x) * tap_stride);
             transform_weights(line, &half[0][0] + x, 3);
         }
-        float *point = target + i;
+        float *point = target + i + (becomes_half ? i & -HALF_PANEL : 0);
         UNROLLED_FOR (y, WINOGRAD_PATCH) {
             transform_weights(half[y], line, 1);
             UNROLLED_FOR (x, WINOGRAD_PATCH) {
@@ -81,6 +41,7 @@ typedef struct {
     Range tiles;
     float *inputs, *products, *weights, *patch;
     Int depth, input_point, product_point;
+    bool has_few_tiles;
 } TileBlock;
 
 ALWAYS_INLINE Int tile_left(const TileBlock *block, Int tile) {
@@ -140,40 +101,74 @@ NEVER_INLINE void transform_block_inputs(const TileBlock *block) {
     }
 }
 
+// A slice of the channels in the packed panel that starts at `column`. The slice after the last is the next panel's.
+ALWAYS_INLINE const float *slice_taps(const Stage *stage, Int column, Int width, Int channel) {
+    if (channel >= stage->channels) column += width, channel = 0;
+    return stage->weight + column * stage->channels * 9 + channel * width;
+}
+
+static void multiply_few_tiles(const TileBlock *block, Panel panel) {
+    const Stage *stage = block->band->stage;
+    const Int width = panel.vectors * LANES, channels = stage->channels;
+    PointRow top = {.tap_stride = channels * width,
+                    .channel_stride = width,
+                    .inputs = block->inputs,
+                    .input_point = block->input_point,
+                    .product_point = block->product_point,
+                    .product_stride = width};
+    for (Int k = 0; k < channels; k += SHALLOW_DEPTH, top.inputs += WINOGRAD_POINTS * block->input_point) {
+        top.depth = min_int(SHALLOW_DEPTH, channels - k);
+        // Sum as `multiply_points` would, which takes so few transformed weights in one slice.
+        top.continues_sums = k && stage->transformed_weight;
+        top.adds_to_products = k && !stage->transformed_weight;
+        for (Int column = 0; column < width; column += LANES) {
+            top.weights = slice_taps(stage, panel.column, width, k) + column;
+            top.products = block->products + column;
+            top.ahead = slice_taps(stage, panel.column, width, k + top.depth) + column * top.depth;
+            multiply_point_rows(top, range_size(block->tiles), block->weights);
+        }
+    }
+}
+
 // Wide layers have no transformed copy of their weights: making a slice of it in cache costs less than reading four
-// times the bytes from memory.
+// times the bytes from memory. `panel` may be two half panels.
 static void multiply_points(const TileBlock *block, Panel panel) {
     const Stage *stage = block->band->stage;
-    const Int width = panel.vectors * LANES, packed_width = stage->splits_panels ? 2 * HALF_PANEL : width;
-    const Int channels = stage->channels, tap_stride = channels * packed_width;
-    const Int offset = stage->splits_panels ? panel.column % packed_width : 0;  // within the packed panel
+    const Int width = panel.vectors * LANES, packed_width = stage->layer->has_half_panels ? HALF_PANEL : width;
+    const Int channels = stage->channels, tap_stride = channels * packed_width, halves = width / packed_width;
     MicrokernelArgs args = {.c_stride = width,
                             .last_lanes = LANES,
                             .pairs = pair_vectors(stage->layer->is_paired, stage->out_channels),
                             .epilogue = &NO_EPILOGUE};
     const float *inputs = block->inputs;
     for (Int k = 0; k < channels; k += block->depth) {
-        Int depth = min_int(block->depth, channels - k), slice = depth * packed_width;
-        const float *taps = stage->weight + (panel.column - offset) * channels * 9 + k * packed_width;
+        const Int depth = min_int(block->depth, channels - k), slice = depth * width;
         const float *weights = block->weights;
-        Int point_stride = depth * width + CACHE_LINE / FLOAT_BYTES;
+        Int point_stride = slice + CACHE_LINE / FLOAT_BYTES;
         if (stage->transformed_weight) {
             weights = stage->transformed_weight + panel.column * channels * WINOGRAD_POINTS + k * width;
             point_stride = tap_stride;
         } else {
-            transform_panel(block->weights, point_stride, taps + offset, tap_stride, depth * width,
-                            width < packed_width);
+            for (Int column = 0; column < width; column += packed_width)
+                transform_panel(block->weights + column, point_stride,
+                                slice_taps(stage, panel.column + column, packed_width, k), tap_stride, slice / halves,
+                                halves > 1);
         }
-        const float *next_taps = taps + slice + (k + depth < channels ? 0 : 8 * tap_stride);
+        // The taps of two half panels follow each other, so each point prefetches a quarter of one tap, or a half.
+        const bool is_last = k + depth == channels;
+        const float *next_taps = is_last ? slice_taps(stage, panel.column + width, packed_width, 0)
+                                         : slice_taps(stage, panel.column, packed_width, k + depth);
+        const Int share_bits = 3 - halves;
         args.adds_to_c = k > 0;
         for (Int point = 0; point < WINOGRAD_POINTS; point++, inputs += block->input_point) {
             args.a = plain_matrix(inputs, block->depth, depth);
             args.b = weights + point * point_stride;
             args.c = block->products + point * block->product_point;
-            const float *next = stage->transformed_weight ? args.b + point_stride
-                                                          : next_taps + point / 4 * tap_stride + point % 4 * slice / 4;
-            run_microkernel(&args, range_size(block->tiles), panel.vectors,
-                            stream_of(next, stage->transformed_weight ? slice : slice / 4), block->band->prefetcher);
+            const Int tap = point >> share_bits, share = point - (tap << share_bits);
+            const Stream next = stage->transformed_weight
+                                    ? stream_of(args.b + point_stride, slice)
+                                    : stream_of(next_taps + tap * tap_stride + share * slice / 4, slice / 4);
+            run_microkernel(&args, range_size(block->tiles), panel.vectors, next, block->band->prefetcher);
         }
     }
 }
@@ -198,7 +193,7 @@ ALWAYS_INLINE Vec transform_tile(const OutputTile *tile, Int column, const float
         transform_products(half[y], line, 1);
         UNROLLED_FOR (x, WINOGRAD_TILE) store(tile->sums[y * WINOGRAD_TILE + x] + column, line[x]);
     }
-    return squares;
+    return squares * (SCALE_P * SCALE_P * (SCALE_0 * SCALE_0 + SCALE_P * SCALE_P) / 2);  // roughly as scaled
 }
 
 ALWAYS_INLINE void finish_output_tile(const Band *band, const OutputTile *tile, Panel panel, const Epilogue *epilogue) {
@@ -216,12 +211,11 @@ ALWAYS_INLINE void finish_output_tile(const Band *band, const OutputTile *tile, 
     }
 }
 
-// `products` are those of the first tile's `columns`, which are all or half of a packed panel's.
+// `products` are those of the first tile's `columns`, which are one packed panel.
 NEVER_INLINE void transform_block_products(const TileBlock *block, Int panel_index, Panel columns,
                                            const float *products, Int stride) {
     const Band *band = block->band;
     const Stage *stage = band->stage;
-    const Int offset = columns.column - panel_at(stage->out_channels, panel_index).column;
     const Epilogue epilogue = epilogue_from(&stage->epilogue, band_first_pixel(band) * stage->out_channels, 0);
     _Alignas(CACHE_LINE) float sums[TILE_PIXELS][TILE_ROW];
     for (Int index = block->tiles.begin; index < block->tiles.end; index++, products += stride) {
@@ -231,31 +225,25 @@ NEVER_INLINE void transform_block_products(const TileBlock *block, Int panel_ind
         Vec squares = splat(0);
         for (Int column = 0; column < columns.vectors * LANES; column += LANES)
             squares += transform_tile(&tile, column, products + column, block->product_point);
-        if (!is_accurate(&tile, columns.vectors, squares) || (is_sparse(stage) && !is_patch_balanced(band, tile))) {
+        if (!is_accurate(&tile, columns.vectors, squares) || (is_sparse(stage) && !is_patch_balanced(band, tile)))
             sum_tile_directly(band, tile, panel_index, block->patch);
-            for (Int pixel = 0; offset && pixel < tile.height * WINOGRAD_TILE; pixel++)
-                copy_floats(sums[pixel], sums[pixel] + offset, HALF_PANEL);
-        }
         finish_output_tile(band, &tile, columns, &epilogue);
     }
 }
 
-// Compute the block's tiles for the band's channel blocks from `first` on that share a panel. Returns how many do.
+// Compute the block's tiles for the panel `first`, or for two half panels if the GEMM can take them. Returns how many.
 static Int compute_panel(const TileBlock *block, Int first) {
     const Stage *stage = block->band->stage;
-    if (!stage->splits_panels) {
-        const Panel panel = panel_at(stage->out_channels, first);
-        multiply_points(block, panel);
-        transform_block_products(block, first, panel, block->products, panel.vectors * LANES);
-        return 1;
-    }
-    const Int halves = min_int(2 - first % 2, block->band->channel_blocks.end - first);
-    multiply_points(block, (Panel){first * HALF_PANEL, halves * HALF_PANEL / LANES});
+    const bool is_half = stage->layer->has_half_panels;
+    const Panel panel =
+        is_half ? (Panel){first * HALF_PANEL, HALF_PANEL / LANES} : panel_at(stage->out_channels, first);
+    const Int count = is_half && !block->has_few_tiles && first + 1 < block->band->channel_blocks.end ? 2 : 1;
+    (block->has_few_tiles ? multiply_few_tiles : multiply_points)(block, (Panel){panel.column, count * panel.vectors});
     // Each half is checked by itself, so that the result does not depend on how threads share them.
-    for (Int i = 0; i < halves; i++)
-        transform_block_products(block, first / 2, (Panel){(first + i) * HALF_PANEL, HALF_PANEL / LANES},
-                                 block->products + i * HALF_PANEL, halves * HALF_PANEL);
-    return halves;
+    for (Int i = 0, width = panel.vectors * LANES; i < count; i++)
+        transform_block_products(block, first + i, (Panel){panel.column + i * width, panel.vectors},
+                                 block->products + i * width, count * width);
+    return count;
 }
 
 // Run the chain on the block's columns of some of the band's rows.
@@ -264,16 +252,15 @@ static void finish_tile_rows(const TileBlock *block, Range rows, Workspace *work
     const Int width = band->stage->columns.out_size, left = tile_left(block, 0);
     const Int right = min_int(width, left + block->tiles_across * WINOGRAD_TILE);
     const Int step = right - left == width ? range_size(rows) : 1;
-    const Range blocks = band->channel_blocks;
-    const Range channels = band->stage->splits_panels ? (Range){blocks.begin * HALF_PANEL, blocks.end * HALF_PANEL}
-                                                      : panel_columns(band->stage->out_channels, blocks);
+    const Range channels = {first_channel_of(band->stage, band->channel_blocks.begin),
+                            first_channel_of(band->stage, band->channel_blocks.end)};
     for (Int y = rows.begin; y < rows.end; y += step)
         finish_pixels(band, (Range){y * width + left, (y + step - 1) * width + right}, channels, workspace);
 }
 
 // Weights that must be fetched or transformed for each block call for larger blocks.
 static Int most_block_tiles(const Stage *stage) {
-    const bool weights_stay = stage->transformed_weight && stage->weight_bytes <= cache_sizes.level2 / 2;
+    const bool weights_stay = reads_transformed_weight(stage) && stage->weight_bytes <= cache_sizes.level2 / 2;
     const Int widest = panel_at(stage->out_channels, 0).vectors * LANES;
     const Int tile_bytes = WINOGRAD_POINTS * (round_up(stage->channels, LANES) + widest) * FLOAT_BYTES;
     return weights_stay ? clamp_int(cache_sizes.level2 / 4 / tile_bytes, 8, 48) : 56;
@@ -285,15 +272,17 @@ static void f32_winograd(const Band *band, Workspace *workspace) {
     const Int widest = panel_at(stage->out_channels, 0).vectors * LANES;
     const Range own = band->tile_columns.end ? band->tile_columns : (Range){0, ceil_div(width, WINOGRAD_TILE)};
     TileBlock block = {band, own.begin, range_size(own)};
-    const Int deepest = stage->transformed_weight ? 128 : widest > 32 ? 32 : 64;  // a transformed slice must stay in L2
-    block.depth = round_up(even_slice(stage->channels, deepest), LANES);
     Int tiles = ceil_div(range_size(band->rows), WINOGRAD_TILE) * block.tiles_across;
+    block.has_few_tiles = stage->transformed_weight ? stage->skips_transformed_weight : are_few_tiles(stage, tiles);
+    const bool reads_transformed = reads_transformed_weight(stage);
+    block.depth =
+        reads_transformed ? round_up(even_slice(stage->channels, DEEPEST_TRANSFORMED_SLICE), LANES) : SHALLOW_DEPTH;
 
     Int step = min_int(tiles, round_up(even_slice(tiles, most_block_tiles(stage)), TILE_ROWS(widest / LANES)));
     block.input_point = (step * block.depth) | skew;  // an odd number of lines, to spread over the cache's sets
     block.product_point = (step * widest) | skew;
     const Int input_matrices = ceil_div(stage->channels, block.depth) * WINOGRAD_POINTS;
-    Int weight_floats = stage->transformed_weight ? 0 : block.depth * widest + skew;
+    Int weight_floats = reads_transformed ? 0 : block.depth * widest + skew;
     block.inputs = take(stage->call, workspace, input_matrices * block.input_point * FLOAT_BYTES);
     block.products = take(stage->call, workspace, WINOGRAD_POINTS * block.product_point * FLOAT_BYTES);
     block.weights = take(stage->call, workspace, WINOGRAD_POINTS * weight_floats * FLOAT_BYTES);

@@ -88,12 +88,16 @@ NEVER_INLINE void sum_tile_directly(const Band *band, OutputTile tile, Int panel
         windows[i] = (i / WINOGRAD_TILE * WINOGRAD_PATCH + i % WINOGRAD_TILE) * channels;
     Gemm gemm = {.a = {.data = patch, .row_offsets = windows, .tap_offsets = taps, .taps = 3, .depth = 3 * channels},
                  .b = stage->weight,
-                 .c = tile.sums[0] - panel_at(stage->out_channels, panel).column,
+                 .c = tile.sums[0] - first_channel_of(stage, panel),
                  .rows = tile.height * WINOGRAD_TILE,
                  .columns = stage->out_channels,
                  .c_stride = TILE_ROW,
                  .panels = {panel, panel + 1},
                  .epilogue = &NO_EPILOGUE,
                  .is_paired = stage->layer->is_paired};
+    if (stage->layer->has_half_panels) {
+        gemm.b += panel * packed_floats(9 * channels, HALF_PANEL);
+        gemm.c = tile.sums[0], gemm.columns = HALF_PANEL, gemm.panels = (Range){0, 1};
+    }
     multiply_group(&gemm, stage, 0);
 }

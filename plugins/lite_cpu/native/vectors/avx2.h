@@ -38,6 +38,7 @@ ALWAYS_INLINE void store_masked(float *target, Vec value, LaneMask active) {
 
 ALWAYS_INLINE Vec splat(float value) { return _mm256_set1_ps(value); }
 ALWAYS_INLINE Vec multiply_add(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
+ALWAYS_INLINE Vec subtract_product(Vec c, Vec a, Vec b) { return _mm256_fnmadd_ps(a, b, c); }
 ALWAYS_INLINE Vec at_least(Vec x, Vec bound) { return _mm256_max_ps(bound, x); }
 ALWAYS_INLINE Vec at_most(Vec x, Vec bound) { return _mm256_min_ps(bound, x); }
 ALWAYS_INLINE Vec within(Vec x, Vec size) { return at_most(at_least(x, -size), size); }

@@ -23,6 +23,7 @@ ALWAYS_INLINE void store_masked(float *target, Vec value, LaneMask active) {
 
 ALWAYS_INLINE Vec splat(float value) { return _mm512_set1_ps(value); }
 ALWAYS_INLINE Vec multiply_add(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
+ALWAYS_INLINE Vec subtract_product(Vec c, Vec a, Vec b) { return _mm512_fnmadd_ps(a, b, c); }
 ALWAYS_INLINE Vec at_least(Vec x, Vec bound) { return _mm512_max_ps(bound, x); }
 ALWAYS_INLINE Vec at_most(Vec x, Vec bound) { return _mm512_min_ps(bound, x); }
 ALWAYS_INLINE Vec within(Vec x, Vec size) { return _mm512_range_ps(x, size, 2); }

@@ -7,6 +7,7 @@ enum { LANES = 4, REGISTERS = 32, MAX_PANEL_VECTORS = 4, MOST_PAIRED_COLUMNS = 0
 #include "four_lanes.h"
 
 ALWAYS_INLINE Vec multiply_add(Vec a, Vec b, Vec c) { return vfmaq_f32(c, a, b); }
+ALWAYS_INLINE Vec subtract_product(Vec c, Vec a, Vec b) { return vfmsq_f32(c, a, b); }
 ALWAYS_INLINE Vec at_least(Vec x, Vec bound) { return vmaxq_f32(x, bound); }
 ALWAYS_INLINE Vec at_most(Vec x, Vec bound) { return vminq_f32(x, bound); }
 ALWAYS_INLINE Vec within(Vec x, Vec size) { return at_most(at_least(x, -size), size); }

@@ -6,6 +6,7 @@ enum { LANES = 4, REGISTERS = 16, MAX_PANEL_VECTORS = 2, MOST_PAIRED_COLUMNS = 0
 #include "four_lanes.h"
 
 ALWAYS_INLINE Vec multiply_add(Vec a, Vec b, Vec c) { return a * b + c; }
+ALWAYS_INLINE Vec subtract_product(Vec c, Vec a, Vec b) { return c - a * b; }
 ALWAYS_INLINE Vec at_least(Vec x, Vec bound) { return _mm_max_ps(bound, x); }
 ALWAYS_INLINE Vec at_most(Vec x, Vec bound) { return _mm_min_ps(bound, x); }
 ALWAYS_INLINE Vec within(Vec x, Vec size) { return at_most(at_least(x, -size), size); }
