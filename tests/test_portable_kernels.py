@@ -12,6 +12,7 @@ import lite_core as lite
 from lite_core import ops
 from lite_core.sizes import symbol
 from lite_core.testing import guarded, single_op
+from lite_core.toolkit.moments import GroupMomentsParam
 from tests.conftest import usable
 from tests.cuda import emulator, layers
 from tests.graphs import floats, graph_of, model_of, ops_of
@@ -352,3 +353,37 @@ def test_sampling_16_bit_images(context, rng):
     x, boxes = rng.standard_normal((1, 16, 4, 5)).astype(np.float16), np.float16([[0.5, 1, 4, 3]])
     context.device.precision = "float16"
     check(context, ops.RoiAlignParam(2, 2), x, boxes, np.array([0]), atol=2e-3)
+
+
+@pytest.mark.parametrize(("channels", "groups", "pixels"), [(6, 2, 1100), (136, 17, 300), (1, 1, 5000)])
+def test_group_moments_of_images_in_parts(context, rng, channels, groups, pixels):
+    param = GroupMomentsParam(groups, 1e-5)
+    predictor = lite.Predictor(single_op(param, floats("n", "pixels", channels)), target=context, strict=True)
+    for shape in ((2, pixels, channels), (3, 1, channels)):
+        x = rng.normal(5, size=shape).astype("f")
+        assert_allclose(predictor.run(x), param.reference(x), rtol=2e-5)
+
+
+@ON_CUDA_ONLY
+@pytest.mark.parametrize(("dtype", "tolerance"), [("f4", 2e-5), ("f2", 2e-3)])
+def test_layer_norm_of_long_rows(context, rng, dtype, tolerance):
+    def network(b, x):
+        return b.unary("relu", b.apply(ops.LayerNormParam(), x))
+
+    predictor = lite.Predictor(model_of(network, x=lite.TensorType(dtype, (3, "n"))), target=context, strict=True)
+    assert "layer_norm" in ops_of(predictor)
+    x = rng.normal(5, size=(3, 9001)).astype(dtype)
+    assert_allclose(predictor.run(x)[0], ops.LayerNormParam().reference(x).clip(0), atol=tolerance)
+
+
+@ON_CUDA_ONLY
+def test_thin_products_take_any_batch_and_an_epilogue(context, rng):
+    def network(b, x, y, bias):
+        return b.unary("tanh", b.add(b.apply(ops.MatmulParam(transpose_x=True), x, y), bias))
+
+    model = model_of(network, x=floats("n", 1, 7, 3), y=floats(2, 7, "m"), bias=floats("m"))
+    predictor = lite.Predictor(model, target=context, strict=True)
+    assert ops_of(predictor) == ["fused_matmul"]
+    for n, m in ((5, 70), (1, 2)):
+        x, y, bias = (rng.normal(size=shape).astype("f") for shape in ((n, 1, 7, 3), (2, 7, m), m))
+        assert_allclose(predictor.run(x, y, bias)[0], np.tanh(x.mT @ y + bias), atol=1e-5)

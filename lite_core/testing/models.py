@@ -148,6 +148,14 @@ def _cnn(b: _Network) -> list[Value]:
     return [mask, pyramid, b.apply(ops.SoftmaxParam(), b.fc(b.reduce("mean", coarse, [2, 3]), 10))]
 
 
+def _group_norms(b: _Network) -> list[Value]:
+    x = b.floats("n", 6, "h", "w")
+    for channels, groups in ((24, 4), (7, 7), (136, 1)):
+        weights = b.weights(channels), b.weights(channels)
+        x = b.unary("silu", lowering.group_norm(b, b.conv(x, channels), groups, *weights, 1e-5))
+    return [x]
+
+
 def _transformer(b: _Network) -> list[Value]:
     x = b.floats("n", "t", 32)
     n, t, width = x.shape
@@ -278,6 +286,7 @@ _DESIGNS: dict[str, _Design] = {
     "a reflection, a deformable convolution and a grid": _sampling,
     "an ROI align, and a take between transposes": _picks,
     "a CNN": _cnn,
+    "group norms between layers": _group_norms,
     "a transformer block": _transformer,
     "scores that are gathered by relative position": _relative_positions,
     "a rotary embedding": _rotary_embedding,

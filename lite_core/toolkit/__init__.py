@@ -8,7 +8,7 @@ A module's `__all__` is public. The others are private.
 | `layers` | backends | the base of kernels for convolutions and products, which may carry an epilogue |
 | `deformable` | backends | deformable convolution as sampled patches and a 1x1 convolution |
 | `pipeline` | backends | the usual passes, in order |
-| `fusion`, `views` | backends | the ops that those passes make |
+| `fusion`, `moments`, `views` | backends | the ops that those passes make |
 | `chain`, `strided`, `images` | backends | fused elementwise ops, strides, and matchers for channels-last images |
 | `elementwise`, `native` | kernels | an op as a formula or a snippet of C, and the arguments of native functions |
 | `gpu`, `schedule` | GPUs | further passes, chains as OpenCL C or CUDA C++, and which nodes could run side by side |

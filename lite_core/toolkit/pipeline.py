@@ -15,10 +15,13 @@ from lite_core.toolkit.passes.squeeze_excite import fuse_channel_scale
 __all__ = ["fuse", "fuse_chains", "lay_out", "merge_sibling_products", "simplify_layers"]
 
 
-def lay_out(graph: Graph, target: str) -> None:
-    """Afterwards, image ops are channels-last, and attention is `strided_attention`."""
+def lay_out(graph: Graph, target: str, *, group_moments: bool = False) -> None:
+    """Afterwards, image ops are channels-last, and attention is `strided_attention`.
+
+    With `group_moments`, so are the group and instance norms between them, which become that op and elementwise ones.
+    """
     move_transposes_to_attention(graph, target)
-    use_channels_last(graph, target)
+    use_channels_last(graph, target, group_moments=group_moments)
     use_strided_attention(graph, target)
 
 

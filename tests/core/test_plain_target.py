@@ -25,7 +25,7 @@ FOR_READERS_AND_KERNELS = ("host_ops", "deformable", "gpu.portable.sampling_layo
 
 
 def usual_passes(graph, device):
-    pipeline.lay_out(graph, "plain")
+    pipeline.lay_out(graph, "plain", group_moments=True)
     pipeline.simplify_layers(graph, "plain")
     pipeline.fuse(graph, "plain", lambda *_: True)
 
@@ -99,13 +99,15 @@ def test_meanings_and_expansions_of_all_those_params_give_the_models_answers_at_
         predictor = lite.Predictor(model, target="plain", strict=True)
         np.testing.assert_array_equal(predictor.run(x)[0], x[:, [3, 0]].mT)
         made.update(type(node.param) for node in graph_of(predictor).nodes)
-    [rotary] = (trial for trial in model_trials() if trial.name == "a rotary embedding")
-    for kernel_ops in (CORE_OPS, ["*"]):
-        plain(usual_passes, kernel_ops)
-        predictor = lite.Predictor(rotary.build(), target="plain", strict=True)
-        for call in rotary.calls:
-            corpus.assert_close(*predictor.run(*call.inputs), *call.expected)
-    made.update(type(node.param) for node in graph_of(predictor).nodes)
+    for trial in model_trials():
+        for kernel_ops in (
+            (CORE_OPS, ["*"]) if trial.name in ("a rotary embedding", "group norms between layers") else ()
+        ):
+            plain(usual_passes, kernel_ops)
+            predictor = lite.Predictor(trial.build(), target="plain", strict=True)
+            for call in trial.calls:
+                corpus.assert_close(*predictor.run(*call.inputs), *call.expected)
+            made.update(type(node.param) for node in graph_of(predictor).nodes)
     assert made >= toolkit_params().keys()
 
 

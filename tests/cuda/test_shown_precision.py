@@ -72,3 +72,25 @@ def test_a_depthwise_convolution_multiplies_in_float32():
     context = emulator.context(emulator.Planner, precision="float16")
     placement = lite.Predictor(model_of(network, x=floats(1, 8, 9, 9)), target=context).placement
     assert [each.precision for each in placement if each.kernel == "DepthwiseConv"] == ["float32 on float16 tensors"]
+
+
+@pytest.mark.parametrize(
+    ("left", "reader", "expected"),
+    [
+        ("layer", "tanh", "float16"),
+        ("softmax", "tanh", "float16"),
+        ("input", "tanh", "float32"),  # which may hold positions
+        ("exponential", "tanh", "float32"),
+        ("layer", "floor", "float32"),
+    ],
+)
+def test_of_a_product_of_two_activations(left, reader, expected):
+    def network(b, x):
+        w = layers.Weights(b)
+        y = w.dense(x, 40)
+        forms = {"layer": y, "softmax": b.apply(ops.SoftmaxParam(), y), "input": x, "exponential": b.unary("exp", y)}
+        return b.unary(reader, b.matmul(forms[left], b.unary("relu", w.dense(x, 40)), transpose_y=True))
+
+    context = emulator.context(emulator.Planner, precision="float16")
+    predictor = lite.Predictor(model_of(network, x=floats("n", 50, 40)), target=context, strict=True)
+    assert predictor.placement[-1].precision == expected

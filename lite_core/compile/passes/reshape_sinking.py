@@ -12,7 +12,7 @@ from lite_core.graph.matching import for_ops
 from lite_core.sizes import Dim
 
 _LAYERS = (*ops.ConvParam.ops, *ops.ConvTransposeParam.ops, "fc", *QUANTISED_LAYERS)
-_ELEMENTWISE = (*ops.UnaryParam.ops, *ops.ClipParam.ops, *ops.ElementwiseParam.ops, "quantise", "dequantise")
+_ELEMENTWISE = (*ops.UnaryParam.ops, *ops.ElementwiseParam.ops, "clip", "where", "quantise", "dequantise")
 
 
 @for_ops(*_LAYERS, *_ELEMENTWISE)

@@ -15,7 +15,7 @@ from collections.abc import Collection, Iterable, Sequence
 import numpy as np
 
 from lite_core.graph import Graph, GraphBuilder, Node, Value
-from lite_core.toolkit.chain import ELEMENTWISE_OPS, chain_of
+from lite_core.toolkit.chain import ELEMENTWISE_OPS, Chain, chain_of
 from lite_core.toolkit.fusion import is_named, layer_of
 from lite_core.toolkit.gpu.half_range import ATTENTION, LAYERS, MATMULS, NORMS, badly_scaled, keeps_magnitude, overflows
 from lite_core.toolkit.views import VIEW_OPS
@@ -38,6 +38,7 @@ _HALF_CAPABLE = (
     "channel_squeeze",
     "blend",
 )
+_MOST_OPS_BACK = 8
 _DISCONTINUOUS_OPS = ("floor", "ceil", "round", "elementwise_floordiv", "elementwise_mod", "elementwise_fmod")
 
 
@@ -58,7 +59,7 @@ def store_as_half(
                     f"{node.label} has weights beyond the range of {half.dtype}, so it runs in float32", stacklevel=2
                 )
     converts -= badly_scaled(graph.nodes, half)
-    pending = [value for node in graph.nodes if node in converts for value in _multiplicands(node)]
+    pending = [value for node in graph.nodes if node in converts for value in _multiplicands(node, converts)]
     seen = _feeding_discontinuities(graph)
     _narrow(pending, seen, converts, half.dtype)
     # A copy of 16-bit values loses nothing in 16 bits, and its product with weights then uses the tensor cores.
@@ -104,6 +105,8 @@ def _round_weights(nodes: Iterable[Node], dtype: np.dtype) -> None:
 def _feeding_discontinuities(graph: Graph) -> set[Value]:
     """The values that must stay exact, because an exact input depends on them with no layer between."""
     pending = [value for node in graph.nodes for value in _exact_inputs(node)]
+    # A product multiplies in 16 bits if it writes them.
+    pending += [node.output for node in graph.nodes if node.op == "fused_matmul" and _has_step(node.param.epilogue)]
     found: set[Value] = set()
     while pending:
         node = (value := pending.pop()).producer
@@ -121,14 +124,33 @@ def _exact_inputs(node: Node) -> Sequence[Value]:
 
 
 def _is_discontinuous(node: Node) -> bool:
-    steps = chain_of([node])[0].steps if node.op in ELEMENTWISE_OPS else ()
-    return any(step.as_param()[0].op in _DISCONTINUOUS_OPS or step.dtype.kind != "f" for step in steps)
+    return node.op in ELEMENTWISE_OPS and _has_step(chain_of([node])[0])
 
 
-def _multiplicands(node: Node) -> Sequence[Value]:
+def _has_step(chain: Chain) -> bool:
+    return any(step.as_param()[0].op in _DISCONTINUOUS_OPS or step.dtype.kind != "f" for step in chain.steps)
+
+
+def _multiplicands(node: Node, converts: Collection[Node]) -> Sequence[Value]:
     if node.op in (*LAYERS, "recurrent"):
         return node.inputs[:1]
+    if node.op in MATMULS:  # which may also multiply positions or coordinates
+        operands = [x for x in node.inputs[:2] if not x.is_constant]
+        return operands if all(_is_activation(x, converts) for x in operands) else []
     return node.inputs[:3] if node.op in ATTENTION else []
+
+
+def _is_activation(value: Value, converts: Collection[Node], ops_back: int = _MOST_OPS_BACK) -> bool:
+    """Whether a layer or a softmax made it, apart from ops that keep its magnitude."""
+    node = value.producer
+    if node is None or node not in converts or not ops_back:
+        return False
+    if node.op in (*LAYERS, "softmax"):
+        return keeps_magnitude(layer_of(node)[2], node.inputs[len(layer_of(node)[1]) :])
+    if node.op not in _PASS_THROUGH and not (node.op in ELEMENTWISE_OPS and keeps_magnitude(*chain_of([node]))):
+        return False
+    sources = [x for x in node.inputs if not x.is_constant]
+    return 0 < len(sources) <= 2 and all(_is_activation(x, converts, ops_back - 1) for x in sources)
 
 
 def _passed_through(node: Node) -> Sequence[Value]:

@@ -32,20 +32,21 @@ def minimise_launches(
     merges_siblings: bool = True,
     reads_planar: bool = False,
     resizes_planes: bool = False,
+    group_moments: bool = False,
 ) -> None:
     """Run the passes that cut the number of launches, since at small batches each costs microseconds whatever it does.
 
     Besides the ops of `pipeline`, they make `strided_take`, `strided_grid_sampler`, `blend` (a fused
     upsample-and-concat) and `channel_squeeze`. `count_terms(pixels, channels)` is how many partial sums that writes.
     Set `reads_planar` only if the kernels for `conv2d` tell a `PlanarConvParam` from a plain one, and
-    `resizes_planes` if that for `resize` is quick on images of one channel.
+    `resizes_planes` if that for `resize` is quick on images of one channel. `group_moments` is as in `lay_out`.
     """
     rewrite(graph, absorb_casts_in_norm, absorb_scale_in_norm, target=target)
     if merges_siblings:
         pipeline.merge_sibling_products(graph, target)
     extend_concats(graph, target)
     rewrite(graph, multiply_without_repeating, target=target)
-    pipeline.lay_out(graph, target)
+    pipeline.lay_out(graph, target, group_moments=group_moments)
     use_strided_takes(graph, target)
     rewrite(graph, sample_in_place, write_samples_planar, target=target)
     rewrite(graph, for_ops("conv2d")(partial(merge_convolutions, growth=_WEIGHT_GROWTH)), target=target)

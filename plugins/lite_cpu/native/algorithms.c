@@ -64,14 +64,17 @@ static double padding_cycles(const Stage *stage, Int lanes) {
            ceil_div(stage->channels, lanes);
 }
 
-// A single column of taps is what a 3-D network's temporal layers become, on very wide rows.
+// A single column of taps is what a 3-D network's temporal layers become, on very wide rows. In a tiny image, as at the
+// start of a generator, many taps of any window fall in the padding.
 static void try_unpadded_taps(Stage *stage, Int lanes, Int vectors) {
     const bool is_column = stage->columns.kernel == 1 && stage->rows.kernel > 1;
-    if (!(is_spread(stage) || is_column) || stage->layer->planes || pointer_at(stage->call, stage->layer->spans))
-        return;
+    const double inside = taps_inside(&stage->rows) * taps_inside(&stage->columns);
+    const bool is_tiny = inside < 0.68 * stage->rows.kernel * stage->columns.kernel;
+    if (!(is_spread(stage) || is_column || is_tiny)) return;
+    if (stage->layer->planes || pointer_at(stage->call, stage->layer->spans)) return;
     stage->row_cycles += padding_cycles(stage, lanes);
     if (stage->layer->is_paired && tap_channels(stage) % 2) return;
-    const double taps = taps_inside(&stage->slices) * taps_inside(&stage->rows) * taps_inside(&stage->columns);
+    const double taps = taps_inside(&stage->slices) * inside;
     const double listing = 6.0 * stage->rows.kernel * stage->columns.kernel;
     const double cycles = stage->columns.out_size * (vectors * (taps * (tap_channels(stage) / 2.0 + 2) + 8) + listing);
     if (cycles < stage->row_cycles) stage->algorithm = BY_UNPADDED_TAPS, stage->row_cycles = cycles;

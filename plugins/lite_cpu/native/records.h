@@ -143,6 +143,8 @@ RECORD(Reduce, Address x, out; Int op, type, outer, count, inner;)
 RECORD(TopK, Address x, values, positions; Int type, outer, count, inner, k, largest;)
 RECORD(Softmax, Address x, out; Int outer, count, inner, gives_logarithm;)
 RECORD(Normalise, Address x, scale, bias, out, extremes; Int outer, count, keeps_mean; double epsilon;)
+// Of x[batch, pixels, channels]. Both results are [batch, channels].
+RECORD(GroupMoments, Address x, mean, factor; Int batch, pixels, channels, groups; double epsilon;)
 
 CONSTANTS(CELL_GRU, CELL_GRU_RESET_FIRST, CELL_LSTM, CELL_TANH, CELL_RELU)
 RECORD(Direction, Int is_reversed;)
@@ -182,7 +184,7 @@ CONSTANTS(COMMAND_ELEMENTWISE, COMMAND_LAYERS, COMMAND_PACK, COMMAND_WINOGRAD_WE
           COMMAND_ATTENTION, COMMAND_REDUCE, COMMAND_SOFTMAX, COMMAND_NORMALISE, COMMAND_RECURRENT, COMMAND_COPY,
           COMMAND_GATHER, COMMAND_WRITE_INTEGERS, COMMAND_WRITE_RANGE, COMMAND_GRID_SAMPLE, COMMAND_QUANTISED_LSTM,
           COMMAND_GATHER_SLICES, COMMAND_SCATTER, COMMAND_NONZERO, COMMAND_TOP_K, COMMAND_GREEDY_NMS, COMMAND_MATRIX_NMS,
-          COMMAND_ROI_ALIGN, COMMAND_DEFORMED_PATCHES, COMMAND_GATHERED_PRODUCT,
+          COMMAND_ROI_ALIGN, COMMAND_DEFORMED_PATCHES, COMMAND_GATHERED_PRODUCT, COMMAND_GROUP_MOMENTS,
           COMMAND_PLUGIN_CALL, COMMAND_PACKED_PRODUCT, COMMAND_PACKED_GATHER,
           COMMAND_QUANTISED_ATTENTION, COMMAND_QUANTISATION_RANGE, COMMAND_COUNT)
 

@@ -124,6 +124,11 @@ ALWAYS_INLINE Int tap_channels(const Stage *stage) {
     return is_3d(stage) ? stage->layer->slice_channels : stage->channels / stage->layer->groups;
 }
 
+// The matrices that a float32 convolution's weights are packed as. Half panels are like groups that share their input.
+ALWAYS_INLINE Int weight_matrices(const Stage *stage) {
+    return stage->layer->has_half_panels ? stage->channel_block_count : stage->layer->groups;
+}
+
 // The input slices under one output slice: the taps that fall inside the volume, and where those lie, in elements.
 typedef struct {
     Range taps;

@@ -16,6 +16,7 @@ from lite_core.toolkit.gpu import bring_independent_nodes_together, minimise_lau
 from lite_cuda.convolution_passes import copy_patches, merge_shortcut, pad_channels, pool_in_stem
 from lite_cuda.device import CudaDevice
 from lite_cuda.kernels.channel_partition import count_terms
+from lite_cuda.kernels.norms import LayerNorm
 from lite_cuda.kernels.taken_products import take_from_product
 from lite_cuda.source import HALF_TYPES
 
@@ -35,6 +36,7 @@ def optimise(graph: Graph, device: CudaDevice) -> None:
         count_terms=count_terms,
         reads_planar=True,
         resizes_planes=True,
+        group_moments=True,
         blended_dtypes=("float16", "float32"),
         merges_siblings=not device.keep_float32,  # keep_float32 could not name one part of a merged product
     )
@@ -73,4 +75,4 @@ def _transpose_before_upsampling(b: Rewriter, transpose: Node) -> Value | None:
 
 
 def _takes_epilogue(layer: Node, chain: Chain, kinds: Sequence[str]) -> bool:
-    return chain.dtype == layer.output.dtype
+    return chain.dtype == layer.output.dtype and not (layer.op == "layer_norm" and LayerNorm.refuses(layer))

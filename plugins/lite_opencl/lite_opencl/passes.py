@@ -29,6 +29,7 @@ def optimise(graph: Graph, device: OpenCLDevice) -> None:
         takes_epilogue=_takes_epilogue,
         count_terms=count_terms,
         reads_planar=True,
+        group_moments=True,
         blended_dtypes=("float16", "float32"),
         merges_siblings=not device.keep_float32,
     )

@@ -5,13 +5,14 @@ from __future__ import annotations
 import attrs
 
 from lite_core.backend import Kernel
-from lite_core.toolkit.gpu.portable import indexing, sampling, selection, sorting
+from lite_core.toolkit.gpu.portable import indexing, norms, sampling, selection, sorting
 
 _KERNELS = (
     *(sorting.TopK, indexing.Take, indexing.Scatter, indexing.ScatterReduce),
     *(sampling.RoiAlign, sampling.ChannelsLastRoiAlign, sampling.GridSample, sampling.StridedGridSample),
     *(sampling.DeformConv, sampling.DeformedPatches),
     *(selection.BoundedNonzero, selection.GreedyNms, selection.MatrixNms),
+    *(norms.GroupMoments, norms.LongLayerNorm),
 )
 
 

@@ -10,10 +10,11 @@ from importlib import resources
 import attrs
 import numpy as np
 
-from lite_core.backend import View
+from lite_core.backend import Device, Kernel, View
+from lite_core.graph import Node
 from lite_core.sizes import Dim, ceil_div
 from lite_core.toolkit.engines import Engines
-from lite_core.types import TensorType
+from lite_core.types import Place, TensorType
 
 THREADS = 256
 
@@ -45,6 +46,18 @@ class PortableEngines(Engines):
 
     def launch_portable(self, launch: PortableLaunch) -> None:
         raise NotImplementedError
+
+
+class OnFloats(Kernel, place=Place("any")):
+    """Reads and writes 16 or 32 bits, in any mixture, and computes in float32."""
+
+    @classmethod
+    def refuses(cls, node: Node) -> str | None:
+        return "does not compute in float64" if any(x.dtype == np.float64 for x in node.inputs) else None
+
+    @classmethod
+    def precision_of(cls, node: Node, device: Device) -> str:
+        return min((node.inputs[0].dtype, node.outputs[0].dtype), key=lambda dtype: dtype.itemsize).name
 
 
 @functools.cache

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
-from lite_core.backend import CompositeKernel, Device, Kernel, View
+from lite_core.backend import CompositeKernel, View
 from lite_core.graph import GraphBuilder, Node, Value
 from lite_core.sizes import Dim, less, same, static
 from lite_core.toolkit import deformable
 from lite_core.toolkit.engines import Dims
 from lite_core.toolkit.gpu.operands import always_divides, constant_factor
-from lite_core.toolkit.gpu.portable.launches import THREADS, PortableEngines, PortableLaunch, groups_for
+from lite_core.toolkit.gpu.portable.launches import THREADS, OnFloats, PortableEngines, PortableLaunch, groups_for
 from lite_core.toolkit.gpu.portable.sampling_layouts import ChannelsLastParam, StridedSampleParam, to_first, to_last
 from lite_core.toolkit.strided import Strided, dense_strides
-from lite_core.types import Place
 
 _TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
 _PADDINGS = ("zeros", "border", "reflection")  # numbered as in interpolation.h
@@ -23,19 +20,7 @@ _PLANE_BYTES, _PLANE_THREADS = 32 << 10, 128
 _MOST_PIXELS_FOR_A_POINT = 16  # with more, copying a plane takes longer than scattered reads of it do
 
 
-class _OnFloats(Kernel, place=Place("any")):
-    """Reads and writes 16 or 32 bits, in any mixture, and computes in float32."""
-
-    @classmethod
-    def refuses(cls, node: Node) -> str | None:
-        return "does not compute in float64" if any(x.dtype == np.float64 for x in node.inputs) else None
-
-    @classmethod
-    def precision_of(cls, node: Node, device: Device) -> str:
-        return min((node.inputs[0].dtype, node.output.dtype), key=lambda dtype: dtype.itemsize).name
-
-
-class _BetweenTransposes(CompositeKernel, _OnFloats):
+class _BetweenTransposes(CompositeKernel, OnFloats):
     @classmethod
     def expand(cls, builder: GraphBuilder, node: Node) -> Value:
         x, *others = node.inputs
@@ -55,7 +40,7 @@ def _vector(*channels: Dim) -> int:
     return 4 if always_divides(4, *channels) else 1
 
 
-class ChannelsLastRoiAlign(_OnFloats, op="roi_align_nhwc"):
+class ChannelsLastRoiAlign(OnFloats, op="roi_align_nhwc"):
     """Each thread pools up to four channels of one bin."""
 
     def record(self, commands: PortableEngines, x: View, boxes: View, images: View, out: View) -> None:
@@ -77,7 +62,7 @@ class ChannelsLastRoiAlign(_OnFloats, op="roi_align_nhwc"):
         )
 
 
-class StridedGridSample(_OnFloats, op=("grid_sampler_nhwc", "strided_grid_sampler")):
+class StridedGridSample(OnFloats, op=("grid_sampler_nhwc", "strided_grid_sampler")):
     """Each thread reads up to four channels at one point. Many small planes are read from shared memory."""
 
     def record(self, commands: PortableEngines, x: View, grid: View, out: View) -> None:
@@ -126,11 +111,11 @@ def _planes_in_shared_memory(commands: PortableEngines, param: StridedSamplePara
     return next(fits, 0)
 
 
-class DeformConv(deformable.DeformConv, _OnFloats):
+class DeformConv(deformable.DeformConv, OnFloats):
     """`deformed_patches`, and then a 1x1 convolution."""
 
 
-class DeformedPatches(_OnFloats, op="deformed_patches"):
+class DeformedPatches(OnFloats, op="deformed_patches"):
     """Each thread reads up to four channels for one tap of one window."""
 
     def record(self, commands: PortableEngines, x: View, offsets: View, *views: View) -> None:

@@ -1,4 +1,4 @@
-"""The kernels of transformers and recurrent networks."""
+"""The kernels of norms, transformers and recurrent networks."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from lite_core import ops
 from lite_core.backend import View
 from lite_core.graph import Node
 from lite_core.sizes import Dim
+from lite_core.toolkit.moments import GroupMomentsParam
 from lite_core.toolkit.strided import broadcast_strides, dense_strides
 from lite_core.toolkit.views import StridedAttentionParam
 from lite_cpu.command_buffer import Record, enum_value
@@ -38,6 +39,15 @@ class LayerNorm(CpuKernel, op=ops.LayerNormParam.ops, place=FLOAT32):
             extremes=commands.take_extremes(),
             **dict(zip(("scale", "bias"), weights)),
         )
+
+
+class GroupMoments(CpuKernel, op=GroupMomentsParam.ops, place=FLOAT32):
+    """Reads the image once, a few pixels at a time, and merges their moments in float64."""
+
+    def record(self, commands: CpuCommands, x: View, mean: View, factor: View) -> None:
+        batch, *space, channels = x.shape
+        sizes = {"batch": batch, "pixels": math.prod(space), "channels": channels, "groups": self.param.groups}
+        commands.add("group_moments", x=x, mean=mean, factor=factor, epsilon=self.param.epsilon, **sizes)
 
 
 def _mask_fields(masks: Sequence[View], scores: Sequence[Dim]) -> Record:
@@ -201,4 +211,4 @@ class QuantisedLstm(CpuKernel, op="quantised_lstm", place=FLOAT32):
         )
 
 
-KERNELS = (LayerNorm, Attention, QuantisedAttention, Recurrent, QuantisedLstm)
+KERNELS = (LayerNorm, GroupMoments, Attention, QuantisedAttention, Recurrent, QuantisedLstm)

@@ -36,7 +36,7 @@ def optimise(graph: Graph, device: Device) -> None:
     bfloat16.lower_volumes(graph, device.rounding)
     if not device.rounding.keep_float32:  # a merged product has one precision
         pipeline.merge_sibling_products(graph, "cpu")
-    pipeline.lay_out(graph, "cpu")
+    pipeline.lay_out(graph, "cpu", group_moments=True)
     rewrite(graph, sampling.read_channels_last, sampling.write_channels_last, target="cpu")
     integer_layers.fuse_byte_results(graph)
     pipeline.simplify_layers(graph, "cpu")

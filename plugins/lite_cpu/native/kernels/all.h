@@ -35,6 +35,7 @@
 #include "hidden_keys.h"
 #include "few_queries.h"
 #include "normalise.h"
+#include "moments.h"
 #include "thin_products.h"
 #include "matmul.h"
 #include "gathered_product.h"
@@ -80,6 +81,7 @@ static void run_quantised_attention(const Call *call, const void *command) {
         [COMMAND_REDUCE] = run_reduce,                       \
         [COMMAND_SOFTMAX] = run_softmax,                     \
         [COMMAND_NORMALISE] = run_normalise,                 \
+        [COMMAND_GROUP_MOMENTS] = run_group_moments,         \
         [COMMAND_RECURRENT] = run_recurrent,                 \
         [COMMAND_QUANTISED_LSTM] = run_quantised_lstm,       \
         [COMMAND_PLUGIN_CALL] = run_plugin_call,             \

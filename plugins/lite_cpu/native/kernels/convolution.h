@@ -1,12 +1,10 @@
 // Convolutions as implicit GEMMs. Each output pixel is a row of A, read from the image through the offsets of its taps.
 
 // Multiply some pixels of a band by its share of the weights. A channel block is one panel of one group.
-// Half panels are like groups that all read the same input.
 static void multiply_pixels(const Band *band, MatrixA a, Range pixels, Int group_stride, Workspace *workspace) {
     const Stage *stage = band->stage;
-    Int groups = stage->layer->groups;
-    if (stage->layer->has_half_panels) groups = stage->channel_block_count, group_stride = 0;
-    Int columns = stage->out_channels / groups, depth = a.taps * a.depth;
+    if (stage->layer->has_half_panels) group_stride = 0;
+    Int groups = weight_matrices(stage), columns = stage->out_channels / groups, depth = a.taps * a.depth;
     Int panels = stage->channel_block_count / groups, first_element = band_first_pixel(band) * stage->out_channels;
     Int block = row_block(range_size(pixels), depth, columns);
     for (Int pixel = pixels.begin; pixel < pixels.end; pixel += block) {

@@ -1,6 +1,6 @@
-// Convolution without padding, for windows that often reach outside the image, as dilated and 3-D ones do. Each tap is
-// a GEMM of its own, on only the pixels for which it falls inside, and reads the image in place. The pixels of a block
-// are ordered by the taps that they have, so that each tap's are a few long runs.
+// Convolution without padding, for windows that often reach outside the image, as dilated and 3-D ones do, or any on a
+// tiny image. Each tap is a GEMM of its own, on only the pixels for which it falls inside, and reads the image in place.
+// The pixels of a block are ordered by the taps that they have, so that each tap's are a few long runs.
 
 typedef struct {
     Int y, x;
@@ -58,7 +58,7 @@ static void list_runs(PixelBlock *block, Int row_tap, Int column_tap) {
 
 // The depth of a slice of the widest panel that stays in L1 while the block's pixels are multiplied by it.
 static Int tap_slice_depth(const Stage *stage) {
-    const Int widest = panel_at(stage->out_channels / stage->layer->groups, 0).vectors * LANES;
+    const Int widest = panel_at(stage->out_channels / weight_matrices(stage), 0).vectors * LANES;
     return round_up(even_slice(tap_channels(stage), cache_sizes.level1 * 2 / 3 / (widest * FLOAT_BYTES)),
                     UNROLLED_DEPTH);
 }
@@ -66,8 +66,8 @@ static Int tap_slice_depth(const Stage *stage) {
 // Add the products of one group's channels `x` with the rows of its weights from `first_row` on.
 static void multiply_runs(const PixelBlock *block, Int group, const float *x, Int first_row) {
     const Stage *stage = block->band->stage;
-    const Int groups = stage->layer->groups, columns = stage->out_channels / groups, channels = tap_channels(stage);
-    const Int depth = stage->rows.kernel * stage->columns.kernel * stage->channels / groups;
+    const Int groups = weight_matrices(stage), columns = stage->out_channels / groups, channels = tap_channels(stage);
+    const Int depth = stage->rows.kernel * stage->columns.kernel * stage->channels / stage->layer->groups;
     const Int count = stage->channel_block_count / groups, slice = tap_slice_depth(stage);
     const Range own = block->band->channel_blocks;
     const Range panels = {max_int(0, own.begin - group * count), min_int(count, own.end - group * count)};
@@ -102,7 +102,8 @@ static void convolve_block(PixelBlock *block, Range channels) {
     const Band *band = block->band;
     const Stage *stage = band->stage;
     const Slices slices = slices_under(stage, band->image % stage->slices.out_size);
-    const Int columns = stage->out_channels / stage->layer->groups, run = tap_channels(stage);
+    const Int columns = stage->out_channels / weight_matrices(stage), run = tap_channels(stage);
+    const Int group_stride = stage->layer->has_half_panels ? 0 : run;
     for (Int i = 0; i < block->count; i++)
         fill_floats(block->sums + i * block->sum_stride + channels.begin, 0, range_size(channels));
     for (Int tap = 0; tap < stage->rows.kernel * stage->columns.kernel; tap++) {
@@ -110,7 +111,7 @@ static void convolve_block(PixelBlock *block, Range channels) {
         for (Int slice = slices.taps.begin; slice < slices.taps.end && block->run_count; slice++) {
             const float *x = (const float *)band->x.data + slice_offset(&slices, slice);
             for (Int group = channels.begin / columns; group * columns < channels.end; group++)
-                multiply_runs(block, group, x + group * run, (tap * stage->slices.kernel + slice) * run);
+                multiply_runs(block, group, x + group * group_stride, (tap * stage->slices.kernel + slice) * run);
         }
     }
     const Epilogue epilogue = epilogue_from(&stage->epilogue, band_first_pixel(band) * stage->out_channels, 0);

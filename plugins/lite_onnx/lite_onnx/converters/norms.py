@@ -98,8 +98,10 @@ def group_norm(
 
 @converts("InstanceNormalization")
 def instance_norm(b: GraphBuilder, x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
-    y = lowering.layer_norm(b, x, 2, None, None, epsilon)
-    return b.add(b.mul(y, lowering.per_channel(b, scale, x)), lowering.per_channel(b, bias, x))
+    y = b.mul(lowering.layer_norm(b, x, 2, None, None, epsilon), lowering.per_channel(b, scale, x))
+    shifted = b.add(y, lowering.per_channel(b, bias, x))  # which also checks the shape
+    # PyTorch writes a group norm as this op with a bias of zeros, whose addition would hide the pattern.
+    return y if bias.is_constant and not bias.constant.any() else shifted
 
 
 @converts("MeanVarianceNormalization")
