@@ -50,6 +50,8 @@ def sources_of_networks(chip, precision):
     lite.Predictor(FORMS["as exported"](), target=context, strict=True).run(np.zeros((1, 2, 16), np.float32))
     wide = layers.recurrence("gru_reset_first", 400)
     lite.Predictor(wide, target=context, strict=True).run(*layers.sequences(wide, [1], np.random.default_rng(0)))
+    long_rows = single_op(lite.ops.LayerNormParam(), floats(2, "length"))
+    lite.Predictor(long_rows, target=context, strict=True).run(np.zeros((2, 9), np.float32))
     ragged = model_of(lambda b, x: layers.Weights(b).dense(b.unary("relu", x), 512), x=floats(2048, 301))
     lite.Predictor(ragged, target=context, strict=True).run(np.zeros((2048, 301), np.float32))
     return list(context.device.sources)

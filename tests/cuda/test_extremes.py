@@ -154,3 +154,21 @@ def test_a_position_that_a_layer_reads_too_is_not_rounded_to_float16(open_contex
         return b.cast(positions, np.int64), b.linear(positions, b.constant([[0.25, 0.5]], np.float32))
 
     assert run(network, open_context("float16"), x=np.float32([[4096], [4098]])).tolist() == [[4097], [4099]]
+
+
+@pytest.mark.parametrize("use", ["sampled", "floored"])
+def test_positions_that_layers_refine_are_not_rounded_to_float16(open_context, rng, use):
+    """As in optical flow: each step adds a little to coordinates in the thousands, and the next reads how much."""
+
+    def network(b, x, start):
+        w, positions = layers.Weights(b), start
+        for _ in range(3):
+            positions = b.add(positions, w.dense(b.unary("tanh", w.dense(b.add(x, b.sub(positions, start)), 8)), 2))
+        if use == "floored":
+            return b.sub(positions, b.unary("floor", b.mul(positions, 1e-5)))
+        ramp = b.constant(np.arange(4001, dtype=np.float32).reshape(1, 1, 1, -1))
+        return b.apply(ops.GridSampleParam(padding="border"), ramp, b.sub(b.div(positions, 2000), 1))
+
+    x, start = rng.normal(size=(1, 3, 5, 2)).astype("f"), rng.uniform(2100, 3900, (1, 3, 5, 2)).astype("f")
+    actual, expected = (run(network, on, x=x, start=start) for on in (open_context("float16"), "host"))
+    assert_allclose(actual, expected, rtol=0, atol=0.02)

@@ -15,7 +15,7 @@ from collections.abc import Collection, Iterable, Sequence
 import numpy as np
 
 from lite_core.graph import Graph, GraphBuilder, Node, Value
-from lite_core.toolkit.chain import ELEMENTWISE_OPS, Chain, chain_of
+from lite_core.toolkit.chain import ELEMENTWISE_OPS, Step, chain_of
 from lite_core.toolkit.fusion import is_named, layer_of
 from lite_core.toolkit.gpu.half_range import ATTENTION, LAYERS, MATMULS, NORMS, badly_scaled, keeps_magnitude, overflows
 from lite_core.toolkit.views import VIEW_OPS
@@ -59,8 +59,9 @@ def store_as_half(
                     f"{node.label} has weights beyond the range of {half.dtype}, so it runs in float32", stacklevel=2
                 )
     converts -= badly_scaled(graph.nodes, half)
-    pending = [value for node in graph.nodes if node in converts for value in _multiplicands(node, converts)]
     seen = _feeding_discontinuities(graph)
+    rounded = (node for node in graph.nodes if node in converts and not (node.op in MATMULS and node.output in seen))
+    pending = [value for node in rounded for value in _multiplicands(node, converts)]
     _narrow(pending, seen, converts, half.dtype)
     # A copy of 16-bit values loses nothing in 16 bits, and its product with weights then uses the tensor cores.
     products = (node for node in graph.nodes if node in converts and node.op in MATMULS and node.inputs[1].is_constant)
@@ -106,13 +107,26 @@ def _feeding_discontinuities(graph: Graph) -> set[Value]:
     """The values that must stay exact, because an exact input depends on them with no layer between."""
     pending = [value for node in graph.nodes for value in _exact_inputs(node)]
     # A product multiplies in 16 bits if it writes them.
-    pending += [node.output for node in graph.nodes if node.op == "fused_matmul" and _has_step(node.param.epilogue)]
+    pending += [node.output for node in graph.nodes if node.op == "fused_matmul" and _discontinuous_steps(node)]
+    # A comparison is often only part of an activation, and no reason to widen a whole residual stream.
+    positions = [value for node in graph.nodes if not _only_compares(node) for value in _exact_inputs(node)]
+    return _sources(pending, past_residuals=False) | _sources(positions, past_residuals=True)
+
+
+def _sources(pending: list[Value], *, past_residuals: bool) -> set[Value]:
+    """These values and what they are made from, back to the layers. A layer rounds nothing that its epilogue adds."""
     found: set[Value] = set()
     while pending:
         node = (value := pending.pop()).producer
-        if value not in found and node is not None and node.op not in (*LAYERS, *ATTENTION, *NORMS):
-            found.add(value)
-            pending += node.inputs
+        if value in found or node is None:
+            continue
+        sources = node.inputs
+        if node.op in (*LAYERS, *ATTENTION, *NORMS):
+            sources = _epilogue_operands(node)
+            if not (sources and past_residuals):
+                continue
+        found.add(value)
+        pending += sources
     return found
 
 
@@ -120,15 +134,26 @@ def _exact_inputs(node: Node) -> Sequence[Value]:
     """Positions in an image, scores and boxes that are ranked, and the operands of a floor, cast or comparison."""
     if node.op in _SAMPLERS:
         return node.inputs[1:]
-    return node.inputs if node.op in _SELECTIONS or _is_discontinuous(node) else []
+    if node.op in _SELECTIONS:
+        return node.inputs
+    if not _discontinuous_steps(node):
+        return []
+    return node.inputs if node.op in ELEMENTWISE_OPS else _epilogue_operands(node)
 
 
-def _is_discontinuous(node: Node) -> bool:
-    return node.op in ELEMENTWISE_OPS and _has_step(chain_of([node])[0])
+def _discontinuous_steps(node: Node) -> list[Step]:
+    """Of an elementwise op, or of a layer's epilogue."""
+    chain = chain_of([node])[0] if node.op in ELEMENTWISE_OPS else layer_of(node)[2]
+    steps = chain.steps if chain else ()
+    return [step for step in steps if step.as_param()[0].op in _DISCONTINUOUS_OPS or step.dtype.kind != "f"]
 
 
-def _has_step(chain: Chain) -> bool:
-    return any(step.as_param()[0].op in _DISCONTINUOUS_OPS or step.dtype.kind != "f" for step in chain.steps)
+def _only_compares(node: Node) -> bool:
+    return {step.dtype.kind for step in _discontinuous_steps(node)} == {"b"}
+
+
+def _epilogue_operands(node: Node) -> Sequence[Value]:
+    return node.inputs[len(layer_of(node)[1]) :]
 
 
 def _multiplicands(node: Node, converts: Collection[Node]) -> Sequence[Value]:
@@ -146,7 +171,7 @@ def _is_activation(value: Value, converts: Collection[Node], ops_back: int = _MO
     if node is None or node not in converts or not ops_back:
         return False
     if node.op in (*LAYERS, "softmax"):
-        return keeps_magnitude(layer_of(node)[2], node.inputs[len(layer_of(node)[1]) :])
+        return keeps_magnitude(layer_of(node)[2], _epilogue_operands(node))
     if node.op not in _PASS_THROUGH and not (node.op in ELEMENTWISE_OPS and keeps_magnitude(*chain_of([node]))):
         return False
     sources = [x for x in node.inputs if not x.is_constant]

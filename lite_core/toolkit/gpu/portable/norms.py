@@ -15,7 +15,6 @@ from lite_core.toolkit.gpu.portable.launches import THREADS, OnFloats, PortableE
 
 _HELD = 8  # as in channel_moments.c
 _WIDEST = 32
-_MERGING_THREADS = 64
 
 
 def _record_moments(commands: PortableEngines, x: View, groups: int, epsilon: float, mean: View, factor: View) -> None:
@@ -40,6 +39,7 @@ def _record_moments(commands: PortableEngines, x: View, groups: int, epsilon: fl
             {"VECTOR": vector, "MOST_THREADS": THREADS},
         )
     )
+    threads = THREADS if channels // groups > 4 else 64
     commands.launch_portable(
         PortableLaunch(
             "group_moments",
@@ -48,8 +48,8 @@ def _record_moments(commands: PortableEngines, x: View, groups: int, epsilon: fl
             {"mean": mean, "factor": factor},
             {**sizes, "jobs": batch * groups, "parts": parts, "copies": mean.shape[2], "epsilon": epsilon},
             {"groups": groups, "group_size": channels // groups},
-            {"MOST_THREADS": _MERGING_THREADS},
-            _MERGING_THREADS,
+            {"MOST_THREADS": threads},
+            threads,
         )
     )
 
