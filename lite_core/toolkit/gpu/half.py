@@ -15,18 +15,16 @@ from collections.abc import Collection, Iterable, Sequence
 import numpy as np
 
 from lite_core.graph import Graph, GraphBuilder, Node, Value
-from lite_core.toolkit.chain import ELEMENTWISE_OPS, Step, chain_of
+from lite_core.toolkit.chain import ELEMENTWISE_OPS, chain_of
 from lite_core.toolkit.fusion import is_named, layer_of
+from lite_core.toolkit.gpu.half_exact import SAMPLERS, epilogue_operands, exact_inputs, feeding_discontinuities
 from lite_core.toolkit.gpu.half_range import ATTENTION, LAYERS, MATMULS, NORMS, badly_scaled, keeps_magnitude, overflows
 from lite_core.toolkit.views import VIEW_OPS
 from lite_core.types import TensorType
 
 _PASS_THROUGH = (*VIEW_OPS, "strided_copy", "concat", "pad", "pool2d", "adaptive_pool2d", "resize", "reduce_mean")
-_SAMPLERS = ("roi_align_nhwc", "strided_grid_sampler", "deformed_patches")
-"""Only their images may have 16 bits, and not the positions that they read."""
-_SELECTIONS = ("top_k", "greedy_nms", "matrix_nms")
 _HALF_CAPABLE = (
-    *_SAMPLERS,
+    *SAMPLERS,
     *LAYERS,
     *ATTENTION,
     *MATMULS,
@@ -39,7 +37,6 @@ _HALF_CAPABLE = (
     "blend",
 )
 _MOST_OPS_BACK = 8
-_DISCONTINUOUS_OPS = ("floor", "ceil", "round", "elementwise_floordiv", "elementwise_mod", "elementwise_fmod")
 
 
 def store_as_half(
@@ -59,7 +56,7 @@ def store_as_half(
                     f"{node.label} has weights beyond the range of {half.dtype}, so it runs in float32", stacklevel=2
                 )
     converts -= badly_scaled(graph.nodes, half)
-    seen = _feeding_discontinuities(graph)
+    seen = feeding_discontinuities(graph)
     rounded = (node for node in graph.nodes if node in converts and not (node.op in MATMULS and node.output in seen))
     pending = [value for node in rounded for value in _multiplicands(node, converts)]
     _narrow(pending, seen, converts, half.dtype)
@@ -81,7 +78,7 @@ def _narrow(pending: list[Value], seen: set[Value], converts: Collection[Node], 
         seen.add(source)
         if source.producer not in converts or any(user not in converts for value in group for user in value.users):
             continue
-        if any(value in _exact_inputs(user) for value in group for user in value.users if user.op in _SAMPLERS):
+        if any(value in exact_inputs(user) for value in group for user in value.users if user.op in SAMPLERS):
             continue
         for value in (source, *views):
             value.type = TensorType(dtype, value.shape)
@@ -103,59 +100,6 @@ def _round_weights(nodes: Iterable[Node], dtype: np.dtype) -> None:
             node.inputs[1] = rounded(inputs[1])
 
 
-def _feeding_discontinuities(graph: Graph) -> set[Value]:
-    """The values that must stay exact, because an exact input depends on them with no layer between."""
-    pending = [value for node in graph.nodes for value in _exact_inputs(node)]
-    # A product multiplies in 16 bits if it writes them.
-    pending += [node.output for node in graph.nodes if node.op == "fused_matmul" and _discontinuous_steps(node)]
-    # A comparison is often only part of an activation, and no reason to widen a whole residual stream.
-    positions = [value for node in graph.nodes if not _only_compares(node) for value in _exact_inputs(node)]
-    return _sources(pending, past_residuals=False) | _sources(positions, past_residuals=True)
-
-
-def _sources(pending: list[Value], *, past_residuals: bool) -> set[Value]:
-    """These values and what they are made from, back to the layers. A layer rounds nothing that its epilogue adds."""
-    found: set[Value] = set()
-    while pending:
-        node = (value := pending.pop()).producer
-        if value in found or node is None:
-            continue
-        sources = node.inputs
-        if node.op in (*LAYERS, *ATTENTION, *NORMS):
-            sources = _epilogue_operands(node)
-            if not (sources and past_residuals):
-                continue
-        found.add(value)
-        pending += sources
-    return found
-
-
-def _exact_inputs(node: Node) -> Sequence[Value]:
-    """Positions in an image, scores and boxes that are ranked, and the operands of a floor, cast or comparison."""
-    if node.op in _SAMPLERS:
-        return node.inputs[1:]
-    if node.op in _SELECTIONS:
-        return node.inputs
-    if not _discontinuous_steps(node):
-        return []
-    return node.inputs if node.op in ELEMENTWISE_OPS else _epilogue_operands(node)
-
-
-def _discontinuous_steps(node: Node) -> list[Step]:
-    """Of an elementwise op, or of a layer's epilogue."""
-    chain = chain_of([node])[0] if node.op in ELEMENTWISE_OPS else layer_of(node)[2]
-    steps = chain.steps if chain else ()
-    return [step for step in steps if step.as_param()[0].op in _DISCONTINUOUS_OPS or step.dtype.kind != "f"]
-
-
-def _only_compares(node: Node) -> bool:
-    return {step.dtype.kind for step in _discontinuous_steps(node)} == {"b"}
-
-
-def _epilogue_operands(node: Node) -> Sequence[Value]:
-    return node.inputs[len(layer_of(node)[1]) :]
-
-
 def _multiplicands(node: Node, converts: Collection[Node]) -> Sequence[Value]:
     if node.op in (*LAYERS, "recurrent"):
         return node.inputs[:1]
@@ -171,7 +115,7 @@ def _is_activation(value: Value, converts: Collection[Node], ops_back: int = _MO
     if node is None or node not in converts or not ops_back:
         return False
     if node.op in (*LAYERS, "softmax"):
-        return keeps_magnitude(layer_of(node)[2], _epilogue_operands(node))
+        return keeps_magnitude(layer_of(node)[2], epilogue_operands(node))
     if node.op not in _PASS_THROUGH and not (node.op in ELEMENTWISE_OPS and keeps_magnitude(*chain_of([node]))):
         return False
     sources = [x for x in node.inputs if not x.is_constant]
@@ -181,7 +125,7 @@ def _is_activation(value: Value, converts: Collection[Node], ops_back: int = _MO
 def _passed_through(node: Node) -> Sequence[Value]:
     if node.op in _PASS_THROUGH:
         return node.inputs
-    if node.op in _SAMPLERS:
+    if node.op in SAMPLERS:
         return node.inputs[:1]
     if node.op == "blend":
         parts = node.param.split(node.inputs)
