@@ -1,14 +1,20 @@
 """Norms and 1-D layers stay channels-last between convolutions. ONNX Runtime judges them, and their near misses."""
 
+import math
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import lite_core as lite
+from lite_core import ops
+from lite_core.graph import lowering
 from lite_core.testing import single_op
 from lite_core.toolkit.moments import GroupMomentsParam
-from tests.graphs import floats, ops_of
+from tests.graphs import floats, model_of, ops_of
 from tests.onnx.graphs import check, parsed, saved
+from tests.random_graphs import Network
 
 SPACES = {"l": [(37,), (600,)], "h,w": [(5, 7), (23, 30)], "d,h,w": [(2, 3, 5), (7, 9, 6)]}
 AS_TORCH = """
@@ -44,9 +50,9 @@ def test_a_norm_between_layers_needs_no_transpose(sweep_target, tmp_path, rng, n
     path = between_layers(tmp_path, rng, NORMS[norm], space)
     predictor = check(path, *inputs_for(rng, space), target=sweep_target, strict=True, tolerance=5e-5)
     if sweep_target != "host":
-        ops = [op for op in ops_of(predictor) if op != "reshape"]
-        assert ops.count("group_moments") == 1
-        assert ops.count("transpose") <= 2  # of the model's input and output
+        placed = ops_of(predictor)
+        assert placed.count("group_moments") == 1
+        assert placed.count("transpose") <= 2  # of the model's input and output
 
 
 NEAR_MISSES = {
@@ -114,3 +120,47 @@ def test_moments_keep_their_digits_and_their_groups(backend, rng):
     assert_allclose(mean[:, 0] / spread, groups.mean((1, 3)).repeat(2, 1) / spread, rtol=1e-6, atol=1e-6)
     assert_allclose(factor[:, 0], ((groups.var((1, 3)) + 1e-30) ** -0.5).repeat(2, 1), rtol=1e-4)
     assert_array_equal(mean[..., 2:4], np.float32(0.1))
+
+
+def random_step(net, x, earlier):
+    """One op on [n, c, *space], of rank 3 or 4. Small equal sizes make it easy to take one axis for another."""
+    b, axis, (n, c, *space) = net.b, int(net.rng.integers(1, x.rank)), x.shape
+    ones, zeros = [1] * len(space), [0] * x.rank
+    twin = net.pick(*(y for y in earlier if y.shape == x.shape))
+    fixed = isinstance(c, int)
+    steps = [
+        lambda: b.reshape(x, (n, c, math.prod(space))),
+        lambda: b.reshape(x, net.pick((n, c, 1, math.prod(space)), (n, c, math.prod(space), 1))),
+        lambda: b.reshape(x, (n, 1, c * math.prod(space))),
+        lambda: b.transpose(x, (0, *net.rng.permutation(range(1, x.rank)).tolist())),
+        lambda: b.pad(x, zeros, [2 * (i == axis) for i in range(x.rank)], net.pick("constant", "edge")),
+        lambda: b.slice(x, axis, None, None, net.pick(-1, 2)),
+        lambda: b.concat([x, twin], axis),
+        lambda: b.sub(x, b.reduce(net.pick("mean", "max"), twin, [axis], keep_dims=True)),
+        lambda: b.mul(b.unary("tanh", x), b.reduce("mean", twin, [0])),
+        lambda: b.where(b.binary("less_than", x, 0), b.unary("expm1", x), x),
+        lambda: b.apply(net.pick(ops.SoftmaxParam(axis), ops.LayerNormParam(0.1)), x),
+        lambda: lowering.group_norm(b, x, net.pick(1, c, 2 - c % 2) if fixed else 1, None, None, 0.1),
+    ]
+    if fixed:
+        steps += 4 * [lambda: lowering.conv(b, x, net.weights(net.pick(1, 4, 6), c, *ones))]
+    return net.pick(*steps)()
+
+
+def random_network(net, b, x):
+    net.b, values = b, [x]
+    for _ in range(10):
+        values.append(random_step(net, values[-1], values))
+    return [values[-1], net.pick(*values[1:-1])][: net.pick(1, 1, 2)]
+
+
+@pytest.mark.parametrize("seeds", [range(40), pytest.param(range(40, 400), marks=pytest.mark.slow)], ids=str)
+def test_random_ops_between_layers_match_the_unoptimised_graph(seeds):
+    for seed in seeds:
+        net = Network(seed)
+        shape = ("n", 4, net.pick(4, 6, "length"), *net.pick([], [4]))
+        model = model_of(partial(random_network, net), x=floats(*shape))
+        x = net.rng.normal(size=[size if isinstance(size, int) else 6 for size in shape]).astype("f")
+        expected = lite.Predictor(model, target="host", optimize=False).run(x)
+        for got, want in zip(lite.Predictor(model, strict=True).run(x), expected, strict=True):
+            assert_allclose(got, want, atol=2e-4, rtol=1e-4, err_msg=f"seed {seed}")
