@@ -46,6 +46,9 @@ static void direct_task(const void *argument, Int part, Workspace *workspace) {
     const Schedule *schedule = argument;
     const PackedJob *job = &schedule->job;
     Range own = share_of(job->strips, 1, part, schedule->column_parts);
+    const Int strip_bytes = job->strip_words * job->call->instruction_set->lanes * WORD_BYTES;
+    note_weights(workspace_lookahead(workspace), (const char *)job->weights + own.begin * strip_bytes,
+                 range_size(own) * strip_bytes);
     Int spacing = ceil_div(range_size(own), STREAMS);
     for (Int first = own.begin; first < own.begin + spacing; first++) {
         if ((first - own.begin) % 16 == 15 && must_stop(job->call, workspace)) return;
