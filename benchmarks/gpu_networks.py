@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch import nn
 
+from benchmarks.generators import GENERATORS
+
 
 class UNet(nn.Module):
     def __init__(self, widths: tuple[int, ...] = (3, 64, 128, 256, 512), axes: int = 2) -> None:
@@ -97,6 +99,8 @@ def export_as_seeded(name: str, example: str, path: str) -> None:
 
 
 def _untrained(name: str) -> nn.Module:
+    if name in GENERATORS:
+        return GENERATORS[name]()
     if name == "unet":
         return nn.Sequential(UNet(), nn.Conv2d(64, 2, 1))
     if name == "unet_3d":

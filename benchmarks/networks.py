@@ -62,8 +62,8 @@ def _exported(name: str, **feeds: np.ndarray) -> Network:
 
 def _call_gpu_networks(call: str) -> None:
     python = assets.python_with("torch==2.14.1", "torchvision==0.29.1", "transformers", "onnx")
-    script = f"import gpu_networks; gpu_networks.{call}"
-    subprocess.run([python, "-c", script], check=True, capture_output=True, cwd=Path(__file__).parent)
+    script = f"from benchmarks import gpu_networks; gpu_networks.{call}"
+    subprocess.run([python, "-c", script], check=True, capture_output=True, cwd=Path(__file__).parents[1])
 
 
 def _pytorch(name: str, *shape: int) -> Network:
@@ -147,6 +147,9 @@ NETWORKS: dict[str, Callable[[], Network]] = {
     "r2plus1d-18": lambda: _pytorch("r2plus1d_18", 1, 3, 16, 112, 112),
     "r3d-18": lambda: _pytorch("r3d_18", 1, 3, 16, 112, 112),
     "unet-3d": lambda: _pytorch("unet_3d", 1, 1, 64, 64, 64),
+    "vae-decoder": lambda: _pytorch("vae_decoder", 1, 4, 32, 32),
+    "style-transfer": lambda: _pytorch("style_transfer", 1, 3, 256, 256),
+    "dcgan": lambda: _pytorch("dcgan", 4, 100, 1, 1),
     "vit-b16": lambda: _sequence_model("vit_b_16", _floats(1, 3, 224, 224)),
     "deberta-v3-base": lambda: _sequence_model("deberta_v3_base", _rng.integers(30_000, size=(4, 128))),
     "lstm-1024": lambda: _sequence_model("lstm_1024", _floats(32, 80, 1024)),
