@@ -370,9 +370,9 @@ def test_layer_norm_of_long_rows(context, rng, dtype, tolerance):
     def network(b, x):
         return b.unary("relu", b.apply(ops.LayerNormParam(), x))
 
-    predictor = lite.Predictor(model_of(network, x=lite.TensorType(dtype, (3, "n"))), target=context, strict=True)
+    predictor = lite.Predictor(model_of(network, x=lite.TensorType(dtype, (1, 3, "n"))), target=context, strict=True)
     assert "layer_norm" in ops_of(predictor)
-    x = rng.normal(5, size=(3, 9001)).astype(dtype)
+    x = rng.normal(5, size=(1, 3, 9001)).astype(dtype)
     assert_allclose(predictor.run(x)[0], ops.LayerNormParam().reference(x).clip(0), atol=tolerance)
 
 

@@ -64,11 +64,14 @@ class GroupMoments(OnFloats, op="group_moments"):
 
 
 class LongLayerNorm(OnFloats, op="layer_norm", alias="long", priority=-1):
-    """Rows of any length, which it reads twice. The passes turn most into `group_moments`."""
+    """The long rows of a group or instance norm, which it reads twice. Between layers, those become `group_moments`."""
 
     @classmethod
     def refuses(cls, node: Node) -> str | None:
-        return "takes no scale or bias" if len(node.inputs) > 1 else super().refuses(node)
+        x, *weights = node.inputs
+        if weights or x.rank != 3 or not isinstance(x.shape[1], int):  # other rows may be many and short
+            return "takes [batch, groups, values], without a scale or a bias"
+        return super().refuses(node)
 
     def record(self, commands: PortableEngines, x: View, out: View) -> None:
         rows, length = math.prod(x.shape[:-1]), x.shape[-1]
