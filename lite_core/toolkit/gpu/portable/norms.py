@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lite_core.backend import View
 from lite_core.graph import Node
+from lite_core.ops import LayerNormParam
 from lite_core.sizes import ceil_div, maximum, minimum, static
 from lite_core.toolkit.chain import Chain, Step
 from lite_core.toolkit.gpu.operands import always_divides
 from lite_core.toolkit.gpu.portable.launches import THREADS, OnFloats, PortableEngines, PortableLaunch
+
+if TYPE_CHECKING:
+    from lite_core.testing import Case
 
 _HELD = 8  # as in channel_moments.c
 _WIDEST = 32
@@ -65,6 +71,15 @@ class GroupMoments(OnFloats, op="group_moments"):
 
 class LongLayerNorm(OnFloats, op="layer_norm", alias="long", priority=-1):
     """The long rows of a group or instance norm, which it reads twice. Between layers, those become `group_moments`."""
+
+    @classmethod
+    def check_cases(cls) -> Iterator[Case]:
+        from lite_core.testing import Case
+
+        rng = np.random.default_rng(9)
+        for length in (8200, 8193):
+            x = rng.normal(3, size=(2, 3, length)).astype(np.float32)
+            yield Case(LayerNormParam(), [x], name=f"groups of {length} values")
 
     @classmethod
     def refuses(cls, node: Node) -> str | None:
