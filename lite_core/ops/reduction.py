@@ -191,11 +191,12 @@ class LayerNormParam(Param):
         return x / np.sqrt((x * x).sum(-1, keepdims=True) / count + self.epsilon) * scale + bias
 
     def expand(self, builder: Builder[V], *inputs: V) -> V | None:
-        x, *weights = inputs
+        wide = np.promote_types(inputs[0].dtype, np.float32)  # squares overflow float16
+        x, *weights = (builder.cast(value, wide) for value in inputs)
         if self.op == "layer_norm":
             x = builder.sub(x, builder.reduce("mean", x, [-1], keep_dims=True))
         variance = builder.reduce("mean", builder.mul(x, x), [-1], keep_dims=True)
         x = builder.mul(x, builder.unary("rsqrt", builder.add(variance, self.epsilon)))
         for combine, weight in zip((builder.mul, builder.add), weights):
             x = combine(x, weight)
-        return x
+        return builder.cast(x, inputs[0].dtype)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import special
+from scipy import special, stats
 
 import lite_core as lite
 from lite_core import ops
@@ -172,3 +172,14 @@ def test_positions_that_layers_refine_are_not_rounded_to_float16(open_context, r
     x, start = rng.normal(size=(1, 3, 5, 2)).astype("f"), rng.uniform(2100, 3900, (1, 3, 5, 2)).astype("f")
     actual, expected = (run(network, on, x=x, start=start) for on in (open_context("float16"), "host"))
     assert_allclose(actual, expected, rtol=0, atol=0.02)
+
+
+def test_a_float16_norm_that_is_too_long_for_the_kernel_does_not_overflow(open_context, rng):
+    scale = np.linspace(1, 2, 9000).astype(np.float16)
+
+    def network(b, x):
+        return b.mul(b.cast(b.apply(ops.LayerNormParam(), b.cast(x, np.float32)), np.float16), b.constant(scale))
+
+    x = rng.normal(scale=500, size=(1, 2, 9000)).astype(np.float16)
+    expected = stats.zscore(x.astype(np.float64), -1) * scale
+    assert_allclose(run(network, open_context("float16"), x=x), expected, atol=1e-2)

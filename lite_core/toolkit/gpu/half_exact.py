@@ -36,7 +36,7 @@ def _sources(pending: list[Value], *, past_residuals: bool) -> set[Value]:
         node = (value := pending.pop()).producer
         if value in found or node is None:
             continue
-        sources = node.inputs
+        sources: Sequence[Value] = node.inputs
         if node.op in (*LAYERS, *ATTENTION, *NORMS):
             sources = epilogue_operands(node)
             if not (sources and past_residuals):

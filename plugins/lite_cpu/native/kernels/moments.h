@@ -1,11 +1,11 @@
-// The statistics of a group norm, on a channels-last image. Each part of the pixels gets its own mean and sum of squared
-// deviations while it is in cache. The parts do not depend on the threads, so neither does the result.
+// The statistics of a group norm, on a channels-last image. Each part of the pixels gets its own mean and sum of
+// squared deviations while it is in cache. The parts do not depend on the threads, so neither does the result.
 
 enum { PART_PIXELS = 128, MOMENT_VECTORS = 4 };
 
 typedef struct {
     Job job;
-    Int parts;                // of one sample
+    Int parts;               // of one sample
     float *means, *squares;  // [batch, parts, channels]
 } MomentsJob;
 
@@ -36,13 +36,16 @@ static void part_moments_task(const void *argument, Int index, Workspace *worksp
     const Range own = share_of(moments->batch * job->parts, 1, index, job->job.parts);
     for (Int part = own.begin; part < own.end; part++) {
         const Int first = part % job->parts * PART_PIXELS, pixels = min_int(PART_PIXELS, moments->pixels - first);
-        const float *x = floats_at(job->job.call, moments->x) + (part / job->parts * moments->pixels + first) * channels;
+        const float *x =
+            floats_at(job->job.call, moments->x) + (part / job->parts * moments->pixels + first) * channels;
         float *means = job->means + part * channels, *squares = job->squares + part * channels;
         Int c = 0;
         for (; c + wide <= channels; c += wide)
             column_moments(x + c, pixels, channels, means + c, squares + c, first_lanes(LANES), MOMENT_VECTORS);
-        for (; c < channels; c += LANES)
-            column_moments(x + c, pixels, channels, means + c, squares + c, first_lanes(min_int(LANES, channels - c)), 1);
+        for (; c < channels; c += LANES) {
+            const LaneMask active = first_lanes(min_int(LANES, channels - c));
+            column_moments(x + c, pixels, channels, means + c, squares + c, active, 1);
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 // Convolution without padding, for windows that often reach outside the image, as dilated and 3-D ones do, or any on a
-// tiny image. Each tap is a GEMM of its own, on only the pixels for which it falls inside, and reads the image in place.
-// The pixels of a block are ordered by the taps that they have, so that each tap's are a few long runs.
+// tiny image. Each tap is a GEMM of its own, on only the pixels for which it falls inside, and reads the image in
+// place. The pixels of a block are ordered by the taps that they have, so that each tap's are a few long runs.
 
 typedef struct {
     Int y, x;

@@ -1,4 +1,4 @@
-// Batches of products that would fill only a corner of a GEMM's tile. A thread sums one element, from operands in place.
+// Batches of products that would fill only a corner of a GEMM's tile. A thread sums one element of the result.
 #include "common.cuh"
 #include "epilogue.cuh"
 
@@ -12,7 +12,8 @@ KERNEL thin_matmul(const Args *table) {
         const auto *x = a.x + (matrix * a.x_strides[0] + row * a.x_strides[1]);
         const auto *y = a.y + (matrix * a.y_strides[0] + column * a.y_strides[1]);
         float sum[1] = {0};
-        UNROLLED_FOR (k, Args::depth) sum[0] += (float)read(x + k * a.x_strides[2]) * (float)read(y + k * a.y_strides[2]);
+        UNROLLED_FOR (k, Args::depth)
+            sum[0] += (float)read(x + k * a.x_strides[2]) * (float)read(y + k * a.y_strides[2]);
         const OutputPosition position = {(int)item, column};
         apply_epilogue(a, position, sum, fetch(a, position));
     }

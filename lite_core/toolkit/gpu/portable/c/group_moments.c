@@ -1,5 +1,5 @@
-// Merges what channel_moments.c has written, for one group of one sample at a time. Each of the group's `copies` gets its
-// mean, and the factor that gives it a variance of 1.
+// Merges what channel_moments.c has written, for one group of one sample at a time. Each of the group's `copies` gets
+// its mean, and the factor that gives it a variance of 1.
 #include "moments.h"
 #define HELD 4
 

@@ -1,5 +1,5 @@
-// The count, the mean and the sum of squared deviations of some numbers. Merging them, by Chan's formula, loses no digits
-// to a large mean.
+// The count, the mean and the sum of squared deviations of some numbers. Merging them, by Chan's formula, loses no
+// digits to a large mean.
 typedef struct {
     float count, mean, squares;
 } Moments;
@@ -12,10 +12,10 @@ static inline Moments merged(Moments a, Moments b) {
 }
 
 // Leaves in `own` of the first `width` threads the moments of every `width`-th thread.
-#define MERGE_IN_GROUP(own, width, staged)                              \
-    for (int reach = GROUP_SIZE / 2; reach >= (width); reach /= 2) {   \
+#define MERGE_IN_GROUP(own, width, staged)                               \
+    for (int reach = GROUP_SIZE / 2; reach >= (width); reach /= 2) {     \
         if (MEMBER >= reach && MEMBER < 2 * reach) staged[MEMBER] = own; \
-        BARRIER;                                                       \
-        if (MEMBER < reach) own = merged(own, staged[MEMBER + reach]);  \
-    }                                                                  \
+        BARRIER;                                                         \
+        if (MEMBER < reach) own = merged(own, staged[MEMBER + reach]);   \
+    }                                                                    \
     BARRIER
