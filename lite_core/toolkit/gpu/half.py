@@ -133,10 +133,9 @@ def _passed_through(node: Node) -> Sequence[Value]:
     if node.op in ELEMENTWISE_OPS:
         chain, operands = chain_of([node])
     elif node.op in LAYERS:
-        _, inputs, epilogue = layer_of(node)
-        if epilogue is None:
+        if (epilogue := layer_of(node)[2]) is None:
             return []
-        chain, operands = epilogue, node.inputs[len(inputs) :]
+        chain, operands = epilogue, list(epilogue_operands(node))
     else:
         return []
     # Only an operand that a layer produced is certain to be an activation. Another may be a mask or a position.
